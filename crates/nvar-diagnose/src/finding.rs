@@ -1,0 +1,162 @@
+//! Findings: one for each cause. Every output format renders these, so no two can disagree.
+
+use bstr::BString;
+use nvar_formats::cuda::Target;
+use nvar_link::{HostNeed, Place, Reference, Stage, Symbol};
+
+use crate::demangle;
+
+/// Codes are stable. docs/codes.md explains each.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Code {
+    UndefinedDeviceSymbol,
+    UndefinedHostSymbol,
+    MissingDeviceLink,
+    MissingHostLibrary,
+    StaleDeviceLink,
+    HiddenSymbol,
+    MissingSharedLibrary,
+    MissingSymbolVersion,
+    OpaqueDeviceCode,
+    MissingSystemLibraries,
+    UnreadableFile,
+}
+
+impl Code {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::UndefinedDeviceSymbol => "undefined-device-symbol",
+            Self::UndefinedHostSymbol => "undefined-host-symbol",
+            Self::MissingDeviceLink => "missing-device-link",
+            Self::MissingHostLibrary => "missing-host-library",
+            Self::StaleDeviceLink => "stale-device-link",
+            Self::HiddenSymbol => "hidden-symbol",
+            Self::MissingSharedLibrary => "missing-shared-library",
+            Self::MissingSymbolVersion => "missing-symbol-version",
+            Self::OpaqueDeviceCode => "opaque-device-code",
+            Self::MissingSystemLibraries => "missing-system-libraries",
+            Self::UnreadableFile => "unreadable-file",
+        }
+    }
+
+    pub fn severity(self) -> Severity {
+        if self.is_blind_spot() || self == Self::UnreadableFile {
+            Severity::Warning
+        } else {
+            Severity::Error
+        }
+    }
+
+    fn is_blind_spot(self) -> bool {
+        matches!(self, Self::OpaqueDeviceCode | Self::MissingSystemLibraries)
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Severity {
+    Error,
+    Warning,
+}
+
+impl Severity {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Error => "error",
+            Self::Warning => "warning",
+        }
+    }
+}
+
+#[derive(PartialEq, Eq, Hash)]
+pub struct Finding {
+    pub code: Code,
+    pub stage: Stage,
+    pub cause: String,
+    /// What is missing for this cause.
+    pub subjects: Vec<Subject>,
+    pub notes: Vec<String>,
+    /// Alternatives, the likeliest first.
+    pub fixes: Vec<String>,
+}
+
+impl Finding {
+    pub(crate) fn new(code: Code, stage: Stage, cause: String, subjects: Vec<Subject>) -> Self {
+        Self { code, stage, cause, subjects, notes: Vec::new(), fixes: Vec::new() }
+    }
+
+    pub(crate) fn notes(mut self, notes: impl IntoIterator<Item = String>) -> Self {
+        self.notes.extend(notes);
+        self
+    }
+
+    pub(crate) fn note(self, note: impl Into<String>) -> Self {
+        self.notes([note.into()])
+    }
+
+    pub(crate) fn fix(mut self, fix: impl Into<String>) -> Self {
+        self.fixes.push(fix.into());
+        self
+    }
+}
+
+/// One missing symbol or library.
+#[derive(Default, PartialEq, Eq, Hash)]
+pub struct Subject {
+    /// A sentence that stands alone.
+    pub message: String,
+    pub symbol: Option<Symbol>,
+    pub version: Option<BString>,
+    pub library: Option<BString>,
+    /// The source file that a module's symbol stands for.
+    pub source_file: Option<String>,
+    pub targets: Vec<Target>,
+    pub referenced_by: Vec<Reference>,
+    pub call_chain: Vec<Reference>,
+    pub defined_in: Vec<Place>,
+}
+
+impl Subject {
+    pub(crate) fn of_host(
+        need: &HostNeed,
+        source_file: Option<String>,
+        defined_in: Vec<Place>,
+    ) -> Self {
+        let origin = source_file.iter().map(|file| format!(", of {file},")).collect::<String>();
+        Self {
+            message: format!(
+                "{}{origin} is used on the host, and no input defines it",
+                demangle(&need.symbol)
+            ),
+            symbol: Some(need.symbol.clone()),
+            version: need.version.clone(),
+            source_file,
+            referenced_by: need.referenced_by.clone(),
+            defined_in,
+            ..Self::default()
+        }
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Verdict {
+    Pass,
+    Fail,
+    Unknown,
+}
+
+/// Errors come first.
+pub struct Report {
+    pub findings: Vec<Finding>,
+}
+
+impl Report {
+    pub fn verdict(&self) -> Verdict {
+        if self.findings.iter().any(|finding| finding.code.severity() == Severity::Error) {
+            Verdict::Fail
+        } else if self.findings.iter().any(|finding| finding.code.is_blind_spot()) {
+            Verdict::Unknown
+        } else {
+            Verdict::Pass
+        }
+    }
+}

@@ -1,0 +1,16 @@
+//! Causes and fixes. Reads what a resolution left open, and gives findings.
+//!
+//! Knows no rule of linking and no terminal. Internal to nvar: no item here is a stable interface.
+#![doc(hidden)]
+
+mod demangle;
+mod finding;
+mod packaging;
+mod providers;
+mod rules;
+mod wording;
+
+pub use demangle::{SymbolFilter, demangle};
+pub use finding::{Code, Finding, Report, Severity, Subject, Verdict};
+pub use packaging::extraction_warning;
+pub use rules::diagnose;

@@ -1,0 +1,57 @@
+//! Warnings about what nvar could not see.
+
+use nvar_link::{BlindSpot, InputError, Stage};
+
+use super::Context;
+use crate::wording::list;
+use crate::{Code, Finding, demangle};
+
+pub(super) fn explain(context: &Context) -> Vec<Finding> {
+    let mut findings = Vec::new();
+    let (mut opaque, mut undecided, mut offloaded) = (Vec::new(), Vec::new(), Vec::new());
+    for blind_spot in &context.outcome.blind_spots {
+        match blind_spot {
+            BlindSpot::OpaqueImage { place, might_define } => {
+                opaque.push(place);
+                undecided.extend(might_define.iter().map(demangle));
+            }
+            BlindSpot::Offloaded(place) => offloaded.push(place),
+            BlindSpot::SystemLibraries(machine) => {
+                let cause = format!(
+                    "host symbols were not all checked: this machine lacks the system libraries for {machine}"
+                );
+                findings.push(
+                    Finding::new(
+                        Code::MissingSystemLibraries,
+                        context.outcome.stage,
+                        cause,
+                        Vec::new(),
+                    )
+                    .fix("add a folder that has them to LD_LIBRARY_PATH"),
+                );
+            }
+        }
+    }
+    let unread = |cause| Finding::new(Code::OpaqueDeviceCode, Stage::DeviceLink, cause, Vec::new());
+    if !opaque.is_empty() {
+        let note = (!undecided.is_empty())
+            .then(|| format!("it may define {}, which no other input does", list(undecided)));
+        let finding = unread(format!(
+            "the device code of {} is in a form that only NVIDIA's tools read, such as LTO",
+            list(opaque)
+        ));
+        findings.push(
+            finding
+                .notes(note)
+                .fix("compile with PTX or a cubin beside the LTO code, as -dlto -arch=sm_80 does"),
+        );
+    }
+    if !offloaded.is_empty() {
+        findings.push(unread(format!("device symbols were not checked in {}: nvar does not read those of HIP or of clang's offload driver", list(offloaded))));
+    }
+    findings
+}
+
+pub(super) fn unreadable(error: &InputError, stage: Stage) -> Finding {
+    Finding::new(Code::UnreadableFile, stage, format!("the search passed over {error}"), Vec::new())
+}

@@ -1,0 +1,135 @@
+//! Any other unresolved host symbol.
+
+use indexmap::IndexMap;
+use nvar_link::{HostNeed, Role, Source, Stage};
+
+use super::Context;
+use crate::providers::choose;
+use crate::wording::{file_name, link_flags, list, users};
+use crate::{Code, Finding};
+
+pub(super) fn explain<'a>(context: &Context<'a>, needs: Vec<&'a HostNeed>) -> Vec<Finding> {
+    let definitions = |need: &HostNeed, is_exported: bool| {
+        let matching = context
+            .host_definitions(&need.symbol)
+            .filter(move |definition| definition.is_exported == is_exported);
+        matching.map(|definition| &definition.source)
+    };
+    let is_here = |source: &&Source| source.is_part_of(context.outcome);
+    // Only a module's symbols are named so that no other file's local symbol is a mere namesake.
+    let hidden_here = choose(needs, |need| {
+        definitions(need, false)
+            .filter(|source| is_here(source) && need.symbol.as_module_symbol().is_some())
+            .collect()
+    });
+    let usable = choose(hidden_here.rest, |need| {
+        context
+            .usable_definitions(need)
+            .map(|definition| &definition.source)
+            .filter(|source| source.role != Role::Program)
+            .collect()
+    });
+    let other_version =
+        choose(usable.rest, |need| definitions(need, true).filter(is_here).collect());
+    let hidden = choose(other_version.rest, |need| definitions(need, false).collect());
+
+    let mut findings = Vec::new();
+    findings.extend(
+        usable.supplied.into_values().map(|(source, needs)| not_linked(context, source, needs)),
+    );
+    findings.extend(
+        other_version
+            .supplied
+            .into_values()
+            .map(|(source, needs)| under_other_version(context, source, needs)),
+    );
+    let all_hidden = hidden_here.supplied.into_values().chain(hidden.supplied.into_values());
+    findings.extend(all_hidden.map(|(source, needs)| not_exported(context, source, needs)));
+    let mut by_runtime: IndexMap<_, Vec<_>> = IndexMap::new();
+    for need in hidden.rest {
+        by_runtime.entry(need.symbol.runtime_library()).or_default().push(need);
+    }
+    findings
+        .extend(by_runtime.into_iter().map(|(runtime, needs)| not_found(context, runtime, needs)));
+    findings
+}
+
+fn not_linked<'a>(context: &Context<'a>, source: &Source, needs: Vec<&'a HostNeed>) -> Finding {
+    let file = &source.place.file;
+    let fix = match context
+        .outcome
+        .files
+        .values()
+        .find(|loaded| loaded.file_name() == file.file_name())
+    {
+        Some(namesake) => {
+            let cause = format!("{} lacks what {} defines", namesake.display(), file.display());
+            let fix = format!(
+                "rebuild or remove {}, or put the other's folder first in the library path",
+                namesake.display()
+            );
+            return context.finding(Code::UndefinedHostSymbol, cause, needs).fix(fix);
+        }
+        None => format!("add {} to the host link of {}", link_flags(file), users_of(&needs)),
+    };
+    context
+        .finding(Code::UndefinedHostSymbol, format!("{} is not linked", file_name(file)), needs)
+        .notes(context.provider_notes(file))
+        .fix(fix)
+}
+
+fn under_other_version<'a>(
+    context: &Context<'a>,
+    source: &Source,
+    needs: Vec<&'a HostNeed>,
+) -> Finding {
+    let fix = format!(
+        "link {} again with this {}, or load the one that it was linked with",
+        users_of(&needs),
+        file_name(&source.place.file)
+    );
+    context
+        .finding(
+            Code::MissingSymbolVersion,
+            format!("{} has the symbol under another version", source.place),
+            needs,
+        )
+        .fix(fix)
+}
+
+fn not_exported<'a>(context: &Context<'a>, source: &Source, needs: Vec<&'a HostNeed>) -> Finding {
+    context
+        .finding(Code::HiddenSymbol, format!("{} defines the symbol, but does not export it", source.place), needs)
+        .note("static, -fvisibility=hidden, a version script and --exclude-libs all do that, and CUDA 13 hides kernels and device variables")
+        .fix(match source.role {
+            Role::Program => "link the program with -Wl,--export-dynamic, and give the symbol default visibility",
+            _ => "give it default visibility; for a kernel or device variable, compile with -device-entity-has-hidden-visibility=false",
+        })
+}
+
+fn not_found<'a>(
+    context: &Context<'a>,
+    runtime: Option<&str>,
+    needs: Vec<&'a HostNeed>,
+) -> Finding {
+    let users = users_of(&needs);
+    if let Some(library) = runtime {
+        return context
+            .finding(Code::UndefinedHostSymbol, format!("lib{library} is not linked"), needs)
+            .fix(format!("add -l{library} to the host link of {users}"));
+    }
+    let missing = &context.outcome.libraries;
+    let note = match context.outcome.stage {
+        _ if !missing.is_empty() => Some(format!("{} may define it, and was not found", list(missing.iter().map(|library| &library.name)))),
+        Stage::Load => Some("a plugin may count on the program that loads it; any other binary must link what it needs".to_owned()),
+        _ => None,
+    };
+    context
+        .finding(Code::UndefinedHostSymbol, format!("nothing that nvar looked at defines what {users} needs"), needs)
+        .notes(note)
+        .fix("add the library or object that defines it to the host link; --search DIR looks for one")
+}
+
+fn users_of(needs: &[&HostNeed]) -> String {
+    users(needs.iter().flat_map(|need| &need.referenced_by))
+}

@@ -1,0 +1,82 @@
+//! Phrases that several rules share.
+
+use std::fmt::Display;
+use std::path::Path;
+
+use indexmap::IndexSet;
+use nvar_formats::cuda::ModuleId;
+use nvar_link::{HostNeed, Reference};
+
+/// "a, b and c", without repeats. A long list ends in a count.
+pub(crate) fn list(items: impl IntoIterator<Item = impl Display>) -> String {
+    const MOST_NAMED: usize = 6;
+    let mut items =
+        Vec::from_iter(items.into_iter().map(|item| item.to_string()).collect::<IndexSet<_>>());
+    if items.len() > MOST_NAMED {
+        let rest = items.split_off(MOST_NAMED - 1);
+        items.push(format!("{} more", rest.len()));
+    }
+    match items.split_last() {
+        Some((last, others)) if !others.is_empty() => format!("{} and {last}", others.join(", ")),
+        _ => items.concat(),
+    }
+}
+
+pub(crate) fn file_name(path: &Path) -> String {
+    path.file_name().unwrap_or(path.as_os_str()).to_string_lossy().into_owned()
+}
+
+/// The files that make these references, by name.
+pub(crate) fn users<'a>(references: impl IntoIterator<Item = &'a Reference>) -> String {
+    list(references.into_iter().map(|reference| file_name(&reference.place.file)))
+}
+
+/// A word that a shell reads back as it is.
+pub(crate) fn shell_word(word: impl Display) -> String {
+    let word = word.to_string();
+    shlex::try_quote(&word).map_or_else(|_| word.clone(), Into::into)
+}
+
+/// `X`, for `libX.a` or `libX.so`.
+pub(crate) fn library_name(path: &Path) -> Option<&str> {
+    let name = path.file_name()?.to_str()?.strip_prefix("lib")?;
+    name.strip_suffix(".a").or(name.strip_suffix(".so"))
+}
+
+pub(crate) fn folder(path: &Path) -> String {
+    let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty());
+    shell_word(folder.unwrap_or(Path::new(".")).display())
+}
+
+/// `-Ldir -lX` where that finds the file, or else its path.
+pub(crate) fn link_flags(path: &Path) -> String {
+    match library_name(path) {
+        Some(name) => format!("-L{} -l{}", folder(path), shell_word(name)),
+        None => shell_word(path.display()),
+    }
+}
+
+/// The source file behind a module's symbol. Objects are usually named after it, punctuation and all.
+pub(crate) fn source_file(need: &HostNeed) -> Option<String> {
+    let name_of = |reference: &Reference| {
+        reference
+            .place
+            .member
+            .as_ref()
+            .map_or_else(|| file_name(&reference.place.file), ToString::to_string)
+    };
+    let objects: Vec<_> = need.referenced_by.iter().map(name_of).collect();
+    need.symbol
+        .as_module_symbol()?
+        .id()
+        .source_file(objects.iter().filter_map(|name| name.strip_suffix(".o")))
+}
+
+/// How to speak of the modules behind these symbols.
+pub(crate) fn modules<'a>(needs: impl IntoIterator<Item = &'a (&'a HostNeed, ModuleId)>) -> String {
+    list(
+        needs
+            .into_iter()
+            .map(|(need, id)| source_file(need).unwrap_or_else(|| format!("module {id}"))),
+    )
+}

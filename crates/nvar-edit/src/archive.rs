@@ -1,0 +1,199 @@
+//! Writes GNU archives: the magic, the index, the table of long names, the members.
+
+use std::collections::HashMap;
+
+use bstr::{BStr, BString, ByteSlice};
+use nvar_formats::archive::{HEADER_END, HEADER_SIZE, MAGIC, Stamp, THIN_MAGIC};
+use nvar_formats::{SymbolState, linker_symbols};
+
+use crate::{Error, NewObject, Output};
+
+/// With its closing `/`, this fills the header's field.
+const MAX_SHORT_NAME: usize = 15;
+
+pub struct NewMember<'data> {
+    /// In a thin archive, the path of the file that holds the member.
+    pub name: BString,
+    pub stamp: Stamp,
+    pub size: u64,
+    pub contents: Output<'data>,
+    /// What the index lists for it; `None` if it is no object.
+    pub symbols: Option<Vec<&'data BStr>>,
+    /// In a thin archive: `name` is an ordinary archive, which has this member at that offset,
+    /// under that name.
+    pub nested: Option<(u64, BString)>,
+}
+
+impl<'data> NewMember<'data> {
+    /// A member without an entry in the index.
+    pub fn unindexed(name: BString, contents: Output<'data>) -> Self {
+        Self {
+            name,
+            stamp: Stamp::DETERMINISTIC,
+            size: contents.size(),
+            contents,
+            symbols: None,
+            nested: None,
+        }
+    }
+
+    pub fn from_bytes(name: BString, data: &'data [u8]) -> Result<Self, Error> {
+        let symbols = linker_symbols(data)?.map(|symbols| {
+            symbols
+                .iter()
+                .filter(|symbol| symbol.state == SymbolState::Defined)
+                .map(|symbol| symbol.name)
+                .collect()
+        });
+        Ok(Self { symbols, ..Self::unindexed(name, data.into()) })
+    }
+
+    pub fn from_object(name: BString, object: NewObject<'data>) -> Result<Self, Error> {
+        Ok(Self {
+            symbols: Some(object.indexed_symbols()),
+            ..Self::unindexed(name, object.write()?)
+        })
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Style {
+    pub is_thin: bool,
+    /// The date of the index, or `None` for no index.
+    pub index_date: Option<i64>,
+}
+
+impl Style {
+    /// What `ar crsD` writes.
+    pub const INDEXED: Self = Self { is_thin: false, index_date: Some(0) };
+}
+
+pub fn write(members: Vec<NewMember<'_>>, style: Style) -> Result<Output<'_>, Error> {
+    let (name_fields, long_names) = name_members(&members, style.is_thin);
+    let mut body = Output::default();
+    if !long_names.is_empty() {
+        body.push(header(b"//", Stamp::BLANK, long_names.len() as u64)?);
+        body.push(long_names);
+    }
+    let has_objects = members.iter().any(|member| member.symbols.is_some());
+    let mut symbols = Vec::new();
+    for (member, name_field) in members.into_iter().zip(name_fields) {
+        symbols.extend(member.symbols.into_iter().flatten().map(|name| (body.size(), name)));
+        body.push(header(&name_field, member.stamp, member.size)?);
+        if !style.is_thin {
+            body.append(member.contents);
+            body.push(&b"\n"[..usize::from(member.size % 2 == 1)]);
+        }
+    }
+    let mut output = Output::from(if style.is_thin { THIN_MAGIC } else { MAGIC });
+    if let Some(date) = style.index_date.filter(|_| has_objects) {
+        output.push(index(&symbols, date)?);
+    }
+    output.append(body);
+    Ok(output)
+}
+
+/// The name field of each header, and the table that long names go into.
+fn name_members(members: &[NewMember], is_thin: bool) -> (Vec<Vec<u8>>, Vec<u8>) {
+    let mut table = Vec::new();
+    let mut fields = Vec::with_capacity(members.len());
+    let mut previous: Option<(&BString, usize)> = None;
+    for member in members {
+        if !is_thin && member.name.len() <= MAX_SHORT_NAME {
+            fields.push([&member.name[..], b"/"].concat());
+            continue;
+        }
+        // Only neighbours in a thin archive share an entry.
+        let offset = match previous {
+            Some((name, offset)) if is_thin && *name == member.name => offset,
+            _ => {
+                let offset = table.len();
+                table.extend_from_slice(&[&member.name[..], b"/\n"].concat());
+                offset
+            }
+        };
+        previous = Some((&member.name, offset));
+        let (reference, own_name) = match &member.nested {
+            Some((header_offset, name)) => (format!("/{offset}:{header_offset}"), &name[..]),
+            None => (format!("/{offset}"), member.name.rsplit_str("/").next().unwrap_or_default()),
+        };
+        // GNU ar writes the short name first and overwrites all of it but the last column.
+        let leftover = if is_thin && own_name.len() == MAX_SHORT_NAME { "/" } else { "" };
+        fields.push(format!("{reference:MAX_SHORT_NAME$}{leftover}").into_bytes());
+    }
+    table.resize(table.len().next_multiple_of(2), b'\n');
+    (fields, table)
+}
+
+/// A big-endian count, each symbol's member as a header offset, then the names.
+/// `symbols` has offsets that count from the end of the index.
+fn index(symbols: &[(u64, &BStr)], date: i64) -> Result<Vec<u8>, Error> {
+    let names_size: usize = symbols.iter().map(|(_, name)| name.len() + 1).sum();
+    let size_with = |width: usize, alignment| {
+        (width * (symbols.len() + 1) + names_size).next_multiple_of(alignment)
+    };
+    let end_with = |size| (MAGIC.len() + HEADER_SIZE + size) as u64;
+    let last_offset = symbols.last().map_or(0, |&(offset, _)| offset);
+    let (name, width, size): (&[u8], _, _) =
+        match u32::try_from(end_with(size_with(4, 2)) + last_offset) {
+            Ok(_) => (b"/", 4, size_with(4, 2)),
+            Err(_) => (b"/SYM64/", 8, size_with(8, 8)),
+        };
+    let mut index = header(name, Stamp::new(date, 0, 0, 0), size as u64)?;
+    let offsets = symbols.iter().map(|(offset, _)| end_with(size) + offset);
+    for number in std::iter::once(symbols.len() as u64).chain(offsets) {
+        index.extend_from_slice(&number.to_be_bytes()[8 - width..]);
+    }
+    for (_, name) in symbols {
+        index.extend_from_slice(name);
+        index.push(0);
+    }
+    index.resize(HEADER_SIZE + size, 0);
+    Ok(index)
+}
+
+fn header(name: &[u8], stamp: Stamp, size: u64) -> Result<Vec<u8>, Error> {
+    let padding = [b' '; MAX_SHORT_NAME + 1];
+    let padding = padding.get(name.len()..).unwrap_or_default();
+    let header = [name, padding, &stamp.0, format!("{size:<10}").as_bytes(), HEADER_END].concat();
+    if header.len() != HEADER_SIZE {
+        return Err(Error::TooLarge(format!("archive member {} of {size} bytes", name.as_bstr())));
+    }
+    Ok(header)
+}
+
+/// Gives the names of device-only members. Each ends in `.o` and stands once, because old hipcc
+/// unpacks an archive into one folder and links what matches `*.o`.
+#[derive(Default)]
+pub struct MemberNames(HashMap<BString, usize>);
+
+impl MemberNames {
+    pub fn next(&mut self, stem: &[u8], suffix: &str) -> BString {
+        let mut name = BString::from([stem, suffix.as_bytes()].concat());
+        while let Some(repeats) = self.0.get_mut(&name) {
+            *repeats += 1;
+            let stem = name.strip_suffix(suffix.as_bytes()).unwrap_or_default();
+            name = [stem, format!(".{repeats}{suffix}").as_bytes()].concat().into();
+        }
+        self.0.insert(name.clone(), 1);
+        name
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_index_widens_when_an_offset_passes_32_bits() {
+        let last_narrow = u64::from(u32::MAX) - 78;
+        let narrow = index(&[(last_narrow, "f".into())], 0).unwrap();
+        assert_eq!(
+            (&narrow[..2], &narrow[60..]),
+            (&b"/ "[..], &b"\0\0\0\x01\xff\xff\xff\xfff\0"[..])
+        );
+        let wide = index(&[(last_narrow + 1, "f".into())], 0).unwrap();
+        assert_eq!(&wide[..8], b"/SYM64/ ");
+        assert_eq!(&wide[60..], b"\0\0\0\0\0\0\0\x01\0\0\0\x01\0\0\0\x0ef\0\0\0\0\0\0\0");
+    }
+}

@@ -1,0 +1,21 @@
+//! New objects and archives from old ones, with the bytes that GNU binutils would write.
+//!
+//! What is kept is copied verbatim. Internal to nvar: no item here is a stable interface.
+#![doc(hidden)]
+
+pub mod archive;
+mod error;
+mod extract;
+pub mod member_list;
+mod object_writer;
+mod output;
+mod patterns;
+mod section_filter;
+mod string_table;
+
+pub use error::Error;
+pub use extract::extract;
+pub use object_writer::NewObject;
+pub use output::Output;
+pub use patterns::SectionPatterns;
+pub use section_filter::keep_sections;

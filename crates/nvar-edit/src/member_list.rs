@@ -1,0 +1,80 @@
+//! How `ar` adds, replaces, moves and picks members, whatever a member is.
+
+use std::collections::{HashMap, VecDeque};
+
+/// Finds members by name. Names may repeat; each member is found once.
+pub struct Finder<'name>(HashMap<&'name [u8], VecDeque<usize>>);
+
+impl<'name> Finder<'name> {
+    pub fn new(names: impl IntoIterator<Item = &'name [u8]>) -> Self {
+        let mut positions: HashMap<_, VecDeque<_>> = HashMap::new();
+        for (position, name) in names.into_iter().enumerate() {
+            positions.entry(name).or_default().push_back(position);
+        }
+        Self(positions)
+    }
+
+    /// The position of the first member of this name not found before, after skipping `skip`.
+    pub fn take(&mut self, name: &[u8], skip: usize) -> Option<usize> {
+        self.0.get_mut(name)?.remove(skip)
+    }
+}
+
+/// Where members go, as against the position of an old one.
+#[derive(Clone, Copy)]
+pub enum Anchor {
+    Before(usize),
+    After(usize),
+    End,
+}
+
+/// An archive's members under change. Old members keep their positions until [`Self::finish`].
+pub struct MemberList<T> {
+    old: Vec<Option<T>>,
+    anchor: Option<Anchor>,
+    /// What was placed at the anchor, a batch at a time.
+    placed: Vec<Vec<T>>,
+}
+
+impl<T> MemberList<T> {
+    /// With no anchor, replacements stay in place and the rest goes to the end.
+    pub fn new(old: Vec<T>, anchor: Option<Anchor>) -> Self {
+        Self { old: old.into_iter().map(Some).collect(), anchor, placed: Vec::new() }
+    }
+
+    pub fn add(&mut self, members: Vec<T>) {
+        self.placed.push(members);
+    }
+
+    pub fn remove(&mut self, position: usize) -> Option<T> {
+        self.old.get_mut(position)?.take()
+    }
+
+    pub fn replace(&mut self, position: usize, member: T) {
+        if self.anchor.is_some() {
+            self.remove(position);
+            self.add(vec![member]);
+        } else {
+            self.old[position] = Some(member);
+        }
+    }
+
+    pub fn finish(mut self) -> Vec<T> {
+        let split = match self.anchor.unwrap_or(Anchor::End) {
+            Anchor::Before(position) => position,
+            Anchor::After(position) => {
+                // Each goes directly after the anchor, ahead of the one before it.
+                self.placed.reverse();
+                position + 1
+            }
+            Anchor::End => self.old.len(),
+        };
+        let tail = self.old.split_off(split).into_iter().flatten();
+        self.old
+            .into_iter()
+            .flatten()
+            .chain(self.placed.into_iter().flatten())
+            .chain(tail)
+            .collect()
+    }
+}

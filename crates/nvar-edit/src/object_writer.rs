@@ -1,0 +1,376 @@
+//! Lays out a relocatable ELF object as BFD does.
+//!
+//! Section numbers: groups; every other section, followed by its relocations; the tables.
+//! File order: header, sections, symbols and their names, relocations, section names, headers.
+
+use std::borrow::Cow;
+
+use bstr::{BStr, ByteSlice};
+use nvar_formats::Machine;
+use object::pod::{bytes_of, bytes_of_slice};
+use object::{LittleEndian as LE, U16, U32, U64, elf};
+
+use crate::string_table::StringTable;
+use crate::{Error, Output};
+
+type SectionHeader = elf::SectionHeader64<LE>;
+
+/// No compiler asks for more, and padding costs disk space.
+const MAX_ALIGNMENT: u64 = 1 << 24;
+const HEADER_SIZE: u16 = 64;
+/// Section numbers from here on do not fit the 16-bit fields.
+const FIRST_RESERVED: u32 = 0xff00;
+
+pub struct NewObject<'data> {
+    pub(crate) header: elf::FileHeader64<LE>,
+    pub(crate) sections: Vec<NewSection<'data>>,
+    /// Local ones first, without the null symbol.
+    pub(crate) symbols: Vec<NewSymbol<'data>>,
+}
+
+/// Other sections are named by their position in [`NewObject::sections`].
+pub(crate) struct NewSection<'data> {
+    pub(crate) name: Cow<'data, [u8]>,
+    pub(crate) header: SectionHeader,
+    pub(crate) data: Cow<'data, [u8]>,
+    pub(crate) relocations: Option<Relocations>,
+    pub(crate) group: Option<Group>,
+    pub(crate) ordered_by: Option<usize>,
+}
+
+pub(crate) struct Relocations {
+    pub(crate) has_addends: bool,
+    pub(crate) bytes: Vec<u8>,
+}
+
+pub(crate) struct Group {
+    pub(crate) signature: usize,
+    pub(crate) members: Vec<usize>,
+}
+
+pub(crate) struct NewSymbol<'data> {
+    pub(crate) name: &'data BStr,
+    pub(crate) entry: elf::Sym64<LE>,
+    pub(crate) section: Option<usize>,
+}
+
+impl<'data> NewSection<'data> {
+    pub(crate) fn new(
+        name: impl Into<Cow<'data, [u8]>>,
+        flags: elf::SectionFlags,
+        data: Vec<u8>,
+    ) -> Self {
+        let mut header = section_header(elf::SHT_PROGBITS, 1, 0);
+        header.sh_flags.set(LE, flags);
+        Self {
+            name: name.into(),
+            header,
+            data: data.into(),
+            relocations: None,
+            group: None,
+            ordered_by: None,
+        }
+    }
+}
+
+impl NewSymbol<'_> {
+    pub(crate) fn for_section(section: usize) -> Self {
+        let mut entry = elf::Sym64::default();
+        entry.set_st_info(elf::STB_LOCAL, elf::STT_SECTION);
+        Self { name: b"".as_bstr(), entry, section: Some(section) }
+    }
+
+    pub(crate) fn is_local(&self) -> bool {
+        self.entry.st_bind() == elf::STB_LOCAL
+    }
+}
+
+impl<'data> NewObject<'data> {
+    pub(crate) fn empty(machine: Machine) -> Self {
+        let header = elf::FileHeader64 {
+            e_ident: elf::Ident {
+                magic: elf::ELFMAG,
+                class: elf::ELFCLASS64,
+                data: elf::ELFDATA2LSB,
+                version: elf::EV_CURRENT,
+                os_abi: elf::ELFOSABI_NONE,
+                abi_version: 0,
+                padding: [0; 7],
+            },
+            e_type: U16::new(LE, elf::ET_REL),
+            e_machine: U16::new(LE, machine.0),
+            e_version: U32::new(LE, 1),
+            e_entry: U64::default(),
+            e_phoff: U64::default(),
+            e_shoff: U64::default(),
+            e_flags: U32::default(),
+            e_ehsize: U16::new(LE, HEADER_SIZE),
+            e_phentsize: U16::default(),
+            e_phnum: U16::default(),
+            e_shentsize: U16::default(),
+            e_shnum: U16::default(),
+            e_shstrndx: U16::default(),
+        };
+        Self { header, sections: Vec::new(), symbols: Vec::new() }
+    }
+
+    /// What an archive's index lists for this object.
+    pub(crate) fn indexed_symbols(&self) -> Vec<&'data BStr> {
+        let is_defined = |symbol: &&NewSymbol| symbol.entry.st_shndx.get(LE) != elf::SHN_UNDEF;
+        self.symbols
+            .iter()
+            .filter(|symbol| !symbol.is_local())
+            .filter(is_defined)
+            .map(|symbol| symbol.name)
+            .collect()
+    }
+
+    pub fn write(self) -> Result<Output<'data>, Error> {
+        let numbers = Numbers::assign(&self.sections, !self.symbols.is_empty())?;
+        let relocation_names: Vec<_> = self.sections.iter().map(relocation_name).collect();
+        let mut names: Vec<(u32, &[u8])> =
+            numbers.symbols.iter().map(|&number| (number, &b".symtab"[..])).collect();
+        names.extend(numbers.symbols.map(|_| (numbers.symbol_names(), &b".strtab"[..])));
+        names.push((numbers.section_names, b".shstrtab"));
+        for ((section, &number), relocation_name) in
+            self.sections.iter().zip(&numbers.sections).zip(&relocation_names)
+        {
+            names.push((number, &section.name));
+            names.extend(relocation_name.as_deref().map(|name| (number + 1, name)));
+        }
+        names.extend(numbers.extended_indices().map(|number| (number, &b".symtab_shndx"[..])));
+        let name_table = StringTable::new(names.iter().map(|&(_, name)| name))?;
+        let mut name_offsets = vec![0; numbers.section_names as usize + 1];
+        for (&(number, _), &offset) in names.iter().zip(&name_table.offsets) {
+            name_offsets[number as usize] = offset;
+        }
+
+        let headers = vec![section_header(elf::SHT_NULL, 0, 0); name_offsets.len()];
+        let mut layout = Layout { body: Output::default(), headers, name_offsets };
+        let relocations = layout.place_sections(self.sections, &numbers)?;
+        layout.place_symbols(&self.symbols, &numbers)?;
+        for (number, header, bytes) in relocations {
+            layout.place(number, header, bytes.into())?;
+        }
+        layout.place(
+            numbers.section_names,
+            section_header(elf::SHT_STRTAB, 1, 0),
+            name_table.bytes.into(),
+        )?;
+        Ok(layout.finish(self.header, numbers.section_names))
+    }
+}
+
+struct Numbers {
+    /// By position. A section's relocations have the next number.
+    sections: Vec<u32>,
+    has_relocations: Vec<bool>,
+    symbols: Option<u32>,
+    section_names: u32,
+}
+
+impl Numbers {
+    fn assign(sections: &[NewSection], has_symbols: bool) -> Result<Self, Error> {
+        field(sections.len().saturating_mul(2).saturating_add(5))?;
+        let has_relocations: Vec<_> =
+            sections.iter().map(|section| section.relocations.is_some()).collect();
+        let mut order: Vec<_> = (0..sections.len()).collect();
+        order.sort_by_key(|&position| sections[position].group.is_none());
+        let mut numbers = vec![0; sections.len()];
+        let mut next = 1;
+        for position in order {
+            numbers[position] = next;
+            next += 1 + u32::from(has_relocations[position]);
+        }
+        let symbols = (has_symbols || has_relocations.contains(&true)).then_some(next);
+        let mut this = Self { sections: numbers, has_relocations, symbols, section_names: next };
+        if symbols.is_some() {
+            this.section_names += 2 + u32::from(this.extended_indices().is_some());
+        }
+        Ok(this)
+    }
+
+    fn extended_indices(&self) -> Option<u32> {
+        self.symbols.filter(|&number| number >= FIRST_RESERVED - 2).map(|number| number + 1)
+    }
+
+    fn symbol_names(&self) -> u32 {
+        self.section_names - 1
+    }
+
+    fn group_contents(&self, flags: &[u8], group: &Group) -> Vec<u8> {
+        let with_relocations = |&member: &usize| {
+            self.sections[member]..=self.sections[member] + u32::from(self.has_relocations[member])
+        };
+        let members = group.members.iter().flat_map(with_relocations).flat_map(u32::to_le_bytes);
+        flags.iter().copied().take(4).chain(members).collect()
+    }
+}
+
+struct Layout<'data> {
+    /// All that follows the file header.
+    body: Output<'data>,
+    headers: Vec<SectionHeader>,
+    name_offsets: Vec<u32>,
+}
+
+impl<'data> Layout<'data> {
+    /// Returns the relocation sections, which come later in the file.
+    fn place_sections(
+        &mut self,
+        sections: Vec<NewSection<'data>>,
+        numbers: &Numbers,
+    ) -> Result<Vec<(u32, SectionHeader, Vec<u8>)>, Error> {
+        let symbol_table = numbers.symbols.unwrap_or(0);
+        let mut numbered: Vec<_> = numbers.sections.iter().copied().zip(sections).collect();
+        numbered.sort_by_key(|&(number, _)| number);
+        let mut relocations = Vec::new();
+        for (
+            number,
+            NewSection { mut header, mut data, relocations: table, group, ordered_by, .. },
+        ) in numbered
+        {
+            header.sh_link.set(LE, ordered_by.map_or(0, |position| numbers.sections[position]));
+            header.sh_info.set(LE, 0);
+            if let elf::SHT_INIT_ARRAY | elf::SHT_FINI_ARRAY | elf::SHT_PREINIT_ARRAY =
+                header.sh_type.get(LE)
+            {
+                header.sh_entsize.set(LE, 8);
+            }
+            if let Some(group) = group {
+                header.sh_link.set(LE, symbol_table);
+                header.sh_info.set(LE, field(group.signature)?);
+                data = numbers.group_contents(&data, &group).into();
+            }
+            if let Some(Relocations { has_addends, bytes }) = table {
+                let mut table = if has_addends {
+                    section_header(elf::SHT_RELA, 8, 24)
+                } else {
+                    section_header(elf::SHT_REL, 8, 16)
+                };
+                table
+                    .sh_flags
+                    .set(LE, elf::SHF_INFO_LINK | header.sh_flags.get(LE) & elf::SHF_GROUP);
+                table.sh_link.set(LE, symbol_table);
+                table.sh_info.set(LE, number);
+                relocations.push((number + 1, table, bytes));
+            }
+            self.place(number, header, data)?;
+        }
+        Ok(relocations)
+    }
+
+    fn place_symbols(&mut self, symbols: &[NewSymbol], numbers: &Numbers) -> Result<(), Error> {
+        let Some(number) = numbers.symbols else { return Ok(()) };
+        let stored_name = |symbol: &NewSymbol<'_>| symbol.entry.st_type() != elf::STT_SECTION;
+        let names = StringTable::new(
+            symbols
+                .iter()
+                .map(|symbol| if stored_name(symbol) { symbol.name.as_bytes() } else { b"" }),
+        )?;
+        let mut entries = vec![elf::Sym64::<LE>::default()];
+        let mut extended = vec![U32::<LE>::default()];
+        for (symbol, &name) in symbols.iter().zip(&names.offsets) {
+            let mut entry = symbol.entry;
+            entry.st_name.set(LE, name);
+            let section = symbol.section.map(|position| numbers.sections[position]);
+            if let Some(section) = section {
+                entry.st_shndx.set(LE, elf::SymbolSection::new(section));
+            }
+            entries.push(entry);
+            extended.push(U32::new(
+                LE,
+                section.filter(|&section| section >= FIRST_RESERVED).unwrap_or(0),
+            ));
+        }
+
+        let mut header = section_header(elf::SHT_SYMTAB, 8, 24);
+        header.sh_link.set(LE, numbers.symbol_names());
+        header.sh_info.set(LE, field(1 + symbols.partition_point(NewSymbol::is_local))?);
+        self.place(number, header, bytes_of_slice(&entries).to_vec().into())?;
+        if let Some(extended_number) = numbers.extended_indices() {
+            let mut header = section_header(elf::SHT_SYMTAB_SHNDX, 4, 4);
+            header.sh_link.set(LE, number);
+            self.place(extended_number, header, bytes_of_slice(&extended).to_vec().into())?;
+        }
+        self.place(
+            numbers.symbol_names(),
+            section_header(elf::SHT_STRTAB, 1, 0),
+            names.bytes.into(),
+        )
+    }
+
+    fn place(
+        &mut self,
+        number: u32,
+        mut header: SectionHeader,
+        data: Cow<'data, [u8]>,
+    ) -> Result<(), Error> {
+        let alignment = header.sh_addralign.get(LE).max(1);
+        if alignment > MAX_ALIGNMENT {
+            return Err(Error::TooLarge(format!("a section alignment of {alignment}")));
+        }
+        header.sh_name.set(LE, self.name_offsets[number as usize]);
+        header.sh_addralign.set(LE, alignment);
+        header.sh_offset.set(LE, self.align(alignment));
+        if header.sh_type.get(LE) != elf::SHT_NOBITS {
+            header.sh_size.set(LE, data.len() as u64);
+        }
+        self.body.push(data);
+        self.headers[number as usize] = header;
+        Ok(())
+    }
+
+    /// Pads the file, and returns the offset reached.
+    fn align(&mut self, alignment: u64) -> u64 {
+        let start = u64::from(HEADER_SIZE);
+        let offset = (start + self.body.size()).next_multiple_of(alignment);
+        self.body.pad_to(offset - start);
+        offset
+    }
+
+    fn finish(mut self, mut header: elf::FileHeader64<LE>, section_names: u32) -> Output<'data> {
+        header.e_shoff.set(LE, self.align(8));
+        header.e_shentsize.set(LE, HEADER_SIZE);
+        // What does not fit the file header goes into the null section's.
+        let count = section_names + 1;
+        let short_count = u16::try_from(count).ok().filter(|_| count < FIRST_RESERVED);
+        header.e_shnum.set(LE, short_count.unwrap_or(0));
+        if short_count.is_none() {
+            self.headers[0].sh_size.set(LE, count.into());
+        }
+        header.e_shstrndx.set(LE, elf::SymbolSection::new(section_names));
+        if section_names >= FIRST_RESERVED {
+            self.headers[0].sh_link.set(LE, section_names);
+        }
+        let mut output = Output::default();
+        output.push(bytes_of(&header).to_vec());
+        output.append(self.body);
+        output.push(bytes_of_slice(&self.headers).to_vec());
+        output
+    }
+}
+
+fn relocation_name(section: &NewSection) -> Option<Vec<u8>> {
+    let prefix: &[u8] = if section.relocations.as_ref()?.has_addends { b".rela" } else { b".rel" };
+    Some([prefix, &section.name].concat())
+}
+
+fn section_header(kind: elf::SectionType, alignment: u64, entry_size: u64) -> SectionHeader {
+    SectionHeader {
+        sh_name: U32::default(),
+        sh_type: U32::new(LE, kind),
+        sh_flags: U64::default(),
+        sh_addr: U64::default(),
+        sh_offset: U64::default(),
+        sh_size: U64::default(),
+        sh_link: U32::default(),
+        sh_info: U32::default(),
+        sh_addralign: U64::new(LE, alignment),
+        sh_entsize: U64::new(LE, entry_size),
+    }
+}
+
+fn field(number: usize) -> Result<u32, Error> {
+    u32::try_from(number).map_err(|_| Error::TooLarge("the count of sections or symbols".into()))
+}

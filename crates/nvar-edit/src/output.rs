@@ -1,0 +1,58 @@
+use std::borrow::Cow;
+use std::io::{self, IoSlice, Write};
+
+/// The bytes of a new file, in pieces that borrow from the inputs, so that each is copied once.
+#[derive(Default, Clone)]
+pub struct Output<'data> {
+    pieces: Vec<Cow<'data, [u8]>>,
+    size: u64,
+}
+
+impl<'data> Output<'data> {
+    pub fn size(&self) -> u64 {
+        self.size
+    }
+
+    pub fn write_to(&self, sink: &mut impl Write) -> io::Result<()> {
+        let mut slices: Vec<_> = self.pieces.iter().map(|piece| IoSlice::new(piece)).collect();
+        let mut rest = &mut slices[..];
+        while !rest.is_empty() {
+            match sink.write_vectored(rest) {
+                Ok(0) => return Err(io::ErrorKind::WriteZero.into()),
+                Ok(written) => IoSlice::advance_slices(&mut rest, written),
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(())
+    }
+
+    pub(crate) fn push(&mut self, piece: impl Into<Cow<'data, [u8]>>) {
+        let piece = piece.into();
+        if !piece.is_empty() {
+            self.size += piece.len() as u64;
+            self.pieces.push(piece);
+        }
+    }
+
+    pub(crate) fn append(&mut self, mut other: Self) {
+        self.size += other.size;
+        self.pieces.append(&mut other.pieces);
+    }
+
+    pub(crate) fn pad_to(&mut self, size: u64) {
+        static ZEROS: [u8; 4096] = [0; 4096];
+        while self.size < size {
+            let wanted = usize::try_from(size - self.size).unwrap_or(usize::MAX);
+            self.push(&ZEROS[..wanted.min(ZEROS.len())]);
+        }
+    }
+}
+
+impl<'data> From<&'data [u8]> for Output<'data> {
+    fn from(bytes: &'data [u8]) -> Self {
+        let mut output = Self::default();
+        output.push(bytes);
+        output
+    }
+}

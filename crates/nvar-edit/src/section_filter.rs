@@ -1,0 +1,205 @@
+//! Chooses what `objcopy -j` keeps of a relocatable object.
+//!
+//! A section is kept if its name matches, with its relocations and the symbols defined in it.
+//! Symbols without a section belong to BFD's `*UND*`, `*ABS*` and `*COM*`, which patterns match
+//! like any other name.
+
+use std::borrow::Cow;
+
+use bstr::BString;
+use nvar_formats::elf::{Elf, Section, Symbol};
+use nvar_formats::{Error as FormatError, Machine};
+use object::{LittleEndian as LE, U32, elf};
+
+use crate::object_writer::{Group, NewSection, NewSymbol, Relocations};
+use crate::{Error, NewObject, SectionPatterns};
+
+pub fn keep_sections<'data>(
+    object: &'data [u8],
+    patterns: &SectionPatterns,
+) -> Result<NewObject<'data>, Error> {
+    let elf = Elf::parse(object)?;
+    let machine = elf.host_machine()?;
+    if !elf.is_relocatable() {
+        return Err(Error::NotRelocatable);
+    }
+    let mut filter = Filter::new(&elf, patterns)?;
+    let symbols = filter.choose_symbols(patterns, machine);
+    let kept = (0..elf.sections().len()).filter(|&index| filter.sections[index].is_some());
+    let sections = kept.map(|index| filter.copy_section(index)).collect::<Result<_, _>>()?;
+    Ok(NewObject { header: *elf.header, sections, symbols })
+}
+
+struct Filter<'elf, 'data> {
+    input: &'elf [Section<'data>],
+    input_symbols: Vec<Symbol<'data>>,
+    /// By input section: its position among those kept.
+    sections: Vec<Option<usize>>,
+    /// By input section: the section of its relocations.
+    relocations: Vec<Option<&'elf Section<'data>>>,
+    /// By input section: whether a kept group lists it.
+    grouped: Vec<bool>,
+    /// By input symbol: its number in the new table.
+    symbols: Vec<Option<usize>>,
+}
+
+impl<'elf, 'data> Filter<'elf, 'data> {
+    fn new(elf: &'elf Elf<'data>, patterns: &SectionPatterns) -> Result<Self, Error> {
+        let input = elf.sections();
+        let mut relocations = vec![None; input.len()];
+        let mut is_kept = Vec::with_capacity(input.len());
+        for section in input {
+            is_kept.push(match section.header.sh_type.get(LE) {
+                elf::SHT_REL | elf::SHT_RELA => {
+                    let patched = relocations.get_mut(section.header.sh_info.get(LE) as usize);
+                    *patched.ok_or_else(|| dangling(section, "section"))? =
+                        Some(section).filter(|section| !section.data.is_empty());
+                    false
+                }
+                // These are written afresh.
+                elf::SHT_NULL | elf::SHT_SYMTAB | elf::SHT_SYMTAB_SHNDX => false,
+                elf::SHT_STRTAB if section.name == ".strtab" || section.name == ".shstrtab" => {
+                    false
+                }
+                _ => patterns.matches(section.name),
+            });
+        }
+        let mut grouped = vec![false; input.len()];
+        for (index, group) in input.iter().enumerate() {
+            if is_kept[index] && group.header.sh_type.get(LE) == elf::SHT_GROUP {
+                is_kept[index] = false;
+                for member in group_members(group)? {
+                    *grouped.get_mut(member).ok_or_else(|| dangling(group, "section"))? = true;
+                    is_kept[index] |= is_kept[member];
+                }
+            }
+        }
+        let mut positions = 0..;
+        let sections =
+            is_kept.iter().map(|&is_kept| if is_kept { positions.next() } else { None }).collect();
+        Ok(Self {
+            input,
+            input_symbols: elf.symbols()?,
+            sections,
+            relocations,
+            grouped,
+            symbols: Vec::new(),
+        })
+    }
+
+    /// Local symbols first, otherwise in the input's order.
+    fn choose_symbols(
+        &mut self,
+        patterns: &SectionPatterns,
+        machine: Machine,
+    ) -> Vec<NewSymbol<'data>> {
+        let [undefined, common, absolute] =
+            ["*UND*", "*COM*", "*ABS*"].map(|name| patterns.matches(name.as_bytes()));
+        let mut chosen = Vec::new();
+        for (index, symbol) in self.input_symbols.iter().enumerate().skip(1) {
+            let section = symbol.section.and_then(|section| *self.sections.get(section)?);
+            let is_kept = match symbol.entry.st_shndx.get(LE) {
+                _ if symbol.section.is_some() => section.is_some(),
+                elf::SHN_UNDEF => undefined,
+                elf::SHN_COMMON => common,
+                _ => absolute,
+            };
+            if is_kept {
+                chosen.push((
+                    Some(index),
+                    NewSymbol { name: symbol.name, entry: *symbol.entry, section },
+                ));
+            }
+        }
+        // Only for x86 does BFD leave a section without a symbol of its own.
+        if machine.0 != elf::EM_X86_64 && !chosen.is_empty() {
+            let mut has_symbol = vec![false; self.sections.iter().flatten().count()];
+            for (_, symbol) in
+                chosen.iter().filter(|(_, symbol)| symbol.entry.st_type() == elf::STT_SECTION)
+            {
+                symbol.section.into_iter().for_each(|section| has_symbol[section] = true);
+            }
+            let lacking = (0..has_symbol.len()).filter(|&section| !has_symbol[section]);
+            chosen.extend(lacking.map(|section| (None, NewSymbol::for_section(section))));
+        }
+        chosen.sort_by_key(|(_, symbol)| !symbol.is_local());
+
+        self.symbols = vec![None; self.input_symbols.len()];
+        for (position, (input_index, _)) in chosen.iter().enumerate() {
+            input_index.iter().for_each(|&index| self.symbols[index] = Some(position + 1));
+        }
+        chosen.into_iter().map(|(_, symbol)| symbol).collect()
+    }
+
+    fn copy_section(&self, index: usize) -> Result<NewSection<'data>, Error> {
+        let section = &self.input[index];
+        let mut header = *section.header;
+        if !self.grouped[index] {
+            header.sh_flags.set(LE, header.sh_flags.get(LE).without(elf::SHF_GROUP));
+        }
+        let mut ordered_by = None;
+        if let link @ 1.. = header.sh_link.get(LE) as usize
+            && header.sh_flags.get(LE).contains(elf::SHF_LINK_ORDER)
+        {
+            let kept = self.sections.get(link).copied().flatten();
+            ordered_by = Some(kept.ok_or_else(|| Error::DroppedLink(section.name.to_owned()))?);
+        }
+        let is_group = header.sh_type.get(LE) == elf::SHT_GROUP;
+        Ok(NewSection {
+            name: Cow::Borrowed(section.name),
+            header,
+            data: Cow::Borrowed(section.data),
+            relocations: self.relocations[index]
+                .map(|table| self.copy_relocations(table, section))
+                .transpose()?,
+            group: is_group.then(|| self.copy_group(section)).transpose()?,
+            ordered_by,
+        })
+    }
+
+    fn copy_group(&self, group: &Section) -> Result<Group, Error> {
+        let signature = self
+            .symbols
+            .get(group.header.sh_info.get(LE) as usize)
+            .ok_or_else(|| dangling(group, "symbol"))?;
+        Ok(Group {
+            signature: signature.ok_or_else(|| Error::DroppedLink(group.name.to_owned()))?,
+            members: group_members(group)?.filter_map(|member| self.sections[member]).collect(),
+        })
+    }
+
+    fn copy_relocations(&self, table: &Section, patched: &Section) -> Result<Relocations, Error> {
+        let has_addends = table.header.sh_type.get(LE) == elf::SHT_RELA;
+        let mut words = table.records::<object::U64<LE>>()?.to_vec();
+        // A record is an offset, the symbol's number above the type, and perhaps an addend.
+        for info in words.iter_mut().skip(1).step_by(if has_addends { 3 } else { 2 }) {
+            if let old @ 1.. = (info.get(LE) >> 32) as usize {
+                let new = self.symbols.get(old).ok_or_else(|| dangling(table, "symbol"))?;
+                let new = new.ok_or_else(|| Error::DroppedSymbol {
+                    symbol: self.symbol_name(old),
+                    section: patched.name.to_owned(),
+                })?;
+                info.set(LE, (new as u64) << 32 | info.get(LE) & 0xffff_ffff);
+            }
+        }
+        Ok(Relocations { has_addends, bytes: object::pod::bytes_of_slice(&words).to_vec() })
+    }
+
+    /// A section's own symbol goes by the section's name.
+    fn symbol_name(&self, index: usize) -> BString {
+        let symbol = &self.input_symbols[index];
+        let section = symbol
+            .section
+            .and_then(|section| self.input.get(section))
+            .filter(|_| symbol.name.is_empty());
+        section.map_or(symbol.name, |section| section.name).to_owned()
+    }
+}
+
+fn group_members(group: &Section) -> Result<impl Iterator<Item = usize>, Error> {
+    Ok(group.records::<U32<LE>>()?.iter().skip(1).map(|member| member.get(LE) as usize))
+}
+
+fn dangling(section: &Section, what: &str) -> FormatError {
+    FormatError::damaged(format!("section {} names a {what} that does not exist", section.name))
+}

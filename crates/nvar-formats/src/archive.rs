@@ -1,0 +1,188 @@
+//! GNU archives, ordinary and thin.
+//!
+//! After the magic, each member has a header of 60 bytes of space-padded text, then its data,
+//! padded to an even size. In a thin archive only the index and the name table have data.
+//!
+//! | bytes | field |
+//! |---|---|
+//! | 16 | `name/`; `/<offset>` into the name table; `/` or `/SYM64/`, the index; `//`, the name table |
+//! | 12, 6, 6, 8 | date, owner, group, octal mode |
+//! | 10 | size |
+//! | 2 | `` `\n`` |
+
+use std::ops::Range;
+
+use bstr::{BStr, ByteSlice};
+
+use crate::{Error, FileKind, Result};
+
+pub const MAGIC: &[u8] = b"!<arch>\n";
+pub const THIN_MAGIC: &[u8] = b"!<thin>\n";
+pub const HEADER_SIZE: usize = 60;
+pub const HEADER_END: &[u8] = b"`\n";
+
+pub struct Archive<'data> {
+    pub is_thin: bool,
+    pub has_index: bool,
+    pub members: Vec<Member<'data>>,
+}
+
+pub struct Member<'data> {
+    pub name: &'data BStr,
+    pub stamp: Stamp,
+    pub size: u64,
+    pub header_offset: u64,
+    pub storage: Storage,
+}
+
+pub enum Storage {
+    /// At this place in the archive.
+    Inline(Range<usize>),
+    /// In the file that the member's name gives.
+    File,
+    /// In the ordinary archive that the member's name gives, under the header at this offset.
+    Nested(u64),
+}
+
+/// A member's date, owner, group and mode, kept as text so that a rewrite changes no byte of it.
+#[derive(Debug, Clone, Copy)]
+pub struct Stamp(pub [u8; 32]);
+
+impl Stamp {
+    pub const BLANK: Self = Self([b' '; 32]);
+    pub const DETERMINISTIC: Self = Self(*b"0           0     0     644     ");
+
+    /// A number too long for its field loses its last digits, as in GNU ar.
+    pub fn new(date: i64, owner: u32, group: u32, mode: u32) -> Self {
+        let [date, owner, group, mode] =
+            [date.to_string(), owner.to_string(), group.to_string(), format!("{mode:o}")];
+        let mut stamp = Self::BLANK;
+        stamp.0.copy_from_slice(format!("{date:12.12}{owner:6.6}{group:6.6}{mode:8.8}").as_bytes());
+        stamp
+    }
+
+    pub fn date(&self) -> i64 {
+        number(&self.0[..12], 10).unwrap_or(0)
+    }
+
+    pub fn owner(&self) -> u32 {
+        number(&self.0[12..18], 10).unwrap_or(0)
+    }
+
+    pub fn group(&self) -> u32 {
+        number(&self.0[18..24], 10).unwrap_or(0)
+    }
+
+    pub fn mode(&self) -> u32 {
+        number(&self.0[24..], 8).unwrap_or(0o644)
+    }
+}
+
+impl<'data> Archive<'data> {
+    pub fn parse(data: &'data [u8]) -> Result<Self> {
+        let kind = FileKind::of(data);
+        if kind != FileKind::Archive {
+            return Err(Error::unsupported(format!("not an archive, but {kind}")));
+        }
+        let mut archive =
+            Self { is_thin: data.starts_with(THIN_MAGIC), has_index: false, members: Vec::new() };
+        let mut long_names: &[u8] = &[];
+        let mut last_indexed = 0;
+        let mut offset = MAGIC.len();
+        while offset < data.len() {
+            let header = Header::parse(data, offset)?;
+            let is_table = matches!(header.name, b"/" | b"/SYM64/" | b"//");
+            let start = offset + HEADER_SIZE;
+            let is_inline = is_table || !archive.is_thin;
+            let end = if is_inline { start.saturating_add(header.size) } else { start };
+            let (name, nested) = if is_table {
+                (header.name.as_bstr(), None)
+            } else {
+                header.full_name(long_names)?
+            };
+            let body = data.get(start..end).ok_or_else(|| match header.name {
+                b"//" => Error::truncated("the table of names"),
+                _ if is_table => Error::truncated("the index"),
+                _ => Error::truncated(format!("member {name}")),
+            })?;
+            if header.name == b"//" {
+                long_names = body;
+            } else if is_table {
+                archive.has_index = true;
+                last_indexed =
+                    last_indexed_offset(body, if header.name == b"/" { 4 } else { 8 }).unwrap_or(0);
+            } else {
+                archive.members.push(Member {
+                    name,
+                    stamp: header.stamp,
+                    size: header.size as u64,
+                    header_offset: offset as u64,
+                    storage: if is_inline {
+                        Storage::Inline(start..end)
+                    } else {
+                        nested.map_or(Storage::File, Storage::Nested)
+                    },
+                });
+            }
+            offset = end.next_multiple_of(2);
+        }
+        // Only the index shows a cut that fell between two members.
+        if last_indexed >= data.len() as u64 {
+            return Err(Error::truncated("the list of members that the index names"));
+        }
+        Ok(archive)
+    }
+}
+
+struct Header<'data> {
+    name: &'data [u8],
+    stamp: Stamp,
+    size: usize,
+}
+
+impl<'data> Header<'data> {
+    fn parse(data: &'data [u8], offset: usize) -> Result<Self> {
+        let place = || format!("the member header at offset {offset}");
+        let text =
+            data[offset..].first_chunk::<HEADER_SIZE>().ok_or_else(|| Error::truncated(place()))?;
+        let size = number(&text[48..58], 10).filter(|_| text.ends_with(HEADER_END));
+        let size = size.ok_or_else(|| Error::damaged(format!("{} is not valid", place())))?;
+        let mut stamp = Stamp::BLANK;
+        stamp.0.copy_from_slice(&text[16..48]);
+        Ok(Self { name: text[..16].trim_ascii_end(), stamp, size })
+    }
+
+    /// The name, and the second offset of the `/<name>:<header>` form.
+    fn full_name(&self, long_names: &'data [u8]) -> Result<(&'data BStr, Option<u64>)> {
+        let without_slash = |name: &'data [u8]| name.strip_suffix(b"/").unwrap_or(name);
+        let name = without_slash(self.name);
+        if self.name.starts_with(b"#1/") && name != b"#1" {
+            return Err(Error::unsupported(
+                "an archive in BSD format; GNU and thin archives are supported",
+            ));
+        }
+        let [b'/', b'0'..=b'9', ..] = name else { return Ok((name.as_bstr(), None)) };
+        let mut offsets = name[1..].splitn_str(2, ":");
+        let entry =
+            offsets.next().and_then(|offset| long_names.get(number::<usize>(offset, 10)?..));
+        let (long_name, _) =
+            entry.and_then(|entry| entry.split_once_str("\n")).ok_or_else(|| {
+                Error::damaged(format!("the table of names has no entry {}", name.as_bstr()))
+            })?;
+        Ok((
+            without_slash(long_name).as_bstr(),
+            offsets.next().and_then(|offset| number(offset, 10)),
+        ))
+    }
+}
+
+/// The index is a big-endian count, then a header offset for each symbol, in member order.
+fn last_indexed_offset(index: &[u8], width: usize) -> Option<u64> {
+    let word = |bytes: &[u8]| bytes.iter().fold(0, |value, &byte| value << 8 | u64::from(byte));
+    let count = usize::try_from(word(index.get(..width)?)).ok()?;
+    index.chunks_exact(width).nth(count).map(word)
+}
+
+fn number<T: TryFrom<u64>>(field: &[u8], radix: u32) -> Option<T> {
+    u64::from_str_radix(field.trim_ascii().to_str().ok()?, radix).ok()?.try_into().ok()
+}

@@ -1,0 +1,53 @@
+//! The code of one module for one target, decoded on request.
+
+use super::{DeviceSymbol, Target, cubin, ptx};
+use crate::Result;
+use crate::bytes::View;
+use crate::compression::Compression;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum ImageKind {
+    Cubin,
+    Ptx,
+    /// From `-dlto`. Its format is not public.
+    Lto,
+    Unknown,
+}
+
+#[derive(Clone, Copy)]
+pub struct Image<'data> {
+    pub kind: ImageKind,
+    pub target: Target,
+    pub(super) payload: Payload<'data>,
+    /// Its offset and size in the decoded payload, if it shares that with others.
+    pub(super) part: Option<(u64, u64)>,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Payload<'data> {
+    pub(super) stored: &'data [u8],
+    pub(super) compression: Compression,
+    pub(super) decoded_size: u64,
+}
+
+impl<'data> Image<'data> {
+    /// An image that is a file of its own.
+    pub(super) fn bare(kind: ImageKind, target: Target, stored: &'data [u8]) -> Self {
+        let payload =
+            Payload { stored, compression: Compression::None, decoded_size: stored.len() as u64 };
+        Self { kind, target, payload, part: None }
+    }
+
+    /// Its symbols, or `None` if its kind is opaque.
+    pub fn symbols(&self) -> Result<Option<Vec<DeviceSymbol>>> {
+        let read = match self.kind {
+            ImageKind::Cubin => cubin::symbols,
+            ImageKind::Ptx => ptx::symbols,
+            ImageKind::Lto | ImageKind::Unknown => return Ok(None),
+        };
+        let decoded =
+            self.payload.compression.decode(self.payload.stored, self.payload.decoded_size)?;
+        let (offset, size) = self.part.unwrap_or((0, decoded.len() as u64));
+        read(View::new(&decoded, "a group of GPU images").slice(offset, size)?.bytes()).map(Some)
+    }
+}

@@ -1,0 +1,17 @@
+//! CUDA's formats. They nest: host ELF > section > fatbin > image > cubin, PTX or LTO code.
+
+mod cubin;
+mod device_code;
+pub(crate) mod fatbin;
+mod image;
+mod module;
+mod module_id;
+pub(crate) mod ptx;
+mod target;
+
+pub use device_code::{DeviceSymbol, DeviceSymbolKind, Linkage};
+pub use image::{Image, ImageKind};
+pub use module::{Module, linked_module_ids, module_ids, modules, modules_of_file};
+pub(crate) use module::{has_finished_code, is_device_link};
+pub use module_id::{ModuleId, ModuleSymbol};
+pub use target::{Suffix, Target};

@@ -1,0 +1,81 @@
+//! Modules: the relocatable device code of one `nvcc -dc` compilation.
+//!
+//! | host section | holds |
+//! |---|---|
+//! | `__nv_relfatbin` | a fatbin for each module |
+//! | `__nv_module_id` | each module's id, in the same order, and `def <id>` for each module of a device link |
+//! | `.nv_fatbin` | finished code |
+//! | `.nvFatBinSegment` | a wrapper of 24 bytes for each fatbin: `u32 magic`, `u32 version`, two pointers |
+
+use super::{Image, ImageKind, ModuleId, cubin, fatbin, ptx};
+use crate::elf::Elf;
+use crate::{FileKind, Result};
+
+const LINKED_PREFIX: &[u8] = b"def ";
+/// What an object compiled without `-dc` has in place of an id.
+const NO_ID: &[u8] = b"__NV_MODULE_ID";
+
+pub struct Module<'data> {
+    pub id: Option<ModuleId>,
+    pub images: Vec<Image<'data>>,
+}
+
+/// The modules of a host object, or of a linked file, which keeps those of its inputs.
+pub fn modules<'data>(elf: &Elf<'data>) -> Result<Vec<Module<'data>>> {
+    let fatbins = fatbin::parse_all(elf.section_data("__nv_relfatbin").unwrap_or_default())?;
+    let mut ids = module_ids(elf);
+    // Only their order pairs ids with fatbins.
+    if ids.len() != fatbins.len() {
+        ids.clear();
+    }
+    let mut ids = ids.into_iter();
+    Ok(fatbins.into_iter().map(|images| Module { id: ids.next(), images }).collect())
+}
+
+/// The modules of a host ELF file, or the one that a bare cubin, fatbin or PTX file is.
+pub fn modules_of_file(data: &[u8]) -> Result<Vec<Module<'_>>> {
+    let fatbins = match FileKind::of(data) {
+        FileKind::Elf => match Elf::parse(data)? {
+            elf if elf.is_cubin() => {
+                vec![vec![Image::bare(ImageKind::Cubin, cubin::target(&elf)?, data)]]
+            }
+            elf => return modules(&elf),
+        },
+        FileKind::Ptx => vec![vec![Image::bare(ImageKind::Ptx, ptx::target(data)?, data)]],
+        FileKind::Fatbin => fatbin::parse_all(data)?,
+        _ => Vec::new(),
+    };
+    Ok(fatbins.into_iter().map(|images| Module { id: None, images }).collect())
+}
+
+/// The ids of the modules whose relocatable code is in this file.
+pub fn module_ids(elf: &Elf) -> Vec<ModuleId> {
+    id_strings(elf)
+        .filter(|id| *id != NO_ID && !id.starts_with(LINKED_PREFIX))
+        .map(ModuleId::new)
+        .collect()
+}
+
+/// The ids of the modules that this file's device links cover.
+pub fn linked_module_ids(elf: &Elf) -> Vec<ModuleId> {
+    id_strings(elf).filter_map(|id| id.strip_prefix(LINKED_PREFIX)).map(ModuleId::new).collect()
+}
+
+fn id_strings<'data>(elf: &Elf<'data>) -> impl Iterator<Item = &'data [u8]> {
+    elf.section_data("__nv_module_id")
+        .unwrap_or_default()
+        .split(|&byte| byte == 0)
+        .filter(|id| !id.is_empty())
+}
+
+/// A device link of no modules has no ids, but its wrapper is of version 2 all the same.
+pub(crate) fn is_device_link(elf: &Elf) -> bool {
+    elf.section_data(".nvFatBinSegment")
+        .unwrap_or_default()
+        .chunks_exact(24)
+        .any(|wrapper| wrapper[4] == 2)
+}
+
+pub(crate) fn has_finished_code(elf: &Elf) -> bool {
+    elf.section_data(".nv_fatbin").is_some()
+}

@@ -1,0 +1,258 @@
+//! A program or shared library as the loader sees it: through its segments, with no use of
+//! section headers, which may have been stripped.
+
+use bstr::BStr;
+use object::read::elf::FileHeader;
+use object::{LittleEndian as LE, elf};
+
+use super::hash::HashTable;
+use super::sections::file_header;
+use super::versions::{VersionNeed, Versions};
+use crate::bytes::View;
+use crate::{Error, Machine, Result};
+
+const HIDDEN_VERSION: u16 = 0x8000;
+
+pub struct Dynamic<'data> {
+    header: &'data elf::FileHeader64<LE>,
+    file: View<'data>,
+    segments: &'data [elf::ProgramHeader64<LE>],
+    entries: &'data [elf::Dyn64<LE>],
+    strings: View<'data>,
+    symbols: View<'data>,
+    version_numbers: Option<View<'data>>,
+    versions: Versions<'data>,
+    hash: Option<HashTable<'data>>,
+}
+
+/// A symbol that the loader must look up for a relocation.
+pub struct Import<'data> {
+    pub name: &'data BStr,
+    pub version: Option<&'data BStr>,
+    pub is_weak: bool,
+    /// The binary has a definition of its own, which another may displace.
+    pub is_defined_here: bool,
+}
+
+/// One definition of a name.
+pub struct Export<'data> {
+    pub version: Option<&'data BStr>,
+    /// Not the default version: `name@V`, as against `name@@V`.
+    pub is_hidden: bool,
+    /// Without a version, or with the library's first one.
+    pub is_oldest: bool,
+}
+
+impl<'data> Dynamic<'data> {
+    /// A static program gives a value that needs and exports nothing.
+    pub fn parse(data: &'data [u8]) -> Result<Self> {
+        let header = file_header(data)?;
+        if !matches!(header.e_type(LE), elf::ET_EXEC | elf::ET_DYN) {
+            return Err(Error::unsupported(
+                "an ELF file that is neither a program nor a shared library",
+            ));
+        }
+        let file = View::new(data, "a segment that the loader reads");
+        let segments = header
+            .program_headers(LE, data)
+            .map_err(|_| Error::truncated("the table of ELF segments"))?;
+        let empty = file.slice(0u64, 0u64)?;
+        let mut this = Self {
+            header,
+            file,
+            segments,
+            entries: &[],
+            strings: empty,
+            symbols: empty,
+            version_numbers: None,
+            versions: Versions::default(),
+            hash: None,
+        };
+        for segment in this.segments_of(elf::PT_LOAD) {
+            segment?;
+        }
+        let table = this.segments_of(elf::PT_DYNAMIC).next().transpose()?;
+        if let Some(table) = table {
+            let entries: &[elf::Dyn64<LE>] = table.array(0, table.len() / 16)?;
+            this.entries = entries
+                .split(|entry| entry.d_tag.get(LE) == elf::DT_NULL)
+                .next()
+                .unwrap_or_default();
+        }
+        this.strings = this.table(elf::DT_STRTAB)?.unwrap_or(empty);
+        this.symbols = this.table(elf::DT_SYMTAB)?.unwrap_or(empty);
+        this.version_numbers = this.table(elf::DT_VERSYM)?;
+        this.hash = this
+            .table(elf::DT_GNU_HASH)?
+            .map(HashTable::Gnu)
+            .or(this.table(elf::DT_HASH)?.map(HashTable::SystemV));
+        if let Some(table) = this.table(elf::DT_VERNEED)? {
+            this.versions.read_needs(table, this.strings)?;
+        }
+        if let Some(table) = this.table(elf::DT_VERDEF)? {
+            this.versions.read_definitions(table, this.strings)?;
+        }
+        Ok(this)
+    }
+
+    pub fn machine(&self) -> Machine {
+        Machine(self.header.e_machine(LE))
+    }
+
+    pub fn is_program(&self) -> bool {
+        // Older linkers do not mark a position-independent program, but only programs get DT_DEBUG.
+        self.header.e_type(LE) == elf::ET_EXEC
+            || self.has_flag(elf::DF_1_PIE)
+            || self.values(elf::DT_DEBUG).next().is_some()
+    }
+
+    pub fn interpreter(&self) -> Result<Option<&'data BStr>> {
+        self.segments_of(elf::PT_INTERP).next().map(|segment| segment?.c_string(0u64)).transpose()
+    }
+
+    /// Its DT_NEEDED entries, then the libraries that it is a filter for.
+    pub fn needed(&self) -> Result<Vec<&'data BStr>> {
+        self.values(elf::DT_NEEDED)
+            .chain(self.values(elf::DT_FILTER))
+            .map(|offset| self.strings.c_string(offset))
+            .collect()
+    }
+
+    pub fn soname(&self) -> Result<Option<&'data BStr>> {
+        self.string(elf::DT_SONAME)
+    }
+
+    pub fn rpath(&self) -> Result<Option<&'data BStr>> {
+        self.string(elf::DT_RPATH)
+    }
+
+    pub fn runpath(&self) -> Result<Option<&'data BStr>> {
+        self.string(elf::DT_RUNPATH)
+    }
+
+    /// Linked with `-z nodefaultlib`.
+    pub fn skips_system_folders(&self) -> bool {
+        self.has_flag(elf::DF_1_NODEFLIB)
+    }
+
+    pub fn needed_versions(&self) -> &[VersionNeed<'data>] {
+        &self.versions.needed
+    }
+
+    pub fn defined_versions(&self) -> &[&'data BStr] {
+        &self.versions.defined
+    }
+
+    /// The symbols that relocations name. The loader looks up no others.
+    pub fn imports(&self) -> Result<Vec<Import<'data>>> {
+        let mut named = Vec::new();
+        for (table, size) in [(elf::DT_RELA, elf::DT_RELASZ), (elf::DT_JMPREL, elf::DT_PLTRELSZ)] {
+            let Some(size @ 1..) = self.values(size).next() else { continue };
+            let Some(table) = self.table(table)? else { continue };
+            for relocation in table.array::<elf::Rela64<LE>>(0, size / 24)? {
+                if let index @ 1.. = relocation.r_sym(LE, false) {
+                    named.push((index, self.is_copy(relocation.r_type(LE, false))));
+                }
+            }
+        }
+        // A copy relocation wins over others, since it needs a definition elsewhere.
+        named.sort_unstable_by_key(|&(index, is_copy)| (index, !is_copy));
+        named.dedup_by_key(|(index, _)| *index);
+        let mut imports = Vec::new();
+        for (index, is_copy) in named {
+            let symbol = self.symbol(index)?;
+            if symbol.st_bind() != elf::STB_LOCAL {
+                imports.push(Import {
+                    name: self.strings.c_string(symbol.st_name.get(LE))?,
+                    version: self.version_name(self.version_number(index)?),
+                    is_weak: symbol.st_bind() == elf::STB_WEAK,
+                    is_defined_here: symbol.st_shndx.get(LE) != elf::SHN_UNDEF && !is_copy,
+                });
+            }
+        }
+        Ok(imports)
+    }
+
+    /// The definitions of a name, found through the hash table.
+    pub fn exports(&self, name: &[u8]) -> Result<Vec<Export<'data>>> {
+        let mut exports = Vec::new();
+        for index in self.hash.map_or(Ok(Vec::new()), |table| table.candidates(name))? {
+            let symbol = self.symbol(index)?;
+            let is_exported =
+                symbol.st_shndx.get(LE) != elf::SHN_UNDEF && symbol.st_bind() != elf::STB_LOCAL;
+            if is_exported && self.strings.c_string(symbol.st_name.get(LE))? == name {
+                let number = self.version_number(index)?;
+                exports.push(Export {
+                    version: self.version_name(number),
+                    is_hidden: number & HIDDEN_VERSION != 0,
+                    is_oldest: number & !HIDDEN_VERSION <= 2,
+                });
+            }
+        }
+        Ok(exports)
+    }
+
+    fn is_copy(&self, kind: elf::RelocationType) -> bool {
+        matches!(
+            (self.header.e_machine(LE), kind),
+            (elf::EM_X86_64, elf::R_X86_64_COPY)
+                | (elf::EM_AARCH64, elf::R_AARCH64_COPY)
+                | (elf::EM_PPC64, elf::R_PPC64_COPY)
+        )
+    }
+
+    fn symbol(&self, index: u32) -> Result<&'data elf::Sym64<LE>> {
+        self.symbols.record(u64::from(index) * 24)
+    }
+
+    fn version_number(&self, symbol: u32) -> Result<u16> {
+        self.version_numbers.map_or(Ok(0), |table| table.u16(u64::from(symbol) * 2))
+    }
+
+    fn version_name(&self, number: u16) -> Option<&'data BStr> {
+        self.versions.names.get(&(number & !HIDDEN_VERSION)).copied()
+    }
+
+    fn has_flag(&self, flag: elf::DynamicFlags1) -> bool {
+        self.values(elf::DT_FLAGS_1).any(|flags| flags & flag.0 != 0)
+    }
+
+    fn values(&self, tag: elf::DynamicTag) -> impl Iterator<Item = u64> {
+        self.entries
+            .iter()
+            .filter(move |entry| entry.d_tag.get(LE) == tag)
+            .map(|entry| entry.d_val.get(LE))
+    }
+
+    fn string(&self, tag: elf::DynamicTag) -> Result<Option<&'data BStr>> {
+        self.values(tag).last().map(|offset| self.strings.c_string(offset)).transpose()
+    }
+
+    /// The bytes from the address that `tag` gives to the end of its segment.
+    fn table(&self, tag: elf::DynamicTag) -> Result<Option<View<'data>>> {
+        let Some(address) = self.values(tag).next() else { return Ok(None) };
+        for segment in self.segments.iter().filter(|segment| segment.p_type.get(LE) == elf::PT_LOAD)
+        {
+            if let Some(offset) = address.checked_sub(segment.p_vaddr.get(LE))
+                && offset < segment.p_filesz.get(LE)
+            {
+                return self.contents(segment)?.skip(offset).map(Some);
+            }
+        }
+        Err(Error::damaged(format!(
+            "the dynamic table points to {address:#x}, outside every segment"
+        )))
+    }
+
+    fn segments_of(&self, kind: elf::ProgramType) -> impl Iterator<Item = Result<View<'data>>> {
+        // A file of debug information keeps the headers of segments whose bytes are gone.
+        let is_wanted = move |segment: &&elf::ProgramHeader64<LE>| {
+            segment.p_type.get(LE) == kind && segment.p_filesz.get(LE) > 0
+        };
+        self.segments.iter().filter(is_wanted).map(|segment| self.contents(segment))
+    }
+
+    fn contents(&self, segment: &elf::ProgramHeader64<LE>) -> Result<View<'data>> {
+        self.file.slice(segment.p_offset.get(LE), segment.p_filesz.get(LE))
+    }
+}

@@ -1,0 +1,61 @@
+//! The two hash tables that lead from a name to dynamic symbols.
+
+use object::elf;
+
+use crate::bytes::View;
+use crate::{Error, Result};
+
+#[derive(Clone, Copy)]
+pub(super) enum HashTable<'data> {
+    /// `u32` counts of buckets, unhashed symbols and filter words, a shift; the filter, the
+    /// buckets, then each symbol's hash, whose lowest bit ends a bucket.
+    Gnu(View<'data>),
+    /// `u32` counts of buckets and symbols; the buckets, then each symbol's successor.
+    SystemV(View<'data>),
+}
+
+impl HashTable<'_> {
+    /// The numbers of the symbols that may have this name.
+    pub(super) fn candidates(self, name: &[u8]) -> Result<Vec<u32>> {
+        let (Self::Gnu(table) | Self::SystemV(table)) = self;
+        let word = |list: View, index: u32| list.u32(u64::from(index) * 4);
+        let bucket_count = table.u32(0)?;
+        let mut candidates = Vec::new();
+        match self {
+            _ if bucket_count == 0 => {}
+            Self::Gnu(_) => {
+                let hash = elf::gnu_hash(name);
+                let buckets = table.skip(16 + u64::from(table.u32(8)?) * 8)?;
+                let hashes = buckets.skip(u64::from(bucket_count) * 4)?;
+                let unhashed = table.u32(4)?;
+                let first = word(buckets, hash % bucket_count)?;
+                if first == 0 || first < unhashed {
+                    return Ok(candidates);
+                }
+                for index in first..u32::MAX {
+                    let stored = word(hashes, index - unhashed)?;
+                    if stored | 1 == hash | 1 {
+                        candidates.push(index);
+                    }
+                    if stored & 1 == 1 {
+                        break;
+                    }
+                }
+            }
+            Self::SystemV(_) => {
+                let buckets = table.skip(8u64)?;
+                let successors =
+                    buckets.slice(u64::from(bucket_count) * 4, u64::from(table.u32(4)?) * 4)?;
+                let mut index = word(buckets, elf::hash(name) % bucket_count)?;
+                while index != 0 {
+                    if candidates.len() as u64 * 4 > successors.len() {
+                        return Err(Error::damaged("the hash table of symbols has a cycle"));
+                    }
+                    candidates.push(index);
+                    index = word(successors, index)?;
+                }
+            }
+        }
+        Ok(candidates)
+    }
+}

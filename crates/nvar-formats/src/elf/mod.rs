@@ -1,0 +1,14 @@
+//! Little-endian ELF64, the container of host code and of cubins.
+
+mod dynamic;
+mod hash;
+mod references;
+mod sections;
+mod symbols;
+mod versions;
+
+pub use dynamic::{Dynamic, Export, Import};
+pub use sections::{Elf, Section};
+pub(crate) use sections::{check_section_table, section_data};
+pub use symbols::Symbol;
+pub use versions::VersionNeed;

@@ -1,0 +1,101 @@
+//! Who refers to whom, read from relocations.
+
+use std::cmp::Reverse;
+
+use object::{LittleEndian as LE, elf};
+
+use super::sections::{Elf, Section};
+use super::symbols::Symbol;
+use crate::{Error, Result};
+
+/// Two numbers in the symbol table.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Reference {
+    /// The function or variable that holds the reference, if a symbol covers that place.
+    pub from: Option<usize>,
+    pub to: usize,
+}
+
+impl Elf<'_> {
+    /// The references made by code and data, but not by debug information, sorted and each once.
+    pub fn references(&self, symbols: &[Symbol]) -> Result<Vec<Reference>> {
+        let extents = Extents::new(symbols);
+        let mut references = Vec::new();
+        for section in self.sections() {
+            let patched = section.header.sh_info.get(LE) as usize;
+            let is_loaded =
+                |section: &Section| section.header.sh_flags.get(LE).contains(elf::SHF_ALLOC);
+            if !self.sections().get(patched).is_some_and(is_loaded) {
+                continue;
+            }
+            for (offset, info) in relocations(section)? {
+                let to = (info >> 32) as usize;
+                if to >= symbols.len() {
+                    return Err(Error::damaged(format!(
+                        "section {} names a symbol that does not exist",
+                        section.name
+                    )));
+                }
+                references.push(Reference { from: extents.symbol_at(patched, offset), to });
+            }
+        }
+        references.sort_unstable();
+        references.dedup();
+        Ok(references)
+    }
+}
+
+/// The offset and info fields, with which both forms of relocation start.
+fn relocations(section: &Section) -> Result<Vec<(u64, u64)>> {
+    Ok(match section.header.sh_type.get(LE) {
+        elf::SHT_REL => section
+            .records::<elf::Rel64<LE>>()?
+            .iter()
+            .map(|r| (r.r_offset.get(LE), r.r_info.get(LE)))
+            .collect(),
+        elf::SHT_RELA => section
+            .records::<elf::Rela64<LE>>()?
+            .iter()
+            .map(|r| (r.r_offset.get(LE), r.r_info.get(LE)))
+            .collect(),
+        _ => Vec::new(),
+    })
+}
+
+struct Extent {
+    section: usize,
+    start: u64,
+    end: u64,
+    symbol: usize,
+}
+
+/// The outermost symbols, in order of place.
+struct Extents(Vec<Extent>);
+
+impl Extents {
+    fn new(symbols: &[Symbol]) -> Self {
+        let extent = |(index, symbol): (usize, &Symbol)| {
+            let start = symbol.entry.st_value.get(LE);
+            let end = start.checked_add(symbol.entry.st_size.get(LE))?;
+            (start < end && !symbol.name.is_empty()).then_some(Extent {
+                section: symbol.section?,
+                start,
+                end,
+                symbol: index,
+            })
+        };
+        let mut extents: Vec<_> = symbols.iter().enumerate().filter_map(extent).collect();
+        extents.sort_by_key(|extent| (extent.section, extent.start, Reverse(extent.end)));
+        extents.dedup_by(|inner, outer| inner.section == outer.section && inner.end <= outer.end);
+        Self(extents)
+    }
+
+    fn symbol_at(&self, section: usize, offset: u64) -> Option<usize> {
+        let after =
+            self.0.partition_point(|extent| (extent.section, extent.start) <= (section, offset));
+        self.0[..after]
+            .last()
+            .filter(|extent| extent.section == section && offset < extent.end)
+            .map(|extent| extent.symbol)
+    }
+}

@@ -1,0 +1,119 @@
+//! The file header and the sections.
+
+use bstr::{BStr, ByteSlice};
+use object::read::elf::{FileHeader, SectionHeader, SectionTable};
+use object::{LittleEndian as LE, elf};
+
+use crate::bytes::View;
+use crate::{Error, FileKind, Machine, Result};
+
+pub(super) type Header = elf::FileHeader64<LE>;
+
+pub struct Elf<'data> {
+    pub header: &'data Header,
+    pub(super) data: &'data [u8],
+    pub(super) table: SectionTable<'data, Header>,
+    sections: Vec<Section<'data>>,
+}
+
+pub struct Section<'data> {
+    pub name: &'data BStr,
+    pub header: &'data elf::SectionHeader64<LE>,
+    pub data: &'data [u8],
+}
+
+impl<'data> Elf<'data> {
+    pub fn parse(data: &'data [u8]) -> Result<Self> {
+        let header = file_header(data)?;
+        check_section_table::<Header>(data)?;
+        let table = header.sections(LE, data)?;
+        let describe = |section| {
+            let name = table.section_name(LE, section)?.as_bstr();
+            Ok(Section { name, header: section, data: section_data(header, section, name, data)? })
+        };
+        let sections = table.iter().map(describe).collect::<Result<_>>()?;
+        Ok(Self { header, data, table, sections })
+    }
+
+    /// The machine of a little-endian ELF64 file, from its header alone.
+    pub fn machine_of(data: &[u8]) -> Result<Machine> {
+        file_header(data).map(|header| Machine(header.e_machine(LE)))
+    }
+
+    pub fn host_machine(&self) -> Result<Machine> {
+        let machine = Machine(self.header.e_machine(LE));
+        if !machine.is_host() {
+            return Err(Error::unsupported(format!(
+                "code for {machine}; the supported hosts are x86-64, aarch64 and ppc64le"
+            )));
+        }
+        Ok(machine)
+    }
+
+    pub fn is_relocatable(&self) -> bool {
+        self.header.e_type(LE) == elf::ET_REL
+    }
+
+    pub fn is_cubin(&self) -> bool {
+        self.header.e_machine(LE) == elf::EM_CUDA
+    }
+
+    /// All sections, each at its own number.
+    pub fn sections(&self) -> &[Section<'data>] {
+        &self.sections
+    }
+
+    pub(crate) fn section_data(&self, name: &str) -> Option<&'data [u8]> {
+        self.sections.iter().find(|section| section.name == name).map(|section| section.data)
+    }
+}
+
+impl<'data> Section<'data> {
+    /// The section's contents as a table of records.
+    pub fn records<T: object::Pod>(&self) -> Result<&'data [T]> {
+        object::pod::slice_from_all_bytes(self.data)
+            .map_err(|()| Error::truncated(format!("section {}", self.name)))
+    }
+}
+
+pub(super) fn file_header(data: &[u8]) -> Result<&Header> {
+    let kind = FileKind::of(data);
+    if kind != FileKind::Elf {
+        return Err(Error::unsupported(format!("not an ELF file, but {kind}")));
+    }
+    let header: &Header = View::new(data, "the ELF header").record(0)?;
+    if !header.is_class_64() || !header.is_little_endian() {
+        return Err(Error::unsupported(
+            "a 32-bit or big-endian ELF file; only little-endian ELF64 is supported",
+        ));
+    }
+    Ok(header)
+}
+
+/// Section headers come last in a file, so this is where most truncation shows.
+pub(crate) fn check_section_table<H: FileHeader>(data: &[u8]) -> Result<&H> {
+    View::new(data, "the ELF header").record::<H>(0)?;
+    let header = H::parse(data)?;
+    header
+        .section_headers(header.endian()?, data)
+        .map_err(|_| Error::truncated("the table of ELF sections"))?;
+    Ok(header)
+}
+
+pub(crate) fn section_data<'data, H: FileHeader>(
+    file: &H,
+    section: &H::SectionHeader,
+    name: &BStr,
+    data: &'data [u8],
+) -> Result<&'data [u8]> {
+    let endian = file.endian()?;
+    let kind = section.sh_type(endian);
+    match section.data(endian, data) {
+        // The null section's size field holds the count of sections, when that is large.
+        _ if kind == elf::SHT_NULL => Ok(&[]),
+        Ok(contents) => Ok(contents),
+        // A cubin's uninitialised memory has types of its own, with a size and no bytes.
+        Err(_) if file.e_machine(endian) == elf::EM_CUDA && kind.0 >= 0x7000_0000 => Ok(&[]),
+        Err(_) => Err(Error::truncated(format!("section {name}"))),
+    }
+}

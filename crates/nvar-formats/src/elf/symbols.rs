@@ -1,0 +1,36 @@
+//! The static symbol table.
+
+use bstr::{BStr, ByteSlice};
+use object::{LittleEndian as LE, elf};
+
+use super::sections::Elf;
+use crate::Result;
+
+pub struct Symbol<'data> {
+    pub name: &'data BStr,
+    pub entry: &'data elf::Sym64<LE>,
+    /// The number of its section. Undefined, absolute and common symbols have none.
+    pub section: Option<usize>,
+}
+
+impl Symbol<'_> {
+    pub fn is_defined(&self) -> bool {
+        self.entry.st_shndx.get(LE) != elf::SHN_UNDEF
+    }
+
+    pub fn is_local(&self) -> bool {
+        self.entry.st_bind() == elf::STB_LOCAL
+    }
+}
+
+impl<'data> Elf<'data> {
+    /// All symbols of `.symtab`, each at its own number.
+    pub fn symbols(&self) -> Result<Vec<Symbol<'data>>> {
+        let table = self.table.symbols(LE, self.data, elf::SHT_SYMTAB)?;
+        let describe = |(index, entry)| {
+            let section = table.symbol_section(LE, entry, index)?.map(|section| section.0);
+            Ok(Symbol { name: table.symbol_name(LE, entry)?.as_bstr(), entry, section })
+        };
+        table.enumerate().map(describe).collect()
+    }
+}

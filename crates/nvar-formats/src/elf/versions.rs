@@ -1,0 +1,80 @@
+//! GNU symbol versions: the tables that give a name to each version number.
+
+use std::collections::HashMap;
+
+use bstr::BStr;
+use object::{LittleEndian as LE, elf};
+
+use crate::Result;
+use crate::bytes::View;
+
+/// A version that a binary asks of one of its libraries.
+pub struct VersionNeed<'data> {
+    pub library: &'data BStr,
+    pub version: &'data BStr,
+    pub is_weak: bool,
+}
+
+#[derive(Default)]
+pub(super) struct Versions<'data> {
+    pub(super) names: HashMap<u16, &'data BStr>,
+    pub(super) defined: Vec<&'data BStr>,
+    pub(super) needed: Vec<VersionNeed<'data>>,
+}
+
+impl<'data> Versions<'data> {
+    pub(super) fn read_definitions(
+        &mut self,
+        table: View<'data>,
+        strings: View<'data>,
+    ) -> Result<()> {
+        for (place, definition) in chain(table, |entry: &elf::Verdef<LE>| entry.vd_next.get(LE))? {
+            let name: &elf::Verdaux<LE> = place.record(definition.vd_aux.get(LE).into())?;
+            let name = strings.c_string(name.vda_name.get(LE))?;
+            self.defined.push(name);
+            // The base entry names the file, and stands for "no version".
+            if !definition.vd_flags.get(LE).contains(elf::VER_FLG_BASE) {
+                self.names.insert(definition.vd_ndx.get(LE).0, name);
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn read_needs(&mut self, table: View<'data>, strings: View<'data>) -> Result<()> {
+        for (place, file) in chain(table, |entry: &elf::Verneed<LE>| entry.vn_next.get(LE))? {
+            let library = strings.c_string(file.vn_file.get(LE))?;
+            for (_, need) in chain(place.skip(file.vn_aux.get(LE))?, |entry: &elf::Vernaux<LE>| {
+                entry.vna_next.get(LE)
+            })? {
+                let version = strings.c_string(need.vna_name.get(LE))?;
+                if self.names.insert(need.vna_other.get(LE).0 & 0x7fff, version).is_some() {
+                    return Err(crate::Error::damaged(format!(
+                        "symbol version {version} has another's number"
+                    )));
+                }
+                self.needed.push(VersionNeed {
+                    library,
+                    version,
+                    is_weak: need.vna_flags.get(LE).contains(elf::VER_FLG_WEAK),
+                });
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Records that each give the distance to the next, or 0 at the end.
+fn chain<'data, T: object::Pod>(
+    mut place: View<'data>,
+    next: impl Fn(&T) -> u32,
+) -> Result<Vec<(View<'data>, &'data T)>> {
+    let mut records = Vec::new();
+    loop {
+        let record = place.record(0)?;
+        records.push((place, record));
+        match next(record) {
+            0 => return Ok(records),
+            distance => place = place.skip(distance)?,
+        }
+    }
+}

@@ -1,0 +1,61 @@
+use std::fmt;
+
+use crate::{archive, bitcode, cuda, hip};
+
+/// What a file is, told by its first bytes.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum FileKind {
+    Elf,
+    Archive,
+    Bitcode,
+    OffloadBundle,
+    Fatbin,
+    Ptx,
+    /// An object of another system, by the name of its format.
+    ForeignObject(&'static str),
+    Empty,
+    Other,
+}
+
+impl FileKind {
+    pub fn of(data: &[u8]) -> Self {
+        let starts = |magics: &[&[u8]]| magics.iter().any(|magic| data.starts_with(magic));
+        match data {
+            [] => Self::Empty,
+            [0x7f, b'E', b'L', b'F', ..] => Self::Elf,
+            _ if starts(&[archive::MAGIC, archive::THIN_MAGIC]) => Self::Archive,
+            _ if starts(&[bitcode::MAGIC]) => Self::Bitcode,
+            _ if starts(&[hip::bundle::MAGIC, hip::bundle::COMPRESSED_MAGIC]) => {
+                Self::OffloadBundle
+            }
+            _ if starts(&[cuda::fatbin::MAGIC]) => Self::Fatbin,
+            [0xce | 0xcf, 0xfa, 0xed, 0xfe, ..] | [0xde, 0xc0, 0x17, 0x0b, ..] => {
+                Self::ForeignObject("Mach-O")
+            }
+            [0, b'a', b's', b'm', ..] => Self::ForeignObject("WebAssembly"),
+            // COFF has no magic: a machine number, and at offset 16 the size of an absent header.
+            [0x64, 0x86 | 0xaa, ..] | [0x4c, 0x01, ..] if data.get(16..18) == Some(&[0, 0]) => {
+                Self::ForeignObject("COFF")
+            }
+            [0, 0, 0xff, 0xff, _, 0, 0x64, 0x86 | 0xaa, ..] => Self::ForeignObject("COFF"),
+            _ if cuda::ptx::is_ptx(data) => Self::Ptx,
+            _ => Self::Other,
+        }
+    }
+}
+
+impl fmt::Display for FileKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Elf => "an ELF file",
+            Self::Archive => "an archive",
+            Self::Bitcode => "LLVM bitcode",
+            Self::OffloadBundle => "an offload bundle",
+            Self::Fatbin => "a fatbin",
+            Self::Ptx => "PTX text",
+            Self::ForeignObject(format) => return write!(f, "a {format} object"),
+            Self::Empty => "an empty file",
+            Self::Other => "a file of unknown format",
+        })
+    }
+}

@@ -1,0 +1,91 @@
+//! Offload bundles: one piece of code for each target, and one for the host.
+//!
+//! | form | layout |
+//! |---|---|
+//! | plain | the magic, `u64 count`; for each entry `u64 offset`, `u64 size`, `u64 id length`, id |
+//! | compressed | `CCOB`, `u16 version`, `u16 method`, sizes, `u64 hash`, then a plain bundle, packed |
+//!
+//! The sizes are `u32 plain` in version 1, `u32 total, u32 plain` in 2, and the same as `u64` in 3.
+
+use std::borrow::Cow;
+
+use bstr::{BStr, ByteSlice};
+
+use crate::bytes::View;
+use crate::compression::Compression;
+use crate::{Error, Result};
+
+pub(crate) const MAGIC: &[u8] = b"__CLANG_OFFLOAD_BUNDLE__";
+pub(crate) const COMPRESSED_MAGIC: &[u8] = b"CCOB";
+
+pub struct Bundle<'data>(Cow<'data, [u8]>);
+
+pub struct BundleEntry<'data> {
+    /// `<kind>-<triple>[-<target id>]`
+    pub id: &'data BStr,
+    pub code: &'data [u8],
+}
+
+impl<'data> BundleEntry<'data> {
+    pub fn host_triple(&self) -> Option<&'data BStr> {
+        self.id.strip_prefix(b"host-").map(BStr::new)
+    }
+}
+
+pub(super) fn starts_with_bundle(data: &[u8]) -> bool {
+    data.starts_with(MAGIC) || data.starts_with(COMPRESSED_MAGIC)
+}
+
+impl<'data> Bundle<'data> {
+    /// Reads the bundle at the start of `data`.
+    pub fn parse(data: &'data [u8]) -> Result<Self> {
+        let plain = if data.starts_with(COMPRESSED_MAGIC) {
+            decompress(data)?
+        } else {
+            Cow::Borrowed(data)
+        };
+        if !plain.starts_with(MAGIC) {
+            return Err(Error::damaged("an offload bundle lacks its magic"));
+        }
+        Ok(Self(plain))
+    }
+
+    pub fn entries(&self) -> Result<Vec<BundleEntry<'_>>> {
+        let bundle = View::new(&self.0, "an offload bundle");
+        let mut rest = bundle.skip(32u64)?;
+        let mut entries = Vec::new();
+        for _ in 0..bundle.u64(24)? {
+            let id = rest.slice(24u64, rest.u64(16)?)?;
+            entries.push(BundleEntry {
+                id: id.bytes().as_bstr(),
+                code: bundle.slice(rest.u64(0)?, rest.u64(8)?)?.bytes(),
+            });
+            rest = rest.skip(24 + id.len())?;
+        }
+        Ok(entries)
+    }
+}
+
+fn decompress(data: &[u8]) -> Result<Cow<'_, [u8]>> {
+    let header = View::new(data, "a compressed offload bundle");
+    let (header_size, total_size, plain_size): (u64, u64, u64) = match header.u16(4)? {
+        1 => (20, header.len(), header.u32(8)?.into()),
+        2 => (24, header.u32(8)?.into(), header.u32(12)?.into()),
+        3 => (32, header.u64(8)?, header.u64(16)?),
+        version => {
+            return Err(Error::unsupported(format!(
+                "a compressed offload bundle of unknown version {version}"
+            )));
+        }
+    };
+    let compression = match header.u16(6)? {
+        0 => Compression::Zlib,
+        1 => Compression::Zstd,
+        method => {
+            return Err(Error::unsupported(format!(
+                "an offload bundle compressed by unknown method {method}"
+            )));
+        }
+    };
+    compression.decode(header.slice(0u64, total_size)?.skip(header_size)?.bytes(), plain_size)
+}

@@ -1,0 +1,111 @@
+//! What a host linker sees of an object, be it ELF of any class, GCC's LTO or LLVM's.
+
+use bstr::{BStr, ByteSlice};
+use object::read::elf::{FileHeader, SectionHeader, Sym};
+use object::{Endianness, elf};
+
+use crate::elf::{Elf, check_section_table, section_data};
+use crate::hip::Bundle;
+use crate::{Error, FileKind, Machine, Result, bitcode, gcc_lto};
+
+/// A symbol that is visible outside its object.
+#[derive(Debug, Clone, Copy)]
+pub struct LinkerSymbol<'data> {
+    pub name: &'data BStr,
+    pub state: SymbolState,
+}
+
+/// From the weakest claim to the strongest.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum SymbolState {
+    /// A weak reference, which may stay unresolved.
+    Optional,
+    Undefined,
+    Defined,
+}
+
+impl SymbolState {
+    pub(crate) fn new(is_defined: bool, is_weak: bool) -> Self {
+        match (is_defined, is_weak) {
+            (true, _) => Self::Defined,
+            (false, false) => Self::Undefined,
+            (false, true) => Self::Optional,
+        }
+    }
+}
+
+/// The symbols in the order of an archive's index, or `None` if this is no host object.
+pub fn linker_symbols(data: &[u8]) -> Result<Option<Vec<LinkerSymbol<'_>>>> {
+    match FileKind::of(data) {
+        FileKind::Elf if data.get(4) == Some(&elf::ELFCLASS32.0) => {
+            elf_symbols::<elf::FileHeader32<Endianness>>(data).map(Some)
+        }
+        FileKind::Elf => elf_symbols::<elf::FileHeader64<Endianness>>(data).map(Some),
+        FileKind::Bitcode => bitcode::SymbolTable::parse(data)?.symbols().map(Some),
+        kind @ FileKind::ForeignObject(_) => {
+            Err(Error::unsupported(format!("{kind}, whose symbols nvar cannot read")))
+        }
+        _ => Ok(None),
+    }
+}
+
+/// The processor that an object's host code is for.
+pub fn host_machine(data: &[u8]) -> Result<Machine> {
+    let of_triple = |triple: &BStr| {
+        Machine::from_triple(triple).ok_or_else(|| {
+            Error::unsupported(format!("code for {triple}, which is no supported host"))
+        })
+    };
+    match FileKind::of(data) {
+        FileKind::Elf => Elf::parse(data)?.host_machine(),
+        FileKind::Bitcode => of_triple(bitcode::SymbolTable::parse(data)?.triple()?),
+        FileKind::OffloadBundle => {
+            let bundle = Bundle::parse(data)?;
+            let triple = bundle.entries()?.iter().find_map(|entry| entry.host_triple());
+            of_triple(
+                triple.ok_or_else(|| Error::unsupported("an offload bundle without host code"))?,
+            )
+        }
+        kind => Err(Error::unsupported(format!("not an ELF object, but {kind}"))),
+    }
+}
+
+fn elf_symbols<Header: FileHeader<Endian = Endianness>>(
+    data: &[u8],
+) -> Result<Vec<LinkerSymbol<'_>>> {
+    let header: &Header = check_section_table(data)?;
+    let endian = header.endian()?;
+    let sections = header.sections(endian, data)?;
+    let mut lto_tables = Vec::new();
+    for section in sections.iter() {
+        let name = sections.section_name(endian, section)?.as_bstr();
+        let contents = section_data(header, section, name, data)?;
+        if name.starts_with(gcc_lto::SECTION_PREFIX) && section.sh_type(endian) == elf::SHT_PROGBITS
+        {
+            lto_tables.push(contents);
+        }
+    }
+    if !lto_tables.is_empty() {
+        return gcc_lto::symbols(&lto_tables);
+    }
+    let table = sections.symbols(endian, data, elf::SHT_SYMTAB)?;
+    let is_visible = |symbol: &&Header::Sym| {
+        matches!(symbol.st_bind(), elf::STB_GLOBAL | elf::STB_WEAK | elf::STB_GNU_UNIQUE)
+    };
+    let describe = |symbol: &Header::Sym| {
+        let state = SymbolState::new(symbol.st_shndx(endian) != elf::SHN_UNDEF, symbol.is_weak());
+        Ok(LinkerSymbol { name: table.symbol_name(endian, symbol)?.as_bstr(), state })
+    };
+    table.iter().filter(is_visible).map(describe).collect()
+}
+
+/// Whether an object holds a compiler's intermediate code.
+pub(crate) fn is_lto(data: &[u8]) -> Result<bool> {
+    Ok(match FileKind::of(data) {
+        FileKind::Elf => Elf::parse(data)?
+            .sections()
+            .iter()
+            .any(|section| section.name.starts_with(gcc_lto::SECTION_PREFIX)),
+        kind => kind == FileKind::Bitcode,
+    })
+}

@@ -1,0 +1,27 @@
+//! Readers of host and GPU binary formats.
+//!
+//! Each borrows its input, checks every offset and decodes on request. None opens a file or knows
+//! a rule of linking. Internal to nvar: no item here is a stable interface.
+#![doc(hidden)]
+
+pub mod archive;
+mod bitcode;
+mod bytes;
+mod compression;
+pub mod cuda;
+pub mod elf;
+mod error;
+mod file_kind;
+mod gcc_lto;
+mod gpu_code;
+pub mod hip;
+mod host_object;
+mod loader_cache;
+mod machine;
+
+pub use error::{Error, Result};
+pub use file_kind::FileKind;
+pub use gpu_code::{GpuCode, Platform};
+pub use host_object::{LinkerSymbol, SymbolState, host_machine, linker_symbols};
+pub use loader_cache::LoaderCache;
+pub use machine::Machine;

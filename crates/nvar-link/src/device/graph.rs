@@ -1,0 +1,100 @@
+//! The symbols of all modules for one target, joined by name.
+
+use std::collections::{HashMap, VecDeque};
+
+use nvar_formats::cuda::{DeviceSymbol, DeviceSymbolKind, Linkage};
+
+use super::Module;
+
+/// A module's position, and a symbol's position in it.
+pub(super) type Node = (usize, usize);
+
+pub(super) struct Graph<'a> {
+    modules: &'a [Module<'a>],
+    /// By module. Empty for one without readable code for the target.
+    code: &'a [Vec<DeviceSymbol>],
+    definitions: HashMap<&'a [u8], Node>,
+}
+
+impl<'a> Graph<'a> {
+    pub(super) fn new(modules: &'a [Module<'a>], code: &'a [Vec<DeviceSymbol>]) -> Self {
+        let mut graph = Self { modules, code, definitions: HashMap::new() };
+        let mut exported: Vec<_> =
+            graph.nodes().filter(|&node| graph.symbol(node).linkage == Linkage::Exported).collect();
+        exported.sort_by_key(|&(module, _)| modules[module].loss.is_some());
+        for node in exported {
+            graph.definitions.entry(&graph.symbol(node).name).or_insert(node);
+        }
+        graph
+    }
+
+    pub(super) fn symbol(&self, (module, symbol): Node) -> &'a DeviceSymbol {
+        &self.code[module][symbol]
+    }
+
+    /// A module that nvlink does not see can serve only others of its kind, whose link is yet to be put together.
+    pub(super) fn definition(&self, node: Node) -> Option<Node> {
+        let symbol = self.symbol(node);
+        if symbol.linkage != Linkage::Undefined {
+            return Some(node);
+        }
+        let is_lost = |(module, _): Node| self.modules[module].loss.is_some();
+        self.definitions
+            .get(&symbol.name[..])
+            .copied()
+            .filter(|&found| !is_lost(found) || is_lost(node))
+    }
+
+    /// Walks breadth first from all kernels.
+    pub(super) fn reach(&self) -> Reach<'a> {
+        let is_kernel = |symbol: &DeviceSymbol| {
+            symbol.kind == DeviceSymbolKind::Kernel && symbol.linkage != Linkage::Undefined
+        };
+        let mut queue: VecDeque<_> =
+            self.nodes().filter(|&node| is_kernel(self.symbol(node))).collect();
+        let mut reach = Reach {
+            callers: queue.iter().map(|&kernel| (kernel, None)).collect(),
+            first_users: HashMap::new(),
+        };
+        while let Some(caller) = queue.pop_front() {
+            for used in self.symbol(caller).uses.iter().map(|&used| (caller.0, used)) {
+                match self.definition(used) {
+                    Some(callee) if reach.callers.contains_key(&callee) => {}
+                    Some(callee) => {
+                        reach.callers.insert(callee, Some(caller));
+                        queue.push_back(callee);
+                    }
+                    None => {
+                        drop(reach.first_users.entry(&self.symbol(used).name).or_insert(caller))
+                    }
+                }
+            }
+        }
+        reach
+    }
+
+    pub(super) fn nodes_of(&self, module: usize) -> impl Iterator<Item = Node> {
+        (0..self.code[module].len()).map(move |symbol| (module, symbol))
+    }
+
+    fn nodes(&self) -> impl Iterator<Item = Node> {
+        (0..self.code.len()).flat_map(|module| self.nodes_of(module))
+    }
+}
+
+pub(super) struct Reach<'a> {
+    callers: HashMap<Node, Option<Node>>,
+    /// By undefined name.
+    first_users: HashMap<&'a [u8], Node>,
+}
+
+impl Reach<'_> {
+    /// The calls that lead from a kernel to the user of an undefined name.
+    pub(super) fn chain_to(&self, name: &[u8]) -> Vec<Node> {
+        let mut chain: Vec<_> =
+            std::iter::successors(self.first_users.get(name).copied(), |node| self.callers[node])
+                .collect();
+        chain.reverse();
+        chain
+    }
+}

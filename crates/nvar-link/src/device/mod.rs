@@ -1,0 +1,139 @@
+//! Finds the device symbols that a set of CUDA modules leaves undefined, target by target.
+//!
+//! A reference counts even if no kernel reaches it, since a library's kernels may be its users'.
+
+mod graph;
+pub(crate) mod images;
+mod modules;
+
+use std::collections::BTreeSet;
+
+use indexmap::{IndexMap, IndexSet};
+use nvar_formats::cuda::{DeviceSymbolKind, Target};
+
+use self::graph::{Graph, Node};
+pub use self::modules::Loss;
+pub(crate) use self::modules::Module;
+use crate::parallel::try_map_in_order;
+use crate::{BlindSpot, DeviceNeed, InputError, Place, Reference, Symbol, supplied};
+
+/// All modules define; only those that `awaits_link` count as users, each for its own targets.
+pub(crate) fn undefined(
+    modules: &[Module],
+    awaits_link: impl Fn(&Module) -> bool,
+) -> Result<(Vec<DeviceNeed>, Vec<BlindSpot>), InputError> {
+    let own_targets: Vec<_> = modules
+        .iter()
+        .map(
+            |module| {
+                if awaits_link(module) { images::own_targets(&module.images) } else { Vec::new() }
+            },
+        )
+        .collect();
+    let mut needs: IndexMap<Symbol, DeviceNeed> = IndexMap::new();
+    let mut opaque: IndexMap<&Place, IndexSet<Symbol>> = IndexMap::new();
+    for &target in own_targets.iter().flatten().collect::<BTreeSet<_>>() {
+        let code =
+            try_map_in_order(modules, |module| match images::best(&module.images, target) {
+                Some(image) => module.symbols(image),
+                None => Ok(Some(Vec::new())),
+            })?;
+        let is_user = |position: &usize| own_targets[*position].contains(&target);
+        let hidden: Vec<_> =
+            (0..modules.len()).filter(|&position| code[position].is_none()).collect();
+        let code: Vec<_> = code.into_iter().map(Option::unwrap_or_default).collect();
+        let found = for_target(
+            modules,
+            &Graph::new(modules, &code),
+            (0..modules.len()).filter(is_user),
+            target,
+        );
+
+        for position in hidden.iter().filter(|&position| is_user(position) || !found.is_empty()) {
+            opaque.entry(&modules[*position].unit.place).or_default();
+        }
+        if let Some(&first) = hidden.first().filter(|_| !found.is_empty()) {
+            opaque[&modules[first].unit.place].extend(found.into_iter().map(|need| need.symbol));
+            continue;
+        }
+        for need in found {
+            match needs.get_mut(&need.symbol) {
+                Some(earlier) => merge(earlier, need),
+                None => drop(needs.insert(need.symbol.clone(), need)),
+            }
+        }
+    }
+    let blind_spot = |(place, symbols): (&Place, IndexSet<_>)| BlindSpot::OpaqueImage {
+        place: place.clone(),
+        might_define: Vec::from_iter(symbols),
+    };
+    Ok((needs.into_values().collect(), opaque.into_iter().map(blind_spot).collect()))
+}
+
+fn for_target(
+    modules: &[Module],
+    graph: &Graph,
+    users: impl Iterator<Item = usize>,
+    target: Target,
+) -> Vec<DeviceNeed> {
+    let place = |module: usize| modules[module].unit.place.clone();
+    let reference = |node: Node| Reference {
+        place: place(node.0),
+        from: Some(Symbol::new(&graph.symbol(node).name)),
+    };
+    let mut needs: IndexMap<&[u8], DeviceNeed> = IndexMap::new();
+    for module in users {
+        let is_open = |node| {
+            graph.definition(node).is_none()
+                && !supplied::by_device_toolchain(&graph.symbol(node).name)
+        };
+        let mut open: IndexMap<Node, Vec<Reference>> = graph
+            .nodes_of(module)
+            .filter(|&node| is_open(node))
+            .map(|node| (node, Vec::new()))
+            .collect();
+        for user in graph.nodes_of(module) {
+            for &used in &graph.symbol(user).uses {
+                open.get_mut(&(module, used))
+                    .into_iter()
+                    .for_each(|references| references.push(reference(user)));
+            }
+        }
+        for (node, mut references) in open {
+            let symbol = graph.symbol(node);
+            let is_variable = symbol.kind == DeviceSymbolKind::Variable;
+            // nvlink forgives a function that is only declared, but never a variable.
+            if references.is_empty() {
+                if !is_variable {
+                    continue;
+                }
+                references.push(Reference { place: place(module), from: None });
+            }
+            let new = || DeviceNeed {
+                symbol: Symbol::new(&symbol.name),
+                is_variable,
+                targets: vec![target],
+                referenced_by: Vec::new(),
+                call_chain: Vec::new(),
+            };
+            needs.entry(&symbol.name).or_insert_with(new).referenced_by.extend(references);
+        }
+    }
+    if !needs.is_empty() {
+        let reach = graph.reach();
+        for (name, need) in &mut needs {
+            need.call_chain = reach.chain_to(name).into_iter().map(reference).collect();
+        }
+    }
+    needs.into_values().collect()
+}
+
+fn merge(earlier: &mut DeviceNeed, later: DeviceNeed) {
+    earlier.targets.extend(later.targets);
+    let references: IndexSet<_> =
+        earlier.referenced_by.drain(..).chain(later.referenced_by).collect();
+    earlier.referenced_by.extend(references);
+    if earlier.call_chain.is_empty() {
+        earlier.call_chain = later.call_chain;
+    }
+}

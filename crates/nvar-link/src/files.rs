@@ -1,0 +1,57 @@
+//! This crate's only way to files.
+
+use std::io;
+use std::ops::{Deref, Range};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+pub trait FileSystem: Sync {
+    fn read(&self, path: &Path) -> io::Result<Bytes>;
+    /// A folder's entries, sorted by name.
+    fn list(&self, folder: &Path) -> io::Result<Vec<Entry>>;
+    /// The absolute path without symbolic links.
+    fn real_path(&self, path: &Path) -> io::Result<PathBuf>;
+}
+
+pub struct Entry {
+    pub path: PathBuf,
+    /// Also true of a link to a folder.
+    pub is_folder: bool,
+}
+
+/// All or part of a file's contents, cheap to clone.
+#[derive(Clone)]
+pub struct Bytes {
+    file: Arc<dyn AsRef<[u8]> + Send + Sync>,
+    range: Range<usize>,
+}
+
+impl Bytes {
+    pub fn new(file: impl AsRef<[u8]> + Send + Sync + 'static) -> Self {
+        Self { range: 0..file.as_ref().len(), file: Arc::new(file) }
+    }
+
+    pub(crate) fn part(&self, range: &Range<usize>) -> Self {
+        Self {
+            file: Arc::clone(&self.file),
+            range: self.range.start + range.start..self.range.start + range.end,
+        }
+    }
+}
+
+impl Deref for Bytes {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        &(*self.file).as_ref()[self.range.clone()]
+    }
+}
+
+/// The folder that holds `path`, in a form that can be opened.
+pub(crate) fn folder_of(path: &Path) -> &Path {
+    path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
+
+pub(crate) fn as_path(bytes: &[u8]) -> &Path {
+    Path::new(<std::ffi::OsStr as std::os::unix::ffi::OsStrExt>::from_bytes(bytes))
+}

@@ -1,0 +1,33 @@
+//! What inputs define and need, and how the linkers and the loader resolve them.
+//!
+//! Knows no byte layout and no wording. Internal to nvar: no item here is a stable interface.
+#![doc(hidden)]
+
+mod archive_members;
+mod device;
+mod files;
+mod host;
+mod loader;
+mod outcome;
+mod parallel;
+mod place;
+mod resolve;
+mod search;
+mod supplied;
+mod symbol;
+mod unit;
+
+pub use archive_members::{ArchiveMember, Origin, archive_members};
+pub use device::Loss;
+pub use files::{Bytes, Entry, FileSystem};
+pub use outcome::{
+    BlindSpot, DeviceNeed, HostNeed, MissingLibrary, MissingVersion, Outcome, Reference, Stage,
+};
+pub use parallel::try_map_in_order;
+pub use place::{AtPlace, InputError, Place};
+pub use resolve::{Sides, resolve};
+pub use search::{
+    Area, DeviceDefinition, Found, HostDefinition, ModuleHolder, SearchPath, Source, search,
+};
+pub use symbol::Symbol;
+pub use unit::Role;

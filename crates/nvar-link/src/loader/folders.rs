@@ -1,0 +1,57 @@
+//! The folders in which glibc's loader looks.
+
+use std::path::{Component, Path, PathBuf};
+
+use bstr::ByteSlice;
+use nvar_formats::Machine;
+
+use crate::FileSystem;
+use crate::files::as_path;
+
+/// Expands one element of a search path. An empty one is the working folder.
+/// `$LIB` and `$PLATFORM` are built into the loader, so each likely value is given.
+pub(super) fn expand(element: &[u8], origin: &Path, machine: Machine) -> Vec<PathBuf> {
+    let multiarch = format!("lib/{machine}-linux-gnu");
+    let platform = machine.to_string();
+    let variables: [(&str, &[&[u8]]); 3] = [
+        ("LIB", &[multiarch.as_bytes(), b"lib64", b"lib"]),
+        ("PLATFORM", &[platform.as_bytes(), b"haswell"]),
+        ("ORIGIN", &[origin.as_os_str().as_encoded_bytes()]),
+    ];
+    let mut expanded = vec![if element.is_empty() { b".".to_vec() } else { element.to_vec() }];
+    for (name, values) in variables {
+        let substitute = |text: &Vec<u8>| {
+            let plain = text.replace(format!("${{{name}}}"), format!("${name}"));
+            values.iter().map(move |value| plain.replace(format!("${name}"), value))
+        };
+        expanded = expanded.iter().flat_map(substitute).collect();
+        expanded.dedup();
+    }
+    expanded.iter().map(|folder| as_path(folder).to_owned()).collect()
+}
+
+/// The folders built into the loaders of Debian and of Red Hat.
+pub(super) fn system(machine: Machine) -> Vec<PathBuf> {
+    let multiarch = format!("lib/{machine}-linux-gnu");
+    let below_both = |lib: &str| [Path::new("/").join(lib), Path::new("/usr").join(lib)];
+    [&multiarch, "lib64", "lib"].into_iter().flat_map(below_both).collect()
+}
+
+/// Folds `a/b/../c` into `a/c` for people to read, unless a link makes that another folder.
+pub(super) fn tidy(files: &dyn FileSystem, folder: PathBuf) -> PathBuf {
+    if !folder.components().any(|part| part == Component::ParentDir) {
+        return folder;
+    }
+    let mut short = PathBuf::new();
+    for part in folder.components() {
+        if part == Component::ParentDir && short.file_name().is_some() {
+            short.pop();
+        } else {
+            short.push(part);
+        }
+    }
+    match (files.real_path(&folder), files.real_path(&short)) {
+        (Ok(real), Ok(same)) if real == same => short,
+        _ => folder,
+    }
+}

@@ -1,0 +1,258 @@
+//! A model of glibc's loader: which files a binary brings into a process.
+
+mod binding;
+mod folders;
+
+use std::collections::HashMap;
+use std::ffi::OsStr;
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+
+use bstr::{BStr, BString, ByteSlice};
+use indexmap::IndexMap;
+use nvar_formats::elf::{Dynamic, Elf};
+use nvar_formats::{Error, FileKind, LoaderCache, Machine};
+
+pub(crate) use self::binding::{Scope, missing_versions, satisfies};
+use crate::files::{as_path, folder_of};
+use crate::unit::{Unit, linked_role};
+use crate::{AtPlace, FileSystem, InputError, MissingLibrary, Place, Role};
+
+pub(crate) const CACHE_PATH: &str = "/etc/ld.so.cache";
+
+pub(crate) struct Loader<'a> {
+    pub(crate) files: &'a dyn FileSystem,
+    pub(crate) library_path: &'a OsStr,
+    pub(crate) cache: LoaderCache<'a>,
+}
+
+/// The binaries of a process, in the order in which symbols are looked up.
+pub(crate) struct Process {
+    machine: Machine,
+    pub(crate) binaries: Vec<Binary>,
+    pub(crate) missing: IndexMap<BString, MissingLibrary>,
+    /// Each name that a binary was asked for by, and each SONAME.
+    by_name: HashMap<BString, usize>,
+    by_real_path: HashMap<PathBuf, usize>,
+    library_path: Vec<PathBuf>,
+    interpreter: Option<PathBuf>,
+}
+
+pub(crate) struct Binary {
+    pub(crate) unit: Unit,
+    pub(crate) real_path: PathBuf,
+    loaded_by: Option<usize>,
+    origin: PathBuf,
+    needed: Vec<BString>,
+    rpath: Vec<PathBuf>,
+    runpath: Option<Vec<PathBuf>>,
+    skips_system_folders: bool,
+}
+
+impl Process {
+    pub(crate) fn has(&self, name: &str) -> bool {
+        self.by_name.contains_key(name.as_bytes().as_bstr())
+    }
+}
+
+impl Loader<'_> {
+    /// Loads the binaries given, then the libraries named, then all that those need, breadth first.
+    pub(crate) fn load(
+        &self,
+        machine: Machine,
+        roots: &[&Unit],
+        names: &[&str],
+    ) -> Result<Process, InputError> {
+        let mut process = Process {
+            machine,
+            binaries: Vec::new(),
+            missing: IndexMap::new(),
+            by_name: HashMap::new(),
+            by_real_path: HashMap::new(),
+            library_path: Vec::new(),
+            interpreter: None,
+        };
+        for &root in roots {
+            self.add(&mut process, root.clone(), None)?;
+        }
+        if !self.library_path.is_empty() {
+            let origin = process.binaries.first().map_or(Path::new("."), |first| &first.origin);
+            process.library_path = self.folders(
+                &self.library_path.as_encoded_bytes().replace(";", ":"),
+                origin,
+                machine,
+            );
+        }
+        for name in names {
+            self.require(&mut process, name.as_bytes().as_bstr(), None);
+        }
+        let mut next = 0;
+        while let Some(binary) = process.binaries.get_mut(next) {
+            for name in std::mem::take(&mut binary.needed) {
+                self.require(&mut process, name.as_ref(), Some(next));
+            }
+            next += 1;
+        }
+        Ok(process)
+    }
+
+    fn require(&self, process: &mut Process, name: &BStr, user: Option<usize>) {
+        if process.by_name.contains_key(name) {
+            return;
+        }
+        let searched = own_folders(process, user);
+        let mut unusable = None;
+        for path in self.candidates(process, name, user, &searched) {
+            match self
+                .open(&path, process.machine)
+                .and_then(|unit| unit.map(|unit| self.add(process, unit, user)).transpose())
+            {
+                Ok(None) => {}
+                Ok(Some(position)) => {
+                    process.by_name.insert(name.to_owned(), position);
+                    return;
+                }
+                Err(error) => {
+                    unusable = Some(error);
+                    break;
+                }
+            }
+        }
+        if let Some(user) = user {
+            let missing =
+                MissingLibrary { name: name.to_owned(), needed_by: Vec::new(), searched, unusable };
+            let user = process.binaries[user].unit.place.file.clone();
+            process.missing.entry(name.to_owned()).or_insert(missing).needed_by.push(user);
+        }
+    }
+
+    fn candidates(
+        &self,
+        process: &Process,
+        name: &BStr,
+        user: Option<usize>,
+        own: &[PathBuf],
+    ) -> Vec<PathBuf> {
+        let user = user.map(|user| &process.binaries[user]);
+        if name.contains(&b'/') {
+            return folders::expand(
+                name,
+                user.map_or(Path::new("."), |user| &user.origin),
+                process.machine,
+            );
+        }
+        let file = as_path(name);
+        let system = folders::system(process.machine);
+        let may_use_system = !user.is_some_and(|user| user.skips_system_folders);
+        let is_allowed = |path: &PathBuf| {
+            may_use_system || !system.iter().any(|folder| path.starts_with(folder))
+        };
+        let cached = self.cache.paths(name).iter().map(|path| as_path(path).to_owned());
+        let from_system =
+            cached.chain(system.iter().map(|folder| folder.join(file))).filter(is_allowed);
+        // The loader prefers these where the processor can run them. Which one will is not known here.
+        let levels = ["x86-64-v2", "x86-64-v3", "x86-64-v4", "power9", "power10"];
+        let tuned = own.iter().flat_map(|folder| {
+            levels.map(|level| folder.join("glibc-hwcaps").join(level).join(file))
+        });
+        let interpreter = process.interpreter.iter().filter(|path| path.ends_with(file)).cloned();
+        interpreter
+            .chain(own.iter().map(|folder| folder.join(file)))
+            .chain(from_system)
+            .chain(tuned)
+            .collect()
+    }
+
+    /// The loader passes over a file that is absent or for another processor, and stops at any other fault.
+    fn open(&self, path: &Path, machine: Machine) -> Result<Option<Unit>, InputError> {
+        let place = Place::file(path.strip_prefix(".").unwrap_or(path));
+        let bytes = match self.files.read(path) {
+            Err(error)
+                if matches!(
+                    error.kind(),
+                    ErrorKind::NotFound | ErrorKind::NotADirectory | ErrorKind::PermissionDenied
+                ) =>
+            {
+                return Ok(None);
+            }
+            result => result.at(&place)?,
+        };
+        match Elf::machine_of(&bytes) {
+            Ok(other) if other != machine => return Ok(None),
+            Err(Error::Unsupported(_)) if FileKind::of(&bytes) == FileKind::Elf => return Ok(None),
+            _ => {}
+        }
+        let role = linked_role(&Dynamic::parse(&bytes).at(&place)?);
+        Ok(Some(Unit { place, role, machine: Some(machine), bytes, foreign_member: None }))
+    }
+
+    /// Returns the binary's position. A file is loaded once, under however many names.
+    fn add(
+        &self,
+        process: &mut Process,
+        unit: Unit,
+        loaded_by: Option<usize>,
+    ) -> Result<usize, InputError> {
+        let place = &unit.place;
+        let real_path = self.files.real_path(&place.file).at(place)?;
+        if let Some(&position) = process.by_real_path.get(&real_path) {
+            return Ok(position);
+        }
+        let position = process.binaries.len();
+        let dynamic = unit.dynamic()?;
+        // The kernel resolves links to a program; a library's origin is the path that led to it.
+        let is_program = unit.role == Role::Program;
+        let mut origin = folder_of(&place.file);
+        if is_program && self.files.real_path(origin).at(place)? != folder_of(&real_path) {
+            origin = folder_of(&real_path);
+        }
+        if is_program && position == 0 {
+            process.interpreter =
+                dynamic.interpreter().at(place)?.map(|path| as_path(path).to_owned());
+        }
+        let expand = |list: &BStr| self.folders(list, origin, process.machine);
+        let runpath = dynamic.runpath().at(place)?.map(expand);
+        let rpath = dynamic
+            .rpath()
+            .at(place)?
+            .filter(|_| runpath.is_none())
+            .map(expand)
+            .unwrap_or_default();
+        let needed = dynamic.needed().at(place)?.into_iter().map(BStr::to_owned).collect();
+        if let Some(soname) = dynamic.soname().at(place)? {
+            process.by_name.entry(soname.to_owned()).or_insert(position);
+        }
+        let (origin, skips_system_folders) = (origin.to_owned(), dynamic.skips_system_folders());
+        process.by_real_path.insert(real_path.clone(), position);
+        process.binaries.push(Binary {
+            unit,
+            real_path,
+            loaded_by,
+            origin,
+            needed,
+            rpath,
+            runpath,
+            skips_system_folders,
+        });
+        Ok(position)
+    }
+
+    fn folders(&self, list: &[u8], origin: &Path, machine: Machine) -> Vec<PathBuf> {
+        let elements = list.split_str(":").filter(|_| !list.is_empty());
+        elements
+            .flat_map(|element| folders::expand(element, origin, machine))
+            .map(|folder| folders::tidy(self.files, folder))
+            .collect()
+    }
+}
+
+/// The RPATH of the user and of those that loaded it, unless it has a RUNPATH; LD_LIBRARY_PATH; its RUNPATH.
+fn own_folders(process: &Process, user: Option<usize>) -> Vec<PathBuf> {
+    let user = user.map(|user| &process.binaries[user]);
+    let runpath = user.and_then(|user| user.runpath.as_ref());
+    let loaders = std::iter::successors(user, |binary| {
+        binary.loaded_by.map(|loader| &process.binaries[loader])
+    });
+    let inherited = loaders.filter(|_| runpath.is_none()).flat_map(|binary| &binary.rpath);
+    inherited.chain(&process.library_path).chain(runpath.into_iter().flatten()).cloned().collect()
+}

@@ -1,0 +1,177 @@
+//! Resolves a set of input files, on the host and on the device.
+
+use std::collections::HashSet;
+use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
+
+use indexmap::IndexMap;
+use nvar_formats::cuda::{self, ModuleId};
+use nvar_formats::{GpuCode, LoaderCache, Machine, hip};
+
+use crate::device::{self, Module};
+use crate::loader::{self, Loader, Process, Scope};
+use crate::parallel::try_map_in_order;
+use crate::supplied::{IMPLICIT_LIBRARIES, SPLIT_LIBRARIES};
+use crate::unit::Unit;
+use crate::{AtPlace, BlindSpot, FileSystem, HostNeed, InputError, Outcome, Place, Stage, host};
+
+/// Which kinds of symbol are wanted.
+#[derive(Clone, Copy)]
+pub struct Sides {
+    pub host: bool,
+    pub device: bool,
+}
+
+/// Programs and shared libraries are each loaded alone, as by `ldd -r`. With any object or archive
+/// among them, all inputs are one link.
+pub fn resolve(
+    files: &dyn FileSystem,
+    inputs: &[PathBuf],
+    library_path: &OsStr,
+    sides: Sides,
+) -> Result<Vec<Outcome>, InputError> {
+    let mut distinct = IndexMap::new();
+    for path in inputs {
+        distinct.entry(files.real_path(path).at(&Place::file(path))?).or_insert(path.clone());
+    }
+    let paths: Vec<_> = distinct.values().collect();
+    let contents = try_map_in_order(&paths, |path| {
+        Unit::all_in(files, path, files.read(path).at(&Place::file(path))?)
+    })?;
+    let units: Vec<&Unit> = contents.iter().flatten().collect();
+
+    // The loader does without a cache that it cannot read.
+    let cache = files.read(Path::new(loader::CACHE_PATH)).ok();
+    let cache =
+        cache.as_deref().and_then(|cache| LoaderCache::parse(cache).ok()).unwrap_or_default();
+    let loader = Loader { files, library_path, cache };
+    if units.iter().all(|unit| unit.role.is_linked()) {
+        try_map_in_order(&units, |unit| resolve_together(&loader, &[unit], IndexMap::new(), sides))
+    } else {
+        Ok(vec![resolve_together(&loader, &units, distinct.clone(), sides)?])
+    }
+}
+
+fn resolve_together(
+    loader: &Loader,
+    units: &[&Unit],
+    files: IndexMap<PathBuf, PathBuf>,
+    sides: Sides,
+) -> Result<Outcome, InputError> {
+    let (binaries, objects): (Vec<&Unit>, Vec<&Unit>) =
+        units.iter().partition(|unit| unit.role.is_linked());
+    let mut outcome = Outcome {
+        stage: if objects.is_empty() { Stage::Load } else { Stage::HostLink },
+        machine: common_machine(units)?,
+        files,
+        host: Vec::new(),
+        device: Vec::new(),
+        libraries: Vec::new(),
+        versions: Vec::new(),
+        blind_spots: Vec::new(),
+    };
+    let mut loaded = Vec::new();
+    if let Some(machine) = outcome.machine {
+        let process = loader.load(machine, &binaries, &[])?;
+        resolve_host(loader, machine, &objects, &process, &mut outcome)?;
+        outcome
+            .libraries
+            .extend(process.missing.into_values().filter(|_| Some(machine) == Machine::native()));
+        for binary in process.binaries {
+            outcome.files.entry(binary.real_path).or_insert(binary.unit.place.file.clone());
+            loaded.push(binary.unit);
+        }
+    }
+    let unlinked: HashSet<_> = outcome
+        .host
+        .iter()
+        .filter_map(|need| need.symbol.as_module_symbol()?.registered())
+        .collect();
+    if !sides.host {
+        outcome.host.clear();
+        outcome.libraries.clear();
+        outcome.versions.clear();
+        outcome.blind_spots.clear();
+    }
+    if sides.device {
+        resolve_device(&objects, &loaded, &unlinked, &mut outcome)?;
+    }
+    Ok(outcome)
+}
+
+fn common_machine(units: &[&Unit]) -> Result<Option<Machine>, InputError> {
+    let mut machines = units.iter().filter_map(|unit| Some((unit.machine?, &unit.place)));
+    let Some((machine, first)) = machines.next() else { return Ok(None) };
+    match machines.find(|&(other, _)| other != machine) {
+        Some((other, place)) => {
+            Err(format!("code for {other} cannot be linked with {first}, which is for {machine}"))
+                .at(place)
+        }
+        None => Ok(Some(machine)),
+    }
+}
+
+fn resolve_host(
+    loader: &Loader,
+    machine: Machine,
+    objects: &[&Unit],
+    process: &Process,
+    outcome: &mut Outcome,
+) -> Result<(), InputError> {
+    let implicit_names = if objects.is_empty() {
+        Vec::new()
+    } else {
+        [IMPLICIT_LIBRARIES, SPLIT_LIBRARIES].concat()
+    };
+    let implicit = loader.load(machine, &[], &implicit_names)?;
+    let scope = Scope::new(process)?;
+    outcome.host = host::undefined(objects, &scope, &Scope::new(&implicit)?)?;
+    outcome.versions = loader::missing_versions(process, &scope);
+
+    // Without the system's libraries, only the symbols that they cannot hold can be judged.
+    let lacks_implicit =
+        !objects.is_empty() && !IMPLICIT_LIBRARIES.iter().all(|name| implicit.has(name));
+    let lacks_needed = !process.missing.is_empty() && Some(machine) != Machine::native();
+    if lacks_implicit || lacks_needed {
+        let count = outcome.host.len();
+        let is_certain = |need: &HostNeed| {
+            need.symbol.as_module_symbol().is_some()
+                || hip::is_device_link_symbol(need.symbol.as_bytes())
+        };
+        outcome.host.retain(|need| !lacks_needed && is_certain(need));
+        if lacks_needed || outcome.host.len() < count {
+            outcome.blind_spots.push(BlindSpot::SystemLibraries(machine));
+        }
+    }
+    Ok(())
+}
+
+/// A module that a device link covers has had its references resolved there.
+fn resolve_device(
+    objects: &[&Unit],
+    loaded: &[Unit],
+    unlinked: &HashSet<ModuleId>,
+    outcome: &mut Outcome,
+) -> Result<(), InputError> {
+    let mut covered = HashSet::new();
+    let mut modules = Vec::new();
+    for &object in objects {
+        covered.extend(object.elf()?.iter().flat_map(cuda::linked_module_ids));
+        modules.extend(Module::all_of(object)?);
+        if let GpuCode::Offloaded(_) = GpuCode::of(&object.bytes).at(&object.place)? {
+            outcome.blind_spots.push(BlindSpot::Offloaded(object.place.clone()));
+        }
+    }
+    for binary in loaded.iter().filter(|_| !unlinked.is_empty()) {
+        modules.extend(Module::all_of(binary)?);
+    }
+    let awaits_link = |module: &Module| match &module.id {
+        Some(id) if module.unit.role.is_linked() => unlinked.contains(id),
+        Some(id) => !covered.contains(id),
+        None => !module.unit.role.is_linked(),
+    };
+    let (needs, blind_spots) = device::undefined(&modules, awaits_link)?;
+    outcome.device = needs;
+    outcome.blind_spots.extend(blind_spots);
+    Ok(())
+}

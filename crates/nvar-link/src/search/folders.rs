@@ -1,0 +1,127 @@
+//! Which files a search opens, and in what order.
+
+use std::collections::HashSet;
+use std::ffi::OsString;
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+
+use bstr::ByteSlice;
+
+use crate::files::folder_of;
+use crate::{AtPlace, FileSystem, InputError, Place};
+
+/// One of the areas of CMS's build tool, SCRAM.
+pub struct Area {
+    /// The environment variable that names it.
+    pub variable: &'static str,
+    pub root: PathBuf,
+}
+
+pub struct SearchPath {
+    pub areas: Vec<Area>,
+    scram_arch: Option<OsString>,
+    neighbourhoods: Vec<PathBuf>,
+    trees: Vec<PathBuf>,
+}
+
+impl SearchPath {
+    /// The SCRAM areas in their order, the folders of the inputs, then all that is below `trees`.
+    pub fn new(
+        inputs: &[PathBuf],
+        trees: &[PathBuf],
+        variable: impl Fn(&str) -> Option<OsString>,
+    ) -> Self {
+        let variable = |name| variable(name).filter(|value| !value.is_empty());
+        let area = |name| Some(Area { variable: name, root: variable(name)?.into() });
+        Self {
+            areas: ["CMSSW_BASE", "CMSSW_RELEASE_BASE", "CMSSW_FULL_RELEASE_BASE"]
+                .into_iter()
+                .filter_map(area)
+                .collect(),
+            scram_arch: variable("SCRAM_ARCH"),
+            neighbourhoods: inputs.iter().map(|input| folder_of(input).to_owned()).collect(),
+            trees: trees.to_vec(),
+        }
+    }
+
+    /// The files that are named like libraries or objects. Folders that cannot be read go to `skipped`.
+    pub(super) fn files(
+        &self,
+        files: &dyn FileSystem,
+        skipped: &mut Vec<InputError>,
+    ) -> Vec<PathBuf> {
+        let flat = self
+            .area_folders(files)
+            .into_iter()
+            .chain(self.neighbourhoods.iter().cloned())
+            .map(|folder| (folder, false));
+        let mut pending: Vec<_> =
+            flat.chain(self.trees.iter().map(|tree| (tree.clone(), true))).collect();
+        pending.reverse();
+        let mut visited = HashSet::new();
+        let mut found = Vec::new();
+        while let Some((folder, is_recursive)) = pending.pop() {
+            let entries = files.real_path(&folder).and_then(|real| {
+                if visited.insert((real, is_recursive)) {
+                    files.list(&folder)
+                } else {
+                    Ok(Vec::new())
+                }
+            });
+            match entries {
+                Ok(entries) => {
+                    let (below, here): (Vec<_>, Vec<_>) =
+                        entries.into_iter().partition(|entry| entry.is_folder);
+                    let here =
+                        here.into_iter().map(|entry| entry.path).filter(|path| is_linkable(path));
+                    found.extend(
+                        here.map(|path| path.strip_prefix(".").unwrap_or(&path).to_owned()),
+                    );
+                    pending.extend(
+                        below
+                            .into_iter()
+                            .rev()
+                            .filter(|_| is_recursive)
+                            .map(|entry| (entry.path, true)),
+                    );
+                }
+                // An area need not have every folder.
+                Err(error) if error.kind() == ErrorKind::NotFound => {}
+                error => skipped.extend(error.at(&Place::file(&folder)).err()),
+            }
+        }
+        found
+    }
+
+    fn area_folders(&self, files: &dyn FileSystem) -> Vec<PathBuf> {
+        let mut folders = Vec::new();
+        for area in &self.areas {
+            for kind in ["static", "biglib", "lib", "external"] {
+                let parent = area.root.join(kind);
+                let by_arch = match &self.scram_arch {
+                    Some(arch) => vec![parent.join(arch)],
+                    None => files
+                        .list(&parent)
+                        .into_iter()
+                        .flatten()
+                        .filter(|entry| entry.is_folder)
+                        .map(|entry| entry.path)
+                        .collect(),
+                };
+                folders.extend(
+                    by_arch
+                        .into_iter()
+                        .map(|folder| if kind == "external" { folder.join("lib") } else { folder }),
+                );
+            }
+        }
+        folders
+    }
+}
+
+/// Told by name, because a release is on a network file system where each open is dear.
+fn is_linkable(path: &Path) -> bool {
+    let name = path.file_name().unwrap_or_default().as_encoded_bytes();
+    [".a", ".so", ".o", ".obj", ".rocm_o"].iter().any(|ending| name.ends_with_str(ending))
+        || name.contains_str(".so.")
+}

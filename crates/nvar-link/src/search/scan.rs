@@ -1,0 +1,229 @@
+//! Looks through one file for the wanted symbols and modules.
+
+use std::collections::{BTreeSet, HashSet};
+use std::path::Path;
+
+use bstr::{BStr, BString, ByteSlice};
+use indexmap::{IndexMap, IndexSet};
+use nvar_formats::cuda::{self, Linkage, ModuleId, ModuleSymbol, Target};
+use nvar_formats::elf::Elf;
+use nvar_formats::{Error, FileKind, GpuCode, SymbolState};
+
+use super::{DeviceDefinition, HostDefinition, ModuleHolder, Source};
+use crate::device::{Module, images};
+use crate::loader::satisfies;
+use crate::unit::Unit;
+use crate::{AtPlace, FileSystem, InputError, Outcome, Place, Symbol};
+
+#[derive(Default)]
+pub(super) struct Wanted {
+    /// With the versions asked for. Has the device symbols too, which may be defined for the host only.
+    host: IndexMap<Symbol, IndexSet<Option<BString>>>,
+    device: HashSet<Symbol>,
+    targets: BTreeSet<Target>,
+    sources: HashSet<String>,
+}
+
+#[derive(Default)]
+pub(super) struct InFile {
+    pub(super) host: Vec<(Symbol, HostDefinition)>,
+    pub(super) device: Vec<(Symbol, DeviceDefinition)>,
+    pub(super) holders: Vec<ModuleHolder>,
+}
+
+impl Wanted {
+    pub(super) fn of(outcomes: &[&Outcome]) -> Self {
+        let mut wanted = Self::default();
+        for need in outcomes.iter().flat_map(|outcome| &outcome.host) {
+            wanted.host.entry(need.symbol.clone()).or_default().insert(need.version.clone());
+            wanted
+                .sources
+                .extend(need.symbol.as_module_symbol().map(|symbol| source_key(symbol.id())));
+        }
+        for need in outcomes.iter().flat_map(|outcome| &outcome.device) {
+            wanted.host.entry(need.symbol.clone()).or_default();
+            wanted.device.insert(need.symbol.clone());
+            wanted.targets.extend(&need.targets);
+        }
+        wanted
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.host.is_empty()
+    }
+
+    /// `is_input` asks for a look at every image, where other files get a quick look first.
+    pub(super) fn scan(
+        &self,
+        files: &dyn FileSystem,
+        path: &Path,
+        real_path: &Path,
+        is_input: bool,
+    ) -> Result<InFile, InputError> {
+        let mut found = InFile::default();
+        let bytes = files.read(path).at(&Place::file(path))?;
+        if is_foreign(&bytes) {
+            return Ok(found);
+        }
+        for unit in Unit::all_in(files, path, bytes)? {
+            let source = Source {
+                place: unit.place.clone(),
+                real_path: real_path.to_owned(),
+                role: unit.role,
+                machine: unit.machine,
+            };
+            found.host.extend(self.host_definitions(&unit, &source)?);
+            if !self.sources.is_empty() {
+                found.holders.extend(self.holder(&unit, &source)?);
+            }
+            if !self.device.is_empty() {
+                for module in Module::all_of(&unit)? {
+                    found.device.extend(self.device_definitions(&module, &source, is_input)?);
+                }
+            }
+        }
+        Ok(found)
+    }
+
+    fn host_definitions(
+        &self,
+        unit: &Unit,
+        source: &Source,
+    ) -> Result<Vec<(Symbol, HostDefinition)>, InputError> {
+        // `None` for a symbol that is not exported.
+        let mut served: IndexMap<&Symbol, Option<Vec<Option<BString>>>> = IndexMap::new();
+        if unit.role.is_linked() {
+            let binary = unit.dynamic()?;
+            for (symbol, versions) in &self.host {
+                let exports = binary.exports(symbol.as_bytes()).at(&unit.place)?;
+                let is_served = |version: &&Option<BString>| {
+                    exports.iter().any(|export| satisfies(export, version.as_ref().map(BStr::new)))
+                };
+                if !exports.is_empty() {
+                    served
+                        .insert(symbol, Some(versions.iter().filter(is_served).cloned().collect()));
+                }
+            }
+        }
+        for defined in
+            unit.linker_symbols()?.iter().filter(|symbol| symbol.state == SymbolState::Defined)
+        {
+            if let Some((symbol, versions)) = self.host.get_key_value(defined.name.as_bytes()) {
+                served.insert(symbol, Some(versions.iter().cloned().collect()));
+            }
+        }
+        for local in unit.elf()?.map_or(Ok(Vec::new()), |elf| elf.symbols()).at(&unit.place)? {
+            if local.is_local()
+                && local.is_defined()
+                && let Some((symbol, _)) = self.host.get_key_value(local.name.as_bytes())
+            {
+                served.entry(symbol).or_default();
+            }
+        }
+        if served.is_empty() {
+            return Ok(Vec::new());
+        }
+        let gpu_code = GpuCode::of(&unit.bytes).at(&unit.place)?;
+        let describe = |(symbol, serves): (&Symbol, Option<_>)| {
+            (
+                symbol.clone(),
+                HostDefinition {
+                    source: source.clone(),
+                    is_exported: serves.is_some(),
+                    serves: serves.unwrap_or_default(),
+                    gpu_code,
+                },
+            )
+        };
+        Ok(served.into_iter().map(describe).collect())
+    }
+
+    fn holder(&self, unit: &Unit, source: &Source) -> Result<Option<ModuleHolder>, InputError> {
+        let Some(elf) = unit.elf()? else { return Ok(None) };
+        let related = |ids: Vec<ModuleId>| {
+            ids.into_iter().filter(|id| self.sources.contains(&source_key(id))).collect::<Vec<_>>()
+        };
+        let (modules, linked) =
+            (related(cuda::module_ids(&elf)), related(cuda::linked_module_ids(&elf)));
+        if modules.is_empty() && linked.is_empty() {
+            return Ok(None);
+        }
+        // A module's host code shows in its constructor's call to the device link.
+        let mut names: Vec<_> = unit.linker_symbols()?.iter().map(|symbol| symbol.name).collect();
+        if unit.role.is_linked() {
+            names.extend(
+                unit.dynamic()?.imports().at(&unit.place)?.iter().map(|import| import.name),
+            );
+        }
+        let calls: HashSet<_> =
+            names.into_iter().filter_map(|name| ModuleSymbol::parse(name)?.registered()).collect();
+        // -Bsymbolic binds all those calls in the link, and leaves no trace of them.
+        let is_bound = unit.role.is_linked() && calls.is_empty();
+        let hosted = modules.iter().filter(|&id| is_bound || calls.contains(id)).cloned().collect();
+        Ok(Some(ModuleHolder { source: source.clone(), modules, hosted, linked }))
+    }
+
+    fn device_definitions(
+        &self,
+        module: &Module,
+        source: &Source,
+        is_input: bool,
+    ) -> Result<Vec<(Symbol, DeviceDefinition)>, InputError> {
+        let taken: Vec<_> = self
+            .targets
+            .iter()
+            .filter_map(|&target| Some((target, images::best(&module.images, target)?)))
+            .collect();
+        let likeliest = taken.first().map(|&(_, image)| image).or(module.images.first());
+        let others = module
+            .images
+            .iter()
+            .filter(|&image| !likeliest.is_some_and(|first| std::ptr::eq(first, image)));
+        let mut definitions = IndexMap::new();
+        for image in likeliest.into_iter().chain(others) {
+            for symbol in module
+                .symbols(image)?
+                .into_iter()
+                .flatten()
+                .filter(|symbol| symbol.linkage == Linkage::Exported)
+            {
+                let Some(symbol) = self.device.get(&symbol.name[..]) else { continue };
+                let new = || DeviceDefinition {
+                    source: source.clone(),
+                    targets: Vec::new(),
+                    serves: Vec::new(),
+                    loss: module.loss.clone(),
+                };
+                let definition = definitions.entry(symbol.clone()).or_insert_with(new);
+                definition.targets.push(image.target);
+                definition.serves.extend(
+                    taken
+                        .iter()
+                        .filter(|(_, taken)| std::ptr::eq(*taken, image))
+                        .map(|&(target, _)| target),
+                );
+            }
+            if definitions.is_empty() && !is_input {
+                break;
+            }
+        }
+        Ok(definitions.into_iter().collect())
+    }
+}
+
+/// The same for all builds of one source file.
+fn source_key(id: &ModuleId) -> String {
+    id.source_file([]).unwrap_or_else(|| id.to_string())
+}
+
+/// Folders of libraries also hold linker scripts and files for other processors. Those are no damage.
+fn is_foreign(data: &[u8]) -> bool {
+    match FileKind::of(data) {
+        FileKind::Elf => Elf::machine_of(data).map_or_else(
+            |error| matches!(error, Error::Unsupported(_)),
+            |machine| !machine.is_host(),
+        ),
+        FileKind::Archive | FileKind::Bitcode | FileKind::OffloadBundle => false,
+        _ => true,
+    }
+}

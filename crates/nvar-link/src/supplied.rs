@@ -1,0 +1,64 @@
+//! Names that a toolchain supplies to a link without being asked.
+
+use nvar_formats::cuda::ModuleSymbol;
+
+/// The libraries that a C++ compiler adds.
+pub(crate) const IMPLICIT_LIBRARIES: [&str; 4] =
+    ["libc.so.6", "libm.so.6", "libstdc++.so.6", "libgcc_s.so.1"];
+/// Parts of libc that stood apart before glibc 2.34.
+pub(crate) const SPLIT_LIBRARIES: [&str; 4] =
+    ["libpthread.so.0", "libdl.so.2", "librt.so.1", "libutil.so.1"];
+
+/// From the linker, the start files, libgcc.a and libc_nonshared.a.
+const HOST_NAMES: &str = "_GLOBAL_OFFSET_TABLE_ _DYNAMIC _TLS_MODULE_BASE_ .TOC. __dso_handle __ehdr_start \
+    __executable_start __bss_start __data_start data_start etext _etext __etext edata _edata end _end _init _fini _start \
+    atexit at_quick_exit pthread_atfork __pthread_atfork __stack_chk_fail_local stat stat64 fstat fstat64 lstat lstat64 \
+    fstatat fstatat64 mknod mknodat __cpu_model __cpu_features2 __cpu_indicator_init __morestack";
+
+/// The same, and the runtimes that a compiler flag brings along.
+const HOST_PREFIXES: &str = "__start_ __stop_ __preinit_array_ __init_array_ __fini_array_ __aarch64_ _savegpr _restgpr \
+    _savefpr _restfpr _savevr _restvr __bid_ __asan_ __lsan_ __msan_ __tsan_ __ubsan_ __sanitizer_ __gcov_ __llvm_profile_ \
+    llvm_gcda_ llvm_gcov_ GOMP_ omp_ __kmpc_";
+
+/// What the GPU driver supplies, as found by giving nvlink each name.
+const DEVICE_NAMES: &str = "vprintf vfprintf malloc free __assertfail __profile cnpCtxSynchronize cnpDeviceGetAttribute \
+    cnpDeviceGetName cnpEventCreate cnpEventDestroy cnpEventRecord cnpFuncGetAttribute cnpGetCacheConfig cnpGetDevice \
+    cnpGetDeviceCount cnpGetLastError cnpGetLimit cnpGetParameterBuffer cnpGetParameterBufferV2 cnpGetSharedMemConfig \
+    cnpLaunchDevice cnpLaunchDeviceV2 cnpSetLastError cnpStreamCreate cnpStreamDestroy cnpStreamWaitEvent";
+
+/// The same, nvlink's own symbols, and those of libcudadevrt.a, which nvcc always adds.
+const DEVICE_PREFIXES: &str =
+    "__cuda_syscall .nv. __UDT __UFT __cudaCDP __cudaDeviceSynchronizeDeprecation __CNPRT_";
+
+/// Whether a compiler driver's host link defines this name outside its shared libraries.
+pub(crate) fn by_host_toolchain(name: &[u8]) -> bool {
+    if let Some(symbol) = ModuleSymbol::parse(name) {
+        return matches!(symbol, ModuleSymbol::Wrapper(id) if id.is_device_runtime());
+    }
+    // nvcc defines `fatbinData` in inline assembly, which the symbols of an LTO object do not show.
+    name == b"fatbinData"
+        || is_listed(name, HOST_NAMES, HOST_PREFIXES)
+        || runtime_library(name).is_some()
+}
+
+pub(crate) fn runtime_library(name: &[u8]) -> Option<&'static str> {
+    let name = name.strip_prefix(b"__").unwrap_or(name);
+    [("cuda", "cudart"), ("hip", "amdhip64")]
+        .into_iter()
+        .find(|(prefix, _)| is_runtime_call(name, prefix))
+        .map(|(_, library)| library)
+}
+
+pub(crate) fn by_device_toolchain(name: &[u8]) -> bool {
+    is_listed(name, DEVICE_NAMES, DEVICE_PREFIXES) || is_runtime_call(name, "cuda")
+}
+
+fn is_listed(name: &[u8], names: &str, prefixes: &str) -> bool {
+    names.split(' ').any(|listed| name == listed.as_bytes())
+        || prefixes.split(' ').any(|prefix| name.starts_with(prefix.as_bytes()))
+}
+
+/// A C name such as `cudaMalloc`.
+fn is_runtime_call(name: &[u8], prefix: &str) -> bool {
+    name.strip_prefix(prefix.as_bytes()).and_then(<[u8]>::first).is_some_and(u8::is_ascii_uppercase)
+}

@@ -1,0 +1,150 @@
+//! `nvar extract`: device-only objects and archives.
+
+use std::ffi::OsStr;
+use std::fs;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, bail, ensure};
+use bstr::ByteSlice;
+use nvar_diagnose::extraction_warning;
+use nvar_edit::archive::{self, MemberNames, NewMember, Style};
+use nvar_edit::extract;
+use nvar_formats::archive::Archive;
+use nvar_formats::{FileKind, GpuCode, Platform};
+use nvar_link::{AtPlace, Bytes, InputError, Place, archive_members, try_map_in_order};
+
+use crate::disk::Disk;
+use crate::staged_file::StagedFile;
+use crate::terminal;
+
+/// Keep only the device code of CUDA or HIP objects, for other libraries' device links
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  nvar extract --archive libTrack_nv.a fit.cu.o seed.cu.o")]
+pub(crate) struct Arguments {
+    /// Objects; with --archive, also archives. x.o gives x_nv.o (CUDA) or x.rocm_o (HIP) beside it
+    #[arg(value_name = "OBJ", required_unless_present = "archive")]
+    inputs: Vec<PathBuf>,
+    /// Write the one device-only object here
+    #[arg(short, long, value_name = "OUT", conflicts_with = "archive")]
+    output: Option<PathBuf>,
+    /// Write all of them into this archive, which is made afresh
+    #[arg(long, value_name = "LIB.a")]
+    archive: Option<PathBuf>,
+    /// Keep the sections that match, in place of those that nvar would choose
+    #[arg(short = 'j', long = "only-section", value_name = "PATTERN")]
+    patterns: Vec<String>,
+}
+
+struct Object {
+    place: Place,
+    bytes: Bytes,
+    code: GpuCode,
+}
+
+pub(crate) fn run(arguments: &Arguments) -> Result<()> {
+    ensure!(
+        arguments.output.is_none() || arguments.inputs.len() == 1,
+        "-o takes one object; use --archive for several"
+    );
+    if let Some(output) = arguments.output.as_ref().or(arguments.archive.as_ref()) {
+        ensure!(
+            !is_among(output, &arguments.inputs),
+            "{}: the output is also an input, whose host code would be lost",
+            output.display()
+        );
+    }
+    let objects =
+        try_map_in_order(&arguments.inputs, |path| read(path, arguments.archive.is_some()))?;
+    let objects: Vec<_> = objects.into_iter().flatten().collect();
+    let staged = match &arguments.archive {
+        Some(path) => vec![stage_archive(path, &objects, &arguments.patterns)?],
+        None => try_map_in_order(&objects, |object| stage_object(object, arguments))?,
+    };
+    for object in &objects {
+        if let Some(warning) = extraction_warning(object.code) {
+            terminal::warning(format_args!("{}: {warning}", object.place));
+        }
+    }
+    staged.into_iter().try_for_each(StagedFile::commit)
+}
+
+fn is_among(path: &Path, others: &[PathBuf]) -> bool {
+    let identity =
+        |path: &Path| fs::metadata(path).ok().map(|metadata| (metadata.dev(), metadata.ino()));
+    identity(path).is_some_and(|own| others.iter().any(|other| identity(other) == Some(own)))
+}
+
+fn read(path: &Path, takes_archives: bool) -> Result<Vec<Object>, InputError> {
+    let object = |place: Place, bytes: Bytes| {
+        Ok(Object { code: GpuCode::of(&bytes).at(&place)?, place, bytes })
+    };
+    let (place, bytes) = (Place::file(path), Disk::input(path)?);
+    if FileKind::of(&bytes) != FileKind::Archive {
+        return Ok(vec![object(place, bytes)?]);
+    }
+    if !takes_archives {
+        return Err("an archive, whose device code can only go into another: add --archive LIB.a")
+            .at(&place);
+    }
+    let members = archive_members(&Disk, path, &bytes, &Archive::parse(&bytes).at(&place)?)?;
+    members
+        .into_iter()
+        .map(|member| object(Place::member(path, &member.name), member.bytes))
+        .collect()
+}
+
+fn stage_object(object: &Object, arguments: &Arguments) -> Result<StagedFile> {
+    let contents = extract(&object.bytes, object.code, &arguments.patterns)
+        .and_then(|new| new.write())
+        .at(&object.place)?;
+    let suffix = if object.code.platform() == Some(Platform::Hip) { ".rocm_o" } else { "_nv.o" };
+    let beside_input = || {
+        object
+            .place
+            .file
+            .with_file_name(OsStr::from_bytes(&[stem(&object.place), suffix.as_bytes()].concat()))
+    };
+    StagedFile::new(&arguments.output.clone().unwrap_or_else(beside_input), &contents)
+}
+
+fn stage_archive(path: &Path, objects: &[Object], patterns: &[String]) -> Result<StagedFile> {
+    // `--archive *.o`, with the name forgotten, would destroy the first object.
+    let is_object = |bytes: Bytes| FileKind::of(&bytes) == FileKind::Elf;
+    ensure!(
+        path.extension() != Some("o".as_ref()) || !Disk::input(path).is_ok_and(is_object),
+        "{}: an object, not an archive; --archive takes the archive's name first",
+        path.display()
+    );
+
+    let first_of =
+        |platform| objects.iter().find(|object| object.code.platform() == Some(platform));
+    let suffix = match (first_of(Platform::Cuda), first_of(Platform::Hip)) {
+        (Some(cuda), Some(hip)) => bail!(
+            "{}: one archive cannot hold both CUDA and HIP code: {} is CUDA, {} is HIP",
+            path.display(),
+            cuda.place,
+            hip.place
+        ),
+        (_, Some(_)) => "_rocm.o",
+        _ => "_nv.o",
+    };
+    let mut names = MemberNames::default();
+    let named: Vec<_> =
+        objects.iter().map(|object| (object, names.next(stem(&object.place), suffix))).collect();
+    let members = try_map_in_order(&named, |&(object, ref name)| {
+        extract(&object.bytes, object.code, patterns)
+            .and_then(|new| NewMember::from_object(name.clone(), new))
+            .at(&object.place)
+    })?;
+    StagedFile::new(path, &archive::write(members, Style::INDEXED).at(&Place::file(path))?)
+}
+
+/// The object's own name, without `.o`.
+fn stem(place: &Place) -> &[u8] {
+    let path =
+        place.member.as_ref().map_or(place.file.as_os_str().as_bytes(), |member| member.as_bytes());
+    let name = path.rsplit_str("/").next().unwrap_or(path);
+    name.strip_suffix(b".o").unwrap_or(name)
+}

@@ -1,0 +1,5 @@
+pub(crate) mod ar;
+pub(crate) mod extract;
+pub(crate) mod objcopy;
+pub(crate) mod ranlib;
+pub(crate) mod why_undefined;

@@ -1,0 +1,79 @@
+//! `nvar objcopy`: GNU's `objcopy -j`, byte for byte.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, ensure};
+use nvar_edit::archive::{self, NewMember, Style};
+use nvar_edit::{SectionPatterns, keep_sections};
+use nvar_formats::FileKind;
+use nvar_formats::archive::Archive;
+use nvar_link::{ArchiveMember, AtPlace, Bytes, Place, archive_members, try_map_in_order};
+
+use crate::disk::Disk;
+use crate::staged_file::StagedFile;
+use crate::terminal;
+
+/// Copy the chosen sections of an object or archive, as GNU objcopy does
+#[derive(clap::Args)]
+#[command(version, after_help = "Example:\n  nvar objcopy -j '.nv*' -j '__nv*' x.cu.o x.cu_nv.o")]
+pub(crate) struct Arguments {
+    /// Keep the sections that match; with a leading ! leave them out
+    #[arg(short = 'j', long = "only-section", value_name = "PATTERN", required = true)]
+    patterns: Vec<String>,
+    /// Write zero for dates and owners in archives, which is always done
+    #[arg(short = 'D', long)]
+    enable_deterministic_archives: bool,
+    #[arg(value_name = "IN")]
+    input: PathBuf,
+    /// Without it, IN is replaced
+    #[arg(value_name = "OUT")]
+    output: Option<PathBuf>,
+}
+
+pub(crate) fn run(arguments: &Arguments) -> Result<()> {
+    let patterns = SectionPatterns::new(&arguments.patterns);
+    let input = &arguments.input;
+    let output = arguments.output.as_ref().unwrap_or(input);
+    let bytes = Disk::input(input)?;
+    if FileKind::of(&bytes) == FileKind::Archive {
+        return copy_archive(input, &bytes, &patterns, output);
+    }
+    let object = keep_sections(&bytes, &patterns)
+        .and_then(|object| object.write())
+        .at(&Place::file(input))?;
+    StagedFile::new(output, &object)?.commit()
+}
+
+fn copy_archive(
+    input: &Path,
+    bytes: &Bytes,
+    patterns: &SectionPatterns,
+    output: &Path,
+) -> Result<()> {
+    let archive = Archive::parse(bytes).at(&Place::file(input))?;
+    ensure!(
+        !archive.is_thin,
+        "{}: objcopy does not copy thin archives; `nvar extract --archive` reads them",
+        input.display()
+    );
+    let members = archive_members(&Disk, input, bytes, &archive)?;
+    let is_elf = |member: &ArchiveMember| FileKind::of(&member.bytes) == FileKind::Elf;
+    let copies = try_map_in_order(&members, |member| {
+        let name = member.name.clone();
+        let copy = if is_elf(member) {
+            keep_sections(&member.bytes, patterns)
+                .and_then(|object| NewMember::from_object(name, object))
+        } else {
+            NewMember::from_bytes(name, &member.bytes)
+        };
+        copy.at(&Place::member(input, &member.name))
+    })?;
+    for member in members.iter().filter(|member| !is_elf(member)) {
+        terminal::warning(format_args!(
+            "{}: not an ELF object; copied as it is",
+            Place::member(input, &member.name)
+        ));
+    }
+    let style = Style { is_thin: false, index_date: archive.has_index.then_some(0) };
+    StagedFile::new(output, &archive::write(copies, style).at(&Place::file(output))?)?.commit()
+}

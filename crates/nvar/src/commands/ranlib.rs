@@ -1,0 +1,34 @@
+//! `nvar ranlib`: `ar s`, for several archives.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+
+use super::ar;
+
+/// Write the symbol index of archives, as GNU ranlib does
+#[derive(clap::Args)]
+#[command(version, disable_version_flag = true, after_help = "Example:\n  nvar ranlib libTrack.a")]
+pub(crate) struct Arguments {
+    #[arg(value_name = "ARCHIVE", required = true)]
+    archives: Vec<PathBuf>,
+    /// Give the index the date zero (the default)
+    #[arg(short = 'D', overrides_with_all = ["deterministic", "dated"])]
+    deterministic: bool,
+    /// Give the index the current date
+    #[arg(short = 'U', overrides_with_all = ["deterministic", "dated"])]
+    dated: bool,
+    /// Accepted; the index is written afresh all the same
+    #[arg(short = 't')]
+    touch: bool,
+    /// Accepted; LTO objects are read without a plugin
+    #[arg(long, value_name = "FILE")]
+    plugin: Vec<PathBuf>,
+    /// Print version
+    #[arg(short = 'V', short_alias = 'v', long, action = clap::ArgAction::Version)]
+    version: (),
+}
+
+pub(crate) fn run(arguments: &Arguments) -> Result<()> {
+    ar::write_indexes(&arguments.archives, arguments.dated)
+}

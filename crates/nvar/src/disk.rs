@@ -1,0 +1,61 @@
+//! Reading the real file system.
+
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+
+use nvar_link::{AtPlace, Bytes, Entry, FileSystem, InputError, Place};
+
+/// A process may hold only about 65,000 mappings, and a small file is quicker to read anyway.
+const SMALLEST_MAPPED: u64 = 64 << 10;
+
+pub(crate) struct Disk;
+
+impl Disk {
+    /// Reads a file that the user named.
+    pub(crate) fn input(path: &Path) -> Result<Bytes, InputError> {
+        Self.read(path).at(&Place::file(path))
+    }
+}
+
+impl FileSystem for Disk {
+    fn read(&self, path: &Path) -> io::Result<Bytes> {
+        // Checked before the open, which on a pipe would wait for ever.
+        let metadata = fs::metadata(path)?;
+        if !metadata.is_file() {
+            return Err(io::Error::other(if metadata.is_dir() {
+                "a folder, not a file"
+            } else {
+                "not a regular file"
+            }));
+        }
+        let mut file = File::open(path)?;
+        if metadata.len() < SMALLEST_MAPPED {
+            let mut contents = Vec::new();
+            file.read_to_end(&mut contents)?;
+            return Ok(Bytes::new(contents));
+        }
+        // SAFETY: the mapping is only read. As with any linker, a file must not be changed in place meanwhile.
+        #[expect(unsafe_code)]
+        let mapping = unsafe { memmap2::Mmap::map(&file) }?;
+        Ok(Bytes::new(mapping))
+    }
+
+    fn list(&self, folder: &Path) -> io::Result<Vec<Entry>> {
+        let mut entries = Vec::new();
+        for entry in fs::read_dir(folder)? {
+            let entry = entry?;
+            let (path, kind) = (entry.path(), entry.file_type()?);
+            entries.push(Entry {
+                is_folder: kind.is_dir() || kind.is_symlink() && path.is_dir(),
+                path,
+            });
+        }
+        entries.sort_by(|a, b| a.path.cmp(&b.path));
+        Ok(entries)
+    }
+
+    fn real_path(&self, path: &Path) -> io::Result<PathBuf> {
+        fs::canonicalize(path)
+    }
+}

@@ -1,0 +1,76 @@
+//! The `nvar` program: arguments, files and text. Formats and rules are in the other crates.
+
+mod arguments;
+mod commands;
+mod disk;
+mod render;
+mod staged_file;
+mod terminal;
+
+use std::ffi::OsString;
+use std::io::ErrorKind;
+use std::path::Path;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::Parser;
+
+use crate::commands::{ar, extract, objcopy, ranlib, why_undefined};
+
+/// Packages the GPU code in ELF files, and explains undefined CUDA symbols.
+#[derive(Parser)]
+#[command(name = "nvar", bin_name = "nvar", version)]
+#[command(
+    after_help = "Exit status: 0 fine, 1 an error was found, 2 bad usage or unreadable input."
+)]
+enum Command {
+    Extract(extract::Arguments),
+    Objcopy(objcopy::Arguments),
+    /// Create, change and read archives, as GNU ar does
+    #[command(disable_help_flag = true)]
+    Ar,
+    Ranlib(ranlib::Arguments),
+    WhyUndefined(why_undefined::Arguments),
+}
+
+fn main() -> ExitCode {
+    match run() {
+        Ok(status) => status,
+        Err(error)
+            if error
+                .downcast_ref::<std::io::Error>()
+                .is_some_and(|error| error.kind() == ErrorKind::BrokenPipe) =>
+        {
+            ExitCode::SUCCESS
+        }
+        Err(error) => {
+            terminal::error(format_args!("{error:#}"));
+            ExitCode::from(2)
+        }
+    }
+}
+
+fn run() -> Result<ExitCode> {
+    let mut words = std::env::args_os();
+    let tool = words.next().and_then(|program| tool_named_by(Path::new(&program)));
+    let words =
+        arguments::expand_response_files(tool.map(OsString::from).into_iter().chain(words))?;
+    // ar's key letters are no syntax for clap.
+    if let Some((_, words)) = words.split_first().filter(|(command, _)| *command == "ar") {
+        return ar::run(words).map(|()| ExitCode::SUCCESS);
+    }
+    match Command::parse_from(std::iter::once("nvar".into()).chain(words)) {
+        Command::Extract(arguments) => extract::run(&arguments)?,
+        Command::Objcopy(arguments) => objcopy::run(&arguments)?,
+        Command::Ar => ar::run(&[])?,
+        Command::Ranlib(arguments) => ranlib::run(&arguments)?,
+        Command::WhyUndefined(arguments) => return why_undefined::run(&arguments),
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+/// A link named `nvar-ar`, or just `ar`, stands for `nvar ar`.
+fn tool_named_by(program: &Path) -> Option<&'static str> {
+    let last_part = program.file_name()?.to_str()?.rsplit('-').next()?;
+    ["ar", "objcopy", "ranlib"].into_iter().find(|&tool| tool == last_part)
+}

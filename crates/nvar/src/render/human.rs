@@ -1,0 +1,110 @@
+//! The report for people, laid out like a compiler's: the cause first, the fix last.
+
+use comfy_table::{Table, presets};
+use nvar_diagnose::{Finding, Report, Severity, Subject, Verdict, demangle};
+use nvar_link::Reference;
+
+use crate::terminal::{ERROR, FIX, STRONG, WARNING, printable};
+
+/// Further symbols of one cause get a line each, and further places a count. The JSON has all.
+const MOST_DETAILED: usize = 5;
+const MOST_PLACES: usize = 4;
+
+pub(super) fn render(report: &Report, all_clear: &str) -> String {
+    let mut blocks: Vec<_> =
+        report.findings.iter().map(|finding| block(finding).join("\n")).collect();
+    match report.verdict() {
+        Verdict::Pass => blocks.push(all_clear.to_owned()),
+        Verdict::Unknown => {
+            blocks.push(format!("{all_clear} in what nvar could see; the verdict is unknown"))
+        }
+        Verdict::Fail => {}
+    }
+    blocks.join("\n\n") + "\n"
+}
+
+fn block(finding: &Finding) -> Vec<String> {
+    let severity = finding.code.severity();
+    let style = if severity == Severity::Error { ERROR } else { WARNING };
+    let (label, code, cause) = (severity.name(), finding.code.name(), printable(&finding.cause));
+    let mut lines = vec![format!("{style}{label}[{code}]{style:#}{STRONG}: {cause}{STRONG:#}")];
+    for (position, subject) in finding.subjects.iter().enumerate() {
+        lines.push(format!("  {}", printable(title(subject))));
+        if position < MOST_DETAILED {
+            lines.extend(details(subject));
+        }
+    }
+    lines.extend(
+        finding.notes.iter().map(|note| format!("  {STRONG}note{STRONG:#}: {}", printable(note))),
+    );
+    for (position, fix) in finding.fixes.iter().enumerate() {
+        let label = if position == 0 { "fix" } else { " or" };
+        lines.push(format!("  {FIX}{label}{FIX:#}: {}", printable(fix)));
+    }
+    lines
+}
+
+fn title(subject: &Subject) -> String {
+    let name =
+        subject.symbol.as_ref().map(demangle).or(subject.library.as_ref().map(ToString::to_string));
+    let targets: Vec<_> = subject.targets.iter().map(ToString::to_string).collect();
+    let parts = [
+        name,
+        subject.version.as_ref().map(|version| format!("version {version}")),
+        subject.source_file.as_ref().map(|file| format!("of {file}")),
+        (!targets.is_empty()).then(|| format!("for {}", targets.join(", "))),
+    ];
+    parts.into_iter().flatten().collect::<Vec<_>>().join(", ")
+}
+
+fn details(subject: &Subject) -> Vec<String> {
+    let chain = subject
+        .call_chain
+        .iter()
+        .enumerate()
+        .map(|(step, link)| (if step == 0 { "kernel " } else { "→ " }, link));
+    let others: Vec<_> = subject
+        .referenced_by
+        .iter()
+        .filter(|&user| Some(user) != subject.call_chain.last())
+        .collect();
+    let mut users = aligned(chain.chain(others.iter().take(MOST_PLACES).map(|&user| ("", user))));
+    users.extend(count_beyond_shown(others.len()));
+    let mut places: Vec<_> = subject.defined_in.iter().take(MOST_PLACES).map(printable).collect();
+    places.extend(count_beyond_shown(subject.defined_in.len()));
+    labelled("needed by", users)
+        .chain(labelled(if subject.symbol.is_some() { "defined in" } else { "found at" }, places))
+        .collect()
+}
+
+/// Functions in one column, their files in the next.
+fn aligned<'a>(references: impl Iterator<Item = (&'static str, &'a Reference)>) -> Vec<String> {
+    let mut table = Table::new();
+    let mut bare = Vec::new();
+    for (prefix, Reference { place, from }) in references {
+        match from {
+            Some(from) => drop(table.add_row([
+                printable(format_args!("{prefix}{}", demangle(from))),
+                printable(format_args!("in {place}")),
+            ])),
+            None => bare.push(printable(place)),
+        }
+    }
+    table
+        .load_style(presets::NOTHING)
+        .lines()
+        .map(|line| line.trim().to_owned())
+        .filter(|line| !line.is_empty())
+        .chain(bare)
+        .collect()
+}
+
+fn count_beyond_shown(count: usize) -> Option<String> {
+    (count > MOST_PLACES).then(|| format!("and {} more", count - MOST_PLACES))
+}
+
+fn labelled(label: &'static str, lines: Vec<String>) -> impl Iterator<Item = String> {
+    lines.into_iter().enumerate().map(move |(position, line)| {
+        format!("    {:12}{line}", if position == 0 { label } else { "" })
+    })
+}

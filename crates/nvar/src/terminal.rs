@@ -1,0 +1,44 @@
+//! Messages on standard error, and the escaping of all text that a person reads.
+
+use std::fmt::Display;
+use std::io::Write;
+
+use anstyle::{AnsiColor, Style};
+
+pub(crate) const ERROR: Style = AnsiColor::Red.on_default().bold();
+pub(crate) const WARNING: Style = AnsiColor::Yellow.on_default().bold();
+pub(crate) const FIX: Style = AnsiColor::Green.on_default().bold();
+pub(crate) const STRONG: Style = Style::new().bold();
+
+pub(crate) fn error(message: impl Display) {
+    say(ERROR, "error", message);
+}
+
+pub(crate) fn warning(message: impl Display) {
+    say(WARNING, "warning", message);
+}
+
+pub(crate) fn note(message: impl Display) {
+    say(STRONG, "note", message);
+}
+
+fn say(style: Style, label: &str, message: impl Display) {
+    // One write keeps the line whole in a parallel build. A failure has nowhere to be reported.
+    let line = format!("nvar: {style}{label}{style:#}: {}\n", printable(message));
+    let _ = anstream::stderr().write_all(line.as_bytes());
+}
+
+/// Names come from input files, and must not steer the terminal or start a line of their own.
+pub(crate) fn printable(text: impl Display) -> String {
+    let mut safe = String::new();
+    for letter in text.to_string().chars() {
+        if letter.is_control()
+            || matches!(letter, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+        {
+            safe.extend(letter.escape_default());
+        } else {
+            safe.push(letter);
+        }
+    }
+    safe
+}

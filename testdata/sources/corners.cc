@@ -1,0 +1,1 @@
+int corners(int sides) { return sides; }

@@ -1,0 +1,9 @@
+/* Stands in for libcudart.so, so that linked fixtures load without any NVIDIA library. */
+void __cudaInitModule(void) {}
+void __cudaPopCallConfiguration(void) {}
+void __cudaPushCallConfiguration(void) {}
+void __cudaRegisterFatBinary(void) {}
+void __cudaRegisterFatBinaryEnd(void) {}
+void __cudaRegisterFunction(void) {}
+void __cudaUnregisterFatBinary(void) {}
+void cudaLaunchKernel(void) {}

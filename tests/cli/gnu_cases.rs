@@ -1,0 +1,42 @@
+//! The lines of testdata/gnu-cases.txt give with nvar what they gave with GNU binutils.
+
+use std::fs;
+
+use sha2::{Digest, Sha256};
+
+use crate::support::{Scratch, testdata};
+
+fn disagreements(prepare: impl Fn(Scratch) -> Scratch, failure: i32) -> Vec<String> {
+    let cases = fs::read_to_string(testdata("gnu-cases.txt")).unwrap();
+    let recorded = fs::read_to_string(testdata("fixtures/gnu-results.txt")).unwrap();
+    let recorded: Vec<_> = recorded.lines().map(|line| line.split_once(' ').unwrap()).collect();
+    let lines = cases.lines().filter(|line| !line.is_empty() && !line.starts_with('#'));
+    assert!(lines.eq(recorded.iter().map(|&(_, line)| line)), "run testdata/bin/record-gnu");
+
+    let disagreement = |&(expected, line): &(&str, &str)| {
+        let ran = prepare(Scratch::with(&["fixtures/host", "fixtures/cuda12.4"])).sh(line);
+        let result = match ran.status {
+            Some(0) => format!("{:x}", Sha256::digest(&ran.bytes))[..16].to_owned(),
+            Some(status) if status == failure => "fails".to_owned(),
+            status => format!("status {status:?}"),
+        };
+        (result != expected).then(|| format!("{line}\n  {result}, not {expected}\n{}", ran.stderr))
+    };
+    recorded.iter().filter_map(disagreement).collect()
+}
+
+#[test]
+fn nvar_gives_the_recorded_results() {
+    let as_gnu = |scratch: Scratch| {
+        scratch.link_nvar_as(&[
+            "ar",
+            "ranlib",
+            "objcopy",
+            "aarch64-linux-gnu-objcopy",
+            "powerpc64le-linux-gnu-objcopy",
+        ]);
+        scratch
+    };
+    let wrong = disagreements(as_gnu, 2);
+    assert!(wrong.is_empty(), "{}", wrong.join("\n"));
+}

@@ -1,0 +1,2 @@
+mod gnu_cases;
+mod support;

@@ -1,0 +1,186 @@
+//! Runs nvar and other programs in a scratch folder.
+
+use std::ffi::{OsStr, OsString};
+use std::fs;
+use std::os::unix::fs::symlink;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use serde_json::Value;
+use tempfile::TempDir;
+
+pub(crate) const NVAR: &str = env!("CARGO_BIN_EXE_nvar");
+pub(crate) const ROOT: &str = env!("CARGO_MANIFEST_DIR");
+
+pub(crate) fn testdata(path: &str) -> PathBuf {
+    Path::new(ROOT).join("testdata").join(path)
+}
+
+pub(crate) fn fixture(path: &str) -> Vec<u8> {
+    fs::read(testdata("fixtures").join(path)).unwrap()
+}
+
+/// A folder to work in. Scripts find `nvar` on the PATH, and the fixtures under `$F`.
+pub(crate) struct Scratch {
+    home: TempDir,
+    prelude: String,
+}
+
+pub(crate) struct Ran {
+    script: String,
+    pub(crate) status: Option<i32>,
+    pub(crate) bytes: Vec<u8>,
+    pub(crate) stdout: String,
+    pub(crate) stderr: String,
+}
+
+impl Scratch {
+    /// Starts with copies of what these folders of testdata/ hold.
+    pub(crate) fn with(folders: &[&str]) -> Self {
+        let scratch = Self { home: TempDir::new().unwrap(), prelude: String::new() };
+        fs::create_dir(scratch.path("")).unwrap();
+        fs::create_dir(scratch.home.path().join("bin")).unwrap();
+        scratch.link_nvar_as(&["nvar", "nvar-ar", "nvar-objcopy", "nvar-ranlib"]);
+        for folder in folders {
+            copy_tree(&testdata(folder), &scratch.path(""));
+        }
+        scratch
+    }
+
+    /// Selects a real toolchain for all scripts, and installs it on first use.
+    pub(crate) fn using(mut self, toolchain: &str) -> Self {
+        static INSTALLER: std::sync::Mutex<()> = std::sync::Mutex::new(());
+        let _one_at_a_time = INSTALLER.lock();
+        let output = Command::new(testdata("bin/toolchain")).arg(toolchain).output().unwrap();
+        assert!(
+            output.status.success(),
+            "cannot install {toolchain}: {}",
+            String::from_utf8_lossy(&output.stderr)
+        );
+        self.prelude += &String::from_utf8(output.stdout).unwrap();
+        self
+    }
+
+    pub(crate) fn link_nvar_as(&self, names: &[&str]) {
+        names
+            .iter()
+            .for_each(|name| symlink(NVAR, self.home.path().join("bin").join(name)).unwrap());
+    }
+
+    pub(crate) fn path(&self, name: impl AsRef<Path>) -> PathBuf {
+        self.home.path().join("work").join(name)
+    }
+
+    pub(crate) fn read(&self, name: impl AsRef<Path>) -> Vec<u8> {
+        fs::read(self.path(name)).unwrap()
+    }
+
+    pub(crate) fn write(&self, name: impl AsRef<Path>, contents: impl AsRef<[u8]>) {
+        fs::write(self.path(name), contents).unwrap();
+    }
+
+    pub(crate) fn names(&self) -> Vec<OsString> {
+        let mut names: Vec<_> =
+            fs::read_dir(self.path("")).unwrap().map(|entry| entry.unwrap().file_name()).collect();
+        names.sort();
+        names
+    }
+
+    pub(crate) fn sh(&self, script: &str) -> Ran {
+        let path = std::env::var_os("PATH").unwrap_or_default();
+        let output = Command::new("sh")
+            .args(["-ec", &format!("{}{script}", self.prelude)])
+            .current_dir(self.path(""))
+            .env_clear()
+            .env("PATH", [self.home.path().join("bin").as_os_str(), &path].join(OsStr::new(":")))
+            .env("F", testdata("fixtures"))
+            .envs([("LC_ALL", "C"), ("TZ", "UTC")])
+            .stdin(Stdio::null())
+            .output()
+            .unwrap();
+        let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
+        Ran {
+            script: script.into(),
+            status: output.status.code(),
+            stdout: text(&output.stdout),
+            stderr: text(&output.stderr),
+            bytes: output.stdout,
+        }
+    }
+
+    /// Runs a script that must succeed.
+    #[track_caller]
+    pub(crate) fn ok(&self, script: &str) -> Ran {
+        self.sh(script).exits(0)
+    }
+
+    /// Runs a script that ends in a reporting command, and checks its status against its verdict.
+    #[track_caller]
+    pub(crate) fn report(&self, script: &str) -> Report {
+        let ran = self.sh(&format!("{script} --format json"));
+        let report = Report(
+            serde_json::from_str(&ran.stdout)
+                .unwrap_or_else(|_| panic!("{script}: no report: {}", ran.stderr)),
+        );
+        ran.exits((report.verdict() == "fail").into());
+        report
+    }
+}
+
+impl Ran {
+    #[track_caller]
+    pub(crate) fn exits(self, status: i32) -> Self {
+        assert_eq!(self.status, Some(status), "{}\n{}{}", self.script, self.stdout, self.stderr);
+        self
+    }
+
+    /// Checks that each part is on standard output or standard error.
+    #[track_caller]
+    pub(crate) fn says(self, parts: &[&str]) -> Self {
+        let all = format!("{}{}", self.stdout, self.stderr);
+        for part in parts {
+            assert!(all.contains(part), "{}\ndoes not say {part:?}:\n{all}", self.script);
+        }
+        self
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct Report(pub(crate) Value);
+
+impl Report {
+    pub(crate) fn verdict(&self) -> &str {
+        self.0["verdict"].as_str().unwrap()
+    }
+
+    pub(crate) fn findings(&self) -> &[Value] {
+        self.0["findings"].as_array().unwrap()
+    }
+
+    /// The distinct strings at a JSON pointer in all findings, sorted.
+    pub(crate) fn all(&self, pointer: &str) -> Vec<&str> {
+        let mut values: Vec<_> = self
+            .findings()
+            .iter()
+            .filter_map(|finding| finding.pointer(pointer)?.as_str())
+            .collect();
+        values.sort_unstable();
+        values.dedup();
+        values
+    }
+
+    pub(crate) fn first_fixes(&self) -> Vec<&str> {
+        self.all("/fixes/0/description")
+    }
+}
+
+fn copy_tree(from: &Path, to: &Path) {
+    fs::create_dir_all(to).unwrap();
+    for entry in fs::read_dir(from).unwrap().map(Result::unwrap) {
+        if entry.file_type().unwrap().is_dir() {
+            copy_tree(&entry.path(), &to.join(entry.file_name()));
+        } else {
+            fs::copy(entry.path(), to.join(entry.file_name())).unwrap();
+        }
+    }
+}
