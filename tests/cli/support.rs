@@ -52,19 +52,13 @@ impl Scratch {
         static INSTALLER: std::sync::Mutex<()> = std::sync::Mutex::new(());
         let _one_at_a_time = INSTALLER.lock();
         let output = Command::new(testdata("bin/toolchain")).arg(toolchain).output().unwrap();
-        assert!(
-            output.status.success(),
-            "cannot install {toolchain}: {}",
-            String::from_utf8_lossy(&output.stderr)
-        );
+        assert!(output.status.success(), "cannot install {toolchain}: {}", String::from_utf8_lossy(&output.stderr));
         self.prelude += &String::from_utf8(output.stdout).unwrap();
         self
     }
 
     pub(crate) fn link_nvar_as(&self, names: &[&str]) {
-        names
-            .iter()
-            .for_each(|name| symlink(NVAR, self.home.path().join("bin").join(name)).unwrap());
+        names.iter().for_each(|name| symlink(NVAR, self.home.path().join("bin").join(name)).unwrap());
     }
 
     pub(crate) fn path(&self, name: impl AsRef<Path>) -> PathBuf {
@@ -80,8 +74,7 @@ impl Scratch {
     }
 
     pub(crate) fn names(&self) -> Vec<OsString> {
-        let mut names: Vec<_> =
-            fs::read_dir(self.path("")).unwrap().map(|entry| entry.unwrap().file_name()).collect();
+        let mut names: Vec<_> = fs::read_dir(self.path("")).unwrap().map(|entry| entry.unwrap().file_name()).collect();
         names.sort();
         names
     }
@@ -118,10 +111,8 @@ impl Scratch {
     #[track_caller]
     pub(crate) fn report(&self, script: &str) -> Report {
         let ran = self.sh(&format!("{script} --format json"));
-        let report = Report(
-            serde_json::from_str(&ran.stdout)
-                .unwrap_or_else(|_| panic!("{script}: no report: {}", ran.stderr)),
-        );
+        let report =
+            Report(serde_json::from_str(&ran.stdout).unwrap_or_else(|_| panic!("{script}: no report: {}", ran.stderr)));
         ran.exits((report.verdict() == "fail").into());
         report
     }
@@ -159,11 +150,8 @@ impl Report {
 
     /// The distinct strings at a JSON pointer in all findings, sorted.
     pub(crate) fn all(&self, pointer: &str) -> Vec<&str> {
-        let mut values: Vec<_> = self
-            .findings()
-            .iter()
-            .filter_map(|finding| finding.pointer(pointer)?.as_str())
-            .collect();
+        let mut values: Vec<_> =
+            self.findings().iter().filter_map(|finding| finding.pointer(pointer)?.as_str()).collect();
         values.sort_unstable();
         values.dedup();
         values

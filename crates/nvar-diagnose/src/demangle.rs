@@ -39,12 +39,7 @@ pub struct SymbolFilter(Vec<String>);
 impl SymbolFilter {
     /// Takes names as messages print them: mangled or not, with or without parameters and version.
     pub fn new(names: &[String]) -> Self {
-        Self(
-            names
-                .iter()
-                .map(|name| without_spaces(name.split('@').next().unwrap_or(name)))
-                .collect(),
-        )
+        Self(names.iter().map(|name| without_spaces(name.split('@').next().unwrap_or(name))).collect())
     }
 
     pub fn is_empty(&self) -> bool {
@@ -55,9 +50,7 @@ impl SymbolFilter {
         self.is_empty() || {
             let readable = without_spaces(&demangle(symbol));
             let spells = |name: &String| {
-                readable
-                    .strip_prefix(name)
-                    .is_some_and(|rest| rest.is_empty() || rest.starts_with('('))
+                readable.strip_prefix(name).is_some_and(|rest| rest.is_empty() || rest.starts_with('('))
             };
             self.0.iter().any(|name| name.as_bytes() == symbol.as_bytes() || spells(name))
         }

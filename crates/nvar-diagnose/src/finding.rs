@@ -2,7 +2,7 @@
 
 use bstr::BString;
 use nvar_formats::cuda::Target;
-use nvar_link::{HostNeed, Place, Reference, Stage, Symbol};
+use nvar_link::{HostNeed, Place, Reference, Source, Stage, Symbol};
 
 use crate::demangle;
 
@@ -40,11 +40,7 @@ impl Code {
     }
 
     pub fn severity(self) -> Severity {
-        if self.is_blind_spot() || self == Self::UnreadableFile {
-            Severity::Warning
-        } else {
-            Severity::Error
-        }
+        if self.is_blind_spot() || self == Self::UnreadableFile { Severity::Warning } else { Severity::Error }
     }
 
     fn is_blind_spot(self) -> bool {
@@ -93,6 +89,14 @@ impl Finding {
         self.notes([note.into()])
     }
 
+    /// Lists first, among the definitions, the one that the fix uses.
+    pub(crate) fn leading_with(mut self, source: &Source) -> Self {
+        for subject in &mut self.subjects {
+            subject.defined_in.sort_by_key(|place| place.file != source.place.file);
+        }
+        self
+    }
+
     pub(crate) fn fix(mut self, fix: impl Into<String>) -> Self {
         self.fixes.push(fix.into());
         self
@@ -116,17 +120,10 @@ pub struct Subject {
 }
 
 impl Subject {
-    pub(crate) fn of_host(
-        need: &HostNeed,
-        source_file: Option<String>,
-        defined_in: Vec<Place>,
-    ) -> Self {
+    pub(crate) fn of_host(need: &HostNeed, source_file: Option<String>, defined_in: Vec<Place>) -> Self {
         let origin = source_file.iter().map(|file| format!(", of {file},")).collect::<String>();
         Self {
-            message: format!(
-                "{}{origin} is used on the host, and no input defines it",
-                demangle(&need.symbol)
-            ),
+            message: format!("{}{origin} is used on the host, and no input defines it", demangle(&need.symbol)),
             symbol: Some(need.symbol.clone()),
             version: need.version.clone(),
             source_file,

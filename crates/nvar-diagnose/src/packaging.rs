@@ -14,15 +14,11 @@ pub fn extraction_warning(code: GpuCode) -> Option<String> {
         GpuCode::None => "it holds no GPU code at all",
         GpuCode::WholeProgram(Platform::Cuda) => "it was compiled without -dc (-rdc=true)",
         GpuCode::WholeProgram(Platform::Hip) => "it was compiled without -fgpu-rdc",
-        GpuCode::DeviceLink => {
-            "it is the output of a device link (nvcc -dlink), not an input to one"
-        }
+        GpuCode::DeviceLink => "it is the output of a device link (nvcc -dlink), not an input to one",
         GpuCode::HiddenByHostLto(Platform::Cuda) => {
             "host LTO (-flto) hides it; compile with -Xcompiler -fno-lto, or add -ffat-lto-objects"
         }
-        GpuCode::HiddenByHostLto(Platform::Hip) => {
-            "host LTO (-flto) hides it; compile with -fno-lto"
-        }
+        GpuCode::HiddenByHostLto(Platform::Hip) => "host LTO (-flto) hides it; compile with -fno-lto",
     };
     Some(format!("no relocatable device code: {reason}"))
 }

@@ -10,8 +10,7 @@ use nvar_link::{HostNeed, Reference};
 /// "a, b and c", without repeats. A long list ends in a count.
 pub(crate) fn list(items: impl IntoIterator<Item = impl Display>) -> String {
     const MOST_NAMED: usize = 6;
-    let mut items =
-        Vec::from_iter(items.into_iter().map(|item| item.to_string()).collect::<IndexSet<_>>());
+    let mut items = Vec::from_iter(items.into_iter().map(|item| item.to_string()).collect::<IndexSet<_>>());
     if items.len() > MOST_NAMED {
         let rest = items.split_off(MOST_NAMED - 1);
         items.push(format!("{} more", rest.len()));
@@ -59,24 +58,13 @@ pub(crate) fn link_flags(path: &Path) -> String {
 /// The source file behind a module's symbol. Objects are usually named after it, punctuation and all.
 pub(crate) fn source_file(need: &HostNeed) -> Option<String> {
     let name_of = |reference: &Reference| {
-        reference
-            .place
-            .member
-            .as_ref()
-            .map_or_else(|| file_name(&reference.place.file), ToString::to_string)
+        reference.place.member.as_ref().map_or_else(|| file_name(&reference.place.file), ToString::to_string)
     };
     let objects: Vec<_> = need.referenced_by.iter().map(name_of).collect();
-    need.symbol
-        .as_module_symbol()?
-        .id()
-        .source_file(objects.iter().filter_map(|name| name.strip_suffix(".o")))
+    need.symbol.as_module_symbol()?.id().source_file(objects.iter().filter_map(|name| name.strip_suffix(".o")))
 }
 
 /// How to speak of the modules behind these symbols.
 pub(crate) fn modules<'a>(needs: impl IntoIterator<Item = &'a (&'a HostNeed, ModuleId)>) -> String {
-    list(
-        needs
-            .into_iter()
-            .map(|(need, id)| source_file(need).unwrap_or_else(|| format!("module {id}"))),
-    )
+    list(needs.into_iter().map(|(need, id)| source_file(need).unwrap_or_else(|| format!("module {id}"))))
 }

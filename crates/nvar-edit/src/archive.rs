@@ -27,32 +27,18 @@ pub struct NewMember<'data> {
 impl<'data> NewMember<'data> {
     /// A member without an entry in the index.
     pub fn unindexed(name: BString, contents: Output<'data>) -> Self {
-        Self {
-            name,
-            stamp: Stamp::DETERMINISTIC,
-            size: contents.size(),
-            contents,
-            symbols: None,
-            nested: None,
-        }
+        Self { name, stamp: Stamp::DETERMINISTIC, size: contents.size(), contents, symbols: None, nested: None }
     }
 
     pub fn from_bytes(name: BString, data: &'data [u8]) -> Result<Self, Error> {
         let symbols = linker_symbols(data)?.map(|symbols| {
-            symbols
-                .iter()
-                .filter(|symbol| symbol.state == SymbolState::Defined)
-                .map(|symbol| symbol.name)
-                .collect()
+            symbols.iter().filter(|symbol| symbol.state == SymbolState::Defined).map(|symbol| symbol.name).collect()
         });
         Ok(Self { symbols, ..Self::unindexed(name, data.into()) })
     }
 
     pub fn from_object(name: BString, object: NewObject<'data>) -> Result<Self, Error> {
-        Ok(Self {
-            symbols: Some(object.indexed_symbols()),
-            ..Self::unindexed(name, object.write()?)
-        })
+        Ok(Self { symbols: Some(object.indexed_symbols()), ..Self::unindexed(name, object.write()?) })
     }
 }
 
@@ -129,16 +115,13 @@ fn name_members(members: &[NewMember], is_thin: bool) -> (Vec<Vec<u8>>, Vec<u8>)
 /// `symbols` has offsets that count from the end of the index.
 fn index(symbols: &[(u64, &BStr)], date: i64) -> Result<Vec<u8>, Error> {
     let names_size: usize = symbols.iter().map(|(_, name)| name.len() + 1).sum();
-    let size_with = |width: usize, alignment| {
-        (width * (symbols.len() + 1) + names_size).next_multiple_of(alignment)
-    };
+    let size_with = |width: usize, alignment| (width * (symbols.len() + 1) + names_size).next_multiple_of(alignment);
     let end_with = |size| (MAGIC.len() + HEADER_SIZE + size) as u64;
     let last_offset = symbols.last().map_or(0, |&(offset, _)| offset);
-    let (name, width, size): (&[u8], _, _) =
-        match u32::try_from(end_with(size_with(4, 2)) + last_offset) {
-            Ok(_) => (b"/", 4, size_with(4, 2)),
-            Err(_) => (b"/SYM64/", 8, size_with(8, 8)),
-        };
+    let (name, width, size): (&[u8], _, _) = match u32::try_from(end_with(size_with(4, 2)) + last_offset) {
+        Ok(_) => (b"/", 4, size_with(4, 2)),
+        Err(_) => (b"/SYM64/", 8, size_with(8, 8)),
+    };
     let mut index = header(name, Stamp::new(date, 0, 0, 0), size as u64)?;
     let offsets = symbols.iter().map(|(offset, _)| end_with(size) + offset);
     for number in std::iter::once(symbols.len() as u64).chain(offsets) {
@@ -188,10 +171,7 @@ mod tests {
     fn the_index_widens_when_an_offset_passes_32_bits() {
         let last_narrow = u64::from(u32::MAX) - 78;
         let narrow = index(&[(last_narrow, "f".into())], 0).unwrap();
-        assert_eq!(
-            (&narrow[..2], &narrow[60..]),
-            (&b"/ "[..], &b"\0\0\0\x01\xff\xff\xff\xfff\0"[..])
-        );
+        assert_eq!((&narrow[..2], &narrow[60..]), (&b"/ "[..], &b"\0\0\0\x01\xff\xff\xff\xfff\0"[..]));
         let wide = index(&[(last_narrow + 1, "f".into())], 0).unwrap();
         assert_eq!(&wide[..8], b"/SYM64/ ");
         assert_eq!(&wide[60..], b"\0\0\0\0\0\0\0\x01\0\0\0\x01\0\0\0\x0ef\0\0\0\0\0\0\0");

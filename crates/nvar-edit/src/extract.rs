@@ -14,11 +14,7 @@ const STACK_NOTE: &[u8] = b".note.GNU-stack";
 ///
 /// An object without relocatable code still gives an object, as it does with objcopy: nvlink keeps
 /// unused kernels when such a member is present, so leaving it out would change the link.
-pub fn extract<'data>(
-    object: &'data [u8],
-    code: GpuCode,
-    chosen: &[String],
-) -> Result<NewObject<'data>, Error> {
+pub fn extract<'data>(object: &'data [u8], code: GpuCode, chosen: &[String]) -> Result<NewObject<'data>, Error> {
     let mut new = match FileKind::of(object) {
         FileKind::Elf if chosen.is_empty() => keep_sections(object, &device_sections(code))?,
         FileKind::Elf => keep_sections(object, &SectionPatterns::new(chosen))?,
@@ -26,10 +22,7 @@ pub fn extract<'data>(
         _ => NewObject::empty(host_machine(object)?),
     };
     // With no host code kept, nothing needs an executable stack, whatever the input's note says.
-    let has_code = new
-        .sections
-        .iter()
-        .any(|section| section.header.sh_flags.get(LE).contains(elf::SHF_EXECINSTR));
+    let has_code = new.sections.iter().any(|section| section.header.sh_flags.get(LE).contains(elf::SHF_EXECINSTR));
     if !new.sections.iter().any(|section| *section.name == *STACK_NOTE) {
         let flags = if has_code { stack_flags(object)? } else { elf::SectionFlags(0) };
         new.sections.push(NewSection::new(STACK_NOTE, flags, Vec::new()));
@@ -41,12 +34,7 @@ fn device_sections(code: GpuCode) -> SectionPatterns {
     match code {
         // Its `def <id>` strings would make nvlink leave out the very modules that it covers.
         GpuCode::DeviceLink => SectionPatterns::new([""; 0]),
-        _ => SectionPatterns::new([
-            ".nv*",
-            "__nv*",
-            &format!("{BUNDLE_SECTION_PREFIX}*"),
-            OFFLOADING_SECTION,
-        ]),
+        _ => SectionPatterns::new([".nv*", "__nv*", &format!("{BUNDLE_SECTION_PREFIX}*"), OFFLOADING_SECTION]),
     }
 }
 

@@ -70,11 +70,6 @@ impl<T> MemberList<T> {
             Anchor::End => self.old.len(),
         };
         let tail = self.old.split_off(split).into_iter().flatten();
-        self.old
-            .into_iter()
-            .flatten()
-            .chain(self.placed.into_iter().flatten())
-            .chain(tail)
-            .collect()
+        self.old.into_iter().flatten().chain(self.placed.into_iter().flatten()).chain(tail).collect()
     }
 }

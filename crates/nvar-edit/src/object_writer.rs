@@ -55,21 +55,10 @@ pub(crate) struct NewSymbol<'data> {
 }
 
 impl<'data> NewSection<'data> {
-    pub(crate) fn new(
-        name: impl Into<Cow<'data, [u8]>>,
-        flags: elf::SectionFlags,
-        data: Vec<u8>,
-    ) -> Self {
+    pub(crate) fn new(name: impl Into<Cow<'data, [u8]>>, flags: elf::SectionFlags, data: Vec<u8>) -> Self {
         let mut header = section_header(elf::SHT_PROGBITS, 1, 0);
         header.sh_flags.set(LE, flags);
-        Self {
-            name: name.into(),
-            header,
-            data: data.into(),
-            relocations: None,
-            group: None,
-            ordered_by: None,
-        }
+        Self { name: name.into(), header, data: data.into(), relocations: None, group: None, ordered_by: None }
     }
 }
 
@@ -117,23 +106,16 @@ impl<'data> NewObject<'data> {
     /// What an archive's index lists for this object.
     pub(crate) fn indexed_symbols(&self) -> Vec<&'data BStr> {
         let is_defined = |symbol: &&NewSymbol| symbol.entry.st_shndx.get(LE) != elf::SHN_UNDEF;
-        self.symbols
-            .iter()
-            .filter(|symbol| !symbol.is_local())
-            .filter(is_defined)
-            .map(|symbol| symbol.name)
-            .collect()
+        self.symbols.iter().filter(|symbol| !symbol.is_local()).filter(is_defined).map(|symbol| symbol.name).collect()
     }
 
     pub fn write(self) -> Result<Output<'data>, Error> {
         let numbers = Numbers::assign(&self.sections, !self.symbols.is_empty())?;
         let relocation_names: Vec<_> = self.sections.iter().map(relocation_name).collect();
-        let mut names: Vec<(u32, &[u8])> =
-            numbers.symbols.iter().map(|&number| (number, &b".symtab"[..])).collect();
+        let mut names: Vec<(u32, &[u8])> = numbers.symbols.iter().map(|&number| (number, &b".symtab"[..])).collect();
         names.extend(numbers.symbols.map(|_| (numbers.symbol_names(), &b".strtab"[..])));
         names.push((numbers.section_names, b".shstrtab"));
-        for ((section, &number), relocation_name) in
-            self.sections.iter().zip(&numbers.sections).zip(&relocation_names)
+        for ((section, &number), relocation_name) in self.sections.iter().zip(&numbers.sections).zip(&relocation_names)
         {
             names.push((number, &section.name));
             names.extend(relocation_name.as_deref().map(|name| (number + 1, name)));
@@ -152,11 +134,7 @@ impl<'data> NewObject<'data> {
         for (number, header, bytes) in relocations {
             layout.place(number, header, bytes.into())?;
         }
-        layout.place(
-            numbers.section_names,
-            section_header(elf::SHT_STRTAB, 1, 0),
-            name_table.bytes.into(),
-        )?;
+        layout.place(numbers.section_names, section_header(elf::SHT_STRTAB, 1, 0), name_table.bytes.into())?;
         Ok(layout.finish(self.header, numbers.section_names))
     }
 }
@@ -172,8 +150,7 @@ struct Numbers {
 impl Numbers {
     fn assign(sections: &[NewSection], has_symbols: bool) -> Result<Self, Error> {
         field(sections.len().saturating_mul(2).saturating_add(5))?;
-        let has_relocations: Vec<_> =
-            sections.iter().map(|section| section.relocations.is_some()).collect();
+        let has_relocations: Vec<_> = sections.iter().map(|section| section.relocations.is_some()).collect();
         let mut order: Vec<_> = (0..sections.len()).collect();
         order.sort_by_key(|&position| sections[position].group.is_none());
         let mut numbers = vec![0; sections.len()];
@@ -199,9 +176,8 @@ impl Numbers {
     }
 
     fn group_contents(&self, flags: &[u8], group: &Group) -> Vec<u8> {
-        let with_relocations = |&member: &usize| {
-            self.sections[member]..=self.sections[member] + u32::from(self.has_relocations[member])
-        };
+        let with_relocations =
+            |&member: &usize| self.sections[member]..=self.sections[member] + u32::from(self.has_relocations[member]);
         let members = group.members.iter().flat_map(with_relocations).flat_map(u32::to_le_bytes);
         flags.iter().copied().take(4).chain(members).collect()
     }
@@ -225,16 +201,10 @@ impl<'data> Layout<'data> {
         let mut numbered: Vec<_> = numbers.sections.iter().copied().zip(sections).collect();
         numbered.sort_by_key(|&(number, _)| number);
         let mut relocations = Vec::new();
-        for (
-            number,
-            NewSection { mut header, mut data, relocations: table, group, ordered_by, .. },
-        ) in numbered
-        {
+        for (number, NewSection { mut header, mut data, relocations: table, group, ordered_by, .. }) in numbered {
             header.sh_link.set(LE, ordered_by.map_or(0, |position| numbers.sections[position]));
             header.sh_info.set(LE, 0);
-            if let elf::SHT_INIT_ARRAY | elf::SHT_FINI_ARRAY | elf::SHT_PREINIT_ARRAY =
-                header.sh_type.get(LE)
-            {
+            if let elf::SHT_INIT_ARRAY | elf::SHT_FINI_ARRAY | elf::SHT_PREINIT_ARRAY = header.sh_type.get(LE) {
                 header.sh_entsize.set(LE, 8);
             }
             if let Some(group) = group {
@@ -248,9 +218,7 @@ impl<'data> Layout<'data> {
                 } else {
                     section_header(elf::SHT_REL, 8, 16)
                 };
-                table
-                    .sh_flags
-                    .set(LE, elf::SHF_INFO_LINK | header.sh_flags.get(LE) & elf::SHF_GROUP);
+                table.sh_flags.set(LE, elf::SHF_INFO_LINK | header.sh_flags.get(LE) & elf::SHF_GROUP);
                 table.sh_link.set(LE, symbol_table);
                 table.sh_info.set(LE, number);
                 relocations.push((number + 1, table, bytes));
@@ -264,9 +232,7 @@ impl<'data> Layout<'data> {
         let Some(number) = numbers.symbols else { return Ok(()) };
         let stored_name = |symbol: &NewSymbol<'_>| symbol.entry.st_type() != elf::STT_SECTION;
         let names = StringTable::new(
-            symbols
-                .iter()
-                .map(|symbol| if stored_name(symbol) { symbol.name.as_bytes() } else { b"" }),
+            symbols.iter().map(|symbol| if stored_name(symbol) { symbol.name.as_bytes() } else { b"" }),
         )?;
         let mut entries = vec![elf::Sym64::<LE>::default()];
         let mut extended = vec![U32::<LE>::default()];
@@ -278,10 +244,7 @@ impl<'data> Layout<'data> {
                 entry.st_shndx.set(LE, elf::SymbolSection::new(section));
             }
             entries.push(entry);
-            extended.push(U32::new(
-                LE,
-                section.filter(|&section| section >= FIRST_RESERVED).unwrap_or(0),
-            ));
+            extended.push(U32::new(LE, section.filter(|&section| section >= FIRST_RESERVED).unwrap_or(0)));
         }
 
         let mut header = section_header(elf::SHT_SYMTAB, 8, 24);
@@ -293,19 +256,10 @@ impl<'data> Layout<'data> {
             header.sh_link.set(LE, number);
             self.place(extended_number, header, bytes_of_slice(&extended).to_vec().into())?;
         }
-        self.place(
-            numbers.symbol_names(),
-            section_header(elf::SHT_STRTAB, 1, 0),
-            names.bytes.into(),
-        )
+        self.place(numbers.symbol_names(), section_header(elf::SHT_STRTAB, 1, 0), names.bytes.into())
     }
 
-    fn place(
-        &mut self,
-        number: u32,
-        mut header: SectionHeader,
-        data: Cow<'data, [u8]>,
-    ) -> Result<(), Error> {
+    fn place(&mut self, number: u32, mut header: SectionHeader, data: Cow<'data, [u8]>) -> Result<(), Error> {
         let alignment = header.sh_addralign.get(LE).max(1);
         if alignment > MAX_ALIGNMENT {
             return Err(Error::TooLarge(format!("a section alignment of {alignment}")));

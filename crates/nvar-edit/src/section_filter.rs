@@ -14,10 +14,7 @@ use object::{LittleEndian as LE, U32, elf};
 use crate::object_writer::{Group, NewSection, NewSymbol, Relocations};
 use crate::{Error, NewObject, SectionPatterns};
 
-pub fn keep_sections<'data>(
-    object: &'data [u8],
-    patterns: &SectionPatterns,
-) -> Result<NewObject<'data>, Error> {
+pub fn keep_sections<'data>(object: &'data [u8], patterns: &SectionPatterns) -> Result<NewObject<'data>, Error> {
     let elf = Elf::parse(object)?;
     let machine = elf.host_machine()?;
     if !elf.is_relocatable() {
@@ -58,9 +55,7 @@ impl<'elf, 'data> Filter<'elf, 'data> {
                 }
                 // These are written afresh.
                 elf::SHT_NULL | elf::SHT_SYMTAB | elf::SHT_SYMTAB_SHNDX => false,
-                elf::SHT_STRTAB if section.name == ".strtab" || section.name == ".shstrtab" => {
-                    false
-                }
+                elf::SHT_STRTAB if section.name == ".strtab" || section.name == ".shstrtab" => false,
                 _ => patterns.matches(section.name),
             });
         }
@@ -75,26 +70,13 @@ impl<'elf, 'data> Filter<'elf, 'data> {
             }
         }
         let mut positions = 0..;
-        let sections =
-            is_kept.iter().map(|&is_kept| if is_kept { positions.next() } else { None }).collect();
-        Ok(Self {
-            input,
-            input_symbols: elf.symbols()?,
-            sections,
-            relocations,
-            grouped,
-            symbols: Vec::new(),
-        })
+        let sections = is_kept.iter().map(|&is_kept| if is_kept { positions.next() } else { None }).collect();
+        Ok(Self { input, input_symbols: elf.symbols()?, sections, relocations, grouped, symbols: Vec::new() })
     }
 
     /// Local symbols first, otherwise in the input's order.
-    fn choose_symbols(
-        &mut self,
-        patterns: &SectionPatterns,
-        machine: Machine,
-    ) -> Vec<NewSymbol<'data>> {
-        let [undefined, common, absolute] =
-            ["*UND*", "*COM*", "*ABS*"].map(|name| patterns.matches(name.as_bytes()));
+    fn choose_symbols(&mut self, patterns: &SectionPatterns, machine: Machine) -> Vec<NewSymbol<'data>> {
+        let [undefined, common, absolute] = ["*UND*", "*COM*", "*ABS*"].map(|name| patterns.matches(name.as_bytes()));
         let mut chosen = Vec::new();
         for (index, symbol) in self.input_symbols.iter().enumerate().skip(1) {
             let section = symbol.section.and_then(|section| *self.sections.get(section)?);
@@ -105,18 +87,13 @@ impl<'elf, 'data> Filter<'elf, 'data> {
                 _ => absolute,
             };
             if is_kept {
-                chosen.push((
-                    Some(index),
-                    NewSymbol { name: symbol.name, entry: *symbol.entry, section },
-                ));
+                chosen.push((Some(index), NewSymbol { name: symbol.name, entry: *symbol.entry, section }));
             }
         }
         // Only for x86 does BFD leave a section without a symbol of its own.
         if machine.0 != elf::EM_X86_64 && !chosen.is_empty() {
             let mut has_symbol = vec![false; self.sections.iter().flatten().count()];
-            for (_, symbol) in
-                chosen.iter().filter(|(_, symbol)| symbol.entry.st_type() == elf::STT_SECTION)
-            {
+            for (_, symbol) in chosen.iter().filter(|(_, symbol)| symbol.entry.st_type() == elf::STT_SECTION) {
                 symbol.section.into_iter().for_each(|section| has_symbol[section] = true);
             }
             let lacking = (0..has_symbol.len()).filter(|&section| !has_symbol[section]);
@@ -149,19 +126,15 @@ impl<'elf, 'data> Filter<'elf, 'data> {
             name: Cow::Borrowed(section.name),
             header,
             data: Cow::Borrowed(section.data),
-            relocations: self.relocations[index]
-                .map(|table| self.copy_relocations(table, section))
-                .transpose()?,
+            relocations: self.relocations[index].map(|table| self.copy_relocations(table, section)).transpose()?,
             group: is_group.then(|| self.copy_group(section)).transpose()?,
             ordered_by,
         })
     }
 
     fn copy_group(&self, group: &Section) -> Result<Group, Error> {
-        let signature = self
-            .symbols
-            .get(group.header.sh_info.get(LE) as usize)
-            .ok_or_else(|| dangling(group, "symbol"))?;
+        let signature =
+            self.symbols.get(group.header.sh_info.get(LE) as usize).ok_or_else(|| dangling(group, "symbol"))?;
         Ok(Group {
             signature: signature.ok_or_else(|| Error::DroppedLink(group.name.to_owned()))?,
             members: group_members(group)?.filter_map(|member| self.sections[member]).collect(),
@@ -188,10 +161,7 @@ impl<'elf, 'data> Filter<'elf, 'data> {
     /// A section's own symbol goes by the section's name.
     fn symbol_name(&self, index: usize) -> BString {
         let symbol = &self.input_symbols[index];
-        let section = symbol
-            .section
-            .and_then(|section| self.input.get(section))
-            .filter(|_| symbol.name.is_empty());
+        let section = symbol.section.and_then(|section| self.input.get(section)).filter(|_| symbol.name.is_empty());
         section.map_or(symbol.name, |section| section.name).to_owned()
     }
 }

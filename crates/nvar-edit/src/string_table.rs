@@ -27,18 +27,13 @@ impl StringTable {
 
         let mut bytes = Vec::new();
         let mut ends = vec![0; distinct.len()];
-        for (index, name) in
-            distinct.iter().enumerate().filter(|&(index, _)| holder[index] == index)
-        {
+        for (index, name) in distinct.iter().enumerate().filter(|&(index, _)| holder[index] == index) {
             bytes.extend_from_slice(name);
             ends[index] = bytes.len();
             bytes.push(0);
         }
-        let offsets =
-            uses.iter().map(|&name| u32::try_from(ends[holder[name]] - distinct[name].len()));
-        let offsets = offsets
-            .collect::<Result<_, _>>()
-            .map_err(|_| Error::TooLarge("a string table".into()))?;
+        let offsets = uses.iter().map(|&name| u32::try_from(ends[holder[name]] - distinct[name].len()));
+        let offsets = offsets.collect::<Result<_, _>>().map_err(|_| Error::TooLarge("a string table".into()))?;
         Ok(Self { bytes, offsets })
     }
 }

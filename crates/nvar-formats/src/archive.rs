@@ -54,8 +54,7 @@ impl Stamp {
 
     /// A number too long for its field loses its last digits, as in GNU ar.
     pub fn new(date: i64, owner: u32, group: u32, mode: u32) -> Self {
-        let [date, owner, group, mode] =
-            [date.to_string(), owner.to_string(), group.to_string(), format!("{mode:o}")];
+        let [date, owner, group, mode] = [date.to_string(), owner.to_string(), group.to_string(), format!("{mode:o}")];
         let mut stamp = Self::BLANK;
         stamp.0.copy_from_slice(format!("{date:12.12}{owner:6.6}{group:6.6}{mode:8.8}").as_bytes());
         stamp
@@ -84,8 +83,7 @@ impl<'data> Archive<'data> {
         if kind != FileKind::Archive {
             return Err(Error::unsupported(format!("not an archive, but {kind}")));
         }
-        let mut archive =
-            Self { is_thin: data.starts_with(THIN_MAGIC), has_index: false, members: Vec::new() };
+        let mut archive = Self { is_thin: data.starts_with(THIN_MAGIC), has_index: false, members: Vec::new() };
         let mut long_names: &[u8] = &[];
         let mut last_indexed = 0;
         let mut offset = MAGIC.len();
@@ -95,11 +93,7 @@ impl<'data> Archive<'data> {
             let start = offset + HEADER_SIZE;
             let is_inline = is_table || !archive.is_thin;
             let end = if is_inline { start.saturating_add(header.size) } else { start };
-            let (name, nested) = if is_table {
-                (header.name.as_bstr(), None)
-            } else {
-                header.full_name(long_names)?
-            };
+            let (name, nested) = if is_table { (header.name.as_bstr(), None) } else { header.full_name(long_names)? };
             let body = data.get(start..end).ok_or_else(|| match header.name {
                 b"//" => Error::truncated("the table of names"),
                 _ if is_table => Error::truncated("the index"),
@@ -109,8 +103,7 @@ impl<'data> Archive<'data> {
                 long_names = body;
             } else if is_table {
                 archive.has_index = true;
-                last_indexed =
-                    last_indexed_offset(body, if header.name == b"/" { 4 } else { 8 }).unwrap_or(0);
+                last_indexed = last_indexed_offset(body, if header.name == b"/" { 4 } else { 8 }).unwrap_or(0);
             } else {
                 archive.members.push(Member {
                     name,
@@ -143,8 +136,7 @@ struct Header<'data> {
 impl<'data> Header<'data> {
     fn parse(data: &'data [u8], offset: usize) -> Result<Self> {
         let place = || format!("the member header at offset {offset}");
-        let text =
-            data[offset..].first_chunk::<HEADER_SIZE>().ok_or_else(|| Error::truncated(place()))?;
+        let text = data[offset..].first_chunk::<HEADER_SIZE>().ok_or_else(|| Error::truncated(place()))?;
         let size = number(&text[48..58], 10).filter(|_| text.ends_with(HEADER_END));
         let size = size.ok_or_else(|| Error::damaged(format!("{} is not valid", place())))?;
         let mut stamp = Stamp::BLANK;
@@ -157,22 +149,15 @@ impl<'data> Header<'data> {
         let without_slash = |name: &'data [u8]| name.strip_suffix(b"/").unwrap_or(name);
         let name = without_slash(self.name);
         if self.name.starts_with(b"#1/") && name != b"#1" {
-            return Err(Error::unsupported(
-                "an archive in BSD format; GNU and thin archives are supported",
-            ));
+            return Err(Error::unsupported("an archive in BSD format; GNU and thin archives are supported"));
         }
         let [b'/', b'0'..=b'9', ..] = name else { return Ok((name.as_bstr(), None)) };
         let mut offsets = name[1..].splitn_str(2, ":");
-        let entry =
-            offsets.next().and_then(|offset| long_names.get(number::<usize>(offset, 10)?..));
-        let (long_name, _) =
-            entry.and_then(|entry| entry.split_once_str("\n")).ok_or_else(|| {
-                Error::damaged(format!("the table of names has no entry {}", name.as_bstr()))
-            })?;
-        Ok((
-            without_slash(long_name).as_bstr(),
-            offsets.next().and_then(|offset| number(offset, 10)),
-        ))
+        let entry = offsets.next().and_then(|offset| long_names.get(number::<usize>(offset, 10)?..));
+        let (long_name, _) = entry
+            .and_then(|entry| entry.split_once_str("\n"))
+            .ok_or_else(|| Error::damaged(format!("the table of names has no entry {}", name.as_bstr())))?;
+        Ok((without_slash(long_name).as_bstr(), offsets.next().and_then(|offset| number(offset, 10))))
     }
 }
 

@@ -36,9 +36,7 @@ impl<'data> SymbolTable<'data> {
         while !rest.skip_zeros().is_empty() {
             let header = rest.u32(0)?;
             if header & 3 != 1 {
-                return Err(Error::damaged(
-                    "LLVM bitcode has something other than a block at its top level",
-                ));
+                return Err(Error::damaged("LLVM bitcode has something other than a block at its top level"));
             }
             let body = rest.slice(8u64, u64::from(rest.u32(4)?) * 4)?;
             match header >> 2 & 0xff {
@@ -52,10 +50,10 @@ impl<'data> SymbolTable<'data> {
             return Err(Error::unsupported("LLVM bitcode without a symbol table"));
         };
         match table.u32(0)? {
-            1..=4 => Ok(Self { table, strings }),
-            version => Err(Error::unsupported(format!(
-                "LLVM bitcode with a symbol table of unknown version {version}"
-            ))),
+            ..=3 => Ok(Self { table, strings }),
+            version => {
+                Err(Error::unsupported(format!("LLVM bitcode with a symbol table of unknown version {version}")))
+            }
         }
     }
 
@@ -88,17 +86,9 @@ fn blob(body: View<'_>, id_width: u32) -> Result<View<'_>> {
     const FIRST_ABBREVIATION: u64 = 4;
     const BLOB_ENCODING: u64 = 5;
     let mut bits = Bits { body, position: 0 };
-    let definition = [
-        bits.fixed(id_width)?,
-        bits.variable(5)?,
-        bits.fixed(1)?,
-        bits.variable(8)?,
-        bits.fixed(1)?,
-        bits.fixed(3)?,
-    ];
-    if definition != [DEFINE_ABBREVIATION, 2, 1, 1, 0, BLOB_ENCODING]
-        || bits.fixed(id_width)? != FIRST_ABBREVIATION
-    {
+    let definition =
+        [bits.fixed(id_width)?, bits.variable(5)?, bits.fixed(1)?, bits.variable(8)?, bits.fixed(1)?, bits.fixed(3)?];
+    if definition != [DEFINE_ABBREVIATION, 2, 1, 1, 0, BLOB_ENCODING] || bits.fixed(id_width)? != FIRST_ABBREVIATION {
         return Err(Error::damaged("a table of LLVM bitcode is not stored as a blob"));
     }
     let size = bits.variable(6)?;
@@ -114,8 +104,7 @@ impl Bits<'_> {
     fn fixed(&mut self, width: u32) -> Result<u64> {
         let mut value = 0;
         for place in 0..width {
-            value |=
-                u64::from(self.body.u8(self.position / 8)? >> (self.position % 8) & 1) << place;
+            value |= u64::from(self.body.u8(self.position / 8)? >> (self.position % 8) & 1) << place;
             self.position += 1;
         }
         Ok(value)

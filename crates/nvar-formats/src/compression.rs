@@ -22,31 +22,19 @@ impl Compression {
         type Decoder = fn(&[u8], &mut [u8]) -> Option<usize>;
         let (name, decoder): (&str, Decoder) = match self {
             Self::None => return Ok(Cow::Borrowed(input)),
-            Self::Lz4Block => {
-                ("LZ4", |input, output| lz4_flex::block::decompress_into(input, output).ok())
-            }
+            Self::Lz4Block => ("LZ4", |input, output| lz4_flex::block::decompress_into(input, output).ok()),
             Self::Zstd => ("zstd", |input, output| zrip::decompress_to_slice(input, output).ok()),
             Self::Zlib => ("zlib", |input, output| {
-                flate2::bufread::ZlibDecoder::new(input)
-                    .read_exact(output)
-                    .ok()
-                    .map(|()| output.len())
+                flate2::bufread::ZlibDecoder::new(input).read_exact(output).ok().map(|()| output.len())
             }),
         };
-        let size = usize::try_from(size)
-            .ok()
-            .filter(|&size| size <= MAX_DECOMPRESSED_SIZE)
-            .ok_or_else(|| {
-                let limit = MAX_DECOMPRESSED_SIZE >> 20;
-                Error::unsupported(format!(
-                    "a GPU image of {size} bytes is over the limit of {limit} MiB"
-                ))
-            })?;
+        let size = usize::try_from(size).ok().filter(|&size| size <= MAX_DECOMPRESSED_SIZE).ok_or_else(|| {
+            let limit = MAX_DECOMPRESSED_SIZE >> 20;
+            Error::unsupported(format!("a GPU image of {size} bytes is over the limit of {limit} MiB"))
+        })?;
         let mut output = vec![0; size];
         if decoder(input, &mut output) != Some(size) {
-            return Err(Error::damaged(format!(
-                "the {name} data of a GPU image does not decompress"
-            )));
+            return Err(Error::damaged(format!("the {name} data of a GPU image does not decompress")));
         }
         Ok(Cow::Owned(output))
     }

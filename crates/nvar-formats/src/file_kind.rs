@@ -25,13 +25,9 @@ impl FileKind {
             [0x7f, b'E', b'L', b'F', ..] => Self::Elf,
             _ if starts(&[archive::MAGIC, archive::THIN_MAGIC]) => Self::Archive,
             _ if starts(&[bitcode::MAGIC]) => Self::Bitcode,
-            _ if starts(&[hip::bundle::MAGIC, hip::bundle::COMPRESSED_MAGIC]) => {
-                Self::OffloadBundle
-            }
+            _ if starts(&[hip::bundle::MAGIC, hip::bundle::COMPRESSED_MAGIC]) => Self::OffloadBundle,
             _ if starts(&[cuda::fatbin::MAGIC]) => Self::Fatbin,
-            [0xce | 0xcf, 0xfa, 0xed, 0xfe, ..] | [0xde, 0xc0, 0x17, 0x0b, ..] => {
-                Self::ForeignObject("Mach-O")
-            }
+            [0xce | 0xcf, 0xfa, 0xed, 0xfe, ..] | [0xde, 0xc0, 0x17, 0x0b, ..] => Self::ForeignObject("Mach-O"),
             [0, b'a', b's', b'm', ..] => Self::ForeignObject("WebAssembly"),
             // COFF has no magic: a machine number, and at offset 16 the size of an absent header.
             [0x64, 0x86 | 0xaa, ..] | [0x4c, 0x01, ..] if data.get(16..18) == Some(&[0, 0]) => {

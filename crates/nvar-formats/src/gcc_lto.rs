@@ -26,16 +26,11 @@ pub(crate) fn symbols<'data>(tables: &[&'data [u8]]) -> Result<Vec<LinkerSymbol<
                 2 => SymbolState::Undefined,
                 3 => SymbolState::Optional,
                 kind => {
-                    return Err(Error::damaged(format!(
-                        "LTO symbol {name} is of unknown kind {kind}"
-                    )));
+                    return Err(Error::damaged(format!("LTO symbol {name} is of unknown kind {kind}")));
                 }
             };
-            let position = if tables.len() > 1 {
-                *positions.entry(name).or_insert(symbols.len())
-            } else {
-                symbols.len()
-            };
+            let position =
+                if tables.len() > 1 { *positions.entry(name).or_insert(symbols.len()) } else { symbols.len() };
             match symbols.get_mut(position) {
                 Some(earlier) => earlier.state = earlier.state.max(state),
                 None => symbols.push(LinkerSymbol { name, state }),

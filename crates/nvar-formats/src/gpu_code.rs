@@ -42,9 +42,7 @@ impl GpuCode {
     pub fn of(object: &[u8]) -> Result<Self> {
         let code = match FileKind::of(object) {
             FileKind::Elf => Self::in_sections(&Elf::parse(object)?)?,
-            FileKind::OffloadBundle => {
-                Bundle::parse(object)?.entries().map(|_| Self::Offloaded(Platform::Hip))?
-            }
+            FileKind::OffloadBundle => Bundle::parse(object)?.entries().map(|_| Self::Offloaded(Platform::Hip))?,
             _ => Self::None,
         };
         if code != Self::None {
@@ -54,9 +52,7 @@ impl GpuCode {
             return Ok(Self::None);
         }
         let platform = linker_symbols(object)?.unwrap_or_default().iter().find_map(|symbol| {
-            if ModuleSymbol::parse(symbol.name).is_some()
-                || symbol.name == "__cudaRegisterFatBinary"
-            {
+            if ModuleSymbol::parse(symbol.name).is_some() || symbol.name == "__cudaRegisterFatBinary" {
                 Some(Platform::Cuda)
             } else {
                 symbol.name.starts_with(b"__hip_").then_some(Platform::Hip)
@@ -69,9 +65,9 @@ impl GpuCode {
         match self {
             Self::None => None,
             Self::CudaModules(_) | Self::DeviceLink => Some(Platform::Cuda),
-            Self::Offloaded(platform)
-            | Self::WholeProgram(platform)
-            | Self::HiddenByHostLto(platform) => Some(platform),
+            Self::Offloaded(platform) | Self::WholeProgram(platform) | Self::HiddenByHostLto(platform) => {
+                Some(platform)
+            }
         }
     }
 

@@ -42,9 +42,7 @@ pub fn linker_symbols(data: &[u8]) -> Result<Option<Vec<LinkerSymbol<'_>>>> {
         }
         FileKind::Elf => elf_symbols::<elf::FileHeader64<Endianness>>(data).map(Some),
         FileKind::Bitcode => bitcode::SymbolTable::parse(data)?.symbols().map(Some),
-        kind @ FileKind::ForeignObject(_) => {
-            Err(Error::unsupported(format!("{kind}, whose symbols nvar cannot read")))
-        }
+        kind @ FileKind::ForeignObject(_) => Err(Error::unsupported(format!("{kind}, whose symbols nvar cannot read"))),
         _ => Ok(None),
     }
 }
@@ -52,9 +50,8 @@ pub fn linker_symbols(data: &[u8]) -> Result<Option<Vec<LinkerSymbol<'_>>>> {
 /// The processor that an object's host code is for.
 pub fn host_machine(data: &[u8]) -> Result<Machine> {
     let of_triple = |triple: &BStr| {
-        Machine::from_triple(triple).ok_or_else(|| {
-            Error::unsupported(format!("code for {triple}, which is no supported host"))
-        })
+        Machine::from_triple(triple)
+            .ok_or_else(|| Error::unsupported(format!("code for {triple}, which is no supported host")))
     };
     match FileKind::of(data) {
         FileKind::Elf => Elf::parse(data)?.host_machine(),
@@ -62,17 +59,13 @@ pub fn host_machine(data: &[u8]) -> Result<Machine> {
         FileKind::OffloadBundle => {
             let bundle = Bundle::parse(data)?;
             let triple = bundle.entries()?.iter().find_map(|entry| entry.host_triple());
-            of_triple(
-                triple.ok_or_else(|| Error::unsupported("an offload bundle without host code"))?,
-            )
+            of_triple(triple.ok_or_else(|| Error::unsupported("an offload bundle without host code"))?)
         }
         kind => Err(Error::unsupported(format!("not an ELF object, but {kind}"))),
     }
 }
 
-fn elf_symbols<Header: FileHeader<Endian = Endianness>>(
-    data: &[u8],
-) -> Result<Vec<LinkerSymbol<'_>>> {
+fn elf_symbols<Header: FileHeader<Endian = Endianness>>(data: &[u8]) -> Result<Vec<LinkerSymbol<'_>>> {
     let header: &Header = check_section_table(data)?;
     let endian = header.endian()?;
     let sections = header.sections(endian, data)?;
@@ -80,8 +73,7 @@ fn elf_symbols<Header: FileHeader<Endian = Endianness>>(
     for section in sections.iter() {
         let name = sections.section_name(endian, section)?.as_bstr();
         let contents = section_data(header, section, name, data)?;
-        if name.starts_with(gcc_lto::SECTION_PREFIX) && section.sh_type(endian) == elf::SHT_PROGBITS
-        {
+        if name.starts_with(gcc_lto::SECTION_PREFIX) && section.sh_type(endian) == elf::SHT_PROGBITS {
             lto_tables.push(contents);
         }
     }
@@ -89,9 +81,8 @@ fn elf_symbols<Header: FileHeader<Endian = Endianness>>(
         return gcc_lto::symbols(&lto_tables);
     }
     let table = sections.symbols(endian, data, elf::SHT_SYMTAB)?;
-    let is_visible = |symbol: &&Header::Sym| {
-        matches!(symbol.st_bind(), elf::STB_GLOBAL | elf::STB_WEAK | elf::STB_GNU_UNIQUE)
-    };
+    let is_visible =
+        |symbol: &&Header::Sym| matches!(symbol.st_bind(), elf::STB_GLOBAL | elf::STB_WEAK | elf::STB_GNU_UNIQUE);
     let describe = |symbol: &Header::Sym| {
         let state = SymbolState::new(symbol.st_shndx(endian) != elf::SHN_UNDEF, symbol.is_weak());
         Ok(LinkerSymbol { name: table.symbol_name(endian, symbol)?.as_bstr(), state })
@@ -102,10 +93,9 @@ fn elf_symbols<Header: FileHeader<Endian = Endianness>>(
 /// Whether an object holds a compiler's intermediate code.
 pub(crate) fn is_lto(data: &[u8]) -> Result<bool> {
     Ok(match FileKind::of(data) {
-        FileKind::Elf => Elf::parse(data)?
-            .sections()
-            .iter()
-            .any(|section| section.name.starts_with(gcc_lto::SECTION_PREFIX)),
+        FileKind::Elf => {
+            Elf::parse(data)?.sections().iter().any(|section| section.name.starts_with(gcc_lto::SECTION_PREFIX))
+        }
         kind => kind == FileKind::Bitcode,
     })
 }

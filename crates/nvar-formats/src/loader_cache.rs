@@ -28,10 +28,7 @@ impl<'data> LoaderCache<'data> {
         let mut paths: HashMap<_, Vec<_>> = HashMap::new();
         for index in 0..u64::from(cache.u32(20)?) {
             let entry = cache.skip(48 + 24 * index)?;
-            paths
-                .entry(cache.c_string(entry.u32(4)?)?)
-                .or_default()
-                .push(cache.c_string(entry.u32(8)?)?);
+            paths.entry(cache.c_string(entry.u32(4)?)?).or_default().push(cache.c_string(entry.u32(8)?)?);
         }
         Ok(Self { paths })
     }
@@ -48,14 +45,9 @@ mod tests {
 
     #[test]
     fn is_read_with_or_without_the_old_table_in_front() {
-        let words =
-            |words: &[u32]| words.iter().flat_map(|word| word.to_le_bytes()).collect::<Vec<_>>();
-        let new = [
-            b"glibc-ld.so.cache1.1",
-            &*words(&[1, 0, 0, 0, 0, 0, 0, 0x303, 77, 72, 0, 0, 0]),
-            b"/opt/libz.so\0",
-        ]
-        .concat();
+        let words = |words: &[u32]| words.iter().flat_map(|word| word.to_le_bytes()).collect::<Vec<_>>();
+        let new = [b"glibc-ld.so.cache1.1", &*words(&[1, 0, 0, 0, 0, 0, 0, 0x303, 77, 72, 0, 0, 0]), b"/opt/libz.so\0"]
+            .concat();
         let old = [b"ld.so-1.7.0\0", &*words(&[1, 0, 0, 0, 0]), &new].concat();
         for data in [&new, &old] {
             let cache = LoaderCache::parse(data).unwrap();

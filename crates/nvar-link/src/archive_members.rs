@@ -43,23 +43,14 @@ pub fn archive_members(
             Storage::Inline(ref range) => stored_in(path, member, bytes.part(range)),
             Storage::File => {
                 let bytes = files.read(&named_file()).at(&place())?;
-                ArchiveMember {
-                    origin: Origin::File(named_file()),
-                    ..stored_in(path, member, bytes)
-                }
+                ArchiveMember { origin: Origin::File(named_file()), ..stored_in(path, member, bytes) }
             }
             Storage::Nested(offset) => {
                 let nested = match nested_archives.entry(member.name) {
                     Entry::Occupied(entry) => entry.into_mut(),
-                    Entry::Vacant(entry) => {
-                        entry.insert(stored_members(files, &named_file(), &place())?)
-                    }
+                    Entry::Vacant(entry) => entry.insert(stored_members(files, &named_file(), &place())?),
                 };
-                nested
-                    .get(&offset)
-                    .cloned()
-                    .ok_or("it has changed since the thin archive was written")
-                    .at(&place())?
+                nested.get(&offset).cloned().ok_or("it has changed since the thin archive was written").at(&place())?
             }
         });
     }
@@ -74,9 +65,7 @@ fn stored_members(
 ) -> Result<HashMap<u64, ArchiveMember>, InputError> {
     let bytes = files.read(path).at(place)?;
     let stored = |member: &Member| match &member.storage {
-        Storage::Inline(range) => {
-            Some((member.header_offset, stored_in(path, member, bytes.part(range))))
-        }
+        Storage::Inline(range) => Some((member.header_offset, stored_in(path, member, bytes.part(range)))),
         Storage::File | Storage::Nested(_) => None,
     };
     Ok(Archive::parse(&bytes).at(place)?.members.iter().filter_map(stored).collect())
@@ -84,11 +73,5 @@ fn stored_members(
 
 fn stored_in(archive: &Path, member: &Member, bytes: Bytes) -> ArchiveMember {
     let origin = Origin::Archive { path: archive.to_owned(), header_offset: member.header_offset };
-    ArchiveMember {
-        name: member.name.to_owned(),
-        stamp: member.stamp,
-        size: member.size,
-        bytes,
-        origin,
-    }
+    ArchiveMember { name: member.name.to_owned(), stamp: member.stamp, size: member.size, bytes, origin }
 }

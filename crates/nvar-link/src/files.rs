@@ -32,10 +32,7 @@ impl Bytes {
     }
 
     pub(crate) fn part(&self, range: &Range<usize>) -> Self {
-        Self {
-            file: Arc::clone(&self.file),
-            range: self.range.start + range.start..self.range.start + range.end,
-        }
+        Self { file: Arc::clone(&self.file), range: self.range.start + range.start..self.range.start + range.end }
     }
 }
 

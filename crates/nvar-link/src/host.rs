@@ -13,19 +13,11 @@ use crate::{AtPlace, HostNeed, InputError, Reference, Symbol, supplied};
 
 /// Every archive member counts, needed or not, and order plays no part.
 /// `implicit` is what a compiler would add to the objects' link.
-pub(crate) fn undefined(
-    objects: &[&Unit],
-    loaded: &Scope,
-    implicit: &Scope,
-) -> Result<Vec<HostNeed>, InputError> {
+pub(crate) fn undefined(objects: &[&Unit], loaded: &Scope, implicit: &Scope) -> Result<Vec<HostNeed>, InputError> {
     let tables = try_map_in_order(objects, |object| object.linker_symbols())?;
     let is_defined = |symbol: &&LinkerSymbol| symbol.state == SymbolState::Defined;
-    let defined: HashSet<&[u8]> = tables
-        .iter()
-        .flatten()
-        .filter(is_defined)
-        .map(|symbol| unversioned(symbol.name).0)
-        .collect();
+    let defined: HashSet<&[u8]> =
+        tables.iter().flatten().filter(is_defined).map(|symbol| unversioned(symbol.name).0).collect();
 
     let mut needs = Needs::default();
     let mut verdicts = HashMap::new();
@@ -63,12 +55,7 @@ pub(crate) fn undefined(
                     .iter()
                     .find(|need| Some(need.version) == import.version)
                     .map(|need| need.library);
-                needs.add(
-                    import.name,
-                    import.version,
-                    library,
-                    Reference { place: unit.place.clone(), from: None },
-                );
+                needs.add(import.name, import.version, library, Reference { place: unit.place.clone(), from: None });
             }
         }
     }
@@ -79,13 +66,7 @@ pub(crate) fn undefined(
 struct Needs<'a>(IndexMap<(&'a [u8], Option<&'a BStr>), HostNeed>);
 
 impl<'a> Needs<'a> {
-    fn add(
-        &mut self,
-        name: &'a [u8],
-        version: Option<&'a BStr>,
-        library: Option<&BStr>,
-        reference: Reference,
-    ) {
+    fn add(&mut self, name: &'a [u8], version: Option<&'a BStr>, library: Option<&BStr>, reference: Reference) {
         let new = || HostNeed {
             symbol: Symbol::new(name),
             version: version.map(BStr::to_owned),
@@ -99,20 +80,14 @@ impl<'a> Needs<'a> {
 /// Objects spell a version into the name: `name@V` or `name@@V`.
 fn unversioned(spelling: &BStr) -> (&[u8], Option<&BStr>) {
     match spelling.split_once_str("@") {
-        Some((name, version)) => {
-            (name, Some(version.strip_prefix(b"@").unwrap_or(version).as_bstr()))
-        }
+        Some((name, version)) => (name, Some(version.strip_prefix(b"@").unwrap_or(version).as_bstr())),
         None => (spelling, None),
     }
 }
 
 /// Each of `names` with each function that refers to it.
-fn users<'a>(
-    object: &Unit,
-    names: &[&'a BStr],
-) -> Result<IndexSet<(&'a BStr, Option<Symbol>)>, InputError> {
-    let mut functions: IndexMap<&BStr, Vec<Symbol>> =
-        names.iter().map(|&name| (name, Vec::new())).collect();
+fn users<'a>(object: &Unit, names: &[&'a BStr]) -> Result<IndexSet<(&'a BStr, Option<Symbol>)>, InputError> {
+    let mut functions: IndexMap<&BStr, Vec<Symbol>> = names.iter().map(|&name| (name, Vec::new())).collect();
     if !names.is_empty()
         && let Some(elf) = object.elf()?
     {

@@ -20,14 +20,10 @@ mod unit;
 pub use archive_members::{ArchiveMember, Origin, archive_members};
 pub use device::Loss;
 pub use files::{Bytes, Entry, FileSystem};
-pub use outcome::{
-    BlindSpot, DeviceNeed, HostNeed, MissingLibrary, MissingVersion, Outcome, Reference, Stage,
-};
+pub use outcome::{BlindSpot, DeviceNeed, HostNeed, MissingLibrary, MissingVersion, Outcome, Reference, Stage};
 pub use parallel::try_map_in_order;
 pub use place::{AtPlace, InputError, Place};
 pub use resolve::{Sides, resolve};
-pub use search::{
-    Area, DeviceDefinition, Found, HostDefinition, ModuleHolder, SearchPath, Source, search,
-};
+pub use search::{Area, DeviceDefinition, Found, HostDefinition, ModuleHolder, SearchPath, Source, search};
 pub use symbol::Symbol;
 pub use unit::Role;

@@ -3,9 +3,9 @@
 use std::path::PathBuf;
 
 use bstr::BString;
-use indexmap::IndexMap;
+use indexmap::{IndexMap, IndexSet};
 use nvar_formats::Machine;
-use nvar_formats::cuda::Target;
+use nvar_formats::cuda::{ModuleId, Target};
 
 use crate::{InputError, Place, Symbol};
 
@@ -25,6 +25,8 @@ pub struct Outcome {
     pub files: IndexMap<PathBuf, PathBuf>,
     pub host: Vec<HostNeed>,
     pub device: Vec<DeviceNeed>,
+    /// The other modules that a device link of the unlinked ones would have to take.
+    pub called_modules: IndexSet<ModuleId>,
     pub libraries: Vec<MissingLibrary>,
     pub versions: Vec<MissingVersion>,
     pub blind_spots: Vec<BlindSpot>,

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
-use indexmap::IndexMap;
+use indexmap::{IndexMap, IndexSet};
 use nvar_formats::cuda::{self, ModuleId};
 use nvar_formats::{GpuCode, LoaderCache, Machine, hip};
 
@@ -35,15 +35,13 @@ pub fn resolve(
         distinct.entry(files.real_path(path).at(&Place::file(path))?).or_insert(path.clone());
     }
     let paths: Vec<_> = distinct.values().collect();
-    let contents = try_map_in_order(&paths, |path| {
-        Unit::all_in(files, path, files.read(path).at(&Place::file(path))?)
-    })?;
+    let contents =
+        try_map_in_order(&paths, |path| Unit::all_in(files, path, files.read(path).at(&Place::file(path))?))?;
     let units: Vec<&Unit> = contents.iter().flatten().collect();
 
     // The loader does without a cache that it cannot read.
     let cache = files.read(Path::new(loader::CACHE_PATH)).ok();
-    let cache =
-        cache.as_deref().and_then(|cache| LoaderCache::parse(cache).ok()).unwrap_or_default();
+    let cache = cache.as_deref().and_then(|cache| LoaderCache::parse(cache).ok()).unwrap_or_default();
     let loader = Loader { files, library_path, cache };
     if units.iter().all(|unit| unit.role.is_linked()) {
         try_map_in_order(&units, |unit| resolve_together(&loader, &[unit], IndexMap::new(), sides))
@@ -58,14 +56,14 @@ fn resolve_together(
     files: IndexMap<PathBuf, PathBuf>,
     sides: Sides,
 ) -> Result<Outcome, InputError> {
-    let (binaries, objects): (Vec<&Unit>, Vec<&Unit>) =
-        units.iter().partition(|unit| unit.role.is_linked());
+    let (binaries, objects): (Vec<&Unit>, Vec<&Unit>) = units.iter().partition(|unit| unit.role.is_linked());
     let mut outcome = Outcome {
         stage: if objects.is_empty() { Stage::Load } else { Stage::HostLink },
         machine: common_machine(units)?,
         files,
         host: Vec::new(),
         device: Vec::new(),
+        called_modules: IndexSet::new(),
         libraries: Vec::new(),
         versions: Vec::new(),
         blind_spots: Vec::new(),
@@ -74,19 +72,14 @@ fn resolve_together(
     if let Some(machine) = outcome.machine {
         let process = loader.load(machine, &binaries, &[])?;
         resolve_host(loader, machine, &objects, &process, &mut outcome)?;
-        outcome
-            .libraries
-            .extend(process.missing.into_values().filter(|_| Some(machine) == Machine::native()));
+        outcome.libraries.extend(process.missing.into_values().filter(|_| Some(machine) == Machine::native()));
         for binary in process.binaries {
             outcome.files.entry(binary.real_path).or_insert(binary.unit.place.file.clone());
             loaded.push(binary.unit);
         }
     }
-    let unlinked: HashSet<_> = outcome
-        .host
-        .iter()
-        .filter_map(|need| need.symbol.as_module_symbol()?.registered())
-        .collect();
+    let unlinked: HashSet<_> =
+        outcome.host.iter().filter_map(|need| need.symbol.as_module_symbol()?.registered()).collect();
     if !sides.host {
         outcome.host.clear();
         outcome.libraries.clear();
@@ -104,8 +97,7 @@ fn common_machine(units: &[&Unit]) -> Result<Option<Machine>, InputError> {
     let Some((machine, first)) = machines.next() else { return Ok(None) };
     match machines.find(|&(other, _)| other != machine) {
         Some((other, place)) => {
-            Err(format!("code for {other} cannot be linked with {first}, which is for {machine}"))
-                .at(place)
+            Err(format!("code for {other} cannot be linked with {first}, which is for {machine}")).at(place)
         }
         None => Ok(Some(machine)),
     }
@@ -118,25 +110,19 @@ fn resolve_host(
     process: &Process,
     outcome: &mut Outcome,
 ) -> Result<(), InputError> {
-    let implicit_names = if objects.is_empty() {
-        Vec::new()
-    } else {
-        [IMPLICIT_LIBRARIES, SPLIT_LIBRARIES].concat()
-    };
+    let implicit_names = if objects.is_empty() { Vec::new() } else { [IMPLICIT_LIBRARIES, SPLIT_LIBRARIES].concat() };
     let implicit = loader.load(machine, &[], &implicit_names)?;
     let scope = Scope::new(process)?;
     outcome.host = host::undefined(objects, &scope, &Scope::new(&implicit)?)?;
     outcome.versions = loader::missing_versions(process, &scope);
 
     // Without the system's libraries, only the symbols that they cannot hold can be judged.
-    let lacks_implicit =
-        !objects.is_empty() && !IMPLICIT_LIBRARIES.iter().all(|name| implicit.has(name));
+    let lacks_implicit = !objects.is_empty() && !IMPLICIT_LIBRARIES.iter().all(|name| implicit.has(name));
     let lacks_needed = !process.missing.is_empty() && Some(machine) != Machine::native();
     if lacks_implicit || lacks_needed {
         let count = outcome.host.len();
         let is_certain = |need: &HostNeed| {
-            need.symbol.as_module_symbol().is_some()
-                || hip::is_device_link_symbol(need.symbol.as_bytes())
+            need.symbol.as_module_symbol().is_some() || hip::is_device_link_symbol(need.symbol.as_bytes())
         };
         outcome.host.retain(|need| !lacks_needed && is_certain(need));
         if lacks_needed || outcome.host.len() < count {
@@ -170,8 +156,5 @@ fn resolve_device(
         Some(id) => !covered.contains(id),
         None => !module.unit.role.is_linked(),
     };
-    let (needs, blind_spots) = device::undefined(&modules, awaits_link)?;
-    outcome.device = needs;
-    outcome.blind_spots.extend(blind_spots);
-    Ok(())
+    device::resolve(&modules, awaits_link, unlinked, outcome)
 }

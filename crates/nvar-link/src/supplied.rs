@@ -3,11 +3,9 @@
 use nvar_formats::cuda::ModuleSymbol;
 
 /// The libraries that a C++ compiler adds.
-pub(crate) const IMPLICIT_LIBRARIES: [&str; 4] =
-    ["libc.so.6", "libm.so.6", "libstdc++.so.6", "libgcc_s.so.1"];
+pub(crate) const IMPLICIT_LIBRARIES: [&str; 4] = ["libc.so.6", "libm.so.6", "libstdc++.so.6", "libgcc_s.so.1"];
 /// Parts of libc that stood apart before glibc 2.34.
-pub(crate) const SPLIT_LIBRARIES: [&str; 4] =
-    ["libpthread.so.0", "libdl.so.2", "librt.so.1", "libutil.so.1"];
+pub(crate) const SPLIT_LIBRARIES: [&str; 4] = ["libpthread.so.0", "libdl.so.2", "librt.so.1", "libutil.so.1"];
 
 /// From the linker, the start files, libgcc.a and libc_nonshared.a.
 const HOST_NAMES: &str = "_GLOBAL_OFFSET_TABLE_ _DYNAMIC _TLS_MODULE_BASE_ .TOC. __dso_handle __ehdr_start \
@@ -27,8 +25,7 @@ const DEVICE_NAMES: &str = "vprintf vfprintf malloc free __assertfail __profile 
     cnpLaunchDevice cnpLaunchDeviceV2 cnpSetLastError cnpStreamCreate cnpStreamDestroy cnpStreamWaitEvent";
 
 /// The same, nvlink's own symbols, and those of libcudadevrt.a, which nvcc always adds.
-const DEVICE_PREFIXES: &str =
-    "__cuda_syscall .nv. __UDT __UFT __cudaCDP __cudaDeviceSynchronizeDeprecation __CNPRT_";
+const DEVICE_PREFIXES: &str = "__cuda_syscall .nv. __UDT __UFT __cudaCDP __cudaDeviceSynchronizeDeprecation __CNPRT_";
 
 /// Whether a compiler driver's host link defines this name outside its shared libraries.
 pub(crate) fn by_host_toolchain(name: &[u8]) -> bool {
@@ -36,9 +33,7 @@ pub(crate) fn by_host_toolchain(name: &[u8]) -> bool {
         return matches!(symbol, ModuleSymbol::Wrapper(id) if id.is_device_runtime());
     }
     // nvcc defines `fatbinData` in inline assembly, which the symbols of an LTO object do not show.
-    name == b"fatbinData"
-        || is_listed(name, HOST_NAMES, HOST_PREFIXES)
-        || runtime_library(name).is_some()
+    name == b"fatbinData" || is_listed(name, HOST_NAMES, HOST_PREFIXES) || runtime_library(name).is_some()
 }
 
 pub(crate) fn runtime_library(name: &[u8]) -> Option<&'static str> {

@@ -38,11 +38,7 @@ pub(crate) struct Unit {
 
 impl Unit {
     /// The file as one unit, or an archive's objects.
-    pub(crate) fn all_in(
-        files: &dyn FileSystem,
-        path: &Path,
-        bytes: Bytes,
-    ) -> Result<Vec<Self>, InputError> {
+    pub(crate) fn all_in(files: &dyn FileSystem, path: &Path, bytes: Bytes) -> Result<Vec<Self>, InputError> {
         let place = Place::file(path);
         if FileKind::of(&bytes) != FileKind::Archive {
             let (role, machine) = identify(&bytes).at(&place)?;
@@ -57,13 +53,8 @@ impl Unit {
                 foreign_member.get_or_insert(member.name);
             }
             // Linkers pass over other members: text, cubins, archives.
-            if matches!(
-                kind,
-                FileKind::Elf
-                    | FileKind::Bitcode
-                    | FileKind::OffloadBundle
-                    | FileKind::ForeignObject(_)
-            ) && let (Role::Object, machine) = identify(&member.bytes).at(&place)?
+            if matches!(kind, FileKind::Elf | FileKind::Bitcode | FileKind::OffloadBundle | FileKind::ForeignObject(_))
+                && let (Role::Object, machine) = identify(&member.bytes).at(&place)?
             {
                 units.push(Self {
                     place,
@@ -91,27 +82,20 @@ impl Unit {
 
     /// Its sections, if it is ELF.
     pub(crate) fn elf(&self) -> Result<Option<Elf<'_>>, InputError> {
-        (FileKind::of(&self.bytes) == FileKind::Elf)
-            .then(|| Elf::parse(&self.bytes))
-            .transpose()
-            .at(&self.place)
+        (FileKind::of(&self.bytes) == FileKind::Elf).then(|| Elf::parse(&self.bytes)).transpose().at(&self.place)
     }
 }
 
 fn identify(data: &[u8]) -> nvar_formats::Result<(Role, Option<Machine>)> {
     match FileKind::of(data) {
         FileKind::Fatbin | FileKind::Ptx => Ok((Role::DeviceImage, None)),
-        FileKind::Bitcode | FileKind::OffloadBundle => {
-            Ok((Role::Object, Some(host_machine(data)?)))
-        }
+        FileKind::Bitcode | FileKind::OffloadBundle => Ok((Role::Object, Some(host_machine(data)?))),
         FileKind::Elf => match Elf::parse(data)? {
             elf if elf.is_cubin() => Ok((Role::DeviceImage, None)),
             elf if elf.is_relocatable() => Ok((Role::Object, Some(elf.host_machine()?))),
             elf => Ok((linked_role(&Dynamic::parse(data)?), Some(elf.host_machine()?))),
         },
-        kind => Err(nvar_formats::Error::unsupported(format!(
-            "not an ELF file or an archive, but {kind}"
-        ))),
+        kind => Err(nvar_formats::Error::unsupported(format!("not an ELF file or an archive, but {kind}"))),
     }
 }
 

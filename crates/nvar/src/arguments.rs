@@ -9,9 +9,7 @@ use anyhow::{Context, Result, ensure};
 /// Counts files rather than depth, which also stops those that name each other twice over.
 const MAX_RESPONSE_FILES: usize = 2000;
 
-pub(crate) fn expand_response_files(
-    words: impl IntoIterator<Item = OsString>,
-) -> Result<Vec<OsString>> {
+pub(crate) fn expand_response_files(words: impl IntoIterator<Item = OsString>) -> Result<Vec<OsString>> {
     let mut pending: Vec<_> = words.into_iter().collect();
     pending.reverse();
     let mut expanded = Vec::new();
@@ -39,9 +37,7 @@ pub(crate) fn expand_response_files(
             "{}: not a response file: it holds NUL bytes, as binary files and UTF-16 text do",
             path.display()
         );
-        pending.extend(
-            split(text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&text)).into_iter().rev(),
-        );
+        pending.extend(split(text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&text)).into_iter().rev());
     }
     Ok(expanded)
 }

@@ -46,10 +46,7 @@ impl FileSystem for Disk {
         for entry in fs::read_dir(folder)? {
             let entry = entry?;
             let (path, kind) = (entry.path(), entry.file_type()?);
-            entries.push(Entry {
-                is_folder: kind.is_dir() || kind.is_symlink() && path.is_dir(),
-                path,
-            });
+            entries.push(Entry { is_folder: kind.is_dir() || kind.is_symlink() && path.is_dir(), path });
         }
         entries.sort_by(|a, b| a.path.cmp(&b.path));
         Ok(entries)

@@ -20,9 +20,7 @@ use crate::commands::{ar, extract, objcopy, ranlib, why_undefined};
 /// Packages the GPU code in ELF files, and explains undefined CUDA symbols.
 #[derive(Parser)]
 #[command(name = "nvar", bin_name = "nvar", version)]
-#[command(
-    after_help = "Exit status: 0 fine, 1 an error was found, 2 bad usage or unreadable input."
-)]
+#[command(after_help = "Exit status: 0 fine, 1 an error was found, 2 bad usage or unreadable input.")]
 enum Command {
     Extract(extract::Arguments),
     Objcopy(objcopy::Arguments),
@@ -37,9 +35,7 @@ fn main() -> ExitCode {
     match run() {
         Ok(status) => status,
         Err(error)
-            if error
-                .downcast_ref::<std::io::Error>()
-                .is_some_and(|error| error.kind() == ErrorKind::BrokenPipe) =>
+            if error.downcast_ref::<std::io::Error>().is_some_and(|error| error.kind() == ErrorKind::BrokenPipe) =>
         {
             ExitCode::SUCCESS
         }
@@ -53,8 +49,7 @@ fn main() -> ExitCode {
 fn run() -> Result<ExitCode> {
     let mut words = std::env::args_os();
     let tool = words.next().and_then(|program| tool_named_by(Path::new(&program)));
-    let words =
-        arguments::expand_response_files(tool.map(OsString::from).into_iter().chain(words))?;
+    let words = arguments::expand_response_files(tool.map(OsString::from).into_iter().chain(words))?;
     // ar's key letters are no syntax for clap.
     if let Some((_, words)) = words.split_first().filter(|(command, _)| *command == "ar") {
         return ar::run(words).map(|()| ExitCode::SUCCESS);

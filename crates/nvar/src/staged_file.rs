@@ -29,9 +29,7 @@ impl StagedFile {
                 contents.write_to(&mut File::options().write(true).open(path)?)?;
                 Ok(Self { temporary: None, path: path.to_owned() })
             }
-            Ok(existing) => {
-                Self::stage(link_target(path), contents, Some(existing.permissions()), None)
-            }
+            Ok(existing) => Self::stage(link_target(path), contents, Some(existing.permissions()), None),
             Err(error) if error.kind() == io::ErrorKind::NotFound => {
                 Self::stage(link_target(path), contents, None, None)
             }
@@ -53,10 +51,7 @@ impl StagedFile {
 
     pub(crate) fn commit(self) -> Result<()> {
         let Some(temporary) = self.temporary else { return Ok(()) };
-        temporary
-            .persist(&self.path)
-            .map_err(|failure| failure.error)
-            .with_context(|| cannot_write(&self.path))
+        temporary.persist(&self.path).map_err(|failure| failure.error).with_context(|| cannot_write(&self.path))
     }
 
     fn stage(
@@ -67,10 +62,8 @@ impl StagedFile {
     ) -> io::Result<Self> {
         // Opened here, so that the mode follows the umask and errors do not name the temporary file.
         let create = |path: &Path| File::create_new(path);
-        let (mut file, temporary) = tempfile::Builder::new()
-            .prefix(".nvar")
-            .make_in(path.with_file_name(""), create)?
-            .into_parts();
+        let (mut file, temporary) =
+            tempfile::Builder::new().prefix(".nvar").make_in(path.with_file_name(""), create)?.into_parts();
         permissions.map(|permissions| file.set_permissions(permissions)).transpose()?;
         contents.write_to(&mut file)?;
         modified.map(|time| file.set_modified(time)).transpose()?;
@@ -80,12 +73,8 @@ impl StagedFile {
 
 /// Follows links as far as they go; the last may dangle.
 fn link_target(path: &Path) -> PathBuf {
-    let follow =
-        |link: &PathBuf| fs::read_link(link).ok().map(|target| link.with_file_name(target));
-    std::iter::successors(Some(path.to_owned()), follow)
-        .take(MAX_LINKS + 1)
-        .last()
-        .unwrap_or_default()
+    let follow = |link: &PathBuf| fs::read_link(link).ok().map(|target| link.with_file_name(target));
+    std::iter::successors(Some(path.to_owned()), follow).take(MAX_LINKS + 1).last().unwrap_or_default()
 }
 
 fn cannot_write(path: &Path) -> String {

@@ -32,9 +32,7 @@ fn say(style: Style, label: &str, message: impl Display) {
 pub(crate) fn printable(text: impl Display) -> String {
     let mut safe = String::new();
     for letter in text.to_string().chars() {
-        if letter.is_control()
-            || matches!(letter, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
-        {
+        if letter.is_control() || matches!(letter, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}') {
             safe.extend(letter.escape_default());
         } else {
             safe.push(letter);

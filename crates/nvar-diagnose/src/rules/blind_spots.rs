@@ -17,37 +17,32 @@ pub(super) fn explain(context: &Context) -> Vec<Finding> {
             }
             BlindSpot::Offloaded(place) => offloaded.push(place),
             BlindSpot::SystemLibraries(machine) => {
-                let cause = format!(
-                    "host symbols were not all checked: this machine lacks the system libraries for {machine}"
-                );
+                let cause =
+                    format!("host symbols were not all checked: this machine lacks the system libraries for {machine}");
                 findings.push(
-                    Finding::new(
-                        Code::MissingSystemLibraries,
-                        context.outcome.stage,
-                        cause,
-                        Vec::new(),
-                    )
-                    .fix("add a folder that has them to LD_LIBRARY_PATH"),
+                    Finding::new(Code::MissingSystemLibraries, context.outcome.stage, cause, Vec::new())
+                        .fix("add a folder that has them to LD_LIBRARY_PATH"),
                 );
             }
         }
     }
     let unread = |cause| Finding::new(Code::OpaqueDeviceCode, Stage::DeviceLink, cause, Vec::new());
     if !opaque.is_empty() {
-        let note = (!undecided.is_empty())
-            .then(|| format!("it may define {}, which no other input does", list(undecided)));
+        let note =
+            (!undecided.is_empty()).then(|| format!("it may define {}, which no other input does", list(undecided)));
         let finding = unread(format!(
             "the device code of {} is in a form that only NVIDIA's tools read, such as LTO",
             list(opaque)
         ));
         findings.push(
-            finding
-                .notes(note)
-                .fix("compile with PTX or a cubin beside the LTO code, as -dlto -arch=sm_80 does"),
+            finding.notes(note).fix("compile with PTX or a cubin beside the LTO code, as -dlto -arch=sm_80 does"),
         );
     }
     if !offloaded.is_empty() {
-        findings.push(unread(format!("device symbols were not checked in {}: nvar does not read those of HIP or of clang's offload driver", list(offloaded))));
+        findings.push(unread(format!(
+            "device symbols were not checked in {}: nvar does not read those of HIP or of clang's offload driver",
+            list(offloaded)
+        )));
     }
     findings
 }

@@ -18,37 +18,24 @@ pub(super) struct Context<'a> {
 }
 
 impl<'a> Context<'a> {
-    pub(super) fn host_definitions(
-        &self,
-        symbol: &Symbol,
-    ) -> impl Iterator<Item = &'a HostDefinition> + use<'a> {
+    pub(super) fn host_definitions(&self, symbol: &Symbol) -> impl Iterator<Item = &'a HostDefinition> + use<'a> {
         let outcome = self.outcome;
-        self.found
-            .host
-            .get(symbol)
-            .into_iter()
-            .flatten()
-            .filter(move |definition| definition.source.fits(outcome))
+        self.found.host.get(symbol).into_iter().flatten().filter(move |definition| definition.source.fits(outcome))
     }
 
     /// The definitions that would resolve the need if they were linked.
-    pub(super) fn usable_definitions(
-        &self,
-        need: &'a HostNeed,
-    ) -> impl Iterator<Item = &'a HostDefinition> + use<'a> {
-        self.host_definitions(&need.symbol)
-            .filter(|definition| definition.serves.contains(&need.version))
+    pub(super) fn usable_definitions(&self, need: &'a HostNeed) -> impl Iterator<Item = &'a HostDefinition> + use<'a> {
+        self.host_definitions(&need.symbol).filter(|definition| definition.serves.contains(&need.version))
     }
 
-    pub(super) fn holders(&self) -> impl Iterator<Item = &'a ModuleHolder> + use<'a> {
+    pub(super) fn holders(&self, id: &ModuleId) -> impl Iterator<Item = &'a ModuleHolder> + use<'a> {
         let outcome = self.outcome;
-        self.found.holders.iter().filter(move |holder| holder.source.fits(outcome))
+        self.found.holders_of(id).filter(move |holder| holder.source.fits(outcome))
     }
 
     /// Whether a file has the module's host code, and not just a copy of its device code.
     pub(super) fn hosts(&self, real_path: &Path, id: &ModuleId) -> bool {
-        self.holders()
-            .any(|holder| holder.source.real_path == real_path && holder.hosted.contains(id))
+        self.holders(id).any(|holder| holder.source.real_path == real_path && holder.hosted.contains(id))
     }
 
     pub(super) fn subject(&self, need: &'a HostNeed) -> Subject {
@@ -57,51 +44,29 @@ impl<'a> Context<'a> {
         let is_cure = |definition: &&HostDefinition| {
             wrapped.as_ref().is_none_or(|id| self.hosts(&definition.source.real_path, id))
         };
-        let places = self
-            .host_definitions(&need.symbol)
-            .filter(is_cure)
-            .map(|definition| definition.source.place.clone());
+        let places =
+            self.host_definitions(&need.symbol).filter(is_cure).map(|definition| definition.source.place.clone());
         Subject::of_host(need, source_file(need), places.collect())
     }
 
-    pub(super) fn finding(
-        &self,
-        code: Code,
-        cause: String,
-        needs: impl IntoIterator<Item = &'a HostNeed>,
-    ) -> Finding {
-        Finding::new(
-            code,
-            self.outcome.stage,
-            cause,
-            needs.into_iter().map(|need| self.subject(need)).collect(),
-        )
+    pub(super) fn finding(&self, code: Code, cause: String, needs: impl IntoIterator<Item = &'a HostNeed>) -> Finding {
+        Finding::new(code, self.outcome.stage, cause, needs.into_iter().map(|need| self.subject(need)).collect())
     }
 
     /// What to know of a file that a fix names: its SCRAM area, and a namesake that `-l` would find first.
     pub(super) fn provider_notes(&self, file: &Path) -> Vec<String> {
         let name = file_name(file);
-        let first = self
-            .found
-            .files
-            .iter()
-            .find(|other| other.file_name() == file.file_name())
-            .filter(|&first| first != file);
+        let first =
+            self.found.files.iter().find(|other| other.file_name() == file.file_name()).filter(|&first| first != file);
         let shadow = first.map(|first| {
-            format!(
-                "{} comes earlier in the search order, and will not do: rebuild it or remove it",
-                first.display()
-            )
+            format!("{} comes earlier in the search order, and will not do: rebuild it or remove it", first.display())
         });
-        let area =
-            self.areas.iter().find(|area| file.starts_with(&area.root)).map(|area| {
-                match area.variable {
-                    "CMSSW_FULL_RELEASE_BASE" if first.is_none() => format!(
-                        "only the full release has {name}; the patch release did not rebuild it"
-                    ),
-                    variable => format!("this {name} is in ${variable}"),
-                }
-            });
+        let area = self.areas.iter().find(|area| file.starts_with(&area.root)).map(|area| match area.variable {
+            "CMSSW_FULL_RELEASE_BASE" if first.is_none() => {
+                format!("only the full release has {name}; the patch release did not rebuild it")
+            }
+            variable => format!("this {name} is in ${variable}"),
+        });
         area.into_iter().chain(shadow).collect()
     }
 }

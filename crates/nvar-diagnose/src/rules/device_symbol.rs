@@ -19,21 +19,13 @@ type Cause<'a> = (
 pub(super) fn explain<'a>(context: &Context<'a>) -> Vec<Finding> {
     // A fault in an input goes before any other file, which would only bring a second definition.
     let causes: [Cause; 5] = [
+        (|context, _, found| found.source.is_part_of(context.outcome) && found.loss.is_none(), for_other_targets),
         (
-            |context, _, found| found.source.is_part_of(context.outcome) && found.loss.is_none(),
-            for_other_targets,
-        ),
-        (
-            |context, _, found| {
-                found.source.is_part_of(context.outcome) && !found.source.role.is_linked()
-            },
+            |context, _, found| found.source.is_part_of(context.outcome) && !found.source.role.is_linked(),
             unseen_by_nvlink,
         ),
         (
-            |_, need, found| {
-                found.loss.is_none()
-                    && need.targets.iter().all(|target| found.serves.contains(target))
-            },
+            |_, need, found| found.loss.is_none() && need.targets.iter().all(|target| found.serves.contains(target)),
             left_off,
         ),
         (|_, _, found| found.loss.is_none(), for_other_targets),
@@ -42,23 +34,19 @@ pub(super) fn explain<'a>(context: &Context<'a>) -> Vec<Finding> {
     let mut findings = Vec::new();
     let mut needs: Vec<_> = context.outcome.device.iter().collect();
     for (applies, describe) in causes {
-        let accounting = |need: &'a DeviceNeed| {
-            definitions(context, need).filter(move |found| applies(context, need, found))
-        };
+        let accounting =
+            |need: &'a DeviceNeed| definitions(context, need).filter(move |found| applies(context, need, found));
         let choice = choose(needs, |need| accounting(need).map(|found| &found.source).collect());
         for (source, needs) in choice.supplied.into_values() {
-            let definition =
-                accounting(needs[0]).find(|found| found.source.real_path == source.real_path);
-            findings.extend(definition.map(|definition| describe(context, definition, &needs)));
+            let definition = accounting(needs[0]).find(|found| found.source.real_path == source.real_path);
+            findings.extend(definition.map(|definition| describe(context, definition, &needs).leading_with(source)));
         }
         needs = choice.rest;
     }
 
     // The host keeps a stub or a shadow under the name of each device function and variable.
     let stubs = |need: &DeviceNeed| {
-        context
-            .host_definitions(&need.symbol)
-            .filter(|found| found.is_exported || found.gpu_code != GpuCode::None)
+        context.host_definitions(&need.symbol).filter(|found| found.is_exported || found.gpu_code != GpuCode::None)
     };
     let on_host = choose(needs, |need| stubs(need).map(|found| &found.source).collect());
     for (source, needs) in on_host.supplied.into_values() {
@@ -67,37 +55,24 @@ pub(super) fn explain<'a>(context: &Context<'a>) -> Vec<Finding> {
     }
     if !on_host.rest.is_empty() {
         let users = users(on_host.rest.iter().flat_map(|need| &need.referenced_by));
-        let cause =
-            format!("nothing that nvar looked at defines the device code that {users} needs");
-        findings.push(finding(context, cause, &on_host.rest).fix("add the archive or -dc object that defines it to the device link; --search DIR looks for one"));
+        let cause = format!("nothing that nvar looked at defines the device code that {users} needs");
+        findings.push(
+            finding(context, cause, &on_host.rest)
+                .fix("add the archive or -dc object that defines it to the device link; --search DIR looks for one"),
+        );
     }
     findings
 }
 
-fn definitions<'a>(
-    context: &Context<'a>,
-    need: &DeviceNeed,
-) -> impl Iterator<Item = &'a DeviceDefinition> + use<'a> {
+fn definitions<'a>(context: &Context<'a>, need: &DeviceNeed) -> impl Iterator<Item = &'a DeviceDefinition> + use<'a> {
     let outcome = context.outcome;
-    context
-        .found
-        .device
-        .get(&need.symbol)
-        .into_iter()
-        .flatten()
-        .filter(move |found| found.source.fits(outcome))
+    context.found.device.get(&need.symbol).into_iter().flatten().filter(move |found| found.source.fits(outcome))
 }
 
 fn left_off(context: &Context, found: &DeviceDefinition, needs: &[&DeviceNeed]) -> Finding {
     let file = &found.source.place.file;
-    if let Some(namesake) =
-        context.outcome.files.values().find(|input| input.file_name() == file.file_name())
-    {
-        let cause = format!(
-            "{} is stale: it lacks device code that {} has",
-            namesake.display(),
-            file.display()
-        );
+    if let Some(namesake) = context.outcome.files.values().find(|input| input.file_name() == file.file_name()) {
+        let cause = format!("{} is stale: it lacks device code that {} has", namesake.display(), file.display());
         return finding(context, cause, needs).fix(format!(
             "rebuild or remove {}, or link {} in its place",
             namesake.display(),
@@ -105,18 +80,13 @@ fn left_off(context: &Context, found: &DeviceDefinition, needs: &[&DeviceNeed]) 
         ));
     }
     let host_library = library_name(file).and_then(|name| name.strip_suffix("_nv"));
-    let host_part = host_library
-        .map_or_else(|| "its host code".to_owned(), |name| format!("-l{}", shell_word(name)));
-    finding(
-        context,
-        format!("the device link needs {}, which is not among the inputs", file_name(file)),
-        needs,
-    )
-    .notes(context.provider_notes(file))
-    .fix(format!(
-        "add {} to the device link, and {host_part} to the host link",
-        device_link_flags(context, &found.source)
-    ))
+    let host_part = host_library.map_or_else(|| "its host code".to_owned(), |name| format!("-l{}", shell_word(name)));
+    finding(context, format!("the device link needs {}, which is not among the inputs", file_name(file)), needs)
+        .notes(context.provider_notes(file))
+        .fix(format!(
+            "add {} to the device link, and {host_part} to the host link",
+            device_link_flags(context, &found.source)
+        ))
 }
 
 /// nvlink's `-lX` gives nothing when it meets a `libX.so`, even beside `libX.a`.
@@ -130,45 +100,39 @@ fn device_link_flags(context: &Context, source: &Source) -> String {
     }
 }
 
-fn for_other_targets(
-    context: &Context,
-    found: &DeviceDefinition,
-    needs: &[&DeviceNeed],
-) -> Finding {
-    let wanted: BTreeSet<_> = needs
-        .iter()
-        .flat_map(|need| &need.targets)
-        .filter(|target| !found.serves.contains(target))
-        .collect();
+fn for_other_targets(context: &Context, found: &DeviceDefinition, needs: &[&DeviceNeed]) -> Finding {
+    let wanted: BTreeSet<_> =
+        needs.iter().flat_map(|need| &need.targets).filter(|target| !found.serves.contains(target)).collect();
     let place = &found.source.place;
     let cause = format!(
         "{place} has the definition for {}, but not for {}",
         list(BTreeSet::from_iter(&found.targets)),
         list(&wanted)
     );
-    let flags: Vec<_> = wanted
-        .iter()
-        .map(|target| format!("-gencode arch={},code={target}", target.virtual_name()))
-        .collect();
-    let linking = if found.source.is_part_of(context.outcome) {
-        ""
-    } else {
-        ", and add it to the device link"
-    };
+    let flags: Vec<_> =
+        wanted.iter().map(|target| format!("-gencode arch={},code={target}", target.virtual_name())).collect();
+    let linking = if found.source.is_part_of(context.outcome) { "" } else { ", and add it to the device link" };
     finding(context, cause, needs).fix(format!("compile it with {} too{linking}", flags.join(" ")))
 }
 
 fn unseen_by_nvlink(context: &Context, found: &DeviceDefinition, needs: &[&DeviceNeed]) -> Finding {
     let place = &found.source.place;
     let (cause, fix) = match &found.loss {
-        Some(Loss::Merged) => (format!("nvlink takes only the first module of {place}, which `ld -r` made"), "give the device link the original objects, or an archive of them".to_owned()),
+        Some(Loss::Merged) => (
+            format!("nvlink takes only the first module of {place}, which `ld -r` made"),
+            "give the device link the original objects, or an archive of them".to_owned(),
+        ),
         Some(Loss::AfterForeignMember(member)) => (
             format!("nvlink stops reading {} at member {member}, which is not ELF", place.file.display()),
             format!("take it out: nvar ar d {} {}", shell_word(place.file.display()), shell_word(member)),
         ),
         Some(Loss::InLinkedFile) | None => (
-            format!("only {} has the device code, and a device link cannot read a shared library", file_name(&place.file)),
-            "make an archive of that library's objects (nvar extract --archive), and add it to the device link".to_owned(),
+            format!(
+                "only {} has the device code, and a device link cannot read a shared library",
+                file_name(&place.file)
+            ),
+            "make an archive of that library's objects (nvar extract --archive), and add it to the device link"
+                .to_owned(),
         ),
     };
     finding(context, cause, needs).fix(fix)
@@ -190,23 +154,18 @@ fn only_on_host(context: &Context, found: &HostDefinition, needs: &[&DeviceNeed]
             "mark the definition __host__ __device__, and compile it with nvcc -dc",
         ),
     };
-    let linking = if found.source.is_part_of(context.outcome) {
-        ""
-    } else {
-        ", and add it to the device link"
-    };
+    let linking = if found.source.is_part_of(context.outcome) { "" } else { ", and add it to the device link" };
     finding(context, cause, needs).fix(format!("{fix}{linking}"))
 }
 
 fn finding(context: &Context, cause: String, needs: &[&DeviceNeed]) -> Finding {
     let subject = |need: &&DeviceNeed| {
-        let mut sources: Vec<_> = definitions(context, need).collect();
-        sources.sort_by_key(|found| found.loss.is_some());
+        // A shared library keeps the code of its inputs, which matters only if nothing else has it.
+        let (linked, linkable): (Vec<_>, Vec<_>) =
+            definitions(context, need).partition(|found| found.source.role.is_linked());
+        let sources = if linkable.is_empty() { linked } else { linkable };
         Subject {
-            message: format!(
-                "{} is used on the device, and no input defines it",
-                demangle(&need.symbol)
-            ),
+            message: format!("{} is used on the device, and no input defines it", demangle(&need.symbol)),
             symbol: Some(need.symbol.clone()),
             targets: need.targets.clone(),
             referenced_by: need.referenced_by.clone(),
@@ -216,12 +175,8 @@ fn finding(context: &Context, cause: String, needs: &[&DeviceNeed]) -> Finding {
         }
     };
     let is_dormant = needs.iter().all(|need| need.call_chain.is_empty() && !need.is_variable);
-    let note = "no kernel among the inputs reaches this code; a device link fails once one does, or its address is taken";
-    Finding::new(
-        Code::UndefinedDeviceSymbol,
-        Stage::DeviceLink,
-        cause,
-        needs.iter().map(subject).collect(),
-    )
-    .notes(is_dormant.then(|| note.to_owned()))
+    let note =
+        "no kernel among the inputs reaches this code; a device link fails once one does, or its address is taken";
+    Finding::new(Code::UndefinedDeviceSymbol, Stage::DeviceLink, cause, needs.iter().map(subject).collect())
+        .notes(is_dormant.then(|| note.to_owned()))
 }

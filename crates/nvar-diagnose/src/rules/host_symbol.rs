@@ -10,17 +10,14 @@ use crate::{Code, Finding};
 
 pub(super) fn explain<'a>(context: &Context<'a>, needs: Vec<&'a HostNeed>) -> Vec<Finding> {
     let definitions = |need: &HostNeed, is_exported: bool| {
-        let matching = context
-            .host_definitions(&need.symbol)
-            .filter(move |definition| definition.is_exported == is_exported);
+        let matching =
+            context.host_definitions(&need.symbol).filter(move |definition| definition.is_exported == is_exported);
         matching.map(|definition| &definition.source)
     };
     let is_here = |source: &&Source| source.is_part_of(context.outcome);
     // Only a module's symbols are named so that no other file's local symbol is a mere namesake.
     let hidden_here = choose(needs, |need| {
-        definitions(need, false)
-            .filter(|source| is_here(source) && need.symbol.as_module_symbol().is_some())
-            .collect()
+        definitions(need, false).filter(|source| is_here(source) && need.symbol.as_module_symbol().is_some()).collect()
     });
     let usable = choose(hidden_here.rest, |need| {
         context
@@ -29,19 +26,15 @@ pub(super) fn explain<'a>(context: &Context<'a>, needs: Vec<&'a HostNeed>) -> Ve
             .filter(|source| source.role != Role::Program)
             .collect()
     });
-    let other_version =
-        choose(usable.rest, |need| definitions(need, true).filter(is_here).collect());
+    let other_version = choose(usable.rest, |need| definitions(need, true).filter(is_here).collect());
     let hidden = choose(other_version.rest, |need| definitions(need, false).collect());
 
     let mut findings = Vec::new();
     findings.extend(
-        usable.supplied.into_values().map(|(source, needs)| not_linked(context, source, needs)),
+        usable.supplied.into_values().map(|(source, needs)| not_linked(context, source, needs).leading_with(source)),
     );
     findings.extend(
-        other_version
-            .supplied
-            .into_values()
-            .map(|(source, needs)| under_other_version(context, source, needs)),
+        other_version.supplied.into_values().map(|(source, needs)| under_other_version(context, source, needs)),
     );
     let all_hidden = hidden_here.supplied.into_values().chain(hidden.supplied.into_values());
     findings.extend(all_hidden.map(|(source, needs)| not_exported(context, source, needs)));
@@ -49,19 +42,13 @@ pub(super) fn explain<'a>(context: &Context<'a>, needs: Vec<&'a HostNeed>) -> Ve
     for need in hidden.rest {
         by_runtime.entry(need.symbol.runtime_library()).or_default().push(need);
     }
-    findings
-        .extend(by_runtime.into_iter().map(|(runtime, needs)| not_found(context, runtime, needs)));
+    findings.extend(by_runtime.into_iter().map(|(runtime, needs)| not_found(context, runtime, needs)));
     findings
 }
 
 fn not_linked<'a>(context: &Context<'a>, source: &Source, needs: Vec<&'a HostNeed>) -> Finding {
     let file = &source.place.file;
-    let fix = match context
-        .outcome
-        .files
-        .values()
-        .find(|loaded| loaded.file_name() == file.file_name())
-    {
+    let fix = match context.outcome.files.values().find(|loaded| loaded.file_name() == file.file_name()) {
         Some(namesake) => {
             let cause = format!("{} lacks what {} defines", namesake.display(), file.display());
             let fix = format!(
@@ -78,22 +65,14 @@ fn not_linked<'a>(context: &Context<'a>, source: &Source, needs: Vec<&'a HostNee
         .fix(fix)
 }
 
-fn under_other_version<'a>(
-    context: &Context<'a>,
-    source: &Source,
-    needs: Vec<&'a HostNeed>,
-) -> Finding {
+fn under_other_version<'a>(context: &Context<'a>, source: &Source, needs: Vec<&'a HostNeed>) -> Finding {
     let fix = format!(
         "link {} again with this {}, or load the one that it was linked with",
         users_of(&needs),
         file_name(&source.place.file)
     );
     context
-        .finding(
-            Code::MissingSymbolVersion,
-            format!("{} has the symbol under another version", source.place),
-            needs,
-        )
+        .finding(Code::MissingSymbolVersion, format!("{} has the symbol under another version", source.place), needs)
         .fix(fix)
 }
 
@@ -107,11 +86,7 @@ fn not_exported<'a>(context: &Context<'a>, source: &Source, needs: Vec<&'a HostN
         })
 }
 
-fn not_found<'a>(
-    context: &Context<'a>,
-    runtime: Option<&str>,
-    needs: Vec<&'a HostNeed>,
-) -> Finding {
+fn not_found<'a>(context: &Context<'a>, runtime: Option<&str>, needs: Vec<&'a HostNeed>) -> Finding {
     let users = users_of(&needs);
     if let Some(library) = runtime {
         return context
@@ -120,8 +95,12 @@ fn not_found<'a>(
     }
     let missing = &context.outcome.libraries;
     let note = match context.outcome.stage {
-        _ if !missing.is_empty() => Some(format!("{} may define it, and was not found", list(missing.iter().map(|library| &library.name)))),
-        Stage::Load => Some("a plugin may count on the program that loads it; any other binary must link what it needs".to_owned()),
+        _ if !missing.is_empty() => {
+            Some(format!("{} may define it, and was not found", list(missing.iter().map(|library| &library.name))))
+        }
+        Stage::Load => {
+            Some("a plugin may count on the program that loads it; any other binary must link what it needs".to_owned())
+        }
         _ => None,
     };
     context

@@ -1,5 +1,7 @@
 //! A module's constructor calls `__cudaRegisterLinkedBinary<id>`, and no device link defines it.
 
+use std::collections::HashSet;
+
 use nvar_formats::hip;
 use nvar_link::{HostDefinition, HostNeed, Role, Source};
 
@@ -9,71 +11,74 @@ use crate::wording::{self, file_name, list, shell_word, users};
 use crate::{Code, Finding};
 
 pub(super) fn explain<'a>(context: &Context<'a>, needs: &mut Vec<&'a HostNeed>) -> Vec<Finding> {
-    let is_hidden_here = |definition: &HostDefinition| {
-        !definition.is_exported && definition.source.is_part_of(context.outcome)
-    };
+    let is_hidden_here =
+        |definition: &HostDefinition| !definition.is_exported && definition.source.is_part_of(context.outcome);
     let cuda = take_module_needs(needs, |need, symbol| {
         symbol.registered().filter(|_| !context.host_definitions(&need.symbol).any(is_hidden_here))
     });
-    let hip: Vec<_> =
-        needs.extract_if(.., |need| hip::is_device_link_symbol(need.symbol.as_bytes())).collect();
+    let hip: Vec<_> = needs.extract_if(.., |need| hip::is_device_link_symbol(need.symbol.as_bytes())).collect();
     let cuda = (!cuda.is_empty()).then(|| of_cuda(context, &cuda));
     cuda.into_iter().chain((!hip.is_empty()).then(|| of_hip(context, hip))).collect()
 }
 
 fn of_cuda<'a>(context: &Context<'a>, needs: &[ModuleNeed<'a>]) -> Finding {
     let cause = format!("no device link covers {}", wording::modules(needs));
-    let mut finding = context
+    let finding = context
         .finding(Code::MissingDeviceLink, cause, needs.iter().map(|&(need, _)| need))
-        .note("code compiled with -dc registers itself through a function that only a device link (nvcc -dlink) defines");
+        .note("code compiled with -dc registers itself through a function that only nvcc -dlink defines");
+    with_existing_link(context, needs, finding).fix(new_link(context, needs))
+}
 
-    // A library with its own copy of a module is a rival to the one at hand, not its device link.
+fn with_existing_link<'a>(context: &Context<'a>, needs: &[ModuleNeed<'a>], finding: Finding) -> Finding {
     let existing = choose(needs.iter().collect(), |(need, id)| {
+        // A library with its own copy of a module is a rival to the one at hand, not its device link.
+        let is_rival = |source: &Source| source.role.is_linked() && context.hosts(&source.real_path, id);
         let sources = context.usable_definitions(need).map(|definition| &definition.source);
-        sources
-            .filter(|source| {
-                source.role != Role::Program
-                    && !(source.role.is_linked() && context.hosts(&source.real_path, id))
-            })
-            .collect()
+        sources.filter(|source| source.role != Role::Program && !is_rival(source)).collect()
     });
-    if existing.rest.is_empty() {
-        let links: Vec<_> = existing.supplied.values().map(|&(source, _)| source).collect();
-        finding = finding.fix(format!(
-            "link the device link that exists in {}: {}",
-            list(links.iter().map(|source| file_name(&source.place.file))),
-            links.iter().map(|source| kept_in_link(source)).collect::<Vec<_>>().join(" ")
-        ));
+    if !existing.rest.is_empty() {
+        return finding;
     }
+    let chosen: Vec<_> = existing.supplied.values().map(|&(source, _)| source).collect();
+    let flags: Vec<_> = chosen.iter().map(|source| kept_in_link(source)).collect();
 
-    let copies = choose(needs.iter().collect(), |(_, id)| {
-        let holders = context
-            .holders()
-            .filter(|holder| !holder.source.role.is_linked() && holder.modules.contains(id));
-        let (given, others): (Vec<_>, Vec<_>) = holders
-            .map(|holder| &holder.source)
-            .partition(|source| source.is_part_of(context.outcome));
+    // Where two device links share a module, the first takes its registration and the second never completes.
+    let links = || context.found.device_links.iter();
+    let is_chosen = |source: &Source| existing.supplied.contains_key(source.real_path.as_path());
+    let covered: HashSet<_> = links().filter(|link| is_chosen(&link.source)).flat_map(|link| &link.linked).collect();
+    let present = links().filter(|link| link.source.is_part_of(context.outcome));
+    let overlapping = present.filter(|link| link.linked.iter().any(|id| covered.contains(id)));
+    let displaced = match list(overlapping.map(|link| file_name(&link.source.place.file))) {
+        names if names.is_empty() => names,
+        names => format!(", in place of the device link in {names}"),
+    };
+    let names = list(chosen.iter().map(|source| file_name(&source.place.file)));
+    let finding = chosen.iter().rev().fold(finding, |finding, source| finding.leading_with(source));
+    finding.fix(format!("link {names}, where this device link already is{displaced}: {}", flags.join(" ")))
+}
+
+fn new_link<'a>(context: &Context<'a>, needs: &[ModuleNeed<'a>]) -> String {
+    let modules = needs.iter().map(|(_, id)| id).chain(&context.outcome.called_modules);
+    let copies = choose(modules.collect(), |id| {
+        let holders =
+            context.holders(id).filter(|holder| !holder.source.role.is_linked() && holder.modules.contains(*id));
+        let (given, others): (Vec<_>, Vec<_>) =
+            holders.map(|holder| &holder.source).partition(|source| source.is_part_of(context.outcome));
         if given.is_empty() { others } else { given }
     });
-    let copies_used: Vec<_> = copies.supplied.values().map(|&(source, _)| source).collect();
-    let words: String = copies_used
-        .iter()
-        .map(|source| format!(" {}", shell_word(source.place.file.display())))
-        .collect();
-    let are_twins = copies_used
-        .iter()
-        .all(|source| source.role == Role::Member && !source.is_part_of(context.outcome));
-    finding.fix(if !copies.rest.is_empty() {
+    let sources = || copies.supplied.values().map(|&(source, _)| source);
+    let files: String = sources().map(|source| format!(" {}", shell_word(source.place.file.display()))).collect();
+    if !copies.rest.is_empty() {
+        let absent = list(copies.rest.iter().map(|id| id.source_file([]).unwrap_or_else(|| format!("module {id}"))));
+        let users = users(needs.iter().flat_map(|(need, _)| &need.referenced_by));
         format!(
-            "device-link the objects of {} with the archives whose device code they call (nvcc -dlink ...{words}), and add the result to the host link of {}",
-            wording::modules(copies.rest.iter().copied()),
-            users(copies.rest.iter().flat_map(|(need, _)| &need.referenced_by))
+            "device-link the objects or archives of {absent}, and add the result to the host link of {users}: nvcc -dlink ...{files}"
         )
-    } else if are_twins {
-        format!("give the static twins to the program's device link, which cannot read shared libraries: nvcc -dlink ...{words}")
+    } else if sources().all(|source| source.role == Role::Member && !source.is_part_of(context.outcome)) {
+        format!("add the static twins to the program's device link, which cannot read a .so: nvcc -dlink ...{files}")
     } else {
-        format!("add these to a device link, and its output to the host link: nvcc -dlink ...{words}")
-    })
+        format!("add these to a device link, and its output to the host link: nvcc -dlink ...{files}")
+    }
 }
 
 /// `--as-needed` drops a library that only other libraries need, and many compilers pass it unasked.
@@ -87,10 +92,7 @@ fn kept_in_link(source: &Source) -> String {
 }
 
 fn of_hip<'a>(context: &Context<'a>, needs: Vec<&'a HostNeed>) -> Finding {
-    let cause = format!(
-        "no HIP device link covers {}",
-        users(needs.iter().flat_map(|need| &need.referenced_by))
-    );
+    let cause = format!("no HIP device link covers {}", users(needs.iter().flat_map(|need| &need.referenced_by)));
     context
         .finding(Code::MissingDeviceLink, cause, needs)
         .fix("link objects compiled with -fgpu-rdc by hipcc -fgpu-rdc --hip-link")

@@ -9,21 +9,16 @@ use crate::{Code, Finding};
 
 pub(super) fn explain<'a>(context: &Context<'a>, needs: &mut Vec<&'a HostNeed>) -> Vec<Finding> {
     let hosts = |need: &'a HostNeed, id: &_, is_exported: bool| -> Vec<_> {
-        let definitions = context
-            .host_definitions(&need.symbol)
-            .filter(|definition| definition.is_exported == is_exported);
+        let definitions =
+            context.host_definitions(&need.symbol).filter(|definition| definition.is_exported == is_exported);
         definitions
             .map(|definition| &definition.source)
             .filter(|source| source.role != Role::Program && context.hosts(&source.real_path, id))
             .collect()
     };
-    let is_only_hidden =
-        |need, id: &_| hosts(need, id, true).is_empty() && !hosts(need, id, false).is_empty();
-    let wrappers = take_module_needs(needs, |need, symbol| {
-        symbol.wrapped().filter(|id| !is_only_hidden(need, id))
-    });
-    let (runtime, wrappers): (Vec<_>, Vec<_>) =
-        wrappers.into_iter().partition(|(_, id)| id.is_device_runtime());
+    let is_only_hidden = |need, id: &_| hosts(need, id, true).is_empty() && !hosts(need, id, false).is_empty();
+    let wrappers = take_module_needs(needs, |need, symbol| symbol.wrapped().filter(|id| !is_only_hidden(need, id)));
+    let (runtime, wrappers): (Vec<_>, Vec<_>) = wrappers.into_iter().partition(|(_, id)| id.is_device_runtime());
     let choice = choose(wrappers, |(need, id)| hosts(need, id, true));
 
     let mut findings = Vec::new();
@@ -35,17 +30,19 @@ pub(super) fn explain<'a>(context: &Context<'a>, needs: &mut Vec<&'a HostNeed>) 
             wording::modules(needs)
         );
         let fix = format!("add {} to the host link of {}", link_flags(file), users_of(needs));
-        findings.push(finding(context, cause, needs).notes(context.provider_notes(file)).fix(fix));
+        findings.push(finding(context, cause, needs).leading_with(source).notes(context.provider_notes(file)).fix(fix));
     }
     if !choice.rest.is_empty() {
         findings.push(without_provider(context, &choice.rest));
     }
     if !runtime.is_empty() {
         let cause = "libcudadevrt.a is not linked, though the device link took its code".to_owned();
-        findings.push(finding(context, cause, &runtime).fix(format!(
-            "add -lcudadevrt to the host link of {}, after the device-link object",
-            users_of(&runtime)
-        )));
+        findings.push(
+            finding(context, cause, &runtime).fix(format!(
+                "add -lcudadevrt to the host link of {}, after the device-link object",
+                users_of(&runtime)
+            )),
+        );
     }
     findings
 }
@@ -63,9 +60,7 @@ fn without_provider<'a>(context: &Context<'a>, needs: &[ModuleNeed<'a>]) -> Find
     );
     finding(
         context,
-        format!(
-            "the host code of {modules} is not linked, though the device link took its device code"
-        ),
+        format!("the host code of {modules} is not linked, though the device link took its device code"),
         needs,
     )
     .notes((!copies.is_empty()).then_some(warning))

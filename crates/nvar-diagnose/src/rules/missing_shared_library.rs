@@ -11,12 +11,8 @@ use crate::wording::{file_name, folder, list};
 use crate::{Code, Finding, Subject};
 
 pub(super) fn explain<'a>(context: &Context<'a>, needs: &mut Vec<&'a HostNeed>) -> Vec<Finding> {
-    let mut findings: Vec<_> = context
-        .outcome
-        .libraries
-        .iter()
-        .map(|library| not_found(context, library, needs))
-        .collect();
+    let mut findings: Vec<_> =
+        context.outcome.libraries.iter().map(|library| not_found(context, library, needs)).collect();
     let mut by_library: IndexMap<_, Vec<_>> = IndexMap::new();
     for missing in &context.outcome.versions {
         by_library.entry(&missing.library).or_default().push(missing);
@@ -25,32 +21,20 @@ pub(super) fn explain<'a>(context: &Context<'a>, needs: &mut Vec<&'a HostNeed>) 
     findings
 }
 
-fn not_found<'a>(
-    context: &Context<'a>,
-    library: &MissingLibrary,
-    needs: &mut Vec<&'a HostNeed>,
-) -> Finding {
+fn not_found<'a>(context: &Context<'a>, library: &MissingLibrary, needs: &mut Vec<&'a HostNeed>) -> Finding {
     let name = &library.name;
-    let is_at_fault =
-        |path: &&PathBuf| library.unusable.as_ref().is_some_and(|error| error.place.file == **path);
-    let copies: Vec<_> = context
-        .found
-        .files
-        .iter()
-        .filter(|path| file_name(path) == *name && !is_at_fault(path))
-        .collect();
+    let is_at_fault = |path: &&PathBuf| library.unusable.as_ref().is_some_and(|error| error.place.file == **path);
+    let copies: Vec<_> =
+        context.found.files.iter().filter(|path| file_name(path) == *name && !is_at_fault(path)).collect();
     let follows = |need: &mut &'a HostNeed| {
         need.versioned_by.as_ref() == Some(name)
-            || context
-                .usable_definitions(need)
-                .any(|definition| copies.contains(&&definition.source.place.file))
+            || context.usable_definitions(need).any(|definition| copies.contains(&&definition.source.place.file))
     };
     let cause = match &library.unusable {
         Some(error) => format!("the loader cannot use {error}"),
         None => format!("the loader cannot find {name}"),
     };
-    let mut finding =
-        context.finding(Code::MissingSharedLibrary, cause.clone(), needs.extract_if(.., follows));
+    let mut finding = context.finding(Code::MissingSharedLibrary, cause.clone(), needs.extract_if(.., follows));
     finding.stage = Stage::Load;
     let own = Subject {
         message: cause,
@@ -64,34 +48,22 @@ fn not_found<'a>(
         return finding.fix(format!("rebuild or remove {}", error.place));
     }
     let searched = library.searched.iter().map(|folder| folder.display().to_string());
-    let finding = finding
-        .note(format!("it looks in {}", list(searched.chain(["the system's folders".to_owned()]))));
+    let finding = finding.note(format!("it looks in {}", list(searched.chain(["the system's folders".to_owned()]))));
     match copies.first() {
         Some(copy) => finding.notes(context.provider_notes(copy)).fix(format!(
             "add {} to LD_LIBRARY_PATH, or to the RUNPATH of {}",
             folder(copy),
             list(library.needed_by.iter().map(|user| file_name(user)))
         )),
-        None if name.starts_with(b"libcuda.so") => {
-            finding.fix("install the NVIDIA driver, which brings this library")
-        }
-        None => finding
-            .fix("install it, or add its folder to LD_LIBRARY_PATH; --search DIR looks for it"),
+        None if name.starts_with(b"libcuda.so") => finding.fix("install the NVIDIA driver, which brings this library"),
+        None => finding.fix("install it, or add its folder to LD_LIBRARY_PATH; --search DIR looks for it"),
     }
 }
 
-fn too_old<'a>(
-    context: &Context<'a>,
-    missing: &[&MissingVersion],
-    needs: &mut Vec<&'a HostNeed>,
-) -> Finding {
+fn too_old<'a>(context: &Context<'a>, missing: &[&MissingVersion], needs: &mut Vec<&'a HostNeed>) -> Finding {
     let library = &missing[0].library;
     let is_missing = |version: &BString| missing.iter().any(|missing| missing.version == *version);
-    let cause = format!(
-        "{} lacks version {}",
-        library.display(),
-        list(missing.iter().map(|missing| &missing.version))
-    );
+    let cause = format!("{} lacks version {}", library.display(), list(missing.iter().map(|missing| &missing.version)));
     let mut finding = context.finding(
         Code::MissingSymbolVersion,
         cause,
@@ -108,10 +80,7 @@ fn too_old<'a>(
     finding.subjects.splice(0..0, missing.iter().map(subject));
     let users = list(missing.iter().map(|missing| file_name(&missing.needed_by)));
     finding
-        .fix(format!(
-            "put the {} that {users} was linked with first in LD_LIBRARY_PATH",
-            file_name(library)
-        ))
+        .fix(format!("put the {} that {users} was linked with first in LD_LIBRARY_PATH", file_name(library)))
         .fix(format!("link {users} again, with this one"))
 }
 

@@ -16,12 +16,7 @@ use self::context::Context;
 use crate::{Report, Severity, SymbolFilter};
 
 /// `outcomes` hold only the symbols that `filter` admits.
-pub fn diagnose(
-    outcomes: &[Outcome],
-    found: &Found,
-    areas: &[Area],
-    filter: &SymbolFilter,
-) -> Report {
+pub fn diagnose(outcomes: &[Outcome], found: &Found, areas: &[Area], filter: &SymbolFilter) -> Report {
     // Binaries that load the same library have its faults in common.
     let mut findings = IndexSet::new();
     for outcome in outcomes {
@@ -36,9 +31,7 @@ pub fn diagnose(
         findings.extend(blind_spots::explain(&context));
     }
     if let Some(outcome) = outcomes.first() {
-        findings.extend(
-            found.skipped.iter().map(|error| blind_spots::unreadable(error, outcome.stage)),
-        );
+        findings.extend(found.skipped.iter().map(|error| blind_spots::unreadable(error, outcome.stage)));
     }
     let mut findings = Vec::from_iter(findings);
     findings.retain(|finding| {

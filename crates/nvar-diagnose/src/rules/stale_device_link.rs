@@ -12,9 +12,7 @@ pub(super) fn explain<'a>(context: &Context<'a>, needs: &mut Vec<&'a HostNeed>) 
     // The two halves of one mismatch share their pair of files: the device link's, and the module's.
     let mut by_files: IndexMap<_, Vec<ModuleNeed>> = IndexMap::new();
     needs.retain(|&need| {
-        let (Some(symbol), Some(user)) =
-            (need.symbol.as_module_symbol(), need.referenced_by.first())
-        else {
+        let (Some(symbol), Some(user)) = (need.symbol.as_module_symbol(), need.referenced_by.first()) else {
             return true;
         };
         let Some(holder) = counterpart(context, &symbol) else { return true };
@@ -41,13 +39,10 @@ pub(super) fn explain<'a>(context: &Context<'a>, needs: &mut Vec<&'a HostNeed>) 
                 && holder.hosted.contains(&needs[0].1)
                 && !holder.source.is_part_of(context.outcome)
         };
-        if let Some(holder) = context.holders().find(matching) {
+        if let Some(holder) = context.holders(&needs[0].1).find(matching) {
             let file = &holder.source.place.file;
-            finding = finding.fix(format!(
-                "load {} instead: put {} first in the library path",
-                file.display(),
-                folder(file)
-            ));
+            finding =
+                finding.fix(format!("load {} instead: put {} first in the library path", file.display(), folder(file)));
         }
         findings.push(finding);
     }
@@ -56,7 +51,7 @@ pub(super) fn explain<'a>(context: &Context<'a>, needs: &mut Vec<&'a HostNeed>) 
 
 /// The input that has the other side of this symbol, under another id.
 fn counterpart<'a>(context: &Context<'a>, symbol: &ModuleSymbol) -> Option<&'a ModuleHolder> {
-    context.holders().filter(|holder| holder.source.is_part_of(context.outcome)).find(|holder| {
+    context.holders(symbol.id()).filter(|holder| holder.source.is_part_of(context.outcome)).find(|holder| {
         let ids = match symbol {
             ModuleSymbol::Register(_) => &holder.linked,
             ModuleSymbol::Wrapper(_) => &holder.hosted,

@@ -33,8 +33,7 @@ pub(super) fn target(cubin: &Elf) -> Result<Target> {
 
 /// Records are `u8 format, u8 attribute, u16 value`; in format 4 the value counts further bytes.
 fn compatibility_attribute(cubin: &Elf, wanted: u8) -> Result<Option<u16>> {
-    let mut rest =
-        View::new(cubin.section_data(".nv.compat").unwrap_or_default(), "section .nv.compat");
+    let mut rest = View::new(cubin.section_data(".nv.compat").unwrap_or_default(), "section .nv.compat");
     while !rest.is_empty() {
         let value = rest.u16(2)?;
         if rest.u8(1)? == wanted {
@@ -46,10 +45,8 @@ fn compatibility_attribute(cubin: &Elf, wanted: u8) -> Result<Option<u16>> {
 }
 
 pub(super) fn symbols(data: &[u8]) -> Result<Vec<DeviceSymbol>> {
-    let cubin = Elf::parse(data)
-        .ok()
-        .filter(Elf::is_cubin)
-        .ok_or_else(|| Error::damaged("a cubin is not valid ELF"))?;
+    let cubin =
+        Elf::parse(data).ok().filter(Elf::is_cubin).ok_or_else(|| Error::damaged("a cubin is not valid ELF"))?;
     let table = cubin.symbols()?;
     let mut symbols = Vec::new();
     let mut positions = Vec::with_capacity(table.len());
@@ -60,8 +57,7 @@ pub(super) fn symbols(data: &[u8]) -> Result<Vec<DeviceSymbol>> {
     }
     // `.nv.callgraph` leaves out variables and initialisers; relocations cover both.
     for reference in cubin.references(&table)? {
-        if let (Some(from), Some(to)) =
-            (reference.from.and_then(|from| positions[from]), positions[reference.to])
+        if let (Some(from), Some(to)) = (reference.from.and_then(|from| positions[from]), positions[reference.to])
             && from != to
         {
             symbols[from].uses.push(to);
@@ -79,8 +75,7 @@ fn describe(symbol: &Symbol) -> Option<DeviceSymbol> {
         elf::STT_OBJECT | VARIABLE_TYPE => DeviceSymbolKind::Variable,
         _ => return None,
     };
-    let is_sized_at_launch =
-        other & MEMORY_SPACE == SHARED_SPACE && symbol.entry.st_size.get(LE) == 0;
+    let is_sized_at_launch = other & MEMORY_SPACE == SHARED_SPACE && symbol.entry.st_size.get(LE) == 0;
     let linkage = match symbol.is_defined() {
         _ if symbol.is_local() || is_sized_at_launch => Linkage::Local,
         true => Linkage::Exported,

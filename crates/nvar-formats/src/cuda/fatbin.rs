@@ -59,11 +59,7 @@ fn images(mut entries: View<'_>) -> Result<Vec<Image<'_>>> {
             flags if flags & LZ4 != 0 => Compression::Lz4Block,
             _ => Compression::None,
         };
-        let stored = if compression == Compression::None {
-            padded
-        } else {
-            padded.slice(0u64, header.u32(16)?)?
-        };
+        let stored = if compression == Compression::None { padded } else { padded.slice(0u64, header.u32(16)?)? };
         let payload = Payload { stored: stored.bytes(), compression, decoded_size };
         if header.u16(0)? == GROUP_KIND {
             read_group(header.skip(header.u32(20)?)?, payload, &mut images)?;
@@ -75,18 +71,13 @@ fn images(mut entries: View<'_>) -> Result<Vec<Image<'_>>> {
     Ok(images)
 }
 
-fn read_group<'data>(
-    list: View<'data>,
-    payload: Payload<'data>,
-    images: &mut Vec<Image<'data>>,
-) -> Result<()> {
+fn read_group<'data>(list: View<'data>, payload: Payload<'data>, images: &mut Vec<Image<'data>>) -> Result<()> {
     let mut header = list.skip(8u64)?;
     for _ in 0..list.u32(0)? {
         images.push(image(header, payload, Some((header.u32(4)?.into(), header.u64(8)?)))?);
         // No field gives this header's size: it ends after the last of its strings.
-        let string_end = |field: u64| {
-            Ok::<_, Error>(u64::from(header.u32(field)?) + u64::from(header.u32(field + 4)?) + 1)
-        };
+        let string_end =
+            |field: u64| Ok::<_, Error>(u64::from(header.u32(field)?) + u64::from(header.u32(field + 4)?) + 1);
         let mut end = ENTRY_HEADER_SIZE.max(string_end(32)?);
         if let options @ 1.. = u64::from(header.u32(20)?) {
             end = end.max(options + 8).max(string_end(options)?);
@@ -96,11 +87,7 @@ fn read_group<'data>(
     Ok(())
 }
 
-fn image<'data>(
-    header: View,
-    payload: Payload<'data>,
-    part: Option<(u64, u64)>,
-) -> Result<Image<'data>> {
+fn image<'data>(header: View, payload: Payload<'data>, part: Option<(u64, u64)>) -> Result<Image<'data>> {
     let flags = header.u64(40)?;
     let kind = match header.u16(0)? {
         8 => ImageKind::Lto,

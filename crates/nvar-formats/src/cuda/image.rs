@@ -33,8 +33,7 @@ pub(super) struct Payload<'data> {
 impl<'data> Image<'data> {
     /// An image that is a file of its own.
     pub(super) fn bare(kind: ImageKind, target: Target, stored: &'data [u8]) -> Self {
-        let payload =
-            Payload { stored, compression: Compression::None, decoded_size: stored.len() as u64 };
+        let payload = Payload { stored, compression: Compression::None, decoded_size: stored.len() as u64 };
         Self { kind, target, payload, part: None }
     }
 
@@ -45,8 +44,7 @@ impl<'data> Image<'data> {
             ImageKind::Ptx => ptx::symbols,
             ImageKind::Lto | ImageKind::Unknown => return Ok(None),
         };
-        let decoded =
-            self.payload.compression.decode(self.payload.stored, self.payload.decoded_size)?;
+        let decoded = self.payload.compression.decode(self.payload.stored, self.payload.decoded_size)?;
         let (offset, size) = self.part.unwrap_or((0, decoded.len() as u64));
         read(View::new(&decoded, "a group of GPU images").slice(offset, size)?.bytes()).map(Some)
     }

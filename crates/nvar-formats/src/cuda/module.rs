@@ -50,10 +50,7 @@ pub fn modules_of_file(data: &[u8]) -> Result<Vec<Module<'_>>> {
 
 /// The ids of the modules whose relocatable code is in this file.
 pub fn module_ids(elf: &Elf) -> Vec<ModuleId> {
-    id_strings(elf)
-        .filter(|id| *id != NO_ID && !id.starts_with(LINKED_PREFIX))
-        .map(ModuleId::new)
-        .collect()
+    id_strings(elf).filter(|id| *id != NO_ID && !id.starts_with(LINKED_PREFIX)).map(ModuleId::new).collect()
 }
 
 /// The ids of the modules that this file's device links cover.
@@ -62,18 +59,12 @@ pub fn linked_module_ids(elf: &Elf) -> Vec<ModuleId> {
 }
 
 fn id_strings<'data>(elf: &Elf<'data>) -> impl Iterator<Item = &'data [u8]> {
-    elf.section_data("__nv_module_id")
-        .unwrap_or_default()
-        .split(|&byte| byte == 0)
-        .filter(|id| !id.is_empty())
+    elf.section_data("__nv_module_id").unwrap_or_default().split(|&byte| byte == 0).filter(|id| !id.is_empty())
 }
 
 /// A device link of no modules has no ids, but its wrapper is of version 2 all the same.
 pub(crate) fn is_device_link(elf: &Elf) -> bool {
-    elf.section_data(".nvFatBinSegment")
-        .unwrap_or_default()
-        .chunks_exact(24)
-        .any(|wrapper| wrapper[4] == 2)
+    elf.section_data(".nvFatBinSegment").unwrap_or_default().chunks_exact(24).any(|wrapper| wrapper[4] == 2)
 }
 
 pub(crate) fn has_finished_code(elf: &Elf) -> bool {

@@ -29,9 +29,7 @@ pub enum ModuleSymbol {
 
 impl ModuleSymbol {
     pub fn parse(name: &[u8]) -> Option<Self> {
-        let id = |prefix| {
-            name.strip_prefix(prefix).filter(|id: &&[u8]| id.starts_with(b"_")).map(ModuleId::new)
-        };
+        let id = |prefix| name.strip_prefix(prefix).filter(|id: &&[u8]| id.starts_with(b"_")).map(ModuleId::new);
         id(REGISTER_PREFIX).map(Self::Register).or_else(|| id(WRAPPER_PREFIX).map(Self::Wrapper))
     }
 
@@ -70,28 +68,21 @@ impl ModuleId {
     }
 
     /// The source file's name. One of `known_names` that fits the id is preferred to a guess.
-    pub fn source_file<'name>(
-        &self,
-        known_names: impl IntoIterator<Item = &'name str>,
-    ) -> Option<String> {
+    pub fn source_file<'name>(&self, known_names: impl IntoIterator<Item = &'name str>) -> Option<String> {
         let Parts { path_checksum, file, .. } = self.parts()?;
-        let fits =
-            |name: &&str| name.replace(|letter: char| !letter.is_ascii_alphanumeric(), "_") == file;
+        let fits = |name: &&str| name.replace(|letter: char| !letter.is_ascii_alphanumeric(), "_") == file;
         Some(match (path_checksum, file.rsplit_once('_')) {
             (None, _) => format!("{file}.cu"),
             (_, None) => file.to_owned(),
-            (_, Some((stem, extension))) => known_names
-                .into_iter()
-                .find(fits)
-                .map_or_else(|| format!("{stem}.{extension}"), str::to_owned),
+            (_, Some((stem, extension))) => {
+                known_names.into_iter().find(fits).map_or_else(|| format!("{stem}.{extension}"), str::to_owned)
+            }
         })
     }
 
     /// Whether this is the module of `libcudadevrt.a`.
     pub fn is_device_runtime(&self) -> bool {
-        self.parts().is_some_and(|parts| {
-            matches!(parts.file, "cuda_device_runtime" | "cuda_device_runtime_cu")
-        })
+        self.parts().is_some_and(|parts| matches!(parts.file, "cuda_device_runtime" | "cuda_device_runtime_cu"))
     }
 
     /// Whether two ids differ and yet stand for one source file. Its name alone does not show
@@ -107,8 +98,7 @@ impl ModuleId {
         early_parts(id).or_else(|| {
             let (checksum, rest) = id.split_once('_')?;
             let (file, tail) = counted(rest)?;
-            let is_checksum =
-                checksum.len() == 8 && checksum.bytes().all(|digit| digit.is_ascii_hexdigit());
+            let is_checksum = checksum.len() == 8 && checksum.bytes().all(|digit| digit.is_ascii_hexdigit());
             is_checksum.then_some(Parts { path_checksum: Some(checksum), file, tail })
         })
     }

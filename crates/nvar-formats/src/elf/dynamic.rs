@@ -48,14 +48,10 @@ impl<'data> Dynamic<'data> {
     pub fn parse(data: &'data [u8]) -> Result<Self> {
         let header = file_header(data)?;
         if !matches!(header.e_type(LE), elf::ET_EXEC | elf::ET_DYN) {
-            return Err(Error::unsupported(
-                "an ELF file that is neither a program nor a shared library",
-            ));
+            return Err(Error::unsupported("an ELF file that is neither a program nor a shared library"));
         }
         let file = View::new(data, "a segment that the loader reads");
-        let segments = header
-            .program_headers(LE, data)
-            .map_err(|_| Error::truncated("the table of ELF segments"))?;
+        let segments = header.program_headers(LE, data).map_err(|_| Error::truncated("the table of ELF segments"))?;
         let empty = file.slice(0u64, 0u64)?;
         let mut this = Self {
             header,
@@ -74,18 +70,13 @@ impl<'data> Dynamic<'data> {
         let table = this.segments_of(elf::PT_DYNAMIC).next().transpose()?;
         if let Some(table) = table {
             let entries: &[elf::Dyn64<LE>] = table.array(0, table.len() / 16)?;
-            this.entries = entries
-                .split(|entry| entry.d_tag.get(LE) == elf::DT_NULL)
-                .next()
-                .unwrap_or_default();
+            this.entries = entries.split(|entry| entry.d_tag.get(LE) == elf::DT_NULL).next().unwrap_or_default();
         }
         this.strings = this.table(elf::DT_STRTAB)?.unwrap_or(empty);
         this.symbols = this.table(elf::DT_SYMTAB)?.unwrap_or(empty);
         this.version_numbers = this.table(elf::DT_VERSYM)?;
-        this.hash = this
-            .table(elf::DT_GNU_HASH)?
-            .map(HashTable::Gnu)
-            .or(this.table(elf::DT_HASH)?.map(HashTable::SystemV));
+        this.hash =
+            this.table(elf::DT_GNU_HASH)?.map(HashTable::Gnu).or(this.table(elf::DT_HASH)?.map(HashTable::SystemV));
         if let Some(table) = this.table(elf::DT_VERNEED)? {
             this.versions.read_needs(table, this.strings)?;
         }
@@ -178,8 +169,7 @@ impl<'data> Dynamic<'data> {
         let mut exports = Vec::new();
         for index in self.hash.map_or(Ok(Vec::new()), |table| table.candidates(name))? {
             let symbol = self.symbol(index)?;
-            let is_exported =
-                symbol.st_shndx.get(LE) != elf::SHN_UNDEF && symbol.st_bind() != elf::STB_LOCAL;
+            let is_exported = symbol.st_shndx.get(LE) != elf::SHN_UNDEF && symbol.st_bind() != elf::STB_LOCAL;
             if is_exported && self.strings.c_string(symbol.st_name.get(LE))? == name {
                 let number = self.version_number(index)?;
                 exports.push(Export {
@@ -218,10 +208,7 @@ impl<'data> Dynamic<'data> {
     }
 
     fn values(&self, tag: elf::DynamicTag) -> impl Iterator<Item = u64> {
-        self.entries
-            .iter()
-            .filter(move |entry| entry.d_tag.get(LE) == tag)
-            .map(|entry| entry.d_val.get(LE))
+        self.entries.iter().filter(move |entry| entry.d_tag.get(LE) == tag).map(|entry| entry.d_val.get(LE))
     }
 
     fn string(&self, tag: elf::DynamicTag) -> Result<Option<&'data BStr>> {
@@ -231,24 +218,20 @@ impl<'data> Dynamic<'data> {
     /// The bytes from the address that `tag` gives to the end of its segment.
     fn table(&self, tag: elf::DynamicTag) -> Result<Option<View<'data>>> {
         let Some(address) = self.values(tag).next() else { return Ok(None) };
-        for segment in self.segments.iter().filter(|segment| segment.p_type.get(LE) == elf::PT_LOAD)
-        {
+        for segment in self.segments.iter().filter(|segment| segment.p_type.get(LE) == elf::PT_LOAD) {
             if let Some(offset) = address.checked_sub(segment.p_vaddr.get(LE))
                 && offset < segment.p_filesz.get(LE)
             {
                 return self.contents(segment)?.skip(offset).map(Some);
             }
         }
-        Err(Error::damaged(format!(
-            "the dynamic table points to {address:#x}, outside every segment"
-        )))
+        Err(Error::damaged(format!("the dynamic table points to {address:#x}, outside every segment")))
     }
 
     fn segments_of(&self, kind: elf::ProgramType) -> impl Iterator<Item = Result<View<'data>>> {
         // A file of debug information keeps the headers of segments whose bytes are gone.
-        let is_wanted = move |segment: &&elf::ProgramHeader64<LE>| {
-            segment.p_type.get(LE) == kind && segment.p_filesz.get(LE) > 0
-        };
+        let is_wanted =
+            move |segment: &&elf::ProgramHeader64<LE>| segment.p_type.get(LE) == kind && segment.p_filesz.get(LE) > 0;
         self.segments.iter().filter(is_wanted).map(|segment| self.contents(segment))
     }
 

@@ -44,8 +44,7 @@ impl HashTable<'_> {
             }
             Self::SystemV(_) => {
                 let buckets = table.skip(8u64)?;
-                let successors =
-                    buckets.slice(u64::from(bucket_count) * 4, u64::from(table.u32(4)?) * 4)?;
+                let successors = buckets.slice(u64::from(bucket_count) * 4, u64::from(table.u32(4)?) * 4)?;
                 let mut index = word(buckets, elf::hash(name) % bucket_count)?;
                 while index != 0 {
                     if candidates.len() as u64 * 4 > successors.len() {

@@ -23,18 +23,14 @@ impl Elf<'_> {
         let mut references = Vec::new();
         for section in self.sections() {
             let patched = section.header.sh_info.get(LE) as usize;
-            let is_loaded =
-                |section: &Section| section.header.sh_flags.get(LE).contains(elf::SHF_ALLOC);
+            let is_loaded = |section: &Section| section.header.sh_flags.get(LE).contains(elf::SHF_ALLOC);
             if !self.sections().get(patched).is_some_and(is_loaded) {
                 continue;
             }
             for (offset, info) in relocations(section)? {
                 let to = (info >> 32) as usize;
                 if to >= symbols.len() {
-                    return Err(Error::damaged(format!(
-                        "section {} names a symbol that does not exist",
-                        section.name
-                    )));
+                    return Err(Error::damaged(format!("section {} names a symbol that does not exist", section.name)));
                 }
                 references.push(Reference { from: extents.symbol_at(patched, offset), to });
             }
@@ -48,16 +44,12 @@ impl Elf<'_> {
 /// The offset and info fields, with which both forms of relocation start.
 fn relocations(section: &Section) -> Result<Vec<(u64, u64)>> {
     Ok(match section.header.sh_type.get(LE) {
-        elf::SHT_REL => section
-            .records::<elf::Rel64<LE>>()?
-            .iter()
-            .map(|r| (r.r_offset.get(LE), r.r_info.get(LE)))
-            .collect(),
-        elf::SHT_RELA => section
-            .records::<elf::Rela64<LE>>()?
-            .iter()
-            .map(|r| (r.r_offset.get(LE), r.r_info.get(LE)))
-            .collect(),
+        elf::SHT_REL => {
+            section.records::<elf::Rel64<LE>>()?.iter().map(|r| (r.r_offset.get(LE), r.r_info.get(LE))).collect()
+        }
+        elf::SHT_RELA => {
+            section.records::<elf::Rela64<LE>>()?.iter().map(|r| (r.r_offset.get(LE), r.r_info.get(LE))).collect()
+        }
         _ => Vec::new(),
     })
 }
@@ -91,8 +83,7 @@ impl Extents {
     }
 
     fn symbol_at(&self, section: usize, offset: u64) -> Option<usize> {
-        let after =
-            self.0.partition_point(|extent| (extent.section, extent.start) <= (section, offset));
+        let after = self.0.partition_point(|extent| (extent.section, extent.start) <= (section, offset));
         self.0[..after]
             .last()
             .filter(|extent| extent.section == section && offset < extent.end)

@@ -71,8 +71,7 @@ impl<'data> Elf<'data> {
 impl<'data> Section<'data> {
     /// The section's contents as a table of records.
     pub fn records<T: object::Pod>(&self) -> Result<&'data [T]> {
-        object::pod::slice_from_all_bytes(self.data)
-            .map_err(|()| Error::truncated(format!("section {}", self.name)))
+        object::pod::slice_from_all_bytes(self.data).map_err(|()| Error::truncated(format!("section {}", self.name)))
     }
 }
 
@@ -83,9 +82,7 @@ pub(super) fn file_header(data: &[u8]) -> Result<&Header> {
     }
     let header: &Header = View::new(data, "the ELF header").record(0)?;
     if !header.is_class_64() || !header.is_little_endian() {
-        return Err(Error::unsupported(
-            "a 32-bit or big-endian ELF file; only little-endian ELF64 is supported",
-        ));
+        return Err(Error::unsupported("a 32-bit or big-endian ELF file; only little-endian ELF64 is supported"));
     }
     Ok(header)
 }
@@ -94,9 +91,7 @@ pub(super) fn file_header(data: &[u8]) -> Result<&Header> {
 pub(crate) fn check_section_table<H: FileHeader>(data: &[u8]) -> Result<&H> {
     View::new(data, "the ELF header").record::<H>(0)?;
     let header = H::parse(data)?;
-    header
-        .section_headers(header.endian()?, data)
-        .map_err(|_| Error::truncated("the table of ELF sections"))?;
+    header.section_headers(header.endian()?, data).map_err(|_| Error::truncated("the table of ELF sections"))?;
     Ok(header)
 }
 

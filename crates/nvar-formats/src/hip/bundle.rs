@@ -39,11 +39,7 @@ pub(super) fn starts_with_bundle(data: &[u8]) -> bool {
 impl<'data> Bundle<'data> {
     /// Reads the bundle at the start of `data`.
     pub fn parse(data: &'data [u8]) -> Result<Self> {
-        let plain = if data.starts_with(COMPRESSED_MAGIC) {
-            decompress(data)?
-        } else {
-            Cow::Borrowed(data)
-        };
+        let plain = if data.starts_with(COMPRESSED_MAGIC) { decompress(data)? } else { Cow::Borrowed(data) };
         if !plain.starts_with(MAGIC) {
             return Err(Error::damaged("an offload bundle lacks its magic"));
         }
@@ -73,18 +69,14 @@ fn decompress(data: &[u8]) -> Result<Cow<'_, [u8]>> {
         2 => (24, header.u32(8)?.into(), header.u32(12)?.into()),
         3 => (32, header.u64(8)?, header.u64(16)?),
         version => {
-            return Err(Error::unsupported(format!(
-                "a compressed offload bundle of unknown version {version}"
-            )));
+            return Err(Error::unsupported(format!("a compressed offload bundle of unknown version {version}")));
         }
     };
     let compression = match header.u16(6)? {
         0 => Compression::Zlib,
         1 => Compression::Zstd,
         method => {
-            return Err(Error::unsupported(format!(
-                "an offload bundle compressed by unknown method {method}"
-            )));
+            return Err(Error::unsupported(format!("an offload bundle compressed by unknown method {method}")));
         }
     };
     compression.decode(header.slice(0u64, total_size)?.skip(header_size)?.bytes(), plain_size)

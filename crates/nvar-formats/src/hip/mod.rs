@@ -21,24 +21,16 @@ pub fn is_device_link_symbol(name: &[u8]) -> bool {
 
 /// Whose relocatable code an object holds in either driver's sections.
 pub(crate) fn offloaded_platform(elf: &Elf) -> Result<Option<Platform>> {
-    if elf
-        .sections()
-        .iter()
-        .any(|section| section.name.starts_with(BUNDLE_SECTION_PREFIX.as_bytes()))
-    {
+    if elf.sections().iter().any(|section| section.name.starts_with(BUNDLE_SECTION_PREFIX.as_bytes())) {
         return Ok(Some(Platform::Hip));
     }
     let triples = offloading::triples(elf.section_data(OFFLOADING_SECTION).unwrap_or_default())?;
-    Ok(triples
-        .first()
-        .map(|triple| if triple.starts_with(b"nvptx") { Platform::Cuda } else { Platform::Hip }))
+    Ok(triples.first().map(|triple| if triple.starts_with(b"nvptx") { Platform::Cuda } else { Platform::Hip }))
 }
 
 pub(crate) fn has_finished_code(elf: &Elf) -> Result<bool> {
     match elf.section_data(FINISHED_CODE_SECTION) {
-        Some(section) if bundle::starts_with_bundle(section) => {
-            Ok(!Bundle::parse(section)?.entries()?.is_empty())
-        }
+        Some(section) if bundle::starts_with_bundle(section) => Ok(!Bundle::parse(section)?.entries()?.is_empty()),
         section => Ok(section.is_some()),
     }
 }

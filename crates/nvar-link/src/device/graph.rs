@@ -2,6 +2,7 @@
 
 use std::collections::{HashMap, VecDeque};
 
+use indexmap::IndexSet;
 use nvar_formats::cuda::{DeviceSymbol, DeviceSymbolKind, Linkage};
 
 use super::Module;
@@ -39,23 +40,28 @@ impl<'a> Graph<'a> {
             return Some(node);
         }
         let is_lost = |(module, _): Node| self.modules[module].loss.is_some();
-        self.definitions
-            .get(&symbol.name[..])
-            .copied()
-            .filter(|&found| !is_lost(found) || is_lost(node))
+        self.definitions.get(&symbol.name[..]).copied().filter(|&found| !is_lost(found) || is_lost(node))
+    }
+
+    /// The other modules that a device link of these must take.
+    pub(super) fn modules_called_from(&self, start: impl Iterator<Item = usize>) -> impl Iterator<Item = usize> {
+        let mut reached: IndexSet<usize> = start.collect();
+        let given = reached.len();
+        let mut next = 0;
+        while let Some(&module) = reached.get_index(next) {
+            reached.extend(self.nodes_of(module).filter_map(|node| Some(self.definition(node)?.0)));
+            next += 1;
+        }
+        reached.into_iter().skip(given)
     }
 
     /// Walks breadth first from all kernels.
     pub(super) fn reach(&self) -> Reach<'a> {
-        let is_kernel = |symbol: &DeviceSymbol| {
-            symbol.kind == DeviceSymbolKind::Kernel && symbol.linkage != Linkage::Undefined
-        };
-        let mut queue: VecDeque<_> =
-            self.nodes().filter(|&node| is_kernel(self.symbol(node))).collect();
-        let mut reach = Reach {
-            callers: queue.iter().map(|&kernel| (kernel, None)).collect(),
-            first_users: HashMap::new(),
-        };
+        let is_kernel =
+            |symbol: &DeviceSymbol| symbol.kind == DeviceSymbolKind::Kernel && symbol.linkage != Linkage::Undefined;
+        let mut queue: VecDeque<_> = self.nodes().filter(|&node| is_kernel(self.symbol(node))).collect();
+        let mut reach =
+            Reach { callers: queue.iter().map(|&kernel| (kernel, None)).collect(), first_users: HashMap::new() };
         while let Some(caller) = queue.pop_front() {
             for used in self.symbol(caller).uses.iter().map(|&used| (caller.0, used)) {
                 match self.definition(used) {
@@ -64,9 +70,7 @@ impl<'a> Graph<'a> {
                         reach.callers.insert(callee, Some(caller));
                         queue.push_back(callee);
                     }
-                    None => {
-                        drop(reach.first_users.entry(&self.symbol(used).name).or_insert(caller))
-                    }
+                    None => drop(reach.first_users.entry(&self.symbol(used).name).or_insert(caller)),
                 }
             }
         }
@@ -92,8 +96,7 @@ impl Reach<'_> {
     /// The calls that lead from a kernel to the user of an undefined name.
     pub(super) fn chain_to(&self, name: &[u8]) -> Vec<Node> {
         let mut chain: Vec<_> =
-            std::iter::successors(self.first_users.get(name).copied(), |node| self.callers[node])
-                .collect();
+            std::iter::successors(self.first_users.get(name).copied(), |node| self.callers[node]).collect();
         chain.reverse();
         chain
     }

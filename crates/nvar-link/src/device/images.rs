@@ -4,24 +4,15 @@
 use nvar_formats::cuda::{Image, ImageKind, Suffix, Target};
 
 /// A cubin is preferred to PTX, and that to code which nvar cannot read; then the newest.
-pub(crate) fn best<'a, 'data>(
-    images: &'a [Image<'data>],
-    target: Target,
-) -> Option<&'a Image<'data>> {
+pub(crate) fn best<'a, 'data>(images: &'a [Image<'data>], target: Target) -> Option<&'a Image<'data>> {
     let serving = images.iter().filter(|image| serves(image, target));
-    serving.max_by_key(|image| {
-        (readability(image), image.target.number, image.target.suffix == target.suffix)
-    })
+    serving.max_by_key(|image| (readability(image), image.target.number, image.target.suffix == target.suffix))
 }
 
 /// The targets that a module was compiled for. PTX beside cubins is for later GPUs, and is no target of its own.
 pub(crate) fn own_targets(images: &[Image]) -> Vec<Target> {
     let best = images.iter().map(readability).max();
-    images
-        .iter()
-        .filter(|image| Some(readability(image)) == best)
-        .map(|image| image.target)
-        .collect()
+    images.iter().filter(|image| Some(readability(image)) == best).map(|image| image.target).collect()
 }
 
 fn readability(image: &Image) -> u8 {
@@ -36,9 +27,7 @@ fn serves(image: &Image, target: Target) -> bool {
     let is_no_newer = image.target.number <= target.number;
     match (image.kind, image.target.suffix) {
         (_, Suffix::Architecture) => image.target.number == target.number,
-        (ImageKind::Cubin, _) | (_, Suffix::Family) => {
-            is_no_newer && image.target.major() == target.major()
-        }
+        (ImageKind::Cubin, _) | (_, Suffix::Family) => is_no_newer && image.target.major() == target.major(),
         _ => is_no_newer,
     }
 }

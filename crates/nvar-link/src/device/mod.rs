@@ -6,55 +6,47 @@ mod graph;
 pub(crate) mod images;
 mod modules;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 
 use indexmap::{IndexMap, IndexSet};
-use nvar_formats::cuda::{DeviceSymbolKind, Target};
+use nvar_formats::cuda::{DeviceSymbolKind, ModuleId, Target};
 
 use self::graph::{Graph, Node};
 pub use self::modules::Loss;
 pub(crate) use self::modules::Module;
 use crate::parallel::try_map_in_order;
-use crate::{BlindSpot, DeviceNeed, InputError, Place, Reference, Symbol, supplied};
+use crate::{BlindSpot, DeviceNeed, InputError, Outcome, Place, Reference, Symbol, supplied};
 
-/// All modules define; only those that `awaits_link` count as users, each for its own targets.
-pub(crate) fn undefined(
+/// Adds the device side to `outcome`. All modules define; only those that `awaits_link` count as
+/// users, each for its own targets. `unlinked` are the modules whose host code asks for a device link.
+pub(crate) fn resolve(
     modules: &[Module],
     awaits_link: impl Fn(&Module) -> bool,
-) -> Result<(Vec<DeviceNeed>, Vec<BlindSpot>), InputError> {
-    let own_targets: Vec<_> = modules
-        .iter()
-        .map(
-            |module| {
-                if awaits_link(module) { images::own_targets(&module.images) } else { Vec::new() }
-            },
-        )
-        .collect();
+    unlinked: &HashSet<ModuleId>,
+    outcome: &mut Outcome,
+) -> Result<(), InputError> {
+    let own_targets = |module| if awaits_link(module) { images::own_targets(&module.images) } else { Vec::new() };
+    let own_targets: Vec<_> = modules.iter().map(own_targets).collect();
+    let is_unlinked = |position: &usize| modules[*position].id.as_ref().is_some_and(|id| unlinked.contains(id));
     let mut needs: IndexMap<Symbol, DeviceNeed> = IndexMap::new();
     let mut opaque: IndexMap<&Place, IndexSet<Symbol>> = IndexMap::new();
     for &target in own_targets.iter().flatten().collect::<BTreeSet<_>>() {
-        let code =
-            try_map_in_order(modules, |module| match images::best(&module.images, target) {
-                Some(image) => module.symbols(image),
-                None => Ok(Some(Vec::new())),
-            })?;
-        let is_user = |position: &usize| own_targets[*position].contains(&target);
-        let hidden: Vec<_> =
-            (0..modules.len()).filter(|&position| code[position].is_none()).collect();
+        let code = try_map_in_order(modules, |module| match images::best(&module.images, target) {
+            Some(image) => module.symbols(image),
+            None => Ok(Some(Vec::new())),
+        })?;
+        let unread: Vec<_> = (0..modules.len()).filter(|&position| code[position].is_none()).collect();
         let code: Vec<_> = code.into_iter().map(Option::unwrap_or_default).collect();
-        let found = for_target(
-            modules,
-            &Graph::new(modules, &code),
-            (0..modules.len()).filter(is_user),
-            target,
-        );
+        let graph = Graph::new(modules, &code);
+        let called = graph.modules_called_from((0..modules.len()).filter(is_unlinked));
+        outcome.called_modules.extend(called.filter_map(|position| modules[position].id.clone()));
 
-        for position in hidden.iter().filter(|&position| is_user(position) || !found.is_empty()) {
-            opaque.entry(&modules[*position].unit.place).or_default();
-        }
-        if let Some(&first) = hidden.first().filter(|_| !found.is_empty()) {
-            opaque[&modules[first].unit.place].extend(found.into_iter().map(|need| need.symbol));
-            continue;
+        let is_user = |position: &usize| own_targets[*position].contains(&target);
+        let mut found = for_target(modules, &graph, (0..modules.len()).filter(is_user), target);
+        // An unread module hides what it needs, and may define whatever the others need.
+        let is_undecided = !found.is_empty();
+        for &position in unread.iter().filter(|&position| is_user(position) || is_undecided) {
+            opaque.entry(&modules[position].unit.place).or_default().extend(found.drain(..).map(|need| need.symbol));
         }
         for need in found {
             match needs.get_mut(&need.symbol) {
@@ -63,11 +55,13 @@ pub(crate) fn undefined(
             }
         }
     }
-    let blind_spot = |(place, symbols): (&Place, IndexSet<_>)| BlindSpot::OpaqueImage {
-        place: place.clone(),
-        might_define: Vec::from_iter(symbols),
-    };
-    Ok((needs.into_values().collect(), opaque.into_iter().map(blind_spot).collect()))
+    outcome.device.extend(needs.into_values());
+    for (place, symbols) in opaque {
+        outcome
+            .blind_spots
+            .push(BlindSpot::OpaqueImage { place: place.clone(), might_define: Vec::from_iter(symbols) });
+    }
+    Ok(())
 }
 
 fn for_target(
@@ -77,26 +71,16 @@ fn for_target(
     target: Target,
 ) -> Vec<DeviceNeed> {
     let place = |module: usize| modules[module].unit.place.clone();
-    let reference = |node: Node| Reference {
-        place: place(node.0),
-        from: Some(Symbol::new(&graph.symbol(node).name)),
-    };
+    let reference = |node: Node| Reference { place: place(node.0), from: Some(Symbol::new(&graph.symbol(node).name)) };
     let mut needs: IndexMap<&[u8], DeviceNeed> = IndexMap::new();
     for module in users {
-        let is_open = |node| {
-            graph.definition(node).is_none()
-                && !supplied::by_device_toolchain(&graph.symbol(node).name)
-        };
-        let mut open: IndexMap<Node, Vec<Reference>> = graph
-            .nodes_of(module)
-            .filter(|&node| is_open(node))
-            .map(|node| (node, Vec::new()))
-            .collect();
+        let is_open =
+            |node| graph.definition(node).is_none() && !supplied::by_device_toolchain(&graph.symbol(node).name);
+        let mut open: IndexMap<Node, Vec<Reference>> =
+            graph.nodes_of(module).filter(|&node| is_open(node)).map(|node| (node, Vec::new())).collect();
         for user in graph.nodes_of(module) {
             for &used in &graph.symbol(user).uses {
-                open.get_mut(&(module, used))
-                    .into_iter()
-                    .for_each(|references| references.push(reference(user)));
+                open.get_mut(&(module, used)).into_iter().for_each(|references| references.push(reference(user)));
             }
         }
         for (node, mut references) in open {
@@ -130,8 +114,7 @@ fn for_target(
 
 fn merge(earlier: &mut DeviceNeed, later: DeviceNeed) {
     earlier.targets.extend(later.targets);
-    let references: IndexSet<_> =
-        earlier.referenced_by.drain(..).chain(later.referenced_by).collect();
+    let references: IndexSet<_> = earlier.referenced_by.drain(..).chain(later.referenced_by).collect();
     earlier.referenced_by.extend(references);
     if earlier.call_chain.is_empty() {
         earlier.call_chain = later.call_chain;

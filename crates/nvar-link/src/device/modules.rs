@@ -34,19 +34,11 @@ impl<'a> Module<'a> {
             };
             Self { unit, id, images, loss }
         };
-        Ok(cuda::modules_of_file(&unit.bytes)
-            .at(&unit.place)?
-            .into_iter()
-            .enumerate()
-            .map(describe)
-            .collect())
+        Ok(cuda::modules_of_file(&unit.bytes).at(&unit.place)?.into_iter().enumerate().map(describe).collect())
     }
 
     /// `None` for an opaque image.
     pub(crate) fn symbols(&self, image: &Image) -> Result<Option<Vec<DeviceSymbol>>, InputError> {
-        image
-            .symbols()
-            .map_err(|error| format!("in the code for {}: {error}", image.target))
-            .at(&self.unit.place)
+        image.symbols().map_err(|error| format!("in the code for {}: {error}", image.target)).at(&self.unit.place)
     }
 }

@@ -21,19 +21,10 @@ impl<'a> Scope<'a> {
     }
 
     /// Whether a binary other than the one at position `user` defines the symbol.
-    pub(crate) fn defines(
-        &self,
-        name: &[u8],
-        version: Option<&BStr>,
-        user: Option<usize>,
-    ) -> Result<bool, InputError> {
+    pub(crate) fn defines(&self, name: &[u8], version: Option<&BStr>, user: Option<usize>) -> Result<bool, InputError> {
         for (position, (unit, binary)) in self.0.iter().enumerate() {
             if Some(position) != user
-                && binary
-                    .exports(name)
-                    .at(&unit.place)?
-                    .iter()
-                    .any(|export| satisfies(export, version))
+                && binary.exports(name).at(&unit.place)?.iter().any(|export| satisfies(export, version))
             {
                 return Ok(true);
             }
@@ -55,14 +46,10 @@ pub(crate) fn missing_versions(process: &Process, scope: &Scope) -> Vec<MissingV
     let mut missing = Vec::new();
     for (user, binary) in &scope.0 {
         for need in binary.needed_versions().iter().filter(|need| !need.is_weak) {
-            let Some((library, offered)) =
-                process.by_name.get(need.library).map(|&position| &scope.0[position])
-            else {
+            let Some((library, offered)) = process.by_name.get(need.library).map(|&position| &scope.0[position]) else {
                 continue;
             };
-            if !offered.defined_versions().is_empty()
-                && !offered.defined_versions().contains(&need.version)
-            {
+            if !offered.defined_versions().is_empty() && !offered.defined_versions().contains(&need.version) {
                 missing.push(MissingVersion {
                     version: need.version.to_owned(),
                     library: library.place.file.clone(),

@@ -57,12 +57,7 @@ impl Process {
 
 impl Loader<'_> {
     /// Loads the binaries given, then the libraries named, then all that those need, breadth first.
-    pub(crate) fn load(
-        &self,
-        machine: Machine,
-        roots: &[&Unit],
-        names: &[&str],
-    ) -> Result<Process, InputError> {
+    pub(crate) fn load(&self, machine: Machine, roots: &[&Unit], names: &[&str]) -> Result<Process, InputError> {
         let mut process = Process {
             machine,
             binaries: Vec::new(),
@@ -77,11 +72,8 @@ impl Loader<'_> {
         }
         if !self.library_path.is_empty() {
             let origin = process.binaries.first().map_or(Path::new("."), |first| &first.origin);
-            process.library_path = self.folders(
-                &self.library_path.as_encoded_bytes().replace(";", ":"),
-                origin,
-                machine,
-            );
+            process.library_path =
+                self.folders(&self.library_path.as_encoded_bytes().replace(";", ":"), origin, machine);
         }
         for name in names {
             self.require(&mut process, name.as_bytes().as_bstr(), None);
@@ -119,48 +111,29 @@ impl Loader<'_> {
             }
         }
         if let Some(user) = user {
-            let missing =
-                MissingLibrary { name: name.to_owned(), needed_by: Vec::new(), searched, unusable };
+            let missing = MissingLibrary { name: name.to_owned(), needed_by: Vec::new(), searched, unusable };
             let user = process.binaries[user].unit.place.file.clone();
             process.missing.entry(name.to_owned()).or_insert(missing).needed_by.push(user);
         }
     }
 
-    fn candidates(
-        &self,
-        process: &Process,
-        name: &BStr,
-        user: Option<usize>,
-        own: &[PathBuf],
-    ) -> Vec<PathBuf> {
+    fn candidates(&self, process: &Process, name: &BStr, user: Option<usize>, own: &[PathBuf]) -> Vec<PathBuf> {
         let user = user.map(|user| &process.binaries[user]);
         if name.contains(&b'/') {
-            return folders::expand(
-                name,
-                user.map_or(Path::new("."), |user| &user.origin),
-                process.machine,
-            );
+            return folders::expand(name, user.map_or(Path::new("."), |user| &user.origin), process.machine);
         }
         let file = as_path(name);
         let system = folders::system(process.machine);
         let may_use_system = !user.is_some_and(|user| user.skips_system_folders);
-        let is_allowed = |path: &PathBuf| {
-            may_use_system || !system.iter().any(|folder| path.starts_with(folder))
-        };
+        let is_allowed = |path: &PathBuf| may_use_system || !system.iter().any(|folder| path.starts_with(folder));
         let cached = self.cache.paths(name).iter().map(|path| as_path(path).to_owned());
-        let from_system =
-            cached.chain(system.iter().map(|folder| folder.join(file))).filter(is_allowed);
+        let from_system = cached.chain(system.iter().map(|folder| folder.join(file))).filter(is_allowed);
         // The loader prefers these where the processor can run them. Which one will is not known here.
         let levels = ["x86-64-v2", "x86-64-v3", "x86-64-v4", "power9", "power10"];
-        let tuned = own.iter().flat_map(|folder| {
-            levels.map(|level| folder.join("glibc-hwcaps").join(level).join(file))
-        });
+        let tuned =
+            own.iter().flat_map(|folder| levels.map(|level| folder.join("glibc-hwcaps").join(level).join(file)));
         let interpreter = process.interpreter.iter().filter(|path| path.ends_with(file)).cloned();
-        interpreter
-            .chain(own.iter().map(|folder| folder.join(file)))
-            .chain(from_system)
-            .chain(tuned)
-            .collect()
+        interpreter.chain(own.iter().map(|folder| folder.join(file))).chain(from_system).chain(tuned).collect()
     }
 
     /// The loader passes over a file that is absent or for another processor, and stops at any other fault.
@@ -187,12 +160,7 @@ impl Loader<'_> {
     }
 
     /// Returns the binary's position. A file is loaded once, under however many names.
-    fn add(
-        &self,
-        process: &mut Process,
-        unit: Unit,
-        loaded_by: Option<usize>,
-    ) -> Result<usize, InputError> {
+    fn add(&self, process: &mut Process, unit: Unit, loaded_by: Option<usize>) -> Result<usize, InputError> {
         let place = &unit.place;
         let real_path = self.files.real_path(&place.file).at(place)?;
         if let Some(&position) = process.by_real_path.get(&real_path) {
@@ -207,17 +175,11 @@ impl Loader<'_> {
             origin = folder_of(&real_path);
         }
         if is_program && position == 0 {
-            process.interpreter =
-                dynamic.interpreter().at(place)?.map(|path| as_path(path).to_owned());
+            process.interpreter = dynamic.interpreter().at(place)?.map(|path| as_path(path).to_owned());
         }
         let expand = |list: &BStr| self.folders(list, origin, process.machine);
         let runpath = dynamic.runpath().at(place)?.map(expand);
-        let rpath = dynamic
-            .rpath()
-            .at(place)?
-            .filter(|_| runpath.is_none())
-            .map(expand)
-            .unwrap_or_default();
+        let rpath = dynamic.rpath().at(place)?.filter(|_| runpath.is_none()).map(expand).unwrap_or_default();
         let needed = dynamic.needed().at(place)?.into_iter().map(BStr::to_owned).collect();
         if let Some(soname) = dynamic.soname().at(place)? {
             process.by_name.entry(soname.to_owned()).or_insert(position);
@@ -250,9 +212,7 @@ impl Loader<'_> {
 fn own_folders(process: &Process, user: Option<usize>) -> Vec<PathBuf> {
     let user = user.map(|user| &process.binaries[user]);
     let runpath = user.and_then(|user| user.runpath.as_ref());
-    let loaders = std::iter::successors(user, |binary| {
-        binary.loaded_by.map(|loader| &process.binaries[loader])
-    });
+    let loaders = std::iter::successors(user, |binary| binary.loaded_by.map(|loader| &process.binaries[loader]));
     let inherited = loaders.filter(|_| runpath.is_none()).flat_map(|binary| &binary.rpath);
     inherited.chain(&process.library_path).chain(runpath.into_iter().flatten()).cloned().collect()
 }

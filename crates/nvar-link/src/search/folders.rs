@@ -26,11 +26,7 @@ pub struct SearchPath {
 
 impl SearchPath {
     /// The SCRAM areas in their order, the folders of the inputs, then all that is below `trees`.
-    pub fn new(
-        inputs: &[PathBuf],
-        trees: &[PathBuf],
-        variable: impl Fn(&str) -> Option<OsString>,
-    ) -> Self {
+    pub fn new(inputs: &[PathBuf], trees: &[PathBuf], variable: impl Fn(&str) -> Option<OsString>) -> Self {
         let variable = |name| variable(name).filter(|value| !value.is_empty());
         let area = |name| Some(Area { variable: name, root: variable(name)?.into() });
         Self {
@@ -45,45 +41,26 @@ impl SearchPath {
     }
 
     /// The files that are named like libraries or objects. Folders that cannot be read go to `skipped`.
-    pub(super) fn files(
-        &self,
-        files: &dyn FileSystem,
-        skipped: &mut Vec<InputError>,
-    ) -> Vec<PathBuf> {
+    pub(super) fn files(&self, files: &dyn FileSystem, skipped: &mut Vec<InputError>) -> Vec<PathBuf> {
         let flat = self
             .area_folders(files)
             .into_iter()
             .chain(self.neighbourhoods.iter().cloned())
             .map(|folder| (folder, false));
-        let mut pending: Vec<_> =
-            flat.chain(self.trees.iter().map(|tree| (tree.clone(), true))).collect();
+        let mut pending: Vec<_> = flat.chain(self.trees.iter().map(|tree| (tree.clone(), true))).collect();
         pending.reverse();
         let mut visited = HashSet::new();
         let mut found = Vec::new();
         while let Some((folder, is_recursive)) = pending.pop() {
             let entries = files.real_path(&folder).and_then(|real| {
-                if visited.insert((real, is_recursive)) {
-                    files.list(&folder)
-                } else {
-                    Ok(Vec::new())
-                }
+                if visited.insert((real, is_recursive)) { files.list(&folder) } else { Ok(Vec::new()) }
             });
             match entries {
                 Ok(entries) => {
-                    let (below, here): (Vec<_>, Vec<_>) =
-                        entries.into_iter().partition(|entry| entry.is_folder);
-                    let here =
-                        here.into_iter().map(|entry| entry.path).filter(|path| is_linkable(path));
-                    found.extend(
-                        here.map(|path| path.strip_prefix(".").unwrap_or(&path).to_owned()),
-                    );
-                    pending.extend(
-                        below
-                            .into_iter()
-                            .rev()
-                            .filter(|_| is_recursive)
-                            .map(|entry| (entry.path, true)),
-                    );
+                    let (below, here): (Vec<_>, Vec<_>) = entries.into_iter().partition(|entry| entry.is_folder);
+                    let here = here.into_iter().map(|entry| entry.path).filter(|path| is_linkable(path));
+                    found.extend(here.map(|path| path.strip_prefix(".").unwrap_or(&path).to_owned()));
+                    pending.extend(below.into_iter().rev().filter(|_| is_recursive).map(|entry| (entry.path, true)));
                 }
                 // An area need not have every folder.
                 Err(error) if error.kind() == ErrorKind::NotFound => {}
@@ -109,9 +86,7 @@ impl SearchPath {
                         .collect(),
                 };
                 folders.extend(
-                    by_arch
-                        .into_iter()
-                        .map(|folder| if kind == "external" { folder.join("lib") } else { folder }),
+                    by_arch.into_iter().map(|folder| if kind == "external" { folder.join("lib") } else { folder }),
                 );
             }
         }
@@ -122,6 +97,5 @@ impl SearchPath {
 /// Told by name, because a release is on a network file system where each open is dear.
 fn is_linkable(path: &Path) -> bool {
     let name = path.file_name().unwrap_or_default().as_encoded_bytes();
-    [".a", ".so", ".o", ".obj", ".rocm_o"].iter().any(|ending| name.ends_with_str(ending))
-        || name.contains_str(".so.")
+    [".a", ".so", ".o", ".obj", ".rocm_o"].iter().any(|ending| name.ends_with_str(ending)) || name.contains_str(".so.")
 }

@@ -5,14 +5,15 @@ mod scan;
 
 use std::collections::HashMap;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use bstr::BString;
-use indexmap::IndexMap;
+use indexmap::{IndexMap, IndexSet};
 use nvar_formats::cuda::{ModuleId, Target};
 use nvar_formats::{GpuCode, Machine};
 
 pub use self::folders::{Area, SearchPath};
-use self::scan::Wanted;
+use self::scan::{InFile, Wanted, source_key};
 use crate::parallel::map_in_order;
 use crate::{FileSystem, InputError, Loss, Outcome, Place, Role, Symbol};
 
@@ -21,12 +22,36 @@ use crate::{FileSystem, InputError, Loss, Outcome, Place, Role, Symbol};
 pub struct Found {
     pub host: HashMap<Symbol, Vec<HostDefinition>>,
     pub device: HashMap<Symbol, Vec<DeviceDefinition>>,
-    /// Units that have to do with the source file of a wanted module.
-    pub holders: Vec<ModuleHolder>,
+    /// By source file.
+    holders: HashMap<String, Vec<Arc<ModuleHolder>>>,
+    /// The units with a device link, of the outcomes' own files and among the holders.
+    pub device_links: Vec<Arc<ModuleHolder>>,
     /// Every file on the search path, under each of its names.
     pub files: Vec<PathBuf>,
     /// What the search could not read.
     pub skipped: Vec<InputError>,
+}
+
+impl Found {
+    /// The units that have to do with any build of a wanted module's source file.
+    pub fn holders_of(&self, id: &ModuleId) -> impl Iterator<Item = &ModuleHolder> + use<'_> {
+        self.holders.get(&source_key(id)).into_iter().flatten().map(Arc::as_ref)
+    }
+
+    fn add(&mut self, in_file: InFile) {
+        for (symbol, definition) in in_file.host {
+            self.host.entry(symbol).or_default().push(definition);
+        }
+        for (symbol, definition) in in_file.device {
+            self.device.entry(symbol).or_default().push(definition);
+        }
+        for holder in in_file.holders.into_iter().map(Arc::new) {
+            for source in holder.modules.iter().chain(&holder.linked).map(source_key).collect::<IndexSet<_>>() {
+                self.holders.entry(source).or_default().push(Arc::clone(&holder));
+            }
+            self.device_links.extend((!holder.linked.is_empty()).then_some(holder));
+        }
+    }
 }
 
 /// A unit in which something was found.
@@ -70,11 +95,11 @@ pub struct DeviceDefinition {
 pub struct ModuleHolder {
     pub source: Source,
     /// The modules whose device code it has.
-    pub modules: Vec<ModuleId>,
+    pub modules: IndexSet<ModuleId>,
     /// Those of them whose host code it has too, which a device-only copy lacks.
-    pub hosted: Vec<ModuleId>,
+    pub hosted: IndexSet<ModuleId>,
     /// The modules that its device links cover.
-    pub linked: Vec<ModuleId>,
+    pub linked: IndexSet<ModuleId>,
 }
 
 /// Opens nothing unless something is missing.
@@ -91,28 +116,18 @@ pub fn search(files: &dyn FileSystem, path: &SearchPath, outcomes: &[Outcome]) -
     let own_count = candidates.len();
     let listed = path.files(files, &mut found.skipped);
     // A dangling link is no library.
-    let listed: Vec<_> =
-        listed.into_iter().filter_map(|path| Some((files.real_path(&path).ok()?, path))).collect();
+    let listed: Vec<_> = listed.into_iter().filter_map(|path| Some((files.real_path(&path).ok()?, path))).collect();
     for (real_path, path) in &listed {
         candidates.entry(real_path).or_insert(path);
     }
 
     let wanted = Wanted::of(&outcomes);
-    let candidates: Vec<_> =
-        candidates.into_iter().enumerate().filter(|_| !wanted.is_empty()).collect();
+    let candidates: Vec<_> = candidates.into_iter().enumerate().filter(|_| !wanted.is_empty()).collect();
     for result in map_in_order(&candidates, |&(position, (real_path, path))| {
         wanted.scan(files, path, real_path, position < own_count)
     }) {
         match result {
-            Ok(in_file) => {
-                in_file.host.into_iter().for_each(|(symbol, definition)| {
-                    found.host.entry(symbol).or_default().push(definition)
-                });
-                in_file.device.into_iter().for_each(|(symbol, definition)| {
-                    found.device.entry(symbol).or_default().push(definition)
-                });
-                found.holders.extend(in_file.holders);
-            }
+            Ok(in_file) => found.add(in_file),
             Err(error) => found.skipped.push(error),
         }
     }

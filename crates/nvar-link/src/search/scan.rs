@@ -36,10 +36,9 @@ impl Wanted {
         let mut wanted = Self::default();
         for need in outcomes.iter().flat_map(|outcome| &outcome.host) {
             wanted.host.entry(need.symbol.clone()).or_default().insert(need.version.clone());
-            wanted
-                .sources
-                .extend(need.symbol.as_module_symbol().map(|symbol| source_key(symbol.id())));
+            wanted.sources.extend(need.symbol.as_module_symbol().map(|symbol| source_key(symbol.id())));
         }
+        wanted.sources.extend(outcomes.iter().flat_map(|outcome| &outcome.called_modules).map(source_key));
         for need in outcomes.iter().flat_map(|outcome| &outcome.device) {
             wanted.host.entry(need.symbol.clone()).or_default();
             wanted.device.insert(need.symbol.clone());
@@ -74,7 +73,7 @@ impl Wanted {
             };
             found.host.extend(self.host_definitions(&unit, &source)?);
             if !self.sources.is_empty() {
-                found.holders.extend(self.holder(&unit, &source)?);
+                found.holders.extend(self.holder(&unit, &source, is_input)?);
             }
             if !self.device.is_empty() {
                 for module in Module::all_of(&unit)? {
@@ -85,11 +84,7 @@ impl Wanted {
         Ok(found)
     }
 
-    fn host_definitions(
-        &self,
-        unit: &Unit,
-        source: &Source,
-    ) -> Result<Vec<(Symbol, HostDefinition)>, InputError> {
+    fn host_definitions(&self, unit: &Unit, source: &Source) -> Result<Vec<(Symbol, HostDefinition)>, InputError> {
         // `None` for a symbol that is not exported.
         let mut served: IndexMap<&Symbol, Option<Vec<Option<BString>>>> = IndexMap::new();
         if unit.role.is_linked() {
@@ -100,14 +95,11 @@ impl Wanted {
                     exports.iter().any(|export| satisfies(export, version.as_ref().map(BStr::new)))
                 };
                 if !exports.is_empty() {
-                    served
-                        .insert(symbol, Some(versions.iter().filter(is_served).cloned().collect()));
+                    served.insert(symbol, Some(versions.iter().filter(is_served).cloned().collect()));
                 }
             }
         }
-        for defined in
-            unit.linker_symbols()?.iter().filter(|symbol| symbol.state == SymbolState::Defined)
-        {
+        for defined in unit.linker_symbols()?.iter().filter(|symbol| symbol.state == SymbolState::Defined) {
             if let Some((symbol, versions)) = self.host.get_key_value(defined.name.as_bytes()) {
                 served.insert(symbol, Some(versions.iter().cloned().collect()));
             }
@@ -138,25 +130,18 @@ impl Wanted {
         Ok(served.into_iter().map(describe).collect())
     }
 
-    fn holder(&self, unit: &Unit, source: &Source) -> Result<Option<ModuleHolder>, InputError> {
+    fn holder(&self, unit: &Unit, source: &Source, is_input: bool) -> Result<Option<ModuleHolder>, InputError> {
         let Some(elf) = unit.elf()? else { return Ok(None) };
-        let related = |ids: Vec<ModuleId>| {
-            ids.into_iter().filter(|id| self.sources.contains(&source_key(id))).collect::<Vec<_>>()
-        };
-        let (modules, linked) =
-            (related(cuda::module_ids(&elf)), related(cuda::linked_module_ids(&elf)));
-        if modules.is_empty() && linked.is_empty() {
+        let [modules, linked] = [cuda::module_ids(&elf), cuda::linked_module_ids(&elf)].map(IndexSet::from_iter);
+        if !modules.iter().chain(&linked).any(|id| is_input || self.sources.contains(&source_key(id))) {
             return Ok(None);
         }
         // A module's host code shows in its constructor's call to the device link.
         let mut names: Vec<_> = unit.linker_symbols()?.iter().map(|symbol| symbol.name).collect();
         if unit.role.is_linked() {
-            names.extend(
-                unit.dynamic()?.imports().at(&unit.place)?.iter().map(|import| import.name),
-            );
+            names.extend(unit.dynamic()?.imports().at(&unit.place)?.iter().map(|import| import.name));
         }
-        let calls: HashSet<_> =
-            names.into_iter().filter_map(|name| ModuleSymbol::parse(name)?.registered()).collect();
+        let calls: HashSet<_> = names.into_iter().filter_map(|name| ModuleSymbol::parse(name)?.registered()).collect();
         // -Bsymbolic binds all those calls in the link, and leaves no trace of them.
         let is_bound = unit.role.is_linked() && calls.is_empty();
         let hosted = modules.iter().filter(|&id| is_bound || calls.contains(id)).cloned().collect();
@@ -169,23 +154,14 @@ impl Wanted {
         source: &Source,
         is_input: bool,
     ) -> Result<Vec<(Symbol, DeviceDefinition)>, InputError> {
-        let taken: Vec<_> = self
-            .targets
-            .iter()
-            .filter_map(|&target| Some((target, images::best(&module.images, target)?)))
-            .collect();
+        let taken: Vec<_> =
+            self.targets.iter().filter_map(|&target| Some((target, images::best(&module.images, target)?))).collect();
         let likeliest = taken.first().map(|&(_, image)| image).or(module.images.first());
-        let others = module
-            .images
-            .iter()
-            .filter(|&image| !likeliest.is_some_and(|first| std::ptr::eq(first, image)));
+        let others = module.images.iter().filter(|&image| !likeliest.is_some_and(|first| std::ptr::eq(first, image)));
         let mut definitions = IndexMap::new();
         for image in likeliest.into_iter().chain(others) {
-            for symbol in module
-                .symbols(image)?
-                .into_iter()
-                .flatten()
-                .filter(|symbol| symbol.linkage == Linkage::Exported)
+            for symbol in
+                module.symbols(image)?.into_iter().flatten().filter(|symbol| symbol.linkage == Linkage::Exported)
             {
                 let Some(symbol) = self.device.get(&symbol.name[..]) else { continue };
                 let new = || DeviceDefinition {
@@ -196,12 +172,9 @@ impl Wanted {
                 };
                 let definition = definitions.entry(symbol.clone()).or_insert_with(new);
                 definition.targets.push(image.target);
-                definition.serves.extend(
-                    taken
-                        .iter()
-                        .filter(|(_, taken)| std::ptr::eq(*taken, image))
-                        .map(|&(target, _)| target),
-                );
+                definition
+                    .serves
+                    .extend(taken.iter().filter(|(_, taken)| std::ptr::eq(*taken, image)).map(|&(target, _)| target));
             }
             if definitions.is_empty() && !is_input {
                 break;
@@ -212,17 +185,15 @@ impl Wanted {
 }
 
 /// The same for all builds of one source file.
-fn source_key(id: &ModuleId) -> String {
+pub(super) fn source_key(id: &ModuleId) -> String {
     id.source_file([]).unwrap_or_else(|| id.to_string())
 }
 
 /// Folders of libraries also hold linker scripts and files for other processors. Those are no damage.
 fn is_foreign(data: &[u8]) -> bool {
     match FileKind::of(data) {
-        FileKind::Elf => Elf::machine_of(data).map_or_else(
-            |error| matches!(error, Error::Unsupported(_)),
-            |machine| !machine.is_host(),
-        ),
+        FileKind::Elf => Elf::machine_of(data)
+            .map_or_else(|error| matches!(error, Error::Unsupported(_)), |machine| !machine.is_host()),
         FileKind::Archive | FileKind::Bitcode | FileKind::OffloadBundle => false,
         _ => true,
     }

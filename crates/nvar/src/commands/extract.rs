@@ -55,8 +55,7 @@ pub(crate) fn run(arguments: &Arguments) -> Result<()> {
             output.display()
         );
     }
-    let objects =
-        try_map_in_order(&arguments.inputs, |path| read(path, arguments.archive.is_some()))?;
+    let objects = try_map_in_order(&arguments.inputs, |path| read(path, arguments.archive.is_some()))?;
     let objects: Vec<_> = objects.into_iter().flatten().collect();
     let staged = match &arguments.archive {
         Some(path) => vec![stage_archive(path, &objects, &arguments.patterns)?],
@@ -71,41 +70,29 @@ pub(crate) fn run(arguments: &Arguments) -> Result<()> {
 }
 
 fn is_among(path: &Path, others: &[PathBuf]) -> bool {
-    let identity =
-        |path: &Path| fs::metadata(path).ok().map(|metadata| (metadata.dev(), metadata.ino()));
+    let identity = |path: &Path| fs::metadata(path).ok().map(|metadata| (metadata.dev(), metadata.ino()));
     identity(path).is_some_and(|own| others.iter().any(|other| identity(other) == Some(own)))
 }
 
 fn read(path: &Path, takes_archives: bool) -> Result<Vec<Object>, InputError> {
-    let object = |place: Place, bytes: Bytes| {
-        Ok(Object { code: GpuCode::of(&bytes).at(&place)?, place, bytes })
-    };
+    let object = |place: Place, bytes: Bytes| Ok(Object { code: GpuCode::of(&bytes).at(&place)?, place, bytes });
     let (place, bytes) = (Place::file(path), Disk::input(path)?);
     if FileKind::of(&bytes) != FileKind::Archive {
         return Ok(vec![object(place, bytes)?]);
     }
     if !takes_archives {
-        return Err("an archive, whose device code can only go into another: add --archive LIB.a")
-            .at(&place);
+        return Err("an archive, whose device code can only go into another: add --archive LIB.a").at(&place);
     }
     let members = archive_members(&Disk, path, &bytes, &Archive::parse(&bytes).at(&place)?)?;
-    members
-        .into_iter()
-        .map(|member| object(Place::member(path, &member.name), member.bytes))
-        .collect()
+    members.into_iter().map(|member| object(Place::member(path, &member.name), member.bytes)).collect()
 }
 
 fn stage_object(object: &Object, arguments: &Arguments) -> Result<StagedFile> {
-    let contents = extract(&object.bytes, object.code, &arguments.patterns)
-        .and_then(|new| new.write())
-        .at(&object.place)?;
+    let contents =
+        extract(&object.bytes, object.code, &arguments.patterns).and_then(|new| new.write()).at(&object.place)?;
     let suffix = if object.code.platform() == Some(Platform::Hip) { ".rocm_o" } else { "_nv.o" };
-    let beside_input = || {
-        object
-            .place
-            .file
-            .with_file_name(OsStr::from_bytes(&[stem(&object.place), suffix.as_bytes()].concat()))
-    };
+    let beside_input =
+        || object.place.file.with_file_name(OsStr::from_bytes(&[stem(&object.place), suffix.as_bytes()].concat()));
     StagedFile::new(&arguments.output.clone().unwrap_or_else(beside_input), &contents)
 }
 
@@ -118,8 +105,7 @@ fn stage_archive(path: &Path, objects: &[Object], patterns: &[String]) -> Result
         path.display()
     );
 
-    let first_of =
-        |platform| objects.iter().find(|object| object.code.platform() == Some(platform));
+    let first_of = |platform| objects.iter().find(|object| object.code.platform() == Some(platform));
     let suffix = match (first_of(Platform::Cuda), first_of(Platform::Hip)) {
         (Some(cuda), Some(hip)) => bail!(
             "{}: one archive cannot hold both CUDA and HIP code: {} is CUDA, {} is HIP",
@@ -131,8 +117,7 @@ fn stage_archive(path: &Path, objects: &[Object], patterns: &[String]) -> Result
         _ => "_nv.o",
     };
     let mut names = MemberNames::default();
-    let named: Vec<_> =
-        objects.iter().map(|object| (object, names.next(stem(&object.place), suffix))).collect();
+    let named: Vec<_> = objects.iter().map(|object| (object, names.next(stem(&object.place), suffix))).collect();
     let members = try_map_in_order(&named, |&(object, ref name)| {
         extract(&object.bytes, object.code, patterns)
             .and_then(|new| NewMember::from_object(name.clone(), new))
@@ -143,8 +128,7 @@ fn stage_archive(path: &Path, objects: &[Object], patterns: &[String]) -> Result
 
 /// The object's own name, without `.o`.
 fn stem(place: &Place) -> &[u8] {
-    let path =
-        place.member.as_ref().map_or(place.file.as_os_str().as_bytes(), |member| member.as_bytes());
+    let path = place.member.as_ref().map_or(place.file.as_os_str().as_bytes(), |member| member.as_bytes());
     let name = path.rsplit_str("/").next().unwrap_or(path);
     name.strip_suffix(b".o").unwrap_or(name)
 }

@@ -38,18 +38,11 @@ pub(crate) fn run(arguments: &Arguments) -> Result<()> {
     if FileKind::of(&bytes) == FileKind::Archive {
         return copy_archive(input, &bytes, &patterns, output);
     }
-    let object = keep_sections(&bytes, &patterns)
-        .and_then(|object| object.write())
-        .at(&Place::file(input))?;
+    let object = keep_sections(&bytes, &patterns).and_then(|object| object.write()).at(&Place::file(input))?;
     StagedFile::new(output, &object)?.commit()
 }
 
-fn copy_archive(
-    input: &Path,
-    bytes: &Bytes,
-    patterns: &SectionPatterns,
-    output: &Path,
-) -> Result<()> {
+fn copy_archive(input: &Path, bytes: &Bytes, patterns: &SectionPatterns, output: &Path) -> Result<()> {
     let archive = Archive::parse(bytes).at(&Place::file(input))?;
     ensure!(
         !archive.is_thin,
@@ -61,18 +54,14 @@ fn copy_archive(
     let copies = try_map_in_order(&members, |member| {
         let name = member.name.clone();
         let copy = if is_elf(member) {
-            keep_sections(&member.bytes, patterns)
-                .and_then(|object| NewMember::from_object(name, object))
+            keep_sections(&member.bytes, patterns).and_then(|object| NewMember::from_object(name, object))
         } else {
             NewMember::from_bytes(name, &member.bytes)
         };
         copy.at(&Place::member(input, &member.name))
     })?;
     for member in members.iter().filter(|member| !is_elf(member)) {
-        terminal::warning(format_args!(
-            "{}: not an ELF object; copied as it is",
-            Place::member(input, &member.name)
-        ));
+        terminal::warning(format_args!("{}: not an ELF object; copied as it is", Place::member(input, &member.name)));
     }
     let style = Style { is_thin: false, index_date: archive.has_index.then_some(0) };
     StagedFile::new(output, &archive::write(copies, style).at(&Place::file(output))?)?.commit()

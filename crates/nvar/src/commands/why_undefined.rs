@@ -46,33 +46,19 @@ pub(crate) fn run(arguments: &Arguments) -> Result<ExitCode> {
     for tree in &arguments.trees {
         std::fs::read_dir(tree).at(&Place::file(tree))?;
     }
-    let sides = Sides {
-        host: arguments.only != Some(Side::Device),
-        device: arguments.only != Some(Side::Host),
-    };
-    let mut outcomes = resolve(
-        &Disk,
-        &arguments.inputs,
-        &env::var_os("LD_LIBRARY_PATH").unwrap_or_default(),
-        sides,
-    )?;
+    let sides = Sides { host: arguments.only != Some(Side::Device), device: arguments.only != Some(Side::Host) };
+    let mut outcomes = resolve(&Disk, &arguments.inputs, &env::var_os("LD_LIBRARY_PATH").unwrap_or_default(), sides)?;
     let filter = SymbolFilter::new(&arguments.symbols);
     for outcome in &mut outcomes {
         outcome.host.retain(|need| filter.admits(&need.symbol));
         outcome.device.retain(|need| filter.admits(&need.symbol));
     }
-    let search_path =
-        SearchPath::new(&arguments.inputs, &arguments.trees, |name| env::var_os(name));
+    let search_path = SearchPath::new(&arguments.inputs, &arguments.trees, |name| env::var_os(name));
     let found = search(&Disk, &search_path, &outcomes);
     let report = diagnose(&outcomes, &found, &search_path.areas, &filter);
 
-    let all_clear = if filter.is_empty() {
-        "nothing is unresolved"
-    } else {
-        "no unresolved symbol has that name"
-    };
+    let all_clear = if filter.is_empty() { "nothing is unresolved" } else { "no unresolved symbol has that name" };
     render::print(&report, arguments.format, all_clear)?;
-    let fails =
-        report.verdict() == Verdict::Fail || arguments.strict && !report.findings.is_empty();
+    let fails = report.verdict() == Verdict::Fail || arguments.strict && !report.findings.is_empty();
     Ok(ExitCode::from(u8::from(fails)))
 }

@@ -11,13 +11,10 @@ const MOST_DETAILED: usize = 5;
 const MOST_PLACES: usize = 4;
 
 pub(super) fn render(report: &Report, all_clear: &str) -> String {
-    let mut blocks: Vec<_> =
-        report.findings.iter().map(|finding| block(finding).join("\n")).collect();
+    let mut blocks: Vec<_> = report.findings.iter().map(|finding| block(finding).join("\n")).collect();
     match report.verdict() {
         Verdict::Pass => blocks.push(all_clear.to_owned()),
-        Verdict::Unknown => {
-            blocks.push(format!("{all_clear} in what nvar could see; the verdict is unknown"))
-        }
+        Verdict::Unknown => blocks.push(format!("{all_clear} in what nvar could see; the verdict is unknown")),
         Verdict::Fail => {}
     }
     blocks.join("\n\n") + "\n"
@@ -34,9 +31,7 @@ fn block(finding: &Finding) -> Vec<String> {
             lines.extend(details(subject));
         }
     }
-    lines.extend(
-        finding.notes.iter().map(|note| format!("  {STRONG}note{STRONG:#}: {}", printable(note))),
-    );
+    lines.extend(finding.notes.iter().map(|note| format!("  {STRONG}note{STRONG:#}: {}", printable(note))));
     for (position, fix) in finding.fixes.iter().enumerate() {
         let label = if position == 0 { "fix" } else { " or" };
         lines.push(format!("  {FIX}{label}{FIX:#}: {}", printable(fix)));
@@ -45,8 +40,7 @@ fn block(finding: &Finding) -> Vec<String> {
 }
 
 fn title(subject: &Subject) -> String {
-    let name =
-        subject.symbol.as_ref().map(demangle).or(subject.library.as_ref().map(ToString::to_string));
+    let name = subject.symbol.as_ref().map(demangle).or(subject.library.as_ref().map(ToString::to_string));
     let targets: Vec<_> = subject.targets.iter().map(ToString::to_string).collect();
     let parts = [
         name,
@@ -58,16 +52,9 @@ fn title(subject: &Subject) -> String {
 }
 
 fn details(subject: &Subject) -> Vec<String> {
-    let chain = subject
-        .call_chain
-        .iter()
-        .enumerate()
-        .map(|(step, link)| (if step == 0 { "kernel " } else { "→ " }, link));
-    let others: Vec<_> = subject
-        .referenced_by
-        .iter()
-        .filter(|&user| Some(user) != subject.call_chain.last())
-        .collect();
+    let chain =
+        subject.call_chain.iter().enumerate().map(|(step, link)| (if step == 0 { "kernel " } else { "→ " }, link));
+    let others: Vec<_> = subject.referenced_by.iter().filter(|&user| Some(user) != subject.call_chain.last()).collect();
     let mut users = aligned(chain.chain(others.iter().take(MOST_PLACES).map(|&user| ("", user))));
     users.extend(count_beyond_shown(others.len()));
     let mut places: Vec<_> = subject.defined_in.iter().take(MOST_PLACES).map(printable).collect();
@@ -104,7 +91,8 @@ fn count_beyond_shown(count: usize) -> Option<String> {
 }
 
 fn labelled(label: &'static str, lines: Vec<String>) -> impl Iterator<Item = String> {
-    lines.into_iter().enumerate().map(move |(position, line)| {
-        format!("    {:12}{line}", if position == 0 { label } else { "" })
-    })
+    lines
+        .into_iter()
+        .enumerate()
+        .map(move |(position, line)| format!("    {:12}{line}", if position == 0 { label } else { "" }))
 }

@@ -25,8 +25,7 @@ pub(super) fn symbols(text: &[u8]) -> Result<Vec<DeviceSymbol>> {
     if !is_ptx(text) {
         return Err(Error::damaged("PTX does not start with .version and .target"));
     }
-    let mut parser =
-        Parser { tokens: Tokens(text), declarations: Vec::new(), positions: HashMap::new() };
+    let mut parser = Parser { tokens: Tokens(text), declarations: Vec::new(), positions: HashMap::new() };
     let mut linkage = Linkage::Local;
     while let Some(token) = parser.tokens.next() {
         match token {
@@ -82,8 +81,7 @@ impl<'text> Parser<'text> {
 
     fn variables(&mut self, is_shared: bool, linkage: Linkage) -> Result<()> {
         // Textures and surfaces are bound at run time.
-        let is_handle =
-            matches!(self.tokens.peek(), Some(b".texref" | b".surfref" | b".samplerref"));
+        let is_handle = matches!(self.tokens.peek(), Some(b".texref" | b".surfref" | b".samplerref"));
         loop {
             let name = self.declared_name()?;
             let is_sized_at_launch = is_shared && self.tokens.clone().take(2).eq([b"[", b"]"]);
@@ -159,8 +157,7 @@ impl<'text> Parser<'text> {
     fn finish(self) -> Vec<DeviceSymbol> {
         let describe = |Declaration { name, kind, linkage, names }: &Declaration| {
             let others = names.iter().filter(|&used| used != name);
-            let mut uses: Vec<_> =
-                others.filter_map(|used| self.positions.get(used).copied()).collect();
+            let mut uses: Vec<_> = others.filter_map(|used| self.positions.get(used).copied()).collect();
             uses.sort_unstable();
             DeviceSymbol { name: (*name).into(), kind: *kind, linkage: *linkage, uses }
         };
@@ -186,8 +183,7 @@ mod tests {
             .section .debug_info { .b64 far }\0";
         let symbols = symbols(text).unwrap();
         let describe = |symbol: &DeviceSymbol| {
-            let uses: Vec<_> =
-                symbol.uses.iter().map(|&used| symbols[used].name.to_string()).collect();
+            let uses: Vec<_> = symbol.uses.iter().map(|&used| symbols[used].name.to_string()).collect();
             format!("{:?} {:?} {}({})", symbol.linkage, symbol.kind, symbol.name, uses.join(" "))
         };
         assert_eq!(
@@ -208,9 +204,6 @@ mod tests {
 
     #[test]
     fn an_open_body_is_an_error() {
-        assert!(matches!(
-            symbols(b".version 8.4 .target sm_75 .entry k() { ret;"),
-            Err(Error::Truncated(_))
-        ));
+        assert!(matches!(symbols(b".version 8.4 .target sm_75 .entry k() { ret;"), Err(Error::Truncated(_))));
     }
 }

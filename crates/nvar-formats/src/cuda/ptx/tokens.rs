@@ -37,10 +37,9 @@ impl<'text> Iterator for Tokens<'text> {
                     self.skip_past(1, "\"");
                     continue;
                 }
-                text => text
-                    .iter()
-                    .take_while(|&&byte| byte.is_ascii_alphanumeric() || b"_$%.".contains(&byte))
-                    .count(),
+                text => {
+                    text.iter().take_while(|&&byte| byte.is_ascii_alphanumeric() || b"_$%.".contains(&byte)).count()
+                }
             };
             let (token, rest) = self.0.split_at(length.max(1));
             self.0 = rest;

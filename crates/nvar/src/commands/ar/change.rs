@@ -25,20 +25,17 @@ pub(super) fn insert(options: &Options, replaces: bool) -> Result<()> {
     let path = &options.archive;
     let is_new = !path.try_exists().at(&Place::file(path))?;
     let archive = if is_new { StoredArchive::default() } else { StoredArchive::open(path)? };
-    let (is_now, is_asked) =
-        if archive.is_thin { ("thin", "without") } else { ("not thin", "with") };
+    let (is_now, is_asked) = if archive.is_thin { ("thin", "without") } else { ("not thin", "with") };
     ensure!(
         archive.members.is_empty() || archive.is_thin == options.is_thin,
         "{}: the archive is {is_now}, and cannot be changed {is_asked} T",
         path.display()
     );
 
-    let positions =
-        if replaces { archive.find_named(options) } else { vec![None; options.files.len()] };
+    let positions = if replaces { archive.find_named(options) } else { vec![None; options.files.len()] };
     let is_current = |file: &Path, position: usize| {
         options.only_newer
-            && fs::metadata(file)
-                .is_ok_and(|file| file.mtime() <= archive.members[position].stamp.date())
+            && fs::metadata(file).is_ok_and(|file| file.mtime() <= archive.members[position].stamp.date())
     };
     let work: Vec<_> = options
         .files
@@ -46,8 +43,7 @@ pub(super) fn insert(options: &Options, replaces: bool) -> Result<()> {
         .zip(positions)
         .filter(|(file, position)| !position.is_some_and(|position| is_current(file, position)))
         .collect();
-    let new_members =
-        try_map_in_order(&work, |(file, _)| member_from_file(file, options.is_dated))?;
+    let new_members = try_map_in_order(&work, |(file, _)| member_from_file(file, options.is_dated))?;
 
     let is_thin = options.is_thin && !work.is_empty() || archive.is_thin;
     let mut list = member_list(archive, options);
@@ -59,8 +55,7 @@ pub(super) fn insert(options: &Options, replaces: bool) -> Result<()> {
                 list.replace(position, member);
             }
             None => {
-                let members =
-                    if options.is_thin { flatten(member, MAX_NESTING)? } else { vec![member] };
+                let members = if options.is_thin { flatten(member, MAX_NESTING)? } else { vec![member] };
                 done.extend(members.iter().map(|member| ("a - ", listed_name(member).to_vec())));
                 list.add(members);
             }
@@ -72,9 +67,7 @@ pub(super) fn insert(options: &Options, replaces: bool) -> Result<()> {
     if is_new && !options.creates_quietly {
         terminal::note(format_args!("creating {}", path.display()));
     }
-    print_names(
-        done.iter().filter(|_| options.is_verbose).map(|(prefix, name)| (prefix, &name[..])),
-    )
+    print_names(done.iter().filter(|_| options.is_verbose).map(|(prefix, name)| (prefix, &name[..])))
 }
 
 pub(super) fn delete(options: &Options) -> Result<()> {
@@ -84,15 +77,11 @@ pub(super) fn delete(options: &Options) -> Result<()> {
     if positions.iter().flatten().filter_map(|&position| list.remove(position)).count() > 0 {
         write::stage(options, is_thin, &list.finish())?.commit()?;
     }
-    let line = |(file, position): (&std::path::PathBuf, &Option<usize>)| match (
-        file.as_os_str().as_bytes(),
-        position,
-    ) {
+    let line = |(file, position): (&std::path::PathBuf, &Option<usize>)| match (file.as_os_str().as_bytes(), position) {
         (name, Some(_)) => ("d - ", name.to_vec()),
         (name, None) => ("No member named `", [name, b"'"].concat()),
     };
-    let done: Vec<_> =
-        options.files.iter().zip(&positions).filter(|_| options.is_verbose).map(line).collect();
+    let done: Vec<_> = options.files.iter().zip(&positions).filter(|_| options.is_verbose).map(line).collect();
     print_names(done.iter().map(|(prefix, name)| (prefix, &name[..])))
 }
 
@@ -102,27 +91,17 @@ pub(super) fn move_members(options: &Options) -> Result<()> {
     let mut list = member_list(archive, options);
     for (file, position) in options.files.iter().zip(positions) {
         let member = position.and_then(|position| list.remove(position));
-        list.add(vec![member.with_context(|| {
-            format!("{}: no entry {} in archive", options.archive.display(), file.display())
-        })?]);
+        list.add(vec![
+            member.with_context(|| format!("{}: no entry {} in archive", options.archive.display(), file.display()))?,
+        ]);
     }
     write::stage(options, is_thin, &list.finish())?.commit()?;
-    print_names(
-        options
-            .files
-            .iter()
-            .filter(|_| options.is_verbose)
-            .map(|file| ("m - ", file.as_os_str().as_bytes())),
-    )
+    print_names(options.files.iter().filter(|_| options.is_verbose).map(|file| ("m - ", file.as_os_str().as_bytes())))
 }
 
 fn member_list(archive: StoredArchive, options: &Options) -> MemberList<ArchiveMember> {
     let anchor = options.position.as_ref().map(|position| {
-        match archive
-            .members
-            .iter()
-            .position(|member| listed_name(member) == position.member.as_bytes())
-        {
+        match archive.members.iter().position(|member| listed_name(member) == position.member.as_bytes()) {
             Some(found) if position.is_after => Anchor::After(found),
             Some(found) => Anchor::Before(found),
             None => Anchor::End,
@@ -140,25 +119,15 @@ fn member_from_file(path: &Path, is_dated: bool) -> Result<ArchiveMember> {
         Stamp::DETERMINISTIC
     };
     let name = path.as_os_str().as_bytes().into();
-    Ok(ArchiveMember {
-        name,
-        stamp,
-        size: bytes.len() as u64,
-        bytes,
-        origin: Origin::File(path.to_owned()),
-    })
+    Ok(ArchiveMember { name, stamp, size: bytes.len() as u64, bytes, origin: Origin::File(path.to_owned()) })
 }
 
 /// A thin archive takes another archive's members in place of that archive.
 fn flatten(member: ArchiveMember, levels_left: usize) -> Result<Vec<ArchiveMember>> {
-    let (Origin::File(path), FileKind::Archive) = (&member.origin, FileKind::of(&member.bytes))
-    else {
+    let (Origin::File(path), FileKind::Archive) = (&member.origin, FileKind::of(&member.bytes)) else {
         return Ok(vec![member]);
     };
     ensure!(levels_left > 0, "{}: archives are nested over {MAX_NESTING} deep", path.display());
-    let nested = StoredArchive::open(path)?
-        .members
-        .into_iter()
-        .map(|member| flatten(member, levels_left - 1));
+    let nested = StoredArchive::open(path)?.members.into_iter().map(|member| flatten(member, levels_left - 1));
     Ok(nested.collect::<Result<Vec<_>>>()?.concat())
 }

@@ -21,9 +21,7 @@ pub(crate) fn run(words: &[OsString]) -> Result<()> {
         Request::Help => Ok(io::stdout().write_all(HELP.as_bytes())?),
         Request::Version => Ok(writeln!(io::stdout(), "nvar-ar {}", env!("CARGO_PKG_VERSION"))?),
         Request::Run(operation, options) => match operation {
-            Operation::Replace | Operation::Append => {
-                change::insert(&options, operation == Operation::Replace)
-            }
+            Operation::Replace | Operation::Append => change::insert(&options, operation == Operation::Replace),
             Operation::Delete => change::delete(&options),
             Operation::Move => change::move_members(&options),
             Operation::List => read::list(&options),
@@ -35,15 +33,8 @@ pub(crate) fn run(words: &[OsString]) -> Result<()> {
 }
 
 pub(crate) fn write_indexes(archives: &[PathBuf], is_dated: bool) -> Result<()> {
-    let stage = |archive: &PathBuf| {
-        stage_index(&Options { archive: archive.clone(), is_dated, ..Options::default() })
-    };
-    archives
-        .iter()
-        .map(stage)
-        .collect::<Result<Vec<_>>>()?
-        .into_iter()
-        .try_for_each(StagedFile::commit)
+    let stage = |archive: &PathBuf| stage_index(&Options { archive: archive.clone(), is_dated, ..Options::default() });
+    archives.iter().map(stage).collect::<Result<Vec<_>>>()?.into_iter().try_for_each(StagedFile::commit)
 }
 
 fn stage_index(options: &Options) -> Result<StagedFile> {

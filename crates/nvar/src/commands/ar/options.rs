@@ -119,13 +119,9 @@ pub(super) fn parse(words: &[OsString]) -> Result<Request> {
         });
     }
     if letters.contains(&b'N') {
-        ensure!(
-            matches!(operation, Operation::Extract | Operation::Delete),
-            "N goes only with x and d"
-        );
+        ensure!(matches!(operation, Operation::Extract | Operation::Delete), "N goes only with x and d");
         let count = operands.next().and_then(|count| count.to_str()?.parse::<usize>().ok());
-        options.skip =
-            count.and_then(|count| count.checked_sub(1)).context("N needs a count from 1 up")?;
+        options.skip = count.and_then(|count| count.checked_sub(1)).context("N needs a count from 1 up")?;
     }
     options.archive = operands.next().context("no archive is named; see `nvar ar --help`")?.into();
     options.files = operands.map(PathBuf::from).collect();
@@ -133,10 +129,7 @@ pub(super) fn parse(words: &[OsString]) -> Result<Request> {
 }
 
 /// Takes out the words that start with a dash, wherever they stand. Returns their letters, and the other words.
-fn separate(
-    words: &[OsString],
-    options: &mut Options,
-) -> Result<(Vec<u8>, std::vec::IntoIter<OsString>)> {
+fn separate(words: &[OsString], options: &mut Options) -> Result<(Vec<u8>, std::vec::IntoIter<OsString>)> {
     let (mut letters, mut operands) = (Vec::new(), Vec::new());
     let mut words = words.iter();
     while let Some(word) = words.next() {
@@ -148,9 +141,8 @@ fn separate(
             // For the sake of makefiles written for AIX.
             b"-X32_64" => {}
             [b'-', b'-', long @ ..] => {
-                let (name, attached) = long
-                    .split_once_str("=")
-                    .map_or((long, None), |(name, value)| (name, Some(value)));
+                let (name, attached) =
+                    long.split_once_str("=").map_or((long, None), |(name, value)| (name, Some(value)));
                 ensure!(
                     matches!(name, b"plugin" | b"target" | b"output"),
                     "ar has no option {}; see `nvar ar --help`",
@@ -189,10 +181,7 @@ fn apply(letters: &[u8], options: &mut Options) -> Result<Operation> {
             b'P' => options.whole_paths = true,
             b'o' => options.keeps_dates = true,
             b'a' | b'b' | b'i' | b'N' => {}
-            _ => bail!(
-                "ar's key letter `{}` is not supported; see `nvar ar --help`",
-                letter.escape_ascii()
-            ),
+            _ => bail!("ar's key letter `{}` is not supported; see `nvar ar --help`", letter.escape_ascii()),
         }
     }
     let operation = match (&operations[..], options.index) {
@@ -205,10 +194,7 @@ fn apply(letters: &[u8], options: &mut Options) -> Result<Operation> {
     };
     if options.only_newer && operation != Operation::Index {
         ensure!(operation == Operation::Replace, "u goes only with r");
-        ensure!(
-            options.is_dated || !letters.contains(&b'D'),
-            "u cannot go with D, which stores no dates"
-        );
+        ensure!(options.is_dated || !letters.contains(&b'D'), "u cannot go with D, which stores no dates");
     }
     Ok(operation)
 }

@@ -19,9 +19,7 @@ use crate::terminal;
 
 pub(super) fn list(options: &Options) -> Result<()> {
     let archive = StoredArchive::open(&options.archive)?;
-    let line = |member| {
-        (if options.is_verbose { long_form(member) } else { String::new() }, listed_name(member))
-    };
+    let line = |member| (if options.is_verbose { long_form(member) } else { String::new() }, listed_name(member));
     print_names(chosen(&archive, options).into_iter().map(line))
 }
 
@@ -39,11 +37,7 @@ pub(super) fn print(options: &Options) -> Result<()> {
 
 pub(super) fn extract(options: &Options) -> Result<()> {
     let archive = StoredArchive::open(&options.archive)?;
-    ensure!(
-        !archive.is_thin,
-        "{}: a thin archive holds no data to extract",
-        options.archive.display()
-    );
+    ensure!(!archive.is_thin, "{}: a thin archive holds no data to extract", options.archive.display());
     let (mut paths, mut staged) = (Vec::new(), Vec::new());
     for member in chosen(&archive, options) {
         let path = options.output_folder.join(safe_name(member, &options.archive)?);
@@ -58,25 +52,17 @@ pub(super) fn extract(options: &Options) -> Result<()> {
         paths.push(path);
     }
     staged.into_iter().try_for_each(StagedFile::commit)?;
-    print_names(
-        paths
-            .iter()
-            .filter(|_| options.is_verbose)
-            .map(|path| ("x - ", path.as_os_str().as_bytes())),
-    )
+    print_names(paths.iter().filter(|_| options.is_verbose).map(|path| ("x - ", path.as_os_str().as_bytes())))
 }
 
 /// Prints a line for each name, after its prefix. Scripts get the name's own bytes, and a terminal only text.
-pub(super) fn print_names<'a>(
-    lines: impl IntoIterator<Item = (impl AsRef<str>, &'a [u8])>,
-) -> Result<()> {
+pub(super) fn print_names<'a>(lines: impl IntoIterator<Item = (impl AsRef<str>, &'a [u8])>) -> Result<()> {
     let is_terminal = io::stdout().is_terminal();
     let mut stdout = BufWriter::new(io::stdout().lock());
     for (prefix, name) in lines {
         let escaped = is_terminal.then(|| terminal::printable(name.as_bstr()));
         stdout.write_all(
-            &[prefix.as_ref().as_bytes(), escaped.as_ref().map_or(name, String::as_bytes), b"\n"]
-                .concat(),
+            &[prefix.as_ref().as_bytes(), escaped.as_ref().map_or(name, String::as_bytes), b"\n"].concat(),
         )?;
     }
     Ok(stdout.flush()?)
@@ -88,13 +74,8 @@ fn chosen<'a>(archive: &'a StoredArchive, options: &Options) -> Vec<&'a ArchiveM
         return archive.members.iter().collect();
     }
     let positions = archive.find_named(options);
-    for (file, _) in options.files.iter().zip(&positions).filter(|(_, position)| position.is_none())
-    {
-        terminal::warning(format_args!(
-            "{}: no entry {} in archive",
-            options.archive.display(),
-            file.display()
-        ));
+    for (file, _) in options.files.iter().zip(&positions).filter(|(_, position)| position.is_none()) {
+        terminal::warning(format_args!("{}: no entry {} in archive", options.archive.display(), file.display()));
     }
     positions.into_iter().flatten().map(|position| &archive.members[position]).collect()
 }
@@ -103,9 +84,7 @@ fn chosen<'a>(archive: &'a StoredArchive, options: &Options) -> Vec<&'a ArchiveM
 fn safe_name<'a>(member: &'a ArchiveMember, archive: &Path) -> Result<&'a Path> {
     let name = Path::new(OsStr::from_bytes(&member.name));
     let place = || Place::member(archive, &member.name);
-    let last_part = Path::new(
-        name.file_name().with_context(|| format!("{}: this name is no file's", place()))?,
-    );
+    let last_part = Path::new(name.file_name().with_context(|| format!("{}: this name is no file's", place()))?);
     if name.components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir)) {
         return Ok(name);
     }
@@ -123,14 +102,6 @@ fn long_form(member: &ArchiveMember) -> String {
         if stamp.mode() & (0o400_u32 >> place) == 0 { '-' } else { letter }
     };
     let mode: String = "rwxrwxrwx".chars().enumerate().map(granted).collect();
-    let date = Timestamp::from_second(stamp.date())
-        .unwrap_or_default()
-        .to_zoned_datetime(TimeZone::system());
-    format!(
-        "{mode} {}/{} {:6} {} ",
-        stamp.owner(),
-        stamp.group(),
-        member.size,
-        date.strftime("%b %e %H:%M %Y")
-    )
+    let date = Timestamp::from_second(stamp.date()).unwrap_or_default().to_zoned_datetime(TimeZone::system());
+    format!("{mode} {}/{} {:6} {} ", stamp.owner(), stamp.group(), member.size, date.strftime("%b %e %H:%M %Y"))
 }

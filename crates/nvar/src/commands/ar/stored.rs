@@ -21,16 +21,12 @@ impl StoredArchive {
     pub(super) fn open(path: &Path) -> Result<Self> {
         let bytes = Disk::input(path)?;
         let archive = Archive::parse(&bytes).at(&Place::file(path))?;
-        Ok(Self {
-            is_thin: archive.is_thin,
-            members: archive_members(&Disk, path, &bytes, &archive)?,
-        })
+        Ok(Self { is_thin: archive.is_thin, members: archive_members(&Disk, path, &bytes, &archive)? })
     }
 
     /// For each file of the command line, the position of its member. None is found twice.
     pub(super) fn find_named(&self, options: &Options) -> Vec<Option<usize>> {
-        let mut finder =
-            Finder::new(self.members.iter().map(|member| options.member_name(listed_name(member))));
+        let mut finder = Finder::new(self.members.iter().map(|member| options.member_name(listed_name(member))));
         options
             .files
             .iter()

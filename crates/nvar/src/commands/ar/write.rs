@@ -15,25 +15,15 @@ use super::stored::listed_name;
 use crate::staged_file::StagedFile;
 use crate::terminal;
 
-pub(super) fn stage(
-    options: &Options,
-    is_thin: bool,
-    members: &[ArchiveMember],
-) -> Result<StagedFile> {
+pub(super) fn stage(options: &Options, is_thin: bool, members: &[ArchiveMember]) -> Result<StagedFile> {
     let has_index = options.index != Some(false);
-    let new_members =
-        try_map_in_order(members, |member| new_member(member, options, is_thin, has_index))?;
-    for (member, _) in
-        members.iter().zip(&new_members).filter(|(_, new)| has_index && new.symbols.is_none())
-    {
+    let new_members = try_map_in_order(members, |member| new_member(member, options, is_thin, has_index))?;
+    for (member, _) in members.iter().zip(&new_members).filter(|(_, new)| has_index && new.symbols.is_none()) {
         warn_if_meant_as_object(member);
     }
     let date = if options.is_dated { jiff::Timestamp::now().as_second() } else { 0 };
     let style = Style { is_thin, index_date: has_index.then_some(date) };
-    StagedFile::new(
-        &options.archive,
-        &archive::write(new_members, style).at(&Place::file(&options.archive))?,
-    )
+    StagedFile::new(&options.archive, &archive::write(new_members, style).at(&Place::file(&options.archive))?)
 }
 
 fn new_member<'a>(
@@ -49,11 +39,7 @@ fn new_member<'a>(
             (thin_name(path, &options.archive)?, Some((*header_offset, member.name.clone())))
         }
     };
-    ensure!(
-        !name.is_empty() && !name.contains(&b'\n'),
-        "{}: an archive cannot store this name",
-        place(member)
-    );
+    ensure!(!name.is_empty() && !name.contains(&b'\n'), "{}: an archive cannot store this name", place(member));
     let new = if has_index {
         NewMember::from_bytes(name.into(), &member.bytes)
             .map_err(|error| anyhow!("{}: cannot be indexed: {error}", place(member)))?
@@ -93,9 +79,7 @@ fn path_from_archive(file: &Path, archive: &Path) -> io::Result<PathBuf> {
     let folder = fs::canonicalize(archive.with_file_name("."))?;
     let real_file = fs::canonicalize(file)?;
     // Under an absolute archive path GNU ar stores any path as given, which is right only in this case.
-    if archive.is_absolute()
-        && fs::canonicalize(folder.join(file)).is_ok_and(|found| found == real_file)
-    {
+    if archive.is_absolute() && fs::canonicalize(folder.join(file)).is_ok_and(|found| found == real_file) {
         return Ok(file.to_owned());
     }
     Ok(pathdiff::diff_paths(&real_file, folder).unwrap_or(real_file))
