@@ -63,12 +63,6 @@ impl<'data> NewSection<'data> {
 }
 
 impl NewSymbol<'_> {
-    pub(crate) fn for_section(section: usize) -> Self {
-        let mut entry = elf::Sym64::default();
-        entry.set_st_info(elf::STB_LOCAL, elf::STT_SECTION);
-        Self { name: b"".as_bstr(), entry, section: Some(section) }
-    }
-
     pub(crate) fn is_local(&self) -> bool {
         self.entry.st_bind() == elf::STB_LOCAL
     }

@@ -8,7 +8,7 @@ use std::borrow::Cow;
 
 use bstr::BString;
 use nvar_formats::elf::{Elf, Section, Symbol};
-use nvar_formats::{Error as FormatError, Machine};
+use nvar_formats::Error as FormatError;
 use object::{LittleEndian as LE, U32, elf};
 
 use crate::object_writer::{Group, NewSection, NewSymbol, Relocations};
@@ -16,12 +16,12 @@ use crate::{Error, NewObject, SectionPatterns};
 
 pub fn keep_sections<'data>(object: &'data [u8], patterns: &SectionPatterns) -> Result<NewObject<'data>, Error> {
     let elf = Elf::parse(object)?;
-    let machine = elf.host_machine()?;
+    elf.host_machine()?;
     if !elf.is_relocatable() {
         return Err(Error::NotRelocatable);
     }
     let mut filter = Filter::new(&elf, patterns)?;
-    let symbols = filter.choose_symbols(patterns, machine);
+    let symbols = filter.choose_symbols(patterns);
     let kept = (0..elf.sections().len()).filter(|&index| filter.sections[index].is_some());
     let sections = kept.map(|index| filter.copy_section(index)).collect::<Result<_, _>>()?;
     Ok(NewObject { header: *elf.header, sections, symbols })
@@ -75,7 +75,7 @@ impl<'elf, 'data> Filter<'elf, 'data> {
     }
 
     /// Local symbols first, otherwise in the input's order.
-    fn choose_symbols(&mut self, patterns: &SectionPatterns, machine: Machine) -> Vec<NewSymbol<'data>> {
+    fn choose_symbols(&mut self, patterns: &SectionPatterns) -> Vec<NewSymbol<'data>> {
         let [undefined, common, absolute] = ["*UND*", "*COM*", "*ABS*"].map(|name| patterns.matches(name.as_bytes()));
         let mut chosen = Vec::new();
         for (index, symbol) in self.input_symbols.iter().enumerate().skip(1) {
@@ -87,23 +87,14 @@ impl<'elf, 'data> Filter<'elf, 'data> {
                 _ => absolute,
             };
             if is_kept {
-                chosen.push((Some(index), NewSymbol { name: symbol.name, entry: *symbol.entry, section }));
+                chosen.push((index, NewSymbol { name: symbol.name, entry: *symbol.entry, section }));
             }
-        }
-        // Only for x86 does BFD leave a section without a symbol of its own.
-        if machine.0 != elf::EM_X86_64 && !chosen.is_empty() {
-            let mut has_symbol = vec![false; self.sections.iter().flatten().count()];
-            for (_, symbol) in chosen.iter().filter(|(_, symbol)| symbol.entry.st_type() == elf::STT_SECTION) {
-                symbol.section.into_iter().for_each(|section| has_symbol[section] = true);
-            }
-            let lacking = (0..has_symbol.len()).filter(|&section| !has_symbol[section]);
-            chosen.extend(lacking.map(|section| (None, NewSymbol::for_section(section))));
         }
         chosen.sort_by_key(|(_, symbol)| !symbol.is_local());
 
         self.symbols = vec![None; self.input_symbols.len()];
-        for (position, (input_index, _)) in chosen.iter().enumerate() {
-            input_index.iter().for_each(|&index| self.symbols[index] = Some(position + 1));
+        for (position, &(index, _)) in chosen.iter().enumerate() {
+            self.symbols[index] = Some(position + 1);
         }
         chosen.into_iter().map(|(_, symbol)| symbol).collect()
     }

@@ -7,6 +7,7 @@ use nvar_edit::archive::{self, NewMember, Style};
 use nvar_edit::{SectionPatterns, keep_sections};
 use nvar_formats::FileKind;
 use nvar_formats::archive::Archive;
+use nvar_formats::elf::Elf;
 use nvar_link::{ArchiveMember, AtPlace, Bytes, Place, archive_members, try_map_in_order};
 
 use crate::disk::Disk;
@@ -50,18 +51,21 @@ fn copy_archive(input: &Path, bytes: &Bytes, patterns: &SectionPatterns, output:
         input.display()
     );
     let members = archive_members(&Disk, input, bytes, &archive)?;
-    let is_elf = |member: &ArchiveMember| FileKind::of(&member.bytes) == FileKind::Elf;
+    // GNU objcopy passes over cubins too.
+    let is_object = |member: &ArchiveMember| {
+        FileKind::of(&member.bytes) == FileKind::Elf && !Elf::machine_of(&member.bytes).is_ok_and(|machine| !machine.is_host())
+    };
     let copies = try_map_in_order(&members, |member| {
         let name = member.name.clone();
-        let copy = if is_elf(member) {
+        let copy = if is_object(member) {
             keep_sections(&member.bytes, patterns).and_then(|object| NewMember::from_object(name, object))
         } else {
             NewMember::from_bytes(name, &member.bytes)
         };
         copy.at(&Place::member(input, &member.name))
     })?;
-    for member in members.iter().filter(|member| !is_elf(member)) {
-        terminal::warning(format_args!("{}: not an ELF object; copied as it is", Place::member(input, &member.name)));
+    for member in members.iter().filter(|member| !is_object(member)) {
+        terminal::warning(format_args!("{}: not a host object; copied as it is", Place::member(input, &member.name)));
     }
     let style = Style { is_thin: false, index_date: archive.has_index.then_some(0) };
     StagedFile::new(output, &archive::write(copies, style).at(&Place::file(output))?)?.commit()
