@@ -1,12 +1,13 @@
 //! The lines of testdata/gnu-cases.txt give with nvar what they gave with GNU binutils.
 
 use std::fs;
+use std::ops::RangeInclusive;
 
 use sha2::{Digest, Sha256};
 
 use crate::support::{Scratch, testdata};
 
-fn disagreements(prepare: impl Fn(Scratch) -> Scratch, failure: i32) -> Vec<String> {
+fn disagreements(prepare: impl Fn(Scratch) -> Scratch, failures: RangeInclusive<i32>) -> Vec<String> {
     let cases = fs::read_to_string(testdata("gnu-cases.txt")).unwrap();
     let recorded = fs::read_to_string(testdata("fixtures/gnu-results.txt")).unwrap();
     let recorded: Vec<_> = recorded.lines().map(|line| line.split_once(' ').unwrap()).collect();
@@ -17,7 +18,7 @@ fn disagreements(prepare: impl Fn(Scratch) -> Scratch, failure: i32) -> Vec<Stri
         let ran = prepare(Scratch::with(&["fixtures/host", "fixtures/cuda12.4"])).sh(line);
         let result = match ran.status {
             Some(0) => format!("{:x}", Sha256::digest(&ran.bytes))[..16].to_owned(),
-            Some(status) if status == failure => "fails".to_owned(),
+            Some(status) if failures.contains(&status) => "fails".to_owned(),
             status => format!("status {status:?}"),
         };
         (result != expected).then(|| format!("{line}\n  {result}, not {expected}\n{}", ran.stderr))
@@ -37,6 +38,13 @@ fn nvar_gives_the_recorded_results() {
         ]);
         scratch
     };
-    let wrong = disagreements(as_gnu, 2);
+    let wrong = disagreements(as_gnu, 2..=2);
+    assert!(wrong.is_empty(), "{}", wrong.join("\n"));
+}
+
+#[test]
+#[ignore = "needs GNU binutils"]
+fn binutils_still_give_the_recorded_results() {
+    let wrong = disagreements(|scratch| scratch.using("binutils"), 1..=9);
     assert!(wrong.is_empty(), "{}", wrong.join("\n"));
 }

@@ -1,2 +1,16 @@
+//! Tests of the `nvar` program. Those that need a compiler or binutils are ignored by default;
+//! `cargo test -- --ignored` runs them, and installs what they need.
+#![expect(clippy::unwrap_used, reason = "a failed step fails the test")]
+
+mod ar;
+mod bad_input;
+mod device_symbols;
+mod docs;
+mod extract;
 mod gnu_cases;
+mod host_symbols;
+mod real_binutils;
+mod real_device_links;
+mod real_loader;
+mod safe_output;
 mod support;

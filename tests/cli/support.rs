@@ -1,10 +1,12 @@
 //! Runs nvar and other programs in a scratch folder.
 
+use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::fs;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::sync::Mutex;
 
 use serde_json::Value;
 use tempfile::TempDir;
@@ -49,7 +51,7 @@ impl Scratch {
 
     /// Selects a real toolchain for all scripts, and installs it on first use.
     pub(crate) fn using(mut self, toolchain: &str) -> Self {
-        static INSTALLER: std::sync::Mutex<()> = std::sync::Mutex::new(());
+        static INSTALLER: Mutex<()> = Mutex::new(());
         let _one_at_a_time = INSTALLER.lock();
         let output = Command::new(testdata("bin/toolchain")).arg(toolchain).output().unwrap();
         assert!(output.status.success(), "cannot install {toolchain}: {}", String::from_utf8_lossy(&output.stderr));
@@ -171,4 +173,39 @@ fn copy_tree(from: &Path, to: &Path) {
             fs::copy(entry.path(), to.join(entry.file_name())).unwrap();
         }
     }
+}
+
+/// An archive's members, as the `ar` crate reads them.
+pub(crate) fn members(archive: &[u8]) -> Vec<(String, Vec<u8>)> {
+    let mut archive = ar::Archive::new(archive);
+    let mut members = Vec::new();
+    while let Some(entry) = archive.next_entry() {
+        let mut entry = entry.unwrap();
+        let mut data = Vec::new();
+        std::io::copy(&mut entry, &mut data).unwrap();
+        members.push((String::from_utf8_lossy(entry.header().identifier()).into_owned(), data));
+    }
+    members
+}
+
+pub(crate) fn member_names(archive: &[u8]) -> Vec<String> {
+    members(archive).into_iter().map(|(name, _)| name).collect()
+}
+
+/// An object's sections of code and data, as goblin reads them.
+pub(crate) fn sections(object: &[u8]) -> BTreeMap<String, Vec<u8>> {
+    use goblin::elf::section_header::{SHT_NOBITS, SHT_NULL, SHT_RELA, SHT_STRTAB, SHT_SYMTAB};
+    let elf = goblin::elf::Elf::parse(object).unwrap();
+    let tables = [SHT_NULL, SHT_NOBITS, SHT_RELA, SHT_STRTAB, SHT_SYMTAB];
+    let contents = elf.section_headers.iter().filter(|section| !tables.contains(&section.sh_type));
+    contents
+        .map(|section| (elf.shdr_strtab[section.sh_name].to_owned(), object[section.file_range().unwrap()].to_vec()))
+        .collect()
+}
+
+/// Where a section's contents start in an object.
+pub(crate) fn section_offset(object: &[u8], name: &str) -> usize {
+    let elf = goblin::elf::Elf::parse(object).unwrap();
+    let section = elf.section_headers.iter().find(|section| &elf.shdr_strtab[section.sh_name] == name);
+    section.unwrap().file_range().unwrap().start
 }

@@ -7,8 +7,8 @@
 use std::borrow::Cow;
 
 use bstr::BString;
-use nvar_formats::elf::{Elf, Section, Symbol};
 use nvar_formats::Error as FormatError;
+use nvar_formats::elf::{Elf, Section, Symbol};
 use object::{LittleEndian as LE, U32, elf};
 
 use crate::object_writer::{Group, NewSection, NewSymbol, Relocations};

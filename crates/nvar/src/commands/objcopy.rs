@@ -53,7 +53,8 @@ fn copy_archive(input: &Path, bytes: &Bytes, patterns: &SectionPatterns, output:
     let members = archive_members(&Disk, input, bytes, &archive)?;
     // GNU objcopy passes over cubins too.
     let is_object = |member: &ArchiveMember| {
-        FileKind::of(&member.bytes) == FileKind::Elf && !Elf::machine_of(&member.bytes).is_ok_and(|machine| !machine.is_host())
+        FileKind::of(&member.bytes) == FileKind::Elf
+            && !Elf::machine_of(&member.bytes).is_ok_and(|machine| !machine.is_host())
     };
     let copies = try_map_in_order(&members, |member| {
         let name = member.name.clone();

@@ -1,0 +1,4 @@
+// One function of field.cu, for the host only.
+namespace field {
+float at(float z) { return z; }
+}

@@ -1,0 +1,37 @@
+//! The manual agrees with the program.
+
+use std::fs;
+use std::path::Path;
+
+use crate::support::{ROOT, Scratch};
+
+fn read(path: &str) -> String {
+    fs::read_to_string(Path::new(ROOT).join(path)).unwrap()
+}
+
+#[test]
+fn the_readme_example_prints_what_it_shows() {
+    let readme = read("README.md");
+    let (_, example) = readme.split_once("$ cargo run -q -- ").unwrap();
+    let (command, shown) = example.split_once("```").unwrap().0.split_once('\n').unwrap();
+    let ran = Scratch::with(&[]).sh(&format!("cd \"$F/../..\"; nvar {command}")).exits(1);
+    assert_eq!(ran.stdout, shown);
+}
+
+#[test]
+fn every_code_has_its_section() {
+    let source = read("crates/nvar-diagnose/src/finding.rs");
+    let codes: Vec<_> = source
+        .lines()
+        .filter_map(|line| line.split_once("=> \"")?.1.strip_suffix("\","))
+        .filter(|name| name.contains('-'))
+        .collect();
+    let page = read("docs/codes.md");
+    assert_eq!(Vec::from_iter(page.lines().filter_map(|line| line.strip_prefix("## "))), codes);
+}
+
+#[test]
+fn no_dependency_compiles_c() {
+    let lock = read("Cargo.lock");
+    assert!(lock.contains("name = \"object\"") && !lock.contains("name = \"cc\""));
+}

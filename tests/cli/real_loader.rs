@@ -1,0 +1,124 @@
+//! The loader's rules, each beside `ldd -r`.
+
+use crate::support::{Report, Scratch};
+
+/// `lib OUT CODE FLAGS...` builds a shared library.
+const SETUP: &str = r#"
+    lib() { out=$1 code=$2; shift 2; mkdir -p "$(dirname "$out")"
+        echo "$code" | gcc -shared -fPIC -xc - -xnone -o "$out" -Wl,--no-as-needed "$@"; }
+    leaf='int leaf(void) { return 1; }'
+    mid='int leaf(void); int mid(void) { return leaf(); }'
+    top='int mid(void); int top(void) { return mid(); }'
+    rpath=-Wl,--disable-new-dtags,-rpath
+    runpath=-Wl,--enable-new-dtags,-rpath
+"#;
+
+/// Builds, and checks that both nvar and `ldd -r` miss exactly these symbols and libraries in `top`.
+#[track_caller]
+fn both_miss(build: &str, environment: &str, expected: &[&str]) -> Report {
+    let scratch = Scratch::with(&[]).using("binutils");
+    scratch.ok(&format!("{SETUP}{build}"));
+    let ldd = scratch.sh(&format!("{environment} ldd -r ./top 2>&1")).stdout;
+    let missing = |line: &'_ str| match line.trim().strip_prefix("undefined symbol: ") {
+        Some(rest) => rest.split([',', '\t']).next().map(str::to_owned),
+        None => line.trim().strip_suffix(" => not found").map(str::to_owned),
+    };
+    let mut real: Vec<_> = ldd.lines().filter_map(missing).collect();
+    real.sort();
+    assert_eq!(real, expected, "{ldd}");
+
+    let report = scratch.report(&format!("{environment} nvar why-undefined top"));
+    let not_found = report.findings().iter().filter(|finding| finding["code"] == "missing-shared-library");
+    let mut own: Vec<_> =
+        not_found.filter_map(|finding| finding["library"].as_str()).chain(report.all("/symbol")).collect();
+    own.sort_unstable();
+    assert_eq!(own, expected, "{report:?}");
+    report
+}
+
+#[test]
+#[ignore = "needs GCC"]
+fn rpath_is_inherited_and_runpath_is_not() {
+    let build = |top, mid| {
+        format!(r#"lib a/libleaf.so "$leaf"; lib a/libmid.so "$mid" -La -lleaf {mid}; lib top "$top" -La -lmid {top}"#)
+    };
+    both_miss(&build("$rpath,'$ORIGIN/a'", ""), "", &[]);
+    both_miss(&build("$runpath,'${ORIGIN}/a'", ""), "", &["leaf", "libleaf.so"]);
+    both_miss(&build("$rpath,'$ORIGIN/a'", "$runpath,elsewhere"), "", &["leaf", "libleaf.so"]);
+    both_miss(&build("$runpath,'$ORIGIN/a' -lleaf", ""), "", &[]);
+}
+
+#[test]
+#[ignore = "needs GCC"]
+fn the_environment_comes_after_rpath_and_before_runpath() {
+    let build = |kind| {
+        format!(r#"lib good/libleaf.so "$leaf"; lib bad/libleaf.so ''; lib top "$mid" -Lgood -lleaf {kind},good"#)
+    };
+    both_miss(&build("$rpath"), "LD_LIBRARY_PATH=bad", &[]);
+    let report = both_miss(&build("$runpath"), "LD_LIBRARY_PATH='absent;bad'", &["leaf"]);
+    assert_eq!(report.all("/code"), ["undefined-host-symbol"]);
+    both_miss(r#"lib libleaf.so "$leaf"; lib top "$mid" -L. -lleaf"#, "LD_LIBRARY_PATH=absent:", &[]);
+}
+
+#[test]
+#[ignore = "needs GCC"]
+fn a_library_for_another_processor_is_passed_over() {
+    let build = r#"lib a/libleaf.so "$leaf"; mkdir b; echo "$leaf" | aarch64-linux-gnu-gcc -shared -xc - -o b/libleaf.so
+        lib top "$mid" -La -lleaf"#;
+    both_miss(build, "LD_LIBRARY_PATH=b:a", &[]);
+    both_miss(build, "LD_LIBRARY_PATH=b", &["leaf", "libleaf.so"]);
+}
+
+#[test]
+#[ignore = "needs GCC"]
+fn a_linked_library_loses_its_neighbours() {
+    let build = r#"lib a/libleaf.so "$leaf"; lib a/real "$mid" -La -lleaf $runpath,'$ORIGIN'; ln -s a/real top"#;
+    both_miss(build, "", &["leaf", "libleaf.so"]);
+}
+
+#[test]
+#[ignore = "needs GCC"]
+fn weak_references_cycles_and_old_hash_tables_are_no_fault() {
+    both_miss("lib top '__attribute__((weak)) int leaf(void); int mid(void) { return leaf(); }'", "", &[]);
+    let cycle = r#"lib top "$leaf"; lib libmid.so "$mid" ./top -Wl,--hash-style=sysv; lib new "$leaf $top" ./libmid.so; mv new top"#;
+    both_miss(cycle, "", &[]);
+}
+
+#[test]
+#[ignore = "needs GCC"]
+fn a_copied_variable_needs_its_original() {
+    let build = r#"lib libleaf.so 'int value = 1;'
+        echo 'extern int value; int main(void) { return value; }' | gcc -no-pie -fno-pic -xc - -xnone ./libleaf.so -o top; lib libleaf.so ''"#;
+    both_miss(build, "", &["value"]);
+}
+
+#[test]
+#[ignore = "needs GCC"]
+fn versions_must_match() {
+    let build = |later| {
+        format!(
+            r#"echo 'V2 {{ leaf; }};' >map; lib libleaf.so "$leaf" -Wl,--version-script=map; lib top "$mid" ./libleaf.so
+            echo '{later}' >map; lib libleaf.so "$leaf" -Wl,--version-script=map"#
+        )
+    };
+    assert_eq!(both_miss(&build("V1 { leaf; };"), "", &["leaf"]).all("/cause"), ["libleaf.so lacks version V2"]);
+    assert_eq!(both_miss(&build("V2 { }; V3 { leaf; };"), "", &["leaf"]).all("/code"), ["missing-symbol-version"]);
+    both_miss(&build("V2 { };"), "", &[]);
+}
+
+#[test]
+#[ignore = "needs GCC"]
+fn causes_of_ordinary_symbols() {
+    let hidden = both_miss(r#"lib libleaf.so "$leaf" -fvisibility=hidden; lib top "$mid" ./libleaf.so"#, "", &["leaf"]);
+    assert_eq!((hidden.all("/code"), hidden.all("/defined_in/0/file")), (vec!["hidden-symbol"], vec!["libleaf.so"]));
+    let unlinked = both_miss(r#"lib libleaf.so "$leaf"; lib top "$mid""#, "", &["leaf"]);
+    assert_eq!(unlinked.first_fixes(), ["add -L. -lleaf to the host link of top"]);
+    let shadowed = both_miss(
+        r#"lib libleaf.so "$leaf"; lib old/libleaf.so ''; lib top "$mid" -L. -lleaf"#,
+        "LD_LIBRARY_PATH=old",
+        &["leaf"],
+    );
+    assert_eq!(shadowed.all("/cause"), ["old/libleaf.so lacks what libleaf.so defines"]);
+    let runtime = both_miss("lib top 'int cudaFree(void*); int f(void) { return cudaFree(0); }'", "", &["cudaFree"]);
+    assert_eq!(runtime.first_fixes(), ["add -lcudart to the host link of top"]);
+}
