@@ -152,6 +152,8 @@ fn what_nvlink_passes_over_is_explained() {
         cause("track.o field_whole.o", "nvar why-undefined track.o field_whole.o --symbol field::at")
             .contains("without -dc")
     );
+    let bare = "nvar objcopy -j '__nv*' field.o; nvar why-undefined track.o field.o";
+    assert!(cause("track.o field.o", bare).contains("has lost its .nvFatBinSegment"));
     let shared = cause(
         "",
         "cp $F/chain/static/libStep_nv.a $F/chain/lib/libField.so .; nvar why-undefined libStep_nv.a libField.so",

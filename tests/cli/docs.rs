@@ -12,8 +12,8 @@ fn read(path: &str) -> String {
 #[test]
 fn the_readme_example_prints_what_it_shows() {
     let readme = read("README.md");
-    let (_, example) = readme.split_once("$ cargo run -q -- ").unwrap();
-    let (command, shown) = example.split_once("```").unwrap().0.split_once('\n').unwrap();
+    let after = |start, end| readme.split_once(start).unwrap().1.split_once(end).unwrap().0;
+    let (command, shown) = (after("cargo run -q -- ", "\n"), after("```text\n", "```"));
     let ran = Scratch::with(&[]).sh(&format!("cd \"$F/../..\"; nvar {command}")).exits(1);
     assert_eq!(ran.stdout, shown);
 }

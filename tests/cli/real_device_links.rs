@@ -16,9 +16,8 @@ const PACKAGE: &str = r#"
 fn cuda_archives_link_alike(version: &str) {
     let scratch = Scratch::with(&["sources"]).using(version);
     let nvcc = "nvcc -gencode arch=compute_75,code=sm_75 -gencode arch=compute_80,code=sm_80 -Xcompiler -fPIC";
-    scratch
-        .ok(&format!(
-            r#"{nvcc} -dc track.cu field.cu refine.cu; g++ -c corners.cc
+    scratch.ok(&format!(
+        r#"{nvcc} -dc track.cu field.cu refine.cu; g++ -c corners.cc
         objects='field.o refine.o corners.o'; set -- -j '.nv*' -j '__nv*'
         {PACKAGE}
         # One path for both, since nvlink records its command line.
@@ -28,7 +27,8 @@ fn cuda_archives_link_alike(version: &str) {
         done"#
     ));
     let stack = |maker| {
-        let link = format!(r#"g++ -shared track.o dlink.o -L{maker} -lDevice -L"$CUDA_LIB" -lcudadevrt -o libTrack.so"#);
+        let link =
+            format!(r#"g++ -shared track.o dlink.o -L{maker} -lDevice -L"$CUDA_LIB" -lcudadevrt -o libTrack.so"#);
         scratch.ok(&format!("{link}; readelf -lW libTrack.so | awk '/GNU_STACK/ {{ print $7 }}'")).stdout
     };
     assert_eq!([stack("gnu"), stack("own")], ["RWE\n", "RW\n"]);
@@ -47,6 +47,12 @@ fn cuda_archives_link_alike(version: &str) {
         symbols.sort_unstable();
         assert_eq!(real.status == Some(0), symbols.is_empty(), "{}", real.stderr);
         assert_eq!(scratch.report(&format!("nvar why-undefined --only device {inputs}")).all("/symbol"), symbols);
+    }
+
+    for flags in ["-arch=sm_75", "-arch=sm_90 -G", "-arch=compute_80"] {
+        scratch.ok(&format!("nvcc -w {flags} -dc features.cu; nvcc {flags} -dlink features.o -o dlink.o"));
+        scratch
+            .ok("nvar why-undefined --strict --only device features.o; nvar why-undefined --strict features.o dlink.o");
     }
 
     let no_devrt = r#"nvcc -arch=sm_75 -Xcompiler -fPIC -dlink refine.o -o dlink.o; g++ -shared refine.o dlink.o -o lib.so -L"$CUDA_LIB" -lcudart

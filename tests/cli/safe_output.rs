@@ -59,6 +59,18 @@ fn a_pipe_is_written_to_and_not_replaced() {
 }
 
 #[test]
+fn a_reader_that_leaves_early_fails_only_a_named_output() {
+    let scratch = with_earlier_output();
+    scratch.ok("head -c 1000000 /dev/zero >large; nvar ar cr out large");
+    assert_eq!(scratch.ok("{ nvar ar p out; echo $? >&2; } | true").stderr, "0\n");
+    let many = "$(yes track.o | head -n 100)";
+    scratch
+        .sh(&format!("mkfifo pipe; : <pipe & nvar extract --archive pipe {many}"))
+        .exits(2)
+        .says(&["cannot write pipe"]);
+}
+
+#[test]
 fn a_missing_folder_is_named() {
     with_earlier_output()
         .sh("nvar extract field.o -o absent/out.o")

@@ -8,7 +8,7 @@ pub fn extraction_warning(code: GpuCode) -> Option<String> {
         GpuCode::CudaModules(1) | GpuCode::Offloaded(_) => return None,
         GpuCode::CudaModules(count) => {
             return Some(format!(
-                "holds {count} modules, joined by `ld -r`, and nvlink links only the first; extract the original objects instead"
+                "holds {count} modules, joined by `ld -r`, and nvlink links only the first; extract the originals"
             ));
         }
         GpuCode::None => "it holds no GPU code at all",

@@ -4,7 +4,7 @@ use nvar_formats::hip::{BUNDLE_SECTION_PREFIX, Bundle, OFFLOADING_SECTION};
 use nvar_formats::{FileKind, GpuCode, host_machine};
 use object::{LittleEndian as LE, elf};
 
-use crate::object_writer::NewSection;
+use crate::new_object::NewSection;
 use crate::{Error, NewObject, SectionPatterns, keep_sections};
 
 /// Without it, the host linker gives its whole output an executable stack.

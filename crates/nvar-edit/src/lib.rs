@@ -7,6 +7,7 @@ pub mod archive;
 mod error;
 mod extract;
 pub mod member_list;
+mod new_object;
 mod object_writer;
 mod output;
 mod patterns;
@@ -15,7 +16,7 @@ mod string_table;
 
 pub use error::Error;
 pub use extract::extract;
-pub use object_writer::NewObject;
+pub use new_object::NewObject;
 pub use output::Output;
 pub use patterns::SectionPatterns;
 pub use section_filter::keep_sections;

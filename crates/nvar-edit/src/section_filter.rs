@@ -11,7 +11,7 @@ use nvar_formats::Error as FormatError;
 use nvar_formats::elf::{Elf, Section, Symbol};
 use object::{LittleEndian as LE, U32, elf};
 
-use crate::object_writer::{Group, NewSection, NewSymbol, Relocations};
+use crate::new_object::{Group, NewSection, NewSymbol, Relocations};
 use crate::{Error, NewObject, SectionPatterns};
 
 pub fn keep_sections<'data>(object: &'data [u8], patterns: &SectionPatterns) -> Result<NewObject<'data>, Error> {

@@ -8,21 +8,25 @@ pub(crate) const IMPLICIT_LIBRARIES: [&str; 4] = ["libc.so.6", "libm.so.6", "lib
 pub(crate) const SPLIT_LIBRARIES: [&str; 4] = ["libpthread.so.0", "libdl.so.2", "librt.so.1", "libutil.so.1"];
 
 /// From the linker, the start files, libgcc.a and libc_nonshared.a.
-const HOST_NAMES: &str = "_GLOBAL_OFFSET_TABLE_ _DYNAMIC _TLS_MODULE_BASE_ .TOC. __dso_handle __ehdr_start \
-    __executable_start __bss_start __data_start data_start etext _etext __etext edata _edata end _end _init _fini _start \
-    atexit at_quick_exit pthread_atfork __pthread_atfork __stack_chk_fail_local stat stat64 fstat fstat64 lstat lstat64 \
+const HOST_NAMES: &str = "\
+    _GLOBAL_OFFSET_TABLE_ _DYNAMIC _TLS_MODULE_BASE_ .TOC. __dso_handle __ehdr_start __executable_start \
+    __bss_start __data_start data_start etext _etext __etext edata _edata end _end _init _fini _start atexit \
+    at_quick_exit pthread_atfork __pthread_atfork __stack_chk_fail_local stat stat64 fstat fstat64 lstat lstat64 \
     fstatat fstatat64 mknod mknodat __cpu_model __cpu_features2 __cpu_indicator_init __morestack";
 
 /// The same, and the runtimes that a compiler flag brings along.
-const HOST_PREFIXES: &str = "__start_ __stop_ __preinit_array_ __init_array_ __fini_array_ __aarch64_ _savegpr _restgpr \
-    _savefpr _restfpr _savevr _restvr __bid_ __asan_ __lsan_ __msan_ __tsan_ __ubsan_ __sanitizer_ __gcov_ __llvm_profile_ \
+const HOST_PREFIXES: &str = "\
+    __start_ __stop_ __preinit_array_ __init_array_ __fini_array_ __aarch64_ _savegpr _restgpr _savefpr _restfpr \
+    _savevr _restvr __bid_ __asan_ __lsan_ __msan_ __tsan_ __ubsan_ __sanitizer_ __gcov_ __llvm_profile_ \
     llvm_gcda_ llvm_gcov_ GOMP_ omp_ __kmpc_";
 
 /// What the GPU driver supplies, as found by giving nvlink each name.
-const DEVICE_NAMES: &str = "vprintf vfprintf malloc free __assertfail __profile cnpCtxSynchronize cnpDeviceGetAttribute \
-    cnpDeviceGetName cnpEventCreate cnpEventDestroy cnpEventRecord cnpFuncGetAttribute cnpGetCacheConfig cnpGetDevice \
-    cnpGetDeviceCount cnpGetLastError cnpGetLimit cnpGetParameterBuffer cnpGetParameterBufferV2 cnpGetSharedMemConfig \
-    cnpLaunchDevice cnpLaunchDeviceV2 cnpSetLastError cnpStreamCreate cnpStreamDestroy cnpStreamWaitEvent";
+const DEVICE_NAMES: &str = "\
+    vprintf vfprintf malloc free __assertfail __profile cnpCtxSynchronize cnpDeviceGetAttribute cnpDeviceGetName \
+    cnpEventCreate cnpEventDestroy cnpEventRecord cnpFuncGetAttribute cnpGetCacheConfig cnpGetDevice \
+    cnpGetDeviceCount cnpGetLastError cnpGetLimit cnpGetParameterBuffer cnpGetParameterBufferV2 \
+    cnpGetSharedMemConfig cnpLaunchDevice cnpLaunchDeviceV2 cnpSetLastError cnpStreamCreate cnpStreamDestroy \
+    cnpStreamWaitEvent";
 
 /// The same, nvlink's own symbols, and those of libcudadevrt.a, which nvcc always adds.
 const DEVICE_PREFIXES: &str = "__cuda_syscall .nv. __UDT __UFT __cudaCDP __cudaDeviceSynchronizeDeprecation __CNPRT_";

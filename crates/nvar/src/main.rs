@@ -8,7 +8,7 @@ mod staged_file;
 mod terminal;
 
 use std::ffi::OsString;
-use std::io::ErrorKind;
+use std::io;
 use std::path::Path;
 use std::process::ExitCode;
 
@@ -25,7 +25,7 @@ enum Command {
     Extract(extract::Arguments),
     Objcopy(objcopy::Arguments),
     /// Create, change and read archives, as GNU ar does
-    #[command(disable_help_flag = true)]
+    #[command(override_help = ar::HELP)]
     Ar,
     Ranlib(ranlib::Arguments),
     WhyUndefined(why_undefined::Arguments),
@@ -34,16 +34,18 @@ enum Command {
 fn main() -> ExitCode {
     match run() {
         Ok(status) => status,
-        Err(error)
-            if error.downcast_ref::<std::io::Error>().is_some_and(|error| error.kind() == ErrorKind::BrokenPipe) =>
-        {
-            ExitCode::SUCCESS
-        }
+        Err(error) if is_closed_stdout(&error) => ExitCode::SUCCESS,
         Err(error) => {
             terminal::error(format_args!("{error:#}"));
             ExitCode::from(2)
         }
     }
+}
+
+/// As after `nvar ar t lib.a | head`. An error about a named output has that name as its context.
+fn is_closed_stdout(error: &anyhow::Error) -> bool {
+    error.source().is_none()
+        && error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
 }
 
 fn run() -> Result<ExitCode> {

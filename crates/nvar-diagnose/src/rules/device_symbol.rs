@@ -122,6 +122,10 @@ fn unseen_by_nvlink(context: &Context, found: &DeviceDefinition, needs: &[&Devic
             format!("nvlink takes only the first module of {place}, which `ld -r` made"),
             "give the device link the original objects, or an archive of them".to_owned(),
         ),
+        Some(Loss::NoWrapper) => (
+            format!("nvlink passes over {place}, which has lost its .nvFatBinSegment section"),
+            "extract it again from the original object, with nvar extract".to_owned(),
+        ),
         Some(Loss::AfterForeignMember(member)) => (
             format!("nvlink stops reading {} at member {member}, which is not ELF", place.file.display()),
             format!("take it out: nvar ar d {} {}", shell_word(place.file.display()), shell_word(member)),

@@ -79,10 +79,11 @@ fn under_other_version<'a>(context: &Context<'a>, source: &Source, needs: Vec<&'
 fn not_exported<'a>(context: &Context<'a>, source: &Source, needs: Vec<&'a HostNeed>) -> Finding {
     context
         .finding(Code::HiddenSymbol, format!("{} defines the symbol, but does not export it", source.place), needs)
-        .note("static, -fvisibility=hidden, a version script and --exclude-libs all do that, and CUDA 13 hides kernels and device variables")
+        .note("static, -fvisibility=hidden, a version script and --exclude-libs all do that")
+        .note("CUDA 13 hides kernels and device variables, unless given -device-entity-has-hidden-visibility=false")
         .fix(match source.role {
             Role::Program => "link the program with -Wl,--export-dynamic, and give the symbol default visibility",
-            _ => "give it default visibility; for a kernel or device variable, compile with -device-entity-has-hidden-visibility=false",
+            _ => "give the symbol external linkage and default visibility",
         })
 }
 

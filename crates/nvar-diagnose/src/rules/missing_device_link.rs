@@ -72,7 +72,8 @@ fn new_link<'a>(context: &Context<'a>, needs: &[ModuleNeed<'a>]) -> String {
         let absent = list(copies.rest.iter().map(|id| id.source_file([]).unwrap_or_else(|| format!("module {id}"))));
         let users = users(needs.iter().flat_map(|(need, _)| &need.referenced_by));
         format!(
-            "device-link the objects or archives of {absent}, and add the result to the host link of {users}: nvcc -dlink ...{files}"
+            "device-link the objects or archives of {absent}, and add the result to the host link of {users}: \
+             nvcc -dlink ...{files}"
         )
     } else if sources().all(|source| source.role == Role::Member && !source.is_part_of(context.outcome)) {
         format!("add the static twins to the program's device link, which cannot read a .so: nvcc -dlink ...{files}")

@@ -31,9 +31,13 @@ pub(super) fn explain<'a>(context: &Context<'a>, needs: &mut Vec<&'a HostNeed>) 
             file_name(&device_link.file),
             wording::modules(&needs)
         );
-        let mut finding = context.finding(Code::StaleDeviceLink, cause, needs.iter().map(|&(need, _)| need))
-            .note("a module's id changes with its source's path and first definition, or with every compilation if it has no such definition")
-            .fix(format!("run the device link of {} again, with the current objects and archives", file_name(&device_link.file)));
+        let mut finding = context
+            .finding(Code::StaleDeviceLink, cause, needs.iter().map(|&(need, _)| need))
+            .note("a module's id changes with its path and first definition; without one, at each compilation")
+            .fix(format!(
+                "run the device link of {} again, with the current objects and archives",
+                file_name(&device_link.file)
+            ));
         let matching = |holder: &&ModuleHolder| {
             holder.source.role == Role::SharedLibrary
                 && holder.hosted.contains(&needs[0].1)

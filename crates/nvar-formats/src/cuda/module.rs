@@ -11,6 +11,7 @@ use super::{Image, ImageKind, ModuleId, cubin, fatbin, ptx};
 use crate::elf::Elf;
 use crate::{FileKind, Result};
 
+const WRAPPERS: &str = ".nvFatBinSegment";
 const LINKED_PREFIX: &[u8] = b"def ";
 /// What an object compiled without `-dc` has in place of an id.
 const NO_ID: &[u8] = b"__NV_MODULE_ID";
@@ -18,6 +19,8 @@ const NO_ID: &[u8] = b"__NV_MODULE_ID";
 pub struct Module<'data> {
     pub id: Option<ModuleId>,
     pub images: Vec<Image<'data>>,
+    /// Its host object has no `.nvFatBinSegment`.
+    pub lacks_wrapper: bool,
 }
 
 /// The modules of a host object, or of a linked file, which keeps those of its inputs.
@@ -29,7 +32,8 @@ pub fn modules<'data>(elf: &Elf<'data>) -> Result<Vec<Module<'data>>> {
         ids.clear();
     }
     let mut ids = ids.into_iter();
-    Ok(fatbins.into_iter().map(|images| Module { id: ids.next(), images }).collect())
+    let lacks_wrapper = elf.section_data(WRAPPERS).is_none();
+    Ok(fatbins.into_iter().map(|images| Module { id: ids.next(), images, lacks_wrapper }).collect())
 }
 
 /// The modules of a host ELF file, or the one that a bare cubin, fatbin or PTX file is.
@@ -45,7 +49,7 @@ pub fn modules_of_file(data: &[u8]) -> Result<Vec<Module<'_>>> {
         FileKind::Fatbin => fatbin::parse_all(data)?,
         _ => Vec::new(),
     };
-    Ok(fatbins.into_iter().map(|images| Module { id: None, images }).collect())
+    Ok(fatbins.into_iter().map(|images| Module { id: None, images, lacks_wrapper: false }).collect())
 }
 
 /// The ids of the modules whose relocatable code is in this file.
@@ -64,7 +68,7 @@ fn id_strings<'data>(elf: &Elf<'data>) -> impl Iterator<Item = &'data [u8]> {
 
 /// A device link of no modules has no ids, but its wrapper is of version 2 all the same.
 pub(crate) fn is_device_link(elf: &Elf) -> bool {
-    elf.section_data(".nvFatBinSegment").unwrap_or_default().chunks_exact(24).any(|wrapper| wrapper[4] == 2)
+    elf.section_data(WRAPPERS).unwrap_or_default().chunks_exact(24).any(|wrapper| wrapper[4] == 2)
 }
 
 pub(crate) fn has_finished_code(elf: &Elf) -> bool {

@@ -3,7 +3,7 @@
 //! | record | fields; offsets count from the binary's magic |
 //! |---|---|
 //! | header | magic, `u32 version`, `u64 size`, `u64 entry offset`, `u64` entry size or count |
-//! | entry | `u16 image kind`, `u16 producer`, `u32 flags`, `u64` offset and count of strings, `u64` offset and size of the image |
+//! | entry | `u16 image kind`, `u16 producer`, `u32 flags`, `u64` place and size of strings, of image |
 //! | string | `u64` offsets of a key and of its value; from version 2, `u64 value size` |
 
 use bstr::BStr;

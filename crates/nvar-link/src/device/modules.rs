@@ -13,6 +13,8 @@ pub enum Loss {
     InLinkedFile,
     /// It takes only the first module of an `ld -r` object.
     Merged,
+    /// It tells a CUDA object by its `.nvFatBinSegment`.
+    NoWrapper,
     /// It stops reading an archive at this member, which is not ELF.
     AfterForeignMember(BString),
 }
@@ -26,10 +28,11 @@ pub(crate) struct Module<'a> {
 
 impl<'a> Module<'a> {
     pub(crate) fn all_of(unit: &'a Unit) -> Result<Vec<Self>, InputError> {
-        let describe = |(position, cuda::Module { id, images })| {
+        let describe = |(position, cuda::Module { id, images, lacks_wrapper })| {
             let loss = match &unit.foreign_member {
                 _ if unit.role.is_linked() => Some(Loss::InLinkedFile),
                 Some(name) => Some(Loss::AfterForeignMember(name.clone())),
+                None if lacks_wrapper => Some(Loss::NoWrapper),
                 None => (position > 0).then_some(Loss::Merged),
             };
             Self { unit, id, images, loss }

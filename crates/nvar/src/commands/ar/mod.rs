@@ -12,7 +12,8 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 
-use self::options::{HELP, Operation, Options, Request};
+pub(crate) use self::options::HELP;
+use self::options::{Operation, Options, Request};
 use self::stored::StoredArchive;
 use crate::staged_file::StagedFile;
 

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, bail, ensure};
 use bstr::ByteSlice;
 
 /// Build tools look here for `[D]`, `[T]` and `@<file>` to learn what an archiver can do.
-pub(super) const HELP: &str = "\
+pub(crate) const HELP: &str = "\
 Create, change and read archives, as GNU ar does
 
 Usage: nvar ar [-]OPERATION[MODIFIERS] [POSITION] [COUNT] ARCHIVE [FILE]...
