@@ -4,29 +4,56 @@ use std::collections::HashMap;
 use std::path::Path;
 
 use indexmap::{IndexMap, IndexSet};
-use nvar_link::{Role, Source};
+use nvar_link::{DeviceDefinition, HostDefinition, Role, Source};
 
-/// Needs, sorted by the file chosen for each.
-pub(crate) struct Choice<'a, Need> {
-    pub(crate) supplied: IndexMap<&'a Path, (&'a Source, Vec<Need>)>,
+/// Something found in a file.
+pub(crate) trait Offer {
+    fn source(&self) -> &Source;
+}
+
+impl Offer for Source {
+    fn source(&self) -> &Source {
+        self
+    }
+}
+
+impl Offer for HostDefinition {
+    fn source(&self) -> &Source {
+        &self.source
+    }
+}
+
+impl Offer for DeviceDefinition {
+    fn source(&self) -> &Source {
+        &self.source
+    }
+}
+
+/// Needs, sorted by the file chosen for each, with what that file offered to the first of them.
+pub(crate) struct Choice<'a, Need, Offered> {
+    pub(crate) supplied: IndexMap<&'a Path, (&'a Offered, Vec<Need>)>,
     pub(crate) rest: Vec<Need>,
 }
 
 /// Gives each need the file that serves the most needs, so that an outdated copy loses to a
 /// complete one. Among equals a library goes before a loose object, and then search order decides.
-pub(crate) fn choose<'a, Need>(needs: Vec<Need>, offers: impl Fn(&Need) -> Vec<&'a Source>) -> Choice<'a, Need> {
+pub(crate) fn choose<'a, Need, Offered: Offer>(
+    needs: Vec<Need>,
+    offers: impl Fn(&Need) -> Vec<&'a Offered>,
+) -> Choice<'a, Need, Offered> {
+    let file_of = |offer: &'a Offered| offer.source().real_path.as_path();
     let offers: Vec<_> = needs.iter().map(offers).collect();
     let mut served: HashMap<&Path, usize> = HashMap::new();
-    for sources in &offers {
-        for file in sources.iter().map(|source| source.real_path.as_path()).collect::<IndexSet<_>>() {
+    for offers in &offers {
+        for file in offers.iter().copied().map(file_of).collect::<IndexSet<_>>() {
             *served.entry(file).or_default() += 1;
         }
     }
     let mut choice = Choice { supplied: IndexMap::new(), rest: Vec::new() };
-    for (need, sources) in needs.into_iter().zip(offers) {
-        let merit = |source: &&Source| (served[source.real_path.as_path()], source.role != Role::Object);
-        match sources.into_iter().rev().max_by_key(merit) {
-            Some(source) => choice.supplied.entry(&source.real_path).or_insert((source, Vec::new())).1.push(need),
+    for (need, offers) in needs.into_iter().zip(offers) {
+        let merit = |&offer: &&'a Offered| (served[file_of(offer)], offer.source().role != Role::Object);
+        match offers.into_iter().rev().max_by_key(merit) {
+            Some(offer) => choice.supplied.entry(file_of(offer)).or_insert((offer, Vec::new())).1.push(need),
             None => choice.rest.push(need),
         }
     }

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use indexmap::IndexSet;
 use nvar_formats::cuda::ModuleId;
-use nvar_link::{HostNeed, Reference};
+use nvar_link::{HostNeed, Reference, folder_of};
 
 /// "a, b and c", without repeats. A long list ends in a count.
 pub(crate) fn list(items: impl IntoIterator<Item = impl Display>) -> String {
@@ -43,8 +43,7 @@ pub(crate) fn library_name(path: &Path) -> Option<&str> {
 }
 
 pub(crate) fn folder(path: &Path) -> String {
-    let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty());
-    shell_word(folder.unwrap_or(Path::new(".")).display())
+    shell_word(folder_of(path).display())
 }
 
 /// `-Ldir -lX` where that finds the file, or else its path.

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use bstr::{BStr, BString, ByteSlice};
-use nvar_formats::archive::{HEADER_END, HEADER_SIZE, MAGIC, Stamp, THIN_MAGIC};
+use nvar_formats::archive::{HEADER_END, HEADER_SIZE, MAGIC, Stamp, THIN_MAGIC, base_name};
 use nvar_formats::{SymbolState, linker_symbols};
 
 use crate::{Error, NewObject, Output};
@@ -101,7 +101,7 @@ fn name_members(members: &[NewMember], is_thin: bool) -> (Vec<Vec<u8>>, Vec<u8>)
         previous = Some((&member.name, offset));
         let (reference, own_name) = match &member.nested {
             Some((header_offset, name)) => (format!("/{offset}:{header_offset}"), &name[..]),
-            None => (format!("/{offset}"), member.name.rsplit_str("/").next().unwrap_or_default()),
+            None => (format!("/{offset}"), base_name(&member.name)),
         };
         // GNU ar writes the short name first and overwrites all of it but the last column.
         let leftover = if is_thin && own_name.len() == MAX_SHORT_NAME { "/" } else { "" };

@@ -77,6 +77,11 @@ impl Stamp {
     }
 }
 
+/// The last part of a path, by which a member goes.
+pub fn base_name(path: &[u8]) -> &[u8] {
+    path.rsplit_str("/").next().unwrap_or(path)
+}
+
 impl<'data> Archive<'data> {
     pub fn parse(data: &'data [u8]) -> Result<Self> {
         let kind = FileKind::of(data);

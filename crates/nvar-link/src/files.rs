@@ -45,7 +45,7 @@ impl Deref for Bytes {
 }
 
 /// The folder that holds `path`, in a form that can be opened.
-pub(crate) fn folder_of(path: &Path) -> &Path {
+pub fn folder_of(path: &Path) -> &Path {
     path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }
 

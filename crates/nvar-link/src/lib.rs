@@ -19,7 +19,7 @@ mod unit;
 
 pub use archive_members::{ArchiveMember, Origin, archive_members};
 pub use device::Loss;
-pub use files::{Bytes, Entry, FileSystem};
+pub use files::{Bytes, Entry, FileSystem, folder_of};
 pub use outcome::{BlindSpot, DeviceNeed, HostNeed, MissingLibrary, MissingVersion, Outcome, Reference, Stage};
 pub use parallel::try_map_in_order;
 pub use place::{AtPlace, InputError, Place};

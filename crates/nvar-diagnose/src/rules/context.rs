@@ -1,9 +1,9 @@
 //! What the rules read, and the questions that several of them ask.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use nvar_formats::cuda::{ModuleId, ModuleSymbol};
-use nvar_link::{Area, Found, HostDefinition, HostNeed, ModuleHolder, Outcome, Symbol};
+use nvar_link::{Area, Found, HostDefinition, HostNeed, ModuleHolder, Outcome, Source, Symbol};
 
 use crate::wording::{file_name, source_file};
 use crate::{Code, Finding, Subject};
@@ -51,6 +51,11 @@ impl<'a> Context<'a> {
 
     pub(super) fn finding(&self, code: Code, cause: String, needs: impl IntoIterator<Item = &'a HostNeed>) -> Finding {
         Finding::new(code, self.outcome.stage, cause, needs.into_iter().map(|need| self.subject(need)).collect())
+    }
+
+    /// The input or loaded library that stands where this file should.
+    pub(super) fn namesake(&self, source: &Source) -> Option<&'a PathBuf> {
+        self.outcome.files.values().find(|own| own.file_name() == source.place.file.file_name())
     }
 
     /// What to know of a file that a fix names: its SCRAM area, and a namesake that `-l` would find first.

@@ -34,25 +34,18 @@ pub(super) fn explain<'a>(context: &Context<'a>) -> Vec<Finding> {
     let mut findings = Vec::new();
     let mut needs: Vec<_> = context.outcome.device.iter().collect();
     for (applies, describe) in causes {
-        let accounting =
-            |need: &'a DeviceNeed| definitions(context, need).filter(move |found| applies(context, need, found));
-        let choice = choose(needs, |need| accounting(need).map(|found| &found.source).collect());
-        for (source, needs) in choice.supplied.into_values() {
-            let definition = accounting(needs[0]).find(|found| found.source.real_path == source.real_path);
-            findings.extend(definition.map(|definition| describe(context, definition, &needs).leading_with(source)));
+        let choice =
+            choose(needs, |need| definitions(context, need).filter(|found| applies(context, need, found)).collect());
+        for (found, needs) in choice.supplied.into_values() {
+            findings.push(describe(context, found, &needs).leading_with(&found.source));
         }
         needs = choice.rest;
     }
 
     // The host keeps a stub or a shadow under the name of each device function and variable.
-    let stubs = |need: &DeviceNeed| {
-        context.host_definitions(&need.symbol).filter(|found| found.is_exported || found.gpu_code != GpuCode::None)
-    };
-    let on_host = choose(needs, |need| stubs(need).map(|found| &found.source).collect());
-    for (source, needs) in on_host.supplied.into_values() {
-        let definition = stubs(needs[0]).find(|found| found.source.real_path == source.real_path);
-        findings.extend(definition.map(|definition| only_on_host(context, definition, &needs)));
-    }
+    let is_stub = |found: &&HostDefinition| found.is_exported || found.gpu_code != GpuCode::None;
+    let on_host = choose(needs, |need| context.host_definitions(&need.symbol).filter(is_stub).collect());
+    findings.extend(on_host.supplied.into_values().map(|(found, needs)| only_on_host(context, found, &needs)));
     if !on_host.rest.is_empty() {
         let users = users(on_host.rest.iter().flat_map(|need| &need.referenced_by));
         let cause = format!("nothing that nvar looked at defines the device code that {users} needs");
@@ -71,7 +64,7 @@ fn definitions<'a>(context: &Context<'a>, need: &DeviceNeed) -> impl Iterator<It
 
 fn left_off(context: &Context, found: &DeviceDefinition, needs: &[&DeviceNeed]) -> Finding {
     let file = &found.source.place.file;
-    if let Some(namesake) = context.outcome.files.values().find(|input| input.file_name() == file.file_name()) {
+    if let Some(namesake) = context.namesake(&found.source) {
         let cause = format!("{} is stale: it lacks device code that {} has", namesake.display(), file.display());
         return finding(context, cause, needs).fix(format!(
             "rebuild or remove {}, or link {} in its place",

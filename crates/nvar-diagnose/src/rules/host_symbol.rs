@@ -48,17 +48,13 @@ pub(super) fn explain<'a>(context: &Context<'a>, needs: Vec<&'a HostNeed>) -> Ve
 
 fn not_linked<'a>(context: &Context<'a>, source: &Source, needs: Vec<&'a HostNeed>) -> Finding {
     let file = &source.place.file;
-    let fix = match context.outcome.files.values().find(|loaded| loaded.file_name() == file.file_name()) {
-        Some(namesake) => {
-            let cause = format!("{} lacks what {} defines", namesake.display(), file.display());
-            let fix = format!(
-                "rebuild or remove {}, or put the other's folder first in the library path",
-                namesake.display()
-            );
-            return context.finding(Code::UndefinedHostSymbol, cause, needs).fix(fix);
-        }
-        None => format!("add {} to the host link of {}", link_flags(file), users_of(&needs)),
-    };
+    if let Some(namesake) = context.namesake(source) {
+        let cause = format!("{} lacks what {} defines", namesake.display(), file.display());
+        let fix =
+            format!("rebuild or remove {}, or put the other's folder first in the library path", namesake.display());
+        return context.finding(Code::UndefinedHostSymbol, cause, needs).fix(fix);
+    }
+    let fix = format!("add {} to the host link of {}", link_flags(file), users_of(&needs));
     context
         .finding(Code::UndefinedHostSymbol, format!("{} is not linked", file_name(file)), needs)
         .notes(context.provider_notes(file))

@@ -11,7 +11,7 @@ use bstr::ByteSlice;
 use nvar_diagnose::extraction_warning;
 use nvar_edit::archive::{self, MemberNames, NewMember, Style};
 use nvar_edit::extract;
-use nvar_formats::archive::Archive;
+use nvar_formats::archive::{Archive, base_name};
 use nvar_formats::{FileKind, GpuCode, Platform};
 use nvar_link::{AtPlace, Bytes, InputError, Place, archive_members, try_map_in_order};
 
@@ -129,6 +129,6 @@ fn stage_archive(path: &Path, objects: &[Object], patterns: &[String]) -> Result
 /// The object's own name, without `.o`.
 fn stem(place: &Place) -> &[u8] {
     let path = place.member.as_ref().map_or(place.file.as_os_str().as_bytes(), |member| member.as_bytes());
-    let name = path.rsplit_str("/").next().unwrap_or(path);
+    let name = base_name(path);
     name.strip_suffix(b".o").unwrap_or(name)
 }

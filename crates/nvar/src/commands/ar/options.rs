@@ -6,6 +6,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail, ensure};
 use bstr::ByteSlice;
+use nvar_formats::archive::base_name;
 
 /// Build tools look here for `[D]`, `[T]` and `@<file>` to learn what an archiver can do.
 pub(crate) const HELP: &str = "\
@@ -94,7 +95,7 @@ pub(super) struct Position {
 impl Options {
     /// The part of a path that names a member.
     pub(super) fn member_name<'a>(&self, path: &'a [u8]) -> &'a [u8] {
-        if self.whole_paths { path } else { path.rsplit_str("/").next().unwrap_or(path) }
+        if self.whole_paths { path } else { base_name(path) }
     }
 }
 
