@@ -111,6 +111,14 @@ fn a_stale_archive_among_the_inputs_is_named() {
 }
 
 #[test]
+fn objects_of_one_name_are_not_rivals() {
+    let script = "mkdir a b; mv track.o a/util.o; mv field.o b/util.o; nvar why-undefined a/util.o --search b";
+    let report = among("track.o field.o", script);
+    assert_eq!(report.first_fixes(), ["add b/util.o to the device link, and its host code to the host link"]);
+    assert!(report.all("/notes/0").is_empty());
+}
+
+#[test]
 fn only_search_folders_are_searched_in_depth() {
     let setup =
         "mkdir -p a/b; mv field.o a/b; ln -s .. a/b/loop; head -c 99 track.o >a/cut.o; echo 'INPUT(x)' >a/libscript.so";

@@ -55,14 +55,13 @@ impl<'a> Context<'a> {
 
     /// The input or loaded library that stands where this file should.
     pub(super) fn namesake(&self, source: &Source) -> Option<&'a PathBuf> {
-        self.outcome.files.values().find(|own| own.file_name() == source.place.file.file_name())
+        first_of_its_name(self.outcome.files.values(), &source.place.file)
     }
 
     /// What to know of a file that a fix names: its SCRAM area, and a namesake that `-l` would find first.
     pub(super) fn provider_notes(&self, file: &Path) -> Vec<String> {
         let name = file_name(file);
-        let first =
-            self.found.files.iter().find(|other| other.file_name() == file.file_name()).filter(|&first| first != file);
+        let first = first_of_its_name(&self.found.files, file).filter(|&first| first != file);
         let shadow = first.map(|first| {
             format!("{} comes earlier in the search order, and will not do: rebuild it or remove it", first.display())
         });
@@ -74,6 +73,14 @@ impl<'a> Context<'a> {
         });
         area.into_iter().chain(shadow).collect()
     }
+}
+
+/// Libraries are found by name, so one can displace another. Objects are given by path, and many
+/// folders have a `util.o`.
+fn first_of_its_name<'a>(files: impl IntoIterator<Item = &'a PathBuf>, file: &Path) -> Option<&'a PathBuf> {
+    let is_library =
+        file.extension().is_some_and(|ending| ending == "a" || ending == "so") || file_name(file).contains(".so.");
+    files.into_iter().find(|other| is_library && other.file_name() == file.file_name())
 }
 
 /// Takes the needs for which `select` gives a module.
