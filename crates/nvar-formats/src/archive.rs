@@ -88,7 +88,27 @@ impl<'data> Archive<'data> {
         if kind != FileKind::Archive {
             return Err(Error::unsupported(format!("not an archive, but {kind}")));
         }
-        let mut archive = Self { is_thin: data.starts_with(THIN_MAGIC), has_index: false, members: Vec::new() };
+        let mut archive = Self::empty(data);
+        // Only the index shows a cut that fell between two members.
+        if archive.read_members(data)? >= data.len() as u64 {
+            return Err(Error::truncated("the list of members that the index names"));
+        }
+        Ok(archive)
+    }
+
+    /// The members ahead of any damage, and that damage.
+    pub fn salvage(data: &'data [u8]) -> (Self, Option<Error>) {
+        let mut archive = Self::empty(data);
+        let damage = archive.read_members(data).err();
+        (archive, damage)
+    }
+
+    fn empty(data: &[u8]) -> Self {
+        Self { is_thin: data.starts_with(THIN_MAGIC), has_index: false, members: Vec::new() }
+    }
+
+    /// Gives the offset of the last member that the index names.
+    fn read_members(&mut self, data: &'data [u8]) -> Result<u64> {
         let mut long_names: &[u8] = &[];
         let mut last_indexed = 0;
         let mut offset = MAGIC.len();
@@ -96,7 +116,7 @@ impl<'data> Archive<'data> {
             let header = Header::parse(data, offset)?;
             let is_table = matches!(header.name, b"/" | b"/SYM64/" | b"//");
             let start = offset + HEADER_SIZE;
-            let is_inline = is_table || !archive.is_thin;
+            let is_inline = is_table || !self.is_thin;
             let end = if is_inline { start.saturating_add(header.size) } else { start };
             let (name, nested) = if is_table { (header.name.as_bstr(), None) } else { header.full_name(long_names)? };
             let body = data.get(start..end).ok_or_else(|| match header.name {
@@ -107,10 +127,10 @@ impl<'data> Archive<'data> {
             if header.name == b"//" {
                 long_names = body;
             } else if is_table {
-                archive.has_index = true;
+                self.has_index = true;
                 last_indexed = last_indexed_offset(body, if header.name == b"/" { 4 } else { 8 }).unwrap_or(0);
             } else {
-                archive.members.push(Member {
+                self.members.push(Member {
                     name,
                     stamp: header.stamp,
                     size: header.size as u64,
@@ -124,11 +144,7 @@ impl<'data> Archive<'data> {
             }
             offset = end.next_multiple_of(2);
         }
-        // Only the index shows a cut that fell between two members.
-        if last_indexed >= data.len() as u64 {
-            return Err(Error::truncated("the list of members that the index names"));
-        }
-        Ok(archive)
+        Ok(last_indexed)
     }
 }
 

@@ -1,28 +1,101 @@
-//! The symbols of device code, in one form for cubins and PTX.
+//! What device code defines and needs, in one form for cubins and PTX.
 
 use bstr::BString;
 
+use super::{CudaVersion, Prototype};
+
+pub struct DeviceCode {
+    pub symbols: Vec<DeviceSymbol>,
+    /// The toolkit that wrote a cubin, or the first that reads this version of PTX.
+    pub toolkit: Option<CudaVersion>,
+    /// A cubin that was linked already, or compiled as a whole program.
+    pub is_finished: bool,
+}
+
+/// Other symbols are given as positions in the same list.
 #[derive(Debug, Clone)]
 pub struct DeviceSymbol {
     pub name: BString,
     pub kind: DeviceSymbolKind,
     pub linkage: Linkage,
-    /// What its body or initialiser names, as positions in the same list.
+    /// A template or an inline definition, of which a link may meet several.
+    pub is_weak: bool,
+    /// All that its body or initialiser names.
     pub uses: Vec<usize>,
+    /// The functions that it calls by name.
+    pub calls: Vec<usize>,
+    /// The prototypes of the functions that it calls through pointers.
+    pub indirect_calls: Vec<Prototype>,
+    /// Somewhere in this module, in dead code too. A launch from the device counts.
+    pub is_address_taken: bool,
+    pub prototype: Option<Prototype>,
+    /// How many a function takes. PTX does not say.
+    pub registers: Option<u32>,
+    /// What a kernel's launch bounds or `-maxrregcount` allow.
+    pub register_limit: Option<u32>,
+}
+
+impl DeviceSymbol {
+    pub(super) fn new(name: &[u8], kind: DeviceSymbolKind, linkage: Linkage, is_weak: bool) -> Self {
+        Self {
+            name: name.into(),
+            kind,
+            linkage,
+            is_weak,
+            uses: Vec::new(),
+            calls: Vec::new(),
+            indirect_calls: Vec::new(),
+            is_address_taken: false,
+            prototype: None,
+            registers: None,
+            register_limit: None,
+        }
+    }
+
+    pub fn is_defined(&self) -> bool {
+        matches!(self.linkage, Linkage::Exported | Linkage::Local)
+    }
+
+    pub fn storage(&self) -> Option<Storage> {
+        match self.kind {
+            DeviceSymbolKind::Variable(storage) => Some(storage),
+            DeviceSymbolKind::Kernel | DeviceSymbolKind::Function => None,
+        }
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum DeviceSymbolKind {
     Kernel,
     Function,
-    Variable,
+    Variable(Storage),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Storage {
+    pub space: MemorySpace,
+    /// 0 for `extern T a[]`.
+    pub size: u64,
+    /// No less than it needs.
+    pub alignment: u64,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum MemorySpace {
+    Global,
+    Managed,
+    Constant,
+    Shared,
+    /// A kernel's parameters, and other banks that the compiler fills.
+    Other,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Linkage {
-    /// Defined for other modules too, strongly or weakly.
+    /// Defined for other modules too.
     Exported,
-    /// Private to the module, or in need of no definition, as `extern __shared__ T a[]` is.
     Local,
     Undefined,
+    /// In need of no definition, as `extern __shared__ T a[]` is.
+    BoundAtLaunch,
 }

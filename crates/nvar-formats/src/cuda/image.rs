@@ -1,6 +1,6 @@
 //! The code of one module for one target, decoded on request.
 
-use super::{DeviceSymbol, Target, cubin, ptx};
+use super::{DeviceCode, Target, cubin, ptx};
 use crate::Result;
 use crate::bytes::View;
 use crate::compression::Compression;
@@ -37,11 +37,20 @@ impl<'data> Image<'data> {
         Self { kind, target, payload, part: None }
     }
 
-    /// Its symbols, or `None` if its kind is opaque.
-    pub fn symbols(&self) -> Result<Option<Vec<DeviceSymbol>>> {
+    pub fn is_zstd(&self) -> bool {
+        self.payload.compression == Compression::Zstd
+    }
+
+    /// Whether `nvcc --concat` compressed it together with others.
+    pub fn is_grouped(&self) -> bool {
+        self.part.is_some()
+    }
+
+    /// `None` if its kind is opaque.
+    pub fn code(&self) -> Result<Option<DeviceCode>> {
         let read = match self.kind {
-            ImageKind::Cubin => cubin::symbols,
-            ImageKind::Ptx => ptx::symbols,
+            ImageKind::Cubin => cubin::code,
+            ImageKind::Ptx => ptx::code,
             ImageKind::Lto | ImageKind::Unknown => return Ok(None),
         };
         let decoded = self.payload.compression.decode(self.payload.stored, self.payload.decoded_size)?;

@@ -6,12 +6,16 @@ pub(crate) mod fatbin;
 mod image;
 mod module;
 mod module_id;
+mod prototype;
 pub(crate) mod ptx;
 mod target;
+mod version;
 
-pub use device_code::{DeviceSymbol, DeviceSymbolKind, Linkage};
+pub use device_code::{DeviceCode, DeviceSymbol, DeviceSymbolKind, Linkage, MemorySpace, Storage};
 pub use image::{Image, ImageKind};
-pub use module::{Module, linked_module_ids, module_ids, modules, modules_of_file};
+pub use module::{HostReferences, Module, host_references, linked_module_ids, module_ids, modules, modules_of_file};
 pub(crate) use module::{has_finished_code, is_device_link};
 pub use module_id::{ModuleId, ModuleSymbol};
+pub use prototype::Prototype;
 pub use target::{Suffix, Target};
+pub use version::CudaVersion;

@@ -5,6 +5,7 @@
 //! | `__nv_relfatbin` | a fatbin for each module |
 //! | `__nv_module_id` | each module's id, in the same order, and `def <id>` for each module of a device link |
 //! | `.nv_fatbin` | finished code |
+//! | `.nvHR{K,D,C}{E,I}` | the kernels, device variables and constants that host code names, external and internal |
 //! | `.nvFatBinSegment` | a wrapper of 24 bytes for each fatbin: `u32 magic`, `u32 version`, two pointers |
 
 use super::{Image, ImageKind, ModuleId, cubin, fatbin, ptx};
@@ -12,6 +13,7 @@ use crate::elf::Elf;
 use crate::{FileKind, Result};
 
 const WRAPPERS: &str = ".nvFatBinSegment";
+const IDS: &str = "__nv_module_id";
 const LINKED_PREFIX: &[u8] = b"def ";
 /// What an object compiled without `-dc` has in place of an id.
 const NO_ID: &[u8] = b"__NV_MODULE_ID";
@@ -54,16 +56,32 @@ pub fn modules_of_file(data: &[u8]) -> Result<Vec<Module<'_>>> {
 
 /// The ids of the modules whose relocatable code is in this file.
 pub fn module_ids(elf: &Elf) -> Vec<ModuleId> {
-    id_strings(elf).filter(|id| *id != NO_ID && !id.starts_with(LINKED_PREFIX)).map(ModuleId::new).collect()
+    strings(elf, IDS).filter(|id| *id != NO_ID && !id.starts_with(LINKED_PREFIX)).map(ModuleId::new).collect()
 }
 
 /// The ids of the modules that this file's device links cover.
 pub fn linked_module_ids(elf: &Elf) -> Vec<ModuleId> {
-    id_strings(elf).filter_map(|id| id.strip_prefix(LINKED_PREFIX)).map(ModuleId::new).collect()
+    strings(elf, IDS).filter_map(|id| id.strip_prefix(LINKED_PREFIX)).map(ModuleId::new).collect()
 }
 
-fn id_strings<'data>(elf: &Elf<'data>) -> impl Iterator<Item = &'data [u8]> {
-    elf.section_data("__nv_module_id").unwrap_or_default().split(|&byte| byte == 0).filter(|id| !id.is_empty())
+/// Patterns for mangled names, in which `*` stands for any text.
+pub struct HostReferences<'data> {
+    pub kernels: Vec<&'data [u8]>,
+    pub variables: Vec<&'data [u8]>,
+}
+
+/// What an object's host code names. `None` if it does not say.
+pub fn host_references<'data>(elf: &Elf<'data>) -> Option<HostReferences<'data>> {
+    elf.section_data(".nvHRKE")?;
+    let patterns = |sections: &[&str]| sections.iter().flat_map(|section| strings(elf, section)).collect();
+    Some(HostReferences {
+        kernels: patterns(&[".nvHRKE", ".nvHRKI"]),
+        variables: patterns(&[".nvHRDE", ".nvHRDI", ".nvHRCE", ".nvHRCI"]),
+    })
+}
+
+fn strings<'data>(elf: &Elf<'data>, section: &str) -> impl Iterator<Item = &'data [u8]> + use<'data> {
+    elf.section_data(section).unwrap_or_default().split(|&byte| byte == 0).filter(|text| !text.is_empty())
 }
 
 /// A device link of no modules has no ids, but its wrapper is of version 2 all the same.

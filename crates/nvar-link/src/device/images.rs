@@ -1,7 +1,7 @@
 //! Which of a module's images nvlink takes for a target. Where releases differ, the rule here is
 //! the most lenient, so that it raises no false alarm.
 
-use nvar_formats::cuda::{Image, ImageKind, Suffix, Target};
+use nvar_formats::cuda::{DeviceCode, Image, ImageKind, Suffix, Target};
 
 /// A cubin is preferred to PTX, and that to code which nvar cannot read; then the newest.
 pub(crate) fn best<'a, 'data>(images: &'a [Image<'data>], target: Target) -> Option<&'a Image<'data>> {
@@ -13,6 +13,11 @@ pub(crate) fn best<'a, 'data>(images: &'a [Image<'data>], target: Target) -> Opt
 pub(crate) fn own_targets(images: &[Image]) -> Vec<Target> {
     let best = images.iter().map(readability).max();
     images.iter().filter(|image| Some(readability(image)) == best).map(|image| image.target).collect()
+}
+
+/// `None` for an opaque image.
+pub(crate) fn decode(image: &Image) -> Result<Option<DeviceCode>, String> {
+    image.code().map_err(|error| format!("in the code for {}: {error}", image.target))
 }
 
 fn readability(image: &Image) -> u8 {

@@ -9,7 +9,7 @@ mod modules;
 use std::collections::{BTreeSet, HashSet};
 
 use indexmap::{IndexMap, IndexSet};
-use nvar_formats::cuda::{DeviceSymbolKind, ModuleId, Target};
+use nvar_formats::cuda::{ModuleId, Target};
 
 use self::graph::{Graph, Node};
 pub use self::modules::Loss;
@@ -85,7 +85,7 @@ fn for_target(
         }
         for (node, mut references) in open {
             let symbol = graph.symbol(node);
-            let is_variable = symbol.kind == DeviceSymbolKind::Variable;
+            let is_variable = symbol.storage().is_some();
             // nvlink forgives a function that is only declared, but never a variable.
             if references.is_empty() {
                 if !is_variable {

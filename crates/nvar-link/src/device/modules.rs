@@ -3,6 +3,7 @@
 use bstr::BString;
 use nvar_formats::cuda::{self, DeviceSymbol, Image, ModuleId};
 
+use super::images;
 use crate::unit::Unit;
 use crate::{AtPlace, InputError};
 
@@ -42,6 +43,6 @@ impl<'a> Module<'a> {
 
     /// `None` for an opaque image.
     pub(crate) fn symbols(&self, image: &Image) -> Result<Option<Vec<DeviceSymbol>>, InputError> {
-        image.symbols().map_err(|error| format!("in the code for {}: {error}", image.target)).at(&self.unit.place)
+        Ok(images::decode(image).at(&self.unit.place)?.map(|code| code.symbols))
     }
 }

@@ -1,0 +1,38 @@
+//! Prototypes as cubins keep them: `#`, the result, then the parameters.
+//!
+//! Each is a letter, with a count if it is an array: `v` none; `b`, `h`, `i` and `l` 1, 2, 4 and 8
+//! bytes; `f` and `d` PTX's floating-point types. nvcc passes a `float` as `i`, and a struct as `b24`.
+
+use std::fmt;
+
+use bstr::{BString, ByteSlice};
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub struct Prototype(BString);
+
+impl Prototype {
+    /// A system call has its registers after a `|`, which PTX does not show.
+    pub(super) fn new(text: &[u8]) -> Self {
+        Self(text.split_once_str("|").map_or(text, |(types, _)| types).into())
+    }
+}
+
+/// As in `4 bytes (8 bytes, 24 bytes)`.
+impl fmt::Display for Prototype {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut types =
+            self.0.strip_prefix(b"#").unwrap_or_default().chunk_by(|_, next| next.is_ascii_digit()).map(|text| {
+                let count = text[1..].to_str_lossy().parse().unwrap_or(1u64);
+                match text[0] {
+                    b'v' => "void".to_owned(),
+                    b'f' => "f32".to_owned(),
+                    b'd' => "f64".to_owned(),
+                    b'h' => format!("{} bytes", count.saturating_mul(2)),
+                    b'i' => format!("{} bytes", count.saturating_mul(4)),
+                    b'l' => format!("{} bytes", count.saturating_mul(8)),
+                    _ => format!("{count} bytes"),
+                }
+            });
+        write!(f, "{} ({})", types.next().unwrap_or_default(), Vec::from_iter(types).join(", "))
+    }
+}

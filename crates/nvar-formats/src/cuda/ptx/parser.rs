@@ -1,0 +1,260 @@
+//! Reads PTX's declarations, and of each body only the names in it.
+
+use std::collections::HashSet;
+
+use indexmap::IndexMap;
+use indexmap::map::Entry;
+
+use super::tokens::{Tokens, is_name};
+use super::types::{number, prototype, width};
+use crate::cuda::{DeviceSymbol, DeviceSymbolKind, Linkage, MemorySpace, Prototype, Storage};
+use crate::{Error, Result};
+
+/// Of a multiprocessor, and at most of one thread.
+const REGISTER_FILE: u64 = 65536;
+const ALL_REGISTERS: u64 = 255;
+
+pub(super) type Declarations<'text> = IndexMap<&'text [u8], Declaration<'text>>;
+
+pub(super) struct Declaration<'text> {
+    /// Without its relations to others, which `body` has by name.
+    pub(super) symbol: DeviceSymbol,
+    pub(super) body: Body<'text>,
+}
+
+/// A function's body, or a variable's initialiser.
+#[derive(Default)]
+pub(super) struct Body<'text> {
+    pub(super) called: HashSet<&'text [u8]>,
+    /// Every other name: labels and opcodes too.
+    pub(super) named: HashSet<&'text [u8]>,
+    pub(super) indirect_calls: Vec<Prototype>,
+    pub(super) variables: Vec<DeviceSymbol>,
+}
+
+impl<'text> Body<'text> {
+    pub(super) fn all_names(&self) -> impl Iterator<Item = &'text [u8]> {
+        self.called.iter().chain(&self.named).copied()
+    }
+}
+
+pub(super) fn parse(text: &[u8]) -> Result<Declarations<'_>> {
+    let mut parser = Parser { tokens: Tokens(text), declarations: Declarations::new() };
+    let mut binding = LOCAL;
+    while let Some(token) = parser.tokens.next() {
+        match token {
+            b".visible" => binding = Binding { linkage: Linkage::Exported, is_weak: false },
+            b".weak" | b".common" => binding = Binding { linkage: Linkage::Exported, is_weak: true },
+            b".extern" => binding = Binding { linkage: Linkage::Undefined, is_weak: false },
+            _ => parser.statement(token, std::mem::replace(&mut binding, LOCAL))?,
+        }
+    }
+    Ok(parser.declarations)
+}
+
+#[derive(Clone, Copy)]
+struct Binding {
+    linkage: Linkage,
+    is_weak: bool,
+}
+
+const LOCAL: Binding = Binding { linkage: Linkage::Local, is_weak: false };
+
+struct Parser<'text> {
+    tokens: Tokens<'text>,
+    declarations: Declarations<'text>,
+}
+
+impl<'text> Parser<'text> {
+    fn statement(&mut self, first: &[u8], binding: Binding) -> Result<()> {
+        match first {
+            b".entry" => self.function(DeviceSymbolKind::Kernel, binding)?,
+            b".func" => self.function(DeviceSymbolKind::Function, binding)?,
+            b".global" | b".const" | b".shared" => {
+                for (name, declaration) in self.variables(first, binding)? {
+                    self.declare(name, declaration);
+                }
+            }
+            // `.alias A, B;` gives a body to A, which was declared before.
+            b".alias" => {
+                if let [alias, _, original] = self.until(b";")?[..]
+                    && let Some(declaration) = self.declarations.get_mut(alias)
+                {
+                    declaration.body.called.insert(original);
+                }
+            }
+            // The body of a debug section.
+            b"{" => while self.next()? != b"}" {},
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn function(&mut self, kind: DeviceSymbolKind, binding: Binding) -> Result<()> {
+        let (name, prototype) = self.signature()?;
+        let mut symbol = DeviceSymbol::new(name, kind, binding.linkage, binding.is_weak);
+        symbol.prototype = (kind == DeviceSymbolKind::Function).then_some(prototype);
+        let (mut threads, mut blocks, mut limit) = (1, 1, ALL_REGISTERS);
+        let body = loop {
+            match self.next()? {
+                b"{" => break self.body()?,
+                b";" => break Body::default(),
+                // It may stand before a body, and has a semicolon of its own.
+                b".pragma" => drop(self.until(b";")?),
+                b".maxntid" | b".reqntid" => threads = self.product(),
+                b".minnctapersm" => blocks = self.product(),
+                b".maxnreg" => limit = self.product(),
+                _ => {}
+            }
+        };
+        let limit = limit.min(REGISTER_FILE / threads.saturating_mul(blocks).max(1));
+        symbol.register_limit = u32::try_from(limit).ok().filter(|_| limit < ALL_REGISTERS);
+        self.declare(name, Declaration { symbol, body });
+        Ok(())
+    }
+
+    /// `[attributes] [(result)] name [(parameters)]`
+    fn signature(&mut self) -> Result<(&'text [u8], Prototype)> {
+        let mut result = Vec::new();
+        let name = loop {
+            match self.next()? {
+                b".attribute" => drop(self.parenthesised()?),
+                b"(" => result = self.until(b")")?,
+                token if is_name(token) => break token,
+                _ => {}
+            }
+        };
+        Ok((name, prototype(&result, &self.parenthesised()?)))
+    }
+
+    fn body(&mut self) -> Result<Body<'text>> {
+        let mut body = Body::default();
+        let mut depth = 0usize;
+        loop {
+            match self.next()? {
+                b"}" if depth == 0 => return Ok(body),
+                b"}" => depth -= 1,
+                b"{" => depth += 1,
+                b"call" | b"call.uni" => {
+                    self.parenthesised()?;
+                    body.called.extend(self.tokens.find(|&token| token != b","));
+                }
+                b".callprototype" => body.indirect_calls.push(self.signature()?.1),
+                space @ b".shared" => {
+                    body.variables.extend(self.variables(space, LOCAL)?.into_iter().map(|(_, local)| local.symbol));
+                }
+                // Registers are most of the names, and never a symbol.
+                token => body.named.extend((is_name(token) && token[0] != b'%').then_some(token)),
+            }
+        }
+    }
+
+    /// `[attributes] type name[dimensions] [= initialiser], ...;`
+    fn variables(&mut self, space: &[u8], binding: Binding) -> Result<Vec<(&'text [u8], Declaration<'text>)>> {
+        let element = self.element(space)?;
+        let mut variables = Vec::new();
+        loop {
+            let name = self.next()?;
+            let mut storage = element;
+            while self.tokens.peek() == Some(b"[") {
+                let length = self.until(b"]")?.get(1).and_then(|length| number(length));
+                storage.size = storage.size.saturating_mul(length.unwrap_or(0));
+            }
+            let is_sized_at_launch = storage.space == MemorySpace::Shared && storage.size == 0;
+            let linkage = if is_sized_at_launch || storage.space == MemorySpace::Other {
+                Linkage::BoundAtLaunch
+            } else {
+                binding.linkage
+            };
+            let symbol = DeviceSymbol::new(name, DeviceSymbolKind::Variable(storage), linkage, binding.is_weak);
+            let mut body = Body::default();
+            let mut depth = 0usize;
+            let end = loop {
+                match self.next()? {
+                    end @ (b"," | b";") if depth == 0 => break end,
+                    b"{" => depth += 1,
+                    b"}" => depth = depth.saturating_sub(1),
+                    token => body.named.extend(is_name(token).then_some(token)),
+                }
+            };
+            variables.push((name, Declaration { symbol, body }));
+            if end == b";" {
+                return Ok(variables);
+            }
+        }
+    }
+
+    /// What precedes a variable's name.
+    fn element(&mut self, space: &[u8]) -> Result<Storage> {
+        let space = match space {
+            b".const" => MemorySpace::Constant,
+            b".shared" => MemorySpace::Shared,
+            _ => MemorySpace::Global,
+        };
+        let mut element = Storage { space, size: 1, alignment: 1 };
+        while !self.tokens.peek().is_some_and(is_name) {
+            match self.next()? {
+                b".align" => element.alignment = self.product(),
+                b".managed" => element.space = MemorySpace::Managed,
+                b".texref" | b".surfref" | b".samplerref" => element.space = MemorySpace::Other,
+                [b'.', b'v', lanes @ ..] => element.size = element.size.saturating_mul(number(lanes).unwrap_or(1)),
+                token => element.size = element.size.saturating_mul(width(token).unwrap_or(1)),
+            }
+        }
+        Ok(Storage { alignment: element.alignment.max(element.size), ..element })
+    }
+
+    /// Of the numbers in a list such as `32, 4, 1`.
+    fn product(&mut self) -> u64 {
+        let mut product = 1u64;
+        while let Some(factor) =
+            self.tokens.peek().and_then(|token| if token == b"," { Some(1) } else { number(token) })
+        {
+            product = product.saturating_mul(factor);
+            self.tokens.next();
+        }
+        product
+    }
+
+    /// The tokens in the parentheses that come next, if any do.
+    fn parenthesised(&mut self) -> Result<Vec<&'text [u8]>> {
+        if self.tokens.peek() != Some(b"(") {
+            return Ok(Vec::new());
+        }
+        self.tokens.next();
+        self.until(b")")
+    }
+
+    /// The tokens up to `end`, where that stands outside any parenthesis opened on the way.
+    fn until(&mut self, end: &[u8]) -> Result<Vec<&'text [u8]>> {
+        let mut tokens = Vec::new();
+        let mut depth = 0usize;
+        loop {
+            let token = self.next()?;
+            match token {
+                _ if token == end && depth == 0 => return Ok(tokens),
+                b"(" => depth += 1,
+                b")" => depth = depth.saturating_sub(1),
+                _ => {}
+            }
+            tokens.push(token);
+        }
+    }
+
+    fn next(&mut self) -> Result<&'text [u8]> {
+        self.tokens.next().ok_or_else(|| Error::truncated("a PTX declaration"))
+    }
+
+    /// A name may be declared before and after its definition.
+    fn declare(&mut self, name: &'text [u8], declaration: Declaration<'text>) {
+        match self.declarations.entry(name) {
+            Entry::Vacant(entry) => drop(entry.insert(declaration)),
+            Entry::Occupied(mut earlier) => {
+                let has_body = |declaration: &Declaration| declaration.body.all_names().next().is_some();
+                if declaration.symbol.linkage != Linkage::Undefined && !has_body(earlier.get()) {
+                    earlier.insert(declaration);
+                }
+            }
+        }
+    }
+}

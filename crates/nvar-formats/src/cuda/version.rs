@@ -1,0 +1,45 @@
+use std::fmt;
+use std::str::FromStr;
+
+/// A release of the CUDA toolkit, such as 12.4.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct CudaVersion {
+    pub major: u32,
+    pub minor: u32,
+}
+
+impl CudaVersion {
+    pub const fn new(major: u32, minor: u32) -> Self {
+        Self { major, minor }
+    }
+
+    /// From a cubin's way to write it: 124.
+    pub(super) fn from_number(number: u32) -> Self {
+        Self::new(number / 10, number % 10)
+    }
+
+    /// PTX 8.4 came with CUDA 12.4, and so on; but 8.6 with 12.7, 8.7 with 12.8 and 8.8 with 12.9.
+    pub(super) fn first_to_read_ptx(version: &str) -> Option<Self> {
+        let Self { major, minor } = version.parse().ok()?;
+        Some(Self::new(major.checked_add(4)?, minor.checked_add((major == 8 && minor >= 6).into())?))
+    }
+}
+
+/// Takes `12`, `12.4` and `12.4.131`.
+impl FromStr for CudaVersion {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        match text.split('.').map(str::parse).collect::<Result<Vec<_>, _>>().as_deref() {
+            Ok(&[major]) => Ok(Self::new(major, 0)),
+            Ok(&[major, minor] | &[major, minor, _]) => Ok(Self::new(major, minor)),
+            _ => Err("not a version such as 12.4"),
+        }
+    }
+}
+
+impl fmt::Display for CudaVersion {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}.{}", self.major, self.minor)
+    }
+}
