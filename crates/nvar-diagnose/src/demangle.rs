@@ -6,6 +6,15 @@ use nvar_link::Symbol;
 
 /// The name itself if it is not mangled, or cannot be read.
 pub fn demangle(symbol: &Symbol) -> String {
+    demangle_with(symbol, &DemangleOptions::default())
+}
+
+/// With its scopes and template arguments, and without its parameters and result.
+pub(crate) fn qualified_name(symbol: &Symbol) -> String {
+    demangle_with(symbol, &DemangleOptions::new().no_params().no_return_type())
+}
+
+fn demangle_with(symbol: &Symbol, options: &DemangleOptions) -> String {
     let name = symbol.as_bytes();
     // nvcc gives a file-local device symbol the prefix `__nv_static_<length>_<module id>_`.
     let unprefixed = name.strip_prefix(b"__nv_static_").and_then(|rest| {
@@ -16,7 +25,7 @@ pub fn demangle(symbol: &Symbol) -> String {
     // Without the check a C name such as `f` would be read as a type.
     let parsed = name.starts_with(b"_Z").then(|| cpp_demangle::Symbol::new(name).ok()).flatten();
     let mut text = Bounded(String::new());
-    match parsed.map(|parsed| parsed.structured_demangle(&mut text, &DemangleOptions::default())) {
+    match parsed.map(|parsed| parsed.structured_demangle(&mut text, options)) {
         Some(Ok(())) => text.0,
         _ => name.to_str_lossy().into_owned(),
     }

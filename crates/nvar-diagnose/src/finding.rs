@@ -2,9 +2,9 @@
 
 use bstr::BString;
 use nvar_formats::cuda::Target;
-use nvar_link::{HostNeed, Place, Reference, Source, Stage, Symbol};
+use nvar_link::{HostNeed, Place, Reference, Release, Share, Source, Stage, Symbol};
 
-use crate::demangle;
+use crate::{Mend, demangle};
 
 /// Codes are stable. docs/codes.md explains each.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -17,6 +17,24 @@ pub enum Code {
     HiddenSymbol,
     MissingSharedLibrary,
     MissingSymbolVersion,
+    DuplicateDeviceSymbol,
+    MismatchedDeviceSymbol,
+    DuplicateModule,
+    DeviceRuntimeOrder,
+    ToolkitTooOld,
+    LtoMismatch,
+    TargetMismatch,
+    RegisterLimit,
+    SharedMemoryLimit,
+    ConstantMemoryLimit,
+    UnusableInput,
+    RejectedCommand,
+    WarningAsError,
+    MissingTarget,
+    HiddenArchive,
+    LostDeviceCode,
+    UnmodelledCommand,
+    UndecidedLink,
     OpaqueDeviceCode,
     MissingSystemLibraries,
     UnreadableFile,
@@ -33,6 +51,24 @@ impl Code {
             Self::HiddenSymbol => "hidden-symbol",
             Self::MissingSharedLibrary => "missing-shared-library",
             Self::MissingSymbolVersion => "missing-symbol-version",
+            Self::DuplicateDeviceSymbol => "duplicate-device-symbol",
+            Self::MismatchedDeviceSymbol => "mismatched-device-symbol",
+            Self::DuplicateModule => "duplicate-module",
+            Self::DeviceRuntimeOrder => "device-runtime-order",
+            Self::ToolkitTooOld => "toolkit-too-old",
+            Self::LtoMismatch => "lto-mismatch",
+            Self::TargetMismatch => "target-mismatch",
+            Self::RegisterLimit => "register-limit",
+            Self::SharedMemoryLimit => "shared-memory-limit",
+            Self::ConstantMemoryLimit => "constant-memory-limit",
+            Self::UnusableInput => "unusable-input",
+            Self::RejectedCommand => "rejected-command",
+            Self::WarningAsError => "warning-as-error",
+            Self::MissingTarget => "missing-target",
+            Self::HiddenArchive => "hidden-archive",
+            Self::LostDeviceCode => "lost-device-code",
+            Self::UnmodelledCommand => "unmodelled-command",
+            Self::UndecidedLink => "undecided-link",
             Self::OpaqueDeviceCode => "opaque-device-code",
             Self::MissingSystemLibraries => "missing-system-libraries",
             Self::UnreadableFile => "unreadable-file",
@@ -40,11 +76,19 @@ impl Code {
     }
 
     pub fn severity(self) -> Severity {
-        if self.is_blind_spot() || self == Self::UnreadableFile { Severity::Warning } else { Severity::Error }
+        let is_loss = matches!(self, Self::MissingTarget | Self::HiddenArchive | Self::LostDeviceCode);
+        if is_loss || self.is_blind_spot() || self == Self::UnreadableFile {
+            Severity::Warning
+        } else {
+            Severity::Error
+        }
     }
 
     fn is_blind_spot(self) -> bool {
-        matches!(self, Self::OpaqueDeviceCode | Self::MissingSystemLibraries)
+        matches!(
+            self,
+            Self::UnmodelledCommand | Self::UndecidedLink | Self::OpaqueDeviceCode | Self::MissingSystemLibraries
+        )
     }
 }
 
@@ -68,7 +112,7 @@ pub struct Finding {
     pub code: Code,
     pub stage: Stage,
     pub cause: String,
-    /// What is missing for this cause.
+    /// What this cause concerns.
     pub subjects: Vec<Subject>,
     pub notes: Vec<String>,
     /// Alternatives, the likeliest first.
@@ -78,6 +122,12 @@ pub struct Finding {
 impl Finding {
     pub(crate) fn new(code: Code, stage: Stage, cause: String, subjects: Vec<Subject>) -> Self {
         Self { code, stage, cause, subjects, notes: Vec::new(), fixes: Vec::new() }
+    }
+
+    /// For a device link's cause that concerns no symbol.
+    pub(crate) fn for_targets(code: Code, cause: String, targets: &[Target]) -> Self {
+        let subject = (!targets.is_empty()).then(|| Subject { targets: targets.to_vec(), ..Subject::default() });
+        Self::new(code, Stage::DeviceLink, cause, Vec::from_iter(subject))
     }
 
     pub(crate) fn notes(mut self, notes: impl IntoIterator<Item = String>) -> Self {
@@ -103,7 +153,7 @@ impl Finding {
     }
 }
 
-/// One missing symbol or library.
+/// One symbol, library or kernel.
 #[derive(Default, PartialEq, Eq, Hash)]
 pub struct Subject {
     /// A sentence that stands alone.
@@ -117,6 +167,9 @@ pub struct Subject {
     pub referenced_by: Vec<Reference>,
     pub call_chain: Vec<Reference>,
     pub defined_in: Vec<Place>,
+    /// The kernel that is over a limit, and who contributes how much.
+    pub kernel: Option<Symbol>,
+    pub shares: Vec<Share>,
 }
 
 impl Subject {
@@ -144,9 +197,19 @@ pub enum Verdict {
 /// Errors come first.
 pub struct Report {
     pub findings: Vec<Finding>,
+    /// The toolkit that a device link was checked for.
+    pub release: Option<Release>,
+    /// A command that mends every error.
+    pub mend: Option<Mend>,
 }
 
 impl Report {
+    pub(crate) fn new(findings: impl IntoIterator<Item = Finding>) -> Self {
+        let mut findings = Vec::from_iter(findings);
+        findings.sort_by_key(|finding| finding.code.severity());
+        Self { findings, release: None, mend: None }
+    }
+
     pub fn verdict(&self) -> Verdict {
         if self.findings.iter().any(|finding| finding.code.severity() == Severity::Error) {
             Verdict::Fail

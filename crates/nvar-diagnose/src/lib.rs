@@ -5,6 +5,7 @@
 
 mod demangle;
 mod finding;
+mod mend;
 mod packaging;
 mod providers;
 mod rules;
@@ -12,5 +13,7 @@ mod wording;
 
 pub use demangle::{SymbolFilter, demangle};
 pub use finding::{Code, Finding, Report, Severity, Subject, Verdict};
+pub use mend::{Mend, Mender};
 pub use packaging::extraction_warning;
-pub use rules::diagnose;
+pub use rules::{diagnose, diagnose_device_link, diagnose_other_program};
+pub use wording::shell_line;

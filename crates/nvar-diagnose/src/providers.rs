@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::path::Path;
 
 use indexmap::{IndexMap, IndexSet};
-use nvar_link::{DeviceDefinition, HostDefinition, Role, Source};
+use nvar_link::{DeviceDefinition, Exporter, HostDefinition, Role, Source};
 
 /// Something found in a file.
 pub(crate) trait Offer {
@@ -14,6 +14,12 @@ pub(crate) trait Offer {
 impl Offer for Source {
     fn source(&self) -> &Source {
         self
+    }
+}
+
+impl Offer for Exporter {
+    fn source(&self) -> &Source {
+        &self.source
     }
 }
 

@@ -3,9 +3,12 @@
 use std::fmt::Display;
 use std::path::Path;
 
+use bstr::BString;
 use indexmap::IndexSet;
-use nvar_formats::cuda::ModuleId;
+use nvar_formats::cuda::{ModuleId, Target};
 use nvar_link::{HostNeed, Reference, folder_of};
+
+use crate::demangle;
 
 /// "a, b and c", without repeats. A long list ends in a count.
 pub(crate) fn list(items: impl IntoIterator<Item = impl Display>) -> String {
@@ -32,8 +35,35 @@ pub(crate) fn users<'a>(references: impl IntoIterator<Item = &'a Reference>) -> 
 
 /// A word that a shell reads back as it is.
 pub(crate) fn shell_word(word: impl Display) -> String {
-    let word = word.to_string();
-    shlex::try_quote(&word).map_or_else(|_| word.clone(), Into::into)
+    shell_line(&[word.to_string().into()]).to_string()
+}
+
+pub fn shell_line(words: &[BString]) -> BString {
+    // shlex would also quote `=` and `,`, of which nvcc's options are full.
+    let is_plain = |word: &[u8]| {
+        matches!(word, [first, ..] if *first != b'=')
+            && word.iter().all(|byte| byte.is_ascii_alphanumeric() || b"-_=,./+:".contains(byte))
+    };
+    let quoter = shlex::bytes::Quoter::new().allow_nul(true);
+    let quoted =
+        words.iter().map(|word| quoter.quote(word).ok().filter(|_| !is_plain(word)).unwrap_or(word[..].into()));
+    bstr::join(" ", quoted).into()
+}
+
+/// The flags that compile for these targets.
+pub(crate) fn gencode_flags<'a>(targets: impl IntoIterator<Item = &'a Target>) -> String {
+    let flags = targets.into_iter().map(|target| format!("-gencode arch={},code={target}", target.virtual_name()));
+    Vec::from_iter(flags).join(" ")
+}
+
+/// `-lX`, for `libX_nv.a`.
+pub(crate) fn host_library_flag(archive: &Path) -> Option<String> {
+    Some(format!("-l{}", shell_word(library_name(archive)?.strip_suffix("_nv")?)))
+}
+
+/// A function or variable by its readable name, or else the place.
+pub(crate) fn named(reference: &Reference) -> String {
+    reference.from.as_ref().map_or_else(|| reference.place.to_string(), demangle)
 }
 
 /// `X`, for `libX.a` or `libX.so`.

@@ -28,6 +28,10 @@ impl Machine {
         self.host_name().is_some()
     }
 
+    pub fn is_cuda(self) -> bool {
+        self.0 == elf::EM_CUDA
+    }
+
     fn host_name(self) -> Option<&'static str> {
         HOSTS.iter().find(|(machine, _)| *machine == self).map(|&(_, name)| name)
     }

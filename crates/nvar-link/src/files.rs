@@ -1,5 +1,6 @@
-//! This crate's only way to files.
+//! This crate's only way to files and to the environment.
 
+use std::ffi::OsString;
 use std::io;
 use std::ops::{Deref, Range};
 use std::path::{Path, PathBuf};
@@ -11,6 +12,22 @@ pub trait FileSystem: Sync {
     fn list(&self, folder: &Path) -> io::Result<Vec<Entry>>;
     /// The absolute path without symbolic links.
     fn real_path(&self, path: &Path) -> io::Result<PathBuf>;
+    /// Follows symbolic links.
+    fn identity(&self, path: &Path) -> io::Result<FileId>;
+}
+
+/// What a command would find around it, besides files.
+pub trait System: FileSystem {
+    fn variable(&self, name: &str) -> Option<OsString>;
+    /// What a compiler driver prints for `--version`.
+    fn version_text(&self, driver: &Path) -> Option<String>;
+}
+
+/// The same under all names of one file.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub struct FileId {
+    pub device: u64,
+    pub inode: u64,
 }
 
 pub struct Entry {
@@ -49,6 +66,10 @@ pub fn folder_of(path: &Path) -> &Path {
     path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }
 
-pub(crate) fn as_path(bytes: &[u8]) -> &Path {
+pub fn as_word(path: &Path) -> &[u8] {
+    path.as_os_str().as_encoded_bytes()
+}
+
+pub fn as_path(bytes: &[u8]) -> &Path {
     Path::new(<std::ffi::OsStr as std::os::unix::ffi::OsStrExt>::from_bytes(bytes))
 }

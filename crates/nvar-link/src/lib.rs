@@ -4,10 +4,13 @@
 #![doc(hidden)]
 
 mod archive_members;
+mod command;
 mod device;
 mod files;
 mod host;
+mod images;
 mod loader;
+mod nvlink;
 mod outcome;
 mod parallel;
 mod place;
@@ -18,12 +21,17 @@ mod symbol;
 mod unit;
 
 pub use archive_members::{ArchiveMember, Origin, archive_members};
+pub use command::{ArgumentId, Command, DEVICE_RUNTIME, Edit, Rejection, TargetFault, Tool, split_words};
 pub use device::Loss;
-pub use files::{Bytes, Entry, FileSystem, folder_of};
+pub use files::{Bytes, Entry, FileId, FileSystem, System, as_path, as_word, folder_of};
+pub use nvlink::{
+    Clash, ClashKind, DeviceLink, Doubt, Fault, Input, Kept, LibrarySearch, Lost, Release, Share, Simulator,
+    VersionSource, Warning, total,
+};
 pub use outcome::{BlindSpot, DeviceNeed, HostNeed, MissingLibrary, MissingVersion, Outcome, Reference, Stage};
 pub use parallel::try_map_in_order;
 pub use place::{AtPlace, InputError, Place};
 pub use resolve::{Sides, resolve};
-pub use search::{Area, DeviceDefinition, Found, HostDefinition, ModuleHolder, SearchPath, Source, search};
+pub use search::{Area, DeviceDefinition, Exporter, Found, HostDefinition, ModuleHolder, SearchPath, Source, search};
 pub use symbol::Symbol;
 pub use unit::Role;

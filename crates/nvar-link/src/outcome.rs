@@ -7,7 +7,7 @@ use indexmap::{IndexMap, IndexSet};
 use nvar_formats::Machine;
 use nvar_formats::cuda::{ModuleId, Target};
 
-use crate::{InputError, Place, Symbol};
+use crate::{DeviceLink, FileSystem, InputError, Place, Release, Symbol};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Stage {
@@ -21,6 +21,9 @@ pub struct Outcome {
     /// Where its host symbols are resolved.
     pub stage: Stage,
     pub machine: Option<Machine>,
+    /// The toolkit and the targets of a device link, where a command tells them.
+    pub release: Option<Release>,
+    pub link_targets: Vec<Target>,
     /// The inputs and the libraries that they load: each real path, with the path it was reached by.
     pub files: IndexMap<PathBuf, PathBuf>,
     pub host: Vec<HostNeed>,
@@ -33,6 +36,36 @@ pub struct Outcome {
 }
 
 impl Outcome {
+    pub(crate) fn new(stage: Stage, machine: Option<Machine>, files: IndexMap<PathBuf, PathBuf>) -> Self {
+        let (host, device, called_modules, libraries, versions, blind_spots) = Default::default();
+        Self {
+            stage,
+            machine,
+            release: None,
+            link_targets: Vec::new(),
+            files,
+            host,
+            device,
+            called_modules,
+            libraries,
+            versions,
+            blind_spots,
+        }
+    }
+
+    /// Its files are all that the command offers, the shared libraries too.
+    pub fn of_device_link(link: &DeviceLink, files: &dyn FileSystem) -> Self {
+        let shared = link.libraries.iter().filter_map(|library| library.shared.as_ref());
+        let offered = link.inputs.iter().map(|input| &input.path).chain(shared);
+        let offered = offered.filter_map(|path| Some((files.real_path(path).ok()?, path.clone())));
+        Self {
+            release: Some(link.release),
+            link_targets: link.real_targets(),
+            device: link.undefined.clone(),
+            ..Self::new(Stage::DeviceLink, link.machine, offered.collect())
+        }
+    }
+
     pub(crate) fn needs_search(&self) -> bool {
         !(self.host.is_empty() && self.device.is_empty() && self.libraries.is_empty())
     }
@@ -53,6 +86,7 @@ pub struct HostNeed {
     pub referenced_by: Vec<Reference>,
 }
 
+#[derive(Clone)]
 pub struct DeviceNeed {
     pub symbol: Symbol,
     pub is_variable: bool,
@@ -61,6 +95,19 @@ pub struct DeviceNeed {
     pub referenced_by: Vec<Reference>,
     /// The shortest way to it from a kernel, which comes first. Empty if no kernel reaches it.
     pub call_chain: Vec<Reference>,
+}
+
+impl DeviceNeed {
+    /// Joins it with the need for the same symbol on other targets.
+    pub(crate) fn add_to(self, needs: &mut IndexMap<Symbol, Self>) {
+        let Some(earlier) = needs.get_mut(&self.symbol) else { return drop(needs.insert(self.symbol.clone(), self)) };
+        earlier.targets.extend(self.targets);
+        let references: IndexSet<_> = earlier.referenced_by.drain(..).chain(self.referenced_by).collect();
+        earlier.referenced_by.extend(references);
+        if earlier.call_chain.is_empty() {
+            earlier.call_chain = self.call_chain;
+        }
+    }
 }
 
 pub struct MissingLibrary {

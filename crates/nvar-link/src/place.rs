@@ -28,7 +28,7 @@ impl fmt::Display for Place {
 }
 
 /// An input that cannot be used.
-#[derive(Debug, Clone, thiserror::Error)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash, thiserror::Error)]
 #[error("{place}: {cause}")]
 pub struct InputError {
     pub place: Place,

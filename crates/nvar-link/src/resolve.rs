@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
-use indexmap::{IndexMap, IndexSet};
+use indexmap::IndexMap;
 use nvar_formats::cuda::{self, ModuleId};
 use nvar_formats::{GpuCode, LoaderCache, Machine, hip};
 
@@ -57,17 +57,8 @@ fn resolve_together(
     sides: Sides,
 ) -> Result<Outcome, InputError> {
     let (binaries, objects): (Vec<&Unit>, Vec<&Unit>) = units.iter().partition(|unit| unit.role.is_linked());
-    let mut outcome = Outcome {
-        stage: if objects.is_empty() { Stage::Load } else { Stage::HostLink },
-        machine: common_machine(units)?,
-        files,
-        host: Vec::new(),
-        device: Vec::new(),
-        called_modules: IndexSet::new(),
-        libraries: Vec::new(),
-        versions: Vec::new(),
-        blind_spots: Vec::new(),
-    };
+    let stage = if objects.is_empty() { Stage::Load } else { Stage::HostLink };
+    let mut outcome = Outcome::new(stage, common_machine(units)?, files);
     let mut loaded = Vec::new();
     if let Some(machine) = outcome.machine {
         let process = loader.load(machine, &binaries, &[])?;

@@ -2,6 +2,8 @@
 
 use nvar_formats::cuda::ModuleSymbol;
 
+use crate::nvlink::Rules;
+
 /// The libraries that a C++ compiler adds.
 pub(crate) const IMPLICIT_LIBRARIES: [&str; 4] = ["libc.so.6", "libm.so.6", "libstdc++.so.6", "libgcc_s.so.1"];
 /// Parts of libc that stood apart before glibc 2.34.
@@ -22,14 +24,22 @@ const HOST_PREFIXES: &str = "\
 
 /// What the GPU driver supplies, as found by giving nvlink each name.
 const DEVICE_NAMES: &str = "\
-    vprintf vfprintf malloc free __assertfail __profile cnpCtxSynchronize cnpDeviceGetAttribute cnpDeviceGetName \
+    vprintf vfprintf malloc free __assertfail __profile cudaGraphLaunch cnpCtxSynchronize cnpDeviceGetAttribute \
+    cnpDeviceGetName \
     cnpEventCreate cnpEventDestroy cnpEventRecord cnpFuncGetAttribute cnpGetCacheConfig cnpGetDevice \
     cnpGetDeviceCount cnpGetLastError cnpGetLimit cnpGetParameterBuffer cnpGetParameterBufferV2 \
     cnpGetSharedMemConfig cnpLaunchDevice cnpLaunchDeviceV2 cnpSetLastError cnpStreamCreate cnpStreamDestroy \
     cnpStreamWaitEvent";
 
-/// The same, nvlink's own symbols, and those of libcudadevrt.a, which nvcc always adds.
-const DEVICE_PREFIXES: &str = "__cuda_syscall .nv. __UDT __UFT __cudaCDP __cudaDeviceSynchronizeDeprecation __CNPRT_";
+/// The same, and nvlink's own symbols.
+const DEVICE_PREFIXES: &str = "__cuda_syscall .nv. __UDT __UFT";
+
+const LATER_GRAPH_CALLS: &str = "\
+    cudaGraphSetConditional cudaGraphKernelNodeSetParam cudaGraphKernelNodeSetEnabled \
+    cudaGraphKernelNodeSetGridDim cudaGraphKernelNodeUpdatesApply";
+
+/// Those of libcudadevrt.a, besides names such as `cudaMalloc`.
+const DEVICE_RUNTIME_PREFIXES: &str = "__cudaCDP __cudaDeviceSynchronizeDeprecation __CNPRT_";
 
 /// Whether a compiler driver's host link defines this name outside its shared libraries.
 pub(crate) fn by_host_toolchain(name: &[u8]) -> bool {
@@ -48,13 +58,28 @@ pub(crate) fn runtime_library(name: &[u8]) -> Option<&'static str> {
         .map(|(_, library)| library)
 }
 
+/// Whether nvcc's device link defines this name, in some release.
 pub(crate) fn by_device_toolchain(name: &[u8]) -> bool {
-    is_listed(name, DEVICE_NAMES, DEVICE_PREFIXES) || is_runtime_call(name, "cuda")
+    is_listed(name, DEVICE_NAMES, DEVICE_PREFIXES) || by_device_runtime(name)
+}
+
+pub(crate) fn by_driver(name: &[u8], rules: &Rules) -> bool {
+    is_listed(name, DEVICE_NAMES, DEVICE_PREFIXES)
+        || rules.driver_supplies_graph_calls && is_listed(name, LATER_GRAPH_CALLS, "")
+}
+
+pub(crate) fn by_device_runtime(name: &[u8]) -> bool {
+    is_listed(name, "", DEVICE_RUNTIME_PREFIXES) || is_runtime_call(name, "cuda")
+}
+
+/// The toolkit's static libraries that every program links, and that have no device code.
+pub(crate) fn is_host_only_library(name: &[u8]) -> bool {
+    is_listed(name, "cudart_static culibos", "")
 }
 
 fn is_listed(name: &[u8], names: &str, prefixes: &str) -> bool {
-    names.split(' ').any(|listed| name == listed.as_bytes())
-        || prefixes.split(' ').any(|prefix| name.starts_with(prefix.as_bytes()))
+    names.split_whitespace().any(|listed| name == listed.as_bytes())
+        || prefixes.split_whitespace().any(|prefix| name.starts_with(prefix.as_bytes()))
 }
 
 /// A C name such as `cudaMalloc`.

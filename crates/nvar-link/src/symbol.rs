@@ -21,6 +21,11 @@ impl Symbol {
         ModuleSymbol::parse(&self.0)
     }
 
+    /// Whether `libcudadevrt.a` has names like this.
+    pub fn is_of_device_runtime(&self) -> bool {
+        crate::supplied::by_device_runtime(&self.0)
+    }
+
     /// The GPU runtime that a name such as `cudaMalloc` belongs to, as `-l` takes it.
     pub fn runtime_library(&self) -> Option<&'static str> {
         crate::supplied::runtime_library(&self.0)

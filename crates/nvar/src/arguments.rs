@@ -5,6 +5,7 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
+use nvar_link::split_words;
 
 /// Counts files rather than depth, which also stops those that name each other twice over.
 const MAX_RESPONSE_FILES: usize = 2000;
@@ -37,29 +38,8 @@ pub(crate) fn expand_response_files(words: impl IntoIterator<Item = OsString>) -
             "{}: not a response file: it holds NUL bytes, as binary files and UTF-16 text do",
             path.display()
         );
-        pending.extend(split(text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&text)).into_iter().rev());
+        let words = split_words(text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&text), b"'\"");
+        pending.extend(words.into_iter().rev().map(|word| OsString::from_vec(word.into())));
     }
     Ok(expanded)
-}
-
-/// Unlike in a shell, a backslash escapes inside either kind of quotes, and `#` is plain text.
-fn split(text: &[u8]) -> Vec<OsString> {
-    let mut words = Vec::new();
-    let mut word: Option<Vec<u8>> = None;
-    let mut quote = None;
-    let mut bytes = text.iter().copied();
-    while let Some(byte) = bytes.next() {
-        if quote.is_none() && (byte.is_ascii_whitespace() || byte == 0x0b) {
-            words.extend(word.take());
-            continue;
-        }
-        let word = word.get_or_insert_default();
-        match byte {
-            b'\\' => word.extend(bytes.next()),
-            _ if quote == Some(byte) => quote = None,
-            b'\'' | b'"' if quote.is_none() => quote = Some(byte),
-            _ => word.push(byte),
-        }
-    }
-    words.into_iter().chain(word).map(OsString::from_vec).collect()
 }

@@ -1,10 +1,13 @@
-//! Reading the real file system.
+//! Reading the real file system and environment.
 
+use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io::{self, Read};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
 
-use nvar_link::{AtPlace, Bytes, Entry, FileSystem, InputError, Place};
+use nvar_link::{AtPlace, Bytes, Entry, FileId, FileSystem, InputError, Place, System};
 
 /// A process may hold only about 65,000 mappings, and a small file is quicker to read anyway.
 const SMALLEST_MAPPED: u64 = 64 << 10;
@@ -54,5 +57,22 @@ impl FileSystem for Disk {
 
     fn real_path(&self, path: &Path) -> io::Result<PathBuf> {
         fs::canonicalize(path)
+    }
+
+    fn identity(&self, path: &Path) -> io::Result<FileId> {
+        fs::metadata(path).map(|metadata| FileId { device: metadata.dev(), inode: metadata.ino() })
+    }
+}
+
+impl System for Disk {
+    fn variable(&self, name: &str) -> Option<OsString> {
+        std::env::var_os(name)
+    }
+
+    fn version_text(&self, driver: &Path) -> Option<String> {
+        // nvcc would read these too, and stop at a fault in them.
+        let mut command = Command::new(driver);
+        command.arg("--version").env_remove("NVCC_PREPEND_FLAGS").env_remove("NVCC_APPEND_FLAGS");
+        Some(String::from_utf8_lossy(&command.stdin(Stdio::null()).output().ok()?.stdout).into_owned())
     }
 }

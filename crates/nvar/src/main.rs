@@ -3,6 +3,7 @@
 mod arguments;
 mod commands;
 mod disk;
+mod options;
 mod render;
 mod staged_file;
 mod terminal;
@@ -15,9 +16,9 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::Parser;
 
-use crate::commands::{ar, extract, objcopy, ranlib, why_undefined};
+use crate::commands::{ar, check, extract, libs, objcopy, ranlib, why_undefined};
 
-/// Packages the GPU code in ELF files, and explains undefined CUDA symbols.
+/// Packages the GPU code in ELF files, predicts CUDA device links, and explains undefined symbols.
 #[derive(Parser)]
 #[command(name = "nvar", bin_name = "nvar", version)]
 #[command(after_help = "Exit status: 0 fine, 1 an error was found, 2 bad usage or unreadable input.")]
@@ -29,6 +30,8 @@ enum Command {
     Ar,
     Ranlib(ranlib::Arguments),
     WhyUndefined(why_undefined::Arguments),
+    Check(check::Arguments),
+    Libs(libs::Arguments),
 }
 
 fn main() -> ExitCode {
@@ -51,7 +54,12 @@ fn is_closed_stdout(error: &anyhow::Error) -> bool {
 fn run() -> Result<ExitCode> {
     let mut words = std::env::args_os();
     let tool = words.next().and_then(|program| tool_named_by(Path::new(&program)));
-    let words = arguments::expand_response_files(tool.map(OsString::from).into_iter().chain(words))?;
+    let mut words: Vec<_> = tool.map(OsString::from).into_iter().chain(words).collect();
+    // What follows `check --` is another tool's line, to which `@FILE` means what that tool makes of it.
+    let checked =
+        words.iter().position(|word| word == "--").filter(|_| words[0] == "check").map(|start| words.split_off(start));
+    let mut words = arguments::expand_response_files(words)?;
+    words.extend(checked.into_iter().flatten());
     // ar's key letters are no syntax for clap.
     if let Some((_, words)) = words.split_first().filter(|(command, _)| *command == "ar") {
         return ar::run(words).map(|()| ExitCode::SUCCESS);
@@ -62,6 +70,8 @@ fn run() -> Result<ExitCode> {
         Command::Ar => ar::run(&[])?,
         Command::Ranlib(arguments) => ranlib::run(&arguments)?,
         Command::WhyUndefined(arguments) => return why_undefined::run(&arguments),
+        Command::Check(arguments) => return check::run(&arguments),
+        Command::Libs(arguments) => return libs::run(&arguments),
     }
     Ok(ExitCode::SUCCESS)
 }

@@ -30,13 +30,7 @@ pub(super) fn explain(context: &Context) -> Vec<Finding> {
     if !opaque.is_empty() {
         let note =
             (!undecided.is_empty()).then(|| format!("it may define {}, which no other input does", list(undecided)));
-        let finding = unread(format!(
-            "the device code of {} is in a form that only NVIDIA's tools read, such as LTO",
-            list(opaque)
-        ));
-        findings.push(
-            finding.notes(note).fix("compile with PTX or a cubin beside the LTO code, as -dlto -arch=sm_80 does"),
-        );
+        findings.push(self::opaque(list(opaque)).notes(note));
     }
     if !offloaded.is_empty() {
         findings.push(unread(format!(
@@ -45,6 +39,12 @@ pub(super) fn explain(context: &Context) -> Vec<Finding> {
         )));
     }
     findings
+}
+
+pub(super) fn opaque(places: String) -> Finding {
+    let cause = format!("the device code of {places} is in a form that only NVIDIA's tools read, such as LTO");
+    Finding::new(Code::OpaqueDeviceCode, Stage::DeviceLink, cause, Vec::new())
+        .fix("compile with PTX or a cubin beside the LTO code, as -dlto -arch=sm_80 does")
 }
 
 pub(super) fn unreadable(error: &InputError, stage: Stage) -> Finding {

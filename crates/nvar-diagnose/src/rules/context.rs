@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use nvar_formats::cuda::{ModuleId, ModuleSymbol};
-use nvar_link::{Area, Found, HostDefinition, HostNeed, ModuleHolder, Outcome, Source, Symbol};
+use nvar_link::{Area, DeviceLink, Found, HostDefinition, HostNeed, ModuleHolder, Outcome, Source, Symbol};
 
 use crate::wording::{file_name, source_file};
 use crate::{Code, Finding, Subject};
@@ -15,6 +15,8 @@ pub(super) struct Context<'a> {
     pub(super) outcome: &'a Outcome,
     pub(super) found: &'a Found,
     pub(super) areas: &'a [Area],
+    /// If a command was checked.
+    pub(super) link: Option<&'a DeviceLink>,
 }
 
 impl<'a> Context<'a> {

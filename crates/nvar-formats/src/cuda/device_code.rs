@@ -64,14 +64,14 @@ impl DeviceSymbol {
     }
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum DeviceSymbolKind {
     Kernel,
     Function,
     Variable(Storage),
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Storage {
     pub space: MemorySpace,
     /// 0 for `extern T a[]`.
@@ -80,7 +80,7 @@ pub struct Storage {
     pub alignment: u64,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum MemorySpace {
     Global,
     Managed,
@@ -90,7 +90,7 @@ pub enum MemorySpace {
     Other,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Linkage {
     /// Defined for other modules too.
     Exported,

@@ -87,7 +87,7 @@ fn read_group<'data>(list: View<'data>, payload: Payload<'data>, images: &mut Ve
     Ok(())
 }
 
-fn image<'data>(header: View, payload: Payload<'data>, part: Option<(u64, u64)>) -> Result<Image<'data>> {
+fn image<'data>(header: View<'data>, payload: Payload<'data>, part: Option<(u64, u64)>) -> Result<Image<'data>> {
     let flags = header.u64(40)?;
     let kind = match header.u16(0)? {
         8 => ImageKind::Lto,
@@ -101,5 +101,9 @@ fn image<'data>(header: View, payload: Payload<'data>, part: Option<(u64, u64)>)
         _ if flags & F_SUFFIX != 0 => Suffix::Family,
         _ => Suffix::None,
     };
-    Ok(Image { kind, target: Target { number: header.u32(28)?, suffix }, payload, part })
+    let options = match u64::from(header.u32(20)?) {
+        at @ 1.. if kind == ImageKind::Ptx => header.slice(header.u32(at)?, header.u32(at + 4)?)?.bytes(),
+        _ => &[],
+    };
+    Ok(Image { kind, target: Target { number: header.u32(28)?, suffix }, payload, part, options })
 }

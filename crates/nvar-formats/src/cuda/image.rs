@@ -21,6 +21,8 @@ pub struct Image<'data> {
     pub(super) payload: Payload<'data>,
     /// Its offset and size in the decoded payload, if it shares that with others.
     pub(super) part: Option<(u64, u64)>,
+    /// For PTX, what ptxas is to be given.
+    pub(super) options: &'data [u8],
 }
 
 #[derive(Clone, Copy)]
@@ -34,7 +36,7 @@ impl<'data> Image<'data> {
     /// An image that is a file of its own.
     pub(super) fn bare(kind: ImageKind, target: Target, stored: &'data [u8]) -> Self {
         let payload = Payload { stored, compression: Compression::None, decoded_size: stored.len() as u64 };
-        Self { kind, target, payload, part: None }
+        Self { kind, target, payload, part: None, options: &[] }
     }
 
     pub fn is_zstd(&self) -> bool {
@@ -48,13 +50,12 @@ impl<'data> Image<'data> {
 
     /// `None` if its kind is opaque.
     pub fn code(&self) -> Result<Option<DeviceCode>> {
-        let read = match self.kind {
-            ImageKind::Cubin => cubin::code,
-            ImageKind::Ptx => ptx::code,
-            ImageKind::Lto | ImageKind::Unknown => return Ok(None),
-        };
+        if matches!(self.kind, ImageKind::Lto | ImageKind::Unknown) {
+            return Ok(None);
+        }
         let decoded = self.payload.compression.decode(self.payload.stored, self.payload.decoded_size)?;
         let (offset, size) = self.part.unwrap_or((0, decoded.len() as u64));
-        read(View::new(&decoded, "a group of GPU images").slice(offset, size)?.bytes()).map(Some)
+        let data = View::new(&decoded, "a group of GPU images").slice(offset, size)?.bytes();
+        if self.kind == ImageKind::Cubin { cubin::code(data) } else { ptx::code(data, self.options) }.map(Some)
     }
 }

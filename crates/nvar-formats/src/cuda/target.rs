@@ -17,8 +17,17 @@ pub enum Suffix {
 }
 
 impl Target {
+    pub const fn plain(number: u32) -> Self {
+        Self { number, suffix: Suffix::None }
+    }
+
     pub fn parse(name: &str) -> Option<Self> {
-        let name = name.strip_prefix("sm_")?;
+        Self::parse_after("sm_", name)
+    }
+
+    /// For the other spellings, `compute_90a` and `lto_90a`.
+    pub fn parse_after(prefix: &str, name: &str) -> Option<Self> {
+        let name = name.strip_prefix(prefix)?;
         let (digits, suffix) = match (name.strip_suffix('a'), name.strip_suffix('f')) {
             (Some(digits), _) => (digits, Suffix::Architecture),
             (_, Some(digits)) => (digits, Suffix::Family),

@@ -40,6 +40,11 @@ impl<'data> Elf<'data> {
         file_header(data).map(|header| Machine(header.e_machine(LE)))
     }
 
+    /// Whether it is a program or a shared library, from its header alone.
+    pub fn is_linked(data: &[u8]) -> bool {
+        file_header(data).is_ok_and(|header| header.e_type(LE) != elf::ET_REL)
+    }
+
     pub fn host_machine(&self) -> Result<Machine> {
         let machine = Machine(self.header.e_machine(LE));
         if !machine.is_host() {

@@ -18,6 +18,10 @@ impl Symbol<'_> {
         self.entry.st_shndx.get(LE) != elf::SHN_UNDEF
     }
 
+    pub fn is_strong(&self) -> bool {
+        self.entry.st_bind() == elf::STB_GLOBAL
+    }
+
     pub fn is_local(&self) -> bool {
         self.entry.st_bind() == elf::STB_LOCAL
     }

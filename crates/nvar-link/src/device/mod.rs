@@ -3,7 +3,7 @@
 //! A reference counts even if no kernel reaches it, since a library's kernels may be its users'.
 
 mod graph;
-pub(crate) mod images;
+
 mod modules;
 
 use std::collections::{BTreeSet, HashSet};
@@ -15,7 +15,7 @@ use self::graph::{Graph, Node};
 pub use self::modules::Loss;
 pub(crate) use self::modules::Module;
 use crate::parallel::try_map_in_order;
-use crate::{BlindSpot, DeviceNeed, InputError, Outcome, Place, Reference, Symbol, supplied};
+use crate::{BlindSpot, DeviceNeed, InputError, Outcome, Place, Reference, Symbol, images, supplied};
 
 /// Adds the device side to `outcome`. All modules define; only those that `awaits_link` count as
 /// users, each for its own targets. `unlinked` are the modules whose host code asks for a device link.
@@ -25,13 +25,15 @@ pub(crate) fn resolve(
     unlinked: &HashSet<ModuleId>,
     outcome: &mut Outcome,
 ) -> Result<(), InputError> {
-    let own_targets = |module| if awaits_link(module) { images::own_targets(&module.images) } else { Vec::new() };
+    let own_targets =
+        |module: &Module| images::own_targets(module.images.iter().map(|image| (image.kind, image.target)));
+    let own_targets = |module| if awaits_link(module) { own_targets(module) } else { Vec::new() };
     let own_targets: Vec<_> = modules.iter().map(own_targets).collect();
     let is_unlinked = |position: &usize| modules[*position].id.as_ref().is_some_and(|id| unlinked.contains(id));
     let mut needs: IndexMap<Symbol, DeviceNeed> = IndexMap::new();
     let mut opaque: IndexMap<&Place, IndexSet<Symbol>> = IndexMap::new();
     for &target in own_targets.iter().flatten().collect::<BTreeSet<_>>() {
-        let code = try_map_in_order(modules, |module| match images::best(&module.images, target) {
+        let code = try_map_in_order(modules, |module| match images::best(&module.images, target, None) {
             Some(image) => module.symbols(image),
             None => Ok(Some(Vec::new())),
         })?;
@@ -48,12 +50,7 @@ pub(crate) fn resolve(
         for &position in unread.iter().filter(|&position| is_user(position) || is_undecided) {
             opaque.entry(&modules[position].unit.place).or_default().extend(found.drain(..).map(|need| need.symbol));
         }
-        for need in found {
-            match needs.get_mut(&need.symbol) {
-                Some(earlier) => merge(earlier, need),
-                None => drop(needs.insert(need.symbol.clone(), need)),
-            }
-        }
+        found.into_iter().for_each(|need| need.add_to(&mut needs));
     }
     outcome.device.extend(needs.into_values());
     for (place, symbols) in opaque {
@@ -110,13 +107,4 @@ fn for_target(
         }
     }
     needs.into_values().collect()
-}
-
-fn merge(earlier: &mut DeviceNeed, later: DeviceNeed) {
-    earlier.targets.extend(later.targets);
-    let references: IndexSet<_> = earlier.referenced_by.drain(..).chain(later.referenced_by).collect();
-    earlier.referenced_by.extend(references);
-    if earlier.call_chain.is_empty() {
-        earlier.call_chain = later.call_chain;
-    }
 }

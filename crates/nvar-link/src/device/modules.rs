@@ -3,9 +3,8 @@
 use bstr::BString;
 use nvar_formats::cuda::{self, DeviceSymbol, Image, ModuleId};
 
-use super::images;
 use crate::unit::Unit;
-use crate::{AtPlace, InputError};
+use crate::{AtPlace, InputError, images};
 
 /// Why nvlink passes over a module, which it does in silence.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]

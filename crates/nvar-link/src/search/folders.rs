@@ -40,8 +40,19 @@ impl SearchPath {
         }
     }
 
+    /// Puts a command's `-L` folders ahead of those of its inputs. Beside a `lib` or `lib/<arch>`,
+    /// the SCRAM layout has the device archives in `static` or `static/<arch>`.
+    pub fn with_library_folders(mut self, folders: &[PathBuf]) -> Self {
+        let twin = |folder: &PathBuf| {
+            let library = folder.ancestors().take(2).find(|ancestor| ancestor.ends_with("lib"))?;
+            Some(library.with_file_name("static").join(folder.strip_prefix(library).ok()?).components().collect())
+        };
+        self.neighbourhoods.splice(..0, folders.iter().cloned().chain(folders.iter().filter_map(twin)));
+        self
+    }
+
     /// The files that are named like libraries or objects. Folders that cannot be read go to `skipped`.
-    pub(super) fn files(&self, files: &dyn FileSystem, skipped: &mut Vec<InputError>) -> Vec<PathBuf> {
+    pub fn files(&self, files: &dyn FileSystem, skipped: &mut Vec<InputError>) -> Vec<PathBuf> {
         let flat = self
             .area_folders(files)
             .into_iter()
@@ -63,7 +74,7 @@ impl SearchPath {
                     pending.extend(below.into_iter().rev().filter(|_| is_recursive).map(|entry| (entry.path, true)));
                 }
                 // An area need not have every folder.
-                Err(error) if error.kind() == ErrorKind::NotFound => {}
+                Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {}
                 error => skipped.extend(error.at(&Place::file(&folder)).err()),
             }
         }

@@ -22,6 +22,8 @@ use crate::{FileSystem, InputError, Loss, Outcome, Place, Role, Symbol};
 pub struct Found {
     pub host: HashMap<Symbol, Vec<HostDefinition>>,
     pub device: HashMap<Symbol, Vec<DeviceDefinition>>,
+    /// Every device symbol, wanted or not, that a link for the wanted targets could get.
+    pub exports: IndexMap<Symbol, Vec<Arc<Exporter>>>,
     /// By source file.
     holders: HashMap<String, Vec<Arc<ModuleHolder>>>,
     /// The units with a device link, of the outcomes' own files and among the holders.
@@ -44,6 +46,10 @@ impl Found {
         }
         for (symbol, definition) in in_file.device {
             self.device.entry(symbol).or_default().push(definition);
+        }
+        for (exporter, symbols) in in_file.exports {
+            let exporter = Arc::new(exporter);
+            symbols.into_iter().for_each(|symbol| self.exports.entry(symbol).or_default().push(Arc::clone(&exporter)));
         }
         for holder in in_file.holders.into_iter().map(Arc::new) {
             for source in holder.modules.iter().chain(&holder.linked).map(source_key).collect::<IndexSet<_>>() {
@@ -90,6 +96,12 @@ pub struct DeviceDefinition {
     /// Those of the wanted targets that it serves.
     pub serves: Vec<Target>,
     pub loss: Option<Loss>,
+}
+
+/// An image that nvlink would take, for these of the wanted targets.
+pub struct Exporter {
+    pub source: Source,
+    pub serves: Vec<Target>,
 }
 
 pub struct ModuleHolder {

@@ -9,11 +9,12 @@ use nvar_formats::cuda::{self, Linkage, ModuleId, ModuleSymbol, Target};
 use nvar_formats::elf::Elf;
 use nvar_formats::{Error, FileKind, GpuCode, SymbolState};
 
-use super::{DeviceDefinition, HostDefinition, ModuleHolder, Source};
-use crate::device::{Module, images};
+use super::{DeviceDefinition, Exporter, HostDefinition, ModuleHolder, Source};
+use crate::device::Module;
 use crate::loader::satisfies;
+use crate::nvlink::Rules;
 use crate::unit::Unit;
-use crate::{AtPlace, FileSystem, InputError, Outcome, Place, Symbol};
+use crate::{AtPlace, FileSystem, InputError, Outcome, Place, Symbol, images};
 
 #[derive(Default)]
 pub(super) struct Wanted {
@@ -21,6 +22,7 @@ pub(super) struct Wanted {
     host: IndexMap<Symbol, IndexSet<Option<BString>>>,
     device: HashSet<Symbol>,
     targets: BTreeSet<Target>,
+    rules: Option<&'static Rules>,
     sources: HashSet<String>,
 }
 
@@ -29,16 +31,19 @@ pub(super) struct InFile {
     pub(super) host: Vec<(Symbol, HostDefinition)>,
     pub(super) device: Vec<(Symbol, DeviceDefinition)>,
     pub(super) holders: Vec<ModuleHolder>,
+    pub(super) exports: Vec<(Exporter, Vec<Symbol>)>,
 }
 
 impl Wanted {
     pub(super) fn of(outcomes: &[&Outcome]) -> Self {
-        let mut wanted = Self::default();
+        let rules = outcomes.iter().find_map(|outcome| Some(outcome.release?.rules));
+        let mut wanted = Self { rules, ..Self::default() };
         for need in outcomes.iter().flat_map(|outcome| &outcome.host) {
             wanted.host.entry(need.symbol.clone()).or_default().insert(need.version.clone());
             wanted.sources.extend(need.symbol.as_module_symbol().map(|symbol| source_key(symbol.id())));
         }
         wanted.sources.extend(outcomes.iter().flat_map(|outcome| &outcome.called_modules).map(source_key));
+        wanted.targets.extend(outcomes.iter().flat_map(|outcome| &outcome.link_targets));
         for need in outcomes.iter().flat_map(|outcome| &outcome.device) {
             wanted.host.entry(need.symbol.clone()).or_default();
             wanted.device.insert(need.symbol.clone());
@@ -77,7 +82,7 @@ impl Wanted {
             }
             if !self.device.is_empty() {
                 for module in Module::all_of(&unit)? {
-                    found.device.extend(self.device_definitions(&module, &source, is_input)?);
+                    self.scan_module(&module, &source, is_input, &mut found)?;
                 }
             }
         }
@@ -148,21 +153,32 @@ impl Wanted {
         Ok(Some(ModuleHolder { source: source.clone(), modules, hosted, linked }))
     }
 
-    fn device_definitions(
+    fn scan_module(
         &self,
         module: &Module,
         source: &Source,
         is_input: bool,
-    ) -> Result<Vec<(Symbol, DeviceDefinition)>, InputError> {
-        let taken: Vec<_> =
-            self.targets.iter().filter_map(|&target| Some((target, images::best(&module.images, target)?))).collect();
-        let likeliest = taken.first().map(|&(_, image)| image).or(module.images.first());
-        let others = module.images.iter().filter(|&image| !likeliest.is_some_and(|first| std::ptr::eq(first, image)));
+        found: &mut InFile,
+    ) -> Result<(), InputError> {
+        let best = |&target| Some((target, images::best(&module.images, target, self.rules)?));
+        let taken: Vec<_> = self.targets.iter().filter_map(best).collect();
+        let served_by =
+            |image| taken.iter().filter(move |(_, taken)| std::ptr::eq(*taken, image)).map(|&(target, _)| target);
+        let (serving, others): (Vec<_>, Vec<_>) =
+            module.images.iter().partition(|&image| served_by(image).next().is_some());
         let mut definitions = IndexMap::new();
-        for image in likeliest.into_iter().chain(others) {
-            for symbol in
-                module.symbols(image)?.into_iter().flatten().filter(|symbol| symbol.linkage == Linkage::Exported)
-            {
+
+        for (position, &image) in serving.iter().chain(&others).enumerate() {
+            if position >= serving.len().max(1) && definitions.is_empty() && !is_input {
+                break;
+            }
+            let mut symbols = module.symbols(image)?.unwrap_or_default();
+            symbols.retain(|symbol| symbol.linkage == Linkage::Exported);
+            if position < serving.len() && module.loss.is_none() {
+                let exporter = Exporter { source: source.clone(), serves: served_by(image).collect() };
+                found.exports.push((exporter, symbols.iter().map(|symbol| Symbol::new(&symbol.name)).collect()));
+            }
+            for symbol in symbols {
                 let Some(symbol) = self.device.get(&symbol.name[..]) else { continue };
                 let new = || DeviceDefinition {
                     source: source.clone(),
@@ -172,15 +188,12 @@ impl Wanted {
                 };
                 let definition = definitions.entry(symbol.clone()).or_insert_with(new);
                 definition.targets.push(image.target);
-                definition
-                    .serves
-                    .extend(taken.iter().filter(|(_, taken)| std::ptr::eq(*taken, image)).map(|&(target, _)| target));
-            }
-            if definitions.is_empty() && !is_input {
-                break;
+                definition.serves.extend(served_by(image));
             }
         }
-        Ok(definitions.into_iter().collect())
+        found.device.extend(definitions);
+
+        Ok(())
     }
 }
 

@@ -5,11 +5,11 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use nvar_diagnose::{SymbolFilter, Verdict, diagnose};
-use nvar_link::{AtPlace, Place, SearchPath, Sides, resolve, search};
+use nvar_diagnose::{SymbolFilter, diagnose};
+use nvar_link::{Sides, resolve, search};
 
 use crate::disk::Disk;
-use crate::render::{self, Format};
+use crate::options::{Reporting, Searching};
 
 /// Explain what a library, program, object or set of archives leaves unresolved
 ///
@@ -23,17 +23,13 @@ pub(crate) struct Arguments {
     /// Report only this symbol, mangled or not
     #[arg(long = "symbol", value_name = "NAME")]
     symbols: Vec<String>,
-    /// Look for definitions in this folder too, and in all below it
-    #[arg(long = "search", value_name = "DIR")]
-    trees: Vec<PathBuf>,
+    #[command(flatten)]
+    searching: Searching,
     /// Report only host symbols, or only device symbols
     #[arg(long, value_name = "SIDE")]
     only: Option<Side>,
-    #[arg(long, default_value = "human")]
-    format: Format,
-    /// Exit with status 1 on warnings too
-    #[arg(long)]
-    strict: bool,
+    #[command(flatten)]
+    reporting: Reporting,
 }
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -43,9 +39,7 @@ enum Side {
 }
 
 pub(crate) fn run(arguments: &Arguments) -> Result<ExitCode> {
-    for tree in &arguments.trees {
-        std::fs::read_dir(tree).at(&Place::file(tree))?;
-    }
+    arguments.searching.check()?;
     let sides = Sides { host: arguments.only != Some(Side::Device), device: arguments.only != Some(Side::Host) };
     let mut outcomes = resolve(&Disk, &arguments.inputs, &env::var_os("LD_LIBRARY_PATH").unwrap_or_default(), sides)?;
     let filter = SymbolFilter::new(&arguments.symbols);
@@ -53,12 +47,10 @@ pub(crate) fn run(arguments: &Arguments) -> Result<ExitCode> {
         outcome.host.retain(|need| filter.admits(&need.symbol));
         outcome.device.retain(|need| filter.admits(&need.symbol));
     }
-    let search_path = SearchPath::new(&arguments.inputs, &arguments.trees, |name| env::var_os(name));
+    let search_path = arguments.searching.path(&arguments.inputs, |name| env::var_os(name));
     let found = search(&Disk, &search_path, &outcomes);
     let report = diagnose(&outcomes, &found, &search_path.areas, &filter);
 
     let all_clear = if filter.is_empty() { "nothing is unresolved" } else { "no unresolved symbol has that name" };
-    render::print(&report, arguments.format, all_clear)?;
-    let fails = report.verdict() == Verdict::Fail || arguments.strict && !report.findings.is_empty();
-    Ok(ExitCode::from(u8::from(fails)))
+    arguments.reporting.finish(&report, all_clear)
 }

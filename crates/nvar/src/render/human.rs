@@ -1,23 +1,40 @@
 //! The report for people, laid out like a compiler's: the cause first, the fix last.
 
 use comfy_table::{Table, presets};
-use nvar_diagnose::{Finding, Report, Severity, Subject, Verdict, demangle};
-use nvar_link::Reference;
+use nvar_diagnose::{Finding, Report, Severity, Subject, Verdict, demangle, shell_line};
+use nvar_link::{Reference, Release, Share, VersionSource};
 
 use crate::terminal::{ERROR, FIX, STRONG, WARNING, printable};
 
 /// Further symbols of one cause get a line each, and further places a count. The JSON has all.
 const MOST_DETAILED: usize = 5;
 const MOST_PLACES: usize = 4;
+const MOST_SHARES: usize = 10;
 
 pub(super) fn render(report: &Report, all_clear: &str) -> String {
     let mut blocks: Vec<_> = report.findings.iter().map(|finding| block(finding).join("\n")).collect();
+    if let Some(mend) = &report.mend {
+        let (description, command) = (printable(&mend.description), printable(shell_line(&mend.command.words())));
+        blocks.push(format!("{FIX}this command links{FIX:#}: {description}\n  {command}"));
+    }
+    let toolkit = report.release.as_ref().map(toolkit).unwrap_or_default();
     match report.verdict() {
-        Verdict::Pass => blocks.push(all_clear.to_owned()),
-        Verdict::Unknown => blocks.push(format!("{all_clear} in what nvar could see; the verdict is unknown")),
+        Verdict::Pass => blocks.push(format!("{all_clear}{toolkit}")),
+        Verdict::Unknown => blocks.push(format!("{all_clear} in what nvar could see; the verdict is unknown{toolkit}")),
+        Verdict::Fail if report.release.is_some() => blocks.push(format!("the link will fail{toolkit}")),
         Verdict::Fail => {}
     }
     blocks.join("\n\n") + "\n"
+}
+
+fn toolkit(release: &Release) -> String {
+    let source = match release.source {
+        VersionSource::User | VersionSource::Compiler => "",
+        VersionSource::Inputs => ", going by the inputs",
+        VersionSource::Nothing => ", assumed",
+    };
+    let rules = release.stand_in().map(|tried| format!(", by the rules of {tried}")).unwrap_or_default();
+    format!(" (CUDA {}{source}{rules})", release.version)
 }
 
 fn block(finding: &Finding) -> Vec<String> {
@@ -40,7 +57,12 @@ fn block(finding: &Finding) -> Vec<String> {
 }
 
 fn title(subject: &Subject) -> String {
-    let name = subject.symbol.as_ref().map(demangle).or(subject.library.as_ref().map(ToString::to_string));
+    let name = subject
+        .symbol
+        .as_ref()
+        .or(subject.kernel.as_ref())
+        .map(demangle)
+        .or(subject.library.as_ref().map(ToString::to_string));
     let targets: Vec<_> = subject.targets.iter().map(ToString::to_string).collect();
     let parts = [
         name,
@@ -52,20 +74,28 @@ fn title(subject: &Subject) -> String {
 }
 
 fn details(subject: &Subject) -> Vec<String> {
-    let chain =
-        subject.call_chain.iter().enumerate().map(|(step, link)| (if step == 0 { "kernel " } else { "→ " }, link));
+    let step = |(position, link)| (if position == 0 { "kernel " } else { "→ " }.to_owned(), link);
     let others: Vec<_> = subject.referenced_by.iter().filter(|&user| Some(user) != subject.call_chain.last()).collect();
-    let mut users = aligned(chain.chain(others.iter().take(MOST_PLACES).map(|&user| ("", user))));
+    let chain = subject.call_chain.iter().enumerate().map(step);
+    let mut users = aligned(chain.chain(others.iter().take(MOST_PLACES).map(|&user| (String::new(), user))));
     users.extend(count_beyond_shown(others.len()));
     let mut places: Vec<_> = subject.defined_in.iter().take(MOST_PLACES).map(printable).collect();
     places.extend(count_beyond_shown(subject.defined_in.len()));
-    labelled("needed by", users)
+    labelled(if subject.kernel.is_some() { "calls" } else { "needed by" }, users)
         .chain(labelled(if subject.symbol.is_some() { "defined in" } else { "found at" }, places))
+        .chain(labelled("taken by", shares(&subject.shares)))
         .collect()
 }
 
+fn shares(shares: &[Share]) -> Vec<String> {
+    let (shown, rest) = shares.split_at(shares.len().min(MOST_SHARES));
+    let mut lines = aligned(shown.iter().map(|share| (format!("{} bytes: ", share.bytes), &share.variable)));
+    lines.extend((!rest.is_empty()).then(|| format!("{} bytes: {} more", nvar_link::total(rest), rest.len())));
+    lines
+}
+
 /// Functions in one column, their files in the next.
-fn aligned<'a>(references: impl Iterator<Item = (&'static str, &'a Reference)>) -> Vec<String> {
+fn aligned<'a>(references: impl Iterator<Item = (String, &'a Reference)>) -> Vec<String> {
     let mut table = Table::new();
     let mut bare = Vec::new();
     for (prefix, Reference { place, from }) in references {

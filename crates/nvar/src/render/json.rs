@@ -1,14 +1,29 @@
 //! The JSON report. Its types stand apart from the findings', because its fields are stable.
 
-use nvar_diagnose::{Finding, Report, Subject, Verdict, demangle};
-use nvar_link::{Place, Reference, Stage};
+use bstr::{BString, ByteSlice};
+use nvar_diagnose::{Finding, Report, Severity, Subject, Verdict, demangle};
+use nvar_link::{Place, Reference, Release, Share, Stage, VersionSource};
 use serde::Serialize;
+
+/// A long command in each of thousands of findings would be most of the report.
+const MOST_COMMANDS: usize = 100;
 
 #[derive(Serialize)]
 struct JsonReport<'a> {
     schema: u32,
     verdict: &'static str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    cuda: Option<JsonToolkit>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    flags: Option<Vec<String>>,
     findings: Vec<JsonFinding<'a>>,
+}
+
+#[derive(Serialize)]
+struct JsonToolkit {
+    version: String,
+    source: &'static str,
+    rules: String,
 }
 
 #[derive(Serialize)]
@@ -32,6 +47,10 @@ struct JsonFinding<'a> {
     referenced_by: Vec<JsonPlace>,
     call_chain: Vec<JsonPlace>,
     defined_in: Vec<JsonPlace>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    kernels: Vec<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    shares: Vec<JsonShare>,
     notes: &'a [String],
     fixes: Vec<JsonFix<'a>>,
 }
@@ -48,22 +67,56 @@ struct JsonPlace {
 #[derive(Serialize)]
 struct JsonFix<'a> {
     description: &'a str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    command: Option<&'a [&'a str]>,
+}
+
+#[derive(Serialize)]
+struct JsonShare {
+    #[serde(flatten)]
+    place: JsonPlace,
+    variable: Option<String>,
+    bytes: u64,
 }
 
 /// Has an entry for each subject of a finding, so that each names one symbol.
-pub(super) fn render(report: &Report) -> serde_json::Result<String> {
+pub(super) fn render(report: &Report, flags: Option<&[BString]>) -> serde_json::Result<String> {
     let nothing = [Subject::default()];
     let mut findings = Vec::new();
     for finding in &report.findings {
         let subjects = if finding.subjects.is_empty() { &nothing[..] } else { &finding.subjects };
         findings.extend(subjects.iter().map(|subject| entry(finding, subject)));
     }
+    // With a byte replaced, it would be another command.
+    let words = report.mend.as_ref().map(|mend| mend.command.words()).unwrap_or_default();
+    let command: Option<Vec<_>> = words.iter().map(|word| word.to_str().ok()).collect();
+    if let Some(mend) = &report.mend {
+        for error in findings.iter_mut().filter(|entry| entry.severity == Severity::Error.name()).take(MOST_COMMANDS) {
+            error.fixes.insert(0, JsonFix { description: &mend.description, command: command.as_deref() });
+        }
+    }
     let verdict = match report.verdict() {
         Verdict::Pass => "pass",
         Verdict::Fail => "fail",
         Verdict::Unknown => "unknown",
     };
-    Ok(serde_json::to_string_pretty(&JsonReport { schema: 1, verdict, findings })? + "\n")
+    let (cuda, flags) =
+        (report.release.as_ref().map(toolkit), flags.map(|flags| flags.iter().map(ToString::to_string).collect()));
+    Ok(serde_json::to_string_pretty(&JsonReport { schema: 1, verdict, cuda, flags, findings })? + "\n")
+}
+
+fn toolkit(release: &Release) -> JsonToolkit {
+    let source = match release.source {
+        VersionSource::User => "option",
+        VersionSource::Compiler => "nvcc",
+        VersionSource::Inputs => "inputs",
+        VersionSource::Nothing => "assumed",
+    };
+    JsonToolkit {
+        version: release.version.to_string(),
+        source,
+        rules: release.stand_in().unwrap_or(release.version).to_string(),
+    }
 }
 
 fn entry<'a>(finding: &'a Finding, subject: &'a Subject) -> JsonFinding<'a> {
@@ -86,8 +139,10 @@ fn entry<'a>(finding: &'a Finding, subject: &'a Subject) -> JsonFinding<'a> {
         referenced_by: subject.referenced_by.iter().map(reference).collect(),
         call_chain: subject.call_chain.iter().map(reference).collect(),
         defined_in: subject.defined_in.iter().map(place).collect(),
+        kernels: subject.kernel.iter().map(ToString::to_string).collect(),
+        shares: subject.shares.iter().map(share).collect(),
         notes: &finding.notes,
-        fixes: finding.fixes.iter().map(|description| JsonFix { description }).collect(),
+        fixes: finding.fixes.iter().map(|description| JsonFix { description, command: None }).collect(),
     }
 }
 
@@ -97,6 +152,10 @@ fn place(place: &Place) -> JsonPlace {
         member: place.member.as_ref().map(ToString::to_string),
         function: None,
     }
+}
+
+fn share(Share { variable, bytes }: &Share) -> JsonShare {
+    JsonShare { place: place(&variable.place), variable: variable.from.as_ref().map(demangle), bytes: *bytes }
 }
 
 fn reference(reference: &Reference) -> JsonPlace {

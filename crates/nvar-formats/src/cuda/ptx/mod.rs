@@ -24,12 +24,21 @@ pub(super) fn target(text: &[u8]) -> Result<Target> {
         .ok_or_else(|| Error::unsupported(format!("PTX for unknown target {}", name.as_bstr())))
 }
 
-pub(super) fn code(text: &[u8]) -> Result<DeviceCode> {
+pub(super) fn code(text: &[u8], ptxas_options: &[u8]) -> Result<DeviceCode> {
     if !is_ptx(text) {
         return Err(Error::damaged("PTX does not start with .version and .target"));
     }
     let toolkit = CudaVersion::first_to_read_ptx(&Tokens(text).nth(1).unwrap_or_default().to_str_lossy());
-    Ok(DeviceCode { symbols: symbols(parser::parse(text)?), toolkit, is_finished: false })
+    let mut symbols = symbols(parser::parse(text)?);
+    for kernel in symbols.iter_mut().filter(|symbol| symbol.kind == DeviceSymbolKind::Kernel) {
+        kernel.register_limit = kernel.register_limit.or_else(|| max_register_count(ptxas_options));
+    }
+    Ok(DeviceCode { symbols, toolkit, is_finished: false })
+}
+
+fn max_register_count(ptxas_options: &[u8]) -> Option<u32> {
+    let (_, rest) = ptxas_options.split_once_str("-maxrregcount")?;
+    rest.fields_with(|letter| letter == '=' || letter == ' ').next()?.to_str().ok()?.parse().ok()
 }
 
 fn symbols(mut declarations: Declarations) -> Vec<DeviceSymbol> {
@@ -71,7 +80,7 @@ mod tests {
     use super::*;
 
     fn describe(text: &[u8], describe: impl Fn(&DeviceSymbol, &dyn Fn(&[usize]) -> String) -> String) -> Vec<String> {
-        let symbols = code(text).unwrap().symbols;
+        let symbols = code(text, b"").unwrap().symbols;
         let names =
             |positions: &[usize]| Vec::from_iter(positions.iter().map(|&at| symbols[at].name.to_string())).join(" ");
         symbols.iter().map(|symbol| describe(symbol, &names)).collect()
@@ -110,7 +119,7 @@ mod tests {
             ]
         );
         assert_eq!(target(text).unwrap().to_string(), "sm_90a");
-        assert_eq!(code(text).unwrap().toolkit, Some(CudaVersion::new(12, 4)));
+        assert_eq!(code(text, b"").unwrap().toolkit, Some(CudaVersion::new(12, 4)));
     }
 
     /// The prototypes are those that ptxas 12.1 wrote for these declarations.
@@ -138,6 +147,6 @@ mod tests {
 
     #[test]
     fn an_open_body_is_an_error() {
-        assert!(matches!(code(b".version 8.4 .target sm_75 .entry k() { ret;"), Err(Error::Truncated(_))));
+        assert!(matches!(code(b".version 8.4 .target sm_75 .entry k() { ret;", b""), Err(Error::Truncated(_))));
     }
 }

@@ -1,13 +1,18 @@
 //! Device code uses a symbol that no input defines for its target.
 
+mod device_runtime;
+mod left_off;
+mod near_miss;
+
 use std::collections::BTreeSet;
 
+use indexmap::IndexSet;
 use nvar_formats::{GpuCode, Platform};
-use nvar_link::{DeviceDefinition, DeviceNeed, HostDefinition, Loss, Source, Stage};
+use nvar_link::{DeviceDefinition, DeviceLink, DeviceNeed, HostDefinition, Kept, Loss, Lost, Place, Stage};
 
 use super::Context;
 use crate::providers::choose;
-use crate::wording::{file_name, library_name, link_flags, list, shell_word, users};
+use crate::wording::{file_name, gencode_flags, list, shell_word, users};
 use crate::{Code, Finding, Subject, demangle};
 
 /// Whether a definition accounts for a need, and the finding that results.
@@ -18,7 +23,8 @@ type Cause<'a> = (
 
 pub(super) fn explain<'a>(context: &Context<'a>) -> Vec<Finding> {
     // A fault in an input goes before any other file, which would only bring a second definition.
-    let causes: [Cause; 5] = [
+    let causes: [Cause; 6] = [
+        (|context, _, found| linked_before(context, found).is_some(), already_linked),
         (|context, _, found| found.source.is_part_of(context.outcome) && found.loss.is_none(), for_other_targets),
         (
             |context, _, found| found.source.is_part_of(context.outcome) && !found.source.role.is_linked(),
@@ -26,13 +32,14 @@ pub(super) fn explain<'a>(context: &Context<'a>) -> Vec<Finding> {
         ),
         (
             |_, need, found| found.loss.is_none() && need.targets.iter().all(|target| found.serves.contains(target)),
-            left_off,
+            left_off::explain,
         ),
         (|_, _, found| found.loss.is_none(), for_other_targets),
         (|_, _, _| true, unseen_by_nvlink),
     ];
     let mut findings = Vec::new();
     let mut needs: Vec<_> = context.outcome.device.iter().collect();
+    findings.extend(device_runtime::explain(context, &mut needs));
     for (applies, describe) in causes {
         let choice =
             choose(needs, |need| definitions(context, need).filter(|found| applies(context, need, found)).collect());
@@ -46,11 +53,14 @@ pub(super) fn explain<'a>(context: &Context<'a>) -> Vec<Finding> {
     let is_stub = |found: &&HostDefinition| found.is_exported || found.gpu_code != GpuCode::None;
     let on_host = choose(needs, |need| context.host_definitions(&need.symbol).filter(is_stub).collect());
     findings.extend(on_host.supplied.into_values().map(|(found, needs)| only_on_host(context, found, &needs)));
-    if !on_host.rest.is_empty() {
-        let users = users(on_host.rest.iter().flat_map(|need| &need.referenced_by));
+    let mut needs = on_host.rest;
+    findings.extend(near_miss::explain(context, &mut needs));
+    if !needs.is_empty() {
+        let users = users(needs.iter().flat_map(|need| &need.referenced_by));
         let cause = format!("nothing that nvar looked at defines the device code that {users} needs");
         findings.push(
-            finding(context, cause, &on_host.rest)
+            finding(context, cause, &needs)
+                .notes(context.link.into_iter().flat_map(left_off::fruitless_libraries))
                 .fix("add the archive or -dc object that defines it to the device link; --search DIR looks for one"),
         );
     }
@@ -62,35 +72,19 @@ fn definitions<'a>(context: &Context<'a>, need: &DeviceNeed) -> impl Iterator<It
     context.found.device.get(&need.symbol).into_iter().flatten().filter(move |found| found.source.fits(outcome))
 }
 
-fn left_off(context: &Context, found: &DeviceDefinition, needs: &[&DeviceNeed]) -> Finding {
-    let file = &found.source.place.file;
-    if let Some(namesake) = context.namesake(&found.source) {
-        let cause = format!("{} is stale: it lacks device code that {} has", namesake.display(), file.display());
-        return finding(context, cause, needs).fix(format!(
-            "rebuild or remove {}, or link {} in its place",
-            namesake.display(),
-            shell_word(file.display())
-        ));
-    }
-    let host_library = library_name(file).and_then(|name| name.strip_suffix("_nv"));
-    let host_part = host_library.map_or_else(|| "its host code".to_owned(), |name| format!("-l{}", shell_word(name)));
-    finding(context, format!("the device link needs {}, which is not among the inputs", file_name(file)), needs)
-        .notes(context.provider_notes(file))
-        .fix(format!(
-            "add {} to the device link, and {host_part} to the host link",
-            device_link_flags(context, &found.source)
-        ))
+/// The device-link object among the inputs that makes nvlink leave this module out.
+fn linked_before<'a>(context: &Context<'a>, found: &DeviceDefinition) -> Option<&'a Place> {
+    context.link?.lost.keys().find_map(|lost| match lost {
+        Lost::AlreadyLinked { place, by } if *place == found.source.place => Some(by),
+        _ => None,
+    })
 }
 
-/// nvlink's `-lX` gives nothing when it meets a `libX.so`, even beside `libX.a`.
-fn device_link_flags(context: &Context, source: &Source) -> String {
-    let file = &source.place.file;
-    let shared = file.with_extension("so");
-    if context.found.files.iter().any(|other| other.file_name() == shared.file_name()) {
-        shell_word(file.display())
-    } else {
-        link_flags(file)
-    }
+fn already_linked(context: &Context, found: &DeviceDefinition, needs: &[&DeviceNeed]) -> Finding {
+    let by = list(linked_before(context, found));
+    let cause = format!("nvlink leaves out {}, since {by} is already a device link of it", found.source.place);
+    finding(context, cause, needs)
+        .fix(format!("keep {by} out of this link and the host link: one device link must cover both modules"))
 }
 
 fn for_other_targets(context: &Context, found: &DeviceDefinition, needs: &[&DeviceNeed]) -> Finding {
@@ -102,10 +96,8 @@ fn for_other_targets(context: &Context, found: &DeviceDefinition, needs: &[&Devi
         list(BTreeSet::from_iter(&found.targets)),
         list(&wanted)
     );
-    let flags: Vec<_> =
-        wanted.iter().map(|target| format!("-gencode arch={},code={target}", target.virtual_name())).collect();
     let linking = if found.source.is_part_of(context.outcome) { "" } else { ", and add it to the device link" };
-    finding(context, cause, needs).fix(format!("compile it with {} too{linking}", flags.join(" ")))
+    finding(context, cause, needs).fix(format!("compile it with {} too{linking}", gencode_flags(wanted)))
 }
 
 fn unseen_by_nvlink(context: &Context, found: &DeviceDefinition, needs: &[&DeviceNeed]) -> Finding {
@@ -171,9 +163,43 @@ fn finding(context: &Context, cause: String, needs: &[&DeviceNeed]) -> Finding {
             ..Subject::default()
         }
     };
-    let is_dormant = needs.iter().all(|need| need.call_chain.is_empty() && !need.is_variable);
-    let note =
-        "no kernel among the inputs reaches this code; a device link fails once one does, or its address is taken";
+    let notes = match context.link {
+        Some(link) => why_they_count(link, needs),
+        None => {
+            let is_dormant = needs.iter().all(|need| need.call_chain.is_empty() && !need.is_variable);
+            let note = "no kernel among the inputs reaches this code; a device link fails once one does, or its address is taken";
+            is_dormant.then(|| note.to_owned()).into_iter().collect()
+        }
+    };
     Finding::new(Code::UndefinedDeviceSymbol, Stage::DeviceLink, cause, needs.iter().map(subject).collect())
-        .notes(is_dormant.then(|| note.to_owned()))
+        .notes(notes)
+}
+
+/// Where it is not simply that host code launches a kernel which gets there.
+fn why_they_count(link: &DeviceLink, needs: &[&DeviceNeed]) -> IndexSet<String> {
+    let unlaunched = "no host code among the inputs launches the kernel, and nvlink would drop it";
+    let why = |need: &&DeviceNeed| {
+        Some(match link.kept_because.get(&need.symbol) {
+            Some(Kept::AddressTaken) => {
+                "no kernel calls this code, but nvlink keeps every function whose address is taken".to_owned()
+            }
+            Some(Kept::Debug) => {
+                "nothing that is launched uses this code, but a debug link (nvcc -G, nvlink -g) drops nothing"
+                    .to_owned()
+            }
+            Some(Kept::HostListsIgnored) => format!("{unlaunched} but for --ignore-host-info"),
+            Some(Kept::NoHostList(place)) => {
+                format!("{unlaunched} but for {place}, which does not list the kernels that it uses")
+            }
+            Some(Kept::NoKernelListed) => {
+                "no host code among the inputs names a kernel, so nvlink keeps them all".to_owned()
+            }
+            None if need.call_chain.is_empty() => {
+                "nvlink reports an undefined variable even if no kernel uses it".to_owned()
+            }
+            None => return None,
+        })
+    };
+    let lto = "this was read from the PTX beside the LTO code; the link passes if the optimiser removes the use";
+    needs.iter().filter_map(why).chain(link.has_lto.then(|| lto.to_owned())).collect()
 }

@@ -1,0 +1,161 @@
+//! Finds a command that links. Each trial is simulated, and what it still fails on gives the next ones.
+
+mod repairs;
+mod spelling;
+mod supply;
+
+use std::cell::{OnceCell, RefCell};
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::path::PathBuf;
+use std::rc::Rc;
+
+use bstr::BString;
+use indexmap::IndexSet;
+use nvar_formats::cuda::Target;
+use nvar_link::{Command, DeviceLink, DeviceNeed, Edit, Found, Outcome, SearchPath, Simulator, Symbol, search};
+
+/// Trials that get further are not counted: there are as many of those as the link lacks layers.
+const MOST_SETBACKS: usize = 64;
+
+pub struct Mend {
+    pub description: String,
+    pub command: Command,
+    /// The folders and libraries that it adds.
+    pub flags: Vec<BString>,
+}
+
+pub struct Mender<'a> {
+    simulator: &'a Simulator<'a>,
+    path: &'a SearchPath,
+    command: &'a Command,
+    link: &'a DeviceLink,
+    /// Whether to stop at adding libraries, and to accept a link that is in doubt.
+    only_adds: bool,
+    searches: RefCell<HashMap<Vec<Target>, Rc<Found>>>,
+    host_named: OnceCell<HashSet<Symbol>>,
+}
+
+#[derive(Clone)]
+struct Trial {
+    command: Command,
+    /// By their paths, for now.
+    added: IndexSet<PathBuf>,
+    /// The real paths of files that are not to be added.
+    barred: BTreeSet<PathBuf>,
+    /// The other changes, in words.
+    steps: IndexSet<String>,
+}
+
+impl<'a> Mender<'a> {
+    /// `link` is the simulation of `command`.
+    pub fn new(simulator: &'a Simulator<'a>, path: &'a SearchPath, command: &'a Command, link: &'a DeviceLink) -> Self {
+        Self {
+            simulator,
+            path,
+            command,
+            link,
+            only_adds: false,
+            searches: RefCell::default(),
+            host_named: OnceCell::new(),
+        }
+    }
+
+    pub fn only_adding(self) -> Self {
+        Self { only_adds: true, ..self }
+    }
+
+    /// Reads the search path once for each set of targets, and not at all while nothing is missing.
+    pub fn search(&self, outcome: &Outcome) -> Rc<Found> {
+        let scan = || Rc::new(search(self.simulator.system, self.path, std::slice::from_ref(outcome)));
+        if outcome.device.is_empty() {
+            return scan();
+        }
+        Rc::clone(self.searches.borrow_mut().entry(outcome.link_targets.clone()).or_insert_with(scan))
+    }
+
+    pub fn mend(&self) -> Option<Mend> {
+        let mut pending = vec![self.start(BTreeSet::new())];
+        let mut seen = HashSet::new();
+        let mut setbacks = 0;
+        while let Some(trial) = pending.pop().filter(|_| setbacks < MOST_SETBACKS) {
+            if !seen.insert((trial.command.words(), trial.barred.clone())) {
+                continue;
+            }
+            let link = self.simulator.simulate(&trial.command);
+            let next = match link.faults.first() {
+                Some((fault, targets)) => self.repair(&trial, &link, fault, targets),
+                None if link.fails() => self.supply(&trial, &link, &link.undefined),
+                None => match self.dropped_definitions(&trial, &link) {
+                    dropped if !dropped.is_empty() => self.supply(&trial, &link, &dropped),
+                    _ if self.is_cure(&trial, &link) => return Some(self.spell(&trial, &link)),
+                    _ => self.bar(&trial, trial.added.iter().rev()),
+                },
+            };
+            setbacks += usize::from(next.first().is_none_or(|first| first.added.len() < trial.added.len()));
+            pending.extend(next.into_iter().rev());
+        }
+        None
+    }
+
+    /// The command with the first choice of providers added, layer by layer, until none will do.
+    pub fn furthest(&self) -> Command {
+        let mut trial = self.start(BTreeSet::new());
+        loop {
+            let link = self.simulator.simulate(&trial.command);
+            let next = self.supply(&trial, &link, &link.undefined).pop();
+            match next.filter(|next| next.added.len() > trial.added.len()) {
+                Some(next) => trial = next,
+                None => return trial.command,
+            }
+        }
+    }
+
+    fn start(&self, barred: BTreeSet<PathBuf>) -> Trial {
+        Trial { command: self.command.clone(), added: IndexSet::new(), barred, steps: IndexSet::new() }
+    }
+
+    /// Fresh starts, each without one of the added files among these.
+    fn bar<'p>(&self, trial: &Trial, files: impl Iterator<Item = &'p PathBuf>) -> Vec<Trial> {
+        let suspects: IndexSet<_> = files.filter(|&file| trial.added.contains(file)).collect();
+        let without = |file: &PathBuf| self.start(trial.barred.iter().cloned().chain(self.real_path(file)).collect());
+        suspects.into_iter().take(MOST_SETBACKS).map(without).collect()
+    }
+
+    fn change(&self, trial: &Trial, step: String, edits: &[Edit]) -> Option<Trial> {
+        let mut next = Trial { command: trial.command.edited(edits, self.simulator.system), ..trial.clone() };
+        next.steps.insert(step);
+        Some(next).filter(|_| !self.only_adds)
+    }
+
+    /// What host code names, and the original inputs defined, and the trial's do not.
+    fn dropped_definitions(&self, trial: &Trial, link: &DeviceLink) -> Vec<DeviceNeed> {
+        if trial.steps.is_empty() {
+            return Vec::new();
+        }
+        let defined = self.simulator.definitions(&trial.command);
+        let named = self.host_named.get_or_init(|| self.simulator.host_named_definitions(self.command));
+        let mut dropped = Vec::from_iter(named.difference(&defined));
+        dropped.sort_by_key(|symbol| symbol.as_bytes());
+        let need = |symbol: &Symbol| DeviceNeed {
+            symbol: symbol.clone(),
+            is_variable: false,
+            targets: link.real_targets(),
+            referenced_by: Vec::new(),
+            call_chain: Vec::new(),
+        };
+        dropped.into_iter().map(need).collect()
+    }
+
+    /// A link that passes because the code that needed a symbol is gone has not been mended.
+    fn is_cure(&self, trial: &Trial, link: &DeviceLink) -> bool {
+        let defines_all = || {
+            let defined = self.simulator.definitions(&trial.command);
+            self.link.undefined.iter().all(|need| need.symbol.is_of_device_runtime() || defined.contains(&need.symbol))
+        };
+        (link.doubts.is_empty() || self.only_adds) && (trial.steps.is_empty() || defines_all())
+    }
+
+    fn real_path(&self, file: &std::path::Path) -> Option<PathBuf> {
+        self.simulator.system.real_path(file).ok()
+    }
+}

@@ -1,0 +1,184 @@
+//! Trials for a link that fails on something other than a missing symbol, the likeliest first.
+
+use std::path::{Path, PathBuf};
+
+use bstr::{BString, ByteSlice};
+use nvar_formats::FileKind;
+use nvar_formats::archive::Archive;
+use nvar_formats::cuda::Target;
+use nvar_link::{
+    ArgumentId, DEVICE_RUNTIME, DeviceLink, Edit, Fault, Origin, Place, Rejection, Tool, Warning, archive_members,
+    as_word, folder_of,
+};
+
+use super::{Mender, Trial};
+use crate::wording::{file_name, list, shell_line};
+
+impl Mender<'_> {
+    pub(super) fn repair(&self, trial: &Trial, link: &DeviceLink, fault: &Fault, targets: &[Target]) -> Vec<Trial> {
+        let without = |places: Vec<&Place>| self.without_one_of(trial, link, &places);
+        let without_added = |places: Vec<&Place>| self.bar(trial, places.into_iter().map(|place| &place.file));
+        // An object is the build's own work, and a library may be there for no reason.
+        let without_library = |places: Vec<&Place>| {
+            without(
+                places
+                    .into_iter()
+                    .filter(|place| place.member.is_some() || trial.added.contains(&place.file))
+                    .collect(),
+            )
+        };
+        match fault {
+            Fault::Rejected(rejection) => Vec::from_iter(self.reword(trial, link, rejection)),
+            Fault::Unusable(error) => self.without_unusable(trial, link, &error.place.file),
+            Fault::ThinMember(place) => {
+                without_added(vec![place]).into_iter().chain(self.unpack(trial, link, &place.file)).collect()
+            }
+            Fault::TooNew(place, _) | Fault::NeedsLto(place) => without_library(vec![place]),
+            Fault::WrongTarget(place, _) | Fault::Warning(Warning::NoImage(place)) => {
+                without_library(vec![place]).into_iter().chain(self.retarget(trial, link, targets)).collect()
+            }
+            Fault::AfterRuntime { .. } | Fault::LtoWithoutRuntime => Vec::from_iter(self.put_runtime_last(trial, link)),
+            Fault::Clash(clash) => without(clash.places.iter().rev().collect()),
+            Fault::ModuleTwice { places, .. } => without(places.iter().rev().collect()),
+            Fault::Registers { chain, .. } | Fault::Warning(Warning::Recursion(chain)) => {
+                without_added(chain.iter().rev().map(|step| &step.place).collect())
+            }
+            Fault::SharedMemory { shares, .. } => {
+                without_added(shares.iter().map(|share| &share.variable.place).collect())
+            }
+            Fault::ConstantMemory { shares, .. } => {
+                without_library(shares.iter().map(|share| &share.variable.place).collect())
+            }
+            Fault::Warning(Warning::SkippedLibrary { name, .. }) => {
+                let library = link.libraries.iter().find(|library| library.name == *name && library.argument.is_some());
+                let by_path = library.and_then(|library| {
+                    let path = Vec::from_iter(library.taken().map(|path| as_word(path).into()));
+                    self.replace(trial, library.argument?, format!("-l{name}"), path)
+                });
+                Vec::from_iter(by_path)
+            }
+            Fault::Warning(Warning::NoLtoInput) => {
+                Vec::from_iter(self.change(trial, "remove -dlto".to_owned(), &[Edit::RemoveLto]))
+            }
+            Fault::NoNvvm(_) => Vec::new(),
+        }
+    }
+
+    /// A file that a fix added goes before one of the user's, and a library before an object.
+    fn without_one_of(&self, trial: &Trial, link: &DeviceLink, places: &[&Place]) -> Vec<Trial> {
+        let mut given: Vec<_> =
+            places.iter().filter(|place| !trial.added.contains(&place.file)).take(super::MOST_SETBACKS).collect();
+        given.sort_by_key(|place| place.member.is_none());
+        let removals = given.into_iter().filter_map(|place| self.remove(trial, link, &place.file));
+        self.bar(trial, places.iter().map(|place| &place.file)).into_iter().chain(removals).collect()
+    }
+
+    /// An object that is missing or cut short has to be built, since no one can tell what it held.
+    fn without_unusable(&self, trial: &Trial, link: &DeviceLink, file: &PathBuf) -> Vec<Trial> {
+        let system = self.simulator.system;
+        let has_ending =
+            |endings: &[&str]| endings.iter().any(|&ending| file.extension().is_some_and(|own| own == ending));
+        if !has_ending(&["a", "lib", "so"])
+            && !system.read(file).is_ok_and(|bytes| FileKind::of(&bytes) != FileKind::Elf)
+        {
+            return Vec::new();
+        }
+        let listed = if has_ending(&["a"]) { self.path.files(system, &mut Vec::new()) } else { Vec::new() };
+        let is_namesake =
+            |other: &&PathBuf| other.file_name() == file.file_name() && self.real_path(other) != self.real_path(file);
+        let substitute = |other: &PathBuf| {
+            self.replace(trial, link.argument_of(file)?, file.display().to_string(), vec![as_word(other).into()])
+        };
+        listed.iter().find(is_namesake).and_then(substitute).into_iter().chain(self.remove(trial, link, file)).collect()
+    }
+
+    fn unpack(&self, trial: &Trial, link: &DeviceLink, archive: &Path) -> Option<Trial> {
+        let bytes = self.simulator.system.read(archive).ok()?;
+        let members = archive_members(self.simulator.system, archive, &bytes, &Archive::parse(&bytes).ok()?).ok()?;
+        let paths = members.iter().map(|member| match &member.origin {
+            Origin::File(path) | Origin::Archive { path, .. } => BString::from(as_word(path)),
+        });
+        self.replace(trial, link.argument_of(archive)?, archive.display().to_string(), paths.collect())
+    }
+
+    fn reword(&self, trial: &Trial, link: &DeviceLink, rejection: &Rejection) -> Option<Trial> {
+        let replace = |argument: &ArgumentId, old: &BString, new: &[&[u8]]| {
+            self.replace(trial, *argument, old.to_string(), new.iter().copied().map(BString::from).collect())
+        };
+        match rejection {
+            Rejection::UnknownFileType(name, argument) => match name.strip_prefix(b"@") {
+                Some(file) => replace(argument, name, &[b"--options-file", file]),
+                None => replace(argument, name, &[]).filter(|_| name.contains_str(".so.")),
+            },
+            Rejection::HostOption(option, argument) => match option.strip_prefix(b"-Wl,") {
+                Some(options) => replace(argument, option, &[b"-Xlinker", options]),
+                None => replace(argument, option, &[b"-Xcompiler", option]),
+            },
+            Rejection::Conflict(_, option, argument) => replace(argument.as_ref()?, &BString::from(*option), &[]),
+            Rejection::NoInputs => link.libraries.iter().find_map(|library| {
+                replace(&library.argument?, &format!("-l{}", library.name).into(), &[as_word(library.taken()?)])
+            }),
+            Rejection::Target(..) | Rejection::Lacks("-arch") => self.retarget(trial, link, &[]),
+            Rejection::Lacks(_)
+            | Rejection::MissingValue(_)
+            | Rejection::UnreadableOptionsFile(_)
+            | Rejection::NoOutputFolder(_) => None,
+        }
+    }
+
+    fn replace(&self, trial: &Trial, argument: ArgumentId, old: String, new: Vec<BString>) -> Option<Trial> {
+        let step =
+            if new.is_empty() { format!("remove {old}") } else { format!("replace {old} with {}", shell_line(&new)) };
+        self.change(trial, step, &[Edit::Replace(argument, new)])
+    }
+
+    pub(super) fn put_runtime_last(&self, trial: &Trial, link: &DeviceLink) -> Option<Trial> {
+        let mut edits = vec![Edit::PutRuntimeLast];
+        let name = DEVICE_RUNTIME.as_bytes();
+        if self.simulator.find_library(name, &link.folders).is_none() {
+            let given = link
+                .inputs
+                .iter()
+                .map(|input| input.path.clone())
+                .find(|path| file_name(path).contains(DEVICE_RUNTIME));
+            let runtime = given.or_else(|| self.simulator.find_library(name, self.simulator.toolkit_folders()));
+            edits.extend(runtime.map(|runtime| Edit::AddFolders(vec![folder_of(&runtime).to_owned()])));
+        }
+        let step = match trial.command.tool {
+            Tool::Nvcc => "leave it to nvcc to link cudadevrt, which it does last",
+            Tool::Nvlink => "link cudadevrt last",
+        };
+        self.change(trial, step.to_owned(), &edits)
+    }
+
+    /// Drops the failing and the refused targets. If that leaves none, takes those that all modules have.
+    pub(super) fn retarget(&self, trial: &Trial, link: &DeviceLink, failing: &[Target]) -> Option<Trial> {
+        let mut targets = link.real_targets();
+        targets.retain(|target| !failing.contains(target));
+        if targets.is_empty() {
+            targets = self.simulator.common_targets(&trial.command);
+            targets.retain(|target| !failing.contains(target));
+            targets.truncate(if trial.command.tool == Tool::Nvlink { 1 } else { usize::MAX });
+        }
+        let is_refused = |argument| {
+            link.faults
+                .keys()
+                .any(|fault| matches!(fault, Fault::Rejected(Rejection::Target(.., own)) if *own == argument))
+        };
+        let stays = |argument: ArgumentId| {
+            let mut own = link.targets.iter().filter(|(_, other)| *other == Some(argument));
+            trial.command.is_gencode(argument)
+                && !is_refused(argument)
+                && own.all(|(target, _)| targets.contains(target))
+        };
+        let (covered, kept): (Vec<_>, Vec<_>) = link
+            .targets
+            .iter()
+            .filter_map(|&(target, argument)| Some((target, argument.filter(|&argument| stays(argument))?)))
+            .unzip();
+        let added = targets.iter().copied().filter(|target| !covered.contains(target)).collect();
+        let dropped = if failing.is_empty() { String::new() } else { format!(", and not for {}", list(failing)) };
+        let step = format!("link for {}{dropped}", list(&targets));
+        self.change(trial, step, &[Edit::SetTargets { kept, added }]).filter(|_| !targets.is_empty())
+    }
+}

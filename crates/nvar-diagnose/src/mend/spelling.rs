@@ -1,0 +1,94 @@
+//! Turns the paths that a trial added into `-L` and `-l` flags, where those find the same files.
+
+use std::collections::HashSet;
+use std::path::{Path, PathBuf};
+
+use bstr::BString;
+use indexmap::IndexSet;
+use nvar_link::{Command, DeviceLink, Edit, as_word, folder_of};
+
+use super::{Mend, Mender, Trial};
+use crate::wording::{host_library_flag, library_name, list, shell_line};
+
+impl Mender<'_> {
+    /// `link` is the trial's, and passes.
+    pub(super) fn spell(&self, trial: &Trial, link: &DeviceLink) -> Mend {
+        let by_path = || (trial.command.clone(), trial.added.iter().map(|file| as_word(file).into()).collect());
+        // A new folder may hide or reveal other libraries, and then paths have to do.
+        let (command, flags) = [self.new_folders(trial, link), Vec::new()]
+            .into_iter()
+            .filter(|_| !trial.added.is_empty())
+            .find_map(|folders| self.with_flags(trial, link, folders))
+            .unwrap_or_else(by_path);
+        let mut steps = Vec::from_iter(trial.steps.iter().cloned());
+        if !flags.is_empty() {
+            let is_named = |file: &&PathBuf| {
+                self.link.libraries.iter().any(|library| library_name(file).is_some_and(|name| library.name == name))
+            };
+            let hosts =
+                list(trial.added.iter().filter(|file| !is_named(file)).filter_map(|file| host_library_flag(file)));
+            let hosts = if hosts.is_empty() { hosts } else { format!(" (and {hosts} to the host link)") };
+            steps.push(format!("add {}{hosts}", shell_line(&flags)));
+        }
+        Mend { description: steps.join("; "), command, flags }
+    }
+
+    /// In the order of the search, which is that of the SCRAM areas.
+    fn new_folders(&self, trial: &Trial, link: &DeviceLink) -> Vec<PathBuf> {
+        let searched: HashSet<_> = link.folders.iter().filter_map(|folder| self.real_path(folder)).collect();
+        let wanted: HashSet<_> =
+            trial.added.iter().filter(|file| library_name(file).is_some()).map(|file| folder_of(file)).collect();
+        let searches = self.searches.borrow();
+        let listed =
+            searches.get(&link.real_targets()).or(searches.values().next()).into_iter().flat_map(|found| &found.files);
+        let folders: IndexSet<&Path> =
+            listed.map(|file| folder_of(file)).filter(|folder| wanted.contains(folder)).collect();
+        folders
+            .into_iter()
+            .filter(|folder| self.real_path(folder).is_some_and(|real| !searched.contains(&real)))
+            .map(Path::to_owned)
+            .collect()
+    }
+
+    fn with_flags(
+        &self,
+        trial: &Trial,
+        link: &DeviceLink,
+        mut new_folders: Vec<PathBuf>,
+    ) -> Option<(Command, Vec<BString>)> {
+        let folders = [&link.folders[..], &new_folders].concat();
+        let mut inputs = Vec::new();
+        let mut used = HashSet::new();
+        for file in &trial.added {
+            let finds_it = |name: &&str| {
+                self.simulator
+                    .find_library(name.as_bytes(), &folders)
+                    .is_some_and(|found| self.real_path(&found) == self.real_path(file))
+            };
+            let Some(name) = library_name(file).filter(finds_it) else {
+                inputs.push(as_word(file).into());
+                continue;
+            };
+            used.insert(folder_of(file));
+            if !link.libraries.iter().any(|library| library.name == name) {
+                inputs.push(format!("-l{name}").into());
+            }
+        }
+        new_folders.retain(|folder| used.contains(folder.as_path()));
+        let flags =
+            new_folders.iter().map(|folder| [b"-L", as_word(folder)].concat().into()).chain(inputs.clone()).collect();
+
+        let system = self.simulator.system;
+        let removals: Vec<_> = trial.added.iter().filter_map(|file| link.argument_of(file)).map(Edit::Remove).collect();
+        let command = trial
+            .command
+            .edited(&removals, system)
+            .edited(&[Edit::AddFolders(new_folders), Edit::AddInputs(inputs)], system);
+        let respelled = self.simulator.simulate(&command);
+        let files = |link: &DeviceLink| {
+            HashSet::<PathBuf>::from_iter(link.inputs.iter().filter_map(|input| self.real_path(&input.path)))
+        };
+        (!respelled.fails() && respelled.doubts == link.doubts && files(&respelled) == files(link))
+            .then_some((command, flags))
+    }
+}

@@ -1,0 +1,93 @@
+//! Trials for a link that lacks symbols.
+
+use std::collections::{BTreeSet, HashSet};
+use std::path::PathBuf;
+
+use nvar_link::{DEVICE_RUNTIME, DeviceLink, DeviceNeed, Edit, Exporter, Found, Kept, Lost, Outcome, Role, as_word};
+
+use super::{Mender, Trial};
+use crate::providers::choose;
+use crate::wording::{file_name, shell_word};
+
+impl Mender<'_> {
+    pub(super) fn supply(&self, trial: &Trial, link: &DeviceLink, needs: &[DeviceNeed]) -> Vec<Trial> {
+        let outcome = Outcome { device: needs.to_vec(), ..Outcome::of_device_link(link, self.simulator.system) };
+        let found = self.search(&outcome);
+        let choice = choose(Vec::from_iter(needs), |need| offers(&found, need, &outcome, &trial.barred));
+        if !choice.rest.is_empty() {
+            return self.without_providers(trial, link, &choice.rest);
+        }
+        let providers: Vec<_> = choice.supplied.values().map(|(exporter, _)| &exporter.source).collect();
+        let mut beside = trial.clone();
+        beside.added.extend(providers.iter().map(|source| source.place.file.clone()));
+        let paths = providers.iter().map(|source| as_word(&source.place.file).into()).collect();
+        beside.command = trial.command.edited(&[Edit::AddInputs(paths)], self.simulator.system);
+
+        // A library takes the place of an outdated one of its name, if the link can do without that.
+        let names: HashSet<_> = providers
+            .iter()
+            .filter(|source| source.role == Role::Member)
+            .map(|source| source.place.file.file_name())
+            .collect();
+        let stale = link.inputs.iter().map(|input| &input.path).filter(|path| names.contains(&path.file_name()));
+        let (added, given): (Vec<_>, Vec<_>) = stale.partition(|&path| trial.added.contains(path));
+        let instead = given
+            .iter()
+            .try_fold(beside.clone(), |next, file| self.remove(&next, &self.simulator.simulate(&next.command), file));
+        let instead = instead.filter(|_| !given.is_empty());
+        self.bar(trial, added.into_iter()).into_iter().chain(instead).chain([beside]).collect()
+    }
+
+    fn without_providers(&self, trial: &Trial, link: &DeviceLink, needs: &[&DeviceNeed]) -> Vec<Trial> {
+        let mut next = Vec::new();
+        if needs.iter().any(|need| need.symbol.is_of_device_runtime()) {
+            next.extend(self.put_runtime_last(trial, link));
+        }
+        for lost in link.lost.keys() {
+            if let Lost::AlreadyLinked { by, .. } = lost {
+                next.extend(self.remove(trial, link, &by.file));
+            }
+        }
+        let users = needs.iter().flat_map(|need| need.referenced_by.iter().chain(need.call_chain.iter().rev()));
+        let keepers = needs.iter().filter_map(|need| match link.kept_because.get(&need.symbol)? {
+            Kept::NoHostList(place) => Some(&place.file),
+            _ => None,
+        });
+        next.extend(self.bar(trial, keepers.chain(users.map(|user| &user.place.file))));
+        next.extend(self.retarget(trial, link, &Vec::from_iter(needs.iter().flat_map(|need| need.targets.clone()))));
+        next
+    }
+
+    /// Takes a file off the command. Nothing if a fix cannot change the argument that brings it.
+    pub(super) fn remove(&self, trial: &Trial, link: &DeviceLink, file: &PathBuf) -> Option<Trial> {
+        let argument = link.argument_of(file)?;
+        let library = link.libraries.iter().find(|library| library.argument == Some(argument));
+        let mut name = library
+            .map_or_else(|| shell_word(file.display()), |library| format!("-l{} ({})", library.name, file.display()));
+        if link
+            .inputs
+            .iter()
+            .filter(|input| input.path == *file && input.path.extension().is_some_and(|ending| ending != "a"))
+            .count()
+            > 1
+        {
+            name = format!("the second {name}");
+        }
+        let mut next = self.change(trial, format!("remove {name}"), &[Edit::Remove(argument)])?;
+        next.barred.extend(self.real_path(file));
+        Some(next)
+    }
+}
+
+/// One for each file that is not yet in the link, and has the symbol for all targets that lack it.
+fn offers<'a>(found: &'a Found, need: &DeviceNeed, outcome: &Outcome, barred: &BTreeSet<PathBuf>) -> Vec<&'a Exporter> {
+    let exporters = found.exports.get(&need.symbol).map_or(&[][..], Vec::as_slice);
+    let by_file = exporters.chunk_by(|a, b| a.source.real_path == b.source.real_path);
+    let complete = by_file
+        .filter(|images| need.targets.iter().all(|target| images.iter().any(|image| image.serves.contains(target))));
+    let is_free = |Exporter { source, .. }: &&Exporter| {
+        let is_runtime = file_name(&source.place.file).contains(DEVICE_RUNTIME);
+        source.fits(outcome) && !source.is_part_of(outcome) && !barred.contains(&source.real_path) && !is_runtime
+    };
+    complete.map(|images| &*images[0]).filter(is_free).collect()
+}

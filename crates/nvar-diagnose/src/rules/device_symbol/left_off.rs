@@ -1,0 +1,94 @@
+//! A file would supply the symbols, and the link does not take it.
+
+use std::path::Path;
+
+use nvar_link::{DEVICE_RUNTIME, DeviceDefinition, DeviceLink, DeviceNeed, LibrarySearch};
+
+use super::{Context, definitions, finding};
+use crate::Finding;
+use crate::wording::{file_name, folder, host_library_flag, library_name, link_flags, list, shell_word};
+
+/// Builds hand these to every link, and none has device code.
+const HOST_LIBRARIES: [&str; 12] =
+    ["c", "m", "dl", "rt", "pthread", "stdc++", "gomp", "cuda", "cudart", "cudart_static", "culibos", DEVICE_RUNTIME];
+
+pub(super) fn explain(context: &Context, found: &DeviceDefinition, needs: &[&DeviceNeed]) -> Finding {
+    let file = &found.source.place.file;
+    let (name, path) = (file_name(file), shell_word(file.display()));
+    let host_part = host_library_flag(file).unwrap_or_else(|| "its host code".to_owned());
+    let add = format!("add {} to the device link, and {host_part} to the host link", flags(context, file));
+    let offered = needs.iter().flat_map(|need| definitions(context, need));
+    let shared =
+        offered.map(|found| &found.source).find(|source| source.role.is_linked() && source.is_part_of(context.outcome));
+    let (cause, fix) = match (context.namesake(&found.source), search_for(context, file)) {
+        (Some(namesake), _) => {
+            let namesake = namesake.display();
+            let cause = format!("{namesake} is stale: it lacks device code that {} has", file.display());
+            return finding(context, cause, needs)
+                .fix(format!("rebuild or remove {namesake}, or link {path} in its place"));
+        }
+        (_, Some(LibrarySearch { name: library, shared: Some(shared), .. })) => (
+            format!(
+                "-l{library} finds {}, from which nvlink takes nothing, and then no {name} counts",
+                shared.display()
+            ),
+            format!("give the archive by its path: {path}"),
+        ),
+        (_, Some(search)) if search.name.starts_with(b":") => {
+            (format!("nvlink does not understand -l{}, and skips it in silence", search.name), add)
+        }
+        (_, Some(search)) => (
+            format!("{name} is in no folder that nvlink searches, so it skips -l{} in silence", search.name),
+            format!("add -L{}", folder(file)),
+        ),
+        (_, None) => match shared.filter(|_| context.link.is_some()) {
+            Some(shared) => {
+                (format!("the device link needs {name}: it cannot read the shared library {}", shared.place), add)
+            }
+            None => (format!("the device link needs {name}, which is not among the inputs"), add),
+        },
+    };
+    finding(context, cause, needs).notes(context.provider_notes(file)).fix(fix)
+}
+
+/// The `-l` that was meant to find this file, and gave nothing.
+fn search_for<'a>(context: &Context<'a>, file: &Path) -> Option<&'a LibrarySearch> {
+    let names = [library_name(file)?.to_owned(), format!(":{}", file_name(file))];
+    context
+        .link?
+        .libraries
+        .iter()
+        .find(|search| search.taken().is_none() && names.iter().any(|name| search.name == *name))
+}
+
+/// nvlink's `-lX` gives nothing when it meets a `libX.so`, even beside `libX.a`.
+fn flags(context: &Context, file: &Path) -> String {
+    let shared = file.with_extension("so");
+    let is_searched =
+        context.link.is_some_and(|link| link.folders.iter().any(|folder| Some(folder.as_path()) == file.parent()));
+    match library_name(file) {
+        _ if context.found.files.iter().any(|other| other.file_name() == shared.file_name()) => {
+            shell_word(file.display())
+        }
+        Some(name) if is_searched => format!("-l{}", shell_word(name)),
+        _ => link_flags(file),
+    }
+}
+
+/// Notes on the `-l` flags that gave nothing, one of which may have been meant to.
+pub(super) fn fruitless_libraries(link: &DeviceLink) -> Vec<String> {
+    let fruitless = link
+        .libraries
+        .iter()
+        .filter(|search| search.taken().is_none() && !HOST_LIBRARIES.iter().any(|name| search.name == *name));
+    let (shared, missing): (Vec<_>, Vec<_>) = fruitless.partition(|search| search.shared.is_some());
+    let note = |searches: Vec<&LibrarySearch>, what: &str| {
+        (!searches.is_empty())
+            .then(|| format!("{what} {}", list(searches.iter().map(|search| format!("-l{}", search.name)))))
+    };
+    let notes = [
+        note(missing, "nvlink finds no archive for, and skips in silence,"),
+        note(shared, "nvlink finds a shared library, and takes nothing, for"),
+    ];
+    notes.into_iter().flatten().collect()
+}

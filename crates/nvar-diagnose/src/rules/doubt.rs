@@ -1,0 +1,63 @@
+//! Why the verdict on a command is not certain.
+
+use indexmap::IndexSet;
+use nvar_link::Doubt;
+
+use super::blind_spots;
+use crate::wording::{list, named};
+use crate::{Code, Finding};
+
+pub(super) fn explain(doubts: &IndexSet<Doubt>) -> Vec<Finding> {
+    let opaque: Vec<_> =
+        doubts.iter().filter_map(|doubt| if let Doubt::Opaque(place) = doubt { Some(place) } else { None }).collect();
+    let opaque = (!opaque.is_empty()).then(|| blind_spots::opaque(list(opaque)));
+    opaque.into_iter().chain(doubts.iter().filter_map(describe)).collect()
+}
+
+fn describe(doubt: &Doubt) -> Option<Finding> {
+    let unmodelled = |cause| Finding::for_targets(Code::UnmodelledCommand, cause, &[]);
+    let undecided = |cause| Finding::for_targets(Code::UndecidedLink, cause, &[]);
+    let as_cubins = "compile for the link's target, so that nvlink takes cubins";
+    Some(match doubt {
+        Doubt::Opaque(_) => return None,
+        Doubt::Program(program) => {
+            unmodelled(format!("nvar checks commands of nvcc and nvlink, and this one runs {program}"))
+        }
+        Doubt::Option(option) => unmodelled(format!("nvar does not know what {option} does to this link")),
+        Doubt::Source(path) => {
+            unmodelled(format!("the command compiles {} first, and nvar reads only compiled code", path.display()))
+        }
+        Doubt::HostLink => unmodelled("the command goes on to a host link, which was not checked".to_owned()),
+        Doubt::NativeTarget => {
+            unmodelled("-arch=native stands for this machine's GPU, which nvar does not ask".to_owned())
+                .fix("name the target, as in -arch=sm_80")
+        }
+        Doubt::Input(error) => undecided(format!("nvar cannot tell what nvlink makes of {error}")),
+        Doubt::ToolkitLibrary(name) => {
+            undecided(format!("-l{name} may define what the inputs lack, and the toolkit's folders are not at hand"))
+                .fix("add that library's folder with -L")
+        }
+        Doubt::Optimiser => {
+            undecided("the PTX beside the LTO code has a fault, which the optimiser may or may not remove".to_owned())
+                .fix("check the command without -dlto to see it")
+        }
+        Doubt::Registers { kernel, function } => undecided(format!(
+            "kernel {} has a limit on registers, and whether {} keeps to it shows only when nvlink compiles their PTX",
+            named(kernel),
+            named(function)
+        ))
+        .fix(as_cubins),
+        Doubt::WeakCopies => undecided(
+            "copies of an inline function differ, and which one counts shows only when nvlink compiles their PTX"
+                .to_owned(),
+        )
+        .fix(as_cubins),
+        Doubt::NearSharedLimit(kernel) => undecided(format!(
+            "whether the shared memory of kernel {} fits depends on how nvlink lays it out",
+            named(kernel)
+        )),
+        Doubt::NearConstantLimit => {
+            undecided("whether the __constant__ data fits depends on how nvlink lays it out".to_owned())
+        }
+    })
+}

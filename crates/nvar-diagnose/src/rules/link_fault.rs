@@ -1,0 +1,86 @@
+//! An input that nvlink cannot take, or cannot take where it stands.
+
+use nvar_formats::cuda::Target;
+use nvar_link::{DeviceLink, Fault, Stage, Warning};
+
+use crate::wording::{gencode_flags, list, named};
+use crate::{Code, Finding, Subject};
+
+const RUNTIME_LAST: &str = "put -lcudadevrt after all other inputs; nvcc does so itself";
+
+pub(super) fn explain(fault: &Fault, targets: &[Target], link: &DeviceLink) -> Option<Finding> {
+    let version = link.release.version;
+    let finding = |code, cause| Finding::for_targets(code, cause, targets);
+    Some(match fault {
+        Fault::Unusable(error) => finding(Code::UnusableInput, format!("nvlink cannot read {error}"))
+            .fix("build it again, or correct its path"),
+        Fault::ThinMember(place) => {
+            finding(Code::UnusableInput, format!("nvlink cannot open {place}, a member of a thin archive"))
+                .note("it opens members from the working folder, and cuts their names at the first /")
+                .fix("make an ordinary archive, without ar's T")
+        }
+        Fault::TooNew(place, needed) => {
+            let needed = needed.map_or_else(|| "a later toolkit".to_owned(), |needed| format!("CUDA {needed}"));
+            finding(Code::ToolkitTooOld, format!("{place} takes {needed}, and this link uses CUDA {version}"))
+                .notes(place.member.iter().map(|_| "nvlink reads every member of an archive, needed or not".to_owned()))
+                .fix(format!("link with {needed} or newer"))
+                .fix(format!("compile it again with CUDA {version}"))
+        }
+        Fault::WrongTarget(place, own) => {
+            finding(Code::TargetMismatch, format!("the code that nvlink takes from {place} is for {own} alone"))
+                .fix(format!("compile it with {} too", gencode_flags(targets)))
+        }
+        Fault::NeedsLto(place) => finding(
+            Code::LtoMismatch,
+            format!("{place} has only LTO code for this target, and the link is without -dlto"),
+        )
+        .fix("add -dlto")
+        .fix(format!("compile it with {} too", gencode_flags(targets))),
+        Fault::NoNvvm(folder) => finding(
+            Code::LtoMismatch,
+            format!("-dlto needs libnvvm.so, which this toolkit lacks in {}", folder.display()),
+        )
+        .fix("put the library there, or give -Xnvlink -nvvmpath=DIR, where DIR/lib64 has it"),
+        Fault::AfterRuntime { runtime, module } => finding(
+            Code::DeviceRuntimeOrder,
+            format!("{module} comes after {}, where nvlink takes no more device code", runtime.file.display()),
+        )
+        .note("nvlink reads all files first, and then the -l libraries in their order")
+        .fix(RUNTIME_LAST),
+        Fault::LtoWithoutRuntime => {
+            finding(Code::DeviceRuntimeOrder, "a link of LTO code alone must end in libcudadevrt.a".to_owned())
+                .fix(RUNTIME_LAST)
+        }
+        Fault::Warning(warning) => {
+            as_error(warning, targets).note("this is one of nvlink's warnings, which the command makes errors")
+        }
+        _ => return None,
+    })
+}
+
+fn as_error(warning: &Warning, targets: &[Target]) -> Finding {
+    let finding = |cause| Finding::for_targets(Code::WarningAsError, cause, targets);
+    match warning {
+        Warning::NoImage(place) => finding(format!("{place} has no code for {}", list(targets)))
+            .fix(format!("compile it with {} too", gencode_flags(targets))),
+        Warning::SkippedLibrary { path, name } => {
+            finding(format!("-l{name} meets {}, which is empty, no archive, or for another processor", path.display()))
+                .fix(format!("keep -l{name}, or that folder, out of the device link"))
+        }
+        Warning::NoLtoInput => finding("the link has -dlto, and no input has LTO code".to_owned())
+            .fix("compile with -dlto too, or link without it"),
+        Warning::Recursion(chain) => {
+            let (kernel, last) = (list(chain.first().map(named)), list(chain.last().map(named)));
+            let subject = Subject {
+                kernel: chain.first().and_then(|kernel| kernel.from.clone()),
+                targets: targets.to_vec(),
+                call_chain: chain.clone(),
+                ..Subject::default()
+            };
+            let cause = format!("the stack of kernel {kernel} has no fixed size: {last} is part of a recursion");
+            Finding::new(Code::WarningAsError, Stage::DeviceLink, cause, vec![subject])
+                .fix("remove the recursion")
+                .fix("set the stack size at run time, and pass -Xnvlink --suppress-stack-size-warning")
+        }
+    }
+}

@@ -1,0 +1,96 @@
+//! Device code that nvlink leaves out without failing.
+
+use std::collections::{BTreeSet, HashSet};
+use std::path::Path;
+
+use indexmap::IndexMap;
+use nvar_formats::cuda::Target;
+use nvar_link::{DeviceLink, Fault, Lost, Place, Warning};
+
+use crate::wording::{gencode_flags, list, shell_word};
+use crate::{Code, Finding};
+
+/// A loss that is the cause of one of the `errors` has been told there.
+pub(super) fn explain(link: &DeviceLink, errors: &[Finding]) -> Vec<Finding> {
+    let subjects =
+        errors.iter().filter(|error| error.code == Code::UndefinedDeviceSymbol).flat_map(|error| &error.subjects);
+    let mut told: HashSet<&Place> = subjects.filter_map(|subject| subject.defined_in.first()).collect();
+    told.extend(
+        link.faults
+            .keys()
+            .filter_map(|fault| if let Fault::Warning(Warning::NoImage(place)) = fault { Some(place) } else { None }),
+    );
+    let told_files: HashSet<&Path> = told.iter().map(|place| place.file.as_path()).collect();
+
+    let mut findings = Vec::new();
+    let mut without_image: IndexMap<&[Target], (Vec<&Place>, BTreeSet<Target>)> = IndexMap::new();
+    let loss = |cause| Finding::for_targets(Code::LostDeviceCode, cause, &[]);
+    for (lost, targets) in &link.lost {
+        let finding = match lost {
+            Lost::NoImage { place, .. }
+            | Lost::LaterModules(place, _)
+            | Lost::NoWrapper(place)
+            | Lost::AlreadyLinked { place, .. }
+                if told.contains(place) =>
+            {
+                continue;
+            }
+            Lost::HiddenArchive { archive: file, .. } | Lost::AfterForeignMember(Place { file, .. }, _)
+                if told_files.contains(file.as_path()) =>
+            {
+                continue;
+            }
+            Lost::NoImage { place, own_targets } => {
+                let (places, own) = without_image.entry(targets).or_default();
+                places.push(place);
+                own.extend(own_targets);
+                continue;
+            }
+            Lost::HiddenArchive { archive, shared, name } => {
+                let cause = format!("-l{name} gives nvlink nothing: {} hides {}", shared.display(), archive.display());
+                Finding::for_targets(Code::HiddenArchive, cause, &[])
+                    .fix(format!("give the archive by its path: {}", shell_word(archive.display())))
+            }
+            Lost::AfterForeignMember(Place { file, member }, count) => {
+                let member = list(member);
+                loss(format!("nvlink stops reading {} at {member}, which is not ELF, and loses {count} of its members with device code", file.display()))
+                    .fix(format!("take it out: nvar ar d {} {}", shell_word(file.display()), shell_word(member)))
+            }
+            Lost::Truncated(error) => {
+                loss(format!("nvlink passes over the damaged part of {error}")).fix("build it again")
+            }
+            Lost::LaterModules(place, count) => {
+                loss(format!("nvlink takes only the first of the {count} modules of {place}, which `ld -r` made"))
+                    .fix("give the device link the original objects, or an archive of them")
+            }
+            Lost::NoWrapper(place) => {
+                loss(format!("nvlink passes over {place}, which has lost its .nvFatBinSegment section"))
+                    .fix("extract it again from the original object, with nvar extract")
+            }
+            Lost::BareImage(place) => {
+                loss(format!("nvlink passes over {place}, which is device code without a host object"))
+                    .fix("give it to nvcc as a file of its own")
+            }
+            Lost::AlreadyLinked { place, by } => {
+                loss(format!("nvlink leaves out {place}, since {by} is already a device link of it"))
+                    .note("that is sound if no device code in this link calls into it")
+            }
+        };
+        findings.push(finding);
+    }
+    findings
+        .extend(without_image.into_iter().map(|(targets, (places, own))| missing_target(link, targets, &places, &own)));
+    findings
+}
+
+fn missing_target(link: &DeviceLink, targets: &[Target], places: &[&Place], own: &BTreeSet<Target>) -> Finding {
+    let cause = format!("there is no code for {} in {}, so its kernels cannot run there", list(targets), list(places));
+    let finding = Finding::for_targets(Code::MissingTarget, cause, targets)
+        .notes((!own.is_empty()).then(|| format!("there is code for {}", list(own))));
+    if link.targets.iter().all(|(_, argument)| argument.is_none()) {
+        return finding
+            .note("the command names no target, so nvcc takes its default")
+            .fix(format!("link with {}", gencode_flags(own)));
+    }
+    finding.fix(format!("compile with {} too", gencode_flags(targets)))
+}

@@ -1,0 +1,202 @@
+//! The option syntax that nvcc and nvlink share, and the rewriting of a line in it.
+
+use std::collections::{HashMap, HashSet};
+
+use bstr::{BString, ByteSlice};
+
+use super::words::{split_list, split_words};
+use crate::files::as_path;
+use crate::{AtPlace, FileSystem, InputError, Place};
+
+/// Counts files rather than depth, which also stops those that name each other twice over.
+const MAX_OPTIONS_FILES: usize = 2000;
+/// nvcc and nvlink give up sooner.
+const MAX_DEPTH: usize = 64;
+
+/// A tool's options, each as `long/short`, or as the one name that it has.
+pub(super) struct Syntax {
+    pub(super) flags: &'static [&'static str],
+    pub(super) valued: &'static [&'static str],
+}
+
+/// The position of an argument in its command.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ArgumentId(usize);
+
+#[derive(Clone)]
+pub(super) enum Meaning {
+    File(BString),
+    /// By its short name. A flag's value is empty.
+    Option(&'static str, BString),
+    Unknown(BString),
+    MissingValue(BString),
+    UnreadableOptionsFile(InputError),
+    /// An options file or a list, whose parts follow it.
+    Group,
+}
+
+#[derive(Clone)]
+struct Argument {
+    meaning: Meaning,
+    /// As typed. An argument from the environment has none.
+    words: Vec<BString>,
+    group: Option<ArgumentId>,
+}
+
+#[derive(Clone, Default)]
+pub(super) struct Arguments {
+    list: Vec<Argument>,
+    files_read: usize,
+}
+
+impl Arguments {
+    pub(super) fn meanings(&self) -> impl DoubleEndedIterator<Item = (ArgumentId, &Meaning)> {
+        self.list.iter().enumerate().map(|(position, argument)| (ArgumentId(position), &argument.meaning))
+    }
+
+    pub(super) fn add_typed(&mut self, words: &[BString], syntax: &Syntax, files: &dyn FileSystem) {
+        self.add(words, syntax, files, None, 0);
+    }
+
+    /// These take effect, and are no part of a rewritten line.
+    pub(super) fn add_implied(&mut self, words: &[BString], syntax: &Syntax, files: &dyn FileSystem) {
+        let start = self.list.len();
+        self.add_typed(words, syntax, files);
+        self.list[start..].iter_mut().for_each(|argument| argument.words.clear());
+    }
+
+    fn add(
+        &mut self,
+        mut words: &[BString],
+        syntax: &Syntax,
+        files: &dyn FileSystem,
+        group: Option<ArgumentId>,
+        depth: usize,
+    ) {
+        while let [word, rest @ ..] = words {
+            let (meaning, length) = syntax.read(word, rest.first());
+            let typed;
+            (typed, words) = words.split_at(length);
+            let Meaning::Option(name @ ("l" | "L" | "optf"), value) = meaning else {
+                self.push(meaning, typed.to_vec(), group);
+                continue;
+            };
+            let parent = Some(self.push(Meaning::Group, typed.to_vec(), group));
+            for item in split_list(&value) {
+                if name != "optf" {
+                    let word = [b"-", name.as_bytes(), &item].concat().into();
+                    self.push(Meaning::Option(name, item), vec![word], parent);
+                    continue;
+                }
+                match self.read_options_file(&item, files, depth) {
+                    Ok(words) => self.add(&words, syntax, files, parent, depth + 1),
+                    Err(error) => {
+                        self.push(Meaning::UnreadableOptionsFile(error), vec!["-optf".into(), item], parent);
+                    }
+                }
+            }
+        }
+    }
+
+    fn read_options_file(
+        &mut self,
+        name: &[u8],
+        files: &dyn FileSystem,
+        depth: usize,
+    ) -> Result<Vec<BString>, InputError> {
+        let place = Place::file(as_path(name));
+        self.files_read += 1;
+        if depth >= MAX_DEPTH || self.files_read > MAX_OPTIONS_FILES {
+            return Err("too many options files; does one name itself?").at(&place);
+        }
+        Ok(split_words(&files.read(&place.file).at(&place)?, b"\""))
+    }
+
+    fn push(&mut self, meaning: Meaning, words: Vec<BString>, group: Option<ArgumentId>) -> ArgumentId {
+        self.list.push(Argument { meaning, words, group });
+        ArgumentId(self.list.len() - 1)
+    }
+
+    /// The last of some arguments that was typed on the line itself, or the group there that holds it.
+    pub(super) fn last_outermost(&self, is_wanted: impl Fn(&Meaning) -> bool) -> Option<ArgumentId> {
+        let (id, _) = self.meanings().rfind(|(id, meaning)| is_wanted(meaning) && self.is_typed(*id))?;
+        self.groups_around(id).last().or(Some(id))
+    }
+
+    pub(super) fn is_typed(&self, id: ArgumentId) -> bool {
+        !self.list[id.0].words.is_empty()
+    }
+
+    fn groups_around(&self, id: ArgumentId) -> impl Iterator<Item = ArgumentId> {
+        std::iter::successors(self.list[id.0].group, |group| self.list[group.0].group)
+    }
+
+    /// The line with some changes. A group is spelled out only if something in it changes.
+    pub(super) fn rewritten(&self, changes: &Changes) -> Vec<BString> {
+        let changed = changes.removed.iter().chain(changes.before.keys()).chain(changes.after.keys());
+        let opened: HashSet<_> = changed.flat_map(|&id| self.groups_around(id)).collect();
+        let mut words = Vec::new();
+        for (id, argument) in self.list.iter().enumerate().map(|(position, argument)| (ArgumentId(position), argument))
+        {
+            if argument.group.is_some_and(|group| !opened.contains(&group)) {
+                continue;
+            }
+            words.extend(changes.before.get(&id).into_iter().flatten().cloned());
+            if !opened.contains(&id) && !changes.removed.contains(&id) {
+                words.extend(argument.words.iter().cloned());
+            }
+            words.extend(changes.after.get(&id).into_iter().flatten().cloned());
+        }
+        words.extend(changes.at_end.iter().cloned());
+        words
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Changes {
+    pub(super) removed: HashSet<ArgumentId>,
+    pub(super) before: HashMap<ArgumentId, Vec<BString>>,
+    pub(super) after: HashMap<ArgumentId, Vec<BString>>,
+    pub(super) at_end: Vec<BString>,
+}
+
+impl Syntax {
+    /// Also gives how many words that took.
+    fn read(&self, word: &BString, next: Option<&BString>) -> (Meaning, usize) {
+        if !word.starts_with(b"-") {
+            return (Meaning::File(word.clone()), 1);
+        }
+        if let Some(name) = find(self.flags, word) {
+            return (Meaning::Option(name, BString::default()), 1);
+        }
+        if let Some(name) = find(self.valued, word) {
+            return next
+                .map_or((Meaning::MissingValue(word.clone()), 1), |value| (Meaning::Option(name, value.clone()), 2));
+        }
+        let attached = match word.as_slice() {
+            [_, b'l' | b'L' | b'D' | b'U' | b'I', ..] | [_, b'O' | b'm' | b't', b'0'..=b'9', ..] => {
+                Some(word.split_at(2))
+            }
+            _ => None,
+        };
+        let option = |(option, value): (&[u8], &[u8])| Some(Meaning::Option(find(self.valued, option)?, value.into()));
+        let meaning = word.split_once_str("=").and_then(option).or_else(|| attached.and_then(option));
+        (meaning.unwrap_or_else(|| Meaning::Unknown(word.clone())), 1)
+    }
+}
+
+/// The short name of the option that `word` spells.
+fn find(lists: &[&'static str], word: &[u8]) -> Option<&'static str> {
+    let mut options =
+        lists.iter().flat_map(|list| list.split(' ')).map(|names| names.split_once('/').unwrap_or((names, names)));
+    let (_, short) = match word {
+        [b'-', b'-', name @ ..] => options.find(|(long, _)| long.as_bytes() == name),
+        _ => options.find(|(_, short)| Some(short.as_bytes()) == word.get(1..)),
+    }?;
+    Some(short)
+}
+
+/// Whether a list of options has the one with this short name.
+pub(super) fn is_among(list: &str, short: &str) -> bool {
+    list.split(' ').any(|names| names.rsplit('/').next() == Some(short))
+}

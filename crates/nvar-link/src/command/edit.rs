@@ -1,0 +1,110 @@
+//! Changes to a command, in the terms of a fix.
+
+use std::path::PathBuf;
+
+use bstr::{BString, ByteSlice};
+use nvar_formats::cuda::Target;
+
+use super::arguments::{Changes, Meaning};
+use super::{ArgumentId, Command, DEVICE_RUNTIME, Tool, nvcc};
+use crate::System;
+use crate::files::as_word;
+
+#[derive(Clone)]
+pub enum Edit {
+    Remove(ArgumentId),
+    Replace(ArgumentId, Vec<BString>),
+
+    RemoveLto,
+    /// To be searched after those that the command has.
+    AddFolders(Vec<PathBuf>),
+    /// Paths and `-l` flags. They go ahead of `-lcudadevrt`.
+    AddInputs(Vec<BString>),
+    /// Takes the device runtime from wherever it stands, and has it linked after all else.
+    PutRuntimeLast,
+    /// Keeps these `-gencode` arguments, drops every other choice of targets, and adds these targets.
+    SetTargets {
+        kept: Vec<ArgumentId>,
+        added: Vec<Target>,
+    },
+}
+
+impl Command {
+    /// The result is read afresh, so it means what the tool would take it to mean.
+    pub fn edited(&self, edits: &[Edit], system: &dyn System) -> Self {
+        let mut changes = Changes::default();
+        edits.iter().for_each(|edit| self.plan(edit, &mut changes));
+        let mut edited = self.clone();
+        edited.read_arguments(&self.arguments.rewritten(&changes), system);
+        edited
+    }
+
+    pub fn is_gencode(&self, argument: ArgumentId) -> bool {
+        self.arguments
+            .meanings()
+            .any(|(id, meaning)| id == argument && matches!(meaning, Meaning::Option("gencode", _)))
+    }
+
+    fn plan(&self, edit: &Edit, changes: &mut Changes) {
+        let find = |is_wanted: fn(&Meaning) -> bool| {
+            self.arguments.meanings().filter(move |(id, meaning)| is_wanted(meaning) && self.arguments.is_typed(*id))
+        };
+        let last_input = self
+            .arguments
+            .last_outermost(|meaning| matches!(meaning, Meaning::File(_) | Meaning::Option("l" | "L", _)));
+        match edit {
+            Edit::Remove(id) => drop(changes.removed.insert(*id)),
+            Edit::Replace(id, words) => {
+                changes.removed.insert(*id);
+                add_after(Some(*id), words.iter().cloned(), changes);
+            }
+            Edit::RemoveLto => changes
+                .removed
+                .extend(find(|meaning| matches!(meaning, Meaning::Option("dlto" | "lto", _))).map(|(id, _)| id)),
+            Edit::AddFolders(folders) => {
+                let last_folder = self.arguments.last_outermost(|meaning| matches!(meaning, Meaning::Option("L", _)));
+                let words = folders.iter().map(|folder| [b"-L", as_word(folder)].concat().into());
+                add_after(last_folder.or(last_input), words, changes);
+            }
+            Edit::AddInputs(words) => match find(is_runtime).next() {
+                Some((runtime, _)) => changes.before.entry(runtime).or_default().extend(words.iter().cloned()),
+                None => add_after(last_input, words.iter().cloned(), changes),
+            },
+            Edit::PutRuntimeLast => {
+                changes.removed.extend(find(is_runtime).map(|(id, _)| id));
+                changes.removed.extend(nvcc::device_runtime_left_out(&self.arguments));
+                // nvcc puts it there itself.
+                if self.tool == Tool::Nvlink {
+                    changes.at_end.push(format!("-l{DEVICE_RUNTIME}").into());
+                }
+            }
+            Edit::SetTargets { kept, added } => {
+                let all = Vec::from_iter(
+                    find(|meaning| matches!(meaning, Meaning::Option("arch" | "code" | "gencode", _)))
+                        .map(|(id, _)| id),
+                );
+                changes.removed.extend(all.iter().filter(|id| !kept.contains(id)));
+                let words = added.iter().flat_map(|target| match (self.tool, &added[..], &kept[..]) {
+                    (Tool::Nvlink, ..) | (_, [_], []) => vec![format!("-arch={target}")],
+                    _ => vec!["-gencode".to_owned(), format!("arch={},code={target}", target.virtual_name())],
+                });
+                add_after(all.last().copied(), words.map(BString::from), changes);
+            }
+        }
+    }
+}
+
+fn add_after(argument: Option<ArgumentId>, words: impl Iterator<Item = BString>, changes: &mut Changes) {
+    match argument {
+        Some(argument) => changes.after.entry(argument).or_default().extend(words),
+        None => changes.at_end.extend(words),
+    }
+}
+
+fn is_runtime(meaning: &Meaning) -> bool {
+    match meaning {
+        Meaning::Option("l", name) => name == DEVICE_RUNTIME,
+        Meaning::File(path) => path.ends_with_str(format!("lib{DEVICE_RUNTIME}.a")),
+        _ => false,
+    }
+}

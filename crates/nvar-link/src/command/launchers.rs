@@ -1,0 +1,74 @@
+//! Programs that stand in front of a command, and the environment that they give it.
+
+use std::collections::HashMap;
+
+use bstr::{BString, ByteSlice};
+use nvar_formats::archive::base_name;
+
+use crate::System;
+
+#[derive(Clone, Default)]
+pub(crate) struct Environment {
+    is_cleared: bool,
+    /// `None` for one that was unset.
+    changes: HashMap<BString, Option<BString>>,
+}
+
+impl Environment {
+    pub(crate) fn get(&self, system: &dyn System, name: &str) -> Option<BString> {
+        match self.changes.get(name.as_bytes()) {
+            Some(value) => value.clone(),
+            None if self.is_cleared => None,
+            None => system.variable(name).map(|value| value.into_encoded_bytes().into()),
+        }
+    }
+
+    /// The folders in a variable such as `PATH`.
+    pub(crate) fn folders(&self, system: &dyn System, name: &str) -> Vec<std::path::PathBuf> {
+        let list = self.get(system, name).unwrap_or_default();
+        list.split_str(":")
+            .filter(|folder| !folder.is_empty())
+            .map(|folder| crate::files::as_path(folder).into())
+            .collect()
+    }
+}
+
+/// Gives the position of the first word that is no part of a launcher. An option that is not known
+/// here counts as that word, so nothing is guessed past it.
+pub(super) fn skip(words: &[BString]) -> (usize, Environment) {
+    let mut environment = Environment::default();
+    let mut launcher: &[u8] = b"";
+    let mut position = 0;
+    while let Some(word) = words.get(position) {
+        let next = words.get(position + 1).map(|word| word.as_slice());
+        let mut set =
+            |name: &[u8], value: Option<&[u8]>| environment.changes.insert(name.into(), value.map(Into::into));
+        match (launcher, word.as_slice(), next) {
+            (b"cmake", b"-E", Some(b"env")) => (launcher, position) = (b"env", position + 1),
+            (b"env", b"-u" | b"--unset", Some(name)) => {
+                set(name, None);
+                position += 1;
+            }
+            (b"env", option, _) if option.starts_with(b"--unset=") => drop(set(&option[b"--unset=".len()..], None)),
+            (b"env", b"-" | b"-i" | b"--ignore-environment", _) => environment.is_cleared = true,
+            (b"nice", b"-n", _) | (b"time", b"-f", _) => position += 1,
+            (b"time", b"-p" | b"-v", _) | (b"env" | b"nice" | b"time", b"--", _) => {}
+            (_, word, _) => match (assignment(word), base_name(word)) {
+                (Some((name, value)), _) => drop(set(name, Some(value))),
+                (
+                    _,
+                    name @ (b"env" | b"nice" | b"nohup" | b"time" | b"ccache" | b"sccache" | b"buildcache" | b"distcc"
+                    | b"icecc"),
+                ) => launcher = name,
+                (_, name @ b"cmake") if next == Some(b"-E") => launcher = name,
+                _ => break,
+            },
+        }
+        position += 1;
+    }
+    (position.min(words.len()), environment)
+}
+
+fn assignment(word: &[u8]) -> Option<(&[u8], &[u8])> {
+    word.split_once_str("=").filter(|(name, _)| name.iter().all(|&byte| byte.is_ascii_alphanumeric() || byte == b'_'))
+}

@@ -1,0 +1,191 @@
+//! nvcc's options, and what it makes of them for nvlink.
+
+use bstr::{BString, ByteSlice};
+
+use super::arguments::{Arguments, Meaning, Syntax, is_among};
+use super::request::{Named, Product, Rejection, Request};
+use super::words::split_list;
+use super::{ArgumentId, nvlink};
+use crate::files::as_path;
+use crate::{Doubt, FileSystem};
+
+pub const DEVICE_RUNTIME: &str = "cudadevrt";
+
+const MODELLED_FLAGS: &str = "\
+    device-link/dlink cubin fatbin lib device-debug/G dlink-time-opt/dlto lto disable-warnings/w relocatable-link/r \
+    host-relocatable-link/r no-device-link/nodlink forward-unknown-to-host-compiler forward-unknown-to-host-linker \
+    forward-unknown-opts";
+const MODELLED_VALUED: &str = "\
+    output-file/o output-directory/odir library/l library-path/L options-file/optf gpu-architecture/arch gpu-code/code \
+    generate-code/gencode nvlink-options/Xnvlink cudart cudadevrt dopt Werror";
+
+/// These change no verdict of a device link.
+const HARMLESS_FLAGS: &str = "\
+    link run shared debug/g profile/pg generate-line-info/lineinfo objdir-as-tempdir/objtemp allow-unsupported-compiler \
+    generate-dependencies-with-compile/MD generate-nonsystem-dependencies-with-compile/MMD generate-dependency-targets/MP \
+    use-local-env gen-opt-lto no-exceptions/noeh no-host-device-initializer-list/nohdinitlist \
+    no-host-device-move-forward/nohdmoveforward expt-relaxed-constexpr extended-lambda expt-extended-lambda m64 \
+    verbose/v verbose2/v2 keep save-temps no-align-double use_fast_math use-fast-math extra-device-vectorization \
+    keep-device-functions source-in-ptx/src-in-ptx restrict Wreorder Wdefault-stream-launch Wmissing-launch-bounds \
+    Wext-lambda-captures-this Wno-deprecated-declarations Wno-deprecated-gpu-targets Wconversion \
+    resource-usage/res-usage no-compress display-error-number/err-no no-display-error-number/no-err-no \
+    relocatable-ptx/reloc-ptx jobserver skip-ptx-semantics-check concat utf-8";
+const HARMLESS_VALUED: &str = "\
+    pre-include/include define-macro/D undefine-macro/U include-path/I system-include/isystem compiler-bindir/ccbin \
+    archiver-binary/arbin libdevice-directory/ldir target-directory/target-dir optimization-info/opt-info optimize/O \
+    ftemplate-backtrace-limit ftemplate-depth std stdlib machine/m compiler-options/Xcompiler linker-options/Xlinker \
+    archive-options/Xarchive ptxas-options/Xptxas cudafe-options/Xcudafe cicc-options/Xcicc fatbin-options/Xfatbin \
+    threads/t split-compile split-compile-extended keep-dir time run-args dependency-output/MF \
+    dependency-target-name/MT relocatable-device-code/rdc entries/e maxrregcount ftz prec-div prec-sqrt fmad \
+    default-stream version-ident/dQ diag-error diag-suppress diag-warn brief-diagnostics/brief-diag \
+    jump-table-density/jtd Ofast-compile/Ofc static-global-template-stub device-entity-has-hidden-visibility \
+    fdevice-time-trace device-stack-protector compress-mode frandom-seed fmax-errors";
+
+/// With these nvcc does another job, or links in a way that was not tried.
+const UNMODELLED_FLAGS: &str = "\
+    cuda ptx optix-ir ltoir preprocess/E generate-dependencies/M generate-nonsystem-dependencies/MM compile/c \
+    device-c/dc device-w/dw dont-use-profile/noprof dryrun clean-targets/clean extensible-whole-program/ewp \
+    compile-as-tools-patch/astoolspatch augment-host-linker-script/aug-hls list-gpu-code/code-ls list-gpu-arch/arch-ls \
+    help/h version/V fdevice-syntax-only enable-tile tile-only simt-only tilebc tilecubin tilefatbin prune \
+    safety-compatibility/safety-compat";
+const UNMODELLED_VALUED: &str =
+    "x host-linker-script/hls fdevice-sanitize tile-preview apply-controls nvprune-options/Xnvprune";
+
+pub(super) const SYNTAX: Syntax = Syntax {
+    flags: &[MODELLED_FLAGS, HARMLESS_FLAGS, UNMODELLED_FLAGS],
+    valued: &[MODELLED_VALUED, HARMLESS_VALUED, UNMODELLED_VALUED],
+};
+
+/// nvcc has options that its help does not list, so only these are certain to be refused.
+const HOST_OPTIONS: [&str; 9] =
+    ["-Wl,", "-Wall", "-Wextra", "-pthread", "-rdynamic", "-fPIC", "-fpic", "-fopenmp", "-march="];
+const LINKED_EXTENSIONS: [&str; 9] = ["o", "obj", "a", "lib", "so", "res", "cubin", "fatbin", "ptx"];
+const COMPILED_EXTENSIONS: [&str; 12] =
+    ["cu", "c", "cc", "cpp", "cxx", "C", "i", "ii", "cup", "gpu", "ltoir", "tilebc"];
+
+/// `nvlink_flags` is the environment's `NVLINK_FLAGS`.
+pub(super) fn read(arguments: &Arguments, nvlink_flags: Option<BString>, files: &dyn FileSystem) -> Request {
+    let options = Options(arguments);
+    let mut request = Request::default();
+    request.switches.debug = options.has("G") && !options.has("dopt");
+    request.switches.lto = options.has("dlto") || options.has("lto");
+    request.switches.relocatable = options.has("r");
+    request.switches.no_warnings = options.has("w");
+    request.switches.warnings_are_errors =
+        options.values("Werror").any(|(_, kinds)| split_list(kinds).iter().any(|kind| kind == "all-warnings"));
+    request.output = options.last("o").filter(|_| !options.has("odir")).map(|(_, name)| as_path(name).into());
+    request.product = product(&options, &mut request);
+
+    // They come first on nvlink's line, by way of a shell.
+    let passed_on =
+        options.values("Xnvlink").map(|(_, value)| value.replace("\\,", "\0").replace(",", " ").replace("\0", ","));
+    let words =
+        passed_on.chain(nvlink_flags.map(Into::into)).flat_map(|text| shlex::bytes::split(&text).unwrap_or_default());
+    let mut passed_on = Arguments::default();
+    passed_on.add_implied(&Vec::from_iter(words.map(BString::from)), &nvlink::SYNTAX, files);
+    nvlink::apply(&passed_on, &mut request);
+
+    let forwards_unknown = arguments
+        .meanings()
+        .any(|(_, meaning)| matches!(meaning, Meaning::Option(name, _) if name.starts_with("forward-unknown")));
+    let mut unknown_before = None;
+    for (id, meaning) in arguments.meanings() {
+        let argument = arguments.is_typed(id).then_some(id);
+        match meaning {
+            Meaning::File(name) => add_file(name, id, argument, unknown_before, &mut request),
+            Meaning::Option("l", name) => request.libraries.push(Named { value: name.clone(), argument }),
+            Meaning::Option("L", folder) => request.folders.push(as_path(folder).into()),
+            Meaning::Option("arch", value) => request.targets.set_architecture(value, id),
+            Meaning::Option("code", value) => request.targets.add_code(value, id),
+            Meaning::Option("gencode", value) => request.targets.add_gencode(value, id),
+            Meaning::Option(name, _) if is_among(UNMODELLED_FLAGS, name) || is_among(UNMODELLED_VALUED, name) => {
+                request.doubts.push(Doubt::Option(format!("-{name}").into()));
+            }
+            Meaning::Unknown(word) if forwards_unknown && !word.starts_with(b"-X") => {}
+            Meaning::Unknown(word) if HOST_OPTIONS.iter().any(|option| word.starts_with_str(option)) => {
+                request.rejections.push(Rejection::HostOption(word.clone(), id));
+            }
+            Meaning::Unknown(word) => request.doubts.push(Doubt::Option(word.clone())),
+            Meaning::MissingValue(word) => request.rejections.push(Rejection::MissingValue(word.clone())),
+            Meaning::UnreadableOptionsFile(error) => {
+                request.rejections.push(Rejection::UnreadableOptionsFile(error.clone()))
+            }
+            Meaning::Option(..) | Meaning::Group => {}
+        }
+        unknown_before = if let Meaning::Unknown(word) = meaning { Some(word) } else { None };
+    }
+    if options.none_of("cudadevrt").is_none() {
+        request.libraries.push(Named { value: DEVICE_RUNTIME.into(), argument: None });
+    }
+    if request.switches.debug && request.switches.lto && options.has("G") {
+        let lto = options.last("dlto").or(options.last("lto")).map(|(id, _)| id);
+        request.rejections.extend(lto.map(|id| Rejection::Conflict("-G", "-dlto", Some(id))));
+    }
+    request
+}
+
+/// The argument by which nvcc is told to leave out its device runtime.
+pub(super) fn device_runtime_left_out(arguments: &Arguments) -> Option<ArgumentId> {
+    Options(arguments).none_of("cudadevrt")
+}
+
+fn product(options: &Options, request: &mut Request) -> Product {
+    let no_device_link = options
+        .last("nodlink")
+        .map(|(id, _)| ("-nodlink", id))
+        .or(options.none_of("cudart").map(|id| ("-cudart none", id)));
+    let other_product = ["cubin", "fatbin", "lib"].into_iter().find(|name| options.has(name));
+    if !options.has("dlink") {
+        let option = no_device_link.map(|(name, _)| name.to_owned()).or(other_product.map(|name| format!("-{name}")));
+        request.doubts.extend(option.map(|option| Doubt::Option(option.into())));
+        return Product::Binary;
+    }
+    request.rejections.extend(no_device_link.map(|(name, id)| Rejection::Conflict("-dlink", name, Some(id))));
+    if other_product.is_some_and(|name| name != "lib") { Product::Image } else { Product::Object }
+}
+
+fn add_file(
+    name: &BString,
+    id: ArgumentId,
+    argument: Option<ArgumentId>,
+    unknown_before: Option<&BString>,
+    request: &mut Request,
+) {
+    let path = as_path(name);
+    let has_extension = |list: &[&str]| {
+        name.rsplit_once_str(".").is_some_and(|(_, own)| list.iter().any(|known| known.as_bytes() == own))
+    };
+    if has_extension(&LINKED_EXTENSIONS) {
+        request.files.push(Named { value: path.into(), argument });
+    } else if has_extension(&COMPILED_EXTENSIONS) {
+        request.doubts.push(Doubt::Source(path.into()));
+    } else if let Some(option) = unknown_before {
+        // It may be that option's value.
+        request.doubts.push(Doubt::Option(option.clone()));
+    } else {
+        request.rejections.push(Rejection::UnknownFileType(name.clone(), id));
+    }
+}
+
+struct Options<'a>(&'a Arguments);
+
+impl<'a> Options<'a> {
+    fn values(&self, wanted: &str) -> impl DoubleEndedIterator<Item = (ArgumentId, &'a BString)> {
+        self.0.meanings().filter_map(move |(id, meaning)| match meaning {
+            Meaning::Option(name, value) if *name == wanted => Some((id, value)),
+            _ => None,
+        })
+    }
+
+    fn last(&self, name: &str) -> Option<(ArgumentId, &'a BString)> {
+        self.values(name).next_back()
+    }
+
+    fn has(&self, name: &str) -> bool {
+        self.last(name).is_some()
+    }
+
+    fn none_of(&self, library: &str) -> Option<ArgumentId> {
+        self.last(library).filter(|(_, value)| *value == "none").map(|(id, _)| id)
+    }
+}

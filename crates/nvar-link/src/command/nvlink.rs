@@ -1,0 +1,92 @@
+//! nvlink's options.
+
+use bstr::ByteSlice;
+use nvar_formats::Machine;
+
+use super::arguments::{Arguments, Meaning, Syntax};
+use super::request::{Named, Product, Rejection, Request};
+use super::words::split_list;
+use crate::Doubt;
+use crate::files::as_path;
+
+const MODELLED_FLAGS: &str = "\
+    debug/g disable-warnings/w dlto link-time-opt/lto ignore-host-info use-host-info keep-system-libraries \
+    relocatable-link/r suppress-arch-warning suppress-stack-size-warning warning-as-error/Werror extra-warnings/extrawarn";
+const MODELLED_VALUED: &str = "\
+    arch cpu-arch kernels-used variables-used library/l library-path/L options-file/optf output-file/o \
+    register-link-binaries nvvmpath";
+
+/// These change no verdict.
+const HARMLESS_FLAGS: &str = "\
+    device-stack-protector disable-infos dump-callgraph dump-callgraph-no-demangle host-relocatable-link nvvm-latest \
+    preserve-relocs report-arch shared suppress-debug-info verbose/v verbose2/v2";
+const HARMLESS_VALUED: &str = "\
+    Ofast-compile/Ofc Xnvvm Xptxas host-ccbin machine/m maxrregcount split-compile split-compile-extended time";
+
+pub(super) const SYNTAX: Syntax =
+    Syntax { flags: &[MODELLED_FLAGS, HARMLESS_FLAGS], valued: &[MODELLED_VALUED, HARMLESS_VALUED] };
+
+/// A command of nvlink's own.
+pub(super) fn read(arguments: &Arguments) -> Request {
+    let mut request = Request::default();
+    apply(arguments, &mut request);
+    for (id, meaning) in arguments.meanings() {
+        match meaning {
+            Meaning::Option("arch", value) => request.targets.set_architecture(value, id),
+            Meaning::Option("o", value) => request.output = Some(as_path(value).into()),
+            Meaning::Option("register-link-binaries", _) => request.product = Product::ModuleList,
+            _ => {}
+        }
+    }
+    let lacks = [("-arch", request.targets.is_empty()), ("-o", request.output.is_none())];
+    request
+        .rejections
+        .extend(lacks.into_iter().filter(|&(_, is_absent)| is_absent).map(|(name, _)| Rejection::Lacks(name)));
+    request
+}
+
+/// All that nvcc does not override when it passes these arguments on.
+pub(super) fn apply(arguments: &Arguments, request: &mut Request) {
+    let (mut uses_host_info, mut has_extra_warnings) = (None, false);
+    for (id, meaning) in arguments.meanings() {
+        let argument = arguments.is_typed(id).then_some(id);
+        let switches = &mut request.switches;
+        match meaning {
+            Meaning::File(name) => request.files.push(Named { value: as_path(name).into(), argument }),
+            Meaning::Option(name, value) => match *name {
+                "l" => request.libraries.push(Named { value: value.clone(), argument }),
+                "L" => request.folders.push(as_path(value).into()),
+                "cpu-arch" => {
+                    request.machine = Machine::from_triple(&value.to_ascii_lowercase().replace("ppc", "powerpc"));
+                }
+                "kernels-used" => request.kernels_used.get_or_insert_default().extend(split_list(value)),
+                "variables-used" => request.variables_used.get_or_insert_default().extend(split_list(value)),
+                "g" => switches.debug = true,
+                "r" => switches.relocatable = true,
+                "dlto" | "lto" => switches.lto = true,
+                "nvvmpath" => switches.has_own_nvvm = true,
+                "ignore-host-info" => switches.ignore_host_info = true,
+                "keep-system-libraries" => switches.keep_system_libraries = true,
+                "Werror" => switches.warnings_are_errors = true,
+                "w" => switches.no_warnings = true,
+                "suppress-arch-warning" => switches.no_target_warning = true,
+                "suppress-stack-size-warning" => switches.no_stack_warning = true,
+                "use-host-info" => uses_host_info = Some(argument),
+                "extrawarn" => has_extra_warnings = true,
+                _ => {}
+            },
+            Meaning::Unknown(word) => request.doubts.push(Doubt::Option(word.clone())),
+            Meaning::MissingValue(word) => request.rejections.push(Rejection::MissingValue(word.clone())),
+            Meaning::UnreadableOptionsFile(error) => {
+                request.rejections.push(Rejection::UnreadableOptionsFile(error.clone()))
+            }
+            Meaning::Group => {}
+        }
+    }
+    if let Some(argument) = uses_host_info.filter(|_| request.switches.ignore_host_info) {
+        request.rejections.push(Rejection::Conflict("--ignore-host-info", "--use-host-info", argument));
+    }
+    if has_extra_warnings && request.switches.warnings_are_errors {
+        request.doubts.push(Doubt::Option("--extra-warnings".into()));
+    }
+}

@@ -1,0 +1,108 @@
+//! The toolkit that a command would run: its version, and the folders that nvcc adds.
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+
+use bstr::{BString, ByteSlice};
+use nvar_formats::Machine;
+use nvar_formats::cuda::CudaVersion;
+
+use super::{Command, Tool};
+use crate::files::{as_path, as_word};
+use crate::{System, folder_of};
+
+/// Bounds a profile that doubles a value on each line.
+const MAX_VALUE_SIZE: usize = 64 << 10;
+
+#[derive(Default)]
+pub(crate) struct Toolkit {
+    pub(crate) version: Option<CudaVersion>,
+    /// `None` if nvar cannot see them.
+    pub(crate) library_folders: Option<Vec<PathBuf>>,
+    /// Where nvlink will look in vain for the library that does LTO.
+    pub(crate) missing_nvvm: Option<PathBuf>,
+}
+
+impl Toolkit {
+    /// nvlink is never run: the nvcc beside it is asked instead.
+    pub(crate) fn of(command: &Command, machine: Option<Machine>, system: &dyn System) -> Self {
+        let program = as_path(&command.program);
+        let mut programs = match command.program.contains(&b'/') {
+            true => vec![program.to_owned()],
+            false => command.environment.folders(system, "PATH").iter().map(|folder| folder.join(program)).collect(),
+        };
+        programs.retain(|program| system.identity(program).is_ok());
+        // A compiler cache may stand first on the PATH, under nvcc's name.
+        let homes = programs.iter().filter_map(|program| Some(folder_of(&system.real_path(program).ok()?).to_owned()));
+        let driver = match command.tool {
+            Tool::Nvcc => programs.first().cloned(),
+            Tool::Nvlink => homes.clone().next().map(|home| home.join("nvcc")),
+        };
+        let mut toolkit =
+            homes.filter_map(|home| Self::from_profile(&home, machine, command, system)).next().unwrap_or_default();
+        toolkit.version = driver.and_then(|driver| {
+            let text = system.version_text(&driver)?;
+            text.split_once("release ")?.1.split(',').next()?.trim().parse().ok()
+        });
+        toolkit
+    }
+
+    fn from_profile(home: &Path, machine: Option<Machine>, command: &Command, system: &dyn System) -> Option<Self> {
+        let profile = system.read(&home.join("nvcc.profile")).ok()?;
+        let exists = |path: &Path| system.identity(path).is_ok();
+        let (target_folder, word_size) = if exists(&home.join("../targets")) {
+            let processor = machine?.to_string().replace("powerpc", "ppc");
+            let server = (processor == "aarch64").then(|| "sbsa".to_owned());
+            let mut folders = server.into_iter().chain([processor]).map(|name| format!("targets/{name}-linux"));
+            (folders.find(|folder| exists(&home.join("..").join(folder)))?, "")
+        } else {
+            (String::new(), "64")
+        };
+        let given: [(&str, &[u8]); 5] = [
+            ("_HERE_", as_word(home)),
+            ("_TARGET_DIR_", target_folder.as_bytes()),
+            ("_TARGET_SIZE_", word_size.as_bytes()),
+            ("_SPACE_", b" "),
+            ("LIBRARIES", &command.environment.get(system, "LIBRARIES").unwrap_or_default()),
+        ];
+        let variables =
+            evaluate(&profile, given.into_iter().map(|(name, value)| (name.as_bytes(), value.into())).collect());
+        let flags = shlex::bytes::split(variables.get(&b"LIBRARIES"[..])?)?;
+        let folders = flags.iter().filter_map(|flag| flag.strip_prefix(b"-L")).map(|folder| as_path(folder).to_owned());
+        let nvvm = variables.get(&b"TOP"[..]).map(|top| as_path(top).join("nvvm")).filter(|nvvm| exists(nvvm));
+        let lacks_nvvm = |folder: &PathBuf| {
+            let entries = system.list(folder).unwrap_or_default();
+            !entries.iter().any(|entry| as_word(&entry.path).contains_str("/libnvvm.so"))
+        };
+        Some(Self {
+            version: None,
+            library_folders: Some(folders.map(|folder| system.real_path(&folder).unwrap_or(folder)).collect()),
+            missing_nvvm: nvvm
+                .and_then(|nvvm| system.real_path(&nvvm).ok())
+                .map(|nvvm| nvvm.join("lib64"))
+                .filter(lacks_nvvm),
+        })
+    }
+}
+
+/// A profile has lines `NAME = text`, with `$(OTHER)` in the text. `+=` prepends, and `=+` appends.
+fn evaluate<'text>(
+    profile: &'text [u8],
+    mut variables: HashMap<&'text [u8], BString>,
+) -> HashMap<&'text [u8], BString> {
+    for (name, text) in profile.lines().filter_map(|line| line.split_once_str("=")) {
+        let mut pieces = text.strip_prefix(b"+").unwrap_or(text).trim_ascii().split_str("$(");
+        let mut value = BString::from(pieces.next().unwrap_or_default());
+        for (other, rest) in pieces.filter_map(|piece| piece.split_once_str(")")) {
+            value.extend(variables.get(other).into_iter().flat_map(|other| other.iter()).chain(rest));
+            value.truncate(MAX_VALUE_SIZE);
+        }
+        let variable = variables.entry(name.strip_suffix(b"+").unwrap_or(name).trim_ascii()).or_default();
+        *variable = match (name.ends_with(b"+"), text.starts_with(b"+")) {
+            (true, _) => [&value[..], &variable[..]].concat().into(),
+            (_, true) => [&variable[..], &value[..]].concat().into(),
+            _ => value,
+        };
+    }
+    variables
+}

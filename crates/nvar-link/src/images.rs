@@ -1,0 +1,82 @@
+//! Which of a module's images nvlink takes for a target.
+
+use nvar_formats::cuda::{DeviceCode, Image, ImageKind, Suffix, Target};
+
+use crate::nvlink::{Rules, TRIED};
+
+/// What an image's header says, on which the choice is made.
+pub(crate) type Label = (ImageKind, Target);
+
+/// The position of the cubin or PTX taken. The highest number wins, so newer PTX beats an older cubin.
+/// It may be PTX that [`compiles`] refuses.
+pub(crate) fn choose(images: impl Iterator<Item = Label>, target: Target, rules: &Rules) -> Option<usize> {
+    let is_candidate = |&(_, (kind, own)): &(usize, Label)| match kind {
+        ImageKind::Cubin => runs(own, target, rules),
+        ImageKind::Ptx if rules.heeds_suffixes => compiles(own, target),
+        ImageKind::Ptx => own.number <= target.number,
+        ImageKind::Lto | ImageKind::Unknown => false,
+    };
+    let merit = |&(position, (kind, own)): &(usize, Label)| {
+        let is_cubin = kind == ImageKind::Cubin;
+        let suffix = (is_cubin || rules.heeds_suffixes).then_some(own.suffix);
+        let last_wins = !rules.heeds_suffixes && own.number == target.number;
+        (own.number, is_cubin, suffix, if last_wins { position } else { usize::MAX - position })
+    };
+    images.enumerate().filter(is_candidate).max_by_key(merit).map(|(position, _)| position)
+}
+
+fn runs(cubin: Target, target: Target, rules: &Rules) -> bool {
+    if cubin.number == target.number {
+        return !rules.heeds_suffixes || cubin.suffix != Suffix::Architecture || target.suffix == Suffix::Architecture;
+    }
+    let is_isolated = [cubin, target].iter().any(|one| rules.isolated_targets.contains(&one.number));
+    cubin.number < target.number
+        && cubin.major() == target.major()
+        && cubin.suffix != Suffix::Architecture
+        && !is_isolated
+}
+
+/// Whether PTX or LTO code can be compiled for a target.
+pub(crate) fn compiles(source: Target, target: Target) -> bool {
+    // sm_101 became sm_110, and was a family of its own before that.
+    let family = |target: Target| if target.number == 101 { 11 } else { target.major() };
+    match source.suffix {
+        Suffix::None => source.number <= target.number,
+        Suffix::Family => source.number <= target.number && family(source) == family(target),
+        Suffix::Architecture => source == target,
+    }
+}
+
+/// The image that serves a target, opaque ones included. Without `rules`, it is enough that some release takes it.
+pub(crate) fn best<'a, 'data>(
+    images: &'a [Image<'data>],
+    target: Target,
+    rules: Option<&Rules>,
+) -> Option<&'a Image<'data>> {
+    let labels = || images.iter().map(|image| (image.kind, image.target));
+    let mut releases = rules.map_or(&TRIED[..], std::slice::from_ref).iter().rev();
+    let readable = releases.find_map(|rules| {
+        let image = &images[choose(labels(), target, rules)?];
+        (image.kind == ImageKind::Cubin || compiles(image.target, target)).then_some(image)
+    });
+    readable.or_else(|| images.iter().find(|image| readability(image.kind) == 0 && compiles(image.target, target)))
+}
+
+/// The targets that a module was compiled for. PTX beside cubins is for later GPUs, and is no target of its own.
+pub(crate) fn own_targets(images: impl Iterator<Item = Label> + Clone) -> Vec<Target> {
+    let best = images.clone().map(|(kind, _)| readability(kind)).max();
+    images.filter(|&(kind, _)| Some(readability(kind)) == best).map(|(_, target)| target).collect()
+}
+
+/// `None` for an opaque image.
+pub(crate) fn decode(image: &Image) -> Result<Option<DeviceCode>, String> {
+    image.code().map_err(|error| format!("in the code for {}: {error}", image.target))
+}
+
+fn readability(kind: ImageKind) -> u8 {
+    match kind {
+        ImageKind::Cubin => 2,
+        ImageKind::Ptx => 1,
+        ImageKind::Lto | ImageKind::Unknown => 0,
+    }
+}

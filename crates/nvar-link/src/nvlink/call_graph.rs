@@ -1,0 +1,88 @@
+//! The calls among live functions, on which registers, shared memory and stack depend.
+
+use std::collections::{HashMap, VecDeque};
+
+use super::liveness::Liveness;
+use super::merge::NodeId;
+
+/// Its nodes are the table's, and then one for each prototype, through which a call by pointer
+/// reaches every function of that prototype whose address is taken.
+pub(super) struct CallGraph {
+    pub(super) callees: Vec<Vec<NodeId>>,
+    callers: Vec<Vec<NodeId>>,
+}
+
+impl CallGraph {
+    pub(super) fn new(liveness: &Liveness) -> Self {
+        let table = liveness.table;
+        let mut callees = vec![Vec::new(); table.nodes.len()];
+        let mut by_prototype = HashMap::new();
+        for id in table.ids().filter(|&id| table.nodes[id].is_address_taken) {
+            let Some((prototype, _)) = table.nodes[id].prototype else { continue };
+            let hub = *by_prototype.entry(prototype).or_insert(callees.len());
+            callees.resize(callees.len().max(hub + 1), Vec::new());
+            callees[hub].push(id);
+        }
+        for id in table.ids().filter(|&id| liveness.is_live(id)) {
+            for body in liveness.bodies(id) {
+                let symbol = table.symbol(body);
+                callees[id].extend(table.resolve(body, &symbol.calls));
+                callees[id].extend(symbol.indirect_calls.iter().filter_map(|prototype| by_prototype.get(prototype)));
+            }
+        }
+        let mut callers = vec![Vec::new(); callees.len()];
+        for (caller, callees) in callees.iter().enumerate() {
+            callees.iter().for_each(|&callee| callers[callee].push(caller));
+        }
+        Self { callees, callers }
+    }
+
+    /// For each node, its next step on the way to the first of `goals` that it reaches.
+    /// A goal that reaches no earlier one steps to itself.
+    pub(super) fn routes(&self, goals: impl IntoIterator<Item = NodeId>) -> Routes {
+        let mut steps = vec![None; self.callees.len()];
+        for goal in goals {
+            let mut queue = VecDeque::from([(goal, goal)]);
+            while let Some((id, step)) = queue.pop_front() {
+                if steps[id].is_none() {
+                    steps[id] = Some(step);
+                    queue.extend(self.callers[id].iter().map(|&caller| (caller, id)));
+                }
+            }
+        }
+        Routes(steps)
+    }
+
+    /// For each node from which calls can go on for ever, a callee of which the same holds.
+    pub(super) fn routes_into_cycles(&self) -> Routes {
+        let mut open_calls: Vec<_> = self.callees.iter().map(Vec::len).collect();
+        let mut finished: Vec<_> = (0..open_calls.len()).filter(|&id| open_calls[id] == 0).collect();
+        while let Some(id) = finished.pop() {
+            for &caller in &self.callers[id] {
+                open_calls[caller] -= 1;
+                finished.extend((open_calls[caller] == 0).then_some(caller));
+            }
+        }
+        Routes(
+            self.callees.iter().map(|callees| callees.iter().copied().find(|&callee| open_calls[callee] > 0)).collect(),
+        )
+    }
+}
+
+pub(super) struct Routes(Vec<Option<NodeId>>);
+
+impl Routes {
+    pub(super) fn starts_at(&self, id: NodeId) -> bool {
+        self.0[id].is_some()
+    }
+
+    /// From `start` until a node comes again. Empty if there is no route.
+    pub(super) fn from(&self, start: NodeId) -> Vec<NodeId> {
+        let mut route = indexmap::IndexSet::new();
+        let mut next = self.0[start].map(|_| start);
+        while let Some(id) = next.filter(|&id| route.insert(id)) {
+            next = self.0[id];
+        }
+        Vec::from_iter(route)
+    }
+}

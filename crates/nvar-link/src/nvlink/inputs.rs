@@ -1,0 +1,226 @@
+//! The list of objects that nvlink works through: the files, then the `-l` libraries.
+
+use std::collections::HashSet;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use bstr::{BString, ByteSlice};
+use nvar_formats::{Error, FileKind};
+
+use super::store::{Content, Members, Object};
+use super::{DeviceLink, Doubt, Fault, Input, LibrarySearch, Lost, Simulator, Warning};
+use crate::command::{DEVICE_RUNTIME, Tool};
+use crate::files::as_path;
+use crate::parallel::map_in_order;
+use crate::{ArgumentId, Command, FileId, InputError, Place};
+
+pub(super) enum Entry {
+    Object(Arc<Object>),
+    /// `-lcudadevrt`, where no toolkit is at hand to read it from.
+    AssumedRuntime,
+    /// Another of the toolkit's static libraries, likewise.
+    AssumedLibrary(BString),
+}
+
+#[derive(Default)]
+pub(super) struct Inputs {
+    pub(super) entries: Vec<Entry>,
+    /// An archive that ends in part of a member, which counts as an object without host lists.
+    pub(super) truncated: Option<Place>,
+    pub(super) warnings: Vec<Warning>,
+}
+
+impl Inputs {
+    pub(super) fn objects(&self) -> impl Iterator<Item = &Object> {
+        self.entries.iter().filter_map(|entry| match entry {
+            Entry::Object(object) => Some(&**object),
+            Entry::AssumedRuntime | Entry::AssumedLibrary(_) => None,
+        })
+    }
+}
+
+pub(super) fn list(simulator: &Simulator, command: &Command, link: &mut DeviceLink) -> Inputs {
+    let request = &command.request;
+    let mut reader =
+        Reader { simulator, tool: command.tool, inputs: Inputs::default(), archives: HashSet::new(), link };
+    let contents = map_in_order(&request.files, |file| simulator.read(&file.value));
+    for (file, content) in request.files.iter().zip(contents) {
+        reader.add_file(&file.value, file.argument, &content);
+    }
+    let searches = map_in_order(&request.libraries, |library| {
+        simulator.search(&library.value, library.argument, &reader.link.folders)
+    });
+    for (search, skipped) in searches {
+        reader.add_library(search, skipped);
+    }
+    reader.warn_of_hidden_archives();
+    reader.inputs
+}
+
+impl Simulator<'_> {
+    /// The file that `-l<name>` would give.
+    pub fn find_library(&self, name: &[u8], folders: &[PathBuf]) -> Option<PathBuf> {
+        self.search(name, None, folders).0.taken().cloned()
+    }
+
+    /// Also gives the files passed over on the way.
+    fn search(&self, name: &[u8], argument: Option<ArgumentId>, folders: &[PathBuf]) -> (LibrarySearch, Vec<PathBuf>) {
+        let existing = |ending: &[u8]| {
+            let file = [b"lib", name, ending].concat();
+            folders
+                .iter()
+                .map(move |folder| folder.join(as_path(&file)))
+                .filter(|path| self.system.identity(path).is_ok())
+        };
+        let mut skipped = Vec::new();
+        let archive = existing(b".a").find(|path| {
+            let is_skipped = self.is_incompatible(&self.read(path));
+            skipped.extend(is_skipped.then(|| path.clone()));
+            !is_skipped
+        });
+        (LibrarySearch { name: name.into(), argument, archive, shared: existing(b".so").next() }, skipped)
+    }
+
+    /// nvlink takes what follows the first eight bytes for a member, and looks at its processor.
+    fn is_incompatible(&self, content: &Content) -> bool {
+        match content {
+            Content::Archive(members) if members.fault.is_some() => false,
+            Content::Archive(members) => match members.objects.first() {
+                Some(first) => first.machine.is_none() || first.machine != self.machine,
+                None => members.damage.is_none() || !self.release.rules.checks_archive_bounds,
+            },
+            Content::Other(bytes) => bytes.len() <= 8 || bytes.starts_with(b"/* GNU ld script"),
+            _ => false,
+        }
+    }
+}
+
+struct Reader<'a> {
+    simulator: &'a Simulator<'a>,
+    tool: Tool,
+    inputs: Inputs,
+    archives: HashSet<FileId>,
+    link: &'a mut DeviceLink,
+}
+
+impl Reader<'_> {
+    fn add_file(&mut self, path: &Path, argument: Option<ArgumentId>, content: &Content) {
+        self.link.inputs.push(Input { path: path.to_owned(), argument });
+        let rules = self.simulator.release.rules;
+        let extension = path.extension().map(|extension| extension.as_encoded_bytes());
+        let named_kind = match extension {
+            Some(b"cubin") => Some(FileKind::Elf),
+            Some(b"fatbin") => Some(FileKind::Fatbin),
+            Some(b"ptx") => Some(FileKind::Ptx),
+            _ => None,
+        };
+        let own_kind = if let Content::Image(kind, _) = content { Some(*kind) } else { None };
+        let error = |cause: &str| InputError { place: Place::file(path), cause: cause.to_owned() };
+        match content {
+            Content::Unreadable(error) => self.fail(error.clone()),
+            Content::Other(bytes) if bytes.is_empty() && rules.ignores_empty_files => {}
+            Content::Other(bytes) if bytes.len() < rules.smallest_ignored_file => {
+                self.fail(error(&format!("not an object or an archive, but {}", FileKind::of(bytes))));
+            }
+            _ if matches!(extension, None | Some(b"so")) => {}
+            _ if named_kind != own_kind => self.doubt(error("its name does not fit its content")),
+            Content::Linked | Content::Other(_) => {}
+            Content::Image(FileKind::Ptx, object) if self.tool == Tool::Nvlink && !rules.reads_ptx_files => {
+                self.link.add_loss(Lost::BareImage(object.place.clone()), None);
+            }
+            Content::Object(object) if let Some(damage @ Error::Truncated(_)) = &object.damage => {
+                self.fail(error(&damage.to_string()))
+            }
+            Content::Object(object) | Content::Image(_, object) => self.add_object(object),
+            Content::Archive(members) => self.add_archive(path, members),
+        }
+    }
+
+    fn add_library(&mut self, search: LibrarySearch, skipped: Vec<PathBuf>) {
+        if search.shared.is_none() {
+            let warnings = skipped.into_iter().map(|path| Warning::SkippedLibrary { path, name: search.name.clone() });
+            self.inputs.warnings.extend(warnings);
+        }
+        if let Some(path) = search.taken() {
+            self.link.inputs.push(Input { path: path.clone(), argument: search.argument });
+            let error = || InputError { place: Place::file(path), cause: "not an archive".to_owned() };
+            match &*self.simulator.read(path) {
+                Content::Archive(members) => self.add_archive(path, members),
+                Content::Unreadable(error) => self.fail(error.clone()),
+                // It is passed over or fatal, as its bytes happen to read.
+                Content::Other(_) => self.doubt(error()),
+                _ => self.fail(error()),
+            }
+        } else if search.shared.is_none() && self.simulator.toolkit.library_folders.is_none() {
+            self.assume(&search.name);
+        }
+        self.link.libraries.push(search);
+    }
+
+    fn assume(&mut self, name: &BString) {
+        let is_toolkits =
+            ["cu", "npp", "nv"].iter().any(|prefix| name.starts_with_str(prefix)) && name.contains_str("_static");
+        if name == DEVICE_RUNTIME && !self.inputs.entries.iter().any(|entry| matches!(entry, Entry::AssumedRuntime)) {
+            self.inputs.entries.push(Entry::AssumedRuntime);
+        } else if is_toolkits || name == "culibos" {
+            self.inputs.entries.push(Entry::AssumedLibrary(name.clone()));
+        }
+    }
+
+    /// One archive is read once, under however many names.
+    fn add_archive(&mut self, path: &Path, members: &Members) {
+        if self.simulator.system.identity(path).is_ok_and(|identity| !self.archives.insert(identity)) {
+            return;
+        }
+        members.objects.iter().for_each(|object| self.add_object(object));
+        members.lost.iter().for_each(|lost| self.link.add_loss(lost.clone(), None));
+        members.fault.iter().for_each(|fault| self.link.add_fault(fault.clone(), None));
+        match &members.damage {
+            Some(damage) if self.simulator.release.rules.checks_archive_bounds => self.fail(damage.clone()),
+            Some(damage) => {
+                self.inputs.truncated = Some(damage.place.clone());
+                self.link.add_loss(Lost::Truncated(damage.clone()), None);
+            }
+            None => {}
+        }
+    }
+
+    fn add_object(&mut self, object: &Arc<Object>) {
+        let error = |cause: String| InputError { place: object.place.clone(), cause };
+        match &object.damage {
+            Some(damage @ Error::Truncated(_)) if object.place.member.is_some() => {
+                self.link.add_loss(Lost::Truncated(error(damage.to_string())), None);
+            }
+            Some(damage) => self.doubt(error(damage.to_string())),
+            None if !object.ids.is_empty() && !object.linked_ids.is_empty() => {
+                self.doubt(error("`ld -r` joined a module and a device link in it".to_owned()));
+            }
+            None => {}
+        }
+        object.lost.iter().for_each(|lost| self.link.add_loss(lost.clone(), None));
+        self.inputs.entries.push(Entry::Object(Arc::clone(object)));
+    }
+
+    /// Only of one that has modules which the link gets in no other way.
+    fn warn_of_hidden_archives(&mut self) {
+        let linked: HashSet<_> = self.inputs.objects().flat_map(|object| &object.ids).collect();
+        let is_missed =
+            |object: &Arc<Object>| object.module.is_some() && !object.ids.first().is_some_and(|id| linked.contains(id));
+        let hidden = self.link.libraries.iter().filter_map(|search| {
+            let (shared, archive) = (search.shared.clone()?, search.archive.clone()?);
+            let is_loss = self.simulator.read(&archive).objects().iter().any(is_missed);
+            is_loss.then(|| Lost::HiddenArchive { archive, shared, name: search.name.clone() })
+        });
+        for lost in Vec::from_iter(hidden) {
+            self.link.add_loss(lost, None);
+        }
+    }
+
+    fn fail(&mut self, error: InputError) {
+        self.link.add_fault(Fault::Unusable(error), None);
+    }
+
+    fn doubt(&mut self, error: InputError) {
+        self.link.doubts.insert(Doubt::Input(error));
+    }
+}

@@ -1,0 +1,212 @@
+//! The symbol table that nvlink builds, module by module, and the clashes that it meets.
+
+use std::collections::HashMap;
+
+use nvar_formats::cuda::{DeviceSymbol, DeviceSymbolKind, Linkage, MemorySpace, Prototype};
+
+use super::rules::Rules;
+use super::store::Object;
+use super::{Clash, ClashKind};
+use crate::{Reference, Symbol, supplied};
+
+/// A position among the nodes of a table.
+pub(super) type NodeId = usize;
+
+/// One module's word on a symbol.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) struct Mention {
+    pub(super) module: usize,
+    symbol: usize,
+}
+
+pub(super) struct Merged<'a> {
+    pub(super) object: &'a Object,
+    pub(super) symbols: &'a [DeviceSymbol],
+    /// These are the symbols of the code that was compiled beside its LTO image.
+    pub(super) is_lto: bool,
+    /// By symbol.
+    nodes: Vec<NodeId>,
+}
+
+/// A name that modules share, or a symbol private to one.
+pub(super) struct Node<'a> {
+    pub(super) first: Mention,
+    pub(super) definition: Option<Mention>,
+    /// Weak copies that a later one replaced. Their calls count all the same.
+    pub(super) replaced: Vec<Mention>,
+    /// Weak copies that replace the definition if ptxas gives them fewer registers.
+    pub(super) rivals: Vec<Mention>,
+    pub(super) is_address_taken: bool,
+    pub(super) prototype: Option<(&'a Prototype, Mention)>,
+    /// The driver, the launch or the device runtime gives it a meaning.
+    pub(super) is_supplied: bool,
+}
+
+pub(super) struct Table<'a> {
+    rules: &'a Rules,
+    pub(super) modules: Vec<Merged<'a>>,
+    pub(super) nodes: Vec<Node<'a>>,
+    by_name: HashMap<&'a [u8], NodeId>,
+    /// A clash that LTO may or may not meet.
+    pub(super) has_doubtful_clash: bool,
+}
+
+impl<'a> Table<'a> {
+    pub(super) fn new(rules: &'a Rules) -> Self {
+        Self { rules, modules: Vec::new(), nodes: Vec::new(), by_name: HashMap::new(), has_doubtful_clash: false }
+    }
+
+    pub(super) fn merge(&mut self, object: &'a Object, symbols: &'a [DeviceSymbol], is_lto: bool) -> Vec<Clash> {
+        let module = self.modules.len();
+        self.modules.push(Merged { object, symbols, is_lto, nodes: Vec::with_capacity(symbols.len()) });
+        let mut clashes = Vec::new();
+        for (position, symbol) in symbols.iter().enumerate() {
+            let mention = Mention { module, symbol: position };
+            let new = self.nodes.len();
+            let id =
+                if symbol.linkage == Linkage::Local { new } else { *self.by_name.entry(&symbol.name).or_insert(new) };
+            if id == new {
+                self.nodes.push(Node {
+                    first: mention,
+                    definition: None,
+                    replaced: Vec::new(),
+                    rivals: Vec::new(),
+                    is_address_taken: false,
+                    prototype: None,
+                    is_supplied: !symbol.is_defined() && supplied::by_driver(&symbol.name, self.rules),
+                });
+            } else if let Some((kind, earlier)) = self.clash(id, mention) {
+                clashes.extend(self.describe(kind, [earlier, mention]));
+            }
+            self.record(id, mention);
+            self.modules[module].nodes.push(id);
+        }
+        clashes
+    }
+
+    fn clash(&self, id: NodeId, mention: Mention) -> Option<(ClashKind, Mention)> {
+        let (node, symbol) = (&self.nodes[id], self.symbol(mention));
+        let is_strong = |symbol: &DeviceSymbol| symbol.linkage == Linkage::Exported && !symbol.is_weak;
+        if let Some(definition) =
+            node.definition.filter(|&definition| is_strong(self.symbol(definition)) && is_strong(symbol))
+        {
+            return Some((ClashKind::Duplicate(symbol.kind), definition));
+        }
+        let current = self.current(id);
+        let agrees = match (self.symbol(current).kind, symbol.kind) {
+            // `extern T a[]` fits any size, and while it stands first nothing is compared.
+            (DeviceSymbolKind::Variable(a), DeviceSymbolKind::Variable(b)) => {
+                a.space == b.space && (a.size == b.size || a.size == 0 || b.size == 0)
+            }
+            (a, b) => a == b,
+        };
+        if !agrees {
+            return Some((ClashKind::Kind([self.symbol(current).kind, symbol.kind]), current));
+        }
+        // A module that takes a function's address sets its prototype, with no comparison.
+        let (known, earlier) = node.prototype?;
+        let own = symbol.prototype.as_ref().filter(|&own| own != known && !symbol.is_address_taken)?;
+        Some((ClashKind::Prototype([known.clone(), own.clone()]), earlier))
+    }
+
+    fn describe(&mut self, kind: ClashKind, mentions: [Mention; 2]) -> Option<Clash> {
+        match (&kind, mentions.map(|mention| self.modules[mention.module].is_lto)) {
+            (ClashKind::Duplicate(_), _) | (_, [false, false]) => {}
+            (ClashKind::Prototype(_), [true, true]) => return None,
+            _ => {
+                self.has_doubtful_clash = true;
+                return None;
+            }
+        }
+        Some(Clash {
+            symbol: Symbol::new(&self.symbol(mentions[1]).name),
+            kind,
+            places: mentions.map(|mention| self.modules[mention.module].object.place.clone()),
+            ids: mentions.map(|mention| self.modules[mention.module].object.ids.first().cloned()),
+            is_defined: mentions.map(|mention| self.symbol(mention).is_defined()),
+        })
+    }
+
+    fn record(&mut self, id: NodeId, mention: Mention) {
+        let symbol = self.symbol(mention);
+        let earlier = self.nodes[id].definition.map(|definition| self.symbol(definition));
+        let node = &mut self.nodes[id];
+        node.is_address_taken |= symbol.is_address_taken;
+        node.is_supplied |= symbol.linkage == Linkage::BoundAtLaunch;
+        if symbol.is_address_taken || node.prototype.is_none() {
+            node.prototype = symbol.prototype.as_ref().map(|prototype| (prototype, mention));
+        }
+        let replaces = match earlier {
+            _ if !symbol.is_defined() => false,
+            None => true,
+            Some(earlier) if !earlier.is_weak || !symbol.is_weak => earlier.is_weak,
+            Some(_) if symbol.storage().is_some() => false,
+            Some(earlier) => match (earlier.registers, symbol.registers) {
+                (Some(earlier), Some(own)) if node.rivals.is_empty() => own < earlier,
+                _ => return node.rivals.push(mention),
+            },
+        };
+        if replaces {
+            node.replaced.extend(node.definition.replace(mention));
+        }
+    }
+
+    /// Stands in for a device runtime that cannot be read.
+    pub(super) fn assume_runtime(&mut self) {
+        for (name, &id) in &self.by_name {
+            self.nodes[id].is_supplied |= supplied::by_device_runtime(name);
+        }
+    }
+
+    pub(super) fn is_undefined(&self, id: NodeId) -> bool {
+        self.nodes[id].definition.is_none() && !self.nodes[id].is_supplied
+    }
+
+    pub(super) fn has_undefined_function(&self) -> bool {
+        self.ids().any(|id| self.is_undefined(id) && self.of(id).storage().is_none())
+    }
+
+    pub(super) fn ids(&self) -> std::ops::Range<NodeId> {
+        0..self.nodes.len()
+    }
+
+    /// The defined variables in one memory space, with their sizes.
+    pub(super) fn variables_in(&self, space: MemorySpace) -> impl Iterator<Item = (NodeId, u64)> {
+        self.ids().filter_map(move |id| {
+            let storage = self.symbol(self.nodes[id].definition?).storage()?;
+            (storage.space == space).then_some((id, storage.size))
+        })
+    }
+
+    pub(super) fn symbol(&self, mention: Mention) -> &'a DeviceSymbol {
+        &self.modules[mention.module].symbols[mention.symbol]
+    }
+
+    /// The definition, or else the first declaration.
+    pub(super) fn current(&self, id: NodeId) -> Mention {
+        self.nodes[id].definition.unwrap_or(self.nodes[id].first)
+    }
+
+    pub(super) fn of(&self, id: NodeId) -> &'a DeviceSymbol {
+        self.symbol(self.current(id))
+    }
+
+    /// The nodes behind some positions in the module of `mention`.
+    pub(super) fn resolve(&self, mention: Mention, positions: &[usize]) -> impl Iterator<Item = NodeId> {
+        positions.iter().map(move |&position| self.modules[mention.module].nodes[position])
+    }
+
+    /// Every symbol of every module, discarded copies too.
+    pub(super) fn mentions(&self) -> impl Iterator<Item = (Mention, NodeId)> {
+        self.modules.iter().enumerate().flat_map(|(module, merged)| {
+            merged.nodes.iter().enumerate().map(move |(symbol, &id)| (Mention { module, symbol }, id))
+        })
+    }
+
+    pub(super) fn reference(&self, mention: Mention) -> Reference {
+        Reference {
+            place: self.modules[mention.module].object.place.clone(),
+            from: Some(Symbol::new(&self.symbol(mention).name)),
+        }
+    }
+}

@@ -1,0 +1,195 @@
+//! Simulates `nvcc -dlink` and `nvlink`.
+
+mod call_graph;
+mod host_lists;
+mod inputs;
+mod limits;
+mod liveness;
+mod merge;
+mod outcome;
+mod registration;
+mod rules;
+mod run;
+mod selection;
+mod store;
+mod survey;
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use indexmap::{IndexMap, IndexSet};
+use nvar_formats::Machine;
+use nvar_formats::cuda::{CudaVersion, ImageKind, Target};
+
+use self::host_lists::HostUse;
+pub use self::limits::total;
+pub use self::outcome::{Clash, ClashKind, DeviceLink, Doubt, Fault, Input, Kept, LibrarySearch, Lost, Share, Warning};
+use self::registration::Covered;
+pub use self::rules::{Release, VersionSource};
+pub(crate) use self::rules::{Rules, TRIED};
+use self::run::Job;
+use self::store::{Content, Store};
+use crate::command::{Product, Toolkit};
+use crate::{Command, DeviceNeed, Rejection, Symbol, System, Tool, folder_of};
+
+/// Exists wherever NVIDIA's driver has a GPU.
+const GPU_DEVICE: &str = "/dev/nvidiactl";
+
+/// Serves one command, and then the changes to it that a fix tries.
+pub struct Simulator<'a> {
+    pub system: &'a dyn System,
+    store: Store,
+    toolkit: Toolkit,
+    release: Release,
+    /// What `-l` accepts archives for.
+    machine: Option<Machine>,
+}
+
+impl<'a> Simulator<'a> {
+    /// `version` overrides that of the command's own toolkit.
+    pub fn new(system: &'a dyn System, command: &Command, version: Option<CudaVersion>) -> Self {
+        let mut simulator = Self::without_toolkit(system, command);
+        simulator.toolkit = Toolkit::of(command, simulator.machine, system);
+        simulator.set_release(command, version);
+        simulator
+    }
+
+    /// For a command that stands for no particular nvcc.
+    pub fn from_inputs(system: &'a dyn System, command: &Command, version: Option<CudaVersion>) -> Self {
+        let mut simulator = Self::without_toolkit(system, command);
+        simulator.set_release(command, version);
+        simulator
+    }
+
+    fn without_toolkit(system: &'a dyn System, command: &Command) -> Self {
+        let mut simulator = Self {
+            system,
+            store: Store::default(),
+            toolkit: Toolkit::default(),
+            release: Release::new(None),
+            machine: None,
+        };
+        let mut contents = command.request.files.iter().map(|file| simulator.read(&file.value));
+        let first = contents.find_map(|content| content.objects().first()?.machine.filter(|machine| machine.is_host()));
+        simulator.machine = command.request.machine.or(first).or(Machine::native());
+        simulator
+    }
+
+    fn set_release(&mut self, command: &Command, version: Option<CudaVersion>) {
+        let told = version.map(|version| (version, VersionSource::User));
+        let asked = self.toolkit.version.map(|version| (version, VersionSource::Compiler));
+        self.release =
+            Release::new(told.or(asked).or_else(|| Some((self.newest_toolkit(command)?, VersionSource::Inputs))));
+    }
+
+    pub fn simulate(&self, command: &Command) -> DeviceLink {
+        let request = &command.request;
+        let mut link = self.blank(command);
+        link.doubts.extend(request.doubts.iter().cloned());
+        let targets = request.targets.resolve(command.tool, &self.release);
+        link.targets = targets.real;
+        if targets.is_native && self.system.identity(Path::new(GPU_DEVICE)).is_ok() {
+            link.doubts.insert(Doubt::NativeTarget);
+        }
+        let real = link.real_targets();
+        if command.tool == Tool::Nvcc && request.product == Product::Image && real.len() != 1 {
+            link.doubts.insert(Doubt::Option("-cubin or -fatbin".into()));
+        }
+        if !link.doubts.is_empty() {
+            return link;
+        }
+        for rejection in self.rejections(command).into_iter().chain(targets.rejections) {
+            link.add_fault(Fault::Rejected(rejection), None);
+        }
+        let is_rejected = link.fails();
+        let inputs = inputs::list(self, command, &mut link);
+        if is_rejected {
+            return link;
+        }
+
+        let relinks = request.switches.relocatable && self.release.rules.links_relocatably;
+        let lists_modules = request.product != Product::Image && !relinks;
+        let covered = if lists_modules { Covered::by(&inputs) } else { Covered::default() };
+        let job =
+            Job { release: &self.release, request, inputs: &inputs, covered, host: HostUse::of(request, &inputs) };
+        self.link_targets(&job, &real, targets.first_virtual, &mut link);
+        if lists_modules && command.tool == Tool::Nvcc && !link.fails() {
+            let repeats = registration::repeats(&inputs, &job.covered, self.release.rules);
+            repeats.into_iter().for_each(|fault| link.add_fault(fault, None));
+        }
+        link.doubts.extend((request.product == Product::Binary).then_some(Doubt::HostLink));
+        link
+    }
+
+    fn link_targets(&self, job: &Job, real: &[Target], first_virtual: Option<Target>, link: &mut DeviceLink) {
+        let switches = &job.request.switches;
+        job.inputs.objects().filter_map(|object| job.covered.loss(object)).for_each(|lost| link.add_loss(lost, None));
+        for warning in job.inputs.warnings.iter().filter(|_| job.warnings_are_errors()) {
+            link.add_fault(Fault::Warning(warning.clone()), None);
+        }
+        if let Some(folder) =
+            self.toolkit.missing_nvvm.as_ref().filter(|_| switches.lto && !switches.has_own_nvvm && !real.is_empty())
+        {
+            link.add_fault(Fault::NoNvvm(folder.clone()), None);
+        }
+        // With only virtual targets nothing is linked, and only PTX counts as an image.
+        if let Some(target) = first_virtual.filter(|_| real.is_empty()) {
+            let has_ptx = |object: &store::Object| {
+                object.labels().any(|(kind, own)| kind == ImageKind::Ptx && own.number <= target.number)
+            };
+            for object in job.inputs.objects().filter(|object| object.module.is_some() && !has_ptx(object)) {
+                job.note_missing_image(object, target, link);
+            }
+        }
+        let mut needs: IndexMap<Symbol, DeviceNeed> = IndexMap::new();
+        for &target in real {
+            for (need, kept) in job.run(target, link) {
+                link.kept_because.extend(kept.map(|kept| (need.symbol.clone(), kept)));
+                need.add_to(&mut needs);
+            }
+        }
+        link.undefined = needs.into_values().collect();
+    }
+
+    fn rejections(&self, command: &Command) -> Vec<Rejection> {
+        let request = &command.request;
+        let mut rejections = request.rejections.clone();
+        rejections.extend((request.files.is_empty() && rejections.is_empty()).then_some(Rejection::NoInputs));
+        let missing = request.output.as_deref().map(folder_of).filter(|folder| self.system.identity(folder).is_err());
+        rejections.extend(missing.map(|folder| Rejection::NoOutputFolder(folder.to_owned())));
+        rejections
+    }
+
+    fn blank(&self, command: &Command) -> DeviceLink {
+        let mut folders = command.request.folders.clone();
+        if command.tool == Tool::Nvcc {
+            folders.extend_from_slice(self.toolkit_folders());
+        }
+        if self.release.rules.searches_library_path {
+            folders.extend(command.environment.folders(self.system, "LIBRARY_PATH"));
+        }
+        DeviceLink {
+            release: self.release,
+            machine: self.machine,
+            targets: Vec::new(),
+            folders,
+            libraries: Vec::new(),
+            inputs: Vec::new(),
+            faults: IndexMap::new(),
+            undefined: Vec::new(),
+            kept_because: Default::default(),
+            runtime_lacks: Vec::new(),
+            has_lto: false,
+            lost: IndexMap::new(),
+            doubts: IndexSet::new(),
+        }
+    }
+
+    pub fn toolkit_folders(&self) -> &[PathBuf] {
+        self.toolkit.library_folders.as_deref().unwrap_or_default()
+    }
+
+    fn read(&self, path: &Path) -> Arc<Content> {
+        self.store.get(self.system, path)
+    }
+}

@@ -1,0 +1,251 @@
+//! One run of nvlink, for one real target: take images, merge, drop dead code, report.
+
+use std::ops::ControlFlow::{self, Break, Continue};
+
+use nvar_formats::cuda::{DeviceSymbol, Target};
+
+use super::host_lists::HostUse;
+use super::inputs::{Entry, Inputs};
+use super::limits::{self, Excesses};
+use super::liveness::Liveness;
+use super::merge::Table;
+use super::registration::Covered;
+use super::selection::{Selection, Selector};
+use super::store::Object;
+use super::{DeviceLink, Doubt, Fault, Kept, Lost, Release, Warning};
+use crate::command::{DEVICE_RUNTIME, Request};
+use crate::parallel::map_in_order;
+use crate::{DeviceNeed, Place, images, supplied};
+
+/// What the runs of one command have in common.
+pub(super) struct Job<'a> {
+    pub(super) release: &'a Release,
+    pub(super) request: &'a Request,
+    pub(super) inputs: &'a Inputs,
+    pub(super) covered: Covered<'a>,
+    pub(super) host: HostUse,
+}
+
+impl Job<'_> {
+    pub(super) fn warnings_are_errors(&self) -> bool {
+        let switches = &self.request.switches;
+        switches.warnings_are_errors && !(switches.no_warnings && self.release.rules.silence_beats_errors)
+    }
+
+    /// nvlink warns of an object, and says nothing of a member.
+    pub(super) fn note_missing_image(&self, object: &Object, target: Target, link: &mut DeviceLink) {
+        if object.place.member.is_none() && self.warnings_are_errors() && !self.request.switches.no_target_warning {
+            link.add_fault(Fault::Warning(Warning::NoImage(object.place.clone())), Some(target));
+        }
+    }
+
+    /// Gives the undefined symbols, and adds all else to `link`.
+    pub(super) fn run(&self, target: Target, link: &mut DeviceLink) -> Vec<(DeviceNeed, Option<Kept>)> {
+        let selector = Selector { release: self.release, target, lto: self.request.switches.lto };
+        // Most links never need the runtime's code, which is large.
+        let wanted: Vec<_> =
+            self.inputs.objects().filter(|object| !object.is_device_runtime() && !self.covered.has(object)).collect();
+        map_in_order(&wanted, |object| drop(selector.select(object)));
+
+        let is_fatal = |fault: &Fault| matches!(fault, Fault::Unusable(_) | Fault::ThinMember(_) | Fault::NoNvvm(_));
+        let mut run = Run {
+            job: self,
+            selector,
+            table: Table::new(self.release.rules),
+            has_stopped: link.faults.keys().any(is_fatal),
+            is_blind: link.doubts.iter().any(|doubt| matches!(doubt, Doubt::Input(_))),
+            runtime: Runtime::NotMet,
+            has_met_module: false,
+            lto_modules: 0,
+            ordinary_modules: 0,
+            link,
+        };
+        if self.inputs.entries.iter().try_for_each(|entry| run.take(entry)).is_continue() {
+            run.check_lto();
+        }
+        if run.has_stopped { Vec::new() } else { run.report() }
+    }
+}
+
+enum Runtime {
+    NotMet,
+    Dropped(Place),
+    /// With the first module that came after it.
+    Linked(Place, Option<Place>),
+}
+
+struct Run<'a> {
+    job: &'a Job<'a>,
+    selector: Selector<'a>,
+    table: Table<'a>,
+    link: &'a mut DeviceLink,
+    /// nvlink will not get as far as undefined references.
+    has_stopped: bool,
+    /// Some module's symbols are not known.
+    is_blind: bool,
+    runtime: Runtime,
+    has_met_module: bool,
+    lto_modules: usize,
+    ordinary_modules: usize,
+}
+
+impl<'a> Run<'a> {
+    fn take(&mut self, entry: &'a Entry) -> ControlFlow<()> {
+        match entry {
+            Entry::Object(object) if object.module.is_some() => return self.take_module(object),
+            Entry::AssumedRuntime => self.assume_runtime(),
+            Entry::Object(_) | Entry::AssumedLibrary(_) => {}
+        }
+        Continue(())
+    }
+
+    fn take_module(&mut self, object: &'a Object) -> ControlFlow<()> {
+        let has_image = self.selector.has_image(object);
+        if object.is_device_runtime() && !self.keeps_runtime(&object.place, has_image) {
+            return Continue(());
+        }
+        self.has_met_module = true;
+        if self.job.covered.has(object) {
+            return Continue(());
+        }
+        let (code, is_lto) = match self.selector.select(object) {
+            Selection::Nothing => {
+                self.skip(object);
+                return Continue(());
+            }
+            Selection::Fatal(fault) => {
+                self.fail(fault);
+                return Continue(());
+            }
+            Selection::Doubtful(doubt) => {
+                self.link.doubts.insert(doubt);
+                (None, false)
+            }
+            Selection::Code(code) => (Some(code), false),
+            Selection::Lto(sibling) => {
+                self.link.doubts.extend(sibling.is_none().then(|| Doubt::Opaque(object.place.clone())));
+                (sibling, true)
+            }
+        };
+        self.is_blind |= code.is_none();
+        self.merge(object, code.map_or(&[], |code| &code.symbols), is_lto)
+    }
+
+    fn merge(&mut self, object: &'a Object, symbols: &'a [DeviceSymbol], is_lto: bool) -> ControlFlow<()> {
+        if !object.is_device_runtime() {
+            *(if is_lto { &mut self.lto_modules } else { &mut self.ordinary_modules }) += 1;
+            match &mut self.runtime {
+                Runtime::NotMet => {}
+                Runtime::Linked(_, follower) => drop(follower.get_or_insert_with(|| object.place.clone())),
+                Runtime::Dropped(runtime) => {
+                    let fault = Fault::AfterRuntime { runtime: runtime.clone(), module: object.place.clone() };
+                    self.fail(fault);
+                    return Break(());
+                }
+            }
+        }
+        let clashes = self.table.merge(object, symbols, is_lto);
+        let goes_on = clashes.is_empty();
+        clashes.into_iter().for_each(|clash| self.fail(Fault::Clash(Box::new(clash))));
+        if goes_on { Continue(()) } else { Break(()) }
+    }
+
+    fn skip(&mut self, object: &Object) {
+        let lost = Lost::NoImage { place: object.place.clone(), own_targets: images::own_targets(object.labels()) };
+        self.link.add_loss(lost, Some(self.selector.target));
+        self.job.note_missing_image(object, self.selector.target, self.link);
+    }
+
+    /// Any function that is undefined so far keeps it, be that one of its own or not.
+    fn keeps_runtime(&mut self, place: &Place, has_image: bool) -> bool {
+        if !has_image {
+            self.link.runtime_lacks.push(self.selector.target);
+            return false;
+        }
+        let is_kept =
+            self.job.request.switches.keep_system_libraries || self.is_blind || self.table.has_undefined_function();
+        if is_kept {
+            self.runtime = Runtime::Linked(place.clone(), None);
+        } else if self.has_met_module || !self.job.release.rules.runtime_may_lead {
+            self.runtime = Runtime::Dropped(place.clone());
+        }
+        is_kept
+    }
+
+    /// The real one has a cubin for every target but the isolated ones.
+    fn assume_runtime(&mut self) {
+        let has_image = !self.job.release.rules.isolated_targets.contains(&self.selector.target.number);
+        self.keeps_runtime(&Place::file(format!("lib{DEVICE_RUNTIME}.a")), has_image);
+    }
+
+    fn check_lto(&mut self) {
+        let switches = &self.job.request.switches;
+        if switches.lto && self.lto_modules == 0 && !self.is_blind && self.job.warnings_are_errors() {
+            self.fail(Fault::Warning(Warning::NoLtoInput));
+        }
+        if self.lto_modules == 0 || self.ordinary_modules > 0 || switches.keep_system_libraries {
+            return;
+        }
+        match &self.runtime {
+            Runtime::NotMet => self.fail(Fault::LtoWithoutRuntime),
+            Runtime::Linked(runtime, Some(module)) => {
+                self.fail(Fault::AfterRuntime { runtime: runtime.clone(), module: module.clone() })
+            }
+            Runtime::Linked(_, None) | Runtime::Dropped(_) => {}
+        }
+    }
+
+    fn report(mut self) -> Vec<(DeviceNeed, Option<Kept>)> {
+        let (job, target) = (self.job, self.selector.target);
+        let switches = &job.request.switches;
+        self.link.doubts.extend(self.table.has_doubtful_clash.then_some(Doubt::Optimiser));
+        if self.is_blind || switches.relocatable && job.release.rules.links_relocatably {
+            return Vec::new();
+        }
+        if matches!(self.runtime, Runtime::Linked(..))
+            && job.inputs.entries.iter().any(|entry| matches!(entry, Entry::AssumedRuntime))
+        {
+            self.table.assume_runtime();
+        }
+        let recursion_is_error = job.warnings_are_errors() && !switches.no_stack_warning;
+        let analyse = |with_rivals| {
+            let liveness = Liveness::new(&self.table, &job.host, switches.debug, with_rivals);
+            (liveness.undefined(), limits::check(&liveness, target, job.release.rules, recursion_is_error), liveness)
+        };
+        let (mut undefined, excesses, liveness) = analyse(false);
+        if self.table.nodes.iter().any(|node| !node.rivals.is_empty()) {
+            let (possibly_undefined, possible_excesses, _) = analyse(true);
+            let differs = possibly_undefined != undefined
+                || possible_excesses.faults.len() + possible_excesses.doubts.len()
+                    != excesses.faults.len() + excesses.doubts.len();
+            self.link.doubts.extend(differs.then_some(Doubt::WeakCopies));
+        }
+        let Excesses { mut faults, doubts } = excesses;
+        self.link.doubts.extend(doubts);
+        if self.lto_modules > 0 {
+            self.link.has_lto = true;
+            // With no ordinary code at all, ptxas makes up a missing variable.
+            let count = undefined.len() + faults.len();
+            undefined.retain(|&id| self.ordinary_modules > 0 || self.table.of(id).storage().is_none());
+            faults.clear();
+            self.link.doubts.extend((undefined.len() < count).then_some(Doubt::Optimiser));
+        }
+        faults.into_iter().for_each(|fault| self.link.add_fault(fault, Some(target)));
+
+        // The toolkit's other libraries may define anything, but for the runtime's own.
+        let unread = job.inputs.entries.iter().find_map(|entry| match entry {
+            Entry::AssumedLibrary(name) if !supplied::is_host_only_library(name) => Some(name),
+            _ => None,
+        });
+        if let Some(name) = unread.filter(|_| !undefined.is_empty()) {
+            self.link.doubts.insert(Doubt::ToolkitLibrary(name.clone()));
+            return Vec::new();
+        }
+        liveness.describe(&undefined, target)
+    }
+
+    fn fail(&mut self, fault: Fault) {
+        self.has_stopped = true;
+        self.link.add_fault(fault, Some(self.selector.target));
+    }
+}

@@ -1,0 +1,83 @@
+//! The code that one run of nvlink takes from a module.
+
+use nvar_formats::FileKind;
+use nvar_formats::cuda::{DeviceCode, ImageKind, Target};
+
+use super::rules::Groups;
+use super::store::Object;
+use super::{Doubt, Fault, Release};
+use crate::images::{choose, compiles};
+
+pub(super) enum Selection<'a> {
+    Nothing,
+    Code(&'a DeviceCode),
+    /// With the PTX or cubin that was compiled beside it.
+    Lto(Option<&'a DeviceCode>),
+    Fatal(Fault),
+    Doubtful(Doubt),
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Selector<'a> {
+    pub(super) release: &'a Release,
+    pub(super) target: Target,
+    pub(super) lto: bool,
+}
+
+impl Selector<'_> {
+    /// From the headers alone.
+    pub(super) fn has_image(&self, object: &Object) -> bool {
+        self.readable(object).is_some()
+            || self.has_kind(object, ImageKind::Lto)
+            || self.has_kind(object, ImageKind::Unknown)
+    }
+
+    pub(super) fn select<'a>(&self, object: &'a Object) -> Selection<'a> {
+        let (place, rules) = (|| object.place.clone(), self.release.rules);
+        let has_lto = self.has_kind(object, ImageKind::Lto);
+        if rules.groups == Groups::Fatal && object.images().iter().any(|image| image.is_grouped) {
+            return Selection::Fatal(Fault::TooNew(place(), None));
+        }
+        let Some(position) = self.readable(object) else {
+            return match object.images() {
+                _ if has_lto && self.lto => Selection::Lto(None),
+                _ if has_lto => Selection::Fatal(Fault::NeedsLto(place())),
+                _ if self.has_kind(object, ImageKind::Unknown) => Selection::Doubtful(Doubt::Opaque(place())),
+                [only] if object.machine.is_none() && FileKind::of(&object.bytes) != FileKind::Fatbin => {
+                    Selection::Fatal(Fault::WrongTarget(place(), only.target))
+                }
+                _ => Selection::Nothing,
+            };
+        };
+        let image = &object.images()[position];
+        let code = match object.code(position) {
+            Ok(Some(code)) => code,
+            Ok(None) => return Selection::Doubtful(Doubt::Opaque(place())),
+            Err(error) => return Selection::Doubtful(Doubt::Input(error.clone())),
+        };
+        let is_newer = code.toolkit.is_some_and(|needed| needed > self.release.version);
+        let is_too_new = self.release.is_known() && (is_newer || image.is_zstd && !rules.reads_zstd);
+        match image.kind {
+            _ if has_lto && self.lto => Selection::Lto(Some(code).filter(|_| !is_too_new)),
+            _ if is_too_new => Selection::Fatal(Fault::TooNew(place(), code.toolkit.filter(|_| is_newer))),
+            ImageKind::Ptx if !compiles(image.target, self.target) => {
+                Selection::Fatal(Fault::WrongTarget(place(), image.target))
+            }
+            _ if code.is_finished => Selection::Nothing,
+            _ => Selection::Code(code),
+        }
+    }
+
+    fn readable(&self, object: &Object) -> Option<usize> {
+        let rules = self.release.rules;
+        let labels = object.images().iter().map(|image| match image.is_grouped && rules.groups == Groups::Skipped {
+            true => (ImageKind::Unknown, image.target),
+            false => (image.kind, image.target),
+        });
+        choose(labels, self.target, rules)
+    }
+
+    fn has_kind(&self, object: &Object, kind: ImageKind) -> bool {
+        object.labels().any(|label| label.0 == kind && compiles(label.1, self.target))
+    }
+}

@@ -1,0 +1,65 @@
+//! `nvar libs`: the libraries that mend a device link of some objects alone.
+
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::{Result, anyhow, ensure};
+use bstr::BString;
+use nvar_diagnose::{Mender, Verdict, diagnose_device_link};
+use nvar_formats::cuda::CudaVersion;
+use nvar_link::{Command, Edit, Outcome, Simulator};
+
+use super::check::search_path;
+use crate::disk::Disk;
+use crate::options::Searching;
+use crate::render::{self, Format};
+
+/// Print the -L and -l flags that complete the device link of these objects
+#[derive(clap::Args)]
+#[command(
+    after_help = "Example:\n  nvcc -dlink -arch=sm_80 fit.cu.o $(nvar libs fit.cu.o --search /opt/release) -o dlink.o"
+)]
+pub(crate) struct Arguments {
+    #[arg(value_name = "OBJ", required = true)]
+    inputs: Vec<PathBuf>,
+    /// The link's other flags, where they matter: -arch, -G, -L, -l. By default it is for the objects' own targets
+    #[arg(value_name = "NVCC FLAG", last = true)]
+    flags: Vec<OsString>,
+    /// Predict for this toolkit, not for the one that compiled the objects
+    #[arg(long, value_name = "VERSION")]
+    cuda_version: Option<CudaVersion>,
+    #[command(flatten)]
+    searching: Searching,
+    #[arg(long, default_value = "human")]
+    format: Format,
+}
+
+pub(crate) fn run(arguments: &Arguments) -> Result<ExitCode> {
+    arguments.searching.check()?;
+    arguments.inputs.iter().try_for_each(|input| Disk::input(input).map(drop))?;
+    let words =
+        arguments.inputs.iter().map(|input| input.as_os_str()).chain(arguments.flags.iter().map(OsString::as_os_str));
+    let words: Vec<BString> =
+        ["nvcc", "-dlink"].map(BString::from).into_iter().chain(words.map(|word| word.as_bytes().into())).collect();
+    let mut command = Command::read(&words, &Disk).map_err(|program| anyhow!("cannot read a command of {program}"))?;
+    let simulator = Simulator::from_inputs(&Disk, &command, arguments.cuda_version);
+    if !command.names_targets() && simulator.has_modules(&command) {
+        let targets = simulator.common_targets(&command);
+        ensure!(!targets.is_empty(), "the objects have no target in common; name one, as in `-- -arch=sm_80`");
+        command = command.edited(&[Edit::SetTargets { kept: Vec::new(), added: targets }], &Disk);
+    }
+    let link = simulator.simulate(&command);
+
+    let search_path = search_path(&arguments.searching, &command, &link);
+    let mender = Mender::new(&simulator, &search_path, &command, &link).only_adding();
+    let mend = mender.mend();
+    // What is left to say concerns the link with all that could be added to it.
+    let link = simulator.simulate(&mend.as_ref().map_or_else(|| mender.furthest(), |mend| mend.command.clone()));
+    let outcome = Outcome::of_device_link(&link, &Disk);
+    let found = nvar_link::search(&Disk, &search_path, std::slice::from_ref(&outcome));
+    let report = diagnose_device_link(&link, &outcome, &found, &search_path.areas, None);
+    render::print_flags(mend.as_ref().map(|mend| &mend.flags[..]), &report, arguments.format)?;
+    Ok(ExitCode::from(u8::from(report.verdict() == Verdict::Fail)))
+}
