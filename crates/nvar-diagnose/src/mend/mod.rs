@@ -22,6 +22,7 @@ pub struct Mend {
     pub command: Command,
     /// The folders and libraries that it adds.
     pub flags: Vec<BString>,
+    pub(crate) added: IndexSet<PathBuf>,
 }
 
 pub struct Mender<'a> {
@@ -32,7 +33,7 @@ pub struct Mender<'a> {
     /// Whether to stop at adding libraries, and to accept a link that is in doubt.
     only_adds: bool,
     searches: RefCell<HashMap<Vec<Target>, Rc<Found>>>,
-    host_named: OnceCell<HashSet<Symbol>>,
+    essential: OnceCell<HashSet<Symbol>>,
 }
 
 #[derive(Clone)]
@@ -56,7 +57,7 @@ impl<'a> Mender<'a> {
             link,
             only_adds: false,
             searches: RefCell::default(),
-            host_named: OnceCell::new(),
+            essential: OnceCell::new(),
         }
     }
 
@@ -127,14 +128,14 @@ impl<'a> Mender<'a> {
         Some(next).filter(|_| !self.only_adds)
     }
 
-    /// What host code names, and the original inputs defined, and the trial's do not.
+    /// What the original inputs defined that must stay, and the trial's do not.
     fn dropped_definitions(&self, trial: &Trial, link: &DeviceLink) -> Vec<DeviceNeed> {
         if trial.steps.is_empty() {
             return Vec::new();
         }
         let defined = self.simulator.definitions(&trial.command);
-        let named = self.host_named.get_or_init(|| self.simulator.host_named_definitions(self.command));
-        let mut dropped = Vec::from_iter(named.difference(&defined));
+        let essential = self.essential.get_or_init(|| self.simulator.essential_definitions(self.command));
+        let mut dropped = Vec::from_iter(essential.difference(&defined));
         dropped.sort_by_key(|symbol| symbol.as_bytes());
         let need = |symbol: &Symbol| DeviceNeed {
             symbol: symbol.clone(),

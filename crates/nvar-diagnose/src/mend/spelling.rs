@@ -30,7 +30,7 @@ impl Mender<'_> {
             let hosts = if hosts.is_empty() { hosts } else { format!(" (and {hosts} to the host link)") };
             steps.push(format!("add {}{hosts}", shell_line(&flags)));
         }
-        Mend { description: steps.join("; "), command, flags }
+        Mend { description: steps.join("; "), command, flags, added: trial.added.clone() }
     }
 
     /// In the order of the search, which is that of the SCRAM areas.

@@ -6,7 +6,7 @@ use nvar_formats::cuda::{ModuleId, ModuleSymbol};
 use nvar_link::{Area, DeviceLink, Found, HostDefinition, HostNeed, ModuleHolder, Outcome, Source, Symbol};
 
 use crate::wording::{file_name, source_file};
-use crate::{Code, Finding, Subject};
+use crate::{Code, Finding, Mend, Subject};
 
 /// An unresolved `__cudaRegisterLinkedBinary` or `__fatbinwrap`, with its module.
 pub(super) type ModuleNeed<'a> = (&'a HostNeed, ModuleId);
@@ -17,6 +17,7 @@ pub(super) struct Context<'a> {
     pub(super) areas: &'a [Area],
     /// If a command was checked.
     pub(super) link: Option<&'a DeviceLink>,
+    pub(super) mend: Option<&'a Mend>,
 }
 
 impl<'a> Context<'a> {

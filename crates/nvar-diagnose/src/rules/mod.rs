@@ -27,7 +27,7 @@ pub fn diagnose(outcomes: &[Outcome], found: &Found, areas: &[Area], filter: &Sy
     // Binaries that load the same library have its faults in common.
     let mut findings = IndexSet::new();
     for outcome in outcomes {
-        let context = Context { outcome, found, areas, link: None };
+        let context = Context { outcome, found, areas, link: None, mend: None };
         let mut needs = outcome.host.iter().collect();
         findings.extend(missing_shared_library::explain(&context, &mut needs));
         findings.extend(stale_device_link::explain(&context, &mut needs));
@@ -57,7 +57,7 @@ pub fn diagnose_device_link(
     areas: &[Area],
     mend: Option<Mend>,
 ) -> Report {
-    let context = Context { outcome, found, areas, link: Some(link) };
+    let context = Context { outcome, found, areas, link: Some(link), mend: mend.as_ref() };
     let mut findings = Vec::new();
     for (fault, targets) in &link.faults {
         findings.extend(match fault {

@@ -28,6 +28,8 @@ pub struct DeviceSymbol {
     pub indirect_calls: Vec<Prototype>,
     /// Somewhere in this module, in dead code too. A launch from the device counts.
     pub is_address_taken: bool,
+    /// Debug information holds its address.
+    pub is_in_debug_info: bool,
     pub prototype: Option<Prototype>,
     /// How many a function takes. PTX does not say.
     pub registers: Option<u32>,
@@ -46,6 +48,7 @@ impl DeviceSymbol {
             calls: Vec::new(),
             indirect_calls: Vec::new(),
             is_address_taken: false,
+            is_in_debug_info: false,
             prototype: None,
             registers: None,
             register_limit: None,

@@ -39,6 +39,21 @@ impl Elf<'_> {
         references.dedup();
         Ok(references)
     }
+
+    /// The numbers of the symbols whose addresses `.debug_info` holds.
+    pub(crate) fn symbols_in_debug_info(&self) -> Result<Vec<u64>> {
+        let tables = self
+            .sections()
+            .iter()
+            .filter(|section| section.name.starts_with(b".rel") && section.name.ends_with(b".debug_info"));
+        Ok(tables
+            .map(relocations)
+            .collect::<Result<Vec<_>>>()?
+            .into_iter()
+            .flatten()
+            .map(|(_, info)| info >> 32)
+            .collect())
+    }
 }
 
 /// The offset and info fields, with which both forms of relocation start.

@@ -16,18 +16,21 @@ impl CallGraph {
     pub(super) fn new(liveness: &Liveness) -> Self {
         let table = liveness.table;
         let mut callees = vec![Vec::new(); table.nodes.len()];
-        let mut by_prototype = HashMap::new();
-        for id in table.ids().filter(|&id| table.nodes[id].is_address_taken) {
-            let Some((prototype, _)) = table.nodes[id].prototype else { continue };
-            let hub = *by_prototype.entry(prototype).or_insert(callees.len());
-            callees.resize(callees.len().max(hub + 1), Vec::new());
-            callees[hub].push(id);
-        }
+        let by_prototype = table.by_pointer_prototype();
+        let mut hubs = HashMap::new();
         for id in table.ids().filter(|&id| liveness.is_live(id)) {
             for body in liveness.bodies(id) {
                 let symbol = table.symbol(body);
-                callees[id].extend(table.resolve(body, &symbol.calls));
-                callees[id].extend(symbol.indirect_calls.iter().filter_map(|prototype| by_prototype.get(prototype)));
+                callees[id].extend(table.resolve(body, &symbol.calls).filter(|&callee| liveness.is_live(callee)));
+                for (prototype, functions) in
+                    symbol.indirect_calls.iter().filter_map(|own| by_prototype.get_key_value(own))
+                {
+                    let hub = *hubs.entry(prototype).or_insert_with(|| {
+                        callees.push(functions.clone());
+                        callees.len() - 1
+                    });
+                    callees[id].push(hub);
+                }
             }
         }
         let mut callers = vec![Vec::new(); callees.len()];

@@ -15,6 +15,8 @@ pub(super) struct HostUse {
     pub(super) variables: Patterns,
     /// Why nvlink keeps all, named or not.
     pub(super) keeps_all: Option<Kept>,
+    /// The patterns are the command's, not the objects'.
+    pub(super) is_overridden: bool,
 }
 
 impl HostUse {
@@ -28,6 +30,7 @@ impl HostUse {
                 kernels: anywhere(&request.kernels_used),
                 variables: anywhere(&request.variables_used),
                 keeps_all: debug,
+                is_overridden: true,
             };
         }
         let lists = || inputs.objects().filter_map(|object| object.host_lists.as_ref());
@@ -49,6 +52,7 @@ impl HostUse {
                 .or(request.switches.ignore_host_info.then_some(Kept::HostListsIgnored))
                 .or(unlisted.or(inputs.truncated.clone()).map(Kept::NoHostList))
                 .or(own_lists.all(|lists| lists.kernels.is_empty()).then_some(Kept::NoKernelListed)),
+            is_overridden: false,
         }
     }
 }

@@ -8,14 +8,14 @@ use std::cmp::Reverse;
 use std::collections::HashSet;
 
 use indexmap::IndexSet;
-use nvar_formats::cuda::{DeviceSymbolKind, Linkage, MemorySpace, Target};
+use nvar_formats::cuda::{DeviceCode, DeviceSymbol, DeviceSymbolKind, Linkage, MemorySpace, Target};
 
 use super::call_graph::CallGraph;
 use super::liveness::Liveness;
 use super::merge::{Mention, NodeId, Table};
 use super::rules::{Rules, UnusedConstants};
 use super::{Doubt, Fault, Share, Warning};
-use crate::Reference;
+use crate::{Place, Reference, Symbol};
 
 const CONSTANT_LIMIT: u64 = 64 << 10;
 
@@ -48,6 +48,25 @@ pub(super) fn check(liveness: &Liveness, target: Target, rules: &Rules, recursio
         }
     }
     checker.excesses
+}
+
+/// ptxas holds each module to the limit on constants, before anything is dropped.
+pub(super) fn of_ptx_module(place: &Place, code: &DeviceCode) -> Option<Fault> {
+    let share = |symbol: &DeviceSymbol| {
+        let storage =
+            symbol.storage().filter(|storage| storage.space == MemorySpace::Constant && symbol.is_defined())?;
+        Some(Share {
+            variable: Reference { place: place.clone(), from: Some(Symbol::new(&symbol.name)) },
+            bytes: storage.size,
+        })
+    };
+    let mut shares: Vec<_> = code.symbols.iter().filter_map(share).collect();
+    shares.sort_by_key(|share| Reverse(share.bytes));
+    (total(&shares) > CONSTANT_LIMIT).then_some(Fault::ConstantMemory {
+        limit: CONSTANT_LIMIT,
+        shares,
+        crashes_on: None,
+    })
 }
 
 struct Checker<'a> {
@@ -149,8 +168,10 @@ impl Checker<'_> {
         }
         let drops = rules.unused_constants != UnusedConstants::Kept && self.liveness.host.keeps_all.is_none();
         let initialisers = table.mentions().filter(|&(mention, _)| table.symbol(mention).storage().is_some());
-        let pointed_to: HashSet<_> =
+        let mut pointed_to: HashSet<_> =
             initialisers.flat_map(|(mention, _)| table.resolve(mention, &table.symbol(mention).uses)).collect();
+        pointed_to
+            .extend(table.mentions().filter(|&(mention, _)| table.symbol(mention).is_in_debug_info).map(|(_, id)| id));
         let stays = |&id: &NodeId| {
             !drops
                 || self.liveness.is_live(id)

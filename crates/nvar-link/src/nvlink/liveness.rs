@@ -3,7 +3,7 @@
 use std::collections::{HashMap, VecDeque};
 
 use indexmap::{IndexMap, IndexSet};
-use nvar_formats::cuda::{DeviceSymbolKind, Target};
+use nvar_formats::cuda::{Prototype, Target};
 
 use super::Kept;
 use super::host_lists::HostUse;
@@ -34,24 +34,41 @@ enum Root {
     Debug,
 }
 
+struct Pointers<'a> {
+    /// The functions that no call by pointer has reached yet.
+    uncalled: HashMap<&'a Prototype, Vec<NodeId>>,
+    /// How live code comes to take a function's address.
+    taken: HashMap<NodeId, Reached>,
+}
+
+/// What decides, besides the symbols and the host's lists.
+#[derive(Clone, Copy)]
+pub(super) struct Conditions {
+    pub(super) is_debug: bool,
+    /// Device code may launch kernels, so that a kernel's address is as good as its name.
+    pub(super) launches_from_device: bool,
+}
+
 impl<'a> Liveness<'a> {
     /// The roots are taken in turn, so that each node is explained by the most natural one.
-    pub(super) fn new(table: &'a Table<'a>, host: &'a HostUse, keeps_everything: bool, with_rivals: bool) -> Self {
+    pub(super) fn new(table: &'a Table<'a>, host: &'a HostUse, conditions: Conditions, with_rivals: bool) -> Self {
         let mut liveness = Self { table, host, with_rivals, reached: vec![None; table.nodes.len()] };
-        let kernels = Vec::from_iter(
-            table
-                .ids()
-                .filter(|&id| table.nodes[id].definition.is_some() && table.of(id).kind == DeviceSymbolKind::Kernel),
-        );
-        liveness
-            .spread(Root::NamedKernel, kernels.iter().copied().filter(|&id| host.kernels.matches(&table.of(id).name)));
-        liveness.spread(Root::OtherKernel, kernels.into_iter().filter(|_| host.keeps_all.is_some()));
-        liveness.spread(Root::Address, table.ids().filter(|&id| table.nodes[id].is_address_taken));
-        liveness.spread(Root::Debug, table.ids().filter(|_| keeps_everything));
+        let mut pointers = Pointers { uncalled: table.by_pointer_prototype(), taken: HashMap::new() };
+        let kernels = Vec::from_iter(table.ids().filter(|&id| table.is_kernel(id)));
+        let mut spread = |root, ids: &[NodeId], is_root: &dyn Fn(NodeId) -> bool| {
+            liveness.spread(root, ids.iter().copied().filter(|&id| is_root(id)), &mut pointers);
+        };
+        let is_launchable = conditions.launches_from_device && !host.is_overridden;
+        spread(Root::NamedKernel, &kernels, &|id| host.kernels.matches(&table.of(id).name));
+        spread(Root::OtherKernel, &kernels, &|_| host.keeps_all.is_some());
+        spread(Root::Address, &kernels, &|id| is_launchable && table.nodes[id].is_address_taken);
+        spread(Root::Debug, &Vec::from_iter(table.ids()), &|_| conditions.is_debug);
+        liveness.keep_address_taken(&pointers);
         liveness
     }
 
-    fn spread(&mut self, root: Root, roots: impl Iterator<Item = NodeId>) {
+    /// Follows calls, by name and by pointer, and the use of variables.
+    fn spread(&mut self, root: Root, roots: impl Iterator<Item = NodeId>, pointers: &mut Pointers) {
         let table = self.table;
         let mut queue: VecDeque<_> = roots.map(|id| (id, None)).collect();
         while let Some((id, from)) = queue.pop_front() {
@@ -60,10 +77,39 @@ impl<'a> Liveness<'a> {
             }
             self.reached[id] = Some(Reached { root, from });
             for body in self.bodies(id) {
+                let (symbol, from) = (table.symbol(body), Some((id, body)));
+                let by_pointer =
+                    symbol.indirect_calls.iter().filter_map(|prototype| pointers.uncalled.remove(prototype)).flatten();
+                queue.extend(table.resolve(body, &symbol.calls).chain(by_pointer).map(|callee| (callee, from)));
+                for used in table.resolve(body, &symbol.uses) {
+                    if table.of(used).storage().is_some() {
+                        queue.push_back((used, from));
+                    } else if table.nodes[used].is_address_taken {
+                        pointers.taken.entry(used).or_insert(Reached { root, from });
+                    }
+                }
+            }
+        }
+    }
+
+    /// A function whose address is taken anywhere stays. If nothing can call it, the functions that
+    /// it calls go all the same; but one that is undefined is still reported.
+    fn keep_address_taken(&mut self, pointers: &Pointers) {
+        let table = self.table;
+        for id in table.ids().filter(|&id| table.nodes[id].is_address_taken) {
+            if self.reached[id].is_some() {
+                continue;
+            }
+            let reached = pointers.taken.get(&id).copied().unwrap_or(Reached { root: Root::Address, from: None });
+            self.reached[id] = Some(reached);
+            for body in self.bodies(id) {
                 let symbol = table.symbol(body);
-                let is_data = |&used: &NodeId| table.nodes[used].is_address_taken || table.of(used).storage().is_some();
-                let next = table.resolve(body, &symbol.calls).chain(table.resolve(body, &symbol.uses).filter(is_data));
-                queue.extend(next.map(|next| (next, Some((id, body)))));
+                let undefined =
+                    table.resolve(body, &symbol.calls).filter(|&callee| table.nodes[callee].definition.is_none());
+                let variables = table.resolve(body, &symbol.uses).filter(|&used| table.of(used).storage().is_some());
+                for used in undefined.chain(variables) {
+                    self.reached[used].get_or_insert(Reached { root: reached.root, from: Some((id, body)) });
+                }
             }
         }
     }
@@ -80,10 +126,7 @@ impl<'a> Liveness<'a> {
     }
 
     pub(super) fn kernels(&self) -> impl Iterator<Item = NodeId> {
-        let is_kernel = |id: NodeId| {
-            self.table.nodes[id].definition.is_some() && self.table.of(id).kind == DeviceSymbolKind::Kernel
-        };
-        self.table.ids().filter(move |&id| self.is_live(id) && is_kernel(id))
+        self.table.ids().filter(|&id| self.is_live(id) && self.table.is_kernel(id))
     }
 
     /// A function counts if it is live, and a variable always, unless LTO may remove its users first.

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use nvar_formats::cuda::{DeviceSymbol, DeviceSymbolKind, Linkage, MemorySpace, Prototype};
+use nvar_formats::cuda::{DeviceSymbol, DeviceSymbolKind, Linkage, MemorySpace, Prototype, Target};
 
 use super::rules::Rules;
 use super::store::Object;
@@ -44,6 +44,7 @@ pub(super) struct Node<'a> {
 
 pub(super) struct Table<'a> {
     rules: &'a Rules,
+    target: Target,
     pub(super) modules: Vec<Merged<'a>>,
     pub(super) nodes: Vec<Node<'a>>,
     by_name: HashMap<&'a [u8], NodeId>,
@@ -52,8 +53,15 @@ pub(super) struct Table<'a> {
 }
 
 impl<'a> Table<'a> {
-    pub(super) fn new(rules: &'a Rules) -> Self {
-        Self { rules, modules: Vec::new(), nodes: Vec::new(), by_name: HashMap::new(), has_doubtful_clash: false }
+    pub(super) fn new(rules: &'a Rules, target: Target) -> Self {
+        Self {
+            rules,
+            target,
+            modules: Vec::new(),
+            nodes: Vec::new(),
+            by_name: HashMap::new(),
+            has_doubtful_clash: false,
+        }
     }
 
     pub(super) fn merge(&mut self, object: &'a Object, symbols: &'a [DeviceSymbol], is_lto: bool) -> Vec<Clash> {
@@ -140,7 +148,9 @@ impl<'a> Table<'a> {
             _ if !symbol.is_defined() => false,
             None => true,
             Some(earlier) if !earlier.is_weak || !symbol.is_weak => earlier.is_weak,
-            Some(_) if symbol.storage().is_some() => false,
+            Some(_) if symbol.storage().is_some() || self.target.number >= self.rules.first_weak_copy_wins_from => {
+                false
+            }
             Some(earlier) => match (earlier.registers, symbol.registers) {
                 (Some(earlier), Some(own)) if node.rivals.is_empty() => own < earlier,
                 _ => return node.rivals.push(mention),
@@ -164,6 +174,23 @@ impl<'a> Table<'a> {
 
     pub(super) fn has_undefined_function(&self) -> bool {
         self.ids().any(|id| self.is_undefined(id) && self.of(id).storage().is_none())
+    }
+
+    pub(super) fn is_kernel(&self, id: NodeId) -> bool {
+        self.nodes[id].definition.is_some() && self.of(id).kind == DeviceSymbolKind::Kernel
+    }
+
+    /// The functions that a call through a pointer of each prototype may reach.
+    pub(super) fn by_pointer_prototype(&self) -> HashMap<&'a Prototype, Vec<NodeId>> {
+        let mut functions: HashMap<_, Vec<_>> = HashMap::new();
+        for (id, node) in self.nodes.iter().enumerate().filter(|(_, node)| node.is_address_taken) {
+            node.prototype.into_iter().for_each(|(prototype, _)| functions.entry(prototype).or_default().push(id));
+        }
+        functions
+    }
+
+    pub(super) fn mentions_device_launch(&self) -> bool {
+        self.by_name.keys().any(|name| supplied::is_device_launch(name))
     }
 
     pub(super) fn ids(&self) -> std::ops::Range<NodeId> {

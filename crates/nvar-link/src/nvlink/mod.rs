@@ -138,7 +138,7 @@ impl<'a> Simulator<'a> {
                 object.labels().any(|(kind, own)| kind == ImageKind::Ptx && own.number <= target.number)
             };
             for object in job.inputs.objects().filter(|object| object.module.is_some() && !has_ptx(object)) {
-                job.note_missing_image(object, target, link);
+                job.missing_image_error(object).into_iter().for_each(|fault| link.add_fault(fault, Some(target)));
             }
         }
         let mut needs: IndexMap<Symbol, DeviceNeed> = IndexMap::new();

@@ -7,7 +7,7 @@ use nvar_formats::cuda::{DeviceSymbol, Target};
 use super::host_lists::HostUse;
 use super::inputs::{Entry, Inputs};
 use super::limits::{self, Excesses};
-use super::liveness::Liveness;
+use super::liveness::{Conditions, Liveness};
 use super::merge::Table;
 use super::registration::Covered;
 use super::selection::{Selection, Selector};
@@ -33,10 +33,9 @@ impl Job<'_> {
     }
 
     /// nvlink warns of an object, and says nothing of a member.
-    pub(super) fn note_missing_image(&self, object: &Object, target: Target, link: &mut DeviceLink) {
-        if object.place.member.is_none() && self.warnings_are_errors() && !self.request.switches.no_target_warning {
-            link.add_fault(Fault::Warning(Warning::NoImage(object.place.clone())), Some(target));
-        }
+    pub(super) fn missing_image_error(&self, object: &Object) -> Option<Fault> {
+        let is_warned_of = object.place.member.is_none() && !self.request.switches.no_target_warning;
+        (is_warned_of && self.warnings_are_errors()).then(|| Fault::Warning(Warning::NoImage(object.place.clone())))
     }
 
     /// Gives the undefined symbols, and adds all else to `link`.
@@ -47,13 +46,22 @@ impl Job<'_> {
             self.inputs.objects().filter(|object| !object.is_device_runtime() && !self.covered.has(object)).collect();
         map_in_order(&wanted, |object| drop(selector.select(object)));
 
-        let is_fatal = |fault: &Fault| matches!(fault, Fault::Unusable(_) | Fault::ThinMember(_) | Fault::NoNvvm(_));
+        let is_fatal = |fault: &Fault| {
+            matches!(
+                fault,
+                Fault::Unusable(_)
+                    | Fault::ThinMember(_)
+                    | Fault::NoNvvm(_)
+                    | Fault::Warning(Warning::SkippedLibrary { .. })
+            )
+        };
         let mut run = Run {
             job: self,
             selector,
-            table: Table::new(self.release.rules),
+            table: Table::new(self.release.rules, target),
             has_stopped: link.faults.keys().any(is_fatal),
             is_blind: link.doubts.iter().any(|doubt| matches!(doubt, Doubt::Input(_))),
+            warnings_are_errors: self.warnings_are_errors(),
             runtime: Runtime::NotMet,
             has_met_module: false,
             lto_modules: 0,
@@ -83,6 +91,8 @@ struct Run<'a> {
     has_stopped: bool,
     /// Some module's symbols are not known.
     is_blind: bool,
+    /// nvlink forgets `-Werror` once it has compiled PTX.
+    warnings_are_errors: bool,
     runtime: Runtime,
     has_met_module: bool,
     lto_modules: usize,
@@ -121,7 +131,12 @@ impl<'a> Run<'a> {
                 self.link.doubts.insert(doubt);
                 (None, false)
             }
-            Selection::Code(code) => (Some(code), false),
+            Selection::Cubin(code) => (Some(code), false),
+            Selection::Ptx(code) => {
+                self.warnings_are_errors = false;
+                limits::of_ptx_module(&object.place, code).into_iter().for_each(|fault| self.fail(fault));
+                (Some(code), false)
+            }
             Selection::Lto(sibling) => {
                 self.link.doubts.extend(sibling.is_none().then(|| Doubt::Opaque(object.place.clone())));
                 (sibling, true)
@@ -153,7 +168,11 @@ impl<'a> Run<'a> {
     fn skip(&mut self, object: &Object) {
         let lost = Lost::NoImage { place: object.place.clone(), own_targets: images::own_targets(object.labels()) };
         self.link.add_loss(lost, Some(self.selector.target));
-        self.job.note_missing_image(object, self.selector.target, self.link);
+        if let Some(fault) = self.job.missing_image_error(object).filter(|_| self.warnings_are_errors) {
+            self.link.add_fault(fault, Some(self.selector.target));
+            // With `-w` too, it is an error after which nvlink goes on.
+            self.has_stopped |= !self.job.request.switches.no_warnings;
+        }
     }
 
     /// Any function that is undefined so far keeps it, be that one of its own or not.
@@ -180,7 +199,7 @@ impl<'a> Run<'a> {
 
     fn check_lto(&mut self) {
         let switches = &self.job.request.switches;
-        if switches.lto && self.lto_modules == 0 && !self.is_blind && self.job.warnings_are_errors() {
+        if switches.lto && self.lto_modules == 0 && !self.is_blind && self.warnings_are_errors {
             self.fail(Fault::Warning(Warning::NoLtoInput));
         }
         if self.lto_modules == 0 || self.ordinary_modules > 0 || switches.keep_system_libraries {
@@ -207,9 +226,14 @@ impl<'a> Run<'a> {
         {
             self.table.assume_runtime();
         }
-        let recursion_is_error = job.warnings_are_errors() && !switches.no_stack_warning;
+        let has_runtime = matches!(self.runtime, Runtime::Linked(..));
+        let conditions = Conditions {
+            is_debug: switches.debug,
+            launches_from_device: has_runtime || self.table.mentions_device_launch(),
+        };
+        let recursion_is_error = self.warnings_are_errors && self.lto_modules == 0 && !switches.no_stack_warning;
         let analyse = |with_rivals| {
-            let liveness = Liveness::new(&self.table, &job.host, switches.debug, with_rivals);
+            let liveness = Liveness::new(&self.table, &job.host, conditions, with_rivals);
             (liveness.undefined(), limits::check(&liveness, target, job.release.rules, recursion_is_error), liveness)
         };
         let (mut undefined, excesses, liveness) = analyse(false);

@@ -1,7 +1,7 @@
 //! The code that one run of nvlink takes from a module.
 
 use nvar_formats::FileKind;
-use nvar_formats::cuda::{DeviceCode, ImageKind, Target};
+use nvar_formats::cuda::{DeviceCode, DeviceSymbol, ImageKind, Target};
 
 use super::rules::Groups;
 use super::store::Object;
@@ -10,11 +10,21 @@ use crate::images::{choose, compiles};
 
 pub(super) enum Selection<'a> {
     Nothing,
-    Code(&'a DeviceCode),
+    Cubin(&'a DeviceCode),
+    Ptx(&'a DeviceCode),
     /// With the PTX or cubin that was compiled beside it.
     Lto(Option<&'a DeviceCode>),
     Fatal(Fault),
     Doubtful(Doubt),
+}
+
+impl<'a> Selection<'a> {
+    pub(super) fn symbols(&self) -> &'a [DeviceSymbol] {
+        match self {
+            Self::Cubin(code) | Self::Ptx(code) | Self::Lto(Some(code)) => &code.symbols,
+            _ => &[],
+        }
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -63,8 +73,9 @@ impl Selector<'_> {
             ImageKind::Ptx if !compiles(image.target, self.target) => {
                 Selection::Fatal(Fault::WrongTarget(place(), image.target))
             }
+            ImageKind::Ptx => Selection::Ptx(code),
             _ if code.is_finished => Selection::Nothing,
-            _ => Selection::Code(code),
+            _ => Selection::Cubin(code),
         }
     }
 

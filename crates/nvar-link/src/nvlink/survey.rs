@@ -2,12 +2,12 @@
 
 use std::collections::{BTreeSet, HashSet};
 
-use nvar_formats::cuda::{CudaVersion, ImageKind, Target};
+use nvar_formats::cuda::{CudaVersion, DeviceSymbol, ImageKind, Linkage, Target};
 
 use super::Simulator;
 use super::host_lists::HostUse;
 use super::inputs::{self, Inputs};
-use super::selection::{Selection, Selector};
+use super::selection::Selector;
 use super::store::Object;
 use crate::command::Request;
 use crate::parallel::map_in_order;
@@ -23,39 +23,45 @@ impl Simulator<'_> {
         own.into_iter().filter(|&target| self.release.may_know(target)).filter(serves_all).collect()
     }
 
-    /// What the inputs define on the device, for any of the command's targets, or else for their own.
+    /// What the inputs define on the device.
     pub fn definitions(&self, command: &Command) -> HashSet<Symbol> {
-        let inputs = self.inputs_of(command);
-        let targets = command.request.targets.resolve(command.tool, &self.release).real;
-        let mut defined = HashSet::new();
-        for object in modules(&inputs) {
-            let own = || images::own_targets(object.labels());
-            let served: Vec<_> = targets
-                .iter()
-                .map(|&(target, _)| target)
-                .filter(|&target| self.selector(command, target).has_image(object))
-                .collect();
-            for target in if served.is_empty() { own() } else { served } {
-                if let Selection::Code(code) | Selection::Lto(Some(code)) =
-                    self.selector(command, target).select(object)
-                {
-                    defined.extend(
-                        code.symbols
-                            .iter()
-                            .filter(|symbol| symbol.is_defined())
-                            .map(|symbol| Symbol::new(&symbol.name)),
-                    );
-                }
-            }
-        }
-        defined
+        self.definitions_where(command, |_, _| true)
     }
 
-    /// Those of them that the inputs' host code names.
-    pub fn host_named_definitions(&self, command: &Command) -> HashSet<Symbol> {
+    /// Those that a change to the command must not lose: what host code names, and the strong
+    /// definitions of the objects, which unlike a library's are all meant to be in this link.
+    pub fn essential_definitions(&self, command: &Command) -> HashSet<Symbol> {
         let host = HostUse::of(&Request::default(), &self.inputs_of(command));
-        let mut defined = self.definitions(command);
-        defined.retain(|symbol| host.kernels.matches(symbol.as_bytes()) || host.variables.matches(symbol.as_bytes()));
+        self.definitions_where(command, |object, symbol| {
+            let is_objects_own =
+                object.place.member.is_none() && symbol.linkage == Linkage::Exported && !symbol.is_weak;
+            is_objects_own || host.kernels.matches(&symbol.name) || host.variables.matches(&symbol.name)
+        })
+    }
+
+    /// For the command's targets, or for a module's own if it serves none of those.
+    fn definitions_where(
+        &self,
+        command: &Command,
+        is_wanted: impl Fn(&Object, &DeviceSymbol) -> bool,
+    ) -> HashSet<Symbol> {
+        let inputs = self.inputs_of(command);
+        let targets = Vec::from_iter(
+            command.request.targets.resolve(command.tool, &self.release).real.into_iter().map(|(target, _)| target),
+        );
+        let mut defined = HashSet::new();
+        for object in modules(&inputs) {
+            let served: Vec<_> =
+                targets.iter().copied().filter(|&target| self.selector(command, target).has_image(object)).collect();
+            for target in if served.is_empty() { images::own_targets(object.labels()) } else { served } {
+                let symbols = self.selector(command, target).select(object).symbols().iter();
+                defined.extend(
+                    symbols
+                        .filter(|symbol| symbol.is_defined() && is_wanted(object, symbol))
+                        .map(|symbol| Symbol::new(&symbol.name)),
+                );
+            }
+        }
         defined
     }
 

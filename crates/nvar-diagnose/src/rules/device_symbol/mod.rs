@@ -40,20 +40,32 @@ pub(super) fn explain<'a>(context: &Context<'a>) -> Vec<Finding> {
     let mut findings = Vec::new();
     let mut needs: Vec<_> = context.outcome.device.iter().collect();
     findings.extend(device_runtime::explain(context, &mut needs));
+    let hides_its_code = |found: &&HostDefinition| {
+        let is_uncooperative = matches!(found.gpu_code, GpuCode::WholeProgram(_) | GpuCode::HiddenByHostLto(_));
+        is_uncooperative && found.source.is_part_of(context.outcome) && !found.source.role.is_linked()
+    };
+    findings.extend(explain_host_definitions(context, &mut needs, hides_its_code));
     for (applies, describe) in causes {
-        let choice =
-            choose(needs, |need| definitions(context, need).filter(|found| applies(context, need, found)).collect());
+        let choice = choose(needs, |need| {
+            let mut offers: Vec<_> = definitions(context, need).filter(|found| applies(context, need, found)).collect();
+            // The explanation should name the file that the corrected command takes.
+            let is_added = |found: &&DeviceDefinition| {
+                context.mend.is_some_and(|mend| mend.added.contains(&found.source.place.file))
+            };
+            if offers.iter().any(is_added) {
+                offers.retain(is_added);
+            }
+            offers
+        });
         for (found, needs) in choice.supplied.into_values() {
             findings.push(describe(context, found, &needs).leading_with(&found.source));
         }
         needs = choice.rest;
     }
 
-    // The host keeps a stub or a shadow under the name of each device function and variable.
-    let is_stub = |found: &&HostDefinition| found.is_exported || found.gpu_code != GpuCode::None;
-    let on_host = choose(needs, |need| context.host_definitions(&need.symbol).filter(is_stub).collect());
-    findings.extend(on_host.supplied.into_values().map(|(found, needs)| only_on_host(context, found, &needs)));
-    let mut needs = on_host.rest;
+    findings.extend(explain_host_definitions(context, &mut needs, |found| {
+        found.is_exported || found.gpu_code != GpuCode::None
+    }));
     findings.extend(near_miss::explain(context, &mut needs));
     if !needs.is_empty() {
         let users = users(needs.iter().flat_map(|need| &need.referenced_by));
@@ -65,6 +77,18 @@ pub(super) fn explain<'a>(context: &Context<'a>) -> Vec<Finding> {
         );
     }
     findings
+}
+
+/// The host keeps a stub or a shadow under the name of each device function and variable.
+fn explain_host_definitions(
+    context: &Context,
+    needs: &mut Vec<&DeviceNeed>,
+    applies: impl Fn(&&HostDefinition) -> bool,
+) -> Vec<Finding> {
+    let choice =
+        choose(std::mem::take(needs), |need| context.host_definitions(&need.symbol).filter(&applies).collect());
+    *needs = choice.rest;
+    choice.supplied.into_values().map(|(found, needs)| only_on_host(context, found, &needs)).collect()
 }
 
 fn definitions<'a>(context: &Context<'a>, need: &DeviceNeed) -> impl Iterator<Item = &'a DeviceDefinition> + use<'a> {

@@ -45,6 +45,9 @@ pub(super) fn read(cubin: &Elf) -> Result<Vec<DeviceSymbol>> {
             table.symbols[from].uses.push(to);
         }
     }
+    for number in cubin.symbols_in_debug_info()? {
+        table.position(number).into_iter().for_each(|position| table.symbols[position].is_in_debug_info = true);
+    }
     table.add_calls(cubin)?;
     table.add_resources(cubin, &entries)?;
     Ok(table.symbols)

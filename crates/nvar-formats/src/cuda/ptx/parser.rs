@@ -84,7 +84,16 @@ impl<'text> Parser<'text> {
                 }
             }
             // The body of a debug section.
-            b"{" => while self.next()? != b"}" {},
+            b"{" => {
+                while let token = self.next()?
+                    && token != b"}"
+                {
+                    self.declarations
+                        .get_mut(token)
+                        .into_iter()
+                        .for_each(|declaration| declaration.symbol.is_in_debug_info = true);
+                }
+            }
             _ => {}
         }
         Ok(())
