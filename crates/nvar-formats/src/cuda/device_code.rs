@@ -8,6 +8,8 @@ pub struct DeviceCode {
     pub symbols: Vec<DeviceSymbol>,
     /// The toolkit that wrote a cubin, or the first that reads this version of PTX.
     pub toolkit: Option<CudaVersion>,
+    /// The number of the virtual architecture that it was compiled for.
+    pub virtual_number: u32,
     /// A cubin that was linked already, or compiled as a whole program.
     pub is_finished: bool,
 }

@@ -19,34 +19,47 @@ use crate::{Place, Reference, Symbol};
 
 const CONSTANT_LIMIT: u64 = 64 << 10;
 
-#[derive(Default, PartialEq)]
+#[derive(Default)]
 pub(super) struct Excesses {
     pub(super) faults: Vec<Fault>,
     pub(super) doubts: Vec<Doubt>,
 }
 
+impl Excesses {
+    pub(super) fn count(&self) -> usize {
+        self.faults.len() + self.doubts.len()
+    }
+}
+
 /// Recursion is no more than a warning, so it is looked for only if that matters.
 pub(super) fn check(liveness: &Liveness, target: Target, rules: &Rules, recursion_is_error: bool) -> Excesses {
-    let mut checker = Checker { table: liveness.table, liveness, excesses: Excesses::default() };
+    let mut checker = Checker { table: liveness.table, excesses: Excesses::default() };
     let graph = LazyCell::new(|| CallGraph::new(liveness));
     // LTO compiles the callees under their kernel's limit.
     let is_all_lto = liveness.table.modules.iter().all(|module| module.is_lto);
     if !is_all_lto && liveness.kernels().any(|kernel| liveness.table.of(kernel).register_limit.is_some()) {
-        checker.registers(&graph);
+        checker.registers(liveness, &graph);
     }
     let limit = (rules.shared_limit)(target);
     if checker.at_most(liveness.table.variables_in(MemorySpace::Shared).map(|(id, _)| liveness.table.current(id)))
         > limit
     {
-        checker.shared_memory(&graph, limit);
+        checker.shared_memory(liveness, &graph, limit);
     }
-    checker.constant_memory(rules);
+    checker.constant_memory(rules, Some(liveness).filter(|_| liveness.host.keeps_all.is_none()));
     if recursion_is_error {
         let cycles = graph.routes_into_cycles();
         for kernel in liveness.kernels().filter(|&kernel| cycles.starts_at(kernel)) {
             checker.excesses.faults.push(Fault::Warning(Warning::Recursion(checker.references(&cycles.from(kernel)))));
         }
     }
+    checker.excesses
+}
+
+/// It drops nothing, and checks only the constants.
+pub(super) fn of_relocatable_link(table: &Table, rules: &Rules) -> Excesses {
+    let mut checker = Checker { table, excesses: Excesses::default() };
+    checker.constant_memory(rules, None);
     checker.excesses
 }
 
@@ -71,12 +84,11 @@ pub(super) fn of_ptx_module(place: &Place, code: &DeviceCode) -> Option<Fault> {
 
 struct Checker<'a> {
     table: &'a Table<'a>,
-    liveness: &'a Liveness<'a>,
     excesses: Excesses,
 }
 
 impl Checker<'_> {
-    fn registers(&mut self, graph: &CallGraph) {
+    fn registers(&mut self, liveness: &Liveness, graph: &CallGraph) {
         let table = self.table;
         let functions = table
             .ids()
@@ -85,7 +97,7 @@ impl Checker<'_> {
         let (mut counted, uncounted): (Vec<_>, Vec<_>) = functions.partition(|&id| count(id).is_some());
         counted.sort_by_key(|&id| Reverse(count(id)));
         let (to_hungriest, to_uncounted) = (graph.routes(counted), graph.routes(uncounted));
-        for kernel in self.liveness.kernels() {
+        for kernel in liveness.kernels() {
             let Some(limit) = table.of(kernel).register_limit else { continue };
             let route = to_hungriest.from(kernel);
             let needed = route.last().and_then(|&id| count(id)).unwrap_or(0);
@@ -108,7 +120,7 @@ impl Checker<'_> {
 
     /// A variable that functions use has one address in all kernels, so it may lie beyond others
     /// that a given kernel never touches.
-    fn shared_memory(&mut self, graph: &CallGraph, limit: u64) {
+    fn shared_memory(&mut self, liveness: &Liveness, graph: &CallGraph, limit: u64) {
         let table = self.table;
         let is_shared = |&id: &NodeId| {
             table.nodes[id].definition.is_some()
@@ -116,22 +128,24 @@ impl Checker<'_> {
         };
         let used_by = |body: Mention| table.resolve(body, &table.symbol(body).uses).filter(is_shared);
         let mut users = vec![Vec::new(); table.nodes.len()];
-        for id in table.ids().filter(|&id| self.liveness.is_live(id)) {
-            self.liveness.bodies(id).flat_map(used_by).for_each(|variable| users[variable].push(id));
+        for id in table.ids().filter(|&id| liveness.is_live(id)) {
+            liveness.bodies(id).flat_map(used_by).for_each(|variable| users[variable].push(id));
         }
         let is_one_kernels =
             |variable: NodeId| matches!(users[variable][..], [user] if table.of(user).kind == DeviceSymbolKind::Kernel);
         let to_users = graph.routes(users.iter().flatten().copied());
         let mut uses = Vec::new();
-        for kernel in self.liveness.kernels() {
+        for kernel in liveness.kernels() {
             let mut reached = IndexSet::from([kernel]);
             let (mut sure, mut possible) = (IndexSet::new(), IndexSet::new());
             let mut next = 0;
             while let Some(&id) = reached.get_index(next) {
                 reached.extend(graph.callees[id].iter().filter(|&&callee| to_users.starts_at(callee)));
                 if let Some(node) = table.nodes.get(id) {
-                    sure.extend(node.definition.into_iter().flat_map(used_by));
-                    possible.extend(self.liveness.bodies(id).flat_map(used_by));
+                    sure.extend(
+                        node.definition.filter(|&body| liveness.holds_code(id, body)).into_iter().flat_map(used_by),
+                    );
+                    possible.extend(liveness.bodies(id).flat_map(used_by));
                 }
                 next += 1;
             }
@@ -156,7 +170,8 @@ impl Checker<'_> {
         }
     }
 
-    fn constant_memory(&mut self, rules: &Rules) {
+    /// `liveness` is absent where nothing is dropped.
+    fn constant_memory(&mut self, rules: &Rules, liveness: Option<&Liveness>) {
         let table = self.table;
         let is_constant = |mention: &Mention| {
             let symbol = table.symbol(*mention);
@@ -166,17 +181,11 @@ impl Checker<'_> {
         if self.at_most(all_copies.iter().copied()) <= CONSTANT_LIMIT {
             return;
         }
-        let drops = rules.unused_constants != UnusedConstants::Kept && self.liveness.host.keeps_all.is_none();
-        let initialisers = table.mentions().filter(|&(mention, _)| table.symbol(mention).storage().is_some());
-        let mut pointed_to: HashSet<_> =
-            initialisers.flat_map(|(mention, _)| table.resolve(mention, &table.symbol(mention).uses)).collect();
-        pointed_to
-            .extend(table.mentions().filter(|&(mention, _)| table.symbol(mention).is_in_debug_info).map(|(_, id)| id));
+        let pinned = pinned_variables(table);
         let stays = |&id: &NodeId| {
-            !drops
-                || self.liveness.is_live(id)
-                || pointed_to.contains(&id)
-                || self.liveness.host.variables.matches(&table.of(id).name)
+            liveness.is_none_or(|liveness| {
+                liveness.is_live(id) || pinned.contains(&id) || liveness.host.variables.matches(&table.of(id).name)
+            })
         };
         let kept: Vec<_> = match rules.unused_constants {
             UnusedConstants::Kept => all_copies.clone(),
@@ -189,10 +198,8 @@ impl Checker<'_> {
         };
         let is_private =
             |&&mention: &&Mention| table.symbol(mention).is_weak || table.symbol(mention).linkage == Linkage::Local;
-        let crashes_on = kept
-            .iter()
-            .find(is_private)
-            .filter(|_| drops && rules.unused_constants == UnusedConstants::DroppedUnlessPrivateOnesStay);
+        let may_crash = liveness.is_some() && rules.unused_constants == UnusedConstants::DroppedUnlessPrivateOnesStay;
+        let crashes_on = kept.iter().find(is_private).filter(|_| may_crash);
         let counted = if crashes_on.is_some() { &all_copies } else { &kept };
         let shares = self.shares(counted.iter().copied());
         if total(&shares) > CONSTANT_LIMIT {
@@ -230,6 +237,15 @@ impl Checker<'_> {
     fn references(&self, route: &[NodeId]) -> Vec<Reference> {
         route.iter().filter(|id| self.table.ids().contains(id)).map(|&id| self.reference(id)).collect()
     }
+}
+
+/// Those whose addresses an initialiser or debug information holds.
+fn pinned_variables(table: &Table) -> HashSet<NodeId> {
+    let initialisers = table.mentions().filter(|&(mention, _)| table.symbol(mention).storage().is_some());
+    let pointed_to = initialisers.flat_map(|(mention, _)| table.resolve(mention, &table.symbol(mention).uses));
+    pointed_to
+        .chain(table.mentions().filter(|&(mention, _)| table.symbol(mention).is_in_debug_info).map(|(_, id)| id))
+        .collect()
 }
 
 pub fn total(shares: &[Share]) -> u64 {

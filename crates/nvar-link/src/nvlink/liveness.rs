@@ -82,7 +82,7 @@ impl<'a> Liveness<'a> {
                     symbol.indirect_calls.iter().filter_map(|prototype| pointers.uncalled.remove(prototype)).flatten();
                 queue.extend(table.resolve(body, &symbol.calls).chain(by_pointer).map(|callee| (callee, from)));
                 for used in table.resolve(body, &symbol.uses) {
-                    if table.of(used).storage().is_some() {
+                    if table.of(used).storage().is_some() && self.holds_code(id, body) {
                         queue.push_back((used, from));
                     } else if table.nodes[used].is_address_taken {
                         pointers.taken.entry(used).or_insert(Reached { root, from });
@@ -103,10 +103,11 @@ impl<'a> Liveness<'a> {
             let reached = pointers.taken.get(&id).copied().unwrap_or(Reached { root: Root::Address, from: None });
             self.reached[id] = Some(reached);
             for body in self.bodies(id) {
-                let symbol = table.symbol(body);
+                let (symbol, holds_code) = (table.symbol(body), self.holds_code(id, body));
                 let undefined =
                     table.resolve(body, &symbol.calls).filter(|&callee| table.nodes[callee].definition.is_none());
-                let variables = table.resolve(body, &symbol.uses).filter(|&used| table.of(used).storage().is_some());
+                let variables =
+                    table.resolve(body, &symbol.uses).filter(|&used| table.of(used).storage().is_some() && holds_code);
                 for used in undefined.chain(variables) {
                     self.reached[used].get_or_insert(Reached { root: reached.root, from: Some((id, body)) });
                 }
@@ -119,6 +120,16 @@ impl<'a> Liveness<'a> {
         let node = &self.table.nodes[id];
         let rivals = if self.with_rivals { &node.rivals[..] } else { &[] };
         node.definition.iter().chain(&node.replaced).chain(rivals).copied()
+    }
+
+    /// Whether this copy is the one in the output, and so needs its variables.
+    pub(super) fn holds_code(&self, id: NodeId, body: Mention) -> bool {
+        let node = &self.table.nodes[id];
+        if node.definition == Some(body) {
+            node.rivals.is_empty() || self.with_rivals
+        } else {
+            !node.replaced.contains(&body)
+        }
     }
 
     pub(super) fn is_live(&self, id: NodeId) -> bool {

@@ -1,8 +1,9 @@
 //! The symbol table that nvlink builds, module by module, and the clashes that it meets.
 
+use std::cmp::Reverse;
 use std::collections::HashMap;
 
-use nvar_formats::cuda::{DeviceSymbol, DeviceSymbolKind, Linkage, MemorySpace, Prototype, Target};
+use nvar_formats::cuda::{DeviceCode, DeviceSymbol, DeviceSymbolKind, Linkage, MemorySpace, Prototype, Target};
 
 use super::rules::Rules;
 use super::store::Object;
@@ -22,6 +23,7 @@ pub(super) struct Mention {
 pub(super) struct Merged<'a> {
     pub(super) object: &'a Object,
     pub(super) symbols: &'a [DeviceSymbol],
+    virtual_number: u32,
     /// These are the symbols of the code that was compiled beside its LTO image.
     pub(super) is_lto: bool,
     /// By symbol.
@@ -32,7 +34,7 @@ pub(super) struct Merged<'a> {
 pub(super) struct Node<'a> {
     pub(super) first: Mention,
     pub(super) definition: Option<Mention>,
-    /// Weak copies that a later one replaced. Their calls count all the same.
+    /// Weak copies that a later one replaced. Their calls count all the same, but not their variables.
     pub(super) replaced: Vec<Mention>,
     /// Weak copies that replace the definition if ptxas gives them fewer registers.
     pub(super) rivals: Vec<Mention>,
@@ -64,9 +66,10 @@ impl<'a> Table<'a> {
         }
     }
 
-    pub(super) fn merge(&mut self, object: &'a Object, symbols: &'a [DeviceSymbol], is_lto: bool) -> Vec<Clash> {
+    pub(super) fn merge(&mut self, object: &'a Object, code: &'a DeviceCode, is_lto: bool) -> Vec<Clash> {
+        let (symbols, virtual_number) = (&code.symbols[..], code.virtual_number);
         let module = self.modules.len();
-        self.modules.push(Merged { object, symbols, is_lto, nodes: Vec::with_capacity(symbols.len()) });
+        self.modules.push(Merged { object, symbols, virtual_number, is_lto, nodes: Vec::with_capacity(symbols.len()) });
         let mut clashes = Vec::new();
         for (position, symbol) in symbols.iter().enumerate() {
             let mention = Mention { module, symbol: position };
@@ -137,28 +140,37 @@ impl<'a> Table<'a> {
 
     fn record(&mut self, id: NodeId, mention: Mention) {
         let symbol = self.symbol(mention);
-        let earlier = self.nodes[id].definition.map(|definition| self.symbol(definition));
+        let replaces = self.replaces_definition(&self.nodes[id], mention);
         let node = &mut self.nodes[id];
         node.is_address_taken |= symbol.is_address_taken;
         node.is_supplied |= symbol.linkage == Linkage::BoundAtLaunch;
         if symbol.is_address_taken || node.prototype.is_none() {
             node.prototype = symbol.prototype.as_ref().map(|prototype| (prototype, mention));
         }
-        let replaces = match earlier {
-            _ if !symbol.is_defined() => false,
-            None => true,
-            Some(earlier) if !earlier.is_weak || !symbol.is_weak => earlier.is_weak,
-            Some(_) if symbol.storage().is_some() || self.target.number >= self.rules.first_weak_copy_wins_from => {
-                false
-            }
-            Some(earlier) => match (earlier.registers, symbol.registers) {
-                (Some(earlier), Some(own)) if node.rivals.is_empty() => own < earlier,
-                _ => return node.rivals.push(mention),
-            },
-        };
-        if replaces {
-            node.replaced.extend(node.definition.replace(mention));
+        match replaces {
+            Some(true) => node.replaced.extend(node.definition.replace(mention)),
+            Some(false) => {}
+            None => node.rivals.push(mention),
         }
+    }
+
+    /// Of two weak functions, the one with fewer registers wins, then the one for the newer virtual
+    /// architecture, then the first. `None` if that turns on registers that ptxas has yet to count.
+    fn replaces_definition(&self, node: &Node, mention: Mention) -> Option<bool> {
+        let symbol = self.symbol(mention);
+        let Some(definition) = node.definition.filter(|_| symbol.is_defined()) else {
+            return Some(symbol.is_defined());
+        };
+        let earlier = self.symbol(definition);
+        if !earlier.is_weak || !symbol.is_weak || symbol.storage().is_some() {
+            return Some(earlier.is_weak && !symbol.is_weak);
+        }
+        let merit = |mention: Mention| {
+            let is_compared = self.target.number < self.rules.weak_registers_compared_below;
+            let registers = if is_compared { self.symbol(mention).registers? } else { 0 };
+            Some((Reverse(registers), self.modules[mention.module].virtual_number))
+        };
+        Some(merit(mention)? > merit(definition)?).filter(|_| node.rivals.is_empty())
     }
 
     /// Stands in for a device runtime that cannot be read.

@@ -29,8 +29,8 @@ pub(crate) struct Rules {
     /// Whether cudadevrt may stand ahead of the first module.
     pub(crate) runtime_may_lead: bool,
     pub(crate) driver_supplies_graph_calls: bool,
-    /// Below this target, a later copy of a weak function wins if it takes fewer registers.
-    pub(crate) first_weak_copy_wins_from: u32,
+    /// From this target on, registers play no part in the choice among copies of a weak function.
+    pub(crate) weak_registers_compared_below: u32,
     /// Otherwise `-r` changes no verdict.
     pub(crate) links_relocatably: bool,
     /// Otherwise `-Werror` beats `-w`.
@@ -75,7 +75,7 @@ const V12_1: Rules = Rules {
     registers_every_module: false,
     runtime_may_lead: false,
     driver_supplies_graph_calls: false,
-    first_weak_copy_wins_from: 90,
+    weak_registers_compared_below: 90,
     links_relocatably: false,
     silence_beats_errors: true,
     unused_constants: UnusedConstants::Kept,
@@ -119,7 +119,7 @@ const V13_2: Rules = Rules {
     heeds_suffixes: true,
     groups: Groups::Read,
     registers_every_module: true,
-    first_weak_copy_wins_from: u32::MAX,
+    weak_registers_compared_below: u32::MAX,
     links_relocatably: true,
     shared_limit: |target| match (target.suffix, target.major()) {
         (Suffix::Architecture, 12) => 99 << 10,

@@ -2,7 +2,7 @@
 
 use std::ops::ControlFlow::{self, Break, Continue};
 
-use nvar_formats::cuda::{DeviceSymbol, Target};
+use nvar_formats::cuda::{DeviceCode, Target};
 
 use super::host_lists::HostUse;
 use super::inputs::{Entry, Inputs};
@@ -143,10 +143,10 @@ impl<'a> Run<'a> {
             }
         };
         self.is_blind |= code.is_none();
-        self.merge(object, code.map_or(&[], |code| &code.symbols), is_lto)
+        self.merge(object, code, is_lto)
     }
 
-    fn merge(&mut self, object: &'a Object, symbols: &'a [DeviceSymbol], is_lto: bool) -> ControlFlow<()> {
+    fn merge(&mut self, object: &'a Object, code: Option<&'a DeviceCode>, is_lto: bool) -> ControlFlow<()> {
         if !object.is_device_runtime() {
             *(if is_lto { &mut self.lto_modules } else { &mut self.ordinary_modules }) += 1;
             match &mut self.runtime {
@@ -159,7 +159,7 @@ impl<'a> Run<'a> {
                 }
             }
         }
-        let clashes = self.table.merge(object, symbols, is_lto);
+        let clashes = code.map(|code| self.table.merge(object, code, is_lto)).unwrap_or_default();
         let goes_on = clashes.is_empty();
         clashes.into_iter().for_each(|clash| self.fail(Fault::Clash(Box::new(clash))));
         if goes_on { Continue(()) } else { Break(()) }
@@ -218,7 +218,13 @@ impl<'a> Run<'a> {
         let (job, target) = (self.job, self.selector.target);
         let switches = &job.request.switches;
         self.link.doubts.extend(self.table.has_doubtful_clash.then_some(Doubt::Optimiser));
-        if self.is_blind || switches.relocatable && job.release.rules.links_relocatably {
+        if self.is_blind {
+            return Vec::new();
+        }
+        if switches.relocatable && job.release.rules.links_relocatably {
+            let Excesses { faults, doubts } = limits::of_relocatable_link(&self.table, job.release.rules);
+            faults.into_iter().for_each(|fault| self.link.add_fault(fault, Some(target)));
+            self.link.doubts.extend(doubts);
             return Vec::new();
         }
         if matches!(self.runtime, Runtime::Linked(..))
@@ -239,9 +245,7 @@ impl<'a> Run<'a> {
         let (mut undefined, excesses, liveness) = analyse(false);
         if self.table.nodes.iter().any(|node| !node.rivals.is_empty()) {
             let (possibly_undefined, possible_excesses, _) = analyse(true);
-            let differs = possibly_undefined != undefined
-                || possible_excesses.faults.len() + possible_excesses.doubts.len()
-                    != excesses.faults.len() + excesses.doubts.len();
+            let differs = possibly_undefined != undefined || possible_excesses.count() != excesses.count();
             self.link.doubts.extend(differs.then_some(Doubt::WeakCopies));
         }
         let Excesses { mut faults, doubts } = excesses;

@@ -5,6 +5,7 @@
 //! | `e_ident[8]` | 7 | 8 |
 //! | architecture | `e_flags` bits 0 to 7 | bits 8 to 15 |
 //! | `a` suffix | `e_flags & 0x800` | `e_flags & 0x8` in 12.9; later, attribute 9 of `.nv.compat` |
+//! | virtual architecture | `e_flags` bits 16 to 23 | at 2 in `.note.nv.cuver` in 12.9; later, in `.note.nv.cuinfo` |
 //! | toolkit | `e_version` | first in `.note.nv.tkinfo` in 12.9; later, at 4 in `.note.nv.cuinfo` |
 
 mod attributes;
@@ -36,17 +37,25 @@ pub(super) fn target(cubin: &Elf) -> Result<Target> {
 pub(super) fn code(data: &[u8]) -> Result<DeviceCode> {
     let cubin =
         Elf::parse(data).ok().filter(Elf::is_cubin).ok_or_else(|| Error::damaged("a cubin is not valid ELF"))?;
-    Ok(DeviceCode { symbols: symbols::read(&cubin)?, toolkit: toolkit(&cubin), is_finished: !cubin.is_relocatable() })
+    let is_old = cubin.header.e_ident.abi_version == 7;
+    let info = note(&cubin, ".note.nv.cuinfo");
+    let (toolkit, virtual_number) = if is_old {
+        (Some(cubin.header.e_version.get(LE)), Some(cubin.header.e_flags.get(LE).0 >> 16 & 0xff))
+    } else {
+        let toolkit = info.map(|info| info.u32(4)).or_else(|| Some(note(&cubin, ".note.nv.tkinfo")?.u32(0)));
+        let virtual_number = info.or_else(|| note(&cubin, ".note.nv.cuver")).map(|info| info.u16(2));
+        (toolkit.transpose()?, virtual_number.transpose()?.map(u32::from))
+    };
+    Ok(DeviceCode {
+        symbols: symbols::read(&cubin)?,
+        toolkit: toolkit.map(CudaVersion::from_number),
+        virtual_number: virtual_number.unwrap_or(0),
+        is_finished: !cubin.is_relocatable(),
+    })
 }
 
-fn toolkit(cubin: &Elf) -> Option<CudaVersion> {
-    let in_note = |section, offset: u64| {
-        let note = View::new(cubin.section_data(section)?, "a note");
-        note.u32(12 + u64::from(note.u32(0).ok()?).next_multiple_of(4) + offset).ok()
-    };
-    let number = match cubin.header.e_ident.abi_version {
-        7 => cubin.header.e_version.get(LE),
-        _ => in_note(".note.nv.cuinfo", 4).or_else(|| in_note(".note.nv.tkinfo", 0))?,
-    };
-    Some(CudaVersion::from_number(number))
+/// What follows a note's header and its owner's name.
+fn note<'data>(cubin: &Elf<'data>, section: &str) -> Option<View<'data>> {
+    let note = View::new(cubin.section_data(section)?, "a cubin's note");
+    note.skip(12 + u64::from(note.u32(0).ok()?).next_multiple_of(4)).ok()
 }

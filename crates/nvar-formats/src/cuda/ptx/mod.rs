@@ -33,7 +33,7 @@ pub(super) fn code(text: &[u8], ptxas_options: &[u8]) -> Result<DeviceCode> {
     for kernel in symbols.iter_mut().filter(|symbol| symbol.kind == DeviceSymbolKind::Kernel) {
         kernel.register_limit = kernel.register_limit.or_else(|| max_register_count(ptxas_options));
     }
-    Ok(DeviceCode { symbols, toolkit, is_finished: false })
+    Ok(DeviceCode { symbols, toolkit, virtual_number: target(text)?.number, is_finished: false })
 }
 
 fn max_register_count(ptxas_options: &[u8]) -> Option<u32> {
