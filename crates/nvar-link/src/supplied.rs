@@ -72,10 +72,6 @@ pub(crate) fn by_device_runtime(name: &[u8]) -> bool {
     is_listed(name, "", DEVICE_RUNTIME_PREFIXES) || is_runtime_call(name, "cuda")
 }
 
-pub(crate) fn is_device_launch(name: &[u8]) -> bool {
-    is_listed(name, "", "__cudaCDP2LaunchDevice __cudaCDP1LaunchDevice cudaLaunchDevice")
-}
-
 /// The toolkit's static libraries that every program links, and that have no device code.
 pub(crate) fn is_host_only_library(name: &[u8]) -> bool {
     is_listed(name, "cudart_static culibos", "")

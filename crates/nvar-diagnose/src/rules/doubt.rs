@@ -52,6 +52,12 @@ fn describe(doubt: &Doubt) -> Option<Finding> {
                 .to_owned(),
         )
         .fix(as_cubins),
+        Doubt::ReplacedCopy(copy) => undecided(format!(
+            "another copy of {} replaces the one in {}, at which this nvlink may fail with \"unexpected reloc\"",
+            named(copy),
+            copy.place
+        ))
+        .fix("compile both with the same flags, or link the other one first"),
         Doubt::NearSharedLimit(kernel) => undecided(format!(
             "whether the shared memory of kernel {} fits depends on how nvlink lays it out",
             named(kernel)

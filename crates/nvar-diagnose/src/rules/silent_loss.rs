@@ -84,7 +84,11 @@ pub(super) fn explain(link: &DeviceLink, errors: &[Finding]) -> Vec<Finding> {
 }
 
 fn missing_target(link: &DeviceLink, targets: &[Target], places: &[&Place], own: &BTreeSet<Target>) -> Finding {
-    let cause = format!("there is no code for {} in {}, so its kernels cannot run there", list(targets), list(places));
+    let cause = format!(
+        "the link has no code for {} from {}, and no kernel of such a module can run there",
+        list(targets),
+        list(places)
+    );
     let finding = Finding::for_targets(Code::MissingTarget, cause, targets)
         .notes((!own.is_empty()).then(|| format!("there is code for {}", list(own))));
     if link.targets.iter().all(|(_, argument)| argument.is_none()) {

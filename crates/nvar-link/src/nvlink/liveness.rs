@@ -45,8 +45,8 @@ struct Pointers<'a> {
 #[derive(Clone, Copy)]
 pub(super) struct Conditions {
     pub(super) is_debug: bool,
-    /// Device code may launch kernels, so that a kernel's address is as good as its name.
-    pub(super) launches_from_device: bool,
+    /// The device runtime is linked, with kernels of its own, and is not in the table.
+    pub(super) has_unread_runtime: bool,
 }
 
 impl<'a> Liveness<'a> {
@@ -58,8 +58,10 @@ impl<'a> Liveness<'a> {
         let mut spread = |root, ids: &[NodeId], is_root: &dyn Fn(NodeId) -> bool| {
             liveness.spread(root, ids.iter().copied().filter(|&id| is_root(id)), &mut pointers);
         };
-        let is_launchable = conditions.launches_from_device && !host.is_overridden;
-        spread(Root::NamedKernel, &kernels, &|id| host.kernels.matches(&table.of(id).name));
+        let named = Vec::from_iter(kernels.iter().copied().filter(|&id| host.kernels.matches(&table.of(id).name)));
+        // Where just one kernel is named, nvlink treats another whose address is taken as it does such a function.
+        let is_launchable = named.len() != 1 || conditions.has_unread_runtime && !host.is_overridden;
+        spread(Root::NamedKernel, &named, &|_| true);
         spread(Root::OtherKernel, &kernels, &|_| host.keeps_all.is_some());
         spread(Root::Address, &kernels, &|id| is_launchable && table.nodes[id].is_address_taken);
         spread(Root::Debug, &Vec::from_iter(table.ids()), &|_| conditions.is_debug);
@@ -138,6 +140,18 @@ impl<'a> Liveness<'a> {
 
     pub(super) fn kernels(&self) -> impl Iterator<Item = NodeId> {
         self.table.ids().filter(|&id| self.is_live(id) && self.table.is_kernel(id))
+    }
+
+    /// The replaced copies of live functions that use a variable.
+    pub(super) fn replaced_users_of_variables(&self) -> impl Iterator<Item = Mention> {
+        let table = self.table;
+        let replaced = table
+            .ids()
+            .filter(|&id| self.is_live(id) && table.of(id).storage().is_none())
+            .flat_map(|id| &table.nodes[id].replaced);
+        replaced.copied().filter(|&body| {
+            table.resolve(body, &table.symbol(body).uses).any(|used| table.of(used).storage().is_some())
+        })
     }
 
     /// A function counts if it is live, and a variable always, unless LTO may remove its users first.

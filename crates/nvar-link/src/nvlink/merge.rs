@@ -201,10 +201,6 @@ impl<'a> Table<'a> {
         functions
     }
 
-    pub(super) fn mentions_device_launch(&self) -> bool {
-        self.by_name.keys().any(|name| supplied::is_device_launch(name))
-    }
-
     pub(super) fn ids(&self) -> std::ops::Range<NodeId> {
         0..self.nodes.len()
     }

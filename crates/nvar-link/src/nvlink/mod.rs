@@ -132,12 +132,14 @@ impl<'a> Simulator<'a> {
         {
             link.add_fault(Fault::NoNvvm(folder.clone()), None);
         }
-        // With only virtual targets nothing is linked, and only PTX counts as an image.
+        // With only virtual targets nothing is linked, and only PTX counts as an image. The first ends `-Werror`.
         if let Some(target) = first_virtual.filter(|_| real.is_empty()) {
             let has_ptx = |object: &store::Object| {
                 object.labels().any(|(kind, own)| kind == ImageKind::Ptx && own.number <= target.number)
             };
-            for object in job.inputs.objects().filter(|object| object.module.is_some() && !has_ptx(object)) {
+            for object in
+                job.inputs.objects().take_while(|object| !has_ptx(object)).filter(|object| object.module.is_some())
+            {
                 job.missing_image_error(object).into_iter().for_each(|fault| link.add_fault(fault, Some(target)));
             }
         }

@@ -226,6 +226,8 @@ pub enum Doubt {
     },
     /// Which copy of a weak function wins depends on such counts too.
     WeakCopies,
+    /// This release is known to fail inside on some such copies.
+    ReplacedCopy(Reference),
     NearSharedLimit(Reference),
     NearConstantLimit,
 }

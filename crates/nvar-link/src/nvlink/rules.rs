@@ -31,6 +31,8 @@ pub(crate) struct Rules {
     pub(crate) driver_supplies_graph_calls: bool,
     /// From this target on, registers play no part in the choice among copies of a weak function.
     pub(crate) weak_registers_compared_below: u32,
+    /// From this target on, nvlink may fail inside when it replaces a weak copy that uses a variable.
+    pub(crate) replacing_is_unsound_from: u32,
     /// Otherwise `-r` changes no verdict.
     pub(crate) links_relocatably: bool,
     /// Otherwise `-Werror` beats `-w`.
@@ -76,6 +78,7 @@ const V12_1: Rules = Rules {
     runtime_may_lead: false,
     driver_supplies_graph_calls: false,
     weak_registers_compared_below: 90,
+    replacing_is_unsound_from: 100,
     links_relocatably: false,
     silence_beats_errors: true,
     unused_constants: UnusedConstants::Kept,
@@ -133,6 +136,7 @@ const V13_5: Rules = Rules {
     version: CudaVersion::new(13, 5),
     targets: &[75, 80, 86, 87, 88, 89, 90, 100, 103, 107, 110, 120, 121],
     checks_archive_bounds: true,
+    replacing_is_unsound_from: u32::MAX,
     unused_constants: UnusedConstants::Dropped,
     ..V13_2
 };

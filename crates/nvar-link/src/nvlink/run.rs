@@ -1,6 +1,7 @@
 //! One run of nvlink, for one real target: take images, merge, drop dead code, report.
 
 use std::ops::ControlFlow::{self, Break, Continue};
+use std::path::Path;
 
 use nvar_formats::cuda::{DeviceCode, Target};
 
@@ -13,7 +14,7 @@ use super::registration::Covered;
 use super::selection::{Selection, Selector};
 use super::store::Object;
 use super::{DeviceLink, Doubt, Fault, Kept, Lost, Release, Warning};
-use crate::command::{DEVICE_RUNTIME, Request};
+use crate::command::Request;
 use crate::parallel::map_in_order;
 use crate::{DeviceNeed, Place, images, supplied};
 
@@ -185,7 +186,7 @@ impl<'a> Run<'a> {
             self.job.request.switches.keep_system_libraries || self.is_blind || self.table.has_undefined_function();
         if is_kept {
             self.runtime = Runtime::Linked(place.clone(), None);
-        } else if self.has_met_module || !self.job.release.rules.runtime_may_lead {
+        } else if self.has_met_module || place.member.is_none() || !self.job.release.rules.runtime_may_lead {
             self.runtime = Runtime::Dropped(place.clone());
         }
         is_kept
@@ -194,7 +195,7 @@ impl<'a> Run<'a> {
     /// The real one has a cubin for every target but the isolated ones.
     fn assume_runtime(&mut self) {
         let has_image = !self.job.release.rules.isolated_targets.contains(&self.selector.target.number);
-        self.keeps_runtime(&Place::file(format!("lib{DEVICE_RUNTIME}.a")), has_image);
+        self.keeps_runtime(&Place::member(Path::new("libcudadevrt.a"), b"cuda_device_runtime.o"), has_image);
     }
 
     fn check_lto(&mut self) {
@@ -227,16 +228,12 @@ impl<'a> Run<'a> {
             self.link.doubts.extend(doubts);
             return Vec::new();
         }
-        if matches!(self.runtime, Runtime::Linked(..))
-            && job.inputs.entries.iter().any(|entry| matches!(entry, Entry::AssumedRuntime))
-        {
+        let is_assumed = job.inputs.entries.iter().any(|entry| matches!(entry, Entry::AssumedRuntime));
+        let has_unread_runtime = is_assumed && matches!(self.runtime, Runtime::Linked(..));
+        if has_unread_runtime {
             self.table.assume_runtime();
         }
-        let has_runtime = matches!(self.runtime, Runtime::Linked(..));
-        let conditions = Conditions {
-            is_debug: switches.debug,
-            launches_from_device: has_runtime || self.table.mentions_device_launch(),
-        };
+        let conditions = Conditions { is_debug: switches.debug, has_unread_runtime };
         let recursion_is_error = self.warnings_are_errors && self.lto_modules == 0 && !switches.no_stack_warning;
         let analyse = |with_rivals| {
             let liveness = Liveness::new(&self.table, &job.host, conditions, with_rivals);
@@ -247,6 +244,11 @@ impl<'a> Run<'a> {
             let (possibly_undefined, possible_excesses, _) = analyse(true);
             let differs = possibly_undefined != undefined || possible_excesses.count() != excesses.count();
             self.link.doubts.extend(differs.then_some(Doubt::WeakCopies));
+        }
+        if target.number >= job.release.rules.replacing_is_unsound_from {
+            self.link.doubts.extend(
+                liveness.replaced_users_of_variables().map(|copy| Doubt::ReplacedCopy(self.table.reference(copy))),
+            );
         }
         let Excesses { mut faults, doubts } = excesses;
         self.link.doubts.extend(doubts);

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use nvar_link::{DEVICE_RUNTIME, DeviceDefinition, DeviceLink, DeviceNeed, LibrarySearch};
+use nvar_link::{DEVICE_RUNTIME, DeviceDefinition, DeviceNeed, LibrarySearch};
 
 use super::{Context, definitions, finding};
 use crate::Finding;
@@ -75,20 +75,21 @@ fn flags(context: &Context, file: &Path) -> String {
     }
 }
 
-/// Notes on the `-l` flags that gave nothing, one of which may have been meant to.
-pub(super) fn fruitless_libraries(link: &DeviceLink) -> Vec<String> {
-    let fruitless = link
-        .libraries
-        .iter()
-        .filter(|search| search.taken().is_none() && !HOST_LIBRARIES.iter().any(|name| search.name == *name));
+/// Tells of the `-l` flags that gave nothing, one of which may have been meant to supply the symbols.
+pub(super) fn with_fruitless_libraries(context: &Context, mut finding: Finding) -> Finding {
+    let is_fruitless =
+        |search: &&LibrarySearch| search.taken().is_none() && !HOST_LIBRARIES.iter().any(|name| search.name == *name);
+    let fruitless = context.link.into_iter().flat_map(|link| &link.libraries).filter(is_fruitless);
     let (shared, missing): (Vec<_>, Vec<_>) = fruitless.partition(|search| search.shared.is_some());
-    let note = |searches: Vec<&LibrarySearch>, what: &str| {
-        (!searches.is_empty())
-            .then(|| format!("{what} {}", list(searches.iter().map(|search| format!("-l{}", search.name)))))
-    };
-    let notes = [
-        note(missing, "nvlink finds no archive for, and skips in silence,"),
-        note(shared, "nvlink finds a shared library, and takes nothing, for"),
-    ];
-    notes.into_iter().flatten().collect()
+    let flags = |searches: &[&LibrarySearch]| list(searches.iter().map(|search| format!("-l{}", search.name)));
+    if !missing.is_empty() {
+        let archives = list(missing.iter().map(|search| format!("lib{}.a", search.name)));
+        finding = finding
+            .note(format!("nvlink skips {} in silence: no folder that it searches has {archives}", flags(&missing)))
+            .fix("if that is where it is defined, add its folder with -L");
+    }
+    finding.notes(
+        (!shared.is_empty())
+            .then(|| format!("for {} nvlink finds a shared library, and takes nothing", flags(&shared))),
+    )
 }

@@ -71,8 +71,7 @@ pub(super) fn explain<'a>(context: &Context<'a>) -> Vec<Finding> {
         let users = users(needs.iter().flat_map(|need| &need.referenced_by));
         let cause = format!("nothing that nvar looked at defines the device code that {users} needs");
         findings.push(
-            finding(context, cause, &needs)
-                .notes(context.link.into_iter().flat_map(left_off::fruitless_libraries))
+            left_off::with_fruitless_libraries(context, finding(context, cause, &needs))
                 .fix("add the archive or -dc object that defines it to the device link; --search DIR looks for one"),
         );
     }

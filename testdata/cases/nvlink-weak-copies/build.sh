@@ -1,0 +1,7 @@
+# Which copy of an inline function wins. Each calls its own undefined function, which shows whether it counts.
+both="-gencode arch=compute_80,code=sm_80 -gencode arch=compute_90,code=sm_90"
+nvcc -dc $both user.cu -o user.o
+nvcc -dc $both -DNAME=lean copy.cu -o lean.o
+nvcc -dc $both -DNAME=hungry -DHUNGRY copy.cu -o hungry.o
+nvcc -dc -gencode 'arch=compute_75,code=[sm_80,sm_90]' -DNAME=older copy.cu -o older.o
+nvcc -dc -arch=compute_80 -DNAME=portable copy.cu -o portable.o
