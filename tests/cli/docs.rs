@@ -14,7 +14,8 @@ fn the_readme_example_prints_what_it_shows() {
     let readme = read("README.md");
     let after = |start, end| readme.split_once(start).unwrap().1.split_once(end).unwrap().0;
     let (command, shown) = (after("cargo run -q -- ", "\n"), after("```text\n", "```"));
-    let ran = Scratch::with(&[]).sh(&format!("cd \"$F/../..\"; nvar {command}")).exits(1);
+    let folder = after("\ncd ", "\n");
+    let ran = Scratch::with(&[]).sh(&format!("cd \"$F/../../{folder}\"; nvar {command}")).exits(1);
     assert_eq!(ran.stdout, shown);
 }
 

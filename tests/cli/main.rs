@@ -4,6 +4,9 @@
 
 mod ar;
 mod bad_input;
+mod check_causes;
+mod check_commands;
+mod check_fixes;
 mod device_symbols;
 mod docs;
 mod extract;
@@ -12,5 +15,7 @@ mod host_symbols;
 mod real_binutils;
 mod real_device_links;
 mod real_loader;
+mod real_nvlink;
+mod recorded_links;
 mod safe_output;
 mod support;

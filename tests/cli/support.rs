@@ -109,10 +109,18 @@ impl Scratch {
         self.sh(script).exits(0)
     }
 
+    /// Checks a command in a folder of the fixtures, with no toolkit in sight.
+    #[track_caller]
+    pub(crate) fn check(&self, folder: &str, options: &str, command: &str) -> Report {
+        self.report(&format!("cd $F/{folder}; PATH= '{NVAR}' check FORMAT {options} -- {command}"))
+    }
+
     /// Runs a script that ends in a reporting command, and checks its status against its verdict.
+    /// The option for JSON goes in place of `FORMAT`, or else at the end.
     #[track_caller]
     pub(crate) fn report(&self, script: &str) -> Report {
-        let ran = self.sh(&format!("{script} --format json"));
+        let (before, after) = script.split_once("FORMAT").unwrap_or((script, ""));
+        let ran = self.sh(&format!("{before} --format json{after}"));
         let report =
             Report(serde_json::from_str(&ran.stdout).unwrap_or_else(|_| panic!("{script}: no report: {}", ran.stderr)));
         ran.exits((report.verdict() == "fail").into());
@@ -157,6 +165,12 @@ impl Report {
         values.sort_unstable();
         values.dedup();
         values
+    }
+
+    /// The corrected command, with its words joined by spaces.
+    pub(crate) fn command(&self) -> Option<String> {
+        let words = self.0.pointer("/findings/0/fixes/0/command")?.as_array()?;
+        Some(Vec::from_iter(words.iter().map(|word| word.as_str().unwrap())).join(" "))
     }
 
     pub(crate) fn first_fixes(&self) -> Vec<&str> {

@@ -35,6 +35,14 @@ impl Offer for DeviceDefinition {
     }
 }
 
+/// Keeps only the preferred offers, if there are any.
+pub(crate) fn prefer<Offered: Offer>(offers: &mut Vec<&Offered>, is_preferred: impl Fn(&Path) -> bool) {
+    let is_preferred = |offer: &&Offered| is_preferred(&offer.source().place.file);
+    if offers.iter().any(is_preferred) {
+        offers.retain(is_preferred);
+    }
+}
+
 /// Needs, sorted by the file chosen for each, with what that file offered to the first of them.
 pub(crate) struct Choice<'a, Need, Offered> {
     pub(crate) supplied: IndexMap<&'a Path, (&'a Offered, Vec<Need>)>,

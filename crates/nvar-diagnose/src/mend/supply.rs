@@ -6,14 +6,18 @@ use std::path::PathBuf;
 use nvar_link::{DEVICE_RUNTIME, DeviceLink, DeviceNeed, Edit, Exporter, Found, Kept, Lost, Outcome, Role, as_word};
 
 use super::{Mender, Trial};
-use crate::providers::choose;
+use crate::providers::{choose, prefer};
 use crate::wording::{file_name, shell_word};
 
 impl Mender<'_> {
     pub(super) fn supply(&self, trial: &Trial, link: &DeviceLink, needs: &[DeviceNeed]) -> Vec<Trial> {
         let outcome = Outcome { device: needs.to_vec(), ..Outcome::of_device_link(link, self.simulator.system) };
         let found = self.search(&outcome);
-        let choice = choose(Vec::from_iter(needs), |need| offers(&found, need, &outcome, &trial.barred));
+        let choice = choose(Vec::from_iter(needs), |need| {
+            let mut offers = offers(&found, need, &outcome, &trial.barred);
+            prefer(&mut offers, |file| link.fruitless_search_for(file).is_some());
+            offers
+        });
         if !choice.rest.is_empty() {
             return self.without_providers(trial, link, &choice.rest);
         }

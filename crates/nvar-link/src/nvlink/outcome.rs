@@ -49,6 +49,13 @@ impl DeviceLink {
         self.inputs.iter().rev().filter(|input| input.path == file).find_map(|input| input.argument)
     }
 
+    /// The `-l` that was meant to find an archive of this name, and gave nothing.
+    pub fn fruitless_search_for(&self, archive: &Path) -> Option<&LibrarySearch> {
+        let file_name = archive.file_name()?.as_encoded_bytes();
+        let names = [file_name.strip_prefix(b"lib")?.strip_suffix(b".a")?, &[b":", file_name].concat()];
+        self.libraries.iter().find(|search| search.taken().is_none() && names.contains(&search.name.as_slice()))
+    }
+
     pub(super) fn add_fault(&mut self, fault: Fault, target: Option<Target>) {
         add_target(self.faults.entry(fault).or_default(), target);
     }

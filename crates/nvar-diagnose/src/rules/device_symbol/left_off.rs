@@ -20,45 +20,36 @@ pub(super) fn explain(context: &Context, found: &DeviceDefinition, needs: &[&Dev
     let offered = needs.iter().flat_map(|need| definitions(context, need));
     let shared =
         offered.map(|found| &found.source).find(|source| source.role.is_linked() && source.is_part_of(context.outcome));
-    let (cause, fix) = match (context.namesake(&found.source), search_for(context, file)) {
-        (Some(namesake), _) => {
-            let namesake = namesake.display();
-            let cause = format!("{namesake} is stale: it lacks device code that {} has", file.display());
-            return finding(context, cause, needs)
-                .fix(format!("rebuild or remove {namesake}, or link {path} in its place"));
-        }
-        (_, Some(LibrarySearch { name: library, shared: Some(shared), .. })) => (
-            format!(
-                "-l{library} finds {}, from which nvlink takes nothing, and then no {name} counts",
-                shared.display()
-            ),
-            format!("give the archive by its path: {path}"),
-        ),
-        (_, Some(search)) if search.name.starts_with(b":") => {
-            (format!("nvlink does not understand -l{}, and skips it in silence", search.name), add)
-        }
-        (_, Some(search)) => (
-            format!("{name} is in no folder that nvlink searches, so it skips -l{} in silence", search.name),
-            format!("add -L{}", folder(file)),
-        ),
-        (_, None) => match shared.filter(|_| context.link.is_some()) {
-            Some(shared) => {
-                (format!("the device link needs {name}: it cannot read the shared library {}", shared.place), add)
+    let (cause, fix) =
+        match (context.namesake(&found.source), context.link.and_then(|link| link.fruitless_search_for(file))) {
+            (Some(namesake), _) => {
+                let namesake = namesake.display();
+                let cause = format!("{namesake} is stale: it lacks device code that {} has", file.display());
+                return finding(context, cause, needs)
+                    .fix(format!("rebuild or remove {namesake}, or link {path} in its place"));
             }
-            None => (format!("the device link needs {name}, which is not among the inputs"), add),
-        },
-    };
+            (_, Some(LibrarySearch { name: library, shared: Some(shared), .. })) => (
+                format!(
+                    "-l{library} finds {}, from which nvlink takes nothing, and then no {name} counts",
+                    shared.display()
+                ),
+                format!("give the archive by its path: {path}"),
+            ),
+            (_, Some(search)) if search.name.starts_with(b":") => {
+                (format!("nvlink does not understand -l{}, and skips it in silence", search.name), add)
+            }
+            (_, Some(search)) => (
+                format!("{name} is in no folder that nvlink searches, so it skips -l{} in silence", search.name),
+                format!("add -L{}", folder(file)),
+            ),
+            (_, None) => match shared.filter(|_| context.link.is_some()) {
+                Some(shared) => {
+                    (format!("the device link needs {name}: it cannot read the shared library {}", shared.place), add)
+                }
+                None => (format!("the device link needs {name}, which is not among the inputs"), add),
+            },
+        };
     finding(context, cause, needs).notes(context.provider_notes(file)).fix(fix)
-}
-
-/// The `-l` that was meant to find this file, and gave nothing.
-fn search_for<'a>(context: &Context<'a>, file: &Path) -> Option<&'a LibrarySearch> {
-    let names = [library_name(file)?.to_owned(), format!(":{}", file_name(file))];
-    context
-        .link?
-        .libraries
-        .iter()
-        .find(|search| search.taken().is_none() && names.iter().any(|name| search.name == *name))
 }
 
 /// nvlink's `-lX` gives nothing when it meets a `libX.so`, even beside `libX.a`.

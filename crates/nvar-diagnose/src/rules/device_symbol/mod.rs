@@ -11,7 +11,7 @@ use nvar_formats::{GpuCode, Platform};
 use nvar_link::{DeviceDefinition, DeviceLink, DeviceNeed, HostDefinition, Kept, Loss, Lost, Place, Stage};
 
 use super::Context;
-use crate::providers::choose;
+use crate::providers::{choose, prefer};
 use crate::wording::{file_name, gencode_flags, list, shell_word, users};
 use crate::{Code, Finding, Subject, demangle};
 
@@ -48,13 +48,9 @@ pub(super) fn explain<'a>(context: &Context<'a>) -> Vec<Finding> {
     for (applies, describe) in causes {
         let choice = choose(needs, |need| {
             let mut offers: Vec<_> = definitions(context, need).filter(|found| applies(context, need, found)).collect();
-            // The explanation should name the file that the corrected command takes.
-            let is_added = |found: &&DeviceDefinition| {
-                context.mend.is_some_and(|mend| mend.added.contains(&found.source.place.file))
-            };
-            if offers.iter().any(is_added) {
-                offers.retain(is_added);
-            }
+            // The file that the corrected command takes, and else the one that this command meant to.
+            prefer(&mut offers, |file| context.mend.is_some_and(|mend| mend.added.contains(file)));
+            prefer(&mut offers, |file| context.link.is_some_and(|link| link.fruitless_search_for(file).is_some()));
             offers
         });
         for (found, needs) in choice.supplied.into_values() {

@@ -69,9 +69,7 @@ fn describe(
             "give the declaration and the definition the same extern \"C\"",
         ),
         Difference::Linkage => (
-            format!(
-                "{wanted} is declared as C++, and {place} defines {defined} as extern \"C\" or outside any namespace"
-            ),
+            format!("{wanted} is declared as C++, and {place} defines {defined} as extern \"C\""),
             "give the declaration and the definition the same extern \"C\"",
         ),
         Difference::Parameters => (
