@@ -34,12 +34,8 @@ fn an_undefined_symbol_is_explained_by_its_cause() {
     ] {
         explains(case, &format!("-arch=sm_75 {words}"), "undefined-device-symbol", cause);
     }
-    explains(
-        "nvcc-commands",
-        "-arch=sm_80 main.o gain.o linked.o",
-        "undefined-device-symbol",
-        "linked.o is already a device link",
-    );
+    let report = check("nvcc-commands", "-arch=sm_80 main.o gain.o linked.o");
+    assert!(report.all("/cause").contains(&"nvlink leaves out gain.o, since linked.o is already a device link of it"));
     explains(
         "field-device-runtime-arch",
         "-arch=sm_87 refine.o",

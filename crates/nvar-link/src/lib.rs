@@ -26,7 +26,7 @@ pub use device::Loss;
 pub use files::{Bytes, Entry, FileId, FileSystem, System, as_path, as_word, folder_of};
 pub use nvlink::{
     Clash, ClashKind, DeviceLink, Doubt, Fault, Input, Kept, LibrarySearch, Lost, Release, Share, Simulator,
-    VersionSource, Warning, total,
+    VersionSource, Warning,
 };
 pub use outcome::{BlindSpot, DeviceNeed, HostNeed, MissingLibrary, MissingVersion, Outcome, Reference, Stage};
 pub use parallel::try_map_in_order;

@@ -1,7 +1,7 @@
 //! The linked code needs more registers or memory than it may have.
 
 use nvar_formats::cuda::Target;
-use nvar_link::{Fault, Stage, total};
+use nvar_link::{Fault, Share, Stage};
 
 use crate::wording::named;
 use crate::{Code, Finding, Subject};
@@ -28,7 +28,7 @@ pub(super) fn explain(fault: &Fault, targets: &[Target]) -> Option<Finding> {
             let cause = format!(
                 "kernel {} and its callees have {} bytes of static shared memory, and the limit is {limit}",
                 named(kernel),
-                total(shares)
+                Share::total(shares)
             );
             finding(
                 Code::SharedMemoryLimit,
@@ -37,11 +37,12 @@ pub(super) fn explain(fault: &Fault, targets: &[Target]) -> Option<Finding> {
             )
             .fix(format!(
                 "save {} bytes, or use extern __shared__ memory, which is sized at the launch",
-                total(shares) - limit
+                Share::total(shares) - limit
             ))
         }
         Fault::ConstantMemory { limit, shares, crashes_on } => {
-            let cause = format!("the link has {} bytes of __constant__ data, and the limit is {limit}", total(shares));
+            let cause =
+                format!("the link has {} bytes of __constant__ data, and the limit is {limit}", Share::total(shares));
             let crash = crashes_on.iter().map(|variable| {
                 format!(
                     "this nvlink would drop the unused ones, but crashes at that because {} is static or a template",
@@ -49,7 +50,10 @@ pub(super) fn explain(fault: &Fault, targets: &[Target]) -> Option<Finding> {
                 )
             });
             finding(Code::ConstantMemoryLimit, cause, Subject { shares: shares.clone(), ..blank }).notes(crash).fix(
-                format!("save {} bytes: make a large table __device__ const, or split the link", total(shares) - limit),
+                format!(
+                    "save {} bytes: make a large table __device__ const, or split the link",
+                    Share::total(shares) - limit
+                ),
             )
         }
         _ => return None,

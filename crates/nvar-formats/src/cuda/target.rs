@@ -33,7 +33,8 @@ impl Target {
             (_, Some(digits)) => (digits, Suffix::Family),
             _ => (name, Suffix::None),
         };
-        Some(Self { number: digits.parse().ok()?, suffix })
+        let number = digits.parse().ok().filter(|_| !digits.starts_with(['+', '0']))?;
+        Some(Self { number, suffix })
     }
 
     /// As in `compute_90a`.

@@ -25,11 +25,11 @@ const HARMLESS_FLAGS: &str = "\
     generate-dependencies-with-compile/MD generate-nonsystem-dependencies-with-compile/MMD generate-dependency-targets/MP \
     use-local-env gen-opt-lto no-exceptions/noeh no-host-device-initializer-list/nohdinitlist \
     no-host-device-move-forward/nohdmoveforward expt-relaxed-constexpr extended-lambda expt-extended-lambda m64 \
-    verbose/v verbose2/v2 keep save-temps no-align-double use_fast_math use-fast-math extra-device-vectorization \
+    verbose/v verbose2/v2 keep save-temps no-align-double use_fast_math  extra-device-vectorization \
     keep-device-functions source-in-ptx/src-in-ptx restrict Wreorder Wdefault-stream-launch Wmissing-launch-bounds \
     Wext-lambda-captures-this Wno-deprecated-declarations Wno-deprecated-gpu-targets Wconversion \
     resource-usage/res-usage no-compress display-error-number/err-no no-display-error-number/no-err-no \
-    relocatable-ptx/reloc-ptx jobserver skip-ptx-semantics-check concat utf-8";
+    relocatable-ptx/reloc-ptx jobserver skip-ptx-semantics-check concat utf-8 force-cl-env-setup qpp-config";
 const HARMLESS_VALUED: &str = "\
     pre-include/include define-macro/D undefine-macro/U include-path/I system-include/isystem compiler-bindir/ccbin \
     archiver-binary/arbin libdevice-directory/ldir target-directory/target-dir optimization-info/opt-info optimize/O \
@@ -39,7 +39,9 @@ const HARMLESS_VALUED: &str = "\
     dependency-target-name/MT relocatable-device-code/rdc entries/e maxrregcount ftz prec-div prec-sqrt fmad \
     default-stream version-ident/dQ diag-error diag-suppress diag-warn brief-diagnostics/brief-diag \
     jump-table-density/jtd Ofast-compile/Ofc static-global-template-stub device-entity-has-hidden-visibility \
-    fdevice-time-trace device-stack-protector compress-mode frandom-seed fmax-errors";
+    fdevice-time-trace device-stack-protector compress-mode frandom-seed fmax-errors \
+    fdevice-time-trace-granularity tileiras-options/Xtileiras drive-prefix/dp input-drive-prefix/idp \
+    dependency-drive-prefix/ddp";
 
 /// With these nvcc does another job, or links in a way that was not tried.
 const UNMODELLED_FLAGS: &str = "\

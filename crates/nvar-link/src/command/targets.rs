@@ -98,9 +98,9 @@ struct Reader<'a> {
 impl Reader<'_> {
     fn gencode(&mut self, value: &BString, id: ArgumentId) {
         let parts = split_list(value);
-        let field = |key: &[u8]| parts.iter().find_map(|part| part.strip_prefix(key));
+        let field = |key: &[u8]| parts.iter().find_map(|part| part.trim_ascii().strip_prefix(key));
         match (field(b"arch="), field(b"code=")) {
-            (Some(architecture), Some(codes)) if parts.len() == 2 => {
+            (Some(architecture), Some(codes)) if parts.len() == 2 && !codes.is_empty() => {
                 split_list(codes).iter().for_each(|code| self.pair(Some(architecture), code, id));
             }
             _ => self.reject(value, TargetFault::Malformed, id),
@@ -114,7 +114,8 @@ impl Reader<'_> {
         let Some((source_form, source)) = self.parse(architecture, id) else { return };
         let Some((form, mut target)) = self.parse(code, id) else { return };
         let is_compatible = match source.suffix {
-            _ if form != Form::Real => target.number == source.number,
+            _ if form == Form::Virtual => target == source,
+            Suffix::Family if form == Form::Lto && target.suffix != Suffix::Family => false,
             Suffix::None => target.number >= source.number,
             Suffix::Family => target.number >= source.number && target.major() == source.major(),
             Suffix::Architecture => target.number >= source.number && target.suffix == Suffix::Architecture,

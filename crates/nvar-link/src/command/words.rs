@@ -34,7 +34,7 @@ pub(super) fn split_list(value: &[u8]) -> Vec<BString> {
     for &byte in value {
         match byte {
             b'"' => is_quoted = !is_quoted,
-            b'[' if item.ends_with(b"code=") => is_bracketed = true,
+            b'[' if item.ends_with(b"=") => is_bracketed = true,
             b']' if is_bracketed => is_bracketed = false,
             b',' if !is_quoted && !is_bracketed => items.push(std::mem::take(&mut item)),
             _ => item.push(byte),

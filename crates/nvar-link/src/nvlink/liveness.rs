@@ -125,7 +125,7 @@ impl<'a> Liveness<'a> {
     }
 
     /// Whether this copy is the one in the output, and so needs its variables.
-    pub(super) fn holds_code(&self, id: NodeId, body: Mention) -> bool {
+    fn holds_code(&self, id: NodeId, body: Mention) -> bool {
         let node = &self.table.nodes[id];
         if node.definition == Some(body) {
             node.rivals.is_empty() || self.with_rivals

@@ -8,7 +8,7 @@ use nvar_formats::cuda::{DeviceCode, DeviceSymbol, DeviceSymbolKind, Linkage, Me
 use super::rules::Rules;
 use super::store::Object;
 use super::{Clash, ClashKind};
-use crate::{Reference, Symbol, supplied};
+use crate::{Place, Reference, Symbol, supplied};
 
 /// A position among the nodes of a table.
 pub(super) type NodeId = usize;
@@ -205,12 +205,17 @@ impl<'a> Table<'a> {
         0..self.nodes.len()
     }
 
-    /// The defined variables in one memory space, with their sizes.
-    pub(super) fn variables_in(&self, space: MemorySpace) -> impl Iterator<Item = (NodeId, u64)> {
-        self.ids().filter_map(move |id| {
-            let storage = self.symbol(self.nodes[id].definition?).storage()?;
-            (storage.space == space).then_some((id, storage.size))
-        })
+    /// Only defined ones count.
+    pub(super) fn is_variable_in(&self, space: MemorySpace, id: NodeId) -> bool {
+        self.nodes[id].definition.is_some() && self.of(id).storage().is_some_and(|storage| storage.space == space)
+    }
+
+    pub(super) fn variables_in(&self, space: MemorySpace) -> impl Iterator<Item = NodeId> {
+        self.ids().filter(move |&id| self.is_variable_in(space, id))
+    }
+
+    pub(super) fn located(&self, mention: Mention) -> (&'a Place, &'a DeviceSymbol) {
+        (&self.modules[mention.module].object.place, self.symbol(mention))
     }
 
     pub(super) fn symbol(&self, mention: Mention) -> &'a DeviceSymbol {

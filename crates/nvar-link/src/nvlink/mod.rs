@@ -1,6 +1,5 @@
 //! Simulates `nvcc -dlink` and `nvlink`.
 
-mod call_graph;
 mod host_lists;
 mod inputs;
 mod limits;
@@ -22,7 +21,7 @@ use nvar_formats::Machine;
 use nvar_formats::cuda::{CudaVersion, ImageKind, Target};
 
 use self::host_lists::HostUse;
-pub use self::limits::total;
+
 pub use self::outcome::{Clash, ClashKind, DeviceLink, Doubt, Fault, Input, Kept, LibrarySearch, Lost, Share, Warning};
 use self::registration::Covered;
 pub use self::rules::{Release, VersionSource};
@@ -49,7 +48,11 @@ impl<'a> Simulator<'a> {
     /// `version` overrides that of the command's own toolkit.
     pub fn new(system: &'a dyn System, command: &Command, version: Option<CudaVersion>) -> Self {
         let mut simulator = Self::without_toolkit(system, command);
-        simulator.toolkit = Toolkit::of(command, simulator.machine, system);
+        // The libraries of one release are no guide to those of another.
+        let toolkit = Toolkit::of(command, simulator.machine, system);
+        if version.zip(toolkit.version).is_none_or(|(told, own)| told == own) {
+            simulator.toolkit = toolkit;
+        }
         simulator.set_release(command, version);
         simulator
     }

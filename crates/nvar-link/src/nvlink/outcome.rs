@@ -9,6 +9,7 @@ use nvar_formats::Machine;
 use nvar_formats::cuda::{CudaVersion, DeviceSymbolKind, ModuleId, Prototype, Target};
 
 use super::Release;
+use super::limits::Excess;
 use crate::{ArgumentId, DeviceNeed, InputError, Place, Reference, Rejection, Symbol};
 
 pub struct DeviceLink {
@@ -58,6 +59,15 @@ impl DeviceLink {
 
     pub(super) fn add_fault(&mut self, fault: Fault, target: Option<Target>) {
         add_target(self.faults.entry(fault).or_default(), target);
+    }
+
+    pub(super) fn add_excesses(&mut self, excesses: impl IntoIterator<Item = Excess>, target: Target) {
+        for excess in excesses {
+            match excess {
+                Excess::Certain(fault) => self.add_fault(fault, Some(target)),
+                Excess::Possible(doubt) => self.doubts.extend([doubt]),
+            }
+        }
     }
 
     pub(super) fn add_loss(&mut self, lost: Lost, target: Option<Target>) {
@@ -159,6 +169,12 @@ pub enum ClashKind {
 pub struct Share {
     pub variable: Reference,
     pub bytes: u64,
+}
+
+impl Share {
+    pub fn total(shares: &[Self]) -> u64 {
+        shares.iter().fold(0, |sum, share| sum.saturating_add(share.bytes))
+    }
 }
 
 /// What nvlink itself warns of.

@@ -66,7 +66,9 @@ impl Selector<'_> {
             Err(error) => return Selection::Doubtful(Doubt::Input(error.clone())),
         };
         let is_newer = code.toolkit.is_some_and(|needed| needed > self.release.version);
-        let is_too_new = self.release.is_known() && (is_newer || image.is_zstd && !rules.reads_zstd);
+        // Under `--cuda-version`, the runtime that is found may be another release's.
+        let is_too_new =
+            self.release.is_known() && !object.is_device_runtime() && (is_newer || image.is_zstd && !rules.reads_zstd);
         match image.kind {
             _ if has_lto && self.lto => Selection::Lto(Some(code).filter(|_| !is_too_new)),
             _ if is_too_new => Selection::Fatal(Fault::TooNew(place(), code.toolkit.filter(|_| is_newer))),

@@ -90,7 +90,7 @@ fn details(subject: &Subject) -> Vec<String> {
 fn shares(shares: &[Share]) -> Vec<String> {
     let (shown, rest) = shares.split_at(shares.len().min(MOST_SHARES));
     let mut lines = aligned(shown.iter().map(|share| (format!("{} bytes: ", share.bytes), &share.variable)));
-    lines.extend((!rest.is_empty()).then(|| format!("{} bytes: {} more", nvar_link::total(rest), rest.len())));
+    lines.extend((!rest.is_empty()).then(|| format!("{} bytes: {} more", Share::total(rest), rest.len())));
     lines
 }
 

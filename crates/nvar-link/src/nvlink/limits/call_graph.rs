@@ -2,8 +2,9 @@
 
 use std::collections::{HashMap, VecDeque};
 
-use super::liveness::Liveness;
-use super::merge::NodeId;
+use crate::Reference;
+use crate::nvlink::liveness::Liveness;
+use crate::nvlink::merge::{NodeId, Table};
 
 /// Its nodes are the table's, and then one for each prototype, through which a call by pointer
 /// reaches every function of that prototype whose address is taken.
@@ -79,8 +80,21 @@ impl Routes {
         self.0[id].is_some()
     }
 
+    pub(super) fn end(&self, start: NodeId) -> Option<NodeId> {
+        self.from(start).pop()
+    }
+
+    /// Leaves out the nodes that stand for calls by pointer.
+    pub(super) fn chain(&self, start: NodeId, table: &Table) -> Vec<Reference> {
+        self.from(start)
+            .into_iter()
+            .filter(|id| table.ids().contains(id))
+            .map(|id| table.reference(table.current(id)))
+            .collect()
+    }
+
     /// From `start` until a node comes again. Empty if there is no route.
-    pub(super) fn from(&self, start: NodeId) -> Vec<NodeId> {
+    fn from(&self, start: NodeId) -> Vec<NodeId> {
         let mut route = indexmap::IndexSet::new();
         let mut next = self.0[start].map(|_| start);
         while let Some(id) = next.filter(|&id| route.insert(id)) {

@@ -1,22 +1,24 @@
 //! One run of nvlink, for one real target: take images, merge, drop dead code, report.
 
+mod report;
+
 use std::ops::ControlFlow::{self, Break, Continue};
 use std::path::Path;
 
 use nvar_formats::cuda::{DeviceCode, Target};
 
-use super::host_lists::HostUse;
-use super::inputs::{Entry, Inputs};
-use super::limits::{self, Excesses};
-use super::liveness::{Conditions, Liveness};
-use super::merge::Table;
-use super::registration::Covered;
-use super::selection::{Selection, Selector};
-use super::store::Object;
-use super::{DeviceLink, Doubt, Fault, Kept, Lost, Release, Warning};
+use crate::nvlink::host_lists::HostUse;
+use crate::nvlink::inputs::{Entry, Inputs};
+use crate::nvlink::limits::constant_memory;
+
 use crate::command::Request;
+use crate::nvlink::merge::Table;
+use crate::nvlink::registration::Covered;
+use crate::nvlink::selection::{Selection, Selector};
+use crate::nvlink::store::Object;
+use crate::nvlink::{DeviceLink, Doubt, Fault, Kept, Lost, Release, Warning};
 use crate::parallel::map_in_order;
-use crate::{DeviceNeed, Place, images, supplied};
+use crate::{DeviceNeed, Place, images};
 
 /// What the runs of one command have in common.
 pub(super) struct Job<'a> {
@@ -47,15 +49,6 @@ impl Job<'_> {
             self.inputs.objects().filter(|object| !object.is_device_runtime() && !self.covered.has(object)).collect();
         map_in_order(&wanted, |object| drop(selector.select(object)));
 
-        let is_fatal = |fault: &Fault| {
-            matches!(
-                fault,
-                Fault::Unusable(_)
-                    | Fault::ThinMember(_)
-                    | Fault::NoNvvm(_)
-                    | Fault::Warning(Warning::SkippedLibrary { .. })
-            )
-        };
         let mut run = Run {
             job: self,
             selector,
@@ -74,6 +67,14 @@ impl Job<'_> {
         }
         if run.has_stopped { Vec::new() } else { run.report() }
     }
+}
+
+/// Whether nvlink meets it as it lists its inputs, and ends there.
+fn is_fatal(fault: &Fault) -> bool {
+    matches!(
+        fault,
+        Fault::Unusable(_) | Fault::ThinMember(_) | Fault::NoNvvm(_) | Fault::Warning(Warning::SkippedLibrary { .. })
+    )
 }
 
 enum Runtime {
@@ -135,7 +136,7 @@ impl<'a> Run<'a> {
             Selection::Cubin(code) => (Some(code), false),
             Selection::Ptx(code) => {
                 self.warnings_are_errors = false;
-                limits::of_ptx_module(&object.place, code).into_iter().for_each(|fault| self.fail(fault));
+                constant_memory::check_ptx(&object.place, code).into_iter().for_each(|fault| self.fail(fault));
                 (Some(code), false)
             }
             Selection::Lto(sibling) => {
@@ -213,65 +214,6 @@ impl<'a> Run<'a> {
             }
             Runtime::Linked(_, None) | Runtime::Dropped(_) => {}
         }
-    }
-
-    fn report(mut self) -> Vec<(DeviceNeed, Option<Kept>)> {
-        let (job, target) = (self.job, self.selector.target);
-        let switches = &job.request.switches;
-        self.link.doubts.extend(self.table.has_doubtful_clash.then_some(Doubt::Optimiser));
-        if self.is_blind {
-            return Vec::new();
-        }
-        if switches.relocatable && job.release.rules.links_relocatably {
-            let Excesses { faults, doubts } = limits::of_relocatable_link(&self.table, job.release.rules);
-            faults.into_iter().for_each(|fault| self.link.add_fault(fault, Some(target)));
-            self.link.doubts.extend(doubts);
-            return Vec::new();
-        }
-        let is_assumed = job.inputs.entries.iter().any(|entry| matches!(entry, Entry::AssumedRuntime));
-        let has_unread_runtime = is_assumed && matches!(self.runtime, Runtime::Linked(..));
-        if has_unread_runtime {
-            self.table.assume_runtime();
-        }
-        let conditions = Conditions { is_debug: switches.debug, has_unread_runtime };
-        let recursion_is_error = self.warnings_are_errors && self.lto_modules == 0 && !switches.no_stack_warning;
-        let analyse = |with_rivals| {
-            let liveness = Liveness::new(&self.table, &job.host, conditions, with_rivals);
-            (liveness.undefined(), limits::check(&liveness, target, job.release.rules, recursion_is_error), liveness)
-        };
-        let (mut undefined, excesses, liveness) = analyse(false);
-        if self.table.nodes.iter().any(|node| !node.rivals.is_empty()) {
-            let (possibly_undefined, possible_excesses, _) = analyse(true);
-            let differs = possibly_undefined != undefined || possible_excesses.count() != excesses.count();
-            self.link.doubts.extend(differs.then_some(Doubt::WeakCopies));
-        }
-        if target.number >= job.release.rules.replacing_is_unsound_from {
-            self.link.doubts.extend(
-                liveness.replaced_users_of_variables().map(|copy| Doubt::ReplacedCopy(self.table.reference(copy))),
-            );
-        }
-        let Excesses { mut faults, doubts } = excesses;
-        self.link.doubts.extend(doubts);
-        if self.lto_modules > 0 {
-            self.link.has_lto = true;
-            // With no ordinary code at all, ptxas makes up a missing variable.
-            let count = undefined.len() + faults.len();
-            undefined.retain(|&id| self.ordinary_modules > 0 || self.table.of(id).storage().is_none());
-            faults.clear();
-            self.link.doubts.extend((undefined.len() < count).then_some(Doubt::Optimiser));
-        }
-        faults.into_iter().for_each(|fault| self.link.add_fault(fault, Some(target)));
-
-        // The toolkit's other libraries may define anything, but for the runtime's own.
-        let unread = job.inputs.entries.iter().find_map(|entry| match entry {
-            Entry::AssumedLibrary(name) if !supplied::is_host_only_library(name) => Some(name),
-            _ => None,
-        });
-        if let Some(name) = unread.filter(|_| !undefined.is_empty()) {
-            self.link.doubts.insert(Doubt::ToolkitLibrary(name.clone()));
-            return Vec::new();
-        }
-        liveness.describe(&undefined, target)
     }
 
     fn fail(&mut self, fault: Fault) {

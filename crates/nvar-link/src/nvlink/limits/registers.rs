@@ -1,0 +1,39 @@
+//! A kernel's limit on registers holds for every function that it can call.
+
+use std::cmp::Reverse;
+
+use nvar_formats::cuda::DeviceSymbolKind;
+
+use super::Excess;
+use super::call_graph::CallGraph;
+use crate::nvlink::liveness::Liveness;
+use crate::nvlink::merge::NodeId;
+use crate::nvlink::{Doubt, Fault};
+
+/// ptxas rounds a limit in PTX down to a multiple of this.
+const GRANULE: u32 = 8;
+
+pub(super) fn check(liveness: &Liveness, graph: &CallGraph) -> Vec<Excess> {
+    let table = liveness.table;
+    let is_function =
+        |&id: &NodeId| table.nodes[id].definition.is_some() && table.of(id).kind == DeviceSymbolKind::Function;
+    let count = |id: NodeId| table.of(id).registers.filter(|_| table.nodes[id].rivals.is_empty());
+    let (mut counted, uncounted): (Vec<_>, Vec<_>) =
+        table.ids().filter(is_function).partition(|&id| count(id).is_some());
+    counted.sort_by_key(|&id| Reverse(count(id)));
+    let (to_hungriest, to_uncounted) = (graph.routes(counted), graph.routes(uncounted));
+    let excess = |kernel: NodeId| {
+        let limit = table.of(kernel).register_limit?;
+        let hungriest = to_hungriest.end(kernel);
+        let needed = hungriest.and_then(count).unwrap_or(0);
+        let is_limit_exact = count(kernel).is_some();
+        if is_limit_exact && needed > limit {
+            return Some(Excess::Certain(Fault::Registers { chain: to_hungriest.chain(kernel, table), limit, needed }));
+        }
+        let function =
+            to_uncounted.end(kernel).or(hungriest.filter(|_| !is_limit_exact && needed > limit / GRANULE * GRANULE))?;
+        let [kernel, function] = [kernel, function].map(|id| table.reference(table.current(id)));
+        Some(Excess::Possible(Doubt::Registers { kernel, function }))
+    };
+    liveness.kernels().filter_map(excess).collect()
+}

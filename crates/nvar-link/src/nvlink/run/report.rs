@@ -1,0 +1,80 @@
+//! The end of a run: with all modules merged, what is undefined or over a limit.
+
+use indexmap::IndexSet;
+
+use super::{Run, Runtime};
+use crate::nvlink::inputs::Entry;
+use crate::nvlink::limits::{self, Excess, constant_memory};
+use crate::nvlink::liveness::{Conditions, Liveness};
+use crate::nvlink::merge::NodeId;
+use crate::nvlink::{Doubt, Kept};
+use crate::{DeviceNeed, supplied};
+
+impl Run<'_> {
+    /// Gives the undefined symbols, and adds all else to the link.
+    pub(super) fn report(mut self) -> Vec<(DeviceNeed, Option<Kept>)> {
+        let (job, target) = (self.job, self.selector.target);
+        let (switches, rules) = (&job.request.switches, job.release.rules);
+        self.link.doubts.extend(self.table.has_doubtful_clash.then_some(Doubt::Optimiser));
+        if self.is_blind {
+            return Vec::new();
+        }
+        // It drops nothing, and checks only the constants.
+        if switches.relocatable && rules.links_relocatably {
+            self.link.add_excesses(constant_memory::check(&self.table, rules, None), target);
+            return Vec::new();
+        }
+        let is_assumed = job.inputs.entries.iter().any(|entry| matches!(entry, Entry::AssumedRuntime));
+        let has_unread_runtime = is_assumed && matches!(self.runtime, Runtime::Linked(..));
+        if has_unread_runtime {
+            self.table.assume_runtime();
+        }
+
+        let conditions = Conditions { is_debug: switches.debug, has_unread_runtime };
+        let recursion_is_error = self.warnings_are_errors && self.lto_modules == 0 && !switches.no_stack_warning;
+        let analyse = |with_rivals| {
+            let liveness = Liveness::new(&self.table, &job.host, conditions, with_rivals);
+            (liveness.undefined(), limits::check(&liveness, target, rules, recursion_is_error), liveness)
+        };
+        let (mut undefined, mut excesses, liveness) = analyse(false);
+        let mut doubts = Vec::new();
+        if self.table.nodes.iter().any(|node| !node.rivals.is_empty()) {
+            let (possibly_undefined, possible_excesses, _) = analyse(true);
+            doubts.extend(
+                (possibly_undefined != undefined || possible_excesses.len() != excesses.len())
+                    .then_some(Doubt::WeakCopies),
+            );
+        }
+        if target.number >= rules.replacing_is_unsound_from {
+            doubts.extend(
+                liveness.replaced_users_of_variables().map(|copy| Doubt::ReplacedCopy(self.table.reference(copy))),
+            );
+        }
+        doubts.extend(self.leave_to_optimiser(&mut undefined, &mut excesses));
+        doubts.extend(self.leave_to_unread_libraries(&mut undefined));
+
+        self.link.has_lto |= self.lto_modules > 0;
+        self.link.doubts.extend(doubts);
+        self.link.add_excesses(excesses, target);
+        liveness.describe(&undefined, target)
+    }
+
+    /// LTO changes what takes room. With no ordinary code at all, ptxas also makes up a missing variable.
+    fn leave_to_optimiser(&self, undefined: &mut IndexSet<NodeId>, excesses: &mut Vec<Excess>) -> Option<Doubt> {
+        let count = undefined.len() + excesses.len();
+        if self.lto_modules > 0 {
+            undefined.retain(|&id| self.ordinary_modules > 0 || self.table.of(id).storage().is_none());
+            excesses.retain(|excess| matches!(excess, Excess::Possible(_)));
+        }
+        (undefined.len() + excesses.len() < count).then_some(Doubt::Optimiser)
+    }
+
+    /// A static library of the toolkit, other than those of the runtime, may define anything.
+    fn leave_to_unread_libraries(&self, undefined: &mut IndexSet<NodeId>) -> Option<Doubt> {
+        let name = self.job.inputs.entries.iter().find_map(|entry| match entry {
+            Entry::AssumedLibrary(name) if !supplied::is_host_only_library(name) => Some(name),
+            _ => None,
+        })?;
+        (!std::mem::take(undefined).is_empty()).then(|| Doubt::ToolkitLibrary(name.clone()))
+    }
+}
