@@ -10,7 +10,7 @@ use std::path::PathBuf;
 use std::rc::Rc;
 
 use bstr::BString;
-use indexmap::IndexSet;
+use indexmap::{IndexMap, IndexSet};
 use nvar_formats::cuda::Target;
 use nvar_link::{Command, DeviceLink, DeviceNeed, Edit, Found, Outcome, SearchPath, Simulator, Symbol, search};
 
@@ -39,12 +39,19 @@ pub struct Mender<'a> {
 #[derive(Clone)]
 struct Trial {
     command: Command,
-    /// By their paths, for now.
-    added: IndexSet<PathBuf>,
+    /// By their paths, for now. Each with the way back from it, if there is another choice.
+    added: IndexMap<PathBuf, Option<Retreat>>,
     /// The real paths of files that are not to be added.
     barred: BTreeSet<PathBuf>,
     /// The other changes, in words.
     steps: IndexSet<String>,
+}
+
+/// A trial at which one of several providers was chosen, and that provider.
+#[derive(Clone)]
+struct Retreat {
+    to: Rc<Trial>,
+    without: PathBuf,
 }
 
 impl<'a> Mender<'a> {
@@ -75,7 +82,7 @@ impl<'a> Mender<'a> {
     }
 
     pub fn mend(&self) -> Option<Mend> {
-        let mut pending = vec![self.start(BTreeSet::new())];
+        let mut pending = vec![self.start()];
         let mut seen = HashSet::new();
         let mut setbacks = 0;
         while let Some(trial) = pending.pop().filter(|_| setbacks < MOST_SETBACKS) {
@@ -89,7 +96,7 @@ impl<'a> Mender<'a> {
                 None => match self.dropped_definitions(&trial, &link) {
                     dropped if !dropped.is_empty() => self.supply(&trial, &link, &dropped),
                     _ if self.is_cure(&trial, &link) => return Some(self.spell(&trial, &link)),
-                    _ => self.bar(&trial, trial.added.iter().rev()),
+                    _ => self.bar(&trial, trial.added.keys().rev()),
                 },
             };
             setbacks += usize::from(next.first().is_none_or(|first| first.added.len() < trial.added.len()));
@@ -100,7 +107,7 @@ impl<'a> Mender<'a> {
 
     /// The command with the first choice of providers added, layer by layer, until none will do.
     pub fn furthest(&self) -> Command {
-        let mut trial = self.start(BTreeSet::new());
+        let mut trial = self.start();
         loop {
             let link = self.simulator.simulate(&trial.command);
             let next = self.supply(&trial, &link, &link.undefined).pop();
@@ -111,15 +118,19 @@ impl<'a> Mender<'a> {
         }
     }
 
-    fn start(&self, barred: BTreeSet<PathBuf>) -> Trial {
-        Trial { command: self.command.clone(), added: IndexSet::new(), barred, steps: IndexSet::new() }
+    fn start(&self) -> Trial {
+        Trial { command: self.command.clone(), added: IndexMap::new(), barred: BTreeSet::new(), steps: IndexSet::new() }
     }
 
-    /// Fresh starts, each without one of the added files among these.
+    /// For each added file among these, the trial that makes another choice on the way to it.
     fn bar<'p>(&self, trial: &Trial, files: impl Iterator<Item = &'p PathBuf>) -> Vec<Trial> {
-        let suspects: IndexSet<_> = files.filter(|&file| trial.added.contains(file)).collect();
-        let without = |file: &PathBuf| self.start(trial.barred.iter().cloned().chain(self.real_path(file)).collect());
-        suspects.into_iter().take(MOST_SETBACKS).map(without).collect()
+        let retreats = files.filter_map(|file| trial.added.get(file)?.as_ref());
+        let retreats: IndexMap<_, _> = retreats.map(|retreat| (&retreat.without, &retreat.to)).collect();
+        let retreat = |(without, to): (&PathBuf, &Rc<Trial>)| Trial {
+            barred: trial.barred.iter().chain([without]).cloned().collect(),
+            ..Trial::clone(to)
+        };
+        retreats.into_iter().take(MOST_SETBACKS).map(retreat).collect()
     }
 
     fn change(&self, trial: &Trial, step: String, edits: &[Edit]) -> Option<Trial> {

@@ -23,7 +23,7 @@ impl Mender<'_> {
             without(
                 places
                     .into_iter()
-                    .filter(|place| place.member.is_some() || trial.added.contains(&place.file))
+                    .filter(|place| place.member.is_some() || trial.added.contains_key(&place.file))
                     .collect(),
             )
         };
@@ -67,7 +67,7 @@ impl Mender<'_> {
     /// A file that a fix added goes before one of the user's, and a library before an object.
     fn without_one_of(&self, trial: &Trial, link: &DeviceLink, places: &[&Place]) -> Vec<Trial> {
         let mut given: Vec<_> =
-            places.iter().filter(|place| !trial.added.contains(&place.file)).take(super::MOST_SETBACKS).collect();
+            places.iter().filter(|place| !trial.added.contains_key(&place.file)).take(super::MOST_SETBACKS).collect();
         given.sort_by_key(|place| place.member.is_none());
         let removals = given.into_iter().filter_map(|place| self.remove(trial, link, &place.file));
         self.bar(trial, places.iter().map(|place| &place.file)).into_iter().chain(removals).collect()

@@ -13,7 +13,7 @@ use crate::wording::{host_library_flag, library_name, list, shell_line};
 impl Mender<'_> {
     /// `link` is the trial's, and passes.
     pub(super) fn spell(&self, trial: &Trial, link: &DeviceLink) -> Mend {
-        let by_path = || (trial.command.clone(), trial.added.iter().map(|file| as_word(file).into()).collect());
+        let by_path = || (trial.command.clone(), trial.added.keys().map(|file| as_word(file).into()).collect());
         // A new folder may hide or reveal other libraries, and then paths have to do.
         let (command, flags) = [self.new_folders(trial, link), Vec::new()]
             .into_iter()
@@ -26,18 +26,18 @@ impl Mender<'_> {
                 self.link.libraries.iter().any(|library| library_name(file).is_some_and(|name| library.name == name))
             };
             let hosts =
-                list(trial.added.iter().filter(|file| !is_named(file)).filter_map(|file| host_library_flag(file)));
+                list(trial.added.keys().filter(|file| !is_named(file)).filter_map(|file| host_library_flag(file)));
             let hosts = if hosts.is_empty() { hosts } else { format!(" (and {hosts} to the host link)") };
             steps.push(format!("add {}{hosts}", shell_line(&flags)));
         }
-        Mend { description: steps.join("; "), command, flags, added: trial.added.clone() }
+        Mend { description: steps.join("; "), command, flags, added: trial.added.keys().cloned().collect() }
     }
 
     /// In the order of the search, which is that of the SCRAM areas.
     fn new_folders(&self, trial: &Trial, link: &DeviceLink) -> Vec<PathBuf> {
         let searched: HashSet<_> = link.folders.iter().filter_map(|folder| self.real_path(folder)).collect();
         let wanted: HashSet<_> =
-            trial.added.iter().filter(|file| library_name(file).is_some()).map(|file| folder_of(file)).collect();
+            trial.added.keys().filter(|file| library_name(file).is_some()).map(|file| folder_of(file)).collect();
         let searches = self.searches.borrow();
         let listed =
             searches.get(&link.real_targets()).or(searches.values().next()).into_iter().flat_map(|found| &found.files);
@@ -59,7 +59,7 @@ impl Mender<'_> {
         let folders = [&link.folders[..], &new_folders].concat();
         let mut inputs = Vec::new();
         let mut used = HashSet::new();
-        for file in &trial.added {
+        for file in trial.added.keys() {
             let finds_it = |name: &&str| {
                 self.simulator
                     .find_library(name.as_bytes(), &folders)
@@ -79,7 +79,7 @@ impl Mender<'_> {
             new_folders.iter().map(|folder| [b"-L", as_word(folder)].concat().into()).chain(inputs.clone()).collect();
 
         let system = self.simulator.system;
-        let removals: Vec<_> = trial.added.iter().filter_map(|file| link.argument_of(file)).map(Edit::Remove).collect();
+        let removals: Vec<_> = trial.added.keys().filter_map(|file| link.argument_of(file)).map(Edit::Remove).collect();
         let command = trial
             .command
             .edited(&removals, system)

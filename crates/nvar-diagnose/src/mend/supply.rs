@@ -2,10 +2,11 @@
 
 use std::collections::{BTreeSet, HashSet};
 use std::path::PathBuf;
+use std::rc::Rc;
 
 use nvar_link::{DEVICE_RUNTIME, DeviceLink, DeviceNeed, Edit, Exporter, Found, Kept, Lost, Outcome, Role, as_word};
 
-use super::{Mender, Trial};
+use super::{Mender, Retreat, Trial};
 use crate::providers::{choose, prefer};
 use crate::wording::{file_name, shell_word};
 
@@ -23,7 +24,17 @@ impl Mender<'_> {
         }
         let providers: Vec<_> = choice.supplied.values().map(|(exporter, _)| &exporter.source).collect();
         let mut beside = trial.clone();
-        beside.added.extend(providers.iter().map(|source| source.place.file.clone()));
+        let before = Rc::new(trial.clone());
+        for (Exporter { source, .. }, needs) in choice.supplied.values() {
+            let has_rival = needs.iter().any(|need| offers(&found, need, &outcome, &trial.barred).len() > 1);
+            let own = has_rival.then(|| Retreat { to: Rc::clone(&before), without: source.real_path.clone() });
+            // Without one, the way back is that of a library which needs this one.
+            let mut users = needs.iter().flat_map(|need| &need.referenced_by);
+            beside.added.insert(
+                source.place.file.clone(),
+                own.or_else(|| users.find_map(|user| trial.added.get(&user.place.file)?.clone())),
+            );
+        }
         let paths = providers.iter().map(|source| as_word(&source.place.file).into()).collect();
         beside.command = trial.command.edited(&[Edit::AddInputs(paths)], self.simulator.system);
 
@@ -34,7 +45,7 @@ impl Mender<'_> {
             .map(|source| source.place.file.file_name())
             .collect();
         let stale = link.inputs.iter().map(|input| &input.path).filter(|path| names.contains(&path.file_name()));
-        let (added, given): (Vec<_>, Vec<_>) = stale.partition(|&path| trial.added.contains(path));
+        let (added, given): (Vec<_>, Vec<_>) = stale.partition(|&path| trial.added.contains_key(path));
         let instead = given
             .iter()
             .try_fold(beside.clone(), |next, file| self.remove(&next, &self.simulator.simulate(&next.command), file));
