@@ -25,7 +25,9 @@ fn each_fault_of_the_command_is_mended() {
         ("nvlink-cudadevrt", "-arch=sm_75 builtin.o -L. -lcudadevrt -ltwice", "-arch=sm_75 builtin.o -L. -ltwice"),
         ("nvlink-cudadevrt", "-arch=sm_75 -cudadevrt none nested.o", "-arch=sm_75 nested.o"),
         ("nvlink-inputs", "-arch=sm_75 main.o sub/libthin.a", "-arch=sm_75 main.o sub/../clamp.o"),
-        ("nvlink-arch", "-arch=sm_80 main.o sass86.o", "-arch=sm_86 main.o sass86.o"),
+        ("nvlink-arch", "-arch=sm_80 main.o sass86.o", "-arch=sm_80 main.o sass80.o"),
+        ("nvlink-arch", "-arch=sm_75 main.o ptx80.o", "-arch=sm_80 main.o ptx80.o"),
+        ("nvcc-commands", "-arch=sm_80 main.o gain.o linked.o", "-arch=sm_80 main.o gain.o"),
         (
             "nvlink-arch",
             "-gencode arch=compute_75,code=sm_75 -gencode arch=compute_86,code=[sm_86,compute_86] main.o sass86.o",

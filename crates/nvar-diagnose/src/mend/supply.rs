@@ -14,13 +14,27 @@ impl Mender<'_> {
     pub(super) fn supply(&self, trial: &Trial, link: &DeviceLink, needs: &[DeviceNeed]) -> Vec<Trial> {
         let outcome = Outcome { device: needs.to_vec(), ..Outcome::of_device_link(link, self.simulator.system) };
         let found = self.search(&outcome);
+        if let Some(next) = self.without_earlier_link(trial, link, needs, &found) {
+            return vec![next];
+        }
         let choice = choose(Vec::from_iter(needs), |need| {
             let mut offers = offers(&found, need, &outcome, &trial.barred);
             prefer(&mut offers, |file| link.fruitless_search_for(file).is_some());
             offers
         });
         if !choice.rest.is_empty() {
-            return self.without_providers(trial, link, &choice.rest);
+            let runtime = choice
+                .rest
+                .iter()
+                .any(|need| need.symbol.is_of_device_runtime())
+                .then(|| self.put_runtime_last(trial, link));
+            let users = self.without_users(trial, link, &choice.rest);
+            return runtime
+                .flatten()
+                .into_iter()
+                .chain(users)
+                .chain(self.without_failing_targets(trial, link, &choice.rest))
+                .collect();
         }
         let providers: Vec<_> = choice.supplied.values().map(|(exporter, _)| &exporter.source).collect();
         let mut beside = trial.clone();
@@ -50,27 +64,43 @@ impl Mender<'_> {
             .iter()
             .try_fold(beside.clone(), |next, file| self.remove(&next, &self.simulator.simulate(&next.command), file));
         let instead = instead.filter(|_| !given.is_empty());
-        self.bar(trial, added.into_iter()).into_iter().chain(instead).chain([beside]).collect()
+        self.bar(trial, added.into_iter())
+            .into_iter()
+            .chain(instead)
+            .chain([beside])
+            .chain(self.without_failing_targets(trial, link, &Vec::from_iter(needs)))
+            .collect()
     }
 
-    fn without_providers(&self, trial: &Trial, link: &DeviceLink, needs: &[&DeviceNeed]) -> Vec<Trial> {
-        let mut next = Vec::new();
-        if needs.iter().any(|need| need.symbol.is_of_device_runtime()) {
-            next.extend(self.put_runtime_last(trial, link));
-        }
-        for lost in link.lost.keys() {
-            if let Lost::AlreadyLinked { by, .. } = lost {
-                next.extend(self.remove(trial, link, &by.file));
-            }
-        }
+    /// A device-link object that covers the defining module would cover any other copy of it too.
+    fn without_earlier_link(
+        &self,
+        trial: &Trial,
+        link: &DeviceLink,
+        needs: &[DeviceNeed],
+        found: &Found,
+    ) -> Option<Trial> {
+        let definitions = needs.iter().filter_map(|need| found.device.get(&need.symbol)).flatten();
+        let by = definitions.filter_map(|definition| link.earlier_link_of(&definition.source.place)).next()?;
+        self.remove(trial, link, &by.file)
+    }
+
+    /// Only where some module lacks an image, since otherwise the targets are not at fault.
+    fn without_failing_targets(&self, trial: &Trial, link: &DeviceLink, needs: &[&DeviceNeed]) -> Option<Trial> {
+        let lacks_images =
+            !link.runtime_lacks.is_empty() || link.lost.keys().any(|lost| matches!(lost, Lost::NoImage { .. }));
+        let failing: BTreeSet<_> = needs.iter().flat_map(|need| need.targets.iter().copied()).collect();
+        lacks_images.then(|| self.retarget(trial, link, &Vec::from_iter(failing))).flatten()
+    }
+
+    /// Backs away from the added files that brought these needs.
+    fn without_users(&self, trial: &Trial, link: &DeviceLink, needs: &[&DeviceNeed]) -> Vec<Trial> {
         let users = needs.iter().flat_map(|need| need.referenced_by.iter().chain(need.call_chain.iter().rev()));
         let keepers = needs.iter().filter_map(|need| match link.kept_because.get(&need.symbol)? {
             Kept::NoHostList(place) => Some(&place.file),
             _ => None,
         });
-        next.extend(self.bar(trial, keepers.chain(users.map(|user| &user.place.file))));
-        next.extend(self.retarget(trial, link, &Vec::from_iter(needs.iter().flat_map(|need| need.targets.clone()))));
-        next
+        self.bar(trial, keepers.chain(users.map(|user| &user.place.file)))
     }
 
     /// Takes a file off the command. Nothing if a fix cannot change the argument that brings it.

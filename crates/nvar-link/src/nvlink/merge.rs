@@ -10,6 +10,9 @@ use super::store::Object;
 use super::{Clash, ClashKind};
 use crate::{Place, Reference, Symbol, supplied};
 
+/// From sm_70 on, ptxas counts this many even for an empty function.
+const FEWEST_REGISTERS: u32 = 24;
+
 /// A position among the nodes of a table.
 pub(super) type NodeId = usize;
 
@@ -165,12 +168,16 @@ impl<'a> Table<'a> {
         if !earlier.is_weak || !symbol.is_weak || symbol.storage().is_some() {
             return Some(earlier.is_weak && !symbol.is_weak);
         }
-        let merit = |mention: Mention| {
-            let is_compared = self.target.number < self.rules.weak_registers_compared_below;
-            let registers = if is_compared { self.symbol(mention).registers? } else { 0 };
-            Some((Reverse(registers), self.modules[mention.module].virtual_number))
+        let is_compared = self.target.number < self.rules.weak_registers_compared_below;
+        let merit = |mention: Mention, uncounted: u32| {
+            let registers = if is_compared { self.symbol(mention).registers.unwrap_or(uncounted) } else { 0 };
+            (Reverse(registers), self.modules[mention.module].virtual_number)
         };
-        Some(merit(mention)? > merit(definition)?).filter(|_| node.rivals.is_empty())
+        let fewest = if self.target.number >= 70 { FEWEST_REGISTERS } else { 0 };
+        let can_win = merit(mention, fewest) > merit(definition, u32::MAX);
+        let mut holders = node.rivals.iter().chain([&definition]);
+        let must_win = can_win && holders.all(|&holder| merit(mention, u32::MAX) > merit(holder, fewest));
+        (can_win == must_win).then_some(must_win)
     }
 
     /// Stands in for a device runtime that cannot be read.

@@ -57,6 +57,14 @@ impl DeviceLink {
         self.libraries.iter().find(|search| search.taken().is_none() && names.contains(&search.name.as_slice()))
     }
 
+    /// The device-link object among the inputs that makes nvlink leave this module out.
+    pub fn earlier_link_of(&self, module: &Place) -> Option<&Place> {
+        self.lost.keys().find_map(|lost| match lost {
+            Lost::AlreadyLinked { place, by } if place == module => Some(by),
+            _ => None,
+        })
+    }
+
     pub(super) fn add_fault(&mut self, fault: Fault, target: Option<Target>) {
         add_target(self.faults.entry(fault).or_default(), target);
     }

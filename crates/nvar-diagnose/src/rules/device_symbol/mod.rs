@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 
 use indexmap::IndexSet;
 use nvar_formats::{GpuCode, Platform};
-use nvar_link::{DeviceDefinition, DeviceLink, DeviceNeed, HostDefinition, Kept, Loss, Lost, Place, Stage};
+use nvar_link::{DeviceDefinition, DeviceLink, DeviceNeed, HostDefinition, Kept, Loss, Place, Stage};
 
 use super::Context;
 use crate::providers::{choose, prefer};
@@ -91,12 +91,8 @@ fn definitions<'a>(context: &Context<'a>, need: &DeviceNeed) -> impl Iterator<It
     context.found.device.get(&need.symbol).into_iter().flatten().filter(move |found| found.source.fits(outcome))
 }
 
-/// The device-link object among the inputs that makes nvlink leave this module out.
 fn linked_before<'a>(context: &Context<'a>, found: &DeviceDefinition) -> Option<&'a Place> {
-    context.link?.lost.keys().find_map(|lost| match lost {
-        Lost::AlreadyLinked { place, by } if *place == found.source.place => Some(by),
-        _ => None,
-    })
+    context.link?.earlier_link_of(&found.source.place)
 }
 
 fn already_linked(context: &Context, found: &DeviceDefinition, needs: &[&DeviceNeed]) -> Finding {
