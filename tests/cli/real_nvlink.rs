@@ -1,19 +1,24 @@
 //! `check` and `libs` beside the real nvcc and nvlink.
 
-use crate::support::{NVAR, ROOT, Scratch};
+use std::process::Command;
 
-/// The five links of LTO code alone in nvlink-lto.
+use crate::support::{NVAR, Scratch, testdata};
+
+/// The links of LTO code alone in nvlink-lto.
 const UNKNOWN_IN_CASES: usize = 5;
-/// Limits on registers in PTX. The seeds fix how many there are; this leaves room for a toolkit's update.
-const MOST_UNKNOWN_IN_RANDOM: usize = 16;
 
 fn agrees_with(version: &str) {
     let scratch = Scratch::with(&[]).using(version);
-    let oracle = format!("NVAR_ORACLE_CACHE=$PWD/cache '{ROOT}/testdata/bin/oracle' --nvar '{NVAR}' --cuda {version}");
-    scratch.ok(&format!("{oracle} --most-unknown {UNKNOWN_IN_CASES}"));
-    scratch.ok(&format!(
-        "'{ROOT}/testdata/bin/generate-case' --seed 3 --cases 2 random; {oracle} --most-unknown {MOST_UNKNOWN_IN_RANDOM} random/*"
-    ));
+    // Not by `scratch.sh`, whose bare environment does not tell where the toolchains are.
+    let run = |script: &str, words: &str| {
+        let mut command = Command::new(testdata("bin").join(script));
+        command.args(words.split(' ')).current_dir(scratch.path("")).env("NVAR_ORACLE_CACHE", scratch.path("cache"));
+        let output = command.args(["--nvar", NVAR].iter().filter(|_| script == "oracle")).output().unwrap();
+        assert!(output.status.success(), "{}", String::from_utf8_lossy(&[output.stdout, output.stderr].concat()));
+    };
+    run("oracle", &format!("--cuda {version} --most-unknown {UNKNOWN_IN_CASES}"));
+    run("generate-case", "--seed 3 --cases 2 .");
+    run("oracle", &format!("--cuda {version} random-3 random-4"));
 }
 
 #[test]
