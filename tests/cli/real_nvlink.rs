@@ -1,5 +1,6 @@
 //! `check` and `libs` beside the real nvcc and nvlink.
 
+use std::fs;
 use std::process::Command;
 
 use crate::support::{NVAR, Scratch, testdata};
@@ -7,30 +8,41 @@ use crate::support::{NVAR, Scratch, testdata};
 /// The links of LTO code alone in nvlink-lto.
 const UNKNOWN_IN_CASES: usize = 5;
 
-fn agrees_with(version: &str) {
+/// Compiling is most of the time, so each toolkit takes every other written case and one generated one.
+/// The recorded links cover all written cases on all toolkits.
+fn agrees_with(version: &str, turn: usize) {
     let scratch = Scratch::with(&[]).using(version);
     // Not by `scratch.sh`, whose bare environment does not tell where the toolchains are.
-    let run = |script: &str, words: &str| {
-        let mut command = Command::new(testdata("bin").join(script));
-        command.args(words.split(' ')).current_dir(scratch.path("")).env("NVAR_ORACLE_CACHE", scratch.path("cache"));
-        let output = command.args(["--nvar", NVAR].iter().filter(|_| script == "oracle")).output().unwrap();
+    let script = |name: &str| {
+        let mut command = Command::new(testdata("bin").join(name));
+        command.current_dir(scratch.path("")).env("NVAR_ORACLE_CACHE", scratch.path("cache"));
+        command
+    };
+    let run = |command: &mut Command| {
+        let output = command.output().unwrap();
         assert!(output.status.success(), "{}", String::from_utf8_lossy(&[output.stdout, output.stderr].concat()));
     };
-    run("oracle", &format!("--cuda {version} --most-unknown {UNKNOWN_IN_CASES}"));
-    run("generate-case", "--seed 3 --cases 2 .");
-    run("oracle", &format!("--cuda {version} random-3 random-4"));
+    let mut cases: Vec<_> = fs::read_dir(testdata("cases")).unwrap().map(|entry| entry.unwrap().path()).collect();
+    cases.retain(|case| case.join("links.txt").exists());
+    cases.sort();
+    let seed = 3 + turn;
+    run(script("generate-case").args(["--seed", &seed.to_string(), "."]));
+    run(script("oracle")
+        .args(["--nvar", NVAR, "--cuda", version, "--most-unknown", &UNKNOWN_IN_CASES.to_string()])
+        .args(cases.iter().skip(turn).step_by(2))
+        .arg(format!("random-{seed}")));
 }
 
 #[test]
 #[ignore = "needs CUDA 12.4"]
 fn cases_and_random_links_agree_with_cuda_12() {
-    agrees_with("12.4");
+    agrees_with("12.4", 0);
 }
 
 #[test]
 #[ignore = "needs CUDA 13.2"]
 fn cases_and_random_links_agree_with_cuda_13() {
-    agrees_with("13.2");
+    agrees_with("13.2", 1);
 }
 
 #[test]
