@@ -158,7 +158,7 @@ impl<'a> Table<'a> {
     }
 
     /// Of two weak functions, the one with fewer registers wins, then the one for the newer virtual
-    /// architecture, then the first. `None` if that turns on registers that ptxas has yet to count.
+    /// architecture. `None` if that turns on registers that ptxas has yet to count.
     fn replaces_definition(&self, node: &Node, mention: Mention) -> Option<bool> {
         let symbol = self.symbol(mention);
         let Some(definition) = node.definition.filter(|_| symbol.is_defined()) else {
@@ -169,9 +169,11 @@ impl<'a> Table<'a> {
             return Some(earlier.is_weak && !symbol.is_weak);
         }
         let is_compared = self.target.number < self.rules.weak_registers_compared_below;
-        let merit = |mention: Mention, uncounted: u32| {
-            let registers = if is_compared { self.symbol(mention).registers.unwrap_or(uncounted) } else { 0 };
-            (Reverse(registers), self.modules[mention.module].virtual_number)
+        let merit = |copy: Mention, uncounted: u32| {
+            let registers = if is_compared { self.symbol(copy).registers.unwrap_or(uncounted) } else { 0 };
+            // nvlink keeps the first copy's architecture when it replaces that copy.
+            let first = node.replaced.first().copied().unwrap_or(definition);
+            (Reverse(registers), self.modules[if copy == mention { copy } else { first }.module].virtual_number)
         };
         let fewest = if self.target.number >= 70 { FEWEST_REGISTERS } else { 0 };
         let can_win = merit(mention, fewest) > merit(definition, u32::MAX);
