@@ -2,9 +2,9 @@
 
 use bstr::BString;
 use nvar_formats::cuda::Target;
-use nvar_link::{HostNeed, Place, Reference, Release, Share, Source, Stage, Symbol};
+use nvar_link::{Flavour, HostNeed, Place, Reference, Release, Share, Source, Stage, Symbol};
 
-use crate::{Mend, demangle};
+use crate::{HostInput, Mend, demangle};
 
 /// Codes are stable. docs/codes.md explains each.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -17,6 +17,15 @@ pub enum Code {
     HiddenSymbol,
     MissingSharedLibrary,
     MissingSymbolVersion,
+    LinkOrder,
+    MissingLibrary,
+    DuplicateHostSymbol,
+    RegisteredTwice,
+    DeviceOnlyCopy,
+    NotPositionIndependent,
+    HostLto,
+    BinaryTooLarge,
+    VersionScript,
     DuplicateDeviceSymbol,
     MismatchedDeviceSymbol,
     DuplicateModule,
@@ -51,6 +60,15 @@ impl Code {
             Self::HiddenSymbol => "hidden-symbol",
             Self::MissingSharedLibrary => "missing-shared-library",
             Self::MissingSymbolVersion => "missing-symbol-version",
+            Self::LinkOrder => "link-order",
+            Self::MissingLibrary => "missing-library",
+            Self::DuplicateHostSymbol => "duplicate-host-symbol",
+            Self::RegisteredTwice => "registered-twice",
+            Self::DeviceOnlyCopy => "device-only-copy",
+            Self::NotPositionIndependent => "not-position-independent",
+            Self::HostLto => "host-lto",
+            Self::BinaryTooLarge => "binary-too-large",
+            Self::VersionScript => "version-script",
             Self::DuplicateDeviceSymbol => "duplicate-device-symbol",
             Self::MismatchedDeviceSymbol => "mismatched-device-symbol",
             Self::DuplicateModule => "duplicate-module",
@@ -75,7 +93,8 @@ impl Code {
         }
     }
 
-    pub fn severity(self) -> Severity {
+    /// Where it concerns the stage that was asked about.
+    fn severity(self) -> Severity {
         let is_loss = matches!(self, Self::MissingTarget | Self::HiddenArchive | Self::LostDeviceCode);
         if is_loss || self.is_blind_spot() || self == Self::UnreadableFile {
             Severity::Warning
@@ -92,7 +111,7 @@ impl Code {
     }
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Severity {
     Error,
     Warning,
@@ -110,6 +129,7 @@ impl Severity {
 #[derive(PartialEq, Eq, Hash)]
 pub struct Finding {
     pub code: Code,
+    pub severity: Severity,
     pub stage: Stage,
     pub cause: String,
     /// What this cause concerns.
@@ -121,13 +141,18 @@ pub struct Finding {
 
 impl Finding {
     pub(crate) fn new(code: Code, stage: Stage, cause: String, subjects: Vec<Subject>) -> Self {
-        Self { code, stage, cause, subjects, notes: Vec::new(), fixes: Vec::new() }
+        Self { code, severity: code.severity(), stage, cause, subjects, notes: Vec::new(), fixes: Vec::new() }
     }
 
     /// For a device link's cause that concerns no symbol.
     pub(crate) fn for_targets(code: Code, cause: String, targets: &[Target]) -> Self {
         let subject = (!targets.is_empty()).then(|| Subject { targets: targets.to_vec(), ..Subject::default() });
         Self::new(code, Stage::DeviceLink, cause, Vec::from_iter(subject))
+    }
+
+    /// For trouble that a command stores up for a later stage.
+    pub(crate) fn into_warning(self) -> Self {
+        Self { severity: Severity::Warning, ..self }
     }
 
     pub(crate) fn notes(mut self, notes: impl IntoIterator<Item = String>) -> Self {
@@ -199,6 +224,10 @@ pub struct Report {
     pub findings: Vec<Finding>,
     /// The toolkit that a device link was checked for.
     pub release: Option<Release>,
+    /// The linker that a host link was checked for.
+    pub linker: Option<Flavour>,
+    /// What a device link that passes leaves for the host link to supply.
+    pub host_inputs: Vec<HostInput>,
     /// A command that mends every error.
     pub mend: Option<Mend>,
 }
@@ -206,12 +235,18 @@ pub struct Report {
 impl Report {
     pub(crate) fn new(findings: impl IntoIterator<Item = Finding>) -> Self {
         let mut findings = Vec::from_iter(findings);
-        findings.sort_by_key(|finding| finding.code.severity());
-        Self { findings, release: None, mend: None }
+        findings.sort_by_key(|finding| finding.severity);
+        Self { findings, release: None, linker: None, host_inputs: Vec::new(), mend: None }
+    }
+
+    /// Joins the two halves of a whole link by nvcc.
+    pub fn followed_by(self, host: Self) -> Self {
+        let findings = self.findings.into_iter().chain(host.findings);
+        Self { release: self.release, linker: host.linker, mend: host.mend, ..Self::new(findings) }
     }
 
     pub fn verdict(&self) -> Verdict {
-        if self.findings.iter().any(|finding| finding.code.severity() == Severity::Error) {
+        if self.findings.iter().any(|finding| finding.severity == Severity::Error) {
             Verdict::Fail
         } else if self.findings.iter().any(|finding| finding.code.is_blind_spot()) {
             Verdict::Unknown

@@ -5,6 +5,7 @@
 
 mod demangle;
 mod finding;
+mod look_ahead;
 mod mend;
 mod packaging;
 mod providers;
@@ -13,7 +14,8 @@ mod wording;
 
 pub use demangle::{SymbolFilter, demangle};
 pub use finding::{Code, Finding, Report, Severity, Subject, Verdict};
-pub use mend::{Mend, Mender};
+pub use look_ahead::HostInput;
+pub use mend::{HostMender, Mend, Mender};
 pub use packaging::extraction_warning;
-pub use rules::{diagnose, diagnose_device_link, diagnose_other_program};
+pub use rules::{diagnose, diagnose_device_link, diagnose_host_link, diagnose_other_program};
 pub use wording::shell_line;

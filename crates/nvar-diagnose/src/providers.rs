@@ -1,10 +1,14 @@
 //! Chooses among the files that could supply what is missing.
 
 use std::collections::HashMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
+
+use bstr::BStr;
 
 use indexmap::{IndexMap, IndexSet};
-use nvar_link::{DeviceDefinition, Exporter, HostDefinition, Role, Source};
+use nvar_link::{DeviceDefinition, Exporter, Found, HostDefinition, Role, Source};
+
+use crate::wording::file_name;
 
 /// Something found in a file.
 pub(crate) trait Offer {
@@ -41,6 +45,23 @@ pub(crate) fn prefer<Offered: Offer>(offers: &mut Vec<&Offered>, is_preferred: i
     if offers.iter().any(is_preferred) {
         offers.retain(is_preferred);
     }
+}
+
+/// The files that `-l<name>` would take, if it looked in their folders.
+pub(crate) fn files_for_flag<'a>(
+    found: &'a Found,
+    name: &BStr,
+    only_archives: bool,
+) -> impl Iterator<Item = &'a PathBuf> + use<'a> {
+    let names = match name.strip_prefix(b":") {
+        Some(literal) => vec![BStr::new(literal).to_string()],
+        None => ["a", "so"]
+            .iter()
+            .take(if only_archives { 1 } else { 2 })
+            .map(|ending| format!("lib{name}.{ending}"))
+            .collect(),
+    };
+    found.files.iter().filter(move |file| names.contains(&file_name(file)))
 }
 
 /// Needs, sorted by the file chosen for each, with what that file offered to the first of them.

@@ -10,6 +10,8 @@ use nvar_link::{HostNeed, Reference, folder_of};
 
 use crate::demangle;
 
+pub(crate) const SEE_THROUGH_HOST_LTO: &str = "compile CUDA sources with -Xcompiler -fno-lto";
+
 /// "a, b and c", without repeats. A long list ends in a count.
 pub(crate) fn list(items: impl IntoIterator<Item = impl Display>) -> String {
     const MOST_NAMED: usize = 6;
@@ -22,6 +24,27 @@ pub(crate) fn list(items: impl IntoIterator<Item = impl Display>) -> String {
         Some((last, others)) if !others.is_empty() => format!("{} and {last}", others.join(", ")),
         _ => items.concat(),
     }
+}
+
+pub(crate) fn unknown_option(option: impl Display) -> String {
+    format!("nvar does not know what {option} does to this link")
+}
+
+pub(crate) fn compiles_first(source: &Path) -> String {
+    format!("the command compiles {} first, and nvar reads only compiled code", source.display())
+}
+
+pub(crate) fn gibibytes(bytes: u64) -> String {
+    format!("{:.2} GiB", bytes as f64 / f64::from(1 << 30))
+}
+
+/// `--as-needed` drops a library that only other libraries need, and many compilers pass it unasked.
+pub(crate) fn kept_library(path: &Path) -> String {
+    format!("-Wl,--push-state,--no-as-needed {} -Wl,--pop-state", shell_word(path.display()))
+}
+
+pub(crate) fn module_name(id: &ModuleId) -> String {
+    id.source_file([]).unwrap_or_else(|| format!("module {id}"))
 }
 
 pub(crate) fn file_name(path: &Path) -> String {

@@ -12,6 +12,7 @@ mod object_writer;
 mod output;
 mod patterns;
 mod section_filter;
+mod stand_in;
 mod string_table;
 
 pub use error::Error;
@@ -20,3 +21,4 @@ pub use new_object::NewObject;
 pub use output::Output;
 pub use patterns::SectionPatterns;
 pub use section_filter::keep_sections;
+pub use stand_in::device_link_stand_in;

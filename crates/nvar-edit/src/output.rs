@@ -27,6 +27,10 @@ impl<'data> Output<'data> {
         Ok(())
     }
 
+    pub(crate) fn into_bytes(self) -> Vec<u8> {
+        self.pieces.concat()
+    }
+
     pub(crate) fn push(&mut self, piece: impl Into<Cow<'data, [u8]>>) {
         let piece = piece.into();
         if !piece.is_empty() {

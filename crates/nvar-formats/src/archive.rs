@@ -25,6 +25,14 @@ pub struct Archive<'data> {
     pub is_thin: bool,
     pub has_index: bool,
     pub members: Vec<Member<'data>>,
+    index: Index<'data>,
+}
+
+/// A big-endian count, a header offset for each symbol in member order, then their names.
+#[derive(Clone, Copy)]
+struct Index<'data> {
+    bytes: &'data [u8],
+    width: usize,
 }
 
 pub struct Member<'data> {
@@ -103,14 +111,29 @@ impl<'data> Archive<'data> {
         (archive, damage)
     }
 
+    /// Each name that the index lists, with the position of its member.
+    pub fn indexed_symbols(&self) -> Result<Vec<(&'data BStr, usize)>> {
+        let Some((offsets, names)) = self.index.parts() else { return Ok(Vec::new()) };
+        let locate = |(offset, name): (u64, &'data [u8])| {
+            let member = self.members.binary_search_by_key(&offset, |member| member.header_offset);
+            Ok((name.as_bstr(), member.map_err(|_| Error::damaged("its index names a member that does not exist"))?))
+        };
+        offsets.zip(names.split_str("\0")).map(locate).collect()
+    }
+
     fn empty(data: &[u8]) -> Self {
-        Self { is_thin: data.starts_with(THIN_MAGIC), has_index: false, members: Vec::new() }
+        Self {
+            is_thin: data.starts_with(THIN_MAGIC),
+            has_index: false,
+            members: Vec::new(),
+            index: Index { bytes: &[], width: 4 },
+        }
     }
 
     /// Gives the offset of the last member that the index names.
     fn read_members(&mut self, data: &'data [u8]) -> Result<u64> {
         let mut long_names: &[u8] = &[];
-        let mut last_indexed = 0;
+
         let mut offset = MAGIC.len();
         while offset < data.len() {
             let header = Header::parse(data, offset)?;
@@ -128,7 +151,7 @@ impl<'data> Archive<'data> {
                 long_names = body;
             } else if is_table {
                 self.has_index = true;
-                last_indexed = last_indexed_offset(body, if header.name == b"/" { 4 } else { 8 }).unwrap_or(0);
+                self.index = Index { bytes: body, width: if header.name == b"/" { 4 } else { 8 } };
             } else {
                 self.members.push(Member {
                     name,
@@ -144,7 +167,7 @@ impl<'data> Archive<'data> {
             }
             offset = end.next_multiple_of(2);
         }
-        Ok(last_indexed)
+        Ok(self.index.parts().and_then(|(mut offsets, _)| offsets.next_back()).unwrap_or(0))
     }
 }
 
@@ -182,11 +205,14 @@ impl<'data> Header<'data> {
     }
 }
 
-/// The index is a big-endian count, then a header offset for each symbol, in member order.
-fn last_indexed_offset(index: &[u8], width: usize) -> Option<u64> {
-    let word = |bytes: &[u8]| bytes.iter().fold(0, |value, &byte| value << 8 | u64::from(byte));
-    let count = usize::try_from(word(index.get(..width)?)).ok()?;
-    index.chunks_exact(width).nth(count).map(word)
+impl<'data> Index<'data> {
+    /// The offsets and the names.
+    fn parts(self) -> Option<(impl DoubleEndedIterator<Item = u64>, &'data [u8])> {
+        let word = |bytes: &[u8]| bytes.iter().fold(0, |value, &byte| value << 8 | u64::from(byte));
+        let (count, rest) = self.bytes.split_at_checked(self.width)?;
+        let (offsets, names) = rest.split_at_checked(usize::try_from(word(count)).ok()?.checked_mul(self.width)?)?;
+        Some((offsets.chunks_exact(self.width).map(word), names))
+    }
 }
 
 fn number<T: TryFrom<u64>>(field: &[u8], radix: u32) -> Option<T> {

@@ -11,7 +11,7 @@
 use bstr::{BStr, ByteSlice};
 
 use crate::bytes::View;
-use crate::{Error, LinkerSymbol, Result, SymbolState};
+use crate::{Error, LinkerSymbol, Result, SymbolState, Visibility};
 
 pub(crate) const MAGIC: &[u8] = b"BC\xc0\xde";
 
@@ -21,6 +21,7 @@ const SYMBOL_SIZE: u64 = 24;
 
 const UNDEFINED: u32 = 1 << 3;
 const WEAK: u32 = 1 << 4;
+const COMMON: u32 = 1 << 5;
 const GLOBAL: u32 = 1 << 10;
 const LLVM_INTERNAL: u32 = 1 << 11;
 
@@ -69,7 +70,13 @@ impl<'data> SymbolTable<'data> {
             let flags = record.u32(20)?;
             if flags & (GLOBAL | LLVM_INTERNAL) == GLOBAL {
                 let state = SymbolState::new(flags & UNDEFINED == 0, flags & WEAK != 0);
-                symbols.push(LinkerSymbol { name: self.string(record)?, state });
+                let is_weak = flags & (WEAK | COMMON) != 0 || record.u32(16)? != u32::MAX;
+                let visibility = match flags & 3 {
+                    0 => Visibility::Default,
+                    1 => Visibility::Hidden,
+                    _ => Visibility::Protected,
+                };
+                symbols.push(LinkerSymbol { name: self.string(record)?, state, is_weak, visibility });
             }
         }
         Ok(symbols)

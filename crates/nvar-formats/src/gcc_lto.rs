@@ -5,8 +5,11 @@
 
 use std::collections::HashMap;
 
+use bstr::ByteSlice;
+
 use crate::bytes::View;
-use crate::{Error, LinkerSymbol, Result, SymbolState};
+use crate::elf::Elf;
+use crate::{Error, LinkerSymbol, Result, SymbolState, Visibility};
 
 pub(crate) const SECTION_PREFIX: &[u8] = b".gnu.lto_.symtab";
 
@@ -21,22 +24,37 @@ pub(crate) fn symbols<'data>(tables: &[&'data [u8]]) -> Result<Vec<LinkerSymbol<
             let name = rest.c_string(0u64)?;
             let comdat = rest.c_string(name.len() as u64 + 1)?;
             let fields = rest.skip((name.len() + comdat.len() + 2) as u64)?;
-            let state = match fields.u8(0)? {
+            let kind = fields.u8(0)?;
+            let state = match kind {
                 0 | 1 | 4 => SymbolState::Defined,
                 2 => SymbolState::Undefined,
                 3 => SymbolState::Optional,
-                kind => {
+                _ => {
                     return Err(Error::damaged(format!("LTO symbol {name} is of unknown kind {kind}")));
                 }
             };
+            let visibility = match fields.u8(1)? {
+                0 => Visibility::Default,
+                1 => Visibility::Protected,
+                _ => Visibility::Hidden,
+            };
+            let symbol =
+                LinkerSymbol { name, state, is_weak: matches!(kind, 1 | 3 | 4) || !comdat.is_empty(), visibility };
             let position =
                 if tables.len() > 1 { *positions.entry(name).or_insert(symbols.len()) } else { symbols.len() };
             match symbols.get_mut(position) {
-                Some(earlier) => earlier.state = earlier.state.max(state),
-                None => symbols.push(LinkerSymbol { name, state }),
+                Some(earlier) if earlier.state < state => *earlier = symbol,
+                Some(_) => {}
+                None => symbols.push(symbol),
             }
             rest = fields.skip(14u64)?;
         }
     }
     Ok(symbols)
+}
+
+/// GCC records its options, each in single quotes, and the last level counts.
+pub(crate) fn is_optimised(elf: &Elf) -> bool {
+    elf.section_data(".gnu.lto_.opts")
+        .is_none_or(|options| options.rsplit_once_str("'-O").is_some_and(|(_, level)| !level.starts_with(b"0'")))
 }

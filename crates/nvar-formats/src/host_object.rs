@@ -6,13 +6,16 @@ use object::{Endianness, elf};
 
 use crate::elf::{Elf, check_section_table, section_data};
 use crate::hip::Bundle;
-use crate::{Error, FileKind, Machine, Result, bitcode, gcc_lto};
+use crate::{Error, FileKind, Machine, Result, Visibility, bitcode, gcc_lto};
 
 /// A symbol that is visible outside its object.
 #[derive(Debug, Clone, Copy)]
 pub struct LinkerSymbol<'data> {
     pub name: &'data BStr,
     pub state: SymbolState,
+    /// Also true of a common symbol and of one in a comdat, where intermediate code has them.
+    pub(crate) is_weak: bool,
+    pub(crate) visibility: Visibility,
 }
 
 /// From the weakest claim to the strongest.
@@ -85,7 +88,8 @@ fn elf_symbols<Header: FileHeader<Endian = Endianness>>(data: &[u8]) -> Result<V
         |symbol: &&Header::Sym| matches!(symbol.st_bind(), elf::STB_GLOBAL | elf::STB_WEAK | elf::STB_GNU_UNIQUE);
     let describe = |symbol: &Header::Sym| {
         let state = SymbolState::new(symbol.st_shndx(endian) != elf::SHN_UNDEF, symbol.is_weak());
-        Ok(LinkerSymbol { name: table.symbol_name(endian, symbol)?.as_bstr(), state })
+        let (is_weak, visibility) = (symbol.is_weak(), Visibility::of(symbol.st_visibility()));
+        Ok(LinkerSymbol { name: table.symbol_name(endian, symbol)?.as_bstr(), state, is_weak, visibility })
     };
     table.iter().filter(is_visible).map(describe).collect()
 }

@@ -4,6 +4,7 @@
 //! a rule of linking. Internal to nvar: no item here is a stable interface.
 #![doc(hidden)]
 
+mod addressing;
 pub mod archive;
 mod bitcode;
 mod bytes;
@@ -16,12 +17,18 @@ mod gcc_lto;
 mod gpu_code;
 pub mod hip;
 mod host_object;
+mod linkable;
 mod loader_cache;
 mod machine;
+pub mod script;
 
+pub use addressing::Addressing;
 pub use error::{Error, Result};
 pub use file_kind::FileKind;
 pub use gpu_code::{GpuCode, Platform};
 pub use host_object::{LinkerSymbol, SymbolState, host_machine, linker_symbols};
+pub use linkable::{
+    Binding, Home, Intermediate, LinkSection, LinkSymbol, Linkable, Relocation, SymbolKind, Visibility,
+};
 pub use loader_cache::LoaderCache;
 pub use machine::Machine;

@@ -6,12 +6,16 @@ use std::ops::{Deref, Range};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use bstr::BString;
+
 pub trait FileSystem: Sync {
     fn read(&self, path: &Path) -> io::Result<Bytes>;
     /// A folder's entries, sorted by name.
     fn list(&self, folder: &Path) -> io::Result<Vec<Entry>>;
     /// The absolute path without symbolic links.
     fn real_path(&self, path: &Path) -> io::Result<PathBuf>;
+    /// What a symbolic link holds.
+    fn link_target(&self, path: &Path) -> io::Result<PathBuf>;
     /// Follows symbolic links.
     fn identity(&self, path: &Path) -> io::Result<FileId>;
 }
@@ -19,8 +23,8 @@ pub trait FileSystem: Sync {
 /// What a command would find around it, besides files.
 pub trait System: FileSystem {
     fn variable(&self, name: &str) -> Option<OsString>;
-    /// What a compiler driver prints for `--version`.
-    fn version_text(&self, driver: &Path) -> Option<String>;
+    /// What a compiler driver prints on both streams, in English, with these variables set or unset.
+    fn ask(&self, driver: &Path, question: &[BString], variables: &[(&str, Option<BString>)]) -> Option<BString>;
 }
 
 /// The same under all names of one file.

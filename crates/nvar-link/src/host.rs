@@ -29,8 +29,8 @@ pub(crate) fn undefined(objects: &[&Unit], loaded: &Scope, implicit: &Scope) -> 
                 Some(&known) => known,
                 None => {
                     defined.contains(name)
-                        || loaded.defines(name, version, None)?
-                        || implicit.defines(name, version, None)?
+                        || loaded.defines(name, version)?
+                        || implicit.defines(name, version)?
                         || supplied::by_host_toolchain(name)
                 }
             };
@@ -43,12 +43,28 @@ pub(crate) fn undefined(objects: &[&Unit], loaded: &Scope, implicit: &Scope) -> 
         }
     }
 
-    for (position, (unit, binary)) in loaded.0.iter().enumerate() {
+    add_unbound(loaded, |name| defined.contains(name), &mut needs)?;
+    Ok(needs.0.into_values().collect())
+}
+
+/// What the loader cannot bind, but for the names that `is_supplied`.
+pub(crate) fn unbound(loaded: &Scope, is_supplied: impl Fn(&[u8]) -> bool) -> Result<Vec<HostNeed>, InputError> {
+    let mut needs = Needs::default();
+    add_unbound(loaded, is_supplied, &mut needs)?;
+    Ok(needs.0.into_values().collect())
+}
+
+fn add_unbound<'a>(
+    loaded: &Scope<'a>,
+    is_supplied: impl Fn(&[u8]) -> bool,
+    needs: &mut Needs<'a>,
+) -> Result<(), InputError> {
+    for (position, (unit, binary)) in loaded.tables.iter().enumerate() {
         for import in binary.imports().at(&unit.place)? {
             let is_resolved = import.is_weak
                 || import.is_defined_here
-                || defined.contains(import.name.as_bytes())
-                || loaded.defines(import.name, import.version, Some(position))?;
+                || is_supplied(import.name)
+                || loaded.binds(&import, position)?;
             if !is_resolved {
                 let library = binary
                     .needed_versions()
@@ -59,7 +75,7 @@ pub(crate) fn undefined(objects: &[&Unit], loaded: &Scope, implicit: &Scope) -> 
             }
         }
     }
-    Ok(needs.0.into_values().collect())
+    Ok(())
 }
 
 #[derive(Default)]
@@ -86,7 +102,7 @@ fn unversioned(spelling: &BStr) -> (&[u8], Option<&BStr>) {
 }
 
 /// Each of `names` with each function that refers to it.
-fn users<'a>(object: &Unit, names: &[&'a BStr]) -> Result<IndexSet<(&'a BStr, Option<Symbol>)>, InputError> {
+pub(crate) fn users<'a>(object: &Unit, names: &[&'a BStr]) -> Result<IndexSet<(&'a BStr, Option<Symbol>)>, InputError> {
     let mut functions: IndexMap<&BStr, Vec<Symbol>> = names.iter().map(|&name| (name, Vec::new())).collect();
     if !names.is_empty()
         && let Some(elf) = object.elf()?

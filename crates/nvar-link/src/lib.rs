@@ -8,8 +8,10 @@ mod command;
 mod device;
 mod files;
 mod host;
+mod host_link;
 mod images;
 mod loader;
+mod modules;
 mod nvlink;
 mod outcome;
 mod parallel;
@@ -21,17 +23,21 @@ mod symbol;
 mod unit;
 
 pub use archive_members::{ArchiveMember, Origin, archive_members};
+pub use command::host::OutputKind;
 pub use command::{ArgumentId, Command, DEVICE_RUNTIME, Edit, Rejection, TargetFault, Tool, split_words};
 pub use device::Loss;
 pub use files::{Bytes, Entry, FileId, FileSystem, System, as_path, as_word, folder_of};
+pub(crate) use host_link::Obstacle;
+pub use host_link::{Flavour, HostDoubt, HostFault, HostLink, HostSimulator, PassedOver, Reason, Shelf, Unregistered};
+pub use loader::{Plugin, Site};
 pub use nvlink::{
-    Clash, ClashKind, DeviceLink, Doubt, Fault, Input, Kept, LibrarySearch, Lost, Release, Share, Simulator,
-    VersionSource, Warning,
+    Clash, ClashKind, DeviceLink, Doubt, Fault, Input, Kept, LibrarySearch, Lost, RegisteredModule, Release, Share,
+    Simulator, VersionSource, Warning,
 };
 pub use outcome::{BlindSpot, DeviceNeed, HostNeed, MissingLibrary, MissingVersion, Outcome, Reference, Stage};
 pub use parallel::try_map_in_order;
 pub use place::{AtPlace, InputError, Place};
-pub use resolve::{Sides, resolve};
+pub use resolve::{Sides, load, resolve};
 pub use search::{Area, DeviceDefinition, Exporter, Found, HostDefinition, ModuleHolder, SearchPath, Source, search};
 pub use symbol::Symbol;
 pub use unit::Role;

@@ -1,5 +1,6 @@
 //! What a resolution leaves open.
 
+use std::collections::HashSet;
 use std::path::PathBuf;
 
 use bstr::BString;
@@ -7,13 +8,14 @@ use indexmap::{IndexMap, IndexSet};
 use nvar_formats::Machine;
 use nvar_formats::cuda::{ModuleId, Target};
 
-use crate::{DeviceLink, FileSystem, InputError, Place, Release, Symbol};
+use crate::{DeviceLink, FileSystem, HostFault, HostLink, InputError, Place, Release, Symbol, Unregistered};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Stage {
     DeviceLink,
     HostLink,
     Load,
+    Launch,
 }
 
 /// The result for one link, or for the load of one binary.
@@ -33,6 +35,10 @@ pub struct Outcome {
     pub libraries: Vec<MissingLibrary>,
     pub versions: Vec<MissingVersion>,
     pub blind_spots: Vec<BlindSpot>,
+    /// The objects whose device code is still in the host compiler's intermediate code.
+    pub hidden_by_lto: HashSet<Place>,
+    /// A search is wanted for the names of the files alone.
+    pub lists_files: bool,
 }
 
 impl Outcome {
@@ -50,6 +56,8 @@ impl Outcome {
             libraries,
             versions,
             blind_spots,
+            hidden_by_lto: HashSet::new(),
+            lists_files: false,
         }
     }
 
@@ -66,8 +74,33 @@ impl Outcome {
         }
     }
 
+    /// The stage is that at which its needs are missed.
+    pub fn of_host_link(link: &HostLink, files: &dyn FileSystem) -> Self {
+        let mut offered = IndexMap::new();
+
+        let lacks_library = link.faults.iter().any(|fault| matches!(fault, HostFault::NoLibrary { .. }));
+        let unhosted = link.unregistered.iter().filter_map(|each| match each {
+            Unregistered::NoHostCode { need, .. } => Some(need),
+            Unregistered::Displaced { .. } => None,
+        });
+        let host: Vec<_> = link.undefined.iter().chain(&link.deferred).chain(unhosted).cloned().collect();
+        let paths = link.inputs.iter().map(|input| &input.path).chain(&link.indirect);
+        for path in paths.filter(|_| !host.is_empty()) {
+            if let Ok(real) = files.real_path(path) {
+                offered.entry(real).or_insert(path.clone());
+            }
+        }
+        let stage = if link.fails() { Stage::HostLink } else { Stage::Load };
+        Self {
+            host,
+            lists_files: lacks_library,
+            hidden_by_lto: link.hidden_by_lto.clone(),
+            ..Self::new(stage, link.machine, offered)
+        }
+    }
+
     pub(crate) fn needs_search(&self) -> bool {
-        !(self.host.is_empty() && self.device.is_empty() && self.libraries.is_empty())
+        self.lists_files || !(self.host.is_empty() && self.device.is_empty() && self.libraries.is_empty())
     }
 }
 
@@ -78,6 +111,7 @@ pub struct Reference {
     pub from: Option<Symbol>,
 }
 
+#[derive(Clone)]
 pub struct HostNeed {
     pub symbol: Symbol,
     pub version: Option<BString>,
@@ -133,4 +167,6 @@ pub enum BlindSpot {
     Offloaded(Place),
     /// This machine lacks the system libraries of the inputs' processor.
     SystemLibraries(Machine),
+    /// 32-bit, big-endian or for another processor.
+    ForeignBinary(Place),
 }

@@ -1,19 +1,19 @@
 //! Resolves a set of input files, on the host and on the device.
 
 use std::collections::HashSet;
-use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
 use indexmap::IndexMap;
 use nvar_formats::cuda::{self, ModuleId};
-use nvar_formats::{GpuCode, LoaderCache, Machine, hip};
+use nvar_formats::{GpuCode, Machine, hip};
 
 use crate::device::{self, Module};
 use crate::loader::{self, Loader, Process, Scope};
+use crate::modules::has_hidden_module;
 use crate::parallel::try_map_in_order;
 use crate::supplied::{IMPLICIT_LIBRARIES, SPLIT_LIBRARIES};
-use crate::unit::Unit;
-use crate::{AtPlace, BlindSpot, FileSystem, HostNeed, InputError, Outcome, Place, Stage, host};
+use crate::unit::{Unit, is_foreign_elf};
+use crate::{AtPlace, BlindSpot, FileSystem, HostNeed, InputError, Outcome, Place, Plugin, Site, Stage, host};
 
 /// Which kinds of symbol are wanted.
 #[derive(Clone, Copy)]
@@ -27,32 +27,53 @@ pub struct Sides {
 pub fn resolve(
     files: &dyn FileSystem,
     inputs: &[PathBuf],
-    library_path: &OsStr,
+    plugins: &[Plugin],
+    site: &Site,
     sides: Sides,
 ) -> Result<Vec<Outcome>, InputError> {
     let mut distinct = IndexMap::new();
     for path in inputs {
-        distinct.entry(files.real_path(path).at(&Place::file(path))?).or_insert(path.clone());
+        distinct.entry(files.real_path(&site.follow(files, path)).at(&Place::file(path))?).or_insert(path.clone());
     }
     let paths: Vec<_> = distinct.values().collect();
-    let contents =
-        try_map_in_order(&paths, |path| Unit::all_in(files, path, files.read(path).at(&Place::file(path))?))?;
+    let contents = try_map_in_order(&paths, |path| {
+        Unit::all_in(files, path, files.read(&site.follow(files, path)).at(&Place::file(path))?)
+    })?;
     let units: Vec<&Unit> = contents.iter().flatten().collect();
 
-    // The loader does without a cache that it cannot read.
-    let cache = files.read(Path::new(loader::CACHE_PATH)).ok();
-    let cache = cache.as_deref().and_then(|cache| LoaderCache::parse(cache).ok()).unwrap_or_default();
-    let loader = Loader { files, library_path, cache };
+    let cache = site.cache(files);
+    let loader = Loader::new(files, site, cache.as_deref());
     if units.iter().all(|unit| unit.role.is_linked()) {
-        try_map_in_order(&units, |unit| resolve_together(&loader, &[unit], IndexMap::new(), sides))
+        try_map_in_order(&units, |unit| resolve_together(&loader, &[unit], plugins, IndexMap::new(), sides))
+    } else if let Some(plugin) = plugins.first() {
+        Err("only a program or a shared library can open it, and not an object or an archive")
+            .at(&Place::file(&plugin.name))
     } else {
-        Ok(vec![resolve_together(&loader, &units, distinct.clone(), sides)?])
+        Ok(vec![resolve_together(&loader, &units, &[], distinct.clone(), sides)?])
     }
+}
+
+/// Loads a program or a shared library, then the plugins in their order.
+pub fn load(files: &dyn FileSystem, binary: &Path, plugins: &[Plugin], site: &Site) -> Result<Outcome, InputError> {
+    let place = Place::file(binary);
+    let bytes = files.read(&site.follow(files, binary)).at(&place)?;
+    if is_foreign_elf(&bytes) {
+        let blind_spots = vec![BlindSpot::ForeignBinary(place)];
+        return Ok(Outcome { blind_spots, ..Outcome::new(Stage::Load, None, IndexMap::new()) });
+    }
+    let units = Unit::all_in(files, binary, bytes)?;
+    let unit = units.first().filter(|unit| unit.role.is_linked());
+    let unit =
+        unit.ok_or("not a program or a shared library; `nvar why-undefined` takes objects and archives").at(&place)?;
+    let cache = site.cache(files);
+    let sides = Sides { host: true, device: false };
+    resolve_together(&Loader::new(files, site, cache.as_deref()), &[unit], plugins, IndexMap::new(), sides)
 }
 
 fn resolve_together(
     loader: &Loader,
     units: &[&Unit],
+    plugins: &[Plugin],
     files: IndexMap<PathBuf, PathBuf>,
     sides: Sides,
 ) -> Result<Outcome, InputError> {
@@ -61,9 +82,10 @@ fn resolve_together(
     let mut outcome = Outcome::new(stage, common_machine(units)?, files);
     let mut loaded = Vec::new();
     if let Some(machine) = outcome.machine {
-        let process = loader.load(machine, &binaries, &[])?;
+        let mut process = loader.load(machine, &binaries, &[])?;
+        plugins.iter().try_for_each(|plugin| loader.open_plugin(&mut process, plugin))?;
         resolve_host(loader, machine, &objects, &process, &mut outcome)?;
-        outcome.libraries.extend(process.missing.into_values().filter(|_| Some(machine) == Machine::native()));
+        outcome.libraries.extend(process.missing.into_values().filter(|_| loader.has_system_of(machine)));
         for binary in process.binaries {
             outcome.files.entry(binary.real_path).or_insert(binary.unit.place.file.clone());
             loaded.push(binary.unit);
@@ -105,11 +127,13 @@ fn resolve_host(
     let implicit = loader.load(machine, &[], &implicit_names)?;
     let scope = Scope::new(process)?;
     outcome.host = host::undefined(objects, &scope, &Scope::new(&implicit)?)?;
+    let hidden = objects.iter().filter(|object| !outcome.host.is_empty() && has_hidden_module(&object.bytes));
+    outcome.hidden_by_lto = hidden.map(|object| object.place.clone()).collect();
     outcome.versions = loader::missing_versions(process, &scope);
 
     // Without the system's libraries, only the symbols that they cannot hold can be judged.
     let lacks_implicit = !objects.is_empty() && !IMPLICIT_LIBRARIES.iter().all(|name| implicit.has(name));
-    let lacks_needed = !process.missing.is_empty() && Some(machine) != Machine::native();
+    let lacks_needed = !process.missing.is_empty() && !loader.has_system_of(machine);
     if lacks_implicit || lacks_needed {
         let count = outcome.host.len();
         let is_certain = |need: &HostNeed| {

@@ -2,6 +2,7 @@
 
 use nvar_formats::cuda::ModuleSymbol;
 
+use crate::Flavour;
 use crate::nvlink::Rules;
 
 /// The libraries that a C++ compiler adds.
@@ -9,17 +10,26 @@ pub(crate) const IMPLICIT_LIBRARIES: [&str; 4] = ["libc.so.6", "libm.so.6", "lib
 /// Parts of libc that stood apart before glibc 2.34.
 pub(crate) const SPLIT_LIBRARIES: [&str; 4] = ["libpthread.so.0", "libdl.so.2", "librt.so.1", "libutil.so.1"];
 
-/// From the linker, the start files, libgcc.a and libc_nonshared.a.
-const HOST_NAMES: &str = "\
-    _GLOBAL_OFFSET_TABLE_ _DYNAMIC _TLS_MODULE_BASE_ .TOC. __dso_handle __ehdr_start __executable_start \
-    __bss_start __data_start data_start etext _etext __etext edata _edata end _end _init _fini _start atexit \
-    at_quick_exit pthread_atfork __pthread_atfork __stack_chk_fail_local stat stat64 fstat fstat64 lstat lstat64 \
-    fstatat fstatat64 mknod mknodat __cpu_model __cpu_features2 __cpu_indicator_init __morestack";
+/// nvcc defines it in inline assembly, which the symbols of an LTO object do not show.
+pub(crate) const FATBIN_LABEL: &[u8] = b"fatbinData";
 
-/// The same, and the runtimes that a compiler flag brings along.
+const LINKER_NAMES: &str = "\
+    _GLOBAL_OFFSET_TABLE_ _DYNAMIC _TLS_MODULE_BASE_ .TOC. __ehdr_start __executable_start __bss_start etext _etext \
+    __etext edata _edata end _end __tdata_start __GNU_EH_FRAME_HDR _PROCEDURE_LINKAGE_TABLE_ __bss_start__ __bss_end__ \
+    _bss_end__ __end__";
+
+const LINKER_PREFIXES: &str = "\
+    __preinit_array_ __init_array_ __fini_array_ __rela_iplt_ _savegpr _restgpr _savefpr _restfpr _savevr _restvr";
+
+/// From the start files, libgcc.a and libc_nonshared.a.
+const HOST_NAMES: &str = "\
+    __dso_handle __data_start data_start _init _fini _start atexit at_quick_exit pthread_atfork __pthread_atfork \
+    __stack_chk_fail_local stat stat64 fstat fstat64 lstat lstat64 fstatat fstatat64 mknod mknodat __cpu_model \
+    __cpu_features2 __cpu_indicator_init __morestack";
+
+/// The same, the ends of sections, and the runtimes that a compiler flag brings along.
 const HOST_PREFIXES: &str = "\
-    __start_ __stop_ __preinit_array_ __init_array_ __fini_array_ __aarch64_ _savegpr _restgpr _savefpr _restfpr \
-    _savevr _restvr __bid_ __asan_ __lsan_ __msan_ __tsan_ __ubsan_ __sanitizer_ __gcov_ __llvm_profile_ \
+    __start_ __stop_ __aarch64_ __bid_ __asan_ __lsan_ __msan_ __tsan_ __ubsan_ __sanitizer_ __gcov_ __llvm_profile_ \
     llvm_gcda_ llvm_gcov_ GOMP_ omp_ __kmpc_";
 
 /// What the GPU driver supplies, as found by giving nvlink each name.
@@ -46,8 +56,15 @@ pub(crate) fn by_host_toolchain(name: &[u8]) -> bool {
     if let Some(symbol) = ModuleSymbol::parse(name) {
         return matches!(symbol, ModuleSymbol::Wrapper(id) if id.is_device_runtime());
     }
-    // nvcc defines `fatbinData` in inline assembly, which the symbols of an LTO object do not show.
-    name == b"fatbinData" || is_listed(name, HOST_NAMES, HOST_PREFIXES) || runtime_library(name).is_some()
+    name == FATBIN_LABEL
+        || by_linker(name, Flavour::Gnu)
+        || is_listed(name, HOST_NAMES, HOST_PREFIXES)
+        || runtime_library(name).is_some()
+}
+
+pub(crate) fn by_linker(name: &[u8], flavour: Flavour) -> bool {
+    is_listed(name, LINKER_NAMES, LINKER_PREFIXES)
+        || name == b"__dso_handle" && matches!(flavour, Flavour::Lld | Flavour::Mold)
 }
 
 pub(crate) fn runtime_library(name: &[u8]) -> Option<&'static str> {

@@ -37,6 +37,10 @@ pub(crate) struct Unit {
 }
 
 impl Unit {
+    pub(crate) fn new(place: Place, role: Role, machine: Machine, bytes: Bytes) -> Self {
+        Self { place, role, machine: Some(machine), bytes, foreign_member: None }
+    }
+
     /// The file as one unit, or an archive's objects.
     pub(crate) fn all_in(files: &dyn FileSystem, path: &Path, bytes: Bytes) -> Result<Vec<Self>, InputError> {
         let place = Place::file(path);
@@ -97,6 +101,12 @@ fn identify(data: &[u8]) -> nvar_formats::Result<(Role, Option<Machine>)> {
         },
         kind => Err(nvar_formats::Error::unsupported(format!("not an ELF file or an archive, but {kind}"))),
     }
+}
+
+/// Sound ELF, of a class or for a processor that is no supported host.
+pub(crate) fn is_foreign_elf(data: &[u8]) -> bool {
+    let is_foreign = |error| matches!(error, nvar_formats::Error::Unsupported(_));
+    FileKind::of(data) == FileKind::Elf && Elf::machine_of(data).map_or_else(is_foreign, |machine| !machine.is_host())
 }
 
 pub(crate) fn linked_role(binary: &Dynamic) -> Role {

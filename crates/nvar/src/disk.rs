@@ -7,7 +7,8 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-use nvar_link::{AtPlace, Bytes, Entry, FileId, FileSystem, InputError, Place, System};
+use bstr::BString;
+use nvar_link::{AtPlace, Bytes, Entry, FileId, FileSystem, InputError, Place, System, as_path};
 
 /// A process may hold only about 65,000 mappings, and a small file is quicker to read anyway.
 const SMALLEST_MAPPED: u64 = 64 << 10;
@@ -59,6 +60,10 @@ impl FileSystem for Disk {
         fs::canonicalize(path)
     }
 
+    fn link_target(&self, path: &Path) -> io::Result<PathBuf> {
+        fs::read_link(path)
+    }
+
     fn identity(&self, path: &Path) -> io::Result<FileId> {
         fs::metadata(path).map(|metadata| FileId { device: metadata.dev(), inode: metadata.ino() })
     }
@@ -69,10 +74,16 @@ impl System for Disk {
         std::env::var_os(name)
     }
 
-    fn version_text(&self, driver: &Path) -> Option<String> {
-        // nvcc would read these too, and stop at a fault in them.
+    fn ask(&self, driver: &Path, question: &[BString], variables: &[(&str, Option<BString>)]) -> Option<BString> {
         let mut command = Command::new(driver);
-        command.arg("--version").env_remove("NVCC_PREPEND_FLAGS").env_remove("NVCC_APPEND_FLAGS");
-        Some(String::from_utf8_lossy(&command.stdin(Stdio::null()).output().ok()?.stdout).into_owned())
+        command.args(question.iter().map(|word| as_path(word))).env("LC_ALL", "C").stdin(Stdio::null());
+        for (name, value) in variables {
+            match value {
+                Some(value) => command.env(name, as_path(value)),
+                None => command.env_remove(name),
+            };
+        }
+        let output = command.output().ok()?;
+        Some([output.stdout, output.stderr].concat().into())
     }
 }

@@ -18,7 +18,7 @@ use clap::Parser;
 
 use crate::commands::{ar, check, extract, libs, objcopy, ranlib, why_undefined};
 
-/// Packages the GPU code in ELF files, predicts CUDA device links, and explains undefined symbols.
+/// Packages the GPU code in ELF files, predicts links and loads, and explains undefined symbols.
 #[derive(Parser)]
 #[command(name = "nvar", bin_name = "nvar", version)]
 #[command(after_help = "Exit status: 0 fine, 1 an error was found, 2 bad usage or unreadable input.")]

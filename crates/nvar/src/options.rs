@@ -1,12 +1,14 @@
 //! Options that several commands have.
 
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
+use clap::{Arg, ArgAction, ArgMatches, value_parser};
 use nvar_diagnose::{Report, Verdict};
-use nvar_link::{AtPlace, Place, SearchPath};
+use nvar_link::{AtPlace, Place, Plugin, SearchPath, Site};
 
 use crate::render::{self, Format};
 
@@ -25,6 +27,63 @@ impl Searching {
 
     pub(crate) fn path(&self, inputs: &[PathBuf], variable: impl Fn(&str) -> Option<OsString>) -> SearchPath {
         SearchPath::new(inputs, &self.trees, variable)
+    }
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Loading {
+    #[command(flatten)]
+    pub(crate) plugins: Plugins,
+    /// Load as the system does whose root is this folder
+    #[arg(long, value_name = "DIR")]
+    sysroot: Option<PathBuf>,
+}
+
+impl Loading {
+    pub(crate) const OPTIONS: [&str; 3] = [LOCAL, GLOBAL, "sysroot"];
+
+    pub(crate) fn site(&self) -> Result<Site> {
+        let real = |root: &PathBuf| std::fs::read_dir(root).and_then(|_| root.canonicalize()).at(&Place::file(root));
+        let [library_path, preload] =
+            ["LD_LIBRARY_PATH", "LD_PRELOAD"].map(|name| std::env::var_os(name).unwrap_or_default());
+        Ok(Site { library_path, preload, sysroot: self.sysroot.as_ref().map(real).transpose()?, ..Site::default() })
+    }
+}
+
+/// Two options in the order in which they were given, which clap's derived parser does not keep.
+pub(crate) struct Plugins(pub(crate) Vec<Plugin>);
+
+const LOCAL: &str = "dlopen";
+const GLOBAL: &str = "dlopen-global";
+
+impl clap::Args for Plugins {
+    fn augment_args(command: clap::Command) -> clap::Command {
+        let option = |name| {
+            Arg::new(name).long(name).value_name("LIB").action(ArgAction::Append).value_parser(value_parser!(PathBuf))
+        };
+        command
+            .arg(option(LOCAL).help("Then open this library, as dlopen does with RTLD_NOW"))
+            .arg(option(GLOBAL).help("The same with RTLD_GLOBAL, so that it serves those opened later"))
+    }
+
+    fn augment_args_for_update(command: clap::Command) -> clap::Command {
+        Self::augment_args(command)
+    }
+}
+
+impl clap::FromArgMatches for Plugins {
+    fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
+        let mut plugins = BTreeMap::new();
+        for option in [LOCAL, GLOBAL] {
+            let names = matches.get_many::<PathBuf>(option).into_iter().flatten();
+            let given = names.map(|name| Plugin { name: name.clone(), is_global: option == GLOBAL });
+            plugins.extend(matches.indices_of(option).into_iter().flatten().zip(given));
+        }
+        Ok(Self(plugins.into_values().collect()))
+    }
+
+    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
+        Self::from_arg_matches(matches).map(|plugins| *self = plugins)
     }
 }
 

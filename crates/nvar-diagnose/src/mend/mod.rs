@@ -1,5 +1,6 @@
 //! Finds a command that links. Each trial is simulated, and what it still fails on gives the next ones.
 
+mod host;
 mod repairs;
 mod spelling;
 mod supply;
@@ -13,6 +14,8 @@ use bstr::BString;
 use indexmap::{IndexMap, IndexSet};
 use nvar_formats::cuda::Target;
 use nvar_link::{Command, DeviceLink, DeviceNeed, Edit, Found, Outcome, SearchPath, Simulator, Symbol, search};
+
+pub use self::host::HostMender;
 
 /// Trials that get further are not counted: there are as many of those as the link lacks layers.
 const MOST_SETBACKS: usize = 64;

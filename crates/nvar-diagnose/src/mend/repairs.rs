@@ -146,7 +146,7 @@ impl Mender<'_> {
         }
         let step = match trial.command.tool {
             Tool::Nvcc => "leave it to nvcc to link cudadevrt, which it does last",
-            Tool::Nvlink => "link cudadevrt last",
+            _ => "link cudadevrt last",
         };
         self.change(trial, step.to_owned(), &edits)
     }

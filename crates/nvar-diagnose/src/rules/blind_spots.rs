@@ -16,12 +16,17 @@ pub(super) fn explain(context: &Context) -> Vec<Finding> {
                 undecided.extend(might_define.iter().map(demangle));
             }
             BlindSpot::Offloaded(place) => offloaded.push(place),
+            BlindSpot::ForeignBinary(place) => {
+                let cause =
+                    format!("{place} is not for x86-64, aarch64 or ppc64le, whose loaders are those that nvar knows");
+                findings.push(Finding::new(Code::UndecidedLink, Stage::Load, cause, Vec::new()));
+            }
             BlindSpot::SystemLibraries(machine) => {
                 let cause =
                     format!("host symbols were not all checked: this machine lacks the system libraries for {machine}");
                 findings.push(
                     Finding::new(Code::MissingSystemLibraries, context.outcome.stage, cause, Vec::new())
-                        .fix("add a folder that has them to LD_LIBRARY_PATH"),
+                        .fix("add a folder that has them to LD_LIBRARY_PATH, or name their root with --sysroot"),
                 );
             }
         }

@@ -11,8 +11,8 @@ use crate::{Code, Finding, Mend, Subject};
 /// An unresolved `__cudaRegisterLinkedBinary` or `__fatbinwrap`, with its module.
 pub(super) type ModuleNeed<'a> = (&'a HostNeed, ModuleId);
 
-pub(super) struct Context<'a> {
-    pub(super) outcome: &'a Outcome,
+pub(crate) struct Context<'a> {
+    pub(crate) outcome: &'a Outcome,
     pub(super) found: &'a Found,
     pub(super) areas: &'a [Area],
     /// If a command was checked.
@@ -21,13 +21,30 @@ pub(super) struct Context<'a> {
 }
 
 impl<'a> Context<'a> {
+    pub(crate) fn bare(outcome: &'a Outcome, found: &'a Found) -> Self {
+        Self { outcome, found, areas: &[], link: None, mend: None }
+    }
+
+    /// Whether a file that defines the symbol would also make the module's kernels work. A device-only copy has no
+    /// constructor, and a library with its own copy of a module is a rival to the one at hand, not its device link.
+    pub(crate) fn is_cure(&self, need: &HostNeed, file: &Path) -> bool {
+        let Some(symbol) = need.symbol.as_module_symbol() else { return true };
+        let mut hosts = self
+            .holders(symbol.id())
+            .filter(|holder| holder.source.place.file == file && holder.hosted.contains(symbol.id()));
+        match symbol {
+            ModuleSymbol::Register(_) => !hosts.any(|holder| holder.source.role.is_linked()),
+            ModuleSymbol::Wrapper(_) => hosts.next().is_some(),
+        }
+    }
+
     pub(super) fn host_definitions(&self, symbol: &Symbol) -> impl Iterator<Item = &'a HostDefinition> + use<'a> {
         let outcome = self.outcome;
         self.found.host.get(symbol).into_iter().flatten().filter(move |definition| definition.source.fits(outcome))
     }
 
     /// The definitions that would resolve the need if they were linked.
-    pub(super) fn usable_definitions(&self, need: &'a HostNeed) -> impl Iterator<Item = &'a HostDefinition> + use<'a> {
+    pub(crate) fn usable_definitions(&self, need: &'a HostNeed) -> impl Iterator<Item = &'a HostDefinition> + use<'a> {
         self.host_definitions(&need.symbol).filter(|definition| definition.serves.contains(&need.version))
     }
 
@@ -58,7 +75,7 @@ impl<'a> Context<'a> {
 
     /// The input or loaded library that stands where this file should.
     pub(super) fn namesake(&self, source: &Source) -> Option<&'a PathBuf> {
-        first_of_its_name(self.outcome.files.values(), &source.place.file)
+        first_of_its_name(self.outcome.files.values(), &source.place.file).filter(|_| !source.is_part_of(self.outcome))
     }
 
     /// What to know of a file that a fix names: its SCRAM area, and a namesake that `-l` would find first.

@@ -4,7 +4,7 @@ use indexmap::IndexSet;
 use nvar_link::Doubt;
 
 use super::blind_spots;
-use crate::wording::{list, named};
+use crate::wording::{compiles_first, list, named, unknown_option};
 use crate::{Code, Finding};
 
 pub(super) fn explain(doubts: &IndexSet<Doubt>) -> Vec<Finding> {
@@ -20,14 +20,11 @@ fn describe(doubt: &Doubt) -> Option<Finding> {
     let as_cubins = "compile for the link's target, so that nvlink takes cubins";
     Some(match doubt {
         Doubt::Opaque(_) => return None,
-        Doubt::Program(program) => {
-            unmodelled(format!("nvar checks commands of nvcc and nvlink, and this one runs {program}"))
-        }
-        Doubt::Option(option) => unmodelled(format!("nvar does not know what {option} does to this link")),
-        Doubt::Source(path) => {
-            unmodelled(format!("the command compiles {} first, and nvar reads only compiled code", path.display()))
-        }
-        Doubt::HostLink => unmodelled("the command goes on to a host link, which was not checked".to_owned()),
+        Doubt::Program(program) => unmodelled(format!(
+            "nvar checks commands of nvcc, nvlink, GCC, clang and the host linkers, and this one runs {program}"
+        )),
+        Doubt::Option(option) => unmodelled(unknown_option(option)),
+        Doubt::Source(path) => unmodelled(compiles_first(path)),
         Doubt::NativeTarget => {
             unmodelled("-arch=native stands for this machine's GPU, which nvar does not ask".to_owned())
                 .fix("name the target, as in -arch=sm_80")

@@ -73,10 +73,25 @@ fn under_other_version<'a>(context: &Context<'a>, source: &Source, needs: Vec<&'
 }
 
 fn not_exported<'a>(context: &Context<'a>, source: &Source, needs: Vec<&'a HostNeed>) -> Finding {
-    context
-        .finding(Code::HiddenSymbol, format!("{} defines the symbol, but does not export it", source.place), needs)
+    let is_of_device = |need: &&HostNeed| {
+        context
+            .host_definitions(&need.symbol)
+            .any(|definition| definition.source.place == source.place && definition.stands_for_device)
+    };
+    let (are_of_device, place) = (needs.iter().all(is_of_device), &source.place);
+    let finding = |cause| context.finding(Code::HiddenSymbol, cause, needs.iter().copied());
+    if are_of_device && source.role.is_linked() {
+        return finding(format!("{place} hides the kernel or device variable, as CUDA 13 does by default"))
+            .fix("compile it and its users with -device-entity-has-hidden-visibility=false");
+    }
+    if are_of_device {
+        return finding(format!(
+            "{place} keeps the kernel to itself, as CUDA 13 does with the instances of a template"
+        ))
+        .fix("compile it and its users with -static-global-template-stub=false, or with -rdc=true");
+    }
+    finding(format!("{place} defines the symbol, but does not export it"))
         .note("static, -fvisibility=hidden, a version script and --exclude-libs all do that")
-        .note("CUDA 13 hides kernels and device variables, unless given -device-entity-has-hidden-visibility=false")
         .fix(match source.role {
             Role::Program => "link the program with -Wl,--export-dynamic, and give the symbol default visibility",
             _ => "give the symbol external linkage and default visibility",

@@ -7,7 +7,7 @@ use nvar_link::{HostDefinition, HostNeed, Role, Source};
 
 use super::context::{Context, ModuleNeed, take_module_needs};
 use crate::providers::choose;
-use crate::wording::{self, file_name, list, shell_word, users};
+use crate::wording::{self, file_name, kept_library, list, module_name, shell_word, users};
 use crate::{Code, Finding};
 
 pub(super) fn explain<'a>(context: &Context<'a>, needs: &mut Vec<&'a HostNeed>) -> Vec<Finding> {
@@ -30,11 +30,9 @@ fn of_cuda<'a>(context: &Context<'a>, needs: &[ModuleNeed<'a>]) -> Finding {
 }
 
 fn with_existing_link<'a>(context: &Context<'a>, needs: &[ModuleNeed<'a>], finding: Finding) -> Finding {
-    let existing = choose(needs.iter().collect(), |(need, id)| {
-        // A library with its own copy of a module is a rival to the one at hand, not its device link.
-        let is_rival = |source: &Source| source.role.is_linked() && context.hosts(&source.real_path, id);
+    let existing = choose(needs.iter().collect(), |(need, _)| {
         let sources = context.usable_definitions(need).map(|definition| &definition.source);
-        sources.filter(|source| source.role != Role::Program && !is_rival(source)).collect()
+        sources.filter(|source| source.role != Role::Program && context.is_cure(need, &source.place.file)).collect()
     });
     if !existing.rest.is_empty() {
         return finding;
@@ -69,7 +67,7 @@ fn new_link<'a>(context: &Context<'a>, needs: &[ModuleNeed<'a>]) -> String {
     let sources = || copies.supplied.values().map(|&(source, _)| source);
     let files: String = sources().map(|source| format!(" {}", shell_word(source.place.file.display()))).collect();
     if !copies.rest.is_empty() {
-        let absent = list(copies.rest.iter().map(|id| id.source_file([]).unwrap_or_else(|| format!("module {id}"))));
+        let absent = list(copies.rest.iter().map(|id| module_name(id)));
         let users = users(needs.iter().flat_map(|(need, _)| &need.referenced_by));
         format!(
             "device-link the objects or archives of {absent}, and add the result to the host link of {users}: \
@@ -82,14 +80,9 @@ fn new_link<'a>(context: &Context<'a>, needs: &[ModuleNeed<'a>]) -> String {
     }
 }
 
-/// `--as-needed` drops a library that only other libraries need, and many compilers pass it unasked.
 fn kept_in_link(source: &Source) -> String {
-    let path = shell_word(source.place.file.display());
-    if source.role == Role::SharedLibrary {
-        format!("-Wl,--push-state,--no-as-needed {path} -Wl,--pop-state")
-    } else {
-        path
-    }
+    let file = &source.place.file;
+    if source.role == Role::SharedLibrary { kept_library(file) } else { shell_word(file.display()) }
 }
 
 fn of_hip<'a>(context: &Context<'a>, needs: Vec<&'a HostNeed>) -> Finding {

@@ -5,6 +5,8 @@ mod clash;
 mod context;
 mod device_symbol;
 mod doubt;
+mod host_link;
+mod host_lto;
 mod host_symbol;
 mod limit;
 mod link_fault;
@@ -17,23 +19,20 @@ mod stale_device_link;
 
 use bstr::BString;
 use indexmap::IndexSet;
-use nvar_link::{Area, DeviceLink, Doubt, Fault, Found, Outcome};
+use nvar_link::{Area, DeviceLink, Doubt, Fault, Found, HostLink, HostNeed, Input, Outcome};
 
-use self::context::Context;
-use crate::{Mend, Report, Severity, SymbolFilter};
+pub(crate) use self::context::Context;
+use crate::{Finding, Mend, Report, Severity, SymbolFilter, look_ahead};
 
 /// `outcomes` hold only the symbols that `filter` admits.
 pub fn diagnose(outcomes: &[Outcome], found: &Found, areas: &[Area], filter: &SymbolFilter) -> Report {
     // Binaries that load the same library have its faults in common.
     let mut findings = IndexSet::new();
     for outcome in outcomes {
-        let context = Context { outcome, found, areas, link: None, mend: None };
+        let context = Context { areas, ..Context::bare(outcome, found) };
         let mut needs = outcome.host.iter().collect();
         findings.extend(missing_shared_library::explain(&context, &mut needs));
-        findings.extend(stale_device_link::explain(&context, &mut needs));
-        findings.extend(missing_device_link::explain(&context, &mut needs));
-        findings.extend(missing_host_library::explain(&context, &mut needs));
-        findings.extend(host_symbol::explain(&context, needs));
+        findings.extend(host_symbols(&context, needs));
         findings.extend(device_symbol::explain(&context));
         findings.extend(blind_spots::explain(&context));
     }
@@ -43,10 +42,50 @@ pub fn diagnose(outcomes: &[Outcome], found: &Found, areas: &[Area], filter: &Sy
     let mut findings = Vec::from_iter(findings);
     findings.retain(|finding| {
         filter.is_empty()
-            || finding.code.severity() == Severity::Warning
+            || finding.severity == Severity::Warning
             || finding.subjects.iter().any(|subject| subject.symbol.is_some())
     });
     Report::new(findings)
+}
+
+fn host_symbols<'a>(context: &Context<'a>, mut needs: Vec<&'a HostNeed>) -> Vec<Finding> {
+    let mut findings = Vec::from_iter(host_lto::explain(context, &mut needs));
+    findings.extend(stale_device_link::explain(context, &mut needs));
+    findings.extend(missing_device_link::explain(context, &mut needs));
+    findings.extend(missing_host_library::explain(context, &mut needs));
+    findings.extend(host_symbol::explain(context, needs));
+    findings
+}
+
+/// `outcome` is that of `link`.
+pub fn diagnose_host_link(
+    link: &HostLink,
+    outcome: &Outcome,
+    found: &Found,
+    areas: &[Area],
+    mend: Option<Mend>,
+) -> Report {
+    let context = Context { areas, ..Context::bare(outcome, found) };
+    let mut needs = link.undefined.iter().chain(&link.deferred).collect();
+    let mut of_symbols = host_link::passed_over::explain(&context, link, &mut needs);
+    of_symbols.extend(host_symbols(&context, needs));
+    if !link.fails() {
+        let consequence = if link.kind.is_program() {
+            "the program will fail as it runs"
+        } else {
+            "whatever loads the library must supply this"
+        };
+        let put_off = |finding: Finding| finding.note(format!("this link passes, and {consequence}")).into_warning();
+        of_symbols = of_symbols.into_iter().map(put_off).collect();
+    }
+    let findings = host_link::explain(&context, link).into_iter().chain(of_symbols);
+    Report { linker: link.flavour, mend, ..Report::new(findings.chain(skipped(found, &link.inputs, outcome))) }
+}
+
+/// What is wrong with an input has been reported as the tool meets it.
+fn skipped(found: &Found, inputs: &[Input], outcome: &Outcome) -> Vec<Finding> {
+    let others = found.skipped.iter().filter(|error| !inputs.iter().any(|input| input.path == error.place.file));
+    others.map(|error| blind_spots::unreadable(error, outcome.stage)).collect()
 }
 
 /// `outcome` is that of `link`.
@@ -69,10 +108,8 @@ pub fn diagnose_device_link(
     findings.extend(device_symbol::explain(&context));
     findings.extend(silent_loss::explain(link, &findings));
     findings.extend(doubt::explain(&link.doubts));
-    // Those of the inputs have been reported as nvlink meets them.
-    let skipped = found.skipped.iter().filter(|error| !link.inputs.iter().any(|input| input.path == error.place.file));
-    findings.extend(skipped.map(|error| blind_spots::unreadable(error, outcome.stage)));
-    Report { release: Some(link.release), mend, ..Report::new(findings) }
+    findings.extend(skipped(found, &link.inputs, outcome));
+    Report { release: Some(link.release), host_inputs: look_ahead::host_inputs(link), mend, ..Report::new(findings) }
 }
 
 /// For a program whose commands nvar does not read.

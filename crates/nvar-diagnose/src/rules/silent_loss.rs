@@ -7,7 +7,7 @@ use indexmap::IndexMap;
 use nvar_formats::cuda::Target;
 use nvar_link::{DeviceLink, Fault, Lost, Place, Warning};
 
-use crate::wording::{gencode_flags, list, shell_word};
+use crate::wording::{SEE_THROUGH_HOST_LTO, gencode_flags, list, shell_word};
 use crate::{Code, Finding};
 
 /// A loss that is the cause of one of the `errors` has been told there.
@@ -30,6 +30,7 @@ pub(super) fn explain(link: &DeviceLink, errors: &[Finding]) -> Vec<Finding> {
             Lost::NoImage { place, .. }
             | Lost::LaterModules(place, _)
             | Lost::NoWrapper(place)
+            | Lost::HiddenByHostLto(place)
             | Lost::AlreadyLinked { place, .. }
                 if told.contains(place) =>
             {
@@ -66,6 +67,11 @@ pub(super) fn explain(link: &DeviceLink, errors: &[Finding]) -> Vec<Finding> {
             Lost::NoWrapper(place) => {
                 loss(format!("nvlink passes over {place}, which has lost its .nvFatBinSegment section"))
                     .fix("extract it again from the original object, with nvar extract")
+            }
+            Lost::HiddenByHostLto(place) => {
+                loss(format!("host LTO (-flto) hides the device code of {place} from nvlink"))
+                    .note("the host link will then lack its __cudaRegisterLinkedBinary")
+                    .fix(SEE_THROUGH_HOST_LTO)
             }
             Lost::BareImage(place) => {
                 loss(format!("nvlink passes over {place}, which is device code without a host object"))

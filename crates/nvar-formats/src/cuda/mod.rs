@@ -13,7 +13,10 @@ mod version;
 
 pub use device_code::{DeviceCode, DeviceSymbol, DeviceSymbolKind, Linkage, MemorySpace, Storage};
 pub use image::{Image, ImageKind};
-pub use module::{HostReferences, Module, host_references, linked_module_ids, module_ids, modules, modules_of_file};
+pub use module::{
+    HostReferences, Module, host_references, linked_ids_section, linked_module_ids, module_ids, modules,
+    modules_of_file, registers,
+};
 pub(crate) use module::{has_finished_code, is_device_link};
 pub use module_id::{ModuleId, ModuleSymbol};
 pub use prototype::Prototype;

@@ -8,6 +8,8 @@
 //! | `.nvHR{K,D,C}{E,I}` | the kernels, device variables and constants that host code names, external and internal |
 //! | `.nvFatBinSegment` | a wrapper of 24 bytes for each fatbin: `u32 magic`, `u32 version`, two pointers |
 
+use bstr::ByteSlice;
+
 use super::{Image, ImageKind, ModuleId, cubin, fatbin, ptx};
 use crate::elf::Elf;
 use crate::{FileKind, Result};
@@ -64,6 +66,11 @@ pub fn linked_module_ids(elf: &Elf) -> Vec<ModuleId> {
     strings(elf, IDS).filter_map(|id| id.strip_prefix(LINKED_PREFIX)).map(ModuleId::new).collect()
 }
 
+/// The name and contents of the section in which a device link lists its modules.
+pub fn linked_ids_section(modules: &[ModuleId]) -> (&'static str, Vec<u8>) {
+    (IDS, modules.iter().flat_map(|id| [LINKED_PREFIX, id.as_bytes(), b"\0"]).flatten().copied().collect())
+}
+
 /// Patterns for mangled names, in which `*` stands for any text.
 pub struct HostReferences<'data> {
     pub kernels: Vec<&'data [u8]>,
@@ -78,6 +85,13 @@ pub fn host_references<'data>(elf: &Elf<'data>) -> Option<HostReferences<'data>>
         kernels: patterns(&[".nvHRKE", ".nvHRKI"]),
         variables: patterns(&[".nvHRDE", ".nvHRDI", ".nvHRCE", ".nvHRCI"]),
     })
+}
+
+/// Host code gives the runtime the name of each kernel and device variable, as a string.
+pub fn registers(elf: &Elf, name: &[u8]) -> bool {
+    let text = [name, b"\0"].concat();
+    let mut constants = elf.sections().iter().filter(|section| section.name.starts_with(b".rodata"));
+    elf.section_data(WRAPPERS).is_some() && constants.any(|section| section.data.contains_str(&text))
 }
 
 fn strings<'data>(elf: &Elf<'data>, section: &str) -> impl Iterator<Item = &'data [u8]> + use<'data> {

@@ -49,6 +49,11 @@ impl ModuleSymbol {
         }
     }
 
+    pub fn name(&self) -> BString {
+        let prefix = if let Self::Register(_) = self { REGISTER_PREFIX } else { WRAPPER_PREFIX };
+        [prefix, self.id().as_bytes()].concat().into()
+    }
+
     pub fn id(&self) -> &ModuleId {
         let (Self::Register(id) | Self::Wrapper(id)) = self;
         id
@@ -65,6 +70,10 @@ struct Parts<'id> {
 impl ModuleId {
     pub fn new(id: &[u8]) -> Self {
         Self(id.into())
+    }
+
+    pub(super) fn as_bytes(&self) -> &[u8] {
+        &self.0
     }
 
     /// The source file's name. One of `known_names` that fits the id is preferred to a guess.

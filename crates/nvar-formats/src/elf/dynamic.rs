@@ -6,10 +6,10 @@ use object::read::elf::FileHeader;
 use object::{LittleEndian as LE, elf};
 
 use super::hash::HashTable;
-use super::sections::file_header;
+use super::sections::{Elf, file_header};
 use super::versions::{VersionNeed, Versions};
 use crate::bytes::View;
-use crate::{Error, Machine, Result};
+use crate::{Error, Home, LinkSymbol, Machine, Result};
 
 const HIDDEN_VERSION: u16 = 0x8000;
 
@@ -32,6 +32,16 @@ pub struct Import<'data> {
     pub is_weak: bool,
     /// The binary has a definition of its own, which another may displace.
     pub is_defined_here: bool,
+    /// It is only called, and is looked up at the first call.
+    pub is_lazy: bool,
+}
+
+/// An entry of the dynamic symbol table, as a linker reads it.
+pub struct LibrarySymbol<'data> {
+    pub symbol: LinkSymbol<'data>,
+    pub version: Option<&'data BStr>,
+    /// `name@V`, as against `name@@V`.
+    pub is_hidden_version: bool,
 }
 
 /// One definition of a name.
@@ -126,6 +136,10 @@ impl<'data> Dynamic<'data> {
         self.has_flag(elf::DF_1_NODEFLIB)
     }
 
+    pub fn refuses_dlopen(&self) -> bool {
+        self.header.e_type(LE) == elf::ET_EXEC || self.has_flag(elf::DF_1_PIE) || self.has_flag(elf::DF_1_NOOPEN)
+    }
+
     pub fn needed_versions(&self) -> &[VersionNeed<'data>] {
         &self.versions.needed
     }
@@ -139,18 +153,19 @@ impl<'data> Dynamic<'data> {
         let mut named = Vec::new();
         for (table, size) in [(elf::DT_RELA, elf::DT_RELASZ), (elf::DT_JMPREL, elf::DT_PLTRELSZ)] {
             let Some(size @ 1..) = self.values(size).next() else { continue };
+            let is_lazy = table == elf::DT_JMPREL && !self.binds_now();
             let Some(table) = self.table(table)? else { continue };
             for relocation in table.array::<elf::Rela64<LE>>(0, size / 24)? {
                 if let index @ 1.. = relocation.r_sym(LE, false) {
-                    named.push((index, self.is_copy(relocation.r_type(LE, false))));
+                    named.push((index, self.is_copy(relocation.r_type(LE, false)), is_lazy));
                 }
             }
         }
         // A copy relocation wins over others, since it needs a definition elsewhere.
-        named.sort_unstable_by_key(|&(index, is_copy)| (index, !is_copy));
-        named.dedup_by_key(|(index, _)| *index);
+        named.sort_unstable_by_key(|&(index, is_copy, is_lazy)| (index, !is_copy, is_lazy));
+        named.dedup_by_key(|(index, ..)| *index);
         let mut imports = Vec::new();
-        for (index, is_copy) in named {
+        for (index, is_copy, is_lazy) in named {
             let symbol = self.symbol(index)?;
             if symbol.st_bind() != elf::STB_LOCAL {
                 imports.push(Import {
@@ -158,10 +173,31 @@ impl<'data> Dynamic<'data> {
                     version: self.version_name(self.version_number(index)?),
                     is_weak: symbol.st_bind() == elf::STB_WEAK,
                     is_defined_here: symbol.st_shndx.get(LE) != elf::SHN_UNDEF && !is_copy,
+                    is_lazy,
                 });
             }
         }
         Ok(imports)
+    }
+
+    /// The symbols that are not local. Linkers find them through the section headers.
+    pub fn linker_symbols(&self) -> Result<Vec<LibrarySymbol<'data>>> {
+        let elf = Elf::parse(self.file.bytes())?;
+        let table = elf.sections().iter().find(|section| section.header.sh_type.get(LE) == elf::SHT_DYNSYM);
+        let table = table.ok_or_else(|| Error::unsupported("a shared library without a section of symbols"))?;
+        let mut symbols = Vec::new();
+        for (index, entry) in (0..).zip(table.records::<elf::Sym64<LE>>()?) {
+            if entry.st_bind() != elf::STB_LOCAL {
+                let mut symbol = LinkSymbol::new(self.strings.c_string(entry.st_name.get(LE))?, entry, None);
+                if symbol.is_defined() {
+                    symbol.home = Home::Unplaced;
+                }
+                let number = self.version_number(index)?;
+                let is_hidden_version = number & HIDDEN_VERSION != 0;
+                symbols.push(LibrarySymbol { symbol, version: self.version_name(number), is_hidden_version });
+            }
+        }
+        Ok(symbols)
     }
 
     /// The definitions of a name, found through the hash table.
@@ -201,6 +237,12 @@ impl<'data> Dynamic<'data> {
 
     fn version_name(&self, number: u16) -> Option<&'data BStr> {
         self.versions.names.get(&(number & !HIDDEN_VERSION)).copied()
+    }
+
+    fn binds_now(&self) -> bool {
+        self.has_flag(elf::DF_1_NOW)
+            || self.values(elf::DT_BIND_NOW).next().is_some()
+            || self.values(elf::DT_FLAGS).any(|flags| flags & elf::DF_BIND_NOW.0 != 0)
     }
 
     fn has_flag(&self, flag: elf::DynamicFlags1) -> bool {

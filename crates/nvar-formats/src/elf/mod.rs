@@ -7,7 +7,7 @@ mod sections;
 mod symbols;
 mod versions;
 
-pub use dynamic::{Dynamic, Export, Import};
+pub use dynamic::{Dynamic, Export, Import, LibrarySymbol};
 pub use sections::{Elf, Section};
 pub(crate) use sections::{check_section_table, section_data};
 pub use symbols::Symbol;

@@ -1,12 +1,13 @@
-//! The option syntax that nvcc and nvlink share, and the rewriting of a line in it.
+//! A line's arguments with those of the files that it names, and the rewriting of that line.
 
 use std::collections::{HashMap, HashSet};
 
 use bstr::{BString, ByteSlice};
 
+use super::host::Word;
 use super::words::{split_list, split_words};
 use crate::files::as_path;
-use crate::{AtPlace, FileSystem, InputError, Place};
+use crate::{AtPlace, FileSystem, HostFault, InputError, Place};
 
 /// Counts files rather than depth, which also stops those that name each other twice over.
 const MAX_OPTIONS_FILES: usize = 2000;
@@ -25,6 +26,7 @@ pub struct ArgumentId(usize);
 
 #[derive(Clone)]
 pub(super) enum Meaning {
+    /// Also any word of a host tool, whose options are read later.
     File(BString),
     /// By its short name. A flag's value is empty.
     Option(&'static str, BString),
@@ -88,7 +90,7 @@ impl Arguments {
                     self.push(Meaning::Option(name, item), vec![word], parent);
                     continue;
                 }
-                match self.read_options_file(&item, files, depth) {
+                match self.read_options_file(&item, b"\"", files, depth) {
                     Ok(words) => self.add(&words, syntax, files, parent, depth + 1),
                     Err(error) => {
                         self.push(Meaning::UnreadableOptionsFile(error), vec!["-optf".into(), item], parent);
@@ -98,9 +100,39 @@ impl Arguments {
         }
     }
 
+    /// Takes a host tool's words as they are, but for `@FILE`.
+    pub(super) fn add_plain(&mut self, words: &[BString], files: &dyn FileSystem) {
+        self.add_plain_in(words, files, None, 0);
+    }
+
+    fn add_plain_in(&mut self, words: &[BString], files: &dyn FileSystem, group: Option<ArgumentId>, depth: usize) {
+        for word in words {
+            // Without such a file it is an ordinary word.
+            let name = word.strip_prefix(b"@").filter(|name| files.identity(as_path(name)).is_ok());
+            match name.map(|name| self.read_options_file(name, b"'\"", files, depth)) {
+                Some(Ok(words)) => {
+                    let parent = self.push(Meaning::Group, vec![word.clone()], group);
+                    self.add_plain_in(&words, files, Some(parent), depth + 1);
+                }
+                Some(Err(error)) => drop(self.push(Meaning::UnreadableOptionsFile(error), vec![word.clone()], group)),
+                None => drop(self.push(Meaning::File(word.clone()), vec![word.clone()], group)),
+            }
+        }
+    }
+
+    pub(super) fn plain_words(&self) -> Result<Vec<Word>, HostFault> {
+        let word = |(id, meaning): (_, &Meaning)| match meaning {
+            Meaning::File(word) => Some(Ok(Word { value: word.clone(), argument: Some(id) })),
+            Meaning::UnreadableOptionsFile(error) => Some(Err(HostFault::Unusable(error.clone()))),
+            _ => None,
+        };
+        self.meanings().filter_map(word).collect()
+    }
+
     fn read_options_file(
         &mut self,
         name: &[u8],
+        quotes: &[u8],
         files: &dyn FileSystem,
         depth: usize,
     ) -> Result<Vec<BString>, InputError> {
@@ -109,7 +141,7 @@ impl Arguments {
         if depth >= MAX_DEPTH || self.files_read > MAX_OPTIONS_FILES {
             return Err("too many options files; does one name itself?").at(&place);
         }
-        Ok(split_words(&files.read(&place.file).at(&place)?, b"\""))
+        Ok(split_words(&files.read(&place.file).at(&place)?, quotes))
     }
 
     fn push(&mut self, meaning: Meaning, words: Vec<BString>, group: Option<ArgumentId>) -> ArgumentId {

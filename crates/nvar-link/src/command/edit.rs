@@ -14,7 +14,8 @@ use crate::files::as_word;
 pub enum Edit {
     Remove(ArgumentId),
     Replace(ArgumentId, Vec<BString>),
-
+    /// After this argument, or else at the end of the line.
+    Insert(Option<ArgumentId>, Vec<BString>),
     RemoveLto,
     /// To be searched after those that the command has.
     AddFolders(Vec<PathBuf>),
@@ -59,6 +60,7 @@ impl Command {
                 changes.removed.insert(*id);
                 add_after(Some(*id), words.iter().cloned(), changes);
             }
+            Edit::Insert(id, words) => add_after(*id, words.iter().cloned(), changes),
             Edit::RemoveLto => changes
                 .removed
                 .extend(find(|meaning| matches!(meaning, Meaning::Option("dlto" | "lto", _))).map(|(id, _)| id)),

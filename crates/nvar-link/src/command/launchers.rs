@@ -1,11 +1,13 @@
 //! Programs that stand in front of a command, and the environment that they give it.
 
 use std::collections::HashMap;
+use std::path::PathBuf;
 
 use bstr::{BString, ByteSlice};
 use nvar_formats::archive::base_name;
 
 use crate::System;
+use crate::files::as_path;
 
 #[derive(Clone, Default)]
 pub(crate) struct Environment {
@@ -23,13 +25,25 @@ impl Environment {
         }
     }
 
+    /// The variables that bear on a compiler driver's plan.
+    pub(crate) fn variables(&self, system: &dyn System) -> Vec<(&'static str, Option<BString>)> {
+        ["PATH", "LIBRARY_PATH", "COMPILER_PATH", "GCC_EXEC_PREFIX"].map(|name| (name, self.get(system, name))).into()
+    }
+
+    /// The files that a shell might run for this name, in its order.
+    pub(crate) fn programs(&self, system: &dyn System, name: &[u8]) -> Vec<PathBuf> {
+        let mut programs = match name.contains(&b'/') {
+            true => vec![as_path(name).to_owned()],
+            false => self.folders(system, "PATH").iter().map(|folder| folder.join(as_path(name))).collect(),
+        };
+        programs.retain(|program| system.identity(program).is_ok());
+        programs
+    }
+
     /// The folders in a variable such as `PATH`.
-    pub(crate) fn folders(&self, system: &dyn System, name: &str) -> Vec<std::path::PathBuf> {
+    pub(crate) fn folders(&self, system: &dyn System, name: &str) -> Vec<PathBuf> {
         let list = self.get(system, name).unwrap_or_default();
-        list.split_str(":")
-            .filter(|folder| !folder.is_empty())
-            .map(|folder| crate::files::as_path(folder).into())
-            .collect()
+        list.split_str(":").filter(|folder| !folder.is_empty()).map(|folder| as_path(folder).into()).collect()
     }
 }
 

@@ -2,8 +2,10 @@
 
 mod arguments;
 mod edit;
+pub(crate) mod host;
 mod launchers;
 mod nvcc;
+mod nvcc_host;
 mod nvlink;
 mod request;
 mod targets;
@@ -19,34 +21,36 @@ use nvar_formats::archive::base_name;
 pub use self::arguments::ArgumentId;
 use self::arguments::Arguments;
 pub use self::edit::Edit;
-use self::launchers::Environment;
+pub(crate) use self::launchers::Environment;
 pub use self::nvcc::DEVICE_RUNTIME;
+pub(crate) use self::nvcc_host::host_line as nvcc_host_line;
 pub(crate) use self::request::{Product, Request};
 pub use self::request::{Rejection, TargetFault};
 pub(crate) use self::targets::TargetOptions;
 pub(crate) use self::toolkit::Toolkit;
 pub use self::words::split_words;
-use crate::System;
+use crate::{HostFault, System};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Tool {
     Nvcc,
     Nvlink,
+    /// GCC or clang.
+    Compiler,
+    Linker,
 }
 
 impl Tool {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Nvcc => "nvcc",
-            Self::Nvlink => "nvlink",
-        }
-    }
-
-    /// Distributions also install `nvcc-12.4`.
+    /// A name may have a target in front and a version behind, as `x86_64-linux-gnu-g++-12` has.
     fn named_by(program: &[u8]) -> Option<Self> {
-        [Self::Nvcc, Self::Nvlink].into_iter().find(|tool| {
-            matches!(base_name(program).strip_prefix(tool.name().as_bytes()), Some([] | [b'-', b'0'..=b'9', ..]))
-        })
+        let is_version = |part: &&[u8]| part.first().is_some_and(u8::is_ascii_digit);
+        match base_name(program).rsplit_str("-").find(|part| !is_version(part))? {
+            b"nvcc" => Some(Self::Nvcc),
+            b"nvlink" => Some(Self::Nvlink),
+            b"gcc" | b"g++" | b"cc" | b"c++" | b"gfortran" | b"clang" | b"clang++" => Some(Self::Compiler),
+            b"ld" | b"ld.bfd" | b"ld.gold" | b"gold" | b"ld.lld" | b"ld.mold" | b"mold" => Some(Self::Linker),
+            _ => None,
+        }
     }
 }
 
@@ -97,6 +101,39 @@ impl Command {
         &self.request.folders
     }
 
+    pub fn links_device(&self) -> bool {
+        matches!(self.tool, Tool::Nvcc | Tool::Nvlink)
+    }
+
+    pub fn links_host(&self) -> bool {
+        !self.links_device() || matches!(self.request.product, Product::Binary | Product::BinaryAlone)
+    }
+
+    /// The words that pass these options on to the host linker.
+    pub fn for_linker(&self, options: &[&[u8]]) -> Vec<BString> {
+        let list = bstr::join(",", options);
+        match self.tool {
+            Tool::Compiler => vec![[b"-Wl,", &list[..]].concat().into()],
+            Tool::Nvcc => vec!["-Xlinker".into(), list.into()],
+            Tool::Linker | Tool::Nvlink => options.iter().map(|&option| option.into()).collect(),
+        }
+    }
+
+    /// The words that link a shared library whether or not `--as-needed` holds.
+    pub fn keeping(&self, library: BString) -> Vec<BString> {
+        let [push, keep, pop]: [&[u8]; 3] = [b"--push-state", b"--no-as-needed", b"--pop-state"];
+        // nvcc moves inputs away from the options around them.
+        if self.tool == Tool::Nvcc {
+            return self.for_linker(&[push, keep, &library, pop]);
+        }
+        [self.for_linker(&[push, keep]), vec![library], self.for_linker(&[pop])].concat()
+    }
+
+    /// For a tool that links only the host.
+    pub(crate) fn line(&self) -> Result<host::Line, HostFault> {
+        Ok(host::Line { program: self.program.clone(), words: self.arguments.plain_words()? })
+    }
+
     pub fn names_targets(&self) -> bool {
         !self.request.targets.is_empty()
     }
@@ -123,6 +160,10 @@ impl Command {
             Tool::Nvlink => {
                 arguments.add_typed(words, &nvlink::SYNTAX, system);
                 nvlink::read(&arguments)
+            }
+            Tool::Compiler | Tool::Linker => {
+                arguments.add_plain(words, system);
+                Request::default()
             }
         };
         self.arguments = arguments;

@@ -4,7 +4,7 @@ use bstr::{BString, ByteSlice};
 
 use super::arguments::{Arguments, Meaning, Syntax, is_among};
 use super::request::{Named, Product, Rejection, Request};
-use super::words::split_list;
+use super::words::{shell_items, split_list};
 use super::{ArgumentId, nvlink};
 use crate::files::as_path;
 use crate::{Doubt, FileSystem};
@@ -79,12 +79,11 @@ pub(super) fn read(arguments: &Arguments, nvlink_flags: Option<BString>, files: 
     request.product = product(&options, &mut request);
 
     // They come first on nvlink's line, by way of a shell.
-    let passed_on =
-        options.values("Xnvlink").map(|(_, value)| value.replace("\\,", "\0").replace(",", " ").replace("\0", ","));
-    let words =
-        passed_on.chain(nvlink_flags.map(Into::into)).flat_map(|text| shlex::bytes::split(&text).unwrap_or_default());
+    let from_variable =
+        nvlink_flags.and_then(|flags| shlex::bytes::split(&flags)).into_iter().flatten().map(BString::from);
+    let words = options.values("Xnvlink").flat_map(|(_, list)| shell_items(list)).flatten().chain(from_variable);
     let mut passed_on = Arguments::default();
-    passed_on.add_implied(&Vec::from_iter(words.map(BString::from)), &nvlink::SYNTAX, files);
+    passed_on.add_implied(&Vec::from_iter(words), &nvlink::SYNTAX, files);
     nvlink::apply(&passed_on, &mut request);
 
     let forwards_unknown = arguments
@@ -138,9 +137,9 @@ fn product(options: &Options, request: &mut Request) -> Product {
         .or(options.none_of("cudart").map(|id| ("-cudart none", id)));
     let other_product = ["cubin", "fatbin", "lib"].into_iter().find(|name| options.has(name));
     if !options.has("dlink") {
-        let option = no_device_link.map(|(name, _)| name.to_owned()).or(other_product.map(|name| format!("-{name}")));
-        request.doubts.extend(option.map(|option| Doubt::Option(option.into())));
-        return Product::Binary;
+        let option = other_product.or(options.has("r").then_some("r"));
+        request.doubts.extend(option.map(|name| Doubt::Option(format!("-{name}").into())));
+        return if no_device_link.is_some() { Product::BinaryAlone } else { Product::Binary };
     }
     request.rejections.extend(no_device_link.map(|(name, id)| Rejection::Conflict("-dlink", name, Some(id))));
     if other_product.is_some_and(|name| name != "lib") { Product::Image } else { Product::Object }
@@ -169,25 +168,25 @@ fn add_file(
     }
 }
 
-struct Options<'a>(&'a Arguments);
+pub(super) struct Options<'a>(pub(super) &'a Arguments);
 
 impl<'a> Options<'a> {
-    fn values(&self, wanted: &str) -> impl DoubleEndedIterator<Item = (ArgumentId, &'a BString)> {
+    pub(super) fn values(&self, wanted: &str) -> impl DoubleEndedIterator<Item = (ArgumentId, &'a BString)> {
         self.0.meanings().filter_map(move |(id, meaning)| match meaning {
             Meaning::Option(name, value) if *name == wanted => Some((id, value)),
             _ => None,
         })
     }
 
-    fn last(&self, name: &str) -> Option<(ArgumentId, &'a BString)> {
+    pub(super) fn last(&self, name: &str) -> Option<(ArgumentId, &'a BString)> {
         self.values(name).next_back()
     }
 
-    fn has(&self, name: &str) -> bool {
+    pub(super) fn has(&self, name: &str) -> bool {
         self.last(name).is_some()
     }
 
-    fn none_of(&self, library: &str) -> Option<ArgumentId> {
+    pub(super) fn none_of(&self, library: &str) -> Option<ArgumentId> {
         self.last(library).filter(|(_, value)| *value == "none").map(|(id, _)| id)
     }
 }

@@ -44,6 +44,8 @@ pub(crate) enum Product {
     Object,
     /// A program or a shared library, after a host link.
     Binary,
+    /// The same, with no device link before it.
+    BinaryAlone,
 }
 
 #[derive(Clone, Default)]

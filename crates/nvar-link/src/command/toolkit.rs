@@ -26,23 +26,28 @@ pub(crate) struct Toolkit {
 impl Toolkit {
     /// nvlink is never run: the nvcc beside it is asked instead.
     pub(crate) fn of(command: &Command, machine: Option<Machine>, system: &dyn System) -> Self {
-        let program = as_path(&command.program);
-        let mut programs = match command.program.contains(&b'/') {
-            true => vec![program.to_owned()],
-            false => command.environment.folders(system, "PATH").iter().map(|folder| folder.join(program)).collect(),
-        };
-        programs.retain(|program| system.identity(program).is_ok());
+        let programs = command.environment.programs(system, &command.program);
         // A compiler cache may stand first on the PATH, under nvcc's name.
         let homes = programs.iter().filter_map(|program| Some(folder_of(&system.real_path(program).ok()?).to_owned()));
         let driver = match command.tool {
             Tool::Nvcc => programs.first().cloned(),
-            Tool::Nvlink => homes.clone().next().map(|home| home.join("nvcc")),
+            _ => homes.clone().next().map(|home| home.join("nvcc")),
         };
         let mut toolkit =
             homes.filter_map(|home| Self::from_profile(&home, machine, command, system)).next().unwrap_or_default();
         toolkit.version = driver.and_then(|driver| {
-            let text = system.version_text(&driver)?;
-            text.split_once("release ")?.1.split(',').next()?.trim().parse().ok()
+            // nvcc would read these too, and stop at a fault in them.
+            let unset = [("NVCC_PREPEND_FLAGS", None), ("NVCC_APPEND_FLAGS", None)];
+            system
+                .ask(&driver, &["--version".into()], &unset)?
+                .to_string()
+                .split_once("release ")?
+                .1
+                .split(',')
+                .next()?
+                .trim()
+                .parse()
+                .ok()
         });
         toolkit
     }

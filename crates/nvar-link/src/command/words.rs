@@ -1,6 +1,6 @@
 //! Splits a file of arguments into words.
 
-use bstr::BString;
+use bstr::{BString, ByteSlice};
 
 /// Unlike in a shell, a backslash escapes inside quotes too, and `#` is plain text.
 /// The GNU tools have two kinds of `quotes`, and NVIDIA's only the double ones.
@@ -43,4 +43,15 @@ pub(super) fn split_list(value: &[u8]) -> Vec<BString> {
     items.push(item);
     items.retain(|item| !item.is_empty());
     items
+}
+
+/// The items of `-Xcompiler` and its like, each as the words that a shell makes of it. `\,` is a comma within one.
+pub(super) fn shell_items(list: &[u8]) -> Vec<Vec<BString>> {
+    let words = |item: &[u8]| shlex::bytes::split(&item.replace("\0", ",")).unwrap_or_default();
+    let items = Vec::from_iter(list.replace("\\,", "\0").split_str(",").map(words));
+    items
+        .into_iter()
+        .filter(|words| !words.is_empty())
+        .map(|words| words.into_iter().map(Into::into).collect())
+        .collect()
 }

@@ -1,31 +1,46 @@
 //! How the loader matches a reference with a definition.
 
 use bstr::BStr;
-use nvar_formats::elf::{Dynamic, Export};
+use nvar_formats::cuda::ModuleSymbol;
+use nvar_formats::elf::{Dynamic, Export, Import};
 
 use super::Process;
 use crate::unit::Unit;
 use crate::{AtPlace, InputError, MissingVersion};
 
-/// The symbol tables of a process's binaries, in their order.
-pub(crate) struct Scope<'a>(pub(crate) Vec<(&'a Unit, Dynamic<'a>)>);
+/// The symbol tables of a process's binaries.
+pub(crate) struct Scope<'a> {
+    process: &'a Process,
+    pub(crate) tables: Vec<(&'a Unit, Dynamic<'a>)>,
+}
 
 impl<'a> Scope<'a> {
     pub(crate) fn new(process: &'a Process) -> Result<Self, InputError> {
-        process
-            .binaries
-            .iter()
-            .map(|binary| Ok((&binary.unit, binary.unit.dynamic()?)))
-            .collect::<Result<_, _>>()
-            .map(Self)
+        let tables = process.binaries.iter().map(|binary| Ok((&binary.unit, binary.unit.dynamic()?)));
+        Ok(Self { process, tables: tables.collect::<Result<_, InputError>>()? })
     }
 
-    /// Whether a binary other than the one at position `user` defines the symbol.
-    pub(crate) fn defines(&self, name: &[u8], version: Option<&BStr>, user: Option<usize>) -> Result<bool, InputError> {
-        for (position, (unit, binary)) in self.0.iter().enumerate() {
-            if Some(position) != user
-                && binary.exports(name).at(&unit.place)?.iter().any(|export| satisfies(export, version))
-            {
+    pub(crate) fn defines(&self, name: &[u8], version: Option<&BStr>) -> Result<bool, InputError> {
+        self.any_defines(self.process.global.iter().copied(), name, version)
+    }
+
+    /// Whether another binary serves the one at position `user` in time.
+    pub(crate) fn binds(&self, import: &Import, user: usize) -> Result<bool, InputError> {
+        let scope = self.process.binaries[user].scope;
+        // A lazy call may come after a global plugin was opened, unless a module's constructor makes it.
+        let can_wait = scope == 0 && import.is_lazy && ModuleSymbol::parse(import.name).is_none();
+        let members = if can_wait { &self.process.global } else { &self.process.scopes[scope] };
+        self.any_defines(members.iter().copied().filter(|&member| member != user), import.name, import.version)
+    }
+
+    fn any_defines(
+        &self,
+        members: impl Iterator<Item = usize>,
+        name: &[u8],
+        version: Option<&BStr>,
+    ) -> Result<bool, InputError> {
+        for (unit, binary) in members.map(|member| &self.tables[member]) {
+            if binary.exports(name).at(&unit.place)?.iter().any(|export| satisfies(export, version)) {
                 return Ok(true);
             }
         }
@@ -44,9 +59,10 @@ pub(crate) fn satisfies(export: &Export, wanted: Option<&BStr>) -> bool {
 /// The loader checks these before it binds any symbol. A library with no versions at all passes.
 pub(crate) fn missing_versions(process: &Process, scope: &Scope) -> Vec<MissingVersion> {
     let mut missing = Vec::new();
-    for (user, binary) in &scope.0 {
+    for (user, binary) in &scope.tables {
         for need in binary.needed_versions().iter().filter(|need| !need.is_weak) {
-            let Some((library, offered)) = process.by_name.get(need.library).map(|&position| &scope.0[position]) else {
+            let Some((library, offered)) = process.by_name.get(need.library).map(|&position| &scope.tables[position])
+            else {
                 continue;
             };
             if !offered.defined_versions().is_empty() && !offered.defined_versions().contains(&need.version) {

@@ -2,35 +2,48 @@
 
 mod binding;
 mod folders;
+mod site;
 
 use std::collections::HashMap;
-use std::ffi::OsStr;
+
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use bstr::{BStr, BString, ByteSlice};
-use indexmap::IndexMap;
+use indexmap::{IndexMap, IndexSet};
 use nvar_formats::elf::{Dynamic, Elf};
 use nvar_formats::{Error, FileKind, LoaderCache, Machine};
 
 pub(crate) use self::binding::{Scope, missing_versions, satisfies};
-use crate::files::{as_path, folder_of};
+pub(crate) use self::folders::expand as expand_folder;
+pub use self::site::Site;
+pub(crate) use self::site::configured_folders;
+use crate::files::{as_path, as_word, folder_of};
 use crate::unit::{Unit, linked_role};
 use crate::{AtPlace, FileSystem, InputError, MissingLibrary, Place, Role};
 
-pub(crate) const CACHE_PATH: &str = "/etc/ld.so.cache";
-
 pub(crate) struct Loader<'a> {
     pub(crate) files: &'a dyn FileSystem,
-    pub(crate) library_path: &'a OsStr,
-    pub(crate) cache: LoaderCache<'a>,
+    site: &'a Site,
+    cache: LoaderCache<'a>,
 }
 
-/// The binaries of a process, in the order in which symbols are looked up.
+/// A library that the running program opens with `RTLD_NOW`.
+pub struct Plugin {
+    pub name: PathBuf,
+    /// `RTLD_GLOBAL`: it and its libraries serve all that come later.
+    pub is_global: bool,
+}
+
+/// The binaries of a process, in the order in which they are loaded.
 pub(crate) struct Process {
     machine: Machine,
     pub(crate) binaries: Vec<Binary>,
     pub(crate) missing: IndexMap<BString, MissingLibrary>,
+    /// For the start and for each plugin, the binaries in which its symbols are looked up, in order.
+    scopes: Vec<IndexSet<usize>>,
+    /// The scope of the start, and then that of each global plugin.
+    global: IndexSet<usize>,
     /// Each name that a binary was asked for by, and each SONAME.
     by_name: HashMap<BString, usize>,
     by_real_path: HashMap<PathBuf, usize>,
@@ -44,24 +57,44 @@ pub(crate) struct Binary {
     loaded_by: Option<usize>,
     origin: PathBuf,
     needed: Vec<BString>,
+    /// Those of them that were found.
+    dependencies: Vec<usize>,
+    scope: usize,
     rpath: Vec<PathBuf>,
     runpath: Option<Vec<PathBuf>>,
     skips_system_folders: bool,
 }
 
 impl Process {
+    fn miss(&mut self, name: &BStr, user: usize, searched: Vec<PathBuf>, unusable: Option<InputError>) {
+        let missing = MissingLibrary { name: name.to_owned(), needed_by: Vec::new(), searched, unusable };
+        let user = self.binaries[user].unit.place.file.clone();
+        self.missing.entry(name.to_owned()).or_insert(missing).needed_by.push(user);
+    }
+
     pub(crate) fn has(&self, name: &str) -> bool {
         self.by_name.contains_key(name.as_bytes().as_bstr())
     }
 }
 
-impl Loader<'_> {
+impl<'a> Loader<'a> {
+    pub(crate) fn new(files: &'a dyn FileSystem, site: &'a Site, cache: Option<&'a [u8]>) -> Self {
+        Self { files, site, cache: cache.and_then(|cache| LoaderCache::parse(cache).ok()).unwrap_or_default() }
+    }
+
+    /// Whether a library that is not found is missing indeed.
+    pub(crate) fn has_system_of(&self, machine: Machine) -> bool {
+        self.site.sysroot.is_some() || Some(machine) == Machine::native()
+    }
+
     /// Loads the binaries given, then the libraries named, then all that those need, breadth first.
     pub(crate) fn load(&self, machine: Machine, roots: &[&Unit], names: &[&str]) -> Result<Process, InputError> {
         let mut process = Process {
             machine,
             binaries: Vec::new(),
             missing: IndexMap::new(),
+            scopes: Vec::new(),
+            global: IndexSet::new(),
             by_name: HashMap::new(),
             by_real_path: HashMap::new(),
             library_path: Vec::new(),
@@ -70,27 +103,56 @@ impl Loader<'_> {
         for &root in roots {
             self.add(&mut process, root.clone(), None)?;
         }
-        if !self.library_path.is_empty() {
-            let origin = process.binaries.first().map_or(Path::new("."), |first| &first.origin);
-            process.library_path =
-                self.folders(&self.library_path.as_encoded_bytes().replace(";", ":"), origin, machine);
+        let origin = process.binaries.first().map_or(Path::new("."), |first| &first.origin);
+        let list = self.site.library_path.as_encoded_bytes().replace(";", ":");
+        process.library_path = self.folders(&list, origin, machine);
+        // One that it cannot preload, the loader passes over.
+        let preloaded = self.site.preload.as_encoded_bytes().fields_with(|letter| letter == ' ' || letter == ':');
+        for name in preloaded.chain(names.iter().map(|name| name.as_bytes())) {
+            self.require(&mut process, name.as_bstr(), None);
         }
-        for name in names {
-            self.require(&mut process, name.as_bytes().as_bstr(), None);
-        }
-        let mut next = 0;
-        while let Some(binary) = process.binaries.get_mut(next) {
-            for name in std::mem::take(&mut binary.needed) {
-                self.require(&mut process, name.as_ref(), Some(next));
-            }
-            next += 1;
-        }
+        let started = (0..process.binaries.len()).collect();
+        self.complete(&mut process, started, true);
         Ok(process)
     }
 
-    fn require(&self, process: &mut Process, name: &BStr, user: Option<usize>) {
-        if process.by_name.contains_key(name) {
-            return;
+    /// A file at that path is taken. Any other name is looked for as `dlopen` in the program would.
+    pub(crate) fn open_plugin(&self, process: &mut Process, plugin: &Plugin) -> Result<(), InputError> {
+        let name = as_word(&plugin.name).as_bstr();
+        let position = if name.contains(&b'/') || self.files.identity(&plugin.name).is_ok() {
+            let place = Place::file(&plugin.name);
+            self.files.identity(&plugin.name).at(&place)?;
+            let unit = self.open(&plugin.name, process.machine).and_then(|unit| {
+                let unit = unit.ok_or_else(|| format!("it is not for {}", process.machine)).at(&place)?;
+                if unit.dynamic()?.refuses_dlopen() { Err("dlopen may not open it").at(&place) } else { Ok(unit) }
+            });
+            let position = unit.and_then(|unit| self.add(process, unit, Some(0)));
+            position.map_err(|error| process.miss(name, 0, Vec::new(), Some(error))).ok()
+        } else {
+            self.require(process, name, Some(0))
+        };
+        self.complete(process, position.into_iter().collect(), plugin.is_global);
+        Ok(())
+    }
+
+    /// Loads all that these binaries need, breadth first, and makes their scope.
+    fn complete(&self, process: &mut Process, mut members: IndexSet<usize>, is_global: bool) {
+        let mut next = 0;
+        while let Some(&user) = members.get_index(next) {
+            for name in std::mem::take(&mut process.binaries[user].needed) {
+                let found = self.require(process, name.as_ref(), Some(user));
+                process.binaries[user].dependencies.extend(found);
+            }
+            members.extend(&process.binaries[user].dependencies);
+            next += 1;
+        }
+        process.scopes.push(process.global.iter().chain(&members).copied().collect());
+        process.global.extend(members.into_iter().filter(|_| is_global));
+    }
+
+    fn require(&self, process: &mut Process, name: &BStr, user: Option<usize>) -> Option<usize> {
+        if let Some(&position) = process.by_name.get(name) {
+            return Some(position);
         }
         let searched = own_folders(process, user);
         let mut unusable = None;
@@ -102,7 +164,7 @@ impl Loader<'_> {
                 Ok(None) => {}
                 Ok(Some(position)) => {
                     process.by_name.insert(name.to_owned(), position);
-                    return;
+                    return Some(position);
                 }
                 Err(error) => {
                     unusable = Some(error);
@@ -110,36 +172,44 @@ impl Loader<'_> {
                 }
             }
         }
-        if let Some(user) = user {
-            let missing = MissingLibrary { name: name.to_owned(), needed_by: Vec::new(), searched, unusable };
-            let user = process.binaries[user].unit.place.file.clone();
-            process.missing.entry(name.to_owned()).or_insert(missing).needed_by.push(user);
-        }
+        process.miss(name, user?, searched, unusable);
+        None
     }
 
     fn candidates(&self, process: &Process, name: &BStr, user: Option<usize>, own: &[PathBuf]) -> Vec<PathBuf> {
         let user = user.map(|user| &process.binaries[user]);
         if name.contains(&b'/') {
-            return folders::expand(name, user.map_or(Path::new("."), |user| &user.origin), process.machine);
+            let name = self.site.rooted(as_path(name));
+            return folders::expand(as_word(&name), user.map_or(Path::new("."), |user| &user.origin), process.machine);
         }
         let file = as_path(name);
         let system = folders::system(process.machine);
         let may_use_system = !user.is_some_and(|user| user.skips_system_folders);
         let is_allowed = |path: &PathBuf| may_use_system || !system.iter().any(|folder| path.starts_with(folder));
         let cached = self.cache.paths(name).iter().map(|path| as_path(path).to_owned());
-        let from_system = cached.chain(system.iter().map(|folder| folder.join(file))).filter(is_allowed);
+        let from_system = cached
+            .chain(system.iter().map(|folder| folder.join(file)))
+            .filter(is_allowed)
+            .map(|path| self.site.rooted(&path));
         // The loader prefers these where the processor can run them. Which one will is not known here.
         let levels = ["x86-64-v2", "x86-64-v3", "x86-64-v4", "power9", "power10"];
         let tuned =
             own.iter().flat_map(|folder| levels.map(|level| folder.join("glibc-hwcaps").join(level).join(file)));
-        let interpreter = process.interpreter.iter().filter(|path| path.ends_with(file)).cloned();
-        interpreter.chain(own.iter().map(|folder| folder.join(file))).chain(from_system).chain(tuned).collect()
+        let interpreter =
+            process.interpreter.iter().filter(|path| path.ends_with(file)).map(|path| self.site.rooted(path));
+        let fallback = self.site.fallback.iter().map(|folder| folder.join(file));
+        interpreter
+            .chain(own.iter().map(|folder| folder.join(file)))
+            .chain(from_system)
+            .chain(tuned)
+            .chain(fallback)
+            .collect()
     }
 
     /// The loader passes over a file that is absent or for another processor, and stops at any other fault.
     fn open(&self, path: &Path, machine: Machine) -> Result<Option<Unit>, InputError> {
         let place = Place::file(path.strip_prefix(".").unwrap_or(path));
-        let bytes = match self.files.read(path) {
+        let bytes = match self.files.read(&self.site.follow(self.files, path)) {
             Err(error)
                 if matches!(
                     error.kind(),
@@ -156,13 +226,13 @@ impl Loader<'_> {
             _ => {}
         }
         let role = linked_role(&Dynamic::parse(&bytes).at(&place)?);
-        Ok(Some(Unit { place, role, machine: Some(machine), bytes, foreign_member: None }))
+        Ok(Some(Unit::new(place, role, machine, bytes)))
     }
 
     /// Returns the binary's position. A file is loaded once, under however many names.
     fn add(&self, process: &mut Process, unit: Unit, loaded_by: Option<usize>) -> Result<usize, InputError> {
         let place = &unit.place;
-        let real_path = self.files.real_path(&place.file).at(place)?;
+        let real_path = self.files.real_path(&self.site.follow(self.files, &place.file)).at(place)?;
         if let Some(&position) = process.by_real_path.get(&real_path) {
             return Ok(position);
         }
@@ -192,6 +262,8 @@ impl Loader<'_> {
             loaded_by,
             origin,
             needed,
+            dependencies: Vec::new(),
+            scope: process.scopes.len(),
             rpath,
             runpath,
             skips_system_folders,
@@ -202,7 +274,7 @@ impl Loader<'_> {
     fn folders(&self, list: &[u8], origin: &Path, machine: Machine) -> Vec<PathBuf> {
         let elements = list.split_str(":").filter(|_| !list.is_empty());
         elements
-            .flat_map(|element| folders::expand(element, origin, machine))
+            .flat_map(|element| folders::expand(as_word(&self.site.rooted(as_path(element))), origin, machine))
             .map(|folder| folders::tidy(self.files, folder))
             .collect()
     }

@@ -22,7 +22,9 @@ use nvar_formats::cuda::{CudaVersion, ImageKind, Target};
 
 use self::host_lists::HostUse;
 
-pub use self::outcome::{Clash, ClashKind, DeviceLink, Doubt, Fault, Input, Kept, LibrarySearch, Lost, Share, Warning};
+pub use self::outcome::{
+    Clash, ClashKind, DeviceLink, Doubt, Fault, Input, Kept, LibrarySearch, Lost, RegisteredModule, Share, Warning,
+};
 use self::registration::Covered;
 pub use self::rules::{Release, VersionSource};
 pub(crate) use self::rules::{Rules, TRIED};
@@ -104,6 +106,9 @@ impl<'a> Simulator<'a> {
         for rejection in self.rejections(command).into_iter().chain(targets.rejections) {
             link.add_fault(Fault::Rejected(rejection), None);
         }
+        if request.product == Product::BinaryAlone {
+            return link;
+        }
         let is_rejected = link.fails();
         let inputs = inputs::list(self, command, &mut link);
         if is_rejected {
@@ -119,8 +124,9 @@ impl<'a> Simulator<'a> {
         if lists_modules && command.tool == Tool::Nvcc && !link.fails() {
             let repeats = registration::repeats(&inputs, &job.covered, self.release.rules);
             repeats.into_iter().for_each(|fault| link.add_fault(fault, None));
+            link.registered =
+                Some(registration::registered(&inputs, &job.covered, self.release.rules, link.keeps_runtime));
         }
-        link.doubts.extend((request.product == Product::Binary).then_some(Doubt::HostLink));
         link
     }
 
@@ -186,6 +192,9 @@ impl<'a> Simulator<'a> {
             runtime_lacks: Vec::new(),
             has_lto: false,
             lost: IndexMap::new(),
+            registered: None,
+            toolkit_folders: self.toolkit.library_folders.clone(),
+            keeps_runtime: false,
             doubts: IndexSet::new(),
         }
     }

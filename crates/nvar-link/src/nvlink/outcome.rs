@@ -32,6 +32,12 @@ pub struct DeviceLink {
     /// Some symbols are those of the code that was compiled beside an LTO image.
     pub has_lto: bool,
     pub lost: IndexMap<Lost, Vec<Target>>,
+    /// The modules of the host object that it writes, if it writes one.
+    pub registered: Option<Vec<RegisteredModule>>,
+    /// `None` if nvar cannot see them.
+    pub(crate) toolkit_folders: Option<Vec<PathBuf>>,
+    /// For the last target, which is the one whose list of modules counts.
+    pub(super) keeps_runtime: bool,
     pub doubts: IndexSet<Doubt>,
 }
 
@@ -85,6 +91,13 @@ impl DeviceLink {
 
 fn add_target(targets: &mut Vec<Target>, target: Option<Target>) {
     targets.extend(target.filter(|target| !targets.contains(target)));
+}
+
+pub struct RegisteredModule {
+    pub id: Option<ModuleId>,
+    pub place: Place,
+    /// A device-only copy does not.
+    pub has_host_code: bool,
 }
 
 pub struct Input {
@@ -226,6 +239,7 @@ pub enum Lost {
     /// An `ld -r` object, and how many modules it has.
     LaterModules(Place, usize),
     NoWrapper(Place),
+    HiddenByHostLto(Place),
     /// A cubin in an archive, or a file of PTX that this release does not read.
     BareImage(Place),
     AlreadyLinked {
@@ -241,7 +255,7 @@ pub enum Doubt {
     Option(BString),
     /// nvcc would compile this first.
     Source(PathBuf),
-    HostLink,
+
     NativeTarget,
     /// nvlink may read what nvar cannot, or do what was not tried.
     Input(InputError),

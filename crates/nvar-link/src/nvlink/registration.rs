@@ -8,7 +8,7 @@ use nvar_formats::elf::Elf;
 use super::inputs::Inputs;
 use super::rules::Rules;
 use super::store::Object;
-use super::{Fault, Lost};
+use super::{Fault, Lost, RegisteredModule};
 use crate::{Place, Symbol};
 
 /// The modules that a device-link object among the inputs has registered. nvlink leaves them out.
@@ -30,28 +30,43 @@ impl<'a> Covered<'a> {
     }
 }
 
-/// A module is listed whether or not it has code for the target.
+/// A module is listed whether or not it has code for the target. An object without ids gives one `None`.
+fn listed<'a>(inputs: &'a Inputs, covered: &Covered, rules: &Rules) -> Vec<(&'a Object, Option<&'a ModuleId>)> {
+    let objects = inputs.objects().filter(|object| object.module.is_some() && !covered.has(object));
+    let modules = |object: &'a Object| {
+        let count = if rules.registers_every_module { object.ids.len().max(1) } else { 1 };
+        (0..count).map(move |position| (object, object.ids.get(position)))
+    };
+    objects.flat_map(modules).collect()
+}
+
+pub(super) fn registered(
+    inputs: &Inputs,
+    covered: &Covered,
+    rules: &Rules,
+    keeps_runtime: bool,
+) -> Vec<RegisteredModule> {
+    let describe = |(object, id): (&Object, Option<&ModuleId>)| RegisteredModule {
+        id: id.cloned(),
+        place: object.place.clone(),
+        has_host_code: object.has_host_code,
+    };
+    let modules = listed(inputs, covered, rules).into_iter();
+    modules.filter(|(object, _)| keeps_runtime || !object.is_device_runtime()).map(describe).collect()
+}
+
 pub(super) fn repeats(inputs: &Inputs, covered: &Covered, rules: &Rules) -> Vec<Fault> {
-    let mut listed: HashMap<ModuleId, &Object> = HashMap::new();
+    let mut seen: HashMap<ModuleId, &Object> = HashMap::new();
     let mut faults = Vec::new();
-    for object in
-        inputs.objects().filter(|object| object.module.is_some() && !object.is_device_runtime() && !covered.has(object))
-    {
-        let ids = match &object.ids[..] {
-            [] => vec![ModuleId::new(object.place.to_string().as_bytes())],
-            all if rules.registers_every_module => all.to_vec(),
-            [first, ..] => vec![first.clone()],
-        };
-        for id in ids {
-            // Members without ids may share a name, and what nvlink makes of those was not tried.
-            if let Some(first) =
-                listed.insert(id.clone(), object).filter(|_| !object.ids.is_empty() || object.place.member.is_none())
-            {
-                let earlier: HashSet<_> = HashSet::from_iter(strong_definitions(first));
-                let symbols =
-                    strong_definitions(object).into_iter().filter(|symbol| earlier.contains(symbol)).collect();
-                faults.push(Fault::ModuleTwice { id, places: [first.place.clone(), object.place.clone()], symbols });
-            }
+    for (object, id) in listed(inputs, covered, rules).into_iter().filter(|(object, _)| !object.is_device_runtime()) {
+        let id = id.cloned().unwrap_or_else(|| ModuleId::new(object.place.to_string().as_bytes()));
+        // Members without ids may share a name, and what nvlink makes of those was not tried.
+        if let Some(first) =
+            seen.insert(id.clone(), object).filter(|_| !object.ids.is_empty() || object.place.member.is_none())
+        {
+            let earlier: HashSet<_> = HashSet::from_iter(strong_definitions(first));
+            let symbols = strong_definitions(object).into_iter().filter(|symbol| earlier.contains(symbol)).collect();
+            faults.push(Fault::ModuleTwice { id, places: [first.place.clone(), object.place.clone()], symbols });
         }
     }
     faults

@@ -14,6 +14,7 @@ use nvar_formats::{Error, FileKind, Machine};
 use super::{Fault, Lost};
 use crate::files::as_path;
 use crate::images::{self, Label};
+use crate::modules::has_hidden_module;
 use crate::parallel::map_in_order;
 use crate::{AtPlace, Bytes, FileSystem, InputError, Place};
 
@@ -50,6 +51,7 @@ pub(super) struct Object {
     pub(super) ids: Vec<ModuleId>,
     /// The modules that it is the device link of.
     pub(super) linked_ids: Vec<ModuleId>,
+    pub(super) has_host_code: bool,
     pub(super) lost: Option<Lost>,
     pub(super) damage: Option<Error>,
 }
@@ -150,7 +152,18 @@ fn may_hold_modules(data: &[u8]) -> bool {
 impl Object {
     fn new(place: Place, bytes: Bytes) -> Self {
         let (ids, linked_ids) = Default::default();
-        Self { place, bytes, machine: None, host_lists: None, module: None, ids, linked_ids, lost: None, damage: None }
+        Self {
+            place,
+            bytes,
+            machine: None,
+            host_lists: None,
+            module: None,
+            ids,
+            linked_ids,
+            has_host_code: false,
+            lost: None,
+            damage: None,
+        }
     }
 
     fn of_image(place: Place, bytes: Bytes) -> Arc<Self> {
@@ -175,6 +188,7 @@ impl Object {
         self.host_lists = cuda::host_references(&elf)
             .map(|lists| HostLists { kernels: owned(lists.kernels), variables: owned(lists.variables) });
         (self.ids, self.linked_ids) = (cuda::module_ids(&elf), cuda::linked_module_ids(&elf));
+        self.has_host_code = elf.sections().iter().any(|section| section.name.starts_with(b".text"));
         self.take_first(&cuda::modules(&elf)?);
         Ok(())
     }
@@ -188,7 +202,7 @@ impl Object {
             code: OnceLock::new(),
         };
         match modules {
-            [] => {}
+            [] => self.lost = has_hidden_module(&self.bytes).then(|| Lost::HiddenByHostLto(self.place.clone())),
             [first, ..] if first.lacks_wrapper => self.lost = Some(Lost::NoWrapper(self.place.clone())),
             [first, later @ ..] => {
                 self.module = Some(Module { images: first.images.iter().map(store).collect() });

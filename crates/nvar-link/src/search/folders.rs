@@ -22,6 +22,7 @@ pub struct SearchPath {
     scram_arch: Option<OsString>,
     neighbourhoods: Vec<PathBuf>,
     trees: Vec<PathBuf>,
+    output: Option<PathBuf>,
 }
 
 impl SearchPath {
@@ -37,6 +38,7 @@ impl SearchPath {
             scram_arch: variable("SCRAM_ARCH"),
             neighbourhoods: inputs.iter().map(|input| folder_of(input).to_owned()).collect(),
             trees: trees.to_vec(),
+            output: None,
         }
     }
 
@@ -49,6 +51,11 @@ impl SearchPath {
         };
         self.neighbourhoods.splice(..0, folders.iter().cloned().chain(folders.iter().filter_map(twin)));
         self
+    }
+
+    /// What an earlier run of a link wrote cannot serve this one.
+    pub fn without(self, output: Option<&Path>) -> Self {
+        Self { output: output.map(Path::to_owned), ..self }
     }
 
     /// The files that are named like libraries or objects. Folders that cannot be read go to `skipped`.
@@ -77,6 +84,9 @@ impl SearchPath {
                 Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {}
                 error => skipped.extend(error.at(&Place::file(&folder)).err()),
             }
+        }
+        if let Some(output) = self.output.as_ref().and_then(|output| files.identity(output).ok()) {
+            found.retain(|path| files.identity(path).ok() != Some(output));
         }
         found
     }

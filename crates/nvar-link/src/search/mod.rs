@@ -87,6 +87,8 @@ pub struct HostDefinition {
     /// Those of the wanted versions that it serves; `None` stands for a reference without one.
     pub serves: Vec<Option<BString>>,
     pub gpu_code: GpuCode,
+    /// It is the host's handle for a kernel or a device variable.
+    pub stands_for_device: bool,
 }
 
 pub struct DeviceDefinition {

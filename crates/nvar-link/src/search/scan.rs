@@ -5,15 +5,15 @@ use std::path::Path;
 
 use bstr::{BStr, BString, ByteSlice};
 use indexmap::{IndexMap, IndexSet};
-use nvar_formats::cuda::{self, Linkage, ModuleId, ModuleSymbol, Target};
-use nvar_formats::elf::Elf;
-use nvar_formats::{Error, FileKind, GpuCode, SymbolState};
+use nvar_formats::cuda::{self, Linkage, ModuleId, Target};
+use nvar_formats::{FileKind, GpuCode, SymbolState};
 
 use super::{DeviceDefinition, Exporter, HostDefinition, ModuleHolder, Source};
 use crate::device::Module;
 use crate::loader::satisfies;
+use crate::modules::HeldModules;
 use crate::nvlink::Rules;
-use crate::unit::Unit;
+use crate::unit::{Unit, is_foreign_elf};
 use crate::{AtPlace, FileSystem, InputError, Outcome, Place, Symbol, images};
 
 #[derive(Default)]
@@ -109,7 +109,8 @@ impl Wanted {
                 served.insert(symbol, Some(versions.iter().cloned().collect()));
             }
         }
-        for local in unit.elf()?.map_or(Ok(Vec::new()), |elf| elf.symbols()).at(&unit.place)? {
+        let elf = unit.elf()?;
+        for local in elf.as_ref().map_or(Ok(Vec::new()), |elf| elf.symbols()).at(&unit.place)? {
             if local.is_local()
                 && local.is_defined()
                 && let Some((symbol, _)) = self.host.get_key_value(local.name.as_bytes())
@@ -129,6 +130,7 @@ impl Wanted {
                     is_exported: serves.is_some(),
                     serves: serves.unwrap_or_default(),
                     gpu_code,
+                    stands_for_device: elf.as_ref().is_some_and(|elf| cuda::registers(elf, symbol.as_bytes())),
                 },
             )
         };
@@ -136,21 +138,9 @@ impl Wanted {
     }
 
     fn holder(&self, unit: &Unit, source: &Source, is_input: bool) -> Result<Option<ModuleHolder>, InputError> {
-        let Some(elf) = unit.elf()? else { return Ok(None) };
-        let [modules, linked] = [cuda::module_ids(&elf), cuda::linked_module_ids(&elf)].map(IndexSet::from_iter);
-        if !modules.iter().chain(&linked).any(|id| is_input || self.sources.contains(&source_key(id))) {
-            return Ok(None);
-        }
-        // A module's host code shows in its constructor's call to the device link.
-        let mut names: Vec<_> = unit.linker_symbols()?.iter().map(|symbol| symbol.name).collect();
-        if unit.role.is_linked() {
-            names.extend(unit.dynamic()?.imports().at(&unit.place)?.iter().map(|import| import.name));
-        }
-        let calls: HashSet<_> = names.into_iter().filter_map(|name| ModuleSymbol::parse(name)?.registered()).collect();
-        // -Bsymbolic binds all those calls in the link, and leaves no trace of them.
-        let is_bound = unit.role.is_linked() && calls.is_empty();
-        let hosted = modules.iter().filter(|&id| is_bound || calls.contains(id)).cloned().collect();
-        Ok(Some(ModuleHolder { source: source.clone(), modules, hosted, linked }))
+        let HeldModules { modules, hosted, linked, .. } = HeldModules::of(unit)?;
+        let is_wanted = modules.iter().chain(&linked).any(|id| is_input || self.sources.contains(&source_key(id)));
+        Ok(is_wanted.then(|| ModuleHolder { source: source.clone(), modules, hosted, linked }))
     }
 
     fn scan_module(
@@ -205,8 +195,7 @@ pub(super) fn source_key(id: &ModuleId) -> String {
 /// Folders of libraries also hold linker scripts and files for other processors. Those are no damage.
 fn is_foreign(data: &[u8]) -> bool {
     match FileKind::of(data) {
-        FileKind::Elf => Elf::machine_of(data)
-            .map_or_else(|error| matches!(error, Error::Unsupported(_)), |machine| !machine.is_host()),
+        FileKind::Elf => is_foreign_elf(data),
         FileKind::Archive | FileKind::Bitcode | FileKind::OffloadBundle => false,
         _ => true,
     }

@@ -1,31 +1,43 @@
-//! `nvar check`: read the command, simulate it, search, mend, diagnose, render.
+//! `nvar check`: read the command or the binary, simulate, search, mend, diagnose, render.
 
+use std::env;
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::Result;
 use bstr::BString;
-use nvar_diagnose::{Mender, diagnose_device_link, diagnose_other_program};
+use nvar_diagnose::{
+    HostMender, Mender, Report, SymbolFilter, diagnose, diagnose_device_link, diagnose_host_link,
+    diagnose_other_program,
+};
 use nvar_formats::cuda::CudaVersion;
-use nvar_link::{Command, DeviceLink, Outcome, SearchPath, Simulator};
+use nvar_link::{Command, DeviceLink, HostSimulator, Input, Outcome, SearchPath, Shelf, Simulator, load, search};
 
 use crate::disk::Disk;
-use crate::options::{Reporting, Searching};
+use crate::options::{Loading, Reporting, Searching};
 
-const ALL_CLEAR: &str = "nothing stops this link";
+const EXAMPLES: &str = "Examples:
+  nvar check -- nvcc -dlink -arch=sm_80 fit.cu.o -Lstatic -lTrack_nv -o dlink.o
+  nvar check -- g++ main.o fit.cu.o dlink.o -Llib -lTrack -lcudart -o fit
+  nvar check fit --dlopen lib/pluginTrack.so";
 
-/// Tell whether a device link would fail, why, and which command mends it, without running it
+/// Tell whether a link or a load would fail, why, and what mends it, without running it
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  nvar check -- nvcc -dlink -arch=sm_80 fit.cu.o -Lstatic -lTrack_nv -o dlink.o")]
+#[command(after_help = EXAMPLES, override_usage = "nvar check [OPTIONS] -- <COMMAND>...\n       nvar check [OPTIONS] <FILE>")]
 pub(crate) struct Arguments {
-    /// A command of nvcc or nvlink, with any launcher in front
-    #[arg(value_name = "COMMAND", last = true, required = true)]
+    /// A program or a shared library to load
+    #[arg(required_unless_present = "words", conflicts_with_all = ["words", "cuda_version"])]
+    file: Option<PathBuf>,
+    /// A command of nvcc, nvlink, GCC, clang or a linker, with any launcher in front
+    #[arg(value_name = "COMMAND", last = true, conflicts_with_all = Loading::OPTIONS)]
     words: Vec<OsString>,
     /// Predict for this toolkit, not for the command's own
     #[arg(long, value_name = "VERSION")]
     cuda_version: Option<CudaVersion>,
+    #[command(flatten)]
+    loading: Loading,
     #[command(flatten)]
     searching: Searching,
     #[command(flatten)]
@@ -34,24 +46,71 @@ pub(crate) struct Arguments {
 
 pub(crate) fn run(arguments: &Arguments) -> Result<ExitCode> {
     arguments.searching.check()?;
+    match &arguments.file {
+        Some(file) => arguments.reporting.finish(&check_load(file, arguments)?, "nothing stops this load"),
+        None => arguments.reporting.finish(&check_command(arguments), "nothing stops this link"),
+    }
+}
+
+fn check_load(file: &Path, arguments: &Arguments) -> Result<Report> {
+    let plugins = &arguments.loading.plugins.0;
+    let outcomes = [load(&Disk, file, plugins, &arguments.loading.site()?)?];
+    let inputs = Vec::from_iter([file.to_owned()].into_iter().chain(plugins.iter().map(|plugin| plugin.name.clone())));
+    let search_path = arguments.searching.path(&inputs, |name| env::var_os(name));
+    Ok(diagnose(&outcomes, &search(&Disk, &search_path, &outcomes), &search_path.areas, &SymbolFilter::new(&[])))
+}
+
+fn check_command(arguments: &Arguments) -> Report {
     let words: Vec<BString> = arguments.words.iter().map(|word| word.as_bytes().into()).collect();
     let command = match Command::read(&words, &Disk) {
         Ok(command) => command,
-        Err(program) => return arguments.reporting.finish(&diagnose_other_program(program), ALL_CLEAR),
+        Err(program) => return diagnose_other_program(program),
     };
+    let shelf = Shelf::default();
+    let host = HostSimulator::new(&Disk, &shelf);
+    if !command.links_device() {
+        return check_host_link(&command, &host, None, &arguments.searching);
+    }
     let simulator = Simulator::new(&Disk, &command, arguments.cuda_version);
     let link = simulator.simulate(&command);
 
-    let search_path = search_path(&arguments.searching, &command, &link);
-    let mender = Mender::new(&simulator, &search_path, &command, &link);
+    let path = search_path(&arguments.searching, &command, &link.inputs, command.folders());
+    let mender = Mender::new(&simulator, &path, &command, &link);
     let outcome = Outcome::of_device_link(&link, &Disk);
     let found = mender.search(&outcome);
-    let mend = link.fails().then(|| mender.mend()).flatten();
-    arguments.reporting.finish(&diagnose_device_link(&link, &outcome, &found, &search_path.areas, mend), ALL_CLEAR)
+    let mut mend = link.fails().then(|| mender.mend()).flatten();
+    if command.links_host() {
+        mend = mend.and_then(|mend| HostMender { host: &host, device: Some(&simulator), path: &path }.complete(mend));
+    }
+    let report = diagnose_device_link(&link, &outcome, &found, &path.areas, mend);
+    if !command.links_host() || link.fails() || !link.doubts.is_empty() {
+        return report;
+    }
+    report.followed_by(check_host_link(&command, &host, Some((&simulator, &link)), &arguments.searching))
 }
 
-pub(super) fn search_path(searching: &Searching, command: &Command, link: &DeviceLink) -> SearchPath {
-    let inputs: Vec<PathBuf> =
-        link.inputs.iter().filter(|input| input.argument.is_some()).map(|input| input.path.clone()).collect();
-    searching.path(&inputs, |name| command.variable(&Disk, name)).with_library_folders(command.folders())
+fn check_host_link<'a>(
+    command: &Command,
+    host: &HostSimulator<'a>,
+    device: Option<(&Simulator<'a>, &DeviceLink)>,
+    searching: &Searching,
+) -> Report {
+    let (device, device_link) = device.unzip();
+    let link = host.simulate(command, device_link);
+    let path = search_path(searching, command, &link.inputs, &link.folders).without(link.output.as_deref());
+    let mender = HostMender { host, device, path: &path };
+    let outcome = Outcome::of_host_link(&link, &Disk);
+    let found = mender.search(&outcome);
+    let mend = link.fails().then(|| mender.mend(command, &link, &found)).flatten();
+    diagnose_host_link(&link, &outcome, &found, &path.areas, mend)
+}
+
+pub(super) fn search_path(
+    searching: &Searching,
+    command: &Command,
+    inputs: &[Input],
+    folders: &[PathBuf],
+) -> SearchPath {
+    let typed = Vec::from_iter(inputs.iter().filter(|input| input.argument.is_some()).map(|input| input.path.clone()));
+    searching.path(&typed, |name| command.variable(&Disk, name)).with_library_folders(folders)
 }

@@ -52,7 +52,7 @@ pub(crate) fn run(arguments: &Arguments) -> Result<ExitCode> {
     }
     let link = simulator.simulate(&command);
 
-    let search_path = search_path(&arguments.searching, &command, &link);
+    let search_path = search_path(&arguments.searching, &command, &link.inputs, command.folders());
     let mender = Mender::new(&simulator, &search_path, &command, &link).only_adding();
     let mend = mender.mend();
     // What is left to say concerns the link with all that could be added to it.

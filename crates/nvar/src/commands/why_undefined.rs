@@ -9,7 +9,7 @@ use nvar_diagnose::{SymbolFilter, diagnose};
 use nvar_link::{Sides, resolve, search};
 
 use crate::disk::Disk;
-use crate::options::{Reporting, Searching};
+use crate::options::{Loading, Reporting, Searching};
 
 /// Explain what a library, program, object or set of archives leaves unresolved
 ///
@@ -23,6 +23,8 @@ pub(crate) struct Arguments {
     /// Report only this symbol, mangled or not
     #[arg(long = "symbol", value_name = "NAME")]
     symbols: Vec<String>,
+    #[command(flatten)]
+    loading: Loading,
     #[command(flatten)]
     searching: Searching,
     /// Report only host symbols, or only device symbols
@@ -41,7 +43,8 @@ enum Side {
 pub(crate) fn run(arguments: &Arguments) -> Result<ExitCode> {
     arguments.searching.check()?;
     let sides = Sides { host: arguments.only != Some(Side::Device), device: arguments.only != Some(Side::Host) };
-    let mut outcomes = resolve(&Disk, &arguments.inputs, &env::var_os("LD_LIBRARY_PATH").unwrap_or_default(), sides)?;
+    let mut outcomes =
+        resolve(&Disk, &arguments.inputs, &arguments.loading.plugins.0, &arguments.loading.site()?, sides)?;
     let filter = SymbolFilter::new(&arguments.symbols);
     for outcome in &mut outcomes {
         outcome.host.retain(|need| filter.admits(&need.symbol));

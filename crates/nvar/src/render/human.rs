@@ -1,7 +1,7 @@
 //! The report for people, laid out like a compiler's: the cause first, the fix last.
 
 use comfy_table::{Table, presets};
-use nvar_diagnose::{Finding, Report, Severity, Subject, Verdict, demangle, shell_line};
+use nvar_diagnose::{Finding, HostInput, Report, Severity, Subject, Verdict, demangle, shell_line};
 use nvar_link::{Reference, Release, Share, VersionSource};
 
 use crate::terminal::{ERROR, FIX, STRONG, WARNING, printable};
@@ -17,14 +17,24 @@ pub(super) fn render(report: &Report, all_clear: &str) -> String {
         let (description, command) = (printable(&mend.description), printable(shell_line(&mend.command.words())));
         blocks.push(format!("{FIX}this command links{FIX:#}: {description}\n  {command}"));
     }
-    let toolkit = report.release.as_ref().map(toolkit).unwrap_or_default();
+    blocks.extend((!report.host_inputs.is_empty()).then(|| host_inputs(&report.host_inputs)));
+    let tools =
+        Vec::from_iter(report.release.iter().map(toolkit).chain(report.linker.map(|linker| linker.name().to_owned())));
+    let tools = if tools.is_empty() { String::new() } else { format!(" ({})", tools.join("; ")) };
     match report.verdict() {
-        Verdict::Pass => blocks.push(format!("{all_clear}{toolkit}")),
-        Verdict::Unknown => blocks.push(format!("{all_clear} in what nvar could see; the verdict is unknown{toolkit}")),
-        Verdict::Fail if report.release.is_some() => blocks.push(format!("the link will fail{toolkit}")),
+        Verdict::Pass => blocks.push(format!("{all_clear}{tools}")),
+        Verdict::Unknown => blocks.push(format!("{all_clear} in what nvar could see; the verdict is unknown{tools}")),
+        Verdict::Fail if !tools.is_empty() => blocks.push(format!("the link will fail{tools}")),
         Verdict::Fail => {}
     }
     blocks.join("\n\n") + "\n"
+}
+
+fn host_inputs(inputs: &[HostInput]) -> String {
+    let name = |input: &HostInput| {
+        input.link_with.clone().unwrap_or_else(|| format!("(the host code of {})", input.device_input.display()))
+    };
+    format!("the host link will need {}", printable(Vec::from_iter(inputs.iter().map(name)).join(" ")))
 }
 
 fn toolkit(release: &Release) -> String {
@@ -34,11 +44,11 @@ fn toolkit(release: &Release) -> String {
         VersionSource::Nothing => ", assumed",
     };
     let rules = release.stand_in().map(|tried| format!(", by the rules of {tried}")).unwrap_or_default();
-    format!(" (CUDA {}{source}{rules})", release.version)
+    format!("CUDA {}{source}{rules}", release.version)
 }
 
 fn block(finding: &Finding) -> Vec<String> {
-    let severity = finding.code.severity();
+    let severity = finding.severity;
     let style = if severity == Severity::Error { ERROR } else { WARNING };
     let (label, code, cause) = (severity.name(), finding.code.name(), printable(&finding.cause));
     let mut lines = vec![format!("{style}{label}[{code}]{style:#}{STRONG}: {cause}{STRONG:#}")];
@@ -104,7 +114,7 @@ fn aligned<'a>(references: impl Iterator<Item = (String, &'a Reference)>) -> Vec
                 printable(format_args!("{prefix}{}", demangle(from))),
                 printable(format_args!("in {place}")),
             ])),
-            None => bare.push(printable(place)),
+            None => bare.push(printable(format_args!("{prefix}{place}"))),
         }
     }
     table

@@ -1,8 +1,8 @@
 //! The JSON report. Its types stand apart from the findings', because its fields are stable.
 
 use bstr::{BString, ByteSlice};
-use nvar_diagnose::{Finding, Report, Severity, Subject, Verdict, demangle};
-use nvar_link::{Place, Reference, Release, Share, Stage, VersionSource};
+use nvar_diagnose::{Finding, HostInput, Report, Severity, Subject, Verdict, demangle};
+use nvar_link::{Flavour, Place, Reference, Release, Share, Stage, VersionSource};
 use serde::Serialize;
 
 /// A long command in each of thousands of findings would be most of the report.
@@ -15,8 +15,20 @@ struct JsonReport<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     cuda: Option<JsonToolkit>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    linker: Option<&'static str>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    host_link_needs: Vec<JsonHostInput<'a>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     flags: Option<Vec<String>>,
     findings: Vec<JsonFinding<'a>>,
+}
+
+#[derive(Serialize)]
+struct JsonHostInput<'a> {
+    device_input: String,
+    source_files: &'a [String],
+    #[serde(skip_serializing_if = "Option::is_none")]
+    link_with: Option<&'a str>,
 }
 
 #[derive(Serialize)]
@@ -102,7 +114,30 @@ pub(super) fn render(report: &Report, flags: Option<&[BString]>) -> serde_json::
     };
     let (cuda, flags) =
         (report.release.as_ref().map(toolkit), flags.map(|flags| flags.iter().map(ToString::to_string).collect()));
-    Ok(serde_json::to_string_pretty(&JsonReport { schema: 1, verdict, cuda, flags, findings })? + "\n")
+    let linker = report.linker.map(|linker| match linker {
+        Flavour::Gnu => "bfd",
+        Flavour::Gold => "gold",
+        Flavour::Lld => "lld",
+        Flavour::Mold => "mold",
+    });
+    let host_link_needs = report.host_inputs.iter().map(host_input).collect();
+    Ok(serde_json::to_string_pretty(&JsonReport {
+        schema: 1,
+        verdict,
+        cuda,
+        linker,
+        host_link_needs,
+        flags,
+        findings,
+    })? + "\n")
+}
+
+fn host_input(input: &HostInput) -> JsonHostInput<'_> {
+    JsonHostInput {
+        device_input: input.device_input.display().to_string(),
+        source_files: &input.source_files,
+        link_with: input.link_with.as_deref(),
+    }
 }
 
 fn toolkit(release: &Release) -> JsonToolkit {
@@ -122,11 +157,12 @@ fn toolkit(release: &Release) -> JsonToolkit {
 fn entry<'a>(finding: &'a Finding, subject: &'a Subject) -> JsonFinding<'a> {
     JsonFinding {
         code: finding.code.name(),
-        severity: finding.code.severity().name(),
+        severity: finding.severity.name(),
         stage: match finding.stage {
             Stage::DeviceLink => "device-link",
             Stage::HostLink => "host-link",
             Stage::Load => "load",
+            Stage::Launch => "launch",
         },
         message: if subject.message.is_empty() { &finding.cause } else { &subject.message },
         cause: &finding.cause,

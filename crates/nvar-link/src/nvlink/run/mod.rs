@@ -65,6 +65,7 @@ impl Job<'_> {
         if self.inputs.entries.iter().try_for_each(|entry| run.take(entry)).is_continue() {
             run.check_lto();
         }
+        run.link.keeps_runtime = matches!(run.runtime, Runtime::Linked(..));
         if run.has_stopped { Vec::new() } else { run.report() }
     }
 }

@@ -1,0 +1,290 @@
+//! Finds a host link that passes, by adding, moving and keeping inputs. Each trial is simulated.
+
+use std::collections::HashSet;
+use std::path::{Path, PathBuf};
+
+use bstr::BString;
+use indexmap::{IndexMap, IndexSet};
+use nvar_formats::cuda::ModuleSymbol;
+use nvar_link::{
+    ArgumentId, Command, DEVICE_RUNTIME, Edit, Found, HostFault, HostLink, HostNeed, HostSimulator, Outcome, Reason,
+    Role, SearchPath, Simulator, Source, as_word, folder_of, search,
+};
+
+use super::Mend;
+use crate::providers::{choose, files_for_flag};
+use crate::rules::Context;
+use crate::wording::{file_name, library_name, shell_line};
+
+/// A round adds one layer of libraries, and an attempt starts again without one provider.
+const MOST_ROUNDS: usize = 32;
+const MOST_ATTEMPTS: usize = 6;
+
+pub struct HostMender<'m, 'a> {
+    pub host: &'m HostSimulator<'a>,
+    /// For a command of nvcc, whose device link must pass too.
+    pub device: Option<&'m Simulator<'a>>,
+    pub path: &'m SearchPath,
+}
+
+#[derive(Default)]
+struct Round {
+    edits: Vec<Edit>,
+    steps: Vec<String>,
+    /// Real paths.
+    added: Vec<PathBuf>,
+}
+
+impl HostMender<'_, '_> {
+    pub fn search(&self, outcome: &Outcome) -> Found {
+        search(self.host.system, self.path, std::slice::from_ref(outcome))
+    }
+
+    /// `link` is the simulation of `command`, and `found` the search for what that lacks.
+    pub fn mend(&self, command: &Command, link: &HostLink, found: &Found) -> Option<Mend> {
+        let mut barred = HashSet::new();
+        for _ in 0..MOST_ATTEMPTS {
+            match self.attempt(command, link, found, &barred) {
+                Ok(mend) => return Some(mend),
+                Err(last_added) => barred.insert(last_added?),
+            };
+        }
+        None
+    }
+
+    /// Carries a mended device link of nvcc through its host link.
+    pub fn complete(&self, device: Mend) -> Option<Mend> {
+        let link = self.simulate(&device.command)?;
+        if !link.fails() {
+            return link.doubts.is_empty().then_some(device);
+        }
+        let found = self.search(&Outcome::of_host_link(&link, self.host.system));
+        let host = self.mend(&device.command, &link, &found)?;
+        Some(Mend {
+            description: format!("{}; {}", device.description, host.description),
+            command: host.command,
+            ..device
+        })
+    }
+
+    fn simulate(&self, command: &Command) -> Option<HostLink> {
+        let device = self.device.map(|simulator| simulator.simulate(command));
+        let passes = device.as_ref().is_none_or(|link| !link.fails() && link.doubts.is_empty());
+        passes.then(|| self.host.simulate(command, device.as_ref()))
+    }
+
+    /// The error is the provider to do without next time.
+    fn attempt(
+        &self,
+        command: &Command,
+        link: &HostLink,
+        found: &Found,
+        barred: &HashSet<PathBuf>,
+    ) -> Result<Mend, Option<PathBuf>> {
+        let mut round = self.repair(command, link, found, barred);
+        let mut command = command.clone();
+        let mut steps = IndexSet::new();
+        let mut last_added = None;
+        for _ in 0..MOST_ROUNDS {
+            let count = steps.len();
+            steps.extend(round.steps);
+            if steps.len() == count {
+                break;
+            }
+            last_added = round.added.pop().or(last_added);
+            command = command.edited(&round.edits, self.host.system);
+            let Some(next) = self.simulate(&command) else { break };
+            if is_cured(&next, link) {
+                let description = Vec::from_iter(steps).join("; ");
+                return Ok(Mend { description, command, flags: Vec::new(), added: IndexSet::new() });
+            }
+            let found = self.search(&Outcome::of_host_link(&next, self.host.system));
+            round = self.repair(&command, &next, &found, barred);
+        }
+        Err(last_added)
+    }
+
+    fn repair(&self, command: &Command, link: &HostLink, found: &Found, barred: &HashSet<PathBuf>) -> Round {
+        let mut round = Round::default();
+        link.faults.iter().for_each(|fault| self.repair_fault(fault, command, link, found, &mut round));
+        let outcome = Outcome::of_host_link(link, self.host.system);
+        let context = Context::bare(&outcome, found);
+        let open = outcome.host.iter().take(if link.fails() { link.undefined.len() } else { link.deferred.len() });
+
+        let mut passed_over: IndexMap<_, Vec<_>> = IndexMap::new();
+        let mut rest = Vec::new();
+        for need in open.filter(|_| link.faults.is_empty()) {
+            match link.passed_over.get(&need.symbol).filter(|over| context.is_cure(need, &over.place.file)) {
+                Some(over) => passed_over.entry((&over.place.file, over.reason)).or_default().push(need),
+                None => rest.push(need),
+            }
+        }
+        for ((file, reason), needs) in passed_over {
+            self.use_input(file, reason, &needs, command, link, &mut round);
+        }
+        self.supply(rest, &context, barred, command, link, &mut round);
+        round
+    }
+
+    fn repair_fault(&self, fault: &HostFault, command: &Command, link: &HostLink, found: &Found, round: &mut Round) {
+        match fault {
+            HostFault::NoLibrary { name, only_archives } => {
+                let Some(copy) = files_for_flag(found, name.as_ref(), *only_archives).next() else { return };
+                round.add(None, vec![[b"-L", as_word(folder_of(copy))].concat().into()]);
+            }
+            // The narrower of two device links can go, if the wider does all its work.
+            HostFault::Duplicate { symbol, places }
+                if matches!(symbol.as_module_symbol(), Some(ModuleSymbol::Register(_))) =>
+            {
+                let objects = places.iter().rev().filter(|place| place.member.is_none() && round.edits.is_empty());
+                let passes = |&(_, argument): &(_, ArgumentId)| {
+                    self.simulate(&command.edited(&[Edit::Remove(argument)], self.host.system))
+                        .is_some_and(|next| is_cured(&next, link))
+                };
+                if let Some((place, argument)) =
+                    objects.filter_map(|place| Some((place, link.argument_of(&place.file)?))).find(passes)
+                {
+                    round.push(format!("leave out {place}"), [Edit::Remove(argument)]);
+                }
+            }
+            HostFault::HiddenFromLibrary { place, .. }
+                if file_name(&place.file) == "libcudart_static.a" && round.edits.is_empty() =>
+            {
+                let edit = match link.argument_of(&place.file) {
+                    Some(argument) => Edit::Replace(argument, vec!["-lcudart".into()]),
+                    None if self.device.is_some() => Edit::Insert(None, vec!["-cudart".into(), "shared".into()]),
+                    None => return,
+                };
+                round.push("link the shared CUDA runtime".to_owned(), [edit]);
+            }
+            _ => {}
+        }
+    }
+
+    fn use_input(
+        &self,
+        file: &Path,
+        reason: Reason,
+        needs: &[&HostNeed],
+        command: &Command,
+        link: &HostLink,
+        round: &mut Round,
+    ) {
+        let argument = link.argument_of(file);
+        match reason {
+            Reason::Dropped if let Some(argument) = argument => {
+                let words = command.keeping(self.spell(file, link));
+                round.push(format!("keep {} from --as-needed", file_name(file)), [Edit::Replace(argument, words)]);
+            }
+            Reason::Dropped => round.add(last_user(needs, link), command.keeping(self.spell(file, link))),
+            // At its first place it may serve others.
+            Reason::TooEarly | Reason::Indirect => {
+                let (after, word) = (last_user(needs, link), self.spell(file, link));
+                let users = crate::wording::users(needs.iter().flat_map(|need| &need.referenced_by));
+                round.push(
+                    format!("add {} after {users}", shell_line(std::slice::from_ref(&word))),
+                    [Edit::Insert(after, vec![word])],
+                );
+            }
+            Reason::NotInIndex | Reason::HiddenReference | Reason::NotExported => {}
+        }
+    }
+
+    fn supply<'n>(
+        &self,
+        needs: Vec<&'n HostNeed>,
+        context: &Context<'n>,
+        barred: &HashSet<PathBuf>,
+        command: &Command,
+        link: &HostLink,
+        round: &mut Round,
+    ) {
+        let (of_toolkit, needs): (Vec<_>, Vec<_>) = needs.into_iter().partition(|need| toolkit_library(need).is_some());
+        let choice = choose(needs, |need| {
+            let sources = context.usable_definitions(need).map(|definition| &definition.source);
+            let is_new = |source: &&Source| source.role != Role::Program && !source.is_part_of(context.outcome);
+            let will_do =
+                |source: &&Source| !barred.contains(&source.real_path) && context.is_cure(need, &source.place.file);
+            sources.filter(is_new).filter(will_do).collect()
+        });
+        if !choice.rest.is_empty() && link.fails() {
+            return *round = Round::default();
+        }
+        for (source, needs) in choice.supplied.into_values() {
+            let file = &source.place.file;
+            let is_object = |path: &Path| !file_name(path).contains(".so");
+            let serves_objects =
+                needs.iter().flat_map(|need| &need.referenced_by).any(|user| is_object(&user.place.file));
+            let words = match source.role {
+                _ if !serves_objects && link.unfound.contains_key(file_name(file).as_bytes()) => {
+                    command.for_linker(&[b"-rpath-link", as_word(folder_of(file))])
+                }
+                Role::SharedLibrary if !serves_objects => command.keeping(self.spell(file, link)),
+                _ => vec![self.spell(file, link)],
+            };
+            round.add(last_user(&needs, link), words);
+            round.added.push(source.real_path.clone());
+        }
+        // The runtime goes after the device runtime, which needs it.
+        for name in [DEVICE_RUNTIME, "cudart", "amdhip64"] {
+            let needs = Vec::from_iter(of_toolkit.iter().copied().filter(|need| toolkit_library(need) == Some(name)));
+            if !needs.is_empty() {
+                let after =
+                    link.inputs.iter().filter_map(|input| input.argument).max().filter(|_| name != DEVICE_RUNTIME);
+                round.add(after.or(last_user(&needs, link)), vec![format!("-l{name}").into()]);
+            }
+        }
+    }
+
+    /// `-lX` where the command's own folders lead there, or else the path.
+    fn spell(&self, file: &Path, link: &HostLink) -> BString {
+        let identity = |path: &Path| self.host.system.identity(path).ok();
+        let finds_it = |name: &&str| {
+            let candidates = link
+                .folders
+                .iter()
+                .flat_map(|folder| ["so", "a"].map(|ending| folder.join(format!("lib{name}.{ending}"))));
+            candidates.filter_map(|path| identity(&path)).next() == identity(file)
+        };
+        library_name(file).filter(finds_it).map_or_else(|| as_word(file).into(), |name| format!("-l{name}").into())
+    }
+}
+
+impl Round {
+    fn push(&mut self, step: String, edits: impl IntoIterator<Item = Edit>) {
+        if !self.steps.contains(&step) {
+            self.steps.push(step);
+            self.edits.extend(edits);
+        }
+    }
+
+    fn add(&mut self, after: Option<ArgumentId>, words: Vec<BString>) {
+        self.push(format!("add {}", shell_line(&words)), [Edit::Insert(after, words)]);
+    }
+}
+
+/// A link that passes only to fail at the load or the launch has not been mended.
+fn is_cured(link: &HostLink, original: &HostLink) -> bool {
+    let was_undefined: HashSet<_> = original.undefined.iter().map(|need| &need.symbol).collect();
+    let is_put_off = |need: &HostNeed| {
+        was_undefined.contains(&need.symbol) || link.kind.is_program() && need.symbol.as_module_symbol().is_some()
+    };
+    !link.fails() && link.doubts.is_empty() && link.unregistered.is_empty() && !link.deferred.iter().any(is_put_off)
+}
+
+/// The argument of the last input with one of these needs, or else of the last input of all.
+fn last_user(needs: &[&HostNeed], link: &HostLink) -> Option<ArgumentId> {
+    let files: HashSet<_> = needs.iter().flat_map(|need| &need.referenced_by).map(|user| &user.place.file).collect();
+    let named =
+        Vec::from_iter(link.inputs.iter().filter(|input| files.contains(&input.path) && input.argument.is_some()));
+    let are_all_named = files.iter().all(|&file| named.iter().any(|input| input.path == *file));
+    let inputs = if are_all_named { named } else { link.inputs.iter().collect() };
+    inputs.into_iter().filter_map(|input| input.argument).max()
+}
+
+fn toolkit_library(need: &HostNeed) -> Option<&'static str> {
+    match need.symbol.as_module_symbol() {
+        Some(symbol) => symbol.wrapped().is_some_and(|id| id.is_device_runtime()).then_some(DEVICE_RUNTIME),
+        None => need.symbol.runtime_library(),
+    }
+}

@@ -1,0 +1,43 @@
+//! Why the verdict on a host link is not certain.
+
+use nvar_link::HostDoubt;
+
+use super::plain;
+use crate::wording::{self, gibibytes, list};
+use crate::{Code, Finding, demangle};
+
+pub(super) fn describe(doubt: &HostDoubt) -> Finding {
+    let unmodelled = |cause| plain(Code::UnmodelledCommand, cause);
+    let undecided = |cause| plain(Code::UndecidedLink, cause);
+    match doubt {
+        HostDoubt::Option(option) => unmodelled(wording::unknown_option(option)),
+        HostDoubt::Source(path) => unmodelled(wording::compiles_first(path)),
+        HostDoubt::NoPlan(driver) => {
+            unmodelled(format!("{driver} is not installed, or with -### does not name one command of a linker"))
+        }
+        HostDoubt::Linker(program) => {
+            unmodelled(format!("nvar cannot tell that {program} is GNU ld, gold, lld or mold"))
+        }
+        HostDoubt::NoToolkit => unmodelled(
+            "the host link was not checked: the toolkit, whose libraries nvcc adds, is not at hand".to_owned(),
+        ),
+        HostDoubt::Input(error) => undecided(format!("nvar cannot tell what the linker makes of {error}")),
+        HostDoubt::Optimiser(symbols) => undecided(format!(
+            "no input defines {}; the link fails unless LTO removes the code that needs it",
+            list(symbols.iter().map(demangle))
+        ))
+        .fix("add the library or object that defines it; `nvar why-undefined` on the inputs looks for one"),
+        HostDoubt::Release(flavour) => undecided(format!(
+            "some releases of {} refuse this link and some do not, and this one was not tried",
+            flavour.name()
+        )),
+        HostDoubt::DemangledPatterns(script) => undecided(format!(
+            "the verdict depends on which symbols match the extern \"C++\" patterns of {}",
+            script.display()
+        )),
+        HostDoubt::NearSizeLimit(bytes) => undecided(format!(
+            "code and data come to {}, and whether all references still reach depends on the layout",
+            gibibytes(*bytes)
+        )),
+    }
+}

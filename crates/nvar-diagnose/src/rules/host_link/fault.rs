@@ -1,0 +1,168 @@
+//! Whatever stops a host link, apart from undefined symbols.
+
+use std::path::Path;
+
+use bstr::BStr;
+use indexmap::IndexMap;
+use nvar_formats::Addressing;
+use nvar_link::{HostFault, HostLink, OutputKind, Place, Reference, Share, Stage, Symbol};
+
+use super::{Context, plain};
+use crate::providers::files_for_flag;
+use crate::wording::{SEE_THROUGH_HOST_LTO, file_name, folder, gibibytes, list, shell_word};
+use crate::{Code, Finding, Subject, demangle};
+
+pub(super) fn explain(context: &Context, link: &HostLink) -> Vec<Finding> {
+    let mut findings = Vec::new();
+    let mut duplicates: IndexMap<_, Vec<_>> = IndexMap::new();
+    let mut hidden: IndexMap<_, Vec<_>> = IndexMap::new();
+    let mut fixed_in_place = Vec::new();
+    for fault in &link.faults {
+        match fault {
+            HostFault::Duplicate { symbol, places } => duplicates.entry(places).or_default().push(symbol),
+            HostFault::HiddenFromLibrary { symbol, place, library } => {
+                hidden.entry((place, library)).or_default().push(symbol)
+            }
+            HostFault::NotPositionIndependent { place, symbol, addressing } => {
+                fixed_in_place.push((place, symbol, *addressing))
+            }
+            HostFault::Rejected(cause) => findings.push(plain(Code::RejectedCommand, cause.clone())),
+            HostFault::NoLibrary { name, only_archives } => {
+                findings.push(no_library(context, link, name.as_ref(), *only_archives))
+            }
+            HostFault::Unusable(error) => {
+                findings.push(plain(Code::UnusableInput, format!("the linker cannot use {error}")))
+            }
+            HostFault::NoIndex(archive) => findings.push(
+                plain(Code::UnusableInput, format!("{} has no index of its symbols", archive.display()))
+                    .fix(format!("write one: nvar ranlib {}", shell_word(archive.display()))),
+            ),
+            HostFault::TooLarge(sizes) => findings.push(too_large(sizes)),
+            HostFault::LtoModules(places) => findings.push(
+                plain(Code::HostLto, format!("host LTO joins the device code of {}, and fails", list(places)))
+                    .note("the assembler will say that symbol `fatbinData' is already defined")
+                    .fix(SEE_THROUGH_HOST_LTO),
+            ),
+            HostFault::UndefinedExport { symbol, script } => findings.push(
+                plain(
+                    Code::VersionScript,
+                    format!("{} names {}, which no object defines", script.display(), demangle(symbol)),
+                )
+                .fix("take it out of the script, or link the object that defines it"),
+            ),
+            HostFault::UndefinedVersion { symbol, place } => findings.push(
+                plain(Code::VersionScript, format!("{place} defines {symbol}, and no version script has that version"))
+                    .fix("add -Wl,--version-script=FILE, with a node of that name"),
+            ),
+        }
+    }
+    findings.extend(duplicates.into_iter().map(|(places, symbols)| duplicate(places, &symbols)));
+    findings
+        .extend(hidden.into_iter().map(|((place, library), symbols)| hidden_from_library(place, library, &symbols)));
+    findings.extend((!fixed_in_place.is_empty()).then(|| not_position_independent(link, &fixed_in_place)));
+    findings
+}
+
+fn no_library(context: &Context, link: &HostLink, name: &BStr, only_archives: bool) -> Finding {
+    let cause = format!("the linker cannot find -l{name}");
+    let copies = Vec::from_iter(files_for_flag(context.found, name, only_archives));
+    let subject = Subject {
+        message: cause.clone(),
+        library: Some(format!("-l{name}").into()),
+        defined_in: copies.iter().map(Place::file).collect(),
+        ..Subject::default()
+    };
+    let searched = link.folders.iter().map(|folder| folder.display().to_string());
+    let finding = Finding::new(Code::MissingLibrary, Stage::HostLink, cause, vec![subject])
+        .note(format!("it looks in {}", list(searched.chain(["the system's folders".to_owned()]))))
+        .notes(only_archives.then(|| "-static or -Bstatic holds at that place, so only an archive will do".to_owned()));
+    let versioned = context.found.files.iter().find(|file| file_name(file).starts_with(&format!("lib{name}.so.")));
+    match (copies.first(), versioned.filter(|_| !only_archives)) {
+        (Some(copy), _) => finding.notes(context.provider_notes(copy)).fix(format!("add -L{}", folder(copy))),
+        (_, Some(file)) => finding.fix(format!("name it with its version: -l:{}", shell_word(file_name(file)))),
+        _ => finding.fix("add its folder with -L; --search DIR looks for it"),
+    }
+}
+
+fn duplicate(places: &[Place; 2], symbols: &[&Symbol]) -> Finding {
+    let [first, second] = places;
+    let modules = || symbols.iter().filter_map(|symbol| symbol.as_module_symbol());
+    let source_file = |symbol: &Symbol| symbol.as_module_symbol()?.id().source_file([]);
+    let subject = |&symbol: &&Symbol| Subject {
+        message: format!("{} is defined in both {first} and {second}", demangle(symbol)),
+        symbol: Some(symbol.clone()),
+        source_file: source_file(symbol),
+        defined_in: places.to_vec(),
+        ..Subject::default()
+    };
+    let finding = |code, cause| Finding::new(code, Stage::HostLink, cause, symbols.iter().map(subject).collect());
+    let sources = list(symbols.iter().filter_map(|symbol| source_file(symbol)));
+    if modules().any(|symbol| symbol.registered().is_some()) {
+        finding(Code::RegisteredTwice, format!("two device links cover {sources}: {first} and {second}"))
+            .note("-z muldefs would let this link, and then one of the two would never register its kernels")
+            .fix("link only the one that covers all modules, or make one that does")
+    } else if modules().next().is_some() {
+        finding(Code::DuplicateHostSymbol, format!("{first} and {second} both hold the module of {sources}"))
+            .fix("link it once; a device-only copy, such as a _nv archive, belongs on the device link alone")
+    } else {
+        finding(Code::DuplicateHostSymbol, format!("{first} and {second} define the same symbols"))
+            .fix("link only one of them, or make the definition inline or static")
+    }
+}
+
+fn hidden_from_library(place: &Place, library: &Path, symbols: &[&Symbol]) -> Finding {
+    let user = file_name(library);
+    let subject = |&symbol: &&Symbol| Subject {
+        message: format!("{user} needs {}, which {place} defines and the output hides", demangle(symbol)),
+        symbol: Some(symbol.clone()),
+        referenced_by: vec![Reference { place: Place::file(library), from: None }],
+        defined_in: vec![place.clone()],
+        ..Subject::default()
+    };
+    let finding =
+        |cause| Finding::new(Code::HiddenSymbol, Stage::HostLink, cause, symbols.iter().map(subject).collect());
+    if symbols.iter().all(|symbol| symbol.runtime_library().is_some()) {
+        return finding(format!("{user} has no CUDA runtime of its own, and the static one serves no shared library"))
+            .fix("link both with the shared runtime: -lcudart, or nvcc -cudart shared");
+    }
+    finding(format!("the output hides what {user} needs of {place}"))
+        .note("-fvisibility=hidden, a version script and --exclude-libs all do that")
+        .fix("give the symbol default visibility, and leave it global in the link")
+}
+
+fn not_position_independent(link: &HostLink, objects: &[(&Place, &Option<Symbol>, Addressing)]) -> Finding {
+    let output = if link.kind == OutputKind::Library { "a shared library" } else { "this program" };
+    let subject = |&(place, symbol, addressing): &(&Place, &Option<Symbol>, Addressing)| {
+        let way = match addressing {
+            Addressing::Relative => "by its distance",
+            Addressing::ProgramThreadLocal => "as a program's own thread-local variable",
+            _ => "by its address",
+        };
+        let target = symbol.as_ref().map_or_else(|| "its own data".to_owned(), demangle);
+        format!("{place} refers to {target} {way}")
+    };
+    let is_device_link =
+        |symbol: &Option<Symbol>| symbol.as_ref().is_some_and(|symbol| symbol.as_module_symbol().is_some());
+    let cause = format!("the code of {} cannot go into {output}", list(objects.iter().map(|(place, ..)| place)));
+    let finding = plain(Code::NotPositionIndependent, cause).notes(objects.iter().take(4).map(subject));
+    if objects.iter().any(|(_, symbol, _)| is_device_link(symbol)) {
+        finding.fix("give -Xcompiler -fPIC to nvcc, for the device link as for each compilation")
+    } else {
+        finding.fix("compile with -fPIC; for nvcc, -Xcompiler -fPIC")
+    }
+}
+
+fn too_large(sizes: &[(Place, u64)]) -> Finding {
+    let share = |(place, bytes): &(Place, u64)| Share {
+        variable: Reference { place: place.clone(), from: None },
+        bytes: *bytes,
+    };
+    let mut shares = Vec::from_iter(sizes.iter().map(share));
+    shares.sort_by_key(|share| std::cmp::Reverse(share.bytes));
+    let cause = format!("{} of device code takes the output past 2 GiB", gibibytes(Share::total(&shares)));
+    let subject = Subject { library: Some("device code".into()), shares, ..Subject::default() };
+    Finding::new(Code::BinaryTooLarge, Stage::HostLink, cause, vec![subject])
+        .note("it lies between the host's code and data, whose references reach 2 GiB: \"relocation truncated to fit\"")
+        .fix("compile for fewer targets, or with -Xfatbin -compress-all")
+        .fix("split the output into several shared libraries")
+}

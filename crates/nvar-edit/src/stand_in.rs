@@ -1,0 +1,36 @@
+//! An object that links as the output of `nvcc -dlink` does, and holds no code.
+
+use bstr::{BString, ByteSlice};
+use nvar_formats::Machine;
+use nvar_formats::cuda::{self, ModuleId, ModuleSymbol};
+use object::elf;
+
+use crate::Error;
+use crate::new_object::{NewObject, NewSection, NewSymbol, Relocations};
+
+/// A device link of no modules keeps only the first.
+const RUNTIME_CALLS: [&str; 4] =
+    ["__cudaUnregisterFatBinary", "__cudaRegisterFatBinary", "__cudaRegisterFatBinaryEnd", "atexit"];
+
+pub fn device_link_stand_in(machine: Machine, modules: &[ModuleId]) -> Result<Vec<u8>, Error> {
+    let names = |symbol: fn(ModuleId) -> ModuleSymbol| modules.iter().map(move |id| symbol(id.clone()).name());
+    let defined: Vec<_> = names(ModuleSymbol::Register).collect();
+    let calls = RUNTIME_CALLS[..if modules.is_empty() { 1 } else { RUNTIME_CALLS.len() }].iter();
+    let needed: Vec<_> = names(ModuleSymbol::Wrapper).chain(calls.map(|&name| BString::from(name))).collect();
+
+    let mut object = NewObject::empty(machine);
+    let mut relocations = Vec::new();
+    for (name, section) in needed.iter().map(|name| (name, None)).chain(defined.iter().map(|name| (name, Some(0)))) {
+        let mut entry = elf::Sym64::default();
+        entry.set_st_info(elf::STB_GLOBAL, elf::STT_NOTYPE);
+        object.symbols.push(NewSymbol { name: name.as_bstr(), entry, section });
+        // Offset, symbol and type, addend. Type 0 suits every processor, and any address.
+        let fields = section.is_none().then_some([0, (object.symbols.len() as u64) << 32, 0]);
+        relocations.extend(fields.into_iter().flatten().flat_map(u64::to_le_bytes));
+    }
+    let mut text = NewSection::new(&b".text"[..], elf::SHF_ALLOC | elf::SHF_EXECINSTR, vec![0]);
+    text.relocations = Some(Relocations { has_addends: true, bytes: relocations });
+    let (name, ids) = cuda::linked_ids_section(modules);
+    object.sections = vec![text, NewSection::new(name.as_bytes(), elf::SHF_ALLOC, ids)];
+    Ok(object.write()?.into_bytes())
+}

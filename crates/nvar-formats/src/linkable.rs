@@ -1,0 +1,296 @@
+//! All that a host linker reads of an object to tell whether it links: symbols, sections and relocations.
+
+use bstr::BStr;
+use object::{LittleEndian as LE, elf};
+
+use crate::bytes::View;
+use crate::elf::{Elf, Section};
+use crate::{Addressing, Error, FileKind, LinkerSymbol, Machine, Result, SymbolState, gcc_lto, host_machine};
+
+pub struct Linkable<'data> {
+    pub machine: Machine,
+    /// Each at its own number, as are the symbols.
+    pub sections: Vec<LinkSection<'data>>,
+    pub symbols: Vec<LinkSymbol<'data>>,
+    pub groups: Vec<SectionGroup<'data>>,
+    /// If it has only the symbols of a compiler's intermediate code.
+    pub intermediate: Option<Intermediate>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Intermediate {
+    Gcc { is_optimised: bool },
+    Llvm,
+}
+
+#[derive(Clone, Copy)]
+pub struct LinkSymbol<'data> {
+    pub name: &'data BStr,
+    pub binding: Binding,
+    pub visibility: Visibility,
+    pub kind: SymbolKind,
+    pub home: Home,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Binding {
+    Local,
+    Global,
+    Weak,
+}
+
+/// From the widest to the narrowest.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Visibility {
+    #[default]
+    Default,
+    Protected,
+    Hidden,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum SymbolKind {
+    Function,
+    Data,
+    ThreadLocal,
+    Untyped,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Home {
+    Undefined,
+    Common,
+    Absolute,
+    Section(usize),
+    /// In intermediate code, or in a shared library.
+    Unplaced,
+}
+
+pub struct LinkSection<'data> {
+    pub name: &'data BStr,
+    pub size: u64,
+    /// The section that it lives and dies with.
+    pub follows: Option<usize>,
+    header: &'data elf::SectionHeader64<LE>,
+    data: &'data [u8],
+    relocations: &'data [elf::Rela64<LE>],
+}
+
+pub struct SectionGroup<'data> {
+    /// A link takes only the first group of each signature.
+    pub signature: Option<&'data BStr>,
+    pub members: Vec<usize>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Relocation {
+    pub symbol: usize,
+    pub addressing: Addressing,
+}
+
+impl<'data> Linkable<'data> {
+    /// The machine code of an ELF object.
+    pub fn of_code(data: &'data [u8]) -> Result<Self> {
+        let elf = Elf::parse(data)?;
+        let describe = |symbol: &crate::elf::Symbol<'data>| LinkSymbol::new(symbol.name, symbol.entry, symbol.section);
+        let mut this = Self {
+            machine: elf.host_machine()?,
+            sections: elf.sections().iter().map(LinkSection::new).collect(),
+            symbols: elf.symbols()?.iter().map(describe).collect(),
+            groups: Vec::new(),
+            intermediate: None,
+        };
+        let count = this.sections.len();
+        let is_astray = |symbol: &LinkSymbol| matches!(symbol.home, Home::Section(number) if number >= count);
+        if this.symbols.iter().any(is_astray) || this.sections.iter().any(|section| section.follows >= Some(count)) {
+            return Err(Error::damaged("it refers to a section that does not exist"));
+        }
+        for section in elf.sections() {
+            let astray = || Error::damaged(format!("section {} refers to something that does not exist", section.name));
+            let subject = section.header.sh_info.get(LE) as usize;
+            match section.header.sh_type.get(LE) {
+                elf::SHT_RELA => this.sections.get_mut(subject).ok_or_else(astray)?.relocations = section.records()?,
+                elf::SHT_GROUP => this.groups.push(this.group(section, subject).ok_or_else(astray)?),
+                elf::SHT_REL | SHT_CREL => {
+                    return Err(Error::unsupported(format!("the form of the relocations in {}", section.name)));
+                }
+                _ => {}
+            }
+        }
+        Ok(this)
+    }
+
+    /// The intermediate code of an object that has some.
+    pub fn of_intermediate(data: &'data [u8]) -> Result<Option<Self>> {
+        let intermediate = match FileKind::of(data) {
+            _ if !crate::host_object::is_lto(data)? => return Ok(None),
+            FileKind::Elf => Intermediate::Gcc { is_optimised: gcc_lto::is_optimised(&Elf::parse(data)?) },
+            _ => Intermediate::Llvm,
+        };
+        let describe = |symbol: LinkerSymbol<'data>| LinkSymbol {
+            name: symbol.name,
+            binding: if symbol.is_weak { Binding::Weak } else { Binding::Global },
+            visibility: symbol.visibility,
+            kind: SymbolKind::Untyped,
+            home: if symbol.state == SymbolState::Defined { Home::Unplaced } else { Home::Undefined },
+        };
+        Ok(Some(Self {
+            machine: host_machine(data)?,
+            sections: Vec::new(),
+            symbols: crate::linker_symbols(data)?.unwrap_or_default().into_iter().map(describe).collect(),
+            groups: Vec::new(),
+            intermediate: Some(intermediate),
+        }))
+    }
+
+    /// Whether GCC left its machine code out, for the link to make.
+    pub fn is_slim(&self) -> bool {
+        self.symbols.iter().any(|symbol| symbol.name == "__gnu_lto_slim")
+    }
+
+    /// Stands apart, since most members of an archive are never taken. The two below count on it.
+    pub fn check_relocations(&self) -> Result<()> {
+        let is_astray = |relocation: &elf::Rela64<LE>| relocation.r_sym(LE, false) as usize >= self.symbols.len();
+        match self.sections.iter().find(|section| section.relocations.iter().any(is_astray)) {
+            Some(section) => {
+                Err(Error::damaged(format!("section {} names a symbol that does not exist", section.name)))
+            }
+            None => Ok(()),
+        }
+    }
+
+    pub fn relocations(&self, section: usize) -> impl Iterator<Item = Relocation> + use<'data> {
+        let machine = self.machine;
+        self.sections[section].relocations.iter().map(move |relocation| Relocation {
+            symbol: relocation.r_sym(LE, false) as usize,
+            addressing: Addressing::of(machine, relocation.r_type(LE, false)),
+        })
+    }
+
+    /// The symbols that `.eh_frame` names for unwinding, each with the section of the function that it serves.
+    ///
+    /// A record is a `u32` length, then 0 for one that several functions share, or else the distance back to such
+    /// a one. A function's record names its code first.
+    pub fn unwind_references(&self, section: usize) -> Result<Vec<(usize, usize)>> {
+        let LinkSection { data, relocations, .. } = self.sections[section];
+        let table = View::new(data, "a record of .eh_frame");
+        let mut relocations = relocations.iter().peekable();
+        let mut shared = std::collections::HashMap::new();
+        let mut references = Vec::new();
+        let mut start = 0;
+        while start < table.len()
+            && let length @ 1.. = table.u32(start)?
+        {
+            let end = start + 4 + u64::from(length);
+            let named = std::iter::from_fn(|| relocations.next_if(|relocation| relocation.r_offset.get(LE) < end));
+            let named: Vec<_> = named.map(|relocation| relocation.r_sym(LE, false) as usize).collect();
+            match (table.u32(start + 4)?, named.first().map(|&first| self.symbols[first].home)) {
+                (0, _) => drop(shared.insert(start, named.first().copied())),
+                (distance, Some(Home::Section(code))) => {
+                    let personality = shared.get(&(start + 4).wrapping_sub(distance.into())).copied().flatten();
+                    references.extend(named[1..].iter().copied().chain(personality).map(|symbol| (code, symbol)));
+                }
+                _ => {}
+            }
+            start = end;
+        }
+        Ok(references)
+    }
+
+    fn group(&self, section: &Section<'data>, signature: usize) -> Option<SectionGroup<'data>> {
+        let mut words = section.data.as_chunks().0.iter().map(|&word| u32::from_le_bytes(word));
+        let is_comdat = words.next()? & 1 != 0;
+        let signature = match *self.symbols.get(signature)? {
+            LinkSymbol { name, home: Home::Section(number), .. } if name.is_empty() => self.sections[number].name,
+            symbol => symbol.name,
+        };
+        let members = words.map(|member| Some(member as usize).filter(|&member| member < self.sections.len()));
+        Some(SectionGroup { signature: is_comdat.then_some(signature), members: members.collect::<Option<_>>()? })
+    }
+}
+
+/// LLVM's compact relocations.
+const SHT_CREL: elf::SectionType = elf::SectionType(0x4000_0014);
+
+impl<'data> LinkSymbol<'data> {
+    pub(crate) fn new(name: &'data BStr, entry: &elf::Sym64<LE>, section: Option<usize>) -> Self {
+        Self {
+            name,
+            binding: match entry.st_bind() {
+                elf::STB_LOCAL => Binding::Local,
+                elf::STB_WEAK => Binding::Weak,
+                _ => Binding::Global,
+            },
+            visibility: Visibility::of(entry.st_visibility()),
+            kind: match entry.st_type() {
+                elf::STT_FUNC | elf::STT_GNU_IFUNC => SymbolKind::Function,
+                elf::STT_OBJECT | elf::STT_COMMON => SymbolKind::Data,
+                elf::STT_TLS => SymbolKind::ThreadLocal,
+                _ => SymbolKind::Untyped,
+            },
+            home: match (section, entry.st_shndx.get(LE)) {
+                (Some(section), _) => Home::Section(section),
+                (_, elf::SHN_UNDEF) => Home::Undefined,
+                (_, elf::SHN_ABS) => Home::Absolute,
+                _ => Home::Common,
+            },
+        }
+    }
+
+    pub fn is_defined(&self) -> bool {
+        self.home != Home::Undefined
+    }
+
+    pub fn is_weak(&self) -> bool {
+        self.binding == Binding::Weak
+    }
+}
+
+impl Visibility {
+    pub(crate) fn of(visibility: elf::SymbolVisibility) -> Self {
+        match visibility {
+            elf::STV_DEFAULT => Self::Default,
+            elf::STV_PROTECTED => Self::Protected,
+            _ => Self::Hidden,
+        }
+    }
+}
+
+impl<'data> LinkSection<'data> {
+    fn new(&Section { name, header, data }: &Section<'data>) -> Self {
+        let is_follower = header.sh_flags.get(LE).contains(elf::SHF_LINK_ORDER);
+        let follows = Some(header.sh_link.get(LE) as usize).filter(|&leader| is_follower && leader != 0);
+        Self { name, size: header.sh_size.get(LE), follows, header, data, relocations: &[] }
+    }
+
+    pub fn is_loaded(&self) -> bool {
+        self.has(elf::SHF_ALLOC)
+    }
+
+    pub fn is_writable(&self) -> bool {
+        self.has(elf::SHF_WRITE)
+    }
+
+    pub fn is_code(&self) -> bool {
+        self.has(elf::SHF_EXECINSTR)
+    }
+
+    pub fn is_excluded(&self) -> bool {
+        self.has(elf::SHF_EXCLUDE)
+    }
+
+    /// Data of `-mcmodel=medium` or `large`, which may lie at any distance from the code.
+    pub fn is_far(&self) -> bool {
+        self.has(elf::SectionFlags(0x1000_0000))
+    }
+
+    /// Whether its type or flags ask that it stay, though nothing refers to it.
+    pub fn is_retained(&self) -> bool {
+        let kinds = [elf::SHT_NOTE, elf::SHT_INIT_ARRAY, elf::SHT_FINI_ARRAY, elf::SHT_PREINIT_ARRAY];
+        self.has(elf::SHF_GNU_RETAIN) || kinds.contains(&self.header.sh_type.get(LE))
+    }
+
+    fn has(&self, flag: elf::SectionFlags) -> bool {
+        self.header.sh_flags.get(LE).contains(flag)
+    }
+}

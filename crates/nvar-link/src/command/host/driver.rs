@@ -1,0 +1,161 @@
+//! Learns from a compiler driver which line it would give the linker.
+//!
+//! With `-###` a driver prints its plan and runs nothing. It is shown only its own options, and a marker for each
+//! run of inputs, so one answer serves all the commands that a fix tries.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+
+use bstr::{BString, ByteSlice};
+use nvar_formats::archive::base_name;
+
+use super::ld_options::find;
+use super::{Line, Word};
+use crate::command::arguments::Arguments;
+use crate::command::launchers::Environment;
+use crate::files::{as_path, as_word};
+use crate::{HostDoubt, HostFault, Obstacle, System};
+
+const INPUTS_MARKER: &str = "-lnvar-inputs-";
+const FOLDERS_MARKER: &str = "-Lnvar-folders";
+
+/// GCC's and clang's options whose value is the next word.
+const VALUED: &str = "\
+    -B -D -I -MF -MQ -MT -T -U -Xassembler -Xclang -Xpreprocessor -arch -e -idirafter -imacros -include -iprefix -iquote \
+    -isysroot -isystem -mllvm -rpath -specs -target -u -z --param --specs --sysroot";
+/// With these the driver does not link, compiles first, or runs something other than what it prints.
+const UNMODELLED: &str = "-c -S -E -M -MM -x -fsyntax-only -wrapper -### --help --version";
+const SOURCE_EXTENSIONS: &str = "c cc cp cpp cxx c++ C CPP i ii s S sx cu hip f F f90 F90 for m mm h hh hpp ll bc";
+
+/// A driver's answers, by question.
+#[derive(Default)]
+pub(crate) struct Plans(RefCell<HashMap<Vec<BString>, Option<BString>>>);
+
+#[derive(Default)]
+struct Sorted {
+    question: Vec<BString>,
+    runs: Vec<Vec<Word>>,
+    folders: Vec<Word>,
+    output: Vec<Word>,
+}
+
+/// The program of the result is a path.
+pub(crate) fn linker_line(
+    line: &Line,
+    environment: &Environment,
+    system: &dyn System,
+    plans: &Plans,
+) -> Result<Line, Obstacle> {
+    let mut sorted = Sorted::of(&line.words, system)?;
+    if sorted.runs.is_empty() {
+        return Err(HostFault::Rejected("there are no input files".into()).into());
+    }
+    let no_plan = || HostDoubt::NoPlan(line.program.clone());
+    let driver = environment.programs(system, &line.program).into_iter().next().ok_or_else(no_plan)?;
+    let ask = |question: &Vec<BString>| system.ask(&driver, question, &environment.variables(system));
+    let plan =
+        plans.0.borrow_mut().entry(sorted.question.clone()).or_insert_with_key(ask).clone().ok_or_else(no_plan)?;
+    if let Some(error) = plan.lines().find_map(|line| line.split_once_str(" error: ")) {
+        let refusals = ["unrecognized command", "unknown argument", "invalid linker name"];
+        let is_certain = refusals.iter().any(|start| error.1.starts_with_str(start));
+        return Err(if is_certain {
+            HostFault::Rejected(error.1.as_bstr().to_string()).into()
+        } else {
+            no_plan().into()
+        });
+    }
+    let mut jobs = plan.lines().filter(|line| line.starts_with(b" ") && !line.starts_with(b" ("));
+    let job = jobs.next().filter(|_| jobs.next().is_none()).and_then(shlex::bytes::split).ok_or_else(no_plan)?;
+    let (program, planned) = job.split_first().ok_or_else(no_plan)?;
+
+    let mut words = Vec::new();
+    let mut chosen = None;
+    for word in planned {
+        let number = word.strip_prefix(INPUTS_MARKER.as_bytes()).and_then(|number| number.to_str().ok()?.parse().ok());
+        match number.and_then(|number: usize| sorted.runs.get_mut(number)) {
+            Some(run) => words.append(run),
+            None if word == FOLDERS_MARKER.as_bytes() => words.append(&mut sorted.folders),
+            None if let Some(name) = word.strip_prefix(b"-fuse-ld=") => chosen = Some(name),
+            None => words.push(Word::fixed(word.clone())),
+        }
+    }
+    // An option that is not known here has taken a marker for its value.
+    if sorted.runs.iter().chain([&sorted.folders]).any(|run| !run.is_empty()) {
+        return Err(no_plan().into());
+    }
+    words.append(&mut sorted.output);
+    let program = match base_name(program) {
+        b"collect2" => as_word(&run_by_collect2(chosen, &plan, environment, system)?).into(),
+        _ => program.clone().into(),
+    };
+    Ok(Line { program, words })
+}
+
+fn run_by_collect2(
+    chosen: Option<&[u8]>,
+    plan: &[u8],
+    environment: &Environment,
+    system: &dyn System,
+) -> Result<PathBuf, Obstacle> {
+    let name = BString::from(chosen.map_or(b"ld".to_vec(), |chosen| [b"ld.", chosen].concat()));
+    let own_folders = plan.lines().find_map(|line| line.strip_prefix(b"COMPILER_PATH=")).unwrap_or_default();
+    let own = own_folders.split_str(":").map(|folder| as_path(folder).join(as_path(&name)));
+    let exists = |path: &Path| system.identity(path).is_ok();
+    own.filter(|path| exists(path)).chain(environment.programs(system, &name)).next().ok_or_else(|| match chosen {
+        Some(_) => HostFault::Rejected(format!("{name} is not on the PATH")).into(),
+        // GCC can be built to run a linker from anywhere.
+        None => HostDoubt::Linker(name).into(),
+    })
+}
+
+impl Sorted {
+    fn of(mut words: &[Word], system: &dyn System) -> Result<Self, Obstacle> {
+        let mut sorted = Self { question: vec!["-###".into(), FOLDERS_MARKER.into()], ..Self::default() };
+        while let [word, rest @ ..] = words {
+            let text = word.value.as_slice();
+            let takes_value = matches!(text, b"-o" | b"-l" | b"-L" | b"-Xlinker") || find(VALUED, text).is_some();
+            let Some((typed, after)) = words.split_at_checked(1 + usize::from(takes_value)) else {
+                return Err(HostFault::Rejected(format!("{} needs a value", word.value)).into());
+            };
+            let both = || typed.iter().map(|word| Word::fixed(word.value.clone()));
+            match text {
+                _ if find(UNMODELLED, text).is_some() || text.starts_with(b"-x") => {
+                    return Err(HostDoubt::Option(word.value.clone()).into());
+                }
+                [b'-', b'o', ..] => sorted.output = both().collect(),
+                [b'-', b'L', ..] => sorted.folders.extend_from_slice(typed),
+                b"-l" => sorted.add_inputs(both()),
+                b"-Xlinker" => sorted.add_inputs(expanded([rest[0].value.clone()], system)?),
+                _ if let Some(list) = text.strip_prefix(b"-Wl,") => {
+                    sorted.add_inputs(expanded(list.split_str(",").map(BString::from), system)?);
+                }
+                [b'-', b'l', ..] => sorted.add_inputs([word.clone()]),
+                [b'-', ..] => sorted.question.extend(both().map(|word| word.value)),
+                _ if text.rsplit_once_str(".").is_some_and(|(_, ending)| find(SOURCE_EXTENSIONS, ending).is_some()) => {
+                    return Err(HostDoubt::Source(as_path(text).into()).into());
+                }
+                _ => sorted.add_inputs([word.clone()]),
+            }
+            words = after;
+        }
+        Ok(sorted)
+    }
+
+    fn add_inputs(&mut self, words: impl IntoIterator<Item = Word>) {
+        if !self.question.last().is_some_and(|last| last.starts_with_str(INPUTS_MARKER)) {
+            self.question.push(format!("{INPUTS_MARKER}{}", self.runs.len()).into());
+            self.runs.push(Vec::new());
+        }
+        if let Some(run) = self.runs.last_mut() {
+            run.extend(words);
+        }
+    }
+}
+
+/// The linker reads `@FILE` too.
+fn expanded(words: impl IntoIterator<Item = BString>, system: &dyn System) -> Result<Vec<Word>, Obstacle> {
+    let mut arguments = Arguments::default();
+    arguments.add_plain(&Vec::from_iter(words), system);
+    Ok(arguments.plain_words()?.into_iter().map(|word| Word::fixed(word.value)).collect())
+}

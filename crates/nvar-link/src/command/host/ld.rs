@@ -1,0 +1,257 @@
+//! Reads a host linker's line, in which an option's place matters.
+
+use std::path::PathBuf;
+
+use bstr::{BStr, BString, ByteSlice};
+use nvar_formats::Machine;
+
+use super::ld_options::{self as options, find};
+use super::{HostRequest, Item, Mode, OutputKind, Source, Symbolic, Word};
+use crate::files::{as_path, as_word};
+use crate::host_link::Flavour;
+use crate::{ArgumentId, FileSystem, HostDoubt, HostFault};
+
+pub(crate) fn read(mut words: &[Word], flavour: Flavour, files: &dyn FileSystem) -> HostRequest {
+    let mut reader = Reader {
+        request: HostRequest::default(),
+        flavour,
+        files,
+        mode: Mode::default(),
+        saved: Vec::new(),
+        open_groups: 0,
+    };
+    while let [word, rest @ ..] = words {
+        words = rest;
+        if !word.value.starts_with(b"-") {
+            reader.add(Source::File(as_path(&word.value).into()), word.argument);
+            continue;
+        }
+        let is_known = match spelled(&word.value).filter(|(name, _)| reader.supports(name.as_bytes())) {
+            Some((name, Some(value))) => reader.apply(name, value.as_bstr(), word.argument).is_some(),
+            Some((name, None)) => {
+                let Some((value, rest)) = words.split_first() else {
+                    reader.refuse(format!("{} needs a value", word.value));
+                    break;
+                };
+                words = rest;
+                // A fix can move neither word alone, but a folder is the user's own all the same.
+                let argument = word.argument.filter(|_| name == "L");
+                let is_known = reader.apply(name, value.value.as_bstr(), argument).is_some();
+                let both = || HostDoubt::Option(format!("{} {}", word.value, value.value).into());
+                reader.request.doubts.extend((!is_known).then(both));
+                true
+            }
+            None => false,
+        };
+        reader.request.doubts.extend((!is_known).then(|| HostDoubt::Option(word.value.clone())));
+    }
+    reader.finish()
+}
+
+/// An option's name, and its value unless that is the next word. Long names take one dash or two.
+fn spelled(word: &[u8]) -> Option<(&'static str, Option<&[u8]>)> {
+    let is_long = word.starts_with(b"--");
+    let text = &word[1 + usize::from(is_long)..];
+    let (name, value) = text.split_once_str("=").map_or((text, None), |(name, value)| (name, Some(value)));
+    let among = |lists: &[&'static str], name: &[u8]| lists.iter().find_map(|list| find(list, name));
+    let valued = [options::MODELLED_VALUED, options::HARMLESS_VALUED];
+    if let Some(flag) = among(&[options::MODELLED_FLAGS, options::HARMLESS_FLAGS], text) {
+        return Some((flag, Some(b"")));
+    }
+    if let Some(flag) = find(options::HARMLESS_OPTIONAL, name) {
+        return Some((flag, Some(b"")));
+    }
+    if let Some(option) = among(&valued, name).filter(|option| option.len() > 1 || value.is_none()) {
+        return Some((option, value));
+    }
+    // After any other letter, the rest may as well be that of a long name.
+    let (letter, value) = text.split_at_checked(1).filter(|_| !is_long)?;
+    let is_certain = b"lLOzRmo".contains(&letter[0]) || value.starts_with(b"_");
+    among(&valued, letter).filter(|_| is_certain).map(|option| (option, Some(value)))
+}
+
+struct Reader<'a> {
+    files: &'a dyn FileSystem,
+    request: HostRequest,
+    flavour: Flavour,
+    mode: Mode,
+    saved: Vec<Mode>,
+    open_groups: usize,
+}
+
+impl Reader<'_> {
+    fn supports(&self, name: &[u8]) -> bool {
+        find(options::unsupported_by(self.flavour), name).is_none()
+    }
+
+    /// `None` for a value that is not modelled.
+    fn apply(&mut self, name: &str, value: &BStr, argument: Option<ArgumentId>) -> Option<()> {
+        let path = || PathBuf::from(as_path(value));
+        let request = &mut self.request;
+        match name {
+            "l" | "library" => self.add(Source::Library(value.into()), argument),
+            "L" | "library-path" => {
+                request.folders.push(path());
+                request.typed_folders.extend(argument.map(|_| path()));
+            }
+            "o" | "output" => request.output = Some(path()),
+            "m" => request.machine = Some(machine_of(value)?),
+            "z" => self.apply_keyword(value)?,
+            // Of a file, `-R` takes the symbols.
+            "R" if self.files.read(&path()).is_ok() => return None,
+            "rpath" | "R" => request.rpath.push(value.into()),
+            "rpath-link" => request.rpath_link.push(value.into()),
+            "sysroot" => request.sysroot = Some(path()).filter(|_| !matches!(&**value, b"" | b"/")),
+            "nostdlib" => request.no_default_folders = true,
+            "shared" | "Bshareable" => request.kind = OutputKind::Library,
+            "pie" | "pic-executable" if request.kind == OutputKind::Library => return None,
+            "pie" | "pic-executable" => request.kind = OutputKind::MovableProgram,
+            "no-pie" if request.kind == OutputKind::MovableProgram => request.kind = OutputKind::FixedProgram,
+            "r" | "relocatable" => (request.kind, self.mode.only_archives) = (OutputKind::Object, true),
+            "plugin" if value.contains_str("LLVMgold") => request.has_llvm_plugin = true,
+            "plugin" if value.contains_str("lto_plugin") => request.has_gcc_plugin = true,
+            "plugin" => return None,
+            "gc-sections" | "no-gc-sections" => request.collects_garbage = name == "gc-sections",
+            "fatal-warnings" => request.risky_option = Some("--fatal-warnings".into()),
+            "no-fatal-warnings" => request.risky_option = None,
+            _ => {
+                self.apply_positional(name);
+                self.apply_to_symbols(name, value)?;
+            }
+        }
+        Some(())
+    }
+
+    fn apply_positional(&mut self, name: &str) {
+        match name {
+            "static" => (self.request.is_static, self.mode.only_archives) = (true, true),
+            "Bstatic" | "dn" | "non_shared" => self.mode.only_archives = true,
+            "Bdynamic" | "dy" | "call_shared" => self.mode.only_archives = false,
+            "as-needed" | "no-as-needed" => self.mode.as_needed = name == "as-needed",
+            "whole-archive" | "no-whole-archive" => self.mode.whole_archive = name == "whole-archive",
+            "push-state" => self.saved.push(self.mode),
+            "pop-state" => match self.saved.pop() {
+                Some(mode) => self.mode = mode,
+                None => self.refuse("--pop-state has no --push-state before it"),
+            },
+            "start-group" | "(" => {
+                if self.open_groups > 0 && matches!(self.flavour, Flavour::Gold | Flavour::Lld) {
+                    self.refuse("--start-group stands inside another group");
+                }
+                self.open_groups += 1;
+                self.request.items.extend((self.open_groups == 1).then_some(Item::StartGroup));
+            }
+            "end-group" | ")" if self.open_groups > 0 => {
+                self.open_groups -= 1;
+                self.request.items.extend((self.open_groups == 0).then_some(Item::EndGroup));
+            }
+            "end-group" | ")" if self.flavour != Flavour::Mold => {
+                self.refuse("--end-group has no --start-group before it")
+            }
+            _ => {}
+        }
+    }
+
+    fn apply_to_symbols(&mut self, name: &str, value: &BStr) -> Option<()> {
+        let request = &mut self.request;
+        match name {
+            "no-undefined" => request.checks_objects = Some(true),
+            "allow-shlib-undefined" | "no-allow-shlib-undefined" => {
+                request.checks_libraries = Some(name.starts_with("no-"));
+            }
+            "unresolved-symbols" => self.apply_policy(value)?,
+            "warn-unresolved-symbols" | "error-unresolved-symbols" => {
+                request.only_warns_of_undefined = name.starts_with("warn");
+            }
+            "allow-multiple-definition" => request.allows_duplicates = true,
+            "undefined-version" | "no-undefined-version" => {
+                request.allows_undefined_versions = Some(!name.starts_with("no-"));
+            }
+            "E" | "export-dynamic" | "no-export-dynamic" => request.exports_all = !name.starts_with("no-"),
+            "Bsymbolic" => request.symbolic = Symbolic::All,
+            "Bsymbolic-functions" => request.symbolic = Symbolic::Functions,
+            "version-script" => request.version_scripts.push(as_path(value).into()),
+            "dynamic-list" => request.dynamic_lists.push(as_path(value).into()),
+            "export-dynamic-symbol" => request.exported.push(value.into()),
+            "exclude-libs" => {
+                request.hidden_archives.extend(value.split(|byte| b",:".contains(byte)).map(BString::from))
+            }
+            "e" | "entry" => request.entry = Some(value.into()),
+            "u" | "undefined" => request.wanted.push(value.into()),
+            "require-defined" => {
+                request.wanted.push(value.into());
+                request.required.push(value.into());
+            }
+            "defsym" => {
+                let (name, _) = value.split_once_str("=").filter(|(_, number)| is_number(number))?;
+                request.assigned.push(name.into());
+            }
+            "wrap" => request.wrapped.push(value.into()),
+            _ => {}
+        }
+        Some(())
+    }
+
+    /// Only GNU ld takes the four policies at their word.
+    fn apply_policy(&mut self, policy: &[u8]) -> Option<()> {
+        let (objects, libraries) = match (policy, self.flavour) {
+            (b"ignore-all", _) => (false, false),
+            (b"report-all", Flavour::Gnu) => (true, true),
+            (b"ignore-in-object-files", Flavour::Gnu) => (false, true),
+            (b"ignore-in-shared-libs", Flavour::Gnu) => (true, false),
+            (b"ignore-in-shared-libs", _) if self.request.kind != OutputKind::Library => (true, false),
+            _ => return None,
+        };
+        (self.request.checks_objects, self.request.checks_libraries) = (Some(objects), Some(libraries));
+        Some(())
+    }
+
+    fn apply_keyword(&mut self, keyword: &[u8]) -> Option<()> {
+        let name = keyword.split_str("=").next().filter(|name| self.supports(name))?;
+        match name {
+            b"defs" | b"undefs" => self.request.checks_objects = Some(name == b"defs"),
+            b"muldefs" => self.request.allows_duplicates = true,
+            b"text" | b"notext" => self.request.allows_text_relocations = Some(name == b"notext"),
+            _ => drop(find(options::HARMLESS_KEYWORDS, name)?),
+        }
+        Some(())
+    }
+
+    fn add(&mut self, source: Source, argument: Option<ArgumentId>) {
+        self.request.items.push(Item::Input { source, mode: self.mode, argument });
+    }
+
+    fn refuse(&mut self, cause: impl Into<String>) {
+        self.request.faults.push(HostFault::Rejected(cause.into()));
+    }
+
+    fn finish(mut self) -> HostRequest {
+        if self.open_groups > 0 {
+            self.request.items.push(Item::EndGroup);
+            if self.flavour == Flavour::Gold {
+                self.refuse("--start-group has no --end-group");
+            }
+        }
+        let root = self.request.sysroot.clone().unwrap_or_default();
+        for folder in &mut self.request.folders {
+            let word = as_word(folder);
+            if let Some(rest) = word.strip_prefix(b"=").or(word.strip_prefix(b"$SYSROOT")) {
+                *folder = as_path(&[as_word(&root), rest].concat()).into();
+            }
+        }
+        self.request
+    }
+}
+
+fn machine_of(emulation: &[u8]) -> Option<Machine> {
+    Machine::from_triple(match emulation {
+        b"elf_x86_64" => b"x86_64",
+        b"aarch64linux" | b"aarch64elf" => b"aarch64",
+        b"elf64lppc" => b"powerpc64le",
+        _ => return None,
+    })
+}
+
+fn is_number(text: &[u8]) -> bool {
+    text.first().is_some_and(u8::is_ascii_digit) && text.iter().all(u8::is_ascii_alphanumeric)
+}

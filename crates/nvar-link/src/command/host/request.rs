@@ -1,0 +1,96 @@
+//! What a command asks of a host linker, in terms that hold for all four.
+
+use std::path::PathBuf;
+
+use bstr::BString;
+use nvar_formats::Machine;
+
+use crate::{ArgumentId, HostDoubt, HostFault};
+
+#[derive(Default)]
+pub(crate) struct HostRequest {
+    pub(crate) items: Vec<Item>,
+    pub(crate) folders: Vec<PathBuf>,
+    /// Without those that a driver adds.
+    pub(crate) typed_folders: Vec<PathBuf>,
+    /// Each is a list with colons.
+    pub(crate) rpath: Vec<BString>,
+    pub(crate) rpath_link: Vec<BString>,
+    pub(crate) sysroot: Option<PathBuf>,
+    pub(crate) no_default_folders: bool,
+    pub(crate) output: Option<PathBuf>,
+    pub(crate) kind: OutputKind,
+    pub(crate) machine: Option<Machine>,
+    pub(crate) is_static: bool,
+    /// Whether undefined symbols are errors, where the command says so.
+    pub(crate) checks_objects: Option<bool>,
+    pub(crate) checks_libraries: Option<bool>,
+    pub(crate) only_warns_of_undefined: bool,
+    pub(crate) allows_duplicates: bool,
+    pub(crate) allows_undefined_versions: Option<bool>,
+    pub(crate) allows_text_relocations: Option<bool>,
+    pub(crate) collects_garbage: bool,
+    pub(crate) exports_all: bool,
+    pub(crate) symbolic: Symbolic,
+    pub(crate) version_scripts: Vec<PathBuf>,
+    pub(crate) dynamic_lists: Vec<PathBuf>,
+    pub(crate) exported: Vec<BString>,
+    pub(crate) hidden_archives: Vec<BString>,
+    pub(crate) entry: Option<BString>,
+    /// Of `-u` and `--require-defined`.
+    pub(crate) wanted: Vec<BString>,
+    pub(crate) required: Vec<BString>,
+    /// Of `--defsym`.
+    pub(crate) assigned: Vec<BString>,
+    pub(crate) wrapped: Vec<BString>,
+    pub(crate) has_gcc_plugin: bool,
+    pub(crate) has_llvm_plugin: bool,
+    /// An option that can fail a link for reasons that nvar does not see.
+    pub(crate) risky_option: Option<BString>,
+    pub(crate) faults: Vec<HostFault>,
+    /// With any of these, nothing else about the command is certain.
+    pub(crate) doubts: Vec<HostDoubt>,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum OutputKind {
+    #[default]
+    FixedProgram,
+    MovableProgram,
+    Library,
+    Object,
+}
+
+impl OutputKind {
+    pub fn is_program(self) -> bool {
+        matches!(self, Self::FixedProgram | Self::MovableProgram)
+    }
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) enum Symbolic {
+    #[default]
+    Nothing,
+    Functions,
+    All,
+}
+
+pub(crate) enum Item {
+    Input { source: Source, mode: Mode, argument: Option<ArgumentId> },
+    StartGroup,
+    EndGroup,
+}
+
+pub(crate) enum Source {
+    File(PathBuf),
+    /// What follows `-l`.
+    Library(BString),
+}
+
+/// The options that hold from their place in the line onward, and that `--push-state` saves.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Mode {
+    pub(crate) as_needed: bool,
+    pub(crate) whole_archive: bool,
+    pub(crate) only_archives: bool,
+}

@@ -1,0 +1,192 @@
+//! The list of files that a linker works through: `-l` is looked up, and scripts are spelled out.
+
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+
+use bstr::{BStr, BString};
+use nvar_formats::script::StubCommand;
+
+use super::store::{Content, Library, Members, Object};
+use super::{Flavour, HostDoubt, HostFault, HostLink, Job, Obstacle};
+use crate::command::host::{Item, Mode, Source};
+use crate::files::{as_path, as_word};
+use crate::{ArgumentId, Input, InputError, Place, folder_of};
+
+/// Counts scripts rather than depth, which also stops those that name each other twice over.
+const MAX_SCRIPTS: usize = 10_000;
+const MAX_DEPTH: usize = 64;
+
+pub(super) enum Entry<'a> {
+    Object(Rc<Object<'a>>),
+    Library(Offered<'a>),
+    Archive { members: Rc<Members<'a>>, is_whole: bool },
+    Group(Vec<Entry<'a>>),
+}
+
+/// A shared library in its place on the line.
+#[derive(Clone)]
+pub(super) struct Offered<'a> {
+    pub(super) library: Rc<Library<'a>>,
+    /// By which a binary would ask for it.
+    pub(super) name: BString,
+    pub(super) as_needed: bool,
+}
+
+/// The entries with those of each group in its place.
+pub(super) fn flat<'e, 'a>(entries: &'e [Entry<'a>]) -> Vec<&'e Entry<'a>> {
+    entries.iter().flat_map(|entry| if let Entry::Group(inner) = entry { flat(inner) } else { vec![entry] }).collect()
+}
+
+pub(super) fn list<'a>(job: &Job<'_, 'a>, link: &mut HostLink) -> Vec<Entry<'a>> {
+    let mut reader = Reader { job, link, scripts: 0, depth: 0 };
+    let mut entries = Vec::new();
+    let mut group_start = 0;
+    for item in &job.request.items {
+        match item {
+            Item::Input { source, mode, argument } => reader.add(source, *mode, *argument, &mut entries),
+            Item::StartGroup => group_start = entries.len(),
+            Item::EndGroup => {
+                let group = entries.split_off(group_start);
+                entries.push(Entry::Group(group));
+            }
+        }
+    }
+    entries
+}
+
+struct Reader<'r, 'a> {
+    job: &'r Job<'r, 'a>,
+    link: &'r mut HostLink,
+    scripts: usize,
+    depth: usize,
+}
+
+impl<'a> Reader<'_, 'a> {
+    fn add(&mut self, source: &Source, mode: Mode, argument: Option<ArgumentId>, entries: &mut Vec<Entry<'a>>) {
+        if let Err(obstacle) = self.try_add(source, mode, argument, entries) {
+            self.link.add(obstacle);
+        }
+    }
+
+    fn try_add(
+        &mut self,
+        source: &Source,
+        mode: Mode,
+        argument: Option<ArgumentId>,
+        entries: &mut Vec<Entry<'a>>,
+    ) -> Result<(), Obstacle> {
+        let (path, name) = match source {
+            Source::File(path) => (path.clone(), as_word(path).into()),
+            Source::Library(name) => self.search(name.as_ref(), mode)?,
+        };
+        self.link.inputs.push(Input { path: path.clone(), argument });
+        let error = |cause: &str| InputError { place: Place::file(&path), cause: cause.to_owned() };
+        let unusable = |cause: &str| Obstacle::from(HostFault::Unusable(error(cause)));
+        let flavour = self.job.flavour;
+        let content = self.job.store.get(&path);
+        if !matches!(content, Content::Archive(_)) && !content.is_for(self.job.machine) {
+            return Err(unusable(&format!("it is not for {}", self.job.machine)));
+        }
+        match content {
+            Content::Object(object) => entries.push(Entry::Object(object)),
+            Content::Library(_) if self.refuses_libraries(mode) => {
+                return Err(unusable("a shared library, where the command asks for a static link"));
+            }
+            Content::Library(library) => {
+                let name = library.soname.map_or(name, BString::from);
+                entries.push(Entry::Library(Offered { library, name, as_needed: mode.as_needed }));
+            }
+            Content::Archive(members) => {
+                let needs_index = matches!(flavour, Flavour::Gnu | Flavour::Gold) && !mode.whole_archive;
+                if needs_index && members.index.is_none() && !members.list.is_empty() {
+                    return Err(HostFault::NoIndex(path).into());
+                }
+                entries.push(Entry::Archive { members, is_whole: mode.whole_archive });
+            }
+            Content::Script(commands) => self.add_script(&path, &commands, mode, entries)?,
+            Content::Empty if matches!(flavour, Flavour::Gnu | Flavour::Lld) => {}
+            Content::Empty if flavour == Flavour::Gold => return Err(unusable("an empty file")),
+            Content::Empty | Content::Foreign => return Err(HostDoubt::Input(error("an empty file")).into()),
+            Content::Bad(flaw) => return Err(flaw.into()),
+        }
+        Ok(())
+    }
+
+    fn refuses_libraries(&self, mode: Mode) -> bool {
+        match self.job.flavour {
+            Flavour::Gnu | Flavour::Lld => mode.only_archives,
+            Flavour::Gold => self.job.request.is_static,
+            Flavour::Mold => false,
+        }
+    }
+
+    /// The file, and its name within its folder.
+    fn search(&self, name: &BStr, mode: Mode) -> Result<(PathBuf, BString), HostFault> {
+        let spelled = |ending: &str| BString::from([b"lib", &**name, ending.as_bytes()].concat());
+        let names = match name.strip_prefix(b":") {
+            Some(literal) => vec![literal.into()],
+            None if mode.only_archives => vec![spelled(".a")],
+            None => vec![spelled(".so"), spelled(".a")],
+        };
+        let candidates =
+            self.job.folders.iter().flat_map(|folder| names.iter().map(|name| (folder.join(as_path(name)), name)));
+        let mut found = candidates.filter(|(path, _)| self.is_candidate(path)).map(|(path, name)| (path, name.clone()));
+        found.next().ok_or_else(|| HostFault::NoLibrary { name: name.into(), only_archives: mode.only_archives })
+    }
+
+    /// All but lld pass over a library for another processor.
+    fn is_candidate(&self, path: &Path) -> bool {
+        self.exists(path) && (self.job.flavour == Flavour::Lld || self.job.store.get(path).is_for(self.job.machine))
+    }
+
+    fn exists(&self, path: &Path) -> bool {
+        self.job.store.files.identity(path).is_ok()
+    }
+
+    fn add_script(
+        &mut self,
+        script: &Path,
+        commands: &[StubCommand],
+        mode: Mode,
+        entries: &mut Vec<Entry<'a>>,
+    ) -> Result<(), HostDoubt> {
+        self.scripts += 1;
+        if self.scripts > MAX_SCRIPTS || self.depth >= MAX_DEPTH {
+            self.scripts = MAX_SCRIPTS;
+            let cause = "too many linker scripts; does one name itself?".to_owned();
+            return Err(HostDoubt::Input(InputError { place: Place::file(script), cause }));
+        }
+        self.depth += 1;
+        for command in commands {
+            let mut listed = Vec::new();
+            for input in &command.inputs {
+                let mode = Mode { as_needed: mode.as_needed || input.is_as_needed, ..mode };
+                self.add(&self.named_in_script(input.name, script), mode, None, &mut listed);
+            }
+            if command.is_group { entries.push(Entry::Group(listed)) } else { entries.append(&mut listed) }
+        }
+        self.depth -= 1;
+        Ok(())
+    }
+
+    fn named_in_script(&self, name: &BStr, script: &Path) -> Source {
+        let files = self.job.store.files;
+        let root = self.job.request.sysroot.as_deref();
+        let holds_script = |root: &&Path| {
+            files.real_path(script).is_ok_and(|script| files.real_path(root).is_ok_and(|root| script.starts_with(root)))
+        };
+        let below = |root: Option<&Path>, rest: &[u8]| as_path(&[root.map_or(&[][..], as_word), rest].concat()).into();
+        match &**name {
+            [b'-', b'l', library @ ..] => Source::Library(library.into()),
+            [b'=', rest @ ..] => Source::File(below(root, rest)),
+            [b'/', ..] => Source::File(below(root.filter(holds_script), name)),
+            _ => {
+                let beside = Some(folder_of(script)).filter(|_| self.job.flavour != Flavour::Mold);
+                let folders =
+                    beside.into_iter().chain([Path::new("")]).chain(self.job.folders.iter().map(PathBuf::as_path));
+                let found = folders.map(|folder| folder.join(as_path(name))).find(|path| self.is_candidate(path));
+                Source::File(found.unwrap_or_else(|| as_path(name).into()))
+            }
+        }
+    }
+}

@@ -1,0 +1,108 @@
+//! One host link under the rules of one release: list, select, judge, look ahead.
+
+use std::collections::HashSet;
+use std::path::{Path, PathBuf};
+
+use bstr::BString;
+use nvar_formats::Machine;
+
+use super::exports::{Exports, Scripts};
+use super::inputs::{self, Entry, flat};
+use super::rules::Rules;
+use super::store::Store;
+use super::verdict::{self, Verdict};
+use super::{Flavour, HostDoubt, HostLink, Obstacle, aftermath, needs, selection};
+use crate::command::Environment;
+use crate::command::host::HostRequest;
+use crate::modules::has_hidden_module;
+use crate::{OutputKind, System};
+
+pub(super) struct Job<'j, 'a> {
+    pub(super) request: &'j HostRequest,
+    pub(super) flavour: Flavour,
+    pub(super) rules: &'static Rules,
+    pub(super) machine: Machine,
+    /// Those of `-L`, then the linker's own.
+    pub(super) folders: &'j [PathBuf],
+    pub(super) has_stand_in: bool,
+    pub(super) store: &'j Store<'a>,
+    pub(super) system: &'a dyn System,
+    pub(super) environment: &'j Environment,
+}
+
+impl Job<'_, '_> {
+    pub(super) fn run(&self) -> HostLink {
+        let mut link = HostLink::default();
+        let entries = inputs::list(self, &mut link);
+        let scripts = Scripts::read(self).map_err(|obstacle| link.add(obstacle));
+        // Without one of its inputs, a link's undefined symbols say nothing.
+        let (Ok(scripts), true) = (scripts, link.faults.is_empty() && link.doubts.is_empty()) else { return link };
+
+        let mut table = selection::select(self, &entries, &mut link);
+        std::mem::take(&mut table.obstacles).into_iter().for_each(|obstacle| link.add(obstacle));
+        if !link.doubts.is_empty() {
+            return link;
+        }
+        verdict::assign_own_symbols(&mut table);
+        scripts.faults(&table, &entries).into_iter().for_each(|obstacle| link.add(obstacle));
+
+        let offered = library_names(&entries);
+        let exports = Exports { job: self, scripts: &scripts, hides_mangled: false };
+        let mut verdict = verdict::judge(&table, &exports, &offered);
+        if let Some(script) = &scripts.demangling
+            && verdict.keep_shared_with(&verdict::judge(&table, &Exports { hides_mangled: true, ..exports }, &offered))
+        {
+            link.doubts.insert(HostDoubt::DemangledPatterns(script.clone()));
+        }
+        let Verdict { obstacles, undefined, imports } = verdict;
+        obstacles.into_iter().for_each(|obstacle: Obstacle| link.add(obstacle));
+        link.undefined = needs::describe(&table, &undefined);
+        if link.fails() {
+            let units = table
+                .objects
+                .iter()
+                .filter(|taken| taken.object.code.intermediate.is_some())
+                .map(|taken| &taken.object.unit);
+            link.hidden_by_lto =
+                units.filter(|unit| has_hidden_module(&unit.bytes)).map(|unit| unit.place.clone()).collect();
+            let indirect = table.libraries.iter().filter(|loaded| loaded.is_indirect);
+            link.indirect = indirect.map(|loaded| loaded.offered.library.path().to_owned()).collect();
+        } else if self.request.kind != OutputKind::Object {
+            // What cannot be read there is no concern of this command.
+            drop(aftermath::foresee(&table, &exports, &entries, &imports, &mut link));
+        }
+        link.passed_over = needs::passed_over(&table, &entries, link.undefined.iter().chain(&link.deferred));
+        link
+    }
+
+    pub(super) fn checks_objects(&self) -> bool {
+        let request = self.request;
+        request.checks_objects.unwrap_or(request.kind.is_program()) && !request.only_warns_of_undefined
+    }
+
+    pub(super) fn checks_libraries(&self) -> bool {
+        let request = self.request;
+        let is_asked = request.checks_libraries.unwrap_or(request.kind.is_program());
+        is_asked && self.rules.checks_libraries && !request.only_warns_of_undefined
+    }
+
+    /// The names that are needed before any input is read.
+    pub(super) fn roots(&self) -> impl Iterator<Item = &[u8]> {
+        let default = self.request.kind.is_program().then_some(&b"_start"[..]);
+        let entry = self.request.entry.as_ref().map(|name| &name[..]).or(default);
+        self.request.wanted.iter().map(|name| &name[..]).chain(entry)
+    }
+
+    pub(super) fn is_in_default_folder(&self, file: &Path) -> bool {
+        self.folders[self.request.folders.len()..].iter().any(|folder| file.starts_with(folder))
+    }
+
+    pub(super) fn variable(&self, name: &str) -> Option<BString> {
+        self.environment.get(self.system, name)
+    }
+}
+
+fn library_names<'e>(entries: &'e [Entry]) -> HashSet<&'e [u8]> {
+    let name = |entry: &'e Entry| if let Entry::Library(offered) = entry { Some(&offered.name[..]) } else { None };
+    flat(entries).into_iter().filter_map(name).collect()
+}

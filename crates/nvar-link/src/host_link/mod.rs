@@ -1,0 +1,187 @@
+//! Simulates a host link by GNU ld, gold, lld or mold.
+
+mod aftermath;
+mod exports;
+mod inputs;
+mod job;
+mod linker;
+mod liveness;
+mod needs;
+mod outcome;
+mod position;
+mod rules;
+mod selection;
+mod size;
+mod store;
+mod table;
+mod verdict;
+
+use std::cell::OnceCell;
+use std::collections::HashSet;
+use std::path::{Path, PathBuf};
+
+use nvar_edit::device_link_stand_in;
+use nvar_formats::Machine;
+
+use self::job::Job;
+pub use self::linker::Flavour;
+use self::linker::Linker;
+pub(crate) use self::outcome::Obstacle;
+pub use self::outcome::{HostDoubt, HostFault, HostLink, PassedOver, Reason, Unregistered};
+pub use self::store::Shelf;
+use self::store::{Content, LtoSupport, Store};
+use crate::command::host::{self, HostRequest, Item, Line, Plans, Source};
+use crate::command::nvcc_host_line;
+use crate::files::{as_path, as_word};
+use crate::{AtPlace, Bytes, Command, DeviceLink, Place, System, Tool, folder_of};
+
+/// Stands for the object that nvcc makes and removes on its way.
+const STAND_IN: &str = "nvcc's device link";
+
+/// Serves one command, and then the changes to it that a fix tries. None of those changes the linker.
+pub struct HostSimulator<'a> {
+    pub system: &'a dyn System,
+    shelf: &'a Shelf,
+    plans: Plans,
+    linker: OnceCell<Option<Linker>>,
+    store: OnceCell<Store<'a>>,
+}
+
+impl<'a> HostSimulator<'a> {
+    pub fn new(system: &'a dyn System, shelf: &'a Shelf) -> Self {
+        Self { system, shelf, plans: Plans::default(), linker: OnceCell::new(), store: OnceCell::new() }
+    }
+
+    /// `device` is the first half of a command of nvcc, and passes.
+    pub fn simulate(&self, command: &Command, device: Option<&DeviceLink>) -> HostLink {
+        self.try_simulate(command, device).unwrap_or_else(|obstacle| {
+            let mut link = HostLink::default();
+            link.add(obstacle);
+            link
+        })
+    }
+
+    fn try_simulate(&self, command: &Command, device: Option<&DeviceLink>) -> Result<HostLink, Obstacle> {
+        let stand_in = device.map(stand_in).transpose()?.flatten();
+        let line = self.linker_line(command, device, stand_in.is_some())?;
+        let linker = self.linker.get_or_init(|| Linker::of(line.program.as_ref(), &command.environment, self.system));
+        let linker = linker.as_ref().ok_or(HostDoubt::Linker(line.program))?;
+        let request = host::read_linker_line(&line.words, linker.flavour, self.system);
+        let lto = LtoSupport {
+            gcc: request.has_gcc_plugin && linker.flavour != Flavour::Lld,
+            llvm: request.has_llvm_plugin || linker.flavour == Flavour::Lld,
+        };
+        let store = self.store.get_or_init(|| Store::new(self.system, self.shelf, lto));
+        let has_stand_in = stand_in.map(|bytes| store.put(Path::new(STAND_IN), bytes)).is_some();
+
+        let mut link = HostLink::default();
+        let machine = request.machine.or_else(|| first_machine(&request, store)).or(Machine::native());
+        match machine.filter(|_| request.doubts.is_empty()) {
+            None => link.doubts.extend(request.doubts.iter().cloned()),
+            Some(_) if let Some(fault) = request.faults.first().cloned().or(self.refusal(&request)) => {
+                link.add(fault.into())
+            }
+            Some(machine) => {
+                let folders = search_folders(&request, linker, machine);
+                let (system, environment) = (self.system, &command.environment);
+                let flavour = linker.flavour;
+                let job = |rules| Job {
+                    request: &request,
+                    flavour,
+                    rules,
+                    machine,
+                    folders: &folders,
+                    has_stand_in,
+                    store,
+                    system,
+                    environment,
+                };
+                link = linker
+                    .rules
+                    .iter()
+                    .map(|&rules| job(rules).run())
+                    .reduce(|a, b| common(a, &b, flavour))
+                    .unwrap_or_default();
+            }
+        }
+        link.doubts.extend(request.risky_option.clone().filter(|_| !link.fails()).map(HostDoubt::Option));
+        Ok(HostLink {
+            flavour: Some(linker.flavour),
+            machine,
+            kind: request.kind,
+            output: request.output,
+            folders: request.typed_folders,
+            ..link
+        })
+    }
+
+    fn linker_line(
+        &self,
+        command: &Command,
+        device: Option<&DeviceLink>,
+        has_stand_in: bool,
+    ) -> Result<Line, Obstacle> {
+        let line = match device {
+            Some(device) => {
+                let folders = device.toolkit_folders.as_deref().ok_or(HostDoubt::NoToolkit)?;
+                let object = has_stand_in.then_some(Path::new(STAND_IN));
+                nvcc_host_line(command, device.release.version, object, folders, self.system)
+            }
+            None => command.line()?,
+        };
+        if command.tool == Tool::Linker {
+            Ok(line)
+        } else {
+            host::linker_line(&line, &command.environment, self.system, &self.plans)
+        }
+    }
+
+    fn refusal(&self, request: &HostRequest) -> Option<HostFault> {
+        let lacks_folder = |folder: &&Path| self.system.identity(folder).is_err();
+        let cause = match request.output.as_deref().map(folder_of).filter(lacks_folder) {
+            _ if request.items.is_empty() => "there are no input files".to_owned(),
+            Some(folder) => format!("the output's folder {} does not exist", folder.display()),
+            None => return None,
+        };
+        Some(HostFault::Rejected(cause))
+    }
+}
+
+fn stand_in(device: &DeviceLink) -> Result<Option<Bytes>, HostDoubt> {
+    let (Some(modules), Some(machine)) = (&device.registered, device.machine) else { return Ok(None) };
+    let ids = modules
+        .iter()
+        .map(|module| module.id.clone().ok_or("it has device code without a module id").at(&module.place));
+    let ids = ids.collect::<Result<Vec<_>, _>>().map_err(HostDoubt::Input)?;
+    let bytes = device_link_stand_in(machine, &ids).at(&Place::file(STAND_IN)).map_err(HostDoubt::Input)?;
+    Ok(Some(Bytes::new(bytes)))
+}
+
+fn first_machine(request: &HostRequest, store: &Store) -> Option<Machine> {
+    request.items.iter().find_map(|item| match item {
+        Item::Input { source: Source::File(path), .. } if let Content::Object(object) = store.get(path) => {
+            Some(object.code.machine)
+        }
+        _ => None,
+    })
+}
+
+fn search_folders(request: &HostRequest, linker: &Linker, machine: Machine) -> Vec<PathBuf> {
+    let root = request.sysroot.as_deref().map_or(&[][..], as_word);
+    let own = if request.no_default_folders { Vec::new() } else { linker.default_folders(machine) };
+    let own = own.into_iter().map(|folder| as_path(&[root, as_word(&folder)].concat()).to_owned());
+    request.folders.iter().cloned().chain(own).collect()
+}
+
+/// Only what holds under the rules of both releases is certain.
+fn common(mut link: HostLink, other: &HostLink, flavour: Flavour) -> HostLink {
+    let failed = link.fails() || other.fails();
+    let undefined: HashSet<_> = other.undefined.iter().map(|need| &need.symbol).collect();
+    link.undefined.retain(|need| undefined.contains(&need.symbol));
+    link.faults.retain(|fault| other.faults.contains(fault));
+    link.doubts.extend(other.doubts.iter().cloned());
+    if failed && !link.fails() {
+        link.doubts.insert(HostDoubt::Release(flavour));
+    }
+    link
+}

@@ -1,0 +1,169 @@
+//! What a simulated host link did.
+
+use std::collections::{HashMap, HashSet};
+use std::path::PathBuf;
+
+use bstr::BString;
+use indexmap::{IndexMap, IndexSet};
+use nvar_formats::cuda::ModuleId;
+use nvar_formats::{Addressing, Machine};
+
+use super::Flavour;
+use crate::{ArgumentId, HostNeed, Input, InputError, OutputKind, Place, Symbol};
+
+#[derive(Default)]
+pub struct HostLink {
+    pub flavour: Option<Flavour>,
+    pub machine: Option<Machine>,
+    pub kind: OutputKind,
+    pub output: Option<PathBuf>,
+    /// The command's own `-L` folders.
+    pub folders: Vec<PathBuf>,
+    /// In the linker's order, with those that the driver and scripts add.
+    pub inputs: Vec<Input>,
+    /// The shared libraries that those need in turn, as far as they were found.
+    pub indirect: Vec<PathBuf>,
+    pub faults: IndexSet<HostFault>,
+    pub undefined: Vec<HostNeed>,
+    /// What the link accepts and the loader will not.
+    pub deferred: Vec<HostNeed>,
+    /// Why a symbol of those two lists is open though an input has it.
+    pub passed_over: HashMap<Symbol, PassedOver>,
+    /// The libraries that GNU ld looked for in vain, each with the one that needs it.
+    pub unfound: IndexMap<BString, PathBuf>,
+    pub(crate) hidden_by_lto: HashSet<Place>,
+    pub unregistered: Vec<Unregistered>,
+    pub doubts: IndexSet<HostDoubt>,
+}
+
+impl HostLink {
+    pub fn fails(&self) -> bool {
+        !self.faults.is_empty() || !self.undefined.is_empty()
+    }
+
+    /// The last argument that brings this file into the link, if a fix can change it.
+    pub fn argument_of(&self, file: &std::path::Path) -> Option<ArgumentId> {
+        self.inputs.iter().rev().filter(|input| input.path == file).find_map(|input| input.argument)
+    }
+
+    pub(super) fn add(&mut self, obstacle: Obstacle) {
+        match obstacle {
+            Obstacle::Fault(fault) => self.faults.insert(fault),
+            Obstacle::Doubt(doubt) => self.doubts.insert(doubt),
+        };
+    }
+}
+
+/// Why the command fails, apart from undefined symbols.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub enum HostFault {
+    /// By the driver or the linker, for this reason.
+    Rejected(String),
+    NoLibrary {
+        /// What follows `-l`.
+        name: BString,
+        only_archives: bool,
+    },
+    Unusable(InputError),
+    NoIndex(PathBuf),
+    Duplicate {
+        symbol: Symbol,
+        places: [Place; 2],
+    },
+    /// A program keeps to itself what a shared library needs.
+    HiddenFromLibrary {
+        symbol: Symbol,
+        place: Place,
+        library: PathBuf,
+    },
+    /// The object's first such reference. A local symbol may have no name.
+    NotPositionIndependent {
+        place: Place,
+        symbol: Option<Symbol>,
+        addressing: Addressing,
+    },
+    /// The bytes of device code in each input that has some.
+    TooLarge(Vec<(Place, u64)>),
+    /// Objects of nvcc whose assembly GCC's LTO puts in one file, where it clashes.
+    LtoModules(Vec<Place>),
+    /// A version script exports it by name.
+    UndefinedExport {
+        symbol: Symbol,
+        script: PathBuf,
+    },
+    /// An object gives it a version that no script has.
+    UndefinedVersion {
+        symbol: Symbol,
+        place: Place,
+    },
+}
+
+/// Why the verdict cannot be certain.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub enum HostDoubt {
+    Option(BString),
+    /// The driver would compile this first.
+    Source(PathBuf),
+    /// This driver is absent, or did not name one linker command.
+    NoPlan(BString),
+    /// This program is none of the four linkers.
+    Linker(BString),
+    NoToolkit,
+    /// The linker may read what nvar cannot, or do what was not tried.
+    Input(InputError),
+    /// Only intermediate code refers to these undefined symbols, and the optimiser may drop that.
+    Optimiser(Vec<Symbol>),
+    /// The releases that were tried, on either side of this one, differ about this link.
+    Release(Flavour),
+    /// It depends on how the linker demangles names for this version script.
+    DemangledPatterns(PathBuf),
+    NearSizeLimit(u64),
+}
+
+/// What ends the reading of a command.
+#[derive(PartialEq, Eq, Hash)]
+pub(crate) enum Obstacle {
+    Fault(HostFault),
+    Doubt(HostDoubt),
+}
+
+impl From<HostFault> for Obstacle {
+    fn from(fault: HostFault) -> Self {
+        Self::Fault(fault)
+    }
+}
+
+impl From<HostDoubt> for Obstacle {
+    fn from(doubt: HostDoubt) -> Self {
+        Self::Doubt(doubt)
+    }
+}
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct PassedOver {
+    pub place: Place,
+    pub reason: Reason,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Reason {
+    /// The archive was searched before anything needed the member.
+    TooEarly,
+    NotInIndex,
+    /// By `--as-needed`.
+    Dropped,
+    /// Only another library brings it in.
+    Indirect,
+    /// No shared library can serve a reference that is declared hidden.
+    HiddenReference,
+    /// The program has it, and does not export it.
+    NotExported,
+}
+
+/// A device link whose count of modules will never be complete, so that it registers no kernel.
+pub enum Unregistered {
+    /// The module's `__fatbinwrap` comes from a copy of its device code, which has no constructor.
+    NoHostCode { need: HostNeed, copy: Place, dropped_library: Option<PathBuf> },
+    /// These modules call another device link, which comes first in the loader's order.
+    Displaced { link: Place, by: Place, modules: Vec<ModuleId> },
+}

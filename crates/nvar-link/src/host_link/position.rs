@@ -1,0 +1,73 @@
+//! References that cannot be filled in once the output may be loaded anywhere: "recompile with -fPIC".
+
+use nvar_formats::{Addressing, Home, LinkSection, LinkSymbol, SymbolKind, Visibility};
+
+use super::Flavour;
+use super::exports::Exports;
+use super::table::{Name, Slot};
+use crate::OutputKind;
+
+/// Where a reference leads, as far as the link can know.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Reach {
+    Number,
+    Within,
+    /// In a library, or displaceable by one.
+    Elsewhere {
+        kind: SymbolKind,
+        is_protected: bool,
+    },
+    /// A weak reference that nothing defines, in a program.
+    Nothing,
+}
+
+impl Reach {
+    pub(super) fn of_local(symbol: &LinkSymbol) -> Self {
+        if let Home::Section(_) = symbol.home { Self::Within } else { Self::Number }
+    }
+
+    pub(super) fn of(name: Name, slot: &Slot, exports: &Exports) -> Self {
+        let elsewhere = |symbol: LinkSymbol| Self::Elsewhere {
+            kind: symbol.kind,
+            is_protected: symbol.visibility == Visibility::Protected,
+        };
+        match (slot.in_object, slot.in_library) {
+            (Some(own), _) if own.symbol.home == Home::Absolute => Self::Number,
+            (Some(own), _) if exports.is_displaceable(name, slot) => elsewhere(own.symbol),
+            _ if slot.is_own() || slot.visibility != Visibility::Default => Self::Within,
+            (_, Some(other)) => elsewhere(other.symbol),
+            _ if exports.job.request.kind.is_program() => Self::Nothing,
+            _ => Self::Elsewhere { kind: SymbolKind::Untyped, is_protected: false },
+        }
+    }
+}
+
+/// By the rules for x86-64.
+pub(super) fn is_refused(addressing: Addressing, reach: Reach, section: &LinkSection, exports: &Exports) -> bool {
+    let (flavour, request) = (exports.job.flavour, exports.job.request);
+    let (is_movable, is_library) = (request.kind != OutputKind::FixedProgram, request.kind == OutputKind::Library);
+    match (addressing, reach) {
+        (Addressing::Indirect, _) | (_, Reach::Number) => false,
+        (Addressing::ProgramThreadLocal, _) => is_library,
+        (Addressing::Absolute, _) => {
+            let allows_text = request.allows_text_relocations.unwrap_or(flavour != Flavour::Lld);
+            is_movable && !section.is_writable() && !allows_text && reach != Reach::Nothing
+        }
+        (Addressing::ShortAbsolute, Reach::Nothing) => is_movable && flavour == Flavour::Gnu,
+        (Addressing::ShortAbsolute, _) if is_movable => true,
+        (Addressing::Relative, Reach::Nothing) => is_movable && matches!(flavour, Flavour::Gnu | Flavour::Mold),
+        (_, Reach::Within) => false,
+        (_, Reach::Elsewhere { kind, .. }) if is_library => match flavour {
+            Flavour::Gnu => !section.is_writable(),
+            Flavour::Lld => true,
+            Flavour::Gold | Flavour::Mold => kind != SymbolKind::Function,
+        },
+        // A program gets its own copy of a variable, and a stub for a function.
+        (_, Reach::Elsewhere { kind: SymbolKind::Function, is_protected }) => match flavour {
+            Flavour::Gnu => is_movable && !section.is_writable(),
+            Flavour::Lld => is_protected,
+            Flavour::Gold | Flavour::Mold => false,
+        },
+        (_, Reach::Elsewhere { is_protected, .. }) => is_protected,
+    }
+}

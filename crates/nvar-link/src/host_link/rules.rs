@@ -1,0 +1,33 @@
+//! Where releases of one linker differ. What sets the four apart stands beside each rule.
+
+use super::Flavour;
+
+pub(super) struct Rules {
+    pub(super) flavour: Flavour,
+    pub(super) release: (u32, u32),
+    /// It can report what a shared library leaves undefined.
+    pub(super) checks_libraries: bool,
+    /// Also where the program has a definition, and hides it.
+    pub(super) checks_hidden: bool,
+    /// A version script may name a symbol that nothing defines, unless the command says otherwise.
+    pub(super) allows_undefined_versions: bool,
+}
+
+const GNU: Rules = Rules {
+    flavour: Flavour::Gnu,
+    release: (2, 40),
+    checks_libraries: true,
+    checks_hidden: true,
+    allows_undefined_versions: true,
+};
+
+/// By flavour, oldest first.
+pub(super) const TRIED: [Rules; 7] = [
+    GNU,
+    Rules { flavour: Flavour::Gold, checks_hidden: false, ..GNU },
+    Rules { flavour: Flavour::Lld, release: (15, 0), checks_hidden: false, ..GNU },
+    Rules { flavour: Flavour::Lld, release: (19, 0), allows_undefined_versions: false, ..GNU },
+    Rules { flavour: Flavour::Lld, release: (22, 0), allows_undefined_versions: false, ..GNU },
+    Rules { flavour: Flavour::Mold, release: (1, 10), checks_libraries: false, checks_hidden: false, ..GNU },
+    Rules { flavour: Flavour::Mold, release: (2, 40), checks_hidden: false, ..GNU },
+];

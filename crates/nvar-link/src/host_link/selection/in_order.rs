@@ -1,0 +1,103 @@
+//! GNU ld and gold: from left to right, and an archive serves only what is undefined at its place.
+
+use std::collections::HashSet;
+use std::ptr;
+
+use bstr::{BStr, BString};
+use nvar_formats::{Binding, Home, SymbolKind, Visibility};
+
+use crate::host_link::Flavour;
+use crate::host_link::inputs::{Entry, Offered};
+use crate::host_link::store::{Member, Members};
+use crate::host_link::table::{Name, Need, Table};
+
+pub(super) fn select<'a>(table: &mut Table<'_, 'a>, entries: &[Entry<'a>]) {
+    let mut pass = Pass { table, taken: HashSet::new(), loaded: HashSet::new(), needed_by_loaded: HashSet::new() };
+    entries.iter().for_each(|entry| pass.visit(entry, true));
+}
+
+struct Pass<'t, 'j, 'a> {
+    table: &'t mut Table<'j, 'a>,
+    /// An archive that is named twice is two archives.
+    taken: HashSet<(*const Entry<'a>, usize)>,
+    loaded: HashSet<BString>,
+    needed_by_loaded: HashSet<&'a BStr>,
+}
+
+impl<'a> Pass<'_, '_, 'a> {
+    fn visit(&mut self, entry: &Entry<'a>, is_first_visit: bool) {
+        match entry {
+            Entry::Object(object) if is_first_visit => self.table.add_object(object),
+            Entry::Archive { members, is_whole: true } if is_first_visit => {
+                members.list.iter().for_each(|member| self.table.add_member(member));
+            }
+            Entry::Archive { members, is_whole: false } => while self.search(entry, members) {},
+            Entry::Library(offered) => self.offer(offered),
+            Entry::Group(entries) => self.visit_group(entries, is_first_visit),
+            Entry::Object(_) | Entry::Archive { .. } => {}
+        }
+    }
+
+    fn visit_group(&mut self, entries: &[Entry<'a>], mut is_first_visit: bool) {
+        loop {
+            let count = |table: &Table| table.objects.len() + table.libraries.len();
+            let before = count(self.table);
+            entries.iter().for_each(|entry| self.visit(entry, is_first_visit));
+            if count(self.table) == before {
+                return;
+            }
+            is_first_visit = false;
+        }
+    }
+
+    /// One pass over the index. Tells whether it took anything.
+    fn search(&mut self, entry: &Entry<'a>, members: &Members<'a>) -> bool {
+        let before = self.taken.len();
+        for &(spelling, position) in members.index.iter().flatten() {
+            let member = &members.list[position];
+            if Name::all_in(spelling).any(|name| self.wants(name, member))
+                && self.taken.insert((ptr::from_ref(entry), position))
+            {
+                self.table.add_member(member);
+            }
+        }
+        self.taken.len() > before
+    }
+
+    fn wants(&self, name: Name<'a>, member: &Member<'a>) -> bool {
+        let Some(slot) = self.table.slots.get(&name) else { return false };
+        match self.table.job.flavour {
+            // It takes a member for the data that a common symbol stands for.
+            Flavour::Gnu if slot.is_common() => member.object().is_some_and(|object| {
+                object.code.symbols.iter().any(|symbol| {
+                    let is_data =
+                        symbol.kind != SymbolKind::Function && !matches!(symbol.home, Home::Undefined | Home::Common);
+                    symbol.name == name.text && symbol.binding == Binding::Global && is_data
+                })
+            }),
+            Flavour::Gold if slot.in_library.is_some() => false,
+            _ => self.table.lacks(name),
+        }
+    }
+
+    /// gold reads every library's symbols. GNU ld forgets one that `--as-needed` finds no use for at its place.
+    fn offer(&mut self, offered: &Offered<'a>) {
+        let may_drop = offered.as_needed && self.table.job.flavour == Flavour::Gnu;
+        if self.loaded.contains(&offered.name) || may_drop && !self.has_use_for(offered) {
+            return;
+        }
+        self.loaded.insert(offered.name.clone());
+        self.needed_by_loaded.extend(&offered.library.needed);
+        self.table.add_library(offered, false);
+    }
+
+    /// Another library's need counts only if no library so far would bring this one along.
+    fn has_use_for(&self, offered: &Offered<'a>) -> bool {
+        let comes_along = self.needed_by_loaded.contains(BStr::new(&offered.name));
+        let definitions = offered.library.symbols.iter().filter(|each| each.symbol.is_defined());
+        definitions.flat_map(Name::all_of).filter_map(|name| self.table.slots.get(&name)).any(|slot| {
+            let is_open = !slot.is_defined() && slot.visibility == Visibility::Default;
+            is_open && (slot.by_object == Need::Strong || slot.by_library == Need::Strong && !comes_along)
+        })
+    }
+}

@@ -1,0 +1,31 @@
+//! Code reaches its data by distances of 32 bits, and device code lies between the two.
+
+use indexmap::IndexMap;
+
+use super::table::Table;
+use super::{Flavour, HostDoubt, HostFault, Obstacle};
+
+const REACH: u64 = 1 << 31;
+const DEVICE_SECTIONS: [&str; 3] = [".nv_fatbin", "__nv_relfatbin", ".hip_fatbin"];
+
+/// `is_live` is by object, then by section.
+pub(super) fn check(table: &Table, is_live: &[Vec<bool>]) -> Option<Obstacle> {
+    let mut total = 0u64;
+    let mut device = IndexMap::new();
+    for (taken, is_live) in table.objects.iter().zip(is_live) {
+        let live = taken.object.code.sections.iter().zip(is_live).filter(|(_, is_live)| **is_live);
+        for (section, _) in live.filter(|(section, _)| !section.is_far()) {
+            total = total.saturating_add(section.size);
+            if DEVICE_SECTIONS.iter().any(|name| section.name == name) {
+                *device.entry(taken.object.unit.place.clone()).or_default() += section.size;
+            }
+        }
+    }
+    let device_total: u64 = device.values().sum();
+    if device_total >= REACH && matches!(table.job.flavour, Flavour::Gnu | Flavour::Gold) {
+        return Some(HostFault::TooLarge(device.into_iter().collect()).into());
+    }
+    // The linker adds tables and padding, and nvlink an image about as large as those that it takes.
+    let unwritten = if table.job.has_stand_in { device_total } else { 0 };
+    (total.saturating_add(unwritten) >= REACH - REACH / 16).then(|| HostDoubt::NearSizeLimit(total).into())
+}

@@ -1,0 +1,286 @@
+//! The symbol table of a link. All four linkers merge alike; they differ in which files they bring here.
+
+use std::collections::HashSet;
+use std::rc::Rc;
+
+use bstr::{BStr, ByteSlice};
+use indexmap::IndexMap;
+use nvar_formats::archive::base_name;
+use nvar_formats::elf::LibrarySymbol;
+use nvar_formats::{Binding, Home, LinkSymbol, Visibility};
+
+use super::inputs::Offered;
+use super::store::{Content, Flaw, Member, Object};
+use super::{Flavour, HostDoubt, HostFault, Job, Obstacle};
+use crate::files::as_word;
+use crate::{AtPlace, Bytes, InputError, Symbol};
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) struct Name<'a> {
+    pub(super) text: &'a [u8],
+    pub(super) version: Option<&'a BStr>,
+}
+
+impl<'a> Name<'a> {
+    pub(super) fn plain(text: &'a [u8]) -> Self {
+        Self { text, version: None }
+    }
+
+    /// Objects spell a version into the name. `name@@V` also answers to `name`, which comes first.
+    pub(super) fn all_in(spelling: &'a [u8]) -> impl Iterator<Item = Self> {
+        match spelling.split_once_str("@") {
+            Some((text, version)) => {
+                let default = version.strip_prefix(b"@");
+                Self::all(text, Some(default.unwrap_or(version).as_bstr()), default.is_some())
+            }
+            None => Self::all(spelling, None, true),
+        }
+    }
+
+    /// The names that a library's definition answers to.
+    pub(super) fn all_of(exported: &LibrarySymbol<'a>) -> impl Iterator<Item = Self> + use<'a> {
+        Self::all(exported.symbol.name, exported.version, !exported.is_hidden_version)
+    }
+
+    fn all(text: &'a [u8], version: Option<&'a BStr>, is_default: bool) -> impl Iterator<Item = Self> {
+        is_default.then_some(Self::plain(text)).into_iter().chain(version.map(|_| Self { text, version }))
+    }
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Need {
+    #[default]
+    None,
+    Weak,
+    Strong,
+}
+
+/// From the weakest claim to the strongest.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Strength {
+    Weak,
+    Common,
+    Strong,
+}
+
+/// A symbol, and the position of the object or library that has it.
+#[derive(Clone, Copy)]
+pub(super) struct Definition<'a> {
+    pub(super) file: usize,
+    pub(super) symbol: LinkSymbol<'a>,
+}
+
+#[derive(Default)]
+pub(super) struct Slot<'a> {
+    pub(super) in_object: Option<Definition<'a>>,
+    pub(super) in_library: Option<Definition<'a>>,
+    /// By the command or the linker itself.
+    pub(super) is_assigned: bool,
+    pub(super) by_object: Need,
+    pub(super) by_library: Need,
+    first_need: Need,
+    /// The narrowest that any object gives it.
+    pub(super) visibility: Visibility,
+    /// GNU ld met its definition in a library that is not on the line.
+    pub(super) is_only_indirect: bool,
+}
+
+impl Slot<'_> {
+    pub(super) fn is_own(&self) -> bool {
+        self.in_object.is_some() || self.is_assigned
+    }
+
+    pub(super) fn is_defined(&self) -> bool {
+        self.is_own() || self.in_library.is_some() && self.visibility == Visibility::Default
+    }
+
+    pub(super) fn is_common(&self) -> bool {
+        self.in_object.is_some_and(|definition| definition.symbol.home == Home::Common)
+    }
+
+    /// Whether the references so far add up to one that is not weak.
+    pub(super) fn is_required(&self, flavour: Flavour) -> bool {
+        self.by_object == Need::Strong
+            || match flavour {
+                Flavour::Gnu | Flavour::Mold => self.by_library == Need::Strong,
+                Flavour::Gold => self.first_need == Need::Strong,
+                Flavour::Lld => self.first_need == Need::Strong && self.by_object == Need::None,
+            }
+    }
+
+    fn note(&mut self, symbol: &LinkSymbol, is_of_library: bool) {
+        let need = if symbol.is_weak() { Need::Weak } else { Need::Strong };
+        let own = if is_of_library { &mut self.by_library } else { &mut self.by_object };
+        *own = need.max(*own);
+        if self.first_need == Need::None {
+            self.first_need = need;
+        }
+    }
+}
+
+pub(super) struct Taken<'a> {
+    pub(super) object: Rc<Object<'a>>,
+    /// For each symbol that is not local, its place in the table.
+    pub(super) slots: Vec<Option<usize>>,
+    /// By section: an earlier object has the same group.
+    pub(super) is_discarded: Vec<bool>,
+}
+
+pub(super) struct Loaded<'a> {
+    pub(super) offered: Offered<'a>,
+    pub(super) is_indirect: bool,
+    /// The slots of its references that are not weak.
+    pub(super) needs: Vec<usize>,
+}
+
+pub(super) struct Table<'j, 'a> {
+    pub(super) job: &'j Job<'j, 'a>,
+    pub(super) slots: IndexMap<Name<'a>, Slot<'a>>,
+    pub(super) objects: Vec<Taken<'a>>,
+    pub(super) libraries: Vec<Loaded<'a>>,
+    pub(super) obstacles: Vec<Obstacle>,
+    signatures: HashSet<&'a BStr>,
+    /// What `--wrap` makes of an undefined name.
+    renamed: IndexMap<&'a [u8], &'a [u8]>,
+}
+
+impl<'j, 'a> Table<'j, 'a> {
+    pub(super) fn new(job: &'j Job<'j, 'a>) -> Self {
+        let (slots, objects, libraries, obstacles, signatures, renamed) = Default::default();
+        let mut table = Self { job, slots, objects, libraries, obstacles, signatures, renamed };
+        let kept = |prefix: &str, name: &[u8]| &job.store.keep(Bytes::new([prefix.as_bytes(), name].concat()))[..];
+        for name in &job.request.wrapped {
+            table.renamed.extend([(kept("", name), kept("__wrap_", name)), (kept("__real_", name), kept("", name))]);
+        }
+        for name in &job.request.assigned {
+            table.slots.entry(Name::plain(kept("", name))).or_default().is_assigned = true;
+        }
+        for name in job.roots() {
+            table.slots.entry(Name::plain(kept("", name))).or_default().by_object = Need::Strong;
+        }
+        table
+    }
+
+    /// The name under which an object's symbol is looked up.
+    pub(super) fn name_of(&self, symbol: &LinkSymbol<'a>) -> Name<'a> {
+        let renamed = self.renamed.get(symbol.name.as_bytes()).filter(|_| !symbol.is_defined());
+        Name::all_in(renamed.copied().unwrap_or(symbol.name)).next().unwrap_or(Name::plain(symbol.name))
+    }
+
+    /// mold pays no heed to the versions that libraries ask for.
+    pub(super) fn name_needed_by(&self, imported: &LibrarySymbol<'a>) -> Name<'a> {
+        Name { text: imported.symbol.name, version: imported.version.filter(|_| self.job.flavour != Flavour::Mold) }
+    }
+
+    pub(super) fn symbol_at(&self, position: usize) -> Option<Symbol> {
+        self.slots.get_index(position).map(|(name, _)| Symbol::new(name.text))
+    }
+
+    /// Whether an archive's definition of this name would be taken now.
+    pub(super) fn lacks(&self, name: Name<'a>) -> bool {
+        self.slots.get(&name).is_some_and(|slot| !slot.is_defined() && slot.is_required(self.job.flavour))
+    }
+
+    pub(super) fn add_member(&mut self, member: &Member<'a>) {
+        let error = |cause: &str| InputError { place: member.place.clone(), cause: cause.to_owned() };
+        match member.content() {
+            Content::Object(object) if object.code.machine == self.job.machine => self.add_object(object),
+            Content::Bad(flaw) => self.obstacles.push(flaw.clone().into()),
+            Content::Empty if matches!(self.job.flavour, Flavour::Gnu | Flavour::Gold) => {
+                self.obstacles.push(Flaw::Fatal(error("not an object")).into());
+            }
+            _ => self.obstacles.push(Flaw::Unknown(error(&format!("not an object for {}", self.job.machine))).into()),
+        }
+    }
+
+    pub(super) fn add_object(&mut self, object: &Rc<Object<'a>>) {
+        let code = &object.code;
+        if let Err(error) = code.check_relocations().at(&object.unit.place) {
+            return self.obstacles.push(HostDoubt::Input(error).into());
+        }
+        let mut is_discarded = vec![false; code.sections.len()];
+        for group in
+            code.groups.iter().filter(|group| group.signature.is_some_and(|name| !self.signatures.insert(name)))
+        {
+            group.members.iter().for_each(|&member| is_discarded[member] = true);
+        }
+        for (number, section) in code.sections.iter().enumerate() {
+            is_discarded[number] |=
+                section.name.starts_with(b".gnu.linkonce.") && !self.signatures.insert(section.name);
+        }
+        let file = self.objects.len();
+        self.objects.push(Taken { object: Rc::clone(object), slots: Vec::new(), is_discarded });
+        let hides = self.hides_definitions_of(object);
+        let mut slots = vec![None; code.symbols.len()];
+        for (number, symbol) in code.symbols.iter().enumerate().filter(|(_, symbol)| symbol.binding != Binding::Local) {
+            let entry = self.slots.entry(self.name_of(symbol));
+            slots[number] = Some(entry.index());
+            let slot = entry.or_default();
+            slot.visibility = slot.visibility.max(symbol.visibility);
+            match symbol.home {
+                Home::Undefined => slot.note(symbol, false),
+                Home::Section(section) if self.objects[file].is_discarded[section] => slot.note(symbol, false),
+                _ => Name::all_in(symbol.name)
+                    .for_each(|name| self.define(name, Definition { file, symbol: *symbol }, hides)),
+            }
+        }
+        self.objects[file].slots = slots;
+    }
+
+    pub(super) fn add_library(&mut self, offered: &Offered<'a>, is_indirect: bool) {
+        let file = self.libraries.len();
+        let mut needs = Vec::new();
+        for each in &offered.library.symbols {
+            if each.symbol.is_defined() {
+                for name in Name::all_of(each) {
+                    self.slots
+                        .entry(name)
+                        .or_default()
+                        .in_library
+                        .get_or_insert(Definition { file, symbol: each.symbol });
+                }
+            } else {
+                let entry = self.slots.entry(self.name_needed_by(each));
+                needs.extend((!each.symbol.is_weak()).then_some(entry.index()));
+                entry.or_default().note(&each.symbol, true);
+            }
+        }
+        self.libraries.push(Loaded { offered: offered.clone(), is_indirect, needs });
+    }
+
+    fn define(&mut self, name: Name<'a>, new: Definition<'a>, hides: bool) {
+        let slot = self.slots.entry(name).or_default();
+        if hides {
+            slot.visibility = Visibility::Hidden;
+        }
+        match slot.in_object {
+            Some(old) if strength(&old.symbol).min(strength(&new.symbol)) == Strength::Strong => {
+                let are_numbers = old.symbol.home == Home::Absolute && new.symbol.home == Home::Absolute;
+                if !self.job.request.allows_duplicates && !are_numbers {
+                    let places = [old.file, new.file].map(|file| self.objects[file].object.unit.place.clone());
+                    self.obstacles.push(HostFault::Duplicate { symbol: Symbol::new(name.text), places }.into());
+                }
+            }
+            Some(old) if strength(&old.symbol) >= strength(&new.symbol) => {}
+            _ => slot.in_object = Some(new),
+        }
+    }
+
+    /// By `--exclude-libs`.
+    fn hides_definitions_of(&self, object: &Object) -> bool {
+        let place = &object.unit.place;
+        let archive = base_name(as_word(&place.file));
+        let takes_stem = matches!(self.job.flavour, Flavour::Gnu | Flavour::Gold);
+        let names_it =
+            |name: &[u8]| name == b"ALL" || name == archive || takes_stem && archive.strip_suffix(b".a") == Some(name);
+        place.member.is_some() && self.job.request.hidden_archives.iter().any(|name| names_it(name))
+    }
+}
+
+fn strength(symbol: &LinkSymbol) -> Strength {
+    match symbol.home {
+        Home::Common => Strength::Common,
+        _ if symbol.is_weak() => Strength::Weak,
+        _ => Strength::Strong,
+    }
+}

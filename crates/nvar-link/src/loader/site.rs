@@ -1,0 +1,101 @@
+//! The system on which a binary is loaded.
+
+use std::ffi::OsString;
+use std::path::{Component, Path, PathBuf};
+
+use bstr::ByteSlice;
+use glob::Pattern;
+
+use crate::files::{as_path, as_word};
+use crate::{Bytes, FileSystem, folder_of};
+
+/// As in Linux.
+const MAX_LINKS: usize = 40;
+const MAX_CONFIGURATION_FILES: usize = 1000;
+
+#[derive(Default)]
+pub struct Site {
+    /// `LD_LIBRARY_PATH` and `LD_PRELOAD`.
+    pub library_path: OsString,
+    pub preload: OsString,
+    /// The real path of the folder that stands for `/`.
+    pub sysroot: Option<PathBuf>,
+    /// For a binary that is not yet installed: where to look when the loader has given up.
+    pub fallback: Vec<PathBuf>,
+}
+
+impl Site {
+    /// The loader does without a cache that it cannot read.
+    pub(crate) fn cache(&self, files: &dyn FileSystem) -> Option<Bytes> {
+        files.read(&self.follow(files, &self.rooted(Path::new("/etc/ld.so.cache")))).ok()
+    }
+
+    /// Where a path of that system lies on this one.
+    pub(super) fn rooted(&self, path: &Path) -> PathBuf {
+        match (&self.sysroot, path.strip_prefix("/")) {
+            (Some(root), Ok(rest)) if !path.starts_with(root) => root.join(rest),
+            _ => path.to_owned(),
+        }
+    }
+
+    /// Below a sysroot, a link to an absolute path stays below it.
+    pub(crate) fn follow(&self, files: &dyn FileSystem, path: &Path) -> PathBuf {
+        let Some(root) = &self.sysroot else { return path.to_owned() };
+        let absolute = files.real_path(Path::new(".")).unwrap_or_default().join(path);
+        let Ok(rest) = absolute.strip_prefix(root) else { return path.to_owned() };
+        let parts = |path: &Path| Vec::from_iter(path.components().rev().map(|part| PathBuf::from(part.as_os_str())));
+        let mut pending = parts(rest);
+        let mut reached = PathBuf::new();
+        let mut links = 0;
+        while let Some(part) = pending.pop() {
+            match part.components().next() {
+                Some(Component::RootDir) => reached.clear(),
+                Some(Component::ParentDir) => drop(reached.pop()),
+                Some(Component::Normal(name)) => match files.link_target(&root.join(&reached).join(name)) {
+                    Ok(_) if links == MAX_LINKS => return PathBuf::new(),
+                    Ok(target) => {
+                        links += 1;
+                        pending.extend(parts(&target));
+                    }
+                    Err(_) => reached.push(name),
+                },
+                _ => {}
+            }
+        }
+        root.join(reached)
+    }
+}
+
+/// The folders in `ld.so.conf`, which GNU ld reads where the loader reads its cache.
+pub(crate) fn configured_folders(files: &dyn FileSystem, sysroot: Option<&Path>) -> Vec<PathBuf> {
+    let site = Site { sysroot: sysroot.map(Path::to_owned), ..Site::default() };
+    let mut folders = Vec::new();
+    let mut budget = MAX_CONFIGURATION_FILES;
+    read_configuration(files, &site, &site.rooted(Path::new("/etc/ld.so.conf")), &mut folders, &mut budget);
+    folders
+}
+
+fn read_configuration(
+    files: &dyn FileSystem,
+    site: &Site,
+    path: &Path,
+    folders: &mut Vec<PathBuf>,
+    budget: &mut usize,
+) {
+    let (Ok(text), 1..) = (files.read(path), *budget) else { return };
+    *budget -= 1;
+    for line in text.lines().filter_map(|line| line.split_str("#").next()).map(<[u8]>::trim_ascii) {
+        let Some(pattern) = line.strip_prefix(b"include ") else {
+            folders.extend(line.starts_with(b"/").then(|| site.rooted(as_path(line))));
+            continue;
+        };
+        let pattern = folder_of(path).join(site.rooted(as_path(pattern.trim_ascii())));
+        let name = |path: &Path| nvar_formats::archive::base_name(as_word(path)).to_str_lossy().into_owned();
+        let Ok(names) = Pattern::new(&name(&pattern)) else { continue };
+        for entry in
+            files.list(folder_of(&pattern)).into_iter().flatten().filter(|entry| names.matches(&name(&entry.path)))
+        {
+            read_configuration(files, site, &entry.path, folders, budget);
+        }
+    }
+}

@@ -1,0 +1,58 @@
+//! What part a file plays for CUDA modules.
+
+use std::collections::HashSet;
+
+use indexmap::IndexSet;
+use nvar_formats::cuda::{self, ModuleId, ModuleSymbol};
+use nvar_formats::{GpuCode, LinkerSymbol, linker_symbols};
+
+use crate::unit::Unit;
+use crate::{AtPlace, InputError};
+
+#[derive(Default)]
+pub(crate) struct HeldModules {
+    /// The modules whose device code it has.
+    pub(crate) modules: IndexSet<ModuleId>,
+    /// Those of them whose host code it has too, which a device-only copy lacks.
+    pub(crate) hosted: IndexSet<ModuleId>,
+    /// Those whose call to a device link is left for a linker or the loader to bind.
+    pub(crate) called: HashSet<ModuleId>,
+    /// The modules that its device links cover.
+    pub(crate) linked: IndexSet<ModuleId>,
+    /// Those of them for which a linked file serves other binaries too.
+    pub(crate) offered: Vec<ModuleId>,
+}
+
+impl HeldModules {
+    pub(crate) fn of(unit: &Unit) -> Result<Self, InputError> {
+        let Some(elf) = unit.elf()? else { return Ok(Self::default()) };
+        let [modules, linked] = [cuda::module_ids(&elf), cuda::linked_module_ids(&elf)].map(IndexSet::from_iter);
+        if modules.is_empty() && linked.is_empty() {
+            return Ok(Self::default());
+        }
+        // A module's host code shows in its constructor's call to the device link.
+        let mut names: Vec<_> = unit.linker_symbols()?.iter().map(|symbol| symbol.name).collect();
+        let mut offered = Vec::new();
+        if unit.role.is_linked() {
+            let binary = unit.dynamic()?;
+            names.extend(binary.imports().at(&unit.place)?.iter().map(|import| import.name));
+            for id in &linked {
+                let exports = binary.exports(&ModuleSymbol::Register(id.clone()).name()).at(&unit.place)?;
+                offered.extend((!exports.is_empty()).then(|| id.clone()));
+            }
+        }
+        let called: HashSet<_> = names.into_iter().filter_map(|name| ModuleSymbol::parse(name)?.registered()).collect();
+        // -Bsymbolic binds all those calls in the link, and leaves no trace of them.
+        let is_bound = unit.role.is_linked() && called.is_empty();
+        let hosted = modules.iter().filter(|&id| is_bound || called.contains(id)).cloned().collect();
+        Ok(Self { modules, hosted, called, linked, offered })
+    }
+}
+
+/// Whether an object is of `nvcc -dc`, with all its device code still in the host compiler's intermediate code.
+pub(crate) fn has_hidden_module(object: &[u8]) -> bool {
+    let is_of_module =
+        |symbols: Vec<LinkerSymbol>| symbols.iter().any(|symbol| ModuleSymbol::parse(symbol.name).is_some());
+    matches!(GpuCode::of(object), Ok(GpuCode::HiddenByHostLto(_)))
+        && linker_symbols(object).ok().flatten().is_some_and(is_of_module)
+}
