@@ -113,9 +113,13 @@ impl<'a> Reader<'_, 'a> {
     }
 
     fn refuses_libraries(&self, mode: Mode) -> bool {
+        let request = self.job.request;
         match self.job.flavour {
-            Flavour::Gnu | Flavour::Lld => mode.only_archives,
-            Flavour::Gold => self.job.request.is_static,
+            Flavour::Gnu => {
+                mode.only_archives || request.is_static && request.kind.is_program() && !request.chooses_loader
+            }
+            Flavour::Gold => request.is_static,
+            Flavour::Lld => mode.only_archives,
             Flavour::Mold => false,
         }
     }
@@ -123,15 +127,16 @@ impl<'a> Reader<'_, 'a> {
     /// The file, and its name within its folder.
     fn search(&self, name: &BStr, mode: Mode) -> Result<(PathBuf, BString), HostFault> {
         let spelled = |ending: &str| BString::from([b"lib", &**name, ending.as_bytes()].concat());
+        let only_archives = mode.only_archives || self.job.flavour == Flavour::Gold && self.job.request.is_static;
         let names = match name.strip_prefix(b":") {
             Some(literal) => vec![literal.into()],
-            None if mode.only_archives => vec![spelled(".a")],
+            None if only_archives => vec![spelled(".a")],
             None => vec![spelled(".so"), spelled(".a")],
         };
         let candidates =
             self.job.folders.iter().flat_map(|folder| names.iter().map(|name| (folder.join(as_path(name)), name)));
         let mut found = candidates.filter(|(path, _)| self.is_candidate(path)).map(|(path, name)| (path, name.clone()));
-        found.next().ok_or_else(|| HostFault::NoLibrary { name: name.into(), only_archives: mode.only_archives })
+        found.next().ok_or_else(|| HostFault::NoLibrary { name: name.into(), only_archives })
     }
 
     /// All but lld pass over a library for another processor.

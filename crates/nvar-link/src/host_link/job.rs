@@ -15,7 +15,7 @@ use super::{Flavour, HostDoubt, HostLink, Obstacle, aftermath, needs, selection}
 use crate::command::Environment;
 use crate::command::host::HostRequest;
 use crate::modules::has_hidden_module;
-use crate::{OutputKind, System};
+use crate::{InputError, OutputKind, System};
 
 pub(super) struct Job<'j, 'a> {
     pub(super) request: &'j HostRequest,
@@ -25,13 +25,30 @@ pub(super) struct Job<'j, 'a> {
     /// Those of `-L`, then the linker's own.
     pub(super) folders: &'j [PathBuf],
     pub(super) has_stand_in: bool,
+    /// Whether to take it that LTO keeps every reference of intermediate code, or as few as it may.
+    pub(super) lto_keeps_all: bool,
     pub(super) store: &'j Store<'a>,
     pub(super) system: &'a dyn System,
     pub(super) environment: &'j Environment,
 }
 
 impl Job<'_, '_> {
+    /// A failure is certain only if it does not hang on what LTO makes of the code.
     pub(super) fn run(&self) -> HostLink {
+        let link = self.run_once();
+        match link.first_intermediate.clone().filter(|_| link.fails()) {
+            Some(place) => {
+                let cause = "the link fails unless LTO removes some of its code".to_owned();
+                link.shared_with(
+                    &Self { lto_keeps_all: false, ..*self }.run_once(),
+                    HostDoubt::Input(InputError { place, cause }),
+                )
+            }
+            None => link,
+        }
+    }
+
+    fn run_once(&self) -> HostLink {
         let mut link = HostLink::default();
         let entries = inputs::list(self, &mut link);
         let scripts = Scripts::read(self).map_err(|obstacle| link.add(obstacle));
@@ -43,11 +60,11 @@ impl Job<'_, '_> {
         if !link.doubts.is_empty() {
             return link;
         }
-        verdict::assign_own_symbols(&mut table);
+        let exports = Exports { job: self, scripts: &scripts, hides_mangled: false };
+        link.doubts.extend(verdict::assign_own_symbols(&mut table, &exports));
         scripts.faults(&table, &entries).into_iter().for_each(|obstacle| link.add(obstacle));
 
         let offered = library_names(&entries);
-        let exports = Exports { job: self, scripts: &scripts, hides_mangled: false };
         let mut verdict = verdict::judge(&table, &exports, &offered);
         if let Some(script) = &scripts.demangling
             && verdict.keep_shared_with(&verdict::judge(&table, &Exports { hides_mangled: true, ..exports }, &offered))
@@ -63,6 +80,7 @@ impl Job<'_, '_> {
                 .iter()
                 .filter(|taken| taken.object.code.intermediate.is_some())
                 .map(|taken| &taken.object.unit);
+            link.first_intermediate = units.clone().next().map(|unit| unit.place.clone());
             link.hidden_by_lto =
                 units.filter(|unit| has_hidden_module(&unit.bytes)).map(|unit| unit.place.clone()).collect();
             let indirect = table.libraries.iter().filter(|loaded| loaded.is_indirect);
@@ -80,10 +98,9 @@ impl Job<'_, '_> {
         request.checks_objects.unwrap_or(request.kind.is_program()) && !request.only_warns_of_undefined
     }
 
-    pub(super) fn checks_libraries(&self) -> bool {
-        let request = self.request;
-        let is_asked = request.checks_libraries.unwrap_or(request.kind.is_program());
-        is_asked && self.rules.checks_libraries && !request.only_warns_of_undefined
+    /// Also where what it finds is only a warning.
+    pub(super) fn examines_libraries(&self) -> bool {
+        self.request.checks_libraries.unwrap_or(self.request.kind.is_program()) && self.rules.checks_libraries
     }
 
     /// The names that are needed before any input is read.

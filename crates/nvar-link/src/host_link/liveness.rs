@@ -96,7 +96,8 @@ impl Marker<'_, '_> {
         let named = Vec::from_iter(roots.filter_map(|name| table.slots.get_index_of(&Name::plain(name))));
         let exported = table.slots.iter().enumerate().filter(|(_, (name, slot))| exports.is_exported(**name, slot));
         // Any of what intermediate code names may stay.
-        let intermediate = table.objects.iter().filter(|taken| taken.object.code.intermediate.is_some());
+        let intermediate =
+            table.objects.iter().filter(|taken| taken.object.code.intermediate.is_some() && table.job.lto_keeps_all);
         let mentioned = intermediate.flat_map(|taken| taken.slots.iter().flatten().copied());
         named.into_iter().chain(exported.map(|(slot, _)| slot)).chain(mentioned).for_each(|slot| self.mark_slot(slot));
     }

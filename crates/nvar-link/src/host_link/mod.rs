@@ -17,7 +17,7 @@ mod table;
 mod verdict;
 
 use std::cell::OnceCell;
-use std::collections::HashSet;
+
 use std::path::{Path, PathBuf};
 
 use nvar_edit::device_link_stand_in;
@@ -92,6 +92,7 @@ impl<'a> HostSimulator<'a> {
                     machine,
                     folders: &folders,
                     has_stand_in,
+                    lto_keeps_all: true,
                     store,
                     system,
                     environment,
@@ -100,7 +101,7 @@ impl<'a> HostSimulator<'a> {
                     .rules
                     .iter()
                     .map(|&rules| job(rules).run())
-                    .reduce(|a, b| common(a, &b, flavour))
+                    .reduce(|a, b| a.shared_with(&b, HostDoubt::Release(flavour)))
                     .unwrap_or_default();
             }
         }
@@ -171,17 +172,4 @@ fn search_folders(request: &HostRequest, linker: &Linker, machine: Machine) -> V
     let own = if request.no_default_folders { Vec::new() } else { linker.default_folders(machine) };
     let own = own.into_iter().map(|folder| as_path(&[root, as_word(&folder)].concat()).to_owned());
     request.folders.iter().cloned().chain(own).collect()
-}
-
-/// Only what holds under the rules of both releases is certain.
-fn common(mut link: HostLink, other: &HostLink, flavour: Flavour) -> HostLink {
-    let failed = link.fails() || other.fails();
-    let undefined: HashSet<_> = other.undefined.iter().map(|need| &need.symbol).collect();
-    link.undefined.retain(|need| undefined.contains(&need.symbol));
-    link.faults.retain(|fault| other.faults.contains(fault));
-    link.doubts.extend(other.doubts.iter().cloned());
-    if failed && !link.fails() {
-        link.doubts.insert(HostDoubt::Release(flavour));
-    }
-    link
 }

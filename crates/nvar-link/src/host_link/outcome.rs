@@ -31,6 +31,7 @@ pub struct HostLink {
     pub passed_over: HashMap<Symbol, PassedOver>,
     /// The libraries that GNU ld looked for in vain, each with the one that needs it.
     pub unfound: IndexMap<BString, PathBuf>,
+    pub(super) first_intermediate: Option<Place>,
     pub(crate) hidden_by_lto: HashSet<Place>,
     pub unregistered: Vec<Unregistered>,
     pub doubts: IndexSet<HostDoubt>,
@@ -44,6 +45,18 @@ impl HostLink {
     /// The last argument that brings this file into the link, if a fix can change it.
     pub fn argument_of(&self, file: &std::path::Path) -> Option<ArgumentId> {
         self.inputs.iter().rev().filter(|input| input.path == file).find_map(|input| input.argument)
+    }
+
+    /// Of two simulations under other assumptions, only what both object to is certain.
+    pub(super) fn shared_with(mut self, other: &Self, doubt: HostDoubt) -> Self {
+        let either_fails = self.fails() || other.fails();
+        let undefined: HashSet<_> = other.undefined.iter().map(|need| &need.symbol).collect();
+        let count = self.undefined.len();
+        self.undefined.retain(|need| undefined.contains(&need.symbol));
+        self.faults.retain(|fault| other.faults.contains(fault));
+        self.doubts.extend(other.doubts.iter().cloned());
+        self.doubts.extend((either_fails && !self.fails() || self.undefined.len() < count).then_some(doubt));
+        self
     }
 
     pub(super) fn add(&mut self, obstacle: Obstacle) {

@@ -17,8 +17,10 @@ pub(super) enum Reach {
         kind: SymbolKind,
         is_protected: bool,
     },
-    /// A weak reference that nothing defines, in a program.
+    /// In a program, a weak reference that nothing defines.
     Nothing,
+    /// Likewise any other, where the command lets that pass.
+    Unresolved,
 }
 
 impl Reach {
@@ -36,7 +38,13 @@ impl Reach {
             (Some(own), _) if exports.is_displaceable(name, slot) => elsewhere(own.symbol),
             _ if slot.is_own() || slot.visibility != Visibility::Default => Self::Within,
             (_, Some(other)) => elsewhere(other.symbol),
-            _ if exports.job.request.kind.is_program() => Self::Nothing,
+            _ if exports.job.request.kind.is_program() => {
+                if slot.is_required(exports.job.flavour) {
+                    Self::Unresolved
+                } else {
+                    Self::Nothing
+                }
+            }
             _ => Self::Elsewhere { kind: SymbolKind::Untyped, is_protected: false },
         }
     }
@@ -49,6 +57,9 @@ pub(super) fn is_refused(addressing: Addressing, reach: Reach, section: &LinkSec
     match (addressing, reach) {
         (Addressing::Indirect, _) | (_, Reach::Number) => false,
         (Addressing::ProgramThreadLocal, _) => is_library,
+        (_, Reach::Elsewhere { is_protected, .. }) if flavour == Flavour::Lld && !is_library => {
+            is_protected && (addressing != Addressing::Absolute || !section.is_writable())
+        }
         (Addressing::Absolute, _) => {
             let allows_text = request.allows_text_relocations.unwrap_or(flavour != Flavour::Lld);
             is_movable && !section.is_writable() && !allows_text && reach != Reach::Nothing
@@ -56,6 +67,7 @@ pub(super) fn is_refused(addressing: Addressing, reach: Reach, section: &LinkSec
         (Addressing::ShortAbsolute, Reach::Nothing) => is_movable && flavour == Flavour::Gnu,
         (Addressing::ShortAbsolute, _) if is_movable => true,
         (Addressing::Relative, Reach::Nothing) => is_movable && matches!(flavour, Flavour::Gnu | Flavour::Mold),
+        (_, Reach::Unresolved) => is_movable && flavour == Flavour::Lld,
         (_, Reach::Within) => false,
         (_, Reach::Elsewhere { kind, .. }) if is_library => match flavour {
             Flavour::Gnu => !section.is_writable(),
@@ -63,11 +75,9 @@ pub(super) fn is_refused(addressing: Addressing, reach: Reach, section: &LinkSec
             Flavour::Gold | Flavour::Mold => kind != SymbolKind::Function,
         },
         // A program gets its own copy of a variable, and a stub for a function.
-        (_, Reach::Elsewhere { kind: SymbolKind::Function, is_protected }) => match flavour {
-            Flavour::Gnu => is_movable && !section.is_writable(),
-            Flavour::Lld => is_protected,
-            Flavour::Gold | Flavour::Mold => false,
-        },
+        (_, Reach::Elsewhere { kind: SymbolKind::Function, .. }) => {
+            flavour == Flavour::Gnu && is_movable && !section.is_writable()
+        }
         (_, Reach::Elsewhere { is_protected, .. }) => is_protected,
     }
 }

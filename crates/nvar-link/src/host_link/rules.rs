@@ -9,6 +9,8 @@ pub(super) struct Rules {
     pub(super) checks_libraries: bool,
     /// Also where the program has a definition, and hides it.
     pub(super) checks_hidden: bool,
+    /// Two definitions clash even if `--gc-sections` drops the second.
+    pub(super) checks_dead_duplicates: bool,
     /// A version script may name a symbol that nothing defines, unless the command says otherwise.
     pub(super) allows_undefined_versions: bool,
 }
@@ -18,6 +20,7 @@ const GNU: Rules = Rules {
     release: (2, 40),
     checks_libraries: true,
     checks_hidden: true,
+    checks_dead_duplicates: true,
     allows_undefined_versions: true,
 };
 
@@ -28,6 +31,13 @@ pub(super) const TRIED: [Rules; 7] = [
     Rules { flavour: Flavour::Lld, release: (15, 0), checks_hidden: false, ..GNU },
     Rules { flavour: Flavour::Lld, release: (19, 0), allows_undefined_versions: false, ..GNU },
     Rules { flavour: Flavour::Lld, release: (22, 0), allows_undefined_versions: false, ..GNU },
-    Rules { flavour: Flavour::Mold, release: (1, 10), checks_libraries: false, checks_hidden: false, ..GNU },
+    Rules {
+        flavour: Flavour::Mold,
+        release: (1, 10),
+        checks_libraries: false,
+        checks_dead_duplicates: false,
+        checks_hidden: false,
+        ..GNU
+    },
     Rules { flavour: Flavour::Mold, release: (2, 40), checks_hidden: false, ..GNU },
 ];

@@ -11,7 +11,7 @@ use nvar_formats::{Binding, Home, LinkSymbol, Visibility};
 
 use super::inputs::Offered;
 use super::store::{Content, Flaw, Member, Object};
-use super::{Flavour, HostDoubt, HostFault, Job, Obstacle};
+use super::{Flavour, HostDoubt, Job, Obstacle};
 use crate::files::as_word;
 use crate::{AtPlace, Bytes, InputError, Symbol};
 
@@ -83,6 +83,8 @@ pub(super) struct Slot<'a> {
     pub(super) visibility: Visibility,
     /// GNU ld met its definition in a library that is not on the line.
     pub(super) is_only_indirect: bool,
+    /// Only intermediate code needs it, and LTO is taken to have removed that.
+    pub(super) may_be_dropped: bool,
 }
 
 impl Slot<'_> {
@@ -139,6 +141,8 @@ pub(super) struct Table<'j, 'a> {
     pub(super) objects: Vec<Taken<'a>>,
     pub(super) libraries: Vec<Loaded<'a>>,
     pub(super) obstacles: Vec<Obstacle>,
+    /// Each name with its first definition and a later one.
+    pub(super) duplicates: Vec<(Name<'a>, [Definition<'a>; 2])>,
     signatures: HashSet<&'a BStr>,
     /// What `--wrap` makes of an undefined name.
     renamed: IndexMap<&'a [u8], &'a [u8]>,
@@ -146,8 +150,8 @@ pub(super) struct Table<'j, 'a> {
 
 impl<'j, 'a> Table<'j, 'a> {
     pub(super) fn new(job: &'j Job<'j, 'a>) -> Self {
-        let (slots, objects, libraries, obstacles, signatures, renamed) = Default::default();
-        let mut table = Self { job, slots, objects, libraries, obstacles, signatures, renamed };
+        let (slots, objects, libraries, obstacles, duplicates, signatures, renamed) = Default::default();
+        let mut table = Self { job, slots, objects, libraries, obstacles, duplicates, signatures, renamed };
         let kept = |prefix: &str, name: &[u8]| &job.store.keep(Bytes::new([prefix.as_bytes(), name].concat()))[..];
         for name in &job.request.wrapped {
             table.renamed.extend([(kept("", name), kept("__wrap_", name)), (kept("__real_", name), kept("", name))]);
@@ -179,6 +183,17 @@ impl<'j, 'a> Table<'j, 'a> {
     /// Whether an archive's definition of this name would be taken now.
     pub(super) fn lacks(&self, name: Name<'a>) -> bool {
         self.slots.get(&name).is_some_and(|slot| !slot.is_defined() && slot.is_required(self.job.flavour))
+    }
+
+    pub(super) fn forget_dropped_references(&mut self) {
+        for is_intermediate in [true, false].into_iter().filter(|_| !self.job.lto_keeps_all) {
+            let objects =
+                self.objects.iter().filter(|taken| taken.object.code.intermediate.is_some() == is_intermediate);
+            for &position in objects.flat_map(|taken| taken.slots.iter().flatten()) {
+                let slot = &mut self.slots[position];
+                slot.may_be_dropped = is_intermediate && slot.by_library != Need::Strong;
+            }
+        }
     }
 
     pub(super) fn add_member(&mut self, member: &Member<'a>) {
@@ -257,8 +272,7 @@ impl<'j, 'a> Table<'j, 'a> {
             Some(old) if strength(&old.symbol).min(strength(&new.symbol)) == Strength::Strong => {
                 let are_numbers = old.symbol.home == Home::Absolute && new.symbol.home == Home::Absolute;
                 if !self.job.request.allows_duplicates && !are_numbers {
-                    let places = [old.file, new.file].map(|file| self.objects[file].object.unit.place.clone());
-                    self.obstacles.push(HostFault::Duplicate { symbol: Symbol::new(name.text), places }.into());
+                    self.duplicates.push((name, [old, new]));
                 }
             }
             Some(old) if strength(&old.symbol) >= strength(&new.symbol) => {}

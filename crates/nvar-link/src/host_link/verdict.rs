@@ -2,9 +2,10 @@
 
 use std::collections::HashSet;
 
+use bstr::BStr;
 use indexmap::{IndexMap, IndexSet};
 use nvar_formats::cuda::ModuleSymbol;
-use nvar_formats::{Intermediate, LinkSymbol, Machine, SymbolKind, Visibility};
+use nvar_formats::{Home, Intermediate, LinkSymbol, Machine, SymbolKind, Visibility};
 
 use super::exports::Exports;
 use super::liveness::{bounded_section, live_sections};
@@ -43,37 +44,53 @@ impl Verdict {
     }
 }
 
-/// Marks the symbols that the linker makes itself.
-pub(super) fn assign_own_symbols(table: &mut Table) {
-    let sections = table.objects.iter().flat_map(|taken| &taken.object.code.sections);
-    let names: HashSet<&[u8]> = sections.map(|section| &**section.name).collect();
-    let is_program = table.job.request.kind.is_program();
-    let has_lto = table.objects.iter().any(|taken| taken.object.code.intermediate.is_some());
-    for (name, slot) in table.slots.iter_mut().filter(|(_, slot)| !slot.is_defined()) {
-        slot.is_assigned = supplied::by_linker(name.text, table.job.flavour)
-            || bounded_section(name.text).is_some_and(|section| has_lto || names.contains(section))
-            // A program's calls to it are rewritten.
-            || is_program && name.text == b"__tls_get_addr"
-            || has_lto && name.text == supplied::FATBIN_LABEL;
+/// Marks the symbols that the linker makes itself. Gives a doubt if intermediate code may hold a section that one needs.
+pub(super) fn assign_own_symbols<'a>(table: &mut Table<'_, 'a>, exports: &Exports<'_, 'a>) -> Option<HostDoubt> {
+    let flavour = table.job.flavour;
+    let is_bound = |(name, slot): (&Name, &Slot)| !slot.is_defined() && bounded_section(name.text).is_some();
+    let mut sections = HashSet::new();
+    if table.slots.iter().any(is_bound) {
+        // lld drops a section though its ends are named.
+        let is_live = (flavour == Flavour::Lld).then(|| live_sections(table, exports));
+        for (file, taken) in table.objects.iter().enumerate() {
+            let numbered = taken.object.code.sections.iter().enumerate();
+            let present = numbered.filter(|&(number, _)| is_live.as_ref().is_none_or(|is_live| is_live[file][number]));
+            sections.extend(present.map(|(_, section)| &**section.name));
+        }
     }
+    let intermediate = table.objects.iter().find(|taken| taken.object.code.intermediate.is_some());
+    let mut doubt = None;
+    for (name, slot) in table.slots.iter_mut().filter(|(_, slot)| !slot.is_defined()) {
+        let section = bounded_section(name.text);
+        slot.is_assigned = supplied::by_linker(name.text, flavour)
+            || section.is_some_and(|section| sections.contains(section))
+            || intermediate.is_some() && name.text == supplied::FATBIN_LABEL;
+        if let Some((section, taken)) =
+            section.zip(intermediate).filter(|_| !slot.is_assigned && slot.is_required(flavour))
+        {
+            slot.is_assigned = true;
+            let cause = format!("its intermediate code may or may not have a section {}", BStr::new(section));
+            doubt = Some(HostDoubt::Input(InputError { place: taken.object.unit.place.clone(), cause }));
+        }
+    }
+    doubt
 }
 
 pub(super) fn judge<'a>(table: &Table<'_, 'a>, exports: &Exports<'_, 'a>, offered: &HashSet<&[u8]>) -> Verdict {
     let mut judge = Judge { table, exports, verdict: Verdict::default() };
     let request = table.job.request;
+    let is_live = live_sections(table, exports);
+    judge.check_duplicates(&is_live);
     if request.kind == OutputKind::Object {
         return judge.verdict;
     }
-    let is_live = live_sections(table, exports);
     let reaches: Vec<_> = table.slots.iter().map(|(&name, slot)| Reach::of(name, slot, exports)).collect();
     for (file, is_live) in is_live.iter().enumerate() {
         judge.check_code(file, is_live, &reaches);
     }
     judge.check_intermediate_code();
     judge.check_mentions();
-    if table.job.checks_libraries() {
-        judge.check_libraries(offered);
-    }
+    judge.check_libraries(offered);
     judge.verdict.obstacles.extend(size::check(table, &is_live));
     judge.verdict
 }
@@ -85,6 +102,17 @@ struct Judge<'j, 'a> {
 }
 
 impl Judge<'_, '_> {
+    fn check_duplicates(&mut self, is_live: &[Vec<bool>]) {
+        let table = self.table;
+        for &(name, both @ [_, later]) in &table.duplicates {
+            let is_dead = matches!(later.symbol.home, Home::Section(section) if !is_live[later.file][section]);
+            if !is_dead || table.job.rules.checks_dead_duplicates {
+                let places = both.map(|definition| table.objects[definition.file].object.unit.place.clone());
+                self.verdict.obstacles.push(HostFault::Duplicate { symbol: Symbol::new(name.text), places }.into());
+            }
+        }
+    }
+
     fn check_code(&mut self, file: usize, is_live: &[bool], reaches: &[Reach]) {
         let Taken { object, slots, .. } = &self.table.objects[file];
         let mut is_used = vec![false; slots.len()];
@@ -136,7 +164,13 @@ impl Judge<'_, '_> {
     fn is_undefined(&self, symbol: &LinkSymbol, slot: &Slot) -> bool {
         let job = self.table.job;
         let is_required = if job.flavour == Flavour::Mold { !symbol.is_weak() } else { slot.is_required(job.flavour) };
-        !slot.is_defined() && is_required && (job.checks_objects() || slot.visibility != Visibility::Default)
+        // mold takes a hidden one like any other in a program, and where it only warns.
+        let is_lenient =
+            job.flavour == Flavour::Mold && (job.request.kind.is_program() || job.request.only_warns_of_undefined);
+        let is_checked = job.checks_objects() || slot.visibility != Visibility::Default && !is_lenient;
+        // A program's calls to this one are rewritten.
+        let is_rewritten = job.request.kind.is_program() && symbol.name == "__tls_get_addr";
+        !slot.is_defined() && is_required && is_checked && !is_rewritten
     }
 
     /// The optimiser drops what nothing outside needs, and the references with it. So an undefined one is certain
@@ -249,8 +283,10 @@ impl Judge<'_, '_> {
         if slot.in_library.is_some() {
             return;
         }
+        let is_examined = job.examines_libraries() && !job.request.only_warns_of_undefined;
         if let Some(definition) = slot.in_object {
-            let is_checked = job.rules.checks_hidden && (job.flavour == Flavour::Lld || job.request.kind.is_program());
+            let is_checked = job.rules.checks_hidden
+                && if job.flavour == Flavour::Gnu { job.request.kind.is_program() } else { is_examined };
             if is_checked && self.exports.is_local(name, slot) {
                 let place = table.objects[definition.file].object.unit.place.clone();
                 let library = table.libraries[library].offered.library.path().to_owned();
@@ -267,7 +303,7 @@ impl Judge<'_, '_> {
             Flavour::Lld => slot.is_required(job.flavour),
             Flavour::Mold => true,
         };
-        if !slot.is_assigned && (is_reported || self.verdict.undefined.contains_key(&position)) {
+        if is_examined && !slot.is_assigned && (is_reported || self.verdict.undefined.contains_key(&position)) {
             self.verdict.undefined.entry(position).or_default().insert(User::Library(library));
         }
     }

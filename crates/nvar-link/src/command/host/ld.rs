@@ -102,6 +102,7 @@ impl Reader<'_> {
             "rpath" | "R" => request.rpath.push(value.into()),
             "rpath-link" => request.rpath_link.push(value.into()),
             "sysroot" => request.sysroot = Some(path()).filter(|_| !matches!(&**value, b"" | b"/")),
+            "I" | "dynamic-linker" | "no-dynamic-linker" => request.chooses_loader = true,
             "nostdlib" => request.no_default_folders = true,
             "shared" | "Bshareable" => request.kind = OutputKind::Library,
             "pie" | "pic-executable" if request.kind == OutputKind::Library => return None,
@@ -124,7 +125,10 @@ impl Reader<'_> {
 
     fn apply_positional(&mut self, name: &str) {
         match name {
-            "static" => (self.request.is_static, self.mode.only_archives) = (true, true),
+            "static" => {
+                self.request.is_static |= self.request.items.is_empty() || self.flavour == Flavour::Gold;
+                self.mode.only_archives = true;
+            }
             "Bstatic" | "dn" | "non_shared" => self.mode.only_archives = true,
             "Bdynamic" | "dy" | "call_shared" => self.mode.only_archives = false,
             "as-needed" | "no-as-needed" => self.mode.as_needed = name == "as-needed",
@@ -194,15 +198,16 @@ impl Reader<'_> {
 
     /// Only GNU ld takes the four policies at their word.
     fn apply_policy(&mut self, policy: &[u8]) -> Option<()> {
+        let request = &mut self.request;
         let (objects, libraries) = match (policy, self.flavour) {
-            (b"ignore-all", _) => (false, false),
-            (b"report-all", Flavour::Gnu) => (true, true),
-            (b"ignore-in-object-files", Flavour::Gnu) => (false, true),
-            (b"ignore-in-shared-libs", Flavour::Gnu) => (true, false),
-            (b"ignore-in-shared-libs", _) if self.request.kind != OutputKind::Library => (true, false),
+            (b"ignore-all", Flavour::Gold | Flavour::Mold) => (false, request.checks_libraries),
+            (b"ignore-all", _) => (false, Some(false)),
+            (b"report-all", Flavour::Gnu) => (true, Some(true)),
+            (b"ignore-in-object-files", Flavour::Gnu) => (false, Some(true)),
+            (b"ignore-in-shared-libs", Flavour::Gnu) => (true, Some(false)),
             _ => return None,
         };
-        (self.request.checks_objects, self.request.checks_libraries) = (Some(objects), Some(libraries));
+        (request.checks_objects, request.checks_libraries) = (Some(objects), libraries);
         Some(())
     }
 

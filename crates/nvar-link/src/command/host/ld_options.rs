@@ -7,17 +7,17 @@ pub(super) const MODELLED_FLAGS: &str = "\
     as-needed no-as-needed whole-archive no-whole-archive push-state pop-state start-group end-group ( ) no-undefined \
     allow-shlib-undefined no-allow-shlib-undefined warn-unresolved-symbols error-unresolved-symbols \
     allow-multiple-definition undefined-version no-undefined-version gc-sections no-gc-sections E export-dynamic \
-    no-export-dynamic Bsymbolic Bsymbolic-functions nostdlib fatal-warnings no-fatal-warnings";
+    no-export-dynamic Bsymbolic Bsymbolic-functions nostdlib no-dynamic-linker fatal-warnings no-fatal-warnings";
 
 pub(super) const MODELLED_VALUED: &str = "\
     l library L library-path o output m z rpath R rpath-link sysroot unresolved-symbols version-script dynamic-list \
-    export-dynamic-symbol exclude-libs e entry u undefined require-defined defsym wrap plugin";
+    export-dynamic-symbol exclude-libs e entry u undefined require-defined defsym wrap plugin I dynamic-linker";
 
 /// These change no verdict.
 pub(super) const HARMLESS_FLAGS: &str = "\
     eh-frame-hdr no-eh-frame-hdr enable-new-dtags disable-new-dtags s strip-all S strip-debug x discard-all X \
     discard-locals relax no-relax warn-common warn-once demangle no-demangle no-copy-dt-needed-entries \
-    no-dynamic-linker print-gc-sections M print-map cref t trace verbose stats no-keep-memory reduce-memory-overheads \
+    print-gc-sections M print-map cref t trace verbose stats no-keep-memory reduce-memory-overheads \
     q emit-relocs g EL warn-execstack no-warn-execstack no-warn-rwx-segments no-warn-mismatch warn-shared-textrel \
     warn-backrefs no-warn-search-mismatch rosegment no-rosegment gdb-index no-threads fix-cortex-a53-843419 \
     fix-cortex-a53-835769 print-memory-usage default-symver";
@@ -26,7 +26,7 @@ pub(super) const HARMLESS_FLAGS: &str = "\
 pub(super) const HARMLESS_OPTIONAL: &str = "build-id sort-common threads color-diagnostics";
 
 pub(super) const HARMLESS_VALUED: &str = "\
-    O h soname I dynamic-linker hash-style plugin-opt Map y trace-symbol compress-debug-sections sort-section \
+    O h soname hash-style plugin-opt Map y trace-symbol compress-debug-sections sort-section \
     dependency-file package-metadata icf thread-count thinlto-jobs thinlto-cache-dir error-limit pack-dyn-relocs";
 
 /// Of `-z`, up to any `=`.

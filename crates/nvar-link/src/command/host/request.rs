@@ -21,7 +21,10 @@ pub(crate) struct HostRequest {
     pub(crate) output: Option<PathBuf>,
     pub(crate) kind: OutputKind,
     pub(crate) machine: Option<Machine>,
+    /// `-static` holds for the whole link, and not only from its place.
     pub(crate) is_static: bool,
+    /// It names the loader, or says that there is none.
+    pub(crate) chooses_loader: bool,
     /// Whether undefined symbols are errors, where the command says so.
     pub(crate) checks_objects: Option<bool>,
     pub(crate) checks_libraries: Option<bool>,

@@ -29,7 +29,7 @@ enum Rank {
 pub(super) fn select<'a>(table: &mut Table<'_, 'a>, entries: &[Entry<'a>]) {
     let (files, mut is_taken): (Vec<_>, Vec<_>) = list(entries).into_iter().unzip();
     let winners = winners(&files, &is_taken);
-    let follows_libraries = table.job.checks_libraries();
+    let follows_libraries = table.job.examines_libraries();
     let mut pending = Vec::from_iter((0..files.len()).filter(|&position| is_taken[position]));
     let mut take = |position: usize, pending: &mut Vec<usize>| {
         pending.extend((!std::mem::replace(&mut is_taken[position], true)).then_some(position));
@@ -47,6 +47,8 @@ pub(super) fn select<'a>(table: &mut Table<'_, 'a>, entries: &[Entry<'a>]) {
                     !symbol.is_weak() && (follows_libraries || !is_library(winner))
                 }
                 Home::Undefined if is_library(position) => !is_library(winner),
+                // It chooses the members again after LTO.
+                Home::Undefined if !table.job.lto_keeps_all && files[position].is_intermediate() => is_library(winner),
                 Home::Undefined => !symbol.is_weak() || table.job.rules.checks_libraries && is_library(winner),
                 Home::Common => rank < Rank::Common,
                 _ => false,
@@ -114,6 +116,14 @@ fn winners<'a>(files: &[File<'_, 'a>], is_taken: &[bool]) -> HashMap<Name<'a>, (
 }
 
 impl<'a> File<'_, 'a> {
+    fn is_intermediate(&self) -> bool {
+        match self {
+            Self::Object(object) => object.code.intermediate.is_some(),
+            Self::Member(member) => member.object().is_some_and(|object| object.code.intermediate.is_some()),
+            Self::Library(_) => false,
+        }
+    }
+
     fn symbols(&self) -> std::borrow::Cow<'_, [LinkSymbol<'a>]> {
         match self {
             Self::Object(object) => object.code.symbols[..].into(),

@@ -13,7 +13,19 @@ use crate::host_link::table::{Name, Need, Table};
 
 pub(super) fn select<'a>(table: &mut Table<'_, 'a>, entries: &[Entry<'a>]) {
     let mut pass = Pass { table, taken: HashSet::new(), loaded: HashSet::new(), needed_by_loaded: HashSet::new() };
-    entries.iter().for_each(|entry| pass.visit(entry, true));
+    let mut first_intermediate = None;
+    for (position, entry) in entries.iter().enumerate() {
+        let before = pass.table.objects.len();
+        pass.visit(entry, true);
+        if pass.table.objects[before..].iter().any(|taken| taken.object.code.intermediate.is_some()) {
+            first_intermediate.get_or_insert(position);
+        }
+    }
+    // After LTO, GNU ld goes once more over all that stands from there on.
+    if let Some(position) = first_intermediate.filter(|_| pass.table.job.flavour == Flavour::Gnu) {
+        pass.table.forget_dropped_references();
+        entries[position..].iter().for_each(|entry| pass.visit(entry, false));
+    }
 }
 
 struct Pass<'t, 'j, 'a> {
@@ -75,6 +87,7 @@ impl<'a> Pass<'_, '_, 'a> {
                     symbol.name == name.text && symbol.binding == Binding::Global && is_data
                 })
             }),
+            Flavour::Gnu if slot.may_be_dropped => false,
             Flavour::Gold if slot.in_library.is_some() => false,
             _ => self.table.lacks(name),
         }

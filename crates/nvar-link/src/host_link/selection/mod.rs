@@ -16,7 +16,7 @@ pub(super) fn select<'j, 'a>(job: &'j Job<'j, 'a>, entries: &[Entry<'a>], link: 
         Flavour::Lld => lazily::select(&mut table, entries),
         Flavour::Mold => by_rank::select(&mut table, entries),
     }
-    if job.flavour == Flavour::Gnu && job.checks_libraries() {
+    if job.flavour == Flavour::Gnu && job.examines_libraries() {
         indirect::load(&mut table, entries, link);
     }
     table
