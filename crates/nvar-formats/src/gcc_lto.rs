@@ -9,7 +9,7 @@ use bstr::ByteSlice;
 
 use crate::bytes::View;
 use crate::elf::Elf;
-use crate::{Error, LinkerSymbol, Result, SymbolState, Visibility};
+use crate::{Error, Intermediate, LinkerSymbol, Result, SymbolState, Visibility};
 
 pub(crate) const SECTION_PREFIX: &[u8] = b".gnu.lto_.symtab";
 
@@ -54,7 +54,10 @@ pub(crate) fn symbols<'data>(tables: &[&'data [u8]]) -> Result<Vec<LinkerSymbol<
 }
 
 /// GCC records its options, each in single quotes, and the last level counts.
-pub(crate) fn is_optimised(elf: &Elf) -> bool {
-    elf.section_data(".gnu.lto_.opts")
-        .is_none_or(|options| options.rsplit_once_str("'-O").is_some_and(|(_, level)| !level.starts_with(b"0'")))
+pub(crate) fn describe(elf: &Elf) -> Intermediate {
+    let options = elf.section_data(".gnu.lto_.opts").unwrap_or(b"'-O'");
+    Intermediate::Gcc {
+        is_optimised: options.rsplit_once_str("'-O").is_some_and(|(_, level)| !level.starts_with(b"0'")),
+        is_for_libraries: options.contains_str("'-fPIC'") || options.contains_str("'-fpic'"),
+    }
 }

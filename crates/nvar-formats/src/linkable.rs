@@ -19,7 +19,7 @@ pub struct Linkable<'data> {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Intermediate {
-    Gcc { is_optimised: bool },
+    Gcc { is_optimised: bool, is_for_libraries: bool },
     Llvm,
 }
 
@@ -124,7 +124,7 @@ impl<'data> Linkable<'data> {
     pub fn of_intermediate(data: &'data [u8]) -> Result<Option<Self>> {
         let intermediate = match FileKind::of(data) {
             _ if !crate::host_object::is_lto(data)? => return Ok(None),
-            FileKind::Elf => Intermediate::Gcc { is_optimised: gcc_lto::is_optimised(&Elf::parse(data)?) },
+            FileKind::Elf => gcc_lto::describe(&Elf::parse(data)?),
             _ => Intermediate::Llvm,
         };
         let describe = |symbol: LinkerSymbol<'data>| LinkSymbol {

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use nvar_formats::cuda::{ModuleId, ModuleSymbol};
-use nvar_link::{Area, DeviceLink, Found, HostDefinition, HostNeed, ModuleHolder, Outcome, Source, Symbol};
+use nvar_link::{Area, DeviceLink, Found, HostDefinition, HostLink, HostNeed, ModuleHolder, Outcome, Source, Symbol};
 
 use crate::wording::{file_name, source_file};
 use crate::{Code, Finding, Mend, Subject};
@@ -17,12 +17,13 @@ pub(crate) struct Context<'a> {
     pub(super) areas: &'a [Area],
     /// If a command was checked.
     pub(super) link: Option<&'a DeviceLink>,
+    pub(super) host_link: Option<&'a HostLink>,
     pub(super) mend: Option<&'a Mend>,
 }
 
 impl<'a> Context<'a> {
     pub(crate) fn bare(outcome: &'a Outcome, found: &'a Found) -> Self {
-        Self { outcome, found, areas: &[], link: None, mend: None }
+        Self { outcome, found, areas: &[], link: None, host_link: None, mend: None }
     }
 
     /// Whether a file that defines the symbol would also make the module's kernels work. A device-only copy has no

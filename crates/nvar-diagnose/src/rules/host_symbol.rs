@@ -110,13 +110,17 @@ fn not_found<'a>(context: &Context<'a>, runtime: Option<&str>, needs: Vec<&'a Ho
         _ if !missing.is_empty() => {
             Some(format!("{} may define it, and was not found", list(missing.iter().map(|library| &library.name))))
         }
-        Stage::Load => {
+        Stage::Load if context.host_link.is_none() => {
             Some("a plugin may count on the program that loads it; any other binary must link what it needs".to_owned())
         }
         _ => None,
     };
     context
-        .finding(Code::UndefinedHostSymbol, format!("nothing that nvar looked at defines what {users} needs"), needs)
+        .finding(
+            Code::UndefinedHostSymbol,
+            format!("nothing that nvar looked at defines what is needed by {users}"),
+            needs,
+        )
         .notes(note)
         .fix("add the library or object that defines it to the host link; --search DIR looks for one")
 }

@@ -65,7 +65,7 @@ pub fn diagnose_host_link(
     areas: &[Area],
     mend: Option<Mend>,
 ) -> Report {
-    let context = Context { areas, ..Context::bare(outcome, found) };
+    let context = Context { areas, host_link: Some(link), ..Context::bare(outcome, found) };
     let mut needs = link.undefined.iter().chain(&link.deferred).collect();
     let mut of_symbols = host_link::passed_over::explain(&context, link, &mut needs);
     of_symbols.extend(host_symbols(&context, needs));
@@ -96,7 +96,7 @@ pub fn diagnose_device_link(
     areas: &[Area],
     mend: Option<Mend>,
 ) -> Report {
-    let context = Context { outcome, found, areas, link: Some(link), mend: mend.as_ref() };
+    let context = Context { areas, link: Some(link), mend: mend.as_ref(), ..Context::bare(outcome, found) };
     let mut findings = Vec::new();
     for (fault, targets) in &link.faults {
         findings.extend(match fault {

@@ -81,7 +81,7 @@ fn likely_site(table: &Table, link: &HostLink) -> Site {
 
 /// The output's DT_NEEDED entries.
 fn needed<'t>(table: &'t Table) -> Vec<&'t Unit> {
-    let used = table.slots.values().filter(|slot| !slot.is_own() && slot.by_object == Need::Strong);
+    let used = table.slots.values().filter(|slot| !slot.is_own() && (slot.by_object == Need::Strong || slot.is_wanted));
     let used: HashSet<_> = used.filter_map(|slot| Some(slot.in_library?.file)).collect();
     let has_chosen = table.job.flavour == super::Flavour::Gnu;
     let libraries = table.libraries.iter().enumerate().filter(|(_, loaded)| !loaded.is_indirect);

@@ -67,7 +67,11 @@ pub(super) fn is_refused(addressing: Addressing, reach: Reach, section: &LinkSec
         (Addressing::ShortAbsolute, Reach::Nothing) => is_movable && flavour == Flavour::Gnu,
         (Addressing::ShortAbsolute, _) if is_movable => true,
         (Addressing::Relative, Reach::Nothing) => is_movable && matches!(flavour, Flavour::Gnu | Flavour::Mold),
-        (_, Reach::Unresolved) => is_movable && flavour == Flavour::Lld,
+        (_, Reach::Unresolved) => {
+            is_movable
+                && (flavour == Flavour::Lld
+                    || flavour == Flavour::Gnu && request.allows_text_relocations == Some(false))
+        }
         (_, Reach::Within) => false,
         (_, Reach::Elsewhere { kind, .. }) if is_library => match flavour {
             Flavour::Gnu => !section.is_writable(),

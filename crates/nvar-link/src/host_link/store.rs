@@ -226,6 +226,10 @@ impl<'a> Member<'a> {
         })
     }
 
+    pub(super) fn is_intermediate(&self) -> bool {
+        self.object().is_some_and(|object| object.code.intermediate.is_some())
+    }
+
     pub(super) fn object(&self) -> Option<&Rc<Object<'a>>> {
         if let Content::Object(object) = self.content() { Some(object) } else { None }
     }

@@ -76,6 +76,8 @@ pub(super) struct Slot<'a> {
     pub(super) in_library: Option<Definition<'a>>,
     /// By the command or the linker itself.
     pub(super) is_assigned: bool,
+    /// By `-u`, or as the entry point.
+    pub(super) is_wanted: bool,
     pub(super) by_object: Need,
     pub(super) by_library: Need,
     first_need: Need,
@@ -104,7 +106,8 @@ impl Slot<'_> {
     pub(super) fn is_required(&self, flavour: Flavour) -> bool {
         self.by_object == Need::Strong
             || match flavour {
-                Flavour::Gnu | Flavour::Mold => self.by_library == Need::Strong,
+                Flavour::Gnu => self.by_library == Need::Strong || self.is_wanted,
+                Flavour::Mold => self.by_library == Need::Strong,
                 Flavour::Gold => self.first_need == Need::Strong,
                 Flavour::Lld => self.first_need == Need::Strong && self.by_object == Need::None,
             }
@@ -160,7 +163,7 @@ impl<'j, 'a> Table<'j, 'a> {
             table.slots.entry(Name::plain(kept("", name))).or_default().is_assigned = true;
         }
         for name in job.roots() {
-            table.slots.entry(Name::plain(kept("", name))).or_default().by_object = Need::Strong;
+            table.slots.entry(Name::plain(kept("", name))).or_default().is_wanted = true;
         }
         table
     }
@@ -182,7 +185,9 @@ impl<'j, 'a> Table<'j, 'a> {
 
     /// Whether an archive's definition of this name would be taken now.
     pub(super) fn lacks(&self, name: Name<'a>) -> bool {
-        self.slots.get(&name).is_some_and(|slot| !slot.is_defined() && slot.is_required(self.job.flavour))
+        self.slots
+            .get(&name)
+            .is_some_and(|slot| !slot.is_defined() && (slot.is_wanted || slot.is_required(self.job.flavour)))
     }
 
     pub(super) fn forget_dropped_references(&mut self) {

@@ -50,8 +50,8 @@ pub(super) fn assign_own_symbols<'a>(table: &mut Table<'_, 'a>, exports: &Export
     let is_bound = |(name, slot): (&Name, &Slot)| !slot.is_defined() && bounded_section(name.text).is_some();
     let mut sections = HashSet::new();
     if table.slots.iter().any(is_bound) {
-        // lld drops a section though its ends are named.
-        let is_live = (flavour == Flavour::Lld).then(|| live_sections(table, exports));
+        // Only GNU ld keeps a section whenever its ends are named.
+        let is_live = (flavour != Flavour::Gnu).then(|| live_sections(table, exports));
         for (file, taken) in table.objects.iter().enumerate() {
             let numbered = taken.object.code.sections.iter().enumerate();
             let present = numbered.filter(|&(number, _)| is_live.as_ref().is_none_or(|is_live| is_live[file][number]));
@@ -153,6 +153,8 @@ impl Judge<'_, '_> {
     fn note_use(&mut self, symbol: &LinkSymbol, position: usize, user: User) {
         let slot = &self.table.slots[position];
         let list = match self.is_undefined(symbol, slot) {
+            // A program's calls to this one are rewritten.
+            _ if self.table.job.request.kind.is_program() && symbol.name == "__tls_get_addr" => return,
             true => &mut self.verdict.undefined,
             false if !slot.is_own() && !symbol.is_weak() => &mut self.verdict.imports,
             false => return,
@@ -168,9 +170,7 @@ impl Judge<'_, '_> {
         let is_lenient =
             job.flavour == Flavour::Mold && (job.request.kind.is_program() || job.request.only_warns_of_undefined);
         let is_checked = job.checks_objects() || slot.visibility != Visibility::Default && !is_lenient;
-        // A program's calls to this one are rewritten.
-        let is_rewritten = job.request.kind.is_program() && symbol.name == "__tls_get_addr";
-        !slot.is_defined() && is_required && is_checked && !is_rewritten
+        !slot.is_defined() && is_required && is_checked
     }
 
     /// The optimiser drops what nothing outside needs, and the references with it. So an undefined one is certain
@@ -183,6 +183,14 @@ impl Judge<'_, '_> {
         for (file, taken) in
             table.objects.iter().enumerate().filter(|(_, taken)| taken.object.code.intermediate.is_some())
         {
+            if table.job.request.kind == OutputKind::Library
+                && let Some(Intermediate::Gcc { is_for_libraries: false, .. }) = taken.object.code.intermediate
+            {
+                let cause = "it was compiled without -fPIC, and its code is yet to be made".to_owned();
+                self.verdict
+                    .obstacles
+                    .push(HostDoubt::Input(InputError { place: taken.object.unit.place.clone(), cause }).into());
+            }
             let named = taken.object.code.symbols.iter().zip(&taken.slots);
             for (symbol, position) in named.filter_map(|(symbol, slot)| Some((symbol, (*slot)?))) {
                 if symbol.name == supplied::FATBIN_LABEL {
@@ -206,8 +214,9 @@ impl Judge<'_, '_> {
     fn wholly_kept(&self) -> HashSet<usize> {
         let table = self.table;
         let mut whole = HashSet::new();
-        let is_unoptimised =
-            |taken: &Taken| taken.object.code.intermediate == Some(Intermediate::Gcc { is_optimised: false });
+        let is_unoptimised = |taken: &Taken| {
+            matches!(taken.object.code.intermediate, Some(Intermediate::Gcc { is_optimised: false, .. }))
+        };
         let mut pending = Vec::from_iter((0..table.objects.len()).filter(|&file| is_unoptimised(&table.objects[file])));
         if pending.is_empty() || table.job.request.collects_garbage {
             return whole;

@@ -33,7 +33,7 @@ fn describe<'a>(context: &Context<'a>, over: &PassedOver, needs: Vec<&'a HostNee
         needs.iter().any(|need| need.symbol.as_module_symbol().is_some_and(|symbol| symbol.registered().is_some()));
     let finding = |code, cause| context.finding(code, cause, needs.iter().copied());
     match over.reason {
-        Reason::TooEarly => finding(Code::LinkOrder, format!("{name} comes before {users}, which needs it"))
+        Reason::TooEarly => finding(Code::LinkOrder, format!("{name} stands too early in the line to serve {users}"))
             .note("GNU ld and gold take from an archive only what is undefined at its place in the line")
             .fix(format!("put {path} after {users}")),
         Reason::NotInIndex => {
@@ -43,19 +43,20 @@ fn describe<'a>(context: &Context<'a>, over: &PassedOver, needs: Vec<&'a HostNee
         }
         Reason::Dropped => {
             let what = if has_device_link { ", which holds the device link" } else { "" };
-            finding(Code::LinkOrder, format!("--as-needed drops {name}{what}, though {users} needs it"))
-                .note("a library stays only if an object needs it, and under GNU ld one that comes before it")
+            finding(Code::LinkOrder, format!("--as-needed drops {name}{what}, though it is needed by {users}"))
+                .note("a library stays only if an object needs it; under GNU ld, an object or library that stands before it")
                 .note("many compilers pass --as-needed unasked")
                 .fix(format!("keep it: {}", kept_library(&over.place.file)))
         }
-        Reason::Indirect => {
-            finding(Code::UndefinedHostSymbol, format!("{users} needs {name}, which only another library brings in"))
-                .note("the linker will say \"DSO missing from command line\"")
-                .fix(format!("add {} after {users}", link_flags(&over.place.file)))
-        }
+        Reason::Indirect => finding(
+            Code::UndefinedHostSymbol,
+            format!("only another library brings in {name}, and so it cannot serve {users}"),
+        )
+        .note("the linker will say \"DSO missing from command line\"")
+        .fix(format!("add {} after {users}", link_flags(&over.place.file))),
         Reason::HiddenReference => finding(
             Code::HiddenSymbol,
-            format!("{users} declares the symbol hidden, so {name} cannot serve it"),
+            format!("the symbol is declared hidden in {users}, so {name} cannot serve it"),
         )
         .note(
             "CUDA 13 declares kernels and device variables so, unless given -device-entity-has-hidden-visibility=false",
@@ -63,7 +64,7 @@ fn describe<'a>(context: &Context<'a>, over: &PassedOver, needs: Vec<&'a HostNee
         .fix("declare it with default visibility, or link its definition into the same binary"),
         Reason::NotExported => finding(
             Code::HiddenSymbol,
-            format!("the output does not export what {users} needs of {}", over.place),
+            format!("the output does not export what {} has for {users}", over.place),
         )
         .note("a program exports a symbol only with -E, or if a library on its line names it; and never a hidden one")
         .fix("link with -Wl,-E, and give the symbol default visibility"),

@@ -119,7 +119,7 @@ impl<'a> File<'_, 'a> {
     fn is_intermediate(&self) -> bool {
         match self {
             Self::Object(object) => object.code.intermediate.is_some(),
-            Self::Member(member) => member.object().is_some_and(|object| object.code.intermediate.is_some()),
+            Self::Member(member) => member.is_intermediate(),
             Self::Library(_) => false,
         }
     }

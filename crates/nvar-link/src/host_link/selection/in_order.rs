@@ -12,19 +12,30 @@ use crate::host_link::store::{Member, Members};
 use crate::host_link::table::{Name, Need, Table};
 
 pub(super) fn select<'a>(table: &mut Table<'_, 'a>, entries: &[Entry<'a>]) {
-    let mut pass = Pass { table, taken: HashSet::new(), loaded: HashSet::new(), needed_by_loaded: HashSet::new() };
-    let mut first_intermediate = None;
+    let mut pass = Pass {
+        table,
+        taken: HashSet::new(),
+        loaded: HashSet::new(),
+        needed_by_loaded: HashSet::new(),
+        is_after_lto: false,
+    };
+    let mut last_file = 0;
+    let mut second_start = None;
     for (position, entry) in entries.iter().enumerate() {
         let before = pass.table.objects.len();
         pass.visit(entry, true);
         if pass.table.objects[before..].iter().any(|taken| taken.object.code.intermediate.is_some()) {
-            first_intermediate.get_or_insert(position);
+            second_start.get_or_insert(if let Entry::Object(_) = entry { position } else { last_file });
+        }
+        if matches!(entry, Entry::Object(_) | Entry::Library(_)) {
+            last_file = position;
         }
     }
-    // After LTO, GNU ld goes once more over all that stands from there on.
-    if let Some(position) = first_intermediate.filter(|_| pass.table.job.flavour == Flavour::Gnu) {
+    // GNU ld puts the code that LTO made behind the last file that precedes any intermediate code, and goes on from there.
+    if let Some(position) = second_start.filter(|_| pass.table.job.flavour == Flavour::Gnu) {
+        pass.is_after_lto = true;
         pass.table.forget_dropped_references();
-        entries[position..].iter().for_each(|entry| pass.visit(entry, false));
+        entries[position + 1..].iter().for_each(|entry| pass.visit(entry, false));
     }
 }
 
@@ -34,6 +45,7 @@ struct Pass<'t, 'j, 'a> {
     taken: HashSet<(*const Entry<'a>, usize)>,
     loaded: HashSet<BString>,
     needed_by_loaded: HashSet<&'a BStr>,
+    is_after_lto: bool,
 }
 
 impl<'a> Pass<'_, '_, 'a> {
@@ -87,7 +99,9 @@ impl<'a> Pass<'_, '_, 'a> {
                     symbol.name == name.text && symbol.binding == Binding::Global && is_data
                 })
             }),
-            Flavour::Gnu if slot.may_be_dropped => false,
+            Flavour::Gnu if self.is_after_lto && self.table.lacks(name) => {
+                !slot.may_be_dropped && !member.is_intermediate()
+            }
             Flavour::Gold if slot.in_library.is_some() => false,
             _ => self.table.lacks(name),
         }
