@@ -129,7 +129,7 @@ fn resolve_host(
     outcome.host = host::undefined(objects, &scope, &Scope::new(&implicit)?)?;
     let hidden = objects.iter().filter(|object| !outcome.host.is_empty() && has_hidden_module(&object.bytes));
     outcome.hidden_by_lto = hidden.map(|object| object.place.clone()).collect();
-    outcome.versions = loader::missing_versions(process, &scope);
+    outcome.versions = loader::missing_versions(&scope, || loader.asserts_versions(machine))?;
 
     // Without the system's libraries, only the symbols that they cannot hold can be judged.
     let lacks_implicit = !objects.is_empty() && !IMPLICIT_LIBRARIES.iter().all(|name| implicit.has(name));

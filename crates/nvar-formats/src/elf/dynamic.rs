@@ -144,6 +144,10 @@ impl<'data> Dynamic<'data> {
         &self.versions.needed
     }
 
+    pub fn has_version_table(&self) -> bool {
+        self.version_numbers.is_some()
+    }
+
     pub fn defined_versions(&self) -> &[&'data BStr] {
         &self.versions.defined
     }

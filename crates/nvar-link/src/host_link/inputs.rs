@@ -1,5 +1,6 @@
 //! The list of files that a linker works through: `-l` is looked up, and scripts are spelled out.
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
@@ -41,8 +42,12 @@ pub(super) fn list<'a>(job: &Job<'_, 'a>, link: &mut HostLink) -> Vec<Entry<'a>>
     let mut reader = Reader { job, link, scripts: 0, depth: 0 };
     let mut entries = Vec::new();
     let mut group_start = 0;
+    let mut searched = HashSet::new();
     for item in &job.request.items {
         match item {
+            // mold looks for each name once, whatever options hold at a later mention.
+            Item::Input { source: Source::Library(name), .. }
+                if job.flavour == Flavour::Mold && !searched.insert(name) => {}
             Item::Input { source, mode, argument } => reader.add(source, *mode, *argument, &mut entries),
             Item::StartGroup => group_start = entries.len(),
             Item::EndGroup => {

@@ -57,6 +57,7 @@ impl Job<'_, '_> {
 
         let mut table = selection::select(self, &entries, &mut link);
         std::mem::take(&mut table.obstacles).into_iter().for_each(|obstacle| link.add(obstacle));
+        link.doubts.extend(table.doubtful_wrap());
         if !link.doubts.is_empty() {
             return link;
         }

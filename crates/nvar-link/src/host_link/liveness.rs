@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use bstr::ByteSlice;
+use bstr::{BStr, ByteSlice};
 use nvar_formats::{Home, LinkSection, Linkable};
 
 use super::Flavour;
@@ -148,6 +148,15 @@ fn is_root(section: &LinkSection, flavour: Flavour) -> bool {
             Flavour::Lld => name.starts_with(b"__libc_"),
             Flavour::Mold => is_identifier(name),
         }
+}
+
+/// gold stops at such a note, as at the probes in libstdc++.a.
+pub(super) fn note_on_dead_code<'a>(code: &Linkable<'a>, is_live: &[bool]) -> Option<&'a BStr> {
+    let is_dead = |symbol: usize| matches!(code.symbols[symbol].home, Home::Section(section) if code.sections[section].is_code() && !is_live[section]);
+    let mut notes = code.sections.iter().enumerate().filter(|(_, section)| section.name.starts_with(b".note"));
+    notes
+        .find(|&(number, _)| code.relocations(number).any(|relocation| is_dead(relocation.symbol)))
+        .map(|(_, note)| note.name)
 }
 
 /// The section whose ends the linker marks with this symbol.

@@ -25,7 +25,10 @@ pub(super) fn describe(table: &Table, open: &Users) -> Vec<HostNeed> {
                 User::Library(number) => table.libraries[number].offered.library.unit.place.clone(),
                 User::Command => Place::file("the command"),
             };
-            references[&position].push(Reference { place, from: None });
+            let reference = Reference { place, from: None };
+            if references[&position].last() != Some(&reference) {
+                references[&position].push(reference);
+            }
         }
     }
     for (file, positions) in by_object {

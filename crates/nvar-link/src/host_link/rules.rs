@@ -9,6 +9,10 @@ pub(super) struct Rules {
     pub(super) checks_libraries: bool,
     /// Also where the program has a definition, and hides it.
     pub(super) checks_hidden: bool,
+    /// A hidden reference is left to the loader like any other, if a library on the line has the symbol.
+    pub(super) forgets_visibility: bool,
+    /// An archive whose path stands twice in the line is two archives.
+    pub(super) rereads_archives: bool,
     /// Two definitions clash even if `--gc-sections` drops the second.
     pub(super) checks_dead_duplicates: bool,
     /// A version script may name a symbol that nothing defines, unless the command says otherwise.
@@ -20,6 +24,8 @@ const GNU: Rules = Rules {
     release: (2, 40),
     checks_libraries: true,
     checks_hidden: true,
+    rereads_archives: true,
+    forgets_visibility: false,
     checks_dead_duplicates: true,
     allows_undefined_versions: true,
 };
@@ -35,9 +41,10 @@ pub(super) const TRIED: [Rules; 7] = [
         flavour: Flavour::Mold,
         release: (1, 10),
         checks_libraries: false,
+        rereads_archives: false,
         checks_dead_duplicates: false,
         checks_hidden: false,
         ..GNU
     },
-    Rules { flavour: Flavour::Mold, release: (2, 40), checks_hidden: false, ..GNU },
+    Rules { flavour: Flavour::Mold, release: (2, 40), checks_hidden: false, forgets_visibility: true, ..GNU },
 ];

@@ -55,6 +55,13 @@ pub(super) enum Need {
     Strong,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Referrer {
+    MachineCode,
+    IntermediateCode,
+    Library,
+}
+
 /// From the weakest claim to the strongest.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Strength {
@@ -70,6 +77,13 @@ pub(super) struct Definition<'a> {
     pub(super) symbol: LinkSymbol<'a>,
 }
 
+impl Definition<'_> {
+    /// For one in an object. `is_live` is by object, then by section.
+    pub(super) fn is_dead(&self, is_live: &[Vec<bool>]) -> bool {
+        matches!(self.symbol.home, Home::Section(section) if !is_live[self.file][section])
+    }
+}
+
 #[derive(Default)]
 pub(super) struct Slot<'a> {
     pub(super) in_object: Option<Definition<'a>>,
@@ -80,13 +94,13 @@ pub(super) struct Slot<'a> {
     pub(super) is_wanted: bool,
     pub(super) by_object: Need,
     pub(super) by_library: Need,
+    /// By an object that is not intermediate code.
+    pub(super) by_machine_code: Need,
     first_need: Need,
     /// The narrowest that any object gives it.
     pub(super) visibility: Visibility,
     /// GNU ld met its definition in a library that is not on the line.
     pub(super) is_only_indirect: bool,
-    /// Only intermediate code needs it, and LTO is taken to have removed that.
-    pub(super) may_be_dropped: bool,
 }
 
 impl Slot<'_> {
@@ -113,10 +127,13 @@ impl Slot<'_> {
             }
     }
 
-    fn note(&mut self, symbol: &LinkSymbol, is_of_library: bool) {
+    fn note(&mut self, symbol: &LinkSymbol, referrer: Referrer) {
         let need = if symbol.is_weak() { Need::Weak } else { Need::Strong };
-        let own = if is_of_library { &mut self.by_library } else { &mut self.by_object };
+        let own = if referrer == Referrer::Library { &mut self.by_library } else { &mut self.by_object };
         *own = need.max(*own);
+        if referrer == Referrer::MachineCode {
+            self.by_machine_code = need.max(self.by_machine_code);
+        }
         if self.first_need == Need::None {
             self.first_need = need;
         }
@@ -174,9 +191,25 @@ impl<'j, 'a> Table<'j, 'a> {
         Name::all_in(renamed.copied().unwrap_or(symbol.name)).next().unwrap_or(Name::plain(symbol.name))
     }
 
-    /// mold pays no heed to the versions that libraries ask for.
+    /// mold pays no heed to the versions that libraries ask for, and only GNU ld and gold wrap their references.
     pub(super) fn name_needed_by(&self, imported: &LibrarySymbol<'a>) -> Name<'a> {
-        Name { text: imported.symbol.name, version: imported.version.filter(|_| self.job.flavour != Flavour::Mold) }
+        let (text, version) = (imported.symbol.name.as_bytes(), imported.version);
+        match (self.job.flavour, self.renamed.get(text).filter(|_| version.is_none())) {
+            (Flavour::Gnu | Flavour::Gold, Some(renamed)) => Name::plain(renamed),
+            (Flavour::Mold, _) => Name::plain(text),
+            _ => Name { text, version },
+        }
+    }
+
+    /// lld redirects references only after it has chosen its inputs, and also those within the defining object.
+    pub(super) fn doubtful_wrap(&self) -> Option<HostDoubt> {
+        let lacks_wrapper = |(name, wrapper): &(&&'a [u8], &&'a [u8])| {
+            let [name, wrapper] = [**name, **wrapper].map(|text| self.slots.get(&Name::plain(text)));
+            name.or(wrapper).is_some() && !wrapper.is_some_and(Slot::is_defined)
+        };
+        let wraps =
+            self.renamed.iter().filter(|(_, to)| self.job.flavour == Flavour::Lld && to.starts_with(b"__wrap_"));
+        wraps.into_iter().find(lacks_wrapper).map(|(name, _)| HostDoubt::Option([b"--wrap=", *name].concat().into()))
     }
 
     pub(super) fn symbol_at(&self, position: usize) -> Option<Symbol> {
@@ -188,17 +221,6 @@ impl<'j, 'a> Table<'j, 'a> {
         self.slots
             .get(&name)
             .is_some_and(|slot| !slot.is_defined() && (slot.is_wanted || slot.is_required(self.job.flavour)))
-    }
-
-    pub(super) fn forget_dropped_references(&mut self) {
-        for is_intermediate in [true, false].into_iter().filter(|_| !self.job.lto_keeps_all) {
-            let objects =
-                self.objects.iter().filter(|taken| taken.object.code.intermediate.is_some() == is_intermediate);
-            for &position in objects.flat_map(|taken| taken.slots.iter().flatten()) {
-                let slot = &mut self.slots[position];
-                slot.may_be_dropped = is_intermediate && slot.by_library != Need::Strong;
-            }
-        }
     }
 
     pub(super) fn add_member(&mut self, member: &Member<'a>) {
@@ -230,6 +252,7 @@ impl<'j, 'a> Table<'j, 'a> {
         }
         let file = self.objects.len();
         self.objects.push(Taken { object: Rc::clone(object), slots: Vec::new(), is_discarded });
+        let referrer = if code.intermediate.is_some() { Referrer::IntermediateCode } else { Referrer::MachineCode };
         let hides = self.hides_definitions_of(object);
         let mut slots = vec![None; code.symbols.len()];
         for (number, symbol) in code.symbols.iter().enumerate().filter(|(_, symbol)| symbol.binding != Binding::Local) {
@@ -238,8 +261,8 @@ impl<'j, 'a> Table<'j, 'a> {
             let slot = entry.or_default();
             slot.visibility = slot.visibility.max(symbol.visibility);
             match symbol.home {
-                Home::Undefined => slot.note(symbol, false),
-                Home::Section(section) if self.objects[file].is_discarded[section] => slot.note(symbol, false),
+                Home::Undefined => slot.note(symbol, referrer),
+                Home::Section(section) if self.objects[file].is_discarded[section] => slot.note(symbol, referrer),
                 _ => Name::all_in(symbol.name)
                     .for_each(|name| self.define(name, Definition { file, symbol: *symbol }, hides)),
             }
@@ -262,7 +285,7 @@ impl<'j, 'a> Table<'j, 'a> {
             } else {
                 let entry = self.slots.entry(self.name_needed_by(each));
                 needs.extend((!each.symbol.is_weak()).then_some(entry.index()));
-                entry.or_default().note(&each.symbol, true);
+                entry.or_default().note(&each.symbol, Referrer::Library);
             }
         }
         self.libraries.push(Loaded { offered: offered.clone(), is_indirect, needs });

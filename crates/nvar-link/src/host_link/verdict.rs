@@ -5,10 +5,10 @@ use std::collections::HashSet;
 use bstr::BStr;
 use indexmap::{IndexMap, IndexSet};
 use nvar_formats::cuda::ModuleSymbol;
-use nvar_formats::{Home, Intermediate, LinkSymbol, Machine, SymbolKind, Visibility};
+use nvar_formats::{Intermediate, LinkSymbol, Machine, SymbolKind, Visibility};
 
 use super::exports::Exports;
-use super::liveness::{bounded_section, live_sections};
+use super::liveness::{bounded_section, live_sections, note_on_dead_code};
 use super::position::{self, Reach};
 use super::table::{Loaded, Name, Need, Slot, Table, Taken};
 use super::{Flavour, HostDoubt, HostFault, Obstacle, size};
@@ -90,7 +90,7 @@ pub(super) fn judge<'a>(table: &Table<'_, 'a>, exports: &Exports<'_, 'a>, offere
     }
     judge.check_intermediate_code();
     judge.check_mentions();
-    judge.check_libraries(offered);
+    judge.check_libraries(offered, &is_live);
     judge.verdict.obstacles.extend(size::check(table, &is_live));
     judge.verdict
 }
@@ -105,8 +105,7 @@ impl Judge<'_, '_> {
     fn check_duplicates(&mut self, is_live: &[Vec<bool>]) {
         let table = self.table;
         for &(name, both @ [_, later]) in &table.duplicates {
-            let is_dead = matches!(later.symbol.home, Home::Section(section) if !is_live[later.file][section]);
-            if !is_dead || table.job.rules.checks_dead_duplicates {
+            if !later.is_dead(is_live) || table.job.rules.checks_dead_duplicates {
                 let places = both.map(|definition| table.objects[definition.file].object.unit.place.clone());
                 self.verdict.obstacles.push(HostFault::Duplicate { symbol: Symbol::new(name.text), places }.into());
             }
@@ -133,6 +132,12 @@ impl Judge<'_, '_> {
         }
         let place = || object.unit.place.clone();
         let doubt = |cause: String| Obstacle::from(HostDoubt::Input(InputError { place: place(), cause }));
+        if self.table.job.flavour == Flavour::Gold && self.table.job.request.collects_garbage {
+            let note = note_on_dead_code(&object.code, is_live);
+            self.verdict
+                .obstacles
+                .extend(note.map(|name| doubt(format!("its {name} refers to code that --gc-sections drops"))));
+        }
         self.verdict.obstacles.extend(refused.map(|(name, addressing)| {
             if Some(self.table.job.machine) != Machine::from_triple(b"x86_64") {
                 return doubt("its code may not be position-independent enough".to_owned());
@@ -169,7 +174,8 @@ impl Judge<'_, '_> {
         // mold takes a hidden one like any other in a program, and where it only warns.
         let is_lenient =
             job.flavour == Flavour::Mold && (job.request.kind.is_program() || job.request.only_warns_of_undefined);
-        let is_checked = job.checks_objects() || slot.visibility != Visibility::Default && !is_lenient;
+        let is_forgotten = job.rules.forgets_visibility && slot.in_library.is_some();
+        let is_checked = job.checks_objects() || slot.visibility != Visibility::Default && !is_lenient && !is_forgotten;
         !slot.is_defined() && is_required && is_checked
     }
 
@@ -267,7 +273,7 @@ impl Judge<'_, '_> {
     }
 
     /// `offered` has the names of the libraries on the line.
-    fn check_libraries(&mut self, offered: &HashSet<&[u8]>) {
+    fn check_libraries(&mut self, offered: &HashSet<&[u8]>, is_live: &[Vec<bool>]) {
         let (table, job) = (self.table, self.table.job);
         let is_complete = |loaded: &Loaded| loaded.offered.library.needed.iter().all(|name| offered.contains(&***name));
         if job.flavour == Flavour::Mold && !table.libraries.iter().all(is_complete) {
@@ -281,12 +287,12 @@ impl Judge<'_, '_> {
                 Flavour::Lld => is_complete(loaded),
             };
             for &position in loaded.needs.iter().filter(|_| is_checked) {
-                self.check_need_of(number, position);
+                self.check_need_of(number, position, is_live);
             }
         }
     }
 
-    fn check_need_of(&mut self, library: usize, position: usize) {
+    fn check_need_of(&mut self, library: usize, position: usize, is_live: &[Vec<bool>]) {
         let (table, job) = (self.table, self.table.job);
         let Some((&name, slot)) = table.slots.get_index(position) else { return };
         if slot.in_library.is_some() {
@@ -298,6 +304,14 @@ impl Judge<'_, '_> {
                 && if job.flavour == Flavour::Gnu { job.request.kind.is_program() } else { is_examined };
             if is_checked && self.exports.is_local(name, slot) {
                 let place = table.objects[definition.file].object.unit.place.clone();
+                // Whether GNU ld has hidden it by the time that it collects garbage depends on the order of the inputs.
+                if job.flavour == Flavour::Gnu && slot.visibility == Visibility::Hidden && definition.is_dead(is_live) {
+                    let cause = format!(
+                        "only a shared library needs its hidden {}, which --gc-sections may drop",
+                        definition.symbol.name
+                    );
+                    return self.verdict.obstacles.push(HostDoubt::Input(InputError { place, cause }).into());
+                }
                 let library = table.libraries[library].offered.library.path().to_owned();
                 self.verdict
                     .obstacles
@@ -307,12 +321,14 @@ impl Judge<'_, '_> {
         }
         // Once an object mentions it, GNU ld and gold hold that object to account.
         let is_reported = match job.flavour {
-            Flavour::Gnu => slot.by_object == Need::None || job.request.collects_garbage,
+            Flavour::Gnu => slot.by_object == Need::None && !slot.is_wanted || job.request.collects_garbage,
             Flavour::Gold => slot.by_object != Need::Strong && slot.is_required(job.flavour),
             Flavour::Lld => slot.is_required(job.flavour),
             Flavour::Mold => true,
         };
-        if is_examined && !slot.is_assigned && (is_reported || self.verdict.undefined.contains_key(&position)) {
+        // mold looks before it marks the ends of sections.
+        let is_supplied = slot.is_assigned && !(job.flavour == Flavour::Mold && bounded_section(name.text).is_some());
+        if is_examined && !is_supplied && (is_reported || self.verdict.undefined.contains_key(&position)) {
             self.verdict.undefined.entry(position).or_default().insert(User::Library(library));
         }
     }

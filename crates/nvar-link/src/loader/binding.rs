@@ -33,6 +33,23 @@ impl<'a> Scope<'a> {
         self.any_defines(members.iter().copied().filter(|&member| member != user), import.name, import.version)
     }
 
+    /// Whether `provider` is the first to have some symbol that `user` wants in this version.
+    fn binds_version_to(&self, provider: usize, version: &BStr, user: usize) -> Result<bool, InputError> {
+        let (unit, binary) = &self.tables[user];
+        let earlier = || {
+            let members = self.process.scopes[self.process.binaries[user].scope].iter().copied();
+            members.take_while(move |&member| member != provider).filter(move |&member| member != user)
+        };
+        for import in binary.imports().at(&unit.place)?.iter().filter(|import| import.version == Some(version)) {
+            if self.any_defines([provider].into_iter(), import.name, None)?
+                && !self.any_defines(earlier(), import.name, import.version)?
+            {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
     fn any_defines(
         &self,
         members: impl Iterator<Item = usize>,
@@ -56,16 +73,23 @@ pub(crate) fn satisfies(export: &Export, wanted: Option<&BStr>) -> bool {
     }
 }
 
-/// The loader checks these before it binds any symbol. A library with no versions at all passes.
-pub(crate) fn missing_versions(process: &Process, scope: &Scope) -> Vec<MissingVersion> {
+/// The loader checks these before it binds any symbol. A library that defines no versions passes, but if it has no
+/// table of them at all, a loader that `is_strict` aborts as it binds a symbol there.
+pub(crate) fn missing_versions(scope: &Scope, is_strict: impl Fn() -> bool) -> Result<Vec<MissingVersion>, InputError> {
     let mut missing = Vec::new();
-    for (user, binary) in &scope.tables {
+    for (position, (user, binary)) in scope.tables.iter().enumerate() {
         for need in binary.needed_versions().iter().filter(|need| !need.is_weak) {
-            let Some((library, offered)) = process.by_name.get(need.library).map(|&position| &scope.tables[position])
-            else {
-                continue;
+            let Some(&provider) = scope.process.by_name.get(need.library) else { continue };
+            let (library, offered) = &scope.tables[provider];
+            let is_missing = match offered.defined_versions() {
+                [] => {
+                    !offered.has_version_table()
+                        && scope.binds_version_to(provider, need.version, position)?
+                        && is_strict()
+                }
+                versions => !versions.contains(&need.version),
             };
-            if !offered.defined_versions().is_empty() && !offered.defined_versions().contains(&need.version) {
+            if is_missing {
                 missing.push(MissingVersion {
                     version: need.version.to_owned(),
                     library: library.place.file.clone(),
@@ -74,5 +98,5 @@ pub(crate) fn missing_versions(process: &Process, scope: &Scope) -> Vec<MissingV
             }
         }
     }
-    missing
+    Ok(missing)
 }

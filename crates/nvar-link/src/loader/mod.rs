@@ -87,6 +87,12 @@ impl<'a> Loader<'a> {
         self.site.sysroot.is_some() || Some(machine) == Machine::native()
     }
 
+    /// Only some builds of the loader have this assertion, and its text with it.
+    pub(crate) fn asserts_versions(&self, machine: Machine) -> bool {
+        let has_it = |binary: &Binary| binary.unit.bytes.contains_str("_dl_name_match_p (version->filename, map)");
+        self.load(machine, &[], &["libc.so.6"]).is_ok_and(|process| process.binaries.iter().any(has_it))
+    }
+
     /// Loads the binaries given, then the libraries named, then all that those need, breadth first.
     pub(crate) fn load(&self, machine: Machine, roots: &[&Unit], names: &[&str]) -> Result<Process, InputError> {
         let mut process = Process {

@@ -27,7 +27,7 @@ enum Rank {
 }
 
 pub(super) fn select<'a>(table: &mut Table<'_, 'a>, entries: &[Entry<'a>]) {
-    let (files, mut is_taken): (Vec<_>, Vec<_>) = list(entries).into_iter().unzip();
+    let (files, mut is_taken): (Vec<_>, Vec<_>) = list(entries, table.job.rules.rereads_archives).into_iter().unzip();
     let winners = winners(&files, &is_taken);
     let follows_libraries = table.job.examines_libraries();
     let mut pending = Vec::from_iter((0..files.len()).filter(|&position| is_taken[position]));
@@ -67,8 +67,8 @@ pub(super) fn select<'a>(table: &mut Table<'_, 'a>, entries: &[Entry<'a>]) {
     }
 }
 
-/// Each with whether it is taken from the start. A library that is named twice is read once.
-fn list<'e, 'a>(entries: &'e [Entry<'a>]) -> Vec<(File<'e, 'a>, bool)> {
+/// Each with whether it is taken from the start.
+fn list<'e, 'a>(entries: &'e [Entry<'a>], rereads_archives: bool) -> Vec<(File<'e, 'a>, bool)> {
     let mut files = Vec::new();
     let (mut archives, mut libraries) = (HashSet::new(), HashSet::new());
     for entry in flat(entries) {
@@ -77,7 +77,7 @@ fn list<'e, 'a>(entries: &'e [Entry<'a>]) -> Vec<(File<'e, 'a>, bool)> {
             Entry::Library(offered) if libraries.insert(&offered.name) => {
                 files.push((File::Library(offered), !offered.as_needed));
             }
-            Entry::Archive { members, is_whole } if archives.insert(&members.path) => {
+            Entry::Archive { members, is_whole } if archives.insert(&members.path) || rereads_archives => {
                 let objects = members.list.iter().filter(|member| !matches!(member.content(), Content::Empty));
                 files.extend(objects.map(|member| (File::Member(member), *is_whole || member.object().is_none())));
             }

@@ -34,7 +34,7 @@ pub(super) fn select<'a>(table: &mut Table<'_, 'a>, entries: &[Entry<'a>]) {
     // GNU ld puts the code that LTO made behind the last file that precedes any intermediate code, and goes on from there.
     if let Some(position) = second_start.filter(|_| pass.table.job.flavour == Flavour::Gnu) {
         pass.is_after_lto = true;
-        pass.table.forget_dropped_references();
+
         entries[position + 1..].iter().for_each(|entry| pass.visit(entry, false));
     }
 }
@@ -100,7 +100,8 @@ impl<'a> Pass<'_, '_, 'a> {
                 })
             }),
             Flavour::Gnu if self.is_after_lto && self.table.lacks(name) => {
-                !slot.may_be_dropped && !member.is_intermediate()
+                let is_certain = slot.by_machine_code == Need::Strong || slot.by_library == Need::Strong;
+                (is_certain || self.table.job.lto_keeps_all) && !member.is_intermediate()
             }
             Flavour::Gold if slot.in_library.is_some() => false,
             _ => self.table.lacks(name),
@@ -122,9 +123,13 @@ impl<'a> Pass<'_, '_, 'a> {
     fn has_use_for(&self, offered: &Offered<'a>) -> bool {
         let comes_along = self.needed_by_loaded.contains(BStr::new(&offered.name));
         let definitions = offered.library.symbols.iter().filter(|each| each.symbol.is_defined());
-        definitions.flat_map(Name::all_of).filter_map(|name| self.table.slots.get(&name)).any(|slot| {
+        definitions.flat_map(|each| Name::all_of(each).map(move |name| (each, name))).any(|(each, name)| {
+            let Some(slot) = self.table.slots.get(&name) else { return false };
+            // Before LTO, intermediate code does not keep a library for a symbol that has a version.
+            let by_object =
+                if each.version.is_some() && !self.is_after_lto { slot.by_machine_code } else { slot.by_object };
             let is_open = !slot.is_defined() && slot.visibility == Visibility::Default;
-            is_open && (slot.by_object == Need::Strong || slot.by_library == Need::Strong && !comes_along)
+            is_open && (by_object == Need::Strong || slot.by_library == Need::Strong && !comes_along)
         })
     }
 }
