@@ -59,7 +59,9 @@ fn list<'text>(tokens: &mut Tokens<'text>) -> Result<Vec<ScriptInput<'text>>> {
                 tokens.expect("(")?;
                 depth += 1;
             }
-            b"," => {}
+            b"," => {
+                return Err(Error::unsupported("a linker script with commas, which each linker reads in its own way"));
+            }
             token => inputs.push(ScriptInput { name: tokens.word(token)?, is_as_needed: depth > 0 }),
         }
     }

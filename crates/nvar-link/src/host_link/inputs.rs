@@ -191,11 +191,14 @@ impl<'a> Reader<'_, 'a> {
             [b'=', rest @ ..] => Source::File(below(root, rest)),
             [b'/', ..] => Source::File(below(root.filter(holds_script), name)),
             _ => {
-                let beside = Some(folder_of(script)).filter(|_| self.job.flavour != Flavour::Mold);
-                let folders =
-                    beside.into_iter().chain([Path::new("")]).chain(self.job.folders.iter().map(PathBuf::as_path));
+                let own: &[&Path] = match self.job.flavour {
+                    Flavour::Gold => &[folder_of(script)],
+                    _ if !self.job.rules.looks_beside_scripts => &[Path::new("")],
+                    _ => &[folder_of(script), Path::new("")],
+                };
+                let folders = own.iter().copied().chain(self.job.folders.iter().map(PathBuf::as_path));
                 let found = folders.map(|folder| folder.join(as_path(name))).find(|path| self.is_candidate(path));
-                Source::File(found.unwrap_or_else(|| as_path(name).into()))
+                Source::File(found.unwrap_or_else(|| own[0].join(as_path(name))))
             }
         }
     }

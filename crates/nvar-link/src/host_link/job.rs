@@ -11,7 +11,7 @@ use super::inputs::{self, Entry, flat};
 use super::rules::Rules;
 use super::store::Store;
 use super::verdict::{self, Verdict};
-use super::{Flavour, HostDoubt, HostLink, Obstacle, aftermath, needs, selection};
+use super::{Flavour, HostDoubt, HostFault, HostLink, Obstacle, aftermath, needs, selection};
 use crate::command::Environment;
 use crate::command::host::HostRequest;
 use crate::modules::has_hidden_module;
@@ -52,8 +52,12 @@ impl Job<'_, '_> {
         let mut link = HostLink::default();
         let entries = inputs::list(self, &mut link);
         let scripts = Scripts::read(self).map_err(|obstacle| link.add(obstacle));
-        // Without one of its inputs, a link's undefined symbols say nothing.
-        let (Ok(scripts), true) = (scripts, link.faults.is_empty() && link.doubts.is_empty()) else { return link };
+        // Only gold goes on without a file. Without a library its undefined symbols would be noise.
+        let goes_on =
+            |fault: &HostFault| self.flavour == Flavour::Gold && !matches!(fault, HostFault::NoLibrary { .. });
+        let (Ok(scripts), true) = (scripts, link.faults.iter().all(goes_on) && link.doubts.is_empty()) else {
+            return link;
+        };
 
         let mut table = selection::select(self, &entries, &mut link);
         std::mem::take(&mut table.obstacles).into_iter().for_each(|obstacle| link.add(obstacle));

@@ -13,6 +13,8 @@ pub(super) struct Rules {
     pub(super) forgets_visibility: bool,
     /// An archive whose path stands twice in the line is two archives.
     pub(super) rereads_archives: bool,
+    /// A file that a script names is looked for in the script's own folder.
+    pub(super) looks_beside_scripts: bool,
     /// Two definitions clash even if `--gc-sections` drops the second.
     pub(super) checks_dead_duplicates: bool,
     /// A version script may name a symbol that nothing defines, unless the command says otherwise.
@@ -24,6 +26,7 @@ const GNU: Rules = Rules {
     release: (2, 40),
     checks_libraries: true,
     checks_hidden: true,
+    looks_beside_scripts: true,
     rereads_archives: true,
     forgets_visibility: false,
     checks_dead_duplicates: true,
@@ -41,6 +44,7 @@ pub(super) const TRIED: [Rules; 7] = [
         flavour: Flavour::Mold,
         release: (1, 10),
         checks_libraries: false,
+        looks_beside_scripts: false,
         rereads_archives: false,
         checks_dead_duplicates: false,
         checks_hidden: false,

@@ -59,10 +59,12 @@ pub(super) fn assign_own_symbols<'a>(table: &mut Table<'_, 'a>, exports: &Export
         }
     }
     let intermediate = table.objects.iter().find(|taken| taken.object.code.intermediate.is_some());
+    let is_dynamic =
+        table.job.request.kind != OutputKind::FixedProgram || !table.libraries.is_empty() || flavour == Flavour::Mold;
     let mut doubt = None;
     for (name, slot) in table.slots.iter_mut().filter(|(_, slot)| !slot.is_defined()) {
         let section = bounded_section(name.text);
-        slot.is_assigned = supplied::by_linker(name.text, flavour)
+        slot.is_assigned = supplied::by_linker(name.text, flavour) && (is_dynamic || name.text != b"_DYNAMIC")
             || section.is_some_and(|section| sections.contains(section))
             || intermediate.is_some() && name.text == supplied::FATBIN_LABEL;
         if let Some((section, taken)) =
@@ -80,7 +82,9 @@ pub(super) fn judge<'a>(table: &Table<'_, 'a>, exports: &Exports<'_, 'a>, offere
     let mut judge = Judge { table, exports, verdict: Verdict::default() };
     let request = table.job.request;
     let is_live = live_sections(table, exports);
-    judge.check_duplicates(&is_live);
+    if request.kind != OutputKind::Object || table.job.flavour != Flavour::Mold {
+        judge.check_duplicates(&is_live);
+    }
     if request.kind == OutputKind::Object {
         return judge.verdict;
     }

@@ -77,6 +77,8 @@ pub(crate) fn linker_line(
             Some(run) => words.append(run),
             None if word == FOLDERS_MARKER.as_bytes() => words.append(&mut sorted.folders),
             None if let Some(name) = word.strip_prefix(b"-fuse-ld=") => chosen = Some(name),
+            // These too are for collect2.
+            None if word.starts_with(b"-flto") || word == b"-fno-lto" => {}
             None => words.push(Word::fixed(word.clone())),
         }
     }

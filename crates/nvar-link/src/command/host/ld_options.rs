@@ -42,7 +42,7 @@ pub(super) fn unsupported_by(flavour: Flavour) -> &'static str {
             thread-count thinlto-jobs thinlto-cache-dir error-limit pack-dyn-relocs"
         }
         Flavour::Gold => {
-            "warn-once no-dynamic-linker reduce-memory-overheads no-warn-rwx-segments warn-backrefs \
+            "threads warn-once no-dynamic-linker reduce-memory-overheads no-warn-rwx-segments warn-backrefs \
             print-memory-usage default-symver color-diagnostics call_shared thinlto-jobs thinlto-cache-dir error-limit \
             pack-dyn-relocs require-defined separate-code noseparate-code pack-relative-relocs ibt shstk undefs"
         }
@@ -51,7 +51,7 @@ pub(super) fn unsupported_by(flavour: Flavour) -> &'static str {
             no-threads print-memory-usage default-symver I thread-count require-defined"
         }
         Flavour::Mold => {
-            "cref t reduce-memory-overheads g no-warn-rwx-segments no-warn-mismatch warn-backrefs \
+            "library cref t reduce-memory-overheads g no-warn-rwx-segments no-warn-mismatch warn-backrefs \
             no-warn-search-mismatch print-memory-usage default-symver non_shared call_shared error-limit"
         }
     }

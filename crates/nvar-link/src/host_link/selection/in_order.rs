@@ -126,8 +126,8 @@ impl<'a> Pass<'_, '_, 'a> {
         definitions.flat_map(|each| Name::all_of(each).map(move |name| (each, name))).any(|(each, name)| {
             let Some(slot) = self.table.slots.get(&name) else { return false };
             // Before LTO, intermediate code does not keep a library for a symbol that has a version.
-            let by_object =
-                if each.version.is_some() && !self.is_after_lto { slot.by_machine_code } else { slot.by_object };
+            let counts_all = if self.is_after_lto { self.table.job.lto_keeps_all } else { each.version.is_none() };
+            let by_object = if counts_all { slot.by_object } else { slot.by_machine_code };
             let is_open = !slot.is_defined() && slot.visibility == Visibility::Default;
             is_open && (by_object == Need::Strong || slot.by_library == Need::Strong && !comes_along)
         })
