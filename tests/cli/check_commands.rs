@@ -92,7 +92,7 @@ fn launchers_stay_in_front_of_the_corrected_command() {
 }
 
 #[test]
-fn another_program_or_a_host_link_is_unknown_unless_its_device_link_fails() {
+fn without_its_tools_a_command_is_unknown_unless_its_device_link_fails() {
     let verdict = |line| Scratch::with(&[]).check("cuda12.4", "", line).verdict().to_owned();
     assert_eq!(verdict("g++ track.o -o program"), "unknown");
     assert_eq!(verdict("env -C .. nvcc -dlink -arch=sm_75 track.o"), "unknown");

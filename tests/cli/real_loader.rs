@@ -1,6 +1,6 @@
 //! The loader's rules, each beside `ldd -r`.
 
-use crate::support::{Report, Scratch};
+use crate::support::{NVAR, Report, Scratch, succeed};
 
 /// `lib OUT CODE FLAGS...` builds a shared library.
 const SETUP: &str = r#"
@@ -121,4 +121,79 @@ fn causes_of_ordinary_symbols() {
     assert_eq!(shadowed.all("/cause"), ["old/libleaf.so lacks what libleaf.so defines"]);
     let runtime = both_miss("lib top 'int cudaFree(void*); int f(void) { return cudaFree(0); }'", "", &["cudaFree"]);
     assert_eq!(runtime.first_fixes(), ["add -lcudart to the host link of top"]);
+}
+
+#[test]
+#[ignore = "needs GCC"]
+fn a_library_that_lost_its_versions_fares_as_under_this_loader() {
+    let scratch = Scratch::with(&[]).using("binutils");
+    scratch.ok(&format!(
+        r#"{SETUP} echo 'V {{ leaf; }};' >map; lib libleaf.so "$leaf" -Wl,--version-script=map; lib top "$mid" ./libleaf.so
+        lib libleaf.so "$leaf" -nostdlib"#
+    ));
+    let aborts = scratch.sh("ldd -r ./top").status != Some(0);
+    let expected: &[&str] = if aborts { &["missing-symbol-version"] } else { &[] };
+    assert_eq!(scratch.report("nvar check top").all("/code"), expected);
+}
+
+#[test]
+#[ignore = "needs GCC"]
+fn plugins_and_preloads_fare_as_in_a_running_program() {
+    let scratch = Scratch::with(&[]).using("binutils");
+    scratch.write(
+        "host.c",
+        "#include <dlfcn.h>\n#include <string.h>\nint mid(void);\nint main(int count, char **words) {
+            for (int i = 1; i < count; i += 2)
+                if (!dlopen(words[i + 1], RTLD_NOW | (strstr(words[i], \"global\") ? RTLD_GLOBAL : 0))) return 1;
+            return LAST;
+        }",
+    );
+    scratch.ok(&format!(
+        r#"{SETUP} lib a/libleaf.so "$leaf"; lib a/libmid.so "$mid"; lib a/libwhole.so "$mid" a/libleaf.so; lib a/libtop.so "$top"
+        echo "$leaf" >leaf.c; gcc -DLAST=0 host.c -o host $runpath,a; gcc -DLAST=0 host.c leaf.c -o silent
+        gcc -DLAST=0 host.c leaf.c -Wl,-E -o exporting
+        gcc -DLAST='mid() - 1' host.c a/libmid.so -Wl,--allow-shlib-undefined -o lazy
+        lib a/libeager.so "$mid" -Wl,-z,now
+        gcc -DLAST='mid() - 1' host.c a/libeager.so -Wl,--allow-shlib-undefined -o eager"#
+    ));
+    for (environment, line, runs) in [
+        ("", "./host --dlopen libmid.so", false),
+        ("", "./host --dlopen libleaf.so --dlopen libmid.so", false),
+        ("", "./host --dlopen-global libleaf.so --dlopen libmid.so", true),
+        ("", "./host --dlopen libmid.so --dlopen-global libleaf.so", false),
+        ("", "./host --dlopen-global libwhole.so --dlopen libmid.so --dlopen libtop.so", true),
+        ("", "./host --dlopen libleaf.so --dlopen-global libleaf.so --dlopen libmid.so", true),
+        ("", "./silent --dlopen libleaf.so", false),
+        ("", "./silent --dlopen a/libmid.so", false),
+        ("", "./exporting --dlopen a/libmid.so", true),
+        ("", "./lazy --dlopen-global a/libleaf.so", true),
+        ("", "./eager --dlopen-global a/libleaf.so", false),
+        ("LD_PRELOAD=a/libleaf.so", "./eager", true),
+    ] {
+        assert_eq!(scratch.sh(&format!("{environment} {line}")).status == Some(0), runs, "{line}");
+        assert_eq!(scratch.report(&format!("{environment} nvar check {line}")).verdict() == "pass", runs, "{line}");
+    }
+}
+
+#[test]
+#[ignore = "needs GCC"]
+fn a_sysroot_holds_absolute_paths_and_links_and_its_own_cache() {
+    let scratch = Scratch::with(&[]).using("binutils");
+    scratch.ok(&format!(
+        r#"{SETUP} lib root/real/leaf "$leaf" -nostdlib -Wl,-soname,libleaf.so; mkdir -p root/opt root/etc
+        lib root/cached/libmid.so "$mid" -nostdlib -Wl,-soname,libmid.so root/real/leaf $runpath,/opt; ln -s /real/leaf root/opt/libleaf.so
+        lib top "$top" -nostdlib root/cached/libmid.so; lib with_libc "$leaf""#
+    ));
+    let missing = |file| scratch.report(&format!("nvar check {file} --sysroot root")).all("/library").join(" ");
+    assert_eq!([missing("top"), missing("with_libc")], ["libmid.so", "libc.so.6"]);
+    scratch.ok("echo /cached >root/etc/ld.so.conf; /sbin/ldconfig -r root");
+    assert_eq!(missing("top"), "");
+    assert_eq!(scratch.report("nvar why-undefined top").verdict(), "fail");
+    scratch.ok("nvar why-undefined top --sysroot root");
+}
+
+#[test]
+#[ignore = "needs glibc's ldd"]
+fn the_systems_programs_fare_as_under_ldd() {
+    succeed(Scratch::with(&[]).script("check-system").args(["--nvar", NVAR, "/usr/sbin", "/usr/libexec"]));
 }

@@ -1,9 +1,8 @@
 //! `check` and `libs` beside the real nvcc and nvlink.
 
 use std::fs;
-use std::process::Command;
 
-use crate::support::{NVAR, Scratch, testdata};
+use crate::support::{NVAR, Scratch, succeed, testdata};
 
 /// The links of LTO code alone in nvlink-lto.
 const UNKNOWN_IN_CASES: usize = 5;
@@ -12,25 +11,27 @@ const UNKNOWN_IN_CASES: usize = 5;
 /// The recorded links cover all written cases on all toolkits.
 fn agrees_with(version: &str, turn: usize) {
     let scratch = Scratch::with(&[]).using(version);
-    // Not by `scratch.sh`, whose bare environment does not tell where the toolchains are.
-    let script = |name: &str| {
-        let mut command = Command::new(testdata("bin").join(name));
-        command.current_dir(scratch.path("")).env("NVAR_ORACLE_CACHE", scratch.path("cache"));
-        command
-    };
-    let run = |command: &mut Command| {
-        let output = command.output().unwrap();
-        assert!(output.status.success(), "{}", String::from_utf8_lossy(&[output.stdout, output.stderr].concat()));
-    };
     let mut cases: Vec<_> = fs::read_dir(testdata("cases")).unwrap().map(|entry| entry.unwrap().path()).collect();
     cases.retain(|case| case.join("links.txt").exists());
     cases.sort();
     let seed = 3 + turn;
-    run(script("generate-case").args(["--seed", &seed.to_string(), "."]));
-    run(script("oracle")
-        .args(["--nvar", NVAR, "--cuda", version, "--most-unknown", &UNKNOWN_IN_CASES.to_string()])
-        .args(cases.iter().skip(turn).step_by(2))
-        .arg(format!("random-{seed}")));
+    succeed(scratch.script("generate-case").args(["--seed", &seed.to_string(), "."]));
+    succeed(
+        scratch
+            .script("oracle")
+            .args([
+                "--nvar",
+                NVAR,
+                "--cuda",
+                version,
+                "--stage",
+                "device",
+                "--most-unknown",
+                &UNKNOWN_IN_CASES.to_string(),
+            ])
+            .args(cases.iter().skip(turn).step_by(2))
+            .arg(format!("random-{seed}")),
+    );
 }
 
 #[test]

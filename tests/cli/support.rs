@@ -103,6 +103,13 @@ impl Scratch {
         }
     }
 
+    /// One of testdata/bin. Not by `sh`, whose bare environment does not tell where the toolchains are.
+    pub(crate) fn script(&self, name: &str) -> Command {
+        let mut command = Command::new(testdata("bin").join(name));
+        command.current_dir(self.path("")).env("NVAR_ORACLE_CACHE", self.path("cache"));
+        command
+    }
+
     /// Runs a script that must succeed.
     #[track_caller]
     pub(crate) fn ok(&self, script: &str) -> Ran {
@@ -176,6 +183,12 @@ impl Report {
     pub(crate) fn first_fixes(&self) -> Vec<&str> {
         self.all("/fixes/0/description")
     }
+}
+
+#[track_caller]
+pub(crate) fn succeed(command: &mut Command) {
+    let output = command.output().unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&[output.stdout, output.stderr].concat()));
 }
 
 fn copy_tree(from: &Path, to: &Path) {

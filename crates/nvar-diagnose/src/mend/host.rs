@@ -205,7 +205,8 @@ impl HostMender<'_, '_> {
             let is_new = |source: &&Source| source.role != Role::Program && !source.is_part_of(context.outcome);
             let will_do =
                 |source: &&Source| !barred.contains(&source.real_path) && context.is_cure(need, &source.place.file);
-            sources.filter(is_new).filter(will_do).collect()
+            // A second copy of what an input hides would link, and be no cure.
+            sources.filter(is_new).filter(will_do).filter(|_| context.hiding_inputs(need).is_empty()).collect()
         });
         if !choice.rest.is_empty() && link.fails() {
             return *round = Round::default();

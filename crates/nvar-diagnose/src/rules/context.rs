@@ -54,6 +54,16 @@ impl<'a> Context<'a> {
         self.found.holders_of(id).filter(move |holder| holder.source.fits(outcome))
     }
 
+    /// The inputs that hide the symbol. Only a module's symbols and kernels count, since any other local symbol of
+    /// that name may be a mere namesake.
+    pub(crate) fn hiding_inputs(&self, need: &HostNeed) -> Vec<&'a Source> {
+        let is_unique =
+            |definition: &HostDefinition| definition.stands_for_device || need.symbol.as_module_symbol().is_some();
+        let hidden =
+            self.host_definitions(&need.symbol).filter(|definition| !definition.is_exported && is_unique(definition));
+        hidden.map(|definition| &definition.source).filter(|source| source.is_part_of(self.outcome)).collect()
+    }
+
     /// Whether a file has the module's host code, and not just a copy of its device code.
     pub(super) fn hosts(&self, real_path: &Path, id: &ModuleId) -> bool {
         self.holders(id).any(|holder| holder.source.real_path == real_path && holder.hosted.contains(id))

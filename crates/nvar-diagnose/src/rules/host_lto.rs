@@ -15,6 +15,6 @@ pub(super) fn explain<'a>(context: &Context<'a>, needs: &mut Vec<&'a HostNeed>) 
             "host LTO (-flto) hides the device code of {}, so no device link covers it",
             wording::modules(&hidden)
         );
-        context.finding(Code::HostLto, cause, hidden.iter().map(|&(need, _)| need)).fix(SEE_THROUGH_HOST_LTO)
+        context.finding(Code::MissingDeviceLink, cause, hidden.iter().map(|&(need, _)| need)).fix(SEE_THROUGH_HOST_LTO)
     })
 }

@@ -15,10 +15,7 @@ pub(super) fn explain<'a>(context: &Context<'a>, needs: Vec<&'a HostNeed>) -> Ve
         matching.map(|definition| &definition.source)
     };
     let is_here = |source: &&Source| source.is_part_of(context.outcome);
-    // Only a module's symbols are named so that no other file's local symbol is a mere namesake.
-    let hidden_here = choose(needs, |need| {
-        definitions(need, false).filter(|source| is_here(source) && need.symbol.as_module_symbol().is_some()).collect()
-    });
+    let hidden_here = choose(needs, |need| context.hiding_inputs(need));
     let usable = choose(hidden_here.rest, |need| {
         context
             .usable_definitions(need)

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use nvar_formats::hip;
-use nvar_link::{HostDefinition, HostNeed, Role, Source};
+use nvar_link::{HostNeed, Role, Source};
 
 use super::context::{Context, ModuleNeed, take_module_needs};
 use crate::providers::choose;
@@ -11,11 +11,8 @@ use crate::wording::{self, file_name, kept_library, list, module_name, shell_wor
 use crate::{Code, Finding};
 
 pub(super) fn explain<'a>(context: &Context<'a>, needs: &mut Vec<&'a HostNeed>) -> Vec<Finding> {
-    let is_hidden_here =
-        |definition: &HostDefinition| !definition.is_exported && definition.source.is_part_of(context.outcome);
-    let cuda = take_module_needs(needs, |need, symbol| {
-        symbol.registered().filter(|_| !context.host_definitions(&need.symbol).any(is_hidden_here))
-    });
+    let cuda =
+        take_module_needs(needs, |need, symbol| symbol.registered().filter(|_| context.hiding_inputs(need).is_empty()));
     let hip: Vec<_> = needs.extract_if(.., |need| hip::is_device_link_symbol(need.symbol.as_bytes())).collect();
     let cuda = (!cuda.is_empty()).then(|| of_cuda(context, &cuda));
     cuda.into_iter().chain((!hip.is_empty()).then(|| of_hip(context, hip))).collect()

@@ -17,7 +17,9 @@ pub(super) fn explain<'a>(context: &Context<'a>, needs: &mut Vec<&'a HostNeed>) 
             .collect()
     };
     let is_only_hidden = |need, id: &_| hosts(need, id, true).is_empty() && !hosts(need, id, false).is_empty();
-    let wrappers = take_module_needs(needs, |need, symbol| symbol.wrapped().filter(|id| !is_only_hidden(need, id)));
+    let wrappers = take_module_needs(needs, |need, symbol| {
+        symbol.wrapped().filter(|id| !is_only_hidden(need, id) && context.hiding_inputs(need).is_empty())
+    });
     let (runtime, wrappers): (Vec<_>, Vec<_>) = wrappers.into_iter().partition(|(_, id)| id.is_device_runtime());
     let choice = choose(wrappers, |(need, id)| hosts(need, id, true));
 

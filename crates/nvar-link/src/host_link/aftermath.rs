@@ -90,7 +90,7 @@ fn needed<'t>(table: &'t Table) -> Vec<&'t Unit> {
 }
 
 /// The modules of each device-link object in the output.
-fn own_links<'t>(table: &'t Table) -> IndexMap<usize, Vec<ModuleId>> {
+fn own_links(table: &Table) -> IndexMap<usize, Vec<ModuleId>> {
     let mut links: IndexMap<_, Vec<_>> = IndexMap::new();
     for (name, slot) in &table.slots {
         if let Some(definition) = slot.in_object

@@ -11,7 +11,7 @@ use super::inputs::{self, Entry, flat};
 use super::rules::Rules;
 use super::store::Store;
 use super::verdict::{self, Verdict};
-use super::{Flavour, HostDoubt, HostFault, HostLink, Obstacle, aftermath, needs, selection};
+use super::{Flavour, HostDoubt, HostFault, HostLink, Obstacle, aftermath, needs, own_symbols, selection};
 use crate::command::Environment;
 use crate::command::host::HostRequest;
 use crate::modules::has_hidden_module;
@@ -39,10 +39,9 @@ impl Job<'_, '_> {
         match link.first_intermediate.clone().filter(|_| link.fails()) {
             Some(place) => {
                 let cause = "the link fails unless LTO removes some of its code".to_owned();
-                link.shared_with(
-                    &Self { lto_keeps_all: false, ..*self }.run_once(),
-                    HostDoubt::Input(InputError { place, cause }),
-                )
+                let fewest =
+                    HostLink { doubts: Default::default(), ..Self { lto_keeps_all: false, ..*self }.run_once() };
+                link.shared_with(&fewest, HostDoubt::Input(InputError { place, cause }))
             }
             None => link,
         }
@@ -52,9 +51,14 @@ impl Job<'_, '_> {
         let mut link = HostLink::default();
         let entries = inputs::list(self, &mut link);
         let scripts = Scripts::read(self).map_err(|obstacle| link.add(obstacle));
-        // Only gold goes on without a file. Without a library its undefined symbols would be noise.
-        let goes_on =
-            |fault: &HostFault| self.flavour == Flavour::Gold && !matches!(fault, HostFault::NoLibrary { .. });
+        // Only gold goes on without a file, and GNU ld has met duplicates by the time that it meets an archive without
+        // an index. Without a library, undefined symbols would be noise.
+        let goes_on = |fault: &HostFault| match self.flavour {
+            Flavour::Gold => !matches!(fault, HostFault::NoLibrary { .. }),
+            Flavour::Gnu => matches!(fault, HostFault::NoIndex(_)),
+            Flavour::Lld | Flavour::Mold => false,
+        };
+        let stops_early = self.flavour == Flavour::Gnu && !link.faults.is_empty();
         let (Ok(scripts), true) = (scripts, link.faults.iter().all(goes_on) && link.doubts.is_empty()) else {
             return link;
         };
@@ -66,7 +70,7 @@ impl Job<'_, '_> {
             return link;
         }
         let exports = Exports { job: self, scripts: &scripts, hides_mangled: false };
-        link.doubts.extend(verdict::assign_own_symbols(&mut table, &exports));
+        link.doubts.extend(own_symbols::assign(&mut table, &exports));
         scripts.faults(&table, &entries).into_iter().for_each(|obstacle| link.add(obstacle));
 
         let offered = library_names(&entries);
@@ -78,6 +82,9 @@ impl Job<'_, '_> {
         }
         let Verdict { obstacles, undefined, imports } = verdict;
         obstacles.into_iter().for_each(|obstacle: Obstacle| link.add(obstacle));
+        if stops_early {
+            return link;
+        }
         link.undefined = needs::describe(&table, &undefined);
         if link.fails() {
             let units = table

@@ -72,12 +72,18 @@ impl Linker {
 
     /// Where it looks after the `-L` folders. Each is to be taken below any sysroot.
     pub(super) fn default_folders(&self, machine: Machine) -> Vec<PathBuf> {
+        let multiarch = format!("/lib/{machine}-linux-gnu");
+        let usual = [&multiarch, &format!("/usr{multiarch}"), "/lib", "/usr/lib"].map(PathBuf::from);
         match self.flavour {
-            Flavour::Gnu => self.file.as_deref().and_then(|file| script_folders(file, machine)).unwrap_or_default(),
-            Flavour::Gold => {
-                let multiarch = format!("/lib/{machine}-linux-gnu");
-                [&multiarch, &format!("/usr{multiarch}"), "/lib", "/usr/lib"].map(PathBuf::from).into()
-            }
+            // Some builds keep their scripts elsewhere.
+            Flavour::Gnu => self.file.as_deref().and_then(|file| script_folders(file, machine)).unwrap_or_else(|| {
+                ["/usr/local/lib64", "/lib64", "/usr/lib64", "/usr/local/lib"]
+                    .map(PathBuf::from)
+                    .into_iter()
+                    .chain(usual)
+                    .collect()
+            }),
+            Flavour::Gold => usual.into(),
             Flavour::Lld | Flavour::Mold => Vec::new(),
         }
     }

@@ -8,6 +8,7 @@ mod linker;
 mod liveness;
 mod needs;
 mod outcome;
+mod own_symbols;
 mod position;
 mod rules;
 mod selection;

@@ -1,6 +1,6 @@
 //! The link passes and the binary loads, yet one of its device links never registers its kernels.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use indexmap::IndexMap;
 use nvar_formats::cuda::ModuleId;
@@ -33,7 +33,7 @@ pub(super) fn explain<'a>(context: &Context<'a>, link: &'a HostLink) -> Vec<Find
 
 fn without_host_code<'a>(
     context: &Context<'a>,
-    copy: &PathBuf,
+    copy: &Path,
     dropped: Option<&PathBuf>,
     needs: Vec<&'a HostNeed>,
 ) -> Finding {

@@ -53,7 +53,7 @@ impl<'e, 'a> Pass<'_, 'e, '_, 'a> {
         let definitions = object.iter().flat_map(|object| &object.code.symbols);
         let mut names = definitions.filter(|symbol| symbol.is_defined() && symbol.binding != Binding::Local);
         let is_wanted = is_whole
-            || matches!(offer.member.content(), Content::Bad(_))
+            || matches!(offer.member.content(), Content::Bad(_) | Content::Foreign)
             || names.any(|symbol| {
                 let name = self.table.name_of(symbol);
                 self.on_offer.entry(name).or_insert(offer);

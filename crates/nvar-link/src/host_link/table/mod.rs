@@ -1,5 +1,7 @@
 //! The symbol table of a link. All four linkers merge alike; they differ in which files they bring here.
 
+mod slot;
+
 use std::collections::HashSet;
 use std::rc::Rc;
 
@@ -9,136 +11,13 @@ use nvar_formats::archive::base_name;
 use nvar_formats::elf::LibrarySymbol;
 use nvar_formats::{Binding, Home, LinkSymbol, Visibility};
 
+pub(super) use self::slot::{Definition, Name, Need, Slot};
+use self::slot::{Referrer, Strength, strength};
 use super::inputs::Offered;
 use super::store::{Content, Flaw, Member, Object};
 use super::{Flavour, HostDoubt, Job, Obstacle};
 use crate::files::as_word;
 use crate::{AtPlace, Bytes, InputError, Symbol};
-
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(super) struct Name<'a> {
-    pub(super) text: &'a [u8],
-    pub(super) version: Option<&'a BStr>,
-}
-
-impl<'a> Name<'a> {
-    pub(super) fn plain(text: &'a [u8]) -> Self {
-        Self { text, version: None }
-    }
-
-    /// Objects spell a version into the name. `name@@V` also answers to `name`, which comes first.
-    pub(super) fn all_in(spelling: &'a [u8]) -> impl Iterator<Item = Self> {
-        match spelling.split_once_str("@") {
-            Some((text, version)) => {
-                let default = version.strip_prefix(b"@");
-                Self::all(text, Some(default.unwrap_or(version).as_bstr()), default.is_some())
-            }
-            None => Self::all(spelling, None, true),
-        }
-    }
-
-    /// The names that a library's definition answers to.
-    pub(super) fn all_of(exported: &LibrarySymbol<'a>) -> impl Iterator<Item = Self> + use<'a> {
-        Self::all(exported.symbol.name, exported.version, !exported.is_hidden_version)
-    }
-
-    fn all(text: &'a [u8], version: Option<&'a BStr>, is_default: bool) -> impl Iterator<Item = Self> {
-        is_default.then_some(Self::plain(text)).into_iter().chain(version.map(|_| Self { text, version }))
-    }
-}
-
-#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Need {
-    #[default]
-    None,
-    Weak,
-    Strong,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Referrer {
-    MachineCode,
-    IntermediateCode,
-    Library,
-}
-
-/// From the weakest claim to the strongest.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Strength {
-    Weak,
-    Common,
-    Strong,
-}
-
-/// A symbol, and the position of the object or library that has it.
-#[derive(Clone, Copy)]
-pub(super) struct Definition<'a> {
-    pub(super) file: usize,
-    pub(super) symbol: LinkSymbol<'a>,
-}
-
-impl Definition<'_> {
-    /// For one in an object. `is_live` is by object, then by section.
-    pub(super) fn is_dead(&self, is_live: &[Vec<bool>]) -> bool {
-        matches!(self.symbol.home, Home::Section(section) if !is_live[self.file][section])
-    }
-}
-
-#[derive(Default)]
-pub(super) struct Slot<'a> {
-    pub(super) in_object: Option<Definition<'a>>,
-    pub(super) in_library: Option<Definition<'a>>,
-    /// By the command or the linker itself.
-    pub(super) is_assigned: bool,
-    /// By `-u`, or as the entry point.
-    pub(super) is_wanted: bool,
-    pub(super) by_object: Need,
-    pub(super) by_library: Need,
-    /// By an object that is not intermediate code.
-    pub(super) by_machine_code: Need,
-    first_need: Need,
-    /// The narrowest that any object gives it.
-    pub(super) visibility: Visibility,
-    /// GNU ld met its definition in a library that is not on the line.
-    pub(super) is_only_indirect: bool,
-}
-
-impl Slot<'_> {
-    pub(super) fn is_own(&self) -> bool {
-        self.in_object.is_some() || self.is_assigned
-    }
-
-    pub(super) fn is_defined(&self) -> bool {
-        self.is_own() || self.in_library.is_some() && self.visibility == Visibility::Default
-    }
-
-    pub(super) fn is_common(&self) -> bool {
-        self.in_object.is_some_and(|definition| definition.symbol.home == Home::Common)
-    }
-
-    /// Whether the references so far add up to one that is not weak.
-    pub(super) fn is_required(&self, flavour: Flavour) -> bool {
-        self.by_object == Need::Strong
-            || match flavour {
-                Flavour::Gnu => self.by_library == Need::Strong || self.is_wanted,
-                Flavour::Mold => self.by_library == Need::Strong,
-                Flavour::Gold => self.first_need == Need::Strong,
-                Flavour::Lld => self.first_need == Need::Strong && self.by_object == Need::None,
-            }
-    }
-
-    fn note(&mut self, symbol: &LinkSymbol, referrer: Referrer) {
-        let need = if symbol.is_weak() { Need::Weak } else { Need::Strong };
-        let own = if referrer == Referrer::Library { &mut self.by_library } else { &mut self.by_object };
-        *own = need.max(*own);
-        if referrer == Referrer::MachineCode {
-            self.by_machine_code = need.max(self.by_machine_code);
-        }
-        if self.first_need == Need::None {
-            self.first_need = need;
-        }
-    }
-}
 
 pub(super) struct Taken<'a> {
     pub(super) object: Rc<Object<'a>>,
@@ -316,13 +195,5 @@ impl<'j, 'a> Table<'j, 'a> {
         let names_it =
             |name: &[u8]| name == b"ALL" || name == archive || takes_stem && archive.strip_suffix(b".a") == Some(name);
         place.member.is_some() && self.job.request.hidden_archives.iter().any(|name| names_it(name))
-    }
-}
-
-fn strength(symbol: &LinkSymbol) -> Strength {
-    match symbol.home {
-        Home::Common => Strength::Common,
-        _ if symbol.is_weak() => Strength::Weak,
-        _ => Strength::Strong,
     }
 }

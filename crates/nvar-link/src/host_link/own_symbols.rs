@@ -1,0 +1,45 @@
+//! The symbols that a linker makes itself.
+
+use std::collections::HashSet;
+
+use bstr::BStr;
+
+use super::exports::Exports;
+use super::liveness::{bounded_section, live_sections};
+use super::table::{Name, Slot, Table};
+use super::{Flavour, HostDoubt};
+use crate::{InputError, OutputKind, supplied};
+
+/// Marks them. Gives a doubt if intermediate code may hold a section that one needs.
+pub(super) fn assign<'a>(table: &mut Table<'_, 'a>, exports: &Exports<'_, 'a>) -> Option<HostDoubt> {
+    let flavour = table.job.flavour;
+    let is_bound = |(name, slot): (&Name, &Slot)| !slot.is_defined() && bounded_section(name.text).is_some();
+    let mut sections = HashSet::new();
+    if table.slots.iter().any(is_bound) {
+        // Only GNU ld keeps a section whenever its ends are named.
+        let is_live = (flavour != Flavour::Gnu).then(|| live_sections(table, exports));
+        for (file, taken) in table.objects.iter().enumerate() {
+            let numbered = taken.object.code.sections.iter().enumerate();
+            let present = numbered.filter(|&(number, _)| is_live.as_ref().is_none_or(|is_live| is_live[file][number]));
+            sections.extend(present.map(|(_, section)| &**section.name));
+        }
+    }
+    let intermediate = table.objects.iter().find(|taken| taken.object.code.intermediate.is_some());
+    let is_dynamic =
+        table.job.request.kind != OutputKind::FixedProgram || !table.libraries.is_empty() || flavour == Flavour::Mold;
+    let mut doubt = None;
+    for (name, slot) in table.slots.iter_mut().filter(|(_, slot)| !slot.is_defined()) {
+        let section = bounded_section(name.text);
+        slot.is_assigned = supplied::by_linker(name.text, flavour) && (is_dynamic || name.text != b"_DYNAMIC")
+            || section.is_some_and(|section| sections.contains(section))
+            || intermediate.is_some() && name.text == supplied::FATBIN_LABEL;
+        if let Some((section, taken)) =
+            section.zip(intermediate).filter(|_| !slot.is_assigned && slot.is_required(flavour))
+        {
+            slot.is_assigned = true;
+            let cause = format!("its intermediate code may or may not have a section {}", BStr::new(section));
+            doubt = Some(HostDoubt::Input(InputError { place: taken.object.unit.place.clone(), cause }));
+        }
+    }
+    doubt
+}

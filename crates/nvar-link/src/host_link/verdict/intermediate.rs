@@ -1,0 +1,60 @@
+//! Objects for LTO, of which only the symbol tables can be read.
+
+use indexmap::IndexSet;
+use nvar_formats::Intermediate;
+use nvar_formats::cuda::ModuleSymbol;
+
+use super::{Judge, User};
+use crate::host_link::table::Taken;
+use crate::{HostDoubt, HostFault, InputError, OutputKind, supplied};
+
+impl Judge<'_, '_> {
+    /// The optimiser drops what nothing outside needs, and the references with it. So an undefined one is certain
+    /// only from a constructor, or from unoptimised code.
+    pub(super) fn check_intermediate_code(&mut self) {
+        let table = self.table;
+        let mut uncertain = IndexSet::new();
+        let mut with_fatbin = Vec::new();
+
+        for (file, taken) in
+            table.objects.iter().enumerate().filter(|(_, taken)| taken.object.code.intermediate.is_some())
+        {
+            if table.job.request.kind == OutputKind::Library
+                && let Some(Intermediate::Gcc { is_for_libraries: false, .. }) = taken.object.code.intermediate
+            {
+                let cause = "it was compiled without -fPIC, and its code is yet to be made".to_owned();
+                self.verdict
+                    .obstacles
+                    .push(HostDoubt::Input(InputError { place: taken.object.unit.place.clone(), cause }).into());
+            }
+            let is_whole = self.is_kept_whole(file);
+            let named = taken.object.code.symbols.iter().zip(&taken.slots);
+            for (symbol, position) in named.filter_map(|(symbol, slot)| Some((symbol, (*slot)?))) {
+                if symbol.name == supplied::FATBIN_LABEL {
+                    with_fatbin.push(taken.object.unit.place.clone());
+                }
+                let registers = matches!(ModuleSymbol::parse(symbol.name), Some(ModuleSymbol::Register(_)));
+                if registers || is_whole || !self.is_undefined(symbol, &table.slots[position]) {
+                    self.note_use(symbol, position, User::Object(file));
+                } else {
+                    uncertain.insert(position);
+                }
+            }
+        }
+        uncertain.retain(|position| !self.verdict.undefined.contains_key(position));
+        let symbols = Vec::from_iter(uncertain.iter().filter_map(|&position| table.symbol_at(position)));
+        self.verdict.obstacles.extend((!symbols.is_empty()).then(|| HostDoubt::Optimiser(symbols).into()));
+        self.verdict.obstacles.extend((with_fatbin.len() > 1).then(|| HostFault::LtoModules(with_fatbin).into()));
+    }
+
+    /// At -O0 GCC keeps all that an object defines, unless another definition wins.
+    fn is_kept_whole(&self, file: usize) -> bool {
+        let Taken { object, slots, .. } = &self.table.objects[file];
+        let prevails = |slot: &Option<usize>| {
+            slot.and_then(|slot| self.table.slots[slot].in_object).is_some_and(|own| own.file == file)
+        };
+        matches!(object.code.intermediate, Some(Intermediate::Gcc { is_optimised: false, .. }))
+            && !self.table.job.request.collects_garbage
+            && object.code.symbols.iter().zip(slots).all(|(symbol, slot)| !symbol.is_defined() || prevails(slot))
+    }
+}
