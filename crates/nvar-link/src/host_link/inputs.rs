@@ -94,10 +94,10 @@ impl<'a> Reader<'_, 'a> {
         }
         match content {
             Content::Object(object) => entries.push(Entry::Object(object)),
-            Content::Library(_) if self.refuses_libraries(mode) => {
-                return Err(unusable("a shared library, where the command asks for a static link"));
-            }
             Content::Library(library) => {
+                self.link
+                    .faults
+                    .extend(self.refuses_libraries(mode).then(|| HostFault::SharedInStaticLink(path.clone())));
                 let name = library.soname.map_or(name, BString::from);
                 entries.push(Entry::Library(Offered { library, name, as_needed: mode.as_needed }));
             }

@@ -55,10 +55,11 @@ impl Job<'_, '_> {
         // an index. Without a library, undefined symbols would be noise.
         let goes_on = |fault: &HostFault| match self.flavour {
             Flavour::Gold => !matches!(fault, HostFault::NoLibrary { .. }),
-            Flavour::Gnu => matches!(fault, HostFault::NoIndex(_)),
+            Flavour::Gnu => matches!(fault, HostFault::NoIndex(_) | HostFault::SharedInStaticLink(_)),
             Flavour::Lld | Flavour::Mold => false,
         };
-        let stops_early = self.flavour == Flavour::Gnu && !link.faults.is_empty();
+        let stops_early =
+            self.flavour == Flavour::Gnu && link.faults.iter().any(|fault| matches!(fault, HostFault::NoIndex(_)));
         let (Ok(scripts), true) = (scripts, link.faults.iter().all(goes_on) && link.doubts.is_empty()) else {
             return link;
         };

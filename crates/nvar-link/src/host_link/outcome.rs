@@ -79,6 +79,7 @@ pub enum HostFault {
     },
     Unusable(InputError),
     NoIndex(PathBuf),
+    SharedInStaticLink(PathBuf),
     Duplicate {
         symbol: Symbol,
         places: [Place; 2],

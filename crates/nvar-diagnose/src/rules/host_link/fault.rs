@@ -16,7 +16,7 @@ pub(super) fn explain(context: &Context, link: &HostLink) -> Vec<Finding> {
     let mut findings = Vec::new();
     let mut duplicates: IndexMap<_, Vec<_>> = IndexMap::new();
     let mut hidden: IndexMap<_, Vec<_>> = IndexMap::new();
-    let mut fixed_in_place = Vec::new();
+    let (mut fixed_in_place, mut shared) = (Vec::new(), Vec::new());
     for fault in &link.faults {
         match fault {
             HostFault::Duplicate { symbol, places } => duplicates.entry(places).or_default().push(symbol),
@@ -37,6 +37,7 @@ pub(super) fn explain(context: &Context, link: &HostLink) -> Vec<Finding> {
                 plain(Code::UnusableInput, format!("{} has no index of its symbols", archive.display()))
                     .fix(format!("write one: nvar ranlib {}", shell_word(archive.display()))),
             ),
+            HostFault::SharedInStaticLink(library) => shared.push(file_name(library)),
             HostFault::TooLarge(sizes) => findings.push(too_large(sizes)),
             HostFault::LtoModules(places) => findings.push(
                 plain(Code::HostLto, format!("host LTO joins the device code of {}, and fails", list(places)))
@@ -56,6 +57,10 @@ pub(super) fn explain(context: &Context, link: &HostLink) -> Vec<Finding> {
             ),
         }
     }
+    findings.extend((!shared.is_empty()).then(|| {
+        plain(Code::UnusableInput, format!("a static link cannot take {}", list(shared)))
+            .fix("link archives in their place; after -static, leave out -Bdynamic")
+    }));
     findings.extend(duplicates.into_iter().map(|(places, symbols)| duplicate(places, &symbols)));
     findings
         .extend(hidden.into_iter().map(|((place, library), symbols)| hidden_from_library(place, library, &symbols)));

@@ -19,6 +19,7 @@ pub(crate) fn read(mut words: &[Word], flavour: Flavour, files: &dyn FileSystem)
         mode: Mode::default(),
         saved: Vec::new(),
         open_groups: 0,
+        overrides_defs: false,
     };
     while let [word, rest @ ..] = words {
         words = rest;
@@ -77,6 +78,8 @@ struct Reader<'a> {
     mode: Mode,
     saved: Vec<Mode>,
     open_groups: usize,
+    /// Wherever `-z defs` stands.
+    overrides_defs: bool,
 }
 
 impl Reader<'_> {
@@ -200,14 +203,17 @@ impl Reader<'_> {
     fn apply_policy(&mut self, policy: &[u8]) -> Option<()> {
         let request = &mut self.request;
         let (objects, libraries) = match (policy, self.flavour) {
-            (b"ignore-all", Flavour::Gold | Flavour::Mold) => (false, request.checks_libraries),
-            (b"ignore-all", _) => (false, Some(false)),
-            (b"report-all", Flavour::Gnu) => (true, Some(true)),
-            (b"ignore-in-object-files", Flavour::Gnu) => (false, Some(true)),
-            (b"ignore-in-shared-libs", Flavour::Gnu) => (true, Some(false)),
+            (b"ignore-all", Flavour::Gold | Flavour::Mold) => {
+                self.overrides_defs = true;
+                return Some(());
+            }
+            (b"ignore-all", _) => (false, false),
+            (b"report-all", Flavour::Gnu) => (true, true),
+            (b"ignore-in-object-files", Flavour::Gnu) => (false, true),
+            (b"ignore-in-shared-libs", Flavour::Gnu) => (true, false),
             _ => return None,
         };
-        (request.checks_objects, request.checks_libraries) = (Some(objects), libraries);
+        (request.checks_objects, request.checks_libraries) = (Some(objects), Some(libraries));
         Some(())
     }
 
@@ -236,6 +242,9 @@ impl Reader<'_> {
             if self.flavour == Flavour::Gold {
                 self.refuse("--start-group has no --end-group");
             }
+        }
+        if self.overrides_defs {
+            self.request.checks_objects = Some(false);
         }
         let root = self.request.sysroot.clone().unwrap_or_default();
         for folder in &mut self.request.folders {

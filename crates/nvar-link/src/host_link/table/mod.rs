@@ -164,7 +164,9 @@ impl<'j, 'a> Table<'j, 'a> {
             } else {
                 let entry = self.slots.entry(self.name_needed_by(each));
                 needs.extend((!each.symbol.is_weak()).then_some(entry.index()));
-                entry.or_default().note(&each.symbol, Referrer::Library);
+                let slot = entry.or_default();
+                slot.first_library_user.get_or_insert(file);
+                slot.note(&each.symbol, Referrer::Library);
             }
         }
         self.libraries.push(Loaded { offered: offered.clone(), is_indirect, needs });

@@ -88,6 +88,8 @@ pub(crate) struct Slot<'a> {
     /// By an object that is not intermediate code.
     pub(crate) by_machine_code: Need,
     first_need: Need,
+    /// The position of the first library that refers to it.
+    pub(crate) first_library_user: Option<usize>,
     /// The narrowest that any object gives it.
     pub(crate) visibility: Visibility,
     /// GNU ld met its definition in a library that is not on the line.

@@ -60,7 +60,12 @@ impl Judge<'_, '_> {
         // Once an object mentions it, GNU ld and gold hold that object to account.
         let is_reported = match job.flavour {
             Flavour::Gnu => slot.by_object == Need::None && !slot.is_wanted || job.request.collects_garbage,
-            Flavour::Gold => slot.by_object != Need::Strong && slot.is_required(job.flavour),
+            // It remembers one user of each symbol.
+            Flavour::Gold => {
+                slot.by_object != Need::Strong
+                    && slot.is_required(job.flavour)
+                    && slot.first_library_user == Some(library)
+            }
             Flavour::Lld => slot.is_required(job.flavour),
             Flavour::Mold => true,
         };

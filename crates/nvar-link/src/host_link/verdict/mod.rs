@@ -7,7 +7,7 @@ mod libraries;
 use std::collections::HashSet;
 
 use indexmap::{IndexMap, IndexSet};
-use nvar_formats::{LinkSymbol, Visibility};
+use nvar_formats::{LinkSymbol, SymbolKind, Visibility};
 
 use super::exports::Exports;
 use super::liveness::live_sections;
@@ -105,7 +105,10 @@ impl Judge<'_, '_> {
             job.flavour == Flavour::Mold && (job.request.kind.is_program() || job.request.only_warns_of_undefined);
         let is_forgotten = job.rules.forgets_visibility && slot.in_library.is_some();
         let is_checked = job.checks_objects() || slot.visibility != Visibility::Default && !is_lenient && !is_forgotten;
-        !slot.is_defined() && is_required && is_checked
+        // Once gold has given a program its copy of a library's variable, that serves a hidden reference too.
+        let is_variable = slot.in_library.is_some_and(|definition| definition.symbol.kind == SymbolKind::Data);
+        let is_copied = job.flavour == Flavour::Gold && job.request.kind.is_program() && is_variable;
+        !slot.is_defined() && is_required && is_checked && !is_copied
     }
 
     /// The errors for which no live code has to refer to the symbol.
