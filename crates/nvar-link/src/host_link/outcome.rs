@@ -51,11 +51,12 @@ impl HostLink {
     pub(super) fn shared_with(mut self, other: &Self, doubt: HostDoubt) -> Self {
         let either_fails = self.fails() || other.fails();
         let undefined: HashSet<_> = other.undefined.iter().map(|need| &need.symbol).collect();
-        let count = self.undefined.len();
+        let count = |link: &Self| link.undefined.len() + link.faults.len();
+ let before = count(&self);
         self.undefined.retain(|need| undefined.contains(&need.symbol));
         self.faults.retain(|fault| other.faults.contains(fault));
         self.doubts.extend(other.doubts.iter().cloned());
-        self.doubts.extend((either_fails && !self.fails() || self.undefined.len() < count).then_some(doubt));
+        self.doubts.extend((either_fails && !self.fails() || count(&self) < before).then_some(doubt));
         self
     }
 

@@ -65,6 +65,10 @@ pub(super) fn select<'a>(table: &mut Table<'_, 'a>, entries: &[Entry<'a>]) {
             File::Library(offered) => table.add_library(offered, false),
         }
     }
+    // A library's definition outranks a common symbol.
+    for slot in table.slots.values_mut().filter(|slot| slot.is_common() && slot.in_library.is_some()) {
+        slot.in_object = None;
+    }
 }
 
 /// Each with whether it is taken from the start.

@@ -6,7 +6,8 @@ use std::ptr;
 use bstr::{BStr, BString};
 use nvar_formats::{Binding, Home, SymbolKind, Visibility};
 
-use crate::host_link::Flavour;
+use crate::{Flavour, HostDoubt, InputError};
+
 use crate::host_link::inputs::{Entry, Offered};
 use crate::host_link::store::{Member, Members};
 use crate::host_link::table::{Name, Need, Table};
@@ -82,10 +83,19 @@ impl<'a> Pass<'_, '_, 'a> {
             if Name::all_in(spelling).any(|name| self.wants(name, member))
                 && self.taken.insert((ptr::from_ref(entry), position))
             {
-                self.table.add_member(member);
+                self.take(member);
             }
         }
         self.taken.len() > before
+    }
+
+    /// Once LTO has run, GNU ld takes any machine code that an intermediate object has too, and nothing else of it.
+    fn take(&mut self, member: &Member<'a>) {
+        if self.is_after_lto && member.is_intermediate() {
+            let error = InputError { place: member.place.clone(), cause: "it is needed only after LTO has run".to_owned() };
+            return self.table.obstacles.push(HostDoubt::Input(error).into());
+        }
+        self.table.add_member(member);
     }
 
     fn wants(&self, name: Name<'a>, member: &Member<'a>) -> bool {
@@ -101,7 +111,7 @@ impl<'a> Pass<'_, '_, 'a> {
             }),
             Flavour::Gnu if self.is_after_lto && self.table.lacks(name) => {
                 let is_certain = slot.by_machine_code == Need::Strong || slot.by_library == Need::Strong;
-                (is_certain || self.table.job.lto_keeps_all) && !member.is_intermediate()
+                is_certain || self.table.job.lto_keeps_all
             }
             Flavour::Gold if slot.in_library.is_some() => false,
             _ => self.table.lacks(name),

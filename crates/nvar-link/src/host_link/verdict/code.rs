@@ -45,6 +45,10 @@ impl Judge<'_, '_> {
         for ((symbol, slot), _) in object.code.symbols.iter().zip(slots).zip(is_used).filter(|&(_, is_used)| is_used) {
             let Some(position) = *slot else { continue };
             self.note_use(symbol, position, User::Object(file));
+            if self.may_be_copied(&self.table.slots[position]) {
+                let cause = format!("{} is declared hidden, and only a shared library has it", symbol.name);
+                self.verdict.obstacles.push(doubt(cause));
+            }
             if differs_in_storage(symbol, &self.table.slots[position]) {
                 let cause = format!("it and the definition disagree on whether {} is thread-local", symbol.name);
                 self.verdict.obstacles.push(doubt(cause));

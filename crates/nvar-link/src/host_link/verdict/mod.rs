@@ -105,10 +105,14 @@ impl Judge<'_, '_> {
             job.flavour == Flavour::Mold && (job.request.kind.is_program() || job.request.only_warns_of_undefined);
         let is_forgotten = job.rules.forgets_visibility && slot.in_library.is_some();
         let is_checked = job.checks_objects() || slot.visibility != Visibility::Default && !is_lenient && !is_forgotten;
-        // Once gold has given a program its copy of a library's variable, that serves a hidden reference too.
+        !slot.is_defined() && is_required && is_checked && !self.may_be_copied(slot)
+    }
+
+    /// If gold gives a program its own copy of a library's variable, that serves a hidden reference too.
+    fn may_be_copied(&self, slot: &Slot) -> bool {
+        let job = self.table.job;
         let is_variable = slot.in_library.is_some_and(|definition| definition.symbol.kind == SymbolKind::Data);
-        let is_copied = job.flavour == Flavour::Gold && job.request.kind.is_program() && is_variable;
-        !slot.is_defined() && is_required && is_checked && !is_copied
+        job.flavour == Flavour::Gold && job.request.kind.is_program() && is_variable && !slot.is_defined()
     }
 
     /// The errors for which no live code has to refer to the symbol.
