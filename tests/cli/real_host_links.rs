@@ -145,3 +145,22 @@ fn what_lto_may_drop_is_no_error() {
     let report = scratch.report("nvar check FORMAT -- gcc main.o -o out");
     assert_eq!((report.verdict(), report.all("/code")), ("unknown", vec!["undecided-link"]));
 }
+
+/// Long enough for a group to go round many times, and for the loader to index its libraries.
+#[test]
+#[ignore = "needs GCC"]
+fn a_long_chain_of_libraries() {
+    let scratch = Scratch::with(&[]).using("binutils");
+    scratch.ok(r#"echo 'int f0(void) { return 0; }' | gcc -shared -xc - -o libl0.so; below=./libl0.so
+        for n in $(seq 40); do
+            echo "int f$((n - 1))(void); int f$n(void) { return f$((n - 1))(); }" | gcc -fPIC -c -xc - -o $n.o; nvar ar crs libs$n.a $n.o
+            ld -shared --hash-style=$([ $((n % 2)) = 0 ] && echo gnu || echo sysv) $n.o $below -o libl$n.so; below=./libl$n.so
+        done
+        echo 'int f40(void); int main(void) { return f40(); }' | gcc -c -xc - -o main.o"#);
+    let report = scratch.report("nvar check FORMAT -- gcc main.o -L. $(seq -f -ls%g 40) -ll0 -o out");
+    assert_eq!(report.first_fixes(), ["put the inputs in one group"]);
+    scratch.ok(&report.command().unwrap());
+
+    scratch.ok("nvar check libl40.so; gcc -shared -xc /dev/null -o libl0.so");
+    assert_eq!(scratch.report("nvar check libl40.so").all("/symbol"), ["f0"]);
+}

@@ -19,6 +19,8 @@ use crate::wording::{file_name, library_name, shell_line};
 /// A round adds one layer of libraries, and an attempt starts again without one provider.
 const MOST_ROUNDS: usize = 32;
 const MOST_ATTEMPTS: usize = 6;
+/// Past this many rounds of naming archives again, a group is the plainer fix.
+const MOST_REPEATS: usize = 2;
 
 pub struct HostMender<'m, 'a> {
     pub host: &'m HostSimulator<'a>,
@@ -33,6 +35,7 @@ struct Round {
     steps: Vec<String>,
     /// Real paths.
     added: Vec<PathBuf>,
+    repeats_archive: bool,
 }
 
 impl HostMender<'_, '_> {
@@ -76,16 +79,23 @@ impl HostMender<'_, '_> {
     /// The error is the provider to do without next time.
     fn attempt(
         &self,
-        command: &Command,
+        original: &Command,
         link: &HostLink,
         found: &Found,
         barred: &HashSet<PathBuf>,
     ) -> Result<Mend, Option<PathBuf>> {
-        let mut round = self.repair(command, link, found, barred);
-        let mut command = command.clone();
+        let mut round = self.repair(original, link, found, barred);
+        let mut command = original.clone();
         let mut steps = IndexSet::new();
         let mut last_added = None;
+        let mut repeats = 0;
         for _ in 0..MOST_ROUNDS {
+            repeats += usize::from(round.repeats_archive);
+            if repeats == MOST_REPEATS + 1 {
+                repeats += 1;
+                (command, round) = (original.clone(), grouping(original, link));
+                steps.clear();
+            }
             let count = steps.len();
             steps.extend(round.steps);
             if steps.len() == count {
@@ -179,6 +189,7 @@ impl HostMender<'_, '_> {
             Reason::Dropped => round.add(last_user(needs, link), command.keeping(self.spell(file, link))),
             // At its first place it may serve others.
             Reason::TooEarly | Reason::Indirect => {
+                round.repeats_archive |= reason == Reason::TooEarly;
                 let (after, word) = (last_user(needs, link), self.spell(file, link));
                 let users = crate::wording::users(needs.iter().flat_map(|need| &need.referenced_by));
                 round.push(
@@ -262,6 +273,19 @@ impl Round {
     fn add(&mut self, after: Option<ArgumentId>, words: Vec<BString>) {
         self.push(format!("add {}", shell_line(&words)), [Edit::Insert(after, words)]);
     }
+}
+
+fn grouping(command: &Command, link: &HostLink) -> Round {
+    let mut round = Round::default();
+    let arguments = || link.inputs.iter().filter_map(|input| input.argument);
+    if let Some(first) = arguments().min() {
+        let [start, end] = ["--start-group", "--end-group"].map(|option| command.for_linker(&[option.as_bytes()]));
+        round.push(
+            "put the inputs in one group".to_owned(),
+            [Edit::InsertBefore(first, start), Edit::Insert(arguments().max(), end)],
+        );
+    }
+    round
 }
 
 /// A link that passes only to fail at the load or the launch has not been mended.

@@ -5,7 +5,7 @@ use bstr::BStr;
 use object::read::elf::FileHeader;
 use object::{LittleEndian as LE, elf};
 
-use super::hash::HashTable;
+use super::hash::{HashTable, NameHash};
 use super::sections::{Elf, file_header};
 use super::versions::{VersionNeed, Versions};
 use crate::bytes::View;
@@ -220,6 +220,18 @@ impl<'data> Dynamic<'data> {
             }
         }
         Ok(exports)
+    }
+
+    /// Of every name for which `exports` finds something.
+    pub fn export_hashes(&self) -> Result<Vec<NameHash>> {
+        let mut hashes = Vec::new();
+        for index in self.hash.map_or(Ok(0..0), HashTable::symbols)? {
+            let symbol = self.symbol(index)?;
+            if symbol.st_shndx.get(LE) != elf::SHN_UNDEF {
+                hashes.push(NameHash::of(self.strings.c_string(symbol.st_name.get(LE))?));
+            }
+        }
+        Ok(hashes)
     }
 
     fn is_copy(&self, kind: elf::RelocationType) -> bool {

@@ -1,6 +1,8 @@
 //! The two hash tables that lead from a name to dynamic symbols.
 
-use object::elf;
+use std::ops::Range;
+
+use object::{LittleEndian as LE, U32, elf};
 
 use crate::bytes::View;
 use crate::{Error, Result};
@@ -14,7 +16,33 @@ pub(super) enum HashTable<'data> {
     SystemV(View<'data>),
 }
 
+/// Equal for equal names, in whatever binary.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct NameHash(u32);
+
+impl NameHash {
+    pub fn of(name: &[u8]) -> Self {
+        Self(elf::gnu_hash(name))
+    }
+}
+
 impl HashTable<'_> {
+    /// The numbers of all the symbols that it can lead to.
+    pub(super) fn symbols(self) -> Result<Range<u32>> {
+        let table = match self {
+            Self::SystemV(table) => return Ok(0..table.u32(4)?),
+            Self::Gnu(table) => table,
+        };
+        let (bucket_count, unhashed) = (table.u32(0)?, table.u32(4)?);
+        let buckets = table.skip(16 + u64::from(table.u32(8)?) * 8)?;
+        let starts = buckets.array::<U32<LE>>(0, bucket_count.into())?.iter().map(|start| start.get(LE));
+        let Some(mut last) = starts.max().filter(|&start| start != 0 && start >= unhashed) else { return Ok(0..0) };
+        while last < u32::MAX && buckets.u32((u64::from(bucket_count) + u64::from(last - unhashed)) * 4)? & 1 == 0 {
+            last += 1;
+        }
+        Ok(unhashed..last.saturating_add(1))
+    }
+
     /// The numbers of the symbols that may have this name.
     pub(super) fn candidates(self, name: &[u8]) -> Result<Vec<u32>> {
         let (Self::Gnu(table) | Self::SystemV(table)) = self;

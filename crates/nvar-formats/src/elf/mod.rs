@@ -8,6 +8,7 @@ mod symbols;
 mod versions;
 
 pub use dynamic::{Dynamic, Export, Import, LibrarySymbol};
+pub use hash::NameHash;
 pub use sections::{Elf, Section};
 pub(crate) use sections::{check_section_table, section_data};
 pub use symbols::Symbol;

@@ -16,6 +16,7 @@ pub enum Edit {
     Replace(ArgumentId, Vec<BString>),
     /// After this argument, or else at the end of the line.
     Insert(Option<ArgumentId>, Vec<BString>),
+    InsertBefore(ArgumentId, Vec<BString>),
     RemoveLto,
     /// To be searched after those that the command has.
     AddFolders(Vec<PathBuf>),
@@ -61,6 +62,7 @@ impl Command {
                 add_after(Some(*id), words.iter().cloned(), changes);
             }
             Edit::Insert(id, words) => add_after(*id, words.iter().cloned(), changes),
+            Edit::InsertBefore(id, words) => changes.before.entry(*id).or_default().extend(words.iter().cloned()),
             Edit::RemoveLto => changes
                 .removed
                 .extend(find(|meaning| matches!(meaning, Meaning::Option("dlto" | "lto", _))).map(|(id, _)| id)),

@@ -145,9 +145,14 @@ impl Exports<'_, '_> {
         let request = self.job.request;
         let is_mentioned = slot.by_library != Need::None || slot.in_library.is_some();
         // mold also heeds a version script in a program.
-        let is_named = || self.job.flavour == Flavour::Mold && self.scripts.versions.is_local(name.text, self.hides_mangled).is_some();
-        let is_offered =
-            request.kind == OutputKind::Library || request.exports_all || is_mentioned || self.is_listed(name) || is_named();
+        let is_named = || {
+            self.job.flavour == Flavour::Mold && self.scripts.versions.is_local(name.text, self.hides_mangled).is_some()
+        };
+        let is_offered = request.kind == OutputKind::Library
+            || request.exports_all
+            || is_mentioned
+            || self.is_listed(name)
+            || is_named();
         slot.is_own() && is_offered && !self.is_local(name, slot)
     }
 

@@ -52,7 +52,7 @@ impl HostLink {
         let either_fails = self.fails() || other.fails();
         let undefined: HashSet<_> = other.undefined.iter().map(|need| &need.symbol).collect();
         let count = |link: &Self| link.undefined.len() + link.faults.len();
- let before = count(&self);
+        let before = count(&self);
         self.undefined.retain(|need| undefined.contains(&need.symbol));
         self.faults.retain(|fault| other.faults.contains(fault));
         self.doubts.extend(other.doubts.iter().cloned());

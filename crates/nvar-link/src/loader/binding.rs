@@ -2,26 +2,39 @@
 
 use bstr::BStr;
 use nvar_formats::cuda::ModuleSymbol;
-use nvar_formats::elf::{Dynamic, Export, Import};
+use nvar_formats::elf::{Dynamic, Export, Import, NameHash};
 
 use super::Process;
 use crate::unit::Unit;
 use crate::{AtPlace, InputError, MissingVersion};
 
+/// With fewer, it is quicker to ask each binary than to index them all.
+const FEWEST_INDEXED: usize = 32;
+
 /// The symbol tables of a process's binaries.
 pub(crate) struct Scope<'a> {
     process: &'a Process,
     pub(crate) tables: Vec<(&'a Unit, Dynamic<'a>)>,
+    /// The hash of each exported name with its binary's position, sorted.
+    index: Option<Vec<(NameHash, usize)>>,
 }
 
 impl<'a> Scope<'a> {
     pub(crate) fn new(process: &'a Process) -> Result<Self, InputError> {
         let tables = process.binaries.iter().map(|binary| Ok((&binary.unit, binary.unit.dynamic()?)));
-        Ok(Self { process, tables: tables.collect::<Result<_, InputError>>()? })
+        let tables = tables.collect::<Result<Vec<_>, InputError>>()?;
+        let mut index = (tables.len() >= FEWEST_INDEXED).then(Vec::new);
+        if let Some(index) = &mut index {
+            for (position, (unit, binary)) in tables.iter().enumerate() {
+                index.extend(binary.export_hashes().at(&unit.place)?.into_iter().map(|hash| (hash, position)));
+            }
+            index.sort_unstable();
+        }
+        Ok(Self { process, tables, index })
     }
 
     pub(crate) fn defines(&self, name: &[u8], version: Option<&BStr>) -> Result<bool, InputError> {
-        self.any_defines(self.process.global.iter().copied(), name, version)
+        self.any_defines(|member| self.process.global.contains(&member), name, version)
     }
 
     /// Whether another binary serves the one at position `user` in time.
@@ -30,19 +43,17 @@ impl<'a> Scope<'a> {
         // A lazy call may come after a global plugin was opened, unless a module's constructor makes it.
         let can_wait = scope == 0 && import.is_lazy && ModuleSymbol::parse(import.name).is_none();
         let members = if can_wait { &self.process.global } else { &self.process.scopes[scope] };
-        self.any_defines(members.iter().copied().filter(|&member| member != user), import.name, import.version)
+        self.any_defines(|member| member != user && members.contains(&member), import.name, import.version)
     }
 
     /// Whether `provider` is the first to have some symbol that `user` wants in this version.
     fn binds_version_to(&self, provider: usize, version: &BStr, user: usize) -> Result<bool, InputError> {
         let (unit, binary) = &self.tables[user];
-        let earlier = || {
-            let members = self.process.scopes[self.process.binaries[user].scope].iter().copied();
-            members.take_while(move |&member| member != provider).filter(move |&member| member != user)
-        };
+        let place = |member| self.process.scopes[self.process.binaries[user].scope].get_index_of(&member);
+        let is_earlier = |member| member != user && place(member).is_some_and(|own| Some(own) < place(provider));
         for import in binary.imports().at(&unit.place)?.iter().filter(|import| import.version == Some(version)) {
-            if self.any_defines([provider].into_iter(), import.name, None)?
-                && !self.any_defines(earlier(), import.name, import.version)?
+            if self.any_defines(|member| member == provider, import.name, None)?
+                && !self.any_defines(is_earlier, import.name, import.version)?
             {
                 return Ok(true);
             }
@@ -52,11 +63,21 @@ impl<'a> Scope<'a> {
 
     fn any_defines(
         &self,
-        members: impl Iterator<Item = usize>,
+        is_member: impl Fn(usize) -> bool,
         name: &[u8],
         version: Option<&BStr>,
     ) -> Result<bool, InputError> {
-        for (unit, binary) in members.map(|member| &self.tables[member]) {
+        let candidates: Vec<_> = match &self.index {
+            Some(index) => {
+                let hash = NameHash::of(name);
+                let from = &index[index.partition_point(|&(own, _)| own < hash)..];
+                from.iter().take_while(|&&(own, _)| own == hash).map(|&(_, position)| position).collect()
+            }
+            None => (0..self.tables.len()).collect(),
+        };
+        for (unit, binary) in
+            candidates.into_iter().filter(|&member| is_member(member)).map(|member| &self.tables[member])
+        {
             if binary.exports(name).at(&unit.place)?.iter().any(|export| satisfies(export, version)) {
                 return Ok(true);
             }

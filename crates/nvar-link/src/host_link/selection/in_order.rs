@@ -1,6 +1,6 @@
 //! GNU ld and gold: from left to right, and an archive serves only what is undefined at its place.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::ptr;
 
 use bstr::{BStr, BString};
@@ -11,6 +11,8 @@ use crate::{Flavour, HostDoubt, InputError};
 use crate::host_link::inputs::{Entry, Offered};
 use crate::host_link::store::{Member, Members};
 use crate::host_link::table::{Name, Need, Table};
+
+const PLAIN_ROUNDS: usize = 3;
 
 pub(super) fn select<'a>(table: &mut Table<'_, 'a>, entries: &[Entry<'a>]) {
     let mut pass = Pass {
@@ -63,16 +65,44 @@ impl<'a> Pass<'_, '_, 'a> {
         }
     }
 
-    fn visit_group(&mut self, entries: &[Entry<'a>], mut is_first_visit: bool) {
-        loop {
-            let count = |table: &Table| table.objects.len() + table.libraries.len();
-            let before = count(self.table);
-            entries.iter().for_each(|entry| self.visit(entry, is_first_visit));
-            if count(self.table) == before {
+    /// Goes round until nothing more is taken. After a few rounds, only to the files that have what is newly needed.
+    fn visit_group(&mut self, entries: &[Entry<'a>], is_first_visit: bool) {
+        let mut offers = HashMap::new();
+        let mut is_due = vec![true; entries.len()];
+        for round in 0.. {
+            if round == PLAIN_ROUNDS {
+                offers = offers_of(entries);
+            }
+            let at_start = self.counts();
+            for (position, entry) in entries.iter().enumerate() {
+                if !is_due[position] {
+                    continue;
+                }
+                let before = self.counts();
+                self.visit(entry, is_first_visit && round == 0);
+                if round >= PLAIN_ROUNDS {
+                    is_due[position] = matches!(entry, Entry::Group(_));
+                    self.needs_since(before)
+                        .filter_map(|name| offers.get(name))
+                        .flatten()
+                        .for_each(|&other| is_due[other] = true);
+                }
+            }
+            if self.counts() == at_start {
                 return;
             }
-            is_first_visit = false;
         }
+    }
+
+    fn counts(&self) -> (usize, usize) {
+        (self.table.objects.len(), self.table.libraries.len())
+    }
+
+    fn needs_since(&self, (objects, libraries): (usize, usize)) -> impl Iterator<Item = &'a [u8]> {
+        let of_objects = self.table.objects[objects..].iter().flat_map(|taken| taken.slots.iter().flatten());
+        let of_libraries = self.table.libraries[libraries..].iter().flat_map(|loaded| &loaded.needs);
+        let named = of_objects.chain(of_libraries).filter_map(|&position| self.table.slots.get_index(position));
+        named.filter(|(_, slot)| !slot.is_defined() || slot.is_common()).map(|(name, _)| name.text)
     }
 
     /// One pass over the index. Tells whether it took anything.
@@ -92,7 +122,8 @@ impl<'a> Pass<'_, '_, 'a> {
     /// Once LTO has run, GNU ld takes any machine code that an intermediate object has too, and nothing else of it.
     fn take(&mut self, member: &Member<'a>) {
         if self.is_after_lto && member.is_intermediate() {
-            let error = InputError { place: member.place.clone(), cause: "it is needed only after LTO has run".to_owned() };
+            let error =
+                InputError { place: member.place.clone(), cause: "it is needed only after LTO has run".to_owned() };
             return self.table.obstacles.push(HostDoubt::Input(error).into());
         }
         self.table.add_member(member);
@@ -142,4 +173,34 @@ impl<'a> Pass<'_, '_, 'a> {
             is_open && (by_object == Need::Strong || slot.by_library == Need::Strong && !comes_along)
         })
     }
+}
+
+/// The positions of the archives and libraries that define each name.
+fn offers_of<'a>(entries: &[Entry<'a>]) -> HashMap<&'a [u8], Vec<usize>> {
+    let mut offers: HashMap<_, Vec<_>> = HashMap::new();
+    for (position, entry) in entries.iter().enumerate() {
+        let offer = |text| offers.entry(text).or_default().push(position);
+        match entry {
+            Entry::Archive { members, .. } => {
+                members
+                    .index
+                    .iter()
+                    .flatten()
+                    .filter_map(|&(name, _)| Name::all_in(name).next())
+                    .map(|name| name.text)
+                    .for_each(offer);
+            }
+            Entry::Library(offered) => {
+                offered
+                    .library
+                    .symbols
+                    .iter()
+                    .filter(|each| each.symbol.is_defined())
+                    .map(|each| &**each.symbol.name)
+                    .for_each(offer);
+            }
+            Entry::Object(_) | Entry::Group(_) => {}
+        }
+    }
+    offers
 }
