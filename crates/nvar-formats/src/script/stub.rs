@@ -44,7 +44,10 @@ pub fn parse_stub(text: &[u8]) -> Result<Vec<StubCommand<'_>>> {
 fn may_start_command(word: &[u8], next: Option<&[u8]>) -> bool {
     let assigns = [Some(word), next].iter().flatten().any(|token| token.contains(&b'='));
     let is_call = next == Some(b"(") && word.iter().all(|&byte| byte.is_ascii_uppercase() || byte == b'_');
-    word.is_ascii() && (assigns || is_call || OTHER_COMMANDS.split(' ').any(|command| command.as_bytes() == word))
+    // GNU ld skips a byte order mark, and the others do not.
+    word.starts_with("\u{feff}".as_bytes())
+        || word.is_ascii()
+            && (assigns || is_call || OTHER_COMMANDS.split(' ').any(|command| command.as_bytes() == word))
 }
 
 fn list<'text>(tokens: &mut Tokens<'text>) -> Result<Vec<ScriptInput<'text>>> {

@@ -10,9 +10,9 @@ use nvar_formats::hip;
 
 use super::exports::Exports;
 use super::inputs::{Entry, flat};
-use super::table::{Name, Need, Table};
+use super::table::{Loaded, Name, Need, Slot, Table};
 use super::verdict::{User, Users};
-use super::{HostLink, Unregistered, needs};
+use super::{Flavour, HostLink, Unregistered, needs};
 use crate::loader::{Loader, Scope, Site, expand_folder};
 use crate::modules::HeldModules;
 use crate::unit::Unit;
@@ -28,7 +28,11 @@ pub(super) fn foresee(
     let job = table.job;
     let site = likely_site(table, link);
     let cache = site.cache(job.store.files);
-    let process = Loader::new(job.store.files, &site, cache.as_deref()).load(job.machine, &needed(table), &[])?;
+    let process = Loader::new(job.store.files, &site, cache.as_deref()).load(
+        job.machine,
+        &needed(table, entries, imports),
+        &[],
+    )?;
     link.indirect = process.binaries.iter().map(|binary| binary.unit.place.file.clone()).collect();
     // A library that is not at hand may have anything, but NVIDIA's have none of the user's modules.
     if !process.missing.keys().all(|name| name.starts_with(b"libcu") || name.starts_with(b"libnv")) {
@@ -80,13 +84,26 @@ fn likely_site(table: &Table, link: &HostLink) -> Site {
 }
 
 /// The output's DT_NEEDED entries.
-fn needed<'t>(table: &'t Table) -> Vec<&'t Unit> {
-    let used = table.slots.values().filter(|slot| !slot.is_own() && (slot.by_object == Need::Strong || slot.is_wanted));
-    let used: HashSet<_> = used.filter_map(|slot| Some(slot.in_library?.file)).collect();
-    let has_chosen = table.job.flavour == super::Flavour::Gnu;
-    let libraries = table.libraries.iter().enumerate().filter(|(_, loaded)| !loaded.is_indirect);
-    let kept = libraries.filter(|(number, loaded)| has_chosen || !loaded.offered.as_needed || used.contains(number));
-    kept.map(|(_, loaded)| &loaded.offered.library.unit).collect()
+fn needed<'t>(table: &'t Table, entries: &[Entry], imports: &Users) -> Vec<&'t Unit> {
+    // To lld, code that it has dropped needs nothing.
+    let counts_all = table.job.flavour != Flavour::Lld || !table.job.request.collects_garbage;
+    let is_used = |(position, slot): &(usize, &Slot)| {
+        !slot.is_own()
+            && (slot.is_wanted || imports.contains_key(position) || counts_all && slot.by_object == Need::Strong)
+    };
+    let used = table.slots.values().enumerate().filter(is_used);
+    let used: HashSet<_> = used.filter_map(|(_, slot)| Some(slot.in_library?.file)).collect();
+    let asked_for = flat(entries).into_iter().filter_map(|entry| match entry {
+        Entry::Library(offered) if !offered.as_needed => Some(&offered.name),
+        _ => None,
+    });
+    let asked_for: HashSet<_> = asked_for.collect();
+    let is_kept = |(number, loaded): &(usize, &Loaded)| match table.job.flavour {
+        Flavour::Gnu => !loaded.is_indirect,
+        Flavour::Mold => !loaded.offered.as_needed || used.contains(number),
+        Flavour::Gold | Flavour::Lld => asked_for.contains(&loaded.offered.name) || used.contains(number),
+    };
+    table.libraries.iter().enumerate().filter(is_kept).map(|(_, loaded)| &loaded.offered.library.unit).collect()
 }
 
 /// The modules of each device-link object in the output.

@@ -11,7 +11,7 @@ use super::inputs::{self, Entry, flat};
 use super::rules::Rules;
 use super::store::Store;
 use super::verdict::{self, Verdict};
-use super::{Flavour, HostDoubt, HostFault, HostLink, Obstacle, aftermath, needs, own_symbols, selection};
+use super::{Flavour, HostDoubt, HostFault, HostLink, aftermath, needs, own_symbols, selection};
 use crate::command::Environment;
 use crate::command::host::HostRequest;
 use crate::modules::has_hidden_module;
@@ -82,7 +82,7 @@ impl Job<'_, '_> {
             link.doubts.insert(HostDoubt::DemangledPatterns(script.clone()));
         }
         let Verdict { obstacles, undefined, imports } = verdict;
-        obstacles.into_iter().for_each(|obstacle: Obstacle| link.add(obstacle));
+        obstacles.into_iter().for_each(|obstacle| link.add(obstacle));
         if stops_early {
             return link;
         }

@@ -40,7 +40,7 @@ pub(super) fn describe(table: &Table, open: &Users) -> Vec<HostNeed> {
             .filter_map(|(slot, symbol)| Some(((*slot)?, symbol.name)))
             .collect();
         let by_spelling: IndexMap<&BStr, usize> =
-            positions.iter().map(|position| (spellings[position], *position)).collect();
+            positions.iter().filter_map(|position| Some((*spellings.get(position)?, *position))).collect();
         // The object was read in full when it was taken.
         for (spelling, from) in
             host::users(&taken.object.unit, &Vec::from_iter(by_spelling.keys().copied())).unwrap_or_default()

@@ -17,11 +17,12 @@ pub(super) fn check(table: &Table, is_live: &[Vec<bool>]) -> Option<Obstacle> {
         for (section, _) in live.filter(|(section, _)| !section.is_far()) {
             total = total.saturating_add(section.size);
             if DEVICE_SECTIONS.iter().any(|name| section.name == name) {
-                *device.entry(taken.object.unit.place.clone()).or_default() += section.size;
+                let bytes: &mut u64 = device.entry(taken.object.unit.place.clone()).or_default();
+                *bytes = bytes.saturating_add(section.size);
             }
         }
     }
-    let device_total: u64 = device.values().sum();
+    let device_total = device.values().copied().fold(0, u64::saturating_add);
     if device_total >= REACH && matches!(table.job.flavour, Flavour::Gnu | Flavour::Gold) {
         return Some(HostFault::TooLarge(device.into_iter().collect()).into());
     }

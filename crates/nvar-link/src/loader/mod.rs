@@ -206,9 +206,9 @@ impl<'a> Loader<'a> {
         let fallback = self.site.fallback.iter().map(|folder| folder.join(file));
         interpreter
             .chain(own.iter().map(|folder| folder.join(file)))
+            .chain(fallback)
             .chain(from_system)
             .chain(tuned)
-            .chain(fallback)
             .collect()
     }
 

@@ -20,7 +20,7 @@ pub struct Site {
     pub preload: OsString,
     /// The real path of the folder that stands for `/`.
     pub sysroot: Option<PathBuf>,
-    /// For a binary that is not yet installed: where to look when the loader has given up.
+    /// For a binary that is not yet installed: where to look before the system's folders.
     pub fallback: Vec<PathBuf>,
 }
 

@@ -102,7 +102,9 @@ fn duplicate(places: &[Place; 2], symbols: &[&Symbol]) -> Finding {
     };
     let finding = |code, cause| Finding::new(code, Stage::HostLink, cause, symbols.iter().map(subject).collect());
     let sources = list(symbols.iter().filter_map(|symbol| source_file(symbol)));
-    if modules().any(|symbol| symbol.registered().is_some()) {
+    if first == second {
+        finding(Code::DuplicateHostSymbol, format!("{first} is linked twice")).fix("name it once")
+    } else if modules().any(|symbol| symbol.registered().is_some()) {
         finding(Code::RegisteredTwice, format!("two device links cover {sources}: {first} and {second}"))
             .note("-z muldefs would let this link, and then one of the two would never register its kernels")
             .fix("link only the one that covers all modules, or make one that does")

@@ -122,6 +122,10 @@ impl Sorted {
             };
             let both = || typed.iter().map(|word| Word::fixed(word.value.clone()));
             match text {
+                // GCC hands an empty word on, and clang drops it.
+                _ if text.is_empty() || text.starts_with(b"-Wl,") && text.split_str(",").any(<[u8]>::is_empty) => {
+                    return Err(HostDoubt::Option(format!("'{}'", word.value).into()).into());
+                }
                 _ if find(UNMODELLED, text).is_some() || text.starts_with(b"-x") => {
                     return Err(HostDoubt::Option(word.value.clone()).into());
                 }

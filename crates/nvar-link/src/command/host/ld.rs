@@ -199,21 +199,24 @@ impl Reader<'_> {
         Some(())
     }
 
-    /// Only GNU ld takes the four policies at their word.
+    /// gold and mold apply a policy to objects alone.
     fn apply_policy(&mut self, policy: &[u8]) -> Option<()> {
-        let request = &mut self.request;
-        let (objects, libraries) = match (policy, self.flavour) {
-            (b"ignore-all", Flavour::Gold | Flavour::Mold) => {
-                self.overrides_defs = true;
-                return Some(());
-            }
-            (b"ignore-all", _) => (false, false),
-            (b"report-all", Flavour::Gnu) => (true, true),
-            (b"ignore-in-object-files", Flavour::Gnu) => (false, true),
-            (b"ignore-in-shared-libs", Flavour::Gnu) => (true, false),
+        let (objects, libraries) = match policy {
+            b"ignore-all" => (false, false),
+            b"report-all" => (true, true),
+            b"ignore-in-object-files" => (false, true),
+            b"ignore-in-shared-libs" => (true, false),
             _ => return None,
         };
-        (request.checks_objects, request.checks_libraries) = (Some(objects), Some(libraries));
+        match (self.flavour, objects, libraries) {
+            (Flavour::Gnu | Flavour::Lld, ..) => {
+                (self.request.checks_objects, self.request.checks_libraries) = (Some(objects), Some(libraries));
+            }
+            (Flavour::Gold, false, true) => return None,
+            (Flavour::Gold, true, true) => (self.request.checks_objects, self.overrides_defs) = (Some(true), false),
+            (Flavour::Gold, ..) => self.overrides_defs = !objects,
+            (Flavour::Mold, ..) => (self.overrides_defs, self.request.only_warns_of_undefined) = (!objects, false),
+        }
         Some(())
     }
 

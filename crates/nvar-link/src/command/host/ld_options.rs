@@ -16,7 +16,7 @@ pub(super) const MODELLED_VALUED: &str = "\
 /// These change no verdict.
 pub(super) const HARMLESS_FLAGS: &str = "\
     eh-frame-hdr no-eh-frame-hdr enable-new-dtags disable-new-dtags s strip-all S strip-debug x discard-all X \
-    discard-locals relax no-relax warn-common warn-once demangle no-demangle no-copy-dt-needed-entries \
+    discard-locals relax no-relax warn-common warn-once demangle no-demangle no-copy-dt-needed-entries no-add-needed \
     print-gc-sections M print-map cref t trace verbose stats no-keep-memory reduce-memory-overheads \
     q emit-relocs g EL warn-execstack no-warn-execstack no-warn-rwx-segments no-warn-mismatch warn-shared-textrel \
     warn-backrefs no-warn-search-mismatch rosegment no-rosegment gdb-index no-threads fix-cortex-a53-843419 \

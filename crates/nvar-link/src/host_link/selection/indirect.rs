@@ -6,7 +6,6 @@ use std::rc::Rc;
 
 use bstr::{BStr, BString, ByteSlice};
 use nvar_formats::Visibility;
-use nvar_formats::archive::base_name;
 
 use crate::files::{as_path, as_word};
 use crate::folder_of;
@@ -20,7 +19,7 @@ pub(super) fn load<'a>(table: &mut Table<'_, 'a>, entries: &[Entry<'a>], link: &
     let mut on_line = HashMap::new();
     for entry in flat(entries) {
         if let Entry::Library(offered) = entry {
-            for name in [&offered.name[..], base_name(as_word(offered.library.path()))] {
+            for name in [&offered.name[..], as_word(offered.library.path())] {
                 on_line.entry(name.as_bstr()).or_insert(&offered.library);
             }
         }
