@@ -37,6 +37,8 @@ pub enum Binding {
     Local,
     Global,
     Weak,
+    /// One for the whole process, as the static variable of an inline function is.
+    Unique,
 }
 
 /// From the widest to the narrowest.
@@ -219,6 +221,7 @@ impl<'data> LinkSymbol<'data> {
             binding: match entry.st_bind() {
                 elf::STB_LOCAL => Binding::Local,
                 elf::STB_WEAK => Binding::Weak,
+                elf::STB_GNU_UNIQUE => Binding::Unique,
                 _ => Binding::Global,
             },
             visibility: Visibility::of(entry.st_visibility()),

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use bstr::{BStr, ByteSlice};
 use glob::Pattern;
 use nvar_formats::script::{SymbolPattern, VersionNode, parse_versions};
-use nvar_formats::{SymbolKind, Visibility};
+use nvar_formats::{Binding, SymbolKind, Visibility};
 
 use super::inputs::{Entry, flat};
 use super::table::{Name, Need, Slot, Table};
@@ -159,7 +159,9 @@ impl Exports<'_, '_> {
     pub(super) fn is_displaceable(&self, name: Name, slot: &Slot) -> bool {
         let request = self.job.request;
         let is_function = slot.in_object.is_some_and(|definition| definition.symbol.kind == SymbolKind::Function);
+        let is_unique = slot.in_object.is_some_and(|definition| definition.symbol.binding == Binding::Unique);
         let is_bound = match request.symbolic {
+            _ if is_unique && self.job.flavour == Flavour::Gnu => false,
             Symbolic::Nothing => !request.dynamic_lists.is_empty() && self.job.flavour != Flavour::Gold,
             Symbolic::Functions => is_function,
             Symbolic::All => true,

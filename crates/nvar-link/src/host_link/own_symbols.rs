@@ -6,14 +6,16 @@ use bstr::BStr;
 
 use super::exports::Exports;
 use super::liveness::{bounded_section, live_sections};
-use super::table::{Name, Slot, Table};
+use super::table::{Name, Need, Slot, Table};
 use super::{Flavour, HostDoubt};
 use crate::{InputError, OutputKind, supplied};
 
 /// Marks them. Gives a doubt if intermediate code may hold a section that one needs.
 pub(super) fn assign<'a>(table: &mut Table<'_, 'a>, exports: &Exports<'_, 'a>) -> Option<HostDoubt> {
     let flavour = table.job.flavour;
-    let is_bound = |(name, slot): (&Name, &Slot)| !slot.is_defined() && bounded_section(name.text).is_some();
+    // What a library exports of its own does not serve an object.
+    let is_open = |slot: &Slot| !slot.is_own() && (slot.by_object != Need::None || !slot.is_defined());
+    let is_bound = |(name, slot): (&Name, &Slot)| is_open(slot) && bounded_section(name.text).is_some();
     let mut sections = HashSet::new();
     if table.slots.iter().any(is_bound) {
         // Only GNU ld keeps a section whenever its ends are named.
@@ -28,13 +30,13 @@ pub(super) fn assign<'a>(table: &mut Table<'_, 'a>, exports: &Exports<'_, 'a>) -
     let is_dynamic =
         table.job.request.kind != OutputKind::FixedProgram || !table.libraries.is_empty() || flavour == Flavour::Mold;
     let mut doubt = None;
-    for (name, slot) in table.slots.iter_mut().filter(|(_, slot)| !slot.is_defined()) {
+    for (name, slot) in table.slots.iter_mut().filter(|(_, slot)| is_open(slot)) {
         let section = bounded_section(name.text);
         slot.is_assigned = supplied::by_linker(name.text, flavour) && (is_dynamic || name.text != b"_DYNAMIC")
             || section.is_some_and(|section| sections.contains(section))
             || intermediate.is_some() && name.text == supplied::FATBIN_LABEL;
         if let Some((section, taken)) =
-            section.zip(intermediate).filter(|_| !slot.is_assigned && slot.is_required(flavour))
+            section.zip(intermediate).filter(|_| !slot.is_defined() && slot.is_required(flavour))
         {
             slot.is_assigned = true;
             let cause = format!("its intermediate code may or may not have a section {}", BStr::new(section));

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use nvar_formats::Visibility;
+use nvar_formats::{Home, Visibility};
 
 use super::{Judge, User};
 use crate::host_link::liveness::bounded_section;
@@ -43,9 +43,11 @@ impl Judge<'_, '_> {
             if is_checked && self.exports.is_local(name, slot) {
                 let place = table.objects[definition.file].object.unit.place.clone();
                 // Whether GNU ld has hidden it by the time that it collects garbage depends on the order of the inputs.
-                if job.flavour == Flavour::Gnu && slot.visibility == Visibility::Hidden && definition.is_dead(is_live) {
+                let may_be_collected =
+                    job.flavour == Flavour::Gnu && slot.visibility == Visibility::Hidden && definition.is_dead(is_live);
+                if may_be_collected || definition.symbol.home == Home::Unplaced {
                     let cause = format!(
-                        "only a shared library needs its hidden {}, which --gc-sections may drop",
+                        "only a shared library needs its hidden {}, which --gc-sections or LTO may drop",
                         definition.symbol.name
                     );
                     return self.verdict.obstacles.push(HostDoubt::Input(InputError { place, cause }).into());

@@ -7,7 +7,7 @@ mod libraries;
 use std::collections::HashSet;
 
 use indexmap::{IndexMap, IndexSet};
-use nvar_formats::{LinkSymbol, SymbolKind, Visibility};
+use nvar_formats::{Home, LinkSymbol, SymbolKind, Visibility};
 
 use super::exports::Exports;
 use super::liveness::live_sections;
@@ -77,7 +77,9 @@ impl Judge<'_, '_> {
     fn check_duplicates(&mut self, is_live: &[Vec<bool>]) {
         let table = self.table;
         for &(name, both @ [_, later]) in &table.duplicates {
-            if !later.is_dead(is_live) || table.job.rules.checks_dead_duplicates {
+            // mold lets LTO drop the loser, and looks for duplicates afterwards.
+            let is_dropped = table.job.flavour == Flavour::Mold && later.symbol.home == Home::Unplaced;
+            if !is_dropped && (!later.is_dead(is_live) || table.job.rules.checks_dead_duplicates) {
                 let places = both.map(|definition| table.objects[definition.file].object.unit.place.clone());
                 self.verdict.obstacles.push(HostFault::Duplicate { symbol: Symbol::new(name.text), places }.into());
             }
