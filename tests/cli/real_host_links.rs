@@ -82,6 +82,11 @@ fn causes_of_runtimes_lto_and_hidden_kernels() {
     );
     assert_eq!(hidden.command(), None);
 
+    // A device-only archive would mend the device link, and leave the kernels unregistered.
+    let only_copy = "mkdir alone; cp main.o high.o static/libLow_nv.a alone; cd alone; nvar check FORMAT -- nvcc -arch=sm_75 main.o high.o";
+    let only_copy = scratch.report(only_copy);
+    assert_eq!((only_copy.all("/defined_in/0/file"), only_copy.command()), (vec!["libLow_nv.a"], None));
+
     let look_ahead = scratch.report("nvar check FORMAT -- nvcc -dlink -arch=sm_75 nested.o");
     assert_eq!(look_ahead.0["host_link_needs"][0]["link_with"], "-lcudadevrt");
 

@@ -3,7 +3,7 @@
 part() { name=$1; macro=$2; shift 2; nvcc -arch=sm_75 -Xcompiler -fPIC "$@" parts.cu -D$macro -o $name.o; }
 part low LOW -dc; part high HIGH -dc; part nested NESTED -dc; part caller CALLER -c; part other OTHER -c
 part alone_lto ALONE -c -Xcompiler -flto; part other_lto OTHER -c -Xcompiler -flto; part module_lto ALONE -dc -Xcompiler -flto
-g++ -fPIC -c main.cc
+g++ -fPIC -c main.cc strings.cc
 
 nvcc -arch=sm_75 -dlink high.o low.o -o dlink_fixed.o
 nvcc -arch=sm_75 -dlink nested.o -o dlink_nested.o

@@ -59,7 +59,7 @@ impl HostMender<'_, '_> {
     pub fn complete(&self, device: Mend) -> Option<Mend> {
         let link = self.simulate(&device.command)?;
         if !link.fails() {
-            return link.doubts.is_empty().then_some(device);
+            return is_cured(&link, &link).then_some(device);
         }
         let found = self.search(&Outcome::of_host_link(&link, self.host.system));
         let host = self.mend(&device.command, &link, &found)?;

@@ -137,7 +137,7 @@ fn product(options: &Options, request: &mut Request) -> Product {
         .or(options.none_of("cudart").map(|id| ("-cudart none", id)));
     let other_product = ["cubin", "fatbin", "lib"].into_iter().find(|name| options.has(name));
     if !options.has("dlink") {
-        let option = other_product.or(options.has("r").then_some("r"));
+        let option = other_product.or(["r", "stdlib"].into_iter().find(|name| options.has(name)));
         request.doubts.extend(option.map(|name| Doubt::Option(format!("-{name}").into())));
         return if no_device_link.is_some() { Product::BinaryAlone } else { Product::Binary };
     }

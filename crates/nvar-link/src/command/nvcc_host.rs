@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use bstr::BString;
+use nvar_formats::archive::base_name;
 use nvar_formats::cuda::CudaVersion;
 
 use super::Command;
@@ -13,7 +14,8 @@ use super::words::shell_items;
 use crate::System;
 use crate::files::{as_path, as_word};
 
-const FIRST_WITH_CCBIN_VARIABLE: CudaVersion = CudaVersion::new(12, 6);
+/// Of those tried. The next, 12.9, reads it.
+const LAST_WITHOUT_CCBIN_VARIABLE: CudaVersion = CudaVersion::new(12, 4);
 
 /// `device_link` is the object that nvcc makes on the way, and `folders` are the toolkit's.
 pub(crate) fn host_line(
@@ -64,11 +66,13 @@ pub(crate) fn host_line(
     words.extend(fixed("-Wl,--end-group"));
     words.extend(request.output.iter().flat_map(|output| [Word::fixed("-o"), Word::fixed(as_word(output))]));
 
-    let from_variable = command.environment.get(system, "NVCC_CCBIN").filter(|_| version >= FIRST_WITH_CCBIN_VARIABLE);
+    let from_variable = command.environment.get(system, "NVCC_CCBIN").filter(|_| version > LAST_WITHOUT_CCBIN_VARIABLE);
     let program = match options.last("ccbin").map(|(_, name)| name.clone()).or(from_variable) {
         Some(folder) if system.list(as_path(&folder)).is_ok() => as_word(&as_path(&folder).join("g++")).into(),
-        Some(name) if name != "gcc" => name,
-        _ => "g++".into(),
+        // Only this very name gives way to the C++ driver beside it.
+        Some(name) if base_name(&name) == b"gcc" => as_word(&as_path(&name).with_file_name("g++")).into(),
+        Some(name) => name,
+        None => "g++".into(),
     };
     Line { program, words }
 }

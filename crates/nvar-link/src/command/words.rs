@@ -1,6 +1,6 @@
 //! Splits a file of arguments into words.
 
-use bstr::{BString, ByteSlice};
+use bstr::BString;
 
 /// Unlike in a shell, a backslash escapes inside quotes too, and `#` is plain text.
 /// The GNU tools have two kinds of `quotes`, and NVIDIA's only the double ones.
@@ -45,13 +45,15 @@ pub(super) fn split_list(value: &[u8]) -> Vec<BString> {
     items
 }
 
-/// The items of `-Xcompiler` and its like, each as the words that a shell makes of it. `\,` is a comma within one.
+/// The items of `-Xcompiler` and its like, each as the words that a shell makes of it. A comma after a backslash or
+/// inside double quotes stays within one.
 pub(super) fn shell_items(list: &[u8]) -> Vec<Vec<BString>> {
-    let words = |item: &[u8]| shlex::bytes::split(&item.replace("\0", ",")).unwrap_or_default();
-    let items = Vec::from_iter(list.replace("\\,", "\0").split_str(",").map(words));
-    items
-        .into_iter()
-        .filter(|words| !words.is_empty())
-        .map(|words| words.into_iter().map(Into::into).collect())
-        .collect()
+    let (mut is_quoted, mut is_escaped) = (false, false);
+    let ends_item = |&byte: &u8| {
+        let is_plain = !std::mem::replace(&mut is_escaped, byte == b'\\');
+        is_quoted ^= is_plain && byte == b'"';
+        is_plain && byte == b',' && !is_quoted
+    };
+    let items = list.split(ends_item).filter_map(shlex::bytes::split).filter(|words| !words.is_empty());
+    items.map(|words| words.into_iter().map(Into::into).collect()).collect()
 }

@@ -1,0 +1,2 @@
+#include <string>
+std::string doubled(const std::string &text) { return text + text; }
