@@ -118,5 +118,5 @@ pub(crate) fn source_file(need: &HostNeed) -> Option<String> {
 
 /// How to speak of the modules behind these symbols.
 pub(crate) fn modules<'a>(needs: impl IntoIterator<Item = &'a (&'a HostNeed, ModuleId)>) -> String {
-    list(needs.into_iter().map(|(need, id)| source_file(need).unwrap_or_else(|| format!("module {id}"))))
+    list(needs.into_iter().map(|(need, id)| source_file(need).unwrap_or_else(|| module_name(id))))
 }

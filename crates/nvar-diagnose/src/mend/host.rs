@@ -33,8 +33,8 @@ pub struct HostMender<'m, 'a> {
 struct Round {
     edits: Vec<Edit>,
     steps: Vec<String>,
-    /// Real paths.
-    added: Vec<PathBuf>,
+    /// Its real path.
+    last_added: Option<PathBuf>,
     repeats_archive: bool,
 }
 
@@ -101,7 +101,7 @@ impl HostMender<'_, '_> {
             if steps.len() == count {
                 break;
             }
-            last_added = round.added.pop().or(last_added);
+            last_added = round.last_added.or(last_added);
             command = command.edited(&round.edits, self.host.system);
             let Some(next) = self.simulate(&command) else { break };
             if is_cured(&next, link) {
@@ -119,11 +119,11 @@ impl HostMender<'_, '_> {
         link.faults.iter().for_each(|fault| self.repair_fault(fault, command, link, found, &mut round));
         let outcome = Outcome::of_host_link(link, self.host.system);
         let context = Context::bare(&outcome, found);
-        let open = outcome.host.iter().take(if link.fails() { link.undefined.len() } else { link.deferred.len() });
+        let open = if link.fails() { &link.undefined } else { &link.deferred };
 
         let mut passed_over: IndexMap<_, Vec<_>> = IndexMap::new();
         let mut rest = Vec::new();
-        for need in open.filter(|_| link.faults.is_empty()) {
+        for need in open.iter().filter(|_| link.faults.is_empty()) {
             match link.passed_over.get(&need.symbol).filter(|over| context.is_cure(need, &over.place.file)) {
                 Some(over) => passed_over.entry((&over.place.file, over.reason)).or_default().push(need),
                 None => rest.push(need),
@@ -235,7 +235,7 @@ impl HostMender<'_, '_> {
                 _ => vec![self.spell(file, link)],
             };
             round.add(last_user(&needs, link), words);
-            round.added.push(source.real_path.clone());
+            round.last_added = Some(source.real_path.clone());
         }
         // The runtime goes after the device runtime, which needs it.
         for name in [DEVICE_RUNTIME, "cudart", "amdhip64"] {

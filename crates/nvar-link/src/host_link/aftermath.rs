@@ -16,7 +16,7 @@ use super::{Flavour, HostLink, Unregistered, needs};
 use crate::loader::{Loader, Scope, Site, expand_folder};
 use crate::modules::HeldModules;
 use crate::unit::Unit;
-use crate::{HostNeed, InputError, Place, Symbol, folder_of, host};
+use crate::{HostNeed, InputError, Place, folder_of, host, supplied};
 
 pub(super) fn foresee(
     table: &Table,
@@ -43,7 +43,7 @@ pub(super) fn foresee(
     let expects_all =
         job.request.kind.is_program() && job.checks_objects() && job.request.checks_libraries != Some(false);
     let matters = |name: &[u8]| {
-        let is_of_runtime = Symbol::new(name).runtime_library().is_some();
+        let is_of_runtime = supplied::runtime_library(name).is_some();
         ModuleSymbol::parse(name).is_some()
             || hip::is_device_link_symbol(name)
             || is_whole && (expects_all || is_of_runtime)
@@ -65,8 +65,9 @@ pub(super) fn foresee(
 
     let held = process.binaries.iter().map(|binary| Ok((&binary.unit.place, HeldModules::of(&binary.unit)?)));
     let held = held.collect::<Result<Vec<_>, InputError>>()?;
-    link.unregistered = without_host_code(table, entries, &held)?;
-    link.unregistered.extend(displaced(table, &held, is_exported));
+    let own_links = own_links(table);
+    link.unregistered = without_host_code(table, entries, &own_links, &held)?;
+    link.unregistered.extend(displaced(table, &own_links, &held, is_exported));
     Ok(())
 }
 
@@ -107,7 +108,9 @@ fn needed<'t>(table: &'t Table, entries: &[Entry], imports: &Users) -> Vec<&'t U
 }
 
 /// The modules of each device-link object in the output.
-fn own_links(table: &Table) -> IndexMap<usize, Vec<ModuleId>> {
+type OwnLinks = IndexMap<usize, Vec<ModuleId>>;
+
+fn own_links(table: &Table) -> OwnLinks {
     let mut links: IndexMap<_, Vec<_>> = IndexMap::new();
     for (name, slot) in &table.slots {
         if let Some(definition) = slot.in_object
@@ -122,19 +125,20 @@ fn own_links(table: &Table) -> IndexMap<usize, Vec<ModuleId>> {
 fn without_host_code(
     table: &Table,
     entries: &[Entry],
+    own_links: &OwnLinks,
     held: &[(&Place, HeldModules)],
 ) -> Result<Vec<Unregistered>, InputError> {
     let slots: &IndexMap<Name, _> = &table.slots;
     let hosted: HashSet<_> = held.iter().flat_map(|(_, held)| &held.hosted).collect();
     let mut unregistered = Vec::new();
     let mut dropped = None;
-    for (file, id) in own_links(table).into_iter().flat_map(|(file, ids)| ids.into_iter().map(move |id| (file, id))) {
+    for (file, id) in own_links.iter().flat_map(|(&file, ids)| ids.iter().map(move |id| (file, id))) {
         let [register, wrapper] =
             [ModuleSymbol::Register, ModuleSymbol::Wrapper].map(|symbol| symbol(id.clone()).name());
         let is_called = slots.get(&Name::plain(&register)).is_some_and(|slot| slot.by_object != Need::None);
         let Some((position, _, slot)) = slots.get_full(&Name::plain(&wrapper)) else { continue };
         let copy = match (slot.in_object, slot.in_library) {
-            _ if is_called || hosted.contains(&id) => continue,
+            _ if is_called || hosted.contains(id) => continue,
             // `ld -r` has joined the module and its device link.
             (Some(own), _) if own.file == file => continue,
             (Some(own), _) => &table.objects[own.file].object.unit,
@@ -147,7 +151,7 @@ fn without_host_code(
         };
         let users = Users::from([(position, [User::Object(file)].into())]);
         unregistered.extend(needs::describe(table, &users).into_iter().map(|need: HostNeed| {
-            Unregistered::NoHostCode { need, copy: copy.place.clone(), dropped_library: dropped.get(&id).cloned() }
+            Unregistered::NoHostCode { need, copy: copy.place.clone(), dropped_library: dropped.get(id).cloned() }
         }));
     }
     Ok(unregistered)
@@ -169,10 +173,15 @@ fn hosts_on_line(entries: &[Entry]) -> Result<HashMap<ModuleId, PathBuf>, InputE
 }
 
 /// A module calls the first device link that covers it. One that loses all its modules so is merely idle.
-fn displaced(table: &Table, held: &[(&Place, HeldModules)], is_exported: impl Fn(&[u8]) -> bool) -> Vec<Unregistered> {
+fn displaced(
+    table: &Table,
+    own_links: &OwnLinks,
+    held: &[(&Place, HeldModules)],
+    is_exported: impl Fn(&[u8]) -> bool,
+) -> Vec<Unregistered> {
     let mut first: HashMap<ModuleId, &Place> = HashMap::new();
-    for (file, ids) in own_links(table) {
-        let exported = ids.into_iter().filter(|id| is_exported(&ModuleSymbol::Register(id.clone()).name()));
+    for (&file, ids) in own_links {
+        let exported = ids.iter().filter(|&id| is_exported(&ModuleSymbol::Register(id.clone()).name())).cloned();
         first.extend(exported.map(|id| (id, &table.objects[file].object.unit.place)));
     }
     let called: HashSet<_> = held.iter().flat_map(|(_, held)| &held.called).collect();

@@ -181,15 +181,17 @@ impl<'a> Reader<'_, 'a> {
 
     fn named_in_script(&self, name: &BStr, script: &Path) -> Source {
         let files = self.job.store.files;
-        let root = self.job.request.sysroot.as_deref();
-        let holds_script = |root: &&Path| {
+        let request = self.job.request;
+        let holds_script = |root: &Path| {
             files.real_path(script).is_ok_and(|script| files.real_path(root).is_ok_and(|root| script.starts_with(root)))
         };
-        let below = |root: Option<&Path>, rest: &[u8]| as_path(&[root.map_or(&[][..], as_word), rest].concat()).into();
         match &**name {
             [b'-', b'l', library @ ..] => Source::Library(library.into()),
-            [b'=', rest @ ..] => Source::File(below(root, rest)),
-            [b'/', ..] => Source::File(below(root.filter(holds_script), name)),
+            [b'=', rest @ ..] => Source::File(request.below_sysroot(rest)),
+            [b'/', ..] if request.sysroot.as_deref().is_some_and(holds_script) => {
+                Source::File(request.below_sysroot(name))
+            }
+            [b'/', ..] => Source::File(as_path(name).into()),
             _ => {
                 let own: &[&Path] = match self.job.flavour {
                     Flavour::Gold => &[folder_of(script)],

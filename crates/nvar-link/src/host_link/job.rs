@@ -123,8 +123,12 @@ impl Job<'_, '_> {
         self.request.wanted.iter().map(|name| &name[..]).chain(entry)
     }
 
+    pub(super) fn default_folders(&self) -> &[PathBuf] {
+        &self.folders[self.request.folders.len()..]
+    }
+
     pub(super) fn is_in_default_folder(&self, file: &Path) -> bool {
-        self.folders[self.request.folders.len()..].iter().any(|folder| file.starts_with(folder))
+        self.default_folders().iter().any(|folder| file.starts_with(folder))
     }
 
     pub(super) fn variable(&self, name: &str) -> Option<BString> {

@@ -33,7 +33,7 @@ pub use self::store::Shelf;
 use self::store::{Content, LtoSupport, Store};
 use crate::command::host::{self, HostRequest, Item, Line, Plans, Source};
 use crate::command::nvcc_host_line;
-use crate::files::{as_path, as_word};
+use crate::files::as_word;
 use crate::{AtPlace, Bytes, Command, DeviceLink, Place, System, Tool, folder_of};
 
 /// Stands for the object that nvcc makes and removes on its way.
@@ -169,8 +169,7 @@ fn first_machine(request: &HostRequest, store: &Store) -> Option<Machine> {
 }
 
 fn search_folders(request: &HostRequest, linker: &Linker, machine: Machine) -> Vec<PathBuf> {
-    let root = request.sysroot.as_deref().map_or(&[][..], as_word);
     let own = if request.no_default_folders { Vec::new() } else { linker.default_folders(machine) };
-    let own = own.into_iter().map(|folder| as_path(&[root, as_word(&folder)].concat()).to_owned());
+    let own = own.into_iter().map(|folder| request.below_sysroot(as_word(&folder)));
     request.folders.iter().cloned().chain(own).collect()
 }

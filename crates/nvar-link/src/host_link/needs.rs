@@ -79,8 +79,7 @@ pub(super) fn passed_over<'n>(
         match entry {
             _ if open.is_empty() => break,
             Entry::Library(offered) => {
-                let names =
-                    offered.library.symbols.iter().filter(|each| each.symbol.is_defined()).flat_map(Name::all_of);
+                let names = offered.library.definitions().flat_map(Name::all_of);
                 offers.extend(names.map(|name| (name, &offered.library.unit.place, Reason::Dropped)));
             }
             Entry::Archive { members, .. } if goes_in_order => {

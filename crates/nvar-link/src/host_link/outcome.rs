@@ -42,9 +42,8 @@ impl HostLink {
         !self.faults.is_empty() || !self.undefined.is_empty()
     }
 
-    /// The last argument that brings this file into the link, if a fix can change it.
     pub fn argument_of(&self, file: &std::path::Path) -> Option<ArgumentId> {
-        self.inputs.iter().rev().filter(|input| input.path == file).find_map(|input| input.argument)
+        Input::argument_of(&self.inputs, file)
     }
 
     /// Of two simulations under other assumptions, only what both object to is certain.

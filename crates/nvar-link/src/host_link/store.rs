@@ -201,6 +201,10 @@ impl<'a> Library<'a> {
         })))
     }
 
+    pub(super) fn definitions(&self) -> impl Iterator<Item = &LibrarySymbol<'a>> {
+        self.symbols.iter().filter(|each| each.symbol.is_defined())
+    }
+
     pub(super) fn path(&self) -> &Path {
         &self.unit.place.file
     }

@@ -51,9 +51,8 @@ impl DeviceLink {
         Vec::from_iter(IndexSet::<Target>::from_iter(self.targets.iter().map(|&(target, _)| target)))
     }
 
-    /// The last argument that brings this file into the link, if a fix can change it.
     pub fn argument_of(&self, file: &Path) -> Option<ArgumentId> {
-        self.inputs.iter().rev().filter(|input| input.path == file).find_map(|input| input.argument)
+        Input::argument_of(&self.inputs, file)
     }
 
     /// The `-l` that was meant to find an archive of this name, and gave nothing.
@@ -103,6 +102,13 @@ pub struct RegisteredModule {
 pub struct Input {
     pub path: PathBuf,
     pub argument: Option<ArgumentId>,
+}
+
+impl Input {
+    /// The last argument that brings this file into the link, if a fix can change it.
+    pub(crate) fn argument_of(inputs: &[Self], file: &Path) -> Option<ArgumentId> {
+        inputs.iter().rev().filter(|input| input.path == file).find_map(|input| input.argument)
+    }
 }
 
 /// What one `-l` came to.

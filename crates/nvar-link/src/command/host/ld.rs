@@ -249,14 +249,11 @@ impl Reader<'_> {
         if self.overrides_defs {
             self.request.checks_objects = Some(false);
         }
-        let root = self.request.sysroot.clone().unwrap_or_default();
-        for folder in &mut self.request.folders {
-            let word = as_word(folder);
-            if let Some(rest) = word.strip_prefix(b"=").or(word.strip_prefix(b"$SYSROOT")) {
-                *folder = as_path(&[as_word(&root), rest].concat()).into();
-            }
-        }
-        self.request
+        let placed = |folder: &PathBuf| {
+            let rest = as_word(folder).strip_prefix(b"=").or(as_word(folder).strip_prefix(b"$SYSROOT"));
+            rest.map_or_else(|| folder.clone(), |rest| self.request.below_sysroot(rest))
+        };
+        HostRequest { folders: self.request.folders.iter().map(placed).collect(), ..self.request }
     }
 }
 

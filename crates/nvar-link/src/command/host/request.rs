@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use bstr::BString;
 use nvar_formats::Machine;
 
+use crate::files::{as_path, as_word};
 use crate::{ArgumentId, HostDoubt, HostFault};
 
 #[derive(Default)]
@@ -53,6 +54,13 @@ pub(crate) struct HostRequest {
     pub(crate) faults: Vec<HostFault>,
     /// With any of these, nothing else about the command is certain.
     pub(crate) doubts: Vec<HostDoubt>,
+}
+
+impl HostRequest {
+    /// The linkers join the two as text.
+    pub(crate) fn below_sysroot(&self, path: &[u8]) -> PathBuf {
+        as_path(&[self.sysroot.as_deref().map_or(&[][..], as_word), path].concat()).into()
+    }
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]

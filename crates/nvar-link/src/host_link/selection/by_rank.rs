@@ -107,7 +107,7 @@ fn winners<'a>(files: &[File<'_, 'a>], is_taken: &[bool]) -> HashMap<Name<'a>, (
             *best = (rank, position).min(*best);
         };
         if let File::Library(offered) = file {
-            for each in offered.library.symbols.iter().filter(|each| each.symbol.is_defined()) {
+            for each in offered.library.definitions() {
                 Name::all_of(each).for_each(|name| bid(name, &each.symbol, true));
             }
             continue;

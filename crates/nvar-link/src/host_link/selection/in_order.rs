@@ -163,7 +163,7 @@ impl<'a> Pass<'_, '_, 'a> {
     /// Another library's need counts only if no library so far would bring this one along.
     fn has_use_for(&self, offered: &Offered<'a>) -> bool {
         let comes_along = self.needed_by_loaded.contains(BStr::new(&offered.name));
-        let definitions = offered.library.symbols.iter().filter(|each| each.symbol.is_defined());
+        let definitions = offered.library.definitions();
         definitions.flat_map(|each| Name::all_of(each).map(move |name| (each, name))).any(|(each, name)| {
             let Some(slot) = self.table.slots.get(&name) else { return false };
             // Before LTO, intermediate code does not keep a library for a symbol that has a version.
@@ -191,13 +191,7 @@ fn offers_of<'a>(entries: &[Entry<'a>]) -> HashMap<&'a [u8], Vec<usize>> {
                     .for_each(offer);
             }
             Entry::Library(offered) => {
-                offered
-                    .library
-                    .symbols
-                    .iter()
-                    .filter(|each| each.symbol.is_defined())
-                    .map(|each| &**each.symbol.name)
-                    .for_each(offer);
+                offered.library.definitions().map(|each| &**each.symbol.name).for_each(offer);
             }
             Entry::Object(_) | Entry::Group(_) => {}
         }

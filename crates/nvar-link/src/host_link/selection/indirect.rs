@@ -43,7 +43,7 @@ pub(super) fn load<'a>(table: &mut Table<'_, 'a>, entries: &[Entry<'a>], link: &
 
 /// It serves other libraries. That it would serve an object is an error.
 fn add<'a>(table: &mut Table<'_, 'a>, offered: Offered<'a>) {
-    for name in offered.library.symbols.iter().filter(|each| each.symbol.is_defined()).flat_map(Name::all_of) {
+    for name in offered.library.definitions().flat_map(Name::all_of) {
         if let Some(slot) = table.slots.get_mut(&name) {
             slot.is_only_indirect |=
                 !slot.is_defined() && slot.by_object == Need::Strong && slot.visibility == Visibility::Default;
@@ -68,7 +68,7 @@ impl<'j, 'a> Search<'j, 'a> {
         lists.extend(job.variable("LD_RUN_PATH").filter(|_| lists.is_empty()));
         lists.extend(job.variable("LD_LIBRARY_PATH"));
         let mut system = configured_folders(job.store.files, request.sysroot.as_deref());
-        system.extend_from_slice(&job.folders[request.folders.len()..]);
+        system.extend_from_slice(job.default_folders());
         Self { job, lists, system }
     }
 
@@ -87,7 +87,9 @@ impl<'j, 'a> Search<'j, 'a> {
 }
 
 fn below_sysroot(job: &Job, list: &[u8]) -> BString {
-    let root = job.request.sysroot.as_deref().map_or(&[][..], as_word);
-    let below = |folder: &[u8]| [if folder.starts_with(b"/") { root } else { b"" }, folder].concat();
+    let below = |folder: &[u8]| match folder {
+        [b'/', ..] => as_word(&job.request.below_sysroot(folder)).to_vec(),
+        _ => folder.to_vec(),
+    };
     bstr::join(":", list.split_str(":").map(below)).into()
 }

@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::ptr;
 
-use nvar_formats::{Binding, Visibility};
+use nvar_formats::Binding;
 
 use crate::host_link::inputs::{Entry, flat};
 use crate::host_link::store::{Content, Member};
@@ -69,9 +69,7 @@ impl<'e, 'a> Pass<'_, 'e, '_, 'a> {
     fn follow(&mut self, needs: Vec<Name<'a>>) {
         let mut pending = Vec::from_iter(needs.into_iter().rev());
         while let Some(name) = pending.pop() {
-            let slot = &self.table.slots[&name];
-            let is_served = slot.is_own() || slot.in_library.is_some() && slot.visibility == Visibility::Default;
-            if let Some(&offer) = self.on_offer.get(&name).filter(|_| !is_served) {
+            if let Some(&offer) = self.on_offer.get(&name).filter(|_| !self.table.slots[&name].is_defined()) {
                 pending.extend(self.take(offer).into_iter().rev());
             }
         }
