@@ -2,7 +2,7 @@
 
 use bstr::BString;
 use nvar_formats::cuda::Target;
-use nvar_link::{Flavour, HostNeed, Place, Reference, Release, Share, Source, Stage, Symbol};
+use nvar_link::{Affected, Coverage, Flavour, HostNeed, Place, Reference, Release, Share, Source, Stage, Symbol};
 
 use crate::{HostInput, Mend, demangle};
 
@@ -22,6 +22,11 @@ pub enum Code {
     DuplicateHostSymbol,
     RegisteredTwice,
     DeviceOnlyCopy,
+    ModuleCopies,
+    RegistrationOverflow,
+    RuntimeMix,
+    NoKernelImage,
+    DriverTooOld,
     NotPositionIndependent,
     HostLto,
     BinaryTooLarge,
@@ -42,8 +47,10 @@ pub enum Code {
     MissingTarget,
     HiddenArchive,
     LostDeviceCode,
+    DeviceVariableCopies,
     UnmodelledCommand,
     UndecidedLink,
+    UndecidedLaunch,
     OpaqueDeviceCode,
     MissingSystemLibraries,
     UnreadableFile,
@@ -65,6 +72,11 @@ impl Code {
             Self::DuplicateHostSymbol => "duplicate-host-symbol",
             Self::RegisteredTwice => "registered-twice",
             Self::DeviceOnlyCopy => "device-only-copy",
+            Self::ModuleCopies => "module-copies",
+            Self::RegistrationOverflow => "registration-overflow",
+            Self::RuntimeMix => "runtime-mix",
+            Self::NoKernelImage => "no-kernel-image",
+            Self::DriverTooOld => "driver-too-old",
             Self::NotPositionIndependent => "not-position-independent",
             Self::HostLto => "host-lto",
             Self::BinaryTooLarge => "binary-too-large",
@@ -85,8 +97,10 @@ impl Code {
             Self::MissingTarget => "missing-target",
             Self::HiddenArchive => "hidden-archive",
             Self::LostDeviceCode => "lost-device-code",
+            Self::DeviceVariableCopies => "device-variable-copies",
             Self::UnmodelledCommand => "unmodelled-command",
             Self::UndecidedLink => "undecided-link",
+            Self::UndecidedLaunch => "undecided-launch",
             Self::OpaqueDeviceCode => "opaque-device-code",
             Self::MissingSystemLibraries => "missing-system-libraries",
             Self::UnreadableFile => "unreadable-file",
@@ -106,7 +120,11 @@ impl Code {
     fn is_blind_spot(self) -> bool {
         matches!(
             self,
-            Self::UnmodelledCommand | Self::UndecidedLink | Self::OpaqueDeviceCode | Self::MissingSystemLibraries
+            Self::UnmodelledCommand
+                | Self::UndecidedLink
+                | Self::UndecidedLaunch
+                | Self::OpaqueDeviceCode
+                | Self::MissingSystemLibraries
         )
     }
 }
@@ -134,6 +152,8 @@ pub struct Finding {
     pub cause: String,
     /// What this cause concerns.
     pub subjects: Vec<Subject>,
+    /// The kernels that a fault of the launch concerns.
+    pub affected: Vec<Affected>,
     pub notes: Vec<String>,
     /// Alternatives, the likeliest first.
     pub fixes: Vec<String>,
@@ -141,7 +161,16 @@ pub struct Finding {
 
 impl Finding {
     pub(crate) fn new(code: Code, stage: Stage, cause: String, subjects: Vec<Subject>) -> Self {
-        Self { code, severity: code.severity(), stage, cause, subjects, notes: Vec::new(), fixes: Vec::new() }
+        Self {
+            code,
+            severity: code.severity(),
+            stage,
+            cause,
+            subjects,
+            affected: Vec::new(),
+            notes: Vec::new(),
+            fixes: Vec::new(),
+        }
     }
 
     /// For a device link's cause that concerns no symbol.
@@ -230,13 +259,15 @@ pub struct Report {
     pub host_inputs: Vec<HostInput>,
     /// A command that mends every error.
     pub mend: Option<Mend>,
+    /// The GPUs that have code, if none was named.
+    pub coverage: Option<Coverage>,
 }
 
 impl Report {
     pub(crate) fn new(findings: impl IntoIterator<Item = Finding>) -> Self {
         let mut findings = Vec::from_iter(findings);
         findings.sort_by_key(|finding| finding.severity);
-        Self { findings, release: None, linker: None, host_inputs: Vec::new(), mend: None }
+        Self { findings, release: None, linker: None, host_inputs: Vec::new(), mend: None, coverage: None }
     }
 
     /// Joins the two halves of a whole link by nvcc.

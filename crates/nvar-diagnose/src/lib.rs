@@ -18,4 +18,4 @@ pub use look_ahead::HostInput;
 pub use mend::{HostMender, Mend, Mender};
 pub use packaging::extraction_warning;
 pub use rules::{diagnose, diagnose_device_link, diagnose_host_link, diagnose_other_program};
-pub use wording::shell_line;
+pub use wording::{module_name, shell_line};

@@ -43,7 +43,11 @@ pub(crate) fn kept_library(path: &Path) -> String {
     format!("-Wl,--push-state,--no-as-needed {} -Wl,--pop-state", shell_word(path.display()))
 }
 
-pub(crate) fn module_name(id: &ModuleId) -> String {
+pub(crate) fn module_names<'a>(ids: impl IntoIterator<Item = &'a ModuleId>) -> String {
+    list(ids.into_iter().map(module_name))
+}
+
+pub fn module_name(id: &ModuleId) -> String {
     id.source_file([]).unwrap_or_else(|| format!("module {id}"))
 }
 

@@ -10,11 +10,13 @@ mod files;
 mod host;
 mod host_link;
 mod images;
+mod launch;
 mod loader;
 mod modules;
 mod nvlink;
 mod outcome;
 mod parallel;
+mod patterns;
 mod place;
 mod resolve;
 mod search;
@@ -28,7 +30,11 @@ pub use command::{ArgumentId, Command, DEVICE_RUNTIME, Edit, Rejection, TargetFa
 pub use device::Loss;
 pub use files::{Bytes, Entry, FileId, FileSystem, System, as_path, as_word, folder_of};
 pub(crate) use host_link::Obstacle;
-pub use host_link::{Flavour, HostDoubt, HostFault, HostLink, HostSimulator, PassedOver, Reason, Shelf, Unregistered};
+pub use host_link::{Flavour, HostDoubt, HostFault, HostLink, HostSimulator, PassedOver, Reason, Shelf};
+pub use launch::{
+    Absence, Affected, Coverage, Diversion, Hardware, Harm, ImageFault, Launch, LaunchDoubt, LaunchFault, LinkName,
+    Mix, Remedy, Repeats, Runtime, Stale, Trouble,
+};
 pub use loader::{Plugin, Site};
 pub use nvlink::{
     Clash, ClashKind, DeviceLink, Doubt, Fault, Input, Kept, LibrarySearch, Lost, RegisteredModule, Release, Share,

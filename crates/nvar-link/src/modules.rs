@@ -15,12 +15,8 @@ pub(crate) struct HeldModules {
     pub(crate) modules: IndexSet<ModuleId>,
     /// Those of them whose host code it has too, which a device-only copy lacks.
     pub(crate) hosted: IndexSet<ModuleId>,
-    /// Those whose call to a device link is left for a linker or the loader to bind.
-    pub(crate) called: HashSet<ModuleId>,
     /// The modules that its device links cover.
     pub(crate) linked: IndexSet<ModuleId>,
-    /// Those of them for which a linked file serves other binaries too.
-    pub(crate) offered: Vec<ModuleId>,
 }
 
 impl HeldModules {
@@ -30,23 +26,21 @@ impl HeldModules {
         if modules.is_empty() && linked.is_empty() {
             return Ok(Self::default());
         }
-        // A module's host code shows in its constructor's call to the device link.
-        let mut names: Vec<_> = unit.linker_symbols()?.iter().map(|symbol| symbol.name).collect();
-        let mut offered = Vec::new();
-        if unit.role.is_linked() {
-            let binary = unit.dynamic()?;
-            names.extend(binary.imports().at(&unit.place)?.iter().map(|import| import.name));
-            for id in &linked {
-                let exports = binary.exports(&ModuleSymbol::Register(id.clone()).name()).at(&unit.place)?;
-                offered.extend((!exports.is_empty()).then(|| id.clone()));
-            }
-        }
-        let called: HashSet<_> = names.into_iter().filter_map(|name| ModuleSymbol::parse(name)?.registered()).collect();
+        let called = called_modules(unit)?;
         // -Bsymbolic binds all those calls in the link, and leaves no trace of them.
         let is_bound = unit.role.is_linked() && called.is_empty();
         let hosted = modules.iter().filter(|&id| is_bound || called.contains(id)).cloned().collect();
-        Ok(Self { modules, hosted, called, linked, offered })
+        Ok(Self { modules, hosted, linked })
     }
+}
+
+/// The modules whose constructor's call to the device link is left for a linker or the loader to bind.
+pub(crate) fn called_modules(unit: &Unit) -> Result<HashSet<ModuleId>, InputError> {
+    let mut names: Vec<_> = unit.linker_symbols()?.iter().map(|symbol| symbol.name).collect();
+    if unit.role.is_linked() {
+        names.extend(unit.dynamic()?.imports().at(&unit.place)?.iter().map(|import| import.name));
+    }
+    Ok(names.into_iter().filter_map(|name| ModuleSymbol::parse(name)?.registered()).collect())
 }
 
 /// Whether an object is of `nvcc -dc`, with all its device code still in the host compiler's intermediate code.

@@ -8,7 +8,7 @@ use indexmap::{IndexMap, IndexSet};
 use nvar_formats::Machine;
 use nvar_formats::cuda::{ModuleId, Target};
 
-use crate::{DeviceLink, FileSystem, HostFault, HostLink, InputError, Place, Release, Symbol, Unregistered};
+use crate::{DeviceLink, FileSystem, HostFault, HostLink, InputError, Launch, Place, Release, Symbol};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Stage {
@@ -39,6 +39,7 @@ pub struct Outcome {
     pub hidden_by_lto: HashSet<Place>,
     /// A search is wanted for the names of the files alone.
     pub lists_files: bool,
+    pub launch: Launch,
 }
 
 impl Outcome {
@@ -58,6 +59,7 @@ impl Outcome {
             blind_spots,
             hidden_by_lto: HashSet::new(),
             lists_files: false,
+            launch: Launch::default(),
         }
     }
 
@@ -79,13 +81,9 @@ impl Outcome {
         let mut offered = IndexMap::new();
 
         let lacks_library = link.faults.iter().any(|fault| matches!(fault, HostFault::NoLibrary { .. }));
-        let unhosted = link.unregistered.iter().filter_map(|each| match each {
-            Unregistered::NoHostCode { need, .. } => Some(need),
-            Unregistered::Displaced { .. } => None,
-        });
-        let host: Vec<_> = link.undefined.iter().chain(&link.deferred).chain(unhosted).cloned().collect();
+        let host: Vec<_> = link.undefined.iter().chain(&link.deferred).cloned().collect();
         let paths = link.inputs.iter().map(|input| &input.path).chain(&link.indirect);
-        for path in paths.filter(|_| !host.is_empty()) {
+        for path in paths.filter(|_| !host.is_empty() || link.launch.unhosted().next().is_some()) {
             if let Ok(real) = files.real_path(path) {
                 offered.entry(real).or_insert(path.clone());
             }
@@ -94,13 +92,19 @@ impl Outcome {
         Self {
             host,
             lists_files: lacks_library,
+            launch: link.launch.clone(),
             hidden_by_lto: link.hidden_by_lto.clone(),
             ..Self::new(stage, link.machine, offered)
         }
     }
 
+    /// The host symbols to look for.
+    pub(crate) fn sought(&self) -> impl Iterator<Item = &HostNeed> {
+        self.host.iter().chain(self.launch.unhosted())
+    }
+
     pub(crate) fn needs_search(&self) -> bool {
-        self.lists_files || !(self.host.is_empty() && self.device.is_empty() && self.libraries.is_empty())
+        self.lists_files || !(self.sought().next().is_none() && self.device.is_empty() && self.libraries.is_empty())
     }
 }
 

@@ -13,7 +13,9 @@ use crate::modules::has_hidden_module;
 use crate::parallel::try_map_in_order;
 use crate::supplied::{IMPLICIT_LIBRARIES, SPLIT_LIBRARIES};
 use crate::unit::{Unit, is_foreign_elf};
-use crate::{AtPlace, BlindSpot, FileSystem, HostNeed, InputError, Outcome, Place, Plugin, Site, Stage, host};
+use crate::{
+    AtPlace, BlindSpot, FileSystem, Hardware, HostNeed, InputError, Outcome, Place, Plugin, Site, Stage, host, launch,
+};
 
 /// Which kinds of symbol are wanted.
 #[derive(Clone, Copy)]
@@ -44,17 +46,23 @@ pub fn resolve(
     let cache = site.cache(files);
     let loader = Loader::new(files, site, cache.as_deref());
     if units.iter().all(|unit| unit.role.is_linked()) {
-        try_map_in_order(&units, |unit| resolve_together(&loader, &[unit], plugins, IndexMap::new(), sides))
+        try_map_in_order(&units, |unit| resolve_together(&loader, &[unit], plugins, IndexMap::new(), sides, None))
     } else if let Some(plugin) = plugins.first() {
         Err("only a program or a shared library can open it, and not an object or an archive")
             .at(&Place::file(&plugin.name))
     } else {
-        Ok(vec![resolve_together(&loader, &units, &[], distinct.clone(), sides)?])
+        Ok(vec![resolve_together(&loader, &units, &[], distinct.clone(), sides, None)?])
     }
 }
 
-/// Loads a program or a shared library, then the plugins in their order.
-pub fn load(files: &dyn FileSystem, binary: &Path, plugins: &[Plugin], site: &Site) -> Result<Outcome, InputError> {
+/// Loads a program or a shared library, then the plugins in their order, and runs their constructors.
+pub fn load(
+    files: &dyn FileSystem,
+    binary: &Path,
+    plugins: &[Plugin],
+    site: &Site,
+    hardware: &Hardware,
+) -> Result<Outcome, InputError> {
     let place = Place::file(binary);
     let bytes = files.read(&site.follow(files, binary)).at(&place)?;
     if is_foreign_elf(&bytes) {
@@ -67,7 +75,14 @@ pub fn load(files: &dyn FileSystem, binary: &Path, plugins: &[Plugin], site: &Si
         unit.ok_or("not a program or a shared library; `nvar why-undefined` takes objects and archives").at(&place)?;
     let cache = site.cache(files);
     let sides = Sides { host: true, device: false };
-    resolve_together(&Loader::new(files, site, cache.as_deref()), &[unit], plugins, IndexMap::new(), sides)
+    resolve_together(
+        &Loader::new(files, site, cache.as_deref()),
+        &[unit],
+        plugins,
+        IndexMap::new(),
+        sides,
+        Some(hardware),
+    )
 }
 
 fn resolve_together(
@@ -76,6 +91,7 @@ fn resolve_together(
     plugins: &[Plugin],
     files: IndexMap<PathBuf, PathBuf>,
     sides: Sides,
+    hardware: Option<&Hardware>,
 ) -> Result<Outcome, InputError> {
     let (binaries, objects): (Vec<&Unit>, Vec<&Unit>) = units.iter().partition(|unit| unit.role.is_linked());
     let stage = if objects.is_empty() { Stage::Load } else { Stage::HostLink };
@@ -84,7 +100,12 @@ fn resolve_together(
     if let Some(machine) = outcome.machine {
         let mut process = loader.load(machine, &binaries, &[])?;
         plugins.iter().try_for_each(|plugin| loader.open_plugin(&mut process, plugin))?;
-        resolve_host(loader, machine, &objects, &process, &mut outcome)?;
+        let scope = Scope::new(&process)?;
+        resolve_host(loader, machine, &objects, &process, &scope, &mut outcome)?;
+        let lacks_module = outcome.host.iter().any(|need| need.symbol.as_module_symbol().is_some());
+        if hardware.is_some() && process.has_all_modules() && !lacks_module {
+            outcome.launch = launch::simulate(&scope, None, hardware)?;
+        }
         outcome.libraries.extend(process.missing.into_values().filter(|_| loader.has_system_of(machine)));
         for binary in process.binaries {
             outcome.files.entry(binary.real_path).or_insert(binary.unit.place.file.clone());
@@ -121,15 +142,16 @@ fn resolve_host(
     machine: Machine,
     objects: &[&Unit],
     process: &Process,
+    scope: &Scope,
     outcome: &mut Outcome,
 ) -> Result<(), InputError> {
     let implicit_names = if objects.is_empty() { Vec::new() } else { [IMPLICIT_LIBRARIES, SPLIT_LIBRARIES].concat() };
     let implicit = loader.load(machine, &[], &implicit_names)?;
-    let scope = Scope::new(process)?;
-    outcome.host = host::undefined(objects, &scope, &Scope::new(&implicit)?)?;
+
+    outcome.host = host::undefined(objects, scope, &Scope::new(&implicit)?)?;
     let hidden = objects.iter().filter(|object| !outcome.host.is_empty() && has_hidden_module(&object.bytes));
     outcome.hidden_by_lto = hidden.map(|object| object.place.clone()).collect();
-    outcome.versions = loader::missing_versions(&scope, || loader.asserts_versions(machine))?;
+    outcome.versions = loader::missing_versions(scope, || loader.asserts_versions(machine))?;
 
     // Without the system's libraries, only the symbols that they cannot hold can be judged.
     let lacks_implicit = !objects.is_empty() && !IMPLICIT_LIBRARIES.iter().all(|name| implicit.has(name));

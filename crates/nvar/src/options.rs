@@ -8,7 +8,8 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::{Arg, ArgAction, ArgMatches, value_parser};
 use nvar_diagnose::{Report, Verdict};
-use nvar_link::{AtPlace, Place, Plugin, SearchPath, Site};
+use nvar_formats::cuda::{CudaVersion, Target};
+use nvar_link::{AtPlace, Hardware, Place, Plugin, SearchPath, Site};
 
 use crate::render::{self, Format};
 
@@ -48,6 +49,33 @@ impl Loading {
             ["LD_LIBRARY_PATH", "LD_PRELOAD"].map(|name| std::env::var_os(name).unwrap_or_default());
         Ok(Site { library_path, preload, sysroot: self.sysroot.as_ref().map(real).transpose()?, ..Site::default() })
     }
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Launching {
+    /// Check that the kernels have code for this GPU; several with commas
+    #[arg(long = "gpu", value_name = "sm_NN", value_delimiter = ',', value_parser = gpu)]
+    gpus: Vec<Target>,
+    /// The CUDA version that the driver supports, as nvidia-smi shows it
+    #[arg(long, value_name = "VERSION", value_parser = driver)]
+    driver: Option<CudaVersion>,
+}
+
+impl Launching {
+    pub(crate) fn hardware(&self) -> Hardware {
+        Hardware { gpus: self.gpus.clone(), driver: self.driver }
+    }
+}
+
+/// A suffix belongs to code: the GPU for `sm_90a` is `sm_90`.
+fn gpu(name: &str) -> Result<Target, &'static str> {
+    let target = Target::parse(name).filter(|target| (30..1000).contains(&target.number));
+    target.map(|target| Target::plain(target.number)).ok_or("not a GPU such as sm_90")
+}
+
+fn driver(text: &str) -> Result<CudaVersion, &'static str> {
+    let version = text.parse().ok().filter(|version: &CudaVersion| version.major < 100);
+    version.ok_or("not a CUDA version such as 13.0; nvidia-smi shows it beside the driver's own number")
 }
 
 /// Two options in the order in which they were given, which clap's derived parser does not keep.

@@ -73,7 +73,7 @@ impl HostMender<'_, '_> {
     fn simulate(&self, command: &Command) -> Option<HostLink> {
         let device = self.device.map(|simulator| simulator.simulate(command));
         let passes = device.as_ref().is_none_or(|link| !link.fails() && link.doubts.is_empty());
-        passes.then(|| self.host.simulate(command, device.as_ref()))
+        passes.then(|| self.host.simulate(command, device.as_ref(), None))
     }
 
     /// The error is the provider to do without next time.
@@ -294,7 +294,10 @@ fn is_cured(link: &HostLink, original: &HostLink) -> bool {
     let is_put_off = |need: &HostNeed| {
         was_undefined.contains(&need.symbol) || link.kind.is_program() && need.symbol.as_module_symbol().is_some()
     };
-    !link.fails() && link.doubts.is_empty() && link.unregistered.is_empty() && !link.deferred.iter().any(is_put_off)
+    !link.fails()
+        && link.doubts.is_empty()
+        && link.launch.absences().next().is_none()
+        && !link.deferred.iter().any(is_put_off)
 }
 
 /// The argument of the last input with one of these needs, or else of the last input of all.

@@ -8,6 +8,7 @@ mod doubt;
 mod host_link;
 mod host_lto;
 mod host_symbol;
+mod launch;
 mod limit;
 mod link_fault;
 mod missing_device_link;
@@ -35,6 +36,8 @@ pub fn diagnose(outcomes: &[Outcome], found: &Found, areas: &[Area], filter: &Sy
         findings.extend(host_symbols(&context, needs));
         findings.extend(device_symbol::explain(&context));
         findings.extend(blind_spots::explain(&context));
+        findings.extend(launch::explain(&context));
+        findings.extend(outcome.launch.doubts.iter().map(launch::doubt));
     }
     if let Some(outcome) = outcomes.first() {
         findings.extend(found.skipped.iter().map(|error| blind_spots::unreadable(error, outcome.stage)));
@@ -45,7 +48,7 @@ pub fn diagnose(outcomes: &[Outcome], found: &Found, areas: &[Area], filter: &Sy
             || finding.severity == Severity::Warning
             || finding.subjects.iter().any(|subject| subject.symbol.is_some())
     });
-    Report::new(findings)
+    Report { coverage: outcomes.first().and_then(|outcome| outcome.launch.coverage.clone()), ..Report::new(findings) }
 }
 
 fn host_symbols<'a>(context: &Context<'a>, mut needs: Vec<&'a HostNeed>) -> Vec<Finding> {
@@ -78,7 +81,9 @@ pub fn diagnose_host_link(
         let put_off = |finding: Finding| finding.note(format!("this link passes, and {consequence}")).into_warning();
         of_symbols = of_symbols.into_iter().map(put_off).collect();
     }
-    let findings = host_link::explain(&context, link).into_iter().chain(of_symbols);
+    // Doubts about the launch are left out: the verdict is about this command.
+    let of_launch = launch::explain(&context).into_iter().map(Finding::into_warning);
+    let findings = host_link::explain(&context, link).into_iter().chain(of_symbols).chain(of_launch);
     Report { linker: link.flavour, mend, ..Report::new(findings.chain(skipped(found, &link.inputs, outcome))) }
 }
 

@@ -6,6 +6,7 @@
 //! | 4, 8 | `u32` header size, `u64` padded payload size |
 //! | 16 | `u32` exact compressed size |
 //! | 20 | `u32` offset of `{u32 offset, u32 length}` of the options, or 0 |
+//! | 24, 26 | `u16` minor and major version of PTX |
 //! | 28 | `u32` architecture |
 //! | 32, 36 | `u32` offset and length of an identifier |
 //! | 40 | `u64` flags |
@@ -14,8 +15,10 @@
 //! A group (`nvcc --concat`) compresses several images as one payload. In place of options it has
 //! `{u32 count, u32 size}` and a header for each image, whose field at 4 is the image's offset.
 
+use std::collections::BTreeMap;
+
 use super::image::Payload;
-use super::{Image, ImageKind, Suffix, Target};
+use super::{CudaVersion, Image, ImageKind, Suffix, Target};
 use crate::bytes::View;
 use crate::compression::Compression;
 use crate::{Error, Result};
@@ -34,15 +37,20 @@ const F_SUFFIX: u64 = 0x20_0000;
 
 /// The images of each fatbin in a section. Reads headers only.
 pub(super) fn parse_all(section: &[u8]) -> Result<Vec<Vec<Image<'_>>>> {
+    Ok(parse_placed(section)?.into_values().collect())
+}
+
+/// By each fatbin's offset.
+pub(super) fn parse_placed(section: &[u8]) -> Result<BTreeMap<u64, Vec<Image<'_>>>> {
     let mut rest = View::new(section, "a fatbin").skip_zeros();
-    let mut fatbins = Vec::new();
+    let mut fatbins = BTreeMap::new();
     while !rest.is_empty() {
         if !rest.bytes().starts_with(MAGIC) || rest.u16(6)? < FATBIN_HEADER_SIZE {
             return Err(Error::damaged("a fatbin's header is not valid"));
         }
         let body = rest.skip(rest.u16(6)?)?;
         let entries = body.slice(0u64, rest.u64(8)?)?;
-        fatbins.push(images(entries)?);
+        fatbins.insert(section.len() as u64 - rest.len(), images(entries)?);
         rest = body.skip(entries.len())?.skip_zeros();
     }
     Ok(fatbins)
@@ -105,5 +113,8 @@ fn image<'data>(header: View<'data>, payload: Payload<'data>, part: Option<(u64,
         at @ 1.. if kind == ImageKind::Ptx => header.slice(header.u32(at)?, header.u32(at + 4)?)?.bytes(),
         _ => &[],
     };
-    Ok(Image { kind, target: Target { number: header.u32(28)?, suffix }, payload, part, options })
+    let version = CudaVersion::new(header.u16(26)?.into(), header.u16(24)?.into());
+    let first_to_read_ptx =
+        CudaVersion::first_to_read_ptx(version).filter(|_| kind == ImageKind::Ptx && version.major > 0);
+    Ok(Image { kind, target: Target { number: header.u32(28)?, suffix }, first_to_read_ptx, payload, part, options })
 }

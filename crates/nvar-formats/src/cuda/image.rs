@@ -1,6 +1,6 @@
 //! The code of one module for one target, decoded on request.
 
-use super::{DeviceCode, Target, cubin, ptx};
+use super::{Bodies, CudaVersion, DeviceCode, Target, cubin, ptx};
 use crate::Result;
 use crate::bytes::View;
 use crate::compression::Compression;
@@ -18,6 +18,8 @@ pub enum ImageKind {
 pub struct Image<'data> {
     pub kind: ImageKind,
     pub target: Target,
+    /// The first toolkit or driver that reads it, if it is PTX and its header tells.
+    pub first_to_read_ptx: Option<CudaVersion>,
     pub(super) payload: Payload<'data>,
     /// Its offset and size in the decoded payload, if it shares that with others.
     pub(super) part: Option<(u64, u64)>,
@@ -36,7 +38,7 @@ impl<'data> Image<'data> {
     /// An image that is a file of its own.
     pub(super) fn bare(kind: ImageKind, target: Target, stored: &'data [u8]) -> Self {
         let payload = Payload { stored, compression: Compression::None, decoded_size: stored.len() as u64 };
-        Self { kind, target, payload, part: None, options: &[] }
+        Self { kind, target, first_to_read_ptx: None, payload, part: None, options: &[] }
     }
 
     pub fn is_zstd(&self) -> bool {
@@ -50,12 +52,21 @@ impl<'data> Image<'data> {
 
     /// `None` if its kind is opaque.
     pub fn code(&self) -> Result<Option<DeviceCode>> {
-        if matches!(self.kind, ImageKind::Lto | ImageKind::Unknown) {
-            return Ok(None);
+        match self.kind {
+            ImageKind::Cubin => self.read(cubin::code).map(Some),
+            ImageKind::Ptx => self.read(|data| ptx::code(data, self.options)).map(Some),
+            ImageKind::Lto | ImageKind::Unknown => Ok(None),
         }
+    }
+
+    /// For a cubin.
+    pub fn bodies(&self) -> Result<Bodies> {
+        self.read(Bodies::read)
+    }
+
+    fn read<T>(&self, reader: impl FnOnce(&[u8]) -> Result<T>) -> Result<T> {
         let decoded = self.payload.compression.decode(self.payload.stored, self.payload.decoded_size)?;
         let (offset, size) = self.part.unwrap_or((0, decoded.len() as u64));
-        let data = View::new(&decoded, "a group of GPU images").slice(offset, size)?.bytes();
-        if self.kind == ImageKind::Cubin { cubin::code(data) } else { ptx::code(data, self.options) }.map(Some)
+        reader(View::new(&decoded, "a group of GPU images").slice(offset, size)?.bytes())
     }
 }

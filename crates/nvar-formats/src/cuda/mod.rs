@@ -1,5 +1,6 @@
 //! CUDA's formats. They nest: host ELF > section > fatbin > image > cubin, PTX or LTO code.
 
+mod contents;
 mod cubin;
 mod device_code;
 pub(crate) mod fatbin;
@@ -11,10 +12,12 @@ pub(crate) mod ptx;
 mod target;
 mod version;
 
+pub use contents::{Contents, HeldModule, has_contents, hides_contents};
+pub use cubin::{Bodies, Body};
 pub use device_code::{DeviceCode, DeviceSymbol, DeviceSymbolKind, Linkage, MemorySpace, Storage};
 pub use image::{Image, ImageKind};
 pub use module::{
-    HostReferences, Module, host_references, linked_ids_section, linked_module_ids, module_ids, modules,
+    HostReferences, Module, host_references, host_strings, linked_ids_section, linked_module_ids, module_ids, modules,
     modules_of_file, registers,
 };
 pub(crate) use module::{has_finished_code, is_device_link};

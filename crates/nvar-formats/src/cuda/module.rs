@@ -8,14 +8,19 @@
 //! | `.nvHR{K,D,C}{E,I}` | the kernels, device variables and constants that host code names, external and internal |
 //! | `.nvFatBinSegment` | a wrapper of 24 bytes for each fatbin: `u32 magic`, `u32 version`, two pointers |
 
+use std::collections::HashSet;
+
 use bstr::ByteSlice;
 
 use super::{Image, ImageKind, ModuleId, cubin, fatbin, ptx};
 use crate::elf::Elf;
 use crate::{FileKind, Result};
 
-const WRAPPERS: &str = ".nvFatBinSegment";
-const IDS: &str = "__nv_module_id";
+pub(super) const RELOCATABLE: &str = "__nv_relfatbin";
+pub(super) const FINISHED: &str = ".nv_fatbin";
+pub(super) const WRAPPERS: &str = ".nvFatBinSegment";
+pub(super) const WRAPPER_SIZE: usize = 24;
+pub(super) const IDS: &str = "__nv_module_id";
 const LINKED_PREFIX: &[u8] = b"def ";
 /// What an object compiled without `-dc` has in place of an id.
 const NO_ID: &[u8] = b"__NV_MODULE_ID";
@@ -29,7 +34,7 @@ pub struct Module<'data> {
 
 /// The modules of a host object, or of a linked file, which keeps those of its inputs.
 pub fn modules<'data>(elf: &Elf<'data>) -> Result<Vec<Module<'data>>> {
-    let fatbins = fatbin::parse_all(elf.section_data("__nv_relfatbin").unwrap_or_default())?;
+    let fatbins = fatbin::parse_all(elf.section_data(RELOCATABLE).unwrap_or_default())?;
     let mut ids = module_ids(elf);
     // Only their order pairs ids with fatbins.
     if ids.len() != fatbins.len() {
@@ -56,14 +61,31 @@ pub fn modules_of_file(data: &[u8]) -> Result<Vec<Module<'_>>> {
     Ok(fatbins.into_iter().map(|images| Module { id: None, images, lacks_wrapper: false }).collect())
 }
 
+pub(super) enum Id {
+    Held(ModuleId),
+    Linked(ModuleId),
+    Whole,
+}
+
+/// Each with its offset in their section.
+pub(super) fn ids(elf: &Elf) -> impl Iterator<Item = (u64, Id)> {
+    let texts = elf.section_data(IDS).unwrap_or_default().split(|&byte| byte == 0);
+    let placed = texts.scan(0, |next, text| Some((std::mem::replace(next, *next + text.len() as u64 + 1), text)));
+    placed.filter(|(_, text)| !text.is_empty()).map(|(offset, text)| match text.strip_prefix(LINKED_PREFIX) {
+        Some(id) => (offset, Id::Linked(ModuleId::new(id))),
+        None if text == NO_ID => (offset, Id::Whole),
+        None => (offset, Id::Held(ModuleId::new(text))),
+    })
+}
+
 /// The ids of the modules whose relocatable code is in this file.
 pub fn module_ids(elf: &Elf) -> Vec<ModuleId> {
-    strings(elf, IDS).filter(|id| *id != NO_ID && !id.starts_with(LINKED_PREFIX)).map(ModuleId::new).collect()
+    ids(elf).filter_map(|(_, id)| if let Id::Held(id) = id { Some(id) } else { None }).collect()
 }
 
 /// The ids of the modules that this file's device links cover.
 pub fn linked_module_ids(elf: &Elf) -> Vec<ModuleId> {
-    strings(elf, IDS).filter_map(|id| id.strip_prefix(LINKED_PREFIX)).map(ModuleId::new).collect()
+    ids(elf).filter_map(|(_, id)| if let Id::Linked(id) = id { Some(id) } else { None }).collect()
 }
 
 /// The name and contents of the section in which a device link lists its modules.
@@ -94,15 +116,21 @@ pub fn registers(elf: &Elf, name: &[u8]) -> bool {
     elf.section_data(WRAPPERS).is_some() && constants.any(|section| section.data.contains_str(&text))
 }
 
+/// All the strings among which `registers` looks, but for those that a linker has merged into longer ones.
+pub fn host_strings<'data>(elf: &Elf<'data>) -> HashSet<&'data [u8]> {
+    let constants = elf.sections().iter().filter(|section| section.name.starts_with(b".rodata"));
+    constants.flat_map(|section| section.data.split(|&byte| byte == 0)).collect()
+}
+
 fn strings<'data>(elf: &Elf<'data>, section: &str) -> impl Iterator<Item = &'data [u8]> + use<'data> {
     elf.section_data(section).unwrap_or_default().split(|&byte| byte == 0).filter(|text| !text.is_empty())
 }
 
 /// A device link of no modules has no ids, but its wrapper is of version 2 all the same.
 pub(crate) fn is_device_link(elf: &Elf) -> bool {
-    elf.section_data(WRAPPERS).unwrap_or_default().chunks_exact(24).any(|wrapper| wrapper[4] == 2)
+    elf.section_data(WRAPPERS).unwrap_or_default().chunks_exact(WRAPPER_SIZE).any(|wrapper| wrapper[4] == 2)
 }
 
 pub(crate) fn has_finished_code(elf: &Elf) -> bool {
-    elf.section_data(".nv_fatbin").is_some()
+    elf.section_data(FINISHED).is_some()
 }

@@ -46,6 +46,7 @@ pub struct LibrarySymbol<'data> {
 
 /// One definition of a name.
 pub struct Export<'data> {
+    pub(crate) address: u64,
     pub version: Option<&'data BStr>,
     /// Not the default version: `name@V`, as against `name@@V`.
     pub is_hidden: bool,
@@ -213,6 +214,7 @@ impl<'data> Dynamic<'data> {
             if is_exported && self.strings.c_string(symbol.st_name.get(LE))? == name {
                 let number = self.version_number(index)?;
                 exports.push(Export {
+                    address: symbol.st_value.get(LE),
                     version: self.version_name(number),
                     is_hidden: number & HIDDEN_VERSION != 0,
                     is_oldest: number & !HIDDEN_VERSION <= 2,

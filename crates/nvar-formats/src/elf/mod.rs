@@ -1,5 +1,6 @@
 //! Little-endian ELF64, the container of host code and of cubins.
 
+mod addresses;
 mod dynamic;
 mod hash;
 mod references;
@@ -7,8 +8,10 @@ mod sections;
 mod symbols;
 mod versions;
 
+pub(crate) use addresses::AddressUse;
 pub use dynamic::{Dynamic, Export, Import, LibrarySymbol};
 pub use hash::NameHash;
+pub(crate) use references::relocations;
 pub use sections::{Elf, Section};
 pub(crate) use sections::{check_section_table, section_data};
 pub use symbols::Symbol;

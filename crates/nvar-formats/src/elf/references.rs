@@ -57,7 +57,7 @@ impl Elf<'_> {
 }
 
 /// The offset and info fields, with which both forms of relocation start.
-fn relocations(section: &Section) -> Result<Vec<(u64, u64)>> {
+pub(crate) fn relocations(section: &Section) -> Result<Vec<(u64, u64)>> {
     Ok(match section.header.sh_type.get(LE) {
         elf::SHT_REL => {
             section.records::<elf::Rel64<LE>>()?.iter().map(|r| (r.r_offset.get(LE), r.r_info.get(LE))).collect()

@@ -63,6 +63,10 @@ impl<'data> Elf<'data> {
         self.header.e_machine(LE) == elf::EM_CUDA
     }
 
+    pub(crate) fn bytes(&self) -> &'data [u8] {
+        self.data
+    }
+
     /// All sections, each at its own number.
     pub fn sections(&self) -> &[Section<'data>] {
         &self.sections

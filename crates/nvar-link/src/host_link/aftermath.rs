@@ -1,4 +1,4 @@
-//! What a link that passes stores up: symbols that the loader will lack, and device links that never complete.
+//! What a link that passes stores up: symbols that the loader will lack, and kernels that will not launch.
 
 use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;
@@ -11,12 +11,13 @@ use nvar_formats::hip;
 use super::exports::Exports;
 use super::inputs::{Entry, flat};
 use super::table::{Loaded, Name, Need, Slot, Table};
-use super::verdict::{User, Users};
-use super::{Flavour, HostLink, Unregistered, needs};
+use super::verdict::Users;
+use super::{Flavour, HostLink, needs};
+use crate::launch::{self, Output};
 use crate::loader::{Loader, Scope, Site, expand_folder};
 use crate::modules::HeldModules;
 use crate::unit::Unit;
-use crate::{HostNeed, InputError, Place, folder_of, host, supplied};
+use crate::{InputError, folder_of, host, supplied};
 
 pub(super) fn foresee(
     table: &Table,
@@ -34,8 +35,7 @@ pub(super) fn foresee(
         &[],
     )?;
     link.indirect = process.binaries.iter().map(|binary| binary.unit.place.file.clone()).collect();
-    // A library that is not at hand may have anything, but NVIDIA's have none of the user's modules.
-    if !process.missing.keys().all(|name| name.starts_with(b"libcu") || name.starts_with(b"libnv")) {
+    if !process.has_all_modules() {
         return Ok(());
     }
     let scope = Scope::new(&process)?;
@@ -63,11 +63,26 @@ pub(super) fn foresee(
         |text: &[u8]| slots.get(&Name::plain(text)).is_some_and(|slot| exports.is_exported(Name::plain(text), slot));
     link.deferred.extend(host::unbound(&scope, |name| is_exported(name) || !matters(name))?);
 
-    let held = process.binaries.iter().map(|binary| Ok((&binary.unit.place, HeldModules::of(&binary.unit)?)));
-    let held = held.collect::<Result<Vec<_>, InputError>>()?;
-    let own_links = own_links(table);
-    link.unregistered = without_host_code(table, entries, &own_links, &held)?;
-    link.unregistered.extend(displaced(table, &own_links, &held, is_exported));
+    let looks_up = |text: &[u8]| {
+        slots.get(&Name::plain(text)).is_some_and(|slot| match slot.is_own() {
+            true => exports.is_displaceable(Name::plain(text), slot),
+            false => slot.by_object != Need::None,
+        })
+    };
+    let output = Output {
+        path: job.request.output.as_deref().unwrap_or("a.out".as_ref()),
+        objects: table.objects.iter().map(|taken| &taken.object.unit).collect(),
+        planned_targets: job.planned_targets,
+        exports: &is_exported,
+        looks_up: &looks_up,
+    };
+    // Whatever supplies a module's symbols may bring its constructor too.
+    if link.deferred.iter().all(|need| need.symbol.as_module_symbol().is_none()) {
+        link.launch = launch::simulate(&scope, Some(&output), job.hardware)?;
+    }
+    if link.launch.unhosted().next().is_some() {
+        link.launch.dropped_hosts = hosts_on_line(entries)?;
+    }
     Ok(())
 }
 
@@ -107,56 +122,6 @@ fn needed<'t>(table: &'t Table, entries: &[Entry], imports: &Users) -> Vec<&'t U
     table.libraries.iter().enumerate().filter(is_kept).map(|(_, loaded)| &loaded.offered.library.unit).collect()
 }
 
-/// The modules of each device-link object in the output.
-type OwnLinks = IndexMap<usize, Vec<ModuleId>>;
-
-fn own_links(table: &Table) -> OwnLinks {
-    let mut links: IndexMap<_, Vec<_>> = IndexMap::new();
-    for (name, slot) in &table.slots {
-        if let Some(definition) = slot.in_object
-            && let Some(id) = ModuleSymbol::parse(name.text).and_then(ModuleSymbol::registered)
-        {
-            links.entry(definition.file).or_default().push(id);
-        }
-    }
-    links
-}
-
-fn without_host_code(
-    table: &Table,
-    entries: &[Entry],
-    own_links: &OwnLinks,
-    held: &[(&Place, HeldModules)],
-) -> Result<Vec<Unregistered>, InputError> {
-    let slots: &IndexMap<Name, _> = &table.slots;
-    let hosted: HashSet<_> = held.iter().flat_map(|(_, held)| &held.hosted).collect();
-    let mut unregistered = Vec::new();
-    let mut dropped = None;
-    for (file, id) in own_links.iter().flat_map(|(&file, ids)| ids.iter().map(move |id| (file, id))) {
-        let [register, wrapper] =
-            [ModuleSymbol::Register, ModuleSymbol::Wrapper].map(|symbol| symbol(id.clone()).name());
-        let is_called = slots.get(&Name::plain(&register)).is_some_and(|slot| slot.by_object != Need::None);
-        let Some((position, _, slot)) = slots.get_full(&Name::plain(&wrapper)) else { continue };
-        let copy = match (slot.in_object, slot.in_library) {
-            _ if is_called || hosted.contains(id) => continue,
-            // `ld -r` has joined the module and its device link.
-            (Some(own), _) if own.file == file => continue,
-            (Some(own), _) => &table.objects[own.file].object.unit,
-            (_, Some(other)) => &table.libraries[other.file].offered.library.unit,
-            _ => continue,
-        };
-        let dropped = match &mut dropped {
-            Some(known) => known,
-            None => dropped.insert(hosts_on_line(entries)?),
-        };
-        let users = Users::from([(position, [User::Object(file)].into())]);
-        unregistered.extend(needs::describe(table, &users).into_iter().map(|need: HostNeed| {
-            Unregistered::NoHostCode { need, copy: copy.place.clone(), dropped_library: dropped.get(id).cloned() }
-        }));
-    }
-    Ok(unregistered)
-}
-
 fn hosts_on_line(entries: &[Entry]) -> Result<HashMap<ModuleId, PathBuf>, InputError> {
     let mut hosts = HashMap::new();
     for entry in flat(entries).into_iter().rev() {
@@ -170,32 +135,4 @@ fn hosts_on_line(entries: &[Entry]) -> Result<HashMap<ModuleId, PathBuf>, InputE
         }
     }
     Ok(hosts)
-}
-
-/// A module calls the first device link that covers it. One that loses all its modules so is merely idle.
-fn displaced(
-    table: &Table,
-    own_links: &OwnLinks,
-    held: &[(&Place, HeldModules)],
-    is_exported: impl Fn(&[u8]) -> bool,
-) -> Vec<Unregistered> {
-    let mut first: HashMap<ModuleId, &Place> = HashMap::new();
-    for (&file, ids) in own_links {
-        let exported = ids.iter().filter(|&id| is_exported(&ModuleSymbol::Register(id.clone()).name())).cloned();
-        first.extend(exported.map(|id| (id, &table.objects[file].object.unit.place)));
-    }
-    let called: HashSet<_> = held.iter().flat_map(|(_, held)| &held.called).collect();
-    let mut unregistered = Vec::new();
-    for (place, held) in held {
-        // Each binary has its own copy of the device runtime.
-        let modules = || held.linked.iter().filter(|id| !id.is_device_runtime());
-        let lost = Vec::from_iter(modules().filter(|&id| called.contains(id) && first.contains_key(id)).cloned());
-        if let Some(&by) = lost.first().and_then(|id| first.get(id)).filter(|_| lost.len() < modules().count()) {
-            unregistered.push(Unregistered::Displaced { link: (*place).clone(), by: by.clone(), modules: lost });
-        }
-        for id in &held.offered {
-            first.entry(id.clone()).or_insert(place);
-        }
-    }
-    unregistered
 }

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use bstr::BString;
 use nvar_formats::Machine;
+use nvar_formats::cuda::Target;
 
 use super::exports::{Exports, Scripts};
 use super::inputs::{self, Entry, flat};
@@ -15,7 +16,7 @@ use super::{Flavour, HostDoubt, HostFault, HostLink, aftermath, needs, own_symbo
 use crate::command::Environment;
 use crate::command::host::HostRequest;
 use crate::modules::has_hidden_module;
-use crate::{InputError, OutputKind, System};
+use crate::{Hardware, InputError, OutputKind, System};
 
 pub(super) struct Job<'j, 'a> {
     pub(super) request: &'j HostRequest,
@@ -25,6 +26,9 @@ pub(super) struct Job<'j, 'a> {
     /// Those of `-L`, then the linker's own.
     pub(super) folders: &'j [PathBuf],
     pub(super) has_stand_in: bool,
+    /// Those of the device link that it stands for.
+    pub(super) planned_targets: &'j [Target],
+    pub(super) hardware: Option<&'j Hardware>,
     /// Whether to take it that LTO keeps every reference of intermediate code, or as few as it may.
     pub(super) lto_keeps_all: bool,
     pub(super) store: &'j Store<'a>,

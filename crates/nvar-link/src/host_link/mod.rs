@@ -28,13 +28,13 @@ use self::job::Job;
 pub use self::linker::Flavour;
 use self::linker::Linker;
 pub(crate) use self::outcome::Obstacle;
-pub use self::outcome::{HostDoubt, HostFault, HostLink, PassedOver, Reason, Unregistered};
+pub use self::outcome::{HostDoubt, HostFault, HostLink, PassedOver, Reason};
 pub use self::store::Shelf;
 use self::store::{Content, LtoSupport, Store};
 use crate::command::host::{self, HostRequest, Item, Line, Plans, Source};
 use crate::command::nvcc_host_line;
 use crate::files::as_word;
-use crate::{AtPlace, Bytes, Command, DeviceLink, Place, System, Tool, folder_of};
+use crate::{AtPlace, Bytes, Command, DeviceLink, Hardware, Place, System, Tool, folder_of};
 
 /// Stands for the object that nvcc makes and removes on its way.
 const STAND_IN: &str = "nvcc's device link";
@@ -53,16 +53,22 @@ impl<'a> HostSimulator<'a> {
         Self { system, shelf, plans: Plans::default(), linker: OnceCell::new(), store: OnceCell::new() }
     }
 
-    /// `device` is the first half of a command of nvcc, and passes.
-    pub fn simulate(&self, command: &Command, device: Option<&DeviceLink>) -> HostLink {
-        self.try_simulate(command, device).unwrap_or_else(|obstacle| {
+    /// `device` is the first half of a command of nvcc, and passes. Without `hardware`, the look ahead goes only as far
+    /// as which device links register.
+    pub fn simulate(&self, command: &Command, device: Option<&DeviceLink>, hardware: Option<&Hardware>) -> HostLink {
+        self.try_simulate(command, device, hardware).unwrap_or_else(|obstacle| {
             let mut link = HostLink::default();
             link.add(obstacle);
             link
         })
     }
 
-    fn try_simulate(&self, command: &Command, device: Option<&DeviceLink>) -> Result<HostLink, Obstacle> {
+    fn try_simulate(
+        &self,
+        command: &Command,
+        device: Option<&DeviceLink>,
+        hardware: Option<&Hardware>,
+    ) -> Result<HostLink, Obstacle> {
         let stand_in = device.map(stand_in).transpose()?.flatten();
         let line = self.linker_line(command, device, stand_in.is_some())?;
         let linker = self.linker.get_or_init(|| Linker::of(line.program.as_ref(), &command.environment, self.system));
@@ -86,6 +92,7 @@ impl<'a> HostSimulator<'a> {
                 let folders = search_folders(&request, linker, machine);
                 let (system, environment) = (self.system, &command.environment);
                 let flavour = linker.flavour;
+                let planned_targets = device.map(DeviceLink::real_targets).unwrap_or_default();
                 let job = |rules| Job {
                     request: &request,
                     flavour,
@@ -93,6 +100,8 @@ impl<'a> HostSimulator<'a> {
                     machine,
                     folders: &folders,
                     has_stand_in,
+                    planned_targets: &planned_targets,
+                    hardware,
                     lto_keeps_all: true,
                     store,
                     system,

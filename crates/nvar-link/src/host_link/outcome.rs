@@ -5,11 +5,11 @@ use std::path::PathBuf;
 
 use bstr::BString;
 use indexmap::{IndexMap, IndexSet};
-use nvar_formats::cuda::ModuleId;
+
 use nvar_formats::{Addressing, Machine};
 
 use super::Flavour;
-use crate::{ArgumentId, HostNeed, Input, InputError, OutputKind, Place, Symbol};
+use crate::{ArgumentId, HostNeed, Input, InputError, Launch, OutputKind, Place, Symbol};
 
 #[derive(Default)]
 pub struct HostLink {
@@ -33,7 +33,8 @@ pub struct HostLink {
     pub unfound: IndexMap<BString, PathBuf>,
     pub(super) first_intermediate: Option<Place>,
     pub(crate) hidden_by_lto: HashSet<Place>,
-    pub unregistered: Vec<Unregistered>,
+    /// Of the output, if it is loaded with the libraries that the link can see.
+    pub launch: Launch,
     pub doubts: IndexSet<HostDoubt>,
 }
 
@@ -172,12 +173,4 @@ pub enum Reason {
     HiddenReference,
     /// The program has it, and does not export it.
     NotExported,
-}
-
-/// A device link whose count of modules will never be complete, so that it registers no kernel.
-pub enum Unregistered {
-    /// The module's `__fatbinwrap` comes from a copy of its device code, which has no constructor.
-    NoHostCode { need: HostNeed, copy: Place, dropped_library: Option<PathBuf> },
-    /// These modules call another device link, which comes first in the loader's order.
-    Displaced { link: Place, by: Place, modules: Vec<ModuleId> },
 }

@@ -4,7 +4,7 @@ use bstr::BStr;
 use nvar_formats::cuda::ModuleSymbol;
 use nvar_formats::elf::{Dynamic, Export, Import, NameHash};
 
-use super::Process;
+use super::{Order, Process};
 use crate::unit::Unit;
 use crate::{AtPlace, InputError, MissingVersion};
 
@@ -14,6 +14,7 @@ const FEWEST_INDEXED: usize = 32;
 /// The symbol tables of a process's binaries.
 pub(crate) struct Scope<'a> {
     process: &'a Process,
+    pub(crate) order: Order,
     pub(crate) tables: Vec<(&'a Unit, Dynamic<'a>)>,
     /// The hash of each exported name with its binary's position, sorted.
     index: Option<Vec<(NameHash, usize)>>,
@@ -30,26 +31,25 @@ impl<'a> Scope<'a> {
             }
             index.sort_unstable();
         }
-        Ok(Self { process, tables, index })
+        Ok(Self { process, order: process.order(), tables, index })
     }
 
     pub(crate) fn defines(&self, name: &[u8], version: Option<&BStr>) -> Result<bool, InputError> {
-        self.any_defines(|member| self.process.global.contains(&member), name, version)
+        self.any_defines(|member| self.order.global.contains(&member), name, version)
     }
 
     /// Whether another binary serves the one at position `user` in time.
     pub(crate) fn binds(&self, import: &Import, user: usize) -> Result<bool, InputError> {
-        let scope = self.process.binaries[user].scope;
         // A lazy call may come after a global plugin was opened, unless a module's constructor makes it.
-        let can_wait = scope == 0 && import.is_lazy && ModuleSymbol::parse(import.name).is_none();
-        let members = if can_wait { &self.process.global } else { &self.process.scopes[scope] };
+        let can_wait = self.order.opening_of(user) == 0 && import.is_lazy && ModuleSymbol::parse(import.name).is_none();
+        let members = if can_wait { &self.order.global } else { self.order.scope(user) };
         self.any_defines(|member| member != user && members.contains(&member), import.name, import.version)
     }
 
     /// Whether `provider` is the first to have some symbol that `user` wants in this version.
     fn binds_version_to(&self, provider: usize, version: &BStr, user: usize) -> Result<bool, InputError> {
         let (unit, binary) = &self.tables[user];
-        let place = |member| self.process.scopes[self.process.binaries[user].scope].get_index_of(&member);
+        let place = |member| self.order.scope(user).get_index_of(&member);
         let is_earlier = |member| member != user && place(member).is_some_and(|own| Some(own) < place(provider));
         for import in binary.imports().at(&unit.place)?.iter().filter(|import| import.version == Some(version)) {
             if self.any_defines(|member| member == provider, import.name, None)?
@@ -67,6 +67,20 @@ impl<'a> Scope<'a> {
         name: &[u8],
         version: Option<&BStr>,
     ) -> Result<bool, InputError> {
+        self.definers_among(is_member, name, version).next().transpose().map(|first| first.is_some())
+    }
+
+    /// In the order in which they were loaded.
+    pub(crate) fn definers(&self, name: &[u8], version: Option<&BStr>) -> Result<Vec<usize>, InputError> {
+        self.definers_among(|_| true, name, version).collect()
+    }
+
+    fn definers_among(
+        &self,
+        is_member: impl Fn(usize) -> bool,
+        name: &[u8],
+        version: Option<&BStr>,
+    ) -> impl Iterator<Item = Result<usize, InputError>> {
         let candidates: Vec<_> = match &self.index {
             Some(index) => {
                 let hash = NameHash::of(name);
@@ -75,14 +89,11 @@ impl<'a> Scope<'a> {
             }
             None => (0..self.tables.len()).collect(),
         };
-        for (unit, binary) in
-            candidates.into_iter().filter(|&member| is_member(member)).map(|member| &self.tables[member])
-        {
-            if binary.exports(name).at(&unit.place)?.iter().any(|export| satisfies(export, version)) {
-                return Ok(true);
-            }
-        }
-        Ok(false)
+        candidates.into_iter().filter(move |&member| is_member(member)).filter_map(move |member| {
+            let (unit, binary) = &self.tables[member];
+            let exports = binary.exports(name).at(&unit.place);
+            exports.map(|exports| exports.iter().any(|export| satisfies(export, version)).then_some(member)).transpose()
+        })
     }
 }
 

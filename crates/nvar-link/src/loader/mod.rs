@@ -2,6 +2,7 @@
 
 mod binding;
 mod folders;
+mod order;
 mod site;
 
 use std::collections::HashMap;
@@ -16,6 +17,8 @@ use nvar_formats::{Error, FileKind, LoaderCache, Machine};
 
 pub(crate) use self::binding::{Scope, missing_versions, satisfies};
 pub(crate) use self::folders::expand as expand_folder;
+use self::order::Opening;
+pub(crate) use self::order::Order;
 pub use self::site::Site;
 pub(crate) use self::site::configured_folders;
 use crate::files::{as_path, as_word, folder_of};
@@ -40,10 +43,7 @@ pub(crate) struct Process {
     machine: Machine,
     pub(crate) binaries: Vec<Binary>,
     pub(crate) missing: IndexMap<BString, MissingLibrary>,
-    /// For the start and for each plugin, the binaries in which its symbols are looked up, in order.
-    scopes: Vec<IndexSet<usize>>,
-    /// The scope of the start, and then that of each global plugin.
-    global: IndexSet<usize>,
+    openings: Vec<Opening>,
     /// Each name that a binary was asked for by, and each SONAME.
     by_name: HashMap<BString, usize>,
     by_real_path: HashMap<PathBuf, usize>,
@@ -59,7 +59,7 @@ pub(crate) struct Binary {
     needed: Vec<BString>,
     /// Those of them that were found.
     dependencies: Vec<usize>,
-    scope: usize,
+
     rpath: Vec<PathBuf>,
     runpath: Option<Vec<PathBuf>>,
     skips_system_folders: bool,
@@ -70,6 +70,15 @@ impl Process {
         let missing = MissingLibrary { name: name.to_owned(), needed_by: Vec::new(), searched, unusable };
         let user = self.binaries[user].unit.place.file.clone();
         self.missing.entry(name.to_owned()).or_insert(missing).needed_by.push(user);
+    }
+
+    fn order(&self) -> Order {
+        Order::new(self.binaries.iter().map(|binary| binary.dependencies.clone()).collect(), self.openings.clone())
+    }
+
+    /// A library that is not at hand may have anything, but NVIDIA's have none of the user's modules.
+    pub(crate) fn has_all_modules(&self) -> bool {
+        self.missing.keys().all(|name| name.starts_with(b"libcu") || name.starts_with(b"libnv"))
     }
 
     pub(crate) fn has(&self, name: &str) -> bool {
@@ -99,8 +108,7 @@ impl<'a> Loader<'a> {
             machine,
             binaries: Vec::new(),
             missing: IndexMap::new(),
-            scopes: Vec::new(),
-            global: IndexSet::new(),
+            openings: Vec::new(),
             by_name: HashMap::new(),
             by_real_path: HashMap::new(),
             library_path: Vec::new(),
@@ -141,8 +149,9 @@ impl<'a> Loader<'a> {
         Ok(())
     }
 
-    /// Loads all that these binaries need, breadth first, and makes their scope.
+    /// Loads all that these binaries need, breadth first.
     fn complete(&self, process: &mut Process, mut members: IndexSet<usize>, is_global: bool) {
+        process.openings.push(Opening { roots: members.iter().copied().collect(), is_global });
         let mut next = 0;
         while let Some(&user) = members.get_index(next) {
             for name in std::mem::take(&mut process.binaries[user].needed) {
@@ -152,8 +161,6 @@ impl<'a> Loader<'a> {
             members.extend(&process.binaries[user].dependencies);
             next += 1;
         }
-        process.scopes.push(process.global.iter().chain(&members).copied().collect());
-        process.global.extend(members.into_iter().filter(|_| is_global));
     }
 
     fn require(&self, process: &mut Process, name: &BStr, user: Option<usize>) -> Option<usize> {
@@ -269,7 +276,7 @@ impl<'a> Loader<'a> {
             origin,
             needed,
             dependencies: Vec::new(),
-            scope: process.scopes.len(),
+
             rpath,
             runpath,
             skips_system_folders,

@@ -38,7 +38,7 @@ impl Wanted {
     pub(super) fn of(outcomes: &[&Outcome]) -> Self {
         let rules = outcomes.iter().find_map(|outcome| Some(outcome.release?.rules));
         let mut wanted = Self { rules, ..Self::default() };
-        for need in outcomes.iter().flat_map(|outcome| &outcome.host) {
+        for need in outcomes.iter().flat_map(|outcome| outcome.sought()) {
             wanted.host.entry(need.symbol.clone()).or_default().insert(need.version.clone());
             wanted.sources.extend(need.symbol.as_module_symbol().map(|symbol| source_key(symbol.id())));
         }
@@ -138,7 +138,7 @@ impl Wanted {
     }
 
     fn holder(&self, unit: &Unit, source: &Source, is_input: bool) -> Result<Option<ModuleHolder>, InputError> {
-        let HeldModules { modules, hosted, linked, .. } = HeldModules::of(unit)?;
+        let HeldModules { modules, hosted, linked } = HeldModules::of(unit)?;
         let is_wanted = modules.iter().chain(&linked).any(|id| is_input || self.sources.contains(&source_key(id)));
         Ok(is_wanted.then(|| ModuleHolder { source: source.clone(), modules, hosted, linked }))
     }

@@ -16,18 +16,18 @@ use nvar_formats::cuda::CudaVersion;
 use nvar_link::{Command, DeviceLink, HostSimulator, Input, Outcome, SearchPath, Shelf, Simulator, load, search};
 
 use crate::disk::Disk;
-use crate::options::{Loading, Reporting, Searching};
+use crate::options::{Launching, Loading, Reporting, Searching};
 
 const EXAMPLES: &str = "Examples:
   nvar check -- nvcc -dlink -arch=sm_80 fit.cu.o -Lstatic -lTrack_nv -o dlink.o
   nvar check -- g++ main.o fit.cu.o dlink.o -Llib -lTrack -lcudart -o fit
-  nvar check fit --dlopen lib/pluginTrack.so";
+  nvar check fit --dlopen lib/pluginTrack.so --gpu sm_90 --driver 13.0";
 
-/// Tell whether a link or a load would fail, why, and what mends it, without running it
+/// Tell whether a link, a load or a kernel launch would fail, why, and what mends it, without running it
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES, override_usage = "nvar check [OPTIONS] -- <COMMAND>...\n       nvar check [OPTIONS] <FILE>")]
 pub(crate) struct Arguments {
-    /// A program or a shared library to load
+    /// A program or a shared library to load, and whose kernels to launch
     #[arg(required_unless_present = "words", conflicts_with_all = ["words", "cuda_version"])]
     file: Option<PathBuf>,
     /// A command of nvcc, nvlink, GCC, clang or a linker, with any launcher in front
@@ -38,6 +38,8 @@ pub(crate) struct Arguments {
     cuda_version: Option<CudaVersion>,
     #[command(flatten)]
     loading: Loading,
+    #[command(flatten)]
+    launching: Launching,
     #[command(flatten)]
     searching: Searching,
     #[command(flatten)]
@@ -54,7 +56,7 @@ pub(crate) fn run(arguments: &Arguments) -> Result<ExitCode> {
 
 fn check_load(file: &Path, arguments: &Arguments) -> Result<Report> {
     let plugins = &arguments.loading.plugins.0;
-    let outcomes = [load(&Disk, file, plugins, &arguments.loading.site()?)?];
+    let outcomes = [load(&Disk, file, plugins, &arguments.loading.site()?, &arguments.launching.hardware())?];
     let inputs = Vec::from_iter([file.to_owned()].into_iter().chain(plugins.iter().map(|plugin| plugin.name.clone())));
     let search_path = arguments.searching.path(&inputs, |name| env::var_os(name));
     Ok(diagnose(&outcomes, &search(&Disk, &search_path, &outcomes), &search_path.areas, &SymbolFilter::new(&[])))
@@ -69,7 +71,7 @@ fn check_command(arguments: &Arguments) -> Report {
     let shelf = Shelf::default();
     let host = HostSimulator::new(&Disk, &shelf);
     if !command.links_device() {
-        return check_host_link(&command, &host, None, &arguments.searching);
+        return check_host_link(&command, &host, None, arguments);
     }
     let simulator = Simulator::new(&Disk, &command, arguments.cuda_version);
     let link = simulator.simulate(&command);
@@ -86,18 +88,18 @@ fn check_command(arguments: &Arguments) -> Report {
     if !command.links_host() || link.fails() || !link.doubts.is_empty() {
         return report;
     }
-    report.followed_by(check_host_link(&command, &host, Some((&simulator, &link)), &arguments.searching))
+    report.followed_by(check_host_link(&command, &host, Some((&simulator, &link)), arguments))
 }
 
 fn check_host_link<'a>(
     command: &Command,
     host: &HostSimulator<'a>,
     device: Option<(&Simulator<'a>, &DeviceLink)>,
-    searching: &Searching,
+    arguments: &Arguments,
 ) -> Report {
     let (device, device_link) = device.unzip();
-    let link = host.simulate(command, device_link);
-    let path = search_path(searching, command, &link.inputs, &link.folders).without(link.output.as_deref());
+    let link = host.simulate(command, device_link, Some(&arguments.launching.hardware()));
+    let path = search_path(&arguments.searching, command, &link.inputs, &link.folders).without(link.output.as_deref());
     let mender = HostMender { host, device, path: &path };
     let outcome = Outcome::of_host_link(&link, &Disk);
     let found = mender.search(&outcome);

@@ -1,8 +1,9 @@
 //! The report for people, laid out like a compiler's: the cause first, the fix last.
 
 use comfy_table::{Table, presets};
-use nvar_diagnose::{Finding, HostInput, Report, Severity, Subject, Verdict, demangle, shell_line};
-use nvar_link::{Reference, Release, Share, VersionSource};
+use nvar_diagnose::{Finding, HostInput, Report, Severity, Subject, Verdict, demangle, module_name, shell_line};
+use nvar_formats::cuda::Target;
+use nvar_link::{Affected, Coverage, Reference, Release, Share, VersionSource};
 
 use crate::terminal::{ERROR, FIX, STRONG, WARNING, printable};
 
@@ -18,6 +19,7 @@ pub(super) fn render(report: &Report, all_clear: &str) -> String {
         blocks.push(format!("{FIX}this command links{FIX:#}: {description}\n  {command}"));
     }
     blocks.extend((!report.host_inputs.is_empty()).then(|| host_inputs(&report.host_inputs)));
+    blocks.extend(report.coverage.iter().map(coverage));
     let tools =
         Vec::from_iter(report.release.iter().map(toolkit).chain(report.linker.map(|linker| linker.name().to_owned())));
     let tools = if tools.is_empty() { String::new() } else { format!(" ({})", tools.join("; ")) };
@@ -35,6 +37,29 @@ fn host_inputs(inputs: &[HostInput]) -> String {
         input.link_with.clone().unwrap_or_else(|| format!("(the host code of {})", input.device_input.display()))
     };
     format!("the host link will need {}", printable(Vec::from_iter(inputs.iter().map(name)).join(" ")))
+}
+
+fn coverage(Coverage { compiled, just_in_time, driver }: &Coverage) -> String {
+    let names = |gpus: &[Target]| Vec::from_iter(gpus.iter().map(Target::to_string)).join(", ");
+    let ready = (!compiled.is_empty()).then(|| format!("the kernels have code for {}", names(compiled)));
+    let made = driver
+        .map(|driver| format!("a driver for CUDA {driver} or later can make their code for {}", names(just_in_time)));
+    match Vec::from_iter(ready.into_iter().chain(made)).join("\n") {
+        text if text.is_empty() => "no one GPU has code for all the kernels; --gpu tells what it lacks".to_owned(),
+        text => text,
+    }
+}
+
+fn affected(all: &[Affected]) -> Vec<String> {
+    let mut lines = Vec::new();
+    for Affected { module, place, kernels } in all.iter().take(MOST_DETAILED) {
+        let module = module.iter().map(|id| format!("{}, in ", module_name(id))).collect::<String>();
+        lines.push(format!("  {}", printable(format_args!("{module}{place}"))));
+        let names = kernels.iter().take(MOST_PLACES).map(|kernel| printable(demangle(kernel)));
+        lines.extend(labelled("kernels", names.chain(count_beyond_shown(kernels.len())).collect()));
+    }
+    lines.extend((all.len() > MOST_DETAILED).then(|| format!("  and {} more modules", all.len() - MOST_DETAILED)));
+    lines
 }
 
 fn toolkit(release: &Release) -> String {
@@ -58,6 +83,7 @@ fn block(finding: &Finding) -> Vec<String> {
             lines.extend(details(subject));
         }
     }
+    lines.extend(affected(&finding.affected));
     lines.extend(finding.notes.iter().map(|note| format!("  {STRONG}note{STRONG:#}: {}", printable(note))));
     for (position, fix) in finding.fixes.iter().enumerate() {
         let label = if position == 0 { "fix" } else { " or" };

@@ -1,8 +1,10 @@
 //! The JSON report. Its types stand apart from the findings', because its fields are stable.
 
+use std::collections::HashSet;
+
 use bstr::{BString, ByteSlice};
-use nvar_diagnose::{Finding, HostInput, Report, Severity, Subject, Verdict, demangle};
-use nvar_link::{Flavour, Place, Reference, Release, Share, Stage, VersionSource};
+use nvar_diagnose::{Finding, HostInput, Report, Severity, Subject, Verdict, demangle, module_name};
+use nvar_link::{Affected, Coverage, Flavour, Place, Reference, Release, Share, Stage, VersionSource};
 use serde::Serialize;
 
 /// A long command in each of thousands of findings would be most of the report.
@@ -20,6 +22,8 @@ struct JsonReport<'a> {
     host_link_needs: Vec<JsonHostInput<'a>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     flags: Option<Vec<String>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    gpus: Option<JsonCoverage>,
     findings: Vec<JsonFinding<'a>>,
 }
 
@@ -29,6 +33,23 @@ struct JsonHostInput<'a> {
     source_files: &'a [String],
     #[serde(skip_serializing_if = "Option::is_none")]
     link_with: Option<&'a str>,
+}
+
+#[derive(Serialize)]
+struct JsonCoverage {
+    compiled: Vec<String>,
+    just_in_time: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    driver: Option<String>,
+}
+
+#[derive(Serialize)]
+struct JsonModule {
+    #[serde(flatten)]
+    place: JsonPlace,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    source_file: Option<String>,
+    kernels: Vec<String>,
 }
 
 #[derive(Serialize)]
@@ -59,8 +80,10 @@ struct JsonFinding<'a> {
     referenced_by: Vec<JsonPlace>,
     call_chain: Vec<JsonPlace>,
     defined_in: Vec<JsonPlace>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    kernels: Option<Vec<String>>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    kernels: Vec<String>,
+    modules: Vec<JsonModule>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     shares: Vec<JsonShare>,
     notes: &'a [String],
@@ -91,13 +114,14 @@ struct JsonShare {
     bytes: u64,
 }
 
-/// Has an entry for each subject of a finding, so that each names one symbol.
+/// Has an entry for each subject of a finding, so that each names one symbol. The first has the kernels.
 pub(super) fn render(report: &Report, flags: Option<&[BString]>) -> serde_json::Result<String> {
     let nothing = [Subject::default()];
     let mut findings = Vec::new();
     for finding in &report.findings {
         let subjects = if finding.subjects.is_empty() { &nothing[..] } else { &finding.subjects };
-        findings.extend(subjects.iter().map(|subject| entry(finding, subject)));
+        let affected = [&finding.affected[..]].into_iter().chain(std::iter::repeat(&[][..]));
+        findings.extend(subjects.iter().zip(affected).map(|(subject, affected)| entry(finding, subject, affected)));
     }
     // With a byte replaced, it would be another command.
     let words = report.mend.as_ref().map(|mend| mend.command.words()).unwrap_or_default();
@@ -128,6 +152,7 @@ pub(super) fn render(report: &Report, flags: Option<&[BString]>) -> serde_json::
         linker,
         host_link_needs,
         flags,
+        gpus: report.coverage.as_ref().map(coverage),
         findings,
     })? + "\n")
 }
@@ -138,6 +163,26 @@ fn host_input(input: &HostInput) -> JsonHostInput<'_> {
         source_files: &input.source_files,
         link_with: input.link_with.as_deref(),
     }
+}
+
+fn coverage(Coverage { compiled, just_in_time, driver }: &Coverage) -> JsonCoverage {
+    JsonCoverage {
+        compiled: texts(compiled),
+        just_in_time: texts(just_in_time),
+        driver: driver.map(|driver| driver.to_string()),
+    }
+}
+
+fn module(affected: &Affected) -> JsonModule {
+    JsonModule {
+        place: place(&affected.place),
+        source_file: affected.module.as_ref().map(module_name),
+        kernels: texts(&affected.kernels),
+    }
+}
+
+fn texts(items: impl IntoIterator<Item = impl ToString>) -> Vec<String> {
+    items.into_iter().map(|item| item.to_string()).collect()
 }
 
 fn toolkit(release: &Release) -> JsonToolkit {
@@ -154,7 +199,10 @@ fn toolkit(release: &Release) -> JsonToolkit {
     }
 }
 
-fn entry<'a>(finding: &'a Finding, subject: &'a Subject) -> JsonFinding<'a> {
+fn entry<'a>(finding: &'a Finding, subject: &'a Subject, affected: &[Affected]) -> JsonFinding<'a> {
+    let mut seen = HashSet::new();
+    let kernels = subject.kernel.iter().chain(affected.iter().flat_map(|each| &each.kernels));
+    let kernels = texts(kernels.filter(|&kernel| seen.insert(kernel)));
     JsonFinding {
         code: finding.code.name(),
         severity: finding.severity.name(),
@@ -171,11 +219,12 @@ fn entry<'a>(finding: &'a Finding, subject: &'a Subject) -> JsonFinding<'a> {
         version: subject.version.as_ref().map(ToString::to_string),
         library: subject.library.as_ref().map(ToString::to_string),
         source_file: subject.source_file.as_deref(),
-        targets: subject.targets.iter().map(ToString::to_string).collect(),
+        targets: texts(&subject.targets),
         referenced_by: subject.referenced_by.iter().map(reference).collect(),
         call_chain: subject.call_chain.iter().map(reference).collect(),
         defined_in: subject.defined_in.iter().map(place).collect(),
-        kernels: subject.kernel.iter().map(ToString::to_string).collect(),
+        kernels: (finding.stage == Stage::Launch || !kernels.is_empty()).then_some(kernels),
+        modules: affected.iter().map(module).collect(),
         shares: subject.shares.iter().map(share).collect(),
         notes: &finding.notes,
         fixes: finding.fixes.iter().map(|description| JsonFix { description, command: None }).collect(),

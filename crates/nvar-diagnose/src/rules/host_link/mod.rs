@@ -3,7 +3,6 @@
 mod doubt;
 mod fault;
 pub(super) mod passed_over;
-mod registration;
 
 use nvar_link::{HostLink, Stage};
 
@@ -12,7 +11,7 @@ use crate::{Code, Finding};
 
 pub(super) fn explain<'a>(context: &Context<'a>, link: &'a HostLink) -> Vec<Finding> {
     let mut findings = fault::explain(context, link);
-    findings.extend(registration::explain(context, link));
+
     findings.extend(link.doubts.iter().map(doubt::describe));
     findings
 }

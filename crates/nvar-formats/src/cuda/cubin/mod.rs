@@ -9,10 +9,12 @@
 //! | toolkit | `e_version` | first in `.note.nv.tkinfo` in 12.9; later, at 4 in `.note.nv.cuinfo` |
 
 mod attributes;
+mod bodies;
 mod symbols;
 
 use object::LittleEndian as LE;
 
+pub use self::bodies::{Bodies, Body};
 use super::{CudaVersion, DeviceCode, Suffix, Target};
 use crate::bytes::View;
 use crate::elf::Elf;
@@ -35,23 +37,31 @@ pub(super) fn target(cubin: &Elf) -> Result<Target> {
 }
 
 pub(super) fn code(data: &[u8]) -> Result<DeviceCode> {
-    let cubin =
-        Elf::parse(data).ok().filter(Elf::is_cubin).ok_or_else(|| Error::damaged("a cubin is not valid ELF"))?;
-    let is_old = cubin.header.e_ident.abi_version == 7;
-    let info = note(&cubin, ".note.nv.cuinfo");
-    let (toolkit, virtual_number) = if is_old {
-        (Some(cubin.header.e_version.get(LE)), Some(cubin.header.e_flags.get(LE).0 >> 16 & 0xff))
-    } else {
-        let toolkit = info.map(|info| info.u32(4)).or_else(|| Some(note(&cubin, ".note.nv.tkinfo")?.u32(0)));
-        let virtual_number = info.or_else(|| note(&cubin, ".note.nv.cuver")).map(|info| info.u16(2));
-        (toolkit.transpose()?, virtual_number.transpose()?.map(u32::from))
-    };
+    let cubin = parse(data)?;
+    let (toolkit, virtual_number) = origin(&cubin)?;
     Ok(DeviceCode {
         symbols: symbols::read(&cubin)?,
-        toolkit: toolkit.map(CudaVersion::from_number),
+        toolkit,
         virtual_number: virtual_number.unwrap_or(0),
         is_finished: !cubin.is_relocatable(),
     })
+}
+
+fn parse(data: &[u8]) -> Result<Elf<'_>> {
+    Elf::parse(data).ok().filter(Elf::is_cubin).ok_or_else(|| Error::damaged("a cubin is not valid ELF"))
+}
+
+/// The toolkit that wrote it, and the number of its virtual architecture.
+fn origin(cubin: &Elf) -> Result<(Option<CudaVersion>, Option<u32>)> {
+    let info = note(cubin, ".note.nv.cuinfo");
+    let (toolkit, virtual_number) = if cubin.header.e_ident.abi_version == 7 {
+        (Some(cubin.header.e_version.get(LE)), Some(cubin.header.e_flags.get(LE).0 >> 16 & 0xff))
+    } else {
+        let toolkit = info.map(|info| info.u32(4)).or_else(|| Some(note(cubin, ".note.nv.tkinfo")?.u32(0)));
+        let virtual_number = info.or_else(|| note(cubin, ".note.nv.cuver")).map(|info| info.u16(2));
+        (toolkit.transpose()?, virtual_number.transpose()?.map(u32::from))
+    };
+    Ok((toolkit.map(CudaVersion::from_number), virtual_number))
 }
 
 /// What follows a note's header and its owner's name.

@@ -130,7 +130,7 @@ fn pairs<'data>(cubin: &Elf<'data>, section: &str) -> impl Iterator<Item = (i32,
     words.chunks_exact(2).map(|pair| (i32::from_le_bytes(pair[0]), i32::from_le_bytes(pair[1])))
 }
 
-fn describe(cubin: &Elf, symbol: &Symbol) -> Option<DeviceSymbol> {
+pub(super) fn describe(cubin: &Elf, symbol: &Symbol) -> Option<DeviceSymbol> {
     let kind = match symbol.entry.st_type() {
         _ if symbol.name.is_empty() => return None,
         elf::STT_FUNC if symbol.entry.st_other.0 & KERNEL != 0 => DeviceSymbolKind::Kernel,

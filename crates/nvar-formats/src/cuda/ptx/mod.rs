@@ -28,7 +28,8 @@ pub(super) fn code(text: &[u8], ptxas_options: &[u8]) -> Result<DeviceCode> {
     if !is_ptx(text) {
         return Err(Error::damaged("PTX does not start with .version and .target"));
     }
-    let toolkit = CudaVersion::first_to_read_ptx(&Tokens(text).nth(1).unwrap_or_default().to_str_lossy());
+    let toolkit =
+        Tokens(text).nth(1).unwrap_or_default().to_str_lossy().parse().ok().and_then(CudaVersion::first_to_read_ptx);
     let mut symbols = symbols(parser::parse(text)?);
     for kernel in symbols.iter_mut().filter(|symbol| symbol.kind == DeviceSymbolKind::Kernel) {
         kernel.register_limit = kernel.register_limit.or_else(|| max_register_count(ptxas_options));

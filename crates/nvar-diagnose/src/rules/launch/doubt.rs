@@ -1,0 +1,32 @@
+//! What keeps nvar from saying that the kernels will launch.
+
+use nvar_link::LaunchDoubt;
+
+use super::plain;
+use crate::wording::module_name;
+use crate::{Code, Finding};
+
+pub(crate) fn describe(doubt: &LaunchDoubt) -> Finding {
+    let cause = match doubt {
+        LaunchDoubt::Unreadable(error) => format!("nvar cannot read the GPU code of {error}"),
+        LaunchDoubt::NoSections(place) => format!("{place} has CUDA code, and no section headers to find it by"),
+        LaunchDoubt::Constructors(place) => {
+            format!("{place} binds modules to its own device link, and does not show whether it has their host code")
+        }
+        LaunchDoubt::Lists(place) => {
+            format!("{place} has several device links, and does not show which covers which module")
+        }
+        LaunchDoubt::NoLink { module, definer } => {
+            format!(
+                "{definer} takes the registration of {}, and shows no device link that covers it",
+                module_name(module)
+            )
+        }
+        LaunchDoubt::Code { module: None, link } => format!("nvar cannot find the images of the device link in {link}"),
+        LaunchDoubt::Code { module: Some(module), link } => format!(
+            "the device link in {link} leaves {} to the driver, and nvar cannot find or read its code",
+            module_name(module)
+        ),
+    };
+    plain(Code::UndecidedLaunch, cause)
+}

@@ -1,0 +1,71 @@
+//! The GPU and its driver can run none of the code that there is.
+
+use nvar_formats::cuda::{CudaVersion, Target};
+use nvar_link::{Harm, ImageFault, Place, Trouble};
+
+use super::plain;
+use crate::wording::{gencode_flags, list, module_name, module_names};
+use crate::{Code, Finding, demangle};
+
+const DRIVER_LINKS: &str =
+    "without a linked cubin for the GPU, the driver links the modules anew, from their own cubins or PTX";
+
+pub(super) fn explain(place: &Place, gpus: &[Target], fault: &ImageFault, trouble: &Trouble) -> Finding {
+    let modules = Vec::from_iter(trouble.affected.iter().filter_map(|each| each.module.as_ref()));
+    let (names, wanted, flags) = (module_names(modules.iter().copied()), list(gpus), gencode_flags(gpus));
+    let (subject, all) = match modules.is_empty() {
+        true => (place.to_string(), format!("compile the sources of {place} with {flags}")),
+        false => (
+            format!("the device link in {place}"),
+            format!("give {flags} to the device link, and to the compilation of its modules"),
+        ),
+    };
+    let one = |names: &str| format!("compile {names} with {flags}, and give that to the device link too");
+    let no_image = |cause| plain(Code::NoKernelImage, cause);
+    match fault {
+        ImageFault::NoCode { cubins } => {
+            let present =
+                if cubins.is_empty() { "no cubin".to_owned() } else { format!("cubins for {} only", list(cubins)) };
+            let is_special = trouble.harm == Harm::Possible;
+            no_image(format!("{subject} has no code for {wanted}: {present}, and no PTX that suits"))
+                .notes(
+                    is_special
+                        .then(|| "that is sound if the program launches these kernels on those GPUs alone".to_owned()),
+                )
+                .fix(all)
+        }
+        ImageFault::LeftOutByNvlink => {
+            no_image(format!("{subject} lacks {names}, where nvlink found no code for {wanted}")).fix(one(&names))
+        }
+        ImageFault::LeftOutByDriver => {
+            no_image(format!("neither {subject} nor {names} has code for {wanted}")).note(DRIVER_LINKS).fix(all)
+        }
+        ImageFault::Undefined { module, symbol } => {
+            let module = module_name(module);
+            no_image(format!("neither {subject} nor {module} has code for {wanted}"))
+                .note(format!("{DRIVER_LINKS}; that fails for all of them, for want of {}", demangle(symbol)))
+                .fix(all)
+        }
+        ImageFault::Duplicate(module) => {
+            no_image(format!("{subject} has no cubin for {wanted}, and two copies of {} call it", module_name(module)))
+                .note(format!("{DRIVER_LINKS}; it is given both copies, and fails"))
+                .fix(all)
+                .fix(format!("keep {} in one binary only", module_name(module)))
+        }
+        ImageFault::TooNew { needed, driver } => {
+            let cause = format!(
+                "{subject} has no cubin for {wanted}, and a driver for CUDA {driver} cannot make one from code of CUDA {needed}"
+            );
+            plain(Code::DriverTooOld, cause).fix(all).fix(format!("use a driver for CUDA {needed} or later"))
+        }
+    }
+}
+
+pub(super) fn old_driver(place: &Place, runtime_major: u32, driver: CudaVersion) -> Finding {
+    plain(
+        Code::DriverTooOld,
+        format!("{place} uses the runtime of CUDA {runtime_major}, which refuses a driver for CUDA {driver}"),
+    )
+    .fix(format!("use a driver for CUDA {runtime_major}.0 or later"))
+    .fix(format!("build with CUDA {}", driver.major))
+}

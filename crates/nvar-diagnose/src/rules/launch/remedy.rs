@@ -1,0 +1,45 @@
+//! The changes that give a device link the right calls, in words.
+
+use std::path::PathBuf;
+
+use nvar_link::Remedy;
+
+use crate::Finding;
+use crate::wording::{file_name, kept_library, list, module_names};
+
+pub(super) fn add(finding: Finding, remedies: &[Remedy]) -> Finding {
+    remedies.iter().map(describe).fold(finding, Finding::fix)
+}
+
+fn describe(remedy: &Remedy) -> String {
+    let names = |paths: &[PathBuf]| list(paths.iter().map(|path| file_name(path)));
+    match remedy {
+        Remedy::LinkFirst { library, user } => {
+            format!(
+                "put {} first among the libraries of {}: {}",
+                file_name(library),
+                file_name(user),
+                kept_library(library)
+            )
+        }
+        Remedy::OpenFirst(library) => format!("open {} before the other plugins", file_name(library)),
+        Remedy::Hide(binaries) => format!(
+            "hide the registration symbols of {}, with a version script that has `local: __cudaRegisterLinkedBinary*; \
+             __fatbinwrap*;`",
+            names(binaries)
+        ),
+        Remedy::DropLink(link) => format!("do without the device link in {link}: others cover its modules"),
+        Remedy::FinalLink { modules, links, hosts, repeated } => {
+            let once =
+                (!repeated.is_empty()).then(|| format!("keep {} in one binary only, and ", module_names(repeated)));
+            format!(
+                "{}make one final device link of {} in place of {} in {}, and load it together with {}",
+                once.unwrap_or_default(),
+                module_names(modules),
+                if links.len() == 1 { "that" } else { "those" },
+                list(links),
+                names(hosts)
+            )
+        }
+    }
+}

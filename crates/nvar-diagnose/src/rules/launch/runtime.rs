@@ -1,0 +1,49 @@
+//! Binaries that work together on a launch use different copies of the CUDA runtime.
+
+use std::path::Path;
+
+use nvar_link::{LinkName, Mix, Runtime};
+
+use super::plain;
+use crate::wording::{file_name, list};
+use crate::{Code, Finding};
+
+const SHARED: &str = "the shared runtime: -lcudart, or nvcc's --cudart shared";
+
+pub(super) fn mix(link: &LinkName, of_link: &Runtime, user: &Path, of_user: &Runtime, mix: Mix) -> Finding {
+    let name = |runtime: &Runtime| match runtime {
+        Runtime::Static => "its own static CUDA runtime".to_owned(),
+        Runtime::Shared(path) => file_name(path),
+    };
+    let (owner, user) = (file_name(&link.binary), file_name(user));
+    let cause = format!(
+        "{owner} uses {}, and {user}, whose modules its device link covers, uses {}",
+        name(of_link),
+        name(of_user)
+    );
+    let effect = match mix {
+        Mix::Fails => {
+            "before CUDA 13, a runtime does not know an image that another has registered, and the launch fails"
+        }
+        Mix::Hangs => {
+            "with CUDA 13, a launch from a static runtime hangs or crashes if the image is with the shared one, or with another release"
+        }
+        Mix::Works => "this happens to work with CUDA 13, and fails with CUDA 12",
+    };
+    let sides = [(&owner, of_link), (&user, of_user)].into_iter();
+    let fix = match list(sides.filter(|(_, runtime)| **runtime == Runtime::Static).map(|(binary, _)| binary)) {
+        binaries if binaries.is_empty() => format!("build {owner} and {user} with one major version of CUDA"),
+        binaries => format!("link {binaries} with {SHARED}"),
+    };
+    plain(Code::RuntimeMix, cause).note(effect).fix(fix)
+}
+
+pub(super) fn foreign_stub(user: &Path, owner: &Path) -> Finding {
+    let (user, owner) = (file_name(user), file_name(owner));
+    plain(
+        Code::RuntimeMix,
+        format!("the loader binds kernels of {user} to their copies in {owner}, which uses another CUDA runtime"),
+    )
+    .note("unless the compiler has inlined the call, such a launch does nothing, and its caller sees no error")
+    .fix(format!("link both with {SHARED}"))
+}

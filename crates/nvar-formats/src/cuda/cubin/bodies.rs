@@ -1,0 +1,155 @@
+//! The bytes of a cubin's functions and variables, to tell whether a linked image was made from it.
+//!
+//! nvlink changes only what relocations name, except from sm_100 on, where it schedules instructions anew.
+
+use std::collections::{HashMap, HashSet};
+use std::ops::Range;
+
+use bstr::{BStr, BString, ByteSlice};
+use object::{LittleEndian as LE, elf};
+
+use super::symbols::describe;
+use crate::Result;
+use crate::cuda::{CudaVersion, DeviceSymbolKind, MemorySpace};
+use crate::elf::{Elf, Symbol, relocations};
+
+/// The constants that the compiler takes out of a function. nvlink pools them for each kernel.
+const LITERALS: &[u8] = b".nv.constant2";
+const FIRST_RESCHEDULED: u32 = 100;
+/// An instruction has 16 bytes, of which the last 3 are for the scheduler. Before sm_70, these are two instructions.
+const INSTRUCTION: usize = 16;
+const UNSCHEDULED: usize = 13;
+const POINTER: usize = 8;
+
+pub struct Bodies {
+    pub toolkit: Option<CudaVersion>,
+    pub list: Vec<Body>,
+    /// All that the pools of literals hold, at each multiple of four bytes.
+    literals: HashSet<[u8; 4]>,
+    is_rescheduled: bool,
+}
+
+pub struct Body {
+    pub name: BString,
+    pub kind: DeviceSymbolKind,
+    /// No other module can have a definition of this name.
+    pub is_strong: bool,
+    size: u64,
+    /// Empty for a variable without an initialiser.
+    bytes: Vec<u8>,
+    relocated: Vec<Range<usize>>,
+    /// The symbols of the program's own that those relocations name.
+    names: HashSet<BString>,
+    literals: Vec<[u8; 4]>,
+}
+
+impl Bodies {
+    pub(in crate::cuda) fn read(data: &[u8]) -> Result<Self> {
+        let cubin = super::parse(data)?;
+        let symbols = cubin.symbols()?;
+        let mut by_section: HashMap<usize, Vec<(u64, &BStr)>> = HashMap::new();
+        for table in cubin.sections() {
+            let name = |info: u64| symbols.get((info >> 32) as usize).map_or(b"".as_bstr(), |symbol| symbol.name);
+            let entries = relocations(table)?.into_iter().map(|(offset, info)| (offset, name(info)));
+            by_section.entry(table.header.sh_info.get(LE) as usize).or_default().extend(entries);
+        }
+        by_section.values_mut().for_each(|entries| entries.sort_unstable());
+        let relocations_of = |symbol: &Symbol| {
+            let all = symbol.section.and_then(|section| by_section.get(&section)).map_or(&[][..], Vec::as_slice);
+            let (start, size) = (symbol.entry.st_value.get(LE), symbol.entry.st_size.get(LE));
+            let from = all[all.partition_point(|&(offset, _)| offset < start)..].iter();
+            from.map(move |&(offset, name)| (offset - start, name)).take_while(move |&(offset, _)| offset < size)
+        };
+
+        // A pool has its function's section in `sh_info`. Larger pieces are tables of jumps, which move.
+        let mut literals: HashMap<usize, Vec<[u8; 4]>> = HashMap::new();
+        for symbol in symbols.iter().filter(|symbol| symbol.entry.st_size.get(LE) <= 8) {
+            if let Some(pool) = symbol.section.and_then(|section| cubin.sections().get(section))
+                && pool.name.starts_with(LITERALS)
+                && relocations_of(symbol).next().is_none()
+            {
+                let own = literals.entry(pool.header.sh_info.get(LE) as usize).or_default();
+                own.extend(contents(&cubin, symbol).as_chunks().0);
+            }
+        }
+
+        let mut list = Vec::new();
+        let mut budget = data.len();
+        for symbol in symbols.iter().filter(|symbol| symbol.section.is_some() && is_programs_own(symbol.name)) {
+            let Some(kind) = describe(&cubin, symbol).map(|described| described.kind) else { continue };
+            let width = match kind {
+                DeviceSymbolKind::Variable(storage) if storage.space == MemorySpace::Shared => continue,
+                DeviceSymbolKind::Variable(_) => POINTER,
+                DeviceSymbolKind::Kernel | DeviceSymbolKind::Function => INSTRUCTION,
+            };
+            let bytes = contents(&cubin, symbol);
+            // Only aliases overlap, and a damaged file may have any number of them.
+            let Some(rest) = budget.checked_sub(bytes.len()) else { continue };
+            budget = rest;
+            let starts = relocations_of(symbol).filter_map(|(offset, _)| usize::try_from(offset & !7).ok());
+            let names = relocations_of(symbol).map(|(_, name)| name).filter(|name| is_programs_own(name));
+            list.push(Body {
+                name: symbol.name.to_owned(),
+                kind,
+                is_strong: symbol.is_strong(),
+                size: symbol.entry.st_size.get(LE),
+                bytes: bytes.to_vec(),
+                relocated: starts.map(|start| start..start.saturating_add(width)).collect(),
+                names: names.map(BStr::to_owned).collect(),
+                literals: symbol.section.and_then(|section| literals.remove(&section)).unwrap_or_default(),
+            });
+        }
+        let pools = cubin.sections().iter().filter(|section| section.name.starts_with(LITERALS));
+        Ok(Self {
+            toolkit: super::origin(&cubin)?.0,
+            list,
+            literals: pools.flat_map(|pool| pool.data.as_chunks().0).copied().collect(),
+            is_rescheduled: super::target(&cubin)?.number >= FIRST_RESCHEDULED,
+        })
+    }
+
+    /// Another release of nvlink may also choose other instructions.
+    pub fn can_be_compared_with(&self, linked: &Self) -> bool {
+        !self.is_rescheduled || self.toolkit == linked.toolkit
+    }
+
+    /// Whether `linked`, one of these, is what nvlink makes of `own`.
+    pub fn has_as(&self, own: &Body, linked: &Body) -> bool {
+        let is_variable = matches!(own.kind, DeviceSymbolKind::Variable(_));
+        let comparable = |body: &Body| {
+            let mut bytes = body.bytes.clone();
+            bytes.resize(own.bytes.len().max(linked.bytes.len()), 0);
+            for place in &own.relocated {
+                bytes.iter_mut().take(place.end).skip(place.start).for_each(|byte| *byte = 0);
+            }
+            if self.is_rescheduled && !is_variable {
+                bytes.chunks_exact_mut(INSTRUCTION).for_each(|instruction| instruction[UNSCHEDULED..].fill(0));
+            }
+            bytes
+        };
+        // nvlink resolves some relocations, and so the linked names may be fewer.
+        own.size == linked.size && comparable(own) == comparable(linked) && linked.names.is_subset(&own.names)
+    }
+
+    /// Has meaning only for a function that some kernel reaches.
+    pub fn has_literals_of(&self, own: &Body) -> bool {
+        own.literals.iter().all(|literal| self.literals.contains(literal))
+    }
+}
+
+/// The compiler's helpers and strings have the same names in every module.
+fn is_programs_own(name: &[u8]) -> bool {
+    let is_helper = name.starts_with(b"__") && !name.starts_with(b"__nv_static_");
+    !(is_helper || name.is_empty() || name.find_byteset(b"$.").is_some() || matches!(name, b"_param" | b"_SREG"))
+}
+
+fn contents<'data>(cubin: &Elf<'data>, symbol: &Symbol) -> &'data [u8] {
+    let part = || {
+        let section = cubin.sections().get(symbol.section?)?;
+        let has_bytes = section.name != ".nv.global" && section.header.sh_type.get(LE) != elf::SHT_NOBITS;
+        let [start, size] =
+            [symbol.entry.st_value, symbol.entry.st_size].map(|field| usize::try_from(field.get(LE)).ok());
+        section.data.get(start?..)?.get(..size?).filter(|_| has_bytes)
+    };
+    part().unwrap_or_default()
+}

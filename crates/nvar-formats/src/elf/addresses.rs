@@ -1,0 +1,117 @@
+//! What points where in a linked file, which may have no symbols to tell it.
+
+use std::collections::{HashMap, HashSet};
+
+use object::{LittleEndian as LE, elf};
+
+use super::sections::{Elf, Section};
+use crate::Result;
+
+/// An instruction at `from` computes the address `to`.
+#[derive(Clone, Copy)]
+pub(crate) struct AddressUse {
+    pub(crate) from: u64,
+    pub(crate) to: u64,
+}
+
+impl Section<'_> {
+    pub(crate) fn address(&self) -> u64 {
+        self.header.sh_addr.get(LE)
+    }
+}
+
+impl Elf<'_> {
+    /// For the pointers in one section that lead into another: each one's offset, and the offset that it leads to.
+    pub(crate) fn pointers(&self, from: &str, into: &str) -> Result<HashMap<u64, u64>> {
+        let find = |name| self.sections().iter().enumerate().find(|(_, section)| section.name == name);
+        let (Some((number, from)), Some((target, into))) = (find(from), find(into)) else { return Ok(HashMap::new()) };
+        let offset_in = |section: &Section, address: u64| {
+            address.checked_sub(section.address()).filter(|&offset| offset < section.data.len() as u64)
+        };
+        let stored = from.data.as_chunks::<8>().0.iter().map(|&word| offset_in(into, u64::from_le_bytes(word)));
+        let stored = (0..).step_by(8).zip(stored).filter(|_| !self.is_relocatable());
+        let mut pointers: HashMap<_, _> = stored.filter_map(|(at, to)| Some((at, to?))).collect();
+
+        let symbols = if self.is_relocatable() { self.symbols()? } else { Vec::new() };
+        let applies = |table: &&Section| match self.is_relocatable() {
+            true => table.header.sh_info.get(LE) as usize == number,
+            false => table.header.sh_flags.get(LE).contains(elf::SHF_ALLOC),
+        };
+        let tables = self.sections().iter().filter(|table| table.header.sh_type.get(LE) == elf::SHT_RELA);
+        for table in tables.filter(applies) {
+            for relocation in table.records::<elf::Rela64<LE>>()? {
+                let base = match relocation.r_sym(LE, false) as usize {
+                    0 => Some(0),
+                    symbol => {
+                        let symbol = symbols.get(symbol).filter(|symbol| symbol.section == Some(target));
+                        symbol.map(|symbol| symbol.entry.st_value.get(LE))
+                    }
+                };
+                let to = base.and_then(|base| offset_in(into, base.wrapping_add_signed(relocation.r_addend.get(LE))));
+                pointers.extend(offset_in(from, relocation.r_offset.get(LE)).zip(to));
+            }
+        }
+        Ok(pointers)
+    }
+
+    /// Where the code computes any of these addresses. It decodes no more than that, and so may find a use too many,
+    /// but none too few. `None` for a processor whose instructions it does not know.
+    pub(crate) fn uses_of(&self, wanted: &HashSet<u64>) -> Option<Vec<AddressUse>> {
+        let range = *wanted.iter().min().unwrap_or(&0)..=*wanted.iter().max().unwrap_or(&0);
+        let mut uses = Vec::new();
+        let mut note = |from, to| {
+            if range.contains(&to) && wanted.contains(&to) {
+                uses.push(AddressUse { from, to });
+            }
+        };
+        // A fixed program has plain addresses, and the large code model has distances from the GOT.
+        let tables = self.sections().iter().filter(|section| section.name == ".got.plt" || section.name == ".got");
+        let fixed = (self.header.e_type.get(LE) == elf::ET_EXEC).then_some(0);
+        let bases = Vec::from_iter(tables.map(Section::address).chain(fixed));
+        let is_code = |section: &&Section| section.header.sh_flags.get(LE).contains(elf::SHF_EXECINSTR);
+        for section in self.sections().iter().filter(is_code) {
+            match self.header.e_machine.get(LE) {
+                elf::EM_X86_64 => scan_x86_64(section, &bases, &mut note),
+                elf::EM_AARCH64 => scan_aarch64(section, &mut note),
+                _ => return None,
+            }
+        }
+        Some(uses)
+    }
+}
+
+/// `lea` from the instruction pointer, and `mov` of a constant.
+fn scan_x86_64(code: &Section, bases: &[u64], note: &mut impl FnMut(u64, u64)) {
+    for (offset, &[opcode, next, a, b, c, d]) in code.data.array_windows().enumerate() {
+        let here = code.address().wrapping_add(offset as u64);
+        if opcode == 0x8d && next & 0xc7 == 0x05 {
+            note(here, here.wrapping_add(6).wrapping_add_signed(i32::from_le_bytes([a, b, c, d]).into()));
+        } else if opcode & 0xf8 == 0xb8 {
+            let constant = i32::from_le_bytes([next, a, b, c]).into();
+            bases.iter().for_each(|base| note(here, base.wrapping_add_signed(constant)));
+        }
+    }
+}
+
+/// `adrp` or `adr`, and then `add`. Any two words may also be an address among the code.
+fn scan_aarch64(code: &Section, note: &mut impl FnMut(u64, u64)) {
+    let mut registers = [0u64; 32];
+    for (offset, &word) in code.data.as_chunks::<4>().0.iter().enumerate() {
+        let (here, word) = (code.address().wrapping_add(offset as u64 * 4), u32::from_le_bytes(word));
+        let (target, source) = (word as usize & 31, word as usize >> 5 & 31);
+        let distance = i64::from((word << 8).cast_signed() >> 13) << 2 | i64::from(word >> 29 & 3);
+        match word {
+            _ if word & 0x9f00_0000 == 0x9000_0000 => {
+                registers[target] = (here & !0xfff).wrapping_add_signed(distance << 12);
+            }
+            _ if word & 0x9f00_0000 == 0x1000_0000 => {
+                registers[target] = here.wrapping_add_signed(distance);
+                note(here, registers[target]);
+            }
+            _ if word & 0xffc0_0000 == 0x9100_0000 => {
+                note(here, registers[source].wrapping_add(u64::from(word >> 10 & 0xfff)));
+            }
+            _ => note(here, word.into()),
+        }
+    }
+}

@@ -1,0 +1,155 @@
+//! The modules, device links and other CUDA code of all binaries. Each is known by its position in these lists.
+
+use std::collections::{HashMap, HashSet};
+use std::ops::Range;
+use std::path::Path;
+
+use indexmap::IndexSet;
+use nvar_formats::cuda::{self, Contents, DeviceCode, ModuleId, ModuleSymbol, Target};
+
+use super::code::Code;
+use super::{LaunchDoubt, LinkName, Output, lists};
+use crate::loader::Scope;
+use crate::modules::called_modules;
+use crate::parallel::try_map_in_order;
+use crate::unit::Unit;
+use crate::{AtPlace, InputError};
+
+#[derive(Default)]
+pub(super) struct Binaries<'a> {
+    pub(super) paths: Vec<&'a Path>,
+    pub(super) with_code: IndexSet<usize>,
+    pub(super) modules: Vec<Module<'a>>,
+    pub(super) links: Vec<Link<'a>>,
+    pub(super) whole: Vec<Whole<'a>>,
+    /// By binary.
+    pub(super) modules_of: Vec<Range<usize>>,
+    pub(super) copies: HashMap<ModuleId, Vec<usize>>,
+    /// The link that covers a module in a binary.
+    pub(super) link_for: HashMap<ModuleId, HashMap<usize, usize>>,
+}
+
+/// One copy of a module.
+pub(super) struct Module<'a> {
+    pub(super) binary: usize,
+    /// The binary, or the object that will be part of it.
+    pub(super) unit: &'a Unit,
+    pub(super) id: ModuleId,
+    pub(super) code: Option<Code<'a>>,
+    pub(super) has_constructor: bool,
+}
+
+pub(super) struct Link<'a> {
+    pub(super) binary: usize,
+    pub(super) unit: &'a Unit,
+    pub(super) ids: IndexSet<ModuleId>,
+    /// Those of them that may belong to its neighbour.
+    pub(super) guessed: HashSet<ModuleId>,
+    pub(super) code: Option<Code<'a>>,
+    /// Those of a link that nvcc has yet to make, and that so has no code.
+    pub(super) planned_targets: &'a [Target],
+}
+
+/// All that a file has of code compiled without `-dc`.
+pub(super) struct Whole<'a> {
+    pub(super) binary: usize,
+    pub(super) unit: &'a Unit,
+    pub(super) fatbins: Vec<Code<'a>>,
+}
+
+impl<'a> Binaries<'a> {
+    pub(super) fn read(
+        scope: &'a Scope<'a>,
+        output: Option<&'a Output<'a>>,
+        doubts: &mut IndexSet<LaunchDoubt>,
+    ) -> Result<Self, InputError> {
+        let mut units = Vec::from_iter(scope.tables.iter().map(|&(unit, _)| unit).enumerate());
+        let mut this = Self { paths: units.iter().map(|(_, unit)| &*unit.place.file).collect(), ..Self::default() };
+        if let Some(output) = output {
+            units.extend(output.objects.iter().map(|&object| (this.paths.len(), object)));
+            this.paths.push(output.path);
+        }
+        this.modules_of.resize(this.paths.len(), 0..0);
+
+        let mut unsplit = Vec::new();
+        for (&(binary, unit), contents) in units.iter().zip(try_map_in_order(&units, |&(_, unit)| contents(unit))?) {
+            let Contents { modules, links, linked_ids, whole } = contents.unwrap_or_else(|doubt| {
+                doubts.insert(doubt);
+                Contents::default()
+            });
+            if modules.is_empty() && linked_ids.is_empty() && whole.is_empty() {
+                continue;
+            }
+            this.with_code.insert(binary);
+            let first =
+                if this.modules_of[binary].is_empty() { this.modules.len() } else { this.modules_of[binary].start };
+            for cuda::HeldModule { id, images, has_constructor } in modules {
+                doubts.extend(has_constructor.is_none().then(|| LaunchDoubt::Constructors(unit.place.clone())));
+                this.copies.entry(id.clone()).or_default().push(this.modules.len());
+                let has_constructor = has_constructor.unwrap_or(true);
+                this.modules.push(Module { binary, unit, id, code: images.map(Code::new), has_constructor });
+            }
+            this.modules_of[binary] = first..this.modules.len();
+            let fatbins = Vec::from_iter(whole.into_iter().map(Code::new));
+            this.whole.extend((!fatbins.is_empty()).then_some(Whole { binary, unit, fatbins }));
+            unsplit.extend((!linked_ids.is_empty()).then_some((binary, unit, links, linked_ids)));
+        }
+
+        for (binary, unit, images, ids) in unsplit {
+            let planned_targets = output
+                .filter(|_| images.is_empty() && !unit.role.is_linked())
+                .map_or(&[][..], |output| output.planned_targets);
+            for (code, ids, guessed) in lists::split(&this, images.into_iter().map(Code::new).collect(), ids) {
+                for id in &ids {
+                    this.link_for.entry(id.clone()).or_default().entry(binary).or_insert(this.links.len());
+                }
+                this.links.push(Link { binary, unit, ids, guessed, code, planned_targets });
+            }
+        }
+        Ok(this)
+    }
+
+    pub(super) fn copies_of(&self, id: &ModuleId) -> impl Iterator<Item = usize> + use<'_, 'a> {
+        self.copies.get(id).into_iter().flatten().copied()
+    }
+
+    /// The copies that have a constructor.
+    pub(super) fn hosts_of(&self, id: &ModuleId) -> impl Iterator<Item = usize> + use<'_, 'a> {
+        self.copies_of(id).filter(|&copy| self.modules[copy].has_constructor)
+    }
+
+    pub(super) fn link_name(&self, link: usize) -> LinkName {
+        let Link { binary, unit, .. } = &self.links[link];
+        LinkName { place: unit.place.clone(), binary: self.paths[*binary].to_owned() }
+    }
+
+    /// The images that had to be read, and could not be.
+    pub(super) fn unreadable(&self) -> impl Iterator<Item = InputError> {
+        let modules = self.modules.iter().filter_map(|module| Some((module.unit, module.code.as_ref()?)));
+        let links = self.links.iter().filter_map(|link| Some((link.unit, link.code.as_ref()?)));
+        let whole = self.whole.iter().flat_map(|whole| whole.fatbins.iter().map(|code| (whole.unit, code)));
+        let error =
+            |(unit, code): (&Unit, &Code)| Some(InputError { place: unit.place.clone(), cause: code.error()?.clone() });
+        modules.chain(links).chain(whole).filter_map(error)
+    }
+}
+
+impl Module<'_> {
+    pub(super) fn sample(&self) -> Option<&DeviceCode> {
+        self.code.as_ref()?.sample()
+    }
+
+    pub(super) fn register_symbol(&self) -> bstr::BString {
+        ModuleSymbol::Register(self.id.clone()).name()
+    }
+}
+
+/// Damage to GPU code does not stop a load, and so is only a doubt.
+fn contents(unit: &Unit) -> Result<Result<Contents<'_>, LaunchDoubt>, InputError> {
+    let elf = match unit.elf() {
+        Ok(Some(elf)) if cuda::hides_contents(&elf) => return Ok(Err(LaunchDoubt::NoSections(unit.place.clone()))),
+        Ok(Some(elf)) if cuda::has_contents(&elf) => elf,
+        _ => return Ok(Ok(Contents::default())),
+    };
+    Ok(Contents::of(&elf, &called_modules(unit)?).at(&unit.place).map_err(LaunchDoubt::Unreadable))
+}

@@ -1,0 +1,86 @@
+//! The images of a module or a device link, each decoded at most once.
+
+use std::collections::HashSet;
+use std::sync::OnceLock;
+
+use bstr::BString;
+use nvar_formats::cuda::{
+    Bodies, CudaVersion, DeviceCode, DeviceSymbol, DeviceSymbolKind, Image, ImageKind, Suffix, Target,
+};
+
+use crate::images::{compiles, decode};
+
+pub(super) struct Code<'a> {
+    pub(super) images: Vec<Image<'a>>,
+    decoded: Vec<OnceLock<Result<Option<DeviceCode>, String>>>,
+}
+
+impl<'a> Code<'a> {
+    pub(super) fn new(images: Vec<Image<'a>>) -> Self {
+        Self { decoded: images.iter().map(|_| OnceLock::new()).collect(), images }
+    }
+
+    /// `None` if it is opaque or damaged.
+    pub(super) fn read(&self, image: usize) -> Option<&DeviceCode> {
+        self.decoded[image].get_or_init(|| decode(&self.images[image])).as_ref().ok()?.as_ref()
+    }
+
+    /// Any one image, since all have the same kernels. A cubin is the quickest to read.
+    pub(super) fn sample(&self) -> Option<&DeviceCode> {
+        let first = |kind| self.images.iter().position(|image| image.kind == kind);
+        self.read(first(ImageKind::Cubin).or_else(|| first(ImageKind::Ptx))?)
+    }
+
+    pub(super) fn toolkit(&self) -> Option<CudaVersion> {
+        self.sample()?.toolkit
+    }
+
+    /// For a cubin. They are large, and so not kept.
+    pub(super) fn bodies(&self, image: usize) -> Option<Bodies> {
+        let bodies = self.images[image].bodies();
+        bodies.map_err(|error| self.decoded[image].get_or_init(|| Err(error.to_string()))).ok()
+    }
+
+    /// The oldest driver that can compile or link an image.
+    pub(super) fn needed_driver(&self, image: usize) -> Option<CudaVersion> {
+        self.images[image].first_to_read_ptx.or_else(|| self.read(image)?.toolkit)
+    }
+
+    /// What went wrong in those that were read.
+    pub(super) fn error(&self) -> Option<&String> {
+        self.decoded.iter().find_map(|decoded| decoded.get()?.as_ref().err())
+    }
+
+    pub(super) fn cubins(&self) -> impl Iterator<Item = (usize, Target)> {
+        let images = self.images.iter().enumerate();
+        images.filter(|(_, image)| image.kind == ImageKind::Cubin).map(|(position, image)| (position, image.target))
+    }
+
+    /// The driver takes a cubin if it can, and otherwise PTX; of each, the newest.
+    pub(super) fn for_gpu(&self, gpu: Target) -> Option<usize> {
+        let suits = |(_, image): &(usize, &Image)| match image.kind {
+            ImageKind::Cubin => runs_on(image.target, gpu),
+            ImageKind::Ptx => compiles(image.target, Target { suffix: Suffix::Architecture, ..gpu }),
+            ImageKind::Lto | ImageKind::Unknown => false,
+        };
+        let suitable = self.images.iter().enumerate().filter(suits);
+        suitable.max_by_key(|(_, image)| (image.kind == ImageKind::Cubin, image.target)).map(|(position, _)| position)
+    }
+
+    pub(super) fn has(&self, kind: ImageKind) -> bool {
+        self.images.iter().any(|image| image.kind == kind)
+    }
+}
+
+pub(super) fn runs_on(cubin: Target, gpu: Target) -> bool {
+    cubin.number == gpu.number
+        || cubin.number < gpu.number && cubin.major() == gpu.major() && cubin.suffix != Suffix::Architecture
+}
+
+pub(super) fn kernels(code: &DeviceCode) -> impl Iterator<Item = &DeviceSymbol> {
+    code.symbols.iter().filter(|symbol| symbol.kind == DeviceSymbolKind::Kernel && symbol.is_defined())
+}
+
+pub(super) fn defined_names(code: &DeviceCode) -> HashSet<&BString> {
+    code.symbols.iter().filter(|symbol| symbol.is_defined()).map(|symbol| &symbol.name).collect()
+}

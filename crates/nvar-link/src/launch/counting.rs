@@ -1,0 +1,180 @@
+//! The calls that each device link gets. It registers at the one that makes as many as it has modules, whoever calls.
+
+use std::collections::{BTreeSet, HashSet};
+
+use indexmap::IndexMap;
+
+use nvar_formats::cuda::{ModuleId, ModuleSymbol};
+
+use super::binaries::Binaries;
+use super::symbols::Symbols;
+use super::{Absence, Diversion, LaunchDoubt, Repeats, Started};
+use crate::loader::Order;
+use crate::{HostNeed, Place, Reference, Symbol};
+
+/// What a remedy does to the binaries.
+pub(super) enum Change {
+    None,
+    Hidden(Vec<usize>),
+    WithoutLink(usize),
+}
+
+pub(super) struct Counts {
+    /// By link, the modules that call it, in order.
+    pub(super) calls: Vec<Vec<usize>>,
+    /// By module, its link and its place among that link's calls.
+    pub(super) called: Vec<Option<(usize, usize)>>,
+    /// The modules whose call reaches no link, each with the binary that it does reach.
+    pub(super) strays: Vec<(usize, Option<usize>)>,
+    /// The links that get enough calls, in the order in which they do.
+    registered: Vec<usize>,
+    wanted: Vec<usize>,
+}
+
+impl Counts {
+    pub(super) fn new(binaries: &Binaries, symbols: &Symbols, order: &Order, change: &Change) -> Self {
+        let mut this = Self {
+            calls: vec![Vec::new(); binaries.links.len()],
+            called: vec![None; binaries.modules.len()],
+            strays: Vec::new(),
+            registered: Vec::new(),
+            wanted: binaries.links.iter().map(|link| link.ids.len()).collect(),
+        };
+        let constructors = order.constructed.iter().flat_map(|&binary| binaries.modules_of[binary].clone());
+        for position in constructors.filter(|&module| binaries.modules[module].has_constructor) {
+            let module = &binaries.modules[position];
+            let (name, user) = (module.register_symbol(), module.binary);
+            let link_in = |binary| binaries.link_for.get(&module.id)?.get(&binary).copied();
+            let is_dropped = |binary| matches!(change, &Change::WithoutLink(link) if link_in(binary) == Some(link));
+            let is_hidden = |binary| matches!(change, Change::Hidden(hidden) if hidden.contains(&binary));
+            let is_bound = is_hidden(user) && link_in(user).is_some() || !symbols.looks_up(user, &name);
+            let definer = if is_bound && !is_dropped(user) {
+                Some(user)
+            } else {
+                let definers = symbols.definers(user, &name).into_iter();
+                order.first(user, definers.filter(|&definer| !is_dropped(definer) && !is_hidden(definer)))
+            };
+            match definer.and_then(link_in) {
+                Some(link) => {
+                    this.called[position] = Some((link, this.calls[link].len()));
+                    this.calls[link].push(position);
+                    this.registered.extend((this.calls[link].len() == this.wanted[link]).then_some(link));
+                }
+                None => this.strays.push((position, definer)),
+            }
+        }
+        this
+    }
+
+    pub(super) fn is_registered(&self, link: usize) -> bool {
+        self.calls[link].len() >= self.wanted[link]
+    }
+
+    /// One that gets no call at all is merely idle.
+    pub(super) fn is_sound(&self, link: usize) -> bool {
+        self.calls[link].is_empty() || self.calls[link].len() == self.wanted[link]
+    }
+
+    pub(super) fn registered(&self) -> impl Iterator<Item = usize> {
+        self.registered.iter().copied()
+    }
+
+    /// How many calls come after it has registered.
+    pub(super) fn surplus(&self, link: usize) -> usize {
+        self.calls[link].len().saturating_sub(self.wanted[link])
+    }
+
+    /// Whether a module gets to register its kernels.
+    pub(super) fn is_counted(&self, module: usize) -> bool {
+        self.called[module].is_some_and(|(link, place)| self.is_registered(link) && place < self.wanted[link])
+    }
+}
+
+impl Started<'_, '_> {
+    /// Why each module that does not call this link does not.
+    pub(super) fn absences(&self, link: usize) -> Vec<Absence> {
+        let present: HashSet<_> =
+            self.counts.calls[link].iter().map(|&module| &self.binaries.modules[module].id).collect();
+        let absent = self.binaries.links[link].ids.iter().filter(|id| !present.contains(id));
+        absent.filter_map(|id| self.absence(link, id)).collect()
+    }
+
+    pub(super) fn repeats(&self, link: usize) -> Repeats {
+        let mut by_id: IndexMap<_, Vec<_>> = IndexMap::new();
+        for module in self.counts.calls[link].iter().map(|&module| &self.binaries.modules[module]) {
+            by_id.entry(&module.id).or_default().push(module.binary);
+        }
+        by_id.retain(|_, callers| callers.len() > 1);
+        let callers: BTreeSet<_> = by_id.values().flatten().collect();
+        Repeats {
+            link: self.binaries.link_name(link),
+            modules: by_id.keys().map(|&id| id.clone()).collect(),
+            callers: callers.into_iter().map(|&caller| self.binaries.paths[caller].to_owned()).collect(),
+        }
+    }
+
+    fn absence(&self, link: usize, id: &ModuleId) -> Option<Absence> {
+        let (binaries, module) = (self.binaries, id.clone());
+        let own = &binaries.links[link];
+        let wrapped = self.wrapped(link, id);
+        let hosts =
+            wrapped.into_iter().filter(|&copy| binaries.modules[copy].has_constructor).chain(binaries.hosts_of(id));
+        let Some(host) = hosts.into_iter().next() else {
+            let symbol = Symbol::new(&ModuleSymbol::Wrapper(id.clone()).name());
+            let referenced_by = vec![Reference { place: own.unit.place.clone(), from: None }];
+            let need = HostNeed { symbol, version: None, versioned_by: None, referenced_by };
+            return Some(Absence::NoHostCode { module, need, copy: self.wrapper_place(link, id) });
+        };
+        let (taker, _) = self.counts.called[host]?;
+        let user = binaries.modules[host].binary;
+        let name = binaries.modules[host].register_symbol();
+        let is_in_sight =
+            self.order.first(user, self.symbols.definers(user, &name).into_iter().filter(|&each| each == own.binary));
+        let why = match is_in_sight {
+            _ if self.order.opening_of(user) < self.order.opening_of(own.binary) => Diversion::TooEarly,
+            _ if !self.symbols.looks_up(user, &name) => Diversion::BoundLocally,
+            Some(_) => Diversion::ComesFirst,
+            None => Diversion::OutOfSight,
+        };
+        Some(Absence::Diverted { module, to: binaries.link_name(taker), why })
+    }
+
+    /// The copy of a module whose device code a link refers to.
+    pub(super) fn wrapped(&self, link: usize, id: &ModuleId) -> Option<usize> {
+        let holder = self.wrapper_holder(link, id)?;
+        self.binaries.copies_of(id).find(|&copy| self.binaries.modules[copy].binary == holder)
+    }
+
+    fn wrapper_holder(&self, link: usize, id: &ModuleId) -> Option<usize> {
+        self.symbols.bind(self.order, self.binaries.links[link].binary, &ModuleSymbol::Wrapper(id.clone()).name())
+    }
+
+    /// A copy whose id the linker has dropped is known only by its binary.
+    fn wrapper_place(&self, link: usize, id: &ModuleId) -> Option<Place> {
+        let known = self.wrapped(link, id).map(|copy| self.binaries.modules[copy].unit.place.clone());
+        known.or_else(|| Some(Place::file(self.binaries.paths[self.wrapper_holder(link, id)?])))
+    }
+
+    /// Whether a link's count may be wrong, for a module that is given to it only by a guess.
+    pub(super) fn is_in_doubt(&self, link: usize) -> bool {
+        let own = &self.binaries.links[link];
+        let calls = |id: &ModuleId| {
+            let hosts = self.binaries.hosts_of(id);
+            hosts.filter(|&host| self.counts.called[host].is_none_or(|(called, _)| called == link)).count()
+        };
+        let has_stray =
+            self.counts.strays.iter().any(|&(module, _)| own.ids.contains(&self.binaries.modules[module].id));
+        !self.counts.is_sound(link) && (has_stray || own.guessed.iter().any(|id| calls(id) != 1))
+    }
+
+    pub(super) fn counting_doubts(&self) -> impl Iterator<Item = LaunchDoubt> {
+        let links = self.binaries.links.iter().enumerate();
+        let guessed = links.filter(|(position, link)| !link.guessed.is_empty() && self.is_in_doubt(*position));
+        // A call that nothing serves is a fault of the load.
+        let strays = self.counts.strays.iter().filter_map(|&(module, definer)| {
+            let (module, definer) = (self.binaries.modules[module].id.clone(), self.binaries.paths[definer?]);
+            Some(LaunchDoubt::NoLink { module, definer: Place::file(definer) })
+        });
+        guessed.map(|(_, link)| LaunchDoubt::Lists(link.unit.place.clone())).chain(strays)
+    }
+}

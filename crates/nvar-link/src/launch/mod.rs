@@ -1,0 +1,86 @@
+//! Runs a process's constructors on paper, and tells which kernels will not launch.
+//!
+//! docs/launch.md has the rules. Each was seen on a GPU, in testdata/launches.
+
+mod binaries;
+mod code;
+mod counting;
+mod gpus;
+mod kernels;
+mod lists;
+mod outcome;
+mod reach;
+mod remedies;
+mod runtimes;
+mod stale;
+mod symbols;
+mod variables;
+mod whole;
+
+use indexmap::IndexSet;
+use nvar_formats::cuda::{CudaVersion, Target};
+
+use self::binaries::Binaries;
+use self::counting::{Change, Counts};
+pub use self::outcome::{
+    Absence, Affected, Coverage, Diversion, Harm, ImageFault, Launch, LaunchDoubt, LaunchFault, LinkName, Remedy,
+    Repeats, Runtime, Stale, Trouble,
+};
+pub use self::runtimes::Mix;
+use self::runtimes::RuntimeCopy;
+pub(crate) use self::symbols::Output;
+use self::symbols::Symbols;
+use crate::InputError;
+use crate::loader::{Order, Scope};
+
+/// Where the kernels are to run, as far as that is known.
+#[derive(Default)]
+pub struct Hardware {
+    pub gpus: Vec<Target>,
+    /// The CUDA version that the driver supports.
+    pub driver: Option<CudaVersion>,
+}
+
+/// A process whose constructors have run.
+struct Started<'s, 'a> {
+    binaries: &'s Binaries<'a>,
+    symbols: &'s Symbols<'a>,
+    order: &'s Order,
+    counts: Counts,
+    /// By binary.
+    runtimes: Vec<Option<RuntimeCopy>>,
+}
+
+/// `output` is a binary yet to be linked, which will need the roots of the process. Without `hardware`, the answer is
+/// only which device links register.
+pub(crate) fn simulate<'a>(
+    scope: &'a Scope<'a>,
+    output: Option<&'a Output<'a>>,
+    hardware: Option<&Hardware>,
+) -> Result<Launch, InputError> {
+    let mut doubts = IndexSet::new();
+    let binaries = Binaries::read(scope, output, &mut doubts)?;
+    if binaries.with_code.is_empty() {
+        return Ok(Launch { doubts, ..Launch::default() });
+    }
+    let symbols = Symbols::new(scope, output, &binaries)?;
+    let with_output = output.map(|_| scope.order.with_new_root());
+    let order = with_output.as_ref().unwrap_or(&scope.order);
+    let counts = Counts::new(&binaries, &symbols, order, &Change::None);
+    let runtimes =
+        (0..binaries.paths.len()).map(|binary| runtimes::used_by(binary, &binaries, &symbols, order)).collect();
+    let process = Started { binaries: &binaries, symbols: &symbols, order, counts, runtimes };
+
+    doubts.extend(process.counting_doubts());
+    let mut launch = Launch { doubts, ..Launch::default() };
+    process.judge_kernels(hardware, &mut launch);
+    if let Some(hardware) = hardware {
+        launch.troubles.extend(process.whole_code_troubles(hardware));
+        launch.troubles.extend(process.stale_links(hardware));
+        launch.troubles.extend(process.variable_copies());
+        launch.coverage = (hardware.gpus.is_empty() && output.is_none() && process.has_registered_code())
+            .then(|| process.coverage(hardware.driver));
+    }
+    launch.doubts.extend(binaries.unreadable().map(LaunchDoubt::Unreadable));
+    Ok(launch)
+}

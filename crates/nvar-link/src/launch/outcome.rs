@@ -1,0 +1,242 @@
+//! What running the constructors showed.
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+
+use indexmap::IndexSet;
+use nvar_formats::cuda::{CudaVersion, ModuleId, Target};
+
+use super::Mix;
+use crate::{HostNeed, InputError, Place, Symbol};
+
+#[derive(Clone, Default)]
+pub struct Launch {
+    pub troubles: Vec<Trouble>,
+    pub doubts: IndexSet<LaunchDoubt>,
+    /// If no GPU was named.
+    pub coverage: Option<Coverage>,
+    /// The libraries of a host link that have a module's host code, and that `--as-needed` drops.
+    pub dropped_hosts: HashMap<ModuleId, PathBuf>,
+}
+
+impl Launch {
+    /// The `__fatbinwrap` of each module whose host code is not loaded.
+    pub fn unhosted(&self) -> impl Iterator<Item = &HostNeed> {
+        self.absences()
+            .filter_map(|absence| if let Absence::NoHostCode { need, .. } = absence { Some(need) } else { None })
+    }
+
+    pub fn absences(&self) -> impl Iterator<Item = &Absence> {
+        self.troubles.iter().flat_map(|trouble| match &trouble.fault {
+            LaunchFault::Unregistered { absent, .. } => &absent[..],
+            _ => &[],
+        })
+    }
+}
+
+#[derive(Clone)]
+pub struct Trouble {
+    pub fault: LaunchFault,
+    pub harm: Harm,
+    pub affected: Vec<Affected>,
+    /// Each was simulated, and ends the trouble.
+    pub remedies: Vec<Remedy>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Harm {
+    Certain,
+    /// Only launches from some of the copies of a kernel's host code fail, and the files do not tell which is run.
+    FromSomeCopies,
+    /// It depends on what the program does, or on luck.
+    Possible,
+}
+
+/// Kernels, with the module and the file that have them.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct Affected {
+    /// Code that was compiled without `-dc` has none.
+    pub module: Option<ModuleId>,
+    pub place: Place,
+    pub kernels: Vec<Symbol>,
+}
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct LinkName {
+    /// A binary, or an object of a host link.
+    pub place: Place,
+    pub binary: PathBuf,
+}
+
+#[derive(Clone)]
+pub enum LaunchFault {
+    /// Too few modules call this device link.
+    Unregistered {
+        link: LinkName,
+        absent: Vec<Absence>,
+    },
+    /// It registers the copies that come first.
+    Surplus(Repeats),
+    /// So many call that it writes past its tables.
+    Overflow(Repeats),
+    /// Modules register their kernels with another copy of the runtime than their device link does.
+    RuntimeMix {
+        link: LinkName,
+        of_link: Runtime,
+        user: PathBuf,
+        of_user: Runtime,
+        mix: Mix,
+    },
+    /// A launch is set up in one copy of the runtime, and the loader binds the kernel to a binary with another.
+    ForeignStub {
+        user: PathBuf,
+        owner: PathBuf,
+    },
+    /// `place` is a device link's, or that of code compiled without `-dc`.
+    Image {
+        place: Place,
+        gpus: Vec<Target>,
+        fault: ImageFault,
+    },
+    OldDriver {
+        place: Place,
+        runtime_major: u32,
+        driver: CudaVersion,
+    },
+    Stale(Stale),
+    VariableCopies {
+        links: Vec<LinkName>,
+        variables: Vec<Symbol>,
+    },
+}
+
+/// Copies of these modules in several binaries all call one device link.
+#[derive(Clone)]
+pub struct Repeats {
+    pub link: LinkName,
+    pub modules: Vec<ModuleId>,
+    pub callers: Vec<PathBuf>,
+}
+
+/// Why a module does not call a device link that covers it.
+#[derive(Clone)]
+pub enum Absence {
+    Diverted {
+        module: ModuleId,
+        to: LinkName,
+        why: Diversion,
+    },
+    /// No constructor is loaded. `copy` has its device code alone.
+    NoHostCode {
+        module: ModuleId,
+        need: HostNeed,
+        copy: Option<Place>,
+    },
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Diversion {
+    /// The other link is earlier in the loader's order.
+    ComesFirst,
+    /// The other is in the module's own binary, and the linker has tied the two.
+    BoundLocally,
+    /// The constructor ran before this link was loaded.
+    TooEarly,
+    /// This link's symbols are hidden from the module's binary.
+    OutOfSight,
+}
+
+#[derive(Clone)]
+pub struct Stale {
+    pub link: LinkName,
+    /// It has the old code, if the device link only passes that on to the driver.
+    pub copy: Option<Place>,
+    pub target: Target,
+    pub modules: Vec<ModuleId>,
+    /// The files with their new code.
+    pub holders: Vec<Place>,
+    pub changed: Vec<Symbol>,
+    /// Kernels that the link lacks.
+    pub added: Vec<Symbol>,
+}
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub enum ImageFault {
+    /// The targets of the cubins that there are. No PTX can stand in for them.
+    NoCode {
+        cubins: Vec<Target>,
+    },
+    /// The device link has code for the GPU, and nvlink found none for these modules.
+    LeftOutByNvlink,
+    /// The driver links the modules itself, and these have no code that it can use.
+    LeftOutByDriver,
+    /// Its link then fails, since another module needs this symbol of `module`.
+    Undefined {
+        module: ModuleId,
+        symbol: Symbol,
+    },
+    /// Its link fails, since two copies of the module called.
+    Duplicate(ModuleId),
+    TooNew {
+        needed: CudaVersion,
+        driver: CudaVersion,
+    },
+}
+
+#[derive(Clone, PartialEq, Eq)]
+pub enum Runtime {
+    /// Each binary that links it has a copy of its own.
+    Static,
+    Shared(PathBuf),
+}
+
+#[derive(Clone)]
+pub enum Remedy {
+    /// Put this library ahead of all that `user` links.
+    LinkFirst {
+        library: PathBuf,
+        user: PathBuf,
+    },
+    OpenFirst(PathBuf),
+    /// Make the module symbols of these binaries local.
+    Hide(Vec<PathBuf>),
+    DropLink(Place),
+    /// One device link of these modules in place of `links`. Those of `repeated` must be in one binary only.
+    FinalLink {
+        modules: Vec<ModuleId>,
+        links: Vec<Place>,
+        hosts: Vec<PathBuf>,
+        repeated: Vec<ModuleId>,
+    },
+}
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub enum LaunchDoubt {
+    Unreadable(InputError),
+    /// A binary with CUDA code has no section headers.
+    NoSections(Place),
+    /// It does not show which of its modules have constructors.
+    Constructors(Place),
+    /// Its device links cannot be told apart.
+    Lists(Place),
+    /// Something that is no device link defines a module's `__cudaRegisterLinkedBinary`.
+    NoLink {
+        module: ModuleId,
+        definer: Place,
+    },
+    /// A GPU would run this link's code or its module's, which nvar cannot find or read.
+    Code {
+        module: Option<ModuleId>,
+        link: Place,
+    },
+}
+
+/// The known GPUs on which every registered kernel has code.
+#[derive(Clone, Default)]
+pub struct Coverage {
+    pub compiled: Vec<Target>,
+    /// The driver has to compile or link some of it.
+    pub just_in_time: Vec<Target>,
+    /// The oldest driver that can do so for all of those.
+    pub driver: Option<CudaVersion>,
+}

@@ -1,0 +1,92 @@
+//! Changes that give a device link the right calls. Each is tried by counting again.
+
+use indexmap::IndexSet;
+
+use super::counting::{Change, Counts};
+use super::{Remedy, Started};
+use crate::loader::Order;
+
+/// Of the other links that share its modules. Each trial is a run of all constructors.
+const MOST_RIVALS_TRIED: usize = 4;
+
+impl Started<'_, '_> {
+    pub(super) fn remedies(&self, link: usize) -> Vec<Remedy> {
+        let (binaries, own) = (self.binaries, &self.binaries.links[link]);
+        let path = |binary: usize| binaries.paths[binary].to_owned();
+        let hosts = Vec::from_iter(own.ids.iter().flat_map(|id| binaries.hosts_of(id)));
+        let takers: IndexSet<_> = hosts.iter().filter_map(|&host| Some(self.counts.called[host]?.0)).collect();
+        let mut remedies = Vec::new();
+
+        let mends = |order: Option<Order>| order.is_some_and(|order| self.is_mended(link, &order, &Change::None));
+        if mends(self.order.with_first_opened(own.binary)) {
+            remedies.push(Remedy::OpenFirst(path(own.binary)));
+        } else if mends(self.order.with_first_needed(own.binary)) {
+            remedies.extend(
+                self.order.root().map(|root| Remedy::LinkFirst { library: path(own.binary), user: path(root) }),
+            );
+        }
+
+        let holders: IndexSet<_> = hosts.iter().map(|&host| binaries.modules[host].binary).collect();
+        let closable = Vec::from_iter(holders.iter().copied().filter(|&binary| self.is_self_contained(binary)));
+        let singly = closable.iter().take(MOST_RIVALS_TRIED).map(|&binary| vec![binary]);
+        let hidden = singly
+            .chain([closable.clone()])
+            .find(|each| self.is_mended(link, self.order, &Change::Hidden(each.clone())));
+        remedies.extend(hidden.map(|hidden| Remedy::Hide(hidden.into_iter().map(path).collect())));
+
+        let mut droppable = takers.iter().copied().filter(|&taker| taker != link).take(MOST_RIVALS_TRIED).chain([link]);
+        let dropped = droppable.find(|&each| self.is_mended(link, self.order, &Change::WithoutLink(each)));
+        remedies.extend(dropped.map(|dropped| Remedy::DropLink(binaries.links[dropped].unit.place.clone())));
+        remedies.push(self.final_link(link));
+        remedies
+    }
+
+    /// Nothing that worked may break.
+    fn is_mended(&self, link: usize, order: &Order, change: &Change) -> bool {
+        let after = Counts::new(self.binaries, self.symbols, order, change);
+        let is_no_worse = |other| {
+            after.is_sound(other) || !self.counts.is_sound(other) && after.calls[other] == self.counts.calls[other]
+        };
+        after.is_sound(link)
+            && after.strays.len() <= self.counts.strays.len()
+            && (0..after.calls.len()).all(is_no_worse)
+    }
+
+    /// Whether its links cover its own modules and no others, and no other link depends on it for them.
+    fn is_self_contained(&self, binary: usize) -> bool {
+        let binaries = self.binaries;
+        let has = |binary, id| binaries.copies_of(id).any(|copy| binaries.modules[copy].binary == binary);
+        let mut own_links = binaries.links.iter().filter(|link| link.binary == binary);
+        own_links.all(|link| link.ids.iter().all(|id| has(binary, id)))
+            && binaries.modules[binaries.modules_of[binary].clone()].iter().all(|module| {
+                let linkers = binaries.link_for.get(&module.id);
+                linkers
+                    .is_some_and(|all| all.contains_key(&binary) && all.keys().all(|&linker| has(linker, &module.id)))
+            })
+    }
+
+    /// It takes the place of every link that has a module in common with this one, or with one of those.
+    fn final_link(&self, link: usize) -> Remedy {
+        let binaries = self.binaries;
+        let (mut links, mut modules) = (IndexSet::from([link]), IndexSet::new());
+        let mut next = 0;
+        while let Some(&link) = links.get_index(next) {
+            for id in binaries.links[link].ids.iter().filter(|&id| !id.is_device_runtime() && modules.insert(id)) {
+                links.extend(binaries.link_for[id].values());
+            }
+            next += 1;
+        }
+        links.sort();
+        let hosts = modules.iter().flat_map(|id| binaries.hosts_of(id)).map(|host| binaries.modules[host].binary);
+        Remedy::FinalLink {
+            links: links.iter().map(|&link| binaries.links[link].unit.place.clone()).collect(),
+            hosts: IndexSet::<usize>::from_iter(hosts).iter().map(|&host| binaries.paths[host].to_owned()).collect(),
+            repeated: modules
+                .iter()
+                .filter(|id| binaries.hosts_of(id).nth(1).is_some())
+                .map(|&id| id.clone())
+                .collect(),
+            modules: modules.into_iter().cloned().collect(),
+        }
+    }
+}

@@ -1,0 +1,72 @@
+//! Which binary's definition a reference reaches, be the binaries linked or yet to be.
+
+use std::collections::HashMap;
+use std::path::Path;
+
+use bstr::BStr;
+use nvar_formats::cuda::Target;
+
+use super::binaries::Binaries;
+use crate::loader::{Order, Scope};
+use crate::unit::Unit;
+use crate::{AtPlace, InputError};
+
+/// What a host link would write.
+pub(crate) struct Output<'a> {
+    pub(crate) path: &'a Path,
+    pub(crate) objects: Vec<&'a Unit>,
+    /// Of the device link that nvcc would make on its way.
+    pub(crate) planned_targets: &'a [Target],
+    pub(crate) exports: &'a dyn Fn(&[u8]) -> bool,
+    /// Whether its own references to a name will be left to the loader.
+    pub(crate) looks_up: &'a dyn Fn(&[u8]) -> bool,
+}
+
+pub(super) struct Symbols<'a> {
+    scope: &'a Scope<'a>,
+    output: Option<&'a Output<'a>>,
+    /// Of the binaries with CUDA code: each name that the loader looks up, with its version.
+    imports: HashMap<usize, HashMap<&'a [u8], Option<&'a BStr>>>,
+}
+
+impl<'a> Symbols<'a> {
+    pub(super) fn new(
+        scope: &'a Scope<'a>,
+        output: Option<&'a Output<'a>>,
+        binaries: &Binaries,
+    ) -> Result<Self, InputError> {
+        let mut imports = HashMap::new();
+        for &user in &binaries.with_code {
+            if let Some((unit, table)) = scope.tables.get(user) {
+                let all = table.imports().at(&unit.place)?;
+                imports.insert(user, all.iter().map(|import| (&**import.name, import.version)).collect());
+            }
+        }
+        Ok(Self { scope, output, imports })
+    }
+
+    /// Otherwise the linker has bound it within the binary, or it has no such reference.
+    pub(super) fn looks_up(&self, user: usize, name: &[u8]) -> bool {
+        match self.imports.get(&user) {
+            Some(imports) => imports.contains_key(name),
+            None => self.output.is_some_and(|output| (output.looks_up)(name)),
+        }
+    }
+
+    pub(super) fn version(&self, user: usize, name: &[u8]) -> Option<&'a BStr> {
+        *self.imports.get(&user)?.get(name)?
+    }
+
+    /// The binaries that could serve `user`, in any order.
+    pub(super) fn definers(&self, user: usize, name: &[u8]) -> Vec<usize> {
+        // The load has been judged already, and with it any damage to these tables.
+        let mut definers = self.scope.definers(name, self.version(user, name)).unwrap_or_default();
+        definers.extend(self.output.filter(|output| (output.exports)(name)).map(|_| self.scope.tables.len()));
+        definers
+    }
+
+    /// `None` if nothing defines it.
+    pub(super) fn bind(&self, order: &Order, user: usize, name: &[u8]) -> Option<usize> {
+        if self.looks_up(user, name) { order.first(user, self.definers(user, name)) } else { Some(user) }
+    }
+}

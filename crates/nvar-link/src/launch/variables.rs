@@ -1,0 +1,82 @@
+//! Device variables of which several registered device links each have a copy.
+
+use std::collections::{HashMap, HashSet};
+
+use bstr::BString;
+use indexmap::{IndexMap, IndexSet};
+use nvar_formats::cuda::{self, DeviceSymbol, Linkage, MemorySpace};
+
+use super::{Harm, LaunchFault, Started, Trouble};
+use crate::Symbol;
+use crate::parallel::map_in_order;
+
+impl Started<'_, '_> {
+    pub(super) fn variable_copies(&self) -> Vec<Trouble> {
+        let (binaries, calls) = (self.binaries, &self.counts.calls);
+        let registered = Vec::from_iter(self.counts.registered());
+        if registered.len() < 2 {
+            return Vec::new();
+        }
+        // A linked image has only the variables that are used.
+        let images = map_in_order(&registered, |&link| match binaries.links[link].code.as_ref() {
+            Some(code) => Vec::from_iter(code.sample()),
+            None => calls[link].iter().filter_map(|&module| binaries.modules[module].sample()).collect(),
+        });
+        let mut holders: IndexMap<&BString, (bool, IndexSet<usize>)> = IndexMap::new();
+        for (&link, images) in registered.iter().zip(images) {
+            for variable in images.into_iter().flat_map(|code| &code.symbols).filter(|symbol| is_state(symbol)) {
+                holders.entry(&variable.name).or_insert((variable.is_weak, IndexSet::new())).1.insert(link);
+            }
+        }
+
+        let mut by_links: IndexMap<_, Vec<_>> = IndexMap::new();
+        for (name, (is_weak, links)) in holders.into_iter().filter(|(_, (_, links))| links.len() > 1) {
+            by_links.entry(Vec::from_iter(links)).or_default().push((name, is_weak));
+        }
+        let mut strings = HashMap::new();
+        let mut troubles = Vec::new();
+        for (links, mut variables) in by_links {
+            let modules = Vec::from_iter(links.iter().flat_map(|&link| &calls[link]).copied());
+            let own = || {
+                modules.iter().map(|&module| &binaries.modules[module]).filter(|module| !module.id.is_device_runtime())
+            };
+            // Two modules may well have a variable each of one name, and the compiler's own tables never change.
+            let mut seen = HashSet::new();
+            let repeated = own().filter(|module| !seen.insert(&module.id)).filter_map(|module| module.sample());
+            let of_repeated: HashSet<_> = repeated.flat_map(super::code::defined_names).collect();
+            let units: IndexMap<_, _> = own().map(|module| (&module.unit.place, module.unit)).collect();
+            variables.retain(|&(name, is_weak)| {
+                (is_weak || of_repeated.contains(name))
+                    && units.iter().any(|(&place, unit)| {
+                        let read = || unit.elf().ok().flatten().as_ref().map(cuda::host_strings).unwrap_or_default();
+                        strings.entry(place).or_insert_with(read).contains(&name[..])
+                    })
+            });
+            if variables.is_empty() {
+                continue;
+            }
+            let kernels = self.kernels_reaching(&modules, variables.iter().map(|&(name, _)| name));
+            troubles.push(Trouble {
+                fault: LaunchFault::VariableCopies {
+                    links: links.iter().map(|&link| binaries.link_name(link)).collect(),
+                    variables: variables.iter().map(|(name, _)| Symbol::new(name)).collect(),
+                },
+                harm: Harm::Possible,
+                affected: kernels.into_iter().map(|(module, names)| self.affected(module, names)).collect(),
+                remedies: Vec::new(),
+            });
+        }
+        troubles
+    }
+}
+
+/// Whether a symbol is a variable of the program's that can hold a value. Headers define many empty objects, which
+/// take one byte.
+pub(super) fn is_state(symbol: &DeviceSymbol) -> bool {
+    let is_own = symbol.linkage == Linkage::Exported && !symbol.is_weak;
+    let is_shared_or_static = symbol.linkage == Linkage::Exported || symbol.name.starts_with(b"__nv_static_");
+    symbol.storage().is_some_and(|storage| {
+        storage.space != MemorySpace::Shared
+            && (is_own || is_shared_or_static && storage.size > 1 && !symbol.name.starts_with(b"_ZT"))
+    })
+}
