@@ -12,7 +12,7 @@ pub(crate) mod ptx;
 mod target;
 mod version;
 
-pub use contents::{Contents, HeldModule, has_contents, hides_contents};
+pub use contents::{Contents, HeldLink, HeldModule, has_contents, hides_contents};
 pub use cubin::{Bodies, Body};
 pub use device_code::{DeviceCode, DeviceSymbol, DeviceSymbolKind, Linkage, MemorySpace, Storage};
 pub use image::{Image, ImageKind};

@@ -7,13 +7,6 @@ use object::{LittleEndian as LE, elf};
 use super::sections::{Elf, Section};
 use crate::Result;
 
-/// An instruction at `from` computes the address `to`.
-#[derive(Clone, Copy)]
-pub(crate) struct AddressUse {
-    pub(crate) from: u64,
-    pub(crate) to: u64,
-}
-
 impl Section<'_> {
     pub(crate) fn address(&self) -> u64 {
         self.header.sh_addr.get(LE)
@@ -26,7 +19,7 @@ impl Elf<'_> {
         let find = |name| self.sections().iter().enumerate().find(|(_, section)| section.name == name);
         let (Some((number, from)), Some((target, into))) = (find(from), find(into)) else { return Ok(HashMap::new()) };
         let offset_in = |section: &Section, address: u64| {
-            address.checked_sub(section.address()).filter(|&offset| offset < section.data.len() as u64)
+            address.checked_sub(section.address()).filter(|&offset| offset < section.header.sh_size.get(LE))
         };
         let stored = from.data.as_chunks::<8>().0.iter().map(|&word| offset_in(into, u64::from_le_bytes(word)));
         let stored = (0..).step_by(8).zip(stored).filter(|_| !self.is_relocatable());
@@ -54,24 +47,24 @@ impl Elf<'_> {
         Ok(pointers)
     }
 
-    /// Where the code computes any of these addresses. It decodes no more than that, and so may find a use too many,
+    /// For each of these addresses, where the code computes it. It decodes no more than that, and so may find a use too many,
     /// but none too few. `None` for a processor whose instructions it does not know.
-    pub(crate) fn uses_of(&self, wanted: &HashSet<u64>) -> Option<Vec<AddressUse>> {
+    pub(crate) fn uses_of(&self, wanted: &HashSet<u64>) -> Option<HashMap<u64, Vec<u64>>> {
         let range = *wanted.iter().min().unwrap_or(&0)..=*wanted.iter().max().unwrap_or(&0);
-        let mut uses = Vec::new();
+        let mut uses: HashMap<_, Vec<_>> = HashMap::new();
         let mut note = |from, to| {
             if range.contains(&to) && wanted.contains(&to) {
-                uses.push(AddressUse { from, to });
+                uses.entry(to).or_default().push(from);
             }
         };
-        // A fixed program has plain addresses, and the large code model has distances from the GOT.
+        // The large code model has distances from the GOT.
         let tables = self.sections().iter().filter(|section| section.name == ".got.plt" || section.name == ".got");
-        let fixed = (self.header.e_type.get(LE) == elf::ET_EXEC).then_some(0);
-        let bases = Vec::from_iter(tables.map(Section::address).chain(fixed));
+        let bases = Vec::from_iter(tables.map(Section::address));
+        let is_fixed = self.header.e_type.get(LE) == elf::ET_EXEC;
         let is_code = |section: &&Section| section.header.sh_flags.get(LE).contains(elf::SHF_EXECINSTR);
         for section in self.sections().iter().filter(is_code) {
             match self.header.e_machine.get(LE) {
-                elf::EM_X86_64 => scan_x86_64(section, &bases, &mut note),
+                elf::EM_X86_64 => scan_x86_64(section, &bases, is_fixed, &mut note),
                 elf::EM_AARCH64 => scan_aarch64(section, &mut note),
                 _ => return None,
             }
@@ -80,10 +73,13 @@ impl Elf<'_> {
     }
 }
 
-/// `lea` from the instruction pointer, and `mov` of a constant.
-fn scan_x86_64(code: &Section, bases: &[u64], note: &mut impl FnMut(u64, u64)) {
+/// `lea` from the instruction pointer, `mov` of a constant, and in a fixed program any constant at all.
+fn scan_x86_64(code: &Section, bases: &[u64], is_fixed: bool, note: &mut impl FnMut(u64, u64)) {
     for (offset, &[opcode, next, a, b, c, d]) in code.data.array_windows().enumerate() {
         let here = code.address().wrapping_add(offset as u64);
+        if is_fixed {
+            note(here, u32::from_le_bytes([a, b, c, d]).into());
+        }
         if opcode == 0x8d && next & 0xc7 == 0x05 {
             note(here, here.wrapping_add(6).wrapping_add_signed(i32::from_le_bytes([a, b, c, d]).into()));
         } else if opcode & 0xf8 == 0xb8 {
@@ -109,7 +105,9 @@ fn scan_aarch64(code: &Section, note: &mut impl FnMut(u64, u64)) {
                 note(here, registers[target]);
             }
             _ if word & 0xffc0_0000 == 0x9100_0000 => {
-                note(here, registers[source].wrapping_add(u64::from(word >> 10 & 0xfff)));
+                let sum = registers[source].wrapping_add(u64::from(word >> 10 & 0xfff));
+                registers[target] = sum;
+                note(here, sum);
             }
             _ => note(here, word.into()),
         }

@@ -8,7 +8,6 @@ mod sections;
 mod symbols;
 mod versions;
 
-pub(crate) use addresses::AddressUse;
 pub use dynamic::{Dynamic, Export, Import, LibrarySymbol};
 pub use hash::NameHash;
 pub(crate) use references::relocations;

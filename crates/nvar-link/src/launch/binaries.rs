@@ -1,14 +1,14 @@
 //! The modules, device links and other CUDA code of all binaries. Each is known by its position in these lists.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::ops::Range;
 use std::path::Path;
 
 use indexmap::IndexSet;
-use nvar_formats::cuda::{self, Contents, DeviceCode, ModuleId, ModuleSymbol, Target};
+use nvar_formats::cuda::{self, Contents, DeviceCode, HeldLink, HeldModule, ModuleId, ModuleSymbol, Target};
 
 use super::code::Code;
-use super::{LaunchDoubt, LinkName, Output, lists};
+use super::{LaunchDoubt, LinkName, Output};
 use crate::loader::Scope;
 use crate::modules::called_modules;
 use crate::parallel::try_map_in_order;
@@ -43,8 +43,7 @@ pub(super) struct Link<'a> {
     pub(super) binary: usize,
     pub(super) unit: &'a Unit,
     pub(super) ids: IndexSet<ModuleId>,
-    /// Those of them that may belong to its neighbour.
-    pub(super) guessed: HashSet<ModuleId>,
+    pub(super) may_be_several: bool,
     pub(super) code: Option<Code<'a>>,
     /// Those of a link that nvcc has yet to make, and that so has no code.
     pub(super) planned_targets: &'a [Target],
@@ -71,19 +70,18 @@ impl<'a> Binaries<'a> {
         }
         this.modules_of.resize(this.paths.len(), 0..0);
 
-        let mut unsplit = Vec::new();
         for (&(binary, unit), contents) in units.iter().zip(try_map_in_order(&units, |&(_, unit)| contents(unit))?) {
-            let Contents { modules, links, linked_ids, whole } = contents.unwrap_or_else(|doubt| {
+            let Contents { modules, links, whole } = contents.unwrap_or_else(|doubt| {
                 doubts.insert(doubt);
                 Contents::default()
             });
-            if modules.is_empty() && linked_ids.is_empty() && whole.is_empty() {
+            if modules.is_empty() && links.is_empty() && whole.is_empty() {
                 continue;
             }
             this.with_code.insert(binary);
             let first =
                 if this.modules_of[binary].is_empty() { this.modules.len() } else { this.modules_of[binary].start };
-            for cuda::HeldModule { id, images, has_constructor } in modules {
+            for HeldModule { id, images, has_constructor } in modules {
                 doubts.extend(has_constructor.is_none().then(|| LaunchDoubt::Constructors(unit.place.clone())));
                 this.copies.entry(id.clone()).or_default().push(this.modules.len());
                 let has_constructor = has_constructor.unwrap_or(true);
@@ -92,18 +90,14 @@ impl<'a> Binaries<'a> {
             this.modules_of[binary] = first..this.modules.len();
             let fatbins = Vec::from_iter(whole.into_iter().map(Code::new));
             this.whole.extend((!fatbins.is_empty()).then_some(Whole { binary, unit, fatbins }));
-            unsplit.extend((!linked_ids.is_empty()).then_some((binary, unit, links, linked_ids)));
-        }
-
-        for (binary, unit, images, ids) in unsplit {
-            let planned_targets = output
-                .filter(|_| images.is_empty() && !unit.role.is_linked())
-                .map_or(&[][..], |output| output.planned_targets);
-            for (code, ids, guessed) in lists::split(&this, images.into_iter().map(Code::new).collect(), ids) {
+            for HeldLink { ids, images, may_be_several } in links {
                 for id in &ids {
                     this.link_for.entry(id.clone()).or_default().entry(binary).or_insert(this.links.len());
                 }
-                this.links.push(Link { binary, unit, ids, guessed, code, planned_targets });
+                let is_planned = images.is_none() && !unit.role.is_linked();
+                let planned_targets = output.filter(|_| is_planned).map_or(&[][..], |output| output.planned_targets);
+                let (ids, code) = (ids.into_iter().collect(), images.map(Code::new));
+                this.links.push(Link { binary, unit, ids, may_be_several, code, planned_targets });
             }
         }
         Ok(this)

@@ -155,26 +155,21 @@ impl Started<'_, '_> {
         known.or_else(|| Some(Place::file(self.binaries.paths[self.wrapper_holder(link, id)?])))
     }
 
-    /// Whether a link's count may be wrong, for a module that is given to it only by a guess.
+    /// Whether a link's count, which is amiss, may be so only on paper.
     pub(super) fn is_in_doubt(&self, link: usize) -> bool {
         let own = &self.binaries.links[link];
-        let calls = |id: &ModuleId| {
-            let hosts = self.binaries.hosts_of(id);
-            hosts.filter(|&host| self.counts.called[host].is_none_or(|(called, _)| called == link)).count()
-        };
-        let has_stray =
-            self.counts.strays.iter().any(|&(module, _)| own.ids.contains(&self.binaries.modules[module].id));
-        !self.counts.is_sound(link) && (has_stray || own.guessed.iter().any(|id| calls(id) != 1))
+        let is_own = |&(module, _): &(usize, _)| own.ids.contains(&self.binaries.modules[module].id);
+        !self.counts.is_sound(link) && (own.may_be_several || self.counts.strays.iter().any(is_own))
     }
 
     pub(super) fn counting_doubts(&self) -> impl Iterator<Item = LaunchDoubt> {
         let links = self.binaries.links.iter().enumerate();
-        let guessed = links.filter(|(position, link)| !link.guessed.is_empty() && self.is_in_doubt(*position));
+        let merged = links.filter(|(position, link)| link.may_be_several && self.is_in_doubt(*position));
         // A call that nothing serves is a fault of the load.
         let strays = self.counts.strays.iter().filter_map(|&(module, definer)| {
             let (module, definer) = (self.binaries.modules[module].id.clone(), self.binaries.paths[definer?]);
             Some(LaunchDoubt::NoLink { module, definer: Place::file(definer) })
         });
-        guessed.map(|(_, link)| LaunchDoubt::Lists(link.unit.place.clone())).chain(strays)
+        merged.map(|(_, link)| LaunchDoubt::Lists(link.unit.place.clone())).chain(strays)
     }
 }

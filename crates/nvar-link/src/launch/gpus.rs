@@ -119,11 +119,11 @@ impl<'s> Started<'s, '_> {
         }
     }
 
-    pub(super) fn has_registered_code(&self) -> bool {
-        self.counts.registered().next().is_some() || !self.binaries.whole.is_empty()
-    }
-
-    pub(super) fn coverage(&self, driver: Option<CudaVersion>) -> Coverage {
+    /// `None` if there is no code, or if some cannot be read.
+    pub(super) fn coverage(&self, driver: Option<CudaVersion>) -> Option<Coverage> {
+        if self.counts.registered().next().is_none() && self.binaries.whole.is_empty() {
+            return None;
+        }
         let mut known =
             Vec::from_iter(TRIED.iter().flat_map(|rules| rules.targets).map(|&number| Target::plain(number)));
         known.sort_unstable();
@@ -131,18 +131,22 @@ impl<'s> Started<'s, '_> {
         let mut coverage = Coverage::default();
         for gpu in known {
             let of_links = self.counts.registered().map(|link| self.fit(link, gpu, driver));
-            let mut fits = of_links.chain(self.whole_fits(gpu, driver));
-            let is_sure = |fit: &Fit| fit.fault.is_none() && fit.doubt.is_none();
-            match fits.try_fold(None, |needed, fit| is_sure(&fit).then(|| fit.just_in_time.max(needed))) {
-                Some(None) => coverage.compiled.push(gpu),
-                Some(needed) => {
-                    coverage.just_in_time.push(gpu);
-                    coverage.driver = coverage.driver.max(needed);
+            let (mut is_served, mut needed) = (true, None);
+            for fit in of_links.chain(self.whole_fits(gpu, driver)) {
+                if fit.doubt.is_some() {
+                    return None;
                 }
-                None => {}
+                (is_served, needed) = (fit.fault.is_none(), needed.max(fit.just_in_time));
+                if !is_served {
+                    break;
+                }
+            }
+            if is_served {
+                if needed.is_some() { &mut coverage.just_in_time } else { &mut coverage.compiled }.push(gpu);
+                coverage.driver = coverage.driver.max(needed);
             }
         }
-        coverage
+        Some(coverage)
     }
 }
 

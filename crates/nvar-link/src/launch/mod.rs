@@ -7,7 +7,7 @@ mod code;
 mod counting;
 mod gpus;
 mod kernels;
-mod lists;
+
 mod outcome;
 mod reach;
 mod remedies;
@@ -78,8 +78,8 @@ pub(crate) fn simulate<'a>(
         launch.troubles.extend(process.whole_code_troubles(hardware));
         launch.troubles.extend(process.stale_links(hardware));
         launch.troubles.extend(process.variable_copies());
-        launch.coverage = (hardware.gpus.is_empty() && output.is_none() && process.has_registered_code())
-            .then(|| process.coverage(hardware.driver));
+        launch.coverage =
+            (hardware.gpus.is_empty() && output.is_none()).then(|| process.coverage(hardware.driver)).flatten();
     }
     launch.doubts.extend(binaries.unreadable().map(LaunchDoubt::Unreadable));
     Ok(launch)

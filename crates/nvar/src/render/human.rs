@@ -19,7 +19,7 @@ pub(super) fn render(report: &Report, all_clear: &str) -> String {
         blocks.push(format!("{FIX}this command links{FIX:#}: {description}\n  {command}"));
     }
     blocks.extend((!report.host_inputs.is_empty()).then(|| host_inputs(&report.host_inputs)));
-    blocks.extend(report.coverage.iter().map(coverage));
+    blocks.extend(report.coverage.iter().filter(|_| report.verdict() != Verdict::Fail).map(coverage));
     let tools =
         Vec::from_iter(report.release.iter().map(toolkit).chain(report.linker.map(|linker| linker.name().to_owned())));
     let tools = if tools.is_empty() { String::new() } else { format!(" ({})", tools.join("; ")) };

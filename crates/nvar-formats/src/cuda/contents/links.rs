@@ -1,0 +1,60 @@
+//! Each device link's fatbin and modules.
+//!
+//! A link has a function for each module, which names its id, and one that they all call, which names its table.
+//! A compiler puts that one after the others, before them, or into each.
+
+use std::collections::BTreeMap;
+
+use super::{FATBIN_POINTER, HeldLink, Layout};
+use crate::Result;
+use crate::cuda::module::FINISHED;
+use crate::cuda::{Image, ModuleId};
+use crate::elf::Elf;
+
+/// Takes the links' fatbins out of `finished`.
+pub(super) fn read<'data>(
+    elf: &Elf<'data>,
+    layout: &Layout,
+    finished: &mut BTreeMap<u64, Vec<Image<'data>>>,
+) -> Result<Vec<HeldLink<'data>>> {
+    let has_links = !layout.link_wrappers.is_empty();
+    let fatbins = if has_links { layout.targets(elf, FATBIN_POINTER, FINISHED)? } else { Default::default() };
+    let mut links = Vec::new();
+    for wrapper in &layout.link_wrappers {
+        let images = fatbins.get(wrapper).and_then(|offset| finished.remove(offset));
+        let uses = layout.link_tables.get(wrapper).map_or(&[][..], |&table| layout.uses_of(table));
+        // A device link of no modules, which nvcc adds unasked, never names its table.
+        if layout.link_wrappers.len() == 1 || layout.uses.is_none() || !uses.is_empty() {
+            links.push((uses, images));
+        }
+    }
+    let lists = || layout.linked.iter().map(|list| list.iter().map(|(_, id)| id.clone()).collect());
+    let split = match links.len() == layout.linked.len() {
+        true => Some(lists().collect()),
+        false => split(layout, &Vec::from_iter(links.iter().map(|&(uses, _)| uses))),
+    };
+    Ok(match split {
+        Some(all) => all
+            .into_iter()
+            .zip(links)
+            .map(|(ids, (_, images))| HeldLink { ids, images, may_be_several: false })
+            .collect(),
+        None => {
+            lists().map(|ids| HeldLink { ids, images: None, may_be_several: layout.link_wrappers.len() > 1 }).collect()
+        }
+    })
+}
+
+/// `links` are the places that name each table.
+fn split(layout: &Layout, links: &[&[u64]]) -> Option<Vec<Vec<ModuleId>>> {
+    let placed = layout.linked.iter().flatten().map(|(address, id)| Some((*layout.uses_of(*address).first()?, id)));
+    let mut ids = placed.collect::<Option<BTreeMap<_, _>>>()?;
+    let mut lists = Vec::new();
+    for (position, uses) in links.iter().enumerate() {
+        let has_ids_before = ids.first_key_value()?.0 < uses.first()?;
+        let end = if has_ids_before { uses.last() } else { links.get(position + 1).and_then(|next| next.first()) };
+        let rest = ids.split_off(end.unwrap_or(&u64::MAX));
+        lists.push(Vec::from_iter(std::mem::replace(&mut ids, rest).into_values().cloned()));
+    }
+    (ids.is_empty() && lists.iter().all(|list| !list.is_empty())).then_some(lists)
+}
