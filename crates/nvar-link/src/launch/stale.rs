@@ -58,7 +58,10 @@ impl<'s, 'a> Started<'s, 'a> {
             code.cubins().filter(is_shared).min_by_key(|&(_, target)| target).map(|(image, _)| image)
         };
         let run: IndexSet<_> = gpus.iter().map(|&gpu| code.for_gpu(gpu)).collect();
-        let images = run.iter().flatten().copied().chain(first_shared(code, calls).filter(|_| gpus.is_empty()));
+        let shows_little = |&image: &usize| code.images[image].target.number >= Bodies::FIRST_RESCHEDULED;
+        let wants_oldest = gpus.is_empty() || run.iter().flatten().any(shows_little);
+        let images = run.iter().flatten().copied().chain(first_shared(code, calls).filter(|_| wants_oldest));
+        let images = IndexSet::<usize>::from_iter(images).into_iter();
         let mut all =
             Vec::from_iter(images.map(|image| Comparison { link, copy: None, code, image, modules: calls.clone() }));
         for &module in calls.iter().filter(|_| run.contains(&None)) {

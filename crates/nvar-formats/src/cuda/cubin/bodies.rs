@@ -1,6 +1,7 @@
 //! The bytes of a cubin's functions and variables, to tell whether a linked image was made from it.
 //!
-//! nvlink changes only what relocations name, except from sm_100 on, where it schedules instructions anew.
+//! nvlink changes only what relocations name. But from sm_100 on it schedules each function anew, and may rewrite it.
+//! Each function there has a companion section, which is not decoded here: a rewrite changes it, and scheduling does not.
 
 use std::collections::{HashMap, HashSet};
 use std::ops::Range;
@@ -15,7 +16,9 @@ use crate::elf::{Elf, Symbol, relocations};
 
 /// The constants that the compiler takes out of a function. nvlink pools them for each kernel.
 const LITERALS: &[u8] = b".nv.constant2";
-const FIRST_RESCHEDULED: u32 = 100;
+const COMPANION_PREFIX: &[u8] = b".nv.capmerc.text.";
+/// It starts with a section's number.
+const COMPANION_HEADER: usize = 4;
 /// An instruction has 16 bytes, of which the last 3 are for the scheduler. Before sm_70, these are two instructions.
 const INSTRUCTION: usize = 16;
 const UNSCHEDULED: usize = 13;
@@ -41,9 +44,13 @@ pub struct Body {
     /// The symbols of the program's own that those relocations name.
     names: HashSet<BString>,
     literals: Vec<[u8; 4]>,
+    companion: Vec<u8>,
 }
 
 impl Bodies {
+    /// From this target on, only small changes to a function show.
+    pub const FIRST_RESCHEDULED: u32 = 100;
+
     pub(in crate::cuda) fn read(data: &[u8]) -> Result<Self> {
         let cubin = super::parse(data)?;
         let symbols = cubin.symbols()?;
@@ -73,6 +80,10 @@ impl Bodies {
             }
         }
 
+        let companions = cubin.sections().iter().filter_map(|section| {
+            Some((section.name.strip_prefix(COMPANION_PREFIX)?, section.data.get(COMPANION_HEADER..)?))
+        });
+        let mut companions: HashMap<_, _> = companions.collect();
         let mut list = Vec::new();
         let mut budget = data.len();
         for symbol in symbols.iter().filter(|symbol| symbol.section.is_some() && is_programs_own(symbol.name)) {
@@ -97,6 +108,7 @@ impl Bodies {
                 relocated: starts.map(|start| start..start.saturating_add(width)).collect(),
                 names: names.map(BStr::to_owned).collect(),
                 literals: symbol.section.and_then(|section| literals.remove(&section)).unwrap_or_default(),
+                companion: companions.remove(symbol.name.as_bytes()).unwrap_or_default().to_vec(),
             });
         }
         let pools = cubin.sections().iter().filter(|section| section.name.starts_with(LITERALS));
@@ -104,7 +116,7 @@ impl Bodies {
             toolkit: super::origin(&cubin)?.0,
             list,
             literals: pools.flat_map(|pool| pool.data.as_chunks().0).copied().collect(),
-            is_rescheduled: super::target(&cubin)?.number >= FIRST_RESCHEDULED,
+            is_rescheduled: super::target(&cubin)?.number >= Self::FIRST_RESCHEDULED,
         })
     }
 
@@ -113,7 +125,7 @@ impl Bodies {
         !self.is_rescheduled || self.toolkit == linked.toolkit
     }
 
-    /// Whether `linked`, one of these, is what nvlink makes of `own`.
+    /// Whether `linked`, one of these, may be what nvlink makes of `own`.
     pub fn has_as(&self, own: &Body, linked: &Body) -> bool {
         let is_variable = matches!(own.kind, DeviceSymbolKind::Variable(_));
         let comparable = |body: &Body| {
@@ -127,8 +139,11 @@ impl Bodies {
             }
             bytes
         };
+        let may_be_rewritten =
+            self.is_rescheduled && !is_variable && (own.companion.is_empty() || own.companion != linked.companion);
         // nvlink resolves some relocations, and so the linked names may be fewer.
-        own.size == linked.size && comparable(own) == comparable(linked) && linked.names.is_subset(&own.names)
+        linked.names.is_subset(&own.names)
+            && (may_be_rewritten || own.size == linked.size && comparable(own) == comparable(linked))
     }
 
     /// Has meaning only for a function that some kernel reaches.
