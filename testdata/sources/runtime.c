@@ -6,4 +6,9 @@ void __cudaRegisterFatBinary(void) {}
 void __cudaRegisterFatBinaryEnd(void) {}
 void __cudaRegisterFunction(void) {}
 void __cudaUnregisterFatBinary(void) {}
+void cudaGetErrorName(void) {}
+void cudaGetLastError(void) {}
 void cudaLaunchKernel(void) {}
+void cudaMalloc(void) {}
+void cudaMemcpy(void) {}
+void cudaMemset(void) {}

@@ -1,6 +1,6 @@
 //! Runs nvar and other programs in a scratch folder.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::{OsStr, OsString};
 use std::fs;
 use std::os::unix::fs::symlink;
@@ -172,6 +172,13 @@ impl Report {
         values.sort_unstable();
         values.dedup();
         values
+    }
+
+    /// The distinct kernels that the findings of this severity list, sorted.
+    pub(crate) fn kernels(&self, severity: &str) -> Vec<String> {
+        let findings = self.findings().iter().filter(|finding| finding["severity"] == severity);
+        let names = findings.flat_map(|finding| finding["kernels"].as_array().unwrap());
+        Vec::from_iter(BTreeSet::from_iter(names.map(|name| name.as_str().unwrap().to_owned())))
     }
 
     /// The corrected command, with its words joined by spaces.

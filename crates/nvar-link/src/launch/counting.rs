@@ -17,6 +17,8 @@ pub(super) enum Change {
     None,
     Hidden(Vec<usize>),
     WithoutLink(usize),
+    /// As a program may, once another library is on its line.
+    RootExportsAll,
 }
 
 pub(super) struct Counts {
@@ -51,7 +53,9 @@ impl Counts {
             let definer = if is_bound && !is_dropped(user) {
                 Some(user)
             } else {
-                let definers = symbols.definers(user, &name).into_iter();
+                let root =
+                    order.root().filter(|&root| matches!(change, Change::RootExportsAll) && link_in(root).is_some());
+                let definers = symbols.definers(user, &name).into_iter().chain(root);
                 order.first(user, definers.filter(|&definer| !is_dropped(definer) && !is_hidden(definer)))
             };
             match definer.and_then(link_in) {
@@ -117,9 +121,8 @@ impl Started<'_, '_> {
         let (binaries, module) = (self.binaries, id.clone());
         let own = &binaries.links[link];
         let wrapped = self.wrapped(link, id);
-        let hosts =
-            wrapped.into_iter().filter(|&copy| binaries.modules[copy].has_constructor).chain(binaries.hosts_of(id));
-        let Some(host) = hosts.into_iter().next() else {
+        let is_meant = |&host: &usize| (binaries.modules[host].binary == own.binary, Some(host) == wrapped);
+        let Some(host) = binaries.hosts_of(id).max_by_key(is_meant) else {
             let symbol = Symbol::new(&ModuleSymbol::Wrapper(id.clone()).name());
             let referenced_by = vec![Reference { place: own.unit.place.clone(), from: None }];
             let need = HostNeed { symbol, version: None, versioned_by: None, referenced_by };
@@ -132,6 +135,7 @@ impl Started<'_, '_> {
             self.order.first(user, self.symbols.definers(user, &name).into_iter().filter(|&each| each == own.binary));
         let why = match is_in_sight {
             _ if self.order.opening_of(user) < self.order.opening_of(own.binary) => Diversion::TooEarly,
+            _ if Some(user) == self.order.root() => Diversion::ComesFirst,
             _ if !self.symbols.looks_up(user, &name) => Diversion::BoundLocally,
             Some(_) => Diversion::ComesFirst,
             None => Diversion::OutOfSight,

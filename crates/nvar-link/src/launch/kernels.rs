@@ -77,7 +77,8 @@ impl<'s> Started<'s, '_> {
             let cause = |kernel: &Kernel| {
                 let (link, _) = self.counts.called[kernel.module]?;
                 let of_image = || Some(Cause::Image { link, fault: fits.get(&link)?.fault_for(kernel.name)? });
-                of_modules[kernel.module].clone().filter(|cause| !cause.is_harmless()).or_else(of_image)
+                let of_mix = || self.mix_cause(kernel.stub, kernel.module).filter(|cause| !cause.is_harmless());
+                of_modules[kernel.module].clone().or_else(of_mix).or_else(of_image)
             };
             for (kernel, cause, harm) in self.failures(&all, &Vec::from_iter(all.iter().map(cause))) {
                 let victims = groups.entry((cause, harm)).or_default();
@@ -142,12 +143,15 @@ impl<'s> Started<'s, '_> {
             match () {
                 _ if !self.counts.is_registered(link) => Some(Cause::Unregistered(link)),
                 _ if !self.counts.is_counted(module) => Some(Cause::Surplus(link)),
-                _ => driver
-                    .and_then(is_old)
-                    .or_else(|| Some(Cause::Mix { link, user: own.binary, mix: self.mix(module, link)? })),
+                _ => driver.and_then(is_old),
             }
         };
         (0..self.binaries.modules.len()).map(cause).collect()
+    }
+
+    fn mix_cause(&self, user: usize, module: usize) -> Option<Cause> {
+        let (link, _) = self.counts.called[module].filter(|_| self.counts.is_counted(module))?;
+        Some(Cause::Mix { link, user, mix: self.mix(user, module, link)? })
     }
 
     /// `causes` are those of each kernel's own registration.
@@ -159,7 +163,7 @@ impl<'s> Started<'s, '_> {
             pair.is_some_and(|(own, of_stub)| own != of_stub)
         };
         let mut registered = HashMap::new();
-        for (kernel, cause) in all.iter().zip(causes).filter(|(kernel, _)| !is_foreign(kernel)) {
+        for (kernel, cause) in all.iter().zip(causes) {
             if matches!(cause, None | Some(Cause::Image { .. })) {
                 registered.entry((kernel.stub, kernel.name)).or_insert(cause);
             }
@@ -174,17 +178,22 @@ impl<'s> Started<'s, '_> {
             let own = module(kernel);
             let cause = first_registered(kernel).map_or(cause, |first| first).clone();
             let cause = cause.unwrap_or(Cause::ForeignStub { user: own.binary, owner: kernel.stub });
-            let has_twin = || self.binaries.hosts_of(&own.id).nth(1).is_some();
             let harm = match cause {
+                Cause::Surplus(_) | Cause::Mix { .. } | Cause::ForeignStub { .. } if self.has_twin(kernel.module) => {
+                    Harm::FromSomeCopies
+                }
                 // The compiler may have put the stub's code in the caller.
                 Cause::ForeignStub { .. } => Harm::Possible,
-                Cause::Surplus(_) | Cause::Mix { .. } if has_twin() => Harm::FromSomeCopies,
                 _ if launching.contains(&(&own.id, kernel.name)) => Harm::FromSomeCopies,
                 _ => Harm::Certain,
             };
             (kernel, cause, harm)
         };
         all.iter().zip(causes).filter(|(kernel, _)| !launches(kernel)).map(failure).collect()
+    }
+
+    fn has_twin(&self, module: usize) -> bool {
+        self.binaries.hosts_of(&self.binaries.modules[module].id).nth(1).is_some()
     }
 
     fn add_overflows(&self, all: &[Kernel<'s>], groups: &mut Groups<'s>) {
@@ -204,8 +213,8 @@ impl<'s> Started<'s, '_> {
     /// Mixes that happen to work, and causes that no kernel suffers from but that keep host code from a variable.
     fn add_lesser_harm(&self, all: &[Kernel<'s>], of_modules: &[Option<Cause>], groups: &mut Groups<'s>) {
         let known: HashSet<_> = groups.keys().map(|(cause, _)| cause.clone()).collect();
-        for kernel in all {
-            if let Some(cause) = of_modules[kernel.module].clone().filter(Cause::is_harmless) {
+        for kernel in all.iter().filter(|kernel| !self.has_twin(kernel.module)) {
+            if let Some(cause) = self.mix_cause(kernel.stub, kernel.module).filter(Cause::is_harmless) {
                 groups
                     .entry((cause, Harm::Possible))
                     .or_default()
@@ -218,7 +227,9 @@ impl<'s> Started<'s, '_> {
         for (position, (module, cause)) in self.binaries.modules.iter().zip(of_modules).enumerate() {
             let is_new =
                 |cause: &Cause| matches!(cause, Cause::Unregistered(_) | Cause::Mix { .. }) && !known.contains(cause);
-            if let Some(cause) = cause.clone().filter(|cause| is_new(cause) && !module.id.is_device_runtime())
+            let of_mix = || self.mix_cause(module.binary, position).filter(|_| !self.has_twin(position));
+            if let Some(cause) =
+                cause.clone().or_else(of_mix).filter(|cause| is_new(cause) && !module.id.is_device_runtime())
                 && module.sample().is_none_or(|code| code.symbols.iter().any(is_state))
             {
                 groups.entry((cause, Harm::Possible)).or_default().by_module.entry(position).or_default();
@@ -251,9 +262,12 @@ impl<'s> Started<'s, '_> {
                 mix,
             },
             Cause::ForeignStub { user, owner } => LaunchFault::ForeignStub { user: path(user), owner: path(owner) },
-            Cause::Image { link, fault } => {
-                LaunchFault::Image { place: place(link), gpus: victims.gpus.into_iter().collect(), fault }
-            }
+            Cause::Image { link, fault } => LaunchFault::Image {
+                place: place(link),
+                is_link: true,
+                gpus: victims.gpus.into_iter().collect(),
+                fault,
+            },
             Cause::OldDriver { link, runtime_major, driver } => {
                 LaunchFault::OldDriver { place: place(link), runtime_major, driver }
             }
@@ -264,8 +278,9 @@ impl<'s> Started<'s, '_> {
 
     pub(super) fn affected<'n>(&self, module: usize, kernels: impl IntoIterator<Item = &'n BString>) -> Affected {
         let module = &self.binaries.modules[module];
-        let kernels = kernels.into_iter().map(|name| Symbol::new(name)).collect();
-        Affected { module: Some(module.id.clone()), place: module.unit.place.clone(), kernels }
+        let kernels = Vec::from_iter(kernels.into_iter().map(|name| Symbol::new(name)));
+        let is_their_module = kernels.is_empty() || module.sample().is_some();
+        Affected { module: is_their_module.then(|| module.id.clone()), place: module.unit.place.clone(), kernels }
     }
 }
 

@@ -55,7 +55,7 @@ pub enum Harm {
 /// Kernels, with the module and the file that have them.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Affected {
-    /// Code that was compiled without `-dc` has none.
+    /// Code that was compiled without `-dc` has none, and LTO code does not tell.
     pub module: Option<ModuleId>,
     pub place: Place,
     pub kernels: Vec<Symbol>,
@@ -92,9 +92,10 @@ pub enum LaunchFault {
         user: PathBuf,
         owner: PathBuf,
     },
-    /// `place` is a device link's, or that of code compiled without `-dc`.
     Image {
         place: Place,
+        /// Otherwise it is code that was compiled without `-dc`.
+        is_link: bool,
         gpus: Vec<Target>,
         fault: ImageFault,
     },
@@ -201,12 +202,14 @@ pub enum Remedy {
     /// Make the module symbols of these binaries local.
     Hide(Vec<PathBuf>),
     DropLink(Place),
-    /// One device link of these modules in place of `links`. Those of `repeated` must be in one binary only.
+    /// One device link of these modules in place of `links`. Those of `repeated` must be in one binary only, and
+    /// `has_hidden` says that some host would have to export its module symbols.
     FinalLink {
         modules: Vec<ModuleId>,
         links: Vec<Place>,
         hosts: Vec<PathBuf>,
         repeated: Vec<ModuleId>,
+        has_hidden: bool,
     },
 }
 

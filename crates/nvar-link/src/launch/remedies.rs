@@ -1,6 +1,7 @@
 //! Changes that give a device link the right calls. Each is tried by counting again.
 
 use indexmap::IndexSet;
+use nvar_formats::cuda::ModuleSymbol;
 
 use super::counting::{Change, Counts};
 use super::{Remedy, Started};
@@ -17,17 +18,21 @@ impl Started<'_, '_> {
         let takers: IndexSet<_> = hosts.iter().filter_map(|&host| Some(self.counts.called[host]?.0)).collect();
         let mut remedies = Vec::new();
 
-        let mends = |order: Option<Order>| order.is_some_and(|order| self.is_mended(link, &order, &Change::None));
-        if mends(self.order.with_first_opened(own.binary)) {
+        let mends = |order: Option<Order>, changes: &[Change]| {
+            order.is_some_and(|order| changes.iter().all(|change| self.is_mended(link, &order, change)))
+        };
+        if mends(self.order.with_first_opened(own.binary), &[Change::None]) {
             remedies.push(Remedy::OpenFirst(path(own.binary)));
-        } else if mends(self.order.with_first_needed(own.binary)) {
+        } else if mends(self.order.with_first_needed(own.binary), &[Change::None, Change::RootExportsAll]) {
             remedies.extend(
                 self.order.root().map(|root| Remedy::LinkFirst { library: path(own.binary), user: path(root) }),
             );
         }
 
         let holders: IndexSet<_> = hosts.iter().map(|&host| binaries.modules[host].binary).collect();
-        let closable = Vec::from_iter(holders.iter().copied().filter(|&binary| self.is_self_contained(binary)));
+        // mold lets no version script hide a program's symbols from its libraries.
+        let is_closable = |&binary: &usize| Some(binary) != self.order.root() && self.is_self_contained(binary);
+        let closable = Vec::from_iter(holders.into_iter().filter(is_closable));
         let singly = closable.iter().take(MOST_RIVALS_TRIED).map(|&binary| vec![binary]);
         let hidden = singly
             .chain([closable.clone()])
@@ -35,7 +40,9 @@ impl Started<'_, '_> {
         remedies.extend(hidden.map(|hidden| Remedy::Hide(hidden.into_iter().map(path).collect())));
 
         let mut droppable = takers.iter().copied().filter(|&taker| taker != link).take(MOST_RIVALS_TRIED).chain([link]);
-        let dropped = droppable.find(|&each| self.is_mended(link, self.order, &Change::WithoutLink(each)));
+        let dropped = droppable.find(|&each| {
+            !self.keeps_root_exporting(each) && self.is_mended(link, self.order, &Change::WithoutLink(each))
+        });
         remedies.extend(dropped.map(|dropped| Remedy::DropLink(binaries.links[dropped].unit.place.clone())));
         remedies.push(self.final_link(link));
         remedies
@@ -50,6 +57,15 @@ impl Started<'_, '_> {
         after.is_sound(link)
             && after.strays.len() <= self.counts.strays.len()
             && (0..after.calls.len()).all(is_no_worse)
+    }
+
+    /// A program exports a symbol only if a library on its line mentions it, and this link may be the only mention.
+    fn keeps_root_exporting(&self, link: usize) -> bool {
+        let (binaries, own) = (self.binaries, &self.binaries.links[link]);
+        let Some(root) = self.order.root().filter(|&root| root != own.binary) else { return false };
+        let of_root = own.ids.iter().filter(|&id| binaries.link_for[id].contains_key(&root));
+        let mut hosts = of_root.flat_map(|id| binaries.hosts_of(id)).map(|host| binaries.modules[host].binary);
+        hosts.any(|host| host != root && !self.order.needs(root, host))
     }
 
     /// Whether its links cover its own modules and no others, and no other link depends on it for them.
@@ -78,7 +94,16 @@ impl Started<'_, '_> {
         }
         links.sort();
         let hosts = modules.iter().flat_map(|id| binaries.hosts_of(id)).map(|host| binaries.modules[host].binary);
+        let is_hidden = |host: usize| {
+            let module = &binaries.modules[host];
+            !self
+                .symbols
+                .definers(module.binary, &ModuleSymbol::Wrapper(module.id.clone()).name())
+                .contains(&module.binary)
+                && Some(module.binary) != self.order.root()
+        };
         Remedy::FinalLink {
+            has_hidden: modules.iter().flat_map(|id| binaries.hosts_of(id)).any(is_hidden),
             links: links.iter().map(|&link| binaries.links[link].unit.place.clone()).collect(),
             hosts: IndexSet::<usize>::from_iter(hosts).iter().map(|&host| binaries.paths[host].to_owned()).collect(),
             repeated: modules

@@ -66,10 +66,10 @@ pub(super) fn used_by(binary: usize, binaries: &Binaries, symbols: &Symbols, ord
 }
 
 impl Started<'_, '_> {
-    /// `None` if a module and its device link use one copy.
-    pub(super) fn mix(&self, module: usize, link: usize) -> Option<Mix> {
+    /// An image belongs to its device link's runtime. `None` if `user`, which launches a module's kernel, has the same.
+    pub(super) fn mix(&self, user: usize, module: usize, link: usize) -> Option<Mix> {
         let (module, link) = (&self.binaries.modules[module], &self.binaries.links[link]);
-        let (own, of_link) = (self.runtimes[module.binary].as_ref()?, self.runtimes[link.binary].as_ref()?);
+        let (own, of_link) = (self.runtimes[user].as_ref()?, self.runtimes[link.binary].as_ref()?);
         if own == of_link {
             return None;
         }

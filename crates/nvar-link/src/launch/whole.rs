@@ -44,7 +44,12 @@ impl<'s> Started<'s, '_> {
                 }
                 None => groups.into_iter().for_each(|((fault, harm), (gpus, names))| {
                     add(
-                        LaunchFault::Image { place: place.clone(), gpus: gpus.into_iter().collect(), fault },
+                        LaunchFault::Image {
+                            place: place.clone(),
+                            is_link: false,
+                            gpus: gpus.into_iter().collect(),
+                            fault,
+                        },
                         harm,
                         names.into_iter().collect(),
                     );

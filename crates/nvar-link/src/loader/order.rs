@@ -68,6 +68,10 @@ impl Order {
         self.openings.first()?.roots.first().copied()
     }
 
+    pub(crate) fn needs(&self, user: usize, library: usize) -> bool {
+        self.dependencies[user].contains(&library)
+    }
+
     /// 0 for a binary that is there from the start.
     pub(crate) fn opening_of(&self, binary: usize) -> usize {
         self.opening_of[binary]

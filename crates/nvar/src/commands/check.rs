@@ -49,7 +49,7 @@ pub(crate) struct Arguments {
 pub(crate) fn run(arguments: &Arguments) -> Result<ExitCode> {
     arguments.searching.check()?;
     match &arguments.file {
-        Some(file) => arguments.reporting.finish(&check_load(file, arguments)?, "nothing stops this load"),
+        Some(file) => arguments.reporting.finish(&check_load(file, arguments)?, "nothing stops this load or a launch"),
         None => arguments.reporting.finish(&check_command(arguments), "nothing stops this link"),
     }
 }

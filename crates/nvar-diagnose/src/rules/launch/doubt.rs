@@ -18,7 +18,7 @@ pub(crate) fn describe(doubt: &LaunchDoubt) -> Finding {
         }
         LaunchDoubt::NoLink { module, definer } => {
             format!(
-                "{definer} takes the registration of {}, and shows no device link that covers it",
+                "the constructor of {} calls into {definer}, which shows no device link that covers it",
                 module_name(module)
             )
         }

@@ -10,12 +10,12 @@ use crate::{Code, Finding, demangle};
 const DRIVER_LINKS: &str =
     "without a linked cubin for the GPU, the driver links the modules anew, from their own cubins or PTX";
 
-pub(super) fn explain(place: &Place, gpus: &[Target], fault: &ImageFault, trouble: &Trouble) -> Finding {
-    let modules = Vec::from_iter(trouble.affected.iter().filter_map(|each| each.module.as_ref()));
-    let (names, wanted, flags) = (module_names(modules.iter().copied()), list(gpus), gencode_flags(gpus));
-    let (subject, all) = match modules.is_empty() {
-        true => (place.to_string(), format!("compile the sources of {place} with {flags}")),
-        false => (
+pub(super) fn explain(place: &Place, is_link: bool, gpus: &[Target], fault: &ImageFault, trouble: &Trouble) -> Finding {
+    let modules = trouble.affected.iter().filter_map(|each| each.module.as_ref());
+    let (names, wanted, flags) = (module_names(modules), list(gpus), gencode_flags(gpus));
+    let (subject, all) = match is_link {
+        false => (place.to_string(), format!("compile the sources of {place} with {flags}")),
+        true => (
             format!("the device link in {place}"),
             format!("give {flags} to the device link, and to the compilation of its modules"),
         ),

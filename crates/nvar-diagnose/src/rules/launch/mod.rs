@@ -33,8 +33,8 @@ fn causes<'a>(context: &Context<'a>, trouble: &'a Trouble) -> Vec<Finding> {
         LaunchFault::RuntimeMix { link, of_link, user, of_user, mix } => {
             runtime::mix(link, of_link, user, of_user, *mix)
         }
-        LaunchFault::ForeignStub { user, owner } => runtime::foreign_stub(user, owner),
-        LaunchFault::Image { place, gpus, fault } => image::explain(place, gpus, fault, trouble),
+        LaunchFault::ForeignStub { user, owner } => runtime::foreign_stub(user, owner, trouble.harm),
+        LaunchFault::Image { place, is_link, gpus, fault } => image::explain(place, *is_link, gpus, fault, trouble),
         LaunchFault::OldDriver { place, runtime_major, driver } => image::old_driver(place, *runtime_major, *driver),
         LaunchFault::Stale(stale) => stale::explain(stale),
     }]

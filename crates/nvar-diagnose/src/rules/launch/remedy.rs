@@ -29,16 +29,17 @@ fn describe(remedy: &Remedy) -> String {
             names(binaries)
         ),
         Remedy::DropLink(link) => format!("do without the device link in {link}: others cover its modules"),
-        Remedy::FinalLink { modules, links, hosts, repeated } => {
+        Remedy::FinalLink { modules, links, hosts, repeated, has_hidden } => {
             let once =
                 (!repeated.is_empty()).then(|| format!("keep {} in one binary only, and ", module_names(repeated)));
             format!(
-                "{}make one final device link of {} in place of {} in {}, and load it together with {}",
+                "{}make one final device link of {} in place of {} in {}, and load it together with {}{}",
                 once.unwrap_or_default(),
                 module_names(modules),
                 if links.len() == 1 { "that" } else { "those" },
                 list(links),
-                names(hosts)
+                names(hosts),
+                if *has_hidden { ", which must not hide their __fatbinwrap symbols" } else { "" }
             )
         }
     }

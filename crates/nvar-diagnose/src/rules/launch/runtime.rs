@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use nvar_link::{LinkName, Mix, Runtime};
+use nvar_link::{Harm, LinkName, Mix, Runtime};
 
 use super::plain;
 use crate::wording::{file_name, list};
@@ -12,12 +12,12 @@ const SHARED: &str = "the shared runtime: -lcudart, or nvcc's --cudart shared";
 
 pub(super) fn mix(link: &LinkName, of_link: &Runtime, user: &Path, of_user: &Runtime, mix: Mix) -> Finding {
     let name = |runtime: &Runtime| match runtime {
-        Runtime::Static => "its own static CUDA runtime".to_owned(),
+        Runtime::Static => "a static one of its own".to_owned(),
         Runtime::Shared(path) => file_name(path),
     };
     let (owner, user) = (file_name(&link.binary), file_name(user));
     let cause = format!(
-        "{owner} uses {}, and {user}, whose modules its device link covers, uses {}",
+        "the device link in {owner} spans two CUDA runtimes: {owner} uses {}, and {user} {}",
         name(of_link),
         name(of_user)
     );
@@ -38,10 +38,11 @@ pub(super) fn mix(link: &LinkName, of_link: &Runtime, user: &Path, of_user: &Run
     plain(Code::RuntimeMix, cause).note(effect).fix(fix)
 }
 
-pub(super) fn foreign_stub(user: &Path, owner: &Path) -> Finding {
+pub(super) fn foreign_stub(user: &Path, owner: &Path, harm: Harm) -> Finding {
+    let code = if harm == Harm::FromSomeCopies { Code::ModuleCopies } else { Code::RuntimeMix };
     let (user, owner) = (file_name(user), file_name(owner));
     plain(
-        Code::RuntimeMix,
+        code,
         format!("the loader binds kernels of {user} to their copies in {owner}, which uses another CUDA runtime"),
     )
     .note("unless the compiler has inlined the call, such a launch does nothing, and its caller sees no error")

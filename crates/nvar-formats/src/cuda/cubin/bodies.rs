@@ -1,7 +1,7 @@
 //! The bytes of a cubin's functions and variables, to tell whether a linked image was made from it.
 //!
-//! nvlink changes only what relocations name. But from sm_100 on it schedules each function anew, and may rewrite it.
-//! Each function there has a companion section, which is not decoded here: a rewrite changes it, and scheduling does not.
+//! nvlink changes only what relocations name. But from sm_100 on it schedules each function anew, and may add or
+//! remove instructions, so that there only other operands in the same run of operations are sure to be an edit.
 
 use std::collections::{HashMap, HashSet};
 use std::ops::Range;
@@ -16,9 +16,6 @@ use crate::elf::{Elf, Symbol, relocations};
 
 /// The constants that the compiler takes out of a function. nvlink pools them for each kernel.
 const LITERALS: &[u8] = b".nv.constant2";
-const COMPANION_PREFIX: &[u8] = b".nv.capmerc.text.";
-/// It starts with a section's number.
-const COMPANION_HEADER: usize = 4;
 /// An instruction has 16 bytes, of which the last 3 are for the scheduler. Before sm_70, these are two instructions.
 const INSTRUCTION: usize = 16;
 const UNSCHEDULED: usize = 13;
@@ -44,7 +41,6 @@ pub struct Body {
     /// The symbols of the program's own that those relocations name.
     names: HashSet<BString>,
     literals: Vec<[u8; 4]>,
-    companion: Vec<u8>,
 }
 
 impl Bodies {
@@ -80,10 +76,6 @@ impl Bodies {
             }
         }
 
-        let companions = cubin.sections().iter().filter_map(|section| {
-            Some((section.name.strip_prefix(COMPANION_PREFIX)?, section.data.get(COMPANION_HEADER..)?))
-        });
-        let mut companions: HashMap<_, _> = companions.collect();
         let mut list = Vec::new();
         let mut budget = data.len();
         for symbol in symbols.iter().filter(|symbol| symbol.section.is_some() && is_programs_own(symbol.name)) {
@@ -108,7 +100,6 @@ impl Bodies {
                 relocated: starts.map(|start| start..start.saturating_add(width)).collect(),
                 names: names.map(BStr::to_owned).collect(),
                 literals: symbol.section.and_then(|section| literals.remove(&section)).unwrap_or_default(),
-                companion: companions.remove(symbol.name.as_bytes()).unwrap_or_default().to_vec(),
             });
         }
         let pools = cubin.sections().iter().filter(|section| section.name.starts_with(LITERALS));
@@ -132,15 +123,15 @@ impl Bodies {
             let mut bytes = body.bytes.clone();
             bytes.resize(own.bytes.len().max(linked.bytes.len()), 0);
             for place in &own.relocated {
-                bytes.iter_mut().take(place.end).skip(place.start).for_each(|byte| *byte = 0);
+                let end = place.end.min(bytes.len());
+                bytes[place.start.min(end)..end].fill(0);
             }
             if self.is_rescheduled && !is_variable {
                 bytes.chunks_exact_mut(INSTRUCTION).for_each(|instruction| instruction[UNSCHEDULED..].fill(0));
             }
             bytes
         };
-        let may_be_rewritten =
-            self.is_rescheduled && !is_variable && (own.companion.is_empty() || own.companion != linked.companion);
+        let may_be_rewritten = self.is_rescheduled && !is_variable && !own.operations().eq(linked.operations());
         // nvlink resolves some relocations, and so the linked names may be fewer.
         linked.names.is_subset(&own.names)
             && (may_be_rewritten || own.size == linked.size && comparable(own) == comparable(linked))
@@ -149,6 +140,13 @@ impl Bodies {
     /// Has meaning only for a function that some kernel reaches.
     pub fn has_literals_of(&self, own: &Body) -> bool {
         own.literals.iter().all(|literal| self.literals.contains(literal))
+    }
+}
+
+impl Body {
+    /// The low 12 bits of each instruction.
+    fn operations(&self) -> impl Iterator<Item = (u8, u8)> {
+        self.bytes.chunks_exact(INSTRUCTION).map(|instruction| (instruction[0], instruction[1] & 0xf))
     }
 }
 
