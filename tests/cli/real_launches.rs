@@ -85,7 +85,7 @@ fn a_constructor_is_found_in_stripped_code_of_any_kind() {
 fn a_host_link_warns_before_the_binary_exists() {
     let scratch = modules("12.4");
     let whole = "dc a; dc v; dlink v.o; g++ -shared v.o dlink.o -Wl,-Bsymbolic $RT -o libv.so
-                 nvar check FORMAT $OPTIONS -- nvcc -cudart shared -arch=sm_80 start.o a.o v.o -L. -Xlinker --no-as-needed -lv";
+                 nvar check FORMAT -- nvcc -cudart shared -arch=sm_80 start.o a.o v.o -L. -Xlinker --no-as-needed -lv";
     let copies = run(&scratch, whole);
     assert_eq!((copies.verdict(), copies.all("/code")), ("pass", vec!["device-variable-copies"]));
     assert!(copies.all("/cause")[0].ends_with("each have their own v_state"), "{copies:?}");
@@ -95,6 +95,10 @@ fn a_host_link_warns_before_the_binary_exists() {
     let older = scratch.report(&format!("nvar check FORMAT --gpu sm_75,sm_86,sm_90 {link}"));
     assert_eq!((older.verdict(), older.all("/code")), ("pass", vec!["no-kernel-image"]));
     assert!(older.all("/cause")[0].contains("has no code for sm_75: cubins for sm_80 only"), "{older:?}");
+
+    // Host LTO hides a module's sections, and not its constructor.
+    let hidden = "dc f; dlink a.o f.o; dc f -Xcompiler -flto; nvar check FORMAT -- g++ -flto a.o f.o dlink.o $RT";
+    assert!(run(&scratch, hidden).findings().is_empty());
 }
 
 /// Links the device code of `before`, and loads that of `after`.

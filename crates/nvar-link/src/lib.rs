@@ -33,7 +33,7 @@ pub(crate) use host_link::Obstacle;
 pub use host_link::{Flavour, HostDoubt, HostFault, HostLink, HostSimulator, PassedOver, Reason, Shelf};
 pub use launch::{
     Absence, Affected, Coverage, Diversion, Hardware, Harm, ImageFault, Launch, LaunchDoubt, LaunchFault, LinkName,
-    Mix, Remedy, Repeats, Runtime, Stale, Trouble,
+    Mix, Remedies, Remedy, Repeats, Runtime, Stale, Trouble,
 };
 pub use loader::{Plugin, Site};
 pub use nvlink::{

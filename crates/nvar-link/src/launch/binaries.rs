@@ -5,12 +5,13 @@ use std::ops::Range;
 use std::path::Path;
 
 use indexmap::IndexSet;
+use nvar_formats::SymbolState;
 use nvar_formats::cuda::{self, Contents, DeviceCode, HeldLink, HeldModule, ModuleId, ModuleSymbol, Target};
 
 use super::code::Code;
 use super::{LaunchDoubt, LinkName, Output};
 use crate::loader::Scope;
-use crate::modules::called_modules;
+use crate::modules::{called_modules, has_hidden_module};
 use crate::parallel::try_map_in_order;
 use crate::unit::Unit;
 use crate::{AtPlace, InputError};
@@ -24,7 +25,8 @@ pub(super) struct Binaries<'a> {
     pub(super) whole: Vec<Whole<'a>>,
     /// By binary.
     pub(super) modules_of: Vec<Range<usize>>,
-    pub(super) copies: HashMap<ModuleId, Vec<usize>>,
+    /// In the order of their binaries.
+    copies: HashMap<ModuleId, Vec<usize>>,
     /// The link that covers a module in a binary.
     pub(super) link_for: HashMap<ModuleId, HashMap<usize, usize>>,
 }
@@ -103,13 +105,14 @@ impl<'a> Binaries<'a> {
         Ok(this)
     }
 
-    pub(super) fn copies_of(&self, id: &ModuleId) -> impl Iterator<Item = usize> + use<'_, 'a> {
-        self.copies.get(id).into_iter().flatten().copied()
+    pub(super) fn copy_in(&self, binary: usize, id: &ModuleId) -> Option<usize> {
+        let copies = self.copies.get(id)?;
+        copies.binary_search_by_key(&binary, |&copy| self.modules[copy].binary).ok().map(|position| copies[position])
     }
 
     /// The copies that have a constructor.
     pub(super) fn hosts_of(&self, id: &ModuleId) -> impl Iterator<Item = usize> + use<'_, 'a> {
-        self.copies_of(id).filter(|&copy| self.modules[copy].has_constructor)
+        self.copies.get(id).into_iter().flatten().copied().filter(|&copy| self.modules[copy].has_constructor)
     }
 
     pub(super) fn link_name(&self, link: usize) -> LinkName {
@@ -143,6 +146,13 @@ fn contents(unit: &Unit) -> Result<Result<Contents<'_>, LaunchDoubt>, InputError
     let elf = match unit.elf() {
         Ok(Some(elf)) if cuda::hides_contents(&elf) => return Ok(Err(LaunchDoubt::NoSections(unit.place.clone()))),
         Ok(Some(elf)) if cuda::has_contents(&elf) => elf,
+        // Host LTO has yet to write its sections, but its constructor will run.
+        _ if !unit.role.is_linked() && has_hidden_module(&unit.bytes) => {
+            let calls = unit.linker_symbols()?.into_iter().filter(|symbol| symbol.state != SymbolState::Defined);
+            let ids = calls.filter_map(|symbol| ModuleSymbol::parse(symbol.name)?.registered());
+            let modules = ids.map(|id| HeldModule { id, images: None, has_constructor: Some(true) }).collect();
+            return Ok(Ok(Contents { modules, ..Contents::default() }));
+        }
         _ => return Ok(Ok(Contents::default())),
     };
     Ok(Contents::of(&elf, &called_modules(unit)?).at(&unit.place).map_err(LaunchDoubt::Unreadable))

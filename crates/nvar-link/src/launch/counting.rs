@@ -145,8 +145,7 @@ impl Started<'_, '_> {
 
     /// The copy of a module whose device code a link refers to.
     pub(super) fn wrapped(&self, link: usize, id: &ModuleId) -> Option<usize> {
-        let holder = self.wrapper_holder(link, id)?;
-        self.binaries.copies_of(id).find(|&copy| self.binaries.modules[copy].binary == holder)
+        self.binaries.copy_in(self.wrapper_holder(link, id)?, id)
     }
 
     fn wrapper_holder(&self, link: usize, id: &ModuleId) -> Option<usize> {

@@ -6,39 +6,18 @@
 use std::collections::{HashMap, HashSet};
 
 use bstr::BString;
-use indexmap::{IndexMap, IndexSet};
-use nvar_formats::cuda::{self, CudaVersion, DeviceSymbol, Linkage, Target};
+
+use nvar_formats::cuda::{self, CudaVersion, DeviceSymbol, Linkage};
 
 use super::code::kernels;
-use super::runtimes::{Mix, RuntimeCopy};
+use super::troubles::{Cause, Groups, Victims};
 use super::variables::is_state;
-use super::{Affected, Hardware, Harm, ImageFault, Launch, LaunchFault, Runtime, Started, Trouble};
-use crate::Symbol;
+use super::{Hardware, Harm, Launch, Started};
+use crate::Place;
 use crate::parallel::map_in_order;
 
 /// A device link's tables have room for one call too many.
 const SURPLUS_THAT_OVERFLOWS: usize = 2;
-/// Remedies are sought for no more links than this.
-const MOST_REMEDIED: usize = 20;
-
-#[derive(Clone, PartialEq, Eq, Hash)]
-enum Cause {
-    Unregistered(usize),
-    Surplus(usize),
-    Overflow(usize),
-    Mix { link: usize, user: usize, mix: Mix },
-    ForeignStub { user: usize, owner: usize },
-    Image { link: usize, fault: ImageFault },
-    OldDriver { link: usize, runtime_major: u32, driver: CudaVersion },
-}
-
-#[derive(Default)]
-struct Victims<'s> {
-    by_module: IndexMap<usize, IndexSet<&'s BString>>,
-    gpus: IndexSet<Target>,
-}
-
-type Groups<'s> = IndexMap<(Cause, Harm), Victims<'s>>;
 
 /// One module's copy of a kernel.
 struct Kernel<'s> {
@@ -51,17 +30,15 @@ struct Kernel<'s> {
 impl<'s> Started<'s, '_> {
     pub(super) fn judge_kernels(&self, hardware: Option<&Hardware>, launch: &mut Launch) {
         let driver = hardware.and_then(|hardware| hardware.driver);
-        let named = hardware.iter().flat_map(|hardware| &hardware.gpus).copied().map(Some);
-        let gpus = Vec::from_iter(named.clone().chain(named.clone().next().is_none().then_some(None)));
+        let gpus = match hardware.map(|hardware| &hardware.gpus[..]) {
+            None | Some([]) => vec![None],
+            Some(named) => named.iter().copied().map(Some).collect(),
+        };
         let is_sound = (0..self.binaries.links.len()).all(|link| self.counts.is_sound(link));
-        let runtimes: HashSet<_> = self
-            .binaries
-            .modules
-            .iter()
-            .map(|module| module.binary)
-            .chain(self.binaries.links.iter().map(|link| link.binary))
-            .filter_map(|binary| self.runtimes[binary].as_ref())
-            .collect();
+        let users = self.counts.calls.iter().flatten().map(|&module| self.binaries.modules[module].binary);
+        let users = users.chain(self.binaries.links.iter().map(|link| link.binary));
+        let runtimes: HashSet<_> = users.filter_map(|binary| self.runtimes[binary].as_ref()).collect();
+        // Most processes are in order, and their modules need not be decoded for this.
         if is_sound && runtimes.len() < 2 && gpus == [None] && driver.is_none() {
             return;
         }
@@ -82,15 +59,12 @@ impl<'s> Started<'s, '_> {
             };
             for (kernel, cause, harm) in self.failures(&all, &Vec::from_iter(all.iter().map(cause))) {
                 let victims = groups.entry((cause, harm)).or_default();
-                victims.by_module.entry(kernel.module).or_default().insert(kernel.name);
+                victims.add(kernel.module, Some(kernel.name));
                 victims.gpus.extend(gpu);
             }
         }
         self.add_lesser_harm(&all, &of_modules, &mut groups);
-        let troubles = groups.into_iter().enumerate();
-        launch.troubles.extend(
-            troubles.map(|(count, ((cause, harm), victims))| self.trouble(cause, harm, victims, count < MOST_REMEDIED)),
-        );
+        launch.troubles.extend(self.troubles(groups));
     }
 
     /// In the order in which they are registered.
@@ -115,11 +89,7 @@ impl<'s> Started<'s, '_> {
     }
 
     /// The kernels of its link that its file's host code names. The first such module there gets them all.
-    fn kernels_of_opaque(
-        &self,
-        module: usize,
-        taken: &mut HashSet<(usize, &'s crate::Place)>,
-    ) -> Vec<&'s DeviceSymbol> {
+    fn kernels_of_opaque(&self, module: usize, taken: &mut HashSet<(usize, &'s Place)>) -> Vec<&'s DeviceSymbol> {
         let unit = self.binaries.modules[module].unit;
         let mut find = || {
             let (link, _) = self.counts.called[module].filter(|&(link, _)| taken.insert((link, &unit.place)))?;
@@ -140,10 +110,10 @@ impl<'s> Started<'s, '_> {
                 let runtime_major = self.runtimes[own.binary].as_ref()?.major(own.code.as_ref())?;
                 (runtime_major > driver.major).then_some(Cause::OldDriver { link, runtime_major, driver })
             };
-            match () {
-                _ if !self.counts.is_registered(link) => Some(Cause::Unregistered(link)),
-                _ if !self.counts.is_counted(module) => Some(Cause::Surplus(link)),
-                _ => driver.and_then(is_old),
+            match (self.counts.is_registered(link), self.counts.is_counted(module)) {
+                (false, _) => Some(Cause::Unregistered(link)),
+                (true, false) => Some(Cause::Surplus(link)),
+                (true, true) => driver.and_then(is_old),
             }
         };
         (0..self.binaries.modules.len()).map(cause).collect()
@@ -164,7 +134,8 @@ impl<'s> Started<'s, '_> {
         };
         let mut registered = HashMap::new();
         for (kernel, cause) in all.iter().zip(causes) {
-            if matches!(cause, None | Some(Cause::Image { .. })) {
+            let is_heard = !is_foreign(kernel) || !self.keeps_own_kernels(kernel.module);
+            if is_heard && matches!(cause, None | Some(Cause::Image { .. })) {
                 registered.entry((kernel.stub, kernel.name)).or_insert(cause);
             }
         }
@@ -205,7 +176,7 @@ impl<'s> Started<'s, '_> {
         groups.extend(keys.iter().flatten().map(|key| (key.clone(), Victims::default())));
         for kernel in all {
             if let Some(key) = self.counts.called[kernel.module].and_then(|(link, _)| keys[link].as_ref()) {
-                groups[key].by_module.entry(kernel.module).or_default().insert(kernel.name);
+                groups[key].add(kernel.module, Some(kernel.name));
             }
         }
     }
@@ -215,13 +186,7 @@ impl<'s> Started<'s, '_> {
         let known: HashSet<_> = groups.keys().map(|(cause, _)| cause.clone()).collect();
         for kernel in all.iter().filter(|kernel| !self.has_twin(kernel.module)) {
             if let Some(cause) = self.mix_cause(kernel.stub, kernel.module).filter(Cause::is_harmless) {
-                groups
-                    .entry((cause, Harm::Possible))
-                    .or_default()
-                    .by_module
-                    .entry(kernel.module)
-                    .or_default()
-                    .insert(kernel.name);
+                groups.entry((cause, Harm::Possible)).or_default().add(kernel.module, Some(kernel.name));
             }
         }
         for (position, (module, cause)) in self.binaries.modules.iter().zip(of_modules).enumerate() {
@@ -232,60 +197,8 @@ impl<'s> Started<'s, '_> {
                 cause.clone().or_else(of_mix).filter(|cause| is_new(cause) && !module.id.is_device_runtime())
                 && module.sample().is_none_or(|code| code.symbols.iter().any(is_state))
             {
-                groups.entry((cause, Harm::Possible)).or_default().by_module.entry(position).or_default();
+                groups.entry((cause, Harm::Possible)).or_default().add(position, None);
             }
         }
-    }
-
-    fn trouble(&self, cause: Cause, harm: Harm, victims: Victims, seeks_remedies: bool) -> Trouble {
-        let binaries = self.binaries;
-        let path = |binary: usize| binaries.paths[binary].to_owned();
-        let place = |link: usize| binaries.links[link].unit.place.clone();
-        let runtime = |binary: usize| self.runtimes[binary].as_ref().map_or(Runtime::Static, RuntimeCopy::describe);
-        let mut remedies = Vec::new();
-        if let Cause::Unregistered(link) | Cause::Surplus(link) | Cause::Overflow(link) = cause
-            && seeks_remedies
-        {
-            remedies = self.remedies(link);
-        }
-        let fault = match cause {
-            Cause::Unregistered(link) => {
-                LaunchFault::Unregistered { link: binaries.link_name(link), absent: self.absences(link) }
-            }
-            Cause::Surplus(link) => LaunchFault::Surplus(self.repeats(link)),
-            Cause::Overflow(link) => LaunchFault::Overflow(self.repeats(link)),
-            Cause::Mix { link, user, mix } => LaunchFault::RuntimeMix {
-                link: binaries.link_name(link),
-                of_link: runtime(binaries.links[link].binary),
-                user: path(user),
-                of_user: runtime(user),
-                mix,
-            },
-            Cause::ForeignStub { user, owner } => LaunchFault::ForeignStub { user: path(user), owner: path(owner) },
-            Cause::Image { link, fault } => LaunchFault::Image {
-                place: place(link),
-                is_link: true,
-                gpus: victims.gpus.into_iter().collect(),
-                fault,
-            },
-            Cause::OldDriver { link, runtime_major, driver } => {
-                LaunchFault::OldDriver { place: place(link), runtime_major, driver }
-            }
-        };
-        let affected = victims.by_module.into_iter().map(|(module, kernels)| self.affected(module, kernels));
-        Trouble { fault, harm, affected: affected.collect(), remedies }
-    }
-
-    pub(super) fn affected<'n>(&self, module: usize, kernels: impl IntoIterator<Item = &'n BString>) -> Affected {
-        let module = &self.binaries.modules[module];
-        let kernels = Vec::from_iter(kernels.into_iter().map(|name| Symbol::new(name)));
-        let is_their_module = kernels.is_empty() || module.sample().is_some();
-        Affected { module: is_their_module.then(|| module.id.clone()), place: module.unit.place.clone(), kernels }
-    }
-}
-
-impl Cause {
-    fn is_harmless(&self) -> bool {
-        matches!(self, Self::Mix { mix: Mix::Works, .. })
     }
 }

@@ -1,19 +1,19 @@
 //! Runs a process's constructors on paper, and tells which kernels will not launch.
 //!
-//! docs/launch.md has the rules. Each was seen on a GPU, in testdata/launches.
+//! docs/launch.md has the rules, and testdata/launches the experiments behind them.
 
 mod binaries;
 mod code;
 mod counting;
 mod gpus;
 mod kernels;
-
 mod outcome;
 mod reach;
 mod remedies;
 mod runtimes;
 mod stale;
 mod symbols;
+mod troubles;
 mod variables;
 mod whole;
 
@@ -23,8 +23,8 @@ use nvar_formats::cuda::{CudaVersion, Target};
 use self::binaries::Binaries;
 use self::counting::{Change, Counts};
 pub use self::outcome::{
-    Absence, Affected, Coverage, Diversion, Harm, ImageFault, Launch, LaunchDoubt, LaunchFault, LinkName, Remedy,
-    Repeats, Runtime, Stale, Trouble,
+    Absence, Affected, Coverage, Diversion, Harm, ImageFault, Launch, LaunchDoubt, LaunchFault, LinkName, Remedies,
+    Remedy, Repeats, Runtime, Stale, Trouble,
 };
 pub use self::runtimes::Mix;
 use self::runtimes::RuntimeCopy;

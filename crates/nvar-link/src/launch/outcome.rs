@@ -39,8 +39,15 @@ pub struct Trouble {
     pub fault: LaunchFault,
     pub harm: Harm,
     pub affected: Vec<Affected>,
-    /// Each was simulated, and ends the trouble.
-    pub remedies: Vec<Remedy>,
+    pub remedies: Remedies,
+}
+
+/// For a device link that gets the wrong calls.
+#[derive(Clone, Default)]
+pub struct Remedies {
+    pub choices: Vec<Remedy>,
+    /// With any of them, these binaries must give up their static runtimes too.
+    pub with_static_runtime: Vec<PathBuf>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]

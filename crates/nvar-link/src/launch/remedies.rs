@@ -1,17 +1,21 @@
 //! Changes that give a device link the right calls. Each is tried by counting again.
 
-use indexmap::IndexSet;
-use nvar_formats::cuda::ModuleSymbol;
+use std::collections::{BTreeSet, HashMap};
 
+use indexmap::IndexSet;
+use nvar_formats::cuda::{ModuleId, ModuleSymbol};
+
+use super::binaries::Module;
 use super::counting::{Change, Counts};
-use super::{Remedy, Started};
+use super::runtimes::RuntimeCopy;
+use super::{Remedies, Remedy, Started};
 use crate::loader::Order;
 
 /// Of the other links that share its modules. Each trial is a run of all constructors.
 const MOST_RIVALS_TRIED: usize = 4;
 
 impl Started<'_, '_> {
-    pub(super) fn remedies(&self, link: usize) -> Vec<Remedy> {
+    pub(super) fn remedies(&self, link: usize) -> Remedies {
         let (binaries, own) = (self.binaries, &self.binaries.links[link]);
         let path = |binary: usize| binaries.paths[binary].to_owned();
         let hosts = Vec::from_iter(own.ids.iter().flat_map(|id| binaries.hosts_of(id)));
@@ -31,7 +35,9 @@ impl Started<'_, '_> {
 
         let holders: IndexSet<_> = hosts.iter().map(|&host| binaries.modules[host].binary).collect();
         // mold lets no version script hide a program's symbols from its libraries.
-        let is_closable = |&binary: &usize| Some(binary) != self.order.root() && self.is_self_contained(binary);
+        let mut known = HashMap::new();
+        let is_closable =
+            |&binary: &usize| Some(binary) != self.order.root() && self.is_self_contained(binary, &mut known);
         let closable = Vec::from_iter(holders.into_iter().filter(is_closable));
         let singly = closable.iter().take(MOST_RIVALS_TRIED).map(|&binary| vec![binary]);
         let hidden = singly
@@ -44,8 +50,17 @@ impl Started<'_, '_> {
             !self.keeps_root_exporting(each) && self.is_mended(link, self.order, &Change::WithoutLink(each))
         });
         remedies.extend(dropped.map(|dropped| Remedy::DropLink(binaries.links[dropped].unit.place.clone())));
-        remedies.push(self.final_link(link));
-        remedies
+        let (links, modules) = self.entangled_with(link);
+        remedies.push(self.final_link(&links, &modules));
+
+        let hosts = modules.iter().flat_map(|id| binaries.hosts_of(id)).map(|host| binaries.modules[host].binary);
+        let involved: BTreeSet<_> = hosts.chain(links.iter().map(|&link| binaries.links[link].binary)).collect();
+        let is_static =
+            |&&binary: &&usize| involved.len() > 1 && self.runtimes[binary] == Some(RuntimeCopy::Static(binary));
+        Remedies {
+            choices: remedies,
+            with_static_runtime: involved.iter().filter(is_static).map(|&binary| path(binary)).collect(),
+        }
     }
 
     /// Nothing that worked may break.
@@ -68,21 +83,22 @@ impl Started<'_, '_> {
         hosts.any(|host| host != root && !self.order.needs(root, host))
     }
 
-    /// Whether its links cover its own modules and no others, and no other link depends on it for them.
-    fn is_self_contained(&self, binary: usize) -> bool {
+    /// Whether its links cover its own modules and no others, and no other link depends on it for them. `is_everywhere`
+    /// keeps, for each module, whether each binary that links it has a copy.
+    fn is_self_contained(&self, binary: usize, is_everywhere: &mut HashMap<ModuleId, bool>) -> bool {
         let binaries = self.binaries;
-        let has = |binary, id| binaries.copies_of(id).any(|copy| binaries.modules[copy].binary == binary);
+        let has = |binary, id: &ModuleId| binaries.copy_in(binary, id).is_some();
         let mut own_links = binaries.links.iter().filter(|link| link.binary == binary);
         own_links.all(|link| link.ids.iter().all(|id| has(binary, id)))
-            && binaries.modules[binaries.modules_of[binary].clone()].iter().all(|module| {
-                let linkers = binaries.link_for.get(&module.id);
-                linkers
-                    .is_some_and(|all| all.contains_key(&binary) && all.keys().all(|&linker| has(linker, &module.id)))
+            && binaries.modules[binaries.modules_of[binary].clone()].iter().all(|Module { id, .. }| {
+                binaries.link_for.get(id).filter(|linkers| linkers.contains_key(&binary)).is_some_and(|linkers| {
+                    *is_everywhere.entry(id.clone()).or_insert_with(|| linkers.keys().all(|&linker| has(linker, id)))
+                })
             })
     }
 
-    /// It takes the place of every link that has a module in common with this one, or with one of those.
-    fn final_link(&self, link: usize) -> Remedy {
+    /// Every link that has a module in common with this one or with one of those, and all their modules.
+    fn entangled_with(&self, link: usize) -> (IndexSet<usize>, IndexSet<&ModuleId>) {
         let binaries = self.binaries;
         let (mut links, mut modules) = (IndexSet::from([link]), IndexSet::new());
         let mut next = 0;
@@ -93,6 +109,11 @@ impl Started<'_, '_> {
             next += 1;
         }
         links.sort();
+        (links, modules)
+    }
+
+    fn final_link(&self, links: &IndexSet<usize>, modules: &IndexSet<&ModuleId>) -> Remedy {
+        let binaries = self.binaries;
         let hosts = modules.iter().flat_map(|id| binaries.hosts_of(id)).map(|host| binaries.modules[host].binary);
         let is_hidden = |host: usize| {
             let module = &binaries.modules[host];
@@ -111,7 +132,7 @@ impl Started<'_, '_> {
                 .filter(|id| binaries.hosts_of(id).nth(1).is_some())
                 .map(|&id| id.clone())
                 .collect(),
-            modules: modules.into_iter().cloned().collect(),
+            modules: modules.iter().map(|&id| id.clone()).collect(),
         }
     }
 }

@@ -66,6 +66,13 @@ pub(super) fn used_by(binary: usize, binaries: &Binaries, symbols: &Symbols, ord
 }
 
 impl Started<'_, '_> {
+    /// An older runtime enters a module's kernels with the image, whichever runtime has that.
+    pub(super) fn keeps_own_kernels(&self, module: usize) -> bool {
+        let module = &self.binaries.modules[module];
+        self.runtimes[module.binary].as_ref().and_then(|runtime| runtime.major(module.code.as_ref()))
+            >= Some(FIRST_TO_SHARE)
+    }
+
     /// An image belongs to its device link's runtime. `None` if `user`, which launches a module's kernel, has the same.
     pub(super) fn mix(&self, user: usize, module: usize, link: usize) -> Option<Mix> {
         let (module, link) = (&self.binaries.modules[module], &self.binaries.links[link]);

@@ -121,7 +121,7 @@ impl<'s, 'a> Started<'s, 'a> {
             }),
             harm: if kernels.is_empty() { Harm::Possible } else { Harm::Certain },
             affected: kernels.into_iter().map(|(module, names)| self.affected(module, names)).collect(),
-            remedies: Vec::new(),
+            remedies: Default::default(),
         })
     }
 }

@@ -63,7 +63,7 @@ impl Started<'_, '_> {
                 },
                 harm: Harm::Possible,
                 affected: kernels.into_iter().map(|(module, names)| self.affected(module, names)).collect(),
-                remedies: Vec::new(),
+                remedies: Default::default(),
             });
         }
         troubles

@@ -30,7 +30,7 @@ impl<'s> Started<'s, '_> {
             let place = &whole.unit.place;
             let mut add = |fault, harm, kernels| {
                 let affected = vec![Affected { module: None, place: place.clone(), kernels }];
-                troubles.push(Trouble { fault, harm, affected, remedies: Vec::new() });
+                troubles.push(Trouble { fault, harm, affected, remedies: Default::default() });
             };
             let major = || self.runtimes[whole.binary].as_ref()?.major(whole.fatbins.first());
             match hardware.driver.and_then(|driver| Some((major().filter(|&major| major > driver.major)?, driver))) {

@@ -1,18 +1,18 @@
 //! Several binaries have a copy of one module, most often from a static library.
 
-use nvar_link::{LinkName, Remedy, Repeats, Symbol};
+use nvar_link::{LinkName, Remedies, Repeats, Symbol};
 
 use super::{plain, remedy};
 use crate::wording::{file_name, list, module_names};
 use crate::{Code, Finding, demangle};
 
-pub(super) fn surplus(repeats: &Repeats, remedies: &[Remedy]) -> Finding {
+pub(super) fn surplus(repeats: &Repeats, remedies: &Remedies) -> Finding {
     let finding =
         plain(Code::ModuleCopies, format!("{}, which counts the first calls and ignores the rest", all_call(repeats)));
     remedy::add(finding, remedies)
 }
 
-pub(super) fn overflow(repeats: &Repeats, remedies: &[Remedy]) -> Finding {
+pub(super) fn overflow(repeats: &Repeats, remedies: &Remedies) -> Finding {
     let finding =
         plain(Code::RegistrationOverflow, format!("{}, which then writes past its tables", all_call(repeats)))
             .note("three calls too many crash the process as it loads, unless the device link was compiled with -O");

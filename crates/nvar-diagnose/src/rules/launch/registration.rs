@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use indexmap::IndexMap;
 use nvar_formats::cuda::ModuleId;
-use nvar_link::{Absence, Diversion, HostNeed, LinkName, Remedy, Role};
+use nvar_link::{Absence, Diversion, HostNeed, LinkName, Remedies, Role};
 
 use super::{Context, plain, remedy};
 use crate::providers::choose;
@@ -18,7 +18,7 @@ pub(super) fn explain<'a>(
     context: &Context<'a>,
     link: &LinkName,
     absent: &'a [Absence],
-    remedies: &[Remedy],
+    remedies: &Remedies,
 ) -> Vec<Finding> {
     let mut by_copy: IndexMap<_, Vec<_>> = IndexMap::new();
     let mut by_taker: IndexMap<_, Vec<_>> = IndexMap::new();

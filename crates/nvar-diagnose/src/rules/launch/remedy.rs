@@ -2,17 +2,28 @@
 
 use std::path::PathBuf;
 
-use nvar_link::Remedy;
+use nvar_link::{Remedies, Remedy};
 
+use super::runtime::SHARED;
 use crate::Finding;
 use crate::wording::{file_name, kept_library, list, module_names};
 
-pub(super) fn add(finding: Finding, remedies: &[Remedy]) -> Finding {
-    remedies.iter().map(describe).fold(finding, Finding::fix)
+pub(super) fn add(finding: Finding, Remedies { choices, with_static_runtime }: &Remedies) -> Finding {
+    if choices.is_empty() {
+        return finding.fix("make one final device link in place of those that have modules in common");
+    }
+    let also = match with_static_runtime.is_empty() {
+        true => String::new(),
+        false => format!("; and link {} with {SHARED}", names(with_static_runtime)),
+    };
+    choices.iter().map(|remedy| describe(remedy) + &also).fold(finding, Finding::fix)
+}
+
+fn names(paths: &[PathBuf]) -> String {
+    list(paths.iter().map(|path| file_name(path)))
 }
 
 fn describe(remedy: &Remedy) -> String {
-    let names = |paths: &[PathBuf]| list(paths.iter().map(|path| file_name(path)));
     match remedy {
         Remedy::LinkFirst { library, user } => {
             format!(

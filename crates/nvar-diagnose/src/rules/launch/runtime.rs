@@ -8,7 +8,7 @@ use super::plain;
 use crate::wording::{file_name, list};
 use crate::{Code, Finding};
 
-const SHARED: &str = "the shared runtime: -lcudart, or nvcc's --cudart shared";
+pub(super) const SHARED: &str = "the shared runtime: -lcudart, or nvcc's --cudart shared";
 
 pub(super) fn mix(link: &LinkName, of_link: &Runtime, user: &Path, of_user: &Runtime, mix: Mix) -> Finding {
     let name = |runtime: &Runtime| match runtime {
