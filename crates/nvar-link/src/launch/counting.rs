@@ -15,7 +15,11 @@ use crate::{HostNeed, Place, Reference, Symbol};
 /// What a remedy does to the binaries.
 pub(super) enum Change {
     None,
-    Hidden(Vec<usize>),
+    /// These binaries hide their module symbols. A program may then stop exporting those that only they mentioned.
+    Hidden {
+        binaries: BTreeSet<usize>,
+        root_follows: bool,
+    },
     WithoutLink(usize),
     /// As a program may, once another library is on its line.
     RootExportsAll,
@@ -48,7 +52,15 @@ impl Counts {
             let (name, user) = (module.register_symbol(), module.binary);
             let link_in = |binary| binaries.link_for.get(&module.id)?.get(&binary).copied();
             let is_dropped = |binary| matches!(change, &Change::WithoutLink(link) if link_in(binary) == Some(link));
-            let is_hidden = |binary| matches!(change, Change::Hidden(hidden) if hidden.contains(&binary));
+            let is_hidden = |binary| match change {
+                Change::Hidden { binaries: hidden, root_follows } => {
+                    hidden.contains(&binary)
+                        || *root_follows
+                            && Some(binary) == order.root()
+                            && hidden.iter().any(|&each| link_in(each).is_some())
+                }
+                _ => false,
+            };
             let is_bound = is_hidden(user) && link_in(user).is_some() || !symbols.looks_up(user, &name);
             let definer = if is_bound && !is_dropped(user) {
                 Some(user)

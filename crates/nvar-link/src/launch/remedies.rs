@@ -38,11 +38,13 @@ impl Started<'_, '_> {
         let mut known = HashMap::new();
         let is_closable =
             |&binary: &usize| Some(binary) != self.order.root() && self.is_self_contained(binary, &mut known);
-        let closable = Vec::from_iter(holders.into_iter().filter(is_closable));
-        let singly = closable.iter().take(MOST_RIVALS_TRIED).map(|&binary| vec![binary]);
-        let hidden = singly
-            .chain([closable.clone()])
-            .find(|each| self.is_mended(link, self.order, &Change::Hidden(each.clone())));
+        let closable = BTreeSet::from_iter(holders.into_iter().filter(is_closable));
+        let singly = closable.iter().take(MOST_RIVALS_TRIED).map(|&binary| BTreeSet::from([binary]));
+        let hidden = singly.chain([closable.clone()]).find(|each| {
+            [false, true].iter().all(|&root_follows| {
+                self.is_mended(link, self.order, &Change::Hidden { binaries: each.clone(), root_follows })
+            })
+        });
         remedies.extend(hidden.map(|hidden| Remedy::Hide(hidden.into_iter().map(path).collect())));
 
         let mut droppable = takers.iter().copied().filter(|&taker| taker != link).take(MOST_RIVALS_TRIED).chain([link]);

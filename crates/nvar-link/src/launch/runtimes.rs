@@ -2,11 +2,12 @@
 
 use std::path::PathBuf;
 
-use nvar_formats::cuda::CudaVersion;
+use nvar_formats::cuda::{CudaVersion, DeviceCode};
 
 use super::binaries::Binaries;
-use super::code::Code;
+use super::code::{Code, kernels};
 use super::symbols::Symbols;
+use super::variables::is_state;
 use super::{Runtime, Started};
 use crate::as_path;
 use crate::loader::Order;
@@ -48,14 +49,14 @@ impl RuntimeCopy {
     }
 }
 
-/// `None` for a binary without CUDA code, or if it is left to whatever loads the binary.
+/// `None` for a binary that needs none, or if it is left to whatever loads the binary.
 pub(super) fn used_by(binary: usize, binaries: &Binaries, symbols: &Symbols, order: &Order) -> Option<RuntimeCopy> {
     if !binaries.with_code.contains(&binary) {
         return None;
     }
     let mut calls = REGISTRATION_CALLS.iter().map(|name| name.as_bytes());
     let Some(name) = calls.find(|name| symbols.looks_up(binary, name)) else {
-        return Some(RuntimeCopy::Static(binary));
+        return needs_runtime(binary, binaries).then_some(RuntimeCopy::Static(binary));
     };
     Some(match symbols.bind(order, binary, name) {
         Some(provider) if binaries.with_code.contains(&provider) => RuntimeCopy::Static(provider),
@@ -63,6 +64,20 @@ pub(super) fn used_by(binary: usize, binaries: &Binaries, symbols: &Symbols, ord
         // The shared runtime's symbols have its name as their version.
         None => RuntimeCopy::Shared(as_path(symbols.version(binary, name)?).to_owned()),
     })
+}
+
+/// A module of device functions alone registers nothing.
+fn needs_runtime(binary: usize, binaries: &Binaries) -> bool {
+    let registers = |code: &DeviceCode| kernels(code).next().is_some() || code.symbols.iter().any(is_state);
+    binaries
+        .links
+        .iter()
+        .map(|link| link.binary)
+        .chain(binaries.whole.iter().map(|whole| whole.binary))
+        .any(|each| each == binary)
+        || binaries.modules[binaries.modules_of[binary].clone()]
+            .iter()
+            .any(|module| module.has_constructor && module.sample().is_none_or(registers))
 }
 
 impl Started<'_, '_> {

@@ -28,26 +28,26 @@ pub(super) fn read<'data>(
             links.push((uses, images));
         }
     }
-    let lists = || layout.linked.iter().map(|list| list.iter().map(|(_, id)| id.clone()).collect());
-    let split = match links.len() == layout.linked.len() {
-        true => Some(lists().collect()),
-        false => split(layout, &Vec::from_iter(links.iter().map(|&(uses, _)| uses))),
+    // A function that is gone was part of a link that is gone too, or else of one that can never be complete.
+    let is_gone = |(address, _): &(u64, ModuleId)| layout.uses.is_some() && layout.uses_of(*address).is_empty();
+    let lists = Vec::from_iter(layout.linked.iter().filter(|list| !list.iter().all(is_gone)));
+    let ids = |list: &&Vec<(u64, ModuleId)>| Vec::from_iter(list.iter().map(|(_, id)| id.clone()));
+    let split = match links.len() == lists.len() {
+        true => Some(lists.iter().map(|list| (ids(list), list.iter().any(is_gone))).collect()),
+        false => split(layout, lists.iter().copied().flatten(), &Vec::from_iter(links.iter().map(|&(uses, _)| uses))),
     };
-    Ok(match split {
-        Some(all) => all
-            .into_iter()
-            .zip(links)
-            .map(|(ids, (_, images))| HeldLink { ids, images, may_be_several: false })
-            .collect(),
-        None => {
-            lists().map(|ids| HeldLink { ids, images: None, may_be_several: layout.link_wrappers.len() > 1 }).collect()
-        }
-    })
+    let link = |((ids, may_be_several), (_, images))| HeldLink { ids, images, may_be_several };
+    let joined = |list| HeldLink { ids: ids(list), images: None, may_be_several: layout.link_wrappers.len() > 1 };
+    Ok(split.map_or_else(|| lists.iter().map(joined).collect(), |all| all.into_iter().zip(links).map(link).collect()))
 }
 
 /// `links` are the places that name each table.
-fn split(layout: &Layout, links: &[&[u64]]) -> Option<Vec<Vec<ModuleId>>> {
-    let placed = layout.linked.iter().flatten().map(|(address, id)| Some((*layout.uses_of(*address).first()?, id)));
+fn split<'l>(
+    layout: &Layout,
+    ids: impl Iterator<Item = &'l (u64, ModuleId)>,
+    links: &[&[u64]],
+) -> Option<Vec<(Vec<ModuleId>, bool)>> {
+    let placed = ids.map(|(address, id)| Some((*layout.uses_of(*address).first()?, id)));
     let mut ids = placed.collect::<Option<BTreeMap<_, _>>>()?;
     let mut lists = Vec::new();
     for (position, uses) in links.iter().enumerate() {
@@ -56,5 +56,6 @@ fn split(layout: &Layout, links: &[&[u64]]) -> Option<Vec<Vec<ModuleId>>> {
         let rest = ids.split_off(end.unwrap_or(&u64::MAX));
         lists.push(Vec::from_iter(std::mem::replace(&mut ids, rest).into_values().cloned()));
     }
-    (ids.is_empty() && lists.iter().all(|list| !list.is_empty())).then_some(lists)
+    (ids.is_empty() && lists.iter().all(|list| !list.is_empty()))
+        .then(|| lists.into_iter().map(|list| (list, false)).collect())
 }

@@ -9,9 +9,9 @@ mod modules;
 use std::collections::{HashMap, HashSet};
 
 use super::module::{FINISHED, IDS, Id, RELOCATABLE, WRAPPER_SIZE, WRAPPERS, ids};
-use super::{Image, ModuleId, fatbin};
+use super::{Image, ModuleId, ModuleSymbol, fatbin};
 use crate::Result;
-use crate::elf::{Elf, Section};
+use crate::elf::{Dynamic, Elf, Section};
 
 const WRAPPER_MAGIC: [u8; 4] = 0x4662_43b1_u32.to_le_bytes();
 const FATBIN_POINTER: u64 = 8;
@@ -67,7 +67,7 @@ impl<'data> Contents<'data> {
         let is_plain = layout.held.len() == relocatable.len()
             && layout.held.iter().all(|(_, id)| called.contains(id))
             && layout.link_wrappers.len() < 2;
-        if !is_plain && !elf.is_relocatable() {
+        if !elf.is_relocatable() && !(is_plain && layout.exports_all_links(elf)?) {
             let tables = layout.targets(elf, TABLE_POINTER, TABLES)?.into_iter();
             layout.link_tables =
                 tables.map(|(wrapper, offset)| (wrapper, start(elf, TABLES).wrapping_add(offset))).collect();
@@ -104,6 +104,13 @@ impl Layout {
             list.push(this.wrappers_start.wrapping_add(offset));
         }
         this
+    }
+
+    /// Otherwise `--gc-sections` may have removed one, of which mold keeps the ids.
+    fn exports_all_links(&self, elf: &Elf) -> Result<bool> {
+        let binary = Dynamic::parse(elf.bytes())?;
+        let mut names = self.linked.iter().flatten().map(|(_, id)| ModuleSymbol::Register(id.clone()).name());
+        names.try_fold(true, |all, name| Ok(all && !binary.exports(&name)?.is_empty()))
     }
 
     /// For each wrapper whose pointer at `field` leads into this section, the offset there.
