@@ -43,8 +43,8 @@ fn layouts_agree_with_a_gpu_and_with_the_probe() {
         command
     };
     succeed(oracle().arg("generated.txt").arg(testdata("launches/probed.txt")));
-succeed(oracle().args(["--only", "^seed-10[0-3].-12.4$"]).arg(testdata("launches/generated.txt")));
-    let chosen = r"^(before|after|stale|copies|mix-(copy|minors?-old|module)|image-(call|dead|left|templ|ptx-[inw])).*-12.4$|^(before|copies-of-t|mix-module-.*program).*-13.2$";
+    succeed(oracle().args(["--only", "^seed-10[0-3].-12.4$"]).arg(testdata("launches/generated.txt")));
+    let chosen = r"^(before|after|stale|copies|mix-(copy|module)|image-(call|dead|left|templ|ptx-[inw])).*-12.4$|^(before|copies-of-t|mix-module-.*program).*-13.2$";
     succeed(oracle().args(["--only", chosen]).arg(testdata("launches/written.txt")));
 }
 

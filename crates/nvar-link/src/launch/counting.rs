@@ -67,8 +67,9 @@ impl Counts {
             } else {
                 let root =
                     order.root().filter(|&root| matches!(change, Change::RootExportsAll) && link_in(root).is_some());
-                let definers = symbols.definers(user, &name).into_iter().chain(root);
-                order.first(user, definers.filter(|&definer| !is_dropped(definer) && !is_hidden(definer)))
+                root.or_else(|| {
+                    order.first(user, &symbols.definers(user, &name), |each| !is_dropped(each) && !is_hidden(each))
+                })
             };
             match definer.and_then(link_in) {
                 Some(link) => {
@@ -143,14 +144,13 @@ impl Started<'_, '_> {
         let (taker, _) = self.counts.called[host]?;
         let user = binaries.modules[host].binary;
         let name = binaries.modules[host].register_symbol();
-        let is_in_sight =
-            self.order.first(user, self.symbols.definers(user, &name).into_iter().filter(|&each| each == own.binary));
+        let is_in_sight = self.symbols.is_offered_by(own.binary, &name) && self.order.rank(user, own.binary).is_some();
         let why = match is_in_sight {
             _ if self.order.opening_of(user) < self.order.opening_of(own.binary) => Diversion::TooEarly,
             _ if Some(user) == self.order.root() => Diversion::ComesFirst,
             _ if !self.symbols.looks_up(user, &name) => Diversion::BoundLocally,
-            Some(_) => Diversion::ComesFirst,
-            None => Diversion::OutOfSight,
+            true => Diversion::ComesFirst,
+            false => Diversion::OutOfSight,
         };
         Some(Absence::Diverted { module, to: binaries.link_name(taker), why })
     }

@@ -119,10 +119,7 @@ impl Started<'_, '_> {
         let hosts = modules.iter().flat_map(|id| binaries.hosts_of(id)).map(|host| binaries.modules[host].binary);
         let is_hidden = |host: usize| {
             let module = &binaries.modules[host];
-            !self
-                .symbols
-                .definers(module.binary, &ModuleSymbol::Wrapper(module.id.clone()).name())
-                .contains(&module.binary)
+            !self.symbols.is_offered_by(module.binary, &ModuleSymbol::Wrapper(module.id.clone()).name())
                 && Some(module.binary) != self.order.root()
         };
         Remedy::FinalLink {

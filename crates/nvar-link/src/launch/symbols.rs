@@ -1,9 +1,11 @@
 //! Which binary's definition a reference reaches, be the binaries linked or yet to be.
 
+use std::cell::RefCell;
 use std::collections::HashMap;
 use std::path::Path;
+use std::rc::Rc;
 
-use bstr::BStr;
+use bstr::{BStr, BString};
 use nvar_formats::cuda::Target;
 
 use super::binaries::Binaries;
@@ -27,7 +29,10 @@ pub(super) struct Symbols<'a> {
     output: Option<&'a Output<'a>>,
     /// Of the binaries with CUDA code: each name that the loader looks up, with its version.
     imports: HashMap<usize, HashMap<&'a [u8], Option<&'a BStr>>>,
+    known: RefCell<HashMap<VersionedName<'a>, Rc<[usize]>>>,
 }
+
+type VersionedName<'a> = (BString, Option<&'a BStr>);
 
 impl<'a> Symbols<'a> {
     pub(super) fn new(
@@ -42,7 +47,7 @@ impl<'a> Symbols<'a> {
                 imports.insert(user, all.iter().map(|import| (&**import.name, import.version)).collect());
             }
         }
-        Ok(Self { scope, output, imports })
+        Ok(Self { scope, output, imports, known: RefCell::default() })
     }
 
     /// Otherwise the linker has bound it within the binary, or it has no such reference.
@@ -57,16 +62,24 @@ impl<'a> Symbols<'a> {
         *self.imports.get(&user)?.get(name)?
     }
 
-    /// The binaries that could serve `user`, in any order.
-    pub(super) fn definers(&self, user: usize, name: &[u8]) -> Vec<usize> {
-        // The load has been judged already, and with it any damage to these tables.
-        let mut definers = self.scope.definers(name, self.version(user, name)).unwrap_or_default();
-        definers.extend(self.output.filter(|output| (output.exports)(name)).map(|_| self.scope.tables.len()));
-        definers
+    /// The binaries that could serve `user`, sorted.
+    pub(super) fn definers(&self, user: usize, name: &[u8]) -> Rc<[usize]> {
+        let version = self.version(user, name);
+        let find = || {
+            // The load has been judged already, and with it any damage to these tables.
+            let mut definers = self.scope.definers(name, version).unwrap_or_default();
+            definers.extend(self.output.filter(|output| (output.exports)(name)).map(|_| self.scope.tables.len()));
+            definers.into()
+        };
+        Rc::clone(self.known.borrow_mut().entry((name.into(), version)).or_insert_with(find))
+    }
+
+    pub(super) fn is_offered_by(&self, binary: usize, name: &[u8]) -> bool {
+        self.definers(binary, name).binary_search(&binary).is_ok()
     }
 
     /// `None` if nothing defines it.
     pub(super) fn bind(&self, order: &Order, user: usize, name: &[u8]) -> Option<usize> {
-        if self.looks_up(user, name) { order.first(user, self.definers(user, name)) } else { Some(user) }
+        if self.looks_up(user, name) { order.first(user, &self.definers(user, name), |_| true) } else { Some(user) }
     }
 }

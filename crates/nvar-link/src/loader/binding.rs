@@ -42,14 +42,16 @@ impl<'a> Scope<'a> {
     pub(crate) fn binds(&self, import: &Import, user: usize) -> Result<bool, InputError> {
         // A lazy call may come after a global plugin was opened, unless a module's constructor makes it.
         let can_wait = self.order.opening_of(user) == 0 && import.is_lazy && ModuleSymbol::parse(import.name).is_none();
-        let members = if can_wait { &self.order.global } else { self.order.scope(user) };
-        self.any_defines(|member| member != user && members.contains(&member), import.name, import.version)
+        let is_in_scope = |member| {
+            if can_wait { self.order.global.contains(&member) } else { self.order.rank(user, member).is_some() }
+        };
+        self.any_defines(|member| member != user && is_in_scope(member), import.name, import.version)
     }
 
     /// Whether `provider` is the first to have some symbol that `user` wants in this version.
     fn binds_version_to(&self, provider: usize, version: &BStr, user: usize) -> Result<bool, InputError> {
         let (unit, binary) = &self.tables[user];
-        let place = |member| self.order.scope(user).get_index_of(&member);
+        let place = |member| self.order.rank(user, member);
         let is_earlier = |member| member != user && place(member).is_some_and(|own| Some(own) < place(provider));
         for import in binary.imports().at(&unit.place)?.iter().filter(|import| import.version == Some(version)) {
             if self.any_defines(|member| member == provider, import.name, None)?

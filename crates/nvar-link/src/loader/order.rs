@@ -2,6 +2,9 @@
 
 use indexmap::IndexSet;
 
+/// With so many, it is quicker to walk a scope than to rank them all.
+const MANY_DEFINERS: usize = 16;
+
 /// The start of the process, or one `dlopen`.
 #[derive(Clone)]
 pub(super) struct Opening {
@@ -13,8 +16,8 @@ pub(super) struct Opening {
 pub(crate) struct Order {
     dependencies: Vec<Vec<usize>>,
     openings: Vec<Opening>,
-    /// For each opening, the binaries in which its symbols are looked up.
-    scopes: Vec<IndexSet<usize>>,
+    /// For each opening, where its symbols are looked up: in so many of the global binaries, and then in its own.
+    scopes: Vec<(usize, IndexSet<usize>)>,
     /// The scope of the start, and then that of each global plugin.
     pub(super) global: IndexSet<usize>,
     opening_of: Vec<usize>,
@@ -56,12 +59,18 @@ impl Order {
                 }
             }
         }
-        self.scopes.push(self.global.iter().chain(&members).copied().collect());
-        self.global.extend(members.into_iter().filter(|_| opening.is_global));
+        let earlier = self.global.len();
+        self.global.extend(members.iter().filter(|_| opening.is_global));
+        self.scopes.push((earlier, members));
     }
 
-    pub(super) fn scope(&self, user: usize) -> &IndexSet<usize> {
-        &self.scopes[self.opening_of[user]]
+    /// Where `user` comes to a binary as it looks up a symbol, if it does.
+    pub(crate) fn rank(&self, user: usize, binary: usize) -> Option<usize> {
+        let (earlier, own) = &self.scopes[self.opening_of[user]];
+        self.global
+            .get_index_of(&binary)
+            .filter(|rank| rank < earlier)
+            .or_else(|| Some(earlier + own.get_index_of(&binary)?))
     }
 
     pub(crate) fn root(&self) -> Option<usize> {
@@ -77,10 +86,15 @@ impl Order {
         self.opening_of[binary]
     }
 
-    /// Which of the binaries that define a symbol serves `user`.
-    pub(crate) fn first(&self, user: usize, definers: impl IntoIterator<Item = usize>) -> Option<usize> {
-        let scope = self.scope(user);
-        definers.into_iter().filter_map(|definer| scope.get_index_of(&definer)).min().map(|place| scope[place])
+    /// Which of the binaries that define a symbol serves `user`. `definers` is sorted.
+    pub(crate) fn first(&self, user: usize, definers: &[usize], counts: impl Fn(usize) -> bool) -> Option<usize> {
+        if definers.len() < MANY_DEFINERS {
+            let ranked = definers.iter().filter_map(|&definer| Some((self.rank(user, definer)?, definer)));
+            return ranked.filter(|&(_, definer)| counts(definer)).min().map(|(_, definer)| definer);
+        }
+        let (earlier, own) = &self.scopes[self.opening_of[user]];
+        let mut scope = self.global.iter().take(*earlier).chain(own).copied();
+        scope.find(|binary| definers.binary_search(binary).is_ok() && counts(*binary))
     }
 
     /// With one more binary, which needs the roots of the start and takes their place.
