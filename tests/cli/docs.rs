@@ -20,6 +20,17 @@ fn the_readme_example_prints_what_it_shows() {
 }
 
 #[test]
+#[cfg_attr(not(target_arch = "x86_64"), ignore = "needs glibc for x86-64")]
+fn the_examples_of_launches_are_what_nvar_prints() {
+    let page = read("docs/launch.md");
+    let shown = Vec::from_iter(page.split("```text\n").skip(1).map(|rest| rest.split_once("```").unwrap().0));
+    assert_eq!(shown.len(), 2);
+    for (scenario, shown) in ["two-links-base-left", "arch-ptx-in-all"].into_iter().zip(shown) {
+        Scratch::with(&[]).sh(&format!("cd $F/scenarios/{scenario}; nvar check prog")).says(&[shown]);
+    }
+}
+
+#[test]
 fn every_code_has_its_section() {
     let source = read("crates/nvar-diagnose/src/finding.rs");
     let codes: Vec<_> = source
