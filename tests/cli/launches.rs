@@ -120,6 +120,13 @@ fn what_cannot_be_read_is_unknown() {
         assert_eq!((report.verdict(), report.all("/code")), ("unknown", vec!["undecided-launch"]), "{report:?}");
         assert!(report.all("/cause")[0].starts_with(cause), "{report:?}");
     }
+
+    // The constructor that the program's link waits for is there all the same.
+    let mut library = fixture("scenarios/app-covers-linked-lib/libbase.so");
+    [40..48, 60..64].into_iter().for_each(|place| library[place].fill(0));
+    scratch.write("app-covers-linked-lib/libbase.so", library);
+    scratch.write("app-covers-linked-lib/prog", program);
+    assert_eq!(scratch.report("nvar check app-covers-linked-lib/prog").verdict(), "unknown");
 }
 
 #[test]

@@ -102,6 +102,24 @@ fn a_host_link_warns_before_the_binary_exists() {
     assert!(run(&scratch, hidden).findings().is_empty());
 }
 
+#[test]
+#[ignore = "needs CUDA 12.4"]
+fn code_for_few_gpus_may_be_meant_so() {
+    let scratch = modules("12.4");
+    let build = r#"for n in a b c; do cp module.cu $n.cu; done
+        whole() { n=$1; shift; nvcc -c -Xcompiler -fPIC -DNAME=$n $(printf ' -gencode arch=compute_70,code=sm_%s' "$@") $n.cu; }
+        whole a 70; whole b 90; whole c 70 80 90
+        g++ -shared a.o b.o $RT -o libtwo.so; g++ -shared a.o c.o $RT -o libcustom.so; cp libtwo.so libcublas.so"#;
+    scratch.ok(&format!("{TOOLS}{build}"));
+    let check = |library| scratch.report(&format!("nvar check --gpu sm_90 {library}"));
+    assert_eq!(check("libtwo.so").kernels("error"), [kernel("a")]);
+    assert_eq!(
+        (check("libcustom.so").verdict(), check("libcustom.so").kernels("warning")),
+        ("pass", vec![kernel("a")])
+    );
+    assert!(check("libcublas.so").findings().is_empty());
+}
+
 /// Links the device code of `before`, and loads that of `after`.
 fn stale(scratch: &Scratch, target: &str, before: &str, after: &str) -> Vec<String> {
     let source = |body| {

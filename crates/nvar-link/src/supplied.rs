@@ -1,5 +1,7 @@
 //! Names that a toolchain supplies to a link without being asked.
 
+use std::path::Path;
+
 use nvar_formats::cuda::ModuleSymbol;
 
 use crate::Flavour;
@@ -102,4 +104,32 @@ fn is_listed(name: &[u8], names: &str, prefixes: &str) -> bool {
 /// A C name such as `cudaMalloc`.
 fn is_runtime_call(name: &[u8], prefix: &str) -> bool {
     name.strip_prefix(prefix.as_bytes()).and_then(<[u8]>::first).is_some_and(u8::is_ascii_uppercase)
+}
+
+const NVIDIA_LIBRARIES: [&str; 19] = [
+    "libcublas",
+    "libcuda.",
+    "libcudart",
+    "libcudnn",
+    "libcufft",
+    "libcufile",
+    "libcupti",
+    "libcurand",
+    "libcusolver",
+    "libcusparse",
+    "libcutensor",
+    "libnccl",
+    "libnpp",
+    "libnvJitLink",
+    "libnvToolsExt",
+    "libnvidia-",
+    "libnvjpeg",
+    "libnvrtc",
+    "libnvshmem",
+];
+
+/// By the start of its name.
+pub(crate) fn is_nvidia_library(path: &Path) -> bool {
+    let name = path.file_name().unwrap_or_default().as_encoded_bytes();
+    NVIDIA_LIBRARIES.iter().any(|start| name.starts_with(start.as_bytes()))
 }

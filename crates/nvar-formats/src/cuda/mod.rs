@@ -12,15 +12,15 @@ pub(crate) mod ptx;
 mod target;
 mod version;
 
-pub use contents::{Contents, HeldLink, HeldModule, has_contents, hides_contents};
+pub use contents::{Contents, HeldLink, HeldModule, has_modules, hides_contents};
 pub use cubin::{Bodies, Body};
 pub use device_code::{DeviceCode, DeviceSymbol, DeviceSymbolKind, Linkage, MemorySpace, Storage};
 pub use image::{Image, ImageKind};
+pub(crate) use module::is_device_link;
 pub use module::{
-    HostReferences, Module, host_references, host_strings, linked_ids_section, linked_module_ids, module_ids, modules,
-    modules_of_file, registers,
+    HostReferences, Module, has_finished_code, host_references, host_strings, linked_ids_section, linked_module_ids,
+    module_ids, modules, modules_of_file, registers,
 };
-pub(crate) use module::{has_finished_code, is_device_link};
 pub use module_id::{ModuleId, ModuleSymbol};
 pub use prototype::Prototype;
 pub use target::{Suffix, Target};

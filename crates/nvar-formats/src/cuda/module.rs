@@ -131,6 +131,6 @@ pub(crate) fn is_device_link(elf: &Elf) -> bool {
     elf.section_data(WRAPPERS).unwrap_or_default().chunks_exact(WRAPPER_SIZE).any(|wrapper| wrapper[4] == 2)
 }
 
-pub(crate) fn has_finished_code(elf: &Elf) -> bool {
+pub fn has_finished_code(elf: &Elf) -> bool {
     elf.section_data(FINISHED).is_some()
 }

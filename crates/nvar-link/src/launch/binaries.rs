@@ -4,11 +4,13 @@ use std::collections::HashMap;
 use std::ops::Range;
 use std::path::Path;
 
+use bstr::BString;
 use indexmap::IndexSet;
 use nvar_formats::SymbolState;
 use nvar_formats::cuda::{self, Contents, DeviceCode, HeldLink, HeldModule, ModuleId, ModuleSymbol, Target};
 
 use super::code::Code;
+use super::whole::Whole;
 use super::{LaunchDoubt, LinkName, Output};
 use crate::loader::Scope;
 use crate::modules::{called_modules, has_hidden_module};
@@ -20,6 +22,8 @@ use crate::{AtPlace, InputError};
 pub(super) struct Binaries<'a> {
     pub(super) paths: Vec<&'a Path>,
     pub(super) with_code: IndexSet<usize>,
+    /// Some binary's code could not be listed, and its constructors may call any link.
+    pub(super) has_unread: bool,
     pub(super) modules: Vec<Module<'a>>,
     pub(super) links: Vec<Link<'a>>,
     pub(super) whole: Vec<Whole<'a>>,
@@ -51,17 +55,11 @@ pub(super) struct Link<'a> {
     pub(super) planned_targets: &'a [Target],
 }
 
-/// All that a file has of code compiled without `-dc`.
-pub(super) struct Whole<'a> {
-    pub(super) binary: usize,
-    pub(super) unit: &'a Unit,
-    pub(super) fatbins: Vec<Code<'a>>,
-}
-
 impl<'a> Binaries<'a> {
     pub(super) fn read(
         scope: &'a Scope<'a>,
         output: Option<&'a Output<'a>>,
+        wants_whole: bool,
         doubts: &mut IndexSet<LaunchDoubt>,
     ) -> Result<Self, InputError> {
         let mut units = Vec::from_iter(scope.tables.iter().map(|&(unit, _)| unit).enumerate());
@@ -72,9 +70,12 @@ impl<'a> Binaries<'a> {
         }
         this.modules_of.resize(this.paths.len(), 0..0);
 
-        for (&(binary, unit), contents) in units.iter().zip(try_map_in_order(&units, |&(_, unit)| contents(unit))?) {
+        for (&(binary, unit), contents) in
+            units.iter().zip(try_map_in_order(&units, |&(_, unit)| contents(unit, wants_whole))?)
+        {
             let Contents { modules, links, whole } = contents.unwrap_or_else(|doubt| {
                 doubts.insert(doubt);
+                this.has_unread = true;
                 Contents::default()
             });
             if modules.is_empty() && links.is_empty() && whole.is_empty() {
@@ -91,7 +92,7 @@ impl<'a> Binaries<'a> {
             }
             this.modules_of[binary] = first..this.modules.len();
             let fatbins = Vec::from_iter(whole.into_iter().map(Code::new));
-            this.whole.extend((!fatbins.is_empty()).then_some(Whole { binary, unit, fatbins }));
+            this.whole.extend((!fatbins.is_empty()).then(|| Whole::new(binary, unit, fatbins)));
             for HeldLink { ids, images, may_be_several } in links {
                 for id in &ids {
                     this.link_for.entry(id.clone()).or_default().entry(binary).or_insert(this.links.len());
@@ -103,6 +104,10 @@ impl<'a> Binaries<'a> {
             }
         }
         Ok(this)
+    }
+
+    pub(super) fn link_in(&self, binary: usize, id: &ModuleId) -> Option<usize> {
+        self.link_for.get(id)?.get(&binary).copied()
     }
 
     pub(super) fn copy_in(&self, binary: usize, id: &ModuleId) -> Option<usize> {
@@ -136,16 +141,16 @@ impl Module<'_> {
         self.code.as_ref()?.sample()
     }
 
-    pub(super) fn register_symbol(&self) -> bstr::BString {
+    pub(super) fn register_symbol(&self) -> BString {
         ModuleSymbol::Register(self.id.clone()).name()
     }
 }
 
 /// Damage to GPU code does not stop a load, and so is only a doubt.
-fn contents(unit: &Unit) -> Result<Result<Contents<'_>, LaunchDoubt>, InputError> {
+fn contents(unit: &Unit, wants_whole: bool) -> Result<Result<Contents<'_>, LaunchDoubt>, InputError> {
     let elf = match unit.elf() {
         Ok(Some(elf)) if cuda::hides_contents(&elf) => return Ok(Err(LaunchDoubt::NoSections(unit.place.clone()))),
-        Ok(Some(elf)) if cuda::has_contents(&elf) => elf,
+        Ok(Some(elf)) if cuda::has_modules(&elf) || wants_whole && cuda::has_finished_code(&elf) => elf,
         // Host LTO has yet to write its sections, but its constructor will run.
         _ if !unit.role.is_linked() && has_hidden_module(&unit.bytes) => {
             let calls = unit.linker_symbols()?.into_iter().filter(|symbol| symbol.state != SymbolState::Defined);

@@ -3,10 +3,9 @@
 use std::collections::{BTreeSet, HashSet};
 
 use indexmap::IndexMap;
-
 use nvar_formats::cuda::{ModuleId, ModuleSymbol};
 
-use super::binaries::Binaries;
+use super::binaries::{Binaries, Module};
 use super::symbols::Symbols;
 use super::{Absence, Diversion, LaunchDoubt, Repeats, Started};
 use crate::loader::Order;
@@ -23,6 +22,28 @@ pub(super) enum Change {
     WithoutLink(usize),
     /// As a program may, once another library is on its line.
     RootExportsAll,
+}
+
+impl Change {
+    /// The binary that a module's constructor calls into.
+    fn definer(&self, module: &Module, binaries: &Binaries, symbols: &Symbols, order: &Order) -> Option<usize> {
+        let (name, user) = (module.register_symbol(), module.binary);
+        let link_in = |binary| binaries.link_in(binary, &module.id);
+        let first = |counts: &dyn Fn(usize) -> bool| order.first(user, &symbols.definers(user, &name), counts);
+        match self {
+            &Self::WithoutLink(link) if link_in(user) == Some(link) || symbols.looks_up(user, &name) => {
+                first(&|binary| link_in(binary) != Some(link))
+            }
+            _ if !symbols.looks_up(user, &name) => Some(user),
+            Self::Hidden { binaries: hidden, .. } if hidden.contains(&user) && link_in(user).is_some() => Some(user),
+            Self::Hidden { binaries: hidden, root_follows } => {
+                let root = order.root().filter(|_| *root_follows && hidden.iter().any(|&each| link_in(each).is_some()));
+                first(&|binary| !hidden.contains(&binary) && Some(binary) != root)
+            }
+            Self::RootExportsAll => order.root().filter(|&root| link_in(root).is_some()).or_else(|| first(&|_| true)),
+            Self::None | Self::WithoutLink(_) => first(&|_| true),
+        }
+    }
 }
 
 pub(super) struct Counts {
@@ -49,29 +70,8 @@ impl Counts {
         let constructors = order.constructed.iter().flat_map(|&binary| binaries.modules_of[binary].clone());
         for position in constructors.filter(|&module| binaries.modules[module].has_constructor) {
             let module = &binaries.modules[position];
-            let (name, user) = (module.register_symbol(), module.binary);
-            let link_in = |binary| binaries.link_for.get(&module.id)?.get(&binary).copied();
-            let is_dropped = |binary| matches!(change, &Change::WithoutLink(link) if link_in(binary) == Some(link));
-            let is_hidden = |binary| match change {
-                Change::Hidden { binaries: hidden, root_follows } => {
-                    hidden.contains(&binary)
-                        || *root_follows
-                            && Some(binary) == order.root()
-                            && hidden.iter().any(|&each| link_in(each).is_some())
-                }
-                _ => false,
-            };
-            let is_bound = is_hidden(user) && link_in(user).is_some() || !symbols.looks_up(user, &name);
-            let definer = if is_bound && !is_dropped(user) {
-                Some(user)
-            } else {
-                let root =
-                    order.root().filter(|&root| matches!(change, Change::RootExportsAll) && link_in(root).is_some());
-                root.or_else(|| {
-                    order.first(user, &symbols.definers(user, &name), |each| !is_dropped(each) && !is_hidden(each))
-                })
-            };
-            match definer.and_then(link_in) {
+            let definer = change.definer(module, binaries, symbols, order);
+            match definer.and_then(|definer| binaries.link_in(definer, &module.id)) {
                 Some(link) => {
                     this.called[position] = Some((link, this.calls[link].len()));
                     this.calls[link].push(position);
@@ -174,7 +174,8 @@ impl Started<'_, '_> {
     pub(super) fn is_in_doubt(&self, link: usize) -> bool {
         let own = &self.binaries.links[link];
         let is_own = |&(module, _): &(usize, _)| own.ids.contains(&self.binaries.modules[module].id);
-        !self.counts.is_sound(link) && (own.may_be_several || self.counts.strays.iter().any(is_own))
+        !self.counts.is_sound(link)
+            && (own.may_be_several || self.binaries.has_unread || self.counts.strays.iter().any(is_own))
     }
 
     pub(super) fn counting_doubts(&self) -> impl Iterator<Item = LaunchDoubt> {

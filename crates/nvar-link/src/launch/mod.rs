@@ -59,7 +59,10 @@ pub(crate) fn simulate<'a>(
     hardware: Option<&Hardware>,
 ) -> Result<Launch, InputError> {
     let mut doubts = IndexSet::new();
-    let binaries = Binaries::read(scope, output, &mut doubts)?;
+    // Even the headers of the large libraries take time to read.
+    let wants_whole =
+        hardware.is_some_and(|named| output.is_none() || !named.gpus.is_empty() || named.driver.is_some());
+    let binaries = Binaries::read(scope, output, wants_whole, &mut doubts)?;
     if binaries.with_code.is_empty() {
         return Ok(Launch { doubts, ..Launch::default() });
     }

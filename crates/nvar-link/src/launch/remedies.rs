@@ -34,8 +34,8 @@ impl Started<'_, '_> {
         }
 
         let holders: IndexSet<_> = hosts.iter().map(|&host| binaries.modules[host].binary).collect();
-        // mold lets no version script hide a program's symbols from its libraries.
         let mut known = HashMap::new();
+        // mold lets no version script hide a program's symbols from its libraries.
         let is_closable =
             |&binary: &usize| Some(binary) != self.order.root() && self.is_self_contained(binary, &mut known);
         let closable = BTreeSet::from_iter(holders.into_iter().filter(is_closable));
@@ -105,7 +105,7 @@ impl Started<'_, '_> {
         let (mut links, mut modules) = (IndexSet::from([link]), IndexSet::new());
         let mut next = 0;
         while let Some(&link) = links.get_index(next) {
-            for id in binaries.links[link].ids.iter().filter(|&id| !id.is_device_runtime() && modules.insert(id)) {
+            for id in binaries.links[link].ids.iter().filter(|&id| modules.insert(id)) {
                 links.extend(binaries.link_for[id].values());
             }
             next += 1;

@@ -7,13 +7,15 @@ use indexmap::{IndexMap, IndexSet};
 use nvar_formats::cuda::{self, DeviceSymbol, Linkage, MemorySpace};
 
 use super::{Harm, LaunchFault, Started, Trouble};
-use crate::Symbol;
 use crate::parallel::map_in_order;
+use crate::{Symbol, supplied};
 
 impl Started<'_, '_> {
     pub(super) fn variable_copies(&self) -> Vec<Trouble> {
         let (binaries, calls) = (self.binaries, &self.counts.calls);
-        let registered = Vec::from_iter(self.counts.registered());
+        // NVSHMEM gives each link its own state on purpose.
+        let is_users = |&link: &usize| !supplied::is_nvidia_library(binaries.paths[binaries.links[link].binary]);
+        let registered = Vec::from_iter(self.counts.registered().filter(is_users));
         if registered.len() < 2 {
             return Vec::new();
         }

@@ -23,7 +23,7 @@ pub use self::site::Site;
 pub(crate) use self::site::configured_folders;
 use crate::files::{as_path, as_word, folder_of};
 use crate::unit::{Unit, linked_role};
-use crate::{AtPlace, FileSystem, InputError, MissingLibrary, Place, Role};
+use crate::{AtPlace, FileSystem, InputError, MissingLibrary, Place, Role, supplied};
 
 pub(crate) struct Loader<'a> {
     pub(crate) files: &'a dyn FileSystem,
@@ -78,7 +78,7 @@ impl Process {
 
     /// A library that is not at hand may have anything, but NVIDIA's have none of the user's modules.
     pub(crate) fn has_all_modules(&self) -> bool {
-        self.missing.keys().all(|name| name.starts_with(b"libcu") || name.starts_with(b"libnv"))
+        self.missing.keys().all(|name| supplied::is_nvidia_library(as_path(name)))
     }
 
     pub(crate) fn has(&self, name: &str) -> bool {

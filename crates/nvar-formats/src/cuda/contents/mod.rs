@@ -67,7 +67,7 @@ impl<'data> Contents<'data> {
         let is_plain = layout.held.len() == relocatable.len()
             && layout.held.iter().all(|(_, id)| called.contains(id))
             && layout.link_wrappers.len() < 2;
-        if !elf.is_relocatable() && !(is_plain && layout.exports_all_links(elf)?) {
+        if !(elf.is_relocatable() || is_plain && layout.exports_all_links(elf)?) {
             let tables = layout.targets(elf, TABLE_POINTER, TABLES)?.into_iter();
             layout.link_tables =
                 tables.map(|(wrapper, offset)| (wrapper, start(elf, TABLES).wrapping_add(offset))).collect();
@@ -128,8 +128,9 @@ fn start(elf: &Elf, section: &str) -> u64 {
     elf.sections().iter().find(|each| each.name == section).map_or(0, Section::address)
 }
 
-pub fn has_contents(elf: &Elf) -> bool {
-    elf.section_data(WRAPPERS).or(elf.section_data(IDS)).is_some()
+/// Or device links.
+pub fn has_modules(elf: &Elf) -> bool {
+    ids(elf).any(|(_, id)| !matches!(id, Id::Whole))
 }
 
 /// Whether a file without section headers has CUDA code, which `Contents` then cannot find.
