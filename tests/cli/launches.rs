@@ -61,7 +61,7 @@ fn each_cause_has_its_code_and_fix() {
         ("siblings", "", "registered-twice", "make one final device link of right.cu, base.cu and left.cu"),
         ("two-links-base-left", "", "registered-twice", "put libleft.so first among the libraries of prog"),
         ("plugins", "--dlopen libbase.so --dlopen libleft.so", "registered-twice", "open libleft.so before"),
-        ("copies-exported", "", "registered-twice", "hide the registration symbols of libright.so"),
+        ("copies-exported", "", "registered-twice", "hide the registration symbols of libleft.so"),
         ("self-contained-runtime-mix", "", "module-copies", "link both with the shared runtime"),
         ("runtime-lib-static-app-shared", "", "runtime-mix", "link libbase.so with the shared runtime"),
         ("runtime-lib-shared-app-static", "", "runtime-mix", "link prog with the shared runtime"),
