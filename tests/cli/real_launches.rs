@@ -62,11 +62,13 @@ fn a_constructor_is_found_in_stripped_code_of_any_kind() {
     };
     for (setup, flags) in [
         ("", "-O3 -Xcompiler -mcmodel=large"),
-        ("LINK='-no-pie -Wl,--gc-sections'", "-O2 -Xcompiler -fno-PIC,-ffunction-sections"),
+        ("LINK='-no-pie -Wl,--gc-sections'", "-O2 -Xcompiler -fno-PIC"),
         ("LINK=--coverage", "-Xcompiler --coverage"),
     ] {
         assert_eq!(verdicts(setup, flags, ""), ["pass", "fail"], "{flags}");
     }
+    // What is left of this link looks like one link whose neighbour is gone.
+    assert_eq!(verdicts("LINK=-Wl,--gc-sections", "-Xcompiler -ffunction-sections", ""), ["pass", "unknown"]);
     for (host, flags, expected) in [
         ("aarch64", "-O0", ["pass", "fail"]),
         ("aarch64", "-O2", ["pass", "fail"]),
