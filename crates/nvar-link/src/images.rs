@@ -30,10 +30,13 @@ fn runs(cubin: Target, target: Target, rules: &Rules) -> bool {
         return !rules.heeds_suffixes || cubin.suffix != Suffix::Architecture || target.suffix == Suffix::Architecture;
     }
     let is_isolated = [cubin, target].iter().any(|one| rules.isolated_targets.contains(&one.number));
-    cubin.number < target.number
-        && cubin.major() == target.major()
-        && cubin.suffix != Suffix::Architecture
-        && !is_isolated
+    runs_on(cubin, target) && !is_isolated
+}
+
+/// Whether a GPU can run a cubin. nvlink asks more of one.
+pub(crate) fn runs_on(cubin: Target, gpu: Target) -> bool {
+    cubin.number == gpu.number
+        || cubin.number < gpu.number && cubin.major() == gpu.major() && cubin.suffix != Suffix::Architecture
 }
 
 /// Whether PTX or LTO code can be compiled for a target.

@@ -8,7 +8,7 @@ use nvar_formats::cuda::{
     Bodies, CudaVersion, DeviceCode, DeviceSymbol, DeviceSymbolKind, Image, ImageKind, Suffix, Target,
 };
 
-use crate::images::{compiles, decode};
+use crate::images::{compiles, decode, runs_on};
 
 pub(super) struct Code<'a> {
     pub(super) images: Vec<Image<'a>>,
@@ -70,11 +70,6 @@ impl<'a> Code<'a> {
     pub(super) fn has(&self, kind: ImageKind) -> bool {
         self.images.iter().any(|image| image.kind == kind)
     }
-}
-
-pub(super) fn runs_on(cubin: Target, gpu: Target) -> bool {
-    cubin.number == gpu.number
-        || cubin.number < gpu.number && cubin.major() == gpu.major() && cubin.suffix != Suffix::Architecture
 }
 
 pub(super) fn kernels(code: &DeviceCode) -> impl Iterator<Item = &DeviceSymbol> {

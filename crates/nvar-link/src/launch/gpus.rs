@@ -7,7 +7,7 @@ use std::collections::HashSet;
 use bstr::BString;
 use nvar_formats::cuda::{CudaVersion, DeviceCode, ImageKind, Linkage, ModuleId, Target};
 
-use super::code::{Code, defined_names, runs_on};
+use super::code::{Code, defined_names};
 use super::reach::{Route, follow, kernel_names};
 use super::{Coverage, ImageFault, LaunchDoubt, Started};
 use crate::nvlink::{Release, TRIED, VersionSource};
@@ -52,7 +52,7 @@ impl<'s> Started<'s, '_> {
                 Some(image) => self.fit_of_cubin(link, code, image),
                 None => self.fit_of_modules(link, gpu, driver, code.cubins().map(|(_, target)| target).collect()),
             },
-            None if own.planned_targets.iter().any(|&target| runs_on(target, gpu)) => Fit::default(),
+            None if own.planned_targets.iter().any(|&target| images::runs_on(target, gpu)) => Fit::default(),
             None if !own.planned_targets.is_empty() => {
                 self.fit_of_modules(link, gpu, driver, own.planned_targets.to_vec())
             }

@@ -107,7 +107,7 @@ impl<'s> Started<'s, '_> {
             let (link, _) = self.counts.called[module].filter(|&(link, _)| !in_doubt[link])?;
             let own = &self.binaries.modules[module];
             let is_old = |driver: CudaVersion| {
-                let runtime_major = self.runtimes[own.binary].as_ref()?.major(own.code.as_ref())?;
+                let runtime_major = self.runtime_major(own.binary, own.code.as_ref())?;
                 (runtime_major > driver.major).then_some(Cause::OldDriver { link, runtime_major, driver })
             };
             match (self.counts.is_registered(link), self.counts.is_counted(module)) {

@@ -34,13 +34,6 @@ pub enum Mix {
 }
 
 impl RuntimeCopy {
-    /// A static one is taken to be of the toolkit that compiled the code beside it.
-    pub(super) fn major(&self, code: Option<&Code>) -> Option<u32> {
-        let by_name = |path: &PathBuf| path.file_name()?.to_str()?.split_once(".so.")?.1.parse::<CudaVersion>().ok();
-        let named = if let Self::Shared(path) = self { by_name(path) } else { None };
-        named.or_else(|| code?.toolkit()).map(|version| version.major)
-    }
-
     pub(super) fn describe(&self) -> Runtime {
         match self {
             Self::Static(_) => Runtime::Static,
@@ -81,11 +74,17 @@ fn needs_runtime(binary: usize, binaries: &Binaries) -> bool {
 }
 
 impl Started<'_, '_> {
+    /// A static runtime is taken to be of the toolkit that compiled `code`, which is beside it.
+    pub(super) fn runtime_major(&self, binary: usize, code: Option<&Code>) -> Option<u32> {
+        let by_name = |path: &PathBuf| path.file_name()?.to_str()?.split_once(".so.")?.1.parse::<CudaVersion>().ok();
+        let named = if let RuntimeCopy::Shared(path) = self.runtimes[binary].as_ref()? { by_name(path) } else { None };
+        named.or_else(|| code?.toolkit()).map(|version| version.major)
+    }
+
     /// An older runtime enters a module's kernels with the image, whichever runtime has that.
     pub(super) fn keeps_own_kernels(&self, module: usize) -> bool {
         let module = &self.binaries.modules[module];
-        self.runtimes[module.binary].as_ref().and_then(|runtime| runtime.major(module.code.as_ref()))
-            >= Some(FIRST_TO_SHARE)
+        self.runtime_major(module.binary, module.code.as_ref()) >= Some(FIRST_TO_SHARE)
     }
 
     /// An image belongs to its device link's runtime. `None` if `user`, which launches a module's kernel, has the same.
@@ -96,7 +95,7 @@ impl Started<'_, '_> {
             return None;
         }
         let toolkits = [&module.code, &link.code].map(|code| code.as_ref()?.toolkit());
-        let major = own.major(module.code.as_ref()).or(toolkits[1].map(|version| version.major));
+        let major = self.runtime_major(user, module.code.as_ref()).or(toolkits[1].map(|version| version.major));
         Some(match (own, of_link) {
             _ if major.is_some_and(|major| major < FIRST_TO_SHARE) => Mix::Fails,
             (RuntimeCopy::Static(_), RuntimeCopy::Shared(_)) => Mix::Hangs,

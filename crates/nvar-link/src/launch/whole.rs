@@ -41,7 +41,7 @@ impl<'s> Started<'s, '_> {
                 let affected = vec![Affected { module: None, place: place.clone(), kernels }];
                 troubles.push(Trouble { fault, harm, affected, remedies: Default::default() });
             };
-            let major = || self.runtimes[whole.binary].as_ref()?.major(whole.fatbins.first());
+            let major = || self.runtime_major(whole.binary, whole.fatbins.first());
             match hardware.driver.and_then(|driver| Some((major().filter(|&major| major > driver.major)?, driver))) {
                 Some((runtime_major, driver)) => {
                     let listed = whole.fatbins.iter().filter(|_| !whole.picks_by_gpu).flat_map(kernel_names);

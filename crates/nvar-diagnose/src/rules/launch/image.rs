@@ -20,7 +20,6 @@ pub(super) fn explain(place: &Place, is_link: bool, gpus: &[Target], fault: &Ima
             format!("give {flags} to the device link, and to the compilation of its modules"),
         ),
     };
-    let one = |names: &str| format!("compile {names} with {flags}, and give that to the device link too");
     let no_image = |cause| plain(Code::NoKernelImage, cause);
     match fault {
         ImageFault::NoCode { cubins } => {
@@ -35,7 +34,8 @@ pub(super) fn explain(place: &Place, is_link: bool, gpus: &[Target], fault: &Ima
                 .fix(all)
         }
         ImageFault::LeftOutByNvlink => {
-            no_image(format!("{subject} lacks {names}, where nvlink found no code for {wanted}")).fix(one(&names))
+            no_image(format!("{subject} lacks {names}, where nvlink found no code for {wanted}"))
+                .fix(format!("compile {names} with {flags}, and give that to the device link too"))
         }
         ImageFault::LeftOutByDriver => {
             no_image(format!("neither {subject} nor {names} has code for {wanted}")).note(DRIVER_LINKS).fix(all)
