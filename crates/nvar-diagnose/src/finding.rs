@@ -1,8 +1,10 @@
 //! Findings: one for each cause. Every output format renders these, so no two can disagree.
 
 use bstr::BString;
-use nvar_formats::cuda::Target;
-use nvar_link::{Affected, Coverage, Flavour, HostNeed, Place, Reference, Release, Share, Source, Stage, Symbol};
+use nvar_formats::GpuTarget;
+use nvar_link::{
+    Affected, Coverage, DeviceNeed, Flavour, HostNeed, Place, Reference, Share, Source, Stage, Symbol, Toolchain,
+};
 
 use crate::{HostInput, Mend, demangle};
 
@@ -174,7 +176,7 @@ impl Finding {
     }
 
     /// For a device link's cause that concerns no symbol.
-    pub(crate) fn for_targets(code: Code, cause: String, targets: &[Target]) -> Self {
+    pub(crate) fn for_targets(code: Code, cause: String, targets: &[GpuTarget]) -> Self {
         let subject = (!targets.is_empty()).then(|| Subject { targets: targets.to_vec(), ..Subject::default() });
         Self::new(code, Stage::DeviceLink, cause, Vec::from_iter(subject))
     }
@@ -217,7 +219,7 @@ pub struct Subject {
     pub library: Option<BString>,
     /// The source file that a module's symbol stands for.
     pub source_file: Option<String>,
-    pub targets: Vec<Target>,
+    pub targets: Vec<GpuTarget>,
     pub referenced_by: Vec<Reference>,
     pub call_chain: Vec<Reference>,
     pub defined_in: Vec<Place>,
@@ -227,6 +229,17 @@ pub struct Subject {
 }
 
 impl Subject {
+    pub(crate) fn of_device(need: &DeviceNeed) -> Self {
+        Self {
+            message: format!("{} is used on the device, and no input defines it", demangle(&need.symbol)),
+            symbol: Some(need.symbol.clone()),
+            targets: need.targets.clone(),
+            referenced_by: need.referenced_by.clone(),
+            call_chain: need.call_chain.clone(),
+            ..Self::default()
+        }
+    }
+
     pub(crate) fn of_host(need: &HostNeed, source_file: Option<String>, defined_in: Vec<Place>) -> Self {
         let origin = source_file.iter().map(|file| format!(", of {file},")).collect::<String>();
         Self {
@@ -251,8 +264,8 @@ pub enum Verdict {
 /// Errors come first.
 pub struct Report {
     pub findings: Vec<Finding>,
-    /// The toolkit that a device link was checked for.
-    pub release: Option<Release>,
+    /// What a device link was checked for.
+    pub toolchain: Option<Toolchain>,
     /// The linker that a host link was checked for.
     pub linker: Option<Flavour>,
     /// What a device link that passes leaves for the host link to supply.
@@ -267,13 +280,13 @@ impl Report {
     pub(crate) fn new(findings: impl IntoIterator<Item = Finding>) -> Self {
         let mut findings = Vec::from_iter(findings);
         findings.sort_by_key(|finding| finding.severity);
-        Self { findings, release: None, linker: None, host_inputs: Vec::new(), mend: None, coverage: None }
+        Self { findings, toolchain: None, linker: None, host_inputs: Vec::new(), mend: None, coverage: None }
     }
 
-    /// Joins the two halves of a whole link by nvcc.
+    /// Joins the two halves of a whole link.
     pub fn followed_by(self, host: Self) -> Self {
         let findings = self.findings.into_iter().chain(host.findings);
-        Self { release: self.release, linker: host.linker, mend: host.mend, ..Self::new(findings) }
+        Self { toolchain: self.toolchain, linker: host.linker, mend: host.mend, ..Self::new(findings) }
     }
 
     pub fn verdict(&self) -> Verdict {

@@ -1,6 +1,10 @@
 //! Why an object gives less than its packager expects.
 
+use nvar_formats::hip::{Container, OFFLOADING_SECTION, Piece};
 use nvar_formats::{GpuCode, Platform};
+use nvar_link::Place;
+
+use crate::wording::list;
 
 /// What to tell someone who extracts the device code of such an object.
 pub fn extraction_warning(code: GpuCode) -> Option<String> {
@@ -21,4 +25,19 @@ pub fn extraction_warning(code: GpuCode) -> Option<String> {
         GpuCode::HiddenByHostLto(Platform::Hip) => "host LTO (-flto) hides it; compile with -fno-lto",
     };
     Some(format!("no relocatable device code: {reason}"))
+}
+
+/// Whether an object is one whose device code `objcopy -j '__CLANG_OFFLOAD_BUNDLE*'` drops in silence.
+fn is_of_new_driver(object: &[u8]) -> bool {
+    Piece::all_of(object).is_ok_and(|pieces| pieces.iter().any(|piece| piece.container == Container::Offloading))
+}
+
+/// One sentence for all such objects. `is_kept` says whether the patterns at hand keep their code.
+pub fn new_driver_notice<'a>(objects: impl Iterator<Item = (Place, &'a [u8])>, is_kept: bool) -> Option<String> {
+    let places = list(objects.filter(|(_, bytes)| is_of_new_driver(bytes)).map(|(place, _)| place));
+    let origin = format!("clang's new offload driver put the device code of {places} in {OFFLOADING_SECTION}");
+    (!places.is_empty()).then(|| match is_kept {
+        true => format!("{origin}; nvar keeps it, and objcopy -j '__CLANG_OFFLOAD_BUNDLE*' would have dropped it"),
+        false => format!("{origin}, which these patterns drop; add -j {OFFLOADING_SECTION}"),
+    })
 }

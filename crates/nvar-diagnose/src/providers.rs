@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use bstr::BStr;
 
 use indexmap::{IndexMap, IndexSet};
-use nvar_link::{DeviceDefinition, Exporter, Found, HostDefinition, Role, Source};
+use nvar_link::{DeviceDefinition, Exporter, HostDefinition, Role, Source};
 
 use crate::wording::file_name;
 
@@ -49,7 +49,7 @@ pub(crate) fn prefer<Offered: Offer>(offers: &mut Vec<&Offered>, is_preferred: i
 
 /// The files that `-l<name>` would take, if it looked in their folders.
 pub(crate) fn files_for_flag<'a>(
-    found: &'a Found,
+    files: &'a [PathBuf],
     name: &BStr,
     only_archives: bool,
 ) -> impl Iterator<Item = &'a PathBuf> + use<'a> {
@@ -61,7 +61,7 @@ pub(crate) fn files_for_flag<'a>(
             .map(|ending| format!("lib{name}.{ending}"))
             .collect(),
     };
-    found.files.iter().filter(move |file| names.contains(&file_name(file)))
+    files.iter().filter(move |file| names.contains(&file_name(file)))
 }
 
 /// Needs, sorted by the file chosen for each, with what that file offered to the first of them.

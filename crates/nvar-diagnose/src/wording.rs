@@ -3,9 +3,10 @@
 use std::fmt::Display;
 use std::path::Path;
 
-use bstr::BString;
+use bstr::{BString, ByteSlice};
 use indexmap::IndexSet;
-use nvar_formats::cuda::{ModuleId, Target};
+use nvar_formats::cuda::ModuleId;
+use nvar_formats::{GpuTarget, Platform};
 use nvar_link::{HostNeed, Reference, folder_of};
 
 use crate::demangle;
@@ -78,14 +79,41 @@ pub fn shell_line(words: &[BString]) -> BString {
 }
 
 /// The flags that compile for these targets.
-pub(crate) fn gencode_flags<'a>(targets: impl IntoIterator<Item = &'a Target>) -> String {
-    let flags = targets.into_iter().map(|target| format!("-gencode arch={},code={target}", target.virtual_name()));
-    Vec::from_iter(flags).join(" ")
+pub(crate) fn target_flags<'a, T: Copy + Into<GpuTarget> + 'a>(targets: impl IntoIterator<Item = &'a T>) -> String {
+    let flag = |&target: &T| match target.into() {
+        GpuTarget::Cuda(target) => format!("-gencode arch={},code={target}", target.virtual_name()),
+        GpuTarget::Hip(target) => format!("--offload-arch={target}"),
+    };
+    Vec::from_iter(targets.into_iter().map(flag)).join(" ")
 }
 
-/// `-lX`, for `libX_nv.a`.
+/// How to speak of what links the device code.
+pub(crate) fn device_linker(platform: Platform) -> &'static str {
+    match platform {
+        Platform::Cuda => "nvlink",
+        Platform::Hip => "the device link",
+    }
+}
+
+/// For the label of an entry in one of clang's containers.
+pub(crate) fn kind_of_code(label: &BString) -> String {
+    let kinds = [("spirv", "SPIR-V"), ("openmp-", "OpenMP code"), ("nvptx", "clang's CUDA code")];
+    let kind = kinds.iter().find(|(mark, _)| label.contains_str(mark)).map_or("device code", |(_, kind)| kind);
+    format!("{kind} ({label})")
+}
+
+/// The flag that makes device code relocatable.
+pub(crate) fn rdc_flag(platform: Platform) -> &'static str {
+    match platform {
+        Platform::Cuda => "-dc",
+        Platform::Hip => "-fgpu-rdc",
+    }
+}
+
+/// `-lX`, for `libX_nv.a` or `libX_rocm.a`.
 pub(crate) fn host_library_flag(archive: &Path) -> Option<String> {
-    Some(format!("-l{}", shell_word(library_name(archive)?.strip_suffix("_nv")?)))
+    let name = library_name(archive)?;
+    Some(format!("-l{}", shell_word(name.strip_suffix("_nv").or(name.strip_suffix("_rocm"))?)))
 }
 
 /// A function or variable by its readable name, or else the place.

@@ -21,4 +21,4 @@ pub use new_object::NewObject;
 pub use output::Output;
 pub use patterns::SectionPatterns;
 pub use section_filter::keep_sections;
-pub use stand_in::device_link_stand_in;
+pub use stand_in::{device_link_stand_in, hip_link_stand_in};

@@ -21,7 +21,7 @@ impl SectionPatterns {
         this
     }
 
-    pub(crate) fn matches(&self, name: &[u8]) -> bool {
+    pub fn matches(&self, name: &[u8]) -> bool {
         let name = name.to_str_lossy();
         let any = |patterns: &[Pattern]| patterns.iter().any(|pattern| pattern.matches(&name));
         any(&self.included) && !any(&self.excluded)

@@ -1,4 +1,4 @@
-//! An object that links as the output of `nvcc -dlink` does, and holds no code.
+//! Objects that link as the output of a device link does, and hold no code.
 
 use bstr::{BString, ByteSlice};
 use nvar_formats::Machine;
@@ -18,11 +18,29 @@ pub fn device_link_stand_in(machine: Machine, modules: &[ModuleId]) -> Result<Ve
     let calls = RUNTIME_CALLS[..if modules.is_empty() { 1 } else { RUNTIME_CALLS.len() }].iter();
     let needed: Vec<_> = names(ModuleSymbol::Wrapper).chain(calls.map(|&name| BString::from(name))).collect();
 
+    let (name, ids) = cuda::linked_ids_section(modules);
+    let mut object = object_with(machine, &needed, &defined, elf::STV_DEFAULT);
+    object.sections.push(NewSection::new(name.as_bytes(), elf::SHF_ALLOC, ids));
+    Ok(object.write()?.into_bytes())
+}
+
+/// For the object that a HIP driver makes and removes on its way.
+pub fn hip_link_stand_in(machine: Machine, needed: &[BString], defined: &[BString]) -> Result<Vec<u8>, Error> {
+    Ok(object_with(machine, needed, defined, elf::STV_PROTECTED).write()?.into_bytes())
+}
+
+fn object_with<'a>(
+    machine: Machine,
+    needed: &'a [BString],
+    defined: &'a [BString],
+    visibility: elf::SymbolVisibility,
+) -> NewObject<'a> {
     let mut object = NewObject::empty(machine);
     let mut relocations = Vec::new();
     for (name, section) in needed.iter().map(|name| (name, None)).chain(defined.iter().map(|name| (name, Some(0)))) {
         let mut entry = elf::Sym64::default();
         entry.set_st_info(elf::STB_GLOBAL, elf::STT_NOTYPE);
+        entry.st_other = entry.st_other.with_visibility(if section.is_some() { visibility } else { elf::STV_DEFAULT });
         object.symbols.push(NewSymbol { name: name.as_bstr(), entry, section });
         // Offset, symbol and type, addend. Type 0 suits every processor, and any address.
         let fields = section.is_none().then_some([0, (object.symbols.len() as u64) << 32, 0]);
@@ -30,7 +48,6 @@ pub fn device_link_stand_in(machine: Machine, modules: &[ModuleId]) -> Result<Ve
     }
     let mut text = NewSection::new(&b".text"[..], elf::SHF_ALLOC | elf::SHF_EXECINSTR, vec![0]);
     text.relocations = Some(Relocations { has_addends: true, bytes: relocations });
-    let (name, ids) = cuda::linked_ids_section(modules);
-    object.sections = vec![text, NewSection::new(name.as_bytes(), elf::SHF_ALLOC, ids)];
-    Ok(object.write()?.into_bytes())
+    object.sections = vec![text];
+    object
 }

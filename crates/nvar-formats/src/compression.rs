@@ -38,6 +38,18 @@ impl Compression {
         }
         Ok(Cow::Owned(output))
     }
+
+    /// Where the zstd or zlib stream at the start of `input` ends.
+    pub(crate) fn stream_size(self, input: &[u8]) -> Result<u64> {
+        let size = if self == Self::Zlib {
+            let mut decoder = flate2::bufread::ZlibDecoder::new(input);
+            let read = std::io::copy(&mut decoder.by_ref().take(MAX_DECOMPRESSED_SIZE as u64), &mut std::io::sink());
+            read.ok().map(|_| decoder.total_in())
+        } else {
+            zrip::frame::find_frame_compressed_size(input).ok().map(|size| size as u64)
+        };
+        size.ok_or_else(|| Error::damaged("the data of a GPU image does not decompress"))
+    }
 }
 
 #[cfg(test)]
@@ -56,6 +68,9 @@ mod tests {
             (Compression::Zlib, zlib.finish().unwrap()),
         ] {
             assert_eq!(codec.decode(&packed, 240).unwrap(), &text[..]);
+            if codec != Compression::Lz4Block {
+                assert_eq!(codec.stream_size(&[&packed[..], &[0; 9]].concat()).unwrap(), packed.len() as u64);
+            }
             assert!(matches!(codec.decode(&packed, 241), Err(Error::Damaged(_))));
             assert!(matches!(codec.decode(&packed, 1 << 40), Err(Error::Unsupported(_))));
         }

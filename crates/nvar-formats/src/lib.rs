@@ -6,7 +6,7 @@
 
 mod addressing;
 pub mod archive;
-mod bitcode;
+pub mod bitcode;
 mod bytes;
 mod compression;
 pub mod cuda;
@@ -15,6 +15,7 @@ mod error;
 mod file_kind;
 mod gcc_lto;
 mod gpu_code;
+mod gpu_target;
 pub mod hip;
 mod host_object;
 mod linkable;
@@ -26,6 +27,7 @@ pub use addressing::Addressing;
 pub use error::{Error, Result};
 pub use file_kind::FileKind;
 pub use gpu_code::{GpuCode, Platform};
+pub use gpu_target::GpuTarget;
 pub use host_object::{LinkerSymbol, SymbolState, host_machine, linker_symbols};
 pub use linkable::{
     Binding, Home, Intermediate, LinkSection, LinkSymbol, Linkable, Relocation, SymbolKind, Visibility,

@@ -250,6 +250,14 @@ impl<'data> LinkSymbol<'data> {
 }
 
 impl Visibility {
+    pub(crate) fn of_bitcode(visibility: u64) -> Self {
+        match visibility {
+            0 => Self::Default,
+            1 => Self::Hidden,
+            _ => Self::Protected,
+        }
+    }
+
     pub(crate) fn of(visibility: elf::SymbolVisibility) -> Self {
         match visibility {
             elf::STV_DEFAULT => Self::Default,

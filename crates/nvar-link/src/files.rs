@@ -20,11 +20,14 @@ pub trait FileSystem: Sync {
     fn identity(&self, path: &Path) -> io::Result<FileId>;
 }
 
+/// In a question to a driver, this word stands for an empty object.
+pub const SAMPLE_OBJECT: &str = "nvar-sample.o";
+
 /// What a command would find around it, besides files.
 pub trait System: FileSystem {
     fn variable(&self, name: &str) -> Option<OsString>;
     /// What a compiler driver prints on both streams, in English, with these variables set or unset.
-    fn ask(&self, driver: &Path, question: &[BString], variables: &[(&str, Option<BString>)]) -> Option<BString>;
+    fn ask(&self, driver: &Path, question: &[BString], variables: &[(BString, Option<BString>)]) -> Option<BString>;
 }
 
 /// The same under all names of one file.

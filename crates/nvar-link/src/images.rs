@@ -50,19 +50,15 @@ pub(crate) fn compiles(source: Target, target: Target) -> bool {
     }
 }
 
-/// The image that serves a target, opaque ones included. Without `rules`, it is enough that some release takes it.
-pub(crate) fn best<'a, 'data>(
-    images: &'a [Image<'data>],
-    target: Target,
-    rules: Option<&Rules>,
-) -> Option<&'a Image<'data>> {
+/// The position of the image that serves a target, opaque ones included. Without `rules`, it is enough that some
+/// release takes it.
+pub(crate) fn best(images: &[Image], target: Target, rules: Option<&Rules>) -> Option<usize> {
     let labels = || images.iter().map(|image| (image.kind, image.target));
     let mut releases = rules.map_or(&TRIED[..], std::slice::from_ref).iter().rev();
-    let readable = releases.find_map(|rules| {
-        let image = &images[choose(labels(), target, rules)?];
-        (image.kind == ImageKind::Cubin || compiles(image.target, target)).then_some(image)
-    });
-    readable.or_else(|| images.iter().find(|image| readability(image.kind) == 0 && compiles(image.target, target)))
+    let is_usable =
+        |&chosen: &usize| images[chosen].kind == ImageKind::Cubin || compiles(images[chosen].target, target);
+    let readable = releases.find_map(|rules| choose(labels(), target, rules).filter(is_usable));
+    readable.or_else(|| images.iter().position(|image| readability(image.kind) == 0 && compiles(image.target, target)))
 }
 
 /// The targets that a module was compiled for. PTX beside cubins is for later GPUs, and is no target of its own.

@@ -6,7 +6,10 @@
 mod archive_members;
 mod command;
 mod device;
+mod device_link;
+mod device_linker;
 mod files;
+mod hip_link;
 mod host;
 mod host_link;
 mod images;
@@ -28,18 +31,21 @@ pub use archive_members::{ArchiveMember, Origin, archive_members};
 pub use command::host::OutputKind;
 pub use command::{ArgumentId, Command, DEVICE_RUNTIME, Edit, Rejection, TargetFault, Tool, split_words};
 pub use device::Loss;
-pub use files::{Bytes, Entry, FileId, FileSystem, System, as_path, as_word, folder_of};
+pub use device_link::{
+    Clash, ClashKind, DeviceLink, Doubt, Fault, Input, Kept, LibrarySearch, Lost, RegisteredModule, Share, Toolchain,
+    Warning,
+};
+pub use device_linker::DeviceLinker;
+pub use files::{Bytes, Entry, FileId, FileSystem, SAMPLE_OBJECT, System, as_path, as_word, folder_of};
+pub use hip_link::{Clang, HipSimulator, Unreached};
 pub(crate) use host_link::Obstacle;
 pub use host_link::{Flavour, HostDoubt, HostFault, HostLink, HostSimulator, PassedOver, Reason, Shelf};
 pub use launch::{
-    Absence, Affected, Coverage, Diversion, Hardware, Harm, ImageFault, Launch, LaunchDoubt, LaunchFault, LinkName,
-    Mix, Remedies, Remedy, Repeats, Runtime, Stale, Trouble,
+    Absence, Affected, Coverage, Diversion, Hardware, Harm, HipFault, ImageFault, Launch, LaunchDoubt, LaunchFault,
+    LinkName, Mix, Remedies, Remedy, Repeats, Runtime, Stale, Trouble,
 };
 pub use loader::{Plugin, Site};
-pub use nvlink::{
-    Clash, ClashKind, DeviceLink, Doubt, Fault, Input, Kept, LibrarySearch, Lost, RegisteredModule, Release, Share,
-    Simulator, VersionSource, Warning,
-};
+pub use nvlink::{Release, Simulator, VersionSource};
 pub use outcome::{BlindSpot, DeviceNeed, HostNeed, MissingLibrary, MissingVersion, Outcome, Reference, Stage};
 pub use parallel::try_map_in_order;
 pub use place::{AtPlace, InputError, Place};

@@ -5,8 +5,8 @@ use std::path::PathBuf;
 
 use bstr::BString;
 use indexmap::{IndexMap, IndexSet};
-use nvar_formats::Machine;
-use nvar_formats::cuda::{ModuleId, Target};
+use nvar_formats::cuda::ModuleId;
+use nvar_formats::{GpuTarget, Machine};
 
 use crate::{DeviceLink, FileSystem, HostFault, HostLink, InputError, Launch, Place, Release, Symbol};
 
@@ -25,7 +25,7 @@ pub struct Outcome {
     pub machine: Option<Machine>,
     /// The toolkit and the targets of a device link, where a command tells them.
     pub release: Option<Release>,
-    pub link_targets: Vec<Target>,
+    pub link_targets: Vec<GpuTarget>,
     /// The inputs and the libraries that they load: each real path, with the path it was reached by.
     pub files: IndexMap<PathBuf, PathBuf>,
     pub host: Vec<HostNeed>,
@@ -69,7 +69,7 @@ impl Outcome {
         let offered = link.inputs.iter().map(|input| &input.path).chain(shared);
         let offered = offered.filter_map(|path| Some((files.real_path(path).ok()?, path.clone())));
         Self {
-            release: Some(link.release),
+            release: link.toolchain.cuda(),
             link_targets: link.real_targets(),
             device: link.undefined.clone(),
             ..Self::new(Stage::DeviceLink, link.machine, offered.collect())
@@ -129,7 +129,7 @@ pub struct DeviceNeed {
     pub symbol: Symbol,
     pub is_variable: bool,
     /// The targets for which no input defines it.
-    pub targets: Vec<Target>,
+    pub targets: Vec<GpuTarget>,
     pub referenced_by: Vec<Reference>,
     /// The shortest way to it from a kernel, which comes first. Empty if no kernel reaches it.
     pub call_chain: Vec<Reference>,
@@ -167,8 +167,8 @@ pub struct MissingVersion {
 pub enum BlindSpot {
     /// A module whose only code for some target is an LTO image, or of an unknown kind.
     OpaqueImage { place: Place, might_define: Vec<Symbol> },
-    /// Relocatable device code in clang's containers.
-    Offloaded(Place),
+    /// Code in one of clang's containers that nvar does not read, by its label.
+    PassedThrough { place: Place, label: BString },
     /// This machine lacks the system libraries of the inputs' processor.
     SystemLibraries(Machine),
     /// 32-bit, big-endian or for another processor.

@@ -4,8 +4,8 @@ use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use indexmap::IndexMap;
+use nvar_formats::Machine;
 use nvar_formats::cuda::{self, ModuleId};
-use nvar_formats::{GpuCode, Machine, hip};
 
 use crate::device::{self, Module};
 use crate::loader::{self, Loader, Process, Scope};
@@ -55,7 +55,8 @@ pub fn resolve(
     }
 }
 
-/// Loads a program or a shared library, then the plugins in their order, and runs their constructors.
+/// Loads a program or a shared library, then the plugins in their order, and runs their constructors. HIP
+/// code that is a file of its own, or in an object, is only matched with the GPUs.
 pub fn load(
     files: &dyn FileSystem,
     binary: &Path,
@@ -65,6 +66,9 @@ pub fn load(
 ) -> Result<Outcome, InputError> {
     let place = Place::file(binary);
     let bytes = files.read(&site.follow(files, binary)).at(&place)?;
+    if let Some(launch) = launch::of_device_code(&place, &bytes, hardware)? {
+        return Ok(Outcome { launch, ..Outcome::new(Stage::Load, None, IndexMap::new()) });
+    }
     if is_foreign_elf(&bytes) {
         let blind_spots = vec![BlindSpot::ForeignBinary(place)];
         return Ok(Outcome { blind_spots, ..Outcome::new(Stage::Load, None, IndexMap::new()) });
@@ -158,9 +162,8 @@ fn resolve_host(
     let lacks_needed = !process.missing.is_empty() && !loader.has_system_of(machine);
     if lacks_implicit || lacks_needed {
         let count = outcome.host.len();
-        let is_certain = |need: &HostNeed| {
-            need.symbol.as_module_symbol().is_some() || hip::is_device_link_symbol(need.symbol.as_bytes())
-        };
+        let is_certain =
+            |need: &HostNeed| need.symbol.as_module_symbol().is_some() || need.symbol.is_of_hip_device_link();
         outcome.host.retain(|need| !lacks_needed && is_certain(need));
         if lacks_needed || outcome.host.len() < count {
             outcome.blind_spots.push(BlindSpot::SystemLibraries(machine));
@@ -180,13 +183,13 @@ fn resolve_device(
     let mut modules = Vec::new();
     for &object in objects {
         covered.extend(object.elf()?.iter().flat_map(cuda::linked_module_ids));
-        modules.extend(Module::all_of(object)?);
-        if let GpuCode::Offloaded(_) = GpuCode::of(&object.bytes).at(&object.place)? {
-            outcome.blind_spots.push(BlindSpot::Offloaded(object.place.clone()));
-        }
+        let (own, unread) = Module::all_of(object)?;
+        modules.extend(own);
+        let passed_through = |label| BlindSpot::PassedThrough { place: object.place.clone(), label };
+        outcome.blind_spots.extend(unread.into_iter().map(passed_through));
     }
     for binary in loaded.iter().filter(|_| !unlinked.is_empty()) {
-        modules.extend(Module::all_of(binary)?);
+        modules.extend(Module::all_of(binary)?.0);
     }
     let awaits_link = |module: &Module| match &module.id {
         Some(id) if module.unit.role.is_linked() => unlinked.contains(id),

@@ -21,6 +21,11 @@ impl Symbol {
         ModuleSymbol::parse(&self.0)
     }
 
+    /// Whether a HIP device link is what defines it.
+    pub fn is_of_hip_device_link(&self) -> bool {
+        nvar_formats::hip::is_device_link_symbol(&self.0)
+    }
+
     /// Whether `libcudadevrt.a` has names like this.
     pub fn is_of_device_runtime(&self) -> bool {
         crate::supplied::by_device_runtime(&self.0)

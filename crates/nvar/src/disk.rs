@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use bstr::BString;
-use nvar_link::{AtPlace, Bytes, Entry, FileId, FileSystem, InputError, Place, System, as_path};
+use nvar_link::{AtPlace, Bytes, Entry, FileId, FileSystem, InputError, Place, SAMPLE_OBJECT, System, as_path};
 
 /// A process may hold only about 65,000 mappings, and a small file is quicker to read anyway.
 const SMALLEST_MAPPED: u64 = 64 << 10;
@@ -74,16 +74,24 @@ impl System for Disk {
         std::env::var_os(name)
     }
 
-    fn ask(&self, driver: &Path, question: &[BString], variables: &[(&str, Option<BString>)]) -> Option<BString> {
+    fn ask(&self, driver: &Path, question: &[BString], variables: &[(BString, Option<BString>)]) -> Option<BString> {
         let mut command = Command::new(driver);
-        command.args(question.iter().map(|word| as_path(word))).env("LC_ALL", "C").stdin(Stdio::null());
+
         for (name, value) in variables {
             match value {
-                Some(value) => command.env(name, as_path(value)),
-                None => command.env_remove(name),
+                Some(value) => command.env(as_path(name), as_path(value)),
+                None => command.env_remove(as_path(name)),
             };
         }
-        let output = command.output().ok()?;
+        // While it plans an offloading link, clang makes temporary folders that it never removes.
+        let scratch = question.iter().any(|word| word == SAMPLE_OBJECT).then(tempfile::tempdir).transpose().ok()?;
+        let sample = scratch.as_ref().map(|scratch| scratch.path().join(SAMPLE_OBJECT));
+        sample.iter().try_for_each(|sample| fs::write(sample, "")).ok()?;
+        command.envs(scratch.iter().map(|scratch| ("TMPDIR", scratch.path())));
+        command.args(
+            question.iter().map(|word| sample.as_deref().filter(|_| word == SAMPLE_OBJECT).unwrap_or(as_path(word))),
+        );
+        let output = command.env("LC_ALL", "C").stdin(Stdio::null()).output().ok()?;
         Some([output.stdout, output.stderr].concat().into())
     }
 }

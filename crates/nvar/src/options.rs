@@ -8,7 +8,9 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::{Arg, ArgAction, ArgMatches, value_parser};
 use nvar_diagnose::{Report, Verdict};
+use nvar_formats::GpuTarget;
 use nvar_formats::cuda::{CudaVersion, Target};
+use nvar_formats::hip::TargetId;
 use nvar_link::{AtPlace, Hardware, Place, Plugin, SearchPath, Site};
 
 use crate::render::{self, Format};
@@ -53,9 +55,9 @@ impl Loading {
 
 #[derive(clap::Args)]
 pub(crate) struct Launching {
-    /// Check that the kernels have code for this GPU; several with commas
-    #[arg(long = "gpu", value_name = "sm_NN", value_delimiter = ',', value_parser = gpu)]
-    gpus: Vec<Target>,
+    /// Check that the kernels have code for this GPU, such as sm_90 or gfx90a:xnack-; several with commas
+    #[arg(long = "gpu", value_name = "GPU", value_delimiter = ',', value_parser = gpu)]
+    gpus: Vec<GpuTarget>,
     /// The CUDA version that the driver supports, as nvidia-smi shows it
     #[arg(long, value_name = "VERSION", value_parser = driver)]
     driver: Option<CudaVersion>,
@@ -63,14 +65,16 @@ pub(crate) struct Launching {
 
 impl Launching {
     pub(crate) fn hardware(&self) -> Hardware {
-        Hardware { gpus: self.gpus.clone(), driver: self.driver }
+        let gpus = self.gpus.iter().filter_map(|gpu| gpu.cuda()).collect();
+        Hardware { gpus, amd_gpus: self.gpus.iter().filter_map(|gpu| gpu.hip()).collect(), driver: self.driver }
     }
 }
 
 /// A suffix belongs to code: the GPU for `sm_90a` is `sm_90`.
-fn gpu(name: &str) -> Result<Target, &'static str> {
-    let target = Target::parse(name).filter(|target| (30..1000).contains(&target.number));
-    target.map(|target| Target::plain(target.number)).ok_or("not a GPU such as sm_90")
+fn gpu(name: &str) -> Result<GpuTarget, &'static str> {
+    let nvidia = Target::parse(name).filter(|target| (30..1000).contains(&target.number));
+    let amd = TargetId::parse(name.as_bytes()).map(GpuTarget::from);
+    nvidia.map(|target| Target::plain(target.number).into()).or(amd).ok_or("not a GPU such as sm_90 or gfx90a")
 }
 
 fn driver(text: &str) -> Result<CudaVersion, &'static str> {

@@ -7,8 +7,8 @@ use bstr::BString;
 use indexmap::{IndexMap, IndexSet};
 use nvar_formats::cuda::ModuleSymbol;
 use nvar_link::{
-    ArgumentId, Command, DEVICE_RUNTIME, Edit, Found, HostFault, HostLink, HostNeed, HostSimulator, Outcome, Reason,
-    Role, SearchPath, Simulator, Source, as_word, folder_of, search,
+    ArgumentId, Command, DEVICE_RUNTIME, DeviceLinker, Edit, Found, HostFault, HostLink, HostNeed, HostSimulator,
+    Outcome, Reason, Role, SearchPath, Source, Tool, as_word, folder_of, search,
 };
 
 use super::Mend;
@@ -24,8 +24,8 @@ const MOST_REPEATS: usize = 2;
 
 pub struct HostMender<'m, 'a> {
     pub host: &'m HostSimulator<'a>,
-    /// For a command of nvcc, whose device link must pass too.
-    pub device: Option<&'m Simulator<'a>>,
+    /// For a command of nvcc or of a HIP driver, whose device link must pass too.
+    pub device: Option<&'m dyn DeviceLinker>,
     pub path: &'m SearchPath,
 }
 
@@ -55,7 +55,7 @@ impl HostMender<'_, '_> {
         None
     }
 
-    /// Carries a mended device link of nvcc through its host link.
+    /// Carries a mended device link through its host link.
     pub fn complete(&self, device: Mend) -> Option<Mend> {
         let link = self.simulate(&device.command)?;
         if !link.fails() {
@@ -139,7 +139,7 @@ impl HostMender<'_, '_> {
     fn repair_fault(&self, fault: &HostFault, command: &Command, link: &HostLink, found: &Found, round: &mut Round) {
         match fault {
             HostFault::NoLibrary { name, only_archives } => {
-                let Some(copy) = files_for_flag(found, name.as_ref(), *only_archives).next() else { return };
+                let Some(copy) = files_for_flag(&found.files, name.as_ref(), *only_archives).next() else { return };
                 round.add(None, vec![[b"-L", as_word(folder_of(copy))].concat().into()]);
             }
             // The narrower of two device links can go, if the wider does all its work.
@@ -162,7 +162,7 @@ impl HostMender<'_, '_> {
             {
                 let edit = match link.argument_of(&place.file) {
                     Some(argument) => Edit::Replace(argument, vec!["-lcudart".into()]),
-                    None if self.device.is_some() => Edit::Insert(None, vec!["-cudart".into(), "shared".into()]),
+                    None if command.tool == Tool::Nvcc => Edit::Insert(None, vec!["-cudart".into(), "shared".into()]),
                     None => return,
                 };
                 round.push("link the shared CUDA runtime".to_owned(), [edit]);

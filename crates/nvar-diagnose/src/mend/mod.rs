@@ -1,5 +1,6 @@
 //! Finds a command that links. Each trial is simulated, and what it still fails on gives the next ones.
 
+mod hip_driver;
 mod host;
 mod repairs;
 mod spelling;
@@ -12,9 +13,10 @@ use std::rc::Rc;
 
 use bstr::BString;
 use indexmap::{IndexMap, IndexSet};
-use nvar_formats::cuda::Target;
-use nvar_link::{Command, DeviceLink, DeviceNeed, Edit, Found, Outcome, SearchPath, Simulator, Symbol, search};
+use nvar_formats::GpuTarget;
+use nvar_link::{Command, DeviceLink, DeviceLinker, DeviceNeed, Edit, Found, Outcome, SearchPath, Symbol, search};
 
+pub use self::hip_driver::relink_with_hip;
 pub use self::host::HostMender;
 
 /// Trials that get further are not counted: there are as many of those as the link lacks layers.
@@ -29,21 +31,23 @@ pub struct Mend {
 }
 
 pub struct Mender<'a> {
-    simulator: &'a Simulator<'a>,
+    simulator: &'a dyn DeviceLinker,
     path: &'a SearchPath,
     command: &'a Command,
     link: &'a DeviceLink,
     /// Whether to stop at adding libraries, and to accept a link that is in doubt.
     only_adds: bool,
-    searches: RefCell<HashMap<Vec<Target>, Rc<Found>>>,
+    searches: RefCell<HashMap<Vec<GpuTarget>, Rc<Found>>>,
     essential: OnceCell<HashSet<Symbol>>,
 }
 
 #[derive(Clone)]
 struct Trial {
     command: Command,
-    /// By their paths, for now. Each with the way back from it, if there is another choice.
+    /// Each with the way back from it, if there is another choice.
     added: IndexMap<PathBuf, Option<Retreat>>,
+    /// The arguments that bring those: their paths, unless the driver takes an archive only by `-l`.
+    words: Vec<BString>,
     /// The real paths of files that are not to be added.
     barred: BTreeSet<PathBuf>,
     /// The other changes, in words.
@@ -59,7 +63,12 @@ struct Retreat {
 
 impl<'a> Mender<'a> {
     /// `link` is the simulation of `command`.
-    pub fn new(simulator: &'a Simulator<'a>, path: &'a SearchPath, command: &'a Command, link: &'a DeviceLink) -> Self {
+    pub fn new(
+        simulator: &'a dyn DeviceLinker,
+        path: &'a SearchPath,
+        command: &'a Command,
+        link: &'a DeviceLink,
+    ) -> Self {
         Self {
             simulator,
             path,
@@ -77,7 +86,7 @@ impl<'a> Mender<'a> {
 
     /// Reads the search path once for each set of targets, and not at all while nothing is missing.
     pub fn search(&self, outcome: &Outcome) -> Rc<Found> {
-        let scan = || Rc::new(search(self.simulator.system, self.path, std::slice::from_ref(outcome)));
+        let scan = || Rc::new(search(self.simulator.system(), self.path, std::slice::from_ref(outcome)));
         if outcome.device.is_empty() {
             return scan();
         }
@@ -96,6 +105,7 @@ impl<'a> Mender<'a> {
             let next = match link.faults.first() {
                 Some((fault, targets)) => self.repair(&trial, &link, fault, targets),
                 None if link.fails() => self.supply(&trial, &link, &link.undefined),
+                None if let Some(next) = self.settle(&trial, &link) => vec![next],
                 None => match self.dropped_definitions(&trial, &link) {
                     dropped if !dropped.is_empty() => self.supply(&trial, &link, &dropped),
                     _ if self.is_cure(&trial, &link) => return Some(self.spell(&trial, &link)),
@@ -122,7 +132,13 @@ impl<'a> Mender<'a> {
     }
 
     fn start(&self) -> Trial {
-        Trial { command: self.command.clone(), added: IndexMap::new(), barred: BTreeSet::new(), steps: IndexSet::new() }
+        Trial {
+            command: self.command.clone(),
+            added: IndexMap::new(),
+            words: Vec::new(),
+            barred: BTreeSet::new(),
+            steps: IndexSet::new(),
+        }
     }
 
     /// For each added file among these, the trial that makes another choice on the way to it.
@@ -137,7 +153,7 @@ impl<'a> Mender<'a> {
     }
 
     fn change(&self, trial: &Trial, step: String, edits: &[Edit]) -> Option<Trial> {
-        let mut next = Trial { command: trial.command.edited(edits, self.simulator.system), ..trial.clone() };
+        let mut next = Trial { command: trial.command.edited(edits, self.simulator.system()), ..trial.clone() };
         next.steps.insert(step);
         Some(next).filter(|_| !self.only_adds)
     }
@@ -171,6 +187,6 @@ impl<'a> Mender<'a> {
     }
 
     fn real_path(&self, file: &std::path::Path) -> Option<PathBuf> {
-        self.simulator.system.real_path(file).ok()
+        self.simulator.system().real_path(file).ok()
     }
 }

@@ -3,19 +3,19 @@
 use std::path::{Path, PathBuf};
 
 use bstr::{BString, ByteSlice};
-use nvar_formats::FileKind;
 use nvar_formats::archive::Archive;
-use nvar_formats::cuda::Target;
+use nvar_formats::{FileKind, GpuTarget};
 use nvar_link::{
     ArgumentId, DEVICE_RUNTIME, DeviceLink, Edit, Fault, Origin, Place, Rejection, Tool, Warning, archive_members,
     as_word, folder_of,
 };
 
 use super::{Mender, Trial};
-use crate::wording::{file_name, list, shell_line};
+use crate::providers::files_for_flag;
+use crate::wording::{file_name, list, shell_line, shell_word};
 
 impl Mender<'_> {
-    pub(super) fn repair(&self, trial: &Trial, link: &DeviceLink, fault: &Fault, targets: &[Target]) -> Vec<Trial> {
+    pub(super) fn repair(&self, trial: &Trial, link: &DeviceLink, fault: &Fault, targets: &[GpuTarget]) -> Vec<Trial> {
         let without = |places: Vec<&Place>| self.without_one_of(trial, link, &places);
         let without_added = |places: Vec<&Place>| self.bar(trial, places.into_iter().map(|place| &place.file));
         // An object is the build's own work, and a library may be there for no reason.
@@ -60,7 +60,10 @@ impl Mender<'_> {
             Fault::Warning(Warning::NoLtoInput) => {
                 Vec::from_iter(self.change(trial, "remove -dlto".to_owned(), &[Edit::RemoveLto]))
             }
-            Fault::NoNvvm(_) => Vec::new(),
+            Fault::NoBitcode => Vec::from_iter(self.retarget(trial, link, targets)),
+            Fault::ConflictingTargets(sides) => without_added(sides.iter().map(|(_, place)| place).collect()),
+            Fault::NoLibrary(name) => Vec::from_iter(self.add_folder_for(trial, name)),
+            Fault::NoNvvm(_) | Fault::JoinedBitcode(_) => Vec::new(),
         }
     }
 
@@ -75,7 +78,7 @@ impl Mender<'_> {
 
     /// An object that is missing or cut short has to be built, since no one can tell what it held.
     fn without_unusable(&self, trial: &Trial, link: &DeviceLink, file: &PathBuf) -> Vec<Trial> {
-        let system = self.simulator.system;
+        let system = self.simulator.system();
         let has_ending =
             |endings: &[&str]| endings.iter().any(|&ending| file.extension().is_some_and(|own| own == ending));
         if !has_ending(&["a", "lib", "so"])
@@ -92,9 +95,17 @@ impl Mender<'_> {
         listed.iter().find(is_namesake).and_then(substitute).into_iter().chain(self.remove(trial, link, file)).collect()
     }
 
+    fn add_folder_for(&self, trial: &Trial, library: &BString) -> Option<Trial> {
+        let files = self.path.files(self.simulator.system(), &mut Vec::new());
+        let folder = folder_of(files_for_flag(&files, library.as_ref(), false).next()?);
+        let step = format!("add -L{}", shell_word(folder.display()));
+        let is_new = !trial.steps.contains(&step);
+        self.change(trial, step, &[Edit::AddFolders(vec![folder.to_owned()])]).filter(|_| is_new)
+    }
+
     fn unpack(&self, trial: &Trial, link: &DeviceLink, archive: &Path) -> Option<Trial> {
-        let bytes = self.simulator.system.read(archive).ok()?;
-        let members = archive_members(self.simulator.system, archive, &bytes, &Archive::parse(&bytes).ok()?).ok()?;
+        let bytes = self.simulator.system().read(archive).ok()?;
+        let members = archive_members(self.simulator.system(), archive, &bytes, &Archive::parse(&bytes).ok()?).ok()?;
         let paths = members.iter().map(|member| match &member.origin {
             Origin::File(path) | Origin::Archive { path, .. } => BString::from(as_word(path)),
         });
@@ -118,8 +129,11 @@ impl Mender<'_> {
             Rejection::NoInputs => link.libraries.iter().find_map(|library| {
                 replace(&library.argument?, &format!("-l{}", library.name).into(), &[as_word(library.taken()?)])
             }),
-            Rejection::Target(..) | Rejection::Lacks("-arch") => self.retarget(trial, link, &[]),
+            Rejection::Target(..) | Rejection::OffloadTargets(_) | Rejection::Lacks("-arch") => {
+                self.retarget(trial, link, &[])
+            }
             Rejection::Lacks(_)
+            | Rejection::ByDriver(_)
             | Rejection::MissingValue(_)
             | Rejection::UnreadableOptionsFile(_)
             | Rejection::NoOutputFolder(_) => None,
@@ -152,7 +166,7 @@ impl Mender<'_> {
     }
 
     /// Drops the failing and the refused targets. If that leaves none, takes those that all modules have.
-    pub(super) fn retarget(&self, trial: &Trial, link: &DeviceLink, failing: &[Target]) -> Option<Trial> {
+    pub(super) fn retarget(&self, trial: &Trial, link: &DeviceLink, failing: &[GpuTarget]) -> Option<Trial> {
         let mut targets = link.real_targets();
         targets.retain(|target| !failing.contains(target));
         if targets.is_empty() {

@@ -13,13 +13,13 @@ use crate::wording::{host_library_flag, library_name, list, shell_line};
 impl Mender<'_> {
     /// `link` is the trial's, and passes.
     pub(super) fn spell(&self, trial: &Trial, link: &DeviceLink) -> Mend {
-        let by_path = || (trial.command.clone(), trial.added.keys().map(|file| as_word(file).into()).collect());
+        let are_paths = trial.added.keys().map(|file| as_word(file)).eq(trial.words.iter().map(|word| &word[..]));
         // A new folder may hide or reveal other libraries, and then paths have to do.
         let (command, flags) = [self.new_folders(trial, link), Vec::new()]
             .into_iter()
-            .filter(|_| !trial.added.is_empty())
+            .filter(|_| are_paths && !trial.added.is_empty())
             .find_map(|folders| self.with_flags(trial, link, folders))
-            .unwrap_or_else(by_path);
+            .unwrap_or_else(|| (trial.command.clone(), trial.words.clone()));
         let mut steps = Vec::from_iter(trial.steps.iter().cloned());
         if !flags.is_empty() {
             let is_named = |file: &&PathBuf| {
@@ -78,7 +78,7 @@ impl Mender<'_> {
         let flags =
             new_folders.iter().map(|folder| [b"-L", as_word(folder)].concat().into()).chain(inputs.clone()).collect();
 
-        let system = self.simulator.system;
+        let system = self.simulator.system();
         let removals: Vec<_> = trial.added.keys().filter_map(|file| link.argument_of(file)).map(Edit::Remove).collect();
         let command = trial
             .command

@@ -4,21 +4,30 @@ use std::collections::{BTreeSet, HashSet};
 use std::path::PathBuf;
 use std::rc::Rc;
 
-use nvar_link::{DEVICE_RUNTIME, DeviceLink, DeviceNeed, Edit, Exporter, Found, Kept, Lost, Outcome, Role, as_word};
+use indexmap::IndexSet;
+use nvar_link::{DEVICE_RUNTIME, DeviceLink, DeviceNeed, Edit, Exporter, Found, Kept, Lost, Outcome, Role};
 
 use super::{Mender, Retreat, Trial};
 use crate::providers::{choose, prefer};
-use crate::wording::{file_name, shell_word};
+use crate::wording::{file_name, shell_line, shell_word};
 
 impl Mender<'_> {
     pub(super) fn supply(&self, trial: &Trial, link: &DeviceLink, needs: &[DeviceNeed]) -> Vec<Trial> {
-        let outcome = Outcome { device: needs.to_vec(), ..Outcome::of_device_link(link, self.simulator.system) };
+        let outcome = Outcome { device: needs.to_vec(), ..Outcome::of_device_link(link, self.simulator.system()) };
         let found = self.search(&outcome);
-        if let Some(next) = self.without_earlier_link(trial, link, needs, &found) {
+        if let Some(next) =
+            self.without_earlier_link(trial, link, needs, &found).or_else(|| self.respell(trial, link, needs, &found))
+        {
             return vec![next];
         }
-        let choice = choose(Vec::from_iter(needs), |need| {
+        let words_for = |exporter: &Exporter| self.simulator.words_for(&exporter.source.place.file, link);
+        let offers = |need: &DeviceNeed| {
             let mut offers = offers(&found, need, &outcome, &trial.barred);
+            offers.retain(|exporter| words_for(exporter).is_some());
+            offers
+        };
+        let choice = choose(Vec::from_iter(needs), |need| {
+            let mut offers = offers(need);
             prefer(&mut offers, |file| link.fruitless_search_for(file).is_some());
             offers
         });
@@ -40,7 +49,7 @@ impl Mender<'_> {
         let mut beside = trial.clone();
         let before = Rc::new(trial.clone());
         for (Exporter { source, .. }, needs) in choice.supplied.values() {
-            let has_rival = needs.iter().any(|need| offers(&found, need, &outcome, &trial.barred).len() > 1);
+            let has_rival = needs.iter().any(|need| offers(need).len() > 1);
             let own = has_rival.then(|| Retreat { to: Rc::clone(&before), without: source.real_path.clone() });
             // Without one, the way back is that of a library which needs this one.
             let mut users = needs.iter().flat_map(|need| &need.referenced_by);
@@ -49,8 +58,10 @@ impl Mender<'_> {
                 own.or_else(|| users.find_map(|user| trial.added.get(&user.place.file)?.clone())),
             );
         }
-        let paths = providers.iter().map(|source| as_word(&source.place.file).into()).collect();
-        beside.command = trial.command.edited(&[Edit::AddInputs(paths)], self.simulator.system);
+        let words: IndexSet<_> =
+            choice.supplied.values().filter_map(|(exporter, _)| words_for(exporter)).flatten().collect();
+        beside.words.extend(words.iter().cloned());
+        beside.command = trial.command.edited(&[Edit::AddInputs(words.into_iter().collect())], self.simulator.system());
 
         // A library takes the place of an outdated one of its name, if the link can do without that.
         let names: HashSet<_> = providers
@@ -70,6 +81,29 @@ impl Mender<'_> {
             .chain([beside])
             .chain(self.without_failing_targets(trial, link, &Vec::from_iter(needs)))
             .collect()
+    }
+
+    /// Supplies what the optimiser might do without, if all of that is to be had.
+    pub(super) fn settle(&self, trial: &Trial, link: &DeviceLink) -> Option<Trial> {
+        let trials = (!link.unsettled.is_empty()).then(|| self.supply(trial, link, &link.unsettled))?;
+        trials.into_iter().find(|next| next.added.len() > trial.added.len())
+    }
+
+    /// Names an input that has a definition in a way that the driver heeds.
+    fn respell(&self, trial: &Trial, link: &DeviceLink, needs: &[DeviceNeed], found: &Found) -> Option<Trial> {
+        let definitions = needs.iter().filter_map(|need| found.device.get(&need.symbol)).flatten();
+        let places =
+            definitions.map(|definition| &definition.source.place).filter(|place| link.unreached(place).is_some());
+        places.map(|place| &place.file).find_map(|file| {
+            let words = self.simulator.words_for(file, link)?;
+            let step = format!("name {} as {}", file_name(file), shell_line(&words));
+            let edit = match link.argument_of(file) {
+                _ if trial.steps.contains(&step) => return None,
+                Some(argument) => Edit::Replace(argument, words),
+                None => Edit::AddInputs(words),
+            };
+            self.change(trial, step, &[edit])
+        })
     }
 
     /// A device-link object that covers the defining module would cover any other copy of it too.

@@ -1,21 +1,22 @@
 //! Warnings about what nvar could not see.
 
-use nvar_link::{BlindSpot, InputError, Stage};
+use bstr::BString;
+use nvar_link::{BlindSpot, InputError, Place, Stage};
 
 use super::Context;
-use crate::wording::list;
+use crate::wording::{kind_of_code, list};
 use crate::{Code, Finding, demangle};
 
 pub(super) fn explain(context: &Context) -> Vec<Finding> {
     let mut findings = Vec::new();
-    let (mut opaque, mut undecided, mut offloaded) = (Vec::new(), Vec::new(), Vec::new());
+    let (mut opaque, mut undecided) = (Vec::new(), Vec::new());
     for blind_spot in &context.outcome.blind_spots {
         match blind_spot {
             BlindSpot::OpaqueImage { place, might_define } => {
                 opaque.push(place);
                 undecided.extend(might_define.iter().map(demangle));
             }
-            BlindSpot::Offloaded(place) => offloaded.push(place),
+            BlindSpot::PassedThrough { place, label } => findings.push(passed_through(place, label)),
             BlindSpot::ForeignBinary(place) => {
                 let cause =
                     format!("{place} is not for x86-64, aarch64 or ppc64le, whose loaders are those that nvar knows");
@@ -31,19 +32,17 @@ pub(super) fn explain(context: &Context) -> Vec<Finding> {
             }
         }
     }
-    let unread = |cause| Finding::new(Code::OpaqueDeviceCode, Stage::DeviceLink, cause, Vec::new());
     if !opaque.is_empty() {
         let note =
             (!undecided.is_empty()).then(|| format!("it may define {}, which no other input does", list(undecided)));
         findings.push(self::opaque(list(opaque)).notes(note));
     }
-    if !offloaded.is_empty() {
-        findings.push(unread(format!(
-            "device symbols were not checked in {}: nvar does not read those of HIP or of clang's offload driver",
-            list(offloaded)
-        )));
-    }
     findings
+}
+
+pub(super) fn passed_through(place: &Place, label: &BString) -> Finding {
+    let cause = format!("{place} has {}, which nvar does not read", kind_of_code(label));
+    Finding::new(Code::OpaqueDeviceCode, Stage::DeviceLink, cause, Vec::new())
 }
 
 pub(super) fn opaque(places: String) -> Finding {

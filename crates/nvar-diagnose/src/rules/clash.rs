@@ -1,14 +1,15 @@
 //! Two modules define one symbol, disagree about it, or are one module.
 
 use indexmap::IndexMap;
-use nvar_formats::cuda::{DeviceSymbolKind, MemorySpace, ModuleId, Storage, Target};
+use nvar_formats::cuda::{DeviceSymbolKind, MemorySpace, ModuleId, Storage};
+use nvar_formats::{GpuTarget, Platform};
 use nvar_link::{Clash, ClashKind, DeviceLink, Fault, Place, Reference, Stage, Symbol};
 
 use crate::{Code, Finding, Subject, demangle};
 
 pub(super) fn explain(link: &DeviceLink) -> Vec<Finding> {
     let mut findings = Vec::new();
-    let mut duplicates: IndexMap<&[Place; 2], Vec<(&Clash, &[Target])>> = IndexMap::new();
+    let mut duplicates: IndexMap<&[Place; 2], Vec<(&Clash, &[GpuTarget])>> = IndexMap::new();
     for (fault, targets) in &link.faults {
         match fault {
             Fault::Clash(clash) => match &clash.kind {
@@ -26,18 +27,24 @@ pub(super) fn explain(link: &DeviceLink) -> Vec<Finding> {
             _ => {}
         }
     }
-    findings.extend(duplicates.values().map(|clashes| duplicate(clashes)));
+    findings.extend(duplicates.values().map(|clashes| duplicate(clashes, link.toolchain.platform())));
     findings
 }
 
 /// All are between the same two modules.
-fn duplicate(clashes: &[(&Clash, &[Target])]) -> Finding {
-    let Clash { places, ids, .. } = clashes[0].0;
+fn duplicate(clashes: &[(&Clash, &[GpuTarget])], platform: Platform) -> Finding {
+    let Clash { places, ids, source_file, .. } = clashes[0].0;
     let [first, second] = places;
     let (cause, fix) = match ids {
         [Some(a), Some(b)] if a == b => (twice(a, places), keep_one(places)),
         [Some(a), Some(b)] if a.is_other_build_of(b) => {
             (format!("{first} and {second} are two builds of {}", source(a)), "link only the current one".to_owned())
+        }
+        [None, None] if first == second && platform == Platform::Hip => {
+            (format!("{first} is in the link twice"), "name it once".to_owned())
+        }
+        _ if let Some(file) = source_file => {
+            (format!("{first} and {second} are both compiled from {file}"), keep_one(places))
         }
         _ => {
             let has_variable = clashes
@@ -57,11 +64,14 @@ fn duplicate(clashes: &[(&Clash, &[Target])]) -> Finding {
     let subjects = clashes.iter().map(|(clash, targets)| subject(clash, targets, "is defined twice on the device"));
     let has_members = places.iter().any(|place| place.member.is_some());
     Finding::new(Code::DuplicateDeviceSymbol, Stage::DeviceLink, cause, subjects.collect())
-        .notes(has_members.then(|| "nvlink takes every member of an archive, needed or not".to_owned()))
+        .notes(has_members.then(|| match platform {
+            Platform::Cuda => "nvlink takes every member of an archive, needed or not".to_owned(),
+            Platform::Hip => "two definitions fail the link even if nothing uses them; from clang 17 it takes every member of an archive".to_owned(),
+        }))
         .fix(fix)
 }
 
-fn mismatch(clash: &Clash, targets: &[Target], [one, other]: [String; 2]) -> Finding {
+fn mismatch(clash: &Clash, targets: &[GpuTarget], [one, other]: [String; 2]) -> Finding {
     let [first, second] = &clash.places;
     let cause = format!("{} is {one} in {first}, and {other} in {second}", demangle(&clash.symbol));
     let subjects = vec![subject(clash, targets, "differs between two modules")];
@@ -102,7 +112,7 @@ fn source(id: &ModuleId) -> String {
     id.source_file([]).unwrap_or_else(|| id.to_string())
 }
 
-fn subject(clash: &Clash, targets: &[Target], predicate: &str) -> Subject {
+fn subject(clash: &Clash, targets: &[GpuTarget], predicate: &str) -> Subject {
     let places = |defines: bool| {
         clash.places.iter().zip(clash.is_defined).filter(move |side| side.1 == defines).map(|side| side.0.clone())
     };

@@ -29,7 +29,10 @@ impl<'a> Context<'a> {
     /// Whether a file that defines the symbol would also make the module's kernels work. A device-only copy has no
     /// constructor, and a library with its own copy of a module is a rival to the one at hand, not its device link.
     pub(crate) fn is_cure(&self, need: &HostNeed, file: &Path) -> bool {
-        let Some(symbol) = need.symbol.as_module_symbol() else { return true };
+        let Some(symbol) = need.symbol.as_module_symbol() else {
+            // What another binary exports under that name is its own device code.
+            return !need.symbol.is_of_hip_device_link();
+        };
         let mut hosts = self
             .holders(symbol.id())
             .filter(|holder| holder.source.place.file == file && holder.hosted.contains(symbol.id()));

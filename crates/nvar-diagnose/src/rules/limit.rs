@@ -1,12 +1,12 @@
 //! The linked code needs more registers or memory than it may have.
 
-use nvar_formats::cuda::Target;
+use nvar_formats::GpuTarget;
 use nvar_link::{Fault, Share, Stage};
 
 use crate::wording::named;
 use crate::{Code, Finding, Subject};
 
-pub(super) fn explain(fault: &Fault, targets: &[Target]) -> Option<Finding> {
+pub(super) fn explain(fault: &Fault, targets: &[GpuTarget]) -> Option<Finding> {
     let blank = Subject { targets: targets.to_vec(), ..Subject::default() };
     let finding = |code, cause, subject| Finding::new(code, Stage::DeviceLink, cause, vec![subject]);
     Some(match fault {

@@ -1,18 +1,18 @@
 //! An input that nvlink cannot take, or cannot take where it stands.
 
-use nvar_formats::cuda::Target;
+use nvar_formats::GpuTarget;
 use nvar_link::{DeviceLink, Fault, Stage, Warning};
 
-use crate::wording::{gencode_flags, list, named};
+use crate::wording::{device_linker, list, named, target_flags};
 use crate::{Code, Finding, Subject};
 
 const RUNTIME_LAST: &str = "put -lcudadevrt after all other inputs; nvcc does so itself";
 
-pub(super) fn explain(fault: &Fault, targets: &[Target], link: &DeviceLink) -> Option<Finding> {
-    let version = link.release.version;
+pub(super) fn explain(fault: &Fault, targets: &[GpuTarget], link: &DeviceLink) -> Option<Finding> {
+    let (toolchain, linker) = (link.toolchain, device_linker(link.toolchain.platform()));
     let finding = |code, cause| Finding::for_targets(code, cause, targets);
     Some(match fault {
-        Fault::Unusable(error) => finding(Code::UnusableInput, format!("nvlink cannot read {error}"))
+        Fault::Unusable(error) => finding(Code::UnusableInput, format!("{linker} cannot read {error}"))
             .fix("build it again, or correct its path"),
         Fault::ThinMember(place) => {
             finding(Code::UnusableInput, format!("nvlink cannot open {place}, a member of a thin archive"))
@@ -21,21 +21,21 @@ pub(super) fn explain(fault: &Fault, targets: &[Target], link: &DeviceLink) -> O
         }
         Fault::TooNew(place, needed) => {
             let needed = needed.map_or_else(|| "a later toolkit".to_owned(), |needed| format!("CUDA {needed}"));
-            finding(Code::ToolkitTooOld, format!("{place} takes {needed}, and this link uses CUDA {version}"))
+            finding(Code::ToolkitTooOld, format!("{place} takes {needed}, and this link uses {toolchain}"))
                 .notes(place.member.iter().map(|_| "nvlink reads every member of an archive, needed or not".to_owned()))
                 .fix(format!("link with {needed} or newer"))
-                .fix(format!("compile it again with CUDA {version}"))
+                .fix(format!("compile it again with {toolchain}"))
         }
         Fault::WrongTarget(place, own) => {
             finding(Code::TargetMismatch, format!("the code that nvlink takes from {place} is for {own} alone"))
-                .fix(format!("compile it with {} too", gencode_flags(targets)))
+                .fix(format!("compile it with {} too", target_flags(targets)))
         }
         Fault::NeedsLto(place) => finding(
             Code::LtoMismatch,
             format!("{place} has only LTO code for this target, and the link is without -dlto"),
         )
         .fix("add -dlto")
-        .fix(format!("compile it with {} too", gencode_flags(targets))),
+        .fix(format!("compile it with {} too", target_flags(targets))),
         Fault::NoNvvm(folder) => finding(
             Code::LtoMismatch,
             format!("-dlto needs libnvvm.so, which this toolkit lacks in {}", folder.display()),
@@ -58,11 +58,11 @@ pub(super) fn explain(fault: &Fault, targets: &[Target], link: &DeviceLink) -> O
     })
 }
 
-fn as_error(warning: &Warning, targets: &[Target]) -> Finding {
+fn as_error(warning: &Warning, targets: &[GpuTarget]) -> Finding {
     let finding = |cause| Finding::for_targets(Code::WarningAsError, cause, targets);
     match warning {
         Warning::NoImage(place) => finding(format!("{place} has no code for {}", list(targets)))
-            .fix(format!("compile it with {} too", gencode_flags(targets))),
+            .fix(format!("compile it with {} too", target_flags(targets))),
         Warning::SkippedLibrary { path, name } => {
             finding(format!("-l{name} meets {}, which is empty, no archive, or for another processor", path.display()))
                 .fix(format!("keep -l{name}, or that folder, out of the device link"))

@@ -1,8 +1,7 @@
-//! A module's constructor calls `__cudaRegisterLinkedBinary<id>`, and no device link defines it.
+//! A module's constructor calls `__cudaRegisterLinkedBinary<id>` or names `__hip_fatbin`, and no device link defines it.
 
 use std::collections::HashSet;
 
-use nvar_formats::hip;
 use nvar_link::{HostNeed, Role, Source};
 
 use super::context::{Context, ModuleNeed, take_module_needs};
@@ -13,7 +12,7 @@ use crate::{Code, Finding};
 pub(super) fn explain<'a>(context: &Context<'a>, needs: &mut Vec<&'a HostNeed>) -> Vec<Finding> {
     let cuda =
         take_module_needs(needs, |need, symbol| symbol.registered().filter(|_| context.hiding_inputs(need).is_empty()));
-    let hip: Vec<_> = needs.extract_if(.., |need| hip::is_device_link_symbol(need.symbol.as_bytes())).collect();
+    let hip: Vec<_> = needs.extract_if(.., |need| need.symbol.is_of_hip_device_link()).collect();
     let cuda = (!cuda.is_empty()).then(|| of_cuda(context, &cuda));
     cuda.into_iter().chain((!hip.is_empty()).then(|| of_hip(context, hip))).collect()
 }
@@ -84,7 +83,14 @@ fn kept_in_link(source: &Source) -> String {
 
 fn of_hip<'a>(context: &Context<'a>, needs: Vec<&'a HostNeed>) -> Finding {
     let cause = format!("no HIP device link covers {}", users(needs.iter().flat_map(|need| &need.referenced_by)));
-    context
-        .finding(Code::MissingDeviceLink, cause, needs)
+    let has_members = needs.iter().flat_map(|need| &need.referenced_by).any(|user| user.place.member.is_some());
+    let finding = context.finding(Code::MissingDeviceLink, cause, needs);
+    if context.host_link.is_some_and(|link| link.follows_device_link) && has_members {
+        return finding
+            .note("the driver defines these symbols only for the inputs that it looks into: none behind -Wl, and before clang 20 no -l")
+            .fix("give the archive to the driver by its path");
+    }
+    finding
+        .note("code compiled with -fgpu-rdc finds its kernels through a symbol that only the device link defines")
         .fix("link objects compiled with -fgpu-rdc by hipcc -fgpu-rdc --hip-link")
 }

@@ -5,6 +5,7 @@ mod clash;
 mod context;
 mod device_symbol;
 mod doubt;
+mod hip_link;
 mod host_link;
 mod host_lto;
 mod host_symbol;
@@ -20,9 +21,11 @@ mod stale_device_link;
 
 use bstr::BString;
 use indexmap::IndexSet;
+use nvar_formats::GpuTarget;
 use nvar_link::{Area, DeviceLink, Doubt, Fault, Found, HostLink, HostNeed, Input, Outcome};
 
 pub(crate) use self::context::Context;
+use crate::wording::list;
 use crate::{Finding, Mend, Report, Severity, SymbolFilter, look_ahead};
 
 /// `outcomes` hold only the symbols that `filter` admits.
@@ -34,7 +37,7 @@ pub fn diagnose(outcomes: &[Outcome], found: &Found, areas: &[Area], filter: &Sy
         let mut needs = outcome.host.iter().collect();
         findings.extend(missing_shared_library::explain(&context, &mut needs));
         findings.extend(host_symbols(&context, needs));
-        findings.extend(device_symbol::explain(&context));
+        findings.extend(device_symbol::explain(&context, outcome.device.iter().collect()));
         findings.extend(blind_spots::explain(&context));
         findings.extend(launch::explain(&context));
         findings.extend(outcome.launch.doubts.iter().map(launch::doubt));
@@ -106,18 +109,38 @@ pub fn diagnose_device_link(
     for (fault, targets) in &link.faults {
         findings.extend(match fault {
             Fault::Rejected(rejection) => Some(rejected_command::explain(rejection, link)),
-            _ => link_fault::explain(fault, targets, link).or_else(|| limit::explain(fault, targets)),
+            _ => link_fault::explain(fault, targets, link)
+                .or_else(|| limit::explain(fault, targets))
+                .or_else(|| hip_link::fault(fault, targets, link)),
         });
     }
     findings.extend(clash::explain(link));
-    findings.extend(device_symbol::explain(&context));
+    let is_later =
+        |targets: &[GpuTarget]| link.stops_at.is_some_and(|first| !targets.is_empty() && !targets.contains(&first));
+    let (later, first) = outcome.device.iter().partition(|need| is_later(&need.targets));
+    findings.extend([first, later].into_iter().flat_map(|needs| device_symbol::explain(&context, needs)));
+    // The old HIP driver never gets that far, so these are not why it fails.
+    let defer = |finding: Finding| match !finding.subjects.is_empty()
+        && finding.subjects.iter().all(|subject| is_later(&subject.targets))
+    {
+        true => finding
+            .note(format!("the link stops at {}, and will meet this once that is mended", list(link.stops_at)))
+            .into_warning(),
+        false => finding,
+    };
+    let mut findings = Vec::from_iter(findings.into_iter().map(defer));
     findings.extend(silent_loss::explain(link, &findings));
-    findings.extend(doubt::explain(&link.doubts));
+    findings.extend(doubt::explain(&link.doubts, Some(link)));
     findings.extend(skipped(found, &link.inputs, outcome));
-    Report { release: Some(link.release), host_inputs: look_ahead::host_inputs(link), mend, ..Report::new(findings) }
+    Report {
+        toolchain: Some(link.toolchain),
+        host_inputs: look_ahead::host_inputs(link),
+        mend,
+        ..Report::new(findings)
+    }
 }
 
 /// For a program whose commands nvar does not read.
 pub fn diagnose_other_program(program: BString) -> Report {
-    Report::new(doubt::explain(&IndexSet::from([Doubt::Program(program)])))
+    Report::new(doubt::explain(&IndexSet::from([Doubt::Program(program)]), None))
 }

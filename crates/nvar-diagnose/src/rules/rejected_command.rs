@@ -30,15 +30,19 @@ pub(super) fn explain(rejection: &Rejection, link: &DeviceLink) -> Finding {
             format!("{option} is an option of the host compiler, and nvcc refuses it"),
             "pass it by -Xcompiler or -Xlinker, or add -forward-unknown-to-host-compiler".to_owned(),
         ),
+        Rejection::ByDriver(cause) => return Finding::for_targets(Code::RejectedCommand, cause.clone(), &[]),
+        Rejection::OffloadTargets(cause) => (
+            cause.clone(),
+            "name targets that this clang knows, and for each processor a setting in all of them or in none".to_owned(),
+        ),
         Rejection::Conflict(one, other, _) => {
             (format!("{one} and {other} exclude each other"), format!("remove {other}"))
         }
         Rejection::Target(name, fault, _) => {
             let (predicate, fix) = match fault {
-                TargetFault::Unsupported => (
-                    format!("is no target of CUDA {}", link.release.version),
-                    "leave it out, or use a toolkit that has it",
-                ),
+                TargetFault::Unsupported => {
+                    (format!("is no target of {}", link.toolchain), "leave it out, or use a toolkit that has it")
+                }
                 TargetFault::NeedsVirtualArchitecture => (
                     "needs a virtual architecture to be made from".to_owned(),
                     "write it as in -gencode arch=compute_80,code=sm_80",

@@ -1,14 +1,22 @@
-//! Device code that nvlink leaves out without failing.
+//! Device code that a link leaves out without failing.
 
 use std::collections::{BTreeSet, HashSet};
 use std::path::Path;
 
 use indexmap::IndexMap;
-use nvar_formats::cuda::Target;
-use nvar_link::{DeviceLink, Fault, Lost, Place, Warning};
+use nvar_formats::GpuTarget;
+use nvar_link::{DeviceLink, Fault, Lost, Place, Toolchain, Warning};
 
-use crate::wording::{SEE_THROUGH_HOST_LTO, gencode_flags, list, shell_word};
+use super::hip_link;
+use crate::wording::{SEE_THROUGH_HOST_LTO, device_linker, list, shell_word, target_flags};
 use crate::{Code, Finding};
+
+pub(super) const LINK_OFFLOADED: &str =
+    "link with clang++ --offload-new-driver -fgpu-rdc, or compile it with --no-offload-new-driver";
+
+pub(super) fn offloaded(place: &Place) -> String {
+    format!("nvlink passes over {place}, which comes from clang's new offload driver")
+}
 
 /// A loss that is the cause of one of the `errors` has been told there.
 pub(super) fn explain(link: &DeviceLink, errors: &[Finding]) -> Vec<Finding> {
@@ -23,32 +31,44 @@ pub(super) fn explain(link: &DeviceLink, errors: &[Finding]) -> Vec<Finding> {
     let told_files: HashSet<&Path> = told.iter().map(|place| place.file.as_path()).collect();
 
     let mut findings = Vec::new();
-    let mut without_image: IndexMap<&[Target], (Vec<&Place>, BTreeSet<Target>)> = IndexMap::new();
+    let mut without_image: IndexMap<&[GpuTarget], (Vec<&Place>, BTreeSet<GpuTarget>)> = IndexMap::new();
+    let mut unreached: IndexMap<_, Vec<&Place>> = IndexMap::new();
     let loss = |cause| Finding::for_targets(Code::LostDeviceCode, cause, &[]);
     for (lost, targets) in &link.lost {
         let finding = match lost {
             Lost::NoImage { place, .. }
             | Lost::LaterModules(place, _)
             | Lost::NoWrapper(place)
+            | Lost::Offloaded(place)
             | Lost::HiddenByHostLto(place)
             | Lost::AlreadyLinked { place, .. }
                 if told.contains(place) =>
             {
                 continue;
             }
-            Lost::HiddenArchive { archive: file, .. } | Lost::AfterForeignMember(Place { file, .. }, _)
+            Lost::HiddenArchive { archive: file, .. }
+            | Lost::Unreached(Place { file, .. }, _)
+            | Lost::AfterForeignMember(Place { file, .. }, _)
                 if told_files.contains(file.as_path()) =>
             {
                 continue;
             }
-            Lost::NoImage { place, own_targets } => {
+            Lost::NoImage { may_have_kernels: false, .. } | Lost::NotRelocatable(_) => continue,
+            Lost::Unreached(place, why) => {
+                unreached.entry((&place.file, *why)).or_default().push(place);
+                continue;
+            }
+            Lost::Offloaded(place) => loss(offloaded(place)).fix(LINK_OFFLOADED),
+            Lost::NoImage { place, own_targets, .. } => {
                 let (places, own) = without_image.entry(targets).or_default();
                 places.push(place);
                 own.extend(own_targets);
                 continue;
             }
             Lost::HiddenArchive { archive, shared, name } => {
-                let cause = format!("-l{name} gives nvlink nothing: {} hides {}", shared.display(), archive.display());
+                let linker = device_linker(link.toolchain.platform());
+                let cause =
+                    format!("-l{name} gives {linker} nothing: {} hides {}", shared.display(), archive.display());
                 Finding::for_targets(Code::HiddenArchive, cause, &[])
                     .fix(format!("give the archive by its path: {}", shell_word(archive.display())))
             }
@@ -84,12 +104,16 @@ pub(super) fn explain(link: &DeviceLink, errors: &[Finding]) -> Vec<Finding> {
         };
         findings.push(finding);
     }
+    for ((_, why), places) in unreached {
+        let (cause, fix) = hip_link::unreached(&places, why, link);
+        findings.push(loss(cause).fix(fix));
+    }
     findings
         .extend(without_image.into_iter().map(|(targets, (places, own))| missing_target(link, targets, &places, &own)));
     findings
 }
 
-fn missing_target(link: &DeviceLink, targets: &[Target], places: &[&Place], own: &BTreeSet<Target>) -> Finding {
+fn missing_target(link: &DeviceLink, targets: &[GpuTarget], places: &[&Place], own: &BTreeSet<GpuTarget>) -> Finding {
     let cause = format!(
         "the link has no code for {} from {}, and no kernel of such a module can run there",
         list(targets),
@@ -97,10 +121,14 @@ fn missing_target(link: &DeviceLink, targets: &[Target], places: &[&Place], own:
     );
     let finding = Finding::for_targets(Code::MissingTarget, cause, targets)
         .notes((!own.is_empty()).then(|| format!("there is code for {}", list(own))));
-    if link.targets.iter().all(|(_, argument)| argument.is_none()) {
+    let driver = match link.toolchain {
+        Toolchain::Cuda(_) => Some("nvcc"),
+        Toolchain::Hip(clang) => (!clang.has_new_driver).then_some("the driver"),
+    };
+    if let Some(driver) = driver.filter(|_| link.targets.iter().all(|(_, argument)| argument.is_none())) {
         return finding
-            .note("the command names no target, so nvcc takes its default")
-            .fix(format!("link with {}", gencode_flags(own)));
+            .note(format!("the command names no target, so {driver} takes its default"))
+            .fix(format!("link with {}", target_flags(own)));
     }
-    finding.fix(format!("compile with {} too", gencode_flags(targets)))
+    finding.fix(format!("compile with {} too", target_flags(targets)))
 }

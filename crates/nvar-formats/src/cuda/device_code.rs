@@ -1,4 +1,4 @@
-//! What device code defines and needs, in one form for cubins and PTX.
+//! What device code defines and needs, in one form for cubins, PTX and bitcode.
 
 use bstr::BString;
 
@@ -40,7 +40,7 @@ pub struct DeviceSymbol {
 }
 
 impl DeviceSymbol {
-    pub(super) fn new(name: &[u8], kind: DeviceSymbolKind, linkage: Linkage, is_weak: bool) -> Self {
+    pub(crate) fn new(name: &[u8], kind: DeviceSymbolKind, linkage: Linkage, is_weak: bool) -> Self {
         Self {
             name: name.into(),
             kind,

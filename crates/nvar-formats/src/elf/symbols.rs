@@ -30,7 +30,11 @@ impl Symbol<'_> {
 impl<'data> Elf<'data> {
     /// All symbols of `.symtab`, each at its own number.
     pub fn symbols(&self) -> Result<Vec<Symbol<'data>>> {
-        let table = self.table.symbols(LE, self.data, elf::SHT_SYMTAB)?;
+        self.symbols_in(elf::SHT_SYMTAB)
+    }
+
+    pub(crate) fn symbols_in(&self, kind: elf::SectionType) -> Result<Vec<Symbol<'data>>> {
+        let table = self.table.symbols(LE, self.data, kind)?;
         let describe = |(index, entry)| {
             let section = table.symbol_section(LE, entry, index)?.map(|section| section.0);
             Ok(Symbol { name: table.symbol_name(LE, entry)?.as_bstr(), entry, section })

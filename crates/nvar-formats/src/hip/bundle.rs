@@ -20,6 +20,10 @@ pub(crate) const COMPRESSED_MAGIC: &[u8] = b"CCOB";
 
 pub struct Bundle<'data>(Cow<'data, [u8]>);
 
+/// A bundle as a section has it, perhaps compressed.
+#[derive(Clone, Copy)]
+pub struct StoredBundle<'data>(&'data [u8]);
+
 pub struct BundleEntry<'data> {
     /// `<kind>-<triple>[-<target id>]`
     pub id: &'data BStr,
@@ -47,37 +51,86 @@ impl<'data> Bundle<'data> {
     }
 
     pub fn entries(&self) -> Result<Vec<BundleEntry<'_>>> {
-        let bundle = View::new(&self.0, "an offload bundle");
-        let mut rest = bundle.skip(32u64)?;
-        let mut entries = Vec::new();
-        for _ in 0..bundle.u64(24)? {
-            let id = rest.slice(24u64, rest.u64(16)?)?;
-            entries.push(BundleEntry {
-                id: id.bytes().as_bstr(),
-                code: bundle.slice(rest.u64(0)?, rest.u64(8)?)?.bytes(),
-            });
-            rest = rest.skip(24 + id.len())?;
+        Ok(entries(&self.0)?.0)
+    }
+}
+
+impl<'data> StoredBundle<'data> {
+    /// A run of bundles, with zeros between them.
+    pub fn all_in(section: &'data [u8]) -> Result<Vec<Self>> {
+        let mut rest = View::new(section, "an offload bundle").skip_zeros();
+        let mut bundles = Vec::new();
+        while !rest.is_empty() {
+            let size = match rest.bytes() {
+                data if data.starts_with(COMPRESSED_MAGIC) => Packed::parse(data)?.total_size,
+                data if data.starts_with(MAGIC) => entries(data)?.1,
+                _ => return Err(Error::damaged("an offload bundle lacks its magic")),
+            };
+            bundles.push(Self(rest.slice(0u64, size)?.bytes()));
+            rest = rest.skip(size)?.skip_zeros();
         }
-        Ok(entries)
+        Ok(bundles)
+    }
+
+    pub fn open(self) -> Result<Bundle<'data>> {
+        Bundle::parse(self.0)
+    }
+
+    /// How many bytes it takes to decompress it.
+    pub fn cost(self) -> u64 {
+        if self.0.starts_with(MAGIC) { 0 } else { Packed::parse(self.0).map_or(0, |packed| packed.plain_size) }
+    }
+}
+
+/// Also gives the bundle's size, which no field holds.
+fn entries(data: &[u8]) -> Result<(Vec<BundleEntry<'_>>, u64)> {
+    let bundle = View::new(data, "an offload bundle");
+    let mut rest = bundle.skip(32u64)?;
+    let (mut entries, mut end) = (Vec::new(), 0);
+    for _ in 0..bundle.u64(24)? {
+        let (id, code) = (rest.slice(24u64, rest.u64(16)?)?, bundle.slice(rest.u64(0)?, rest.u64(8)?)?);
+        entries.push(BundleEntry { id: id.bytes().as_bstr(), code: code.bytes() });
+        end = end.max(rest.u64(0)? + code.len());
+        rest = rest.skip(24 + id.len())?;
+    }
+    Ok((entries, end.max(bundle.len() - rest.len())))
+}
+
+struct Packed<'data> {
+    compression: Compression,
+    stream: &'data [u8],
+    total_size: u64,
+    plain_size: u64,
+}
+
+impl<'data> Packed<'data> {
+    fn parse(data: &'data [u8]) -> Result<Self> {
+        let header = View::new(data, "a compressed offload bundle");
+        let compression = match header.u16(6)? {
+            0 => Compression::Zlib,
+            1 => Compression::Zstd,
+            method => {
+                return Err(Error::unsupported(format!("an offload bundle compressed by unknown method {method}")));
+            }
+        };
+        let (header_size, total_size, plain_size): (u64, u64, u64) = match header.u16(4)? {
+            1 => (20, 20 + compression.stream_size(header.skip(20u64)?.bytes())?, header.u32(8)?.into()),
+            2 => (24, header.u32(8)?.into(), header.u32(12)?.into()),
+            3 => (32, header.u64(8)?, header.u64(16)?),
+            version => {
+                return Err(Error::unsupported(format!("a compressed offload bundle of unknown version {version}")));
+            }
+        };
+        Ok(Self {
+            compression,
+            stream: header.slice(0u64, total_size)?.skip(header_size)?.bytes(),
+            total_size,
+            plain_size,
+        })
     }
 }
 
 fn decompress(data: &[u8]) -> Result<Cow<'_, [u8]>> {
-    let header = View::new(data, "a compressed offload bundle");
-    let (header_size, total_size, plain_size): (u64, u64, u64) = match header.u16(4)? {
-        1 => (20, header.len(), header.u32(8)?.into()),
-        2 => (24, header.u32(8)?.into(), header.u32(12)?.into()),
-        3 => (32, header.u64(8)?, header.u64(16)?),
-        version => {
-            return Err(Error::unsupported(format!("a compressed offload bundle of unknown version {version}")));
-        }
-    };
-    let compression = match header.u16(6)? {
-        0 => Compression::Zlib,
-        1 => Compression::Zstd,
-        method => {
-            return Err(Error::unsupported(format!("an offload bundle compressed by unknown method {method}")));
-        }
-    };
-    compression.decode(header.slice(0u64, total_size)?.skip(header_size)?.bytes(), plain_size)
+    let Packed { compression, stream, plain_size, .. } = Packed::parse(data)?;
+    compression.decode(stream, plain_size)
 }

@@ -120,6 +120,15 @@ impl Arguments {
         }
     }
 
+    pub(super) fn plain(&self) -> impl Iterator<Item = (ArgumentId, &BString)> {
+        self.meanings()
+            .filter_map(|(id, meaning)| if let Meaning::File(word) = meaning { Some((id, word)) } else { None })
+    }
+
+    pub(super) fn is_grouped(&self, id: ArgumentId) -> bool {
+        self.list[id.0].group.is_some()
+    }
+
     pub(super) fn plain_words(&self) -> Result<Vec<Word>, HostFault> {
         let word = |(id, meaning): (_, &Meaning)| match meaning {
             Meaning::File(word) => Some(Ok(Word { value: word.clone(), argument: Some(id) })),

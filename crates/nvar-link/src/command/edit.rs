@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use bstr::{BString, ByteSlice};
-use nvar_formats::cuda::Target;
+use nvar_formats::GpuTarget;
 
 use super::arguments::{Changes, Meaning};
 use super::{ArgumentId, Command, DEVICE_RUNTIME, Tool, nvcc};
@@ -27,7 +27,7 @@ pub enum Edit {
     /// Keeps these `-gencode` arguments, drops every other choice of targets, and adds these targets.
     SetTargets {
         kept: Vec<ArgumentId>,
-        added: Vec<Target>,
+        added: Vec<GpuTarget>,
     },
 }
 
@@ -84,14 +84,15 @@ impl Command {
                 }
             }
             Edit::SetTargets { kept, added } => {
-                let all = Vec::from_iter(
-                    find(|meaning| matches!(meaning, Meaning::Option("arch" | "code" | "gencode", _)))
-                        .map(|(id, _)| id),
-                );
+                let of_nvcc = find(|meaning| matches!(meaning, Meaning::Option("arch" | "code" | "gencode", _)));
+                let all = Vec::from_iter(of_nvcc.map(|(id, _)| id).chain(self.offload_targets().map(|(id, _)| id)));
                 changes.removed.extend(all.iter().filter(|id| !kept.contains(id)));
-                let words = added.iter().flat_map(|target| match (self.tool, &added[..], &kept[..]) {
-                    (Tool::Nvlink, ..) | (_, [_], []) => vec![format!("-arch={target}")],
-                    _ => vec!["-gencode".to_owned(), format!("arch={},code={target}", target.virtual_name())],
+                let words = added.iter().flat_map(|target| match (target, self.tool, &added[..], &kept[..]) {
+                    (GpuTarget::Hip(_), ..) => vec![format!("--offload-arch={target}")],
+                    (_, Tool::Nvlink, ..) | (_, _, [_], []) => vec![format!("-arch={target}")],
+                    (GpuTarget::Cuda(own), ..) => {
+                        vec!["-gencode".to_owned(), format!("arch={},code={target}", own.virtual_name())]
+                    }
                 });
                 add_after(all.last().copied(), words.map(BString::from), changes);
             }

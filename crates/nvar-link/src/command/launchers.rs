@@ -9,6 +9,8 @@ use nvar_formats::archive::base_name;
 use crate::System;
 use crate::files::as_path;
 
+const BEARING_ON_PLANS: [&str; 4] = ["PATH", "LIBRARY_PATH", "COMPILER_PATH", "GCC_EXEC_PREFIX"];
+
 #[derive(Clone, Default)]
 pub(crate) struct Environment {
     is_cleared: bool,
@@ -25,9 +27,10 @@ impl Environment {
         }
     }
 
-    /// The variables that bear on a compiler driver's plan.
-    pub(crate) fn variables(&self, system: &dyn System) -> Vec<(&'static str, Option<BString>)> {
-        ["PATH", "LIBRARY_PATH", "COMPILER_PATH", "GCC_EXEC_PREFIX"].map(|name| (name, self.get(system, name))).into()
+    /// What to set and unset for a compiler driver to plan as it would behind the launchers.
+    pub(crate) fn variables(&self, system: &dyn System) -> Vec<(BString, Option<BString>)> {
+        let cleared = BEARING_ON_PLANS.into_iter().map(|name| (name.into(), self.get(system, name)));
+        cleared.chain(self.changes.clone()).collect()
     }
 
     /// The files that a shell might run for this name, in its order.

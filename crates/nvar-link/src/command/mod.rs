@@ -13,7 +13,6 @@ mod toolkit;
 mod words;
 
 use std::ffi::OsString;
-use std::path::PathBuf;
 
 use bstr::{BString, ByteSlice};
 use nvar_formats::archive::base_name;
@@ -35,6 +34,8 @@ use crate::{HostFault, System};
 pub enum Tool {
     Nvcc,
     Nvlink,
+    /// hipcc, or clang with an option that brings in its offload driver.
+    Hip,
     /// GCC or clang.
     Compiler,
     Linker,
@@ -47,7 +48,10 @@ impl Tool {
         match base_name(program).rsplit_str("-").find(|part| !is_version(part))? {
             b"nvcc" => Some(Self::Nvcc),
             b"nvlink" => Some(Self::Nvlink),
-            b"gcc" | b"g++" | b"cc" | b"c++" | b"gfortran" | b"clang" | b"clang++" => Some(Self::Compiler),
+            b"hipcc" | b"hipcc.pl" | b"hipcc.bin" => Some(Self::Hip),
+            b"gcc" | b"g++" | b"cc" | b"c++" | b"gfortran" | b"clang" | b"clang++" | b"amdclang" | b"amdclang++" => {
+                Some(Self::Compiler)
+            }
             b"ld" | b"ld.bfd" | b"ld.gold" | b"gold" | b"ld.lld" | b"ld.mold" | b"mold" => Some(Self::Linker),
             _ => None,
         }
@@ -96,24 +100,19 @@ impl Command {
         self.environment.get(system, name).map(|value| crate::as_path(&value).into())
     }
 
-    /// Its own `-L` folders.
-    pub fn folders(&self) -> &[PathBuf] {
-        &self.request.folders
-    }
-
-    pub fn links_device(&self) -> bool {
-        matches!(self.tool, Tool::Nvcc | Tool::Nvlink)
-    }
-
     pub fn links_host(&self) -> bool {
-        !self.links_device() || matches!(self.request.product, Product::Binary | Product::BinaryAlone)
+        match self.tool {
+            Tool::Nvcc | Tool::Nvlink => matches!(self.request.product, Product::Binary | Product::BinaryAlone),
+            Tool::Hip => !self.has_word("--emit-static-lib"),
+            Tool::Compiler | Tool::Linker => true,
+        }
     }
 
     /// The words that pass these options on to the host linker.
     pub fn for_linker(&self, options: &[&[u8]]) -> Vec<BString> {
         let list = bstr::join(",", options);
         match self.tool {
-            Tool::Compiler => vec![[b"-Wl,", &list[..]].concat().into()],
+            Tool::Compiler | Tool::Hip => vec![[b"-Wl,", &list[..]].concat().into()],
             Tool::Nvcc => vec!["-Xlinker".into(), list.into()],
             Tool::Linker | Tool::Nvlink => options.iter().map(|&option| option.into()).collect(),
         }
@@ -129,13 +128,49 @@ impl Command {
         [self.for_linker(&[push, keep]), vec![library], self.for_linker(&[pop])].concat()
     }
 
-    /// For a tool that links only the host.
+    /// For any tool but NVIDIA's.
     pub(crate) fn line(&self) -> Result<host::Line, HostFault> {
         Ok(host::Line { program: self.program.clone(), words: self.arguments.plain_words()? })
     }
 
     pub fn names_targets(&self) -> bool {
-        !self.request.targets.is_empty()
+        !self.request.targets.is_empty() || self.offload_targets().next().is_some()
+    }
+
+    /// What each `--offload-arch` and its like names.
+    pub(crate) fn offload_targets(&self) -> impl Iterator<Item = (ArgumentId, &[u8])> {
+        self.arguments.plain().filter_map(|(id, word)| {
+            let options = ["--offload-arch=", "--cuda-gpu-arch=", "--amdgpu-target="];
+            Some((id, options.iter().find_map(|option| word.strip_prefix(option.as_bytes()))?))
+        })
+    }
+
+    pub(crate) fn has_word(&self, wanted: &str) -> bool {
+        self.arguments.plain().any(|(_, word)| word == wanted)
+    }
+
+    pub fn program(&self) -> &BString {
+        &self.program
+    }
+
+    pub(crate) fn is_in_response_file(&self, argument: ArgumentId) -> bool {
+        self.arguments.is_grouped(argument)
+    }
+
+    /// The same link by a HIP driver, with a device link. `None` for a bare linker's, whose options no driver takes.
+    pub fn with_hip_device_link(&self, system: &dyn System) -> Option<Self> {
+        let mut command = self.clone();
+        match self.tool {
+            Tool::Compiler if !base_name(&self.program).contains_str("clang") => command.program = "hipcc".into(),
+            Tool::Compiler | Tool::Hip => {}
+            Tool::Nvcc | Tool::Nvlink | Tool::Linker => return None,
+        }
+        command.tool = Tool::Hip;
+        let options = ["-fgpu-rdc", "--hip-link"].into_iter().filter(|option| !self.has_word(option));
+        let mut edits = vec![Edit::Insert(None, options.map(BString::from).collect())];
+        edits
+            .extend(self.arguments.plain().filter(|(_, word)| *word == "-fno-gpu-rdc").map(|(id, _)| Edit::Remove(id)));
+        Some(command.edited(&edits, system))
     }
 
     fn read_arguments(&mut self, words: &[BString], system: &dyn System) {
@@ -161,11 +196,15 @@ impl Command {
                 arguments.add_typed(words, &nvlink::SYNTAX, system);
                 nvlink::read(&arguments)
             }
-            Tool::Compiler | Tool::Linker => {
+            Tool::Hip | Tool::Compiler | Tool::Linker => {
                 arguments.add_plain(words, system);
                 Request::default()
             }
         };
         self.arguments = arguments;
+        let offloads = ["--hip-link", "--offload-link", "--offload-new-driver"].iter().any(|word| self.has_word(word));
+        if self.tool == Tool::Compiler && offloads {
+            self.tool = Tool::Hip;
+        }
     }
 }

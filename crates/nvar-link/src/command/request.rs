@@ -78,6 +78,10 @@ pub enum Rejection {
     /// Two options that exclude each other, and the second one's argument.
     Conflict(&'static str, &'static str, Option<ArgumentId>),
     Target(BString, TargetFault, ArgumentId),
+    /// In the words of a compiler driver.
+    ByDriver(String),
+    /// The same, of its `--offload-arch` options.
+    OffloadTargets(String),
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]

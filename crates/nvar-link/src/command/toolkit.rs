@@ -37,7 +37,7 @@ impl Toolkit {
             homes.filter_map(|home| Self::from_profile(&home, machine, command, system)).next().unwrap_or_default();
         toolkit.version = driver.and_then(|driver| {
             // nvcc would read these too, and stop at a fault in them.
-            let unset = [("NVCC_PREPEND_FLAGS", None), ("NVCC_APPEND_FLAGS", None)];
+            let unset = ["NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS"].map(|name| (name.into(), None));
             system
                 .ask(&driver, &["--version".into()], &unset)?
                 .to_string()

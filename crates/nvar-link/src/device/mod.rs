@@ -1,4 +1,4 @@
-//! Finds the device symbols that a set of CUDA modules leaves undefined, target by target.
+//! Finds the device symbols that a set of modules leaves undefined, target by target.
 //!
 //! A reference counts even if no kernel reaches it, since a library's kernels may be its users'.
 
@@ -9,13 +9,14 @@ mod modules;
 use std::collections::{BTreeSet, HashSet};
 
 use indexmap::{IndexMap, IndexSet};
-use nvar_formats::cuda::{ModuleId, Target};
+use nvar_formats::GpuTarget;
+use nvar_formats::cuda::ModuleId;
 
 use self::graph::{Graph, Node};
 pub use self::modules::Loss;
 pub(crate) use self::modules::Module;
 use crate::parallel::try_map_in_order;
-use crate::{BlindSpot, DeviceNeed, InputError, Outcome, Place, Reference, Symbol, images, supplied};
+use crate::{BlindSpot, DeviceNeed, InputError, Outcome, Place, Reference, Symbol, supplied};
 
 /// Adds the device side to `outcome`. All modules define; only those that `awaits_link` count as
 /// users, each for its own targets. `unlinked` are the modules whose host code asks for a device link.
@@ -25,16 +26,14 @@ pub(crate) fn resolve(
     unlinked: &HashSet<ModuleId>,
     outcome: &mut Outcome,
 ) -> Result<(), InputError> {
-    let own_targets =
-        |module: &Module| images::own_targets(module.images.iter().map(|image| (image.kind, image.target)));
-    let own_targets = |module| if awaits_link(module) { own_targets(module) } else { Vec::new() };
+    let own_targets = |module: &Module| if awaits_link(module) { module.own_targets() } else { Vec::new() };
     let own_targets: Vec<_> = modules.iter().map(own_targets).collect();
     let is_unlinked = |position: &usize| modules[*position].id.as_ref().is_some_and(|id| unlinked.contains(id));
     let mut needs: IndexMap<Symbol, DeviceNeed> = IndexMap::new();
     let mut opaque: IndexMap<&Place, IndexSet<Symbol>> = IndexMap::new();
     for &target in own_targets.iter().flatten().collect::<BTreeSet<_>>() {
-        let code = try_map_in_order(modules, |module| match images::best(&module.images, target, None) {
-            Some(image) => module.symbols(image),
+        let code = try_map_in_order(modules, |module| match module.part_for(target, None) {
+            Some(part) => module.symbols(part),
             None => Ok(Some(Vec::new())),
         })?;
         let unread: Vec<_> = (0..modules.len()).filter(|&position| code[position].is_none()).collect();
@@ -65,14 +64,15 @@ fn for_target(
     modules: &[Module],
     graph: &Graph,
     users: impl Iterator<Item = usize>,
-    target: Target,
+    target: GpuTarget,
 ) -> Vec<DeviceNeed> {
     let place = |module: usize| modules[module].unit.place.clone();
     let reference = |node: Node| Reference { place: place(node.0), from: Some(Symbol::new(&graph.symbol(node).name)) };
     let mut needs: IndexMap<&[u8], DeviceNeed> = IndexMap::new();
+    // A HIP link adds no library: ROCm's are copied in by each compilation.
+    let is_supplied = |name: &[u8]| target.cuda().is_some() && supplied::by_device_toolchain(name);
     for module in users {
-        let is_open =
-            |node| graph.definition(node).is_none() && !supplied::by_device_toolchain(&graph.symbol(node).name);
+        let is_open = |node| graph.definition(node).is_none() && !is_supplied(&graph.symbol(node).name);
         let mut open: IndexMap<Node, Vec<Reference>> =
             graph.nodes_of(module).filter(|&node| is_open(node)).map(|node| (node, Vec::new())).collect();
         for user in graph.nodes_of(module) {
@@ -85,7 +85,7 @@ fn for_target(
             let is_variable = symbol.storage().is_some();
             // nvlink forgives a function that is only declared, but never a variable.
             if references.is_empty() {
-                if !is_variable {
+                if !is_variable || target.cuda().is_none() {
                     continue;
                 }
                 references.push(Reference { place: place(module), from: None });

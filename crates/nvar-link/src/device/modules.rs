@@ -1,33 +1,47 @@
-//! The modules of a unit, and whether nvlink would see them.
+//! The modules of a unit, and whether a device link would see them.
+
+use std::collections::HashSet;
 
 use bstr::BString;
 use nvar_formats::cuda::{self, DeviceSymbol, Image, ModuleId};
+use nvar_formats::hip::Piece;
+use nvar_formats::{FileKind, GpuTarget};
 
+use crate::nvlink::Rules;
 use crate::unit::Unit;
 use crate::{AtPlace, InputError, images};
 
-/// Why nvlink passes over a module, which it does in silence.
+/// Why a device link passes over a module, which it does in silence.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub enum Loss {
     /// It reads no device code from a shared library or a program.
     InLinkedFile,
-    /// It takes only the first module of an `ld -r` object.
+    /// nvlink takes only the first module of an `ld -r` object.
     Merged,
-    /// It tells a CUDA object by its `.nvFatBinSegment`.
+    /// nvlink tells a CUDA object by its `.nvFatBinSegment`.
     NoWrapper,
-    /// It stops reading an archive at this member, which is not ELF.
+    /// nvlink stops reading an archive at this member, which is not ELF.
     AfterForeignMember(BString),
+    /// CUDA code of clang's new offload driver, which only clang links.
+    Offloaded,
 }
 
 pub(crate) struct Module<'a> {
     pub(crate) unit: &'a Unit,
     pub(crate) id: Option<ModuleId>,
-    pub(crate) images: Vec<Image<'a>>,
+    code: Code<'a>,
     pub(crate) loss: Option<Loss>,
 }
 
+/// Its parts are known by their positions.
+enum Code<'a> {
+    Fatbin(Vec<Image<'a>>),
+    Offloaded(Vec<(GpuTarget, Piece<'a>)>),
+}
+
 impl<'a> Module<'a> {
-    pub(crate) fn all_of(unit: &'a Unit) -> Result<Vec<Self>, InputError> {
+    /// Also gives the labels of the code that nvar does not read.
+    pub(crate) fn all_of(unit: &'a Unit) -> Result<(Vec<Self>, Vec<BString>), InputError> {
         let describe = |(position, cuda::Module { id, images, lacks_wrapper })| {
             let loss = match &unit.foreign_member {
                 _ if unit.role.is_linked() => Some(Loss::InLinkedFile),
@@ -35,13 +49,66 @@ impl<'a> Module<'a> {
                 None if lacks_wrapper => Some(Loss::NoWrapper),
                 None => (position > 0).then_some(Loss::Merged),
             };
-            Self { unit, id, images, loss }
+            Self { unit, id, code: Code::Fatbin(images), loss }
         };
-        Ok(cuda::modules_of_file(&unit.bytes).at(&unit.place)?.into_iter().enumerate().map(describe).collect())
+        let of_nvcc = cuda::modules_of_file(&unit.bytes).at(&unit.place)?;
+        let mut modules = Vec::from_iter(of_nvcc.into_iter().enumerate().map(describe));
+
+        let pieces = if unit.role.is_linked() { Vec::new() } else { Piece::all_of(&unit.bytes).at(&unit.place)? };
+        let (mut unread, mut targets) = (Vec::new(), HashSet::new());
+        for piece in pieces {
+            let is_read =
+                |target: &GpuTarget| target.cuda().is_some() || FileKind::of(&piece.code) == FileKind::Bitcode;
+            let Some(target) = piece.target.filter(is_read) else {
+                unread.push(piece.label);
+                continue;
+            };
+            // After `ld -r` the targets start over for each module.
+            match modules.last_mut().map(|last| &mut last.code) {
+                Some(Code::Offloaded(pieces)) if targets.insert(target) => pieces.push((target, piece)),
+                _ => {
+                    targets = HashSet::from([target]);
+                    let loss = target.cuda().map(|_| Loss::Offloaded);
+                    modules.push(Self { unit, id: None, code: Code::Offloaded(vec![(target, piece)]), loss });
+                }
+            }
+        }
+        Ok((modules, unread))
+    }
+
+    /// Of each part.
+    pub(crate) fn targets(&self) -> Vec<GpuTarget> {
+        match &self.code {
+            Code::Fatbin(images) => images.iter().map(|image| image.target.into()).collect(),
+            Code::Offloaded(pieces) => pieces.iter().map(|&(target, _)| target).collect(),
+        }
+    }
+
+    /// The targets that it was compiled for.
+    pub(crate) fn own_targets(&self) -> Vec<GpuTarget> {
+        let Code::Fatbin(images) = &self.code else { return self.targets() };
+        images::own_targets(images.iter().map(|image| (image.kind, image.target))).into_iter().map(Into::into).collect()
+    }
+
+    /// The part that serves a target. Without `rules`, it is enough that some release takes it.
+    pub(crate) fn part_for(&self, target: GpuTarget, rules: Option<&Rules>) -> Option<usize> {
+        match &self.code {
+            Code::Fatbin(images) => images::best(images, target.cuda()?, rules),
+            Code::Offloaded(pieces) => pieces.iter().position(|&(own, _)| {
+                own.hip().zip(target.hip()).map_or(own == target, |(own, target)| own.fits(target))
+            }),
+        }
     }
 
     /// `None` for an opaque image.
-    pub(crate) fn symbols(&self, image: &Image) -> Result<Option<Vec<DeviceSymbol>>, InputError> {
-        Ok(images::decode(image).at(&self.unit.place)?.map(|code| code.symbols))
+    pub(crate) fn symbols(&self, part: usize) -> Result<Option<Vec<DeviceSymbol>>, InputError> {
+        let symbols = match &self.code {
+            Code::Fatbin(images) => images::decode(&images[part]).map(|code| code.map(|code| code.symbols)),
+            Code::Offloaded(pieces) => {
+                let (target, piece) = &pieces[part];
+                piece.symbols().map_err(|error| format!("in the code for {target}: {error}"))
+            }
+        };
+        symbols.at(&self.unit.place)
     }
 }

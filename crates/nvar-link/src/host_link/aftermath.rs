@@ -77,7 +77,8 @@ pub(super) fn foresee(
         looks_up: &looks_up,
     };
     // Whatever supplies a module's symbols may bring its constructor too.
-    if link.deferred.iter().all(|need| need.symbol.as_module_symbol().is_none()) {
+    if !link.deferred.iter().any(|need| need.symbol.as_module_symbol().is_some() || need.symbol.is_of_hip_device_link())
+    {
         link.launch = launch::simulate(&scope, Some(&output), job.hardware)?;
     }
     if link.launch.unhosted().next().is_some() {

@@ -4,8 +4,7 @@ use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use bstr::BString;
-use nvar_formats::Machine;
-use nvar_formats::cuda::Target;
+use nvar_formats::{GpuTarget, Machine};
 
 use super::exports::{Exports, Scripts};
 use super::inputs::{self, Entry, flat};
@@ -27,7 +26,7 @@ pub(super) struct Job<'j, 'a> {
     pub(super) folders: &'j [PathBuf],
     pub(super) has_stand_in: bool,
     /// Those of the device link that it stands for.
-    pub(super) planned_targets: &'j [Target],
+    pub(super) planned_targets: &'j [GpuTarget],
     pub(super) hardware: Option<&'j Hardware>,
     /// Whether to take it that LTO keeps every reference of intermediate code, or as few as it may.
     pub(super) lto_keeps_all: bool,

@@ -31,10 +31,11 @@ pub(crate) use self::outcome::Obstacle;
 pub use self::outcome::{HostDoubt, HostFault, HostLink, PassedOver, Reason};
 pub use self::store::Shelf;
 use self::store::{Content, LtoSupport, Store};
-use crate::command::host::{self, HostRequest, Item, Line, Plans, Source};
+use crate::command::host::{self, HostRequest, Item, Plans, Source};
 use crate::command::nvcc_host_line;
 use crate::files::as_word;
-use crate::{AtPlace, Bytes, Command, DeviceLink, Hardware, Place, System, Tool, folder_of};
+use crate::hip_link::HostHalf;
+use crate::{AtPlace, Bytes, Command, DeviceLink, Hardware, Place, System, Tool, Toolchain, folder_of};
 
 /// Stands for the object that nvcc makes and removes on its way.
 const STAND_IN: &str = "nvcc's device link";
@@ -53,7 +54,7 @@ impl<'a> HostSimulator<'a> {
         Self { system, shelf, plans: Plans::default(), linker: OnceCell::new(), store: OnceCell::new() }
     }
 
-    /// `device` is the first half of a command of nvcc, and passes. Without `hardware`, the look ahead goes only as far
+    /// `device` is the first half of the command, and passes. Without `hardware`, the look ahead goes only as far
     /// as which device links register.
     pub fn simulate(&self, command: &Command, device: Option<&DeviceLink>, hardware: Option<&Hardware>) -> HostLink {
         self.try_simulate(command, device, hardware).unwrap_or_else(|obstacle| {
@@ -69,8 +70,7 @@ impl<'a> HostSimulator<'a> {
         device: Option<&DeviceLink>,
         hardware: Option<&Hardware>,
     ) -> Result<HostLink, Obstacle> {
-        let stand_in = device.map(stand_in).transpose()?.flatten();
-        let line = self.linker_line(command, device, stand_in.is_some())?;
+        let HostHalf { line, unwritten } = self.linker_line(command, device)?;
         let linker = self.linker.get_or_init(|| Linker::of(line.program.as_ref(), &command.environment, self.system));
         let linker = linker.as_ref().ok_or(HostDoubt::Linker(line.program))?;
         let request = host::read_linker_line(&line.words, linker.flavour, self.system);
@@ -79,7 +79,8 @@ impl<'a> HostSimulator<'a> {
             llvm: request.has_llvm_plugin || linker.flavour == Flavour::Lld,
         };
         let store = self.store.get_or_init(|| Store::new(self.system, self.shelf, lto));
-        let has_stand_in = stand_in.map(|bytes| store.put(Path::new(STAND_IN), bytes)).is_some();
+        let has_stand_in = unwritten.iter().any(|(path, _)| path == Path::new(STAND_IN));
+        unwritten.into_iter().for_each(|(path, bytes)| drop(store.put(&path, bytes)));
 
         let mut link = HostLink::default();
         let machine = request.machine.or_else(|| first_machine(&request, store)).or(Machine::native());
@@ -120,31 +121,29 @@ impl<'a> HostSimulator<'a> {
             flavour: Some(linker.flavour),
             machine,
             kind: request.kind,
+            follows_device_link: device.is_some_and(|device| !device.targets.is_empty()),
             output: request.output,
             folders: request.typed_folders,
             ..link
         })
     }
 
-    fn linker_line(
-        &self,
-        command: &Command,
-        device: Option<&DeviceLink>,
-        has_stand_in: bool,
-    ) -> Result<Line, Obstacle> {
-        let line = match device {
-            Some(device) => {
+    fn linker_line(&self, command: &Command, device: Option<&DeviceLink>) -> Result<HostHalf, Obstacle> {
+        let mut unwritten = Vec::new();
+        let line = match device.map(|device| (device, device.toolchain, &device.host_half)) {
+            Some((_, _, Some(half))) => return Ok(half.clone()?),
+            Some((device, Toolchain::Cuda(release), _)) => {
+                unwritten.extend(stand_in(device)?.map(|bytes| (PathBuf::from(STAND_IN), bytes)));
                 let folders = device.toolkit_folders.as_deref().ok_or(HostDoubt::NoToolkit)?;
-                let object = has_stand_in.then_some(Path::new(STAND_IN));
-                nvcc_host_line(command, device.release.version, object, folders, self.system)
+                let object = unwritten.first().map(|(path, _)| path.as_path());
+                nvcc_host_line(command, release.version, object, folders, self.system)
             }
-            None => command.line()?,
+            _ => command.line()?,
         };
-        if command.tool == Tool::Linker {
-            Ok(line)
-        } else {
-            host::linker_line(&line, &command.environment, self.system, &self.plans)
-        }
+        let is_linker = command.tool == Tool::Linker;
+        let line =
+            if is_linker { line } else { host::linker_line(&line, &command.environment, self.system, &self.plans)? };
+        Ok(HostHalf { line, unwritten })
     }
 
     fn refusal(&self, request: &HostRequest) -> Option<HostFault> {

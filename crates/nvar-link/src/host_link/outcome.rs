@@ -16,6 +16,8 @@ pub struct HostLink {
     pub flavour: Option<Flavour>,
     pub machine: Option<Machine>,
     pub kind: OutputKind,
+    /// The same command links some device code first.
+    pub follows_device_link: bool,
     pub output: Option<PathBuf>,
     /// The command's own `-L` folders.
     pub folders: Vec<PathBuf>,

@@ -52,7 +52,7 @@ pub(super) struct Link<'a> {
     pub(super) may_be_several: bool,
     pub(super) code: Option<Code<'a>>,
     /// Those of a link that nvcc has yet to make, and that so has no code.
-    pub(super) planned_targets: &'a [Target],
+    pub(super) planned_targets: Vec<Target>,
 }
 
 impl<'a> Binaries<'a> {
@@ -98,7 +98,8 @@ impl<'a> Binaries<'a> {
                     this.link_for.entry(id.clone()).or_default().entry(binary).or_insert(this.links.len());
                 }
                 let is_planned = images.is_none() && !unit.role.is_linked();
-                let planned_targets = output.filter(|_| is_planned).map_or(&[][..], |output| output.planned_targets);
+                let planned = output.iter().filter(|_| is_planned).flat_map(|output| output.planned_targets);
+                let planned_targets = planned.filter_map(|target| target.cuda()).collect();
                 let (ids, code) = (ids.into_iter().collect(), images.map(Code::new));
                 this.links.push(Link { binary, unit, ids, may_be_several, code, planned_targets });
             }

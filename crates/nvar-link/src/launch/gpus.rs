@@ -54,7 +54,7 @@ impl<'s> Started<'s, '_> {
             },
             None if own.planned_targets.iter().any(|&target| images::runs_on(target, gpu)) => Fit::default(),
             None if !own.planned_targets.is_empty() => {
-                self.fit_of_modules(link, gpu, driver, own.planned_targets.to_vec())
+                self.fit_of_modules(link, gpu, driver, own.planned_targets.clone())
             }
             None => {
                 Fit { doubt: Some(LaunchDoubt::Code { module: None, link: own.unit.place.clone() }), ..Fit::default() }
@@ -142,7 +142,7 @@ impl<'s> Started<'s, '_> {
                 }
             }
             if is_served {
-                if needed.is_some() { &mut coverage.just_in_time } else { &mut coverage.compiled }.push(gpu);
+                if needed.is_some() { &mut coverage.just_in_time } else { &mut coverage.compiled }.push(gpu.into());
                 coverage.driver = coverage.driver.max(needed);
             }
         }

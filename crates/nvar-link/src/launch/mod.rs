@@ -6,6 +6,7 @@ mod binaries;
 mod code;
 mod counting;
 mod gpus;
+mod hip;
 mod kernels;
 mod outcome;
 mod reach;
@@ -19,12 +20,14 @@ mod whole;
 
 use indexmap::IndexSet;
 use nvar_formats::cuda::{CudaVersion, Target};
+use nvar_formats::hip::TargetId;
 
 use self::binaries::Binaries;
 use self::counting::{Change, Counts};
+pub(crate) use self::hip::of_device_code;
 pub use self::outcome::{
-    Absence, Affected, Coverage, Diversion, Harm, ImageFault, Launch, LaunchDoubt, LaunchFault, LinkName, Remedies,
-    Remedy, Repeats, Runtime, Stale, Trouble,
+    Absence, Affected, Coverage, Diversion, Harm, HipFault, ImageFault, Launch, LaunchDoubt, LaunchFault, LinkName,
+    Remedies, Remedy, Repeats, Runtime, Stale, Trouble,
 };
 pub use self::runtimes::Mix;
 use self::runtimes::RuntimeCopy;
@@ -37,6 +40,7 @@ use crate::loader::{Order, Scope};
 #[derive(Default)]
 pub struct Hardware {
     pub gpus: Vec<Target>,
+    pub amd_gpus: Vec<TargetId>,
     /// The CUDA version that the driver supports.
     pub driver: Option<CudaVersion>,
 }
@@ -54,6 +58,18 @@ struct Started<'s, 'a> {
 /// `output` is a binary yet to be linked, which will need the roots of the process. Without `hardware`, the answer is
 /// only which device links register.
 pub(crate) fn simulate<'a>(
+    scope: &'a Scope<'a>,
+    output: Option<&'a Output<'a>>,
+    hardware: Option<&Hardware>,
+) -> Result<Launch, InputError> {
+    let mut launch = simulate_cuda(scope, output, hardware)?;
+    if let Some(hardware) = hardware {
+        hip::judge(scope, output, hardware, &mut launch);
+    }
+    Ok(launch)
+}
+
+fn simulate_cuda<'a>(
     scope: &'a Scope<'a>,
     output: Option<&'a Output<'a>>,
     hardware: Option<&Hardware>,

@@ -3,8 +3,11 @@
 use std::collections::HashMap;
 use std::path::PathBuf;
 
+use bstr::BString;
 use indexmap::IndexSet;
 use nvar_formats::cuda::{CudaVersion, ModuleId, Target};
+use nvar_formats::hip::TargetId;
+use nvar_formats::{GpuTarget, Platform};
 
 use super::Mix;
 use crate::{HostNeed, InputError, Place, Symbol};
@@ -116,6 +119,25 @@ pub enum LaunchFault {
         links: Vec<LinkName>,
         variables: Vec<Symbol>,
     },
+    Hip {
+        place: Place,
+        gpus: Vec<TargetId>,
+        fault: HipFault,
+    },
+    /// All the GPU code is of this platform, and all the GPUs that were named are of the other.
+    OtherPlatform(Platform),
+}
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub enum HipFault {
+    /// The targets of the code objects that there are.
+    NoCode(Vec<TargetId>),
+    /// This code object fits only if the GPU has a setting that was not named.
+    NeedsSetting(TargetId),
+    /// The code object that fits has no kernel: its link had no input for that target.
+    NoKernels(TargetId),
+    /// It has relocatable code, and no HIP driver linked it.
+    NeverLinked,
 }
 
 /// Copies of these modules in several binaries all call one device link.
@@ -223,6 +245,10 @@ pub enum Remedy {
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub enum LaunchDoubt {
     Unreadable(InputError),
+    /// No code object fits, and there is code that nvar does not read, by its label.
+    PassedThrough(Place, BString),
+    /// ROCm's kpack has moved its code objects into another file.
+    Kpacked(Place),
     /// A binary with CUDA code has no section headers.
     NoSections(Place),
     /// It does not show which of its modules have constructors.
@@ -244,9 +270,9 @@ pub enum LaunchDoubt {
 /// The known GPUs on which every registered kernel has code.
 #[derive(Clone, Default)]
 pub struct Coverage {
-    pub compiled: Vec<Target>,
+    pub compiled: Vec<GpuTarget>,
     /// The driver has to compile or link some of it.
-    pub just_in_time: Vec<Target>,
+    pub just_in_time: Vec<GpuTarget>,
     /// The oldest driver that can do so for all of those.
     pub driver: Option<CudaVersion>,
 }

@@ -6,7 +6,7 @@ use std::path::Path;
 use std::rc::Rc;
 
 use bstr::{BStr, BString};
-use nvar_formats::cuda::Target;
+use nvar_formats::GpuTarget;
 
 use super::binaries::Binaries;
 use crate::loader::{Order, Scope};
@@ -17,8 +17,8 @@ use crate::{AtPlace, InputError};
 pub(crate) struct Output<'a> {
     pub(crate) path: &'a Path,
     pub(crate) objects: Vec<&'a Unit>,
-    /// Of the device link that nvcc would make on its way.
-    pub(crate) planned_targets: &'a [Target],
+    /// Of the device link that the command would make on its way.
+    pub(crate) planned_targets: &'a [GpuTarget],
     pub(crate) exports: &'a dyn Fn(&[u8]) -> bool,
     /// Whether its own references to a name will be left to the loader.
     pub(crate) looks_up: &'a dyn Fn(&[u8]) -> bool,

@@ -58,13 +58,13 @@ pub(super) fn list(simulator: &Simulator, command: &Command, link: &mut DeviceLi
 }
 
 impl Simulator<'_> {
-    /// The file that `-l<name>` would give.
-    pub fn find_library(&self, name: &[u8], folders: &[PathBuf]) -> Option<PathBuf> {
-        self.search(name, None, folders).0.taken().cloned()
-    }
-
     /// Also gives the files passed over on the way.
-    fn search(&self, name: &[u8], argument: Option<ArgumentId>, folders: &[PathBuf]) -> (LibrarySearch, Vec<PathBuf>) {
+    pub(super) fn search(
+        &self,
+        name: &[u8],
+        argument: Option<ArgumentId>,
+        folders: &[PathBuf],
+    ) -> (LibrarySearch, Vec<PathBuf>) {
         let existing = |ending: &[u8]| {
             let file = [b"lib", name, ending].concat();
             folders

@@ -183,7 +183,7 @@ impl<'a> Liveness<'a> {
             let need = DeviceNeed {
                 symbol: Symbol::new(&table.of(id).name),
                 is_variable,
-                targets: vec![target],
+                targets: vec![target.into()],
                 referenced_by: if users.is_empty() { vec![declarer] } else { users.into_keys().collect() },
                 call_chain: if matches!(root, Some(Root::NamedKernel | Root::OtherKernel)) {
                     self.chain_to(id)

@@ -137,6 +137,7 @@ impl<'a> Table<'a> {
             kind,
             places: mentions.map(|mention| self.modules[mention.module].object.place.clone()),
             ids: mentions.map(|mention| self.modules[mention.module].object.ids.first().cloned()),
+            source_file: None,
             is_defined: mentions.map(|mention| self.symbol(mention).is_defined()),
         })
     }

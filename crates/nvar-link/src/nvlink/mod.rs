@@ -5,7 +5,6 @@ mod inputs;
 mod limits;
 mod liveness;
 mod merge;
-mod outcome;
 mod registration;
 mod rules;
 mod run;
@@ -13,32 +12,32 @@ mod selection;
 mod store;
 mod survey;
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
-use indexmap::{IndexMap, IndexSet};
+use indexmap::IndexMap;
 use nvar_formats::Machine;
 use nvar_formats::cuda::{CudaVersion, ImageKind, Target};
 
 use self::host_lists::HostUse;
 
-pub use self::outcome::{
-    Clash, ClashKind, DeviceLink, Doubt, Fault, Input, Kept, LibrarySearch, Lost, RegisteredModule, Share, Warning,
-};
+use self::limits::Excess;
 use self::registration::Covered;
 pub use self::rules::{Release, VersionSource};
 pub(crate) use self::rules::{Rules, TRIED};
 use self::run::Job;
 use self::store::{Content, Store};
 use crate::command::{Product, Toolkit};
-use crate::{Command, DeviceNeed, Rejection, Symbol, System, Tool, folder_of};
+use crate::device_link::{
+    Clash, ClashKind, DeviceLink, Doubt, Fault, Input, Kept, LibrarySearch, Lost, RegisteredModule, Share, Warning,
+};
+use crate::{Command, DeviceLinker, DeviceNeed, Rejection, Symbol, System, Tool, Toolchain, folder_of};
 
 /// Exists wherever NVIDIA's driver has a GPU.
 const GPU_DEVICE: &str = "/dev/nvidiactl";
 
-/// Serves one command, and then the changes to it that a fix tries.
 pub struct Simulator<'a> {
-    pub system: &'a dyn System,
+    system: &'a dyn System,
     store: Store,
     toolkit: Toolkit,
     release: Release,
@@ -87,16 +86,16 @@ impl<'a> Simulator<'a> {
             Release::new(told.or(asked).or_else(|| Some((self.newest_toolkit(command)?, VersionSource::Inputs))));
     }
 
-    pub fn simulate(&self, command: &Command) -> DeviceLink {
+    fn link(&self, command: &Command) -> DeviceLink {
         let request = &command.request;
         let mut link = self.blank(command);
         link.doubts.extend(request.doubts.iter().cloned());
         let targets = request.targets.resolve(command.tool, &self.release);
-        link.targets = targets.real;
+        link.targets = targets.real.into_iter().map(|(target, argument)| (target.into(), argument)).collect();
         if targets.is_native && self.system.identity(Path::new(GPU_DEVICE)).is_ok() {
             link.doubts.insert(Doubt::NativeTarget);
         }
-        let real = link.real_targets();
+        let real = Vec::from_iter(link.real_targets().into_iter().filter_map(|target| target.cuda()));
         if command.tool == Tool::Nvcc && request.product == Product::Image && real.len() != 1 {
             link.doubts.insert(Doubt::Option("-cubin or -fatbin".into()));
         }
@@ -149,7 +148,9 @@ impl<'a> Simulator<'a> {
             for object in
                 job.inputs.objects().take_while(|object| !has_ptx(object)).filter(|object| object.module.is_some())
             {
-                job.missing_image_error(object).into_iter().for_each(|fault| link.add_fault(fault, Some(target)));
+                job.missing_image_error(object)
+                    .into_iter()
+                    .for_each(|fault| link.add_fault(fault, Some(target.into())));
             }
         }
         let mut needs: IndexMap<Symbol, DeviceNeed> = IndexMap::new();
@@ -179,31 +180,25 @@ impl<'a> Simulator<'a> {
         if self.release.rules.searches_library_path {
             folders.extend(command.environment.folders(self.system, "LIBRARY_PATH"));
         }
+        let toolkit_folders = self.toolkit.library_folders.clone();
         DeviceLink {
-            release: self.release,
-            machine: self.machine,
-            targets: Vec::new(),
             folders,
-            libraries: Vec::new(),
-            inputs: Vec::new(),
-            faults: IndexMap::new(),
-            undefined: Vec::new(),
-            kept_because: Default::default(),
-            runtime_lacks: Vec::new(),
-            has_lto: false,
-            lost: IndexMap::new(),
-            registered: None,
-            toolkit_folders: self.toolkit.library_folders.clone(),
-            keeps_runtime: false,
-            doubts: IndexSet::new(),
+            own_folders: command.request.folders.clone(),
+            toolkit_folders,
+            ..DeviceLink::new(Toolchain::Cuda(self.release), self.machine)
         }
-    }
-
-    pub fn toolkit_folders(&self) -> &[PathBuf] {
-        self.toolkit.library_folders.as_deref().unwrap_or_default()
     }
 
     fn read(&self, path: &Path) -> Arc<Content> {
         self.store.get(self.system, path)
+    }
+}
+
+fn add_excesses(link: &mut DeviceLink, excesses: impl IntoIterator<Item = Excess>, target: Target) {
+    for excess in excesses {
+        match excess {
+            Excess::Certain(fault) => link.add_fault(fault, Some(target.into())),
+            Excess::Possible(doubt) => link.doubts.extend([doubt]),
+        }
     }
 }

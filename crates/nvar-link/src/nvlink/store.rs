@@ -9,7 +9,7 @@ use bstr::{BString, ByteSlice};
 use nvar_formats::archive::{Archive, Storage};
 use nvar_formats::cuda::{self, DeviceCode, ImageKind, ModuleId, Target};
 use nvar_formats::elf::Elf;
-use nvar_formats::{Error, FileKind, Machine};
+use nvar_formats::{Error, FileKind, GpuCode, Machine, Platform};
 
 use super::{Fault, Lost};
 use crate::files::as_path;
@@ -202,6 +202,9 @@ impl Object {
             code: OnceLock::new(),
         };
         match modules {
+            [] if matches!(GpuCode::of(&self.bytes), Ok(GpuCode::Offloaded(Platform::Cuda))) => {
+                self.lost = Some(Lost::Offloaded(self.place.clone()));
+            }
             [] => self.lost = has_hidden_module(&self.bytes).then(|| Lost::HiddenByHostLto(self.place.clone())),
             [first, ..] if first.lacks_wrapper => self.lost = Some(Lost::NoWrapper(self.place.clone())),
             [first, later @ ..] => {

@@ -1,7 +1,9 @@
-//! Questions about a command's inputs, apart from linking them.
+//! The simulator's answers to a fix, most of which concern a command's inputs apart from linking them.
 
 use std::collections::{BTreeSet, HashSet};
+use std::path::PathBuf;
 
+use nvar_formats::GpuTarget;
 use nvar_formats::cuda::{CudaVersion, DeviceSymbol, ImageKind, Linkage, Target};
 
 use super::Simulator;
@@ -11,26 +13,34 @@ use super::selection::Selector;
 use super::store::Object;
 use crate::command::Request;
 use crate::parallel::map_in_order;
-use crate::{Command, Symbol, images};
+use crate::{Command, DeviceLink, DeviceLinker, Symbol, System, images};
 
-impl Simulator<'_> {
-    /// The targets that some module was compiled for, and that every module serves.
-    pub fn common_targets(&self, command: &Command) -> Vec<Target> {
+impl DeviceLinker for Simulator<'_> {
+    fn system(&self) -> &dyn System {
+        self.system
+    }
+
+    fn simulate(&self, command: &Command) -> DeviceLink {
+        self.link(command)
+    }
+
+    fn has_modules(&self, command: &Command) -> bool {
+        modules(&self.inputs_of(command)).next().is_some()
+    }
+
+    fn common_targets(&self, command: &Command) -> Vec<GpuTarget> {
         let inputs = self.inputs_of(command);
         let own: BTreeSet<_> = modules(&inputs).flat_map(|object| images::own_targets(object.labels())).collect();
         let serves_all =
             |&target: &Target| modules(&inputs).all(|object| self.selector(command, target).has_image(object));
-        own.into_iter().filter(|&target| self.release.may_know(target)).filter(serves_all).collect()
+        own.into_iter().filter(|&target| self.release.may_know(target)).filter(serves_all).map(Into::into).collect()
     }
 
-    /// What the inputs define on the device.
-    pub fn definitions(&self, command: &Command) -> HashSet<Symbol> {
+    fn definitions(&self, command: &Command) -> HashSet<Symbol> {
         self.definitions_where(command, |_, _| true)
     }
 
-    /// Those that a change to the command must not lose: what host code names, and the strong
-    /// definitions of the objects, which unlike a library's are all meant to be in this link.
-    pub fn essential_definitions(&self, command: &Command) -> HashSet<Symbol> {
+    fn essential_definitions(&self, command: &Command) -> HashSet<Symbol> {
         let host = HostUse::of(&Request::default(), &self.inputs_of(command));
         self.definitions_where(command, |object, symbol| {
             let is_objects_own =
@@ -39,6 +49,16 @@ impl Simulator<'_> {
         })
     }
 
+    fn find_library(&self, name: &[u8], folders: &[PathBuf]) -> Option<PathBuf> {
+        self.search(name, None, folders).0.taken().cloned()
+    }
+
+    fn toolkit_folders(&self) -> &[PathBuf] {
+        self.toolkit.library_folders.as_deref().unwrap_or_default()
+    }
+}
+
+impl Simulator<'_> {
     /// For the command's targets, or for a module's own if it serves none of those.
     fn definitions_where(
         &self,
@@ -63,10 +83,6 @@ impl Simulator<'_> {
             }
         }
         defined
-    }
-
-    pub fn has_modules(&self, command: &Command) -> bool {
-        modules(&self.inputs_of(command)).next().is_some()
     }
 
     pub(super) fn newest_toolkit(&self, command: &Command) -> Option<CudaVersion> {

@@ -9,8 +9,8 @@ use std::sync::Arc;
 
 use bstr::BString;
 use indexmap::{IndexMap, IndexSet};
-use nvar_formats::cuda::{ModuleId, Target};
-use nvar_formats::{GpuCode, Machine};
+use nvar_formats::cuda::ModuleId;
+use nvar_formats::{GpuCode, GpuTarget, Machine};
 
 pub use self::folders::{Area, SearchPath};
 use self::scan::{InFile, Wanted, source_key};
@@ -94,16 +94,16 @@ pub struct HostDefinition {
 pub struct DeviceDefinition {
     pub source: Source,
     /// The targets of the images that define it.
-    pub targets: Vec<Target>,
+    pub targets: Vec<GpuTarget>,
     /// Those of the wanted targets that it serves.
-    pub serves: Vec<Target>,
+    pub serves: Vec<GpuTarget>,
     pub loss: Option<Loss>,
 }
 
-/// An image that nvlink would take, for these of the wanted targets.
+/// An image that a device link would take, for these of the wanted targets.
 pub struct Exporter {
     pub source: Source,
-    pub serves: Vec<Target>,
+    pub serves: Vec<GpuTarget>,
 }
 
 pub struct ModuleHolder {

@@ -5,8 +5,8 @@ use std::path::Path;
 
 use bstr::{BStr, BString, ByteSlice};
 use indexmap::{IndexMap, IndexSet};
-use nvar_formats::cuda::{self, Linkage, ModuleId, Target};
-use nvar_formats::{FileKind, GpuCode, SymbolState};
+use nvar_formats::cuda::{self, Linkage, ModuleId};
+use nvar_formats::{FileKind, GpuCode, GpuTarget, Machine, SymbolState, bitcode};
 
 use super::{DeviceDefinition, Exporter, HostDefinition, ModuleHolder, Source};
 use crate::device::Module;
@@ -14,14 +14,14 @@ use crate::loader::satisfies;
 use crate::modules::HeldModules;
 use crate::nvlink::Rules;
 use crate::unit::{Unit, is_foreign_elf};
-use crate::{AtPlace, FileSystem, InputError, Outcome, Place, Symbol, images};
+use crate::{AtPlace, FileSystem, InputError, Outcome, Place, Symbol};
 
 #[derive(Default)]
 pub(super) struct Wanted {
     /// With the versions asked for. Has the device symbols too, which may be defined for the host only.
     host: IndexMap<Symbol, IndexSet<Option<BString>>>,
     device: HashSet<Symbol>,
-    targets: BTreeSet<Target>,
+    targets: BTreeSet<GpuTarget>,
     rules: Option<&'static Rules>,
     sources: HashSet<String>,
 }
@@ -81,7 +81,7 @@ impl Wanted {
                 found.holders.extend(self.holder(&unit, &source, is_input)?);
             }
             if !self.device.is_empty() {
-                for module in Module::all_of(&unit)? {
+                for module in Module::all_of(&unit)?.0 {
                     self.scan_module(&module, &source, is_input, &mut found)?;
                 }
             }
@@ -150,12 +150,12 @@ impl Wanted {
         is_input: bool,
         found: &mut InFile,
     ) -> Result<(), InputError> {
-        let best = |&target| Some((target, images::best(&module.images, target, self.rules)?));
-        let taken: Vec<_> = self.targets.iter().filter_map(best).collect();
-        let served_by =
-            |image| taken.iter().filter(move |(_, taken)| std::ptr::eq(*taken, image)).map(|&(target, _)| target);
+        let part_for = |&target| Some((target, module.part_for(target, self.rules)?));
+        let taken: Vec<_> = self.targets.iter().filter_map(part_for).collect();
+        let served_by = |image| taken.iter().filter(move |&&(_, taken)| taken == image).map(|&(target, _)| target);
+        let targets = module.targets();
         let (serving, others): (Vec<_>, Vec<_>) =
-            module.images.iter().partition(|&image| served_by(image).next().is_some());
+            (0..targets.len()).partition(|&image| served_by(image).next().is_some());
         let mut definitions = IndexMap::new();
 
         for (position, &image) in serving.iter().chain(&others).enumerate() {
@@ -177,7 +177,7 @@ impl Wanted {
                     loss: module.loss.clone(),
                 };
                 let definition = definitions.entry(symbol.clone()).or_insert_with(new);
-                definition.targets.push(image.target);
+                definition.targets.push(targets[image]);
                 definition.serves.extend(served_by(image));
             }
         }
@@ -196,7 +196,8 @@ pub(super) fn source_key(id: &ModuleId) -> String {
 fn is_foreign(data: &[u8]) -> bool {
     match FileKind::of(data) {
         FileKind::Elf => is_foreign_elf(data),
-        FileKind::Archive | FileKind::Bitcode | FileKind::OffloadBundle => false,
+        FileKind::Bitcode => bitcode::triple(data).is_ok_and(|triple| Machine::from_triple(triple).is_none()),
+        FileKind::Archive | FileKind::OffloadBundle => false,
         _ => true,
     }
 }

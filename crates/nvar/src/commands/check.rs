@@ -10,10 +10,13 @@ use anyhow::Result;
 use bstr::BString;
 use nvar_diagnose::{
     HostMender, Mender, Report, SymbolFilter, diagnose, diagnose_device_link, diagnose_host_link,
-    diagnose_other_program,
+    diagnose_other_program, relink_with_hip,
 };
 use nvar_formats::cuda::CudaVersion;
-use nvar_link::{Command, DeviceLink, HostSimulator, Input, Outcome, SearchPath, Shelf, Simulator, load, search};
+use nvar_link::{
+    Command, DeviceLink, DeviceLinker, HipSimulator, HostSimulator, Input, Outcome, SearchPath, Shelf, Simulator, Tool,
+    load, search,
+};
 
 use crate::disk::Disk;
 use crate::options::{Launching, Loading, Reporting, Searching};
@@ -21,16 +24,17 @@ use crate::options::{Launching, Loading, Reporting, Searching};
 const EXAMPLES: &str = "Examples:
   nvar check -- nvcc -dlink -arch=sm_80 fit.cu.o -Lstatic -lTrack_nv -o dlink.o
   nvar check -- g++ main.o fit.cu.o dlink.o -Llib -lTrack -lcudart -o fit
+  nvar check -- hipcc -fgpu-rdc --hip-link --offload-arch=gfx90a main.o fit.hip.o -Lstatic -lTrack_rocm -o fit
   nvar check fit --dlopen lib/pluginTrack.so --gpu sm_90 --driver 13.0";
 
 /// Tell whether a link, a load or a kernel launch would fail, why, and what mends it, without running it
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES, override_usage = "nvar check [OPTIONS] -- <COMMAND>...\n       nvar check [OPTIONS] <FILE>")]
 pub(crate) struct Arguments {
-    /// A program or a shared library to load, and whose kernels to launch
+    /// A program or a shared library to load, and whose kernels to launch; or HIP code objects
     #[arg(required_unless_present = "words", conflicts_with_all = ["words", "cuda_version"])]
     file: Option<PathBuf>,
-    /// A command of nvcc, nvlink, GCC, clang or a linker, with any launcher in front
+    /// A command of nvcc, nvlink, hipcc, GCC, clang or a linker, with any launcher in front
     #[arg(value_name = "COMMAND", last = true, conflicts_with_all = Loading::OPTIONS)]
     words: Vec<OsString>,
     /// Predict for this toolkit, not for the command's own
@@ -68,33 +72,42 @@ fn check_command(arguments: &Arguments) -> Report {
         Ok(command) => command,
         Err(program) => return diagnose_other_program(program),
     };
+    let mut report = check(&command, arguments);
+    if report.mend.is_none() {
+        report.mend = relink_with_hip(&command, &report, &Disk, |relink| check(relink, arguments));
+    }
+    report
+}
+
+fn check(command: &Command, arguments: &Arguments) -> Report {
     let shelf = Shelf::default();
     let host = HostSimulator::new(&Disk, &shelf);
-    if !command.links_device() {
-        return check_host_link(&command, &host, None, arguments);
-    }
-    let simulator = Simulator::new(&Disk, &command, arguments.cuda_version);
-    let link = simulator.simulate(&command);
+    let simulator: &dyn DeviceLinker = match command.tool {
+        Tool::Nvcc | Tool::Nvlink => &Simulator::new(&Disk, command, arguments.cuda_version),
+        Tool::Hip => &HipSimulator::new(&Disk),
+        Tool::Compiler | Tool::Linker => return check_host_link(command, &host, None, arguments),
+    };
+    let link = simulator.simulate(command);
 
-    let path = search_path(&arguments.searching, &command, &link.inputs, command.folders());
-    let mender = Mender::new(&simulator, &path, &command, &link);
+    let path = search_path(&arguments.searching, command, &link.inputs, &link.own_folders);
+    let mender = Mender::new(simulator, &path, command, &link);
     let outcome = Outcome::of_device_link(&link, &Disk);
     let found = mender.search(&outcome);
     let mut mend = link.fails().then(|| mender.mend()).flatten();
     if command.links_host() {
-        mend = mend.and_then(|mend| HostMender { host: &host, device: Some(&simulator), path: &path }.complete(mend));
+        mend = mend.and_then(|mend| HostMender { host: &host, device: Some(simulator), path: &path }.complete(mend));
     }
     let report = diagnose_device_link(&link, &outcome, &found, &path.areas, mend);
     if !command.links_host() || link.fails() || !link.doubts.is_empty() {
         return report;
     }
-    report.followed_by(check_host_link(&command, &host, Some((&simulator, &link)), arguments))
+    report.followed_by(check_host_link(command, &host, Some((simulator, &link)), arguments))
 }
 
-fn check_host_link<'a>(
+fn check_host_link(
     command: &Command,
-    host: &HostSimulator<'a>,
-    device: Option<(&Simulator<'a>, &DeviceLink)>,
+    host: &HostSimulator,
+    device: Option<(&dyn DeviceLinker, &DeviceLink)>,
     arguments: &Arguments,
 ) -> Report {
     let (device, device_link) = device.unzip();

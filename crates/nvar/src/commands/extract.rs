@@ -8,10 +8,11 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail, ensure};
 use bstr::ByteSlice;
-use nvar_diagnose::extraction_warning;
+use nvar_diagnose::{extraction_warning, new_driver_notice};
 use nvar_edit::archive::{self, MemberNames, NewMember, Style};
-use nvar_edit::extract;
+use nvar_edit::{SectionPatterns, extract};
 use nvar_formats::archive::{Archive, base_name};
+use nvar_formats::hip::OFFLOADING_SECTION;
 use nvar_formats::{FileKind, GpuCode, Platform};
 use nvar_link::{AtPlace, Bytes, InputError, Place, archive_members, try_map_in_order};
 
@@ -65,6 +66,13 @@ pub(crate) fn run(arguments: &Arguments) -> Result<()> {
         if let Some(warning) = extraction_warning(object.code) {
             terminal::warning(format_args!("{}: {warning}", object.place));
         }
+    }
+    let patterns = &arguments.patterns;
+    let is_kept = patterns.is_empty() || SectionPatterns::new(patterns).matches(OFFLOADING_SECTION.as_bytes());
+    match new_driver_notice(objects.iter().map(|object| (object.place.clone(), &object.bytes[..])), is_kept) {
+        Some(notice) if is_kept => terminal::note(notice),
+        Some(notice) => terminal::warning(notice),
+        None => {}
     }
     staged.into_iter().try_for_each(StagedFile::commit)
 }

@@ -9,7 +9,7 @@ use anyhow::{Result, anyhow, ensure};
 use bstr::BString;
 use nvar_diagnose::{Mender, Verdict, diagnose_device_link};
 use nvar_formats::cuda::CudaVersion;
-use nvar_link::{Command, Edit, Outcome, Simulator};
+use nvar_link::{Command, DeviceLinker, Edit, HipSimulator, Outcome, Simulator};
 
 use super::check::search_path;
 use crate::disk::Disk;
@@ -24,8 +24,8 @@ use crate::render::{self, Format};
 pub(crate) struct Arguments {
     #[arg(value_name = "OBJ", required = true)]
     inputs: Vec<PathBuf>,
-    /// The link's other flags, where they matter: -arch, -G, -L, -l. By default it is for the objects' own targets
-    #[arg(value_name = "NVCC FLAG", last = true)]
+    /// The link's other flags, where they matter: -arch or --offload-arch, -G, -L, -l. By default it is for the objects' own targets
+    #[arg(value_name = "FLAG", last = true)]
     flags: Vec<OsString>,
     /// Predict for this toolkit, not for the one that compiled the objects
     #[arg(long, value_name = "VERSION")]
@@ -39,21 +39,27 @@ pub(crate) struct Arguments {
 pub(crate) fn run(arguments: &Arguments) -> Result<ExitCode> {
     arguments.searching.check()?;
     arguments.inputs.iter().try_for_each(|input| Disk::input(input).map(drop))?;
+    let is_hip = HipSimulator::from_inputs(&Disk).has_code_in(&arguments.inputs);
+    let driver: &[&str] = if is_hip { &["hipcc", "-fgpu-rdc", "--hip-link"] } else { &["nvcc", "-dlink"] };
     let words =
         arguments.inputs.iter().map(|input| input.as_os_str()).chain(arguments.flags.iter().map(OsString::as_os_str));
     let words: Vec<BString> =
-        ["nvcc", "-dlink"].map(BString::from).into_iter().chain(words.map(|word| word.as_bytes().into())).collect();
+        driver.iter().map(|&word| word.into()).chain(words.map(|word| word.as_bytes().into())).collect();
     let mut command = Command::read(&words, &Disk).map_err(|program| anyhow!("cannot read a command of {program}"))?;
-    let simulator = Simulator::from_inputs(&Disk, &command, arguments.cuda_version);
+    let simulator: &dyn DeviceLinker = match is_hip {
+        true => &HipSimulator::from_inputs(&Disk),
+        false => &Simulator::from_inputs(&Disk, &command, arguments.cuda_version),
+    };
     if !command.names_targets() && simulator.has_modules(&command) {
         let targets = simulator.common_targets(&command);
-        ensure!(!targets.is_empty(), "the objects have no target in common; name one, as in `-- -arch=sm_80`");
+        let example = if is_hip { "--offload-arch=gfx90a" } else { "-arch=sm_80" };
+        ensure!(!targets.is_empty(), "the objects have no target in common; name one, as in `-- {example}`");
         command = command.edited(&[Edit::SetTargets { kept: Vec::new(), added: targets }], &Disk);
     }
     let link = simulator.simulate(&command);
 
-    let search_path = search_path(&arguments.searching, &command, &link.inputs, command.folders());
-    let mender = Mender::new(&simulator, &search_path, &command, &link).only_adding();
+    let search_path = search_path(&arguments.searching, &command, &link.inputs, &link.own_folders);
+    let mender = Mender::new(simulator, &search_path, &command, &link).only_adding();
     let mend = mender.mend();
     // What is left to say concerns the link with all that could be added to it.
     let link = simulator.simulate(&mend.as_ref().map_or_else(|| mender.furthest(), |mend| mend.command.clone()));

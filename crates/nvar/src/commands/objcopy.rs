@@ -3,11 +3,13 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
+use nvar_diagnose::new_driver_notice;
 use nvar_edit::archive::{self, NewMember, Style};
 use nvar_edit::{SectionPatterns, keep_sections};
 use nvar_formats::FileKind;
 use nvar_formats::archive::Archive;
 use nvar_formats::elf::Elf;
+use nvar_formats::hip::{BUNDLE_SECTION_PREFIX, OFFLOADING_SECTION};
 use nvar_link::{ArchiveMember, AtPlace, Bytes, Place, archive_members, try_map_in_order};
 
 use crate::disk::Disk;
@@ -40,7 +42,17 @@ pub(crate) fn run(arguments: &Arguments) -> Result<()> {
         return copy_archive(input, &bytes, &patterns, output);
     }
     let object = keep_sections(&bytes, &patterns).and_then(|object| object.write()).at(&Place::file(input))?;
+    warn_of_lost_code([(Place::file(input), &bytes[..])].into_iter(), &patterns);
     StagedFile::new(output, &object)?.commit()
+}
+
+/// Where the patterns are those that keep HIP code of the old driver alone.
+fn warn_of_lost_code<'a>(objects: impl Iterator<Item = (Place, &'a [u8])>, patterns: &SectionPatterns) {
+    let is_old_recipe = patterns.matches(format!("{BUNDLE_SECTION_PREFIX}hip-amdgcn").as_bytes())
+        && !patterns.matches(OFFLOADING_SECTION.as_bytes());
+    if is_old_recipe && let Some(notice) = new_driver_notice(objects, false) {
+        terminal::warning(notice);
+    }
 }
 
 fn copy_archive(input: &Path, bytes: &Bytes, patterns: &SectionPatterns, output: &Path) -> Result<()> {
@@ -68,6 +80,7 @@ fn copy_archive(input: &Path, bytes: &Bytes, patterns: &SectionPatterns, output:
     for member in members.iter().filter(|member| !is_object(member)) {
         terminal::warning(format_args!("{}: not a host object; copied as it is", Place::member(input, &member.name)));
     }
+    warn_of_lost_code(members.iter().map(|member| (Place::member(input, &member.name), &member.bytes[..])), patterns);
     let style = Style { is_thin: false, index_date: archive.has_index.then_some(0) };
     StagedFile::new(output, &archive::write(copies, style).at(&Place::file(output))?)?.commit()
 }

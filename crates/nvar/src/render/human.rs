@@ -2,8 +2,8 @@
 
 use comfy_table::{Table, presets};
 use nvar_diagnose::{Finding, HostInput, Report, Severity, Subject, Verdict, demangle, module_name, shell_line};
-use nvar_formats::cuda::Target;
-use nvar_link::{Affected, Coverage, Reference, Release, Share, VersionSource};
+use nvar_formats::GpuTarget;
+use nvar_link::{Affected, Coverage, Reference, Share, Toolchain, VersionSource};
 
 use crate::terminal::{ERROR, FIX, STRONG, WARNING, printable};
 
@@ -20,8 +20,9 @@ pub(super) fn render(report: &Report, all_clear: &str) -> String {
     }
     blocks.extend((!report.host_inputs.is_empty()).then(|| host_inputs(&report.host_inputs)));
     blocks.extend(report.coverage.iter().filter(|_| report.verdict() != Verdict::Fail).map(coverage));
-    let tools =
-        Vec::from_iter(report.release.iter().map(toolkit).chain(report.linker.map(|linker| linker.name().to_owned())));
+    let tools = Vec::from_iter(
+        report.toolchain.iter().map(toolchain).chain(report.linker.map(|linker| linker.name().to_owned())),
+    );
     let tools = if tools.is_empty() { String::new() } else { format!(" ({})", tools.join("; ")) };
     match report.verdict() {
         Verdict::Pass => blocks.push(format!("{all_clear}{tools}")),
@@ -40,7 +41,7 @@ fn host_inputs(inputs: &[HostInput]) -> String {
 }
 
 fn coverage(Coverage { compiled, just_in_time, driver }: &Coverage) -> String {
-    let names = |gpus: &[Target]| Vec::from_iter(gpus.iter().map(Target::to_string)).join(", ");
+    let names = |gpus: &[GpuTarget]| Vec::from_iter(gpus.iter().map(GpuTarget::to_string)).join(", ");
     let ready = (!compiled.is_empty()).then(|| format!("the kernels have code for {}", names(compiled)));
     let made = driver
         .map(|driver| format!("a driver for CUDA {driver} or later can make their code for {}", names(just_in_time)));
@@ -62,14 +63,21 @@ fn affected(all: &[Affected]) -> Vec<String> {
     lines
 }
 
-fn toolkit(release: &Release) -> String {
+fn toolchain(toolchain: &Toolchain) -> String {
+    let release = match toolchain {
+        Toolchain::Cuda(release) => release,
+        Toolchain::Hip(clang) => {
+            let driver = if clang.has_new_driver { ", new offload driver" } else { "" };
+            return format!("{toolchain}{driver}{}", if clang.is_assumed { ", going by the inputs" } else { "" });
+        }
+    };
     let source = match release.source {
         VersionSource::User | VersionSource::Compiler => "",
         VersionSource::Inputs => ", going by the inputs",
         VersionSource::Nothing => ", assumed",
     };
     let rules = release.stand_in().map(|tried| format!(", by the rules of {tried}")).unwrap_or_default();
-    format!("CUDA {}{source}{rules}", release.version)
+    format!("{toolchain}{source}{rules}")
 }
 
 fn block(finding: &Finding) -> Vec<String> {

@@ -4,7 +4,9 @@ use std::collections::HashSet;
 
 use bstr::{BString, ByteSlice};
 use nvar_diagnose::{Finding, HostInput, Report, Severity, Subject, Verdict, demangle, module_name};
-use nvar_link::{Affected, Coverage, Flavour, Place, Reference, Release, Share, Stage, VersionSource};
+use nvar_link::{
+    Affected, Clang, Coverage, Flavour, Place, Reference, Release, Share, Stage, Toolchain, VersionSource,
+};
 use serde::Serialize;
 
 /// A long command in each of thousands of findings would be most of the report.
@@ -16,6 +18,8 @@ struct JsonReport<'a> {
     verdict: &'static str,
     #[serde(skip_serializing_if = "Option::is_none")]
     cuda: Option<JsonToolkit>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    hip: Option<JsonClang>,
     #[serde(skip_serializing_if = "Option::is_none")]
     linker: Option<&'static str>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -57,6 +61,13 @@ struct JsonToolkit {
     version: String,
     source: &'static str,
     rules: String,
+}
+
+#[derive(Serialize)]
+struct JsonClang {
+    clang: u32,
+    source: &'static str,
+    driver: &'static str,
 }
 
 #[derive(Serialize)]
@@ -136,8 +147,11 @@ pub(super) fn render(report: &Report, flags: Option<&[BString]>) -> serde_json::
         Verdict::Fail => "fail",
         Verdict::Unknown => "unknown",
     };
-    let (cuda, flags) =
-        (report.release.as_ref().map(toolkit), flags.map(|flags| flags.iter().map(ToString::to_string).collect()));
+    let (cuda, hip) = match &report.toolchain {
+        Some(Toolchain::Cuda(release)) => (Some(toolkit(release)), None),
+        Some(Toolchain::Hip(own)) => (None, Some(clang(own))),
+        None => (None, None),
+    };
     let linker = report.linker.map(|linker| match linker {
         Flavour::Gnu => "bfd",
         Flavour::Gold => "gold",
@@ -149,9 +163,10 @@ pub(super) fn render(report: &Report, flags: Option<&[BString]>) -> serde_json::
         schema: 1,
         verdict,
         cuda,
+        hip,
         linker,
         host_link_needs,
-        flags,
+        flags: flags.map(texts),
         gpus: report.coverage.as_ref().map(coverage),
         findings,
     })? + "\n")
@@ -196,6 +211,14 @@ fn toolkit(release: &Release) -> JsonToolkit {
         version: release.version.to_string(),
         source,
         rules: release.stand_in().unwrap_or(release.version).to_string(),
+    }
+}
+
+fn clang(clang: &Clang) -> JsonClang {
+    JsonClang {
+        clang: clang.version,
+        source: if clang.is_assumed { "inputs" } else { "driver" },
+        driver: if clang.has_new_driver { "new" } else { "old" },
     }
 }
 

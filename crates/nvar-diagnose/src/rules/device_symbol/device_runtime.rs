@@ -10,7 +10,7 @@ use crate::Finding;
 use crate::wording::list;
 
 pub(super) fn explain(context: &Context, needs: &mut Vec<&DeviceNeed>) -> Option<Finding> {
-    let link = context.link?;
+    let link = context.link.filter(|link| link.toolchain.cuda().is_some())?;
     // Any other name like `cudaThing` may be the user's own, or a call that only the host can make.
     let own: Vec<_> = needs
         .extract_if(.., |need| need.symbol.is_of_device_runtime() && need.symbol.as_bytes().starts_with(b"__"))

@@ -2,19 +2,34 @@
 
 use std::path::Path;
 
+use nvar_formats::Platform;
 use nvar_link::{DEVICE_RUNTIME, DeviceDefinition, DeviceNeed, LibrarySearch};
 
-use super::{Context, definitions, finding};
+use super::{Context, definitions, finding, platform};
 use crate::Finding;
-use crate::wording::{file_name, folder, host_library_flag, library_name, link_flags, list, shell_word};
+use crate::wording::{device_linker, file_name, folder, host_library_flag, library_name, link_flags, list, shell_word};
 
 /// Builds hand these to every link, and none has device code.
-const HOST_LIBRARIES: [&str; 12] =
-    ["c", "m", "dl", "rt", "pthread", "stdc++", "gomp", "cuda", "cudart", "cudart_static", "culibos", DEVICE_RUNTIME];
+const HOST_LIBRARIES: [&str; 13] = [
+    "amdhip64",
+    "c",
+    "m",
+    "dl",
+    "rt",
+    "pthread",
+    "stdc++",
+    "gomp",
+    "cuda",
+    "cudart",
+    "cudart_static",
+    "culibos",
+    DEVICE_RUNTIME,
+];
 
 pub(super) fn explain(context: &Context, found: &DeviceDefinition, needs: &[&DeviceNeed]) -> Finding {
     let file = &found.source.place.file;
     let (name, path) = (file_name(file), shell_word(file.display()));
+    let linker = device_linker(platform(needs[0]));
     let host_part = host_library_flag(file).unwrap_or_else(|| "its host code".to_owned());
     let add = format!("add {} to the device link, and {host_part} to the host link", flags(context, file));
     let offered = needs.iter().flat_map(|need| definitions(context, need));
@@ -30,16 +45,16 @@ pub(super) fn explain(context: &Context, found: &DeviceDefinition, needs: &[&Dev
             }
             (_, Some(LibrarySearch { name: library, shared: Some(shared), .. })) => (
                 format!(
-                    "-l{library} finds {}, from which nvlink takes nothing, and then no {name} counts",
+                    "-l{library} finds {}, from which {linker} takes nothing, and then no {name} counts",
                     shared.display()
                 ),
                 format!("give the archive by its path: {path}"),
             ),
-            (_, Some(search)) if search.name.starts_with(b":") => {
+            (_, Some(search)) if search.name.starts_with(b":") && platform(needs[0]) == Platform::Cuda => {
                 (format!("nvlink does not understand -l{}, and skips it in silence", search.name), add)
             }
             (_, Some(search)) => (
-                format!("{name} is in no folder that nvlink searches, so it skips -l{} in silence", search.name),
+                format!("{name} is in no folder that {linker} searches, so it skips -l{} in silence", search.name),
                 format!("add -L{}", folder(file)),
             ),
             (_, None) => match shared.filter(|_| context.link.is_some()) {
@@ -52,7 +67,7 @@ pub(super) fn explain(context: &Context, found: &DeviceDefinition, needs: &[&Dev
     finding(context, cause, needs).notes(context.provider_notes(file)).fix(fix)
 }
 
-/// nvlink's `-lX` gives nothing when it meets a `libX.so`, even beside `libX.a`.
+/// To nvlink and to clang's new driver, `-lX` gives nothing when it meets a `libX.so`, even beside `libX.a`.
 fn flags(context: &Context, file: &Path) -> String {
     let shared = file.with_extension("so");
     let is_searched =
@@ -73,14 +88,15 @@ pub(super) fn with_fruitless_libraries(context: &Context, mut finding: Finding) 
     let fruitless = context.link.into_iter().flat_map(|link| &link.libraries).filter(is_fruitless);
     let (shared, missing): (Vec<_>, Vec<_>) = fruitless.partition(|search| search.shared.is_some());
     let flags = |searches: &[&LibrarySearch]| list(searches.iter().map(|search| format!("-l{}", search.name)));
+    let linker = device_linker(context.link.map_or(Platform::Cuda, |link| link.toolchain.platform()));
     if !missing.is_empty() {
         let archives = list(missing.iter().map(|search| format!("lib{}.a", search.name)));
         finding = finding
-            .note(format!("nvlink skips {} in silence: no folder that it searches has {archives}", flags(&missing)))
+            .note(format!("{linker} skips {} in silence: no folder that it searches has {archives}", flags(&missing)))
             .fix("if that is where it is defined, add its folder with -L");
     }
     finding.notes(
         (!shared.is_empty())
-            .then(|| format!("for {} nvlink finds a shared library, and takes nothing", flags(&shared))),
+            .then(|| format!("for {} {linker} finds a shared library, and takes nothing", flags(&shared))),
     )
 }

@@ -8,11 +8,11 @@ use std::collections::BTreeSet;
 
 use indexmap::IndexSet;
 use nvar_formats::{GpuCode, Platform};
-use nvar_link::{DeviceDefinition, DeviceLink, DeviceNeed, HostDefinition, Kept, Loss, Place, Stage};
+use nvar_link::{DeviceDefinition, DeviceLink, DeviceNeed, HostDefinition, Kept, Loss, Lost, Place, Stage, Unreached};
 
-use super::Context;
+use super::{Context, hip_link, silent_loss};
 use crate::providers::{choose, prefer};
-use crate::wording::{file_name, gencode_flags, list, shell_word, users};
+use crate::wording::{file_name, list, rdc_flag, shell_word, target_flags, users};
 use crate::{Code, Finding, Subject, demangle};
 
 /// Whether a definition accounts for a need, and the finding that results.
@@ -21,24 +21,34 @@ type Cause<'a> = (
     fn(&Context<'a>, &DeviceDefinition, &[&DeviceNeed]) -> Finding,
 );
 
-pub(super) fn explain<'a>(context: &Context<'a>) -> Vec<Finding> {
+pub(super) fn explain<'a>(context: &Context<'a>, mut needs: Vec<&'a DeviceNeed>) -> Vec<Finding> {
     // A fault in an input goes before any other file, which would only bring a second definition.
-    let causes: [Cause; 6] = [
+    let causes: [Cause; 8] = [
+        (|context, _, found| why_unreached(context, found).is_some(), unreached),
         (|context, _, found| linked_before(context, found).is_some(), already_linked),
-        (|context, _, found| found.source.is_part_of(context.outcome) && found.loss.is_none(), for_other_targets),
         (
-            |context, _, found| found.source.is_part_of(context.outcome) && !found.source.role.is_linked(),
+            |context, need, found| {
+                found.source.is_part_of(context.outcome) && found.loss.is_none() && shares_platform(need, found)
+            },
+            for_other_targets,
+        ),
+        (
+            |context, need, found| {
+                found.source.is_part_of(context.outcome)
+                    && !found.source.role.is_linked()
+                    && shares_platform(need, found)
+            },
             unseen_by_nvlink,
         ),
         (
             |_, need, found| found.loss.is_none() && need.targets.iter().all(|target| found.serves.contains(target)),
             left_off::explain,
         ),
-        (|_, _, found| found.loss.is_none(), for_other_targets),
-        (|_, _, _| true, unseen_by_nvlink),
+        (|_, need, found| found.loss.is_none() && shares_platform(need, found), for_other_targets),
+        (|_, need, found| shares_platform(need, found), unseen_by_nvlink),
+        (|_, _, _| true, for_other_platform),
     ];
     let mut findings = Vec::new();
-    let mut needs: Vec<_> = context.outcome.device.iter().collect();
     findings.extend(device_runtime::explain(context, &mut needs));
     let hides_its_code = |found: &&HostDefinition| {
         let is_uncooperative = matches!(found.gpu_code, GpuCode::WholeProgram(_) | GpuCode::HiddenByHostLto(_));
@@ -66,12 +76,53 @@ pub(super) fn explain<'a>(context: &Context<'a>) -> Vec<Finding> {
     if !needs.is_empty() {
         let users = users(needs.iter().flat_map(|need| &need.referenced_by));
         let cause = format!("nothing that nvar looked at defines the device code that {users} needs");
-        findings.push(
-            left_off::with_fruitless_libraries(context, finding(context, cause, &needs))
-                .fix("add the archive or -dc object that defines it to the device link; --search DIR looks for one"),
+        let add = format!(
+            "add the archive or {} object that defines it to the device link; --search DIR looks for one",
+            rdc_flag(platform(needs[0]))
         );
+        let finding = with_whole_programs(context, finding(context, cause, &needs));
+        findings.push(left_off::with_fruitless_libraries(context, finding).fix(add));
     }
     findings
+}
+
+fn platform(need: &DeviceNeed) -> Platform {
+    need.targets.first().map_or(Platform::Cuda, |target| target.platform())
+}
+
+fn shares_platform(need: &DeviceNeed, found: &DeviceDefinition) -> bool {
+    found.targets.iter().any(|target| target.platform() == platform(need))
+}
+
+/// HIP code that is finished shows none of its device functions, on the host or on the device.
+fn with_whole_programs(context: &Context, finding: Finding) -> Finding {
+    let lost = context.link.into_iter().flat_map(|link| link.lost.keys());
+    match list(lost.filter_map(|lost| if let Lost::NotRelocatable(place) = lost { Some(place) } else { None })) {
+        places if places.is_empty() => finding,
+        places => finding
+            .note(format!("the device link can use nothing of {places}, compiled without -fgpu-rdc"))
+            .fix("if that is where it is defined, compile it with -fgpu-rdc"),
+    }
+}
+
+fn why_unreached<'a>(context: &Context<'a>, found: &DeviceDefinition) -> Option<(Unreached, &'a DeviceLink)> {
+    let link = context.link?;
+    Some((link.unreached(&found.source.place)?, link))
+}
+
+fn unreached(context: &Context, found: &DeviceDefinition, needs: &[&DeviceNeed]) -> Finding {
+    let words = why_unreached(context, found).map(|(why, link)| hip_link::unreached(&[&found.source.place], why, link));
+    let (cause, fix) = words.unwrap_or_default();
+    finding(context, cause, needs).fix(fix)
+}
+
+fn for_other_platform(context: &Context, found: &DeviceDefinition, needs: &[&DeviceNeed]) -> Finding {
+    let wanted = platform(needs[0]);
+    let (other, compiler) = if wanted == Platform::Cuda { (Platform::Hip, "nvcc") } else { (Platform::Cuda, "hipcc") };
+    let cause =
+        format!("{} has the definition as {other} code, which a {wanted} device link cannot use", found.source.place);
+    finding(context, cause, needs)
+        .fix(format!("compile its source with {compiler} {}, and link that", rdc_flag(wanted)))
 }
 
 /// The host keeps a stub or a shadow under the name of each device function and variable.
@@ -112,7 +163,7 @@ fn for_other_targets(context: &Context, found: &DeviceDefinition, needs: &[&Devi
         list(&wanted)
     );
     let linking = if found.source.is_part_of(context.outcome) { "" } else { ", and add it to the device link" };
-    finding(context, cause, needs).fix(format!("compile it with {} too{linking}", gencode_flags(wanted)))
+    finding(context, cause, needs).fix(format!("compile it with {} too{linking}", target_flags(wanted)))
 }
 
 fn unseen_by_nvlink(context: &Context, found: &DeviceDefinition, needs: &[&DeviceNeed]) -> Finding {
@@ -130,6 +181,7 @@ fn unseen_by_nvlink(context: &Context, found: &DeviceDefinition, needs: &[&Devic
             format!("nvlink stops reading {} at member {member}, which is not ELF", place.file.display()),
             format!("take it out: nvar ar d {} {}", shell_word(place.file.display()), shell_word(member)),
         ),
+        Some(Loss::Offloaded) => (silent_loss::offloaded(place), silent_loss::LINK_OFFLOADED.to_owned()),
         Some(Loss::InLinkedFile) | None => (
             format!(
                 "only {} has the device code, and a device link cannot read a shared library",
@@ -144,18 +196,30 @@ fn unseen_by_nvlink(context: &Context, found: &DeviceDefinition, needs: &[&Devic
 
 fn only_on_host(context: &Context, found: &HostDefinition, needs: &[&DeviceNeed]) -> Finding {
     let place = &found.source.place;
-    let (cause, fix) = match found.gpu_code {
-        GpuCode::WholeProgram(Platform::Cuda) => (
+    let (cause, fix) = match (found.gpu_code, platform(needs[0])) {
+        (GpuCode::WholeProgram(Platform::Cuda), Platform::Cuda) => (
             format!("{place} was compiled without -dc, so no device link can use its code"),
             "compile it with -dc (-rdc=true)",
         ),
-        GpuCode::HiddenByHostLto(Platform::Cuda) => (
+        (GpuCode::HiddenByHostLto(Platform::Cuda), Platform::Cuda) => (
             format!("host LTO hides the device code of {place}"),
             "compile it with -Xcompiler -fno-lto, or add -ffat-lto-objects",
         ),
-        _ => (
+        (GpuCode::WholeProgram(Platform::Hip), Platform::Hip) if found.source.role.is_linked() => (
+            format!("only {place} has it, and a device link cannot read a shared library"),
+            "make an archive of that library's -fgpu-rdc objects (nvar extract --archive)",
+        ),
+        (GpuCode::WholeProgram(Platform::Hip), Platform::Hip) => (
+            format!("{place} was compiled without -fgpu-rdc, so no device link can use its code"),
+            "compile it with -fgpu-rdc",
+        ),
+        (_, Platform::Cuda) => (
             format!("{place} defines the symbol for the host only"),
             "mark the definition __host__ __device__, and compile it with nvcc -dc",
+        ),
+        (_, Platform::Hip) => (
+            format!("{place} defines the symbol for the host only"),
+            "mark the definition __host__ __device__, and compile it with hipcc -fgpu-rdc",
         ),
     };
     let linking = if found.source.is_part_of(context.outcome) { "" } else { ", and add it to the device link" };
@@ -169,13 +233,8 @@ fn finding(context: &Context, cause: String, needs: &[&DeviceNeed]) -> Finding {
             definitions(context, need).partition(|found| found.source.role.is_linked());
         let sources = if linkable.is_empty() { linked } else { linkable };
         Subject {
-            message: format!("{} is used on the device, and no input defines it", demangle(&need.symbol)),
-            symbol: Some(need.symbol.clone()),
-            targets: need.targets.clone(),
-            referenced_by: need.referenced_by.clone(),
-            call_chain: need.call_chain.clone(),
             defined_in: sources.iter().map(|found| found.source.place.clone()).collect(),
-            ..Subject::default()
+            ..Subject::of_device(need)
         }
     };
     let notes = match context.link {
@@ -209,6 +268,13 @@ fn why_they_count(link: &DeviceLink, needs: &[&DeviceNeed]) -> IndexSet<String> 
             Some(Kept::NoKernelListed) => {
                 "no host code among the inputs names a kernel, so nvlink keeps them all".to_owned()
             }
+            Some(Kept::Used) => {
+                "no kernel calls this code, but the link keeps whatever host code names, and all that is marked as used"
+                    .to_owned()
+            }
+            Some(Kept::Exported) => {
+                "no kernel calls this code, but the link keeps it, since it is not hidden".to_owned()
+            }
             None if need.call_chain.is_empty() => {
                 "nvlink reports an undefined variable even if no kernel uses it".to_owned()
             }
@@ -216,5 +282,10 @@ fn why_they_count(link: &DeviceLink, needs: &[&DeviceNeed]) -> IndexSet<String> 
         })
     };
     let lto = "this was read from the PTX beside the LTO code; the link passes if the optimiser removes the use";
-    needs.iter().filter_map(why).chain(link.has_lto.then(|| lto.to_owned())).collect()
+    let foldable =
+        list(needs.iter().filter(|need| link.foldable.contains(&need.symbol)).map(|need| demangle(&need.symbol)));
+    let folding = (!foldable.is_empty()).then(|| {
+        format!("the way to {foldable} has a condition that other modules bear on; the link passes if the optimiser folds that use away")
+    });
+    needs.iter().filter_map(why).chain(link.has_lto.then(|| lto.to_owned())).chain(folding).collect()
 }

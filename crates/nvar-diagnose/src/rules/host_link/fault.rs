@@ -70,7 +70,7 @@ pub(super) fn explain(context: &Context, link: &HostLink) -> Vec<Finding> {
 
 fn no_library(context: &Context, link: &HostLink, name: &BStr, only_archives: bool) -> Finding {
     let cause = format!("the linker cannot find -l{name}");
-    let copies = Vec::from_iter(files_for_flag(context.found, name, only_archives));
+    let copies = Vec::from_iter(files_for_flag(&context.found.files, name, only_archives));
     let subject = Subject {
         message: cause.clone(),
         library: Some(format!("-l{name}").into()),

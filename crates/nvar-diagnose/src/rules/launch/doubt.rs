@@ -3,12 +3,18 @@
 use nvar_link::LaunchDoubt;
 
 use super::plain;
-use crate::wording::module_name;
+use crate::wording::{kind_of_code, module_name};
 use crate::{Code, Finding};
 
 pub(crate) fn describe(doubt: &LaunchDoubt) -> Finding {
     let cause = match doubt {
         LaunchDoubt::Unreadable(error) => format!("nvar cannot read the GPU code of {error}"),
+        LaunchDoubt::PassedThrough(place, label) => {
+            format!("{place} has no code object for the GPU, but {}, which nvar does not read", kind_of_code(label))
+        }
+        LaunchDoubt::Kpacked(place) => {
+            format!("ROCm's kpack has moved the code objects of {place} into an archive, which nvar does not read")
+        }
         LaunchDoubt::NoSections(place) => format!("{place} has CUDA code, and no section headers to find it by"),
         LaunchDoubt::Constructors(place) => {
             format!("{place} binds modules to its own device link, and does not show whether it has their host code")

@@ -4,7 +4,7 @@ use nvar_formats::cuda::{CudaVersion, Target};
 use nvar_link::{Harm, ImageFault, Place, Trouble};
 
 use super::plain;
-use crate::wording::{gencode_flags, list, module_name, module_names};
+use crate::wording::{list, module_name, module_names, target_flags};
 use crate::{Code, Finding, demangle};
 
 const DRIVER_LINKS: &str =
@@ -12,7 +12,7 @@ const DRIVER_LINKS: &str =
 
 pub(super) fn explain(place: &Place, is_link: bool, gpus: &[Target], fault: &ImageFault, trouble: &Trouble) -> Finding {
     let modules = trouble.affected.iter().filter_map(|each| each.module.as_ref());
-    let (names, wanted, flags) = (module_names(modules), list(gpus), gencode_flags(gpus));
+    let (names, wanted, flags) = (module_names(modules), list(gpus), target_flags(gpus));
     let (subject, all) = match is_link {
         false => (place.to_string(), format!("compile the sources of {place} with {flags}")),
         true => (

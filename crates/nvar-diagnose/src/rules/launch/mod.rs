@@ -2,6 +2,7 @@
 
 mod copies;
 mod doubt;
+mod hip;
 mod image;
 mod registration;
 mod remedy;
@@ -36,6 +37,8 @@ fn causes<'a>(context: &Context<'a>, trouble: &'a Trouble) -> Vec<Finding> {
         LaunchFault::ForeignStub { user, owner } => runtime::foreign_stub(user, owner, trouble.harm),
         LaunchFault::Image { place, is_link, gpus, fault } => image::explain(place, *is_link, gpus, fault, trouble),
         LaunchFault::OldDriver { place, runtime_major, driver } => image::old_driver(place, *runtime_major, *driver),
+        LaunchFault::Hip { place, gpus, fault } => hip::explain(place, gpus, fault, trouble.harm),
+        LaunchFault::OtherPlatform(present) => hip::other_platform(*present),
         LaunchFault::Stale(stale) => stale::explain(stale),
     }]
 }

@@ -7,11 +7,11 @@ use std::cell::RefCell;
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
-use bstr::{BString, ByteSlice};
+use bstr::{BStr, BString, ByteSlice};
 use nvar_formats::archive::base_name;
 
 use super::ld_options::find;
-use super::{Line, Word};
+use super::{Line, Named, Source, Word};
 use crate::command::arguments::Arguments;
 use crate::command::launchers::Environment;
 use crate::files::{as_path, as_word};
@@ -23,7 +23,7 @@ const FOLDERS_MARKER: &str = "-Lnvar-folders";
 /// GCC's and clang's options whose value is the next word.
 const VALUED: &str = "\
     -B -D -I -MF -MQ -MT -T -U -Xassembler -Xclang -Xpreprocessor -arch -e -idirafter -imacros -include -iprefix -iquote \
-    -isysroot -isystem -mllvm -rpath -specs -target -u -z --param --specs --sysroot";
+    -Xoffload-linker -Xarch_device -Xarch_host -isysroot -isystem -mllvm -rpath -specs -target -u -z --param --specs --sysroot";
 /// With these the driver does not link, compiles first, or runs something other than what it prints.
 const UNMODELLED: &str = "-c -S -E -M -MM -x -fsyntax-only -wrapper -### --help --version";
 const SOURCE_EXTENSIONS: &str = "c cc cp cpp cxx c++ C CPP i ii s S sx cu hip f F f90 F90 for m mm h hh hpp ll bc";
@@ -32,12 +32,19 @@ const SOURCE_EXTENSIONS: &str = "c cc cp cpp cxx c++ C CPP i ii s S sx cu hip f 
 #[derive(Default)]
 pub(crate) struct Plans(RefCell<HashMap<Vec<BString>, Option<BString>>>);
 
+/// A driver's line, parted into the question and what the markers stand for.
 #[derive(Default)]
-struct Sorted {
-    question: Vec<BString>,
+pub(crate) struct Sorted {
+    pub(crate) question: Vec<BString>,
     runs: Vec<Vec<Word>>,
-    folders: Vec<Word>,
+    /// The inputs that the driver itself sees, unlike those behind `-Wl,` and `-Xlinker`.
+    pub(crate) direct: Vec<Named<Source>>,
+    pub(crate) folders: Vec<Word>,
     output: Vec<Word>,
+}
+
+pub(crate) struct Answer {
+    pub(crate) text: BString,
 }
 
 /// The program of the result is a path.
@@ -47,51 +54,58 @@ pub(crate) fn linker_line(
     system: &dyn System,
     plans: &Plans,
 ) -> Result<Line, Obstacle> {
-    let mut sorted = Sorted::of(&line.words, system)?;
-    if sorted.runs.is_empty() {
-        return Err(HostFault::Rejected("there are no input files".into()).into());
-    }
+    let sorted = Sorted::of(&line.words, system)?;
     let no_plan = || HostDoubt::NoPlan(line.program.clone());
-    let driver = environment.programs(system, &line.program).into_iter().next().ok_or_else(no_plan)?;
-    let ask = |question: &Vec<BString>| system.ask(&driver, question, &environment.variables(system));
-    let plan =
-        plans.0.borrow_mut().entry(sorted.question.clone()).or_insert_with_key(ask).clone().ok_or_else(no_plan)?;
-    if let Some(error) = plan.lines().find_map(|line| line.split_once_str(" error: ")) {
-        let refusals = ["unrecognized command", "unknown argument", "invalid linker name"];
-        let is_certain = refusals.iter().any(|start| error.1.starts_with_str(start));
-        return Err(if is_certain {
-            HostFault::Rejected(error.1.as_bstr().to_string()).into()
-        } else {
-            no_plan().into()
-        });
+    let answer = plans.ask(&line.program, &sorted.question, environment, system).ok_or_else(no_plan)?;
+    if answer.error().is_some() {
+        return Err(answer.refusal().map_or_else(|| no_plan().into(), |cause| HostFault::Rejected(cause).into()));
     }
-    let mut jobs = plan.lines().filter(|line| line.starts_with(b" ") && !line.starts_with(b" ("));
-    let job = jobs.next().filter(|_| jobs.next().is_none()).and_then(shlex::bytes::split).ok_or_else(no_plan)?;
+    let jobs = answer.jobs();
+    let Some([job]) = jobs.as_deref() else { return Err(no_plan().into()) };
     let (program, planned) = job.split_first().ok_or_else(no_plan)?;
-
-    let mut words = Vec::new();
-    let mut chosen = None;
-    for word in planned {
-        let number = word.strip_prefix(INPUTS_MARKER.as_bytes()).and_then(|number| number.to_str().ok()?.parse().ok());
-        match number.and_then(|number: usize| sorted.runs.get_mut(number)) {
-            Some(run) => words.append(run),
-            None if word == FOLDERS_MARKER.as_bytes() => words.append(&mut sorted.folders),
-            None if let Some(name) = word.strip_prefix(b"-fuse-ld=") => chosen = Some(name),
-            // These too are for collect2.
-            None if word.starts_with(b"-flto") || word == b"-fno-lto" => {}
-            None => words.push(Word::fixed(word.clone())),
-        }
-    }
-    // An option that is not known here has taken a marker for its value.
-    if sorted.runs.iter().chain([&sorted.folders]).any(|run| !run.is_empty()) {
-        return Err(no_plan().into());
-    }
-    words.append(&mut sorted.output);
+    let words = sorted.fill(planned).ok_or_else(no_plan)?;
     let program = match base_name(program) {
-        b"collect2" => as_word(&run_by_collect2(chosen, &plan, environment, system)?).into(),
-        _ => program.clone().into(),
+        b"collect2" => {
+            let chosen = planned.iter().rev().find_map(|word| word.strip_prefix(b"-fuse-ld="));
+            as_word(&run_by_collect2(chosen, &answer.text, environment, system)?).into()
+        }
+        _ => program.clone(),
     };
     Ok(Line { program, words })
+}
+
+impl Plans {
+    /// `None` if the driver is not there, or does not run.
+    pub(crate) fn ask(
+        &self,
+        program: &[u8],
+        question: &[BString],
+        environment: &Environment,
+        system: &dyn System,
+    ) -> Option<Answer> {
+        let driver = environment.programs(system, program).into_iter().next()?;
+        let ask = |question: &Vec<BString>| system.ask(&driver, question, &environment.variables(system));
+        let text = self.0.borrow_mut().entry(question.to_vec()).or_insert_with_key(ask).clone()?;
+        Some(Answer { text })
+    }
+}
+
+impl Answer {
+    pub(crate) fn error(&self) -> Option<&BStr> {
+        self.text.lines().find_map(|line| Some(line.split_once_str(" error: ")?.1.as_bstr()))
+    }
+
+    /// An error that the real command would meet too, whatever its inputs.
+    pub(crate) fn refusal(&self) -> Option<String> {
+        let refusals = ["unrecognized command", "unknown argument", "invalid linker name"];
+        self.error().filter(|error| refusals.iter().any(|start| error.starts_with_str(start))).map(BStr::to_string)
+    }
+
+    /// Each a program and its arguments.
+    pub(crate) fn jobs(&self) -> Option<Vec<Vec<BString>>> {
+        let jobs = self.text.lines().filter(|line| line.starts_with(b" ") && !line.starts_with(b" ("));
+        jobs.map(|job| Some(shlex::bytes::split(job)?.into_iter().map(BString::from).collect())).collect()
+    }
 }
 
 fn run_by_collect2(
@@ -112,7 +126,7 @@ fn run_by_collect2(
 }
 
 impl Sorted {
-    fn of(mut words: &[Word], system: &dyn System) -> Result<Self, Obstacle> {
+    pub(crate) fn of(mut words: &[Word], system: &dyn System) -> Result<Self, Obstacle> {
         let mut sorted = Self { question: vec!["-###".into(), FOLDERS_MARKER.into()], ..Self::default() };
         while let [word, rest @ ..] = words {
             let text = word.value.as_slice();
@@ -131,21 +145,57 @@ impl Sorted {
                 }
                 [b'-', b'o', ..] => sorted.output = both().collect(),
                 [b'-', b'L', ..] => sorted.folders.extend_from_slice(typed),
-                b"-l" => sorted.add_inputs(both()),
+                b"-l" => {
+                    sorted.direct.push(Named { value: Source::Library(rest[0].value.clone()), argument: None });
+                    sorted.add_inputs(both());
+                }
                 b"-Xlinker" => sorted.add_inputs(expanded([rest[0].value.clone()], system)?),
                 _ if let Some(list) = text.strip_prefix(b"-Wl,") => {
                     sorted.add_inputs(expanded(list.split_str(",").map(BString::from), system)?);
                 }
-                [b'-', b'l', ..] => sorted.add_inputs([word.clone()]),
+                [b'-', b'l', name @ ..] => sorted.add_direct(word, Source::Library(name.into())),
                 [b'-', ..] => sorted.question.extend(both().map(|word| word.value)),
                 _ if text.rsplit_once_str(".").is_some_and(|(_, ending)| find(SOURCE_EXTENSIONS, ending).is_some()) => {
                     return Err(HostDoubt::Source(as_path(text).into()).into());
                 }
-                _ => sorted.add_inputs([word.clone()]),
+                _ => sorted.add_direct(word, Source::File(as_path(text).into())),
             }
             words = after;
         }
+        if sorted.runs.is_empty() {
+            return Err(HostFault::Rejected("there are no input files".into()).into());
+        }
         Ok(sorted)
+    }
+
+    /// What the linker gets from the command itself.
+    pub(crate) fn typed(&self) -> Vec<Word> {
+        self.folders.iter().chain(self.runs.iter().flatten()).cloned().collect()
+    }
+
+    /// A planned linker's arguments with the markers replaced. `None` if an option that is not known here has taken
+    /// a marker for its value.
+    pub(crate) fn fill(&self, planned: &[BString]) -> Option<Vec<Word>> {
+        let (mut runs, mut folders) = (self.runs.clone(), self.folders.clone());
+        let mut words = Vec::new();
+        for word in planned {
+            let number =
+                word.strip_prefix(INPUTS_MARKER.as_bytes()).and_then(|number| number.to_str().ok()?.parse().ok());
+            match number.and_then(|number: usize| runs.get_mut(number)) {
+                Some(run) => words.append(run),
+                None if word == FOLDERS_MARKER => words.append(&mut folders),
+                // These are for collect2.
+                None if word.starts_with(b"-fuse-ld=") || word.starts_with(b"-flto") || word == "-fno-lto" => {}
+                None => words.push(Word::fixed(word.clone())),
+            }
+        }
+        words.extend_from_slice(&self.output);
+        runs.iter().chain([&folders]).all(Vec::is_empty).then_some(words)
+    }
+
+    fn add_direct(&mut self, word: &Word, value: Source) {
+        self.direct.push(Named { value, argument: word.argument });
+        self.add_inputs([word.clone()]);
     }
 
     fn add_inputs(&mut self, words: impl IntoIterator<Item = Word>) {

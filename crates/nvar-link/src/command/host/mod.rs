@@ -7,7 +7,7 @@ mod request;
 
 use bstr::BString;
 
-pub(crate) use self::driver::{Plans, linker_line};
+pub(crate) use self::driver::{Answer, Plans, Sorted, linker_line};
 pub(crate) use self::ld::read as read_linker_line;
 pub use self::request::OutputKind;
 pub(crate) use self::request::{HostRequest, Item, Mode, Source, Symbolic};
@@ -23,6 +23,7 @@ impl Word {
 }
 
 /// A program and its arguments, with response files spelled out.
+#[derive(Clone)]
 pub(crate) struct Line {
     pub(crate) program: BString,
     pub(crate) words: Vec<Word>,

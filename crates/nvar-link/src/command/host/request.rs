@@ -92,6 +92,7 @@ pub(crate) enum Item {
     EndGroup,
 }
 
+#[derive(Clone)]
 pub(crate) enum Source {
     File(PathBuf),
     /// What follows `-l`.

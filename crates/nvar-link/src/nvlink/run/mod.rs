@@ -169,10 +169,11 @@ impl<'a> Run<'a> {
     }
 
     fn skip(&mut self, object: &Object) {
-        let lost = Lost::NoImage { place: object.place.clone(), own_targets: images::own_targets(object.labels()) };
-        self.link.add_loss(lost, Some(self.selector.target));
+        let own_targets = images::own_targets(object.labels()).into_iter().map(Into::into).collect();
+        let lost = Lost::NoImage { place: object.place.clone(), own_targets, may_have_kernels: true };
+        self.link.add_loss(lost, Some(self.selector.target.into()));
         if let Some(fault) = self.job.missing_image_error(object).filter(|_| self.warnings_are_errors) {
-            self.link.add_fault(fault, Some(self.selector.target));
+            self.link.add_fault(fault, Some(self.selector.target.into()));
             // With `-w` too, it is an error after which nvlink goes on.
             self.has_stopped |= !self.job.request.switches.no_warnings;
         }
@@ -181,7 +182,7 @@ impl<'a> Run<'a> {
     /// Any function that is undefined so far keeps it, be that one of its own or not.
     fn keeps_runtime(&mut self, place: &Place, has_image: bool) -> bool {
         if !has_image {
-            self.link.runtime_lacks.push(self.selector.target);
+            self.link.runtime_lacks.push(self.selector.target.into());
             return false;
         }
         let is_kept =
@@ -219,6 +220,6 @@ impl<'a> Run<'a> {
 
     fn fail(&mut self, fault: Fault) {
         self.has_stopped = true;
-        self.link.add_fault(fault, Some(self.selector.target));
+        self.link.add_fault(fault, Some(self.selector.target.into()));
     }
 }

@@ -3,6 +3,7 @@
 use indexmap::IndexSet;
 
 use super::{Run, Runtime};
+use crate::nvlink::add_excesses;
 use crate::nvlink::inputs::Entry;
 use crate::nvlink::limits::{self, Excess, constant_memory};
 use crate::nvlink::liveness::{Conditions, Liveness};
@@ -21,7 +22,7 @@ impl Run<'_> {
         }
         // It drops nothing, and checks only the constants.
         if switches.relocatable && rules.links_relocatably {
-            self.link.add_excesses(constant_memory::check(&self.table, rules, None), target);
+            add_excesses(self.link, constant_memory::check(&self.table, rules, None), target);
             return Vec::new();
         }
         let is_assumed = job.inputs.entries.iter().any(|entry| matches!(entry, Entry::AssumedRuntime));
@@ -55,7 +56,7 @@ impl Run<'_> {
 
         self.link.has_lto |= self.lto_modules > 0;
         self.link.doubts.extend(doubts);
-        self.link.add_excesses(excesses, target);
+        add_excesses(self.link, excesses, target);
         liveness.describe(&undefined, target)
     }
 

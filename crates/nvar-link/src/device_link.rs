@@ -1,54 +1,120 @@
 //! What a simulated device link did.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
+use std::fmt;
 use std::path::{Path, PathBuf};
 
 use bstr::BString;
 use indexmap::{IndexMap, IndexSet};
-use nvar_formats::Machine;
 use nvar_formats::cuda::{CudaVersion, DeviceSymbolKind, ModuleId, Prototype, Target};
+use nvar_formats::hip::TargetId;
+use nvar_formats::{GpuTarget, Machine, Platform};
 
-use super::Release;
-use super::limits::Excess;
-use crate::{ArgumentId, DeviceNeed, InputError, Place, Reference, Rejection, Symbol};
+use crate::hip_link::HostHalf;
+use crate::{ArgumentId, Clang, DeviceNeed, InputError, Place, Reference, Rejection, Release, Symbol, Unreached};
+
+/// Whose verdict is predicted.
+#[derive(Clone, Copy)]
+pub enum Toolchain {
+    Cuda(Release),
+    Hip(Clang),
+}
+
+impl Toolchain {
+    pub fn platform(self) -> Platform {
+        match self {
+            Self::Cuda(_) => Platform::Cuda,
+            Self::Hip(_) => Platform::Hip,
+        }
+    }
+
+    pub fn cuda(self) -> Option<Release> {
+        if let Self::Cuda(release) = self { Some(release) } else { None }
+    }
+}
+
+impl fmt::Display for Toolchain {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Cuda(release) => write!(f, "CUDA {}", release.version),
+            Self::Hip(clang) => write!(f, "clang {}", clang.version),
+        }
+    }
+}
 
 pub struct DeviceLink {
-    pub release: Release,
+    pub toolchain: Toolchain,
     pub machine: Option<Machine>,
     /// The real targets, each with the argument that asks for it, unless it is the default.
-    pub targets: Vec<(Target, Option<ArgumentId>)>,
+    pub targets: Vec<(GpuTarget, Option<ArgumentId>)>,
     /// Where `-l` looks, in order.
     pub folders: Vec<PathBuf>,
+    /// Those of them that the command names with `-L`.
+    pub own_folders: Vec<PathBuf>,
     pub libraries: Vec<LibrarySearch>,
-    /// In nvlink's order, under each spelling.
+    /// In the linker's order, under each spelling.
     pub inputs: Vec<Input>,
     /// Each with the targets that it holds for, or none if it holds for any.
-    pub faults: IndexMap<Fault, Vec<Target>>,
+    pub faults: IndexMap<Fault, Vec<GpuTarget>>,
     pub undefined: Vec<DeviceNeed>,
+    /// Those of them whose every use hangs on something that the optimiser may learn in the link.
+    pub foldable: HashSet<Symbol>,
+    /// Undefined too, and so likely to be optimised away that they are only a doubt.
+    pub unsettled: Vec<DeviceNeed>,
+    /// The first target that fails, where the driver goes no further.
+    pub stops_at: Option<GpuTarget>,
     /// Why the code that needs an undefined function was not dropped, where no launch explains it.
     pub kept_because: HashMap<Symbol, Kept>,
     /// The targets for which the device runtime has no code.
-    pub runtime_lacks: Vec<Target>,
+    pub runtime_lacks: Vec<GpuTarget>,
     /// Some symbols are those of the code that was compiled beside an LTO image.
     pub has_lto: bool,
-    pub lost: IndexMap<Lost, Vec<Target>>,
+    pub lost: IndexMap<Lost, Vec<GpuTarget>>,
     /// The modules of the host object that it writes, if it writes one.
     pub registered: Option<Vec<RegisteredModule>>,
     /// `None` if nvar cannot see them.
     pub(crate) toolkit_folders: Option<Vec<PathBuf>>,
     /// For the last target, which is the one whose list of modules counts.
-    pub(super) keeps_runtime: bool,
+    pub(crate) keeps_runtime: bool,
+    /// The host link that a HIP driver goes on to.
+    pub(crate) host_half: Option<Result<HostHalf, crate::HostDoubt>>,
     pub doubts: IndexSet<Doubt>,
 }
 
 impl DeviceLink {
+    pub(crate) fn new(toolchain: Toolchain, machine: Option<Machine>) -> Self {
+        Self {
+            toolchain,
+            machine,
+            targets: Vec::new(),
+            folders: Vec::new(),
+            own_folders: Vec::new(),
+            libraries: Vec::new(),
+            inputs: Vec::new(),
+            faults: IndexMap::new(),
+            undefined: Vec::new(),
+            foldable: HashSet::new(),
+            unsettled: Vec::new(),
+            stops_at: None,
+            kept_because: HashMap::new(),
+            runtime_lacks: Vec::new(),
+            has_lto: false,
+            lost: IndexMap::new(),
+            registered: None,
+            toolkit_folders: None,
+            keeps_runtime: false,
+            host_half: None,
+            doubts: IndexSet::new(),
+        }
+    }
+
     pub fn fails(&self) -> bool {
         !self.faults.is_empty() || !self.undefined.is_empty()
     }
 
     /// Each once.
-    pub fn real_targets(&self) -> Vec<Target> {
-        Vec::from_iter(IndexSet::<Target>::from_iter(self.targets.iter().map(|&(target, _)| target)))
+    pub fn real_targets(&self) -> Vec<GpuTarget> {
+        Vec::from_iter(IndexSet::<GpuTarget>::from_iter(self.targets.iter().map(|&(target, _)| target)))
     }
 
     pub fn argument_of(&self, file: &Path) -> Option<ArgumentId> {
@@ -70,25 +136,24 @@ impl DeviceLink {
         })
     }
 
-    pub(super) fn add_fault(&mut self, fault: Fault, target: Option<Target>) {
+    /// Why the link does not see the device code of one of its inputs.
+    pub fn unreached(&self, input: &Place) -> Option<Unreached> {
+        self.lost.keys().find_map(|lost| match lost {
+            Lost::Unreached(place, why) if place == input => Some(*why),
+            _ => None,
+        })
+    }
+
+    pub(crate) fn add_fault(&mut self, fault: Fault, target: Option<GpuTarget>) {
         add_target(self.faults.entry(fault).or_default(), target);
     }
 
-    pub(super) fn add_excesses(&mut self, excesses: impl IntoIterator<Item = Excess>, target: Target) {
-        for excess in excesses {
-            match excess {
-                Excess::Certain(fault) => self.add_fault(fault, Some(target)),
-                Excess::Possible(doubt) => self.doubts.extend([doubt]),
-            }
-        }
-    }
-
-    pub(super) fn add_loss(&mut self, lost: Lost, target: Option<Target>) {
+    pub(crate) fn add_loss(&mut self, lost: Lost, target: Option<GpuTarget>) {
         add_target(self.lost.entry(lost).or_default(), target);
     }
 }
 
-fn add_target(targets: &mut Vec<Target>, target: Option<Target>) {
+fn add_target(targets: &mut Vec<GpuTarget>, target: Option<GpuTarget>) {
     targets.extend(target.filter(|target| !targets.contains(target)));
 }
 
@@ -115,7 +180,7 @@ impl Input {
 pub struct LibrarySearch {
     pub name: BString,
     pub argument: Option<ArgumentId>,
-    /// The first that nvlink would accept.
+    /// The first that the link would accept.
     pub archive: Option<PathBuf>,
     /// With one of these, it takes nothing.
     pub shared: Option<PathBuf>,
@@ -171,6 +236,14 @@ pub enum Fault {
     },
     /// With `-Werror`.
     Warning(Warning),
+    /// The lld of clang 15 is given no bitcode, and cannot tell which processor to link for.
+    NoBitcode,
+    /// `ld -r` has joined the bitcode of several objects.
+    JoinedBitcode(Place),
+    /// One bundle cannot hold both. Each comes with an input that has it.
+    ConflictingTargets(Box<[(TargetId, Place); 2]>),
+    /// What follows `-l`.
+    NoLibrary(BString),
 }
 
 /// Two modules disagree about a symbol.
@@ -180,6 +253,8 @@ pub struct Clash {
     pub kind: ClashKind,
     pub places: [Place; 2],
     pub ids: [Option<ModuleId>; 2],
+    /// If two HIP modules were both compiled from it.
+    pub source_file: Option<BString>,
     pub is_defined: [bool; 2],
 }
 
@@ -225,6 +300,10 @@ pub enum Kept {
     /// This input does not say which kernels its host code names.
     NoHostList(Place),
     NoKernelListed,
+    /// Host code names it, or a variable or function that is marked as used does.
+    Used,
+    /// A function or variable that the code object would export needs it.
+    Exported,
 }
 
 /// Device code that the link leaves out, without failing for that.
@@ -232,8 +311,15 @@ pub enum Kept {
 pub enum Lost {
     NoImage {
         place: Place,
-        own_targets: Vec<Target>,
+        own_targets: Vec<GpuTarget>,
+        /// Without any, it is missed only if other code needs it.
+        may_have_kernels: bool,
     },
+    Unreached(Place, Unreached),
+    /// Compiled without `-fgpu-rdc`, which is no loss unless other code needs it.
+    NotRelocatable(Place),
+    /// A CUDA object of clang's new offload driver, in a link by nvlink.
+    Offloaded(Place),
     HiddenArchive {
         archive: PathBuf,
         shared: PathBuf,
@@ -263,7 +349,7 @@ pub enum Doubt {
     Source(PathBuf),
 
     NativeTarget,
-    /// nvlink may read what nvar cannot, or do what was not tried.
+    /// The linker may read what nvar cannot, or do what was not tried.
     Input(InputError),
     /// A library of the toolkit, which is not at hand.
     ToolkitLibrary(BString),
@@ -281,4 +367,10 @@ pub enum Doubt {
     ReplacedCopy(Reference),
     NearSharedLimit(Reference),
     NearConstantLimit,
+    /// This driver is absent and the inputs do not stand in for it, or its plan is none that nvar knows.
+    NoPlan(BString),
+    /// Code that the link takes and nvar does not read, by its label.
+    PassedThrough(Option<Place>, BString),
+    /// See `DeviceLink::unsettled`.
+    Folding,
 }

@@ -1,0 +1,83 @@
+//! The causes that only a HIP driver's link has.
+
+use nvar_formats::GpuTarget;
+use nvar_link::{DeviceLink, Fault, Lost, Place, Unreached};
+
+use crate::wording::{file_name, library_name, link_flags, list, target_flags};
+use crate::{Code, Finding};
+
+pub(super) fn fault(fault: &Fault, targets: &[GpuTarget], link: &DeviceLink) -> Option<Finding> {
+    let finding = |code, cause| Finding::for_targets(code, cause, targets);
+    Some(match fault {
+        Fault::NoBitcode => {
+            let others = link
+                .lost
+                .keys()
+                .flat_map(|lost| if let Lost::NoImage { own_targets, .. } = lost { &own_targets[..] } else { &[] });
+            let finding =
+                finding(Code::TargetMismatch, format!("no object has relocatable code for {}", list(targets)))
+                    .note(format!("the lld of {} then says \"target emulation unknown\"", link.toolchain));
+            match list(others) {
+                others if others.is_empty() => finding.fix("compile with -fgpu-rdc, or link without it"),
+                others => finding
+                    .note(format!("there is code for {others}"))
+                    .fix(format!("compile with {} too", target_flags(targets))),
+            }
+        }
+        Fault::JoinedBitcode(place) => finding(
+            Code::UnusableInput,
+            format!("`ld -r` has joined the bitcode of several objects in {place}, which lld cannot read"),
+        )
+        .fix("link the original objects, or an archive of them"),
+        Fault::ConflictingTargets(sides) => {
+            let [(one, first), (other, second)] = &**sides;
+            finding(
+                Code::TargetMismatch,
+                format!("{first} is for {one} and {second} for {other}, which one binary cannot both hold"),
+            )
+            .note("the new offload driver links every target that an object has, whatever the command names")
+            .fix("compile both with the same --offload-arch, naming a setting for all or for none")
+        }
+        Fault::NoLibrary(name) => finding(Code::MissingLibrary, format!("the link cannot find -l{name}"))
+            .fix("add its folder with -L; --search DIR looks for it"),
+        _ => return None,
+    })
+}
+
+/// The cause and the fix, for inputs of one file.
+pub(super) fn unreached(places: &[&Place], why: Unreached, link: &DeviceLink) -> (String, String) {
+    let (subject, file) = (list(places), &places[0].file);
+    let by_flag = match library_name(file) {
+        Some(_) => format!("name it as {}", link_flags(file)),
+        None => "name it lib*.a, and link it with -l".to_owned(),
+    };
+    let (reason, fix) = match why {
+        Unreached::Suffix => (
+            "the driver looks only into objects that are named *.o".to_owned(),
+            format!("rename it to {}.o, or put it in an archive", file_name(file)),
+        ),
+        Unreached::MemberSuffix => (
+            "this hipcc takes the archive apart, and the driver looks only into objects that are named *.o".to_owned(),
+            format!("{by_flag}, or make it with nvar extract --archive, which names members so"),
+        ),
+        Unreached::MemberTwice => {
+            ("this hipcc takes the archive apart, and a later member has the same name".to_owned(), by_flag)
+        }
+        Unreached::ArchiveSpelling => {
+            (format!("{} looks into an archive only for a plain -l", link.toolchain), by_flag)
+        }
+        Unreached::ForLinkerOnly => (
+            "the driver does not see what follows -Wl, or -Xlinker".to_owned(),
+            "give it, and its -L, to the driver itself".to_owned(),
+        ),
+        Unreached::NoObject => (
+            "the driver does a device link only if some input is named *.o".to_owned(),
+            "name at least one object on the command".to_owned(),
+        ),
+        Unreached::OtherDriver => (
+            "it comes from another offload driver or release than the one that links".to_owned(),
+            format!("compile it with the same {}, with --offload-new-driver for both or for neither", link.toolchain),
+        ),
+    };
+    (format!("the device link does not get the code of {subject}: {reason}"), fix)
+}

@@ -1,0 +1,127 @@
+//! A module's globals, and which of them each one names.
+
+use bstr::{BString, ByteSlice};
+
+use super::Global;
+use super::body::{self, CONSTANTS_BLOCK};
+use super::constants::Constants;
+use super::global::{ALIAS, FUNCTION, VARIABLE};
+use super::stream::{Block, Item, damaged, index};
+use super::symbol_table::{STRINGS_BLOCK, blob};
+use super::types::{Attributes, Types};
+use crate::bytes::View;
+use crate::{Error, FileKind, Result};
+
+const MODULE_BLOCK: u64 = 8;
+const ATTRIBUTE_LISTS_BLOCK: u64 = 9;
+const ATTRIBUTE_GROUPS_BLOCK: u64 = 10;
+const FUNCTION_BLOCK: u64 = 12;
+const IDENTIFICATION_BLOCK: u64 = 13;
+const TYPES_BLOCK: u64 = 17;
+
+#[derive(Default)]
+pub struct Bitcode {
+    /// The major version of the LLVM that wrote it.
+    pub producer: Option<u32>,
+    pub source_file: BString,
+    /// Assembly outside any function, which may define symbols too.
+    pub has_assembly: bool,
+    pub globals: Vec<Global>,
+}
+
+impl Bitcode {
+    pub fn parse(data: &[u8]) -> Result<Self> {
+        Self::read(data, false)
+    }
+
+    pub fn with_bodies(data: &[u8]) -> Result<Self> {
+        Self::read(data, true)
+    }
+
+    fn read(data: &[u8], keeps_bodies: bool) -> Result<Self> {
+        if FileKind::of(data) != FileKind::Bitcode {
+            return Err(Error::unsupported(format!("not LLVM bitcode, but {}", FileKind::of(data))));
+        }
+        let mut this = Self::default();
+        let (mut module, mut names) = (None, None);
+        let mut file = Block::top_level(data)?;
+        while let Some(item) = file.next()? {
+            // `ld -r` joins the sections of several objects, and the magic of the second is no block.
+            let Item::Block(mut block) = item else { return Err(damaged("goes on after its last block")) };
+            match block.kind {
+                IDENTIFICATION_BLOCK => this.producer = block.next_record()?.and_then(|_| major_version(&block.text())),
+                MODULE_BLOCK if module.is_some() => return Err(Error::unsupported("LLVM bitcode of several modules")),
+                MODULE_BLOCK => module = Some(block),
+                STRINGS_BLOCK => names = Some(blob(block)?),
+                _ => {}
+            }
+        }
+        let (module, names) = module.zip(names).ok_or_else(|| damaged("lacks its module or its names"))?;
+        this.read_module(module, names, Constants::new(data.len()), keeps_bodies)?;
+        Ok(this)
+    }
+
+    fn read_module(
+        &mut self,
+        mut module: Block,
+        names: View,
+        mut constants: Constants,
+        keeps_bodies: bool,
+    ) -> Result<()> {
+        const ASSEMBLY: u64 = 4;
+        const IFUNC: u64 = 15;
+        const SOURCE_FILE: u64 = 16;
+        let (mut types, mut attributes) = (Types::default(), Attributes::default());
+        // Bodies come in the order of their functions' records.
+        let mut bodiless = std::collections::VecDeque::new();
+        let mut initialisers = Vec::new();
+        while let Some(item) = module.next()? {
+            match item {
+                Item::Record(ASSEMBLY) => self.has_assembly = true,
+                Item::Record(SOURCE_FILE) => self.source_file = module.text().into(),
+                Item::Record(code @ (VARIABLE | FUNCTION | ALIAS | IFUNC)) => {
+                    let (position, contents) = (self.globals.len(), module.field(4));
+                    match code {
+                        FUNCTION => bodiless.extend((contents == 0).then_some((position, module.field(2)))),
+                        VARIABLE => initialisers.extend(contents.checked_sub(1).map(|value| (position, value))),
+                        _ => initialisers.push((position, contents)),
+                    }
+                    constants.spend(index(module.field(1)))?;
+                    constants.add_global()?;
+                    self.globals.push(Global::read(code, &module, names, &attributes)?);
+                }
+                Item::Record(_) => {}
+                Item::Block(block) => match block.kind {
+                    ATTRIBUTE_LISTS_BLOCK => attributes.read_lists(block)?,
+                    ATTRIBUTE_GROUPS_BLOCK => attributes.read_groups(block)?,
+                    TYPES_BLOCK => types = Types::read(block)?,
+                    CONSTANTS_BLOCK => constants.read(block)?,
+                    FUNCTION_BLOCK => {
+                        let (position, kind) = bodiless.pop_front().ok_or_else(|| damaged("has a body too many"))?;
+                        let (count, parameters) = (constants.count(), types.signature(kind)?.parameters.len());
+                        let global = &mut self.globals[position];
+                        match body::read(block, parameters, (&types, &mut constants), keeps_bodies)? {
+                            Some(function) => (global.uses, global.body) = (function.uses, function.body),
+                            None => global.is_unread = true,
+                        }
+                        constants.truncate(count);
+                    }
+                    _ => {}
+                },
+            }
+        }
+        for (position, value) in initialisers {
+            let uses = constants.globals_in(&[index(value)])?;
+            if self.globals[position].name.starts_with_str("llvm.") {
+                uses.iter().for_each(|&used| self.globals[used].is_kept = true);
+            }
+            self.globals[position].uses = uses;
+        }
+        Ok(())
+    }
+}
+
+/// Of `LLVM15.0.6`.
+fn major_version(producer: &[u8]) -> Option<u32> {
+    producer.strip_prefix(b"LLVM")?.split_str(".").next()?.to_str().ok()?.parse().ok()
+}

@@ -1,0 +1,98 @@
+//! As much of a module's types and attributes as it takes to read a call.
+
+use std::collections::HashMap;
+
+use super::stream::{Block, damaged, index};
+use crate::Result;
+
+enum Type {
+    Void,
+    /// A label or metadata, which is passed like a value and is numbered apart.
+    NoValue,
+    /// The result, then the parameters.
+    Function(Vec<u64>),
+    Other,
+}
+
+#[derive(Default)]
+pub(super) struct Types(Vec<Type>);
+
+pub(super) struct Signature<'a> {
+    pub(super) has_result: bool,
+    pub(super) parameters: &'a [u64],
+}
+
+impl Types {
+    pub(super) fn read(mut block: Block) -> Result<Self> {
+        const COUNT: u64 = 1;
+        const NAME: u64 = 19;
+        let mut types = Vec::new();
+        while let Some(code) = block.next_record()? {
+            types.push(match code {
+                COUNT | NAME => continue,
+                2 => Type::Void,
+                5 | 16 => Type::NoValue,
+                21 => Type::Function(block.fields.iter().skip(1).copied().collect()),
+                _ => Type::Other,
+            });
+        }
+        Ok(Self(types))
+    }
+
+    pub(super) fn signature(&self, number: u64) -> Result<Signature<'_>> {
+        match self.0.get(index(number)) {
+            Some(Type::Function(types)) if let [result, parameters @ ..] = &types[..] => {
+                Ok(Signature { has_result: !matches!(self.0.get(index(*result)), Some(Type::Void)), parameters })
+            }
+            _ => Err(damaged("has a function without a function's type")),
+        }
+    }
+
+    pub(super) fn is_of_values(&self, number: u64) -> bool {
+        !matches!(self.0.get(index(number)), Some(Type::NoValue))
+    }
+}
+
+#[derive(Clone, Copy, Default)]
+pub(super) struct Traits {
+    pub(super) will_return: bool,
+    pub(super) is_unoptimised: bool,
+}
+
+/// A function names a list, and a list names groups.
+#[derive(Default)]
+pub(super) struct Attributes {
+    lists: Vec<Option<u64>>,
+    groups: HashMap<u64, Traits>,
+}
+
+impl Attributes {
+    pub(super) fn read_lists(&mut self, mut block: Block) -> Result<()> {
+        while block.next_record()?.is_some() {
+            // The function's own group comes first.
+            self.lists.push(block.fields.first().copied());
+        }
+        Ok(())
+    }
+
+    /// A group is its number, whom it is for, and attributes. Those without a value come first, each after a 0.
+    pub(super) fn read_groups(&mut self, mut block: Block) -> Result<()> {
+        const FOR_FUNCTION: u64 = u32::MAX as u64;
+        const OPTNONE: u64 = 37;
+        const WILLRETURN: u64 = 61;
+        while block.next_record()?.is_some() {
+            if let [number, FOR_FUNCTION, attributes @ ..] = &block.fields[..] {
+                let plain = attributes.as_chunks::<2>().0.iter().take_while(|[form, _]| *form == 0);
+                let has = |wanted| plain.clone().any(|&[_, kind]| kind == wanted);
+                self.groups.insert(*number, Traits { will_return: has(WILLRETURN), is_unoptimised: has(OPTNONE) });
+            }
+        }
+        Ok(())
+    }
+
+    /// Lists count from 1.
+    pub(super) fn of_function(&self, list: u64) -> Traits {
+        let group = list.checked_sub(1).and_then(|list| self.lists.get(index(list))).copied().flatten();
+        group.and_then(|group| self.groups.get(&group)).copied().unwrap_or_default()
+    }
+}

@@ -1,0 +1,50 @@
+use std::fmt;
+
+use crate::Platform;
+use crate::cuda::Target;
+use crate::hip::TargetId;
+
+/// What device code is compiled or linked for, or runs on.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum GpuTarget {
+    Cuda(Target),
+    Hip(TargetId),
+}
+
+impl GpuTarget {
+    pub fn platform(self) -> Platform {
+        match self {
+            Self::Cuda(_) => Platform::Cuda,
+            Self::Hip(_) => Platform::Hip,
+        }
+    }
+
+    pub fn cuda(self) -> Option<Target> {
+        if let Self::Cuda(target) = self { Some(target) } else { None }
+    }
+
+    pub fn hip(self) -> Option<TargetId> {
+        if let Self::Hip(target) = self { Some(target) } else { None }
+    }
+}
+
+impl From<Target> for GpuTarget {
+    fn from(target: Target) -> Self {
+        Self::Cuda(target)
+    }
+}
+
+impl From<TargetId> for GpuTarget {
+    fn from(target: TargetId) -> Self {
+        Self::Hip(target)
+    }
+}
+
+impl fmt::Display for GpuTarget {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Cuda(target) => target.fmt(f),
+            Self::Hip(target) => target.fmt(f),
+        }
+    }
+}

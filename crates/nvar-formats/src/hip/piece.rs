@@ -1,0 +1,80 @@
+//! The relocatable device code of an object that clang compiled with `-fgpu-rdc`, one piece for each target.
+
+use std::borrow::Cow;
+
+use bstr::{BString, ByteSlice};
+
+use super::{BUNDLE_SECTION_PREFIX, Bundle, OFFLOADING_SECTION, TargetId, offloading};
+use crate::bitcode::Bitcode;
+use crate::cuda::{self, DeviceSymbol};
+use crate::elf::Elf;
+use crate::{FileKind, GpuTarget, Result};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Container {
+    /// Of the old offload driver, in the releases that put one dash before the target id.
+    EarlyBundle,
+    Bundle,
+    /// Of the new offload driver.
+    Offloading,
+}
+
+impl Container {
+    pub fn of_entry(id: &[u8]) -> Self {
+        if id.contains_str("-amdhsa-gfx") { Self::EarlyBundle } else { Self::Bundle }
+    }
+}
+
+pub struct Piece<'data> {
+    pub container: Container,
+    /// As in `hip-amdgcn-amd-amdhsa--gfx906`.
+    pub label: BString,
+    /// `None` for code that nvar only passes through, such as SPIR-V or OpenMP's.
+    pub target: Option<GpuTarget>,
+    pub code: Cow<'data, [u8]>,
+}
+
+impl<'data> Piece<'data> {
+    /// None for a file that is no such object.
+    pub fn all_of(object: &'data [u8]) -> Result<Vec<Self>> {
+        match FileKind::of(object) {
+            FileKind::Elf => Self::in_sections(&Elf::parse(object)?),
+            // With `-flto` the old driver writes a bare bundle.
+            FileKind::OffloadBundle => {
+                let bundle = Bundle::parse(object)?;
+                let entries = bundle.entries()?.into_iter();
+                Ok(entries.filter_map(|entry| Self::bundled(entry.id, entry.code.to_vec().into())).collect())
+            }
+            _ => Ok(Vec::new()),
+        }
+    }
+
+    pub(crate) fn in_sections(elf: &Elf<'data>) -> Result<Vec<Self>> {
+        let mut pieces = offloading::pieces(elf.section_data(OFFLOADING_SECTION).unwrap_or_default())?;
+        for section in elf.sections() {
+            let id = section.name.strip_prefix(BUNDLE_SECTION_PREFIX.as_bytes());
+            pieces.extend(id.and_then(|id| Self::bundled(id, section.data.into())));
+        }
+        Ok(pieces)
+    }
+
+    fn bundled(id: &[u8], code: Cow<'data, [u8]>) -> Option<Self> {
+        let target = TargetId::of_entry(id).map(GpuTarget::from);
+        (!id.starts_with(b"host-")).then(|| Self { container: Container::of_entry(id), label: id.into(), target, code })
+    }
+
+    /// `None` if it is of a kind that nvar does not read.
+    pub fn symbols(&self) -> Result<Option<Vec<DeviceSymbol>>> {
+        match (self.target, FileKind::of(&self.code)) {
+            (Some(_), FileKind::Bitcode) => {
+                Ok(Some(Bitcode::parse(&self.code)?.globals.into_iter().map(DeviceSymbol::from).collect()))
+            }
+            (Some(GpuTarget::Cuda(_)), _) => {
+                let modules = cuda::modules_of_file(&self.code)?;
+                let image = modules.first().and_then(|module| module.images.first());
+                Ok(image.map(cuda::Image::code).transpose()?.flatten().map(|code| code.symbols))
+            }
+            _ => Ok(None),
+        }
+    }
+}

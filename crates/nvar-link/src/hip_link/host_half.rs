@@ -1,0 +1,92 @@
+//! The host link that follows a HIP device link.
+
+use std::collections::HashSet;
+use std::path::PathBuf;
+
+use bstr::{BString, ByteSlice};
+use indexmap::IndexSet;
+use nvar_edit::hip_link_stand_in;
+use nvar_formats::hip::{self, Bundle};
+use nvar_formats::{FileKind, Machine, SymbolState, linker_symbols};
+
+use super::inputs::Inputs;
+use super::plan::Plan;
+use super::store::Object;
+use crate::command::host::{Line, Word};
+use crate::files::{as_path, as_word};
+use crate::{AtPlace, Bytes, HostDoubt, Place};
+
+/// Stands for the object that the driver makes and removes on its way.
+pub(super) const STAND_IN: &str = "the HIP device link";
+const REGISTRATION_CALLS: &str = "\
+    __hipRegisterFatBinary __hipRegisterFunction __hipRegisterManagedVar __hipRegisterSurface __hipRegisterTexture \
+    __hipRegisterVar __hipUnregisterFatBinary atexit";
+
+/// A linker's line, and those of its inputs that the driver has yet to write.
+#[derive(Clone)]
+pub(crate) struct HostHalf {
+    pub(crate) line: Line,
+    pub(crate) unwritten: Vec<(PathBuf, Bytes)>,
+}
+
+/// `has_code` says that some target was linked.
+pub(super) fn after(
+    plan: &Plan,
+    line: &Line,
+    inputs: &Inputs,
+    has_code: bool,
+    machine: Machine,
+) -> Result<HostHalf, HostDoubt> {
+    let mut half = HostHalf { line: Line { program: line.program.clone(), words: Vec::new() }, unwritten: Vec::new() };
+    if has_code {
+        let (needed, defined) = match plan.clang.has_new_driver {
+            true => (REGISTRATION_CALLS.split(' ').map(BString::from).collect(), Vec::new()),
+            false => (Vec::new(), handles(plan, inputs)),
+        };
+        let bytes =
+            hip_link_stand_in(machine, &needed, &defined).at(&Place::file(STAND_IN)).map_err(HostDoubt::Input)?;
+        half.unwritten.push((STAND_IN.into(), Bytes::new(bytes)));
+        half.line.words.extend(plan.clang.has_new_driver.then(|| Word::fixed(STAND_IN)));
+    }
+    for word in line.words.iter().filter(|word| has_code || word.value != STAND_IN) {
+        // The rest of such an archive stays one. Its members that are linked already cannot be wanted again.
+        for member in word.argument.and_then(|argument| inputs.unpacked.get(&argument)).into_iter().flatten() {
+            let name = [as_word(&member.place.file), b"(", member.place.member.as_ref().map_or(&[], |name| name), b")"]
+                .concat();
+            half.unwritten.push((as_path(&name).into(), member.bytes.clone()));
+            half.line.words.push(Word::fixed(name));
+        }
+        half.line.words.push(word.clone());
+    }
+    half.unwritten
+        .extend(inputs.objects.iter().filter_map(|object| Some((object.place.file.clone(), host_entry(object)?))));
+    Ok(half)
+}
+
+/// The symbols by which host code finds the linked device code.
+fn handles(plan: &Plan, inputs: &Inputs) -> Vec<BString> {
+    let mut wanted = IndexSet::new();
+    let mut defined = HashSet::new();
+    for object in &inputs.scanned {
+        let host = host_entry(object).unwrap_or_else(|| object.bytes.clone());
+        let symbols = linker_symbols(&host).ok().flatten().unwrap_or_default();
+        for symbol in symbols.iter().filter(|symbol| hip::is_device_link_symbol(symbol.name)) {
+            if symbol.state == SymbolState::Defined {
+                defined.insert(symbol.name.to_owned())
+            } else {
+                wanted.insert(symbol.name.to_owned())
+            };
+        }
+    }
+    wanted.retain(|name| !defined.contains(name));
+    wanted.extend(plan.clang.defines_one_fatbin().then(|| b"__hip_fatbin".as_bstr().to_owned()));
+    wanted.into_iter().collect()
+}
+
+/// The host's code in an object that is a bare bundle.
+fn host_entry(object: &Object) -> Option<Bytes> {
+    let is_bundle = FileKind::of(&object.bytes) == FileKind::OffloadBundle && object.place.member.is_none();
+    let bundle = is_bundle.then(|| Bundle::parse(&object.bytes).ok())??;
+    let entries = bundle.entries().ok()?;
+    entries.iter().find(|entry| entry.host_triple().is_some()).map(|entry| Bytes::new(entry.code.to_vec()))
+}

@@ -1,0 +1,128 @@
+//! Simulates the device link of `hipcc -fgpu-rdc`, and of clang with either of its offload drivers.
+
+mod folding;
+mod host_half;
+mod inputs;
+mod lld;
+mod plan;
+mod rules;
+mod store;
+mod survey;
+mod table;
+mod targets;
+
+use std::collections::HashSet;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use bstr::ByteSlice;
+use indexmap::IndexMap;
+use nvar_formats::{Machine, Platform, host_machine};
+
+use self::folding::Certainty;
+pub(crate) use self::host_half::HostHalf;
+pub use self::inputs::Unreached;
+use self::plan::{Plan, Stop};
+pub use self::rules::Clang;
+use self::store::{Content, Store};
+use self::targets::Groups;
+use crate::command::host::Plans;
+use crate::{Command, DeviceLink, Doubt, HostDoubt, InputError, Place, System, Toolchain, as_word};
+
+pub struct HipSimulator<'a> {
+    system: &'a dyn System,
+    store: Store,
+    plans: Plans,
+    asks_driver: bool,
+}
+
+impl<'a> HipSimulator<'a> {
+    pub fn new(system: &'a dyn System) -> Self {
+        Self { system, store: Store::default(), plans: Plans::default(), asks_driver: true }
+    }
+
+    /// For a command that stands for no particular driver.
+    pub fn from_inputs(system: &'a dyn System) -> Self {
+        Self { asks_driver: false, ..Self::new(system) }
+    }
+
+    pub fn has_code_in(&self, files: &[PathBuf]) -> bool {
+        files
+            .iter()
+            .any(|file| self.read(file).objects().iter().any(|object| object.code.platform() == Some(Platform::Hip)))
+    }
+
+    fn link(&self, command: &Command) -> DeviceLink {
+        let plan = match self.plan(command) {
+            Ok(plan) => plan,
+            Err(stop) => {
+                let mut link = DeviceLink::new(Toolchain::Hip(self.compiler_of(command)), None);
+                match stop {
+                    Stop::Fault(fault) => link.add_fault(fault, None),
+                    Stop::Doubt(doubt) => link.doubts.extend([doubt]),
+                }
+                return link;
+            }
+        };
+        let mut link = DeviceLink::new(Toolchain::Hip(plan.clang), None);
+        let inputs = inputs::list(self, command, &plan, &mut link);
+        link.machine = inputs.all().find_map(|object| host_machine(&object.bytes).ok()).or(Machine::native());
+        if link.fails() {
+            return link;
+        }
+        if plan.links_device() && (plan.clang.has_new_driver || inputs.has_object) {
+            let groups = targets::group(&plan, &inputs, &mut link);
+            let argument = command.offload_targets().next().map(|(argument, _)| argument);
+            link.targets = groups.keys().map(|&target| (target.into(), argument)).collect();
+            if link.doubts.is_empty() {
+                self.link_targets(&plan, &groups, &mut link);
+            }
+        }
+        link.host_half = Some(match plan.host.as_ref().zip(link.machine) {
+            Some((line, machine)) => host_half::after(&plan, line, &inputs, !link.targets.is_empty(), machine),
+            None => Err(HostDoubt::NoPlan(command.program().clone())),
+        });
+        link
+    }
+
+    fn link_targets(&self, plan: &Plan, groups: &Groups, link: &mut DeviceLink) {
+        let (mut undefined, mut unsettled, mut certain) = (IndexMap::new(), IndexMap::new(), HashSet::new());
+        for (&target, shares) in groups {
+            for (need, certainty) in lld::run(plan, target, shares, link) {
+                certain.extend((certainty == Certainty::Certain).then(|| need.symbol.clone()));
+                need.add_to(if certainty == Certainty::Doubtful { &mut unsettled } else { &mut undefined });
+            }
+            if !plan.clang.has_new_driver && (link.fails() || !undefined.is_empty()) {
+                link.stops_at.get_or_insert(target.into());
+            }
+        }
+        if let Some(library) =
+            self.bitcode_library(link).filter(|_| !undefined.is_empty() && !plan.clang.has_new_driver)
+        {
+            let cause = "-l may find this library of bare bitcode, which nvar does not read".to_owned();
+            return link.doubts.extend([Doubt::Input(InputError { place: library, cause })]);
+        }
+        unsettled.retain(|symbol, _| !undefined.contains_key(symbol));
+        link.doubts.extend((!unsettled.is_empty()).then_some(Doubt::Folding));
+        link.foldable = undefined.keys().filter(|&symbol| !certain.contains(symbol)).cloned().collect();
+        (link.undefined, link.unsettled) = (undefined.into_values().collect(), unsettled.into_values().collect());
+    }
+
+    /// The old driver tries names such as `libbc-X-amdgcn-gfx90a.a` and `libX.bc` first, in `libdevice` too.
+    fn bitcode_library(&self, link: &DeviceLink) -> Option<Place> {
+        let folders = link.folders.iter().flat_map(|folder| [folder.join("libdevice"), folder.clone()]);
+        let mut files = folders.filter_map(|folder| self.system.list(&folder).ok()).flatten().map(|entry| entry.path);
+        let is_meant = |path: &Path| {
+            let name = path.file_name().map_or(&[][..], |name| as_word(name.as_ref()));
+            let is_bitcode = name.starts_with(b"libbc-")
+                || name.ends_with(b".bc")
+                || path.ends_with(Path::new("libdevice").join(crate::as_path(name)));
+            is_bitcode && link.libraries.iter().any(|library| name.contains_str(&library.name))
+        };
+        files.find(|path| is_meant(path)).map(Place::file)
+    }
+
+    fn read(&self, path: &Path) -> Arc<Content> {
+        self.store.get(self.system, path)
+    }
+}

@@ -1,0 +1,230 @@
+//! Learns from a HIP driver what it would run.
+//!
+//! The old offload driver plans a job of lld for each target, one that assembles the results into an object, and the
+//! host link. The new one plans a single job of `clang-linker-wrapper`, with the host link's line among its arguments.
+
+use std::path::Path;
+
+use bstr::{BString, ByteSlice};
+use nvar_formats::archive::base_name;
+use nvar_formats::hip::TargetId;
+
+use super::host_half::STAND_IN;
+use super::{Clang, HipSimulator};
+use crate::command::host::{Answer, Line, Sorted, Word};
+use crate::files::{SAMPLE_OBJECT, as_word};
+use crate::{Command, Doubt, Fault, HostDoubt, HostFault, Obstacle, Rejection};
+
+/// How the options of a device link start that bear on no symbol.
+const HARMLESS_TO_LLD: &str = "\
+    -flavor gnu -m elf64_amdgpu --no-undefined -shared -plugin-opt= --lto- --whole-archive --no-whole-archive -o \
+    -save-temps --save-temps";
+const WRAPPER_OPTIONS: &str = "\
+    --should-extract= --device-compiler= --host-triple= --linker-path= --opt-level= --cuda-path= --device-debug \
+    --wrapper- --compress --save-temps --amdhsa-code-object-version= --amdgpu- --pass-remarks --no-lto --emit-fatbin";
+
+pub(super) struct Plan {
+    pub(super) clang: Clang,
+    pub(super) sorted: Sorted,
+    /// None if the old driver does no device link. The new one also links each target that an object has.
+    pub(super) targets: Vec<TargetId>,
+    pub(super) optimises: bool,
+    /// Otherwise it takes the members that define a symbol which is named, be it by dead code.
+    pub(super) takes_whole_archives: bool,
+    pub(super) host: Option<Line>,
+}
+
+pub(super) enum Stop {
+    Fault(Fault),
+    Doubt(Doubt),
+}
+
+impl HipSimulator<'_> {
+    pub(super) fn plan(&self, command: &Command) -> Result<Plan, Stop> {
+        let no_plan = || Stop::Doubt(Doubt::NoPlan(command.program().clone()));
+        let driver = command.environment.programs(self.system, command.program()).into_iter().next();
+        let driver = driver.filter(|_| self.asks_driver);
+        let unpacks = driver.as_deref().is_some_and(|driver| self.unpacks_archives(driver));
+        let mut words = command.line().map_err(Obstacle::from)?.words;
+        if unpacks {
+            words = as_early_hipcc_passes(&words, command)?;
+        }
+        let sorted = Sorted::of(&words, self.system)?;
+        if driver.is_none() {
+            return self.assume(command, sorted).ok_or_else(no_plan);
+        }
+        let appended = command.environment.get(self.system, "HIPCC_LINK_FLAGS_APPEND").unwrap_or_default();
+        if appended.split_str(" ").any(|word| word.starts_with(b"-l") || !(word.is_empty() || word.starts_with(b"-"))) {
+            return Err(Stop::Doubt(Doubt::Option(format!("HIPCC_LINK_FLAGS_APPEND={appended}").into())));
+        }
+
+        let mut question = sorted.question.clone();
+        question.insert(1, SAMPLE_OBJECT.into());
+        let answer =
+            self.plans.ask(command.program(), &question, &command.environment, self.system).ok_or_else(no_plan)?;
+        if let Some(error) = answer.error() {
+            let of_targets =
+                ["invalid offload arch combinations", "invalid target ID", "unsupported HIP gpu architecture"];
+            let is_of_targets = of_targets.iter().any(|start| error.starts_with_str(start));
+            let rejection = is_of_targets.then(|| Rejection::OffloadTargets(error.to_string()));
+            let rejection = rejection.or(answer.refusal().map(Rejection::ByDriver));
+            return Err(rejection.map_or_else(no_plan, |rejection| Stop::Fault(Fault::Rejected(rejection))));
+        }
+        let (jobs, clang) = answer.jobs().zip(identify(&answer, unpacks)).ok_or_else(no_plan)?;
+        let mut plan =
+            Plan { clang, sorted, targets: Vec::new(), optimises: true, takes_whole_archives: true, host: None };
+        let host = match &jobs[..] {
+            [job] if runs(job, "clang-linker-wrapper") => plan.read_wrapper(job)?,
+            [device @ .., host] => plan.read_jobs(device, host)?,
+            [] => Vec::new(),
+        };
+        let (program, planned) = host.split_first().ok_or_else(no_plan)?;
+        plan.host = Some(Line { program: program.clone(), words: plan.sorted.fill(planned).ok_or_else(no_plan)? });
+        Ok(plan)
+    }
+
+    /// The Perl script of ROCm 5 does.
+    fn unpacks_archives(&self, driver: &Path) -> bool {
+        let real = self.system.real_path(driver).ok().filter(|real| base_name(as_word(real)).starts_with(b"hipcc"));
+        let mut scripts = real.into_iter().flat_map(|real| [real.with_extension("pl"), real]);
+        scripts.any(|script| self.system.read(&script).is_ok_and(|text| text.contains_str("ar xv")))
+    }
+
+    /// Takes the driver to be the one that compiled the inputs.
+    fn assume(&self, command: &Command, sorted: Sorted) -> Option<Plan> {
+        let clang = self.compiler_of(command);
+        let named = command.offload_targets().flat_map(|(_, list)| list.split_str(","));
+        let mut targets = named.map(TargetId::parse).collect::<Option<Vec<_>>>()?;
+        targets.sort_by_key(TargetId::to_string);
+        targets.dedup();
+        match clang.has_new_driver {
+            true => {}
+            false if !command.has_word("-fgpu-rdc") => targets.clear(),
+            false if targets.is_empty() && self.asks_driver => return None,
+            false => {}
+        }
+        let optimises = sorted.question.iter().rfind(|word| word.starts_with(b"-O")).is_none_or(|level| level != "-O0");
+        Some(Plan { clang, sorted, targets, optimises, takes_whole_archives: clang.version >= 17, host: None })
+    }
+}
+
+impl Plan {
+    pub(super) fn links_device(&self) -> bool {
+        self.clang.has_new_driver || !self.targets.is_empty()
+    }
+
+    /// Gives the host link's job.
+    fn read_jobs(&mut self, device: &[Vec<BString>], host: &[BString]) -> Result<Vec<BString>, Stop> {
+        let mut assembled = None;
+        for job in device {
+            if job.iter().any(|word| word == "-plugin-opt=-amdgpu-internalize-symbols") {
+                let is_known = |word: &&BString| is_temporary(word) || starts_as_one_of(HARMLESS_TO_LLD, word);
+                if let Some(option) = job[1..].iter().find(|word| !is_known(word)) {
+                    return Err(Stop::Doubt(Doubt::Option(format!("-Xoffload-linker {option}").into())));
+                }
+                self.optimises = !job.iter().any(|word| word == "-plugin-opt=O0");
+                self.takes_whole_archives = job.iter().any(|word| word == "--whole-archive");
+            } else if job.iter().any(|word| word.starts_with(b"-bundle-align")) {
+                let lists = job.iter().filter_map(|word| word.strip_prefix(b"-targets="));
+                for id in lists.flat_map(|list| list.split_str(",")).filter(|id| !id.starts_with(b"host-")) {
+                    self.targets.push(TargetId::of_entry(id).ok_or_else(|| passed_through(id))?);
+                }
+            } else if job.iter().any(|word| word.ends_with(b".mcin")) {
+                assembled = job.iter().skip_while(|word| *word != "-o").nth(1);
+            }
+        }
+        // Some other kind of offloading, or a result that is no object.
+        if let Some(job) = device.iter().find(|job| assembled.is_none() && !runs(job, "clang-offload-bundler")) {
+            return Err(Stop::Doubt(Doubt::NoPlan(job[0].clone())));
+        }
+        let word = |word: &BString| match Some(word) == assembled {
+            true => Some(STAND_IN.into()),
+            false => (!is_temporary(word)).then(|| word.clone()),
+        };
+        Ok(host.iter().filter_map(word).collect())
+    }
+
+    /// Gives the host link's job.
+    fn read_wrapper(&mut self, job: &[BString]) -> Result<Vec<BString>, Stop> {
+        self.clang.has_new_driver = true;
+        let mut host = Vec::new();
+        for word in &job[1..] {
+            match word.split_once_str("=").unwrap_or((word, b"")) {
+                (b"--linker-path", linker) => host.insert(0, linker.into()),
+                (b"--should-extract", id) => self.targets.push(TargetId::parse(id).ok_or_else(|| passed_through(id))?),
+                (b"--opt-level" | b"--device-compiler", value)
+                    if value.starts_with(b"O") || value.contains_str("=-O") =>
+                {
+                    self.optimises = !value.ends_with(b"O0");
+                }
+                (b"--device-linker", option) => {
+                    return Err(Stop::Doubt(Doubt::Option([b"-Xoffload-linker ", option].concat().into())));
+                }
+                (b"-mllvm" | b"--", _) => {}
+                _ if is_temporary(word)
+                    || starts_as_one_of(WRAPPER_OPTIONS, word) && !word.starts_with(b"--compress-") => {}
+                _ => host.push(word.clone()),
+            }
+        }
+        Ok(host)
+    }
+}
+
+/// It drops an `-Xlinker` before an archive, and does not look for its own options in response files.
+fn as_early_hipcc_passes(words: &[Word], command: &Command) -> Result<Vec<Word>, Stop> {
+    let is_hidden = |word: &Word| word.argument.is_some_and(|argument| command.is_in_response_file(argument));
+    let is_own_option = |word: &&Word| word.value == "-fgpu-rdc" || word.value.starts_with(b"--offload-arch");
+    if let Some(option) = words.iter().filter(is_own_option).find(|word| is_hidden(word)) {
+        return Err(Stop::Doubt(Doubt::Option(format!("{} in a response file", option.value).into())));
+    }
+    let is_dropped = |position: usize| {
+        let before_archive = words.get(position + 1).is_some_and(|next| next.value.ends_with(b".a"));
+        words[position].value == "-Xlinker" && before_archive && !is_hidden(&words[position])
+    };
+    Ok((0..words.len()).filter(|&position| !is_dropped(position)).map(|position| words[position].clone()).collect())
+}
+
+fn identify(answer: &Answer, unpacks_archives: bool) -> Option<Clang> {
+    let (vendor, version) = answer.text.lines().find_map(|line| line.split_once_str("clang version "))?;
+    let version = version.split_str(".").next()?.to_str().ok()?.parse().ok()?;
+    Some(Clang {
+        version,
+        has_new_driver: false,
+        is_assumed: false,
+        is_amds: vendor.contains_str("AMD"),
+        unpacks_archives,
+    })
+}
+
+fn runs(job: &[BString], program: &str) -> bool {
+    job.first().is_some_and(|first| base_name(first).starts_with(program.as_bytes()))
+}
+
+/// The sample, or a file that the driver makes of it or of an archive of its own.
+fn is_temporary(word: &[u8]) -> bool {
+    let name = base_name(word);
+    name.starts_with_str(SAMPLE_OBJECT.trim_end_matches(".o")) || name.starts_with(b"libbc-")
+}
+
+fn starts_as_one_of(list: &str, word: &[u8]) -> bool {
+    list.split(' ').any(|start| word.starts_with_str(start))
+}
+
+fn passed_through(label: &[u8]) -> Stop {
+    Stop::Doubt(Doubt::PassedThrough(None, label.into()))
+}
+
+impl From<Obstacle> for Stop {
+    fn from(obstacle: Obstacle) -> Self {
+        match obstacle {
+            Obstacle::Fault(HostFault::Rejected(cause)) => Self::Fault(Fault::Rejected(Rejection::ByDriver(cause))),
+            Obstacle::Fault(HostFault::Unusable(error)) => {
+                Self::Fault(Fault::Rejected(Rejection::UnreadableOptionsFile(error)))
+            }
+            Obstacle::Doubt(HostDoubt::Source(path)) => Self::Doubt(Doubt::Source(path)),
+            Obstacle::Doubt(HostDoubt::Option(option)) => Self::Doubt(Doubt::Option(option)),
+            // Sorting a line meets no other.
+            _ => Self::Doubt(Doubt::Option("its line".into())),
+        }
+    }
+}

@@ -1,0 +1,73 @@
+//! Where the releases of clang differ in a HIP link. docs/hip.md has the table.
+
+use nvar_formats::hip::Container;
+
+/// The compiler that links.
+#[derive(Debug, Clone, Copy)]
+pub struct Clang {
+    /// Its major version.
+    pub version: u32,
+    pub has_new_driver: bool,
+    /// It is not at hand, and the inputs stand in for it.
+    pub is_assumed: bool,
+    /// AMD's builds run ahead of the release whose number they bear.
+    pub(super) is_amds: bool,
+    /// It is behind an early hipcc, which takes apart the archives that are named by path.
+    pub(super) unpacks_archives: bool,
+}
+
+pub(super) const NEWEST_TRIED: u32 = 22;
+
+impl Clang {
+    pub(super) fn container(self) -> Container {
+        match self.version {
+            _ if self.has_new_driver => Container::Offloading,
+            ..=16 => Container::EarlyBundle,
+            _ => Container::Bundle,
+        }
+    }
+
+    /// By path or by `-l:`, and not only by `-l`.
+    pub(super) fn takes_any_archive(self) -> bool {
+        self.version >= 16
+    }
+
+    /// Otherwise only the very same target id will do.
+    pub(super) fn takes_code_that_fits(self) -> bool {
+        self.version >= 16
+    }
+
+    pub(super) fn needs_bitcode(self) -> bool {
+        self.version < 16
+    }
+
+    /// The old driver never looks for device code in these.
+    pub(super) fn skips_library(self, name: &[u8]) -> bool {
+        let names = if self.version < 19 { "omp om mp o m p" } else { "omp cudart m gcc gcc_s pthread hip_hcc" };
+        names.split(' ').any(|skipped| skipped.as_bytes() == name)
+    }
+
+    /// Later ones define a symbol for each object that asks for one.
+    pub(super) fn defines_one_fatbin(self) -> bool {
+        self.version < 19
+    }
+
+    /// For the objects that ask, as well as the inputs that are named by path.
+    pub(super) fn scans_libraries(self) -> bool {
+        self.version >= 20
+    }
+
+    /// Whether an optimised link keeps a function that is not hidden and that nothing calls. `None` if that is not known.
+    pub(super) fn keeps_exported_functions(self) -> Option<bool> {
+        match self.version {
+            _ if self.has_new_driver => Some(true),
+            18..=21 if self.is_amds => None,
+            version => Some(version < 20),
+        }
+    }
+
+    /// The new driver had other rules for archives and for settings before this.
+    pub(super) fn has_settled_wrapper(self) -> bool {
+        self.version >= 21
+    }
+}

@@ -1,0 +1,142 @@
+//! Input files as a HIP driver sees them. Each is read once, and each piece of code parsed once, however many targets
+//! and trial commands use it.
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+
+use bstr::{BString, ByteSlice};
+use nvar_formats::archive::Archive;
+use nvar_formats::bitcode::Bitcode;
+use nvar_formats::elf::Elf;
+use nvar_formats::hip::{Container, Piece, TargetId};
+use nvar_formats::{FileKind, GpuCode, GpuTarget, Platform};
+
+use crate::parallel::map_in_order;
+use crate::unit::is_foreign_elf;
+use crate::{AtPlace, Bytes, FileSystem, InputError, Place, archive_members};
+
+#[derive(Default)]
+pub(super) struct Store(Mutex<HashMap<PathBuf, Arc<Content>>>);
+
+pub(super) enum Content {
+    Absent(InputError),
+    /// Also whatever else is no archive, with no pieces.
+    Object(Arc<Object>),
+    Archive {
+        members: Vec<Arc<Object>>,
+        is_thin: bool,
+    },
+    DamagedArchive(InputError),
+}
+
+pub(super) struct Object {
+    pub(super) place: Place,
+    pub(super) bytes: Bytes,
+    pub(super) code: GpuCode,
+    pub(super) pieces: Vec<StoredPiece>,
+    pub(super) damage: Option<InputError>,
+}
+
+pub(super) struct StoredPiece {
+    pub(super) container: Container,
+    pub(super) label: BString,
+    /// `None` for anything but HIP's bitcode.
+    pub(super) target: Option<TargetId>,
+    /// Without bodies, and with them.
+    parsed: [OnceLock<Result<Bitcode, Unread>>; 2],
+}
+
+pub(super) enum Unread {
+    /// By `ld -r`, which appends one object's section to another's.
+    Joined,
+    Other(InputError),
+}
+
+impl Store {
+    pub(super) fn get(&self, files: &dyn FileSystem, path: &Path) -> Arc<Content> {
+        let known = || self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(content) = known().get(path) {
+            return Arc::clone(content);
+        }
+        let content = Arc::new(Content::read(files, path));
+        known().insert(path.to_owned(), Arc::clone(&content));
+        content
+    }
+}
+
+impl Content {
+    fn read(files: &dyn FileSystem, path: &Path) -> Self {
+        let place = Place::file(path);
+        match files.read(path).at(&place) {
+            Err(error) => Self::Absent(error),
+            Ok(bytes) if FileKind::of(&bytes) == FileKind::Archive => {
+                Self::of_archive(files, &place, &bytes).unwrap_or_else(Self::DamagedArchive)
+            }
+            Ok(bytes) => Self::Object(Object::read(place, bytes)),
+        }
+    }
+
+    fn of_archive(files: &dyn FileSystem, place: &Place, bytes: &Bytes) -> Result<Self, InputError> {
+        let archive = Archive::parse(bytes).at(place)?;
+        let members = map_in_order(&archive_members(files, &place.file, bytes, &archive)?, |member| {
+            Object::read(Place::member(&place.file, &member.name), member.bytes.clone())
+        });
+        Ok(Self::Archive { members, is_thin: archive.is_thin })
+    }
+
+    pub(super) fn objects(&self) -> &[Arc<Object>] {
+        match self {
+            Self::Object(object) => std::slice::from_ref(object),
+            Self::Archive { members, .. } => members,
+            Self::Absent(_) | Self::DamagedArchive(_) => &[],
+        }
+    }
+}
+
+impl Object {
+    fn read(place: Place, bytes: Bytes) -> Arc<Self> {
+        let store = |piece: Piece| StoredPiece {
+            container: piece.container,
+            target: piece.target.and_then(GpuTarget::hip).filter(|_| FileKind::of(&piece.code) == FileKind::Bitcode),
+            label: piece.label,
+            parsed: Default::default(),
+        };
+        let read = || -> nvar_formats::Result<_> {
+            match Elf::is_linked(&bytes) || is_foreign_elf(&bytes) {
+                true => Ok((GpuCode::None, Vec::new())),
+                false => Ok((GpuCode::of(&bytes)?, Piece::all_of(&bytes)?.into_iter().map(store).collect())),
+            }
+        };
+        let ((code, pieces), damage) = match read().at(&place) {
+            Ok(contents) => (contents, None),
+            Err(error) => ((GpuCode::None, Vec::new()), Some(error)),
+        };
+        Arc::new(Self { place, bytes, code, pieces, damage })
+    }
+
+    pub(super) fn targets(&self) -> impl Iterator<Item = TargetId> {
+        self.pieces.iter().filter_map(|piece| piece.target)
+    }
+
+    pub(super) fn is_whole_program(&self) -> bool {
+        self.code == GpuCode::WholeProgram(Platform::Hip)
+    }
+
+    /// The code for any one target.
+    pub(super) fn sample(&self) -> Option<&Bitcode> {
+        self.bitcode(self.pieces.iter().position(|piece| piece.target.is_some())?, false).ok()
+    }
+
+    pub(super) fn bitcode(&self, piece: usize, with_bodies: bool) -> Result<&Bitcode, &Unread> {
+        let parse = || {
+            let pieces = Piece::all_of(&self.bytes).at(&self.place).map_err(Unread::Other)?;
+            let code = pieces.get(piece).map_or(&[][..], |piece| &piece.code);
+            let parsed = if with_bodies { Bitcode::with_bodies(code) } else { Bitcode::parse(code) };
+            // The magic, and the start of the block that names the producer.
+            let is_joined = || code.find_iter(b"BC\xc0\xde\x35\x14\0\0").nth(1).is_some();
+            parsed.at(&self.place).map_err(|error| if is_joined() { Unread::Joined } else { Unread::Other(error) })
+        };
+        self.pieces[piece].parsed[usize::from(with_bodies)].get_or_init(parse).as_ref()
+    }
+}

@@ -1,0 +1,122 @@
+//! The simulator's answers to a fix, most of which concern a command's inputs apart from linking them.
+
+use std::collections::{BTreeSet, HashSet};
+use std::path::{Path, PathBuf};
+
+use bstr::{BString, ByteSlice};
+use nvar_formats::GpuTarget;
+use nvar_formats::archive::base_name;
+use nvar_formats::bitcode::{Global, Strength};
+use nvar_formats::hip::{self, Container, TargetId};
+
+use super::inputs::{self, Inputs, has_ending};
+use super::rules::NEWEST_TRIED;
+use super::store::{Content, Object};
+use super::{Clang, HipSimulator};
+use crate::command::host::{Sorted, Source};
+use crate::{Command, DeviceLink, DeviceLinker, Symbol, System, Toolchain, as_word, folder_of};
+
+impl DeviceLinker for HipSimulator<'_> {
+    fn system(&self) -> &dyn System {
+        self.system
+    }
+
+    fn simulate(&self, command: &Command) -> DeviceLink {
+        self.link(command)
+    }
+
+    fn has_modules(&self, command: &Command) -> bool {
+        self.named_by_path(command)
+            .iter()
+            .flat_map(|content| content.objects())
+            .any(|object| object.targets().next().is_some())
+    }
+
+    fn common_targets(&self, command: &Command) -> Vec<GpuTarget> {
+        let (named, inputs) = (self.named_by_path(command), self.inputs_of(command));
+        let objects = named.iter().flat_map(|content| content.objects()).map(|object| &**object).chain(inputs.all());
+        let modules = objects.filter(|object| object.targets().next().is_some());
+        let own: BTreeSet<_> = modules.clone().flat_map(Object::targets).collect();
+        let serves_all =
+            |&target: &TargetId| modules.clone().all(|object| object.targets().any(|own| own.fits(target)));
+        own.into_iter().filter(serves_all).map(Into::into).collect()
+    }
+
+    fn definitions(&self, command: &Command) -> HashSet<Symbol> {
+        defined(self.inputs_of(command).all(), |_| true)
+    }
+
+    fn essential_definitions(&self, command: &Command) -> HashSet<Symbol> {
+        let inputs = self.inputs_of(command);
+        let is_essential =
+            |global: &Global| global.strength == Strength::Strong && !hip::is_compilation_id(&global.name);
+        defined(inputs.all().filter(|object| object.place.member.is_none()), is_essential)
+    }
+
+    fn find_library(&self, name: &[u8], folders: &[PathBuf]) -> Option<PathBuf> {
+        self.find(name.as_bstr(), &["so", "a"], folders).filter(|found| has_ending(as_word(found), &["a"]))
+    }
+
+    fn words_for(&self, file: &Path, link: &DeviceLink) -> Option<Vec<BString>> {
+        let Toolchain::Hip(clang) = link.toolchain else { return None };
+        let by_path = vec![as_word(file).into()];
+        match &*self.read(file) {
+            _ if clang.has_new_driver => Some(by_path),
+            Content::Archive { .. } if clang.takes_any_archive() && !clang.unpacks_archives => Some(by_path),
+            Content::Archive { .. } => {
+                let name = base_name(as_word(file)).strip_prefix(b"lib")?.strip_suffix(b".a")?;
+                let flag = |option: &str, value: &[u8]| BString::from([option.as_bytes(), value].concat());
+                match self.find(name.as_bstr(), &["a"], &link.folders) {
+                    None => Some(vec![flag("-L", as_word(folder_of(file))), flag("-l", name)]),
+                    Some(found) if self.system.identity(&found).ok() == self.system.identity(file).ok() => {
+                        Some(vec![flag("-l", name)])
+                    }
+                    Some(_) => clang.unpacks_archives.then_some(by_path),
+                }
+            }
+            _ => has_ending(as_word(file), &["o", "obj"]).then_some(by_path),
+        }
+    }
+}
+
+impl HipSimulator<'_> {
+    /// The newest clang that compiled an input which is named by its path.
+    pub(super) fn compiler_of(&self, command: &Command) -> Clang {
+        let named = self.named_by_path(command);
+        let objects = || named.iter().flat_map(|content| content.objects());
+        let version = objects().filter_map(|object| object.sample()?.producer).max().unwrap_or(NEWEST_TRIED);
+        let is_offloading =
+            objects().flat_map(|object| &object.pieces).any(|piece| piece.container == Container::Offloading);
+        Clang {
+            version,
+            has_new_driver: command.has_word("--offload-new-driver")
+                || is_offloading && !command.has_word("--no-offload-new-driver"),
+            is_assumed: true,
+            is_amds: false,
+            unpacks_archives: version <= 15 && base_name(command.program()).starts_with(b"hipcc"),
+        }
+    }
+
+    fn named_by_path(&self, command: &Command) -> Vec<std::sync::Arc<Content>> {
+        let sorted = command.line().ok().and_then(|line| Sorted::of(&line.words, self.system).ok());
+        let read = |source: &Source| if let Source::File(path) = source { Some(self.read(path)) } else { None };
+        sorted.iter().flat_map(|sorted| &sorted.direct).filter_map(|input| read(&input.value)).collect()
+    }
+
+    fn inputs_of(&self, command: &Command) -> Inputs {
+        let list = |plan: super::plan::Plan| {
+            inputs::list(self, command, &plan, &mut DeviceLink::new(Toolchain::Hip(plan.clang), None))
+        };
+        self.plan(command).map(list).unwrap_or_default()
+    }
+}
+
+/// For any target.
+fn defined<'a>(objects: impl Iterator<Item = &'a Object>, is_wanted: impl Fn(&Global) -> bool) -> HashSet<Symbol> {
+    let pieces =
+        objects.flat_map(|object| (0..object.pieces.len()).filter_map(|piece| object.bitcode(piece, false).ok()));
+    let globals = pieces
+        .flat_map(|code| &code.globals)
+        .filter(|global| global.is_defined && global.is_shared() && is_wanted(global));
+    globals.map(|global| Symbol::new(&global.name)).collect()
+}

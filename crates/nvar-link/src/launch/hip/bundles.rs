@@ -1,0 +1,91 @@
+//! The code objects of one file, and which of them a GPU would get.
+
+use bstr::BString;
+use indexmap::IndexSet;
+use nvar_formats::hip::{CodeObject, StoredBundle, TargetId};
+use nvar_formats::{Error, Result};
+
+use crate::Symbol;
+use crate::launch::{Harm, HipFault};
+
+/// Code for this many processors is general, and code for fewer beside it is mostly launched after a look at the GPU.
+const PROCESSORS_OF_GENERAL_CODE: usize = 3;
+
+/// What one compilation or one device link left.
+#[derive(Default)]
+pub(super) struct Bundle {
+    /// Each with whether it has a kernel.
+    pub(super) objects: Vec<(TargetId, bool)>,
+    pub(super) kernels: IndexSet<Symbol>,
+    /// The labels of its other entries, such as SPIR-V.
+    pub(super) unread: Vec<BString>,
+}
+
+impl Bundle {
+    pub(super) fn read(stored: StoredBundle) -> Result<Self> {
+        let (mut this, bundle) = (Self::default(), stored.open()?);
+        for entry in bundle.entries()?.into_iter().filter(|entry| entry.host_triple().is_none()) {
+            match TargetId::of_entry(entry.id).filter(|_| CodeObject::is_one(entry.code)) {
+                Some(target) => this.add(target, &CodeObject::parse(entry.code)?),
+                None => this.unread.push(entry.id.into()),
+            }
+        }
+        Ok(this)
+    }
+
+    pub(super) fn of_code_object(data: &[u8]) -> Result<Self> {
+        let (mut this, object) = (Self::default(), CodeObject::parse(data)?);
+        this.add(
+            object.target.ok_or_else(|| Error::unsupported("it is for a processor that nvar does not know"))?,
+            &object,
+        );
+        Ok(this)
+    }
+
+    /// Of a device link that has yet to run.
+    pub(super) fn planned(targets: impl Iterator<Item = TargetId>) -> Self {
+        Self { objects: targets.map(|target| (target, true)).collect(), ..Self::default() }
+    }
+
+    fn add(&mut self, target: TargetId, object: &CodeObject) {
+        self.objects.push((target, !object.kernels.is_empty()));
+        self.kernels.extend(object.kernels.iter().map(|name| Symbol::new(name)));
+    }
+
+    pub(super) fn has_kernels(&self) -> bool {
+        self.objects.iter().any(|&(_, has_kernels)| has_kernels)
+    }
+
+    /// A GPU that was named without a setting may have it on or off.
+    pub(super) fn fault_on(&self, gpu: TargetId) -> Option<HipFault> {
+        let choices = |setting: Option<bool>| setting.map_or(vec![true, false], |is_on| vec![is_on]);
+        let mut taken = Vec::new();
+        for (sramecc, xnack) in choices(gpu.sramecc)
+            .into_iter()
+            .flat_map(|one| choices(gpu.xnack).into_iter().map(move |other| (one, other)))
+        {
+            let gpu = gpu.with_settings(sramecc, xnack);
+            let fitting = self.objects.iter().filter(|(own, _)| own.as_run_on(gpu).is_some_and(|own| own.fits(gpu)));
+            taken.push(fitting.min_by_key(|(own, _)| own.is_generic()));
+        }
+        let mut found = taken.iter().flatten();
+        match (found.clone().find(|(_, has_kernels)| *has_kernels), found.next()) {
+            (_, None) => Some(HipFault::NoCode(self.objects.iter().map(|&(own, _)| own).collect())),
+            (None, Some(&&(own, _))) => Some(HipFault::NoKernels(own)),
+            (Some(&&(own, _)), _) => {
+                taken.iter().any(|each| !matches!(each, Some((_, true)))).then_some(HipFault::NeedsSetting(own))
+            }
+        }
+    }
+
+    pub(super) fn is_general(&self) -> bool {
+        let processors = IndexSet::<TargetId>::from_iter(self.objects.iter().map(|(own, _)| own.processor()));
+        processors.len() >= PROCESSORS_OF_GENERAL_CODE
+    }
+
+    /// `has_general` says that another bundle of its file is general, and fits the GPU.
+    pub(super) fn harm(&self, fault: &HipFault, has_general: bool) -> Harm {
+        let is_special = has_general && !self.is_general();
+        if is_special || matches!(fault, HipFault::NeedsSetting(_)) { Harm::Possible } else { Harm::Certain }
+    }
+}
