@@ -304,6 +304,8 @@ pub enum Kept {
     Used,
     /// A function or variable that the code object would export needs it.
     Exported,
+    /// A link with `-O0` keeps every variable, and every function whose address is taken.
+    Unoptimised,
 }
 
 /// Device code that the link leaves out, without failing for that.

@@ -87,7 +87,7 @@ fn of_hip<'a>(context: &Context<'a>, needs: Vec<&'a HostNeed>) -> Finding {
     let finding = context.finding(Code::MissingDeviceLink, cause, needs);
     if context.host_link.is_some_and(|link| link.follows_device_link) && has_members {
         return finding
-            .note("the driver defines these symbols only for the inputs that it looks into: none behind -Wl, and before clang 20 no -l")
+            .note("the driver defines these symbols only for the inputs that it looks into: not for a -l behind -Wl, and before clang 20 for no -l at all")
             .fix("give the archive to the driver by its path");
     }
     finding

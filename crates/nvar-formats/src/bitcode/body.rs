@@ -57,6 +57,8 @@ pub enum Operand {
 
 pub(super) struct Function {
     pub(super) uses: Vec<usize>,
+    /// Those of them that it does not only call.
+    pub(super) addresses: Vec<usize>,
     pub(super) body: Option<Body>,
 }
 
@@ -70,7 +72,7 @@ pub(super) fn read(
     let parameters = constants.count()..constants.count() + parameter_count;
     constants.add_opaque(parameter_count)?;
     let mut body = Body { instructions: Vec::new(), successors: Vec::new() };
-    let (mut values, mut ends, mut results) = (Vec::new(), Vec::new(), Vec::new());
+    let [mut values, mut addresses, mut ends, mut results]: [Vec<usize>; 4] = Default::default();
     while let Some(item) = block.next()? {
         let code = match item {
             Item::Block(inner) if inner.kind == CONSTANTS_BLOCK => constants.read(inner).map(|()| None)?,
@@ -79,11 +81,13 @@ pub(super) fn read(
             Item::Record(code) => Some(code),
         };
         let Some(code) = code else { continue };
-        let next = constants.count() + results.len();
+        let (next, first) = (constants.count() + results.len(), values.len());
         let mut record = Record { fields: &block.fields, next, values: &mut values, successors: None };
         let Some((operation, has_result)) = record.decode(code, types) else { return Ok(None) };
         let basic_block = body.successors.len();
         body.successors.extend(record.successors);
+        let passed = &values[first + usize::from(operation == Operation::Call)..];
+        addresses.extend(passed.iter().filter(|&&value| value < constants.count()));
         results.extend(has_result.then_some(ends.len()));
         ends.push(values.len());
         body.instructions.extend(keeps_body.then(|| Instruction {
@@ -113,7 +117,8 @@ pub(super) fn read(
         .chain(body.instructions.last().map(|last| &last.block))
         .all(|&block| block < count);
     values.retain(|&value| value < constants.count());
-    Ok(Some(Function { uses: constants.globals_in(&values)?, body: (keeps_body && is_sound).then_some(body) }))
+    let (uses, addresses) = (constants.globals_in(&values)?, constants.globals_in(&addresses)?);
+    Ok(Some(Function { uses, addresses, body: (keeps_body && is_sound).then_some(body) }))
 }
 
 struct Record<'a> {

@@ -38,6 +38,8 @@ pub struct Global {
     pub is_unoptimised: bool,
     /// All that its body or initialiser names.
     pub uses: Vec<usize>,
+    /// By an instruction of this module, other than to call it.
+    pub is_address_taken: bool,
     /// Its body has an instruction that nvar does not know, and may name anything.
     pub is_unread: bool,
     /// If bodies were asked for.
@@ -112,6 +114,7 @@ impl Global {
             will_return: traits.will_return,
             is_unoptimised: traits.is_unoptimised,
             uses: Vec::new(),
+            is_address_taken: false,
             is_unread: false,
             body: None,
         })

@@ -101,7 +101,13 @@ impl Bitcode {
                         let (count, parameters) = (constants.count(), types.signature(kind)?.parameters.len());
                         let global = &mut self.globals[position];
                         match body::read(block, parameters, (&types, &mut constants), keeps_bodies)? {
-                            Some(function) => (global.uses, global.body) = (function.uses, function.body),
+                            Some(function) => {
+                                (global.uses, global.body) = (function.uses, function.body);
+                                function
+                                    .addresses
+                                    .into_iter()
+                                    .for_each(|taken| self.globals[taken].is_address_taken = true);
+                            }
                             None => global.is_unread = true,
                         }
                         constants.truncate(count);

@@ -142,6 +142,9 @@ impl Reader<'_> {
             }
         }
         self.inputs.members.append(&mut by_path);
+        for path in &self.plan.sorted.leading {
+            self.inputs.scanned.extend_from_slice(self.simulator.read(path).objects());
+        }
         if self.plan.links_device() {
             self.note_the_linkers_own();
             if !self.inputs.has_object {

@@ -1,6 +1,6 @@
 //! One target's link. A duplicate fails it, used or not, and an undefined symbol only if live code names it.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{HashMap, HashSet, VecDeque};
 
 use indexmap::IndexMap;
 use nvar_formats::bitcode::GlobalKind;
@@ -20,6 +20,7 @@ enum Cause {
     Kernel,
     Used,
     Exported,
+    Unoptimised,
     Caller(Node),
 }
 
@@ -30,7 +31,7 @@ pub(super) fn run(
     shares: &[Share],
     link: &mut DeviceLink,
 ) -> Vec<(DeviceNeed, Certainty)> {
-    if shares.iter().all(|share| share.is_member) && plan.clang.needs_bitcode() {
+    if shares.is_empty() && plan.clang.needs_bitcode() {
         link.add_fault(Fault::NoBitcode, Some(target.into()));
     }
     let Some(offered) = read(plan, target, shares, link) else { return Vec::new() };
@@ -43,25 +44,35 @@ pub(super) fn run(
         return Vec::new();
     }
 
-    let stays_unused = |node| match table.global(node).kind {
-        _ if !table.is_exported(node) => Some(false),
-        GlobalKind::Function if plan.optimises => plan.clang.keeps_exported_functions(),
-        _ => Some(true),
-    };
-    let mut walk = Walk { table: &table, causes: IndexMap::new(), users: IndexMap::new() };
+    if let Some(module) = contradicting(&table) {
+        let cause = format!("it joins the link for {target} beside code of the opposite setting, which lld may refuse");
+        link.doubts.insert(Doubt::Input(InputError { place: module.share.object.place.clone(), cause }));
+        return Vec::new();
+    }
+
+    let unused = Unused::new(plan, &table);
+    let mut walk = Walk::new(&table);
     walk.from(Cause::Kernel, |node| table.global(node).kind == GlobalKind::Kernel);
     walk.from(Cause::Used, |node| table.is_kept(node));
-    walk.from(Cause::Exported, |node| stays_unused(node) != Some(false));
+    walk.from(Cause::Exported, |node| table.is_exported(node) && unused.stays(node) != Some(false));
+    walk.from(Cause::Unoptimised, |node| unused.stays(node) != Some(false));
+    let is_dead_function =
+        |node: &Node| table.global(*node).kind == GlobalKind::Function && !walk.causes.contains_key(node);
+    if let Some(dead) =
+        table.definitions().find(is_dead_function).filter(|_| !plan.optimises && plan.clang.crashes_unoptimised())
+    {
+        let cause = "it has a function that nothing calls, on which this release of lld can crash with -O0".to_owned();
+        link.doubts.insert(Doubt::Input(InputError { place: table.reference(dead).place, cause }));
+    }
     if walk.users.is_empty() {
         link.doubts.extend(walk.unread_function());
         return Vec::new();
     }
 
-    let is_root = |&node: &Node| {
-        table.global(node).kind == GlobalKind::Kernel || table.is_kept(node) || stays_unused(node) == Some(true)
-    };
-    let roots = Vec::from_iter(table.definitions().filter(is_root));
-    let certainties = plan.optimises.then(|| folding::judge(&table, &roots));
+    let roots =
+        Vec::from_iter(table.definitions().filter(|&node| is_entry(&table, node) || unused.stays(node) == Some(true)));
+    // An early hipcc has every function inlined, whatever the link's -O.
+    let certainties = (plan.optimises || plan.clang.unpacks_archives).then(|| folding::judge(&table, &roots));
     let has_assembly = table.modules.iter().any(|module| module.code.has_assembly);
     let describe = |(&name, (declaration, users)): (&&[u8], &(Node, Vec<Node>))| {
         let (need, kept) = walk.need(*declaration, users, target);
@@ -71,6 +82,60 @@ pub(super) fn run(
         (need, certainty.filter(|_| !has_assembly).unwrap_or(Certainty::Doubtful))
     };
     walk.users.iter().map(describe).collect()
+}
+
+fn is_entry(table: &Table, node: Node) -> bool {
+    table.global(node).kind == GlobalKind::Kernel || table.is_kept(node)
+}
+
+/// Only the new driver puts such code in one link.
+fn contradicting<'a>(table: &Table<'a>) -> Option<Module<'a>> {
+    let mut ids = HashSet::new();
+    let mut first_of_their_ids = table.modules.iter().filter_map(|module| Some((module, module.share.target()?)));
+    first_of_their_ids
+        .find(|&(_, own)| ids.insert(own) && ids.iter().any(|other| !own.agrees_with(*other)))
+        .map(|(module, _)| *module)
+}
+
+/// What becomes of the definitions that no kernel reaches.
+struct Unused<'t, 'a> {
+    plan: &'t Plan,
+    table: &'t Table<'a>,
+    /// Without optimisation, all whose address is taken. With it, all that is named before exports are dropped.
+    named: HashSet<Node>,
+}
+
+impl<'t, 'a> Unused<'t, 'a> {
+    fn new(plan: &'t Plan, table: &'t Table<'a>) -> Self {
+        let named = if !plan.optimises {
+            table
+                .nodes()
+                .filter(|&node| table.global(node).is_address_taken)
+                .filter_map(|node| table.definition(node))
+                .collect()
+        } else if plan.clang.keeps_exports() != Some(true) {
+            let mut walk = Walk::new(table);
+            walk.from(Cause::Exported, |node| is_entry(table, node) || table.is_exported(node));
+            let uses =
+                walk.causes.keys().flat_map(|&node| table.global(node).uses.iter().map(move |&used| (node.0, used)));
+            uses.filter_map(|node| table.definition(node)).collect()
+        } else {
+            HashSet::new()
+        };
+        Self { plan, table, named }
+    }
+
+    /// `None` if that is not known of this release.
+    fn stays(&self, node: Node) -> Option<bool> {
+        let (kind, is_exported) = (self.table.global(node).kind, self.table.is_exported(node));
+        match kind {
+            GlobalKind::Variable { .. } if !self.plan.optimises => Some(true),
+            _ if !self.plan.optimises => Some(is_exported || self.named.contains(&node)),
+            _ if !is_exported => Some(false),
+            GlobalKind::Variable { is_fixed, .. } if !is_fixed || self.named.contains(&node) => Some(true),
+            _ => self.plan.clang.keeps_exports(),
+        }
+    }
 }
 
 /// `None` if some cannot be read.
@@ -112,7 +177,11 @@ struct Walk<'t, 'a> {
     users: IndexMap<&'a [u8], (Node, Vec<Node>)>,
 }
 
-impl Walk<'_, '_> {
+impl<'t, 'a> Walk<'t, 'a> {
+    fn new(table: &'t Table<'a>) -> Self {
+        Self { table, causes: IndexMap::new(), users: IndexMap::new() }
+    }
+
     /// Breadth first, for the shortest chains.
     fn from(&mut self, cause: Cause, is_root: impl Fn(Node) -> bool) {
         let table = self.table;
@@ -143,6 +212,7 @@ impl Walk<'_, '_> {
         let kept = chain.last().and_then(|root| match self.causes[root] {
             Cause::Used => Some(Kept::Used),
             Cause::Exported => Some(Kept::Exported),
+            Cause::Unoptimised => Some(Kept::Unoptimised),
             Cause::Kernel | Cause::Caller(_) => None,
         });
         let global = self.table.global(declaration);

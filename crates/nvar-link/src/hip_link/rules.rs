@@ -57,8 +57,8 @@ impl Clang {
         self.version >= 20
     }
 
-    /// Whether an optimised link keeps a function that is not hidden and that nothing calls. `None` if that is not known.
-    pub(super) fn keeps_exported_functions(self) -> Option<bool> {
+    /// Whether an optimised link keeps a function or a vtable that is not hidden and that nothing uses. `None` if that is not known.
+    pub(super) fn keeps_exports(self) -> Option<bool> {
         match self.version {
             _ if self.has_new_driver => Some(true),
             18..=21 if self.is_amds => None,
@@ -66,8 +66,12 @@ impl Clang {
         }
     }
 
-    /// The new driver had other rules for archives and for settings before this.
-    pub(super) fn has_settled_wrapper(self) -> bool {
-        self.version >= 21
+    pub(super) fn crashes_unoptimised(self) -> bool {
+        (17..=19).contains(&self.version)
+    }
+
+    /// The new driver took its present rules for objects of one target in 20, and for archives and settings in 21.
+    pub(super) fn has_known_wrapper(self, is_plain_object: bool) -> bool {
+        self.version >= if is_plain_object { 20 } else { 21 }
     }
 }

@@ -96,10 +96,14 @@ impl<'a> Table<'a> {
         }
     }
 
-    /// Those that win.
-    pub(super) fn definitions(&self) -> impl Iterator<Item = Node> + Clone {
+    pub(super) fn nodes(&self) -> impl Iterator<Item = Node> {
         let of_module = |module: usize| (0..self.modules[module].code.globals.len()).map(move |index| (module, index));
-        (0..self.modules.len()).flat_map(of_module).filter(|&node| self.definition(node) == Some(node))
+        (0..self.modules.len()).flat_map(of_module)
+    }
+
+    /// Those that win.
+    pub(super) fn definitions(&self) -> impl Iterator<Item = Node> {
+        self.nodes().filter(|&node| self.definition(node) == Some(node))
     }
 
     pub(super) fn is_kept(&self, node: Node) -> bool {

@@ -95,11 +95,8 @@ fn for_wrapper<'a>(plan: &Plan, shares: &[Vec<Share<'a>>], link: &mut DeviceLink
             groups.entry(own).or_default();
         }
         for (&target, group) in groups.iter_mut().filter(|(target, _)| is_compatible(own, **target)) {
-            if (share.is_member || target != own) && !plan.clang.has_settled_wrapper() {
-                link.doubts.insert(doubt(
-                    share.object,
-                    "this release's new driver has rules of its own for archives and settings",
-                ));
+            if !plan.clang.has_known_wrapper(!share.is_member && target == own) {
+                link.doubts.insert(doubt(share.object, "this release's new driver links by rules of its own"));
             }
             group.push(share);
         }
@@ -152,7 +149,7 @@ fn doubt(object: &Object, cause: &str) -> Doubt {
 }
 
 impl Share<'_> {
-    fn target(&self) -> Option<TargetId> {
+    pub(super) fn target(&self) -> Option<TargetId> {
         self.object.pieces[self.piece].target
     }
 

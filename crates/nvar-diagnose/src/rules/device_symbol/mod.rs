@@ -275,6 +275,9 @@ fn why_they_count(link: &DeviceLink, needs: &[&DeviceNeed]) -> IndexSet<String> 
             Some(Kept::Exported) => {
                 "no kernel calls this code, but the link keeps it, since it is not hidden".to_owned()
             }
+            Some(Kept::Unoptimised) => {
+                "no kernel calls this code, but a link with -O0 keeps every vtable, and every function whose address is taken".to_owned()
+            }
             None if need.call_chain.is_empty() => {
                 "nvlink reports an undefined variable even if no kernel uses it".to_owned()
             }

@@ -39,6 +39,8 @@ pub(crate) struct Sorted {
     runs: Vec<Vec<Word>>,
     /// The inputs that the driver itself sees, unlike those behind `-Wl,` and `-Xlinker`.
     pub(crate) direct: Vec<Named<Source>>,
+    /// The first word of each of those, which a HIP driver tries to open all the same.
+    pub(crate) leading: Vec<PathBuf>,
     pub(crate) folders: Vec<Word>,
     output: Vec<Word>,
 }
@@ -149,9 +151,9 @@ impl Sorted {
                     sorted.direct.push(Named { value: Source::Library(rest[0].value.clone()), argument: None });
                     sorted.add_inputs(both());
                 }
-                b"-Xlinker" => sorted.add_inputs(expanded([rest[0].value.clone()], system)?),
+                b"-Xlinker" => sorted.add_passed(vec![rest[0].value.clone()], system)?,
                 _ if let Some(list) = text.strip_prefix(b"-Wl,") => {
-                    sorted.add_inputs(expanded(list.split_str(",").map(BString::from), system)?);
+                    sorted.add_passed(list.split_str(",").map(BString::from).collect(), system)?;
                 }
                 [b'-', b'l', name @ ..] => sorted.add_direct(word, Source::Library(name.into())),
                 [b'-', ..] => sorted.question.extend(both().map(|word| word.value)),
@@ -193,6 +195,15 @@ impl Sorted {
         runs.iter().chain([&folders]).all(Vec::is_empty).then_some(words)
     }
 
+    /// The linker reads `@FILE` too.
+    fn add_passed(&mut self, words: Vec<BString>, system: &dyn System) -> Result<(), Obstacle> {
+        self.leading.extend(words.first().map(|first| as_path(first).into()));
+        let mut arguments = Arguments::default();
+        arguments.add_plain(&words, system);
+        self.add_inputs(arguments.plain_words()?.into_iter().map(|word| Word::fixed(word.value)));
+        Ok(())
+    }
+
     fn add_direct(&mut self, word: &Word, value: Source) {
         self.direct.push(Named { value, argument: word.argument });
         self.add_inputs([word.clone()]);
@@ -207,11 +218,4 @@ impl Sorted {
             run.extend(words);
         }
     }
-}
-
-/// The linker reads `@FILE` too.
-fn expanded(words: impl IntoIterator<Item = BString>, system: &dyn System) -> Result<Vec<Word>, Obstacle> {
-    let mut arguments = Arguments::default();
-    arguments.add_plain(&Vec::from_iter(words), system);
-    Ok(arguments.plain_words()?.into_iter().map(|word| Word::fixed(word.value)).collect())
 }
