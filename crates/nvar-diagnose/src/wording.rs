@@ -97,7 +97,7 @@ pub(crate) fn device_linker(platform: Platform) -> &'static str {
 
 /// For the label of an entry in one of clang's containers.
 pub(crate) fn kind_of_code(label: &BString) -> String {
-    let kinds = [("spirv", "SPIR-V"), ("openmp-", "OpenMP code"), ("nvptx", "clang's CUDA code")];
+    let kinds = [("spirv", "SPIR-V"), ("openmp-", "OpenMP code")];
     let kind = kinds.iter().find(|(mark, _)| label.contains_str(mark)).map_or("device code", |(_, kind)| kind);
     format!("{kind} ({label})")
 }

@@ -70,6 +70,8 @@ pub struct DeviceLink {
     /// Some symbols are those of the code that was compiled beside an LTO image.
     pub has_lto: bool,
     pub lost: IndexMap<Lost, Vec<GpuTarget>>,
+    /// The inputs whose device code a HIP driver does not see.
+    pub unreached: IndexMap<Place, Unreached>,
     /// The modules of the host object that it writes, if it writes one.
     pub registered: Option<Vec<RegisteredModule>>,
     /// `None` if nvar cannot see them.
@@ -100,6 +102,7 @@ impl DeviceLink {
             runtime_lacks: Vec::new(),
             has_lto: false,
             lost: IndexMap::new(),
+            unreached: IndexMap::new(),
             registered: None,
             toolkit_folders: None,
             keeps_runtime: false,
@@ -132,14 +135,6 @@ impl DeviceLink {
     pub fn earlier_link_of(&self, module: &Place) -> Option<&Place> {
         self.lost.keys().find_map(|lost| match lost {
             Lost::AlreadyLinked { place, by } if place == module => Some(by),
-            _ => None,
-        })
-    }
-
-    /// Why the link does not see the device code of one of its inputs.
-    pub fn unreached(&self, input: &Place) -> Option<Unreached> {
-        self.lost.keys().find_map(|lost| match lost {
-            Lost::Unreached(place, why) if place == input => Some(*why),
             _ => None,
         })
     }
@@ -317,7 +312,6 @@ pub enum Lost {
         /// Without any, it is missed only if other code needs it.
         may_have_kernels: bool,
     },
-    Unreached(Place, Unreached),
     /// Compiled without `-fgpu-rdc`, which is no loss unless other code needs it.
     NotRelocatable(Place),
     /// A CUDA object of clang's new offload driver, in a link by nvlink.
@@ -373,6 +367,8 @@ pub enum Doubt {
     NoPlan(BString),
     /// Code that the link takes and nvar does not read, by its label.
     PassedThrough(Option<Place>, BString),
+    /// In a link by clang's new offload driver.
+    OffloadedCuda(Place),
     /// See `DeviceLink::unsettled`.
     Folding,
 }

@@ -37,6 +37,8 @@ pub struct Outcome {
     pub blind_spots: Vec<BlindSpot>,
     /// The objects whose device code is still in the host compiler's intermediate code.
     pub hidden_by_lto: HashSet<Place>,
+    /// Some input is CUDA code of clang's new offload driver, which other such code can serve.
+    pub(crate) has_offloaded_cuda: bool,
     /// A search is wanted for the names of the files alone.
     pub lists_files: bool,
     pub launch: Launch,
@@ -58,6 +60,7 @@ impl Outcome {
             versions,
             blind_spots,
             hidden_by_lto: HashSet::new(),
+            has_offloaded_cuda: false,
             lists_files: false,
             launch: Launch::default(),
         }

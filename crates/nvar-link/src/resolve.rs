@@ -14,7 +14,8 @@ use crate::parallel::try_map_in_order;
 use crate::supplied::{IMPLICIT_LIBRARIES, SPLIT_LIBRARIES};
 use crate::unit::{Unit, is_foreign_elf};
 use crate::{
-    AtPlace, BlindSpot, FileSystem, Hardware, HostNeed, InputError, Outcome, Place, Plugin, Site, Stage, host, launch,
+    AtPlace, BlindSpot, FileSystem, Hardware, HostNeed, InputError, Loss, Outcome, Place, Plugin, Site, Stage, host,
+    launch,
 };
 
 /// Which kinds of symbol are wanted.
@@ -191,6 +192,7 @@ fn resolve_device(
     for binary in loaded.iter().filter(|_| !unlinked.is_empty()) {
         modules.extend(Module::all_of(binary)?.0);
     }
+    outcome.has_offloaded_cuda = modules.iter().any(|module| module.loss == Some(Loss::Offloaded));
     let awaits_link = |module: &Module| match &module.id {
         Some(id) if module.unit.role.is_linked() => unlinked.contains(id),
         Some(id) => !covered.contains(id),

@@ -13,7 +13,8 @@ use crate::wording::{file_name, shell_line, shell_word};
 
 impl Mender<'_> {
     pub(super) fn supply(&self, trial: &Trial, link: &DeviceLink, needs: &[DeviceNeed]) -> Vec<Trial> {
-        let outcome = Outcome { device: needs.to_vec(), ..Outcome::of_device_link(link, self.simulator.system()) };
+        let mut outcome = Outcome::of_device_link(link, self.simulator.system());
+        outcome.device = needs.to_vec();
         let found = self.search(&outcome);
         if let Some(next) =
             self.without_earlier_link(trial, link, needs, &found).or_else(|| self.respell(trial, link, needs, &found))
@@ -93,10 +94,10 @@ impl Mender<'_> {
     fn respell(&self, trial: &Trial, link: &DeviceLink, needs: &[DeviceNeed], found: &Found) -> Option<Trial> {
         let definitions = needs.iter().filter_map(|need| found.device.get(&need.symbol)).flatten();
         let places =
-            definitions.map(|definition| &definition.source.place).filter(|place| link.unreached(place).is_some());
+            definitions.map(|definition| &definition.source.place).filter(|place| link.unreached.contains_key(*place));
         places.map(|place| &place.file).find_map(|file| {
             let words = self.simulator.words_for(file, link)?;
-            let step = format!("name {} as {}", file_name(file), shell_line(&words));
+            let step = format!("give {} to the driver as {}", file_name(file), shell_line(&words));
             let edit = match link.argument_of(file) {
                 _ if trial.steps.contains(&step) => return None,
                 Some(argument) => Edit::Replace(argument, words),

@@ -64,6 +64,10 @@ fn describe(doubt: &Doubt, link: Option<&DeviceLink>) -> Option<Finding> {
         Doubt::NoPlan(driver) => {
             unmodelled(format!("{driver} is not installed, or with -### does not plan a link that nvar knows"))
         }
+        Doubt::OffloadedCuda(place) => {
+            unmodelled(format!("{place} is CUDA code, whose link by clang nvar does not simulate"))
+                .fix("check its device symbols with `nvar why-undefined`")
+        }
         Doubt::PassedThrough(Some(place), label) => blind_spots::passed_through(place, label),
         Doubt::PassedThrough(None, label) => {
             unmodelled(format!("the command links for {label}, whose code nvar does not read"))

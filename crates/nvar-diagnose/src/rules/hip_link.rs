@@ -3,7 +3,7 @@
 use nvar_formats::GpuTarget;
 use nvar_link::{DeviceLink, Fault, Lost, Place, Unreached};
 
-use crate::wording::{file_name, library_name, link_flags, list, target_flags};
+use crate::wording::{library_name, link_flags, list, target_flags};
 use crate::{Code, Finding};
 
 pub(super) fn fault(fault: &Fault, targets: &[GpuTarget], link: &DeviceLink) -> Option<Finding> {
@@ -54,7 +54,7 @@ pub(super) fn unreached(places: &[&Place], why: Unreached, link: &DeviceLink) ->
     let (reason, fix) = match why {
         Unreached::Suffix => (
             "the driver looks only into objects that are named *.o".to_owned(),
-            format!("rename it to {}.o, or put it in an archive", file_name(file)),
+            "name it *.o, or put it in an archive".to_owned(),
         ),
         Unreached::MemberSuffix => (
             "this hipcc takes the archive apart, and the driver looks only into objects that are named *.o".to_owned(),

@@ -32,7 +32,6 @@ pub(super) fn explain(link: &DeviceLink, errors: &[Finding]) -> Vec<Finding> {
 
     let mut findings = Vec::new();
     let mut without_image: IndexMap<&[GpuTarget], (Vec<&Place>, BTreeSet<GpuTarget>)> = IndexMap::new();
-    let mut unreached: IndexMap<_, Vec<&Place>> = IndexMap::new();
     let loss = |cause| Finding::for_targets(Code::LostDeviceCode, cause, &[]);
     for (lost, targets) in &link.lost {
         let finding = match lost {
@@ -46,18 +45,12 @@ pub(super) fn explain(link: &DeviceLink, errors: &[Finding]) -> Vec<Finding> {
             {
                 continue;
             }
-            Lost::HiddenArchive { archive: file, .. }
-            | Lost::Unreached(Place { file, .. }, _)
-            | Lost::AfterForeignMember(Place { file, .. }, _)
+            Lost::HiddenArchive { archive: file, .. } | Lost::AfterForeignMember(Place { file, .. }, _)
                 if told_files.contains(file.as_path()) =>
             {
                 continue;
             }
             Lost::NoImage { may_have_kernels: false, .. } | Lost::NotRelocatable(_) => continue,
-            Lost::Unreached(place, why) => {
-                unreached.entry((&place.file, *why)).or_default().push(place);
-                continue;
-            }
             Lost::Offloaded(place) => loss(offloaded(place)).fix(LINK_OFFLOADED),
             Lost::NoImage { place, own_targets, .. } => {
                 let (places, own) = without_image.entry(targets).or_default();
@@ -103,6 +96,10 @@ pub(super) fn explain(link: &DeviceLink, errors: &[Finding]) -> Vec<Finding> {
             }
         };
         findings.push(finding);
+    }
+    let mut unreached: IndexMap<_, Vec<&Place>> = IndexMap::new();
+    for (place, &why) in link.unreached.iter().filter(|(place, _)| !told_files.contains(place.file.as_path())) {
+        unreached.entry((&place.file, why)).or_default().push(place);
     }
     for ((_, why), places) in unreached {
         let (cause, fix) = hip_link::unreached(&places, why, link);

@@ -256,7 +256,7 @@ impl Reader<'_> {
 
     fn pass_over(&mut self, objects: &[Arc<Object>], why: Unreached) {
         for object in objects.iter().filter(|object| !object.pieces.is_empty() && self.plan.links_device()) {
-            self.link.add_loss(Lost::Unreached(object.place.clone(), why), None);
+            self.link.unreached.entry(object.place.clone()).or_insert(why);
         }
     }
 

@@ -27,7 +27,7 @@ pub use self::rules::Clang;
 use self::store::{Content, Store};
 use self::targets::Groups;
 use crate::command::host::Plans;
-use crate::{Command, DeviceLink, Doubt, HostDoubt, InputError, Place, System, Toolchain, as_word};
+use crate::{Command, DeviceLink, Doubt, Fault, HostDoubt, InputError, Place, System, Toolchain, as_word};
 
 pub struct HipSimulator<'a> {
     system: &'a dyn System,
@@ -55,14 +55,7 @@ impl<'a> HipSimulator<'a> {
     fn link(&self, command: &Command) -> DeviceLink {
         let plan = match self.plan(command) {
             Ok(plan) => plan,
-            Err(stop) => {
-                let mut link = DeviceLink::new(Toolchain::Hip(self.compiler_of(command)), None);
-                match stop {
-                    Stop::Fault(fault) => link.add_fault(fault, None),
-                    Stop::Doubt(doubt) => link.doubts.extend([doubt]),
-                }
-                return link;
-            }
+            Err(stop) => return self.stopped(stop, command),
         };
         let mut link = DeviceLink::new(Toolchain::Hip(plan.clang), None);
         let inputs = inputs::list(self, command, &plan, &mut link);
@@ -83,6 +76,18 @@ impl<'a> HipSimulator<'a> {
             None => Err(HostDoubt::NoPlan(command.program().clone())),
         });
         link
+    }
+
+    fn stopped(&self, stop: Stop, command: &Command) -> DeviceLink {
+        let blank = |clang: Option<Clang>| {
+            DeviceLink::new(Toolchain::Hip(clang.unwrap_or_else(|| self.compiler_of(command))), None)
+        };
+        match stop {
+            Stop::Rejected(rejection, clang) => {
+                DeviceLink { faults: [(Fault::Rejected(rejection), Vec::new())].into(), ..blank(clang) }
+            }
+            Stop::Doubt(doubt) => DeviceLink { doubts: [doubt].into(), ..blank(None) },
+        }
     }
 
     fn link_targets(&self, plan: &Plan, groups: &Groups, link: &mut DeviceLink) {

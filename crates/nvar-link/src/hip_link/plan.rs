@@ -13,7 +13,7 @@ use super::host_half::STAND_IN;
 use super::{Clang, HipSimulator};
 use crate::command::host::{Answer, Line, Sorted, Word};
 use crate::files::{SAMPLE_OBJECT, as_word};
-use crate::{Command, Doubt, Fault, HostDoubt, HostFault, Obstacle, Rejection};
+use crate::{Command, Doubt, HostDoubt, HostFault, Obstacle, Rejection};
 
 /// How the options of a device link start that bear on no symbol.
 const HARMLESS_TO_LLD: &str = "\
@@ -35,7 +35,8 @@ pub(super) struct Plan {
 }
 
 pub(super) enum Stop {
-    Fault(Fault),
+    /// With the clang that does so, if it was asked.
+    Rejected(Rejection, Option<Clang>),
     Doubt(Doubt),
 }
 
@@ -68,7 +69,9 @@ impl HipSimulator<'_> {
             let is_of_targets = of_targets.iter().any(|start| error.starts_with_str(start));
             let rejection = is_of_targets.then(|| Rejection::OffloadTargets(error.to_string()));
             let rejection = rejection.or(answer.refusal().map(Rejection::ByDriver));
-            return Err(rejection.map_or_else(no_plan, |rejection| Stop::Fault(Fault::Rejected(rejection))));
+            return Err(
+                rejection.map_or_else(no_plan, |rejection| Stop::Rejected(rejection, identify(&answer, unpacks)))
+            );
         }
         let (jobs, clang) = answer.jobs().zip(identify(&answer, unpacks)).ok_or_else(no_plan)?;
         let mut plan =
@@ -79,7 +82,9 @@ impl HipSimulator<'_> {
             [] => Vec::new(),
         };
         let (program, planned) = host.split_first().ok_or_else(no_plan)?;
-        plan.host = Some(Line { program: program.clone(), words: plan.sorted.fill(planned).ok_or_else(no_plan)? });
+        if command.links_host() {
+            plan.host = Some(Line { program: program.clone(), words: plan.sorted.fill(planned).ok_or_else(no_plan)? });
+        }
         Ok(plan)
     }
 
@@ -217,9 +222,9 @@ fn passed_through(label: &[u8]) -> Stop {
 impl From<Obstacle> for Stop {
     fn from(obstacle: Obstacle) -> Self {
         match obstacle {
-            Obstacle::Fault(HostFault::Rejected(cause)) => Self::Fault(Fault::Rejected(Rejection::ByDriver(cause))),
+            Obstacle::Fault(HostFault::Rejected(cause)) => Self::Rejected(Rejection::ByDriver(cause), None),
             Obstacle::Fault(HostFault::Unusable(error)) => {
-                Self::Fault(Fault::Rejected(Rejection::UnreadableOptionsFile(error)))
+                Self::Rejected(Rejection::UnreadableOptionsFile(error), None)
             }
             Obstacle::Doubt(HostDoubt::Source(path)) => Self::Doubt(Doubt::Source(path)),
             Obstacle::Doubt(HostDoubt::Option(option)) => Self::Doubt(Doubt::Option(option)),

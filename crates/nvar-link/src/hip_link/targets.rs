@@ -38,7 +38,7 @@ pub(super) fn group<'a>(plan: &Plan, inputs: &'a Inputs, link: &mut DeviceLink) 
         let own = (0..object.pieces.len()).filter(|&piece| is_readable_by(plan.clang, object, piece));
         let own = Vec::from_iter(own.map(|piece| Share { object, piece, is_member: position >= inputs.objects.len() }));
         if own.is_empty() && !object.pieces.is_empty() {
-            link.add_loss(Lost::Unreached(object.place.clone(), Unreached::OtherDriver), None);
+            link.unreached.insert(object.place.clone(), Unreached::OtherDriver);
         }
         shares.extend((!own.is_empty()).then_some(own));
     }
@@ -154,6 +154,10 @@ impl Share<'_> {
     }
 
     fn passed_through(&self) -> Doubt {
-        Doubt::PassedThrough(Some(self.object.place.clone()), self.object.pieces[self.piece].label.clone())
+        let place = self.object.place.clone();
+        match self.object.code {
+            GpuCode::Offloaded(Platform::Cuda) => Doubt::OffloadedCuda(place),
+            _ => Doubt::PassedThrough(Some(place), self.object.pieces[self.piece].label.clone()),
+        }
     }
 }

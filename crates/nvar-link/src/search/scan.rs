@@ -14,7 +14,7 @@ use crate::loader::satisfies;
 use crate::modules::HeldModules;
 use crate::nvlink::Rules;
 use crate::unit::{Unit, is_foreign_elf};
-use crate::{AtPlace, FileSystem, InputError, Outcome, Place, Symbol};
+use crate::{AtPlace, FileSystem, InputError, Loss, Outcome, Place, Symbol};
 
 #[derive(Default)]
 pub(super) struct Wanted {
@@ -23,6 +23,7 @@ pub(super) struct Wanted {
     device: HashSet<Symbol>,
     targets: BTreeSet<GpuTarget>,
     rules: Option<&'static Rules>,
+    takes_offloaded_cuda: bool,
     sources: HashSet<String>,
 }
 
@@ -37,7 +38,8 @@ pub(super) struct InFile {
 impl Wanted {
     pub(super) fn of(outcomes: &[&Outcome]) -> Self {
         let rules = outcomes.iter().find_map(|outcome| Some(outcome.release?.rules));
-        let mut wanted = Self { rules, ..Self::default() };
+        let takes_offloaded_cuda = outcomes.iter().any(|outcome| outcome.has_offloaded_cuda);
+        let mut wanted = Self { rules, takes_offloaded_cuda, ..Self::default() };
         for need in outcomes.iter().flat_map(|outcome| outcome.sought()) {
             wanted.host.entry(need.symbol.clone()).or_default().insert(need.version.clone());
             wanted.sources.extend(need.symbol.as_module_symbol().map(|symbol| source_key(symbol.id())));
@@ -81,7 +83,8 @@ impl Wanted {
                 found.holders.extend(self.holder(&unit, &source, is_input)?);
             }
             if !self.device.is_empty() {
-                for module in Module::all_of(&unit)?.0 {
+                for mut module in Module::all_of(&unit)?.0 {
+                    module.loss.take_if(|loss| *loss == Loss::Offloaded && self.takes_offloaded_cuda);
                     self.scan_module(&module, &source, is_input, &mut found)?;
                 }
             }

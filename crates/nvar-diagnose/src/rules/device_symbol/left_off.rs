@@ -5,7 +5,7 @@ use std::path::Path;
 use nvar_formats::Platform;
 use nvar_link::{DEVICE_RUNTIME, DeviceDefinition, DeviceNeed, LibrarySearch};
 
-use super::{Context, definitions, finding, platform};
+use super::{Context, definitions, finding, platform, with_whole_programs};
 use crate::Finding;
 use crate::wording::{device_linker, file_name, folder, host_library_flag, library_name, link_flags, list, shell_word};
 
@@ -64,7 +64,7 @@ pub(super) fn explain(context: &Context, found: &DeviceDefinition, needs: &[&Dev
                 None => (format!("the device link needs {name}, which is not among the inputs"), add),
             },
         };
-    finding(context, cause, needs).notes(context.provider_notes(file)).fix(fix)
+    with_whole_programs(context, finding(context, cause, needs).notes(context.provider_notes(file)).fix(fix))
 }
 
 /// To nvlink and to clang's new driver, `-lX` gives nothing when it meets a `libX.so`, even beside `libX.a`.

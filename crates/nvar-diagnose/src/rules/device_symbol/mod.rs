@@ -101,13 +101,13 @@ fn with_whole_programs(context: &Context, finding: Finding) -> Finding {
         places if places.is_empty() => finding,
         places => finding
             .note(format!("the device link can use nothing of {places}, compiled without -fgpu-rdc"))
-            .fix("if that is where it is defined, compile it with -fgpu-rdc"),
+            .fix(format!("if {places} defines it, compile that with -fgpu-rdc")),
     }
 }
 
 fn why_unreached<'a>(context: &Context<'a>, found: &DeviceDefinition) -> Option<(Unreached, &'a DeviceLink)> {
     let link = context.link?;
-    Some((link.unreached(&found.source.place)?, link))
+    Some((*link.unreached.get(&found.source.place)?, link))
 }
 
 fn unreached(context: &Context, found: &DeviceDefinition, needs: &[&DeviceNeed]) -> Finding {

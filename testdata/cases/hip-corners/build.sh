@@ -1,0 +1,16 @@
+# Objects that were joined, optimised otherwise or packed oddly, and the rarer forms of a link.
+HIP="hipcc -nogpuinc -nogpulib -fgpu-rdc -fPIC"
+for f in scale resize shapes; do $HIP --offload-arch=gfx906 -c $f.hip -o $f.o; done
+$HIP --offload-arch=gfx906 -fvisibility=default -c shapes.hip -o shapes_visible.o
+$HIP --offload-arch=gfx906 -O0 -g -c resize.hip -o resize_debug.o
+$HIP --offload-arch=gfx90a -c scale.hip -o scale_90a.o
+hipcc -fgpu-rdc -fPIC --offload-arch=gfx906 -c physics.hip -o physics.o
+c++ -c main.cc -o main.o
+ld -r resize.o scale.o -o joined.o
+mkdir lib old
+ar crs lib/libresize.a resize.o
+ar crs lib/libscale.a scale.o
+ar crsT lib/libthin.a scale.o
+cp shapes.o old/scale.o
+ar qcs lib/libnamesakes.a scale.o old/scale.o
+echo 'resize.o -Llib -lscale' > inputs.rsp
