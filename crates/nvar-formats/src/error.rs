@@ -11,6 +11,9 @@ pub enum Error {
     Damaged(String),
     #[error("{0}")]
     Unsupported(String),
+    /// It appends one object's section to another's.
+    #[error("`ld -r` has joined the bitcode of several objects, which no linker can read")]
+    JoinedBitcode,
 }
 
 impl Error {

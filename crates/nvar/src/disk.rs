@@ -76,7 +76,6 @@ impl System for Disk {
 
     fn ask(&self, driver: &Path, question: &[BString], variables: &[(BString, Option<BString>)]) -> Option<BString> {
         let mut command = Command::new(driver);
-
         for (name, value) in variables {
             match value {
                 Some(value) => command.env(as_path(name), as_path(value)),

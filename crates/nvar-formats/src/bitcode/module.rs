@@ -31,11 +31,11 @@ pub struct Bitcode {
 
 impl Bitcode {
     pub fn parse(data: &[u8]) -> Result<Self> {
-        Self::read(data, false)
+        Self::read(data, false).map_err(|error| cause(data, error))
     }
 
     pub fn with_bodies(data: &[u8]) -> Result<Self> {
-        Self::read(data, true)
+        Self::read(data, true).map_err(|error| cause(data, error))
     }
 
     fn read(data: &[u8], keeps_bodies: bool) -> Result<Self> {
@@ -46,7 +46,6 @@ impl Bitcode {
         let (mut module, mut names) = (None, None);
         let mut file = Block::top_level(data)?;
         while let Some(item) = file.next()? {
-            // `ld -r` joins the sections of several objects, and the magic of the second is no block.
             let Item::Block(mut block) = item else { return Err(damaged("goes on after its last block")) };
             match block.kind {
                 IDENTIFICATION_BLOCK => this.producer = block.next_record()?.and_then(|_| major_version(&block.text())),
@@ -125,6 +124,12 @@ impl Bitcode {
         }
         Ok(())
     }
+}
+
+fn cause(data: &[u8], error: Error) -> Error {
+    // The magic, and the start of the block that names the producer.
+    let mut starts = data.find_iter(b"BC\xc0\xde\x35\x14\0\0");
+    if starts.nth(1).is_some() { Error::JoinedBitcode } else { error }
 }
 
 /// Of `LLVM15.0.6`.

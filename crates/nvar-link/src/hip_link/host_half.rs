@@ -68,8 +68,8 @@ fn handles(plan: &Plan, inputs: &Inputs) -> Vec<BString> {
     let mut wanted = IndexSet::new();
     let mut defined = HashSet::new();
     for object in &inputs.scanned {
-        let host = host_entry(object).unwrap_or_else(|| object.bytes.clone());
-        let symbols = linker_symbols(&host).ok().flatten().unwrap_or_default();
+        // The driver does not open a bare bundle here, so such an object's handle stays undefined.
+        let symbols = linker_symbols(&object.bytes).ok().flatten().unwrap_or_default();
         for symbol in symbols.iter().filter(|symbol| hip::is_device_link_symbol(symbol.name)) {
             if symbol.state == SymbolState::Defined {
                 defined.insert(symbol.name.to_owned())

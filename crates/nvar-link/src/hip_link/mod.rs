@@ -86,7 +86,7 @@ impl<'a> HipSimulator<'a> {
             Stop::Rejected(rejection, clang) => {
                 DeviceLink { faults: [(Fault::Rejected(rejection), Vec::new())].into(), ..blank(clang) }
             }
-            Stop::Doubt(doubt) => DeviceLink { doubts: [doubt].into(), ..blank(None) },
+            Stop::Doubt(doubt, clang) => DeviceLink { doubts: [doubt].into(), ..blank(clang) },
         }
     }
 

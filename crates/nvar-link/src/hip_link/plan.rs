@@ -16,12 +16,12 @@ use crate::files::{SAMPLE_OBJECT, as_word};
 use crate::{Command, Doubt, HostDoubt, HostFault, Obstacle, Rejection};
 
 /// How the options of a device link start that bear on no symbol.
-const HARMLESS_TO_LLD: &str = "\
-    -flavor gnu -m elf64_amdgpu --no-undefined -shared -plugin-opt= --lto- --whole-archive --no-whole-archive -o \
-    -save-temps --save-temps";
+const HARMLESS_TO_LLD: &str = "--no-undefined -shared -plugin-opt= --lto- --whole-archive --no-whole-archive -mllvm=";
+/// More of them, whose value is the next word.
+const VALUED_FOR_LLD: [&str; 5] = ["-flavor", "-m", "-mllvm", "-o", "-plugin"];
 const WRAPPER_OPTIONS: &str = "\
     --should-extract= --device-compiler= --host-triple= --linker-path= --opt-level= --cuda-path= --device-debug \
-    --wrapper- --compress --save-temps --amdhsa-code-object-version= --amdgpu- --pass-remarks --no-lto --emit-fatbin";
+    --wrapper- --compress --amdhsa-code-object-version= --amdgpu- --pass-remarks --no-lto --emit-fatbin";
 
 pub(super) struct Plan {
     pub(super) clang: Clang,
@@ -34,15 +34,15 @@ pub(super) struct Plan {
     pub(super) host: Option<Line>,
 }
 
+/// Why there is no plan, with the clang if it was asked.
 pub(super) enum Stop {
-    /// With the clang that does so, if it was asked.
     Rejected(Rejection, Option<Clang>),
-    Doubt(Doubt),
+    Doubt(Doubt, Option<Clang>),
 }
 
 impl HipSimulator<'_> {
     pub(super) fn plan(&self, command: &Command) -> Result<Plan, Stop> {
-        let no_plan = || Stop::Doubt(Doubt::NoPlan(command.program().clone()));
+        let no_plan = || Stop::from(Doubt::NoPlan(command.program().clone()));
         let driver = command.environment.programs(self.system, command.program()).into_iter().next();
         let driver = driver.filter(|_| self.asks_driver);
         let unpacks = driver.as_deref().is_some_and(|driver| self.unpacks_archives(driver));
@@ -56,10 +56,12 @@ impl HipSimulator<'_> {
         }
         let appended = command.environment.get(self.system, "HIPCC_LINK_FLAGS_APPEND").unwrap_or_default();
         if appended.split_str(" ").any(|word| word.starts_with(b"-l") || !(word.is_empty() || word.starts_with(b"-"))) {
-            return Err(Stop::Doubt(Doubt::Option(format!("HIPCC_LINK_FLAGS_APPEND={appended}").into())));
+            return Err(Doubt::Option(format!("HIPCC_LINK_FLAGS_APPEND={appended}").into()).into());
         }
 
         let mut question = sorted.question.clone();
+        // With this option the driver writes a file even while it only plans.
+        question.retain(|word| !starts_as_one_of("-save-temps --save-temps", word));
         question.insert(1, SAMPLE_OBJECT.into());
         let answer =
             self.plans.ask(command.program(), &question, &command.environment, self.system).ok_or_else(no_plan)?;
@@ -77,10 +79,11 @@ impl HipSimulator<'_> {
         let mut plan =
             Plan { clang, sorted, targets: Vec::new(), optimises: true, takes_whole_archives: true, host: None };
         let host = match &jobs[..] {
-            [job] if runs(job, "clang-linker-wrapper") => plan.read_wrapper(job)?,
-            [device @ .., host] => plan.read_jobs(device, host)?,
-            [] => Vec::new(),
+            [job] if runs(job, "clang-linker-wrapper") => plan.read_wrapper(job),
+            [device @ .., host] => plan.read_jobs(device, host),
+            [] => Ok(Vec::new()),
         };
+        let host = host.map_err(|doubt| Stop::Doubt(doubt, Some(plan.clang)))?;
         let (program, planned) = host.split_first().ok_or_else(no_plan)?;
         if command.links_host() {
             plan.host = Some(Line { program: program.clone(), words: plan.sorted.fill(planned).ok_or_else(no_plan)? });
@@ -119,14 +122,11 @@ impl Plan {
     }
 
     /// Gives the host link's job.
-    fn read_jobs(&mut self, device: &[Vec<BString>], host: &[BString]) -> Result<Vec<BString>, Stop> {
+    fn read_jobs(&mut self, device: &[Vec<BString>], host: &[BString]) -> Result<Vec<BString>, Doubt> {
         let mut assembled = None;
         for job in device {
             if job.iter().any(|word| word == "-plugin-opt=-amdgpu-internalize-symbols") {
-                let is_known = |word: &&BString| is_temporary(word) || starts_as_one_of(HARMLESS_TO_LLD, word);
-                if let Some(option) = job[1..].iter().find(|word| !is_known(word)) {
-                    return Err(Stop::Doubt(Doubt::Option(format!("-Xoffload-linker {option}").into())));
-                }
+                check_lld_options(job[1..].iter().map(|word| &word[..]))?;
                 self.optimises = !job.iter().any(|word| word == "-plugin-opt=O0");
                 self.takes_whole_archives = job.iter().any(|word| word == "--whole-archive");
             } else if job.iter().any(|word| word.starts_with(b"-bundle-align")) {
@@ -140,7 +140,7 @@ impl Plan {
         }
         // Some other kind of offloading, or a result that is no object.
         if let Some(job) = device.iter().find(|job| assembled.is_none() && !runs(job, "clang-offload-bundler")) {
-            return Err(Stop::Doubt(Doubt::NoPlan(job[0].clone())));
+            return Err(Doubt::NoPlan(job[0].clone()));
         }
         let word = |word: &BString| match Some(word) == assembled {
             true => Some(STAND_IN.into()),
@@ -150,9 +150,9 @@ impl Plan {
     }
 
     /// Gives the host link's job.
-    fn read_wrapper(&mut self, job: &[BString]) -> Result<Vec<BString>, Stop> {
+    fn read_wrapper(&mut self, job: &[BString]) -> Result<Vec<BString>, Doubt> {
         self.clang.has_new_driver = true;
-        let mut host = Vec::new();
+        let (mut host, mut for_lld) = (Vec::new(), Vec::new());
         for word in &job[1..] {
             match word.split_once_str("=").unwrap_or((word, b"")) {
                 (b"--linker-path", linker) => host.insert(0, linker.into()),
@@ -163,7 +163,7 @@ impl Plan {
                     self.optimises = !value.ends_with(b"O0");
                 }
                 (b"--device-linker", option) => {
-                    return Err(Stop::Doubt(Doubt::Option([b"-Xoffload-linker ", option].concat().into())));
+                    for_lld.push(option.strip_prefix(b"amdgcn-amd-amdhsa=").unwrap_or(option))
                 }
                 (b"-mllvm" | b"--", _) => {}
                 _ if is_temporary(word)
@@ -171,8 +171,19 @@ impl Plan {
                 _ => host.push(word.clone()),
             }
         }
-        Ok(host)
+        check_lld_options(for_lld.into_iter()).map(|()| host)
     }
+}
+
+fn check_lld_options<'a>(mut words: impl Iterator<Item = &'a [u8]>) -> Result<(), Doubt> {
+    while let Some(word) = words.next() {
+        if VALUED_FOR_LLD.iter().any(|option| option.as_bytes() == word) {
+            words.next();
+        } else if !is_temporary(word) && !starts_as_one_of(HARMLESS_TO_LLD, word) {
+            return Err(Doubt::Option([b"-Xoffload-linker ", word].concat().into()));
+        }
+    }
+    Ok(())
 }
 
 /// It drops an `-Xlinker` before an archive, and does not look for its own options in response files.
@@ -180,7 +191,7 @@ fn as_early_hipcc_passes(words: &[Word], command: &Command) -> Result<Vec<Word>,
     let is_hidden = |word: &Word| word.argument.is_some_and(|argument| command.is_in_response_file(argument));
     let is_own_option = |word: &&Word| word.value == "-fgpu-rdc" || word.value.starts_with(b"--offload-arch");
     if let Some(option) = words.iter().filter(is_own_option).find(|word| is_hidden(word)) {
-        return Err(Stop::Doubt(Doubt::Option(format!("{} in a response file", option.value).into())));
+        return Err(Doubt::Option(format!("{} in a response file", option.value).into()).into());
     }
     let is_dropped = |position: usize| {
         let before_archive = words.get(position + 1).is_some_and(|next| next.value.ends_with(b".a"));
@@ -215,8 +226,14 @@ fn starts_as_one_of(list: &str, word: &[u8]) -> bool {
     list.split(' ').any(|start| word.starts_with_str(start))
 }
 
-fn passed_through(label: &[u8]) -> Stop {
-    Stop::Doubt(Doubt::PassedThrough(None, label.into()))
+fn passed_through(label: &[u8]) -> Doubt {
+    Doubt::PassedThrough(None, label.into())
+}
+
+impl From<Doubt> for Stop {
+    fn from(doubt: Doubt) -> Self {
+        Self::Doubt(doubt, None)
+    }
 }
 
 impl From<Obstacle> for Stop {
@@ -226,10 +243,10 @@ impl From<Obstacle> for Stop {
             Obstacle::Fault(HostFault::Unusable(error)) => {
                 Self::Rejected(Rejection::UnreadableOptionsFile(error), None)
             }
-            Obstacle::Doubt(HostDoubt::Source(path)) => Self::Doubt(Doubt::Source(path)),
-            Obstacle::Doubt(HostDoubt::Option(option)) => Self::Doubt(Doubt::Option(option)),
+            Obstacle::Doubt(HostDoubt::Source(path)) => Doubt::Source(path).into(),
+            Obstacle::Doubt(HostDoubt::Option(option)) => Doubt::Option(option).into(),
             // Sorting a line meets no other.
-            _ => Self::Doubt(Doubt::Option("its line".into())),
+            _ => Doubt::Option("its line".into()).into(),
         }
     }
 }

@@ -57,7 +57,8 @@ impl Clang {
         self.version >= 20
     }
 
-    /// Whether an optimised link keeps a function or a vtable that is not hidden and that nothing uses. `None` if that is not known.
+    /// Whether an optimised link keeps a function or a vtable that is not hidden and that nothing uses.
+    /// `None` if that is not known.
     pub(super) fn keeps_exports(self) -> Option<bool> {
         match self.version {
             _ if self.has_new_driver => Some(true),

@@ -5,12 +5,12 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
-use bstr::{BString, ByteSlice};
+use bstr::BString;
 use nvar_formats::archive::Archive;
 use nvar_formats::bitcode::Bitcode;
 use nvar_formats::elf::Elf;
 use nvar_formats::hip::{Container, Piece, TargetId};
-use nvar_formats::{FileKind, GpuCode, GpuTarget, Platform};
+use nvar_formats::{Error, FileKind, GpuCode, GpuTarget, Platform};
 
 use crate::parallel::map_in_order;
 use crate::unit::is_foreign_elf;
@@ -48,7 +48,7 @@ pub(super) struct StoredPiece {
 }
 
 pub(super) enum Unread {
-    /// By `ld -r`, which appends one object's section to another's.
+    /// By `ld -r`.
     Joined,
     Other(InputError),
 }
@@ -133,9 +133,10 @@ impl Object {
             let pieces = Piece::all_of(&self.bytes).at(&self.place).map_err(Unread::Other)?;
             let code = pieces.get(piece).map_or(&[][..], |piece| &piece.code);
             let parsed = if with_bodies { Bitcode::with_bodies(code) } else { Bitcode::parse(code) };
-            // The magic, and the start of the block that names the producer.
-            let is_joined = || code.find_iter(b"BC\xc0\xde\x35\x14\0\0").nth(1).is_some();
-            parsed.at(&self.place).map_err(|error| if is_joined() { Unread::Joined } else { Unread::Other(error) })
+            match parsed {
+                Err(Error::JoinedBitcode) => Err(Unread::Joined),
+                other => other.at(&self.place).map_err(Unread::Other),
+            }
         };
         self.pieces[piece].parsed[usize::from(with_bodies)].get_or_init(parse).as_ref()
     }

@@ -23,7 +23,8 @@ const FOLDERS_MARKER: &str = "-Lnvar-folders";
 /// GCC's and clang's options whose value is the next word.
 const VALUED: &str = "\
     -B -D -I -MF -MQ -MT -T -U -Xassembler -Xclang -Xpreprocessor -arch -e -idirafter -imacros -include -iprefix -iquote \
-    -Xoffload-linker -Xarch_device -Xarch_host -isysroot -isystem -mllvm -rpath -specs -target -u -z --param --specs --sysroot";
+    -isysroot -isystem -mllvm -rpath -specs -target -u -z --param --specs --sysroot \
+    -Xarch_device -Xarch_host -Xoffload-linker";
 /// With these the driver does not link, compiles first, or runs something other than what it prints.
 const UNMODELLED: &str = "-c -S -E -M -MM -x -fsyntax-only -wrapper -### --help --version";
 const SOURCE_EXTENSIONS: &str = "c cc cp cpp cxx c++ C CPP i ii s S sx cu hip f F f90 F90 for m mm h hh hpp ll bc";
@@ -99,13 +100,14 @@ impl Answer {
 
     /// An error that the real command would meet too, whatever its inputs.
     pub(crate) fn refusal(&self) -> Option<String> {
-        let refusals = ["unrecognized command", "unknown argument", "invalid linker name"];
+        let refusals = ["unrecognized command", "unknown argument", "unsupported option '", "invalid linker name"];
         self.error().filter(|error| refusals.iter().any(|start| error.starts_with_str(start))).map(BStr::to_string)
     }
 
-    /// Each a program and its arguments.
+    /// Each a program and its arguments. clang quotes its own, unlike the scripts that may run before it.
     pub(crate) fn jobs(&self) -> Option<Vec<Vec<BString>>> {
-        let jobs = self.text.lines().filter(|line| line.starts_with(b" ") && !line.starts_with(b" ("));
+        let start = if self.text.contains_str("clang version ") { " \"" } else { " " };
+        let jobs = self.text.lines().filter(|line| line.starts_with_str(start) && !line.starts_with(b" ("));
         jobs.map(|job| Some(shlex::bytes::split(job)?.into_iter().map(BString::from).collect())).collect()
     }
 }
