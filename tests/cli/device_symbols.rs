@@ -183,7 +183,7 @@ fn an_archive_beside_a_shared_namesake_is_given_by_path() {
 #[test]
 fn code_that_cannot_be_read_gives_unknown() {
     let scratch = Scratch::with(&["fixtures"]);
-    for inputs in ["cuda12.4/track.o cuda12.4/field_lto.o", "cuda12.4/field_lto.o", "hip/field.o", "hip-new/field.o"] {
+    for inputs in ["cuda12.4/track.o cuda12.4/field_lto.o", "cuda12.4/field_lto.o", "hip-clang/switch_spirv.o"] {
         let report = scratch.report(&format!("nvar why-undefined --only device {inputs}"));
         assert_eq!((report.verdict(), report.all("/code")), ("unknown", vec!["opaque-device-code"]), "{inputs}");
         scratch.sh(&format!("nvar why-undefined --only device --strict {inputs}")).exits(1);

@@ -22,7 +22,8 @@ fn keeps_the_device_sections_and_the_stack_note() {
     for (object, prefixes, count) in
         cuda.into_iter().chain(hip).chain([("hip-new/field.o".to_owned(), &[".llvm.offloading"][..], 1)])
     {
-        assert_eq!(scratch.ok(&format!("nvar extract $F/{object} -o out")).stderr, "");
+        let stderr = scratch.ok(&format!("nvar extract $F/{object} -o out")).stderr;
+        assert_eq!(stderr.is_empty(), object != "hip-new/field.o", "{object}: {stderr}");
         let mut expected = sections(&fixture(&object));
         expected.retain(|name, _| prefixes.iter().any(|prefix| name.starts_with(prefix)));
         assert_eq!(expected.len(), count, "{object}");
@@ -173,4 +174,15 @@ fn reads_extended_section_numbers() {
     let archive = scratch.read("lib.a");
     assert_eq!(goblin::archive::Archive::parse(&archive).unwrap().member_of_symbol("late"), Some("big_nv.o"));
     assert_eq!(sections(&members(&archive)[0].1)["__nv_managed_data__"], b"contents");
+}
+
+#[test]
+fn says_when_the_old_objcopy_line_drops_the_new_drivers_code() {
+    let scratch = Scratch::with(&["fixtures/hip-new"]);
+    let ran = scratch.ok("nvar extract --archive lib_rocm.a field.o probe.o");
+    assert_eq!(ran.says(&["field.o and probe.o", "would have dropped it"]).stderr.lines().count(), 1);
+    let old_line = "nvar objcopy -j '__CLANG_OFFLOAD_BUNDLE*'";
+    scratch.ok(&format!("{old_line} field.o out")).says(&["warning", "add -j .llvm.offloading"]);
+    assert_eq!(scratch.ok(&format!("{old_line} -j .llvm.offloading field.o out")).stderr, "");
+    assert_eq!(scratch.ok(&format!("{old_line} $F/hip-clang/field.o out")).stderr, "");
 }

@@ -4,6 +4,7 @@
 
 mod ar;
 mod bad_input;
+mod bitcode;
 mod check_causes;
 mod check_commands;
 mod check_fixes;
@@ -11,12 +12,15 @@ mod device_symbols;
 mod docs;
 mod extract;
 mod gnu_cases;
+mod hip_launches;
+mod hip_links;
 mod host_links;
 mod host_symbols;
 mod launches;
 mod loads;
 mod real_binutils;
 mod real_device_links;
+mod real_hip_links;
 mod real_host_links;
 mod real_launches;
 mod real_loader;

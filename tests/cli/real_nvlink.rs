@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use crate::support::{NVAR, Scratch, succeed, testdata};
+use crate::support::{NVAR, Scratch, is_hip_case, succeed, testdata};
 
 /// The links of LTO code alone in nvlink-lto.
 const UNKNOWN_IN_CASES: usize = 5;
@@ -12,7 +12,7 @@ const UNKNOWN_IN_CASES: usize = 5;
 fn agrees_with(version: &str, turn: usize) {
     let scratch = Scratch::with(&[]).using(version);
     let mut cases: Vec<_> = fs::read_dir(testdata("cases")).unwrap().map(|entry| entry.unwrap().path()).collect();
-    cases.retain(|case| case.join("links.txt").exists());
+    cases.retain(|case| case.join("links.txt").exists() && !is_hip_case(case));
     cases.sort();
     let seed = 3 + turn;
     succeed(scratch.script("generate-case").args(["--seed", &seed.to_string(), "."]));

@@ -22,6 +22,10 @@ pub(crate) fn fixture(path: &str) -> Vec<u8> {
     fs::read(testdata("fixtures").join(path)).unwrap()
 }
 
+pub(crate) fn is_hip_case(case: &Path) -> bool {
+    case.file_name().unwrap().to_string_lossy().starts_with("hip-")
+}
+
 /// A folder to work in. Scripts find `nvar` on the PATH, and the fixtures under `$F`.
 pub(crate) struct Scratch {
     home: TempDir,

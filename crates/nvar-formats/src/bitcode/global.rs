@@ -70,6 +70,8 @@ pub enum Strength {
 
 impl Global {
     pub(super) fn read(code: u64, record: &Block, names: View, attributes: &Attributes) -> Result<Self> {
+        const INTERNAL: u64 = 3;
+        const PRIVATE: u64 = 9;
         const AVAILABLE_EXTERNALLY: u64 = 12;
         const LINKONCE_ODR: u64 = 19;
         let name = names.slice(record.field(0), record.field(1))?.bytes();
@@ -93,10 +95,9 @@ impl Global {
         };
         let linkage = field(3);
         let strength = match linkage {
-            _ if name.is_empty() || name.starts_with_str("llvm.") => Strength::Unlisted,
+            _ if name.starts_with_str("llvm.") || linkage == PRIVATE => Strength::Unlisted,
+            _ if name.is_empty() || linkage == INTERNAL => Strength::Local,
             0 | AVAILABLE_EXTERNALLY => Strength::Strong,
-            3 => Strength::Local,
-            9 => Strength::Unlisted,
             _ => Strength::Weak,
         };
         let can_change = matches!(kind, GlobalKind::Variable { is_fixed: false, .. });

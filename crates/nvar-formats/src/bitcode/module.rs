@@ -2,13 +2,13 @@
 
 use bstr::{BString, ByteSlice};
 
-use super::Global;
 use super::body::{self, CONSTANTS_BLOCK};
 use super::constants::Constants;
 use super::global::{ALIAS, FUNCTION, VARIABLE};
 use super::stream::{Block, Item, damaged, index};
 use super::symbol_table::{STRINGS_BLOCK, blob};
 use super::types::{Attributes, Types};
+use super::{Global, GlobalKind};
 use crate::bytes::View;
 use crate::{Error, FileKind, Result};
 
@@ -57,7 +57,17 @@ impl Bitcode {
         }
         let (module, names) = module.zip(names).ok_or_else(|| damaged("lacks its module or its names"))?;
         this.read_module(module, names, Constants::new(data.len()), keeps_bodies)?;
+        this.name_the_unnamed();
         Ok(this)
+    }
+
+    /// As LLVM does, which counts functions first.
+    fn name_the_unnamed(&mut self) {
+        let mut unnamed = Vec::from_iter(self.globals.iter_mut().filter(|global| global.name.is_empty()));
+        unnamed.sort_by_key(|global| !matches!(global.kind, GlobalKind::Kernel | GlobalKind::Function));
+        for (number, global) in (1..).zip(unnamed) {
+            global.name = format!("__unnamed_{number}").into();
+        }
     }
 
     fn read_module(

@@ -9,7 +9,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use bstr::BString;
 use nvar_diagnose::{
-    HostMender, Mender, Report, SymbolFilter, diagnose, diagnose_device_link, diagnose_host_link,
+    HostMender, Mender, Report, SymbolFilter, Verdict, diagnose, diagnose_device_link, diagnose_host_link,
     diagnose_other_program, relink_with_hip,
 };
 use nvar_formats::cuda::CudaVersion;
@@ -53,7 +53,12 @@ pub(crate) struct Arguments {
 pub(crate) fn run(arguments: &Arguments) -> Result<ExitCode> {
     arguments.searching.check()?;
     match &arguments.file {
-        Some(file) => arguments.reporting.finish(&check_load(file, arguments)?, "nothing stops this load or a launch"),
+        Some(file) => {
+            let report = check_load(file, arguments)?;
+            let has_warnings = report.verdict() == Verdict::Pass && !report.findings.is_empty();
+            let stops = if has_warnings { "is certain to stop" } else { "stops" };
+            arguments.reporting.finish(&report, &format!("nothing {stops} this load or a launch"))
+        }
         None => arguments.reporting.finish(&check_command(arguments), "nothing stops this link"),
     }
 }

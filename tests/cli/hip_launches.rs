@@ -1,0 +1,90 @@
+//! Whether a file's HIP code objects fit a GPU.
+
+use crate::support::{Report, Scratch, fixture, section_offset};
+
+fn check(arguments: &str) -> Report {
+    Scratch::with(&[]).report(&format!("cd $F/hip-linked; nvar check {arguments}"))
+}
+
+/// The kernels of the errors, and of the warnings.
+fn lost(arguments: &str) -> [String; 2] {
+    let report = check(arguments);
+    ["error", "warning"].map(|severity| report.kernels(severity).join(" "))
+}
+
+#[test]
+fn every_form_of_finished_code_lists_its_gpus() {
+    for (file, gpus) in [
+        ("bare.hsaco", &["gfx90a:xnack+"][..]),
+        ("bundled.co", &["gfx1100", "gfx906"]),
+        ("../hip/field_whole.o", &["gfx906", "gfx90a:xnack+"]),
+        ("../hip-new/field_whole.o", &["gfx906", "gfx90a:xnack+"]),
+        ("../hip-clang/field_compressed.o", &["gfx906", "gfx90a:xnack+"]),
+        ("../hip-clang/field_compressed_v2.o", &["gfx906", "gfx90a:xnack+"]),
+    ] {
+        assert_eq!(check(file).0["gpus"]["compiled"], serde_json::json!(gpus), "{file}");
+        assert_eq!(check(&format!("{file} --gpu {}", gpus.join(","))).findings().len(), 0, "{file}");
+        assert_eq!(check(&format!("{file} --gpu gfx942")).all("/code"), ["no-kernel-image"], "{file}");
+    }
+}
+
+#[test]
+#[cfg_attr(not(target_arch = "x86_64"), ignore = "needs glibc for x86-64")]
+fn a_setting_must_be_the_gpus_own() {
+    assert_eq!(lost("libNarrow.so --gpu gfx90a:sramecc+:xnack-"), ["", ""]);
+    assert_eq!(lost("libNarrow.so --gpu gfx90a:xnack+"), ["_Z6narrowPi", ""]);
+    assert_eq!(lost("libNarrow.so --gpu gfx90a"), ["", "_Z6narrowPi"]);
+}
+
+#[test]
+#[cfg_attr(not(target_arch = "x86_64"), ignore = "needs glibc for x86-64")]
+fn generic_code_serves_its_family_alone() {
+    assert_eq!(lost("libGeneric.so --gpu gfx900,gfx906:xnack-"), ["", ""]);
+    assert_eq!(lost("libGeneric.so --gpu gfx90a"), ["_Z7genericPi", ""]);
+}
+
+#[test]
+#[cfg_attr(not(target_arch = "x86_64"), ignore = "needs glibc for x86-64")]
+fn each_bundle_is_judged_alone_and_a_special_one_beside_a_general_one_is_a_warning() {
+    assert_eq!(lost("libCompressedV1.so --gpu gfx908"), ["_Z5firstPi", ""]);
+    assert_eq!(lost("libSpecial.so --gpu gfx906"), ["", "_Z6narrowPi"]);
+    assert_eq!(lost("libSpecial.so --gpu gfx1100"), ["_Z4widePi _Z6narrowPi", ""]);
+}
+
+#[test]
+#[cfg_attr(not(target_arch = "x86_64"), ignore = "needs glibc for x86-64")]
+fn a_link_that_passed_may_hold_no_kernel() {
+    assert_eq!(lost("libHollow.so --gpu gfx906"), ["", ""]);
+    assert_eq!(lost("libHollow.so --gpu gfx908"), ["_Z6samplePf", ""]);
+    assert_eq!(check("libUnlinked.so").all("/code"), ["missing-device-link"]);
+    Scratch::with(&[]).ok("nvar check $F/hip-linked/libUnlinked.so").says(&["nothing is certain to stop"]);
+}
+
+#[test]
+#[cfg_attr(not(target_arch = "x86_64"), ignore = "needs glibc for x86-64")]
+fn gpus_of_the_other_vendor_are_a_warning_unless_both_are_named() {
+    for file in ["libNarrow.so --gpu sm_90", "../scenarios/arch-ptx-in-all/prog --gpu gfx90a"] {
+        let report = check(file);
+        assert_eq!((report.verdict(), report.all("/code")), ("pass", vec!["no-kernel-image"]), "{file}");
+    }
+    assert_eq!(check("libNarrow.so --gpu sm_90,gfx90a:xnack-").findings().len(), 0);
+}
+
+#[test]
+#[cfg_attr(not(target_arch = "x86_64"), ignore = "needs glibc for x86-64")]
+fn kpack_and_damage_give_unknown() {
+    let scratch = Scratch::with(&["fixtures/hip-linked"]);
+    let library = fixture("hip-linked/libNarrow.so");
+    let with = |section, offset: usize, bytes: &[u8]| {
+        let (mut changed, start) = (library.clone(), section_offset(&library, section) + offset);
+        changed[start..start + bytes.len()].copy_from_slice(bytes);
+        scratch.write("libNarrow.so", changed);
+        scratch.report("nvar check libNarrow.so --gpu gfx906")
+    };
+    let packed = with(".hipFatBinSegment", 0, b"HIPK");
+    assert!(packed.verdict() == "unknown" && packed.all("/cause")[0].contains("kpack"), "{packed:?}");
+    assert_eq!(with(".hip_fatbin", 24, &[0xff; 8]).verdict(), "unknown");
+    for offset in (0..200).step_by(8).chain((4096..8000).step_by(53)) {
+        with(".hip_fatbin", offset, &[0xff; 4]);
+    }
+}
