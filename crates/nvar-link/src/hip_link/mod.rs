@@ -17,6 +17,7 @@ use std::sync::Arc;
 
 use bstr::ByteSlice;
 use indexmap::IndexMap;
+use nvar_formats::archive::base_name;
 use nvar_formats::{Machine, Platform, host_machine};
 
 use self::folding::Certainty;
@@ -101,8 +102,9 @@ impl<'a> HipSimulator<'a> {
                 link.stops_at.get_or_insert(target.into());
             }
         }
-        if let Some(library) =
-            self.bitcode_library(link).filter(|_| !undefined.is_empty() && !plan.clang.has_new_driver)
+        if !undefined.is_empty()
+            && !plan.clang.has_new_driver
+            && let Some(library) = self.bitcode_library(link)
         {
             let cause = "-l may find this library of bare bitcode, which nvar does not read".to_owned();
             return link.doubts.extend([Doubt::Input(InputError { place: library, cause })]);
@@ -113,18 +115,10 @@ impl<'a> HipSimulator<'a> {
         (link.undefined, link.unsettled) = (undefined.into_values().collect(), unsettled.into_values().collect());
     }
 
-    /// The old driver tries names such as `libbc-X-amdgcn-gfx90a.a` and `libX.bc` first, in `libdevice` too.
     fn bitcode_library(&self, link: &DeviceLink) -> Option<Place> {
-        let folders = link.folders.iter().flat_map(|folder| [folder.join("libdevice"), folder.clone()]);
-        let mut files = folders.filter_map(|folder| self.system.list(&folder).ok()).flatten().map(|entry| entry.path);
-        let is_meant = |path: &Path| {
-            let name = path.file_name().map_or(&[][..], |name| as_word(name.as_ref()));
-            let is_bitcode = name.starts_with(b"libbc-")
-                || name.ends_with(b".bc")
-                || path.ends_with(Path::new("libdevice").join(crate::as_path(name)));
-            is_bitcode && link.libraries.iter().any(|library| name.contains_str(&library.name))
-        };
-        files.find(|path| is_meant(path)).map(Place::file)
+        let mut files = link.folders.iter().flat_map(|folder| self.store.bitcode_libraries(self.system, folder));
+        let is_meant = |name: &[u8]| link.libraries.iter().any(|library| name.contains_str(&library.name));
+        files.find(|path| is_meant(base_name(as_word(path)))).map(Place::file)
     }
 
     fn read(&self, path: &Path) -> Arc<Content> {
