@@ -354,8 +354,8 @@ pub enum Doubt {
     Optimiser,
     /// A kernel with a limit, and a function whose registers ptxas has yet to count.
     Registers {
-        kernel: Reference,
-        function: Reference,
+        kernel: Box<Reference>,
+        function: Box<Reference>,
     },
     /// Which copy of a weak function wins depends on such counts too.
     WeakCopies,

@@ -10,6 +10,8 @@ c++ -c main.cc -o main.o
 ld -r resize.o scale.o -o joined.o
 mkdir lib old
 ar crs lib/libresize.a resize.o
+$HIP --offload-arch=gfx90a:sramecc+:xnack- -c resize.hip -o resize_settings.o
+ar crs lib/libsettings.a resize_settings.o
 ar crs lib/libscale.a scale.o
 ar crsT lib/libthin.a scale.o
 cp shapes.o old/scale.o

@@ -74,6 +74,13 @@ pub(super) fn unreached(places: &[&Place], why: Unreached, link: &DeviceLink) ->
             "the driver does a device link only if some input is named *.o".to_owned(),
             "name at least one object on the command".to_owned(),
         ),
+        Unreached::LongTargetId => (
+            format!(
+                "{} overlooks an --offload-arch of more than 15 characters that only archives serve",
+                link.toolchain
+            ),
+            "name an object that has that target, or leave out one of its settings".to_owned(),
+        ),
         Unreached::OtherDriver => (
             "it comes from another offload driver or release than the one that links".to_owned(),
             format!("compile it with the same {}, with --offload-new-driver for both or for neither", link.toolchain),

@@ -32,6 +32,8 @@ pub enum Unreached {
     NoObject,
     /// It is of the other offload driver, or of a release that spells its ids otherwise.
     OtherDriver,
+    /// Only archives have code for a target whose id the new driver overlooks.
+    LongTargetId,
 }
 
 #[derive(Default)]

@@ -1,6 +1,6 @@
 //! Where the releases of clang differ in a HIP link. docs/hip.md has the table.
 
-use nvar_formats::hip::Container;
+use nvar_formats::hip::{Container, TargetId};
 
 /// The compiler that links.
 #[derive(Debug, Clone, Copy)]
@@ -69,6 +69,14 @@ impl Clang {
 
     pub(super) fn crashes_unoptimised(self) -> bool {
         (17..=19).contains(&self.version)
+    }
+
+    /// Whether the new driver forgets that the command names a target. `None` if that is not known.
+    pub(super) fn overlooks(self, target: TargetId) -> Option<bool> {
+        match target.to_string().len() {
+            ..=15 => Some(false),
+            _ => (self.version <= NEWEST_TRIED).then_some(true),
+        }
     }
 
     /// The new driver took its present rules for objects of one target in 20, and for archives and settings in 21.

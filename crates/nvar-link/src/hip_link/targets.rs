@@ -91,8 +91,15 @@ fn for_wrapper<'a>(plan: &Plan, shares: &[Vec<Share<'a>>], link: &mut DeviceLink
             link.doubts.insert(share.passed_through());
             continue;
         };
-        if !share.is_member || plan.targets.contains(&own) {
+        if !share.is_member {
             groups.entry(own).or_default();
+        } else if plan.targets.contains(&own) && !groups.contains_key(&own) {
+            match plan.clang.overlooks(own) {
+                Some(false) => drop(groups.insert(own, Vec::new())),
+                Some(true) if groups.keys().any(|&target| is_compatible(own, target)) => {}
+                Some(true) => drop(link.unreached.insert(share.object.place.clone(), Unreached::LongTargetId)),
+                None => drop(link.doubts.insert(doubt(share.object, "some releases overlook so long a target id"))),
+            }
         }
         for (&target, group) in groups.iter_mut().filter(|(target, _)| is_compatible(own, **target)) {
             if !plan.clang.has_known_wrapper(!share.is_member && target == own) {

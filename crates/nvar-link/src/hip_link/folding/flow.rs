@@ -178,7 +178,7 @@ impl<'t, 'a> Flows<'t, 'a> {
                     .iter()
                     .any(|kind| callee.name.strip_prefix(b"llvm.").is_some_and(|name| name.starts_with_str(kind)));
                 // The compiler would have dropped a call that has neither an effect nor a use.
-                !is_hint && !(callee.will_return && flow.is_used[position])
+                !(is_hint || callee.will_return && flow.is_used[position])
             }
             (Operation::Store, _) => !flow.is_local_store(instruction),
             (operation, _) => matches!(operation, Operation::Call | Operation::Effect),

@@ -32,7 +32,7 @@ pub(super) fn check(liveness: &Liveness, graph: &CallGraph) -> Vec<Excess> {
         }
         let function =
             to_uncounted.end(kernel).or(hungriest.filter(|_| !is_limit_exact && needed > limit / GRANULE * GRANULE))?;
-        let [kernel, function] = [kernel, function].map(|id| table.reference(table.current(id)));
+        let [kernel, function] = [kernel, function].map(|id| Box::new(table.reference(table.current(id))));
         Some(Excess::Possible(Doubt::Registers { kernel, function }))
     };
     liveness.kernels().filter_map(excess).collect()
