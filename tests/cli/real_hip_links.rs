@@ -36,11 +36,11 @@ fn cases_and_random_links_agree_with_the_old_driver() {
     agrees_with("hip-clang", "2", "0");
 }
 
-/// The unknown one is the object of hip-corners that was compiled for the host's LTO.
+/// The unknown ones are the objects of hip-corners that were compiled for the host's LTO.
 #[test]
 #[ignore = "needs clang 22"]
 fn cases_and_random_links_agree_with_the_new_driver() {
-    agrees_with("hip-new", "3", "1");
+    agrees_with("hip-new", "3", "2");
 }
 
 #[test]

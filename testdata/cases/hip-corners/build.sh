@@ -5,7 +5,7 @@ $HIP --offload-arch=gfx906 -fvisibility=default -c shapes.hip -o shapes_visible.
 $HIP --offload-arch=gfx906 -O0 -g -c resize.hip -o resize_debug.o
 $HIP --offload-arch=gfx90a -c scale.hip -o scale_90a.o
 hipcc -fgpu-rdc -fPIC --offload-arch=gfx906 -c physics.hip -o physics.o
-$HIP --offload-arch=gfx906 -flto -c scale.hip -o scale_lto.o
+for f in scale resize; do $HIP --offload-arch=gfx906 -flto -c $f.hip -o ${f}_lto.o; done
 c++ -c main.cc -o main.o
 ld -r resize.o scale.o -o joined.o
 mkdir lib old

@@ -64,9 +64,13 @@ fn duplicate(clashes: &[(&Clash, &[GpuTarget])], platform: Platform) -> Finding 
     let subjects = clashes.iter().map(|(clash, targets)| subject(clash, targets, "is defined twice on the device"));
     let has_members = places.iter().any(|place| place.member.is_some());
     Finding::new(Code::DuplicateDeviceSymbol, Stage::DeviceLink, cause, subjects.collect())
-        .notes(has_members.then(|| match platform {
-            Platform::Cuda => "nvlink takes every member of an archive, needed or not".to_owned(),
-            Platform::Hip => "two definitions fail the link even if nothing uses them; from clang 17 it takes every member of an archive".to_owned(),
+        .notes(has_members.then(|| {
+            match platform {
+                Platform::Cuda => "nvlink takes every member of an archive, needed or not".to_owned(),
+                Platform::Hip => "two definitions fail the link even if nothing uses them; \
+                from clang 17 it takes every member of an archive"
+                    .to_owned(),
+            }
         }))
         .fix(fix)
 }

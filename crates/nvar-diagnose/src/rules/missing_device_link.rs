@@ -85,12 +85,21 @@ fn of_hip<'a>(context: &Context<'a>, needs: Vec<&'a HostNeed>) -> Finding {
     let cause = format!("no HIP device link covers {}", users(needs.iter().flat_map(|need| &need.referenced_by)));
     let has_members = needs.iter().flat_map(|need| &need.referenced_by).any(|user| user.place.member.is_some());
     let finding = context.finding(Code::MissingDeviceLink, cause, needs);
-    if context.host_link.is_some_and(|link| link.follows_device_link) && has_members {
-        return finding
-            .note("the driver defines these symbols only for the inputs that it looks into: not for a -l behind -Wl, and before clang 20 for no -l at all")
-            .fix("give the archive to the driver by its path");
-    }
-    finding
-        .note("code compiled with -fgpu-rdc finds its kernels through a symbol that only the device link defines")
-        .fix("link objects compiled with -fgpu-rdc by hipcc -fgpu-rdc --hip-link")
+    let (note, fix) = match (context.host_link.is_some_and(|link| link.follows_device_link), has_members) {
+        (true, true) => (
+            "the driver defines these symbols only for the inputs that it looks into: \
+             not for a -l behind -Wl, and before clang 20 for no -l at all",
+            "give the archive to the driver by its path",
+        ),
+        (true, false) => (
+            "the driver defines these symbols only for the objects that it looks into: \
+             not for those of the other offload driver, or compiled with -flto",
+            "compile without -flto, by the driver that links, and name the object on its command",
+        ),
+        (false, _) => (
+            "code compiled with -fgpu-rdc finds its kernels through a symbol that only the device link defines",
+            "link objects compiled with -fgpu-rdc by hipcc -fgpu-rdc --hip-link",
+        ),
+    };
+    finding.note(note).fix(fix)
 }

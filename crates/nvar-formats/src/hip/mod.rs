@@ -13,7 +13,7 @@ pub use piece::{Container, Piece};
 pub use target_id::TargetId;
 
 use crate::elf::Elf;
-use crate::{Platform, Result};
+use crate::{FileKind, Platform, Result};
 
 /// The old driver gives each target of an `-fgpu-rdc` object a section: this, then an entry id.
 pub const BUNDLE_SECTION_PREFIX: &str = "__CLANG_OFFLOAD_BUNDLE__";
@@ -40,6 +40,11 @@ pub fn is_compilation_id(name: &[u8]) -> bool {
 pub(crate) fn offloaded_platform(elf: &Elf) -> Result<Option<Platform>> {
     let is_cuda = |piece: &Piece| piece.label.contains_str("-nvptx");
     Ok(Piece::in_sections(elf)?.first().map(|piece| if is_cuda(piece) { Platform::Cuda } else { Platform::Hip }))
+}
+
+/// Whether it is the host's bitcode, as `-flto` makes it, with the new driver's section inside.
+pub fn hides_offloading(object: &[u8]) -> bool {
+    FileKind::of(object) == FileKind::Bitcode && object.contains_str(OFFLOADING_SECTION)
 }
 
 /// Whether it has host code that counts on device code being registered.

@@ -24,7 +24,8 @@ use crate::render::{self, Format};
 pub(crate) struct Arguments {
     #[arg(value_name = "OBJ", required = true)]
     inputs: Vec<PathBuf>,
-    /// The link's other flags, where they matter: -arch or --offload-arch, -G, -L, -l. By default it is for the objects' own targets
+    /// The link's other flags, where they matter: -arch or --offload-arch, -G, -L, -l.
+    /// By default it is for the objects' own targets
     #[arg(value_name = "FLAG", last = true)]
     flags: Vec<OsString>,
     /// Predict for this toolkit, not for the one that compiled the objects

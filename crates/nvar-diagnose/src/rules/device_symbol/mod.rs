@@ -275,9 +275,9 @@ fn why_they_count(link: &DeviceLink, needs: &[&DeviceNeed]) -> IndexSet<String> 
             Some(Kept::Exported) => {
                 "no kernel calls this code, but the link keeps it, since it is not hidden".to_owned()
             }
-            Some(Kept::Unoptimised) => {
-                "no kernel calls this code, but a link with -O0 keeps every vtable, and every function whose address is taken".to_owned()
-            }
+            Some(Kept::Unoptimised) => "no kernel calls this code, but a link with -O0 keeps every vtable, \
+                 and every function whose address is taken"
+                .to_owned(),
             None if need.call_chain.is_empty() => {
                 "nvlink reports an undefined variable even if no kernel uses it".to_owned()
             }
@@ -288,7 +288,10 @@ fn why_they_count(link: &DeviceLink, needs: &[&DeviceNeed]) -> IndexSet<String> 
     let foldable =
         list(needs.iter().filter(|need| link.foldable.contains(&need.symbol)).map(|need| demangle(&need.symbol)));
     let folding = (!foldable.is_empty()).then(|| {
-        format!("the way to {foldable} has a condition that other modules bear on; the link passes if the optimiser folds that use away")
+        format!(
+            "the way to {foldable} has a condition that other modules bear on; \
+             the link passes if the optimiser folds that use away"
+        )
     });
     needs.iter().filter_map(why).chain(link.has_lto.then(|| lto.to_owned())).chain(folding).collect()
 }

@@ -1,8 +1,8 @@
 //! Objects for LTO, of which only the symbol tables can be read.
 
 use indexmap::IndexSet;
-use nvar_formats::Intermediate;
 use nvar_formats::cuda::ModuleSymbol;
+use nvar_formats::{Intermediate, hip};
 
 use super::{Judge, User};
 use crate::host_link::table::Taken;
@@ -33,7 +33,9 @@ impl Judge<'_, '_> {
                 if symbol.name == supplied::FATBIN_LABEL {
                     with_fatbin.push(taken.object.unit.place.clone());
                 }
-                let registers = matches!(ModuleSymbol::parse(symbol.name), Some(ModuleSymbol::Register(_)));
+                // A constructor needs these, and so they outlast any optimiser.
+                let registers = matches!(ModuleSymbol::parse(symbol.name), Some(ModuleSymbol::Register(_)))
+                    || hip::is_device_link_symbol(symbol.name);
                 if registers || is_whole || !self.is_undefined(symbol, &table.slots[position]) {
                     self.note_use(symbol, position, User::Object(file));
                 } else {
