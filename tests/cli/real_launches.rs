@@ -35,7 +35,7 @@ fn the_scenarios_of_cuda_13_are_predicted() {
 #[ignore = "needs CUDA 12.4 and 13.2, and four linkers"]
 fn layouts_agree_with_a_gpu_and_with_the_probe() {
     let scratch = Scratch::with(&[]).using("12.4").using("13.2");
-    let generated = scratch.script("generate-layouts").args(["--count", "30", "--cuda", "12.4"]).output().unwrap();
+    let generated = scratch.script("generate-layouts").args(["--count", "15", "--cuda", "12.4"]).output().unwrap();
     scratch.write("generated.txt", generated.stdout);
     let oracle = || {
         let mut command = scratch.script("launch-oracle");

@@ -15,7 +15,7 @@ fn agrees_with(version: &str, turn: usize) {
     cases.retain(|case| case.join("links.txt").exists() && !is_hip_case(case));
     cases.sort();
     let seed = 3 + turn;
-    succeed(scratch.script("generate-case").args(["--seed", &seed.to_string(), "."]));
+    succeed(scratch.script("generate-case").args(["--seed", &seed.to_string(), "--links", "40", "."]));
     succeed(
         scratch
             .script("oracle")
