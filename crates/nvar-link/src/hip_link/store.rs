@@ -9,7 +9,7 @@ use bstr::BString;
 use nvar_formats::archive::{Archive, base_name};
 use nvar_formats::bitcode::Bitcode;
 use nvar_formats::elf::Elf;
-use nvar_formats::hip::{Container, Piece, TargetId};
+use nvar_formats::hip::{self, Container, Piece, TargetId};
 use nvar_formats::{Error, FileKind, GpuCode, GpuTarget, Platform};
 
 use crate::parallel::map_in_order;
@@ -38,6 +38,7 @@ pub(super) struct Object {
     pub(super) bytes: Bytes,
     pub(super) code: GpuCode,
     pub(super) pieces: Vec<StoredPiece>,
+    pub(super) hides_offloading: bool,
     pub(super) damage: Option<InputError>,
 }
 
@@ -127,7 +128,7 @@ impl Object {
             Ok(contents) => (contents, None),
             Err(error) => ((GpuCode::None, Vec::new()), Some(error)),
         };
-        Arc::new(Self { place, bytes, code, pieces, damage })
+        Arc::new(Self { hides_offloading: hip::hides_offloading(&bytes), place, bytes, code, pieces, damage })
     }
 
     pub(super) fn targets(&self) -> impl Iterator<Item = TargetId> {

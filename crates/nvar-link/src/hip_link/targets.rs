@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use indexmap::IndexMap;
 use nvar_formats::bitcode::GlobalKind;
-use nvar_formats::hip::{self, Container, TargetId};
+use nvar_formats::hip::{Container, TargetId};
 use nvar_formats::{GpuCode, Platform};
 
 use super::inputs::Inputs;
@@ -32,7 +32,7 @@ pub(super) fn group<'a>(plan: &Plan, inputs: &'a Inputs, link: &mut DeviceLink) 
         if object.is_whole_program() {
             link.add_loss(Lost::NotRelocatable(object.place.clone()), None);
         }
-        if plan.clang.has_new_driver && hip::hides_offloading(&object.bytes) {
+        if plan.clang.has_new_driver && object.hides_offloading {
             link.doubts.insert(doubt(object, "its device code lies within the host's LTO code"));
         }
         let own = (0..object.pieces.len()).filter(|&piece| is_readable_by(plan.clang, object, piece));
