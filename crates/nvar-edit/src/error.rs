@@ -12,4 +12,12 @@ pub enum Error {
     DroppedLink(BString),
     #[error("{0} is too large for its format")]
     TooLarge(String),
+    #[error("{0} cannot go into {1}")]
+    Misfit(&'static str, &'static str),
+    #[error("its GPU is not known; put it in the file's name, as in 3.gfx90a.bc")]
+    NoTarget,
+    #[error("{new} bytes of GPU code do not fit the {room} at {place:#x}, which cannot move, since host code names it")]
+    NoRoom { place: u64, room: u64, new: u64 },
+    #[error("its program headers cannot grow, since {0} follows them")]
+    NoRoomForSegments(BString),
 }

@@ -1,9 +1,10 @@
-//! New objects and archives from old ones, with the bytes that GNU binutils would write.
+//! New files from old ones: objects and archives as GNU binutils would write them, and files with other GPU images.
 //!
 //! What is kept is copied verbatim. Internal to nvar: no item here is a stable interface.
 #![doc(hidden)]
 
 pub mod archive;
+mod container;
 mod error;
 mod extract;
 pub mod member_list;
@@ -11,14 +12,18 @@ mod new_object;
 mod object_writer;
 mod output;
 mod patterns;
+mod replace;
 mod section_filter;
+mod splice;
 mod stand_in;
 mod string_table;
 
+pub use container::{Part, Rebuilt, rebuild};
 pub use error::Error;
 pub use extract::extract;
 pub use new_object::NewObject;
 pub use output::Output;
 pub use patterns::SectionPatterns;
+pub use replace::replace_containers;
 pub use section_filter::keep_sections;
 pub use stand_in::{device_link_stand_in, hip_link_stand_in};

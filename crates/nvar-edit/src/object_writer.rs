@@ -16,7 +16,7 @@ use crate::string_table::StringTable;
 use crate::{Error, Output};
 
 /// No compiler asks for more, and padding costs disk space.
-const MAX_ALIGNMENT: u64 = 1 << 24;
+pub(crate) const MAX_ALIGNMENT: u64 = 1 << 24;
 /// Section numbers from here on do not fit the 16-bit fields.
 const FIRST_RESERVED: u32 = 0xff00;
 
@@ -47,7 +47,7 @@ impl<'data> NewObject<'data> {
             layout.place(number, header, bytes.into())?;
         }
         layout.place(numbers.section_names, section_header(elf::SHT_STRTAB, 1, 0), name_table.bytes.into())?;
-        Ok(layout.finish(self.header, numbers.section_names))
+        assemble(self.header, layout.body, layout.headers, numbers.section_names)
     }
 }
 
@@ -194,27 +194,29 @@ impl<'data> Layout<'data> {
         self.body.pad_to(offset - start);
         offset
     }
+}
 
-    fn finish(mut self, mut header: elf::FileHeader64<LE>, section_names: u32) -> Output<'data> {
-        header.e_shoff.set(LE, self.align(8));
-        header.e_shentsize.set(LE, HEADER_SIZE);
-        // What does not fit the file header goes into the null section's.
-        let count = section_names + 1;
-        let short_count = u16::try_from(count).ok().filter(|_| count < FIRST_RESERVED);
-        header.e_shnum.set(LE, short_count.unwrap_or(0));
-        if short_count.is_none() {
-            self.headers[0].sh_size.set(LE, count.into());
-        }
-        header.e_shstrndx.set(LE, elf::SymbolSection::new(section_names));
-        if section_names >= FIRST_RESERVED {
-            self.headers[0].sh_link.set(LE, section_names);
-        }
-        let mut output = Output::default();
-        output.push(bytes_of(&header).to_vec());
-        output.append(self.body);
-        output.push(bytes_of_slice(&self.headers).to_vec());
-        output
-    }
+/// `body` is all that lies between the file header and the section headers.
+pub(crate) fn assemble(
+    mut header: elf::FileHeader64<LE>,
+    mut body: Output<'_>,
+    mut headers: Vec<SectionHeader>,
+    section_names: u32,
+) -> Result<Output<'_>, Error> {
+    body.pad_to(body.size().next_multiple_of(8));
+    header.e_shoff.set(LE, u64::from(HEADER_SIZE) + body.size());
+    header.e_shentsize.set(LE, HEADER_SIZE);
+    // What does not fit the file header goes into the null section's.
+    let count = field(headers.len())?;
+    let short_count = u16::try_from(count).ok().filter(|_| count < FIRST_RESERVED);
+    header.e_shnum.set(LE, short_count.unwrap_or(0));
+    headers[0].sh_size.set(LE, short_count.map_or(count.into(), |_| 0));
+    header.e_shstrndx.set(LE, elf::SymbolSection::new(section_names));
+    headers[0].sh_link.set(LE, if section_names >= FIRST_RESERVED { section_names } else { 0 });
+    let mut output = Output::from(bytes_of(&header).to_vec());
+    output.append(body);
+    output.push(bytes_of_slice(&headers).to_vec());
+    Ok(output)
 }
 
 fn relocation_name(section: &NewSection) -> Option<Vec<u8>> {
@@ -222,6 +224,6 @@ fn relocation_name(section: &NewSection) -> Option<Vec<u8>> {
     Some([prefix, &section.name].concat())
 }
 
-fn field(number: usize) -> Result<u32, Error> {
+pub(crate) fn field(number: usize) -> Result<u32, Error> {
     u32::try_from(number).map_err(|_| Error::TooLarge("the count of sections or symbols".into()))
 }

@@ -27,7 +27,7 @@ impl<'data> Output<'data> {
         Ok(())
     }
 
-    pub(crate) fn into_bytes(self) -> Vec<u8> {
+    pub fn into_bytes(self) -> Vec<u8> {
         self.pieces.concat()
     }
 
@@ -55,6 +55,14 @@ impl<'data> Output<'data> {
 
 impl<'data> From<&'data [u8]> for Output<'data> {
     fn from(bytes: &'data [u8]) -> Self {
+        let mut output = Self::default();
+        output.push(bytes);
+        output
+    }
+}
+
+impl From<Vec<u8>> for Output<'_> {
+    fn from(bytes: Vec<u8>) -> Self {
         let mut output = Self::default();
         output.push(bytes);
         output

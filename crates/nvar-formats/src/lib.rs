@@ -18,12 +18,15 @@ mod gpu_code;
 mod gpu_target;
 pub mod hip;
 mod host_object;
+pub mod inventory;
 mod linkable;
+mod listed_symbol;
 mod loader_cache;
 mod machine;
 pub mod script;
 
 pub use addressing::Addressing;
+pub use compression::Compression;
 pub use error::{Error, Result};
 pub use file_kind::FileKind;
 pub use gpu_code::{GpuCode, Platform};
@@ -32,5 +35,6 @@ pub use host_object::{LinkerSymbol, SymbolState, host_machine, linker_symbols};
 pub use linkable::{
     Binding, Home, Intermediate, LinkSection, LinkSymbol, Linkable, Relocation, SymbolKind, Visibility,
 };
+pub use listed_symbol::{ListedSymbol, Resources};
 pub use loader_cache::LoaderCache;
 pub use machine::Machine;

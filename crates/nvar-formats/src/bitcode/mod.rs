@@ -11,6 +11,7 @@ mod types;
 pub use body::{Body, Instruction, Operand, Operation};
 pub use global::{Global, GlobalKind, Strength};
 pub use module::Bitcode;
+pub(crate) use module::producer;
 pub(crate) use symbol_table::SymbolTable;
 
 pub(crate) const MAGIC: &[u8] = b"BC\xc0\xde";

@@ -143,6 +143,16 @@ fn cause(data: &[u8], error: Error) -> Error {
 }
 
 /// Of `LLVM15.0.6`.
+/// The major version of the LLVM that wrote it, from its first block alone.
+pub(crate) fn producer(data: &[u8]) -> Result<Option<u32>> {
+    Ok(match Block::top_level(data)?.next()? {
+        Some(Item::Block(mut block)) if block.kind == IDENTIFICATION_BLOCK => {
+            block.next_record()?.and_then(|_| major_version(&block.text()))
+        }
+        _ => None,
+    })
+}
+
 fn major_version(producer: &[u8]) -> Option<u32> {
     producer.strip_prefix(b"LLVM")?.split_str(".").next()?.to_str().ok()?.parse().ok()
 }

@@ -24,16 +24,26 @@ use crate::compression::Compression;
 use crate::{Error, Result};
 
 pub(crate) const MAGIC: &[u8] = b"\x50\xed\x55\xba";
-
-const FATBIN_HEADER_SIZE: u16 = 16;
+/// The magic, the version and the header's size, as every toolkit writes them.
+pub const START: &[u8] = b"\x50\xed\x55\xba\x01\x00\x10\x00";
+const HEADER_SIZE: u16 = 16;
 const ENTRY_HEADER_SIZE: u64 = 64;
+pub const ENTRY_VERSION: u16 = 0x0101;
+
+pub const PTX_KIND: u16 = 1;
+pub const CUBIN_KIND: u16 = 2;
+const LTO_KIND: u16 = 8;
 const GROUP_KIND: u16 = 0x100;
 
-const LZ4: u64 = 0x2000;
-const ZSTD: u64 = 0x8000;
+pub const FOR_64_BIT_LINUX: u64 = 0x11;
+pub const DEBUG: u64 = 0x2;
+pub const LZ4: u64 = 0x2000;
+pub const ZSTD: u64 = 0x8000;
 const OBFUSCATED: u64 = 0x1_0000;
-const A_SUFFIX: u64 = 0x10_0000;
-const F_SUFFIX: u64 = 0x20_0000;
+pub const A_SUFFIX: u64 = 0x10_0000;
+pub const F_SUFFIX: u64 = 0x20_0000;
+/// Set on the cubins that have `.nv.merc` sections: those for sm_100 and later.
+pub const MERCURY: u64 = 0x100_0000;
 
 /// The images of each fatbin in a section. Reads headers only.
 pub(super) fn parse_all(section: &[u8]) -> Result<Vec<Vec<Image<'_>>>> {
@@ -42,18 +52,72 @@ pub(super) fn parse_all(section: &[u8]) -> Result<Vec<Vec<Image<'_>>>> {
 
 /// By each fatbin's offset.
 pub(super) fn parse_placed(section: &[u8]) -> Result<BTreeMap<u64, Vec<Image<'_>>>> {
+    split(section)?.into_iter().map(|(offset, fatbin)| Ok((offset as u64, parse(fatbin)?))).collect()
+}
+
+/// A run of fatbins with zeros between them, each with its offset.
+pub(crate) fn split(section: &[u8]) -> Result<Vec<(usize, &[u8])>> {
     let mut rest = View::new(section, "a fatbin").skip_zeros();
-    let mut fatbins = BTreeMap::new();
+    let mut fatbins = Vec::new();
     while !rest.is_empty() {
-        if !rest.bytes().starts_with(MAGIC) || rest.u16(6)? < FATBIN_HEADER_SIZE {
+        if !rest.bytes().starts_with(MAGIC) || rest.u16(6)? < HEADER_SIZE {
             return Err(Error::damaged("a fatbin's header is not valid"));
         }
-        let body = rest.skip(rest.u16(6)?)?;
-        let entries = body.slice(0u64, rest.u64(8)?)?;
-        fatbins.insert(section.len() as u64 - rest.len(), images(entries)?);
-        rest = body.skip(entries.len())?.skip_zeros();
+        let fatbin = rest.slice(0u64, rest.u64(8)?.saturating_add(rest.u16(6)?.into()))?;
+        fatbins.push((section.len() - rest.bytes().len(), fatbin.bytes()));
+        rest = rest.skip(fatbin.len())?.skip_zeros();
     }
     Ok(fatbins)
+}
+
+/// The fatbins among other data, each with its offset. The entries of one must fill it exactly.
+pub(crate) fn find_all(data: &[u8]) -> Vec<(usize, &[u8])> {
+    let finder = bstr::Finder::new(START);
+    let (mut fatbins, mut next) = (Vec::new(), 0);
+    while let Some(start) = finder.find(&data[next..]).map(|found| next + found) {
+        let candidate = View::new(&data[start..], "a fatbin");
+        let mut rest = candidate.u64(8).and_then(|size| candidate.slice(HEADER_SIZE, size)).ok();
+        // The search goes on after what was walked, so that no entry is walked twice.
+        let mut end = start + usize::from(HEADER_SIZE);
+        while let Some((entry, others)) = rest.and_then(first_entry) {
+            (end, rest) = (end + entry.len(), Some(others));
+        }
+        let fatbin = data.get(start..end).filter(|_| rest.is_some_and(View::is_empty));
+        let fatbin = fatbin.filter(|fatbin| parse(fatbin).is_ok_and(|images| !images.is_empty()));
+        fatbins.extend(fatbin.map(|fatbin| (start, fatbin)));
+        next = if end > start + usize::from(HEADER_SIZE) { end } else { start + 1 };
+    }
+    fatbins
+}
+
+fn first_entry(entries: View<'_>) -> Option<(&[u8], View<'_>)> {
+    let header_size = u64::from(entries.u32(4).ok()?);
+    let size = header_size.checked_add(entries.u64(8).ok()?)?;
+    let entry = (entries.slice(0u64, size).ok()?.bytes(), entries.skip(size).ok()?);
+    (header_size >= ENTRY_HEADER_SIZE && entries.u16(2).ok()? == ENTRY_VERSION).then_some(entry)
+}
+
+/// The images of a fatbin that `split` or `find_all` gave. Reads headers only.
+pub(crate) fn parse(fatbin: &[u8]) -> Result<Vec<Image<'_>>> {
+    let fatbin = View::new(fatbin, "a fatbin");
+    images(fatbin.skip(fatbin.u16(6)?)?)
+}
+
+/// The strings that follow the fixed part of an entry's header.
+#[derive(Default)]
+pub struct Strings<'data> {
+    /// With `-G` or `-lineinfo`, the source's path.
+    pub identifier: &'data [u8],
+    pub options: &'data [u8],
+}
+
+impl<'data> Strings<'data> {
+    pub fn of(header: &'data [u8]) -> Result<Self> {
+        let header = View::new(header, "a fatbin");
+        let string = |field: u64| Ok::<_, Error>(header.slice(header.u32(field)?, header.u32(field + 4)?)?.bytes());
+        let options = Some(header.u32(20)?).filter(|&at| at > 0).map(|at| string(at.into())).transpose()?;
+        Ok(Self { identifier: string(32)?, options: options.unwrap_or_default() })
+    }
 }
 
 fn images(mut entries: View<'_>) -> Result<Vec<Image<'_>>> {
@@ -68,7 +132,9 @@ fn images(mut entries: View<'_>) -> Result<Vec<Image<'_>>> {
             _ => Compression::None,
         };
         let stored = if compression == Compression::None { padded } else { padded.slice(0u64, header.u32(16)?)? };
-        let payload = Payload { stored: stored.bytes(), compression, decoded_size };
+        let entry = entries.slice(0u64, header.len() + padded.len())?.bytes();
+        let is_obfuscated = header.u64(40)? & OBFUSCATED != 0;
+        let payload = Payload { entry, stored: stored.bytes(), compression, decoded_size, is_obfuscated };
         if header.u16(0)? == GROUP_KIND {
             read_group(header.skip(header.u32(20)?)?, payload, &mut images)?;
         } else {
@@ -82,7 +148,6 @@ fn images(mut entries: View<'_>) -> Result<Vec<Image<'_>>> {
 fn read_group<'data>(list: View<'data>, payload: Payload<'data>, images: &mut Vec<Image<'data>>) -> Result<()> {
     let mut header = list.skip(8u64)?;
     for _ in 0..list.u32(0)? {
-        images.push(image(header, payload, Some((header.u32(4)?.into(), header.u64(8)?)))?);
         // No field gives this header's size: it ends after the last of its strings.
         let string_end =
             |field: u64| Ok::<_, Error>(u64::from(header.u32(field)?) + u64::from(header.u32(field + 4)?) + 1);
@@ -90,7 +155,9 @@ fn read_group<'data>(list: View<'data>, payload: Payload<'data>, images: &mut Ve
         if let options @ 1.. = u64::from(header.u32(20)?) {
             end = end.max(options + 8).max(string_end(options)?);
         }
-        header = header.skip(end.next_multiple_of(8))?;
+        let own = header.slice(0u64, end.next_multiple_of(8))?;
+        images.push(image(own, payload, Some((own.u32(4)?.into(), own.u64(8)?)))?);
+        header = header.skip(own.len())?;
     }
     Ok(())
 }
@@ -98,10 +165,10 @@ fn read_group<'data>(list: View<'data>, payload: Payload<'data>, images: &mut Ve
 fn image<'data>(header: View<'data>, payload: Payload<'data>, part: Option<(u64, u64)>) -> Result<Image<'data>> {
     let flags = header.u64(40)?;
     let kind = match header.u16(0)? {
-        8 => ImageKind::Lto,
+        LTO_KIND => ImageKind::Lto,
         _ if flags & OBFUSCATED != 0 => ImageKind::Unknown,
-        1 => ImageKind::Ptx,
-        2 => ImageKind::Cubin,
+        PTX_KIND => ImageKind::Ptx,
+        CUBIN_KIND => ImageKind::Cubin,
         _ => ImageKind::Unknown,
     };
     let suffix = match flags {
@@ -116,5 +183,6 @@ fn image<'data>(header: View<'data>, payload: Payload<'data>, part: Option<(u64,
     let version = CudaVersion::new(header.u16(26)?.into(), header.u16(24)?.into());
     let first_to_read_ptx =
         CudaVersion::first_to_read_ptx(version).filter(|_| kind == ImageKind::Ptx && version.major > 0);
-    Ok(Image { kind, target: Target { number: header.u32(28)?, suffix }, first_to_read_ptx, payload, part, options })
+    let target = Target { number: header.u32(28)?, suffix };
+    Ok(Image { kind, target, first_to_read_ptx, header: header.bytes(), payload, part, options })
 }

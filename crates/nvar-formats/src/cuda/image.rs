@@ -20,25 +20,31 @@ pub struct Image<'data> {
     pub target: Target,
     /// The first toolkit or driver that reads it, if it is PTX and its header tells.
     pub first_to_read_ptx: Option<CudaVersion>,
-    pub(super) payload: Payload<'data>,
+    /// Of its entry in a fatbin.
+    pub(crate) header: &'data [u8],
+    pub(crate) payload: Payload<'data>,
     /// Its offset and size in the decoded payload, if it shares that with others.
-    pub(super) part: Option<(u64, u64)>,
+    pub(crate) part: Option<(u64, u64)>,
     /// For PTX, what ptxas is to be given.
-    pub(super) options: &'data [u8],
+    pub(crate) options: &'data [u8],
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Payload<'data> {
-    pub(super) stored: &'data [u8],
-    pub(super) compression: Compression,
-    pub(super) decoded_size: u64,
+pub(crate) struct Payload<'data> {
+    /// All of the entry that holds it.
+    pub(crate) entry: &'data [u8],
+    pub(crate) stored: &'data [u8],
+    pub(crate) compression: Compression,
+    pub(crate) decoded_size: u64,
+    pub(crate) is_obfuscated: bool,
 }
 
 impl<'data> Image<'data> {
     /// An image that is a file of its own.
     pub(super) fn bare(kind: ImageKind, target: Target, stored: &'data [u8]) -> Self {
-        let payload = Payload { stored, compression: Compression::None, decoded_size: stored.len() as u64 };
-        Self { kind, target, first_to_read_ptx: None, payload, part: None, options: &[] }
+        let (compression, decoded_size) = (Compression::None, stored.len() as u64);
+        let payload = Payload { entry: stored, stored, compression, decoded_size, is_obfuscated: false };
+        Self { kind, target, first_to_read_ptx: None, header: &[], payload, part: None, options: &[] }
     }
 
     pub fn is_zstd(&self) -> bool {

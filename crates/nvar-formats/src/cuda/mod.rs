@@ -1,11 +1,11 @@
 //! CUDA's formats. They nest: host ELF > section > fatbin > image > cubin, PTX or LTO code.
 
 mod contents;
-mod cubin;
+pub(crate) mod cubin;
 mod device_code;
-pub(crate) mod fatbin;
+pub mod fatbin;
 mod image;
-mod module;
+pub(crate) mod module;
 mod module_id;
 mod prototype;
 pub(crate) mod ptx;

@@ -8,17 +8,18 @@
 //! | `.nvHR{K,D,C}{E,I}` | the kernels, device variables and constants that host code names, external and internal |
 //! | `.nvFatBinSegment` | a wrapper of 24 bytes for each fatbin: `u32 magic`, `u32 version`, two pointers |
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use bstr::ByteSlice;
 
 use super::{Image, ImageKind, ModuleId, cubin, fatbin, ptx};
+use crate::bytes::View;
 use crate::elf::Elf;
 use crate::{FileKind, Result};
 
-pub(super) const RELOCATABLE: &str = "__nv_relfatbin";
-pub(super) const FINISHED: &str = ".nv_fatbin";
-pub(super) const WRAPPERS: &str = ".nvFatBinSegment";
+pub(crate) const RELOCATABLE: &str = "__nv_relfatbin";
+pub(crate) const FINISHED: &str = ".nv_fatbin";
+pub(crate) const WRAPPERS: &str = ".nvFatBinSegment";
 pub(super) const WRAPPER_SIZE: usize = 24;
 pub(super) const IDS: &str = "__nv_module_id";
 const LINKED_PREFIX: &[u8] = b"def ";
@@ -133,4 +134,12 @@ pub(crate) fn is_device_link(elf: &Elf) -> bool {
 
 pub fn has_finished_code(elf: &Elf) -> bool {
     elf.section_data(FINISHED).is_some()
+}
+
+/// By the offset of each fatbin in `.nv_fatbin` that has a wrapper, whether a device link wrote it.
+pub(crate) fn finished_origins(elf: &Elf) -> Result<HashMap<u64, bool>> {
+    let wrappers = View::new(elf.section_data(WRAPPERS).unwrap_or_default(), "a fatbin's wrapper");
+    let pointers = elf.pointers(WRAPPERS, FINISHED)?.into_iter();
+    let of_fatbins = pointers.filter(|(at, _)| at % WRAPPER_SIZE as u64 == 8);
+    of_fatbins.map(|(at, fatbin)| Ok((fatbin, wrappers.u32(at - 4)? == 2))).collect()
 }

@@ -8,7 +8,7 @@ use super::sections::{Elf, Section};
 use crate::Result;
 
 impl Section<'_> {
-    pub(crate) fn address(&self) -> u64 {
+    pub fn address(&self) -> u64 {
         self.header.sh_addr.get(LE)
     }
 }
@@ -49,7 +49,7 @@ impl Elf<'_> {
 
     /// For each of these addresses, where the code computes it. It decodes no more than that, and so may find a use too many,
     /// but none too few. `None` for a processor whose instructions it does not know.
-    pub(crate) fn uses_of(&self, wanted: &HashSet<u64>) -> Option<HashMap<u64, Vec<u64>>> {
+    pub fn uses_of(&self, wanted: &HashSet<u64>) -> Option<HashMap<u64, Vec<u64>>> {
         let range = *wanted.iter().min().unwrap_or(&0)..=*wanted.iter().max().unwrap_or(&0);
         let mut uses: HashMap<_, Vec<_>> = HashMap::new();
         let mut note = |from, to| {

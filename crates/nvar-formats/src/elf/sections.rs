@@ -63,13 +63,22 @@ impl<'data> Elf<'data> {
         self.header.e_machine(LE) == elf::EM_CUDA
     }
 
-    pub(crate) fn bytes(&self) -> &'data [u8] {
+    pub fn bytes(&self) -> &'data [u8] {
         self.data
     }
 
     /// All sections, each at its own number.
     pub fn sections(&self) -> &[Section<'data>] {
         &self.sections
+    }
+
+    pub fn segments(&self) -> Result<&'data [elf::ProgramHeader64<LE>]> {
+        Ok(self.header.program_headers(LE, self.data)?)
+    }
+
+    /// The number of the section that has the sections' names.
+    pub fn names_section(&self) -> Result<usize> {
+        Ok(self.header.shstrndx(LE, self.data)? as usize)
     }
 
     pub(crate) fn section_data(&self, name: &str) -> Option<&'data [u8]> {

@@ -15,19 +15,21 @@ use crate::bytes::View;
 use crate::compression::Compression;
 use crate::{Error, Result};
 
-pub(crate) const MAGIC: &[u8] = b"__CLANG_OFFLOAD_BUNDLE__";
-pub(crate) const COMPRESSED_MAGIC: &[u8] = b"CCOB";
+pub const MAGIC: &[u8] = b"__CLANG_OFFLOAD_BUNDLE__";
+pub const COMPRESSED_MAGIC: &[u8] = b"CCOB";
 
-pub struct Bundle<'data>(Cow<'data, [u8]>);
+pub struct Bundle<'data>(pub(crate) Cow<'data, [u8]>);
 
 /// A bundle as a section has it, perhaps compressed.
 #[derive(Clone, Copy)]
-pub struct StoredBundle<'data>(&'data [u8]);
+pub struct StoredBundle<'data>(pub(crate) &'data [u8]);
 
 pub struct BundleEntry<'data> {
     /// `<kind>-<triple>[-<target id>]`
     pub id: &'data BStr,
     pub code: &'data [u8],
+    /// Of its code, in the plain bundle.
+    pub offset: u64,
 }
 
 impl<'data> BundleEntry<'data> {
@@ -58,6 +60,11 @@ impl<'data> Bundle<'data> {
 impl<'data> StoredBundle<'data> {
     /// A run of bundles, with zeros between them.
     pub fn all_in(section: &'data [u8]) -> Result<Vec<Self>> {
+        Ok(Self::placed_in(section)?.into_iter().map(|(_, bundle)| bundle).collect())
+    }
+
+    /// Each with its offset.
+    pub(crate) fn placed_in(section: &'data [u8]) -> Result<Vec<(usize, Self)>> {
         let mut rest = View::new(section, "an offload bundle").skip_zeros();
         let mut bundles = Vec::new();
         while !rest.is_empty() {
@@ -66,7 +73,7 @@ impl<'data> StoredBundle<'data> {
                 data if data.starts_with(MAGIC) => entries(data)?.1,
                 _ => return Err(Error::damaged("an offload bundle lacks its magic")),
             };
-            bundles.push(Self(rest.slice(0u64, size)?.bytes()));
+            bundles.push((section.len() - rest.bytes().len(), Self(rest.slice(0u64, size)?.bytes())));
             rest = rest.skip(size)?.skip_zeros();
         }
         Ok(bundles)
@@ -82,6 +89,12 @@ impl<'data> StoredBundle<'data> {
     }
 }
 
+/// How the bundle at the start of `data` is compressed, and by which version of that form.
+pub fn packing(data: &[u8]) -> Result<Option<(Compression, u16)>> {
+    let packed = data.starts_with(COMPRESSED_MAGIC).then(|| Packed::parse(data)).transpose()?;
+    Ok(packed.map(|packed| (packed.compression, packed.version)))
+}
+
 /// Also gives the bundle's size, which no field holds.
 fn entries(data: &[u8]) -> Result<(Vec<BundleEntry<'_>>, u64)> {
     let bundle = View::new(data, "an offload bundle");
@@ -89,7 +102,7 @@ fn entries(data: &[u8]) -> Result<(Vec<BundleEntry<'_>>, u64)> {
     let (mut entries, mut end) = (Vec::new(), 0);
     for _ in 0..bundle.u64(24)? {
         let (id, code) = (rest.slice(24u64, rest.u64(16)?)?, bundle.slice(rest.u64(0)?, rest.u64(8)?)?);
-        entries.push(BundleEntry { id: id.bytes().as_bstr(), code: code.bytes() });
+        entries.push(BundleEntry { id: id.bytes().as_bstr(), code: code.bytes(), offset: rest.u64(0)? });
         end = end.max(rest.u64(0)? + code.len());
         rest = rest.skip(24 + id.len())?;
     }
@@ -98,6 +111,7 @@ fn entries(data: &[u8]) -> Result<(Vec<BundleEntry<'_>>, u64)> {
 
 struct Packed<'data> {
     compression: Compression,
+    version: u16,
     stream: &'data [u8],
     total_size: u64,
     plain_size: u64,
@@ -123,6 +137,7 @@ impl<'data> Packed<'data> {
         };
         Ok(Self {
             compression,
+            version: header.u16(4)?,
             stream: header.slice(0u64, total_size)?.skip(header_size)?.bytes(),
             total_size,
             plain_size,

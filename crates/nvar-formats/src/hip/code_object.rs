@@ -39,7 +39,7 @@ impl<'data> CodeObject<'data> {
     }
 }
 
-fn target(elf: &Elf) -> Option<TargetId> {
+pub(crate) fn target(elf: &Elf) -> Option<TargetId> {
     const VERSION_4: u8 = 2;
     let flags = elf.header.e_flags.get(LE).0;
     let name = PROCESSORS.split(' ').nth((flags & 0xff).checked_sub(FIRST_PROCESSOR)? as usize)?;

@@ -1,14 +1,16 @@
 //! The containers in which clang keeps device code: HIP's, and with the new driver CUDA's too.
 
-pub(crate) mod bundle;
-mod code_object;
-mod offloading;
+pub mod bundle;
+pub(crate) mod code_object;
+mod listing;
+pub mod offloading;
 mod piece;
 mod target_id;
 
 use bstr::ByteSlice;
 pub use bundle::{Bundle, BundleEntry, StoredBundle};
 pub use code_object::CodeObject;
+pub(crate) use listing::{clang_version, listed_symbols};
 pub use piece::{Container, Piece};
 pub use target_id::TargetId;
 
@@ -19,9 +21,9 @@ use crate::{FileKind, Platform, Result};
 pub const BUNDLE_SECTION_PREFIX: &str = "__CLANG_OFFLOAD_BUNDLE__";
 /// The new driver's one section for relocatable code.
 pub const OFFLOADING_SECTION: &str = ".llvm.offloading";
-const FINISHED_CODE_SECTION: &str = ".hip_fatbin";
+pub(crate) const FINISHED_CODE_SECTION: &str = ".hip_fatbin";
 /// For each bundle, 24 bytes that start with a magic, which ROCm's kpack changes.
-const WRAPPERS_SECTION: &str = ".hipFatBinSegment";
+pub(crate) const WRAPPERS_SECTION: &str = ".hipFatBinSegment";
 const KPACK_SECTION: &str = ".rocm_kpack_ref";
 /// The new driver's list of what its link is to register.
 const ENTRIES_SECTIONS: [&str; 2] = ["llvm_offload_entries", "hip_offloading_entries"];
@@ -51,6 +53,11 @@ pub fn hides_offloading(object: &[u8]) -> bool {
 pub fn has_host_code(elf: &Elf) -> bool {
     let mut sections = ENTRIES_SECTIONS.iter().chain([&WRAPPERS_SECTION]);
     sections.any(|name| elf.section_data(name).is_some_and(|entries| !entries.is_empty()))
+}
+
+/// Whether the new driver compiled some of its host code with `-fgpu-rdc`.
+pub(crate) fn has_offload_entries(elf: &Elf) -> bool {
+    ENTRIES_SECTIONS.iter().any(|name| elf.section_data(name).is_some())
 }
 
 /// Whether ROCm's kpack has moved the finished code into an archive of its own.

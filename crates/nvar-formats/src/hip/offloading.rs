@@ -6,55 +6,92 @@
 //! | entry | `u16 image kind`, `u16 producer`, `u32 flags`, `u64` place and size of strings, of image |
 //! | string | `u64` offsets of a key and of its value; from version 2, `u64 value size` |
 
+use std::ops::Range;
+
 use super::{Container, Piece, TargetId};
 use crate::bytes::View;
 use crate::cuda::Target;
 use crate::{Error, GpuTarget, Result};
 
-const MAGIC: &[u8] = b"\x10\xff\x10\xad";
-const ENTRY_SIZE: u64 = 40;
+pub const MAGIC: &[u8] = b"\x10\xff\x10\xad";
+pub const ENTRY_SIZE: u64 = 40;
 /// The numbers of the other producers differ between releases.
 const OPENMP: u16 = 1;
 /// clang writes two or three.
 const MOST_STRINGS: u64 = 64;
 
+#[derive(Clone)]
+pub struct Entry<'data> {
+    pub image_kind: u16,
+    pub producer: u16,
+    pub flags: u32,
+    /// Keys and values.
+    pub strings: Vec<(&'data [u8], &'data [u8])>,
+    pub code: &'data [u8],
+    /// The whole binary, if it has no other entry.
+    pub binary: Option<&'data [u8]>,
+}
+
+impl<'data> Entry<'data> {
+    fn parse(binary: View<'data>, entry: View, string_size: u64) -> Result<Self> {
+        let table = binary.skip(entry.u64(8)?)?;
+        let string = |index: u64| {
+            let text = |field| Ok::<_, Error>(&**binary.c_string(table.u64(index * string_size + field)?)?);
+            Ok((text(0)?, text(8)?))
+        };
+        Ok(Self {
+            image_kind: entry.u16(0)?,
+            producer: entry.u16(2)?,
+            flags: entry.u32(4)?,
+            code: binary.slice(entry.u64(24)?, entry.u64(32)?)?.bytes(),
+            strings: (0..entry.u64(16)?.min(MOST_STRINGS)).map(string).collect::<Result<_>>()?,
+            binary: None,
+        })
+    }
+
+    pub(crate) fn piece(&self) -> Piece<'data> {
+        let value = |wanted: &[u8]| self.strings.iter().rfind(|(key, _)| *key == wanted).map_or(&[][..], |pair| pair.1);
+        let (triple, arch) = (value(b"triple"), value(b"arch"));
+        let (producer, target) = match self.producer {
+            OPENMP => ("openmp", None),
+            _ if triple.starts_with(b"nvptx") => {
+                ("cuda", str::from_utf8(arch).ok().and_then(Target::parse).map(GpuTarget::from))
+            }
+            _ => ("hip", TargetId::parse(arch).filter(|_| triple.starts_with(b"amdgcn")).map(GpuTarget::from)),
+        };
+        let label = bstr::join("-", [producer.as_bytes(), triple, b"", arch]).into();
+        Piece { container: Container::Offloading, label, target, code: self.code.into() }
+    }
+}
+
 pub(super) fn pieces(section: &[u8]) -> Result<Vec<Piece<'_>>> {
+    Ok(binaries(section)?.iter().flat_map(|binary| &binary.entries).map(Entry::piece).collect())
+}
+
+pub(crate) struct Binary<'data> {
+    /// In its section.
+    pub(crate) range: Range<usize>,
+    pub(crate) entries: Vec<Entry<'data>>,
+}
+
+pub(crate) fn binaries(section: &[u8]) -> Result<Vec<Binary<'_>>> {
     let mut rest = View::new(section, "an offload binary");
-    let mut pieces = Vec::new();
+    let mut binaries = Vec::new();
     while !rest.is_empty() {
         if !rest.bytes().starts_with(MAGIC) {
             return Err(Error::damaged("an offload binary lacks its magic"));
         }
         let binary = rest.slice(0u64, rest.u64(8)?)?;
         let (count, string_size) = if binary.u32(4)? == 1 { (1, 16) } else { (binary.u64(24)?, 24) };
-        let entries = binary.skip(binary.u64(16)?)?;
-        for index in 0..count {
-            pieces.push(piece(binary, entries.skip(index * ENTRY_SIZE)?, string_size)?);
-        }
+        let table = binary.skip(binary.u64(16)?)?;
+        let entry = |index: u64| {
+            let entry = Entry::parse(binary, table.skip(index * ENTRY_SIZE)?, string_size)?;
+            Ok(Entry { binary: (count == 1).then_some(binary.bytes()), ..entry })
+        };
+        let start = section.len() - rest.bytes().len();
+        let entries = (0..count).map(entry).collect::<Result<_>>()?;
+        binaries.push(Binary { range: start..start + binary.bytes().len(), entries });
         rest = rest.skip(binary.len())?.skip_zeros();
     }
-    Ok(pieces)
-}
-
-fn piece<'data>(binary: View<'data>, entry: View, string_size: u64) -> Result<Piece<'data>> {
-    let code = binary.slice(entry.u64(24)?, entry.u64(32)?)?.bytes().into();
-    let strings = binary.skip(entry.u64(8)?)?;
-    let (mut triple, mut arch) = (&b""[..], &b""[..]);
-    for index in 0..entry.u64(16)?.min(MOST_STRINGS) {
-        let string = strings.skip(index * string_size)?;
-        match &**binary.c_string(string.u64(0)?)? {
-            b"triple" => triple = binary.c_string(string.u64(8)?)?,
-            b"arch" => arch = binary.c_string(string.u64(8)?)?,
-            _ => {}
-        }
-    }
-    let (producer, target) = match entry.u16(2)? {
-        OPENMP => ("openmp", None),
-        _ if triple.starts_with(b"nvptx") => {
-            ("cuda", str::from_utf8(arch).ok().and_then(Target::parse).map(GpuTarget::from))
-        }
-        _ => ("hip", TargetId::parse(arch).filter(|_| triple.starts_with(b"amdgcn")).map(GpuTarget::from)),
-    };
-    let label = bstr::join("-", [producer.as_bytes(), triple, b"", arch]).into();
-    Ok(Piece { container: Container::Offloading, label, target, code })
+    Ok(binaries)
 }

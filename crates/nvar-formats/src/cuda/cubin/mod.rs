@@ -10,17 +10,19 @@
 
 mod attributes;
 mod bodies;
+mod listing;
 mod symbols;
 
 use object::LittleEndian as LE;
 
 pub use self::bodies::{Bodies, Body};
+pub(crate) use self::listing::listed_symbols;
 use super::{CudaVersion, DeviceCode, Suffix, Target};
 use crate::bytes::View;
 use crate::elf::Elf;
 use crate::{Error, Result};
 
-pub(super) fn target(cubin: &Elf) -> Result<Target> {
+pub(crate) fn target(cubin: &Elf) -> Result<Target> {
     let flags = cubin.header.e_flags.get(LE).0;
     let (number, is_specific) = match cubin.header.e_ident.abi_version {
         7 => (flags & 0xff, flags & 0x800 != 0),
@@ -47,12 +49,12 @@ pub(super) fn code(data: &[u8]) -> Result<DeviceCode> {
     })
 }
 
-fn parse(data: &[u8]) -> Result<Elf<'_>> {
+pub(crate) fn parse(data: &[u8]) -> Result<Elf<'_>> {
     Elf::parse(data).ok().filter(Elf::is_cubin).ok_or_else(|| Error::damaged("a cubin is not valid ELF"))
 }
 
 /// The toolkit that wrote it, and the number of its virtual architecture.
-fn origin(cubin: &Elf) -> Result<(Option<CudaVersion>, Option<u32>)> {
+pub(crate) fn origin(cubin: &Elf) -> Result<(Option<CudaVersion>, Option<u32>)> {
     let info = note(cubin, ".note.nv.cuinfo");
     let (toolkit, virtual_number) = if cubin.header.e_ident.abi_version == 7 {
         (Some(cubin.header.e_version.get(LE)), Some(cubin.header.e_flags.get(LE).0 >> 16 & 0xff))

@@ -23,7 +23,7 @@ const VARIABLE_TYPE: elf::SymbolType = elf::SymbolType(13);
 /// A bit of `st_other`.
 const KERNEL: u8 = 0x10;
 /// In `.nv.info`: a symbol and its count.
-const REGISTER_COUNT: u8 = 0x2f;
+pub(super) const REGISTER_COUNT: u8 = 0x2f;
 /// In `.nv.info.<kernel>`. All that a GPU has stands for no limit.
 const REGISTER_LIMIT: u8 = 0x1b;
 const ALL_REGISTERS: u16 = 255;

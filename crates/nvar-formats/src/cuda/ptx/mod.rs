@@ -11,30 +11,55 @@ use bstr::ByteSlice;
 use self::parser::Declarations;
 use self::tokens::Tokens;
 use super::{CudaVersion, DeviceCode, DeviceSymbol, DeviceSymbolKind, Linkage, Target};
-use crate::{Error, Result};
+use crate::{Error, ListedSymbol, Result};
 
 pub(crate) fn is_ptx(data: &[u8]) -> bool {
     let mut tokens = Tokens(data);
     tokens.next() == Some(b".version") && tokens.nth(1) == Some(b".target")
 }
 
-pub(super) fn target(text: &[u8]) -> Result<Target> {
+pub(crate) fn target(text: &[u8]) -> Result<Target> {
     let name = Tokens(text).nth(3).unwrap_or_default();
     Target::parse(&name.to_str_lossy())
         .ok_or_else(|| Error::unsupported(format!("PTX for unknown target {}", name.as_bstr())))
 }
 
+/// Of the instruction set, as its first line gives it.
+pub(crate) fn version(text: &[u8]) -> Option<CudaVersion> {
+    Tokens(text).nth(1)?.to_str().ok()?.parse().ok()
+}
+
+/// The first toolkit or driver that reads it.
+pub(crate) fn toolkit(text: &[u8]) -> Option<CudaVersion> {
+    version(text).and_then(CudaVersion::first_to_read_ptx)
+}
+
 pub(super) fn code(text: &[u8], ptxas_options: &[u8]) -> Result<DeviceCode> {
-    if !is_ptx(text) {
-        return Err(Error::damaged("PTX does not start with .version and .target"));
-    }
-    let toolkit =
-        Tokens(text).nth(1).unwrap_or_default().to_str_lossy().parse().ok().and_then(CudaVersion::first_to_read_ptx);
-    let mut symbols = symbols(parser::parse(text)?);
+    let mut symbols = symbols(declarations(text)?);
     for kernel in symbols.iter_mut().filter(|symbol| symbol.kind == DeviceSymbolKind::Kernel) {
         kernel.register_limit = kernel.register_limit.or_else(|| max_register_count(ptxas_options));
     }
-    Ok(DeviceCode { symbols, toolkit, virtual_number: target(text)?.number, is_finished: false })
+    Ok(DeviceCode { symbols, toolkit: toolkit(text), virtual_number: target(text)?.number, is_finished: false })
+}
+
+/// Those at the level of the module. A function's size is that of its text.
+pub(crate) fn listed_symbols(text: &[u8]) -> Result<Vec<ListedSymbol>> {
+    let list = |declaration: parser::Declaration| {
+        let (symbol, footprint) = (ListedSymbol::from(declaration.symbol), declaration.length as u64);
+        let is_function = !matches!(symbol.kind, DeviceSymbolKind::Variable(_));
+        match symbol.is_defined() {
+            true => ListedSymbol { size: if is_function { Some(footprint) } else { symbol.size }, footprint, ..symbol },
+            false => symbol,
+        }
+    };
+    Ok(declarations(text)?.into_values().map(list).collect())
+}
+
+fn declarations(text: &[u8]) -> Result<Declarations<'_>> {
+    if !is_ptx(text) {
+        return Err(Error::damaged("PTX does not start with .version and .target"));
+    }
+    parser::parse(text)
 }
 
 fn max_register_count(ptxas_options: &[u8]) -> Option<u32> {

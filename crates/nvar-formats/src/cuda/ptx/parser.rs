@@ -20,6 +20,8 @@ pub(super) struct Declaration<'text> {
     /// Without its relations to others, which `body` has by name.
     pub(super) symbol: DeviceSymbol,
     pub(super) body: Body<'text>,
+    /// Of a function's text, or of a variable's initialiser.
+    pub(super) length: usize,
 }
 
 /// A function's body, or a variable's initialiser.
@@ -100,6 +102,7 @@ impl<'text> Parser<'text> {
     }
 
     fn function(&mut self, kind: DeviceSymbolKind, binding: Binding) -> Result<()> {
+        let left = self.tokens.0.len();
         let (name, prototype) = self.signature()?;
         let mut symbol = DeviceSymbol::new(name, kind, binding.linkage, binding.is_weak);
         symbol.prototype = (kind == DeviceSymbolKind::Function).then_some(prototype);
@@ -118,7 +121,7 @@ impl<'text> Parser<'text> {
         };
         let limit = limit.min(REGISTER_FILE / threads.saturating_mul(blocks).max(1));
         symbol.register_limit = u32::try_from(limit).ok().filter(|_| limit < ALL_REGISTERS);
-        self.declare(name, Declaration { symbol, body });
+        self.declare(name, Declaration { symbol, body, length: left - self.tokens.0.len() });
         Ok(())
     }
 
@@ -177,7 +180,7 @@ impl<'text> Parser<'text> {
             };
             let symbol = DeviceSymbol::new(name, DeviceSymbolKind::Variable(storage), linkage, binding.is_weak);
             let mut body = Body::default();
-            let mut depth = 0usize;
+            let (left, mut depth) = (self.tokens.0.len(), 0usize);
             let end = loop {
                 match self.next()? {
                     end @ (b"," | b";") if depth == 0 => break end,
@@ -186,7 +189,7 @@ impl<'text> Parser<'text> {
                     token => body.named.extend(is_name(token).then_some(token)),
                 }
             };
-            variables.push((name, Declaration { symbol, body }));
+            variables.push((name, Declaration { symbol, body, length: left - self.tokens.0.len() - end.len() }));
             if end == b";" {
                 return Ok(variables);
             }

@@ -1,0 +1,109 @@
+//! Writes offload bundles. `nvar_formats::hip::bundle` has the layout.
+
+use std::borrow::Cow;
+
+use bstr::{BStr, BString, ByteSlice};
+use md5::{Digest, Md5};
+use nvar_formats::Compression;
+use nvar_formats::hip::{Bundle, BundleEntry, bundle};
+use nvar_formats::inventory::{CodeKind, Container, Entry, LooseImage, StoredImage};
+
+use super::{Part, misfit, narrow};
+use crate::{Error, Output};
+
+const NAME: &str = "an offload bundle";
+/// What the runtime wants of a code object. The bundler itself aligns nothing unasked.
+const PAGE: u64 = 4096;
+/// The oldest that gives its own size, and so can stand in a run of bundles.
+const USUAL_VERSION: u16 = 2;
+
+pub(super) fn write<'data>(
+    container: &Container<'data>,
+    images: &[StoredImage],
+    parts: Vec<Part>,
+    compression: Option<Compression>,
+) -> Result<Output<'data>, Error> {
+    let old = Bundle::parse(container.bytes)?;
+    let old = old.entries()?;
+    let alignment = 1 << old.iter().fold(PAGE, |bits, entry| bits | entry.offset).trailing_zeros();
+    let is_host = |entry: &&BundleEntry| entry.host_triple().is_some();
+    let leading = old.iter().take_while(is_host).count();
+    let mut entries = Vec::from_iter(old[..leading].iter().map(as_it_is));
+    let devices = Vec::from_iter(old.iter().filter(|entry| !is_host(entry)));
+    for part in parts {
+        entries.push(match part {
+            Part::Kept(position) => as_it_is(devices[position]),
+            Part::New { image, replaces } => {
+                (entry_id(&image, replaces.map(|old| &images[old]), images)?, image.code.into())
+            }
+        });
+    }
+    entries.extend(old[leading..].iter().filter(is_host).map(as_it_is));
+    let (own, version) = bundle::packing(container.bytes)?.unwrap_or((Compression::None, USUAL_VERSION));
+    Ok(compressed(plain(&entries, alignment), compression.unwrap_or(own), version)?.into())
+}
+
+fn as_it_is<'data>(entry: &BundleEntry<'data>) -> (BString, Cow<'data, [u8]>) {
+    (entry.id.to_owned(), entry.code.into())
+}
+
+fn plain(entries: &[(BString, Cow<[u8]>)], alignment: usize) -> Vec<u8> {
+    let mut bytes = [bundle::MAGIC, &(entries.len() as u64).to_le_bytes()].concat();
+    let mut end = bytes.len() + entries.iter().map(|(id, _)| 24 + id.len()).sum::<usize>();
+    for (id, code) in entries {
+        let offset = end.next_multiple_of(alignment);
+        bytes.extend([offset, code.len(), id.len()].into_iter().flat_map(|field| (field as u64).to_le_bytes()));
+        bytes.extend_from_slice(id);
+        end = offset + code.len();
+    }
+    for (_, code) in entries {
+        bytes.resize(bytes.len().next_multiple_of(alignment), 0);
+        bytes.extend_from_slice(code);
+    }
+    bytes
+}
+
+fn compressed(plain: Vec<u8>, compression: Compression, version: u16) -> Result<Vec<u8>, Error> {
+    let method: u16 = match compression {
+        Compression::None => return Ok(plain),
+        Compression::Zlib => 0,
+        Compression::Zstd => 1,
+        Compression::Lz4Block => return Err(Error::Misfit("LZ4 data", NAME)),
+    };
+    let (plain_size, hash) = (narrow(plain.len())?, Md5::digest(&plain));
+    let stream = compression.encode(plain)?;
+    let sizes = match version {
+        1 => plain_size.to_le_bytes().to_vec(),
+        2 => [narrow(24 + stream.len())?, plain_size].map(u32::to_le_bytes).concat(),
+        _ => [32 + stream.len() as u64, plain_size.into()].map(u64::to_le_bytes).concat(),
+    };
+    Ok([bundle::COMPRESSED_MAGIC, &version.to_le_bytes(), &method.to_le_bytes(), &sizes, &hash[..8], &stream].concat())
+}
+
+/// Spelled as its neighbours are, since each release of clang looks for its own spelling.
+pub(super) fn entry_id(
+    image: &LooseImage,
+    replaced: Option<&StoredImage>,
+    others: &[StoredImage],
+) -> Result<BString, Error> {
+    let usual: &[u8] = match image.kind {
+        CodeKind::CodeObject => b"hipv4-amdgcn-amd-amdhsa-",
+        CodeKind::Bitcode | CodeKind::SpirV => b"hip-amdgcn-amd-amdhsa-",
+        kind => return Err(misfit(kind, NAME)),
+    };
+    if let Some(id) = replaced.filter(|old| old.target.is_none() || old.target == image.target).and_then(id_of) {
+        return Ok(id.to_owned());
+    }
+    let target = image.target.filter(|target| target.hip().is_some()).ok_or(Error::NoTarget)?;
+    let neighbour = others.iter().filter(|other| other.target.is_some()).find_map(id_of);
+    let start = neighbour.and_then(|id| id.split_once_str("-gfx")).map_or(usual, |(start, _)| start);
+    Ok([start, format!("-{target}").as_bytes()].concat().into())
+}
+
+fn id_of<'i>(image: &'i StoredImage) -> Option<&'i BStr> {
+    match &image.entry {
+        Entry::Bundled { id } => Some(id.as_bstr()),
+        Entry::Section { id, .. } => Some(id),
+        _ => None,
+    }
+}

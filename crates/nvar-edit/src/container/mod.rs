@@ -1,0 +1,88 @@
+//! A container with other images, or another compression. What stays as it is, is copied verbatim.
+
+mod bundle;
+mod fatbin;
+mod offloading;
+
+use bstr::BString;
+use nvar_formats::Compression;
+use nvar_formats::inventory::{CodeKind, Container, Entry, Form, LooseImage, StoredImage};
+
+use crate::{Error, Output};
+
+/// The old images are known by their positions.
+pub enum Part {
+    Kept(usize),
+    New { image: LooseImage, replaces: Option<usize> },
+}
+
+pub struct Rebuilt<'data>(pub(crate) Contents<'data>);
+
+pub(crate) enum Contents<'data> {
+    Bytes(Output<'data>),
+    Sections(SectionChanges<'data>),
+}
+
+#[derive(Default)]
+pub(crate) struct SectionChanges<'data> {
+    pub(crate) removed: Vec<usize>,
+    /// With their names.
+    pub(crate) added: Vec<(BString, Output<'data>)>,
+}
+
+/// `images` are the container's own. Without `compression`, each keeps its own.
+pub fn rebuild<'data>(
+    container: &Container<'data>,
+    images: &[StoredImage<'data>],
+    parts: Vec<Part>,
+    compression: Option<Compression>,
+) -> Result<Rebuilt<'data>, Error> {
+    Ok(Rebuilt(match container.form {
+        Form::Fatbin => Contents::Bytes(fatbin::write(container, images, parts, compression)?),
+        Form::Bundle => Contents::Bytes(bundle::write(container, images, parts, compression)?),
+        Form::OffloadBinaries => Contents::Bytes(offloading::write(images, parts)?),
+        Form::BundleSections => Contents::Sections(sections(images, parts)?),
+        Form::Bare => Contents::Bytes(match <[Part; 1]>::try_from(parts) {
+            Ok([Part::Kept(_)]) => container.bytes.into(),
+            Ok([Part::New { image, .. }]) => image.code.into(),
+            Err(_) => return Err(nvar_formats::Error::unsupported("it is one image, and can be nothing else").into()),
+        }),
+    }))
+}
+
+fn sections<'data>(images: &[StoredImage<'data>], parts: Vec<Part>) -> Result<SectionChanges<'data>, Error> {
+    let mut is_kept = vec![false; images.len()];
+    let mut changes = SectionChanges::default();
+    for part in parts {
+        match part {
+            Part::Kept(position) => is_kept[position] = true,
+            Part::New { image, replaces } => {
+                let id = bundle::entry_id(&image, replaces.map(|old| &images[old]), images)?;
+                let name = [nvar_formats::hip::BUNDLE_SECTION_PREFIX.as_bytes(), &id].concat();
+                changes.added.push((name.into(), image.code.into()));
+            }
+        }
+    }
+    for (image, _) in images.iter().zip(is_kept).filter(|&(_, is_kept)| !is_kept) {
+        if let Entry::Section { number, .. } = image.entry {
+            changes.removed.push(number);
+        }
+    }
+    Ok(changes)
+}
+
+fn misfit(kind: CodeKind, container: &'static str) -> Error {
+    let image = match kind {
+        CodeKind::Cubin => "a cubin",
+        CodeKind::Ptx => "PTX",
+        CodeKind::CodeObject => "a code object",
+        CodeKind::Bitcode => "bitcode",
+        CodeKind::SpirV => "SPIR-V",
+        CodeKind::Lto | CodeKind::Unknown => "a part of an obfuscated group",
+    };
+    Error::Misfit(image, container)
+}
+
+fn narrow(size: usize) -> Result<u32, Error> {
+    u32::try_from(size).map_err(|_| Error::TooLarge(format!("GPU code of {size} bytes")))
+}

@@ -1,0 +1,76 @@
+//! Writes the new offload driver's binaries, in version 1. `nvar_formats::hip::offloading` has the layout.
+
+use nvar_formats::hip::offloading::{self, ENTRY_SIZE, MAGIC};
+use nvar_formats::inventory::{CodeKind, Entry, LooseImage, StoredImage};
+
+use super::{Part, misfit};
+use crate::{Error, Output};
+
+const HEADER_SIZE: u64 = 32;
+
+pub(super) fn write<'data>(images: &[StoredImage<'data>], parts: Vec<Part>) -> Result<Output<'data>, Error> {
+    let mut output = Output::default();
+    for part in parts {
+        match part {
+            Part::Kept(position) => {
+                let Entry::Offload(entry) = &images[position].entry else { continue };
+                output.append(entry.binary.map_or_else(|| binary(entry).into(), Output::from));
+            }
+            Part::New { image, replaces } => output.push(new_binary(&image, &images[replaces.unwrap_or(0)])?),
+        }
+        output.pad_to(output.size().next_multiple_of(8));
+    }
+    Ok(output)
+}
+
+/// The triple and the producer are those of `model`.
+fn new_binary(image: &LooseImage, model: &StoredImage) -> Result<Vec<u8>, Error> {
+    let refusal = || misfit(image.kind, "this offload binary");
+    let Entry::Offload(old) = &model.entry else { return Err(refusal()) };
+    if image.target.zip(model.target).is_some_and(|(new, old)| new.platform() != old.platform()) {
+        return Err(refusal());
+    }
+    let image_kind = match image.kind {
+        kind if kind == model.kind => old.image_kind,
+        CodeKind::Cubin | CodeKind::CodeObject => 1,
+        CodeKind::Bitcode => 2,
+        CodeKind::Ptx => 5,
+        _ => return Err(refusal()),
+    };
+    let arch = match image.target {
+        None if model.target.is_some() => return Err(Error::NoTarget),
+        target => target.map(|target| target.to_string()),
+    };
+    let mut new = offloading::Entry { image_kind, code: &image.code, ..old.clone() };
+    for (_, value) in new.strings.iter_mut().filter(|(key, _)| *key == b"arch") {
+        *value = arch.as_ref().map_or(value, String::as_bytes);
+    }
+    Ok(binary(&new))
+}
+
+fn binary(entry: &offloading::Entry) -> Vec<u8> {
+    let table_start = HEADER_SIZE + ENTRY_SIZE;
+    let count = entry.strings.len() as u64;
+    let (mut table, mut texts) = (Vec::new(), vec![0]);
+    for text in entry.strings.iter().flat_map(|&(key, value)| [key, value]) {
+        table.extend((table_start + 16 * count + texts.len() as u64).to_le_bytes());
+        texts.extend(text.iter().chain(&[0]));
+    }
+    texts.resize(texts.len().next_multiple_of(8), 0);
+    let code_start = table_start + (table.len() + texts.len()) as u64;
+    let padding = vec![0; entry.code.len().next_multiple_of(8) - entry.code.len()];
+    let size = code_start + (entry.code.len() + padding.len()) as u64;
+    [
+        MAGIC,
+        &1u32.to_le_bytes(),
+        &[size, HEADER_SIZE, ENTRY_SIZE].map(u64::to_le_bytes).concat(),
+        &[entry.image_kind, entry.producer].map(u16::to_le_bytes).concat(),
+        &entry.flags.to_le_bytes(),
+        &[table_start, count, code_start, entry.code.len() as u64].map(u64::to_le_bytes).concat(),
+        &table,
+        &texts,
+        entry.code,
+        &padding,
+    ]
+    .concat()
+}

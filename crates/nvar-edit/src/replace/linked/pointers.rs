@@ -1,0 +1,127 @@
+//! What points at the containers of a linked file: wrappers, relocations and symbols, which can be mended, and
+//! host code or data, which cannot.
+
+use std::collections::{BTreeMap, HashSet};
+
+use nvar_formats::elf::{Elf, Section};
+use nvar_formats::inventory::Holder;
+use object::pod::{Pod, bytes_of};
+use object::{LittleEndian as LE, U64, elf};
+
+use super::{Changed, Displaced, Slot};
+use crate::Error;
+use crate::splice::Splice;
+
+/// Those of the containers that must stay where they are.
+pub(super) fn fixed_addresses(elf: &Elf, runs: &BTreeMap<usize, Vec<Slot>>) -> HashSet<u64> {
+    let addresses = |(&number, slots): (&usize, &Vec<Slot>)| {
+        let section = &elf.sections()[number];
+        let distance = section.address().wrapping_sub(section.header.sh_offset.get(LE));
+        Vec::from_iter(slots.iter().map(|slot| slot.offset.wrapping_add(distance)))
+    };
+    let all: HashSet<_> = runs.iter().flat_map(addresses).collect();
+    let Some(uses) = elf.uses_of(&all) else {
+        // The code of this processor is not read: one that has no wrapper may be named by it.
+        let wrapped: HashSet<_> =
+            elf.sections().iter().filter(|section| has_wrappers(section)).flat_map(words).collect();
+        return &all - &wrapped;
+    };
+    let mut fixed: HashSet<_> = uses.into_keys().collect();
+    // Here a pointer needs no relocation with an addend, and cannot be told from a number.
+    let has_bare_pointers = elf.header.e_type.get(LE) == elf::ET_EXEC
+        || elf.sections().iter().any(|section| section.header.sh_type.get(LE) == elf::SHT_RELR);
+    let is_data = |&(number, section): &(usize, &Section)| {
+        let flags = section.header.sh_flags.get(LE);
+        section.header.sh_type.get(LE) == elf::SHT_PROGBITS
+            && flags.contains(elf::SHF_ALLOC)
+            && !(runs.contains_key(&number) || has_wrappers(section))
+    };
+    let data = elf.sections().iter().enumerate().filter(|section| has_bare_pointers && is_data(section));
+    let range = *all.iter().min().unwrap_or(&0)..=*all.iter().max().unwrap_or(&0);
+    fixed
+        .extend(data.flat_map(|(_, section)| words(section)).filter(|word| range.contains(word) && all.contains(word)));
+    fixed
+}
+
+pub(super) fn mend(
+    elf: &Elf,
+    changed: &BTreeMap<usize, Changed>,
+    displaced: &Displaced,
+    file: &mut Splice,
+) -> Result<(), Error> {
+    let moved = |old: u64| {
+        let own = |section: &Changed| {
+            Some(section.address.wrapping_add(section.run.moved(old.checked_sub(section.old_address)?)?))
+        };
+        changed.values().find_map(own).unwrap_or(old)
+    };
+    for section in elf.sections() {
+        match section.header.sh_type.get(LE) {
+            elf::SHT_PROGBITS if has_wrappers(section) => {
+                each_record(section, file, |word: &mut U64<LE>| word.set(LE, moved(word.get(LE))))?;
+            }
+            elf::SHT_RELA if section.header.sh_flags.get(LE).contains(elf::SHF_ALLOC) => {
+                each_record(section, file, |relocation: &mut elf::Rela64<LE>| {
+                    if is_relative(elf, relocation) {
+                        relocation.r_addend.set(LE, moved(relocation.r_addend.get(LE).cast_unsigned()).cast_signed());
+                    }
+                })?;
+            }
+            elf::SHT_SYMTAB | elf::SHT_DYNSYM => {
+                each_record(section, file, |symbol| mend_symbol(symbol, changed, displaced))?;
+            }
+            elf::SHT_DYNAMIC => each_record(section, file, |entry: &mut elf::Dyn64<LE>| {
+                let tag = entry.d_tag.get(LE);
+                let tables = [elf::DT_HASH, elf::DT_GNU_HASH, elf::DT_SYMTAB, elf::DT_STRTAB];
+                if tables.contains(&tag) || [elf::DT_VERSYM, elf::DT_VERDEF, elf::DT_VERNEED].contains(&tag) {
+                    entry.d_val.set(LE, displaced.moved(entry.d_val.get(LE)).unwrap_or(entry.d_val.get(LE)));
+                }
+            })?,
+            _ => {}
+        }
+    }
+    Ok(())
+}
+
+fn mend_symbol(symbol: &mut elf::Sym64<LE>, changed: &BTreeMap<usize, Changed>, displaced: &Displaced) {
+    let (Some(number), old) = (symbol.st_shndx.get(LE).index().map(usize::from), symbol.st_value.get(LE)) else {
+        return;
+    };
+    if let Some(section) = changed.get(&number) {
+        let (offset, size) = section.run.symbol(old.wrapping_sub(section.old_address), symbol.st_size.get(LE));
+        symbol.st_value.set(LE, section.address.wrapping_add(offset));
+        symbol.st_size.set(LE, size);
+    } else if displaced.has(number) {
+        symbol.st_value.set(LE, displaced.moved(old).unwrap_or(old));
+    }
+}
+
+fn is_relative(elf: &Elf, relocation: &elf::Rela64<LE>) -> bool {
+    let relative = match elf.header.e_machine.get(LE) {
+        elf::EM_X86_64 => elf::R_X86_64_RELATIVE,
+        elf::EM_AARCH64 => elf::R_AARCH64_RELATIVE,
+        _ => elf::R_PPC64_RELATIVE,
+    };
+    relocation.r_type(LE, false) == relative
+}
+
+fn each_record<T: Pod>(section: &Section, file: &mut Splice, change: impl Fn(&mut T)) -> Result<(), Error> {
+    let offsets = (section.header.sh_offset.get(LE)..).step_by(size_of::<T>());
+    for (old, offset) in section.records::<T>()?.iter().zip(offsets) {
+        let mut new = *old;
+        change(&mut new);
+        if bytes_of(&new) != bytes_of(old) {
+            file.overwrite(offset, bytes_of(&new))?;
+        }
+    }
+    Ok(())
+}
+
+fn has_wrappers(section: &Section) -> bool {
+    Holder::WRAPPER_SECTIONS.iter().any(|&name| section.name == name)
+}
+
+fn words<'data>(section: &Section<'data>) -> impl Iterator<Item = u64> + use<'data> {
+    let skipped = usize::from(section.address().wrapping_neg().to_le_bytes()[0] % 8);
+    section.data.get(skipped..).unwrap_or_default().as_chunks().0.iter().map(|&word| u64::from_le_bytes(word))
+}

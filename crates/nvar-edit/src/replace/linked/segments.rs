@@ -1,0 +1,165 @@
+//! The program headers of a file that has lost pages, and gained a segment at its end.
+
+use std::ops::Range;
+
+use nvar_formats::elf::Elf;
+use object::{LittleEndian as LE, U32, U64, elf};
+
+use super::Displaced;
+use crate::object_writer::MAX_ALIGNMENT;
+use crate::splice::misplaced;
+use crate::{Error, Output};
+
+pub(super) type Segment = elf::ProgramHeader64<LE>;
+
+/// The most padding that the new segment takes for what the program headers displace.
+pub(super) const OVERHEAD: u64 = 64;
+/// No address space is larger, so sums of a few such numbers do not overflow.
+const MAX_ADDRESS: u64 = 1 << 60;
+
+pub(super) struct Cuts {
+    /// In the order of the file. The whole pages of each are cut.
+    freed: Vec<Range<u64>>,
+    /// Offsets and addresses must stay equal modulo this.
+    page: u64,
+}
+
+impl Cuts {
+    pub(super) fn new(elf: &Elf, freed: impl Iterator<Item = Range<u64>>) -> Result<Self, Error> {
+        let loads = Vec::from_iter(elf.segments()?.iter().filter(|segment| is_load(segment)));
+        let fields = |segment: &Segment| [segment.p_offset, segment.p_vaddr, segment.p_filesz, segment.p_memsz];
+        if elf.segments()?.iter().flat_map(fields).any(|field| field.get(LE) > MAX_ADDRESS) {
+            return Err(misplaced());
+        }
+        // Older linkers align for huge pages, which nothing needs.
+        let largest_page = if elf.header.e_machine.get(LE) == elf::EM_X86_64 { 4 << 10 } else { 64 << 10 };
+        let loaded = elf.sections().iter().filter(|section| section.header.sh_flags.get(LE).contains(elf::SHF_ALLOC));
+        let page = loaded.map(|section| section.header.sh_addralign.get(LE)).fold(largest_page, u64::max);
+        if page > MAX_ALIGNMENT {
+            return Err(Error::TooLarge(format!("a section alignment of {page}")));
+        }
+        let mut freed = Vec::from_iter(freed.filter(|range| range.end - range.start >= page));
+        freed.sort_by_key(|range| range.start);
+        let is_loaded = |range: &Range<u64>| loads.iter().any(|load| contains(&in_file(load), range));
+        let is_sound = freed.iter().all(is_loaded) && freed.is_sorted_by(|one, next| one.end <= next.start);
+        is_sound.then_some(Self { freed, page }).ok_or_else(misplaced)
+    }
+
+    pub(super) fn clear(&mut self) {
+        self.freed.clear();
+    }
+
+    pub(super) fn total(&self) -> u64 {
+        self.within(&(0..u64::MAX))
+    }
+
+    pub(super) fn within(&self, range: &Range<u64>) -> u64 {
+        let inside = self.freed.iter().filter(|freed| contains(range, freed));
+        inside.map(|freed| (freed.end - freed.start) / self.page * self.page).sum()
+    }
+
+    /// Where what was at this offset is now.
+    pub(super) fn offset(&self, old: u64) -> u64 {
+        old - self.within(&(0..old))
+    }
+
+    /// The old segments, split, and still with their old offsets.
+    pub(super) fn segments(&self, elf: &Elf) -> Result<Vec<Segment>, Error> {
+        let mut segments = Vec::new();
+        for &segment in elf.segments()? {
+            let mut rest = segment;
+            for freed in self.freed.iter().filter(|freed| is_load(&segment) && contains(&in_file(&segment), freed)) {
+                let (kept, skipped) = (freed.start - rest.p_offset.get(LE), freed.end - rest.p_offset.get(LE));
+                segments.push(Segment { p_filesz: U64::new(LE, kept), p_memsz: U64::new(LE, kept), ..rest });
+                for start in [&mut rest.p_offset, &mut rest.p_vaddr, &mut rest.p_paddr] {
+                    start.set(LE, start.get(LE).wrapping_add(skipped));
+                }
+                for size in [&mut rest.p_filesz, &mut rest.p_memsz] {
+                    size.set(LE, size.get(LE).saturating_sub(skipped));
+                }
+            }
+            segments.push(rest);
+        }
+        segments.retain(|segment| !is_load(segment) || segment.p_memsz.get(LE) > 0);
+        Ok(segments)
+    }
+}
+
+/// The new segment.
+pub(super) struct Tail {
+    /// The offset of each thing in it.
+    places: Vec<u64>,
+    end: u64,
+    /// From an offset to its address.
+    distance: u64,
+    page: u64,
+}
+
+impl Tail {
+    pub(super) fn new(elf: &Elf, cuts: &Cuts) -> Result<Self, Error> {
+        let ends = elf.segments()?.iter().map(|segment| segment.p_vaddr.get(LE) + segment.p_memsz.get(LE));
+        let (free, end) =
+            (ends.max().unwrap_or(0).next_multiple_of(cuts.page), elf.bytes().len() as u64 - cuts.total());
+        Ok(Self { places: Vec::new(), end, distance: free.wrapping_sub(end - end % cuts.page), page: cuts.page })
+    }
+
+    /// Gives an offset and an address that lie `skew` bytes past a multiple of `alignment`.
+    pub(super) fn reserve(&mut self, size: u64, alignment: u64, skew: u64) -> (u64, u64) {
+        let offset = self.end.next_multiple_of(alignment.max(1)) + skew;
+        self.places.push(offset);
+        self.end = offset + size;
+        (offset, offset.wrapping_add(self.distance))
+    }
+
+    pub(super) fn segments(&self, elf: &Elf, cuts: &Cuts, displaced: &Displaced) -> Result<Vec<Segment>, Error> {
+        let mut segments = cuts.segments(elf)?;
+        for segment in &mut segments {
+            if !displaced.follow(segment) {
+                segment.p_offset.set(LE, cuts.offset(segment.p_offset.get(LE)));
+            }
+            if is_load(segment) {
+                segment.p_align.set(LE, segment.p_align.get(LE).min(self.page));
+            }
+        }
+        if let Some(&start) = self.places.first() {
+            let (address, size) = (U64::new(LE, start.wrapping_add(self.distance)), U64::new(LE, self.end - start));
+            let own = Segment {
+                p_type: U32::new(LE, elf::PT_LOAD),
+                p_flags: U32::new(LE, elf::PF_R),
+                p_offset: U64::new(LE, start),
+                p_vaddr: address,
+                p_paddr: address,
+                p_filesz: size,
+                p_memsz: size,
+                p_align: U64::new(LE, self.page),
+            };
+            segments.insert(segments.iter().rposition(is_load).map_or(0, |last| last + 1), own);
+        }
+        let table_size = U64::new(LE, size_of_val(&segments[..]) as u64);
+        for table in segments.iter_mut().filter(|segment| segment.p_type.get(LE) == elf::PT_PHDR) {
+            (table.p_filesz, table.p_memsz) = (table_size, table_size);
+        }
+        Ok(segments)
+    }
+
+    /// `contents` are in the order in which they were reserved, and may have empty ones among them.
+    pub(super) fn append<'data>(&self, mut file: Output<'data>, contents: Vec<Output<'data>>) -> Output<'data> {
+        for (&offset, contents) in self.places.iter().zip(contents.into_iter().filter(|each| each.size() > 0)) {
+            file.pad_to(offset);
+            file.append(contents);
+        }
+        file
+    }
+}
+
+pub(super) fn is_load(segment: &Segment) -> bool {
+    segment.p_type.get(LE) == elf::PT_LOAD
+}
+
+pub(super) fn in_file(segment: &Segment) -> Range<u64> {
+    segment.p_offset.get(LE)..segment.p_offset.get(LE).saturating_add(segment.p_filesz.get(LE))
+}
+
+pub(super) fn contains(outer: &Range<u64>, inner: &Range<u64>) -> bool {
+    outer.start <= inner.start && inner.end <= outer.end
+}

@@ -1,0 +1,166 @@
+//! Rewrites a relocatable object. Its sections keep their order, and its symbols their numbers.
+
+use std::collections::BTreeMap;
+
+use nvar_formats::elf::{Elf, Section, Symbol};
+use object::pod::bytes_of_slice;
+use object::{LittleEndian as LE, U32, elf};
+
+use super::run::{Run, Slot};
+use crate::container::SectionChanges;
+use crate::new_object::{HEADER_SIZE, SectionHeader, section_header};
+use crate::object_writer::{MAX_ALIGNMENT, assemble, field};
+use crate::splice::{Splice, misplaced};
+use crate::{Error, Output};
+
+/// Sections are known by their old numbers.
+struct Changes<'data> {
+    runs: BTreeMap<usize, Run<'data>>,
+    /// `None` for one that is removed.
+    numbers: Vec<Option<u32>>,
+    symbols: Vec<Symbol<'data>>,
+}
+
+pub(super) fn rewrite<'data>(
+    elf: &Elf<'data>,
+    mut file: Splice<'data>,
+    runs: BTreeMap<usize, Vec<Slot<'data>>>,
+    sections: SectionChanges<'data>,
+) -> Result<Output<'data>, Error> {
+    let pack = |(number, slots): (usize, _)| {
+        let header = elf.sections()[number].header;
+        Ok((number, Run::pack(slots, header.sh_offset.get(LE), header.sh_addralign.get(LE), |_| false)?))
+    };
+    let runs = runs.into_iter().map(pack).collect::<Result<_, Error>>()?;
+    let changes =
+        Changes { runs, numbers: renumbered(elf.sections().len(), &sections.removed), symbols: elf.symbols()? };
+    let mut kept = Vec::new();
+    for (number, section) in elf.sections().iter().enumerate().filter(|&(number, _)| changes.numbers[number].is_some())
+    {
+        let start = if section.data.is_empty() { 0 } else { section.header.sh_offset.get(LE) };
+        let contents = match (changes.runs.get(&number), changes.table(section)?) {
+            (Some(run), _) => run.contents.clone(),
+            (None, Some(table)) => table.into(),
+            (None, None) => file.take(start..start + section.data.len() as u64)?,
+        };
+        kept.push((changes.header(section)?, contents));
+    }
+    let names = changes.number(field(elf.names_section()?)?)?;
+    for (name, contents) in sections.added {
+        let mut header = section_header(elf::SHT_PROGBITS, 1, 0);
+        let table = &mut kept[names as usize].1;
+        header.sh_name.set(LE, u32::try_from(table.size()).map_err(|_| misplaced())?);
+        header.sh_flags.set(LE, elf::SHF_EXCLUDE);
+        header.sh_offset.set(LE, u64::MAX);
+        table.push([&name[..], b"\0"].concat());
+        kept.push((header, contents));
+    }
+    let (body, headers) = lay_out(kept);
+    assemble(*elf.header, body, headers, names)
+}
+
+fn renumbered(count: usize, removed: &[usize]) -> Vec<Option<u32>> {
+    let mut numbers = vec![Some(0); count];
+    removed.iter().for_each(|&number| numbers[number] = None);
+    numbers.iter_mut().flatten().zip(0..).for_each(|(number, next)| *number = next);
+    numbers
+}
+
+/// In the order of their old offsets.
+fn lay_out(sections: Vec<(SectionHeader, Output<'_>)>) -> (Output<'_>, Vec<SectionHeader>) {
+    let mut headers = Vec::from_iter(sections.iter().map(|&(header, _)| header));
+    let mut in_file = Vec::from_iter(sections.into_iter().enumerate().skip(1));
+    in_file.sort_by_key(|(_, (header, _))| header.sh_offset.get(LE));
+    let (mut body, start) = (Output::default(), u64::from(HEADER_SIZE));
+    for (number, (old, contents)) in in_file {
+        // No better than it was, so that a false header cannot ask for any amount of padding.
+        let had = 1 << (old.sh_offset.get(LE) | MAX_ALIGNMENT).trailing_zeros();
+        let alignment = if contents.size() == 0 { 1 } else { old.sh_addralign.get(LE).clamp(1, had) };
+        body.pad_to((start + body.size()).next_multiple_of(alignment) - start);
+        headers[number].sh_offset.set(LE, start + body.size());
+        if old.sh_type.get(LE) != elf::SHT_NOBITS {
+            headers[number].sh_size.set(LE, contents.size());
+        }
+        body.append(contents);
+    }
+    (body, headers)
+}
+
+impl Changes<'_> {
+    fn number(&self, old: u32) -> Result<u32, Error> {
+        let refusal = || nvar_formats::Error::unsupported(format!("something refers to section {old}, which is gone"));
+        Ok(self.numbers.get(old as usize).copied().flatten().ok_or_else(refusal)?)
+    }
+
+    fn header(&self, section: &Section) -> Result<SectionHeader, Error> {
+        let mut header = *section.header;
+        let kind = header.sh_type.get(LE);
+        if kind != elf::SHT_NULL {
+            header.sh_link.set(LE, self.number(header.sh_link.get(LE))?);
+        }
+        if matches!(kind, elf::SHT_RELA | elf::SHT_REL | elf::SHT_CREL)
+            || header.sh_flags.get(LE).contains(elf::SHF_INFO_LINK)
+        {
+            header.sh_info.set(LE, self.number(header.sh_info.get(LE))?);
+        }
+        Ok(header)
+    }
+
+    /// The new contents of a section that holds offsets or section numbers.
+    fn table(&self, section: &Section) -> Result<Option<Vec<u8>>, Error> {
+        let numbers = |skipped: usize| {
+            let mut words = section.records::<U32<LE>>()?.to_vec();
+            for word in words.iter_mut().skip(skipped) {
+                word.set(LE, self.numbers.get(word.get(LE) as usize).copied().flatten().unwrap_or(0));
+            }
+            Ok::<_, Error>(bytes_of_slice(&words).to_vec())
+        };
+        Ok(Some(match section.header.sh_type.get(LE) {
+            elf::SHT_SYMTAB => self.symbol_table()?,
+            elf::SHT_SYMTAB_SHNDX => numbers(0)?,
+            elf::SHT_GROUP => numbers(1)?,
+            elf::SHT_RELA => self.relocations(section)?,
+            elf::SHT_CREL if self.runs.values().any(Run::has_several) => {
+                return Err(nvar_formats::Error::unsupported("its compact relocations cannot be rewritten").into());
+            }
+            _ => return Ok(None),
+        }))
+    }
+
+    fn symbol_table(&self) -> Result<Vec<u8>, Error> {
+        let mut entries = Vec::new();
+        for symbol in &self.symbols {
+            let mut entry = *symbol.entry;
+            if let Some(run) = symbol.section.and_then(|section| self.runs.get(&section)) {
+                let (value, size) = run.symbol(entry.st_value.get(LE), entry.st_size.get(LE));
+                entry.st_value.set(LE, value);
+                entry.st_size.set(LE, size);
+            }
+            match symbol.section.map(|section| self.number(field(section)?)) {
+                // That of the section itself. Its place stays, since relocations count symbols.
+                Some(Err(_)) if symbol.is_local() => {
+                    entry = elf::Sym64::default();
+                    entry.st_shndx.set(LE, elf::SHN_ABS);
+                }
+                Some(number) if entry.st_shndx.get(LE) != elf::SHN_XINDEX => {
+                    entry.st_shndx.set(LE, elf::SymbolSection::new(number?));
+                }
+                _ => {}
+            }
+            entries.push(entry);
+        }
+        Ok(bytes_of_slice(&entries).to_vec())
+    }
+
+    fn relocations(&self, section: &Section) -> Result<Vec<u8>, Error> {
+        let mut relocations = section.records::<elf::Rela64<LE>>()?.to_vec();
+        for relocation in &mut relocations {
+            let Some(symbol) = self.symbols.get(relocation.r_sym(LE, false) as usize) else { continue };
+            let Some(run) = symbol.section.and_then(|section| self.runs.get(&section)) else { continue };
+            let old = symbol.entry.st_value.get(LE);
+            let target = run.near(old.wrapping_add_signed(relocation.r_addend.get(LE)));
+            relocation.r_addend.set(LE, target.wrapping_sub(run.symbol(old, 0).0).cast_signed());
+        }
+        Ok(bytes_of_slice(&relocations).to_vec())
+    }
+}

@@ -1,0 +1,106 @@
+//! A cubin's symbols with their sizes. What belongs to one function is in sections named `<stem>.<function>`.
+
+use std::collections::HashMap;
+
+use bstr::ByteSlice;
+use object::{LittleEndian as LE, elf};
+
+use super::attributes;
+use super::symbols::{REGISTER_COUNT, describe};
+use crate::cuda::{DeviceSymbol, DeviceSymbolKind, Linkage, MemorySpace, Storage};
+use crate::elf::{Elf, Section, Symbol};
+use crate::{ListedSymbol, Resources, Result};
+
+/// In `.nv.info`: a kernel, and the stack that it needs with its callees.
+const STACK_SIZE: u8 = 0x12;
+/// The types of texture, sampler and surface references.
+const REFERENCE_TYPES: [u8; 3] = [10, 11, 12];
+
+#[derive(Default, Clone)]
+struct Owned {
+    footprint: u64,
+    resources: Resources,
+}
+
+pub(crate) fn listed_symbols(cubin: &Elf) -> Result<Vec<ListedSymbol>> {
+    let mut owned = by_function(cubin);
+    let mut counts: HashMap<(u8, usize), u32> = HashMap::new();
+    for attribute in attributes::parse(cubin.section_data(".nv.info").unwrap_or_default())? {
+        if matches!(attribute.number, REGISTER_COUNT | STACK_SIZE) {
+            counts.insert((attribute.number, attribute.data.u32(0)? as usize), attribute.data.u32(4)?);
+        }
+    }
+    let mut listed = Vec::new();
+    for (number, entry) in cubin.symbols()?.iter().enumerate() {
+        let Some(mut symbol) = describe(cubin, entry).or_else(|| reference(entry)).map(ListedSymbol::from) else {
+            continue;
+        };
+        let (size, section) = (entry.entry.st_size.get(LE), entry.section.and_then(|at| cubin.sections().get(at)));
+        match (&mut symbol.kind, section) {
+            (_, None) => {}
+            (DeviceSymbolKind::Variable(storage), Some(section)) => {
+                if !cubin.is_relocatable() {
+                    storage.space = space_after_linking(entry, section);
+                }
+                let is_stored = section.name == ".nv.global.init" || bank(section.name).is_some();
+                symbol.footprint = if is_stored { size } else { 0 };
+            }
+            (_, Some(section)) => {
+                symbol.size = Some(size);
+                if let Some(Owned { footprint, mut resources }) = owned.remove(entry.name.as_bytes()) {
+                    let count = |attribute| counts.get(&(attribute, number)).copied();
+                    // Before sm_90 the top byte of `sh_info` has it too.
+                    resources.registers = count(REGISTER_COUNT).unwrap_or(section.header.sh_info.get(LE) >> 24).into();
+                    resources.stack =
+                        Some(count(STACK_SIZE).unwrap_or(0)).filter(|&size| size != u32::MAX).map(u64::from);
+                    (symbol.footprint, symbol.resources) = (footprint, Some(resources));
+                }
+            }
+        }
+        listed.push(symbol);
+    }
+    Ok(listed)
+}
+
+fn by_function<'data>(cubin: &Elf<'data>) -> HashMap<&'data [u8], Owned> {
+    let mut owned: HashMap<_, Owned> = HashMap::new();
+    for section in cubin.sections() {
+        let Some((stem, function)) = <[u8]>::rsplit_once_str(section.name, ".") else { continue };
+        let size = section.header.sh_size.get(LE);
+        let last = stem.rsplit_str(".").next().unwrap_or(stem);
+        if stem == b".nv.shared" {
+            owned.entry(function).or_default().resources.shared = size;
+        } else if stem == b".nv.local" {
+            owned.entry(function).or_default().resources.local = size;
+        } else if matches!(last, b"text" | b"info") || last.starts_with(b"constant") {
+            let own = owned.entry(function).or_default();
+            own.footprint += section.data.len() as u64;
+            own.resources.constant_banks.extend(bank(stem).map(|bank| (bank, size)));
+        }
+    }
+    owned.values_mut().for_each(|own| own.resources.constant_banks.sort_unstable());
+    owned
+}
+
+fn bank(name: &[u8]) -> Option<u32> {
+    name.strip_prefix(b".nv.constant")?.to_str().ok()?.parse().ok()
+}
+
+/// A link clears the bits of `st_other` that tell it, but for that of managed memory.
+fn space_after_linking(symbol: &Symbol, section: &Section) -> MemorySpace {
+    match section.name {
+        _ if symbol.entry.st_other.0 & 0x4 != 0 => MemorySpace::Managed,
+        name if name.starts_with(b".nv.global") => MemorySpace::Global,
+        name if name == ".nv.constant3" => MemorySpace::Constant,
+        name if name.contains_str(".shared") => MemorySpace::Shared,
+        _ => MemorySpace::Other,
+    }
+}
+
+/// It has no section, whether it is defined or not.
+fn reference(symbol: &Symbol) -> Option<DeviceSymbol> {
+    let kind = DeviceSymbolKind::Variable(Storage { space: MemorySpace::Other, size: 0, alignment: 1 });
+    let is_weak = symbol.entry.st_bind() == elf::STB_WEAK;
+    (REFERENCE_TYPES.contains(&symbol.entry.st_type().0) && !symbol.name.is_empty())
+        .then(|| DeviceSymbol::new(symbol.name, kind, Linkage::BoundAtLaunch, is_weak))
+}

@@ -1,0 +1,173 @@
+//! The code of one compilation or one device link, for all its targets.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use bstr::{BStr, ByteSlice};
+
+use super::image::Source;
+use super::{CodeKind, CodeStage, Entry, LooseImage, StoredImage};
+use crate::cuda::{Image, ModuleId, fatbin};
+use crate::hip::{Bundle, TargetId, bundle, offloading};
+use crate::{Compression, Error, Result};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Form {
+    Fatbin,
+    Bundle,
+    /// A section for each target.
+    BundleSections,
+    OffloadBinaries,
+    /// One image that is a file of its own.
+    Bare,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Home<'data> {
+    /// The file is nothing but containers, or has a section for each image.
+    File,
+    /// A section for GPU code, with its number.
+    Section(usize, &'data BStr),
+    /// Among other data, in this section. Only the host code knows what it is for.
+    Data(Option<&'data BStr>),
+}
+
+/// A section's number, the id in its name, and its contents.
+type BundleSection<'data> = (usize, &'data BStr, &'data [u8]);
+
+pub struct Container<'data> {
+    pub form: Form,
+    pub home: Home<'data>,
+    /// In its holder.
+    pub offset: usize,
+    /// Empty for `BundleSections`.
+    pub bytes: &'data [u8],
+    pub id: Option<ModuleId>,
+    /// If its place tells.
+    pub(super) stage: Option<CodeStage>,
+    pub(super) sections: Vec<BundleSection<'data>>,
+}
+
+impl<'data> Container<'data> {
+    pub(super) fn new(form: Form, home: Home<'data>, offset: usize, bytes: &'data [u8]) -> Self {
+        Self { form, home, offset, bytes, id: None, stage: None, sections: Vec::new() }
+    }
+
+    pub(super) fn of_sections(mut sections: Vec<BundleSection<'data>>) -> Option<Self> {
+        let stage = Some(CodeStage::Relocatable);
+        let is_one = !sections.is_empty();
+        sections.retain(|(_, id, _)| !id.starts_with(b"host-"));
+        is_one.then(|| Self { sections, stage, ..Self::new(Form::BundleSections, Home::File, 0, &[]) })
+    }
+
+    pub fn is_data(&self) -> bool {
+        matches!(self.home, Home::Data(_))
+    }
+
+    /// The bytes of the holder that it takes.
+    pub fn size(&self) -> u64 {
+        (self.bytes.len() + self.sections.iter().map(|(.., code)| code.len()).sum::<usize>()) as u64
+    }
+
+    /// `images` are its own.
+    pub fn stage(&self, images: &[StoredImage]) -> Result<CodeStage> {
+        let telling = images.iter().min_by_key(|image| image.kind);
+        Ok(match (self.stage, telling) {
+            (Some(stage), _) => stage,
+            (None, Some(image)) if image.origin()?.is_relocatable => CodeStage::Relocatable,
+            (None, _) => CodeStage::Finished,
+        })
+    }
+
+    /// Decompresses only what several images share.
+    pub fn images(&self) -> Result<Vec<StoredImage<'data>>> {
+        match self.form {
+            Form::Fatbin => of_fatbin(&fatbin::parse(self.bytes)?),
+            Form::Bundle => of_bundle(self.bytes),
+            Form::BundleSections => {
+                let image = |&(number, id, code): &BundleSection<'data>| {
+                    let target = TargetId::of_entry(id).map(Into::into);
+                    StoredImage::plain(code, target, Entry::Section { number, id })
+                };
+                Ok(self.sections.iter().map(image).collect())
+            }
+            Form::OffloadBinaries => {
+                let entries = offloading::binaries(self.bytes)?.into_iter().flat_map(|binary| binary.entries);
+                let image = |entry: offloading::Entry<'data>| {
+                    StoredImage::plain(entry.code, entry.piece().target, Entry::Offload(entry))
+                };
+                Ok(entries.map(image).collect())
+            }
+            Form::Bare => Ok(vec![StoredImage::plain(self.bytes, LooseImage::target_of(self.bytes)?, Entry::Bare)]),
+        }
+    }
+}
+
+fn of_fatbin<'data>(images: &[Image<'data>]) -> Result<Vec<StoredImage<'data>>> {
+    let mut stored = Vec::with_capacity(images.len());
+    for sharers in images.chunk_by(|one, next| std::ptr::eq(one.payload.entry, next.payload.entry)) {
+        let (payload, is_grouped) = (sharers[0].payload, sharers[0].is_grouped());
+        let is_plain = payload.compression == Compression::None;
+        let whole_size = if is_plain { payload.stored.len() as u64 } else { payload.decoded_size };
+        let group =
+            (is_grouped && !payload.is_obfuscated).then(|| payload.compression.decode(payload.stored, whole_size));
+        let group = group.transpose()?.map(Arc::new);
+        let first = stored.len();
+        for image in sharers {
+            let (source, size) = match (&group, image.part) {
+                (Some(group), Some((offset, size))) => (Source::Shared(Arc::clone(group), offset), size),
+                _ if payload.is_obfuscated => (Source::Own(payload.stored, Compression::None), whole_size),
+                _ => (Source::Own(payload.stored, payload.compression), whole_size),
+            };
+            stored.push(StoredImage {
+                kind: if is_grouped && group.is_none() { CodeKind::Unknown } else { image.kind.into() },
+                target: Some(image.target.into()),
+                compression: payload.compression,
+                stored_size: payload.stored.len() as u64,
+                size,
+                entry: Entry::Fatbin {
+                    header: image.header,
+                    whole: payload.entry,
+                    sharers: is_grouped.then_some(sharers.len()),
+                },
+                source,
+            });
+        }
+        share_out(&mut stored[first..], payload.stored.len());
+    }
+    Ok(stored)
+}
+
+fn of_bundle(bytes: &[u8]) -> Result<Vec<StoredImage<'_>>> {
+    let compression = bundle::packing(bytes)?.map_or(Compression::None, |(compression, _)| compression);
+    let bundle = Bundle::parse(bytes)?;
+    let entries = bundle.entries()?.into_iter().filter(|entry| entry.host_triple().is_none());
+    let entries = Vec::from_iter(
+        entries.map(|entry| (entry.id.to_owned(), CodeKind::of(entry.code), entry.offset, entry.code.len())),
+    );
+    if entries.iter().fold(0usize, |sum, &(.., size)| sum.saturating_add(size)) > bundle.0.len() {
+        return Err(Error::damaged("the entries of an offload bundle overlap"));
+    }
+    let plain: Arc<Cow<[u8]>> = Arc::new(bundle.0);
+    let mut images = Vec::from_iter(entries.into_iter().map(|(id, kind, offset, size)| StoredImage {
+        kind,
+        target: TargetId::of_entry(id.as_bytes()).map(Into::into),
+        compression,
+        stored_size: size as u64,
+        size: size as u64,
+        entry: Entry::Bundled { id },
+        source: Source::Shared(Arc::clone(&plain), offset),
+    }));
+    if compression != Compression::None {
+        share_out(&mut images, bytes.len());
+    }
+    Ok(images)
+}
+
+/// Images that were compressed as one are each given a share, by their sizes.
+fn share_out(images: &mut [StoredImage], stored_size: usize) {
+    let sizes = Vec::from_iter(images.iter().map(|image| image.size.max(1)));
+    for (image, share) in images.iter_mut().zip(super::shares(stored_size as u64, &sizes)) {
+        image.stored_size = share;
+    }
+}

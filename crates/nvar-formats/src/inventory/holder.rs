@@ -1,0 +1,174 @@
+//! Finds the containers of a file that is no archive.
+
+use std::collections::{HashMap, HashSet};
+
+use object::{LittleEndian as LE, elf};
+
+use super::{CodeKind, CodeStage, Container, Form, Home};
+use crate::cuda::module::{FINISHED, RELOCATABLE, WRAPPERS, finished_origins};
+use crate::cuda::{fatbin, module_ids};
+use crate::elf::{Elf, Section};
+use crate::hip::{self, BUNDLE_SECTION_PREFIX, OFFLOADING_SECTION, StoredBundle, offloading};
+use crate::{Error, FileKind, Result, host_machine, host_object};
+
+pub struct Holder<'data> {
+    pub bytes: &'data [u8],
+    /// In the order of the sections.
+    pub containers: Vec<Container<'data>>,
+    /// A program or a shared library.
+    pub is_linked: bool,
+    /// Compiled with the host's `-flto`, whose intermediate code has any GPU code out of sight.
+    pub has_host_lto: bool,
+}
+
+impl<'data> Holder<'data> {
+    /// The sections whose pointers hand containers to a runtime.
+    pub const WRAPPER_SECTIONS: [&'static str; 2] = [WRAPPERS, hip::WRAPPERS_SECTION];
+
+    pub fn parse(bytes: &'data [u8]) -> Result<Self> {
+        let mut holder = Self::opaque(bytes);
+        let bare = || vec![Container::new(Form::Bare, Home::File, 0, bytes)];
+        holder.containers = match FileKind::of(bytes) {
+            FileKind::Elf if CodeKind::of(bytes) == CodeKind::Unknown => {
+                let elf = Elf::parse(bytes)?;
+                holder.is_linked = !elf.is_relocatable();
+                holder.has_host_lto = elf.is_relocatable() && host_object::is_lto(bytes)?;
+                in_sections(&elf)?
+            }
+            FileKind::Bitcode if host_machine(bytes).is_ok() => {
+                holder.has_host_lto = true;
+                Vec::new()
+            }
+            FileKind::Elf | FileKind::Ptx | FileKind::Bitcode => bare(),
+            FileKind::Fatbin => fatbins(fatbin::split(bytes)?, Home::File),
+            FileKind::OffloadBundle => bundles(bytes, Home::File)?,
+            _ if bytes.starts_with(offloading::MAGIC) => offloaded(bytes, Home::File)?,
+            _ if CodeKind::of(bytes) == CodeKind::SpirV => bare(),
+            kind => return Err(Error::unsupported(format!("not an ELF file, an archive or GPU code, but {kind}"))),
+        };
+        Ok(holder)
+    }
+
+    /// For a member of an archive that is nothing that nvar reads.
+    pub fn opaque(bytes: &'data [u8]) -> Self {
+        Self { bytes, containers: Vec::new(), is_linked: false, has_host_lto: false }
+    }
+}
+
+fn in_sections<'data>(elf: &Elf<'data>) -> Result<Vec<Container<'data>>> {
+    if elf.sections().is_empty() {
+        return Ok(fatbins(fatbin::find_all(elf.bytes()), Home::Data(None)));
+    }
+    let mut containers = Vec::new();
+    let mut bundle_sections = Vec::new();
+    // Sections that overlap would have the same bytes read, and rewritten, more than once.
+    let mut unread = elf.bytes().len();
+    for (number, section) in elf.sections().iter().enumerate().filter(|(_, section)| !section.data.is_empty()) {
+        unread = unread.checked_sub(section.data.len()).ok_or_else(|| Error::damaged("its sections overlap"))?;
+        let home = Home::Section(number, section.name);
+        let mut found = match str::from_utf8(section.name).unwrap_or_default() {
+            RELOCATABLE => modules(elf, fatbins(fatbin::split(section.data)?, home)),
+            FINISHED => finished_fatbins(elf, fatbins(fatbin::split(section.data)?, home))?,
+            hip::FINISHED_CODE_SECTION => finished_bundles(elf, section, bundles(section.data, home)?)?,
+            OFFLOADING_SECTION => offloaded(section.data, home)?,
+            name if name.starts_with(BUNDLE_SECTION_PREFIX) => {
+                bundle_sections.push((number, &section.name[BUNDLE_SECTION_PREFIX.len()..], section.data));
+                continue;
+            }
+            _ if is_plain_data(section) => fatbins(fatbin::find_all(section.data), Home::Data(Some(section.name))),
+            _ => continue,
+        };
+        let start = usize::try_from(section.header.sh_offset.get(LE)).map_err(Error::damaged)?;
+        found.iter_mut().for_each(|container| container.offset += start);
+        containers.append(&mut found);
+    }
+    containers.extend(Container::of_sections(bundle_sections));
+    Ok(containers)
+}
+
+fn is_plain_data(section: &Section) -> bool {
+    let flags = section.header.sh_flags.get(LE);
+    section.header.sh_type.get(LE) == elf::SHT_PROGBITS
+        && flags.contains(elf::SHF_ALLOC)
+        && !flags.contains(elf::SHF_EXECINSTR)
+}
+
+fn fatbins<'data>(placed: Vec<(usize, &'data [u8])>, home: Home<'data>) -> Vec<Container<'data>> {
+    placed.into_iter().map(|(offset, bytes)| Container::new(Form::Fatbin, home, offset, bytes)).collect()
+}
+
+fn bundles<'data>(run: &'data [u8], home: Home<'data>) -> Result<Vec<Container<'data>>> {
+    let placed = StoredBundle::placed_in(run)?.into_iter();
+    Ok(placed.map(|(offset, bundle)| Container::new(Form::Bundle, home, offset, bundle.0)).collect())
+}
+
+/// After `ld -r` the targets start over for each module.
+fn offloaded<'data>(run: &'data [u8], home: Home<'data>) -> Result<Vec<Container<'data>>> {
+    let mut containers: Vec<Container> = Vec::new();
+    let mut labels = HashSet::new();
+    for binary in offloading::binaries(run)? {
+        let own: HashSet<_> = binary.entries.iter().map(|entry| entry.piece().label).collect();
+        match containers.last_mut() {
+            Some(last) if labels.is_disjoint(&own) => last.bytes = &run[last.offset..binary.range.end],
+            _ => {
+                labels.clear();
+                let container = Container::new(Form::OffloadBinaries, home, binary.range.start, &run[binary.range]);
+                containers.push(Container { stage: Some(CodeStage::Relocatable), ..container });
+            }
+        }
+        labels.extend(own);
+    }
+    Ok(containers)
+}
+
+fn modules<'data>(elf: &Elf, mut fatbins: Vec<Container<'data>>) -> Vec<Container<'data>> {
+    // Only their order pairs ids with fatbins.
+    let mut ids = Some(module_ids(elf)).filter(|ids| ids.len() == fatbins.len()).into_iter().flatten();
+    for fatbin in &mut fatbins {
+        (fatbin.id, fatbin.stage) = (ids.next(), Some(CodeStage::Relocatable));
+    }
+    fatbins
+}
+
+fn finished_fatbins<'data>(elf: &Elf, mut fatbins: Vec<Container<'data>>) -> Result<Vec<Container<'data>>> {
+    let origins = finished_origins(elf)?;
+    for fatbin in &mut fatbins {
+        fatbin.stage = Some(match origins.get(&(fatbin.offset as u64)) {
+            Some(true) => CodeStage::Linked,
+            Some(false) => CodeStage::WholeProgram,
+            None => CodeStage::Finished,
+        });
+    }
+    Ok(fatbins)
+}
+
+/// The old driver's link names its bundle, and each of the link's objects has a wrapper for it.
+fn finished_bundles<'data>(
+    elf: &Elf,
+    section: &Section,
+    mut bundles: Vec<Container<'data>>,
+) -> Result<Vec<Container<'data>>> {
+    let symbols = elf.symbols()?;
+    let names = symbols.iter().filter(|symbol| hip::is_device_link_symbol(symbol.name));
+    let named: HashSet<_> = names
+        .filter(|symbol| {
+            symbol.section.and_then(|at| elf.sections().get(at)).is_some_and(|own| own.name == section.name)
+        })
+        .map(|symbol| symbol.entry.st_value.get(LE).wrapping_sub(section.address()))
+        .collect();
+    let mut wrappers: HashMap<u64, usize> = HashMap::new();
+    for offset in elf.pointers(hip::WRAPPERS_SECTION, hip::FINISHED_CODE_SECTION)?.into_values() {
+        *wrappers.entry(offset).or_default() += 1;
+    }
+    let shows_links = elf.is_relocatable() || !symbols.is_empty() && !hip::has_offload_entries(elf);
+    for bundle in &mut bundles {
+        let offset = bundle.offset as u64;
+        bundle.stage = Some(match wrappers.get(&offset) {
+            _ if named.contains(&offset) => CodeStage::Linked,
+            Some(2..) => CodeStage::Linked,
+            Some(_) if shows_links => CodeStage::WholeProgram,
+            _ => CodeStage::Finished,
+        });
+    }
+    Ok(bundles)
+}

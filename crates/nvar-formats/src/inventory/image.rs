@@ -1,0 +1,170 @@
+//! The code for one target, as a container stores it.
+
+use std::borrow::Cow;
+use std::fmt;
+use std::sync::Arc;
+
+use bstr::{BStr, BString, ByteSlice};
+
+use super::CodeKind;
+use crate::bitcode::{self, Bitcode};
+use crate::bytes::View;
+use crate::cuda::fatbin::Strings;
+use crate::cuda::{CudaVersion, DeviceSymbol, cubin, ptx};
+use crate::elf::Elf;
+use crate::hip::{self, offloading};
+use crate::{Compression, GpuTarget, ListedSymbol, Result};
+
+pub struct StoredImage<'data> {
+    pub kind: CodeKind,
+    /// `None` for code that is for no one GPU, such as SPIR-V, and for OpenMP's.
+    pub target: Option<GpuTarget>,
+    pub compression: Compression,
+    /// Without its header. Of images that were compressed as one, each has a share.
+    pub stored_size: u64,
+    pub size: u64,
+    pub entry: Entry<'data>,
+    pub(super) source: Source<'data>,
+}
+
+/// What its container says of it.
+pub enum Entry<'data> {
+    Fatbin {
+        header: &'data [u8],
+        /// With the payload: for an image in a group, the group's.
+        whole: &'data [u8],
+        /// How many images its group has.
+        sharers: Option<usize>,
+    },
+    Bundled {
+        id: BString,
+    },
+    Section {
+        number: usize,
+        id: &'data BStr,
+    },
+    Offload(offloading::Entry<'data>),
+    Bare,
+}
+
+pub(super) enum Source<'data> {
+    Own(&'data [u8], Compression),
+    /// At this offset.
+    Shared(Arc<Cow<'data, [u8]>>, u64),
+}
+
+#[derive(Default)]
+pub struct Origin {
+    pub toolkit: Option<Toolkit>,
+    pub(super) is_relocatable: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Toolkit {
+    /// For PTX, the release that brought its version of the instruction set.
+    Cuda(CudaVersion),
+    Clang(u32),
+}
+
+impl fmt::Display for Toolkit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Cuda(version) => version.fmt(f),
+            Self::Clang(major) => write!(f, "clang {major}"),
+        }
+    }
+}
+
+impl<'data> StoredImage<'data> {
+    pub(super) fn plain(code: &'data [u8], target: Option<GpuTarget>, entry: Entry<'data>) -> Self {
+        let (size, compression) = (code.len() as u64, Compression::None);
+        let source = Source::Own(code, compression);
+        Self { kind: CodeKind::of(code), target, compression, stored_size: size, size, entry, source }
+    }
+
+    /// As a file of its own would hold it. Obfuscated code is given as it is stored.
+    pub fn code(&self) -> Result<Cow<'_, [u8]>> {
+        let mut code = match &self.source {
+            Source::Own(stored, compression) => compression.decode(stored, self.size)?,
+            Source::Shared(all, offset) => {
+                View::new(all, "a group of GPU images").slice(*offset, self.size)?.bytes().into()
+            }
+        };
+        if self.kind == CodeKind::Ptx {
+            let end = code.rfind_not_byteset(b"\0").map_or(0, |last| last + 1);
+            match &mut code {
+                Cow::Borrowed(text) => *text = &text[..end],
+                Cow::Owned(text) => text.truncate(end),
+            }
+        }
+        Ok(code)
+    }
+
+    /// Its target as a compiler's options name it, or else what its container calls it.
+    pub fn label(&self) -> String {
+        match (self.target, self.kind, &self.entry) {
+            (Some(GpuTarget::Cuda(target)), CodeKind::Ptx, _) => target.virtual_name(),
+            (Some(GpuTarget::Cuda(target)), CodeKind::Lto, _) => target.to_string().replace("sm_", "lto_"),
+            (Some(target), ..) => target.to_string(),
+            (None, _, Entry::Bundled { id }) => id.to_string(),
+            (None, _, Entry::Section { id, .. }) => id.to_string(),
+            (None, _, Entry::Offload(entry)) => entry.piece().label.to_string(),
+            (None, ..) => "unknown".to_owned(),
+        }
+    }
+
+    /// The path of its source, which `-G` and `-lineinfo` record.
+    pub fn source_path(&self) -> Option<&'data BStr> {
+        Some(self.strings()?.identifier.as_bstr()).filter(|path| !path.is_empty() && *path != "lto")
+    }
+
+    pub fn origin(&self) -> Result<Origin> {
+        if !self.is_readable() {
+            return Ok(Origin { toolkit: None, is_relocatable: self.kind == CodeKind::Lto });
+        }
+        let code = self.code()?;
+        let (toolkit, is_relocatable) = match self.kind {
+            CodeKind::Cubin => {
+                let cubin = cubin::parse(&code)?;
+                (cubin::origin(&cubin)?.0.map(Toolkit::Cuda), cubin.is_relocatable())
+            }
+            CodeKind::Ptx => {
+                let is_relocatable =
+                    self.strings().is_some_and(|strings| strings.options.contains_str("--compile-only"));
+                (ptx::toolkit(&code).map(Toolkit::Cuda), is_relocatable)
+            }
+            CodeKind::CodeObject => {
+                let object = Elf::parse(&code)?;
+                (hip::clang_version(&object).map(Toolkit::Clang), object.is_relocatable())
+            }
+            _ => (bitcode::producer(&code)?.map(Toolkit::Clang), true),
+        };
+        Ok(Origin { toolkit, is_relocatable })
+    }
+
+    /// `None` if it is of a kind that nvar does not read.
+    pub fn symbols(&self) -> Result<Option<Vec<ListedSymbol>>> {
+        if !self.is_readable() {
+            return Ok(None);
+        }
+        let code = self.code()?;
+        Ok(Some(match self.kind {
+            CodeKind::Cubin => cubin::listed_symbols(&cubin::parse(&code)?)?,
+            CodeKind::Ptx => ptx::listed_symbols(&code)?,
+            CodeKind::CodeObject => hip::listed_symbols(&Elf::parse(&code)?)?,
+            _ => {
+                let globals = Bitcode::parse(&code)?.globals.into_iter().filter(|global| !global.name.is_empty());
+                globals.map(|global| ListedSymbol { size: None, ..DeviceSymbol::from(global).into() }).collect()
+            }
+        }))
+    }
+
+    fn is_readable(&self) -> bool {
+        matches!(self.kind, CodeKind::Cubin | CodeKind::Ptx | CodeKind::CodeObject | CodeKind::Bitcode)
+    }
+
+    fn strings(&self) -> Option<Strings<'data>> {
+        let Entry::Fatbin { header, .. } = self.entry else { return None };
+        Strings::of(header).ok()
+    }
+}

@@ -1,0 +1,23 @@
+//! All the GPU code of a file in one form, whichever compiler stored it: a holder has containers, and those have images.
+
+mod container;
+mod holder;
+mod image;
+mod kind;
+mod loose;
+
+pub use container::{Container, Form, Home};
+pub use holder::Holder;
+pub use image::{Entry, Origin, StoredImage, Toolkit};
+pub use kind::{CodeKind, CodeStage};
+pub use loose::{CubinTraits, LooseImage};
+
+/// Splits `total` in proportion to `weights`, into parts that add up to it if any weight counts.
+pub fn shares(total: u64, weights: &[u64]) -> impl Iterator<Item = u64> {
+    let all = weights.iter().map(|&weight| u128::from(weight)).sum::<u128>().max(1);
+    weights.iter().scan((0, 0), move |(weighed, given), &weight| {
+        *weighed += u128::from(weight);
+        let due = u128::from(total).saturating_mul(*weighed) / all;
+        u64::try_from(due - std::mem::replace(given, due)).ok()
+    })
+}
