@@ -10,7 +10,7 @@ pub fn demangle(symbol: &Symbol) -> String {
 }
 
 /// With its scopes and template arguments, and without its parameters and result.
-pub(crate) fn qualified_name(symbol: &Symbol) -> String {
+pub fn qualified_name(symbol: &Symbol) -> String {
     demangle_with(symbol, &DemangleOptions::new().no_params().no_return_type())
 }
 

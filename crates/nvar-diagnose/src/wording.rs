@@ -14,7 +14,7 @@ use crate::demangle;
 pub(crate) const SEE_THROUGH_HOST_LTO: &str = "compile CUDA sources with -Xcompiler -fno-lto";
 
 /// "a, b and c", without repeats. A long list ends in a count.
-pub(crate) fn list(items: impl IntoIterator<Item = impl Display>) -> String {
+pub fn list(items: impl IntoIterator<Item = impl Display>) -> String {
     const MOST_NAMED: usize = 6;
     let mut items = Vec::from_iter(items.into_iter().map(|item| item.to_string()).collect::<IndexSet<_>>());
     if items.len() > MOST_NAMED {

@@ -19,6 +19,14 @@ impl GpuTarget {
         }
     }
 
+    /// Without its suffix or settings.
+    pub fn processor(self) -> Self {
+        match self {
+            Self::Cuda(target) => Target::plain(target.number).into(),
+            Self::Hip(target) => target.processor().into(),
+        }
+    }
+
     pub fn cuda(self) -> Option<Target> {
         if let Self::Cuda(target) = self { Some(target) } else { None }
     }

@@ -1,6 +1,10 @@
-//! Which of a module's images nvlink takes for a target.
+//! Which of a module's images nvlink takes for a target, and which a runtime takes for a GPU.
+
+use std::collections::BTreeSet;
 
 use nvar_formats::cuda::{DeviceCode, Image, ImageKind, Suffix, Target};
+
+use nvar_formats::hip::TargetId;
 
 use crate::nvlink::{Rules, TRIED};
 
@@ -53,12 +57,44 @@ pub(crate) fn compiles(source: Target, target: Target) -> bool {
 /// The position of the image that serves a target, opaque ones included. Without `rules`, it is enough that some
 /// release takes it.
 pub(crate) fn best(images: &[Image], target: Target, rules: Option<&Rules>) -> Option<usize> {
-    let labels = || images.iter().map(|image| (image.kind, image.target));
+    best_of(&Vec::from_iter(images.iter().map(|image| (image.kind, image.target))), target, rules)
+}
+
+pub(crate) fn best_of(images: &[Label], target: Target, rules: Option<&Rules>) -> Option<usize> {
     let mut releases = rules.map_or(&TRIED[..], std::slice::from_ref).iter().rev();
-    let is_usable =
-        |&chosen: &usize| images[chosen].kind == ImageKind::Cubin || compiles(images[chosen].target, target);
-    let readable = releases.find_map(|rules| choose(labels(), target, rules).filter(is_usable));
-    readable.or_else(|| images.iter().position(|image| readability(image.kind) == 0 && compiles(image.target, target)))
+    let is_usable = |&chosen: &usize| images[chosen].0 == ImageKind::Cubin || compiles(images[chosen].1, target);
+    let readable = releases.find_map(|rules| choose(images.iter().copied(), target, rules).filter(is_usable));
+    readable.or_else(|| images.iter().position(|&(kind, own)| readability(kind) == 0 && compiles(own, target)))
+}
+
+/// The driver takes a cubin if it can, and otherwise PTX; of each, the newest.
+pub(crate) fn for_gpu(images: impl Iterator<Item = Label>, gpu: Target) -> Option<usize> {
+    let suits = |&(_, (kind, own)): &(usize, Label)| match kind {
+        ImageKind::Cubin => runs_on(own, gpu),
+        ImageKind::Ptx => compiles(own, Target { suffix: Suffix::Architecture, ..gpu }),
+        ImageKind::Lto | ImageKind::Unknown => false,
+    };
+    let suitable = images.enumerate().filter(suits);
+    suitable.max_by_key(|&(_, (kind, own))| (kind == ImageKind::Cubin, own)).map(|(position, _)| position)
+}
+
+/// What the HIP runtime takes in each state of a GPU: a setting that it was named without may be on or off.
+pub(crate) fn for_amd_gpu(objects: &[TargetId], gpu: TargetId) -> Vec<Option<usize>> {
+    let choices = |setting: Option<bool>| setting.map_or(vec![true, false], |is_on| vec![is_on]);
+    let mut taken = Vec::new();
+    for sramecc in choices(gpu.sramecc) {
+        for gpu in choices(gpu.xnack).into_iter().map(|xnack| gpu.with_settings(sramecc, xnack)) {
+            let fitting = (0..objects.len()).filter(|&at| objects[at].as_run_on(gpu).is_some_and(|own| own.fits(gpu)));
+            taken.push(fitting.min_by_key(|&at| objects[at].is_generic()));
+        }
+    }
+    taken
+}
+
+/// Every GPU that a toolkit that was tried can compile for.
+pub(crate) fn known_gpus() -> Vec<Target> {
+    let numbers: BTreeSet<_> = TRIED.iter().flat_map(|rules| rules.targets).collect();
+    numbers.into_iter().map(|&number| Target::plain(number)).collect()
 }
 
 /// The targets that a module was compiled for. PTX beside cubins is for later GPUs, and is no target of its own.

@@ -23,6 +23,7 @@ mod patterns;
 mod place;
 mod resolve;
 mod search;
+pub mod serving;
 mod supplied;
 mod symbol;
 mod unit;
@@ -30,7 +31,7 @@ mod unit;
 pub use archive_members::{ArchiveMember, Origin, archive_members};
 pub use command::host::OutputKind;
 pub use command::{ArgumentId, Command, DEVICE_RUNTIME, Edit, Rejection, TargetFault, Tool, split_words};
-pub use device::Loss;
+pub use device::{Dependencies, Dependency, Library, Loss, dependencies};
 pub use device_link::{
     Clash, ClashKind, DeviceLink, Doubt, Fault, Input, Kept, LibrarySearch, Lost, RegisteredModule, Share, Toolchain,
     Warning,

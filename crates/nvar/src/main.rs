@@ -3,9 +3,12 @@
 mod arguments;
 mod commands;
 mod disk;
+mod filtering;
 mod options;
 mod render;
+mod repackaging;
 mod staged_file;
+mod staged_folder;
 mod terminal;
 
 use std::ffi::OsString;
@@ -16,9 +19,12 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::Parser;
 
-use crate::commands::{ar, check, extract, libs, objcopy, ranlib, why_undefined};
+use crate::commands::{
+    ar, check, diff, extract, graph, libs, list, objcopy, pack, prune, ranlib, repack, size, symbols, unpack,
+    why_undefined,
+};
 
-/// Packages the GPU code in ELF files, predicts links and loads, and explains undefined symbols.
+/// Packages and inspects the GPU code in ELF files, predicts links and loads, and explains undefined symbols.
 #[derive(Parser)]
 #[command(name = "nvar", bin_name = "nvar", version)]
 #[command(after_help = "Exit status: 0 fine, 1 an error was found, 2 bad usage or unreadable input.")]
@@ -32,6 +38,15 @@ enum Command {
     WhyUndefined(why_undefined::Arguments),
     Check(check::Arguments),
     Libs(libs::Arguments),
+    List(list::Arguments),
+    Symbols(symbols::Arguments),
+    Size(size::Arguments),
+    Diff(diff::Arguments),
+    Graph(graph::Arguments),
+    Unpack(unpack::Arguments),
+    Pack(pack::Arguments),
+    Prune(prune::Arguments),
+    Repack(repack::Arguments),
 }
 
 fn main() -> ExitCode {
@@ -72,6 +87,15 @@ fn run() -> Result<ExitCode> {
         Command::WhyUndefined(arguments) => return why_undefined::run(&arguments),
         Command::Check(arguments) => return check::run(&arguments),
         Command::Libs(arguments) => return libs::run(&arguments),
+        Command::List(arguments) => list::run(&arguments)?,
+        Command::Symbols(arguments) => symbols::run(&arguments)?,
+        Command::Size(arguments) => size::run(&arguments)?,
+        Command::Diff(arguments) => return diff::run(&arguments),
+        Command::Graph(arguments) => graph::run(&arguments)?,
+        Command::Unpack(arguments) => unpack::run(&arguments)?,
+        Command::Pack(arguments) => pack::run(&arguments)?,
+        Command::Prune(arguments) => return prune::run(&arguments),
+        Command::Repack(arguments) => repack::run(&arguments)?,
     }
     Ok(ExitCode::SUCCESS)
 }

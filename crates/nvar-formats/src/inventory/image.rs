@@ -100,6 +100,15 @@ impl<'data> StoredImage<'data> {
         Ok(code)
     }
 
+    /// The bytes of its entry beside its own, where it has one to itself.
+    pub fn overhead(&self) -> u64 {
+        match &self.entry {
+            Entry::Fatbin { whole, sharers: None, .. }
+            | Entry::Offload(offloading::Entry { binary: Some(whole), .. }) => whole.len() as u64 - self.stored_size,
+            _ => 0,
+        }
+    }
+
     /// Its target as a compiler's options name it, or else what its container calls it.
     pub fn label(&self) -> String {
         match (self.target, self.kind, &self.entry) {

@@ -2,16 +2,17 @@
 //!
 //! A reference counts even if no kernel reaches it, since a library's kernels may be its users'.
 
+mod dependencies;
 mod graph;
-
 mod modules;
 
 use std::collections::{BTreeSet, HashSet};
 
 use indexmap::{IndexMap, IndexSet};
 use nvar_formats::GpuTarget;
-use nvar_formats::cuda::ModuleId;
+use nvar_formats::cuda::{DeviceSymbol, ModuleId};
 
+pub use self::dependencies::{Dependencies, Dependency, Library, dependencies};
 use self::graph::{Graph, Node};
 pub use self::modules::Loss;
 pub(crate) use self::modules::Module;
@@ -32,10 +33,7 @@ pub(crate) fn resolve(
     let mut needs: IndexMap<Symbol, DeviceNeed> = IndexMap::new();
     let mut opaque: IndexMap<&Place, IndexSet<Symbol>> = IndexMap::new();
     for &target in own_targets.iter().flatten().collect::<BTreeSet<_>>() {
-        let code = try_map_in_order(modules, |module| match module.part_for(target, None) {
-            Some(part) => module.symbols(part),
-            None => Ok(Some(Vec::new())),
-        })?;
+        let code = code_for(modules, target)?;
         let unread: Vec<_> = (0..modules.len()).filter(|&position| code[position].is_none()).collect();
         let code: Vec<_> = code.into_iter().map(Option::unwrap_or_default).collect();
         let graph = Graph::new(modules, &code);
@@ -58,6 +56,14 @@ pub(crate) fn resolve(
             .push(BlindSpot::OpaqueImage { place: place.clone(), might_define: Vec::from_iter(symbols) });
     }
     Ok(())
+}
+
+/// By module: `None` if it is opaque, and nothing if it has no code for the target.
+fn code_for(modules: &[Module], target: GpuTarget) -> Result<Vec<Option<Vec<DeviceSymbol>>>, InputError> {
+    try_map_in_order(modules, |module| match module.part_for(target, None) {
+        Some(part) => module.symbols(part),
+        None => Ok(Some(Vec::new())),
+    })
 }
 
 fn for_target(

@@ -4,11 +4,9 @@ use std::collections::HashSet;
 use std::sync::OnceLock;
 
 use bstr::BString;
-use nvar_formats::cuda::{
-    Bodies, CudaVersion, DeviceCode, DeviceSymbol, DeviceSymbolKind, Image, ImageKind, Suffix, Target,
-};
+use nvar_formats::cuda::{Bodies, CudaVersion, DeviceCode, DeviceSymbol, DeviceSymbolKind, Image, ImageKind, Target};
 
-use crate::images::{compiles, decode, runs_on};
+use crate::images::{self, decode};
 
 pub(super) struct Code<'a> {
     pub(super) images: Vec<Image<'a>>,
@@ -56,15 +54,8 @@ impl<'a> Code<'a> {
         images.filter(|(_, image)| image.kind == ImageKind::Cubin).map(|(position, image)| (position, image.target))
     }
 
-    /// The driver takes a cubin if it can, and otherwise PTX; of each, the newest.
     pub(super) fn for_gpu(&self, gpu: Target) -> Option<usize> {
-        let suits = |(_, image): &(usize, &Image)| match image.kind {
-            ImageKind::Cubin => runs_on(image.target, gpu),
-            ImageKind::Ptx => compiles(image.target, Target { suffix: Suffix::Architecture, ..gpu }),
-            ImageKind::Lto | ImageKind::Unknown => false,
-        };
-        let suitable = self.images.iter().enumerate().filter(suits);
-        suitable.max_by_key(|(_, image)| (image.kind == ImageKind::Cubin, image.target)).map(|(position, _)| position)
+        images::for_gpu(self.images.iter().map(|image| (image.kind, image.target)), gpu)
     }
 
     pub(super) fn has(&self, kind: ImageKind) -> bool {

@@ -10,7 +10,7 @@ use nvar_formats::cuda::{CudaVersion, DeviceCode, ImageKind, Linkage, ModuleId, 
 use super::code::{Code, defined_names};
 use super::reach::{Route, follow, kernel_names};
 use super::{Coverage, ImageFault, LaunchDoubt, Started};
-use crate::nvlink::{Release, TRIED, VersionSource};
+use crate::nvlink::{Release, VersionSource};
 use crate::{Symbol, images};
 
 /// How one piece of code fares on one GPU.
@@ -124,12 +124,8 @@ impl<'s> Started<'s, '_> {
         if self.counts.registered().next().is_none() && self.binaries.whole.is_empty() {
             return None;
         }
-        let mut known =
-            Vec::from_iter(TRIED.iter().flat_map(|rules| rules.targets).map(|&number| Target::plain(number)));
-        known.sort_unstable();
-        known.dedup();
         let mut coverage = Coverage::default();
-        for gpu in known {
+        for gpu in images::known_gpus() {
             let of_links = self.counts.registered().map(|link| self.fit(link, gpu, driver));
             let (mut is_served, mut needed) = (true, None);
             for fit in of_links.chain(self.whole_fits(gpu, driver)) {

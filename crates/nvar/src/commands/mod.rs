@@ -1,7 +1,16 @@
 pub(crate) mod ar;
 pub(crate) mod check;
+pub(crate) mod diff;
 pub(crate) mod extract;
+pub(crate) mod graph;
 pub(crate) mod libs;
+pub(crate) mod list;
 pub(crate) mod objcopy;
+pub(crate) mod pack;
+pub(crate) mod prune;
 pub(crate) mod ranlib;
+pub(crate) mod repack;
+pub(crate) mod size;
+pub(crate) mod symbols;
+pub(crate) mod unpack;
 pub(crate) mod why_undefined;

@@ -9,6 +9,8 @@ use nvar_link::{
 };
 use serde::Serialize;
 
+use super::SCHEMA;
+
 /// A long command in each of thousands of findings would be most of the report.
 const MOST_COMMANDS: usize = 100;
 
@@ -160,7 +162,7 @@ pub(super) fn render(report: &Report, flags: Option<&[BString]>) -> serde_json::
     });
     let host_link_needs = report.host_inputs.iter().map(host_input).collect();
     Ok(serde_json::to_string_pretty(&JsonReport {
-        schema: 1,
+        schema: SCHEMA,
         verdict,
         cuda,
         hip,

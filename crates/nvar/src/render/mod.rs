@@ -2,12 +2,18 @@
 
 mod human;
 mod json;
+pub(crate) mod symbol;
+pub(crate) mod table;
 
 use std::io::{self, Write};
 
 use anyhow::{Context, Result};
 use bstr::BString;
 use nvar_diagnose::{Report, shell_line};
+use serde::Serialize;
+
+/// Of all JSON that nvar prints.
+const SCHEMA: u32 = 1;
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 pub(crate) enum Format {
@@ -35,11 +41,43 @@ pub(crate) fn print_flags(flags: Option<&[BString]>, report: &Report, format: Fo
     Ok(io::stdout().write_all(&[&shell_line(flags)[..], b"\n"].concat())?)
 }
 
-fn write(text: &str) -> Result<()> {
+/// `body` goes beside the version of the schema.
+pub(crate) fn print_json(body: &impl Serialize) -> Result<()> {
+    #[derive(Serialize)]
+    struct Versioned<T> {
+        schema: u32,
+        #[serde(flatten)]
+        body: T,
+    }
+    let mut stdout = io::BufWriter::new(io::stdout().lock());
+    let written = serde_json::to_writer_pretty(&mut stdout, &Versioned { schema: SCHEMA, body });
+    finish(written.map_err(io::Error::from).and_then(|()| stdout.write_all(b"\n")).and_then(|()| stdout.flush()))
+}
+
+pub(crate) fn write(text: &str) -> Result<()> {
     let mut stdout = anstream::stdout().lock();
-    match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
+    finish(stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()))
+}
+
+fn finish(written: io::Result<()>) -> Result<()> {
+    match written {
         // A reader that stops early must not change the exit status.
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
         result => result.context("cannot write the report"),
     }
+}
+
+pub(crate) fn texts(items: &[impl ToString]) -> Vec<String> {
+    items.iter().map(ToString::to_string).collect()
+}
+
+/// "1 image", "2 images".
+pub(crate) fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+pub(crate) fn bytes(count: u64) -> String {
+    let units = [("GiB", 1u64 << 30), ("MiB", 1 << 20), ("KiB", 1 << 10)];
+    let unit = units.into_iter().find(|&(_, size)| count >= size);
+    unit.map_or_else(|| format!("{count} B"), |(name, size)| format!("{:.1} {name}", count as f64 / size as f64))
 }

@@ -5,8 +5,8 @@ use indexmap::IndexSet;
 use nvar_formats::hip::{CodeObject, StoredBundle, TargetId};
 use nvar_formats::{Error, Result};
 
-use crate::Symbol;
 use crate::launch::{Harm, HipFault};
+use crate::{Symbol, images};
 
 /// Code for this many processors is general, and code for fewer beside it is mostly launched after a look at the GPU.
 const PROCESSORS_OF_GENERAL_CODE: usize = 3;
@@ -56,18 +56,9 @@ impl Bundle {
         self.objects.iter().any(|&(_, has_kernels)| has_kernels)
     }
 
-    /// A GPU that was named without a setting may have it on or off.
     pub(super) fn fault_on(&self, gpu: TargetId) -> Option<HipFault> {
-        let choices = |setting: Option<bool>| setting.map_or(vec![true, false], |is_on| vec![is_on]);
-        let mut taken = Vec::new();
-        for (sramecc, xnack) in choices(gpu.sramecc)
-            .into_iter()
-            .flat_map(|one| choices(gpu.xnack).into_iter().map(move |other| (one, other)))
-        {
-            let gpu = gpu.with_settings(sramecc, xnack);
-            let fitting = self.objects.iter().filter(|(own, _)| own.as_run_on(gpu).is_some_and(|own| own.fits(gpu)));
-            taken.push(fitting.min_by_key(|(own, _)| own.is_generic()));
-        }
+        let taken = images::for_amd_gpu(&Vec::from_iter(self.objects.iter().map(|&(own, _)| own)), gpu);
+        let taken = Vec::from_iter(taken.into_iter().map(|position| position.map(|at| &self.objects[at])));
         let mut found = taken.iter().flatten();
         match (found.clone().find(|(_, has_kernels)| *has_kernels), found.next()) {
             (_, None) => Some(HipFault::NoCode(self.objects.iter().map(|&(own, _)| own).collect())),

@@ -1,0 +1,59 @@
+//! What a module can be recognised by in another file.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+
+use nvar_formats::cuda::ModuleId;
+use nvar_formats::inventory::{CodeKind, CodeStage, Form};
+use nvar_link::InputError;
+
+use crate::{Filter, Module};
+
+pub(super) struct Digest {
+    pub(super) name: String,
+    pub(super) own_name: Option<String>,
+    pub(super) id: Option<ModuleId>,
+    pub(super) stage: CodeStage,
+    /// Of its images' code, in any order. Only pairing rests on it.
+    pub(super) code: u64,
+    /// Of the names that it defines.
+    pub(super) definitions: u64,
+    pub(super) stored_size: u64,
+    /// The device runtime, or the empty device link whose wrapper a host compiler has removed.
+    pub(super) is_added_by_nvcc: bool,
+    pub(super) is_hip_bitcode: bool,
+}
+
+impl Digest {
+    /// `None` if the filter leaves nothing of it.
+    pub(super) fn of(module: &Module, filter: &Filter) -> Result<Option<Self>, InputError> {
+        let mut images = module.images()?;
+        let (name, own_name, stage) = (module.name(&images), module.own_name(&images), module.stage(&images)?);
+        let is_admitted = filter.admits_module(module, &images);
+        images.retain(|image| is_admitted && filter.admits_image(image));
+        let Some(sample) = images.iter().min_by_key(|image| image.kind) else { return Ok(None) };
+        let symbols = module.symbols(sample)?.unwrap_or_default();
+        let defined = symbols.iter().filter(|symbol| symbol.is_defined() && !symbol.is_internal());
+        let codes = images.iter().map(|image| Ok(hash(module.of_image(image, image.code())?)));
+        let id = module.container.id.clone();
+        let is_stray_link =
+            stage == CodeStage::Finished && module.container.form == Form::Fatbin && module.is_hollow(&images)?;
+        Ok(Some(Self {
+            code: codes.collect::<Result<Vec<_>, InputError>>()?.into_iter().fold(0, u64::wrapping_add),
+            definitions: defined.map(|symbol| hash(&symbol.name)).fold(0, u64::wrapping_add),
+            stored_size: images.iter().map(|image| image.stored_size).sum(),
+            is_added_by_nvcc: is_stray_link || id.as_ref().is_some_and(ModuleId::is_device_runtime),
+            is_hip_bitcode: sample.kind == CodeKind::Bitcode
+                && sample.target.is_some_and(|target| target.hip().is_some()),
+            name,
+            own_name,
+            id,
+            stage,
+        }))
+    }
+}
+
+pub(super) fn hash(value: impl Hash) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    value.hash(&mut hasher);
+    hasher.finish()
+}

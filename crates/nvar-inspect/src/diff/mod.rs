@@ -1,0 +1,167 @@
+//! How the device code of two files differs. Compression, order and host code do not count.
+
+mod digest;
+mod pairing;
+
+use std::collections::BTreeSet;
+
+use bstr::BString;
+use indexmap::IndexMap;
+use nvar_formats::ListedSymbol;
+use nvar_formats::cuda::DeviceSymbolKind;
+use nvar_formats::inventory::{CodeKind, CodeStage, StoredImage};
+use nvar_link::{InputError, try_map_in_order};
+
+use self::digest::Digest;
+use crate::{Contents, Filter, Module};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Verdict {
+    Same,
+    Different,
+    /// One has HIP's bitcode and the other what a link makes of it, with all the same kernels.
+    Unknown,
+}
+
+/// What each file has. It is missing from at most one.
+pub type Sides<T> = [Option<T>; 2];
+
+pub struct Difference {
+    pub verdict: Verdict,
+    /// How many modules are the same in both.
+    pub same: usize,
+    /// How many only the host link added to a linked file, and so were not compared with an object or an archive.
+    pub set_aside: usize,
+    /// The bytes of device code in each file.
+    pub sizes: [u64; 2],
+    pub modules: Vec<ModuleChange>,
+}
+
+pub struct ModuleChange {
+    pub names: Sides<String>,
+    pub images: Vec<ImageChange>,
+}
+
+pub struct ImageChange {
+    pub target: String,
+    pub kind: CodeKind,
+    /// Decompressed.
+    pub sizes: Sides<u64>,
+    pub symbols: Vec<Sides<ListedSymbol>>,
+}
+
+pub fn compare(files: [&Contents; 2], filter: &Filter) -> Result<Difference, InputError> {
+    let digests = |contents: &Contents<'_>| try_map_in_order(&contents.modules(), |module| Digest::of(module, filter));
+    let modules = files.map(Contents::modules);
+    let all = [digests(files[0])?, digests(files[1])?];
+    let mut sides = [0, 1].map(|side| {
+        Vec::from_iter(
+            modules[side].iter().zip(&all[side]).filter_map(|(module, digest)| Some((module, digest.as_ref()?))),
+        )
+    });
+    let sizes = sides.each_ref().map(|side| side.iter().map(|(_, digest)| digest.stored_size).sum());
+    let mut difference = Difference { verdict: Verdict::Same, same: 0, set_aside: 0, sizes, modules: Vec::new() };
+    let linked = (0..2).find(|&side| files[side].is_linked() && !files[1 - side].is_linked());
+    if let Some(linked) = linked {
+        if sides[1 - linked].iter().any(|(_, digest)| digest.is_hip_bitcode) {
+            return by_kernels(&sides, linked, filter, difference);
+        }
+        let has_links = sides[1 - linked].iter().any(|(module, _)| module.is_device_link());
+        let count = sides[linked].len();
+        sides[linked].retain(|(module, digest)| has_links || !(module.is_device_link() || digest.is_added_by_nvcc));
+        difference.set_aside = count - sides[linked].len();
+    }
+    let pairs = pairing::pairs(sides.each_ref().map(|side| Vec::from_iter(side.iter().map(|&(_, digest)| digest))));
+    let changes = try_map_in_order(&pairs, |pair| {
+        module_change([0, 1].map(|side| pair[side].map(|at| sides[side][at])), filter)
+    })?;
+    difference.modules.extend(changes.into_iter().flatten());
+    difference.same = pairs.len() - difference.modules.len();
+    if !difference.modules.is_empty() {
+        difference.verdict = Verdict::Different;
+    }
+    Ok(difference)
+}
+
+fn module_change(pair: Sides<(&Module, &Digest)>, filter: &Filter) -> Result<Option<ModuleChange>, InputError> {
+    let mut by_target: IndexMap<_, Sides<(&Module, StoredImage)>> = IndexMap::new();
+    for (side, (module, _)) in pair.iter().enumerate().filter_map(|(side, own)| Some((side, (*own)?))) {
+        let mut repeats: IndexMap<_, usize> = IndexMap::new();
+        for image in module.images()?.into_iter().filter(|image| filter.admits_image(image)) {
+            let repeat = repeats.entry((image.label(), image.kind)).and_modify(|count| *count += 1).or_default();
+            let key = (image.label(), image.kind, *repeat);
+            by_target.entry(key).or_default()[side] = Some((module, image));
+        }
+    }
+    let mut images = Vec::new();
+    for ((target, kind, _), sides) in by_target {
+        let code =
+            |side: usize| sides[side].as_ref().map(|(module, image)| module.of_image(image, image.code())).transpose();
+        let codes = [code(0)?, code(1)?];
+        if codes[0] == codes[1] {
+            continue;
+        }
+        let symbols = match &sides {
+            [Some((one, old)), Some((other, new))] => symbol_changes([one.symbols(old)?, other.symbols(new)?], filter),
+            _ => Vec::new(),
+        };
+        images.push(ImageChange { target, kind, sizes: codes.map(|code| code.map(|code| code.len() as u64)), symbols });
+    }
+    let is_same = images.is_empty() && pair.iter().all(Option::is_some);
+    Ok((!is_same).then(|| ModuleChange { names: pair.map(|own| own.map(|(_, digest)| digest.name.clone())), images }))
+}
+
+fn symbol_changes(lists: Sides<Vec<ListedSymbol>>, filter: &Filter) -> Vec<Sides<ListedSymbol>> {
+    let mut by_name: IndexMap<BString, Sides<ListedSymbol>> = IndexMap::new();
+    for (side, symbols) in lists.into_iter().enumerate() {
+        for symbol in
+            symbols.into_iter().flatten().filter(|symbol| !symbol.is_internal() && filter.admits_symbol(symbol))
+        {
+            let name = symbol.name.clone();
+            by_name.entry(name).or_default()[side] = Some(ListedSymbol { footprint: 0, ..symbol });
+        }
+    }
+    by_name.into_values().filter(|[old, new]| old != new).collect()
+}
+
+/// A linked file keeps no HIP bitcode, so all that can be asked is whether it has the other file's kernels.
+fn by_kernels(
+    sides: &[Vec<(&Module, &Digest)>; 2],
+    linked: usize,
+    filter: &Filter,
+    mut difference: Difference,
+) -> Result<Difference, InputError> {
+    let kernels = |module: &Module, image: &StoredImage| {
+        let is_kernel = |symbol: &ListedSymbol| symbol.kind == DeviceSymbolKind::Kernel && symbol.is_defined();
+        Ok::<_, InputError>(module.symbols(image)?.into_iter().flatten().filter(is_kernel))
+    };
+    let (mut targets, mut present) = (BTreeSet::new(), BTreeSet::new());
+    for (module, _) in sides[linked].iter().filter(|(_, digest)| digest.stage != CodeStage::Relocatable) {
+        for image in module.images()? {
+            let target = image.target.map(|target| target.processor());
+            targets.insert(target);
+            present.extend(kernels(module, &image)?.map(|kernel| (target, kernel.name)));
+        }
+    }
+    for (module, digest) in &sides[1 - linked] {
+        let mut images = Vec::new();
+        for image in module.images()?.iter().filter(|image| image.target.is_some() && filter.admits_image(image)) {
+            let target = image.target.map(|target| target.processor());
+            let lacking = kernels(module, image)?.filter(|kernel| !present.contains(&(target, kernel.name.clone())));
+            let symbols = Vec::from_iter(lacking.map(|kernel| only_in(1 - linked, kernel)));
+            if !symbols.is_empty() || !targets.contains(&target) {
+                let sizes = only_in(1 - linked, image.size);
+                images.push(ImageChange { target: image.label(), kind: image.kind, sizes, symbols });
+            }
+        }
+        if !images.is_empty() {
+            difference.modules.push(ModuleChange { names: only_in(1 - linked, digest.name.clone()), images });
+        }
+    }
+    let verdict = if difference.modules.is_empty() { Verdict::Unknown } else { Verdict::Different };
+    Ok(Difference { verdict, ..difference })
+}
+
+fn only_in<T>(side: usize, value: T) -> Sides<T> {
+    if side == 0 { [Some(value), None] } else { [None, Some(value)] }
+}

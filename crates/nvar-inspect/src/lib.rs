@@ -1,0 +1,16 @@
+//! What GPU code a file holds, where its bytes go, and how two files differ.
+//!
+//! Knows no byte layout and no terminal. Internal to nvar: no item here is a stable interface.
+#![doc(hidden)]
+
+mod binary;
+mod coverage;
+pub mod diff;
+mod filter;
+mod module;
+pub mod size;
+
+pub use binary::{Binary, Contents, Unit};
+pub use coverage::Coverage;
+pub use filter::{Filter, Patterns};
+pub use module::Module;

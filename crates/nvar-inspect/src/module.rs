@@ -1,0 +1,85 @@
+//! A container, with its place and the name that people know it by.
+
+use bstr::ByteSlice;
+use nvar_formats::archive::base_name;
+use nvar_formats::inventory::{CodeStage, Container, StoredImage};
+use nvar_formats::{ListedSymbol, Result as FormatResult};
+use nvar_link::serving::Chooser;
+use nvar_link::{InputError, as_word};
+
+use crate::Unit;
+
+#[derive(Clone, Copy)]
+pub struct Module<'c, 'b> {
+    pub number: usize,
+    pub unit: &'c Unit<'b>,
+    pub unit_position: usize,
+    pub container: &'c Container<'b>,
+}
+
+impl<'b> Module<'_, 'b> {
+    pub fn images(&self) -> Result<Vec<StoredImage<'b>>, InputError> {
+        self.container.images().map_err(|cause| self.error(cause))
+    }
+
+    pub fn stage(&self, images: &[StoredImage]) -> Result<CodeStage, InputError> {
+        self.container.stage(images).map_err(|cause| self.error(cause))
+    }
+
+    /// Its source's name if the file tells that, or else its object's. A linked file may have neither.
+    pub fn own_name(&self, images: &[StoredImage]) -> Option<String> {
+        let path = images.iter().find_map(StoredImage::source_path).filter(|_| !self.is_device_link());
+        let path = path.map(|path| base_name(path).to_str_lossy().into_owned());
+        let of_id = self.container.id.as_ref().and_then(|id| id.source_file(path.as_deref()));
+        let place = &self.unit.place;
+        let of_unit = || base_name(place.member.as_ref().map_or(as_word(&place.file), |name| name)).to_str_lossy();
+        of_id.or(path).or_else(|| (!self.unit.holder.is_linked).then(|| of_unit().into_owned()))
+    }
+
+    pub fn name(&self, images: &[StoredImage]) -> String {
+        let stand_in =
+            || if self.is_device_link() { "device link".to_owned() } else { format!("module {}", self.number) };
+        self.own_name(images).unwrap_or_else(stand_in)
+    }
+
+    pub fn is_device_link(&self) -> bool {
+        self.container.stage(&[]).is_ok_and(|stage| stage == CodeStage::Linked)
+    }
+
+    /// Relocatable code that a host link has left behind. Only the driver can still use it.
+    pub fn is_leftover(&self) -> bool {
+        self.unit.holder.is_linked && self.container.stage(&[]).is_ok_and(|stage| stage == CodeStage::Relocatable)
+    }
+
+    pub fn chooser(&self, stage: CodeStage) -> Chooser {
+        if stage == CodeStage::Relocatable && !self.is_leftover() { Chooser::DeviceLink } else { Chooser::Runtime }
+    }
+
+    /// `None` for an image of a kind that nvar does not read.
+    pub fn symbols(&self, image: &StoredImage) -> Result<Option<Vec<ListedSymbol>>, InputError> {
+        self.of_image(image, image.symbols())
+    }
+
+    /// Whether it defines nothing at all, as the device link that nvcc adds unasked.
+    pub fn is_hollow(&self, images: &[StoredImage]) -> Result<bool, InputError> {
+        let counts = |symbol: &ListedSymbol| symbol.is_defined() && !symbol.is_internal();
+        for image in images {
+            if self.symbols(image)?.is_none_or(|symbols| symbols.iter().any(counts)) {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    pub fn of_image<T>(&self, image: &StoredImage, result: FormatResult<T>) -> Result<T, InputError> {
+        result.map_err(|cause| self.error(format_args!("in the code for {}: {cause}", image.label())))
+    }
+
+    pub fn error(&self, cause: impl std::fmt::Display) -> InputError {
+        let cause = match self.unit.holder.containers.len() {
+            1 => cause.to_string(),
+            _ => format!("module {}: {cause}", self.number),
+        };
+        InputError { place: self.unit.place.clone(), cause }
+    }
+}

@@ -1,0 +1,100 @@
+//! The sizes in one module.
+
+use bstr::BString;
+use nvar_formats::cuda::DeviceSymbolKind;
+use nvar_formats::inventory::{CodeKind, CodeStage, StoredImage, shares};
+use nvar_link::InputError;
+
+use super::Amount;
+use crate::{Filter, Module};
+
+pub(super) struct ModuleSize {
+    pub(super) name: String,
+    pub(super) stage: CodeStage,
+    pub(super) is_data: bool,
+    pub(super) has_one_target: bool,
+    pub(super) size: u64,
+    pub(super) images: Vec<ImageSize>,
+    /// Its other images.
+    pub(super) filtered: Amount,
+}
+
+pub(super) struct ImageSize {
+    pub(super) label: String,
+    pub(super) kind: CodeKind,
+    pub(super) amount: Amount,
+    /// With padding: what goes when it goes, beside itself.
+    pub(super) header: u64,
+    pub(super) symbols: Vec<SymbolSize>,
+    /// Its other symbols.
+    pub(super) filtered: Amount,
+}
+
+pub(super) struct SymbolSize {
+    pub(super) name: BString,
+    pub(super) is_kernel: bool,
+    pub(super) amount: Amount,
+}
+
+impl ModuleSize {
+    pub(super) fn of(module: &Module, filter: &Filter, reads_symbols: bool) -> Result<Self, InputError> {
+        let images = module.images()?;
+        let is_admitted = filter.admits_module(module, &images);
+        let (shown, hidden): (Vec<_>, Vec<_>) =
+            images.iter().partition(|image| is_admitted && filter.admits_image(image));
+        let measure = |image| ImageSize::of(module, image, reads_symbols.then_some(filter));
+        let name = module.name(&images);
+        Ok(Self {
+            // Many folders have a kernels.cu.
+            name: match &module.unit.place.member {
+                Some(member) if *member != name => format!("{name} in {member}"),
+                None if module.container.id.is_some() => format!("{name} (module {})", module.number),
+                _ => name,
+            },
+            stage: module.stage(&images)?,
+            is_data: module.container.is_data(),
+            has_one_target: images.windows(2).all(|pair| pair[0].label() == pair[1].label()),
+            size: module.container.size(),
+            images: shown.into_iter().map(measure).collect::<Result<_, _>>()?,
+            filtered: hidden.into_iter().map(amount).fold(Amount::default(), Amount::plus),
+        })
+    }
+}
+
+impl ImageSize {
+    /// Symbols are read if there is a filter for them.
+    fn of(module: &Module, image: &StoredImage, filter: Option<&Filter>) -> Result<Self, InputError> {
+        let (label, header) = (image.label(), image.overhead());
+        let mut this = Self {
+            label,
+            kind: image.kind,
+            amount: amount(image),
+            header,
+            symbols: Vec::new(),
+            filtered: Amount::default(),
+        };
+        let Some(filter) = filter else { return Ok(this) };
+        let mut symbols = module.symbols(image)?.unwrap_or_default();
+        symbols.retain(|symbol| symbol.footprint > 0 && !symbol.is_internal());
+        let mut weights = Vec::from_iter(symbols.iter().map(|symbol| symbol.footprint.min(image.size)));
+        weights.push(image.size.saturating_sub(weights.iter().fold(0, |sum, &weight| weight.saturating_add(sum))));
+        let amounts = shares(image.stored_size, &weights).zip(shares(image.size, &weights));
+        for (symbol, (stored, plain)) in symbols.into_iter().zip(amounts) {
+            let amount = Amount { stored, plain, count: 1 };
+            if filter.admits_symbol(&symbol) {
+                this.symbols.push(SymbolSize {
+                    is_kernel: symbol.kind == DeviceSymbolKind::Kernel,
+                    name: symbol.name,
+                    amount,
+                });
+            } else {
+                this.filtered = this.filtered.plus(amount);
+            }
+        }
+        Ok(this)
+    }
+}
+
+fn amount(image: &StoredImage) -> Amount {
+    Amount { stored: image.stored_size, plain: image.size, count: 1 }
+}

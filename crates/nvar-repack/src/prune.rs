@@ -1,0 +1,157 @@
+//! Keeps of each module the images that the GPUs asked for would be given.
+
+use std::collections::BTreeSet;
+
+use nvar_edit::{Part, Rebuilt, rebuild};
+use nvar_formats::GpuTarget;
+use nvar_formats::cuda::Target;
+use nvar_formats::inventory::{CodeKind, Form, StoredImage};
+use nvar_inspect::{Contents, Coverage, Module};
+use nvar_link::serving::{self, Chooser};
+use nvar_link::{InputError, try_map_in_order};
+
+use crate::Rewritten;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Wanted {
+    Gpu(GpuTarget),
+    /// PTX or LTO code that can be compiled for this target.
+    Source(CodeKind, Target),
+}
+
+pub struct Request {
+    /// Empty keeps all.
+    pub wanted: Vec<Wanted>,
+    pub drops_relocatable: bool,
+}
+
+/// Modules are given by name.
+#[derive(Default)]
+pub struct Pruning<'b> {
+    pub modules: Rewritten<'b>,
+    pub images: usize,
+    pub kept: usize,
+    /// Those that had something to run, and have no image left. Each comes with the targets that it had.
+    pub emptied: Vec<(String, Vec<String>)>,
+    /// Those that keep an image, and have none for this GPU.
+    pub unserved: Vec<(GpuTarget, Vec<String>)>,
+    /// The fatbins that are kept as data, and their bytes.
+    pub left_as_data: (usize, u64),
+    /// The bytes of relocatable code that were dropped as such.
+    pub dropped: u64,
+    /// The GPUs that only that code served. `None` if the file's device link is in another file.
+    pub lost_gpus: Option<Vec<GpuTarget>>,
+}
+
+struct Pruned<'b> {
+    rebuilt: Option<Rebuilt<'b>>,
+    name: String,
+    labels: Vec<String>,
+    kept: usize,
+    unserved: Vec<GpuTarget>,
+    is_hollow: bool,
+}
+
+impl<'b> Pruning<'b> {
+    pub fn of(contents: &Contents<'b>, request: &Request) -> Result<Self, InputError> {
+        let modules = contents.modules();
+        let pruned = try_map_in_order(&modules, |module| {
+            (!module.container.is_data()).then(|| prune(module, request)).transpose()
+        })?;
+        let all = || modules.iter().zip(&pruned).filter_map(|(module, pruned)| Some((module, pruned.as_ref()?)));
+        let counted = || all().filter(|(_, pruned)| !pruned.is_hollow);
+        let has_link = counted().any(|(module, _)| module.is_device_link());
+        // The driver links the modules anew for a GPU that their device link has no image for.
+        let spares = Vec::from_iter(counted().filter(|(module, _)| module.is_leftover()).map(|(_, pruned)| pruned));
+        let can_relink = !spares.is_empty() && spares.iter().all(|spare| spare.kept > 0);
+        let relinks = |gpu: &GpuTarget| can_relink && spares.iter().all(|spare| !spare.unserved.contains(gpu));
+        let is_needed = |(module, _): &(&Module, _)| !(module.is_leftover() && (has_link || request.drops_relocatable));
+
+        let mut this = Self::default();
+        let gpus =
+            request.wanted.iter().filter_map(|wanted| if let Wanted::Gpu(gpu) = wanted { Some(*gpu) } else { None });
+        this.unserved = BTreeSet::from_iter(gpus).into_iter().map(|gpu| (gpu, Vec::new())).collect();
+        for (module, pruned) in counted().filter(is_needed) {
+            let is_link = module.is_device_link();
+            if pruned.kept == 0 && !(is_link && can_relink) {
+                this.emptied.push((pruned.name.clone(), pruned.labels.clone()));
+                continue;
+            }
+            let is_lacking = |gpu: &GpuTarget| pruned.unserved.contains(gpu) && !(is_link && relinks(gpu));
+            for (_, names) in this.unserved.iter_mut().filter(|(gpu, _)| is_lacking(gpu)) {
+                names.push(pruned.name.clone());
+            }
+        }
+        this.unserved.retain(|(_, names)| !names.is_empty());
+        this.images = all().map(|(_, pruned)| pruned.labels.len()).sum();
+        this.kept = all().map(|(_, pruned)| pruned.kept).sum();
+        let data = modules.iter().filter(|module| module.container.is_data());
+        this.left_as_data = (data.clone().count(), data.map(|module| module.container.size()).sum());
+        if request.drops_relocatable {
+            let dropped = all().filter(|(module, pruned)| module.is_leftover() && !pruned.labels.is_empty());
+            this.dropped = dropped.map(|(module, _)| module.container.size()).sum();
+            this.lost_gpus = has_link.then(|| relinked_gpus(&modules)).transpose()?;
+        }
+        this.modules = pruned.into_iter().map(|pruned| pruned?.rebuilt).collect();
+        Ok(this)
+    }
+}
+
+fn relinked_gpus(modules: &[Module]) -> Result<Vec<GpuTarget>, InputError> {
+    let with = Coverage::of(modules)?;
+    let without = Coverage::of(&Vec::from_iter(modules.iter().copied().filter(|module| !module.is_leftover())))?;
+    Ok(with.from_ptx.into_iter().filter(|gpu| !without.from_ptx.contains(gpu)).collect())
+}
+
+fn prune<'b>(module: &Module<'_, 'b>, request: &Request) -> Result<Pruned<'b>, InputError> {
+    let images = module.images()?;
+    let chooser = module.chooser(module.stage(&images)?);
+    // What nvar cannot match with a GPU may serve any.
+    let is_unmatched = |image: &StoredImage| image.target.is_none() || image.kind == CodeKind::Unknown;
+    let mut kept: BTreeSet<_> =
+        (0..images.len()).filter(|&at| request.wanted.is_empty() || is_unmatched(&images[at])).collect();
+    let (may_serve_any, mut unserved) = (images.iter().any(|image| image.target.is_none()), Vec::new());
+    for &wanted in &request.wanted {
+        let chosen = chosen(&images, wanted, chooser);
+        if let (Wanted::Gpu(gpu), true) = (wanted, chosen.is_empty() && !may_serve_any) {
+            unserved.push(gpu);
+        }
+        kept.extend(chosen);
+    }
+    if request.drops_relocatable && module.is_leftover() {
+        kept.clear();
+    }
+    let is_changed = kept.len() < images.len();
+    if is_changed && module.container.form == Form::Bare {
+        return Err(
+            module.error(format_args!("it is one image, for {}, which serves none of those GPUs", images[0].label()))
+        );
+    }
+    let parts = kept.iter().copied().map(Part::Kept).collect();
+    let rebuilt = is_changed.then(|| rebuild(module.container, &images, parts, None)).transpose();
+    // Only these can be refused or warned of, and it takes decompression to tell.
+    let is_in_doubt = kept.is_empty() || !unserved.is_empty() || module.is_device_link();
+    Ok(Pruned {
+        rebuilt: rebuilt.map_err(|cause| module.error(cause))?,
+        name: module.name(&images),
+        labels: images.iter().map(StoredImage::label).collect(),
+        kept: kept.len(),
+        unserved,
+        is_hollow: is_in_doubt && module.is_hollow(&images)?,
+    })
+}
+
+fn chosen(images: &[StoredImage], wanted: Wanted, chooser: Chooser) -> Vec<usize> {
+    let gpu = match wanted {
+        Wanted::Source(kind, target) => return Vec::from_iter(serving::compiled_for(images, kind, target)),
+        Wanted::Gpu(gpu) => gpu,
+    };
+    let mut chosen = serving::taken(images, gpu, chooser);
+    // Beside a cubin for sm_90a, the one for sm_90 itself.
+    chosen.extend(images.iter().position(|image| image.kind == CodeKind::Cubin && image.target == Some(gpu)));
+    if chosen.is_empty() {
+        // A library may hand LTO code to nvJitLink.
+        chosen.extend(gpu.cuda().and_then(|target| serving::compiled_for(images, CodeKind::Lto, target)));
+    }
+    chosen
+}

@@ -1,0 +1,54 @@
+//! The files of an unpacked folder.
+
+use std::path::Path;
+
+use nvar_edit::Output;
+use nvar_formats::inventory::StoredImage;
+use nvar_inspect::{Contents, Module};
+use nvar_link::{AtPlace, InputError, Place, try_map_in_order};
+
+use crate::manifest::{Inside, ListedImage, ListedModule, MANIFEST, Manifest, ORIGINAL, VERSION};
+use crate::rewrite;
+
+/// Hands each file to `write`, the manifest last, and gives the count of images.
+pub fn unpack<E: From<InputError> + Send>(
+    contents: &Contents,
+    write: impl Fn(&Path, &Output) -> Result<(), E> + Sync + Send,
+) -> Result<usize, E> {
+    let modules = contents.modules();
+    let width = modules.len().to_string().len();
+    let listed = try_map_in_order(&modules, |module| unpack_module(module, width, &write))?;
+    let count = listed.iter().map(|module| module.images.len()).sum();
+
+    let bytes = rewrite(contents, modules.iter().map(|_| None).collect())?;
+    let original = Inside::named(ORIGINAL, "");
+    write(original.path(), &bytes)?;
+    let manifest = Manifest { version: VERSION, original, original_size: bytes.size(), modules: listed };
+    let mut text = serde_json::to_vec_pretty(&manifest).at(&Place::file(MANIFEST))?;
+    text.push(b'\n');
+    write(Path::new(MANIFEST), &text.into())?;
+    Ok(count)
+}
+
+fn unpack_module<E: From<InputError>>(
+    module: &Module,
+    width: usize,
+    write: &impl Fn(&Path, &Output) -> Result<(), E>,
+) -> Result<ListedModule, E> {
+    let images = module.images()?;
+    let suffix = module.own_name(&images).map(|name| format!("-{name}")).unwrap_or_default();
+    let folder = Inside::named(&format!("{:0width$}", module.number), &suffix);
+    let mut listed = Vec::new();
+    for (image, number) in images.iter().zip(1..) {
+        let file = folder.join(&file_name(image, number));
+        write(file.path(), &Output::from(&module.of_image(image, image.code())?[..]))?;
+        listed.push(ListedImage { number: Some(number), kind: image.kind.name().into(), target: image.label(), file });
+    }
+    let member = module.unit.place.member.as_ref().map(ToString::to_string);
+    Ok(ListedModule { number: module.number, name: module.name(&images), member, folder, images: listed })
+}
+
+pub(crate) fn file_name(image: &StoredImage, number: usize) -> Inside {
+    let target = image.target.map(|target| format!("{target}.")).unwrap_or_default();
+    Inside::named(&format!("{number}."), &format!("{target}{}", image.kind.extension()))
+}

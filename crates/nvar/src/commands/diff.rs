@@ -1,0 +1,177 @@
+//! `nvar diff`: how the device code of two files differs.
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use nvar_inspect::Binary;
+use nvar_inspect::diff::{self, Sides, Verdict};
+use serde::Serialize;
+
+use crate::disk::Disk;
+use crate::filtering::{Filtering, warn_of_hidden_code};
+use crate::render::symbol::ShownSymbol;
+use crate::render::table::or_dash;
+use crate::render::{self, Format, bytes, counted};
+use crate::terminal::{STRONG, printable};
+
+/// For each image. The JSON has all.
+const MOST_SYMBOLS: usize = 20;
+
+/// Compare the device code of two files; exits with status 1 if it differs
+///
+/// Compression, order and host code do not count. Between a linked file and an object or an archive,
+/// what only the link adds does not count either.
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  nvar diff static/libTrack_nv.a lib/libTrack.so")]
+pub(crate) struct Arguments {
+    #[arg(value_name = "A")]
+    first: PathBuf,
+    #[arg(value_name = "B")]
+    second: PathBuf,
+    #[command(flatten)]
+    filtering: Filtering,
+    /// Show only the symbols with this in their names; * stands for any text
+    #[arg(long = "name", value_name = "PATTERN")]
+    names: Vec<String>,
+    #[arg(long, default_value = "human")]
+    format: Format,
+}
+
+#[derive(Serialize)]
+struct Pair<T> {
+    a: T,
+    b: T,
+}
+
+#[derive(Serialize)]
+struct Report {
+    verdict: &'static str,
+    files: Pair<String>,
+    stored_size: Pair<u64>,
+    same_modules: usize,
+    set_aside_modules: usize,
+    modules: Vec<ModuleChange>,
+}
+
+#[derive(Serialize)]
+struct ModuleChange {
+    name: Pair<Option<String>>,
+    images: Vec<ImageChange>,
+}
+
+#[derive(Serialize)]
+struct ImageChange {
+    kind: &'static str,
+    target: String,
+    size: Pair<Option<u64>>,
+    symbols: Vec<Pair<Option<ShownSymbol>>>,
+}
+
+impl<T> From<[T; 2]> for Pair<T> {
+    fn from([a, b]: [T; 2]) -> Self {
+        Self { a, b }
+    }
+}
+
+pub(crate) fn run(arguments: &Arguments) -> Result<ExitCode> {
+    let binaries = [Binary::open(&Disk, &arguments.first)?, Binary::open(&Disk, &arguments.second)?];
+    let contents = [binaries[0].contents()?, binaries[1].contents()?];
+    contents.iter().for_each(warn_of_hidden_code);
+    let difference = diff::compare(contents.each_ref(), &arguments.filtering.filter(&arguments.names))?;
+    let symbol = |sides: Sides<_>| sides.map(|own| own.as_ref().map(ShownSymbol::new)).into();
+    let image = |own: diff::ImageChange| ImageChange {
+        kind: own.kind.name(),
+        target: own.target,
+        size: own.sizes.into(),
+        symbols: own.symbols.into_iter().map(symbol).collect(),
+    };
+    let module = |own: diff::ModuleChange| ModuleChange {
+        name: own.names.into(),
+        images: own.images.into_iter().map(image).collect(),
+    };
+    let report = Report {
+        verdict: match difference.verdict {
+            Verdict::Same => "same",
+            Verdict::Different => "different",
+            Verdict::Unknown => "unknown",
+        },
+        files: binaries.each_ref().map(|binary| binary.path.display().to_string()).into(),
+        stored_size: difference.sizes.into(),
+        same_modules: difference.same,
+        set_aside_modules: difference.set_aside,
+        modules: difference.modules.into_iter().map(module).collect(),
+    };
+    match arguments.format {
+        Format::Json => render::print_json(&report)?,
+        Format::Human => render::write(&human(&report, difference.verdict))?,
+    }
+    Ok(ExitCode::from(u8::from(difference.verdict == Verdict::Different)))
+}
+
+fn human(report: &Report, verdict: Verdict) -> String {
+    let Pair { a, b } = &report.files;
+    let mut lines = Vec::new();
+    for module in &report.modules {
+        let targets = || Vec::from_iter(module.images.iter().map(|image| &image.target[..])).join(" ");
+        lines.push(match (&module.name.a, &module.name.b) {
+            (Some(old), Some(new)) if old != new => format!("~ {old} → {new}"),
+            (Some(name), Some(_)) => format!("~ {name}"),
+            (Some(name), None) => format!("- {name}, only in {a}, for {}", targets()),
+            (None, name) => format!("+ {}, only in {b}, for {}", or_dash(name.as_ref()), targets()),
+        });
+        let is_paired = module.name.a.is_some() && module.name.b.is_some();
+        lines.extend(module.images.iter().filter(|image| is_paired || !image.symbols.is_empty()).flat_map(image_lines));
+    }
+    if report.set_aside_modules > 0 {
+        lines.push(format!("not compared: {} that the link added", counted(report.set_aside_modules, "module")));
+    }
+    let (same, sizes) = (counted(report.same_modules, "module"), &report.stored_size);
+    let summary = match verdict {
+        Verdict::Same if report.same_modules == 0 => format!("neither {a} nor {b} has device code to compare"),
+        Verdict::Same => format!("{a} and {b} have the same device code ({same})"),
+        Verdict::Unknown => format!(
+            "{a} and {b} may have the same device code: no kernel is missing, but nvar cannot compare their code"
+        ),
+        Verdict::Different => format!(
+            "the device code differs in {}, and is the same in {same}; it takes {} in {a} and {} in {b}",
+            counted(report.modules.len(), "module"),
+            bytes(sizes.a),
+            bytes(sizes.b),
+        ),
+    };
+    String::from_iter(lines.into_iter().map(|line| printable(line) + "\n"))
+        + &format!("{STRONG}{}{STRONG:#}\n", printable(summary))
+}
+
+fn image_lines(ImageChange { kind, target, size, symbols }: &ImageChange) -> Vec<String> {
+    let mut lines = vec![match (size.a, size.b) {
+        (Some(old), Some(new)) if old == new => format!("  ~ {kind} for {target}: other code of the same size"),
+        (Some(old), Some(new)) => format!("  ~ {kind} for {target}: {old} → {new} bytes"),
+        (Some(old), None) => format!("  - {kind} for {target}: {old} bytes"),
+        (None, new) => format!("  + {kind} for {target}: {} bytes", or_dash(new)),
+    }];
+    lines.extend(symbols.iter().take(MOST_SYMBOLS).filter_map(symbol_line));
+    lines.extend((symbols.len() > MOST_SYMBOLS).then(|| format!("      and {} more", symbols.len() - MOST_SYMBOLS)));
+    lines
+}
+
+fn symbol_line(Pair { a, b }: &Pair<Option<ShownSymbol>>) -> Option<String> {
+    let described = |own: &ShownSymbol| {
+        format!("{}{} {}", if own.defined { "" } else { "undefined " }, own.described_kind(), own.demangled)
+    };
+    let (Some(old), Some(new)) = (a, b) else {
+        return Some(format!("    {} {}", if a.is_some() { '-' } else { '+' }, described(a.as_ref().or(b.as_ref())?)));
+    };
+    let facts = |own: &ShownSymbol| {
+        let binding = if own.defined { own.binding } else { "undefined" };
+        [("type", own.described_kind()), ("binding", binding)]
+            .map(|(name, text)| (name, Some(text.to_owned())))
+            .into_iter()
+            .chain(own.figures())
+    };
+    let changed = facts(old).zip(facts(new)).filter(|(old, new)| old != new);
+    let changes =
+        Vec::from_iter(changed.map(|((name, old), (_, new))| format!("{name} {} → {}", or_dash(old), or_dash(new))));
+    Some(format!("    ~ {}: {}", described(new), changes.join(", ")))
+}

@@ -1,0 +1,196 @@
+//! `nvar list`: modules and their images.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use nvar_formats::inventory::{Form, Home, StoredImage};
+use nvar_inspect::{Binary, Coverage, Filter, Module};
+use nvar_link::{InputError, try_map_in_order};
+use serde::Serialize;
+
+use crate::disk::Disk;
+use crate::filtering::{Filtering, warn_of_hidden_code};
+use crate::render::table::{Table, or_dash};
+use crate::render::{self, Format, counted, texts};
+use crate::terminal::{STRONG, printable};
+
+/// List the modules and GPU images of a file, and the GPUs that it runs on
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  nvar list libTrack.so --kind cubin")]
+pub(crate) struct Arguments {
+    #[arg(value_name = "FILE", required = true)]
+    inputs: Vec<PathBuf>,
+    #[command(flatten)]
+    filtering: Filtering,
+    /// The same as --module
+    #[arg(long = "name", value_name = "PATTERN")]
+    names: Vec<String>,
+    #[arg(long, default_value = "human")]
+    format: Format,
+}
+
+#[derive(Serialize)]
+struct Listing {
+    files: Vec<ListedFile>,
+}
+
+#[derive(Serialize)]
+struct ListedFile {
+    file: String,
+    size: u64,
+    runs_on: Gpus,
+    modules: Vec<ListedModule>,
+    #[serde(skip)]
+    has_code: bool,
+}
+
+#[derive(Serialize)]
+struct Gpus {
+    compiled: Vec<String>,
+    from_ptx: Vec<String>,
+    partial: Vec<String>,
+}
+
+#[derive(Serialize)]
+struct ListedModule {
+    number: usize,
+    name: String,
+    member: Option<String>,
+    id: Option<String>,
+    container: &'static str,
+    section: Option<String>,
+    kept_as_data: bool,
+    code: &'static str,
+    images: Vec<ListedImage>,
+}
+
+#[derive(Serialize)]
+struct ListedImage {
+    number: usize,
+    kind: &'static str,
+    target: String,
+    compression: &'static str,
+    stored_size: u64,
+    size: u64,
+    toolkit: Option<String>,
+}
+
+pub(crate) fn run(arguments: &Arguments) -> Result<()> {
+    let mut filter = arguments.filtering.filter(&[]);
+    filter.modules.0.extend_from_slice(&arguments.names);
+    let files =
+        arguments.inputs.iter().map(|path| list(&Binary::open(&Disk, path)?, &filter)).collect::<Result<_, _>>()?;
+    match arguments.format {
+        Format::Json => render::print_json(&Listing { files }),
+        Format::Human => render::write(&Vec::from_iter(files.iter().map(human)).join("\n")),
+    }
+}
+
+fn list(binary: &Binary, filter: &Filter) -> Result<ListedFile, InputError> {
+    let contents = binary.contents()?;
+    warn_of_hidden_code(&contents);
+    let modules = contents.modules();
+    let listed = try_map_in_order(&modules, |module| list_module(module, filter))?;
+    let Coverage { compiled, from_ptx, partial } = Coverage::of(&modules)?;
+    Ok(ListedFile {
+        file: binary.path.display().to_string(),
+        size: binary.size(),
+        runs_on: Gpus { compiled: texts(&compiled), from_ptx: texts(&from_ptx), partial: texts(&partial) },
+        modules: listed.into_iter().flatten().collect(),
+        has_code: !modules.is_empty(),
+    })
+}
+
+fn list_module(module: &Module, filter: &Filter) -> Result<Option<ListedModule>, InputError> {
+    let (images, container) = (module.images()?, module.container);
+    let list_image = |(image, number): (&StoredImage, _)| {
+        Ok(ListedImage {
+            number,
+            kind: image.kind.name(),
+            target: image.label(),
+            compression: image.compression.name(),
+            stored_size: image.stored_size,
+            size: image.size,
+            toolkit: module.of_image(image, image.origin())?.toolkit.map(|toolkit| toolkit.to_string()),
+        })
+    };
+    let admitted = Vec::from_iter(images.iter().zip(1..).filter(|(image, _)| filter.admits_image(image)));
+    if !filter.admits_module(module, &images) || admitted.is_empty() && !filter.is_empty() {
+        return Ok(None);
+    }
+    Ok(Some(ListedModule {
+        number: module.number,
+        name: module.name(&images),
+        member: module.unit.place.member.as_ref().map(ToString::to_string),
+        id: container.id.as_ref().map(ToString::to_string),
+        container: match container.form {
+            Form::Fatbin => "fatbin",
+            Form::Bundle => "bundle",
+            Form::BundleSections => "bundle-sections",
+            Form::OffloadBinaries => "offload-binaries",
+            Form::Bare => "none",
+        },
+        section: match container.home {
+            Home::Section(_, name) | Home::Data(Some(name)) => Some(name.to_string()),
+            Home::File | Home::Data(None) => None,
+        },
+        kept_as_data: container.is_data(),
+        code: module.stage(&images)?.name(),
+        images: admitted.into_iter().map(list_image).collect::<Result<_, InputError>>()?,
+    }))
+}
+
+fn human(file: &ListedFile) -> String {
+    let name = printable(&file.file);
+    if !file.has_code {
+        return format!("{STRONG}{name}{STRONG:#} has no GPU code\n");
+    }
+    let mut table =
+        Table::new(&[">#", "code", "kind", "target", "compression", ">stored", ">size", "toolkit", "module"]);
+    for module in &file.modules {
+        let member =
+            module.member.as_ref().filter(|member| **member != module.name).map(|member| format!(" in {member}"));
+        let section = module.section.as_deref().unwrap_or("no section");
+        let data = module.kept_as_data.then(|| format!(" (data in {section})"));
+        let name = format!("{}{}{}", module.name, member.unwrap_or_default(), data.unwrap_or_default());
+        let mut add = |cells: [String; 6]| {
+            table.add(
+                [module.number.to_string(), module.code.to_owned()].into_iter().chain(cells).chain([name.clone()]),
+            );
+        };
+        if module.images.is_empty() {
+            add(["empty", "-", "-", "-", "-", "-"].map(str::to_owned));
+        }
+        for ListedImage { kind, target, compression, stored_size, size, toolkit, .. } in &module.images {
+            let [stored, size] = [stored_size, size].map(u64::to_string);
+            add([
+                (*kind).to_owned(),
+                target.clone(),
+                (*compression).to_owned(),
+                stored,
+                size,
+                or_dash(toolkit.as_ref()),
+            ]);
+        }
+    }
+    let images = || file.modules.iter().flat_map(|module| &module.images);
+    format!(
+        "{STRONG}{name}{STRONG:#}: {} and {}, in {} of its {}\n{}{}\n",
+        counted(file.modules.len(), "module"),
+        counted(images().count(), "image"),
+        render::bytes(images().map(|image| image.stored_size).sum()),
+        render::bytes(file.size),
+        if file.modules.is_empty() { String::new() } else { table.render() },
+        runs_on(&file.runs_on),
+    )
+}
+
+fn runs_on(gpus: &Gpus) -> String {
+    let parts = [("on", &gpus.compiled), ("from PTX on", &gpus.from_ptx), ("only in part on", &gpus.partial)];
+    let parts =
+        parts.into_iter().filter(|(_, gpus)| !gpus.is_empty()).map(|(how, gpus)| format!("{how} {}", gpus.join(" ")));
+    match Vec::from_iter(parts).join("; ") {
+        answer if answer.is_empty() => "has nothing to run on any GPU that nvar knows".to_owned(),
+        answer => format!("runs {answer}"),
+    }
+}

@@ -1,0 +1,73 @@
+//! The last step of `pack`, `prune` and `repack`: writing the new file, and saying what became of it.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use nvar_inspect::Contents;
+use nvar_repack::{Rewritten, rewrite};
+use serde::Serialize;
+
+use crate::render::{self, Format, bytes};
+use crate::staged_file::StagedFile;
+use crate::terminal;
+
+#[derive(clap::Args)]
+pub(crate) struct Repackaging {
+    /// The file to write, which may be the input
+    #[arg(long, short, value_name = "OUT")]
+    output: PathBuf,
+    #[arg(long, default_value = "human")]
+    format: Format,
+}
+
+/// `figures` go into the JSON, and `summary` tells a person the same.
+pub(crate) struct Outcome<T> {
+    pub(crate) figures: T,
+    pub(crate) summary: String,
+    pub(crate) warnings: Vec<String>,
+}
+
+#[derive(Serialize)]
+struct Report<T> {
+    output: String,
+    old_size: u64,
+    size: u64,
+    #[serde(flatten)]
+    figures: T,
+    warnings: Vec<String>,
+}
+
+impl Repackaging {
+    pub(crate) fn finish<'b>(
+        &self,
+        contents: &Contents<'b>,
+        modules: Rewritten<'b>,
+        outcome: Outcome<impl Serialize>,
+    ) -> Result<()> {
+        let Outcome { figures, summary, mut warnings } = outcome;
+        warnings.extend(caveats(contents));
+        let file = rewrite(contents, modules)?;
+        StagedFile::like(&self.output, &file, &contents.binary.path)?.commit()?;
+        let (output, old_size, size) = (self.output.display().to_string(), contents.binary.size(), file.size());
+        if let Format::Json = self.format {
+            return render::print_json(&Report { output, old_size, size, figures, warnings });
+        }
+        warnings.iter().for_each(terminal::warning);
+        // Standard output may be the output.
+        terminal::note(format_args!("{output}: {summary}; {} → {}", bytes(old_size), bytes(size)));
+        Ok(())
+    }
+}
+
+pub(crate) fn caveats(contents: &Contents) -> Vec<String> {
+    let path = contents.binary.path.display();
+    let hidden = contents.with_host_lto().map(|unit| {
+        format!(
+            "{} was compiled with the host's -flto; the GPU code in its intermediate code stays as it is",
+            unit.place
+        )
+    });
+    let thin =
+        contents.binary.is_thin.then(|| format!("{path} is a thin archive; the output holds its members itself"));
+    hidden.chain(thin).collect()
+}
