@@ -27,6 +27,11 @@ impl GpuTarget {
         }
     }
 
+    /// In a filter, a target without a suffix or settings stands for all of its processor.
+    pub fn is_meant_by(self, named: Self) -> bool {
+        self == named || self.processor() == named
+    }
+
     pub fn cuda(self) -> Option<Target> {
         if let Self::Cuda(target) = self { Some(target) } else { None }
     }

@@ -23,8 +23,10 @@ pub struct Resources {
     /// Of each thread: on an AMD GPU, the vector registers.
     pub registers: u64,
     pub scalar_registers: Option<u64>,
-    /// `None` if recursion leaves it open.
+    /// A kernel's, with its callees'. `None` if recursion leaves it open, and 0 until a link has added it up.
     pub stack: Option<u64>,
+    /// The stack of this function alone.
+    pub frame: u64,
     pub shared: u64,
     pub local: u64,
     /// The size of each bank that is the function's own. Bank 0 has a kernel's parameters.
@@ -64,7 +66,11 @@ impl ListedSymbol {
 impl From<DeviceSymbol> for ListedSymbol {
     fn from(symbol: DeviceSymbol) -> Self {
         let size = symbol.storage().map(|storage| storage.size);
-        let DeviceSymbol { name, kind, linkage, is_weak, .. } = symbol;
+        let DeviceSymbol { name, mut kind, linkage, is_weak, .. } = symbol;
+        // Each kind of image tells it another way, and it must not make two symbols differ.
+        if let DeviceSymbolKind::Variable(storage) = &mut kind {
+            storage.alignment = 1;
+        }
         Self { name, kind, linkage, is_weak, size, footprint: 0, resources: None }
     }
 }

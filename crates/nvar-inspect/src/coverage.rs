@@ -81,6 +81,7 @@ fn fit(images: &[StoredImage], gpu: GpuTarget, chooser: Chooser) -> Option<Fit> 
     images.iter().find(|image| image.target.is_some_and(|own| own.platform() == gpu.platform()))?;
     Some(match serving::taken(images, gpu, chooser).first().map(|&position| images[position].kind) {
         None => Fit::None,
+        Some(_) if serving::needs_setting(images, gpu) => Fit::None,
         Some(CodeKind::Cubin) => Fit::Compiled,
         Some(_) if gpu.platform() == Platform::Hip => Fit::Compiled,
         Some(_) => Fit::FromPtx,

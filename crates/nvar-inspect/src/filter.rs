@@ -42,11 +42,9 @@ impl Filter {
         self.targets.is_empty() && self.kinds.is_empty() && self.modules.is_empty() && self.symbols.is_empty()
     }
 
-    /// A target without a suffix or settings stands for all of that processor.
     pub fn admits_image(&self, image: &StoredImage) -> bool {
         let is_wanted = |&(wanted, kind): &(GpuTarget, Option<CodeKind>)| {
-            kind.is_none_or(|kind| kind == image.kind)
-                && image.target.is_some_and(|own| own == wanted || own.processor() == wanted)
+            kind.is_none_or(|kind| kind == image.kind) && image.target.is_some_and(|own| own.is_meant_by(wanted))
         };
         (self.targets.is_empty() || self.targets.iter().any(is_wanted))
             && (self.kinds.is_empty() || self.kinds.contains(&image.kind))

@@ -1,5 +1,7 @@
 //! Which of a container's images serve a GPU, on either platform.
 
+use std::collections::BTreeSet;
+
 use nvar_formats::GpuTarget;
 use nvar_formats::cuda::{ImageKind, Suffix, Target};
 use nvar_formats::hip::TargetId;
@@ -32,15 +34,21 @@ pub fn taken(images: &[StoredImage], gpu: GpuTarget, chooser: Chooser) -> Vec<us
             Vec::from_iter(choice.map(|at| positions[at]))
         }
         GpuTarget::Hip(gpu) => {
-            let targets = images.iter().enumerate().filter_map(|(at, image)| Some((at, image.target?.hip()?)));
-            let (positions, targets): (Vec<usize>, Vec<TargetId>) = targets.unzip();
-            let mut taken =
-                Vec::from_iter(images::for_amd_gpu(&targets, gpu).into_iter().flatten().map(|at| positions[at]));
-            taken.sort_unstable();
-            taken.dedup();
-            taken
+            BTreeSet::from_iter(for_amd_gpu(images, gpu).into_iter().flatten()).into_iter().collect()
         }
     }
+}
+
+/// Whether an AMD GPU has an image with one of the settings that it was named without, and none with the other.
+pub fn needs_setting(images: &[StoredImage], gpu: GpuTarget) -> bool {
+    let taken = gpu.hip().map(|gpu| for_amd_gpu(images, gpu)).unwrap_or_default();
+    taken.iter().any(Option::is_some) && taken.iter().any(Option::is_none)
+}
+
+fn for_amd_gpu(images: &[StoredImage], gpu: TargetId) -> Vec<Option<usize>> {
+    let targets = images.iter().enumerate().filter_map(|(at, image)| Some((at, image.target?.hip()?)));
+    let (positions, targets): (Vec<usize>, Vec<TargetId>) = targets.unzip();
+    images::for_amd_gpu(&targets, gpu).into_iter().map(|taken| taken.map(|at| positions[at])).collect()
 }
 
 /// The newest image of this kind that can be compiled for the target.

@@ -78,6 +78,7 @@ fn kernel(kernel: &ValueRef) -> Option<(Vec<u8>, Resources)> {
         scalar_registers: Some(number(".sgpr_count")),
         stack: (!is_open).then(|| number(".private_segment_fixed_size")),
         shared: number(".group_segment_fixed_size"),
+        frame: 0,
         local: 0,
         constant_banks: vec![(0, number(".kernarg_segment_size"))],
     };

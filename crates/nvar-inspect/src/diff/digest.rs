@@ -18,8 +18,8 @@ pub(super) struct Digest {
     /// Of the names that it defines.
     pub(super) definitions: u64,
     pub(super) stored_size: u64,
-    /// The device runtime, or the empty device link whose wrapper a host compiler has removed.
-    pub(super) is_added_by_nvcc: bool,
+    /// A device link or the device runtime.
+    pub(super) is_added_by_link: bool,
     pub(super) is_hip_bitcode: bool,
 }
 
@@ -35,13 +35,16 @@ impl Digest {
         let defined = symbols.iter().filter(|symbol| symbol.is_defined() && !symbol.is_internal());
         let codes = images.iter().map(|image| Ok(hash(module.of_image(image, image.code())?)));
         let id = module.container.id.clone();
+        // A host compiler may remove the wrapper of an empty one.
         let is_stray_link =
             stage == CodeStage::Finished && module.container.form == Form::Fatbin && module.is_hollow(&images)?;
         Ok(Some(Self {
             code: codes.collect::<Result<Vec<_>, InputError>>()?.into_iter().fold(0, u64::wrapping_add),
             definitions: defined.map(|symbol| hash(&symbol.name)).fold(0, u64::wrapping_add),
             stored_size: images.iter().map(|image| image.stored_size).sum(),
-            is_added_by_nvcc: is_stray_link || id.as_ref().is_some_and(ModuleId::is_device_runtime),
+            is_added_by_link: stage == CodeStage::Linked
+                || is_stray_link
+                || id.as_ref().is_some_and(ModuleId::is_device_runtime),
             is_hip_bitcode: sample.kind == CodeKind::Bitcode
                 && sample.target.is_some_and(|target| target.hip().is_some()),
             name,

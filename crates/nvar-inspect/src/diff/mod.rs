@@ -54,7 +54,7 @@ pub fn compare(files: [&Contents; 2], filter: &Filter) -> Result<Difference, Inp
     let digests = |contents: &Contents<'_>| try_map_in_order(&contents.modules(), |module| Digest::of(module, filter));
     let modules = files.map(Contents::modules);
     let all = [digests(files[0])?, digests(files[1])?];
-    let mut sides = [0, 1].map(|side| {
+    let sides = [0, 1].map(|side| {
         Vec::from_iter(
             modules[side].iter().zip(&all[side]).filter_map(|(module, digest)| Some((module, digest.as_ref()?))),
         )
@@ -62,16 +62,22 @@ pub fn compare(files: [&Contents; 2], filter: &Filter) -> Result<Difference, Inp
     let sizes = sides.each_ref().map(|side| side.iter().map(|(_, digest)| digest.stored_size).sum());
     let mut difference = Difference { verdict: Verdict::Same, same: 0, set_aside: 0, sizes, modules: Vec::new() };
     let linked = (0..2).find(|&side| files[side].is_linked() && !files[1 - side].is_linked());
-    if let Some(linked) = linked {
-        if sides[1 - linked].iter().any(|(_, digest)| digest.is_hip_bitcode) {
-            return by_kernels(&sides, linked, filter, difference);
-        }
-        let has_links = sides[1 - linked].iter().any(|(module, _)| module.is_device_link());
-        let count = sides[linked].len();
-        sides[linked].retain(|(module, digest)| has_links || !(module.is_device_link() || digest.is_added_by_nvcc));
-        difference.set_aside = count - sides[linked].len();
+    if let Some(linked) = linked
+        && sides[1 - linked].iter().any(|(_, digest)| digest.is_hip_bitcode)
+    {
+        return by_kernels(&sides, linked, filter, difference);
     }
-    let pairs = pairing::pairs(sides.each_ref().map(|side| Vec::from_iter(side.iter().map(|&(_, digest)| digest))));
+    let mut pairs = pairing::pairs(sides.each_ref().map(|side| Vec::from_iter(side.iter().map(|&(_, digest)| digest))));
+    if let Some(linked) = linked {
+        let is_added = |pair: &mut Sides<usize>| {
+            pair[1 - linked].is_none() && pair[linked].is_some_and(|at| sides[linked][at].1.is_added_by_link)
+        };
+        difference.set_aside = pairs.extract_if(.., is_added).count();
+    }
+    // Two files of one module each were named to be compared.
+    if let [[first @ Some(_), None], [None, second @ Some(_)]] = pairs[..] {
+        pairs = vec![[first, second]];
+    }
     let changes = try_map_in_order(&pairs, |pair| {
         module_change([0, 1].map(|side| pair[side].map(|at| sides[side][at])), filter)
     })?;

@@ -32,10 +32,6 @@ pub(super) fn pairs([first, second]: [Vec<&Digest>; 2]) -> Vec<Sides<usize>> {
             partner.iter().for_each(|&position| is_taken[position] = true);
         }
     }
-    // Two files of one module each were named to be compared.
-    if first.len() == 1 && second.len() == 1 {
-        return vec![[Some(0), Some(0)]];
-    }
     let alone = (0..second.len()).filter(|&position| !is_taken[position]).map(|position| [None, Some(position)]);
     partners.into_iter().enumerate().map(|(position, partner)| [Some(position), partner]).chain(alone).collect()
 }

@@ -4,6 +4,7 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use std::path::PathBuf;
 
 use indexmap::{IndexMap, IndexSet};
+use nvar_formats::GpuTarget;
 use nvar_formats::cuda::Linkage;
 
 use super::Module;
@@ -34,12 +35,19 @@ pub struct Dependency {
     pub symbols: IndexSet<Symbol>,
 }
 
-pub fn dependencies(files: &dyn FileSystem, inputs: &[PathBuf], path: &SearchPath) -> Result<Dependencies, InputError> {
+/// With no `targets`, for all that the modules have.
+pub fn dependencies(
+    files: &dyn FileSystem,
+    inputs: &[PathBuf],
+    targets: &[GpuTarget],
+    path: &SearchPath,
+) -> Result<Dependencies, InputError> {
     let mut known = IndexMap::new();
     for input in inputs {
         known.entry(files.real_path(input).at(&Place::file(input))?).or_insert(input.clone());
     }
     let given = known.len();
+    let is_wanted = |own: &GpuTarget| targets.is_empty() || targets.iter().any(|&wanted| own.is_meant_by(wanted));
     let (mut units, mut skipped) = (Vec::new(), IndexSet::new());
     loop {
         let unread = Vec::from_iter(known.values().skip(units.len()));
@@ -50,6 +58,7 @@ pub fn dependencies(files: &dyn FileSystem, inputs: &[PathBuf], path: &SearchPat
         let mut outcome =
             Outcome::new(Stage::DeviceLink, units.iter().flatten().find_map(|unit| unit.machine), known.clone());
         super::resolve(&modules, |_| true, &HashSet::new(), &mut outcome)?;
+        outcome.device.retain(|need| need.targets.iter().any(is_wanted));
         let found = search(files, path, std::slice::from_ref(&outcome));
         for need in &outcome.device {
             let definitions = found.device.get(&need.symbol).into_iter().flatten();
@@ -64,7 +73,7 @@ pub fn dependencies(files: &dyn FileSystem, inputs: &[PathBuf], path: &SearchPat
             let library = |(position, path)| Library { path, is_missing: position >= given };
             let opaque = |spot| if let BlindSpot::OpaqueImage { place, .. } = spot { Some(place) } else { None };
             return Ok(Dependencies {
-                edges: edges(&modules, &owners, &outcome, &known)?,
+                edges: edges(&modules, &owners, &outcome, &known, is_wanted)?,
                 libraries: known.into_values().enumerate().map(library).collect(),
                 unread: outcome.blind_spots.into_iter().filter_map(opaque).collect(),
                 skipped: skipped.into_iter().collect(),
@@ -90,10 +99,11 @@ fn edges(
     owners: &[usize],
     outcome: &Outcome,
     libraries: &IndexMap<PathBuf, PathBuf>,
+    is_wanted: impl Fn(&GpuTarget) -> bool,
 ) -> Result<Vec<Dependency>, InputError> {
     let mut edges: IndexMap<(usize, Option<usize>), IndexSet<Symbol>> = IndexMap::new();
     let own_targets = Vec::from_iter(modules.iter().map(Module::own_targets));
-    for &target in own_targets.iter().flatten().collect::<BTreeSet<_>>() {
+    for &target in own_targets.iter().flatten().filter(|own| is_wanted(own)).collect::<BTreeSet<_>>() {
         let code = super::code_for(modules, target)?.into_iter().map(Option::unwrap_or_default).collect::<Vec<_>>();
         let graph = super::Graph::new(modules, &code);
         let exported = |module: usize| {

@@ -173,5 +173,5 @@ fn symbol_line(Pair { a, b }: &Pair<Option<ShownSymbol>>) -> Option<String> {
     let changed = facts(old).zip(facts(new)).filter(|(old, new)| old != new);
     let changes =
         Vec::from_iter(changed.map(|((name, old), (_, new))| format!("{name} {} → {}", or_dash(old), or_dash(new))));
-    Some(format!("    ~ {}: {}", described(new), changes.join(", ")))
+    (!changes.is_empty()).then(|| format!("    ~ {}: {}", described(new), changes.join(", ")))
 }

@@ -4,11 +4,13 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use nvar_diagnose::{demangle, list};
+use nvar_formats::GpuTarget;
 use nvar_inspect::Patterns;
 use nvar_link::{Dependencies, Dependency, Symbol, dependencies};
 use serde::Serialize;
 
 use crate::disk::Disk;
+use crate::filtering;
 use crate::options::Searching;
 use crate::render::{self, counted};
 use crate::terminal::{self, ERROR, printable};
@@ -21,6 +23,10 @@ pub(crate) struct Arguments {
     inputs: Vec<PathBuf>,
     #[command(flatten)]
     searching: Searching,
+    /// Only the code for this target, such as sm_90 or gfx90a; several with commas
+    #[arg(long = "target", visible_alias = "arch", value_name = "TARGET", value_delimiter = ',')]
+    #[arg(value_parser = |name: &str| filtering::target(name).map(|(target, _)| target))]
+    targets: Vec<GpuTarget>,
     /// Only the uses of symbols with this in their names, mangled or not; * stands for any text
     #[arg(long = "name", value_name = "PATTERN")]
     names: Vec<String>,
@@ -41,7 +47,7 @@ enum Format {
 pub(crate) fn run(arguments: &Arguments) -> Result<()> {
     arguments.searching.check()?;
     let path = arguments.searching.path(&arguments.inputs, |name| std::env::var_os(name));
-    let mut graph = dependencies(&Disk, &arguments.inputs, &path)?;
+    let mut graph = dependencies(&Disk, &arguments.inputs, &arguments.targets, &path)?;
     let names = Patterns(arguments.names.clone());
     graph.edges.iter_mut().for_each(|edge| edge.symbols.retain(|symbol| names.admit_symbol(symbol.as_bytes())));
     graph.edges.retain(|edge| !edge.symbols.is_empty());

@@ -21,18 +21,19 @@ pub(crate) struct ShownSymbol {
     pub(crate) internal: bool,
     pub(crate) size: Option<u64>,
     #[serde(flatten)]
-    pub(crate) resources: Option<ShownResources>,
+    resources: Option<ShownResources>,
 }
 
 #[derive(Serialize)]
-pub(crate) struct ShownResources {
-    pub(crate) registers: u64,
+struct ShownResources {
+    registers: u64,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub(crate) scalar_registers: Option<u64>,
-    pub(crate) stack: Option<u64>,
-    pub(crate) shared: u64,
-    pub(crate) local: u64,
-    pub(crate) constant: u64,
+    scalar_registers: Option<u64>,
+    stack: Option<u64>,
+    frame: u64,
+    shared: u64,
+    local: u64,
+    constant: u64,
     constant_banks: BTreeMap<u32, u64>,
 }
 
@@ -47,6 +48,7 @@ impl ShownSymbol {
             registers: own.registers,
             scalar_registers: own.scalar_registers,
             stack: own.stack,
+            frame: own.frame,
             shared: own.shared,
             local: own.local,
             constant: own.constant(),
@@ -88,7 +90,7 @@ impl ShownSymbol {
         [
             ("size", self.size.map(|size| size.to_string())),
             ("registers", figure(registers)),
-            ("stack", figure(|own| own.stack.map_or("?".to_owned(), |size| size.to_string()))),
+            ("stack", figure(|own| own.stack.map_or("?".to_owned(), |size| size.max(own.frame).to_string()))),
             ("shared", figure(|own| own.shared.to_string())),
             ("constant", figure(|own| own.constant.to_string())),
         ]

@@ -13,8 +13,8 @@ use crate::{ListedSymbol, Resources, Result};
 
 /// In `.nv.info`: a kernel, and the stack that it needs with its callees.
 const STACK_SIZE: u8 = 0x12;
-/// The types of texture, sampler and surface references.
-const REFERENCE_TYPES: [u8; 3] = [10, 11, 12];
+/// In `.nv.info`: a function, and the stack that it needs itself.
+const FRAME_SIZE: u8 = 0x11;
 
 #[derive(Default, Clone)]
 struct Owned {
@@ -26,13 +26,13 @@ pub(crate) fn listed_symbols(cubin: &Elf) -> Result<Vec<ListedSymbol>> {
     let mut owned = by_function(cubin);
     let mut counts: HashMap<(u8, usize), u32> = HashMap::new();
     for attribute in attributes::parse(cubin.section_data(".nv.info").unwrap_or_default())? {
-        if matches!(attribute.number, REGISTER_COUNT | STACK_SIZE) {
+        if matches!(attribute.number, REGISTER_COUNT | STACK_SIZE | FRAME_SIZE) {
             counts.insert((attribute.number, attribute.data.u32(0)? as usize), attribute.data.u32(4)?);
         }
     }
     let mut listed = Vec::new();
     for (number, entry) in cubin.symbols()?.iter().enumerate() {
-        let Some(mut symbol) = describe(cubin, entry).or_else(|| reference(entry)).map(ListedSymbol::from) else {
+        let Some(mut symbol) = describe(cubin, entry).or_else(|| other(entry)).map(ListedSymbol::from) else {
             continue;
         };
         let (size, section) = (entry.entry.st_size.get(LE), entry.section.and_then(|at| cubin.sections().get(at)));
@@ -53,6 +53,7 @@ pub(crate) fn listed_symbols(cubin: &Elf) -> Result<Vec<ListedSymbol>> {
                     resources.registers = count(REGISTER_COUNT).unwrap_or(section.header.sh_info.get(LE) >> 24).into();
                     resources.stack =
                         Some(count(STACK_SIZE).unwrap_or(0)).filter(|&size| size != u32::MAX).map(u64::from);
+                    resources.frame = count(FRAME_SIZE).unwrap_or(0).into();
                     (symbol.footprint, symbol.resources) = (footprint, Some(resources));
                 }
             }
@@ -97,10 +98,15 @@ fn space_after_linking(symbol: &Symbol, section: &Section) -> MemorySpace {
     }
 }
 
-/// It has no section, whether it is defined or not.
-fn reference(symbol: &Symbol) -> Option<DeviceSymbol> {
-    let kind = DeviceSymbolKind::Variable(Storage { space: MemorySpace::Other, size: 0, alignment: 1 });
-    let is_weak = symbol.entry.st_bind() == elf::STB_WEAK;
-    (REFERENCE_TYPES.contains(&symbol.entry.st_type().0) && !symbol.name.is_empty())
-        .then(|| DeviceSymbol::new(symbol.name, kind, Linkage::BoundAtLaunch, is_weak))
+/// Such as an alias without a type, or a texture reference, which has no section even where it is defined.
+fn other(symbol: &Symbol) -> Option<DeviceSymbol> {
+    let size = symbol.entry.st_size.get(LE);
+    let kind = DeviceSymbolKind::Variable(Storage { space: MemorySpace::Other, size, alignment: 1 });
+    let linkage = match symbol.is_defined() {
+        true if symbol.is_local() => Linkage::Local,
+        true => Linkage::Exported,
+        false => Linkage::BoundAtLaunch,
+    };
+    let is_listed = !(symbol.name.is_empty() || matches!(symbol.entry.st_type(), elf::STT_SECTION | elf::STT_FILE));
+    is_listed.then(|| DeviceSymbol::new(symbol.name, kind, linkage, symbol.entry.st_bind() == elf::STB_WEAK))
 }

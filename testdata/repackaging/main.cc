@@ -1,0 +1,7 @@
+void run1();
+void run2();
+
+int main() {
+  run1();
+  run2();
+}
