@@ -120,6 +120,22 @@ impl Scratch {
         self.sh(script).exits(0)
     }
 
+    /// Runs a script that ends in a command with `--format`, whatever its status.
+    #[track_caller]
+    pub(crate) fn json(&self, script: &str) -> Value {
+        let ran = self.sh(&format!("{script} --format json"));
+        serde_json::from_str(&ran.stdout).unwrap_or_else(|_| panic!("{script}: no JSON: {}", ran.stderr))
+    }
+
+    /// These fields of each image that `nvar list` gives: modules are parted by `|`, and their images by commas.
+    #[track_caller]
+    pub(crate) fn listed(&self, arguments: &str, fields: &str) -> String {
+        let list = self.json(&format!("nvar list {arguments}"));
+        let module =
+            |module: &Value| Vec::from_iter(items(&module["images"]).map(|image| row(image, fields))).join(", ");
+        Vec::from_iter(items(&list["files"][0]["modules"]).map(module)).join(" | ")
+    }
+
     /// Checks a command in a folder of the fixtures, with no toolkit in sight.
     #[track_caller]
     pub(crate) fn check(&self, folder: &str, options: &str, command: &str) -> Report {
@@ -200,6 +216,33 @@ impl Report {
 pub(crate) fn succeed(command: &mut Command) {
     let output = command.output().unwrap();
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&[output.stdout, output.stderr].concat()));
+}
+
+pub(crate) fn items(list: &Value) -> impl Iterator<Item = &Value> {
+    list.as_array().unwrap().iter()
+}
+
+/// The values of some fields, with spaces between them as between their names.
+pub(crate) fn row(object: &Value, fields: &str) -> String {
+    let text = |field| object[field].as_str().map_or_else(|| object[field].to_string(), str::to_owned);
+    Vec::from_iter(fields.split(' ').map(text)).join(" ")
+}
+
+/// The fixtures that have GPU code: one or more of each form and each toolchain.
+pub(crate) fn gpu_fixtures() -> Vec<String> {
+    let patterns = "cuda*/*.o cuda*/*.cubin clang-cuda/* hip*/field*.o hip-clang/switch_spirv.o hip-linked/b* \
+                    hip-linked/lib[CGS]* chain/lib/* chain/static/* scenarios/arch-ptx-in-all/prog";
+    let names = Scratch::with(&[]).ok(&format!("cd $F; ls {patterns}")).stdout;
+    names.lines().filter(|name| !name.ends_with("track_host_lto.o")).map(|name| format!("$F/{name}")).collect()
+}
+
+/// A host object with these bytes among its constants.
+pub(crate) fn object_with_data(data: &[u8]) -> Vec<u8> {
+    use object::{Architecture, BinaryFormat, Endianness, write};
+    let mut object = write::Object::new(BinaryFormat::Elf, Architecture::X86_64, Endianness::Little);
+    let section = object.section_id(write::StandardSection::ReadOnlyData);
+    object.append_section_data(section, data, 8);
+    object.write().unwrap()
 }
 
 fn copy_tree(from: &Path, to: &Path) {

@@ -39,8 +39,8 @@ pub struct Pruning<'b> {
     pub left_as_data: (usize, u64),
     /// The bytes of relocatable code that were dropped as such.
     pub dropped: u64,
-    /// The GPUs that only that code served. `None` if the file's device link is in another file.
-    pub lost_gpus: Option<Vec<GpuTarget>>,
+    /// The GPUs that only that code served, for the device links in this file.
+    pub lost_gpus: Vec<GpuTarget>,
 }
 
 struct Pruned<'b> {
@@ -90,7 +90,7 @@ impl<'b> Pruning<'b> {
         if request.drops_relocatable {
             let dropped = all().filter(|(module, pruned)| module.is_leftover() && !pruned.labels.is_empty());
             this.dropped = dropped.map(|(module, _)| module.container.size()).sum();
-            this.lost_gpus = has_link.then(|| relinked_gpus(&modules)).transpose()?;
+            this.lost_gpus = if has_link { relinked_gpus(&modules)? } else { Vec::new() };
         }
         this.modules = pruned.into_iter().map(|pruned| pruned?.rebuilt).collect();
         Ok(this)

@@ -127,6 +127,10 @@ fn header(image: &LooseImage, model: Option<&StoredImage>, stage: CodeStage) -> 
         set(&mut header, 20, narrow(descriptor)?.to_le_bytes());
         header.resize(descriptor + 8, 0);
         add_string(&mut header, descriptor, options)?;
+        // A cubin's attributes have their NUL before them, not after.
+        if image.cubin.is_some() {
+            header[descriptor + 8..][..=options.len()].rotate_right(1);
+        }
     }
     Ok(header)
 }

@@ -6,7 +6,7 @@ use object::{LittleEndian as LE, elf};
 
 use super::{CodeKind, CodeStage, Container, Form, Home};
 use crate::cuda::module::{FINISHED, RELOCATABLE, WRAPPERS, finished_origins};
-use crate::cuda::{fatbin, module_ids};
+use crate::cuda::{self, ModuleId, fatbin, module_ids};
 use crate::elf::{Elf, Section};
 use crate::hip::{self, BUNDLE_SECTION_PREFIX, OFFLOADING_SECTION, StoredBundle, offloading};
 use crate::{Error, FileKind, Result, host_machine, host_object};
@@ -47,6 +47,12 @@ impl<'data> Holder<'data> {
             kind => return Err(Error::unsupported(format!("not an ELF file, an archive or GPU code, but {kind}"))),
         };
         Ok(holder)
+    }
+
+    /// The modules of a linked file that came from device-only archives, and so have no host code in it.
+    pub fn device_only_modules(&self) -> Result<HashSet<ModuleId>> {
+        let modules = cuda::Contents::of(&Elf::parse(self.bytes)?, &HashSet::new())?.modules.into_iter();
+        Ok(modules.filter(|module| module.has_constructor == Some(false)).map(|module| module.id).collect())
     }
 
     /// For a member of an archive that is nothing that nvar reads.

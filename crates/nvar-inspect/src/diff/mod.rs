@@ -8,9 +8,9 @@ use std::collections::BTreeSet;
 use bstr::BString;
 use indexmap::IndexMap;
 use nvar_formats::ListedSymbol;
-use nvar_formats::cuda::DeviceSymbolKind;
+use nvar_formats::cuda::{DeviceSymbolKind, ModuleId};
 use nvar_formats::inventory::{CodeKind, CodeStage, StoredImage};
-use nvar_link::{InputError, try_map_in_order};
+use nvar_link::{AtPlace, InputError, try_map_in_order};
 
 use self::digest::Digest;
 use crate::{Contents, Filter, Module};
@@ -39,6 +39,8 @@ pub struct Difference {
 
 pub struct ModuleChange {
     pub names: Sides<String>,
+    /// If both have one, and they differ: a device link of one would not register the other.
+    pub ids: Option<[ModuleId; 2]>,
     pub images: Vec<ImageChange>,
 }
 
@@ -69,8 +71,12 @@ pub fn compare(files: [&Contents; 2], filter: &Filter) -> Result<Difference, Inp
     }
     let mut pairs = pairing::pairs(sides.each_ref().map(|side| Vec::from_iter(side.iter().map(|&(_, digest)| digest))));
     if let Some(linked) = linked {
+        let unit = &files[linked].units[0];
+        let copies = unit.holder.device_only_modules().at(&unit.place)?;
+        let is_own =
+            |digest: &Digest| !digest.is_added_by_link && digest.id.as_ref().is_none_or(|id| !copies.contains(id));
         let is_added = |pair: &mut Sides<usize>| {
-            pair[1 - linked].is_none() && pair[linked].is_some_and(|at| sides[linked][at].1.is_added_by_link)
+            pair[1 - linked].is_none() && pair[linked].is_some_and(|at| !is_own(sides[linked][at].1))
         };
         difference.set_aside = pairs.extract_if(.., is_added).count();
     }
@@ -113,8 +119,16 @@ fn module_change(pair: Sides<(&Module, &Digest)>, filter: &Filter) -> Result<Opt
         };
         images.push(ImageChange { target, kind, sizes: codes.map(|code| code.map(|code| code.len() as u64)), symbols });
     }
-    let is_same = images.is_empty() && pair.iter().all(Option::is_some);
-    Ok((!is_same).then(|| ModuleChange { names: pair.map(|own| own.map(|(_, digest)| digest.name.clone())), images }))
+    let ids = match pair.map(|own| own.and_then(|(_, digest)| digest.id.clone())) {
+        [Some(old), Some(new)] if old != new => Some([old, new]),
+        _ => None,
+    };
+    let is_same = images.is_empty() && ids.is_none() && pair.iter().all(Option::is_some);
+    Ok((!is_same).then(|| ModuleChange {
+        names: pair.map(|own| own.map(|(_, digest)| digest.name.clone())),
+        ids,
+        images,
+    }))
 }
 
 fn symbol_changes(lists: Sides<Vec<ListedSymbol>>, filter: &Filter) -> Vec<Sides<ListedSymbol>> {
@@ -161,7 +175,11 @@ fn by_kernels(
             }
         }
         if !images.is_empty() {
-            difference.modules.push(ModuleChange { names: only_in(1 - linked, digest.name.clone()), images });
+            difference.modules.push(ModuleChange {
+                names: only_in(1 - linked, digest.name.clone()),
+                ids: None,
+                images,
+            });
         }
     }
     let verdict = if difference.modules.is_empty() { Verdict::Unknown } else { Verdict::Different };

@@ -8,9 +8,10 @@ use super::Sides;
 use super::digest::{Digest, hash};
 
 /// From the surest sign to the weakest.
-const SIGNS: [fn(&Digest) -> Option<u64>; 5] = [
-    |module| Some(module.code),
+const SIGNS: [fn(&Digest) -> Option<u64>; 6] = [
+    |module| Some(hash((&module.id, module.code))),
     |module| module.id.as_ref().map(hash),
+    |module| Some(module.code),
     |module| Some(hash((module.own_name.as_ref()?, module.stage == CodeStage::Relocatable))),
     |module| {
         Some(hash((module.definitions, module.stage == CodeStage::Relocatable))).filter(|_| module.definitions != 0)

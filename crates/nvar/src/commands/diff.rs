@@ -57,6 +57,8 @@ struct Report {
 #[derive(Serialize)]
 struct ModuleChange {
     name: Pair<Option<String>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    id: Option<Pair<String>>,
     images: Vec<ImageChange>,
 }
 
@@ -88,6 +90,7 @@ pub(crate) fn run(arguments: &Arguments) -> Result<ExitCode> {
     };
     let module = |own: diff::ModuleChange| ModuleChange {
         name: own.names.into(),
+        id: own.ids.map(|ids| ids.map(|id| id.to_string()).into()),
         images: own.images.into_iter().map(image).collect(),
     };
     let report = Report {
@@ -120,11 +123,15 @@ fn human(report: &Report, verdict: Verdict) -> String {
             (Some(name), None) => format!("- {name}, only in {a}, for {}", targets()),
             (None, name) => format!("+ {}, only in {b}, for {}", or_dash(name.as_ref()), targets()),
         });
+        lines.extend(module.id.as_ref().map(|id| format!("  ~ module id: {} → {}", id.a, id.b)));
         let is_paired = module.name.a.is_some() && module.name.b.is_some();
         lines.extend(module.images.iter().filter(|image| is_paired || !image.symbols.is_empty()).flat_map(image_lines));
     }
     if report.set_aside_modules > 0 {
-        lines.push(format!("not compared: {} that the link added", counted(report.set_aside_modules, "module")));
+        lines.push(format!(
+            "not compared: {} that only the link brought in",
+            counted(report.set_aside_modules, "module")
+        ));
     }
     let (same, sizes) = (counted(report.same_modules, "module"), &report.stored_size);
     let summary = match verdict {

@@ -11,7 +11,7 @@ use nvar_repack::{Pruning, Request, Wanted};
 use serde::Serialize;
 
 use crate::disk::Disk;
-use crate::render::{bytes, counted};
+use crate::render::{bytes, counted, texts};
 use crate::repackaging::{Outcome, Repackaging};
 use crate::{filtering, terminal};
 
@@ -88,20 +88,14 @@ fn warnings(pruning: &Pruning) -> Vec<String> {
         warnings.push(format!("left as they are: {fatbins} ({}) that host code keeps as plain data", bytes(size)));
     }
     if pruning.dropped > 0 {
-        let loss = match pruning.lost_gpus.as_deref() {
-            Some([]) => {
-                "the driver can no longer link it just in time (JIT), which served no further GPU that nvar knows"
-                    .to_owned()
-            }
-            Some(gpus) => format!(
-                "the driver can no longer link it just in time (JIT), so its kernels no longer run on {}",
-                crate::render::texts(gpus).join(" ")
-            ),
-            None => "its device link is in another file, and now runs only on the GPUs that it has cubins for: \
-                     the driver can no longer link these modules just in time (JIT)"
-                .to_owned(),
+        let loss = match &pruning.lost_gpus[..] {
+            gpus @ [_, ..] => format!("its kernels no longer run on {}", texts(gpus).join(" ")),
+            [] => "a device link of these modules now runs only on the GPUs that it has cubins for".to_owned(),
         };
-        warnings.push(format!("dropped {} of relocatable code; {loss}", bytes(pruning.dropped)));
+        let size = bytes(pruning.dropped);
+        warnings.push(format!(
+            "dropped {size} of relocatable code, which the driver links just in time (JIT) for other GPUs; {loss}"
+        ));
     }
     warnings
 }
