@@ -52,7 +52,8 @@ fn list_says_which_gpus_a_file_runs_on() {
         ("$F/cuda12.4/field_whole.o", "\nruns on sm_75 sm_80 sm_86 sm_87 sm_88 sm_89; from PTX on sm_90 sm_100"),
         ("$F/cuda12.9/track_sm100.o", "\nruns on sm_90 sm_100 sm_101 sm_103"),
         ("mixed.a", "\nruns from PTX on sm_80 sm_86 sm_87 sm_88 sm_89; only in part on sm_75 sm_90"),
-        ("$F/hip-linked/libSpecial.so", "\nruns on gfx90a:xnack-; only in part on gfx1030 gfx906 gfx90a\n"),
+        ("$F/hip-linked/libSpecial.so", "\nruns on gfx1030 gfx906 gfx90a gfx90a:xnack- (apart from 1 module for"),
+        ("$F/hip-linked/libCompressedV1.so", "\nruns on gfx906; only in part on gfx908\n"),
         ("$F/host/linkage.o", "has no GPU code"),
         ("$F/cuda12.4/track_host_lto.o", "compiled with the host's -flto"),
     ] {
@@ -73,6 +74,7 @@ fn fatbins_among_plain_data_are_found_and_false_starts_are_not() {
     let list = scratch.json("nvar list data.o");
     let modules = items(&list["files"][0]["modules"]).map(|module| row(module, "section kept_as_data code"));
     assert_eq!(Vec::from_iter(modules), [".rodata true finished"; 2]);
+    assert_eq!(list["files"][0]["runs_on"]["compiled"][0], "sm_75");
     scratch.ok("nvar prune data.o --arch sm_75 -o out.o; cmp data.o out.o").says(&["2 fatbins", "plain data"]);
     scratch.ok("nvar unpack data.o -o u; cp u/1*/1.sm_75.cubin .; rm u/1*/*.cubin; nvar pack u -o out.o");
     assert_eq!(scratch.listed("out.o", "target"), "compute_80 | sm_75, sm_80, compute_80");

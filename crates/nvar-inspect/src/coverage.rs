@@ -1,11 +1,11 @@
-//! Which GPUs a file has code for, from its images' targets alone.
+//! Which GPUs a file has code for, by its images' targets.
 
 use std::collections::BTreeSet;
 
-use nvar_formats::inventory::{CodeKind, StoredImage};
+use nvar_formats::inventory::{CodeKind, CodeStage, StoredImage};
 use nvar_formats::{GpuTarget, Platform};
 use nvar_link::serving::{self, Chooser};
-use nvar_link::{InputError, try_map_in_order};
+use nvar_link::{Breadth, InputError, try_map_in_order};
 
 use crate::Module;
 
@@ -19,6 +19,8 @@ pub struct Coverage {
     pub from_ptx: Vec<GpuTarget>,
     /// Only some modules serve them.
     pub partial: Vec<GpuTarget>,
+    /// How many modules do not serve all of the first two, and are taken to be launched only on their own GPUs.
+    pub special_modules: usize,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -28,53 +30,102 @@ enum Fit {
     Compiled,
 }
 
-/// How one module serves each GPU. `None` for those of the other platform.
-type Fits = Vec<Option<Fit>>;
+/// A module that has something to run.
+struct Judged {
+    role: Role,
+    breadth: Breadth,
+    /// For each GPU. `None` for those of the other platform.
+    fits: Vec<Option<Fit>>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Role {
+    /// Of a device link that is yet to run.
+    Input,
+    DeviceLink,
+    /// What a host link has left of a device link's inputs.
+    Leftover,
+    /// It stands alone.
+    Whole,
+    /// Host code picks among these.
+    Data,
+}
 
 impl Coverage {
+    /// `modules` are of one file.
     pub fn of(modules: &[Module]) -> Result<Self, InputError> {
-        // Host code picks among the fatbins that it keeps as data, so none of them need serve all GPUs.
-        let has_others = modules.iter().any(|module| !module.container.is_data());
-        let modules = Vec::from_iter(modules.iter().filter(|module| !(has_others && module.container.is_data())));
-        let targets = try_map_in_order(&modules, |module| {
+        let Some(first) = modules.first() else { return Ok(Self::default()) };
+        let targets = try_map_in_order(modules, |module| {
             Ok(Vec::from_iter(module.images()?.iter().filter_map(|image| image.target)))
         })?;
         let gpu = |target: GpuTarget| if target.platform() == Platform::Cuda { target.processor() } else { target };
         let gpus: BTreeSet<_> = targets.into_iter().flatten().map(gpu).chain(serving::known_gpus()).collect();
         let gpus = Vec::from_iter(gpus.into_iter().take(MOST_GPUS));
-        let fits = try_map_in_order(&modules, |module| fits(module, &gpus))?;
-        let counted = Vec::from_iter(modules.into_iter().zip(fits).filter_map(|(module, fits)| Some((module, fits?))));
-        let has_link = counted.iter().any(|(module, _)| module.is_device_link());
+        let judge = |is_data: bool| {
+            let chosen = Vec::from_iter(modules.iter().filter(|module| module.container.is_data() == is_data));
+            Ok(Vec::from_iter(try_map_in_order(&chosen, |module| Judged::of(module, &gpus))?.into_iter().flatten()))
+        };
+        let judged = judge(false).and_then(|judged| if judged.is_empty() { judge(true) } else { Ok(judged) })?;
+        let whole = judged.iter().filter(|module| module.role == Role::Whole).map(|module| &module.breadth);
+        let picks_by_gpu = Breadth::picks_by_gpu(&first.unit.place.file, whole);
 
-        let mut coverage = Self::default();
+        let (mut coverage, mut special) = (Self::default(), BTreeSet::new());
         for (position, &gpu) in gpus.iter().enumerate() {
-            let is_spare = |module: &Module| has_link && module.is_leftover();
-            let of = |spare: bool| {
-                let chosen = counted.iter().filter(move |(module, _)| is_spare(module) == spare);
-                chosen.filter_map(|(module, fits)| Some((module, fits[position]?)))
+            let fits = on_gpu(&judged, position);
+            let served = || fits.iter().filter(|&&(_, fit)| fit > Fit::None);
+            let serving = served().map(|&(module, _)| judged[module].breadth.is_general()).max();
+            let is_excused = |&&(module, fit): &&(usize, Fit)| {
+                let Judged { role, breadth, .. } = &judged[module];
+                let is_picked =
+                    *role == Role::Data || *role == Role::Whole && (picks_by_gpu || breadth.is_special(serving));
+                fit == Fit::None && is_picked
             };
-            // The driver makes up for a device link by linking its modules anew.
-            let relinked = of(true).map(|(_, fit)| fit.min(Fit::FromPtx)).min().unwrap_or(Fit::None);
-            let all = of(false).map(|(module, fit)| if module.is_device_link() { fit.max(relinked) } else { fit });
-            match (all.clone().min(), all.max()) {
-                (Some(Fit::Compiled), _) => coverage.compiled.push(gpu),
-                (Some(Fit::FromPtx), _) => coverage.from_ptx.push(gpu),
-                (_, Some(Fit::FromPtx | Fit::Compiled)) => coverage.partial.push(gpu),
-                _ => {}
+            let (excused, needed): (Vec<_>, Vec<_>) = fits.iter().partition(is_excused);
+            match needed.into_iter().map(|&(_, fit)| fit).min() {
+                Some(Fit::Compiled) => coverage.compiled.push(gpu),
+                Some(Fit::FromPtx) => coverage.from_ptx.push(gpu),
+                _ => {
+                    coverage.partial.extend(serving.map(|_| gpu));
+                    continue;
+                }
             }
+            special.extend(excused.into_iter().map(|&(module, _)| module));
         }
-        Ok(coverage)
+        Ok(Self { special_modules: special.len(), ..coverage })
     }
 }
 
-/// `None` if it has nothing to run.
-fn fits(module: &Module, gpus: &[GpuTarget]) -> Result<Option<Fits>, InputError> {
-    let images = module.images()?;
-    if module.is_hollow(&images)? {
-        return Ok(None);
+/// How each module that counts fares on the GPU at this position.
+fn on_gpu(judged: &[Judged], gpu: usize) -> Vec<(usize, Fit)> {
+    let has_link = judged.iter().any(|module| module.role == Role::DeviceLink);
+    let fits = judged.iter().enumerate().filter_map(|(position, module)| Some((position, module.fits[gpu]?)));
+    let (spare, counted): (Vec<_>, Vec<_>) =
+        fits.partition(|&(module, _)| has_link && judged[module].role == Role::Leftover);
+    // The driver makes up for a device link by linking its modules anew.
+    let relinked = spare.into_iter().map(|(_, fit)| fit.min(Fit::FromPtx)).min().unwrap_or(Fit::None);
+    let mended = |(module, fit): (usize, Fit)| {
+        (module, if judged[module].role == Role::DeviceLink { fit.max(relinked) } else { fit })
+    };
+    counted.into_iter().map(mended).collect()
+}
+
+impl Judged {
+    fn of(module: &Module, gpus: &[GpuTarget]) -> Result<Option<Self>, InputError> {
+        let images = module.images()?;
+        if module.is_hollow(&images)? {
+            return Ok(None);
+        }
+        let stage = module.stage(&images)?;
+        let role = match stage {
+            _ if module.container.is_data() => Role::Data,
+            CodeStage::Relocatable if module.is_leftover() => Role::Leftover,
+            CodeStage::Relocatable => Role::Input,
+            CodeStage::Linked => Role::DeviceLink,
+            CodeStage::WholeProgram | CodeStage::Finished => Role::Whole,
+        };
+        let fits = gpus.iter().map(|&gpu| fit(&images, gpu, module.chooser(stage))).collect();
+        Ok(Some(Self { role, breadth: Breadth::of(images.iter().filter_map(|image| image.target)), fits }))
     }
-    let chooser = module.chooser(module.stage(&images)?);
-    Ok(Some(gpus.iter().map(|&gpu| fit(&images, gpu, chooser)).collect()))
 }
 
 fn fit(images: &[StoredImage], gpu: GpuTarget, chooser: Chooser) -> Option<Fit> {

@@ -4,6 +4,7 @@
 #![doc(hidden)]
 
 mod archive_members;
+mod breadth;
 mod command;
 mod device;
 mod device_link;
@@ -29,6 +30,7 @@ mod symbol;
 mod unit;
 
 pub use archive_members::{ArchiveMember, Origin, archive_members};
+pub use breadth::Breadth;
 pub use command::host::OutputKind;
 pub use command::{ArgumentId, Command, DEVICE_RUNTIME, Edit, Rejection, TargetFault, Tool, split_words};
 pub use device::{Dependencies, Dependency, Library, Loss, dependencies};

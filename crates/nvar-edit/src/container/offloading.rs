@@ -16,7 +16,7 @@ pub(super) fn write<'data>(images: &[StoredImage<'data>], parts: Vec<Part>) -> R
                 let Entry::Offload(entry) = &images[position].entry else { continue };
                 output.append(entry.binary.map_or_else(|| binary(entry).into(), Output::from));
             }
-            Part::New { image, replaces } => output.push(new_binary(&image, &images[replaces.unwrap_or(0)])?),
+            Part::New { image, replaces } => output.push(new_binary(&image, images.get(replaces.unwrap_or(0)))?),
         }
         output.pad_to(output.size().next_multiple_of(8));
     }
@@ -24,8 +24,9 @@ pub(super) fn write<'data>(images: &[StoredImage<'data>], parts: Vec<Part>) -> R
 }
 
 /// The triple and the producer are those of `model`.
-fn new_binary(image: &LooseImage, model: &StoredImage) -> Result<Vec<u8>, Error> {
+fn new_binary(image: &LooseImage, model: Option<&StoredImage>) -> Result<Vec<u8>, Error> {
     let refusal = || misfit(image.kind, "this offload binary");
+    let model = model.ok_or_else(refusal)?;
     let Entry::Offload(old) = &model.entry else { return Err(refusal()) };
     if image.target.zip(model.target).is_some_and(|(new, old)| new.platform() != old.platform()) {
         return Err(refusal());

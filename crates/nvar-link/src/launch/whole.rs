@@ -1,19 +1,13 @@
 //! Code that was compiled without `-dc`. Each file of it registers itself, and so can only lack an image.
 
-use std::collections::HashMap;
-
 use indexmap::{IndexMap, IndexSet};
-use nvar_formats::cuda::{CudaVersion, ImageKind, Suffix, Target};
+use nvar_formats::cuda::{CudaVersion, ImageKind, Target};
 
 use super::code::{Code, kernels};
 use super::gpus::Fit;
 use super::{Affected, Hardware, Harm, ImageFault, LaunchFault, Started, Trouble};
 use crate::unit::Unit;
-use crate::{Symbol, supplied};
-
-/// A binary picks its kernels by the GPU if it has this many files for one generation alone, and so for another.
-const FEWEST_OF_A_GENERATION: usize = 4;
-const GENERATIONS_OF_GENERAL_CODE: usize = 3;
+use crate::{Breadth, Symbol};
 
 /// All that a file has of such code.
 pub(super) struct Whole<'a> {
@@ -76,27 +70,19 @@ impl<'s> Started<'s, '_> {
 
 impl<'a> Whole<'a> {
     pub(super) fn new(binary: usize, unit: &'a Unit, fatbins: Vec<Code<'a>>) -> Self {
-        let mut counts: HashMap<u32, usize> = HashMap::new();
-        for own in fatbins.iter().map(generations).filter(|own| own.len() == 1) {
-            *counts.entry(own[0]).or_default() += 1;
-        }
-        let picks_by_gpu = supplied::is_nvidia_library(&unit.place.file)
-            || counts.values().filter(|&&count| count >= FEWEST_OF_A_GENERATION).count() >= 2;
+        let picks_by_gpu = Breadth::picks_by_gpu(&unit.place.file, Vec::from_iter(fatbins.iter().map(breadth)).iter());
         Self { binary, unit, fatbins, picks_by_gpu }
     }
 
     /// Of the files that have no cubin for the GPU.
     fn fits(&self, gpu: Target, driver: Option<CudaVersion>) -> impl Iterator<Item = (&Code<'a>, Fit<'_>, Harm)> {
-        let widest =
-            self.fatbins.iter().filter(|code| code.for_gpu(gpu).is_some()).map(|code| generations(code).len()).max();
+        let serving =
+            self.fatbins.iter().filter(|code| code.for_gpu(gpu).is_some()).map(|code| breadth(code).is_general()).max();
         let judged = self
             .fatbins
             .iter()
-            .filter(move |code| !(self.picks_by_gpu && widest.is_some() || code.has(ImageKind::Unknown)));
+            .filter(move |code| !(self.picks_by_gpu && serving.is_some() || code.has(ImageKind::Unknown)));
         let fits = judged.filter_map(move |code| {
-            // Code for one kind of GPU, beside general code, is mostly launched only after a look at the GPU.
-            let is_special = widest.is_some() && code.images.iter().all(|image| image.target.suffix != Suffix::None)
-                || widest >= Some(GENERATIONS_OF_GENERAL_CODE) && generations(code).len() < GENERATIONS_OF_GENERAL_CODE;
             let (fit, harm) = match code.for_gpu(gpu) {
                 Some(image) if code.images[image].kind == ImageKind::Cubin => return None,
                 Some(image) => (Fit::by_driver(code.needed_driver(image), driver), Harm::Certain),
@@ -104,7 +90,7 @@ impl<'a> Whole<'a> {
                     let cubins = code.cubins().map(|(_, target)| target).collect();
                     (
                         Fit::failing(ImageFault::NoCode { cubins }),
-                        if is_special { Harm::Possible } else { Harm::Certain },
+                        if breadth(code).is_special(serving) { Harm::Possible } else { Harm::Certain },
                     )
                 }
             };
@@ -115,8 +101,8 @@ impl<'a> Whole<'a> {
     }
 }
 
-fn generations(code: &Code) -> IndexSet<u32> {
-    code.images.iter().map(|image| image.target.major()).collect()
+fn breadth(code: &Code) -> Breadth {
+    Breadth::of(code.images.iter().map(|image| image.target.into()))
 }
 
 fn kernel_names<'c>(code: &'c Code) -> impl Iterator<Item = Symbol> + 'c {

@@ -49,6 +49,7 @@ struct Gpus {
     compiled: Vec<String>,
     from_ptx: Vec<String>,
     partial: Vec<String>,
+    special_modules: usize,
 }
 
 #[derive(Serialize)]
@@ -91,11 +92,16 @@ fn list(binary: &Binary, filter: &Filter) -> Result<ListedFile, InputError> {
     warn_of_hidden_code(&contents);
     let modules = contents.modules();
     let listed = try_map_in_order(&modules, |module| list_module(module, filter))?;
-    let Coverage { compiled, from_ptx, partial } = Coverage::of(&modules)?;
+    let Coverage { compiled, from_ptx, partial, special_modules } = Coverage::of(&modules)?;
     Ok(ListedFile {
         file: binary.path.display().to_string(),
         size: binary.size(),
-        runs_on: Gpus { compiled: texts(&compiled), from_ptx: texts(&from_ptx), partial: texts(&partial) },
+        runs_on: Gpus {
+            compiled: texts(&compiled),
+            from_ptx: texts(&from_ptx),
+            partial: texts(&partial),
+            special_modules,
+        },
         modules: listed.into_iter().flatten().collect(),
         has_code: !modules.is_empty(),
     })
@@ -191,6 +197,7 @@ fn runs_on(gpus: &Gpus) -> String {
         parts.into_iter().filter(|(_, gpus)| !gpus.is_empty()).map(|(how, gpus)| format!("{how} {}", gpus.join(" ")));
     match Vec::from_iter(parts).join("; ") {
         answer if answer.is_empty() => "has nothing to run on any GPU that nvar knows".to_owned(),
-        answer => format!("runs {answer}"),
+        answer if gpus.special_modules == 0 => format!("runs {answer}"),
+        answer => format!("runs {answer} (apart from {} for particular GPUs)", counted(gpus.special_modules, "module")),
     }
 }

@@ -27,6 +27,7 @@ pub(super) fn fixed_addresses(elf: &Elf, runs: &BTreeMap<usize, Vec<Slot>>) -> H
         return &all - &wrapped;
     };
     let mut fixed: HashSet<_> = uses.into_keys().collect();
+    fixed.extend(ambiguous_starts(elf, runs.keys().map(|&number| elf.sections()[number].address()).collect()));
     // Here a pointer needs no relocation with an addend, and cannot be told from a number.
     let has_bare_pointers = elf.header.e_type.get(LE) == elf::ET_EXEC
         || elf.sections().iter().any(|section| section.header.sh_type.get(LE) == elf::SHT_RELR);
@@ -41,6 +42,23 @@ pub(super) fn fixed_addresses(elf: &Elf, runs: &BTreeMap<usize, Vec<Slot>>) -> H
     fixed
         .extend(data.flat_map(|(_, section)| words(section)).filter(|word| range.contains(word) && all.contains(word)));
     fixed
+}
+
+/// A pointer to the start of a section, if it is no wrapper's, may mean the end of the section before.
+fn ambiguous_starts(elf: &Elf, starts: Vec<u64>) -> Vec<u64> {
+    let wrappers = Vec::from_iter(elf.sections().iter().filter(|section| has_wrappers(section)));
+    let is_in = |place: u64, section: &Section| place.wrapping_sub(section.address()) < section.data.len() as u64;
+    let tables = elf.sections().iter().filter(|section| is_loaders_table(section));
+    let relocations = tables.flat_map(|table| table.records::<elf::Rela64<LE>>().unwrap_or_default());
+    relocations
+        .filter(|each| is_relative(elf, each) && !wrappers.iter().any(|section| is_in(each.r_offset.get(LE), section)))
+        .map(|each| each.r_addend.get(LE).cast_unsigned())
+        .filter(|address| starts.contains(address))
+        .collect()
+}
+
+fn is_loaders_table(section: &Section) -> bool {
+    section.header.sh_type.get(LE) == elf::SHT_RELA && section.header.sh_flags.get(LE).contains(elf::SHF_ALLOC)
 }
 
 pub(super) fn mend(
@@ -60,7 +78,7 @@ pub(super) fn mend(
             elf::SHT_PROGBITS if has_wrappers(section) => {
                 each_record(section, file, |word: &mut U64<LE>| word.set(LE, moved(word.get(LE))))?;
             }
-            elf::SHT_RELA if section.header.sh_flags.get(LE).contains(elf::SHF_ALLOC) => {
+            _ if is_loaders_table(section) => {
                 each_record(section, file, |relocation: &mut elf::Rela64<LE>| {
                     if is_relative(elf, relocation) {
                         relocation.r_addend.set(LE, moved(relocation.r_addend.get(LE).cast_unsigned()).cast_signed());

@@ -6,10 +6,7 @@ use nvar_formats::hip::{CodeObject, StoredBundle, TargetId};
 use nvar_formats::{Error, Result};
 
 use crate::launch::{Harm, HipFault};
-use crate::{Symbol, images};
-
-/// Code for this many processors is general, and code for fewer beside it is mostly launched after a look at the GPU.
-const PROCESSORS_OF_GENERAL_CODE: usize = 3;
+use crate::{Breadth, Symbol, images};
 
 /// What one compilation or one device link left.
 #[derive(Default)]
@@ -70,8 +67,7 @@ impl Bundle {
     }
 
     pub(super) fn is_general(&self) -> bool {
-        let processors = IndexSet::<TargetId>::from_iter(self.objects.iter().map(|(own, _)| own.processor()));
-        processors.len() >= PROCESSORS_OF_GENERAL_CODE
+        Breadth::of(self.objects.iter().map(|&(own, _)| own.into())).is_general()
     }
 
     /// `has_general` says that another bundle of its file is general, and fits the GPU.
