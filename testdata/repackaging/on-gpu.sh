@@ -50,11 +50,11 @@ build linked "$all" -rdc=true
 build whole-ptx "$old"
 build linked-ptx "$old" -rdc=true
 for program in whole fixed linked whole-ptx linked-ptx; do
-    for codec in none lz4 zstd; do rewritten same $program repack --compress $codec; done
-    rewritten same $program prune --arch "$gpu"
+    for codec in none lz4 zstd; do rewritten same "$program" repack --compress $codec; done
+    rewritten same "$program" prune --arch "$gpu"
     strip new
-    expect same "$program: the same, stripped" $program ./new
-    rewritten other $program prune --arch sm_75
+    expect same "$program: the same, stripped" "$program" ./new
+    rewritten other "$program" prune --arch sm_75
 done
 rewritten same linked prune --drop-relocatable
 rewritten same linked prune --drop-relocatable --arch "$gpu"

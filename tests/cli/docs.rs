@@ -31,6 +31,16 @@ fn the_examples_of_launches_are_what_nvar_prints() {
 }
 
 #[test]
+fn the_examples_of_looking_inside_are_what_nvar_prints() {
+    let page = read("docs/inspecting.md");
+    let examples = Vec::from_iter(page.split("```console\n$ ").skip(1).map(|rest| rest.split_once("```").unwrap().0));
+    assert_eq!(examples.len(), 5);
+    for (command, shown) in examples.into_iter().map(|example| example.split_once('\n').unwrap()) {
+        assert_eq!(Scratch::with(&[]).sh(&format!("cd $F; {command}")).stdout, shown);
+    }
+}
+
+#[test]
 fn every_code_has_its_section() {
     let source = read("crates/nvar-diagnose/src/finding.rs");
     let codes: Vec<_> = source
