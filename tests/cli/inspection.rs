@@ -47,7 +47,12 @@ fn list_tells_relocatable_linked_and_whole_program_code_apart() {
 fn list_says_which_gpus_a_file_runs_on() {
     let scratch = Scratch::with(&[]);
     scratch.ok("nvar ar crs mixed.a $F/cuda12.4/refine.o $F/cuda12.4/field_sm80.o");
+    let mut kpacked = fixture("hip-linked/libNarrow.so");
+    let wrapper = section_offset(&kpacked, ".hipFatBinSegment");
+    kpacked[wrapper..wrapper + 4].copy_from_slice(b"HIPK");
+    scratch.write("kpacked.so", kpacked);
     for (file, answer) in [
+        ("kpacked.so", "kpack has moved it"),
         ("$F/cuda12.4/dlink.o", "\nruns on sm_75\n"),
         ("$F/cuda12.4/field_whole.o", "\nruns on sm_75 sm_80 sm_86 sm_87 sm_88 sm_89; from PTX on sm_90 sm_100"),
         ("$F/cuda12.9/track_sm100.o", "\nruns on sm_90 sm_100 sm_101 sm_103"),
@@ -127,7 +132,7 @@ fn every_breakdown_adds_up_to_the_files_size() {
             let sum = |breakdown: &Value| {
                 items(&breakdown["rows"]).map(|row| row["stored_size"].as_u64().unwrap()).sum::<u64>()
             };
-            assert_eq!(Vec::from_iter(items(&report["breakdowns"]).map(sum)), [size; 5], "{file} {options}");
+            assert_eq!(Vec::from_iter(items(&report["breakdowns"]).map(sum)), [size; 6], "{file} {options}");
         }
     }
 }
@@ -141,7 +146,7 @@ fn size_tells_what_pruning_saves_and_which_kernels_are_repeated() {
     let saved = fatbins("merged.o") - fatbins("less.o");
     assert_eq!(report["savings"][0], json!({"target": "sm_75", "stored_size": saved, "emptied_modules": 0}));
     assert_eq!(report["duplicates"], json!([]));
-    assert!(items(&report["breakdowns"][4]["rows"]).any(|each| row(each, "name count") == "bend<...> 3"));
+    assert!(items(&report["breakdowns"][5]["rows"]).any(|each| row(each, "name count") == "bend<...> 3"));
 
     let once = scratch.json("nvar size $F/cuda12.4/track.o --by kernel")["breakdowns"][0]["rows"][0].clone();
     let thrice =
@@ -152,6 +157,19 @@ fn size_tells_what_pruning_saves_and_which_kernels_are_repeated() {
         json!([{"symbol": "_Z5trackPf", "demangled": "track(float*)", "copies": 3, "wasted": wasted}])
     );
     scratch.ok("nvar size $F/cuda12.4/dlink.o").says(&["████", "sm_75, the only target of 1 module"]);
+}
+
+#[test]
+fn size_tells_what_is_in_the_images() {
+    let content = |arguments: &str, name: &str| {
+        let report = Scratch::with(&[]).json(&format!("nvar size --by content $F/{arguments}"));
+        items(&report["breakdowns"][0]["rows"]).find(|row| row["name"] == name).unwrap()["size"].as_u64().unwrap()
+    };
+    // The sizes of its sections, as readelf gives them.
+    assert_eq!(content("cuda13.2/track.cubin", "machine code"), 0x180 + 0x500);
+    assert_eq!(content("cuda13.2/track.cubin", "variables and constants"), 0x2b + 0x218);
+    assert_eq!(content("cuda13.2/track.cubin", "debug information"), 0x108 + 0x90);
+    assert_eq!(content("cuda12.4/track.o", "PTX and other intermediate code"), 3435);
 }
 
 #[test]
@@ -183,6 +201,7 @@ fn diff_heeds_code_and_ids_and_not_compression() {
         .says(&["- cubin for sm_75", "- ptx for compute_80"]);
     scratch.ok("cd $F/cuda12.4; nvar diff field.o field_sm80.o --target sm_80 --kind cubin");
     scratch.sh("cd $F/cuda12.4; nvar diff track.o track_debug.o").exits(1).says(&["~ kernel track(float*): size"]);
+    assert_eq!(scratch.json("cd $F/cuda12.4; nvar diff track.o track_host_lto.o")["verdict"], "unknown");
     let mut moved = fixture("cuda12.4/track.o");
     let checksum = section_offset(&moved, "__nv_module_id") + 1;
     moved[checksum..checksum + 8].copy_from_slice(b"00000000");

@@ -85,6 +85,12 @@ impl<'b> Contents<'b> {
         self.binary.members.is_none() && self.units.iter().any(|unit| unit.holder.is_linked)
     }
 
+    /// The units whose GPU code is out of sight.
+    pub fn hiding(&self) -> impl Iterator<Item = &Unit<'b>> {
+        let kpacked = self.units.iter().filter(|unit| unit.holder.is_kpacked);
+        self.with_host_lto().filter(|unit| unit.holder.containers.is_empty()).chain(kpacked)
+    }
+
     /// The units that have GPU code in the host compiler's intermediate code, be it a second copy.
     pub fn with_host_lto(&self) -> impl Iterator<Item = &Unit<'b>> {
         let has_gpu_code = |unit: &&Unit| GpuCode::of(unit.holder.bytes).is_ok_and(|code| code != GpuCode::None);

@@ -49,10 +49,12 @@ fn kind() -> impl TypedValueParser<Value = CodeKind> {
 
 /// Of the code that no filter can bring into sight.
 pub(crate) fn warn_of_hidden_code(contents: &Contents) {
-    for unit in contents.with_host_lto().filter(|unit| unit.holder.containers.is_empty()) {
-        terminal::warning(format_args!(
-            "{}: its GPU code cannot be read, since it was compiled with the host's -flto",
-            unit.place
-        ));
+    for unit in contents.hiding() {
+        let why = if unit.holder.is_kpacked {
+            "ROCm's kpack has moved it to another file"
+        } else {
+            "it was compiled with the host's -flto"
+        };
+        terminal::warning(format_args!("{}: its GPU code cannot be read, since {why}", unit.place));
     }
 }

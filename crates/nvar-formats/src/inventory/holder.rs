@@ -19,6 +19,8 @@ pub struct Holder<'data> {
     pub is_linked: bool,
     /// Compiled with the host's `-flto`, whose intermediate code has any GPU code out of sight.
     pub has_host_lto: bool,
+    /// ROCm's kpack has moved its GPU code into another file.
+    pub is_kpacked: bool,
 }
 
 impl<'data> Holder<'data> {
@@ -33,7 +35,8 @@ impl<'data> Holder<'data> {
                 let elf = Elf::parse(bytes)?;
                 holder.is_linked = !elf.is_relocatable();
                 holder.has_host_lto = elf.is_relocatable() && host_object::is_lto(bytes)?;
-                in_sections(&elf)?
+                holder.is_kpacked = hip::is_kpacked(&elf);
+                if holder.is_kpacked { Vec::new() } else { in_sections(&elf)? }
             }
             FileKind::Bitcode if host_machine(bytes).is_ok() => {
                 holder.has_host_lto = true;
@@ -57,7 +60,7 @@ impl<'data> Holder<'data> {
 
     /// For a member of an archive that is nothing that nvar reads.
     pub fn opaque(bytes: &'data [u8]) -> Self {
-        Self { bytes, containers: Vec::new(), is_linked: false, has_host_lto: false }
+        Self { bytes, containers: Vec::new(), is_linked: false, has_host_lto: false, is_kpacked: false }
     }
 }
 

@@ -153,16 +153,18 @@ impl<'data> StoredImage<'data> {
 
     /// `None` if it is of a kind that nvar does not read.
     pub fn symbols(&self) -> Result<Option<Vec<ListedSymbol>>> {
-        if !self.is_readable() {
-            return Ok(None);
-        }
-        let code = self.code()?;
+        if self.is_readable() { self.symbols_in(&self.code()?) } else { Ok(None) }
+    }
+
+    /// `code` is its own.
+    pub fn symbols_in(&self, code: &[u8]) -> Result<Option<Vec<ListedSymbol>>> {
         Ok(Some(match self.kind {
-            CodeKind::Cubin => cubin::listed_symbols(&cubin::parse(&code)?)?,
-            CodeKind::Ptx => ptx::listed_symbols(&code)?,
-            CodeKind::CodeObject => hip::listed_symbols(&Elf::parse(&code)?)?,
-            _ => {
-                let globals = Bitcode::parse(&code)?.globals.into_iter().filter(|global| !global.name.is_empty());
+            CodeKind::Cubin => cubin::listed_symbols(&cubin::parse(code)?)?,
+            CodeKind::Ptx => ptx::listed_symbols(code)?,
+            CodeKind::CodeObject => hip::listed_symbols(&Elf::parse(code)?)?,
+            CodeKind::Lto | CodeKind::SpirV | CodeKind::Unknown => return Ok(None),
+            CodeKind::Bitcode => {
+                let globals = Bitcode::parse(code)?.globals.into_iter().filter(|global| !global.name.is_empty());
                 globals.map(|global| ListedSymbol { size: None, ..DeviceSymbol::from(global).into() }).collect()
             }
         }))

@@ -1,12 +1,14 @@
 //! All the GPU code of a file in one form, whichever compiler stored it: a holder has containers, and those have images.
 
 mod container;
+mod content;
 mod holder;
 mod image;
 mod kind;
 mod loose;
 
 pub use container::{Container, Form, Home};
+pub use content::Content;
 pub use holder::Holder;
 pub use image::{Entry, Origin, StoredImage, Toolkit};
 pub use kind::{CodeKind, CodeStage};

@@ -19,7 +19,7 @@ use crate::{Contents, Filter, Module};
 pub enum Verdict {
     Same,
     Different,
-    /// One has HIP's bitcode and the other what a link makes of it, with all the same kernels.
+    /// Some code is out of sight; or one has HIP's bitcode, and the other a link with all its kernels.
     Unknown,
 }
 
@@ -63,6 +63,9 @@ pub fn compare(files: [&Contents; 2], filter: &Filter) -> Result<Difference, Inp
     });
     let sizes = sides.each_ref().map(|side| side.iter().map(|(_, digest)| digest.stored_size).sum());
     let mut difference = Difference { verdict: Verdict::Same, same: 0, set_aside: 0, sizes, modules: Vec::new() };
+    if files.iter().any(|file| file.hiding().next().is_some()) {
+        return Ok(Difference { verdict: Verdict::Unknown, ..difference });
+    }
     let linked = (0..2).find(|&side| files[side].is_linked() && !files[1 - side].is_linked());
     if let Some(linked) = linked
         && sides[1 - linked].iter().any(|(_, digest)| digest.is_hip_bitcode)

@@ -1,11 +1,12 @@
 //! The sizes in one module.
 
 use bstr::BString;
+use indexmap::IndexMap;
 use nvar_formats::cuda::DeviceSymbolKind;
-use nvar_formats::inventory::{CodeKind, CodeStage, StoredImage, shares};
+use nvar_formats::inventory::{CodeKind, CodeStage, Content, StoredImage, shares};
 use nvar_link::InputError;
 
-use super::Amount;
+use super::{Amount, tally};
 use crate::{Filter, Module};
 
 pub(super) struct ModuleSize {
@@ -25,6 +26,7 @@ pub(super) struct ImageSize {
     pub(super) amount: Amount,
     /// With padding: what goes when it goes, beside itself.
     pub(super) header: u64,
+    pub(super) contents: IndexMap<Content, Amount>,
     pub(super) symbols: Vec<SymbolSize>,
     /// Its other symbols.
     pub(super) filtered: Amount,
@@ -37,12 +39,12 @@ pub(super) struct SymbolSize {
 }
 
 impl ModuleSize {
-    pub(super) fn of(module: &Module, filter: &Filter, reads_symbols: bool) -> Result<Self, InputError> {
+    pub(super) fn of(module: &Module, filter: &Filter, looks_inside: bool) -> Result<Self, InputError> {
         let images = module.images()?;
         let is_admitted = filter.admits_module(module, &images);
         let (shown, hidden): (Vec<_>, Vec<_>) =
             images.iter().partition(|image| is_admitted && filter.admits_image(image));
-        let measure = |image| ImageSize::of(module, image, reads_symbols.then_some(filter));
+        let measure = |image| ImageSize::of(module, image, looks_inside.then_some(filter));
         let name = module.name(&images);
         Ok(Self {
             // Many folders have a kernels.cu.
@@ -62,7 +64,7 @@ impl ModuleSize {
 }
 
 impl ImageSize {
-    /// Symbols are read if there is a filter for them.
+    /// It is decompressed only if there is a filter for its symbols.
     fn of(module: &Module, image: &StoredImage, filter: Option<&Filter>) -> Result<Self, InputError> {
         let (label, header) = (image.label(), image.overhead());
         let mut this = Self {
@@ -70,17 +72,21 @@ impl ImageSize {
             kind: image.kind,
             amount: amount(image),
             header,
+            contents: IndexMap::new(),
             symbols: Vec::new(),
             filtered: Amount::default(),
         };
         let Some(filter) = filter else { return Ok(this) };
-        let mut symbols = module.symbols(image)?.unwrap_or_default();
+        let code = module.of_image(image, image.code())?;
+        let (contents, weights): (Vec<_>, Vec<_>) =
+            module.of_image(image, Content::all_in(image.kind, &code))?.into_iter().unzip();
+        this.contents = tally(contents.into_iter().zip(split(image, &weights, 0)));
+
+        let mut symbols = module.of_image(image, image.symbols_in(&code))?.unwrap_or_default();
         symbols.retain(|symbol| symbol.footprint > 0 && !symbol.is_internal());
         let mut weights = Vec::from_iter(symbols.iter().map(|symbol| symbol.footprint.min(image.size)));
         weights.push(image.size.saturating_sub(weights.iter().fold(0, |sum, &weight| weight.saturating_add(sum))));
-        let amounts = shares(image.stored_size, &weights).zip(shares(image.size, &weights));
-        for (symbol, (stored, plain)) in symbols.into_iter().zip(amounts) {
-            let amount = Amount { stored, plain, count: 1 };
+        for (symbol, amount) in symbols.into_iter().zip(split(image, &weights, 1)) {
             if filter.admits_symbol(&symbol) {
                 this.symbols.push(SymbolSize {
                     is_kernel: symbol.kind == DeviceSymbolKind::Kernel,
@@ -97,4 +103,12 @@ impl ImageSize {
 
 fn amount(image: &StoredImage) -> Amount {
     Amount { stored: image.stored_size, plain: image.size, count: 1 }
+}
+
+fn split(image: &StoredImage, weights: &[u64], count: u64) -> impl Iterator<Item = Amount> {
+    shares(image.stored_size, weights).zip(shares(image.size, weights)).map(move |(stored, plain)| Amount {
+        stored,
+        plain,
+        count,
+    })
 }

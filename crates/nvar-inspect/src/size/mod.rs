@@ -20,6 +20,7 @@ use crate::{Contents, Filter};
 pub enum Axis {
     Target,
     Kind,
+    Content,
     Module,
     Kernel,
     Template,
@@ -80,9 +81,9 @@ pub struct Sizes {
 }
 
 impl Sizes {
-    /// Without `reads_symbols` no image is decompressed, and all that is in them is `Rest::InImages`.
-    pub fn of(contents: &Contents, filter: &Filter, reads_symbols: bool) -> Result<Self, InputError> {
-        let modules = try_map_in_order(&contents.modules(), |module| ModuleSize::of(module, filter, reads_symbols))?;
+    /// Without `looks_inside`, all that is in images is `Rest::InImages` along the axes that need them decompressed.
+    pub fn of(contents: &Contents, filter: &Filter, looks_inside: bool) -> Result<Self, InputError> {
+        let modules = try_map_in_order(&contents.modules(), |module| ModuleSize::of(module, filter, looks_inside))?;
         Ok(Self { file: contents.binary.size(), modules })
     }
 
@@ -98,6 +99,10 @@ impl Sizes {
         let mut rows = match axis {
             Axis::Target => text_rows(of_images().map(|(_, image, amount)| (&image.label, amount))),
             Axis::Kind => text_rows(of_images().map(|(module, image, amount)| (kind_name(module, image), amount))),
+            Axis::Content => {
+                let contents = self.images().flat_map(|(_, image)| &image.contents);
+                text_rows(contents.map(|(content, &amount)| (content.name(), amount)))
+            }
             Axis::Module => text_rows(of_images().map(|(module, _, amount)| (&module.name, amount))),
             Axis::Kernel => {
                 let row = |(name, amount): (&BStr, _)| Row { label: Label::Symbol(Symbol::new(name)), amount };

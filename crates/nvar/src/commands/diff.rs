@@ -137,9 +137,9 @@ fn human(report: &Report, verdict: Verdict) -> String {
     let summary = match verdict {
         Verdict::Same if report.same_modules == 0 => format!("neither {a} nor {b} has device code to compare"),
         Verdict::Same => format!("{a} and {b} have the same device code ({same})"),
-        Verdict::Unknown => format!(
-            "{a} and {b} may have the same device code: no kernel is missing, but nvar cannot compare their code"
-        ),
+        Verdict::Unknown => {
+            format!("{a} and {b} may have the same device code: nothing shows otherwise, but nvar cannot compare it")
+        }
         Verdict::Different => format!(
             "the device code differs in {}, and is the same in {same}; it takes {} in {a} and {} in {b}",
             counted(report.modules.len(), "module"),

@@ -42,6 +42,8 @@ struct ListedFile {
     modules: Vec<ListedModule>,
     #[serde(skip)]
     has_code: bool,
+    #[serde(skip)]
+    hides_code: bool,
 }
 
 #[derive(Serialize)]
@@ -104,6 +106,7 @@ fn list(binary: &Binary, filter: &Filter) -> Result<ListedFile, InputError> {
         },
         modules: listed.into_iter().flatten().collect(),
         has_code: !modules.is_empty(),
+        hides_code: contents.hiding().next().is_some(),
     })
 }
 
@@ -149,7 +152,7 @@ fn list_module(module: &Module, filter: &Filter) -> Result<Option<ListedModule>,
 fn human(file: &ListedFile) -> String {
     let name = printable(&file.file);
     if !file.has_code {
-        return format!("{STRONG}{name}{STRONG:#} has no GPU code\n");
+        return format!("{STRONG}{name}{STRONG:#} has no GPU code{}\n", if file.hides_code { " in sight" } else { "" });
     }
     let mut table =
         Table::new(&[">#", "code", "kind", "target", "compression", ">stored", ">size", "toolkit", "module"]);

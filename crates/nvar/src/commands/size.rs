@@ -53,6 +53,7 @@ pub(crate) struct Arguments {
 enum By {
     Target,
     Kind,
+    Content,
     Module,
     Kernel,
     Template,
@@ -105,11 +106,12 @@ struct Duplicate {
 
 pub(crate) fn run(arguments: &Arguments) -> Result<()> {
     let axes = if arguments.by.is_empty() { By::value_variants() } else { &arguments.by };
-    let reads_symbols = axes.iter().any(|by| matches!(by, By::Kernel | By::Template));
+    let shows_kernels = axes.iter().any(|by| matches!(by, By::Kernel | By::Template));
+    let looks_inside = shows_kernels || axes.contains(&By::Content);
     let binary = Binary::open(&Disk, &arguments.input)?;
     let contents = binary.contents()?;
     warn_of_hidden_code(&contents);
-    let sizes = Sizes::of(&contents, &arguments.filtering.filter(&arguments.names), reads_symbols)?;
+    let sizes = Sizes::of(&contents, &arguments.filtering.filter(&arguments.names), looks_inside)?;
     let saving = |own: nvar_inspect::size::Saving| Saving {
         target: own.target,
         stored_size: own.bytes,
@@ -130,7 +132,7 @@ pub(crate) fn run(arguments: &Arguments) -> Result<()> {
             .map(|&by| Breakdown { by, rows: shown(sizes.rows(by.axis()), arguments.most_rows(by)) })
             .collect(),
         savings: sizes.savings().into_iter().map(saving).collect(),
-        duplicates: reads_symbols.then(|| sizes.duplicates().into_iter().map(duplicate).collect()),
+        duplicates: shows_kernels.then(|| sizes.duplicates().into_iter().map(duplicate).collect()),
     };
     match arguments.format {
         Format::Json => render::print_json(&report),
@@ -143,6 +145,7 @@ impl By {
         match self {
             Self::Target => Axis::Target,
             Self::Kind => Axis::Kind,
+            Self::Content => Axis::Content,
             Self::Module => Axis::Module,
             Self::Kernel => Axis::Kernel,
             Self::Template => Axis::Template,
@@ -153,6 +156,7 @@ impl By {
         match self {
             Self::Target => [">images", "target"],
             Self::Kind => [">images", "kind"],
+            Self::Content => ["", "content"],
             Self::Module => [">images", "module"],
             Self::Kernel => [">copies", "kernel, function or variable"],
             Self::Template => [">copies", "template"],
@@ -162,7 +166,7 @@ impl By {
 
 impl Arguments {
     fn most_rows(&self, by: By) -> usize {
-        let is_short = matches!(self.format, Format::Human) && !matches!(by, By::Target | By::Kind);
+        let is_short = matches!(self.format, Format::Human) && !matches!(by, By::Target | By::Kind | By::Content);
         self.top.or(is_short.then_some(USUAL_ROWS)).filter(|&top| top > 0).unwrap_or(usize::MAX)
     }
 
