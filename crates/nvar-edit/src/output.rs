@@ -27,7 +27,7 @@ impl<'data> Output<'data> {
         Ok(())
     }
 
-    pub fn into_bytes(self) -> Vec<u8> {
+    pub(crate) fn into_bytes(self) -> Vec<u8> {
         self.pieces.concat()
     }
 

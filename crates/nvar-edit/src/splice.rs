@@ -16,7 +16,7 @@ impl<'data> Splice<'data> {
         Self { original, edits: BTreeMap::new() }
     }
 
-    pub(crate) fn original(&self, range: Range<u64>) -> Result<&'data [u8], Error> {
+    fn original(&self, range: Range<u64>) -> Result<&'data [u8], Error> {
         let (start, end) = (usize::try_from(range.start).ok(), usize::try_from(range.end).ok());
         start.zip(end).and_then(|(start, end)| self.original.get(start..end)).ok_or_else(misplaced)
     }

@@ -97,9 +97,11 @@ fn elf_symbols<Header: FileHeader<Endian = Endianness>>(data: &[u8]) -> Result<V
 /// Whether an object holds a compiler's intermediate code.
 pub(crate) fn is_lto(data: &[u8]) -> Result<bool> {
     Ok(match FileKind::of(data) {
-        FileKind::Elf => {
-            Elf::parse(data)?.sections().iter().any(|section| section.name.starts_with(gcc_lto::SECTION_PREFIX))
-        }
+        FileKind::Elf => has_gcc_lto(&Elf::parse(data)?),
         kind => kind == FileKind::Bitcode,
     })
+}
+
+pub(crate) fn has_gcc_lto(elf: &Elf) -> bool {
+    elf.sections().iter().any(|section| section.name.starts_with(gcc_lto::SECTION_PREFIX))
 }

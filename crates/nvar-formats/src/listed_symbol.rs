@@ -41,7 +41,7 @@ impl Resources {
 
 impl ListedSymbol {
     pub fn is_defined(&self) -> bool {
-        matches!(self.linkage, Linkage::Exported | Linkage::Local)
+        self.linkage.is_definition()
     }
 
     /// Whether the compiler made it for its own ends, as it does for string literals and parameters.

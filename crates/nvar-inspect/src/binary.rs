@@ -5,7 +5,9 @@ use std::path::{Path, PathBuf};
 use nvar_formats::archive::Archive;
 use nvar_formats::inventory::Holder;
 use nvar_formats::{Error, FileKind, GpuCode};
-use nvar_link::{ArchiveMember, AtPlace, Bytes, FileSystem, InputError, Place, archive_members, try_map_in_order};
+use nvar_link::{
+    ArchiveMember, AtPlace, Bytes, FileSystem, InputError, Place, archive_members, as_word, try_map_in_order,
+};
 
 use crate::Module;
 
@@ -29,10 +31,7 @@ pub struct Contents<'b> {
 
 impl Binary {
     pub fn open(files: &dyn FileSystem, path: &Path) -> Result<Self, InputError> {
-        Self::new(files, path, files.read(path).at(&Place::file(path))?)
-    }
-
-    pub fn new(files: &dyn FileSystem, path: &Path, bytes: Bytes) -> Result<Self, InputError> {
+        let bytes = files.read(path).at(&Place::file(path))?;
         let archive = (FileKind::of(&bytes) == FileKind::Archive).then(|| Archive::parse(&bytes));
         let archive = archive.transpose().at(&Place::file(path))?;
         let members = archive.as_ref().map(|archive| archive_members(files, path, &bytes, archive)).transpose()?;
@@ -61,6 +60,13 @@ impl Binary {
     }
 }
 
+impl Unit<'_> {
+    /// The member's name or the file's path. `None` for a linked file, whose name is no module's.
+    pub(crate) fn object_name(&self) -> Option<&[u8]> {
+        (!self.holder.is_linked).then(|| self.place.member.as_ref().map_or(as_word(&self.place.file), |name| name))
+    }
+}
+
 /// An archive may hold anything beside its objects.
 fn of_member(bytes: &[u8]) -> nvar_formats::Result<Holder<'_>> {
     let has_containers = matches!(FileKind::of(bytes), FileKind::Fatbin | FileKind::OffloadBundle);
@@ -74,11 +80,8 @@ fn of_member(bytes: &[u8]) -> nvar_formats::Result<Holder<'_>> {
 impl<'b> Contents<'b> {
     /// In the order of the file, and numbered from 1.
     pub fn modules(&self) -> Vec<Module<'_, 'b>> {
-        let of_units = self.units.iter().enumerate();
-        let containers =
-            of_units.flat_map(|(position, unit)| unit.holder.containers.iter().map(move |each| (position, unit, each)));
-        let module = |((unit_position, unit, container), number)| Module { number, unit, unit_position, container };
-        containers.zip(1..).map(module).collect()
+        let containers = self.units.iter().flat_map(|unit| unit.holder.containers.iter().map(move |each| (unit, each)));
+        containers.zip(1..).map(|((unit, container), number)| Module { number, unit, container }).collect()
     }
 
     pub fn is_linked(&self) -> bool {

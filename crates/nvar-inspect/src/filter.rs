@@ -1,9 +1,8 @@
 //! The part of a file that the user asked about.
 
-use bstr::ByteSlice;
 use nvar_formats::inventory::{CodeKind, StoredImage};
 use nvar_formats::{GpuTarget, ListedSymbol};
-use nvar_link::{Symbol, as_word};
+use nvar_link::{Symbol, occurs_in};
 
 use crate::Module;
 
@@ -32,8 +31,7 @@ impl Patterns {
     }
 
     fn matches(&self, name: &[u8]) -> bool {
-        let after = |rest, part| <[u8]>::split_once_str(rest, part).map(|(_, rest)| rest);
-        self.0.iter().any(|pattern| pattern.split('*').try_fold(name, after).is_some())
+        self.0.iter().any(|pattern| occurs_in(pattern.as_bytes(), name))
     }
 }
 
@@ -52,12 +50,10 @@ impl Filter {
 
     /// By its name, its id or its object's name.
     pub fn admits_module(&self, module: &Module, images: &[StoredImage]) -> bool {
-        let place = &module.unit.place;
         self.modules.is_empty()
             || self.modules.matches(module.name(images).as_bytes())
             || module.container.id.as_ref().is_some_and(|id| self.modules.matches(id.to_string().as_bytes()))
-            || !module.unit.holder.is_linked
-                && self.modules.matches(place.member.as_ref().map_or(as_word(&place.file), |name| name))
+            || module.unit.object_name().is_some_and(|name| self.modules.matches(name))
     }
 
     pub fn admits_symbol(&self, symbol: &ListedSymbol) -> bool {

@@ -4,8 +4,8 @@ use bstr::ByteSlice;
 use nvar_formats::archive::base_name;
 use nvar_formats::inventory::{CodeStage, Container, StoredImage};
 use nvar_formats::{ListedSymbol, Result as FormatResult};
+use nvar_link::InputError;
 use nvar_link::serving::Chooser;
-use nvar_link::{InputError, as_word};
 
 use crate::Unit;
 
@@ -13,7 +13,6 @@ use crate::Unit;
 pub struct Module<'c, 'b> {
     pub number: usize,
     pub unit: &'c Unit<'b>,
-    pub unit_position: usize,
     pub container: &'c Container<'b>,
 }
 
@@ -29,11 +28,10 @@ impl<'b> Module<'_, 'b> {
     /// Its source's name if the file tells that, or else its object's. A linked file may have neither.
     pub fn own_name(&self, images: &[StoredImage]) -> Option<String> {
         let path = images.iter().find_map(StoredImage::source_path).filter(|_| !self.is_device_link());
-        let path = path.map(|path| base_name(path).to_str_lossy().into_owned());
+        let text = |path: &[u8]| base_name(path).to_str_lossy().into_owned();
+        let path = path.map(|path| text(path));
         let of_id = self.container.id.as_ref().and_then(|id| id.source_file(path.as_deref()));
-        let place = &self.unit.place;
-        let of_unit = || base_name(place.member.as_ref().map_or(as_word(&place.file), |name| name)).to_str_lossy();
-        of_id.or(path).or_else(|| (!self.unit.holder.is_linked).then(|| of_unit().into_owned()))
+        of_id.or(path).or_else(|| self.unit.object_name().map(text))
     }
 
     pub fn name(&self, images: &[StoredImage]) -> String {
@@ -43,12 +41,12 @@ impl<'b> Module<'_, 'b> {
     }
 
     pub fn is_device_link(&self) -> bool {
-        self.container.stage(&[]).is_ok_and(|stage| stage == CodeStage::Linked)
+        self.container.placed_stage == Some(CodeStage::Linked)
     }
 
     /// Relocatable code that a host link has left behind. Only the driver can still use it.
     pub fn is_leftover(&self) -> bool {
-        self.unit.holder.is_linked && self.container.stage(&[]).is_ok_and(|stage| stage == CodeStage::Relocatable)
+        self.unit.holder.is_linked && self.container.placed_stage == Some(CodeStage::Relocatable)
     }
 
     pub fn chooser(&self, stage: CodeStage) -> Chooser {

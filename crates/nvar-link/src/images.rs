@@ -3,7 +3,6 @@
 use std::collections::BTreeSet;
 
 use nvar_formats::cuda::{DeviceCode, Image, ImageKind, Suffix, Target};
-
 use nvar_formats::hip::TargetId;
 
 use crate::nvlink::{Rules, TRIED};
@@ -57,14 +56,16 @@ pub(crate) fn compiles(source: Target, target: Target) -> bool {
 /// The position of the image that serves a target, opaque ones included. Without `rules`, it is enough that some
 /// release takes it.
 pub(crate) fn best(images: &[Image], target: Target, rules: Option<&Rules>) -> Option<usize> {
-    best_of(&Vec::from_iter(images.iter().map(|image| (image.kind, image.target))), target, rules)
+    best_of(images, |image| (image.kind, image.target), target, rules)
 }
 
-pub(crate) fn best_of(images: &[Label], target: Target, rules: Option<&Rules>) -> Option<usize> {
+pub(crate) fn best_of<T>(images: &[T], label: fn(&T) -> Label, target: Target, rules: Option<&Rules>) -> Option<usize> {
+    let labels = || images.iter().map(label);
     let mut releases = rules.map_or(&TRIED[..], std::slice::from_ref).iter().rev();
-    let is_usable = |&chosen: &usize| images[chosen].0 == ImageKind::Cubin || compiles(images[chosen].1, target);
-    let readable = releases.find_map(|rules| choose(images.iter().copied(), target, rules).filter(is_usable));
-    readable.or_else(|| images.iter().position(|&(kind, own)| readability(kind) == 0 && compiles(own, target)))
+    let is_usable = |(kind, own): Label| kind == ImageKind::Cubin || compiles(own, target);
+    let readable =
+        releases.find_map(|rules| choose(labels(), target, rules).filter(|&at| is_usable(label(&images[at]))));
+    readable.or_else(|| labels().position(|(kind, own)| readability(kind) == 0 && compiles(own, target)))
 }
 
 /// The driver takes a cubin if it can, and otherwise PTX; of each, the newest.

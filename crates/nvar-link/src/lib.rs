@@ -51,6 +51,7 @@ pub use loader::{Plugin, Site};
 pub use nvlink::{Release, Simulator, VersionSource};
 pub use outcome::{BlindSpot, DeviceNeed, HostNeed, MissingLibrary, MissingVersion, Outcome, Reference, Stage};
 pub use parallel::try_map_in_order;
+pub use patterns::occurs_in;
 pub use place::{AtPlace, InputError, Place};
 pub use resolve::{Sides, load, resolve};
 pub use search::{Area, DeviceDefinition, Exporter, Found, HostDefinition, ModuleHolder, SearchPath, Source, search};

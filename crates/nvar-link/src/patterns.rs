@@ -37,10 +37,12 @@ impl Patterns {
 /// `pattern` is empty, or starts with `*`.
 fn fits(pattern: &[u8], name: &[u8]) -> bool {
     let Some((middle, end)) = pattern.rsplit_once_str("*") else { return name.is_empty() };
-    let find_next = |rest: &'_ [u8], part: &[u8]| rest.find(part).map(|at| at + part.len());
-    name.strip_suffix(end)
-        .and_then(|name| middle.split_str("*").try_fold(name, |rest, part| Some(&rest[find_next(rest, part)?..])))
-        .is_some()
+    name.strip_suffix(end).is_some_and(|rest| occurs_in(middle, rest))
+}
+
+/// Whether some part of `name` fits a pattern in which `*` is any text.
+pub fn occurs_in(pattern: &[u8], name: &[u8]) -> bool {
+    pattern.split_str("*").try_fold(name, |rest, part| rest.split_once_str(part).map(|(_, after)| after)).is_some()
 }
 
 #[cfg(test)]

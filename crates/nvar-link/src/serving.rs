@@ -28,7 +28,7 @@ pub fn taken(images: &[StoredImage], gpu: GpuTarget, chooser: Chooser) -> Vec<us
             let by_runtime = || images::for_gpu(labels.iter().copied(), Target::plain(target.number));
             let choice = match chooser {
                 // Code for sm_90a is linked only when that is asked for, and then it runs on sm_90.
-                Chooser::DeviceLink => images::best_of(&labels, target, None).or_else(by_runtime),
+                Chooser::DeviceLink => images::best_of(&labels, |&label| label, target, None).or_else(by_runtime),
                 Chooser::Runtime => by_runtime(),
             };
             Vec::from_iter(choice.map(|at| positions[at]))

@@ -1,12 +1,12 @@
 //! The options that choose a part of a file's GPU code.
 
-use clap::builder::{PossibleValuesParser, TypedValueParser};
 use nvar_formats::GpuTarget;
 use nvar_formats::cuda::Target;
 use nvar_formats::hip::TargetId;
 use nvar_formats::inventory::CodeKind;
 use nvar_inspect::{Contents, Filter, Patterns};
 
+use crate::options::one_of;
 use crate::terminal;
 
 #[derive(clap::Args)]
@@ -15,7 +15,7 @@ pub(crate) struct Filtering {
     #[arg(long = "target", visible_alias = "arch", value_name = "TARGET", value_delimiter = ',', value_parser = target)]
     targets: Vec<(GpuTarget, Option<CodeKind>)>,
     /// Only the images of this kind; several with commas
-    #[arg(long = "kind", value_name = "KIND", value_delimiter = ',', value_parser = kind())]
+    #[arg(long = "kind", value_name = "KIND", value_delimiter = ',', value_parser = one_of(&CodeKind::ALL, CodeKind::name))]
     kinds: Vec<CodeKind>,
     /// Only the modules whose source or object has this in its name; * stands for any text
     #[arg(long = "module", value_name = "PATTERN")]
@@ -40,11 +40,6 @@ pub(crate) fn target(name: &str) -> Result<(GpuTarget, Option<CodeKind>), &'stat
         spellings.into_iter().find_map(|(prefix, kind)| Some((Target::parse_after(prefix, name)?.into(), kind)));
     let amd = || Some((TargetId::parse(name.as_bytes())?.into(), None));
     nvidia.or_else(amd).ok_or("not a target such as sm_90, compute_80, lto_80 or gfx90a")
-}
-
-fn kind() -> impl TypedValueParser<Value = CodeKind> {
-    let of_name = |name: String| CodeKind::ALL.into_iter().find(|kind| kind.name() == name).ok_or("no such kind");
-    PossibleValuesParser::new(CodeKind::ALL.map(CodeKind::name)).try_map(of_name)
 }
 
 /// Of the code that no filter can bring into sight.

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
+use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Arg, ArgAction, ArgMatches, value_parser};
 use nvar_diagnose::{Report, Verdict};
 use nvar_formats::GpuTarget;
@@ -68,6 +69,15 @@ impl Launching {
         let gpus = self.gpus.iter().filter_map(|gpu| gpu.cuda()).collect();
         Hardware { gpus, amd_gpus: self.gpus.iter().filter_map(|gpu| gpu.hip()).collect(), driver: self.driver }
     }
+}
+
+/// For the values of a type from a crate that does not know clap.
+pub(crate) fn one_of<T: Copy + Send + Sync>(
+    all: &'static [T],
+    name: fn(T) -> &'static str,
+) -> impl TypedValueParser<Value = T> {
+    let named = move |given: String| all.iter().copied().find(|&value| name(value) == given).ok_or("no such value");
+    PossibleValuesParser::new(all.iter().copied().map(name)).try_map(named)
 }
 
 /// A suffix belongs to code: the GPU for `sm_90a` is `sm_90`.

@@ -32,20 +32,24 @@ pub(super) fn rewrite<'data>(
         Ok((number, Run::pack(slots, header.sh_offset.get(LE), header.sh_addralign.get(LE), |_| false)?))
     };
     let runs = runs.into_iter().map(pack).collect::<Result<_, Error>>()?;
-    let changes =
+    let mut changes =
         Changes { runs, numbers: renumbered(elf.sections().len(), &sections.removed), symbols: elf.symbols()? };
     let mut kept = Vec::new();
     for (number, section) in elf.sections().iter().enumerate().filter(|&(number, _)| changes.numbers[number].is_some())
     {
         let start = if section.data.is_empty() { 0 } else { section.header.sh_offset.get(LE) };
-        let contents = match (changes.runs.get(&number), changes.table(section)?) {
-            (Some(run), _) => run.contents.clone(),
-            (None, Some(table)) => table.into(),
-            (None, None) => file.take(start..start + section.data.len() as u64)?,
+        let contents = match changes.table(section)? {
+            _ if changes.runs.contains_key(&number) => Output::default(),
+            Some(table) => table.into(),
+            None => file.take(start..start + section.data.len() as u64)?,
         };
         kept.push((changes.header(section)?, contents));
     }
     let names = changes.number(field(elf.names_section()?)?)?;
+    // Only now, since the tables are made from them.
+    for (number, run) in std::mem::take(&mut changes.runs) {
+        kept[changes.number(field(number)?)? as usize].1 = run.contents;
+    }
     for (name, contents) in sections.added {
         let mut header = section_header(elf::SHT_PROGBITS, 1, 0);
         let table = &mut kept[names as usize].1;

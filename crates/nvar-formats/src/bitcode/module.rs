@@ -48,7 +48,7 @@ impl Bitcode {
         while let Some(item) = file.next()? {
             let Item::Block(mut block) = item else { return Err(damaged("goes on after its last block")) };
             match block.kind {
-                IDENTIFICATION_BLOCK => this.producer = block.next_record()?.and_then(|_| major_version(&block.text())),
+                IDENTIFICATION_BLOCK => this.producer = major_version(&mut block)?,
                 MODULE_BLOCK if module.is_some() => return Err(Error::unsupported("LLVM bitcode of several modules")),
                 MODULE_BLOCK => module = Some(block),
                 STRINGS_BLOCK => names = Some(blob(block)?),
@@ -142,17 +142,16 @@ fn cause(data: &[u8], error: Error) -> Error {
     if starts.nth(1).is_some() { Error::JoinedBitcode } else { error }
 }
 
-/// Of `LLVM15.0.6`.
 /// The major version of the LLVM that wrote it, from its first block alone.
 pub(crate) fn producer(data: &[u8]) -> Result<Option<u32>> {
     Ok(match Block::top_level(data)?.next()? {
-        Some(Item::Block(mut block)) if block.kind == IDENTIFICATION_BLOCK => {
-            block.next_record()?.and_then(|_| major_version(&block.text()))
-        }
+        Some(Item::Block(mut block)) if block.kind == IDENTIFICATION_BLOCK => major_version(&mut block)?,
         _ => None,
     })
 }
 
-fn major_version(producer: &[u8]) -> Option<u32> {
-    producer.strip_prefix(b"LLVM")?.split_str(".").next()?.to_str().ok()?.parse().ok()
+/// Of `LLVM15.0.6`.
+fn major_version(identification: &mut Block) -> Result<Option<u32>> {
+    let major = |text: &[u8]| text.strip_prefix(b"LLVM")?.split_str(".").next()?.to_str().ok()?.parse().ok();
+    Ok(identification.next_record()?.and_then(|_| major(&identification.text())))
 }

@@ -58,7 +58,7 @@ impl DeviceSymbol {
     }
 
     pub fn is_defined(&self) -> bool {
-        matches!(self.linkage, Linkage::Exported | Linkage::Local)
+        self.linkage.is_definition()
     }
 
     pub fn storage(&self) -> Option<Storage> {
@@ -103,4 +103,10 @@ pub enum Linkage {
     Undefined,
     /// In need of no definition, as `extern __shared__ T a[]` is.
     BoundAtLaunch,
+}
+
+impl Linkage {
+    pub(crate) fn is_definition(self) -> bool {
+        matches!(self, Self::Exported | Self::Local)
+    }
 }

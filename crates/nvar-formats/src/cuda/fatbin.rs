@@ -104,7 +104,6 @@ pub(crate) fn parse(fatbin: &[u8]) -> Result<Vec<Image<'_>>> {
 }
 
 /// The strings that follow the fixed part of an entry's header.
-#[derive(Default)]
 pub struct Strings<'data> {
     /// With `-G` or `-lineinfo`, the source's path.
     pub identifier: &'data [u8],

@@ -26,7 +26,7 @@ pub struct Image<'data> {
     /// Its offset and size in the decoded payload, if it shares that with others.
     pub(crate) part: Option<(u64, u64)>,
     /// For PTX, what ptxas is to be given.
-    pub(crate) options: &'data [u8],
+    pub(super) options: &'data [u8],
 }
 
 #[derive(Clone, Copy)]

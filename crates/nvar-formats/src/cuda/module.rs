@@ -36,14 +36,14 @@ pub struct Module<'data> {
 /// The modules of a host object, or of a linked file, which keeps those of its inputs.
 pub fn modules<'data>(elf: &Elf<'data>) -> Result<Vec<Module<'data>>> {
     let fatbins = fatbin::parse_all(elf.section_data(RELOCATABLE).unwrap_or_default())?;
-    let mut ids = module_ids(elf);
-    // Only their order pairs ids with fatbins.
-    if ids.len() != fatbins.len() {
-        ids.clear();
-    }
-    let mut ids = ids.into_iter();
+    let mut ids = paired_ids(elf, fatbins.len());
     let lacks_wrapper = elf.section_data(WRAPPERS).is_none();
     Ok(fatbins.into_iter().map(|images| Module { id: ids.next(), images, lacks_wrapper }).collect())
+}
+
+/// Only their order pairs ids with fatbins, so there are none unless there is one for each.
+pub(crate) fn paired_ids(elf: &Elf, fatbins: usize) -> impl Iterator<Item = ModuleId> + use<> {
+    Some(module_ids(elf)).filter(|ids| ids.len() == fatbins).into_iter().flatten()
 }
 
 /// The modules of a host ELF file, or the one that a bare cubin, fatbin or PTX file is.

@@ -43,21 +43,21 @@ pub struct Container<'data> {
     /// Empty for `BundleSections`.
     pub bytes: &'data [u8],
     pub id: Option<ModuleId>,
-    /// If its place tells.
-    pub(super) stage: Option<CodeStage>,
+    /// Its stage, if its place tells that.
+    pub placed_stage: Option<CodeStage>,
     pub(super) sections: Vec<BundleSection<'data>>,
 }
 
 impl<'data> Container<'data> {
     pub(super) fn new(form: Form, home: Home<'data>, offset: usize, bytes: &'data [u8]) -> Self {
-        Self { form, home, offset, bytes, id: None, stage: None, sections: Vec::new() }
+        Self { form, home, offset, bytes, id: None, placed_stage: None, sections: Vec::new() }
     }
 
     pub(super) fn of_sections(mut sections: Vec<BundleSection<'data>>) -> Option<Self> {
-        let stage = Some(CodeStage::Relocatable);
+        let placed_stage = Some(CodeStage::Relocatable);
         let is_one = !sections.is_empty();
         sections.retain(|(_, id, _)| !id.starts_with(b"host-"));
-        is_one.then(|| Self { sections, stage, ..Self::new(Form::BundleSections, Home::File, 0, &[]) })
+        is_one.then(|| Self { sections, placed_stage, ..Self::new(Form::BundleSections, Home::File, 0, &[]) })
     }
 
     pub fn is_data(&self) -> bool {
@@ -72,7 +72,7 @@ impl<'data> Container<'data> {
     /// `images` are its own.
     pub fn stage(&self, images: &[StoredImage]) -> Result<CodeStage> {
         let telling = images.iter().min_by_key(|image| image.kind);
-        Ok(match (self.stage, telling) {
+        Ok(match (self.placed_stage, telling) {
             (Some(stage), _) => stage,
             (None, Some(image)) if image.origin()?.is_relocatable => CodeStage::Relocatable,
             (None, _) => CodeStage::Finished,

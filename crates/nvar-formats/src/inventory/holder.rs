@@ -5,8 +5,8 @@ use std::collections::{HashMap, HashSet};
 use object::{LittleEndian as LE, elf};
 
 use super::{CodeKind, CodeStage, Container, Form, Home};
-use crate::cuda::module::{FINISHED, RELOCATABLE, WRAPPERS, finished_origins};
-use crate::cuda::{self, ModuleId, fatbin, module_ids};
+use crate::cuda::module::{FINISHED, RELOCATABLE, WRAPPERS, finished_origins, paired_ids};
+use crate::cuda::{self, ModuleId, fatbin};
 use crate::elf::{Elf, Section};
 use crate::hip::{self, BUNDLE_SECTION_PREFIX, OFFLOADING_SECTION, StoredBundle, offloading};
 use crate::{Error, FileKind, Result, host_machine, host_object};
@@ -34,7 +34,7 @@ impl<'data> Holder<'data> {
             FileKind::Elf if CodeKind::of(bytes) == CodeKind::Unknown => {
                 let elf = Elf::parse(bytes)?;
                 holder.is_linked = !elf.is_relocatable();
-                holder.has_host_lto = elf.is_relocatable() && host_object::is_lto(bytes)?;
+                holder.has_host_lto = elf.is_relocatable() && host_object::has_gcc_lto(&elf);
                 holder.is_kpacked = hip::is_kpacked(&elf);
                 if holder.is_kpacked { Vec::new() } else { in_sections(&elf)? }
             }
@@ -122,7 +122,7 @@ fn offloaded<'data>(run: &'data [u8], home: Home<'data>) -> Result<Vec<Container
             _ => {
                 labels.clear();
                 let container = Container::new(Form::OffloadBinaries, home, binary.range.start, &run[binary.range]);
-                containers.push(Container { stage: Some(CodeStage::Relocatable), ..container });
+                containers.push(Container { placed_stage: Some(CodeStage::Relocatable), ..container });
             }
         }
         labels.extend(own);
@@ -131,10 +131,9 @@ fn offloaded<'data>(run: &'data [u8], home: Home<'data>) -> Result<Vec<Container
 }
 
 fn modules<'data>(elf: &Elf, mut fatbins: Vec<Container<'data>>) -> Vec<Container<'data>> {
-    // Only their order pairs ids with fatbins.
-    let mut ids = Some(module_ids(elf)).filter(|ids| ids.len() == fatbins.len()).into_iter().flatten();
+    let mut ids = paired_ids(elf, fatbins.len());
     for fatbin in &mut fatbins {
-        (fatbin.id, fatbin.stage) = (ids.next(), Some(CodeStage::Relocatable));
+        (fatbin.id, fatbin.placed_stage) = (ids.next(), Some(CodeStage::Relocatable));
     }
     fatbins
 }
@@ -142,7 +141,7 @@ fn modules<'data>(elf: &Elf, mut fatbins: Vec<Container<'data>>) -> Vec<Containe
 fn finished_fatbins<'data>(elf: &Elf, mut fatbins: Vec<Container<'data>>) -> Result<Vec<Container<'data>>> {
     let origins = finished_origins(elf)?;
     for fatbin in &mut fatbins {
-        fatbin.stage = Some(match origins.get(&(fatbin.offset as u64)) {
+        fatbin.placed_stage = Some(match origins.get(&(fatbin.offset as u64)) {
             Some(true) => CodeStage::Linked,
             Some(false) => CodeStage::WholeProgram,
             None => CodeStage::Finished,
@@ -172,7 +171,7 @@ fn finished_bundles<'data>(
     let shows_links = elf.is_relocatable() || !symbols.is_empty() && !hip::has_offload_entries(elf);
     for bundle in &mut bundles {
         let offset = bundle.offset as u64;
-        bundle.stage = Some(match wrappers.get(&offset) {
+        bundle.placed_stage = Some(match wrappers.get(&offset) {
             _ if named.contains(&offset) => CodeStage::Linked,
             Some(2..) => CodeStage::Linked,
             Some(_) if shows_links => CodeStage::WholeProgram,

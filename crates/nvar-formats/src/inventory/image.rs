@@ -53,7 +53,6 @@ pub(super) enum Source<'data> {
     Shared(Arc<Cow<'data, [u8]>>, u64),
 }
 
-#[derive(Default)]
 pub struct Origin {
     pub toolkit: Option<Toolkit>,
     pub(super) is_relocatable: bool,

@@ -53,9 +53,9 @@ pub struct ImageChange {
 }
 
 pub fn compare(files: [&Contents; 2], filter: &Filter) -> Result<Difference, InputError> {
-    let digests = |contents: &Contents<'_>| try_map_in_order(&contents.modules(), |module| Digest::of(module, filter));
     let modules = files.map(Contents::modules);
-    let all = [digests(files[0])?, digests(files[1])?];
+    let digests = |side: usize| try_map_in_order(&modules[side], |module| Digest::of(module, filter));
+    let all = [digests(0)?, digests(1)?];
     let sides = [0, 1].map(|side| {
         Vec::from_iter(
             modules[side].iter().zip(&all[side]).filter_map(|(module, digest)| Some((module, digest.as_ref()?))),
@@ -116,8 +116,12 @@ fn module_change(pair: Sides<(&Module, &Digest)>, filter: &Filter) -> Result<Opt
         if codes[0] == codes[1] {
             continue;
         }
-        let symbols = match &sides {
-            [Some((one, old)), Some((other, new))] => symbol_changes([one.symbols(old)?, other.symbols(new)?], filter),
+        let symbols = match (&sides, &codes) {
+            ([Some((one, old)), Some((other, new))], [Some(old_code), Some(new_code)]) => {
+                let lists =
+                    [one.of_image(old, old.symbols_in(old_code))?, other.of_image(new, new.symbols_in(new_code))?];
+                symbol_changes(lists, filter)
+            }
             _ => Vec::new(),
         };
         images.push(ImageChange { target, kind, sizes: codes.map(|code| code.map(|code| code.len() as u64)), symbols });

@@ -26,6 +26,22 @@ pub enum Axis {
     Template,
 }
 
+impl Axis {
+    pub const ALL: [Self; 6] = [Self::Target, Self::Kind, Self::Content, Self::Module, Self::Kernel, Self::Template];
+
+    /// As options and JSON spell it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Target => "target",
+            Self::Kind => "kind",
+            Self::Content => "content",
+            Self::Module => "module",
+            Self::Kernel => "kernel",
+            Self::Template => "template",
+        }
+    }
+}
+
 #[derive(Clone, Copy, Default)]
 pub struct Amount {
     /// In the file.

@@ -171,8 +171,7 @@ fn symbol_line(Pair { a, b }: &Pair<Option<ShownSymbol>>) -> Option<String> {
         return Some(format!("    {} {}", if a.is_some() { '-' } else { '+' }, described(a.as_ref().or(b.as_ref())?)));
     };
     let facts = |own: &ShownSymbol| {
-        let binding = if own.defined { own.binding } else { "undefined" };
-        [("type", own.described_kind()), ("binding", binding)]
+        [("type", own.described_kind()), ("binding", own.described_binding())]
             .map(|(name, text)| (name, Some(text.to_owned())))
             .into_iter()
             .chain(own.figures())

@@ -3,7 +3,6 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use clap::ValueEnum;
 use nvar_diagnose::demangle;
 use nvar_inspect::Binary;
 use nvar_inspect::size::{Amount, Axis, Label, Rest, Row, Sizes};
@@ -12,6 +11,7 @@ use serde::Serialize;
 
 use crate::disk::Disk;
 use crate::filtering::{Filtering, warn_of_hidden_code};
+use crate::options::one_of;
 use crate::render::table::Table;
 use crate::render::{self, Format, bytes, counted};
 use crate::terminal::{STRONG, printable};
@@ -28,8 +28,8 @@ pub(crate) struct Arguments {
     #[arg(value_name = "FILE")]
     input: PathBuf,
     /// The breakdowns to show, with commas [default: all]
-    #[arg(long, value_name = "AXIS", value_delimiter = ',')]
-    by: Vec<By>,
+    #[arg(long, value_name = "AXIS", value_delimiter = ',', value_parser = one_of(&Axis::ALL, Axis::name))]
+    by: Vec<Axis>,
     /// Show this many rows and add up the others; 0 shows all [default: 10, but all targets and all of the JSON]
     #[arg(long, value_name = "N")]
     top: Option<usize>,
@@ -48,17 +48,6 @@ pub(crate) struct Arguments {
     format: Format,
 }
 
-#[derive(Clone, Copy, PartialEq, ValueEnum, Serialize)]
-#[serde(rename_all = "lowercase")]
-enum By {
-    Target,
-    Kind,
-    Content,
-    Module,
-    Kernel,
-    Template,
-}
-
 #[derive(Serialize)]
 struct Report {
     file: String,
@@ -72,7 +61,9 @@ struct Report {
 
 #[derive(Serialize)]
 struct Breakdown {
-    by: By,
+    by: &'static str,
+    #[serde(skip)]
+    axis: Axis,
     rows: Vec<ShownRow>,
 }
 
@@ -105,9 +96,9 @@ struct Duplicate {
 }
 
 pub(crate) fn run(arguments: &Arguments) -> Result<()> {
-    let axes = if arguments.by.is_empty() { By::value_variants() } else { &arguments.by };
-    let shows_kernels = axes.iter().any(|by| matches!(by, By::Kernel | By::Template));
-    let looks_inside = shows_kernels || axes.contains(&By::Content);
+    let axes = if arguments.by.is_empty() { &Axis::ALL } else { &arguments.by[..] };
+    let shows_kernels = axes.iter().any(|by| matches!(by, Axis::Kernel | Axis::Template));
+    let looks_inside = shows_kernels || axes.contains(&Axis::Content);
     let binary = Binary::open(&Disk, &arguments.input)?;
     let contents = binary.contents()?;
     warn_of_hidden_code(&contents);
@@ -129,7 +120,7 @@ pub(crate) fn run(arguments: &Arguments) -> Result<()> {
         device_size: sizes.device(),
         breakdowns: axes
             .iter()
-            .map(|&by| Breakdown { by, rows: shown(sizes.rows(by.axis()), arguments.most_rows(by)) })
+            .map(|&axis| Breakdown { by: axis.name(), axis, rows: shown(sizes.rows(axis), arguments.most_rows(axis)) })
             .collect(),
         savings: sizes.savings().into_iter().map(saving).collect(),
         duplicates: shows_kernels.then(|| sizes.duplicates().into_iter().map(duplicate).collect()),
@@ -140,33 +131,18 @@ pub(crate) fn run(arguments: &Arguments) -> Result<()> {
     }
 }
 
-impl By {
-    fn axis(self) -> Axis {
-        match self {
-            Self::Target => Axis::Target,
-            Self::Kind => Axis::Kind,
-            Self::Content => Axis::Content,
-            Self::Module => Axis::Module,
-            Self::Kernel => Axis::Kernel,
-            Self::Template => Axis::Template,
-        }
-    }
-
-    fn headings(self) -> [&'static str; 2] {
-        match self {
-            Self::Target => [">images", "target"],
-            Self::Kind => [">images", "kind"],
-            Self::Content => ["", "content"],
-            Self::Module => [">images", "module"],
-            Self::Kernel => [">copies", "kernel, function or variable"],
-            Self::Template => [">copies", "template"],
-        }
+fn headings(axis: Axis) -> [&'static str; 2] {
+    match axis {
+        Axis::Target | Axis::Kind | Axis::Module => [">images", axis.name()],
+        Axis::Content => ["", axis.name()],
+        Axis::Kernel => [">copies", "kernel, function or variable"],
+        Axis::Template => [">copies", axis.name()],
     }
 }
 
 impl Arguments {
-    fn most_rows(&self, by: By) -> usize {
-        let is_short = matches!(self.format, Format::Human) && !matches!(by, By::Target | By::Kind | By::Content);
+    fn most_rows(&self, by: Axis) -> usize {
+        let is_short = matches!(self.format, Format::Human) && !matches!(by, Axis::Target | Axis::Kind | Axis::Content);
         self.top.or(is_short.then_some(USUAL_ROWS)).filter(|&top| top > 0).unwrap_or(usize::MAX)
     }
 
@@ -223,8 +199,8 @@ fn human(report: &Report, arguments: &Arguments) -> String {
     if device == 0 {
         return text;
     }
-    for Breakdown { by, rows } in &report.breakdowns {
-        let mut table = Table::new(&[&[">in file", ">share", "", ">unpacked"][..], &by.headings()].concat());
+    for Breakdown { axis, rows, .. } in &report.breakdowns {
+        let mut table = Table::new(&[&[">in file", ">share", "", ">unpacked"][..], &headings(*axis)].concat());
         for row in rows {
             let count = if row.count == 0 { String::new() } else { row.count.to_string() };
             let name = arguments.name(row.symbol.as_ref(), &row.name);
@@ -238,7 +214,7 @@ fn human(report: &Report, arguments: &Arguments) -> String {
             ]);
         }
         text += &format!("\n{}", table.render());
-        if *by == By::Target && !report.savings.is_empty() {
+        if *axis == Axis::Target && !report.savings.is_empty() {
             let mut table = Table::new(&[">saves", ">share", "removing"]);
             for Saving { target, stored_size, emptied_modules } in &report.savings {
                 let loss = (*emptied_modules > 0)
@@ -251,7 +227,7 @@ fn human(report: &Report, arguments: &Arguments) -> String {
     if let Some(duplicates) = report.duplicates.as_ref().filter(|duplicates| !duplicates.is_empty()) {
         let wasted = duplicates.iter().map(|duplicate| duplicate.wasted).sum();
         let mut table = Table::new(&[">wasted", ">copies", "duplicate kernel"]);
-        for duplicate in duplicates.iter().take(arguments.most_rows(By::Kernel)) {
+        for duplicate in duplicates.iter().take(arguments.most_rows(Axis::Kernel)) {
             table.add([
                 bytes(duplicate.wasted),
                 duplicate.copies.to_string(),

@@ -141,8 +141,7 @@ fn human(image: &ListedImage, is_mangled: bool) -> Option<String> {
     };
     let mut table = Table::new(&["type", "binding", ">size", ">registers", ">stack", ">shared", ">constant", "name"]);
     for symbol in symbols {
-        let start =
-            [symbol.described_kind(), if symbol.defined { symbol.binding } else { "undefined" }].map(str::to_owned);
+        let start = [symbol.described_kind(), symbol.described_binding()].map(str::to_owned);
         let figures = symbol.figures().map(|(_, figure)| or_dash(figure));
         table.add(start.into_iter().chain(figures).chain([symbol.name(is_mangled).to_owned()]));
     }

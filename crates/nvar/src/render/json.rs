@@ -9,7 +9,7 @@ use nvar_link::{
 };
 use serde::Serialize;
 
-use super::SCHEMA;
+use super::{SCHEMA, texts};
 
 /// A long command in each of thousands of findings would be most of the report.
 const MOST_COMMANDS: usize = 100;
@@ -196,10 +196,6 @@ fn module(affected: &Affected) -> JsonModule {
         source_file: affected.module.as_ref().map(module_name),
         kernels: texts(&affected.kernels),
     }
-}
-
-fn texts(items: impl IntoIterator<Item = impl ToString>) -> Vec<String> {
-    items.into_iter().map(|item| item.to_string()).collect()
 }
 
 fn toolkit(release: &Release) -> JsonToolkit {

@@ -67,8 +67,8 @@ fn finish(written: io::Result<()>) -> Result<()> {
     }
 }
 
-pub(crate) fn texts(items: &[impl ToString]) -> Vec<String> {
-    items.iter().map(ToString::to_string).collect()
+pub(crate) fn texts(items: impl IntoIterator<Item = impl ToString>) -> Vec<String> {
+    items.into_iter().map(|item| item.to_string()).collect()
 }
 
 /// "1 image", "2 images".

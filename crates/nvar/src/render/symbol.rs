@@ -80,6 +80,10 @@ impl ShownSymbol {
         self.space.filter(|space| !matches!(*space, "global" | "other")).unwrap_or(self.kind)
     }
 
+    pub(crate) fn described_binding(&self) -> &'static str {
+        if self.defined { self.binding } else { "undefined" }
+    }
+
     /// Each figure that it has, by the name of its column.
     pub(crate) fn figures(&self) -> [(&'static str, Option<String>); 5] {
         let figure = |get: fn(&ShownResources) -> String| self.resources.as_ref().map(get);

@@ -16,7 +16,7 @@ const STACK_SIZE: u8 = 0x12;
 /// In `.nv.info`: a function, and the stack that it needs itself.
 const FRAME_SIZE: u8 = 0x11;
 
-#[derive(Default, Clone)]
+#[derive(Default)]
 struct Owned {
     footprint: u64,
     resources: Resources,
