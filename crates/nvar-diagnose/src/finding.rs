@@ -1,150 +1,14 @@
 //! Findings: one for each cause. Every output format renders these, so no two can disagree.
 
+use std::path::PathBuf;
+
 use bstr::BString;
 use nvar_formats::GpuTarget;
 use nvar_link::{
     Affected, Coverage, DeviceNeed, Flavour, HostNeed, Place, Reference, Share, Source, Stage, Symbol, Toolchain,
 };
 
-use crate::{HostInput, Mend, demangle};
-
-/// Codes are stable. docs/codes.md explains each.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub enum Code {
-    UndefinedDeviceSymbol,
-    UndefinedHostSymbol,
-    MissingDeviceLink,
-    MissingHostLibrary,
-    StaleDeviceLink,
-    HiddenSymbol,
-    MissingSharedLibrary,
-    MissingSymbolVersion,
-    LinkOrder,
-    MissingLibrary,
-    DuplicateHostSymbol,
-    RegisteredTwice,
-    DeviceOnlyCopy,
-    ModuleCopies,
-    RegistrationOverflow,
-    RuntimeMix,
-    NoKernelImage,
-    DriverTooOld,
-    NotPositionIndependent,
-    HostLto,
-    BinaryTooLarge,
-    VersionScript,
-    DuplicateDeviceSymbol,
-    MismatchedDeviceSymbol,
-    DuplicateModule,
-    DeviceRuntimeOrder,
-    ToolkitTooOld,
-    LtoMismatch,
-    TargetMismatch,
-    RegisterLimit,
-    SharedMemoryLimit,
-    ConstantMemoryLimit,
-    UnusableInput,
-    RejectedCommand,
-    WarningAsError,
-    MissingTarget,
-    HiddenArchive,
-    LostDeviceCode,
-    DeviceVariableCopies,
-    UnmodelledCommand,
-    UndecidedLink,
-    UndecidedLaunch,
-    OpaqueDeviceCode,
-    MissingSystemLibraries,
-    UnreadableFile,
-}
-
-impl Code {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::UndefinedDeviceSymbol => "undefined-device-symbol",
-            Self::UndefinedHostSymbol => "undefined-host-symbol",
-            Self::MissingDeviceLink => "missing-device-link",
-            Self::MissingHostLibrary => "missing-host-library",
-            Self::StaleDeviceLink => "stale-device-link",
-            Self::HiddenSymbol => "hidden-symbol",
-            Self::MissingSharedLibrary => "missing-shared-library",
-            Self::MissingSymbolVersion => "missing-symbol-version",
-            Self::LinkOrder => "link-order",
-            Self::MissingLibrary => "missing-library",
-            Self::DuplicateHostSymbol => "duplicate-host-symbol",
-            Self::RegisteredTwice => "registered-twice",
-            Self::DeviceOnlyCopy => "device-only-copy",
-            Self::ModuleCopies => "module-copies",
-            Self::RegistrationOverflow => "registration-overflow",
-            Self::RuntimeMix => "runtime-mix",
-            Self::NoKernelImage => "no-kernel-image",
-            Self::DriverTooOld => "driver-too-old",
-            Self::NotPositionIndependent => "not-position-independent",
-            Self::HostLto => "host-lto",
-            Self::BinaryTooLarge => "binary-too-large",
-            Self::VersionScript => "version-script",
-            Self::DuplicateDeviceSymbol => "duplicate-device-symbol",
-            Self::MismatchedDeviceSymbol => "mismatched-device-symbol",
-            Self::DuplicateModule => "duplicate-module",
-            Self::DeviceRuntimeOrder => "device-runtime-order",
-            Self::ToolkitTooOld => "toolkit-too-old",
-            Self::LtoMismatch => "lto-mismatch",
-            Self::TargetMismatch => "target-mismatch",
-            Self::RegisterLimit => "register-limit",
-            Self::SharedMemoryLimit => "shared-memory-limit",
-            Self::ConstantMemoryLimit => "constant-memory-limit",
-            Self::UnusableInput => "unusable-input",
-            Self::RejectedCommand => "rejected-command",
-            Self::WarningAsError => "warning-as-error",
-            Self::MissingTarget => "missing-target",
-            Self::HiddenArchive => "hidden-archive",
-            Self::LostDeviceCode => "lost-device-code",
-            Self::DeviceVariableCopies => "device-variable-copies",
-            Self::UnmodelledCommand => "unmodelled-command",
-            Self::UndecidedLink => "undecided-link",
-            Self::UndecidedLaunch => "undecided-launch",
-            Self::OpaqueDeviceCode => "opaque-device-code",
-            Self::MissingSystemLibraries => "missing-system-libraries",
-            Self::UnreadableFile => "unreadable-file",
-        }
-    }
-
-    /// Where it concerns the stage that was asked about.
-    fn severity(self) -> Severity {
-        let is_loss = matches!(self, Self::MissingTarget | Self::HiddenArchive | Self::LostDeviceCode);
-        if is_loss || self.is_blind_spot() || self == Self::UnreadableFile {
-            Severity::Warning
-        } else {
-            Severity::Error
-        }
-    }
-
-    fn is_blind_spot(self) -> bool {
-        matches!(
-            self,
-            Self::UnmodelledCommand
-                | Self::UndecidedLink
-                | Self::UndecidedLaunch
-                | Self::OpaqueDeviceCode
-                | Self::MissingSystemLibraries
-        )
-    }
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Severity {
-    Error,
-    Warning,
-}
-
-impl Severity {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Error => "error",
-            Self::Warning => "warning",
-        }
-    }
-}
+use crate::{Change, Code, HostInput, Mend, Recipe, Severity, demangle};
 
 #[derive(PartialEq, Eq, Hash)]
 pub struct Finding {
@@ -159,10 +23,28 @@ pub struct Finding {
     pub notes: Vec<String>,
     /// Alternatives, the likeliest first.
     pub fixes: Vec<String>,
+    /// What the fixes come to, for a build system to put in its own terms.
+    pub changes: Vec<Change>,
+    pub recipes: Vec<Recipe>,
+    /// Where one report is about many links or loads.
+    pub origin: Option<Origin>,
+}
+
+/// The step of a build, the binary of a release or the line of a log at which a finding shows.
+#[derive(Clone, Default, PartialEq, Eq, Hash)]
+pub struct Origin {
+    pub description: String,
+    /// The build's name for what is made.
+    pub target: Option<String>,
+    /// The finding's relative paths start here.
+    pub folder: Option<PathBuf>,
+    /// What a person would open, and the line there.
+    pub file: Option<PathBuf>,
+    pub line: Option<u64>,
 }
 
 impl Finding {
-    pub(crate) fn new(code: Code, stage: Stage, cause: String, subjects: Vec<Subject>) -> Self {
+    pub fn new(code: Code, stage: Stage, cause: String, subjects: Vec<Subject>) -> Self {
         Self {
             code,
             severity: code.severity(),
@@ -172,6 +54,9 @@ impl Finding {
             affected: Vec::new(),
             notes: Vec::new(),
             fixes: Vec::new(),
+            changes: Vec::new(),
+            recipes: Vec::new(),
+            origin: None,
         }
     }
 
@@ -182,16 +67,16 @@ impl Finding {
     }
 
     /// For trouble that a command stores up for a later stage.
-    pub(crate) fn into_warning(self) -> Self {
+    pub fn into_warning(self) -> Self {
         Self { severity: Severity::Warning, ..self }
     }
 
-    pub(crate) fn notes(mut self, notes: impl IntoIterator<Item = String>) -> Self {
+    pub fn notes(mut self, notes: impl IntoIterator<Item = String>) -> Self {
         self.notes.extend(notes);
         self
     }
 
-    pub(crate) fn note(self, note: impl Into<String>) -> Self {
+    pub fn note(self, note: impl Into<String>) -> Self {
         self.notes([note.into()])
     }
 
@@ -203,7 +88,20 @@ impl Finding {
         self
     }
 
-    pub(crate) fn fix(mut self, fix: impl Into<String>) -> Self {
+    pub(crate) fn changing(mut self, change: impl Into<Option<Change>>) -> Self {
+        self.changes.extend(change.into());
+        self
+    }
+
+    pub fn at(self, origin: Origin) -> Self {
+        Self { origin: Some(origin), ..self }
+    }
+
+    pub fn is_error(&self) -> bool {
+        self.severity == Severity::Error
+    }
+
+    pub fn fix(mut self, fix: impl Into<String>) -> Self {
         self.fixes.push(fix.into());
         self
     }
@@ -262,6 +160,7 @@ pub enum Verdict {
 }
 
 /// Errors come first.
+#[derive(Default)]
 pub struct Report {
     pub findings: Vec<Finding>,
     /// What a device link was checked for.
@@ -274,23 +173,44 @@ pub struct Report {
     pub mend: Option<Mend>,
     /// The GPUs that have code, if none was named.
     pub coverage: Option<Coverage>,
+    /// An error may not come true: an optimiser has the last word, or the tool's version is a guess.
+    pub(crate) has_caveat: bool,
+    /// How many things of each kind were looked at, where there were many.
+    pub counts: Vec<(&'static str, usize)>,
+    /// The first lines of a log that only echo an earlier error, each with its number.
+    pub follow_ons: Vec<(u64, String)>,
+    /// How many findings were left out because they are allowed, or in a baseline.
+    pub accepted: usize,
 }
 
 impl Report {
-    pub(crate) fn new(findings: impl IntoIterator<Item = Finding>) -> Self {
+    pub fn new(findings: impl IntoIterator<Item = Finding>) -> Self {
         let mut findings = Vec::from_iter(findings);
         findings.sort_by_key(|finding| finding.severity);
-        Self { findings, toolchain: None, linker: None, host_inputs: Vec::new(), mend: None, coverage: None }
+        Self { findings, ..Self::default() }
     }
 
     /// Joins the two halves of a whole link.
     pub fn followed_by(self, host: Self) -> Self {
         let findings = self.findings.into_iter().chain(host.findings);
-        Self { toolchain: self.toolchain, linker: host.linker, mend: host.mend, ..Self::new(findings) }
+        Self {
+            toolchain: self.toolchain,
+            linker: host.linker,
+            mend: host.mend,
+            has_caveat: self.has_caveat,
+            ..Self::new(findings)
+        }
+    }
+
+    /// Whether a build may be stopped for it.
+    pub fn is_certain_failure(&self) -> bool {
+        self.verdict() == Verdict::Fail
+            && !self.has_caveat
+            && !self.findings.iter().any(|finding| finding.code.is_blind_spot())
     }
 
     pub fn verdict(&self) -> Verdict {
-        if self.findings.iter().any(|finding| finding.severity == Severity::Error) {
+        if self.findings.iter().any(Finding::is_error) {
             Verdict::Fail
         } else if self.findings.iter().any(|finding| finding.code.is_blind_spot()) {
             Verdict::Unknown

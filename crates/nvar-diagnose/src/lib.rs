@@ -3,19 +3,28 @@
 //! Knows no rule of linking and no terminal. Internal to nvar: no item here is a stable interface.
 #![doc(hidden)]
 
+mod change;
+mod checker;
+mod code;
 mod demangle;
 mod finding;
 mod look_ahead;
 mod mend;
 mod packaging;
+mod products;
 mod providers;
 mod rules;
+mod scram;
 mod wording;
 
+pub use change::{Change, Fix, Language, Recipe};
+pub use checker::Checker;
+pub use code::{Code, Severity};
 pub use demangle::{SymbolFilter, demangle, qualified_name};
-pub use finding::{Code, Finding, Report, Severity, Subject, Verdict};
+pub use finding::{Finding, Origin, Report, Subject, Verdict};
 pub use look_ahead::HostInput;
-pub use mend::{HostMender, Mend, Mender, relink_with_hip};
+pub use mend::{Mend, Mender};
 pub use packaging::{extraction_warning, new_driver_notice};
-pub use rules::{diagnose, diagnose_device_link, diagnose_host_link, diagnose_other_program};
-pub use wording::{list, module_name, shell_line};
+pub use products::Product;
+pub use rules::{diagnose, diagnose_device_link, diagnose_other_program, unreadable};
+pub use wording::{file_name, list, module_name, shell_line};

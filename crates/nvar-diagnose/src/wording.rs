@@ -52,7 +52,7 @@ pub fn module_name(id: &ModuleId) -> String {
     id.source_file([]).unwrap_or_else(|| format!("module {id}"))
 }
 
-pub(crate) fn file_name(path: &Path) -> String {
+pub fn file_name(path: &Path) -> String {
     path.file_name().unwrap_or(path.as_os_str()).to_string_lossy().into_owned()
 }
 

@@ -4,6 +4,7 @@
 #![doc(hidden)]
 
 pub mod archive;
+mod binary_stand_in;
 mod container;
 mod error;
 mod extract;
@@ -18,6 +19,7 @@ mod splice;
 mod stand_in;
 mod string_table;
 
+pub use binary_stand_in::{BinaryStandIn, DynamicSymbol};
 pub use container::{Part, Rebuilt, rebuild};
 pub use error::Error;
 pub use extract::extract;

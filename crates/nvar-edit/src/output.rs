@@ -27,7 +27,7 @@ impl<'data> Output<'data> {
         Ok(())
     }
 
-    pub(crate) fn into_bytes(self) -> Vec<u8> {
+    pub fn into_bytes(self) -> Vec<u8> {
         self.pieces.concat()
     }
 

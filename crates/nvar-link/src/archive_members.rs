@@ -36,8 +36,10 @@ pub fn archive_members(
 ) -> Result<Vec<ArchiveMember>, InputError> {
     let mut nested_archives = HashMap::new();
     let mut members = Vec::with_capacity(archive.members.len());
-    for member in &archive.members {
-        let named_file = || path.with_file_name(as_path(member.name));
+    for (position, member) in archive.members.iter().enumerate() {
+        let named_file = || {
+            bytes.unwritten_member(position).map_or_else(|| path.with_file_name(as_path(member.name)), Path::to_owned)
+        };
         let place = || Place::member(path, member.name);
         members.push(match member.storage {
             Storage::Inline(ref range) => stored_in(path, member, bytes.part(range)),

@@ -28,6 +28,14 @@ impl Toolchain {
         }
     }
 
+    /// Whether the command's own tool told its version, and the rules are known to suit that.
+    pub fn is_trusted(self) -> bool {
+        match self {
+            Self::Cuda(release) => release.is_trusted(),
+            Self::Hip(clang) => !clang.is_assumed,
+        }
+    }
+
     pub fn cuda(self) -> Option<Release> {
         if let Self::Cuda(release) = self { Some(release) } else { None }
     }

@@ -5,8 +5,11 @@ use std::io;
 use std::ops::{Deref, Range};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use bstr::BString;
+
+use crate::unwritten::Unwritten;
 
 pub trait FileSystem: Sync {
     fn read(&self, path: &Path) -> io::Result<Bytes>;
@@ -18,6 +21,7 @@ pub trait FileSystem: Sync {
     fn link_target(&self, path: &Path) -> io::Result<PathBuf>;
     /// Follows symbolic links.
     fn identity(&self, path: &Path) -> io::Result<FileId>;
+    fn modified(&self, path: &Path) -> io::Result<SystemTime>;
 }
 
 /// In a question to a driver, this word stands for an empty object.
@@ -26,9 +30,16 @@ pub const SAMPLE_OBJECT: &str = "nvar-sample.o";
 /// What a command would find around it, besides files.
 pub trait System: FileSystem {
     fn variable(&self, name: &str) -> Option<OsString>;
-    /// What a compiler driver prints on both streams, in English, with these variables set or unset.
-    fn ask(&self, driver: &Path, question: &[BString], variables: &[(BString, Option<BString>)]) -> Option<BString>;
+    /// What a compiler driver prints on both streams, in English, when it runs in `folder`.
+    fn ask_in(&self, folder: &Path, driver: &Path, question: &[BString], variables: &Variables) -> Option<BString>;
+
+    fn ask(&self, driver: &Path, question: &[BString], variables: &Variables) -> Option<BString> {
+        self.ask_in(Path::new("."), driver, question, variables)
+    }
 }
+
+/// To set, or to unset.
+pub type Variables = [(BString, Option<BString>)];
 
 /// The same under all names of one file.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -48,15 +59,18 @@ pub struct Entry {
 pub struct Bytes {
     file: Arc<dyn AsRef<[u8]> + Send + Sync>,
     range: Range<usize>,
+    /// If they only stand for a file that a build has yet to write.
+    pub(crate) unwritten: Option<Arc<Unwritten>>,
 }
 
 impl Bytes {
     pub fn new(file: impl AsRef<[u8]> + Send + Sync + 'static) -> Self {
-        Self { range: 0..file.as_ref().len(), file: Arc::new(file) }
+        Self { range: 0..file.as_ref().len(), file: Arc::new(file), unwritten: None }
     }
 
     pub(crate) fn part(&self, range: &Range<usize>) -> Self {
-        Self { file: Arc::clone(&self.file), range: self.range.start + range.start..self.range.start + range.end }
+        let range = self.range.start + range.start..self.range.start + range.end;
+        Self { file: Arc::clone(&self.file), range, unwritten: None }
     }
 }
 

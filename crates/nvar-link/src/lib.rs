@@ -7,6 +7,7 @@ mod archive_members;
 mod breadth;
 mod command;
 mod device;
+mod device_archive;
 mod device_link;
 mod device_linker;
 mod files;
@@ -28,18 +29,20 @@ pub mod serving;
 mod supplied;
 mod symbol;
 mod unit;
+mod unwritten;
 
 pub use archive_members::{ArchiveMember, Origin, archive_members};
 pub use breadth::Breadth;
 pub use command::host::OutputKind;
 pub use command::{ArgumentId, Command, DEVICE_RUNTIME, Edit, Rejection, TargetFault, Tool, split_words};
 pub use device::{Dependencies, Dependency, Library, Loss, dependencies};
+pub use device_archive::{HostObject, device_archive};
 pub use device_link::{
     Clash, ClashKind, DeviceLink, Doubt, Fault, Input, Kept, LibrarySearch, Lost, RegisteredModule, Share, Toolchain,
     Warning,
 };
 pub use device_linker::DeviceLinker;
-pub use files::{Bytes, Entry, FileId, FileSystem, SAMPLE_OBJECT, System, as_path, as_word, folder_of};
+pub use files::{Bytes, Entry, FileId, FileSystem, SAMPLE_OBJECT, System, Variables, as_path, as_word, folder_of};
 pub use hip_link::{Clang, HipSimulator, Unreached};
 pub(crate) use host_link::Obstacle;
 pub use host_link::{Flavour, HostDoubt, HostFault, HostLink, HostSimulator, PassedOver, Reason, Shelf};
@@ -50,10 +53,12 @@ pub use launch::{
 pub use loader::{Plugin, Site};
 pub use nvlink::{Release, Simulator, VersionSource};
 pub use outcome::{BlindSpot, DeviceNeed, HostNeed, MissingLibrary, MissingVersion, Outcome, Reference, Stage};
-pub use parallel::try_map_in_order;
+pub use parallel::{map_in_order, try_map_in_order};
 pub use patterns::occurs_in;
 pub use place::{AtPlace, InputError, Place};
-pub use resolve::{Sides, load, resolve};
+pub use resolve::{Sides, load, load_plugins, resolve};
 pub use search::{Area, DeviceDefinition, Exporter, Found, HostDefinition, ModuleHolder, SearchPath, Source, search};
+pub use supplied::is_nvidia_library;
 pub use symbol::Symbol;
 pub use unit::Role;
+pub use unwritten::archive_stand_in;

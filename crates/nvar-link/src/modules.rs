@@ -21,6 +21,17 @@ pub(crate) struct HeldModules {
 
 impl HeldModules {
     pub(crate) fn of(unit: &Unit) -> Result<Self, InputError> {
+        let mut all = Self::default();
+        for part in unit.parts() {
+            let Self { modules, hosted, linked } = Self::of_part(part)?;
+            all.modules.extend(modules);
+            all.hosted.extend(hosted);
+            all.linked.extend(linked);
+        }
+        Ok(all)
+    }
+
+    fn of_part(unit: &Unit) -> Result<Self, InputError> {
         let Some(elf) = unit.elf()? else { return Ok(Self::default()) };
         let [modules, linked] = [cuda::module_ids(&elf), cuda::linked_module_ids(&elf)].map(IndexSet::from_iter);
         if modules.is_empty() && linked.is_empty() {

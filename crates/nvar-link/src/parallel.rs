@@ -4,7 +4,7 @@ use rayon::prelude::*;
 const FEWEST_FOR_THREADS: usize = 16;
 
 /// Maps on all cores if the job is large. The results keep the order of `items`.
-pub(crate) fn map_in_order<'items, T: Sync, R: Send>(
+pub fn map_in_order<'items, T: Sync, R: Send>(
     items: &'items [T],
     work: impl Fn(&'items T) -> R + Sync + Send,
 ) -> Vec<R> {

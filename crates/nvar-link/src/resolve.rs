@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use indexmap::IndexMap;
 use nvar_formats::Machine;
 use nvar_formats::cuda::{self, ModuleId};
+use nvar_formats::elf::Elf;
 
 use crate::device::{self, Module};
 use crate::loader::{self, Loader, Process, Scope};
@@ -88,6 +89,20 @@ pub fn load(
         sides,
         Some(hardware),
     )
+}
+
+/// Opens the plugins in a program that has no GPU code, for which the C library stands. `None` without that library.
+pub fn load_plugins(files: &dyn FileSystem, plugins: &[Plugin], site: &Site) -> Result<Option<Outcome>, InputError> {
+    let Some(first) = plugins.first().map(|first| Place::file(&first.name)) else { return Ok(None) };
+    let machine = Elf::machine_of(&files.read(&first.file).at(&first)?).at(&first)?;
+    let cache = site.cache(files);
+    let loader = Loader::new(files, site, cache.as_deref());
+    let process = loader.load(machine, &[], &["libc.so.6"])?;
+    let (sides, hardware) = (Sides { host: true, device: false }, Hardware::default());
+    let open = |root: &loader::Binary| {
+        resolve_together(&loader, &[&root.unit], plugins, IndexMap::new(), sides, Some(&hardware))
+    };
+    process.binaries.first().map(open).transpose()
 }
 
 fn resolve_together(

@@ -129,7 +129,7 @@ const NVIDIA_LIBRARIES: [&str; 19] = [
 ];
 
 /// By the start of its name.
-pub(crate) fn is_nvidia_library(path: &Path) -> bool {
+pub fn is_nvidia_library(path: &Path) -> bool {
     let name = path.file_name().unwrap_or_default().as_encoded_bytes();
     NVIDIA_LIBRARIES.iter().any(|start| name.starts_with(start.as_bytes()))
 }

@@ -6,9 +6,12 @@ use std::io::{self, Read};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::time::SystemTime;
 
 use bstr::BString;
-use nvar_link::{AtPlace, Bytes, Entry, FileId, FileSystem, InputError, Place, SAMPLE_OBJECT, System, as_path};
+use nvar_link::{
+    AtPlace, Bytes, Entry, FileId, FileSystem, InputError, Place, SAMPLE_OBJECT, System, Variables, as_path,
+};
 
 /// A process may hold only about 65,000 mappings, and a small file is quicker to read anyway.
 const SMALLEST_MAPPED: u64 = 64 << 10;
@@ -67,6 +70,10 @@ impl FileSystem for Disk {
     fn identity(&self, path: &Path) -> io::Result<FileId> {
         fs::metadata(path).map(|metadata| FileId { device: metadata.dev(), inode: metadata.ino() })
     }
+
+    fn modified(&self, path: &Path) -> io::Result<SystemTime> {
+        fs::metadata(path)?.modified()
+    }
 }
 
 impl System for Disk {
@@ -74,8 +81,9 @@ impl System for Disk {
         std::env::var_os(name)
     }
 
-    fn ask(&self, driver: &Path, question: &[BString], variables: &[(BString, Option<BString>)]) -> Option<BString> {
+    fn ask_in(&self, folder: &Path, driver: &Path, question: &[BString], variables: &Variables) -> Option<BString> {
         let mut command = Command::new(driver);
+        command.current_dir(folder);
         for (name, value) in variables {
             match value {
                 Some(value) => command.env(as_path(name), as_path(value)),

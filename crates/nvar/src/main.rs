@@ -1,12 +1,16 @@
 //! The `nvar` program: arguments, files and text. Formats and rules are in the other crates.
 
 mod arguments;
+
+mod child;
 mod commands;
 mod disk;
 mod filtering;
+mod manual;
 mod options;
 mod render;
 mod repackaging;
+mod reporting;
 mod staged_file;
 mod staged_folder;
 mod terminal;
@@ -20,7 +24,7 @@ use anyhow::Result;
 use clap::Parser;
 
 use crate::commands::{
-    ar, check, diff, extract, graph, libs, list, objcopy, pack, prune, ranlib, repack, size, symbols, unpack,
+    ar, check, diff, extract, graph, libs, list, objcopy, pack, prune, ranlib, repack, run, size, symbols, unpack,
     why_undefined,
 };
 
@@ -37,6 +41,7 @@ enum Command {
     Ranlib(ranlib::Arguments),
     WhyUndefined(why_undefined::Arguments),
     Check(check::Arguments),
+    Run(run::Arguments),
     Libs(libs::Arguments),
     List(list::Arguments),
     Symbols(symbols::Arguments),
@@ -70,9 +75,12 @@ fn run() -> Result<ExitCode> {
     let mut words = std::env::args_os();
     let tool = words.next().and_then(|program| tool_named_by(Path::new(&program)));
     let mut words: Vec<_> = tool.map(OsString::from).into_iter().chain(words).collect();
-    // What follows `check --` is another tool's line, to which `@FILE` means what that tool makes of it.
-    let checked =
-        words.iter().position(|word| word == "--").filter(|_| words[0] == "check").map(|start| words.split_off(start));
+    // What follows `check --` or `run --` is another tool's line, to which `@FILE` means what that tool makes of it.
+    let checked = words
+        .iter()
+        .position(|word| word == "--")
+        .filter(|_| words[0] == "check" || words[0] == "run")
+        .map(|start| words.split_off(start));
     let mut words = arguments::expand_response_files(words)?;
     words.extend(checked.into_iter().flatten());
     // ar's key letters are no syntax for clap.
@@ -86,6 +94,7 @@ fn run() -> Result<ExitCode> {
         Command::Ranlib(arguments) => ranlib::run(&arguments)?,
         Command::WhyUndefined(arguments) => return why_undefined::run(&arguments),
         Command::Check(arguments) => return check::run(&arguments),
+        Command::Run(arguments) => return Ok(run::run(&arguments)),
         Command::Libs(arguments) => return libs::run(&arguments),
         Command::List(arguments) => list::run(&arguments)?,
         Command::Symbols(arguments) => symbols::run(&arguments)?,

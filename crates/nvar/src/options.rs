@@ -1,20 +1,19 @@
 //! Options that several commands have.
 
 use std::collections::BTreeMap;
-use std::ffi::OsString;
+
 use std::path::PathBuf;
-use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Arg, ArgAction, ArgMatches, value_parser};
-use nvar_diagnose::{Report, Verdict};
+use nvar_diagnose::Checker;
 use nvar_formats::GpuTarget;
 use nvar_formats::cuda::{CudaVersion, Target};
 use nvar_formats::hip::TargetId;
-use nvar_link::{AtPlace, Hardware, Place, Plugin, SearchPath, Site};
+use nvar_link::{AtPlace, Hardware, Place, Plugin, Site};
 
-use crate::render::{self, Format};
+use crate::disk::Disk;
 
 #[derive(clap::Args)]
 pub(crate) struct Searching {
@@ -25,12 +24,9 @@ pub(crate) struct Searching {
 
 impl Searching {
     /// A mistyped folder is an error even when nothing has to be looked for.
-    pub(crate) fn check(&self) -> Result<()> {
-        Ok(self.trees.iter().try_for_each(|tree| std::fs::read_dir(tree).map(drop).at(&Place::file(tree)))?)
-    }
-
-    pub(crate) fn path(&self, inputs: &[PathBuf], variable: impl Fn(&str) -> Option<OsString>) -> SearchPath {
-        SearchPath::new(inputs, &self.trees, variable)
+    pub(crate) fn checker<'a>(&'a self, hardware: &'a Hardware) -> Result<Checker<'a>> {
+        self.trees.iter().try_for_each(|tree| std::fs::read_dir(tree).map(drop).at(&Place::file(tree)))?;
+        Ok(Checker { system: &Disk, trees: &self.trees, folders: &[], cuda_version: None, hardware })
     }
 }
 
@@ -126,23 +122,5 @@ impl clap::FromArgMatches for Plugins {
 
     fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
         Self::from_arg_matches(matches).map(|plugins| *self = plugins)
-    }
-}
-
-#[derive(clap::Args)]
-pub(crate) struct Reporting {
-    #[arg(long, default_value = "human")]
-    format: Format,
-    /// Exit with status 1 on warnings too
-    #[arg(long)]
-    strict: bool,
-}
-
-impl Reporting {
-    /// `all_clear` is what a person is told of a report that passes.
-    pub(crate) fn finish(&self, report: &Report, all_clear: &str) -> Result<ExitCode> {
-        render::print(report, self.format, all_clear)?;
-        let fails = report.verdict() == Verdict::Fail || self.strict && !report.findings.is_empty();
-        Ok(ExitCode::from(u8::from(fails)))
     }
 }

@@ -8,7 +8,7 @@ use crate::wording::target_flags;
 use crate::{Report, Severity, Verdict};
 
 /// `report` is on `command`, and `check` gives one on any other.
-pub fn relink_with_hip(
+pub(crate) fn relink_with_hip(
     command: &Command,
     report: &Report,
     system: &dyn System,

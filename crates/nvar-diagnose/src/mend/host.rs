@@ -22,11 +22,11 @@ const MOST_ATTEMPTS: usize = 6;
 /// Past this many rounds of naming archives again, a group is the plainer fix.
 const MOST_REPEATS: usize = 2;
 
-pub struct HostMender<'m, 'a> {
-    pub host: &'m HostSimulator<'a>,
+pub(crate) struct HostMender<'m, 'a> {
+    pub(crate) host: &'m HostSimulator<'a>,
     /// For a command of nvcc or of a HIP driver, whose device link must pass too.
-    pub device: Option<&'m dyn DeviceLinker>,
-    pub path: &'m SearchPath,
+    pub(crate) device: Option<&'m dyn DeviceLinker>,
+    pub(crate) path: &'m SearchPath,
 }
 
 #[derive(Default)]
@@ -39,12 +39,12 @@ struct Round {
 }
 
 impl HostMender<'_, '_> {
-    pub fn search(&self, outcome: &Outcome) -> Found {
+    pub(crate) fn search(&self, outcome: &Outcome) -> Found {
         search(self.host.system, self.path, std::slice::from_ref(outcome))
     }
 
     /// `link` is the simulation of `command`, and `found` the search for what that lacks.
-    pub fn mend(&self, command: &Command, link: &HostLink, found: &Found) -> Option<Mend> {
+    pub(crate) fn mend(&self, command: &Command, link: &HostLink, found: &Found) -> Option<Mend> {
         let mut barred = HashSet::new();
         for _ in 0..MOST_ATTEMPTS {
             match self.attempt(command, link, found, &barred) {
@@ -56,7 +56,7 @@ impl HostMender<'_, '_> {
     }
 
     /// Carries a mended device link through its host link.
-    pub fn complete(&self, device: Mend) -> Option<Mend> {
+    pub(crate) fn complete(&self, device: Mend) -> Option<Mend> {
         let link = self.simulate(&device.command)?;
         if !link.fails() {
             return is_cured(&link, &link).then_some(device);

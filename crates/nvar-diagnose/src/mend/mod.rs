@@ -16,8 +16,8 @@ use indexmap::{IndexMap, IndexSet};
 use nvar_formats::GpuTarget;
 use nvar_link::{Command, DeviceLink, DeviceLinker, DeviceNeed, Edit, Found, Outcome, SearchPath, Symbol, search};
 
-pub use self::hip_driver::relink_with_hip;
-pub use self::host::HostMender;
+pub(crate) use self::hip_driver::relink_with_hip;
+pub(crate) use self::host::HostMender;
 
 /// Trials that get further are not counted: there are as many of those as the link lacks layers.
 const MOST_SETBACKS: usize = 64;

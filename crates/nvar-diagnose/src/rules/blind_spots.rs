@@ -51,6 +51,6 @@ pub(super) fn opaque(places: String) -> Finding {
         .fix("compile with PTX or a cubin beside the LTO code, as -dlto -arch=sm_80 does")
 }
 
-pub(super) fn unreadable(error: &InputError, stage: Stage) -> Finding {
+pub fn unreadable(error: &InputError, stage: Stage) -> Finding {
     Finding::new(Code::UnreadableFile, stage, format!("the search passed over {error}"), Vec::new())
 }

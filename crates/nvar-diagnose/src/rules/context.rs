@@ -88,7 +88,7 @@ impl<'a> Context<'a> {
     }
 
     /// The input or loaded library that stands where this file should.
-    pub(super) fn namesake(&self, source: &Source) -> Option<&'a PathBuf> {
+    pub(crate) fn namesake(&self, source: &Source) -> Option<&'a PathBuf> {
         first_of_its_name(self.outcome.files.values(), &source.place.file).filter(|_| !source.is_part_of(self.outcome))
     }
 

@@ -6,7 +6,7 @@ use nvar_link::{HostNeed, Role, Source, Stage};
 use super::Context;
 use crate::providers::choose;
 use crate::wording::{file_name, link_flags, list, users};
-use crate::{Code, Finding};
+use crate::{Change, Code, Finding};
 
 pub(super) fn explain<'a>(context: &Context<'a>, needs: Vec<&'a HostNeed>) -> Vec<Finding> {
     let definitions = |need: &HostNeed, is_exported: bool| {
@@ -56,6 +56,7 @@ fn not_linked<'a>(context: &Context<'a>, source: &Source, needs: Vec<&'a HostNee
         .finding(Code::UndefinedHostSymbol, format!("{} is not linked", file_name(file)), needs)
         .notes(context.provider_notes(file))
         .fix(fix)
+        .changing(Change::LinkHostCode(file.clone()))
 }
 
 fn under_other_version<'a>(context: &Context<'a>, source: &Source, needs: Vec<&'a HostNeed>) -> Finding {
@@ -100,7 +101,8 @@ fn not_found<'a>(context: &Context<'a>, runtime: Option<&str>, needs: Vec<&'a Ho
     if let Some(library) = runtime {
         return context
             .finding(Code::UndefinedHostSymbol, format!("lib{library} is not linked"), needs)
-            .fix(format!("add -l{library} to the host link of {users}"));
+            .fix(format!("add -l{library} to the host link of {users}"))
+            .changing((library == "cudart").then_some(Change::LinkCudaRuntime));
     }
     let missing = &context.outcome.libraries;
     let note = match context.outcome.stage {

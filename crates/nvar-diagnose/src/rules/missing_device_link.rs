@@ -7,7 +7,7 @@ use nvar_link::{HostNeed, Role, Source};
 use super::context::{Context, ModuleNeed, take_module_needs};
 use crate::providers::choose;
 use crate::wording::{self, file_name, kept_library, list, module_name, shell_word, users};
-use crate::{Code, Finding};
+use crate::{Change, Code, Finding};
 
 pub(super) fn explain<'a>(context: &Context<'a>, needs: &mut Vec<&'a HostNeed>) -> Vec<Finding> {
     let cuda =
@@ -22,7 +22,7 @@ fn of_cuda<'a>(context: &Context<'a>, needs: &[ModuleNeed<'a>]) -> Finding {
     let finding = context
         .finding(Code::MissingDeviceLink, cause, needs.iter().map(|&(need, _)| need))
         .note("code compiled with -dc registers itself through a function that only nvcc -dlink defines");
-    with_existing_link(context, needs, finding).fix(new_link(context, needs))
+    with_existing_link(context, needs, finding).fix(new_link(context, needs)).changing(Change::AddDeviceLink)
 }
 
 fn with_existing_link<'a>(context: &Context<'a>, needs: &[ModuleNeed<'a>], finding: Finding) -> Finding {

@@ -5,7 +5,7 @@ use nvar_link::{HostNeed, Role};
 use super::context::{Context, ModuleNeed, take_module_needs};
 use crate::providers::choose;
 use crate::wording::{self, file_name, link_flags, list, users};
-use crate::{Code, Finding};
+use crate::{Change, Code, Finding};
 
 pub(super) fn explain<'a>(context: &Context<'a>, needs: &mut Vec<&'a HostNeed>) -> Vec<Finding> {
     let hosts = |need: &'a HostNeed, id: &_, is_exported: bool| -> Vec<_> {
@@ -32,7 +32,8 @@ pub(super) fn explain<'a>(context: &Context<'a>, needs: &mut Vec<&'a HostNeed>) 
             wording::modules(needs)
         );
         let fix = format!("add {} to the host link of {}", link_flags(file), users_of(needs));
-        findings.push(finding(context, cause, needs).leading_with(source).notes(context.provider_notes(file)).fix(fix));
+        let finding = finding(context, cause, needs).leading_with(source).notes(context.provider_notes(file));
+        findings.push(finding.fix(fix).changing(Change::LinkHostCode(file.clone())));
     }
     if !choice.rest.is_empty() {
         findings.push(without_provider(context, &choice.rest));

@@ -24,6 +24,7 @@ use indexmap::IndexSet;
 use nvar_formats::GpuTarget;
 use nvar_link::{Area, DeviceLink, Doubt, Fault, Found, HostLink, HostNeed, Input, Outcome};
 
+pub use self::blind_spots::unreadable;
 pub(crate) use self::context::Context;
 use crate::wording::list;
 use crate::{Finding, Mend, Report, Severity, SymbolFilter, look_ahead};
@@ -64,7 +65,7 @@ fn host_symbols<'a>(context: &Context<'a>, mut needs: Vec<&'a HostNeed>) -> Vec<
 }
 
 /// `outcome` is that of `link`.
-pub fn diagnose_host_link(
+pub(crate) fn diagnose_host_link(
     link: &HostLink,
     outcome: &Outcome,
     found: &Found,
@@ -134,6 +135,7 @@ pub fn diagnose_device_link(
     findings.extend(skipped(found, &link.inputs, outcome));
     Report {
         toolchain: Some(link.toolchain),
+        has_caveat: link.has_lto || !link.foldable.is_empty() || !link.toolchain.is_trusted(),
         host_inputs: look_ahead::host_inputs(link),
         mend,
         ..Report::new(findings)

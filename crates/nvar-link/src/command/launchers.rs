@@ -62,6 +62,10 @@ pub(super) fn skip(words: &[BString]) -> (usize, Environment) {
             |name: &[u8], value: Option<&[u8]>| environment.changes.insert(name.into(), value.map(Into::into));
         match (launcher, word.as_slice(), next) {
             (b"cmake", b"-E", Some(b"env")) => (launcher, position) = (b"env", position + 1),
+            (b"nvar", b"run", _) | (b"ctest", b"--launch", _) => {
+                let Some(own) = words[position..].iter().position(|word| word == "--") else { break };
+                (launcher, position) = (b"", position + own);
+            }
             (b"env", b"-u" | b"--unset", Some(name)) => {
                 set(name, None);
                 position += 1;
@@ -78,6 +82,8 @@ pub(super) fn skip(words: &[BString]) -> (usize, Environment) {
                     | b"icecc"),
                 ) => launcher = name,
                 (_, name @ b"cmake") if next == Some(b"-E") => launcher = name,
+                (_, name @ b"nvar") if next == Some(b"run") => launcher = name,
+                (_, name @ b"ctest") if next == Some(b"--launch") => launcher = name,
                 _ => break,
             },
         }

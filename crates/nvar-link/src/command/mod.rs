@@ -43,7 +43,7 @@ pub enum Tool {
 
 impl Tool {
     /// A name may have a target in front and a version behind, as `x86_64-linux-gnu-g++-12` has.
-    fn named_by(program: &[u8]) -> Option<Self> {
+    pub fn named_by(program: &[u8]) -> Option<Self> {
         let is_version = |part: &&[u8]| part.first().is_some_and(u8::is_ascii_digit);
         match base_name(program).rsplit_str("-").find(|part| !is_version(part))? {
             b"nvcc" => Some(Self::Nvcc),
@@ -88,6 +88,22 @@ impl Command {
         };
         command.read_arguments(rest, system);
         Ok(command)
+    }
+
+    /// Whether the words are those of a link, as against a compilation or another program's. Opens no file.
+    pub fn is_link(words: &[BString]) -> bool {
+        let Some((program, rest)) = Self::behind_launchers(words).split_first() else { return false };
+        let does_other_job = |word: &BString| host::compiles(word) || nvcc::does_other_job(word);
+        match Tool::named_by(program) {
+            None => false,
+            Some(Tool::Linker | Tool::Nvlink) => true,
+            Some(_) => !rest.is_empty() && !rest.iter().any(does_other_job),
+        }
+    }
+
+    /// The program and its arguments.
+    pub fn behind_launchers(words: &[BString]) -> &[BString] {
+        &words[launchers::skip(words).0..]
     }
 
     pub fn words(&self) -> Vec<BString> {

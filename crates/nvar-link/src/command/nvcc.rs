@@ -65,6 +65,12 @@ const LINKED_EXTENSIONS: [&str; 9] = ["o", "obj", "a", "lib", "so", "res", "cubi
 const COMPILED_EXTENSIONS: [&str; 12] =
     ["cu", "c", "cc", "cpp", "cxx", "C", "i", "ii", "cup", "gpu", "ltoir", "tilebc"];
 
+/// Whether this argument has nvcc do something other than link.
+pub(super) fn does_other_job(word: &[u8]) -> bool {
+    let jobs = ["-dc", "--device-c", "-dw", "--device-w", "--compile", "-ptx", "--ptx", "-lib", "--lib", "-V"];
+    jobs.iter().any(|job| word == job.as_bytes())
+}
+
 /// `nvlink_flags` is the environment's `NVLINK_FLAGS`.
 pub(super) fn read(arguments: &Arguments, nvlink_flags: Option<BString>, files: &dyn FileSystem) -> Request {
     let options = Options(arguments);

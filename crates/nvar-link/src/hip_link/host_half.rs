@@ -7,13 +7,14 @@ use bstr::{BString, ByteSlice};
 use indexmap::IndexSet;
 use nvar_edit::hip_link_stand_in;
 use nvar_formats::hip::{self, Bundle};
-use nvar_formats::{FileKind, Machine, SymbolState, linker_symbols};
+use nvar_formats::{FileKind, GpuTarget, Machine, SymbolState, linker_symbols};
 
 use super::inputs::Inputs;
 use super::plan::Plan;
 use super::store::Object;
 use crate::command::host::{Line, Word};
 use crate::files::{as_path, as_word};
+use crate::unwritten::Unwritten;
 use crate::{AtPlace, Bytes, HostDoubt, Place};
 
 /// Stands for the object that the driver makes and removes on its way.
@@ -29,15 +30,16 @@ pub(crate) struct HostHalf {
     pub(crate) unwritten: Vec<(PathBuf, Bytes)>,
 }
 
-/// `has_code` says that some target was linked.
+/// `targets` are those that were linked.
 pub(super) fn after(
     plan: &Plan,
     line: &Line,
     inputs: &Inputs,
-    has_code: bool,
+    targets: Vec<GpuTarget>,
     machine: Machine,
 ) -> Result<HostHalf, HostDoubt> {
     let mut half = HostHalf { line: Line { program: line.program.clone(), words: Vec::new() }, unwritten: Vec::new() };
+    let has_code = !targets.is_empty();
     if has_code {
         let (needed, defined) = match plan.clang.has_new_driver {
             true => (REGISTRATION_CALLS.split(' ').map(BString::from).collect(), Vec::new()),
@@ -45,7 +47,7 @@ pub(super) fn after(
         };
         let bytes =
             hip_link_stand_in(machine, &needed, &defined).at(&Place::file(STAND_IN)).map_err(HostDoubt::Input)?;
-        half.unwritten.push((STAND_IN.into(), Bytes::new(bytes)));
+        half.unwritten.push((STAND_IN.into(), Bytes::standing_for(bytes, Unwritten::DeviceLink(targets))));
         half.line.words.extend(plan.clang.has_new_driver.then(|| Word::fixed(STAND_IN)));
     }
     for word in line.words.iter().filter(|word| has_code || word.value != STAND_IN) {

@@ -73,7 +73,7 @@ impl<'a> HipSimulator<'a> {
             }
         }
         link.host_half = Some(match plan.host.as_ref().zip(link.machine) {
-            Some((line, machine)) => host_half::after(&plan, line, &inputs, !link.targets.is_empty(), machine),
+            Some((line, machine)) => host_half::after(&plan, line, &inputs, link.real_targets(), machine),
             None => Err(HostDoubt::NoPlan(command.program().clone())),
         });
         link

@@ -9,14 +9,14 @@ use nvar_formats::cuda::{ModuleId, ModuleSymbol};
 use nvar_formats::hip;
 
 use super::exports::Exports;
-use super::inputs::{Entry, flat};
+use super::inputs::{Entry, Offered, flat};
 use super::table::{Loaded, Name, Need, Slot, Table};
 use super::verdict::Users;
 use super::{Flavour, HostLink, needs};
 use crate::launch::{self, Output};
 use crate::loader::{Loader, Scope, Site, expand_folder};
 use crate::modules::HeldModules;
-use crate::unit::Unit;
+
 use crate::{InputError, folder_of, host, supplied};
 
 pub(super) fn foresee(
@@ -31,7 +31,7 @@ pub(super) fn foresee(
     let cache = site.cache(job.store.files);
     let process = Loader::new(job.store.files, &site, cache.as_deref()).load(
         job.machine,
-        &needed(table, entries, imports),
+        &Vec::from_iter(needed(table, entries, imports).iter().map(|offered| &offered.library.unit)),
         &[],
     )?;
     link.indirect = process.binaries.iter().map(|binary| binary.unit.place.file.clone()).collect();
@@ -72,7 +72,7 @@ pub(super) fn foresee(
     let output = Output {
         path: job.request.output.as_deref().unwrap_or("a.out".as_ref()),
         objects: table.objects.iter().map(|taken| &taken.object.unit).collect(),
-        planned_targets: job.planned_targets,
+
         exports: &is_exported,
         looks_up: &looks_up,
     };
@@ -101,7 +101,7 @@ fn likely_site(table: &Table, link: &HostLink) -> Site {
 }
 
 /// The output's DT_NEEDED entries.
-fn needed<'t>(table: &'t Table, entries: &[Entry], imports: &Users) -> Vec<&'t Unit> {
+pub(super) fn needed<'t, 'a>(table: &'t Table<'_, 'a>, entries: &[Entry], imports: &Users) -> Vec<&'t Offered<'a>> {
     // To lld, code that it has dropped needs nothing.
     let counts_all = table.job.flavour != Flavour::Lld || !table.job.request.collects_garbage;
     let is_used = |(position, slot): &(usize, &Slot)| {
@@ -120,7 +120,7 @@ fn needed<'t>(table: &'t Table, entries: &[Entry], imports: &Users) -> Vec<&'t U
         Flavour::Mold => !loaded.offered.as_needed || used.contains(number),
         Flavour::Gold | Flavour::Lld => asked_for.contains(&loaded.offered.name) || used.contains(number),
     };
-    table.libraries.iter().enumerate().filter(is_kept).map(|(_, loaded)| &loaded.offered.library.unit).collect()
+    table.libraries.iter().enumerate().filter(is_kept).map(|(_, loaded)| &loaded.offered).collect()
 }
 
 fn hosts_on_line(entries: &[Entry]) -> Result<HashMap<ModuleId, PathBuf>, InputError> {

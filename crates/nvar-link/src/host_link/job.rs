@@ -4,14 +4,14 @@ use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use bstr::BString;
-use nvar_formats::{GpuTarget, Machine};
+use nvar_formats::Machine;
 
 use super::exports::{Exports, Scripts};
 use super::inputs::{self, Entry, flat};
 use super::rules::Rules;
 use super::store::Store;
 use super::verdict::{self, Verdict};
-use super::{Flavour, HostDoubt, HostFault, HostLink, aftermath, needs, own_symbols, selection};
+use super::{Flavour, HostDoubt, HostFault, HostLink, aftermath, needs, own_symbols, selection, stand_in};
 use crate::command::Environment;
 use crate::command::host::HostRequest;
 use crate::modules::has_hidden_module;
@@ -25,8 +25,8 @@ pub(super) struct Job<'j, 'a> {
     /// Those of `-L`, then the linker's own.
     pub(super) folders: &'j [PathBuf],
     pub(super) has_stand_in: bool,
-    /// Those of the device link that it stands for.
-    pub(super) planned_targets: &'j [GpuTarget],
+    /// Whether to stand in for the output, and not to look ahead to its load.
+    pub(super) stands_in: bool,
     pub(super) hardware: Option<&'j Hardware>,
     /// Whether to take it that LTO keeps every reference of intermediate code, or as few as it may.
     pub(super) lto_keeps_all: bool,
@@ -101,6 +101,8 @@ impl Job<'_, '_> {
                 units.filter(|unit| has_hidden_module(&unit.bytes)).map(|unit| unit.place.clone()).collect();
             let indirect = table.libraries.iter().filter(|loaded| loaded.is_indirect);
             link.indirect = indirect.map(|loaded| loaded.offered.library.path().to_owned()).collect();
+        } else if self.request.kind != OutputKind::Object && self.stands_in {
+            link.stand_in = stand_in::write(&table, &exports, &entries, &imports);
         } else if self.request.kind != OutputKind::Object {
             // What cannot be read there is no concern of this command.
             drop(aftermath::foresee(&table, &exports, &entries, &imports, &mut link));

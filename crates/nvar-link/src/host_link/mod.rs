@@ -13,6 +13,7 @@ mod position;
 mod rules;
 mod selection;
 mod size;
+mod stand_in;
 mod store;
 mod table;
 mod verdict;
@@ -21,7 +22,6 @@ use std::cell::OnceCell;
 
 use std::path::{Path, PathBuf};
 
-use nvar_edit::device_link_stand_in;
 use nvar_formats::Machine;
 
 use self::job::Job;
@@ -29,13 +29,14 @@ pub use self::linker::Flavour;
 use self::linker::Linker;
 pub(crate) use self::outcome::Obstacle;
 pub use self::outcome::{HostDoubt, HostFault, HostLink, PassedOver, Reason};
+
 pub use self::store::Shelf;
 use self::store::{Content, LtoSupport, Store};
 use crate::command::host::{self, HostRequest, Item, Plans, Source};
 use crate::command::nvcc_host_line;
 use crate::files::as_word;
 use crate::hip_link::HostHalf;
-use crate::{AtPlace, Bytes, Command, DeviceLink, Hardware, Place, System, Tool, Toolchain, folder_of};
+use crate::{Command, DeviceLink, Hardware, System, Tool, Toolchain, folder_of};
 
 /// Stands for the object that nvcc makes and removes on its way.
 const STAND_IN: &str = "nvcc's device link";
@@ -47,11 +48,24 @@ pub struct HostSimulator<'a> {
     plans: Plans,
     linker: OnceCell<Option<Linker>>,
     store: OnceCell<Store<'a>>,
+    stands_in: bool,
 }
 
 impl<'a> HostSimulator<'a> {
     pub fn new(system: &'a dyn System, shelf: &'a Shelf) -> Self {
-        Self { system, shelf, plans: Plans::default(), linker: OnceCell::new(), store: OnceCell::new() }
+        Self {
+            system,
+            shelf,
+            plans: Plans::default(),
+            linker: OnceCell::new(),
+            store: OnceCell::new(),
+            stands_in: false,
+        }
+    }
+
+    /// For a step of a build: gives a stand-in for the output, and leaves its load to be judged when all is linked.
+    pub fn standing_in(self) -> Self {
+        Self { stands_in: true, ..self }
     }
 
     /// `device` is the first half of the command, and passes. Without `hardware`, the look ahead goes only as far
@@ -93,7 +107,7 @@ impl<'a> HostSimulator<'a> {
                 let folders = search_folders(&request, linker, machine);
                 let (system, environment) = (self.system, &command.environment);
                 let flavour = linker.flavour;
-                let planned_targets = device.map(DeviceLink::real_targets).unwrap_or_default();
+
                 let job = |rules| Job {
                     request: &request,
                     flavour,
@@ -101,7 +115,7 @@ impl<'a> HostSimulator<'a> {
                     machine,
                     folders: &folders,
                     has_stand_in,
-                    planned_targets: &planned_targets,
+                    stands_in: self.stands_in,
                     hardware,
                     lto_keeps_all: true,
                     store,
@@ -133,7 +147,8 @@ impl<'a> HostSimulator<'a> {
         let line = match device.map(|device| (device, device.toolchain, &device.host_half)) {
             Some((_, _, Some(half))) => return Ok(half.clone()?),
             Some((device, Toolchain::Cuda(release), _)) => {
-                unwritten.extend(stand_in(device)?.map(|bytes| (PathBuf::from(STAND_IN), bytes)));
+                unwritten
+                    .extend(device.stand_in().map_err(HostDoubt::Input)?.map(|bytes| (PathBuf::from(STAND_IN), bytes)));
                 let folders = device.toolkit_folders.as_deref().ok_or(HostDoubt::NoToolkit)?;
                 let object = unwritten.first().map(|(path, _)| path.as_path());
                 nvcc_host_line(command, release.version, object, folders, self.system)
@@ -155,16 +170,6 @@ impl<'a> HostSimulator<'a> {
         };
         Some(HostFault::Rejected(cause))
     }
-}
-
-fn stand_in(device: &DeviceLink) -> Result<Option<Bytes>, HostDoubt> {
-    let (Some(modules), Some(machine)) = (&device.registered, device.machine) else { return Ok(None) };
-    let ids = modules
-        .iter()
-        .map(|module| module.id.clone().ok_or("it has device code without a module id").at(&module.place));
-    let ids = ids.collect::<Result<Vec<_>, _>>().map_err(HostDoubt::Input)?;
-    let bytes = device_link_stand_in(machine, &ids).at(&Place::file(STAND_IN)).map_err(HostDoubt::Input)?;
-    Ok(Some(Bytes::new(bytes)))
 }
 
 fn first_machine(request: &HostRequest, store: &Store) -> Option<Machine> {

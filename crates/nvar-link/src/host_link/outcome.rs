@@ -9,7 +9,7 @@ use indexmap::{IndexMap, IndexSet};
 use nvar_formats::{Addressing, Machine};
 
 use super::Flavour;
-use crate::{ArgumentId, HostNeed, Input, InputError, Launch, OutputKind, Place, Symbol};
+use crate::{ArgumentId, Bytes, HostNeed, Input, InputError, Launch, OutputKind, Place, Symbol};
 
 #[derive(Default)]
 pub struct HostLink {
@@ -37,6 +37,8 @@ pub struct HostLink {
     pub(crate) hidden_by_lto: HashSet<Place>,
     /// Of the output, if it is loaded with the libraries that the link can see.
     pub launch: Launch,
+    /// If one was asked for, and the link gets as far as writing a program or a shared library.
+    pub stand_in: Option<Bytes>,
     pub doubts: IndexSet<HostDoubt>,
 }
 

@@ -10,6 +10,7 @@ use nvar_formats::SymbolState;
 use nvar_formats::cuda::{self, Contents, DeviceCode, HeldLink, HeldModule, ModuleId, ModuleSymbol, Target};
 
 use super::code::Code;
+use super::symbols::all_units;
 use super::whole::Whole;
 use super::{LaunchDoubt, LinkName, Output};
 use crate::loader::Scope;
@@ -62,12 +63,9 @@ impl<'a> Binaries<'a> {
         wants_whole: bool,
         doubts: &mut IndexSet<LaunchDoubt>,
     ) -> Result<Self, InputError> {
-        let mut units = Vec::from_iter(scope.tables.iter().map(|&(unit, _)| unit).enumerate());
-        let mut this = Self { paths: units.iter().map(|(_, unit)| &*unit.place.file).collect(), ..Self::default() };
-        if let Some(output) = output {
-            units.extend(output.objects.iter().map(|&object| (this.paths.len(), object)));
-            this.paths.push(output.path);
-        }
+        let units = all_units(scope, output);
+        let paths = scope.tables.iter().map(|(unit, _)| &*unit.place.file).chain(output.map(|output| output.path));
+        let mut this = Self { paths: paths.collect(), ..Self::default() };
         this.modules_of.resize(this.paths.len(), 0..0);
 
         for (&(binary, unit), contents) in
@@ -97,9 +95,7 @@ impl<'a> Binaries<'a> {
                 for id in &ids {
                     this.link_for.entry(id.clone()).or_default().entry(binary).or_insert(this.links.len());
                 }
-                let is_planned = images.is_none() && !unit.role.is_linked();
-                let planned = output.iter().filter(|_| is_planned).flat_map(|output| output.planned_targets);
-                let planned_targets = planned.filter_map(|target| target.cuda()).collect();
+                let planned_targets = unit.bytes.planned_targets().iter().filter_map(|target| target.cuda()).collect();
                 let (ids, code) = (ids.into_iter().collect(), images.map(Code::new));
                 this.links.push(Link { binary, unit, ids, may_be_several, code, planned_targets });
             }

@@ -220,7 +220,7 @@ pub enum Runtime {
     Shared(PathBuf),
 }
 
-#[derive(Clone)]
+#[derive(Clone, PartialEq, Eq, Hash)]
 pub enum Remedy {
     /// Put this library ahead of all that `user` links.
     LinkFirst {

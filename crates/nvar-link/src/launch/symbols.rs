@@ -6,7 +6,6 @@ use std::path::Path;
 use std::rc::Rc;
 
 use bstr::{BStr, BString};
-use nvar_formats::GpuTarget;
 
 use super::binaries::Binaries;
 use crate::loader::{Order, Scope};
@@ -17,11 +16,18 @@ use crate::{AtPlace, InputError};
 pub(crate) struct Output<'a> {
     pub(crate) path: &'a Path,
     pub(crate) objects: Vec<&'a Unit>,
-    /// Of the device link that the command would make on its way.
-    pub(crate) planned_targets: &'a [GpuTarget],
+
     pub(crate) exports: &'a dyn Fn(&[u8]) -> bool,
     /// Whether its own references to a name will be left to the loader.
     pub(crate) looks_up: &'a dyn Fn(&[u8]) -> bool,
+}
+
+/// The units that hold the code of a process, each with the position of its binary. The output comes last.
+pub(super) fn all_units<'a>(scope: &Scope<'a>, output: Option<&Output<'a>>) -> Vec<(usize, &'a Unit)> {
+    let loaded = scope.tables.iter().enumerate();
+    let loaded = loaded.flat_map(|(binary, (unit, _))| unit.parts().iter().map(move |part| (binary, part)));
+    let objects = output.into_iter().flat_map(|output| &output.objects);
+    loaded.chain(objects.map(|&object| (scope.tables.len(), object))).collect()
 }
 
 pub(super) struct Symbols<'a> {

@@ -183,6 +183,10 @@ impl Release {
         Some(self.rules.version).filter(|&tried| tried != self.version)
     }
 
+    pub(crate) fn is_trusted(&self) -> bool {
+        self.is_known() && self.version <= TRIED[TRIED.len() - 1].version
+    }
+
     pub(crate) fn is_known(&self) -> bool {
         matches!(self.source, VersionSource::User | VersionSource::Compiler)
     }

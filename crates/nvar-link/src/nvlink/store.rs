@@ -121,9 +121,10 @@ impl Members {
         let (archive, damage) = Archive::salvage(bytes);
         let mut members = Self::default();
         let mut stored = Vec::new();
-        for member in &archive.members {
+        for (position, member) in archive.members.iter().enumerate() {
             let place = Place::member(path, member.name);
-            let opened = as_path(member.name.split_str("/").next().unwrap_or_default());
+            let by_name = as_path(member.name.split_str("/").next().unwrap_or_default());
+            let opened = bytes.unwritten_member(position).unwrap_or(by_name);
             match &member.storage {
                 Storage::Inline(range) => stored.push((place, bytes.part(range))),
                 Storage::File if let Ok(bytes) = files.read(opened) => stored.push((place, bytes)),

@@ -53,6 +53,12 @@ impl SearchPath {
         self
     }
 
+    /// Looks in these folders too, and not below them.
+    pub fn with_folders(mut self, folders: impl IntoIterator<Item = PathBuf>) -> Self {
+        self.neighbourhoods.extend(folders);
+        self
+    }
+
     /// What an earlier run of a link wrote cannot serve this one.
     pub fn without(self, output: Option<&Path>) -> Self {
         Self { output: output.map(Path::to_owned), ..self }

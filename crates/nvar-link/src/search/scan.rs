@@ -125,6 +125,7 @@ impl Wanted {
             return Ok(Vec::new());
         }
         let gpu_code = GpuCode::of(&unit.bytes).at(&unit.place)?;
+        let parts = Vec::from_iter(unit.parts().iter().filter_map(|part| part.elf().ok()?));
         let describe = |(symbol, serves): (&Symbol, Option<_>)| {
             (
                 symbol.clone(),
@@ -133,7 +134,7 @@ impl Wanted {
                     is_exported: serves.is_some(),
                     serves: serves.unwrap_or_default(),
                     gpu_code,
-                    stands_for_device: elf.as_ref().is_some_and(|elf| cuda::registers(elf, symbol.as_bytes())),
+                    stands_for_device: parts.iter().any(|elf| cuda::registers(elf, symbol.as_bytes())),
                 },
             )
         };

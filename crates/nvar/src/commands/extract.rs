@@ -6,15 +6,12 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, bail, ensure};
-use bstr::ByteSlice;
+use anyhow::{Result, ensure};
 use nvar_diagnose::{extraction_warning, new_driver_notice};
-use nvar_edit::archive::{self, MemberNames, NewMember, Style};
 use nvar_edit::{SectionPatterns, extract};
-use nvar_formats::archive::{Archive, base_name};
 use nvar_formats::hip::OFFLOADING_SECTION;
-use nvar_formats::{FileKind, GpuCode, Platform};
-use nvar_link::{AtPlace, Bytes, InputError, Place, archive_members, try_map_in_order};
+use nvar_formats::{FileKind, Platform};
+use nvar_link::{AtPlace, Bytes, HostObject, InputError, Place, device_archive, try_map_in_order};
 
 use crate::disk::Disk;
 use crate::staged_file::StagedFile;
@@ -36,12 +33,6 @@ pub(crate) struct Arguments {
     /// Keep the sections that match, in place of those that nvar would choose
     #[arg(short = 'j', long = "only-section", value_name = "PATTERN")]
     patterns: Vec<String>,
-}
-
-struct Object {
-    place: Place,
-    bytes: Bytes,
-    code: GpuCode,
 }
 
 pub(crate) fn run(arguments: &Arguments) -> Result<()> {
@@ -82,29 +73,25 @@ fn is_among(path: &Path, others: &[PathBuf]) -> bool {
     identity(path).is_some_and(|own| others.iter().any(|other| identity(other) == Some(own)))
 }
 
-fn read(path: &Path, takes_archives: bool) -> Result<Vec<Object>, InputError> {
-    let object = |place: Place, bytes: Bytes| Ok(Object { code: GpuCode::of(&bytes).at(&place)?, place, bytes });
-    let (place, bytes) = (Place::file(path), Disk::input(path)?);
-    if FileKind::of(&bytes) != FileKind::Archive {
-        return Ok(vec![object(place, bytes)?]);
+fn read(path: &Path, takes_archives: bool) -> Result<Vec<HostObject>, InputError> {
+    let bytes = Disk::input(path)?;
+    if FileKind::of(&bytes) == FileKind::Archive && !takes_archives {
+        return Err("an archive, whose device code can only go into another: add --archive LIB.a")
+            .at(&Place::file(path));
     }
-    if !takes_archives {
-        return Err("an archive, whose device code can only go into another: add --archive LIB.a").at(&place);
-    }
-    let members = archive_members(&Disk, path, &bytes, &Archive::parse(&bytes).at(&place)?)?;
-    members.into_iter().map(|member| object(Place::member(path, &member.name), member.bytes)).collect()
+    HostObject::all_in(&Disk, path, bytes)
 }
 
-fn stage_object(object: &Object, arguments: &Arguments) -> Result<StagedFile> {
+fn stage_object(object: &HostObject, arguments: &Arguments) -> Result<StagedFile> {
     let contents =
         extract(&object.bytes, object.code, &arguments.patterns).and_then(|new| new.write()).at(&object.place)?;
     let suffix = if object.code.platform() == Some(Platform::Hip) { ".rocm_o" } else { "_nv.o" };
     let beside_input =
-        || object.place.file.with_file_name(OsStr::from_bytes(&[stem(&object.place), suffix.as_bytes()].concat()));
+        || object.place.file.with_file_name(OsStr::from_bytes(&[object.stem(), suffix.as_bytes()].concat()));
     StagedFile::new(&arguments.output.clone().unwrap_or_else(beside_input), &contents)
 }
 
-fn stage_archive(path: &Path, objects: &[Object], patterns: &[String]) -> Result<StagedFile> {
+fn stage_archive(path: &Path, objects: &[HostObject], patterns: &[String]) -> Result<StagedFile> {
     // `--archive *.o`, with the name forgotten, would destroy the first object.
     let is_object = |bytes: Bytes| FileKind::of(&bytes) == FileKind::Elf;
     ensure!(
@@ -113,30 +100,5 @@ fn stage_archive(path: &Path, objects: &[Object], patterns: &[String]) -> Result
         path.display()
     );
 
-    let first_of = |platform| objects.iter().find(|object| object.code.platform() == Some(platform));
-    let suffix = match (first_of(Platform::Cuda), first_of(Platform::Hip)) {
-        (Some(cuda), Some(hip)) => bail!(
-            "{}: one archive cannot hold both CUDA and HIP code: {} is CUDA, {} is HIP",
-            path.display(),
-            cuda.place,
-            hip.place
-        ),
-        (_, Some(_)) => "_rocm.o",
-        _ => "_nv.o",
-    };
-    let mut names = MemberNames::default();
-    let named: Vec<_> = objects.iter().map(|object| (object, names.next(stem(&object.place), suffix))).collect();
-    let members = try_map_in_order(&named, |&(object, ref name)| {
-        extract(&object.bytes, object.code, patterns)
-            .and_then(|new| NewMember::from_object(name.clone(), new))
-            .at(&object.place)
-    })?;
-    StagedFile::new(path, &archive::write(members, Style::INDEXED).at(&Place::file(path))?)
-}
-
-/// The object's own name, without `.o`.
-fn stem(place: &Place) -> &[u8] {
-    let path = place.member.as_ref().map_or(place.file.as_os_str().as_bytes(), |member| member.as_bytes());
-    let name = base_name(path);
-    name.strip_suffix(b".o").unwrap_or(name)
+    StagedFile::new(path, &device_archive(path, objects, patterns)?)
 }

@@ -9,12 +9,11 @@ use anyhow::{Result, anyhow, ensure};
 use bstr::BString;
 use nvar_diagnose::{Mender, Verdict, diagnose_device_link};
 use nvar_formats::cuda::CudaVersion;
-use nvar_link::{Command, DeviceLinker, Edit, HipSimulator, Outcome, Simulator};
+use nvar_link::{Command, DeviceLinker, Edit, Hardware, HipSimulator, Outcome, Simulator};
 
-use super::check::search_path;
 use crate::disk::Disk;
 use crate::options::Searching;
-use crate::render::{self, Format};
+use crate::render::{self, ReportFormat};
 
 /// Print the -L and -l flags that complete the device link of these objects
 #[derive(clap::Args)]
@@ -34,11 +33,12 @@ pub(crate) struct Arguments {
     #[command(flatten)]
     searching: Searching,
     #[arg(long, default_value = "human")]
-    format: Format,
+    format: ReportFormat,
 }
 
 pub(crate) fn run(arguments: &Arguments) -> Result<ExitCode> {
-    arguments.searching.check()?;
+    let hardware = Hardware::default();
+    let checker = arguments.searching.checker(&hardware)?;
     arguments.inputs.iter().try_for_each(|input| Disk::input(input).map(drop))?;
     let is_hip = HipSimulator::from_inputs(&Disk).has_code_in(&arguments.inputs);
     let driver: &[&str] = if is_hip { &["hipcc", "-fgpu-rdc", "--hip-link"] } else { &["nvcc", "-dlink"] };
@@ -59,14 +59,14 @@ pub(crate) fn run(arguments: &Arguments) -> Result<ExitCode> {
     }
     let link = simulator.simulate(&command);
 
-    let search_path = search_path(&arguments.searching, &command, &link.inputs, &link.own_folders);
+    let search_path = checker.path_of(&command, &link.inputs, &link.own_folders);
     let mender = Mender::new(simulator, &search_path, &command, &link).only_adding();
     let mend = mender.mend();
     // What is left to say concerns the link with all that could be added to it.
     let link = simulator.simulate(&mend.as_ref().map_or_else(|| mender.furthest(), |mend| mend.command.clone()));
     let outcome = Outcome::of_device_link(&link, &Disk);
     let found = nvar_link::search(&Disk, &search_path, std::slice::from_ref(&outcome));
-    let report = diagnose_device_link(&link, &outcome, &found, &search_path.areas, None);
+    let report = checker.worded(diagnose_device_link(&link, &outcome, &found, &search_path.areas, None), &search_path);
     render::print_flags(mend.as_ref().map(|mend| &mend.flags[..]), &report, arguments.format)?;
     Ok(ExitCode::from(u8::from(report.verdict() == Verdict::Fail)))
 }

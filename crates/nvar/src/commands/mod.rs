@@ -10,6 +10,7 @@ pub(crate) mod pack;
 pub(crate) mod prune;
 pub(crate) mod ranlib;
 pub(crate) mod repack;
+pub(crate) mod run;
 pub(crate) mod size;
 pub(crate) mod symbols;
 pub(crate) mod unpack;

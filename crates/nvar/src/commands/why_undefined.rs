@@ -1,15 +1,15 @@
 //! `nvar why-undefined`: resolve, search, diagnose, render.
 
-use std::env;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use nvar_diagnose::{SymbolFilter, diagnose};
-use nvar_link::{Sides, resolve, search};
+use nvar_diagnose::SymbolFilter;
+use nvar_link::{Hardware, Sides, resolve};
 
 use crate::disk::Disk;
-use crate::options::{Loading, Reporting, Searching};
+use crate::options::{Loading, Searching};
+use crate::reporting::Reporting;
 
 /// Explain what a library, program, object or set of archives leaves unresolved
 ///
@@ -41,7 +41,8 @@ enum Side {
 }
 
 pub(crate) fn run(arguments: &Arguments) -> Result<ExitCode> {
-    arguments.searching.check()?;
+    let hardware = Hardware::default();
+    let checker = arguments.searching.checker(&hardware)?;
     let sides = Sides { host: arguments.only != Some(Side::Device), device: arguments.only != Some(Side::Host) };
     let mut outcomes =
         resolve(&Disk, &arguments.inputs, &arguments.loading.plugins.0, &arguments.loading.site()?, sides)?;
@@ -50,10 +51,8 @@ pub(crate) fn run(arguments: &Arguments) -> Result<ExitCode> {
         outcome.host.retain(|need| filter.admits(&need.symbol));
         outcome.device.retain(|need| filter.admits(&need.symbol));
     }
-    let search_path = arguments.searching.path(&arguments.inputs, |name| env::var_os(name));
-    let found = search(&Disk, &search_path, &outcomes);
-    let report = diagnose(&outcomes, &found, &search_path.areas, &filter);
+    let report = checker.explain(&outcomes, &arguments.inputs, &filter);
 
     let all_clear = if filter.is_empty() { "nothing is unresolved" } else { "no unresolved symbol has that name" };
-    arguments.reporting.finish(&report, all_clear)
+    arguments.reporting.finish(report, all_clear)
 }

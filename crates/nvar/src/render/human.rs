@@ -1,10 +1,13 @@
 //! The report for people, laid out like a compiler's: the cause first, the fix last.
 
 use comfy_table::{Table, presets};
-use nvar_diagnose::{Finding, HostInput, Report, Severity, Subject, Verdict, demangle, module_name, shell_line};
+use nvar_diagnose::{
+    Finding, Fix, HostInput, Origin, Report, Severity, Subject, Verdict, demangle, module_name, shell_line,
+};
 use nvar_formats::GpuTarget;
 use nvar_link::{Affected, Coverage, Reference, Share, Toolchain, VersionSource};
 
+use super::counted;
 use crate::terminal::{ERROR, FIX, STRONG, WARNING, printable};
 
 /// Further symbols of one cause get a line each, and further places a count. The JSON has all.
@@ -14,23 +17,47 @@ const MOST_SHARES: usize = 10;
 
 pub(super) fn render(report: &Report, all_clear: &str) -> String {
     let mut blocks: Vec<_> = report.findings.iter().map(|finding| block(finding).join("\n")).collect();
-    if let Some(mend) = &report.mend {
-        let (description, command) = (printable(&mend.description), printable(shell_line(&mend.command.words())));
-        blocks.push(format!("{FIX}this command links{FIX:#}: {description}\n  {command}"));
-    }
+    blocks.extend(mended(report));
+    blocks.extend((!report.follow_ons.is_empty()).then(|| follow_ons(&report.follow_ons)));
     blocks.extend((!report.host_inputs.is_empty()).then(|| host_inputs(&report.host_inputs)));
     blocks.extend(report.coverage.iter().filter(|_| report.verdict() != Verdict::Fail).map(coverage));
     let tools = Vec::from_iter(
         report.toolchain.iter().map(toolchain).chain(report.linker.map(|linker| linker.name().to_owned())),
     );
     let tools = if tools.is_empty() { String::new() } else { format!(" ({})", tools.join("; ")) };
+    let counts = report.counts.iter().filter(|&&(_, count)| count > 0).map(|&(noun, count)| counted(count, noun));
+    let accepted = (report.accepted > 0).then(|| counted(report.accepted, "accepted finding"));
+    let counts = Vec::from_iter(counts.chain(accepted)).join(", ");
+    blocks.extend((!counts.is_empty()).then_some(counts));
+    let all_clear = if report.accepted > 0 { "there is no error that was not accepted" } else { all_clear };
     match report.verdict() {
         Verdict::Pass => blocks.push(format!("{all_clear}{tools}")),
         Verdict::Unknown => blocks.push(format!("{all_clear} in what nvar could see; the verdict is unknown{tools}")),
         Verdict::Fail if !tools.is_empty() => blocks.push(format!("the link will fail{tools}")),
         Verdict::Fail => {}
     }
-    blocks.join("\n\n") + "\n"
+    // To GitHub Actions, a line that starts with two colons is a command, however it is indented.
+    let as_text =
+        |line: &str| if line.trim_start().starts_with("::") { line.replacen("::", "\\::", 1) } else { line.to_owned() };
+    blocks.join("\n\n").lines().map(|line| as_text(line) + "\n").collect()
+}
+
+/// One finding without its label or any colour, for a format that has its own.
+pub(super) fn alone(finding: &Finding, report: &Report) -> String {
+    let details = block(finding).into_iter().skip(1).chain(mended(report).filter(|_| finding.is_error()));
+    let text = Vec::from_iter([printable(&finding.cause)].into_iter().chain(details)).join("\n");
+    anstream::adapter::strip_str(&text).to_string()
+}
+
+fn mended(report: &Report) -> Option<String> {
+    let mend = report.mend.as_ref().filter(|_| report.verdict() == Verdict::Fail)?;
+    let (description, command) = (printable(&mend.description), printable(shell_line(&mend.command.words())));
+    Some(format!("{FIX}this command links{FIX:#}: {description}\n  {command}"))
+}
+
+fn follow_ons(lines: &[(u64, String)]) -> String {
+    let shown = lines.iter().take(MOST_PLACES).map(|(number, line)| format!("\n  line {number}: {}", printable(line)));
+    format!("set aside, since they follow from errors before them:{}", String::from_iter(shown))
 }
 
 fn host_inputs(inputs: &[HostInput]) -> String {
@@ -85,6 +112,7 @@ fn block(finding: &Finding) -> Vec<String> {
     let style = if severity == Severity::Error { ERROR } else { WARNING };
     let (label, code, cause) = (severity.name(), finding.code.name(), printable(&finding.cause));
     let mut lines = vec![format!("{style}{label}[{code}]{style:#}{STRONG}: {cause}{STRONG:#}")];
+    lines.extend(finding.origin.as_ref().map(origin));
     for (position, subject) in finding.subjects.iter().enumerate() {
         lines.push(format!("  {}", printable(title(subject))));
         if position < MOST_DETAILED {
@@ -93,11 +121,24 @@ fn block(finding: &Finding) -> Vec<String> {
     }
     lines.extend(affected(&finding.affected));
     lines.extend(finding.notes.iter().map(|note| format!("  {STRONG}note{STRONG:#}: {}", printable(note))));
-    for (position, fix) in finding.fixes.iter().enumerate() {
+    for (position, fix) in finding.all_fixes().enumerate() {
         let label = if position == 0 { "fix" } else { " or" };
-        lines.push(format!("  {FIX}{label}{FIX:#}: {}", printable(fix)));
+        let (text, code) = match fix {
+            Fix::Plain(text) => (printable(text), &[][..]),
+            Fix::Recipe(recipe) => (printable(format_args!("{}:", recipe.heading())), &recipe.lines[..]),
+        };
+        lines.push(format!("  {FIX}{label}{FIX:#}: {text}"));
+        lines.extend(code.iter().map(|line| format!("         {}", printable(line))));
     }
     lines
+}
+
+fn origin(origin: &Origin) -> String {
+    let here = std::env::current_dir().unwrap_or_default();
+    let folder = origin.folder.as_ref().map(|folder| folder.strip_prefix(here).unwrap_or(folder));
+    let folder = folder.filter(|folder| !folder.as_os_str().is_empty());
+    let folder = folder.map(|folder| format!(", with paths from {}", folder.display())).unwrap_or_default();
+    printable(format_args!("  in {}{folder}", origin.description))
 }
 
 fn title(subject: &Subject) -> String {

@@ -1,9 +1,12 @@
 //! The JSON report. Its types stand apart from the findings', because its fields are stable.
 
-use std::collections::HashSet;
+use std::borrow::Cow;
+use std::collections::{BTreeMap, HashSet};
 
 use bstr::{BString, ByteSlice};
-use nvar_diagnose::{Finding, HostInput, Report, Severity, Subject, Verdict, demangle, module_name};
+use nvar_diagnose::{
+    Finding, Fix, HostInput, Language, Origin, Report, Severity, Subject, Verdict, demangle, module_name,
+};
 use nvar_link::{
     Affected, Clang, Coverage, Flavour, Place, Reference, Release, Share, Stage, Toolchain, VersionSource,
 };
@@ -30,7 +33,30 @@ struct JsonReport<'a> {
     flags: Option<Vec<String>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     gpus: Option<JsonCoverage>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    counts: BTreeMap<String, usize>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    follow_ons: Vec<JsonLine<'a>>,
     findings: Vec<JsonFinding<'a>>,
+}
+
+#[derive(Serialize)]
+struct JsonLine<'a> {
+    line: u64,
+    text: &'a str,
+}
+
+#[derive(Serialize)]
+struct JsonOrigin<'a> {
+    description: &'a str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    target: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    directory: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    file: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    line: Option<u64>,
 }
 
 #[derive(Serialize)]
@@ -80,6 +106,8 @@ struct JsonFinding<'a> {
     message: &'a str,
     cause: &'a str,
     #[serde(skip_serializing_if = "Option::is_none")]
+    origin: Option<JsonOrigin<'a>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     symbol: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     demangled: Option<String>,
@@ -112,9 +140,13 @@ struct JsonPlace {
     function: Option<String>,
 }
 
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 struct JsonFix<'a> {
-    description: &'a str,
+    description: Cow<'a, str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    cmake: Option<&'a [String]>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    buildfile: Option<&'a [String]>,
     #[serde(skip_serializing_if = "Option::is_none")]
     command: Option<&'a [&'a str]>,
 }
@@ -141,7 +173,10 @@ pub(super) fn render(report: &Report, flags: Option<&[BString]>) -> serde_json::
     let command: Option<Vec<_>> = words.iter().map(|word| word.to_str().ok()).collect();
     if let Some(mend) = &report.mend {
         for error in findings.iter_mut().filter(|entry| entry.severity == Severity::Error.name()).take(MOST_COMMANDS) {
-            error.fixes.insert(0, JsonFix { description: &mend.description, command: command.as_deref() });
+            error.fixes.insert(
+                0,
+                JsonFix { description: (&mend.description).into(), command: command.as_deref(), ..JsonFix::default() },
+            );
         }
     }
     let verdict = match report.verdict() {
@@ -160,6 +195,8 @@ pub(super) fn render(report: &Report, flags: Option<&[BString]>) -> serde_json::
         Flavour::Lld => "lld",
         Flavour::Mold => "mold",
     });
+    let counts =
+        report.counts.iter().copied().chain((report.accepted > 0).then_some(("accepted finding", report.accepted)));
     let host_link_needs = report.host_inputs.iter().map(host_input).collect();
     Ok(serde_json::to_string_pretty(&JsonReport {
         schema: SCHEMA,
@@ -170,6 +207,8 @@ pub(super) fn render(report: &Report, flags: Option<&[BString]>) -> serde_json::
         host_link_needs,
         flags: flags.map(texts),
         gpus: report.coverage.as_ref().map(coverage),
+        counts: counts.map(|(noun, count)| (noun.replace([' ', '-'], "_") + "s", count)).collect(),
+        follow_ons: report.follow_ons.iter().map(|(line, text)| JsonLine { line: *line, text }).collect(),
         findings,
     })? + "\n")
 }
@@ -235,6 +274,7 @@ fn entry<'a>(finding: &'a Finding, subject: &'a Subject, affected: &[Affected]) 
         },
         message: if subject.message.is_empty() { &finding.cause } else { &subject.message },
         cause: &finding.cause,
+        origin: finding.origin.as_ref().map(origin),
         symbol: subject.symbol.as_ref().map(ToString::to_string),
         demangled: subject.symbol.as_ref().map(demangle),
         version: subject.version.as_ref().map(ToString::to_string),
@@ -248,7 +288,29 @@ fn entry<'a>(finding: &'a Finding, subject: &'a Subject, affected: &[Affected]) 
         modules: affected.iter().map(module).collect(),
         shares: subject.shares.iter().map(share).collect(),
         notes: &finding.notes,
-        fixes: finding.fixes.iter().map(|description| JsonFix { description, command: None }).collect(),
+        fixes: finding.all_fixes().map(fix).collect(),
+    }
+}
+
+fn fix(fix: Fix<'_>) -> JsonFix<'_> {
+    match fix {
+        Fix::Plain(text) => JsonFix { description: text.into(), ..JsonFix::default() },
+        Fix::Recipe(recipe) => {
+            let lines = |language| (recipe.language == language).then_some(&recipe.lines[..]);
+            let description = format!("{}:\n{}", recipe.heading(), recipe.lines.join("\n")).into();
+            JsonFix { description, cmake: lines(Language::Cmake), buildfile: lines(Language::Scram), command: None }
+        }
+    }
+}
+
+fn origin(origin: &Origin) -> JsonOrigin<'_> {
+    let [directory, file] = [&origin.folder, &origin.file].map(|path| Some(path.as_ref()?.display().to_string()));
+    JsonOrigin {
+        description: &origin.description,
+        target: origin.target.as_deref(),
+        directory,
+        file,
+        line: origin.line,
     }
 }
 

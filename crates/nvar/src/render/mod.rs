@@ -1,7 +1,10 @@
 //! A report as text, for people or for programs.
 
+mod github;
 mod human;
 mod json;
+mod location;
+mod sarif;
 pub(crate) mod symbol;
 pub(crate) mod table;
 
@@ -21,21 +24,33 @@ pub(crate) enum Format {
     Json,
 }
 
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub(crate) enum ReportFormat {
+    Human,
+    Json,
+    /// SARIF 2.1.0
+    Sarif,
+    /// Annotations for GitHub Actions
+    Github,
+}
+
 /// `all_clear` is what a person is told of a report that passes.
-pub(crate) fn print(report: &Report, format: Format, all_clear: &str) -> Result<()> {
-    write(&match format {
-        Format::Human => human::render(report, all_clear),
-        Format::Json => json::render(report, None)?,
+pub(crate) fn report(report: &Report, format: ReportFormat, all_clear: &str) -> Result<String> {
+    Ok(match format {
+        ReportFormat::Human => human::render(report, all_clear),
+        ReportFormat::Json => json::render(report, None)?,
+        ReportFormat::Sarif => sarif::render(report)?,
+        ReportFormat::Github => github::render(report),
     })
 }
 
 /// For a shell to read: the flags alone are on standard output, byte for byte, and any findings on standard error.
-pub(crate) fn print_flags(flags: Option<&[BString]>, report: &Report, format: Format) -> Result<()> {
-    if let Format::Json = format {
-        return write(&json::render(report, flags)?);
-    }
-    if !report.findings.is_empty() {
-        let _ = anstream::stderr().write_all(human::render(report, "these flags complete the link").as_bytes());
+pub(crate) fn print_flags(flags: Option<&[BString]>, found: &Report, format: ReportFormat) -> Result<()> {
+    match format {
+        ReportFormat::Json => return write(&json::render(found, flags)?),
+        ReportFormat::Sarif => return write(&sarif::render(found)?),
+        _ if found.findings.is_empty() => {}
+        _ => write_aside(&report(found, format, "these flags complete the link")?),
     }
     let Some(flags) = flags else { return Ok(()) };
     Ok(io::stdout().write_all(&[&shell_line(flags)[..], b"\n"].concat())?)
@@ -57,6 +72,12 @@ pub(crate) fn print_json(body: &impl Serialize) -> Result<()> {
 pub(crate) fn write(text: &str) -> Result<()> {
     let mut stdout = anstream::stdout().lock();
     finish(stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()))
+}
+
+/// On standard error, where a failure has nowhere to be reported. One write keeps it whole in a parallel build.
+pub(crate) fn write_aside(text: &str) {
+    let mut stream = anstream::AutoStream::new(Vec::new(), anstream::AutoStream::choice(&io::stderr()));
+    let _ = stream.write_all(text.as_bytes()).and_then(|()| io::stderr().write_all(&stream.into_inner()));
 }
 
 fn finish(written: io::Result<()>) -> Result<()> {

@@ -6,8 +6,8 @@ use nvar_formats::Platform;
 use nvar_link::{DEVICE_RUNTIME, DeviceDefinition, DeviceNeed, LibrarySearch};
 
 use super::{Context, definitions, finding, platform, with_whole_programs};
-use crate::Finding;
 use crate::wording::{device_linker, file_name, folder, host_library_flag, library_name, link_flags, list, shell_word};
+use crate::{Change, Finding};
 
 /// Builds hand these to every link, and none has device code.
 const HOST_LIBRARIES: [&str; 13] = [
@@ -65,6 +65,7 @@ pub(super) fn explain(context: &Context, found: &DeviceDefinition, needs: &[&Dev
             },
         };
     with_whole_programs(context, finding(context, cause, needs).notes(context.provider_notes(file)).fix(fix))
+        .changing(Change::LinkDeviceCode(file.clone()))
 }
 
 /// To nvlink and to clang's new driver, `-lX` gives nothing when it meets a `libX.so`, even beside `libX.a`.

@@ -13,7 +13,7 @@ use nvar_link::{DeviceDefinition, DeviceLink, DeviceNeed, HostDefinition, Kept, 
 use super::{Context, hip_link, silent_loss};
 use crate::providers::{choose, prefer};
 use crate::wording::{file_name, list, rdc_flag, shell_word, target_flags, users};
-use crate::{Code, Finding, Subject, demangle};
+use crate::{Change, Code, Finding, Subject, demangle};
 
 /// Whether a definition accounts for a need, and the finding that results.
 type Cause<'a> = (
@@ -163,7 +163,10 @@ fn for_other_targets(context: &Context, found: &DeviceDefinition, needs: &[&Devi
         list(&wanted)
     );
     let linking = if found.source.is_part_of(context.outcome) { "" } else { ", and add it to the device link" };
-    finding(context, cause, needs).fix(format!("compile it with {} too{linking}", target_flags(wanted)))
+    let change = Change::CompileFor(vec![place.file.clone()], wanted.iter().map(|&&target| target).collect());
+    finding(context, cause, needs)
+        .fix(format!("compile it with {} too{linking}", target_flags(wanted)))
+        .changing(change)
 }
 
 fn unseen_by_nvlink(context: &Context, found: &DeviceDefinition, needs: &[&DeviceNeed]) -> Finding {
@@ -191,7 +194,8 @@ fn unseen_by_nvlink(context: &Context, found: &DeviceDefinition, needs: &[&Devic
                 .to_owned(),
         ),
     };
-    finding(context, cause, needs).fix(fix)
+    let change = found.source.role.is_linked().then(|| Change::LinkDeviceCode(place.file.clone()));
+    finding(context, cause, needs).fix(fix).changing(change)
 }
 
 fn only_on_host(context: &Context, found: &HostDefinition, needs: &[&DeviceNeed]) -> Finding {
@@ -223,7 +227,11 @@ fn only_on_host(context: &Context, found: &HostDefinition, needs: &[&DeviceNeed]
         ),
     };
     let linking = if found.source.is_part_of(context.outcome) { "" } else { ", and add it to the device link" };
-    finding(context, cause, needs).fix(format!("{fix}{linking}"))
+    let mut finding = finding(context, cause, needs).fix(format!("{fix}{linking}"));
+    if found.gpu_code == GpuCode::WholeProgram(Platform::Cuda) {
+        finding = finding.changing(Change::CompileRelocatable(place.file.clone()));
+    }
+    finding
 }
 
 fn finding(context: &Context, cause: String, needs: &[&DeviceNeed]) -> Finding {

@@ -10,7 +10,7 @@ use nvar_link::{HostFault, HostLink, OutputKind, Place, Reference, Share, Stage,
 use super::{Context, plain};
 use crate::providers::files_for_flag;
 use crate::wording::{SEE_THROUGH_HOST_LTO, file_name, folder, gibibytes, list, shell_word};
-use crate::{Code, Finding, Subject, demangle};
+use crate::{Change, Code, Finding, Subject, demangle};
 
 pub(super) fn explain(context: &Context, link: &HostLink) -> Vec<Finding> {
     let mut findings = Vec::new();
@@ -151,7 +151,9 @@ fn not_position_independent(link: &HostLink, objects: &[(&Place, &Option<Symbol>
     let is_device_link =
         |symbol: &Option<Symbol>| symbol.as_ref().is_some_and(|symbol| symbol.as_module_symbol().is_some());
     let cause = format!("the code of {} cannot go into {output}", list(objects.iter().map(|(place, ..)| place)));
-    let finding = plain(Code::NotPositionIndependent, cause).notes(objects.iter().take(4).map(subject));
+    let finding = plain(Code::NotPositionIndependent, cause)
+        .notes(objects.iter().take(4).map(subject))
+        .changing(Change::CompilePositionIndependent(objects.iter().map(|(place, ..)| place.file.clone()).collect()));
     if objects.iter().any(|(_, symbol, _)| is_device_link(symbol)) {
         finding.fix("give -Xcompiler -fPIC to nvcc, for the device link as for each compilation")
     } else {

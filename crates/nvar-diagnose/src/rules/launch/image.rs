@@ -5,7 +5,7 @@ use nvar_link::{Harm, ImageFault, Place, Trouble};
 
 use super::plain;
 use crate::wording::{list, module_name, module_names, target_flags};
-use crate::{Code, Finding, demangle};
+use crate::{Change, Code, Finding, demangle};
 
 const DRIVER_LINKS: &str =
     "without a linked cubin for the GPU, the driver links the modules anew, from their own cubins or PTX";
@@ -20,7 +20,10 @@ pub(super) fn explain(place: &Place, is_link: bool, gpus: &[Target], fault: &Ima
             format!("give {flags} to the device link, and to the compilation of its modules"),
         ),
     };
-    let no_image = |cause| plain(Code::NoKernelImage, cause);
+    let files =
+        || [place].into_iter().chain(trouble.affected.iter().map(|each| &each.place)).map(|place| place.file.clone());
+    let change = || Change::CompileFor(files().collect(), gpus.iter().map(|&gpu| gpu.into()).collect());
+    let no_image = |cause| plain(Code::NoKernelImage, cause).changing(change());
     match fault {
         ImageFault::NoCode { cubins } => {
             let present =

@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use nvar_link::{Remedies, Remedy};
 
 use super::runtime::SHARED;
-use crate::Finding;
 use crate::wording::{file_name, kept_library, list, module_names};
+use crate::{Change, Finding};
 
 pub(super) fn add(finding: Finding, Remedies { choices, with_static_runtime }: &Remedies) -> Finding {
     if choices.is_empty() {
@@ -16,7 +16,9 @@ pub(super) fn add(finding: Finding, Remedies { choices, with_static_runtime }: &
         true => String::new(),
         false => format!("; and link {} with {SHARED}", names(with_static_runtime)),
     };
-    choices.iter().map(|remedy| describe(remedy) + &also).fold(finding, Finding::fix)
+    choices.iter().fold(finding, |finding, remedy| {
+        finding.fix(describe(remedy) + &also).changing(Change::Rearrange(remedy.clone(), with_static_runtime.clone()))
+    })
 }
 
 fn names(paths: &[PathBuf]) -> String {

@@ -6,7 +6,7 @@ use nvar_link::{Harm, LinkName, Mix, Runtime};
 
 use super::plain;
 use crate::wording::{file_name, list};
-use crate::{Code, Finding};
+use crate::{Change, Code, Finding};
 
 pub(super) const SHARED: &str = "the shared runtime: -lcudart, or nvcc's --cudart shared";
 
@@ -15,6 +15,7 @@ pub(super) fn mix(link: &LinkName, of_link: &Runtime, user: &Path, of_user: &Run
         Runtime::Static => "a static one of its own".to_owned(),
         Runtime::Shared(path) => file_name(path),
     };
+    let change = Change::ShareRuntime(vec![link.binary.clone(), user.to_owned()]);
     let (owner, user) = (file_name(&link.binary), file_name(user));
     let cause = format!(
         "the device link in {owner} spans two CUDA runtimes: {owner} uses {}, and {user} {}",
@@ -35,11 +36,15 @@ pub(super) fn mix(link: &LinkName, of_link: &Runtime, user: &Path, of_user: &Run
         binaries if binaries.is_empty() => format!("build {owner} and {user} with one major version of CUDA"),
         binaries => format!("link {binaries} with {SHARED}"),
     };
-    plain(Code::RuntimeMix, cause).note(effect).fix(fix)
+    plain(Code::RuntimeMix, cause)
+        .note(effect)
+        .fix(fix)
+        .changing((*of_link == Runtime::Static || *of_user == Runtime::Static).then_some(change))
 }
 
 pub(super) fn foreign_stub(user: &Path, owner: &Path, harm: Harm) -> Finding {
     let code = if harm == Harm::FromSomeCopies { Code::ModuleCopies } else { Code::RuntimeMix };
+    let change = Change::ShareRuntime(vec![user.to_owned(), owner.to_owned()]);
     let (user, owner) = (file_name(user), file_name(owner));
     plain(
         code,
@@ -47,4 +52,5 @@ pub(super) fn foreign_stub(user: &Path, owner: &Path, harm: Harm) -> Finding {
     )
     .note("unless the compiler has inlined the call, such a launch does nothing, and its caller sees no error")
     .fix(format!("link both with {SHARED}"))
+    .changing(change)
 }

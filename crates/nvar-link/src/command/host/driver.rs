@@ -112,6 +112,15 @@ impl Answer {
     }
 }
 
+fn is_source(file: &[u8]) -> bool {
+    file.rsplit_once_str(".").is_some_and(|(_, ending)| find(SOURCE_EXTENSIONS, ending).is_some())
+}
+
+/// Whether this argument has a driver compile, or do no work at all.
+pub(crate) fn compiles(word: &[u8]) -> bool {
+    if word.starts_with(b"-") { find(UNMODELLED, word).is_some() } else { is_source(word) }
+}
+
 fn run_by_collect2(
     chosen: Option<&[u8]>,
     plan: &[u8],
@@ -159,7 +168,7 @@ impl Sorted {
                 }
                 [b'-', b'l', name @ ..] => sorted.add_direct(word, Source::Library(name.into())),
                 [b'-', ..] => sorted.question.extend(both().map(|word| word.value)),
-                _ if text.rsplit_once_str(".").is_some_and(|(_, ending)| find(SOURCE_EXTENSIONS, ending).is_some()) => {
+                _ if is_source(text) => {
                     return Err(HostDoubt::Source(as_path(text).into()).into());
                 }
                 _ => sorted.add_direct(word, Source::File(as_path(text).into())),

@@ -103,6 +103,8 @@ impl Reader<'_> {
             // Of a file, `-R` takes the symbols.
             "R" if self.files.read(&path()).is_ok() => return None,
             "rpath" | "R" => request.rpath.push(value.into()),
+            "enable-new-dtags" | "disable-new-dtags" => request.writes_old_rpath = name.starts_with("dis"),
+            "h" | "soname" => request.soname = Some(value.into()),
             "rpath-link" => request.rpath_link.push(value.into()),
             "sysroot" => request.sysroot = Some(path()).filter(|_| !matches!(&**value, b"" | b"/")),
             "I" | "dynamic-linker" | "no-dynamic-linker" => request.chooses_loader = true,

@@ -17,6 +17,9 @@ pub(crate) struct HostRequest {
     /// Each is a list with colons.
     pub(crate) rpath: Vec<BString>,
     pub(crate) rpath_link: Vec<BString>,
+    /// An RPATH, and not a RUNPATH.
+    pub(crate) writes_old_rpath: bool,
+    pub(crate) soname: Option<BString>,
     pub(crate) sysroot: Option<PathBuf>,
     pub(crate) no_default_folders: bool,
     pub(crate) output: Option<PathBuf>,

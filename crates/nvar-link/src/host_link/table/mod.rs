@@ -155,11 +155,11 @@ impl<'j, 'a> Table<'j, 'a> {
         for each in &offered.library.symbols {
             if each.symbol.is_defined() {
                 for name in Name::all_of(each) {
-                    self.slots
-                        .entry(name)
-                        .or_default()
-                        .in_library
-                        .get_or_insert(Definition { file, symbol: each.symbol });
+                    let slot = self.slots.entry(name).or_default();
+                    if slot.in_library.is_none() {
+                        (slot.in_library, slot.library_version) =
+                            (Some(Definition { file, symbol: each.symbol }), each.version);
+                    }
                 }
             } else {
                 let entry = self.slots.entry(self.name_needed_by(each));

@@ -79,6 +79,8 @@ impl Definition<'_> {
 pub(crate) struct Slot<'a> {
     pub(crate) in_object: Option<Definition<'a>>,
     pub(crate) in_library: Option<Definition<'a>>,
+    /// Of that definition.
+    pub(crate) library_version: Option<&'a BStr>,
     /// By the command or the linker itself.
     pub(crate) is_assigned: bool,
     /// By `-u`, or as the entry point.

@@ -12,6 +12,7 @@ use nvar_formats::hip::{self, CodeObject, StoredBundle, TargetId};
 use nvar_formats::{FileKind, GpuCode, GpuTarget, Platform, cuda};
 
 use self::bundles::Bundle;
+use super::symbols::all_units;
 use super::{Affected, Hardware, Harm, HipFault, Launch, LaunchDoubt, LaunchFault, Output, Trouble};
 use crate::loader::Scope;
 use crate::parallel::try_map_in_order;
@@ -28,14 +29,20 @@ struct File {
 }
 
 pub(super) fn judge(scope: &Scope, output: Option<&Output>, hardware: &Hardware, launch: &mut Launch) {
-    let planned = output.into_iter().flat_map(|output| output.planned_targets).filter_map(|target| target.hip());
-    let planned = Bundle::planned(planned);
+    let units = all_units(scope, output);
+    let planned = units
+        .iter()
+        .map(|&(binary, unit)| (binary, unit.bytes.planned_targets().iter().filter_map(|target| target.hip())));
+    let planned: IndexMap<_, _> = planned
+        .map(|(binary, targets)| (binary, Bundle::planned(targets)))
+        .filter(|(_, bundle)| !bundle.objects.is_empty())
+        .collect();
     let wants_coverage = output.is_none() && hardware.gpus.is_empty() && hardware.amd_gpus.is_empty();
-    let objects = output.into_iter().flat_map(|output| output.objects.iter().copied());
+
     let (mut files, mut platforms) = (Vec::new(), IndexSet::new());
     let (mut is_whole, mut cost) = (true, 0u64);
     let mut unlinked = Vec::new();
-    for (position, unit) in scope.tables.iter().map(|&(unit, _)| unit).chain(objects).enumerate() {
+    for &(position, unit) in &units {
         let Ok(Some(elf)) = unit.elf() else { continue };
         let stored = hip::finished_bundles(&elf);
         let imports = |name: &str| {
@@ -46,7 +53,7 @@ pub(super) fn judge(scope: &Scope, output: Option<&Output>, hardware: &Hardware,
         let has_bundles = is_kpacked || !stored.as_ref().is_ok_and(Vec::is_empty);
         let is_unlinked = match unit.role.is_linked() {
             true => !has_bundles && hip::has_host_code(&elf) && imports("hipLaunchKernel"),
-            false => planned.objects.is_empty() && hip::has_host_code(&elf) && is_offloaded(&unit.bytes),
+            false => !planned.contains_key(&position) && hip::has_host_code(&elf) && is_offloaded(&unit.bytes),
         };
         unlinked.extend(is_unlinked.then_some(&unit.place));
         platforms.extend((has_bundles || is_unlinked).then_some(Platform::Hip));
@@ -64,7 +71,7 @@ pub(super) fn judge(scope: &Scope, output: Option<&Output>, hardware: &Hardware,
             Ok(bundles) => files.push(File {
                 place: unit.place.clone(),
                 bundles,
-                expects_kernels: imports("__hipRegisterFunction"),
+                expects_kernels: unit.role.is_linked() && imports("__hipRegisterFunction"),
             }),
             Err(doubt) => {
                 is_whole = false;
@@ -72,9 +79,10 @@ pub(super) fn judge(scope: &Scope, output: Option<&Output>, hardware: &Hardware,
             }
         }
     }
-    if let Some(output) = output.filter(|_| !planned.objects.is_empty()) {
+    for (binary, bundle) in planned {
+        let path = scope.tables.get(binary).map(|(unit, _)| &*unit.place.file).or(output.map(|output| output.path));
         platforms.insert(Platform::Hip);
-        files.push(File { place: Place::file(output.path), bundles: vec![planned], expects_kernels: false });
+        files.extend(path.map(|path| File { place: Place::file(path), bundles: vec![bundle], expects_kernels: false }));
     }
     launch
         .troubles

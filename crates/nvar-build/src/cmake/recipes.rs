@@ -1,0 +1,222 @@
+//! Each change as lines of CMake, which work at the end of the top CMakeLists.txt as well as beside their targets.
+
+use std::path::{Path, PathBuf};
+
+use indexmap::IndexSet;
+use nvar_diagnose::{Change, Finding, Language, Recipe, file_name, list};
+use nvar_formats::GpuTarget;
+use nvar_link::Remedy;
+
+use super::{Kind, Project, Target};
+use crate::step::Step;
+
+const FIND_TOOLKIT: &str = "find_package(CUDAToolkit REQUIRED)";
+
+pub(super) struct Adviser<'a> {
+    pub(super) project: &'a Project<'a>,
+    pub(super) step: &'a Step,
+    /// That of the step.
+    pub(super) target: &'a Target,
+    pub(super) finding: &'a Finding,
+}
+
+impl Adviser<'_> {
+    pub(super) fn recipes(&self, change: &Change) -> Option<Recipe> {
+        let property = |description: &str, files: &[PathBuf], name, value| {
+            let targets = Some(self.owners(files)).filter(|targets| !targets.is_empty())?;
+            Some(recipe(description.to_owned(), vec![set(&targets, name, value)]))
+        };
+        match change {
+            Change::LinkDeviceCode(file) => self.link_device_code(file),
+            Change::LinkHostCode(file) => self.link(file),
+            Change::LinkCudaRuntime => {
+                let lines = vec![FIND_TOOLKIT.to_owned(), link(&self.user(), ["CUDA::cudart"])];
+                Some(recipe("link the CUDA runtime".to_owned(), lines))
+            }
+            Change::CompileRelocatable(file) => property(
+                "compile it as relocatable code",
+                std::slice::from_ref(file),
+                "CUDA_SEPARABLE_COMPILATION",
+                "ON",
+            ),
+            Change::CompilePositionIndependent(files) => {
+                property("compile it for a shared library", files, "POSITION_INDEPENDENT_CODE", "ON")
+            }
+            Change::ShareRuntime(files) => property("use one runtime", files, "CUDA_RUNTIME_LIBRARY", "Shared"),
+            Change::CompileFor(files, gpus) => self.compile_for(files, gpus),
+            Change::AddDeviceLink => self.add_device_link(),
+            Change::Rearrange(remedy, with_static_runtime) => {
+                let mut recipe = self.rearrange(remedy)?;
+                let sharing = self.owners(with_static_runtime);
+                recipe.lines.extend((!sharing.is_empty()).then(|| set(&sharing, "CUDA_RUNTIME_LIBRARY", "Shared")));
+                Some(recipe)
+            }
+        }
+    }
+
+    fn owner(&self, file: &Path) -> Option<Target> {
+        self.project.owner(&self.step.folder.join(file))
+    }
+
+    fn owners<'f>(&self, files: impl IntoIterator<Item = &'f PathBuf>) -> IndexSet<Target> {
+        files.into_iter().filter_map(|file| self.owner(file)).collect()
+    }
+
+    /// The targets whose files need the finding's symbols.
+    fn users(&self) -> IndexSet<Target> {
+        let references = self.finding.subjects.iter().flat_map(|subject| &subject.referenced_by);
+        self.owners(references.map(|reference| &reference.place.file))
+    }
+
+    /// A dependency belongs to the library that has it, and reaches all its users from there.
+    fn user(&self) -> Target {
+        let users = self.users();
+        users.first().filter(|user| users.len() == 1 && user.kind != Kind::Objects).unwrap_or(self.target).clone()
+    }
+
+    fn link(&self, file: &Path) -> Option<Recipe> {
+        let (user, name) = match self.owner(file) {
+            Some(owner) if owner.kind == Kind::Program || owner == self.user() || owner == *self.target => return None,
+            // Objects go only to the target that names their library.
+            Some(owner) if owner.kind == Kind::Objects => (self.target.clone(), owner.name),
+            Some(owner) => (self.user(), owner.name),
+            None => (self.user(), quoted(&self.step.folder.join(file).to_string_lossy())),
+        };
+        Some(recipe(format!("link {name} to {}", user.name), vec![link(&user, [&name])]))
+    }
+
+    fn link_device_code(&self, file: &Path) -> Option<Recipe> {
+        match self.owner(file) {
+            Some(owner) if owner.kind == Kind::Shared => Some(self.final_link([owner].into())),
+            Some(owner) if owner.kind == Kind::Static && self.project.has_device_link(&owner) => {
+                let description = format!("CMake keeps {} out of other device links while it has its own", owner.name);
+                let is_linked = self.project.libraries(self.target).contains(&owner);
+                let linking = (!is_linked).then(|| link(&self.user(), [&owner.name]));
+                let lines = [set([&owner], "CUDA_RESOLVE_DEVICE_SYMBOLS", "OFF")].into_iter().chain(linking);
+                Some(recipe(description, lines.collect()))
+            }
+            None if let Some(name) = file_name(file).strip_suffix("_nv.a") => {
+                Some(self.link_device_archive(file, name))
+            }
+            _ => self.link(file),
+        }
+    }
+
+    /// On the host link it would stand in for the library, whose kernels would then never register.
+    fn link_device_archive(&self, archive: &Path, stem: &str) -> Recipe {
+        let archive = self.step.folder.join(archive);
+        let beside = archive.with_file_name(format!("{stem}.so"));
+        let in_twin =
+            PathBuf::from_iter(beside.iter().map(|part| if part == "static" { "lib".as_ref() } else { part }));
+        let library = [beside, in_twin].into_iter().find(|path| self.project.tree.system.identity(path).is_ok());
+        let library = library
+            .map_or_else(|| quoted(stem.strip_prefix("lib").unwrap_or(stem)), |path| quoted(&path.to_string_lossy()));
+        let option = format!("\"$<DEVICE_LINK:{}>\"", escaped(&archive.to_string_lossy()));
+        let lines =
+            vec![format!("target_link_options({} PRIVATE {option})", self.target.name), link(self.target, [library])];
+        recipe(format!("give {stem}_nv.a to the device link, and its library to the host link"), lines)
+    }
+
+    fn add_device_link(&self) -> Option<Recipe> {
+        let (shared, others): (IndexSet<_>, IndexSet<_>) =
+            self.users().into_iter().partition(|user| user.kind == Kind::Shared);
+        if !shared.iter().all(|library| self.project.is_self_contained(library)) {
+            return Some(self.final_link(self.with_their_libraries(shared)));
+        }
+        let own = (!others.is_empty()).then(|| self.target.clone());
+        let lacking = Vec::from_iter(shared.into_iter().chain(own).filter(|each| !self.project.has_device_link(each)));
+        let description = format!("give {} a device link", list(lacking.iter().map(|each| &each.name)));
+        (!lacking.is_empty()).then(|| recipe(description, vec![set(&lacking, "CUDA_RESOLVE_DEVICE_SYMBOLS", "ON")]))
+    }
+
+    /// Those of them that have relocatable code.
+    fn with_their_libraries(&self, mut all: IndexSet<Target>) -> IndexSet<Target> {
+        let mut next = 0;
+        while let Some(library) = all.get_index(next) {
+            all.extend(self.project.libraries(library));
+            next += 1;
+        }
+        all.retain(|library| self.project.has_modules(library));
+        all
+    }
+
+    /// CMake gives a device link no shared library, and nvlink could not read one. It can read their objects.
+    fn final_link(&self, mut libraries: IndexSet<Target>) -> Recipe {
+        let own = self.target;
+        libraries.shift_remove(own);
+        libraries.sort_by_key(|library| library.kind != Kind::Shared);
+        let shared = Vec::from_iter(libraries.iter().filter(|library| library.kind == Kind::Shared));
+        let objects = shared.iter().map(|library| format!(" \"$<DEVICE_LINK:$<TARGET_OBJECTS:{}>>\"", library.name));
+        let lines = vec![
+            FIND_TOOLKIT.to_owned(),
+            link(own, libraries.iter().map(|library| library.name.as_str()).chain(["CUDA::cudart"])),
+            format!("target_link_options({} PRIVATE{})", own.name, String::from_iter(objects)),
+            set([own], "CUDA_RESOLVE_DEVICE_SYMBOLS", "ON"),
+            set([own].into_iter().chain(shared), "CUDA_RUNTIME_LIBRARY", "Shared"),
+        ];
+        let names = list(libraries.iter().map(|library| &library.name));
+        recipe(format!("have the device link of {} cover {names}, with one runtime for all", own.name), lines)
+    }
+
+    fn rearrange(&self, remedy: &Remedy) -> Option<Recipe> {
+        match remedy {
+            Remedy::DropLink(place) => {
+                let owner = self.owner(&place.file)?;
+                let description = format!("do without the device link of {}", owner.name);
+                Some(recipe(description, vec![set([&owner], "CUDA_RESOLVE_DEVICE_SYMBOLS", "OFF")]))
+            }
+            Remedy::Hide(binaries) => {
+                let owners = binaries.iter().map(|binary| self.owner(binary)).collect::<Option<Vec<_>>>()?;
+                let script = "${CMAKE_BINARY_DIR}/own-modules.map";
+                let write =
+                    format!("file(WRITE \"{script}\" \"{{ local: __cudaRegisterLinkedBinary*; __fatbinwrap*; }};\")");
+                let apply = |owner: &Target| {
+                    format!("target_link_options({} PRIVATE \"LINKER:--version-script={script}\")", owner.name)
+                };
+                let description =
+                    format!("keep the modules of {} to itself", list(owners.iter().map(|each| &each.name)));
+                Some(recipe(description, [write].into_iter().chain(owners.iter().map(apply)).collect()))
+            }
+            Remedy::FinalLink { hosts, repeated, has_hidden: false, .. } if repeated.is_empty() => {
+                let hosts = hosts.iter().map(|host| self.owner(host)).collect::<Option<IndexSet<_>>>()?;
+                Some(self.final_link(self.with_their_libraries(hosts)))
+            }
+            _ => None,
+        }
+    }
+
+    fn compile_for(&self, files: &[PathBuf], gpus: &[GpuTarget]) -> Option<Recipe> {
+        let numbers = gpus.iter().map(|gpu| Some(gpu.cuda()?.to_string().strip_prefix("sm_")?.to_owned()));
+        let numbers = numbers.collect::<Option<Vec<_>>>()?.join(" ");
+        let mut targets = self.owners(files);
+        let archives = Vec::from_iter(targets.iter().flat_map(|target| self.project.libraries(target)));
+        targets.extend(archives.into_iter().filter(|each| each.kind == Kind::Static && self.project.has_modules(each)));
+        let line = format!("set_property(TARGET {} APPEND PROPERTY CUDA_ARCHITECTURES {numbers})", names(&targets));
+        (!targets.is_empty()).then(|| recipe(format!("compile for {} too", list(gpus)), vec![line]))
+    }
+}
+
+fn recipe(description: String, lines: Vec<String>) -> Recipe {
+    Recipe { language: Language::Cmake, description, lines }
+}
+
+fn names<'t>(targets: impl IntoIterator<Item = &'t Target>) -> String {
+    Vec::from_iter(targets.into_iter().map(|target| target.name.as_str())).join(" ")
+}
+
+fn set<'t>(targets: impl IntoIterator<Item = &'t Target>, property: &str, value: &str) -> String {
+    format!("set_target_properties({} PROPERTIES {property} {value})", names(targets))
+}
+
+fn link(user: &Target, libraries: impl IntoIterator<Item = impl AsRef<str>>) -> String {
+    let libraries = String::from_iter(libraries.into_iter().map(|name| format!(" {}", name.as_ref())));
+    format!("target_link_libraries({} PRIVATE{libraries})", user.name)
+}
+
+fn quoted(text: &str) -> String {
+    format!("\"{}\"", escaped(text))
+}
+
+fn escaped(text: &str) -> String {
+    text.chars().flat_map(|letter| "\\\"$;".contains(letter).then_some('\\').into_iter().chain([letter])).collect()
+}

@@ -1,0 +1,35 @@
+//! One link of a build that is under way, on the files as they are.
+
+use std::path::Path;
+
+use bstr::BString;
+use nvar_diagnose::{Checker, Report, Verdict, diagnose_other_program};
+use nvar_link::{Command, as_path};
+
+use crate::cmake::Project;
+use crate::forecast::{Forecast, resolve};
+use crate::step::Action;
+use crate::tree::Tree;
+
+/// If it fails in a CMake tree, the tree's other targets are searched, and the fixes are worded for CMake.
+pub fn check_in_place(checker: Checker, words: &[BString], folder: &Path) -> Report {
+    let real = Forecast::new(checker.system);
+    let system = &real.in_folder(folder);
+    let command = match Command::read(words, system) {
+        Ok(command) => command,
+        Err(program) => return diagnose_other_program(program),
+    };
+    let report = Checker { system, ..checker }.link(&command);
+    let in_tree = || {
+        let tree = Tree::read(checker.system, &Tree::around(checker.system, folder)?).ok()?;
+        let [_, output] = words.array_windows().rfind(|[option, _]| option == "-o")?;
+        let output = resolve(system, as_path(output));
+        let step = tree.steps.iter().find(|step| step.output == output)?;
+        let folders = &tree.folders_for(matches!(step.action, Action::DeviceLink(_)));
+        let mut report = Checker { system, folders, ..checker }.link(&command);
+        let project = Project::of(&tree, &real);
+        report.findings = report.findings.drain(..).map(|finding| project.advise(finding, step)).collect();
+        Some(report)
+    };
+    (report.verdict() == Verdict::Fail).then(in_tree).flatten().unwrap_or(report)
+}

@@ -1,0 +1,16 @@
+//! The links of a CMake or Ninja build tree, checked before any has run.
+//!
+//! Knows no rule of linking and no terminal. Internal to nvar: no item here is a stable interface.
+#![doc(hidden)]
+
+mod cmake;
+mod forecast;
+mod in_place;
+mod prediction;
+mod rules;
+mod step;
+mod tree;
+
+pub use in_place::check_in_place;
+pub use rules::shell::{ShellCommand, commands_in};
+pub use tree::Tree;

@@ -1,0 +1,225 @@
+//! Ninja's files: variables, rules, build statements, `include` and `subninja`.
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+
+use bstr::{BString, ByteSlice};
+use nvar_diagnose::shell_line;
+use nvar_link::{AtPlace, FileSystem, InputError, Place, as_path};
+
+use super::Rule;
+use super::shell::commands_in;
+
+pub(crate) const MANIFEST: &str = "build.ninja";
+const MAX_NESTING: usize = 32;
+/// Variables can double each other, and files can include each other twice over.
+const MAX_VALUE_SIZE: usize = 64 << 20;
+const MAX_FILES: usize = 100_000;
+const MAX_LOOKUPS_IN_RULE: usize = 10_000;
+
+type Bindings = HashMap<BString, BString>;
+
+/// One file's own, and those of the files that include it.
+#[derive(Default)]
+struct Scope {
+    variables: Bindings,
+    /// Their variables are evaluated for each build statement.
+    rules: HashMap<BString, Rc<Bindings>>,
+}
+
+struct Reader<'a> {
+    files: &'a dyn FileSystem,
+    top: &'a Path,
+    scopes: Vec<Scope>,
+    files_read: usize,
+    rules: Vec<Rule>,
+}
+
+pub(crate) fn read(files: &dyn FileSystem, top: &Path) -> Result<Vec<Rule>, InputError> {
+    let mut reader = Reader { files, top, scopes: vec![Scope::default()], files_read: 0, rules: Vec::new() };
+    reader.read_file(Path::new(MANIFEST), 0)?;
+    Ok(reader.rules)
+}
+
+impl Reader<'_> {
+    fn read_file(&mut self, path: &Path, depth: usize) -> Result<(), InputError> {
+        let place = Place::file(self.top.join(path));
+        self.files_read += 1;
+        if depth > MAX_NESTING || self.files_read > MAX_FILES {
+            return Err(format!("includes nest over {MAX_NESTING} deep, or number over {MAX_FILES}")).at(&place);
+        }
+        let text = self.files.read(&place.file).at(&place)?;
+        let mut lines = logical_lines(&text).peekable();
+        while let Some((number, line)) = lines.next() {
+            let at_line = |cause: &str| InputError { place: place.clone(), cause: format!("line {number}: {cause}") };
+            let block = std::iter::from_fn(|| lines.next_if(|(_, line)| line.starts_with(b" ")));
+            let block = block.map(|(_, line)| binding(&line)).collect::<Option<Vec<_>>>();
+            let block = block.ok_or_else(|| at_line("an indented line after it sets no variable"))?;
+            let (keyword, rest) = line.split_once_str(" ").unwrap_or((&line, b""));
+            match keyword {
+                b"rule" => {
+                    drop(self.scope().rules.insert(rest.trim_ascii().into(), Rc::new(block.into_iter().collect())))
+                }
+                b"build" => self.add_build(rest, block).map_err(at_line)?,
+                b"pool" | b"default" => {}
+                b"include" | b"subninja" => {
+                    let name = self.evaluate(rest.trim_ascii(), &Bindings::new()).map_err(at_line)?;
+                    let outer = self.scopes.len();
+                    self.scopes.extend((keyword == b"subninja").then(Scope::default));
+                    self.read_file(as_path(&name), depth + 1)?;
+                    self.scopes.truncate(outer);
+                }
+                _ => {
+                    let (name, value) = binding(&line).ok_or_else(|| at_line("not a statement of Ninja"))?;
+                    let value = self.evaluate(&value, &Bindings::new()).map_err(at_line)?;
+                    self.scope().variables.insert(name, value);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn scope(&mut self) -> &mut Scope {
+        let innermost = self.scopes.len() - 1;
+        &mut self.scopes[innermost]
+    }
+
+    fn variable(&self, name: &[u8]) -> BString {
+        self.scopes.iter().rev().find_map(|scope| scope.variables.get(name)).cloned().unwrap_or_default()
+    }
+
+    fn evaluate(&self, text: &[u8], own: &Bindings) -> Result<BString, &'static str> {
+        evaluate(text, &mut |name| Ok(own.get(name).cloned().unwrap_or_else(|| self.variable(name))))
+    }
+
+    /// `OUTPUTS [| IMPLICIT]: RULE INPUTS [| IMPLICIT] [|| ORDER] [|@ CHECKS]`
+    fn add_build(&mut self, statement: &[u8], block: Vec<(BString, BString)>) -> Result<(), &'static str> {
+        let tokens = tokens(statement);
+        let colon = tokens.iter().position(|&token| token == b":").ok_or("the build statement has no colon")?;
+        let (name, inputs) = tokens[colon + 1..].split_first().ok_or("the build statement names no rule")?;
+        if *name == b"phony" {
+            return Ok(());
+        }
+        let rule =
+            self.scopes.iter().rev().find_map(|scope| scope.rules.get(*name)).ok_or("its rule is not defined")?;
+        let own = block.into_iter().map(|(name, value)| Ok((name, self.evaluate(&value, &Bindings::new())?)));
+        let mut own = own.collect::<Result<Bindings, _>>()?;
+        let paths = |tokens: &[&[u8]], ends: &[&[u8]]| {
+            let taken = tokens.iter().take_while(|token| !ends.contains(token)).filter(|token| **token != b"|");
+            taken.map(|token| self.evaluate(token, &own)).collect::<Result<Vec<_>, _>>()
+        };
+        let as_paths = |names: Vec<BString>| Vec::from_iter(names.iter().map(|name| PathBuf::from(as_path(name))));
+        let (outputs, all_inputs) =
+            (as_paths(paths(&tokens[..colon], &[])?), as_paths(paths(inputs, &[b"||", b"|@"])?));
+        let (explicit, written) = (paths(inputs, &[b"|", b"||", b"|@"])?, paths(&tokens[..colon], &[b"|"])?);
+        let lines = bstr::join("\n", explicit.chunks(1).map(shell_line));
+        own.extend(
+            [("in", shell_line(&explicit)), ("in_newline", lines.into()), ("out", shell_line(&written))]
+                .map(|(name, value)| (name.into(), value)),
+        );
+
+        let value = |name: &str| self.of_build(name.as_bytes(), &own, rule, &mut MAX_LOOKUPS_IN_RULE.clone(), 0);
+        let file = |name| {
+            let text = value(name)?;
+            // Ninja takes quotes in a file's name as they stand, and CMake puts them there for the shell.
+            Ok::<_, &str>((!text.is_empty()).then(|| PathBuf::from(as_path(text.trim_with(|letter| letter == '"')))))
+        };
+        self.rules.push(Rule {
+            outputs,
+            inputs: all_inputs,
+            commands: commands_in(&value("command")?, self.top),
+            target_folder: file("OBJECT_DIR")?,
+            is_declared_link: name.contains_str("_LINKER__"),
+            response_file: file("rspfile")?.zip(Some(value("rspfile_content")?)),
+        });
+        Ok(())
+    }
+
+    fn of_build(
+        &self,
+        name: &[u8],
+        own: &Bindings,
+        rule: &Bindings,
+        budget: &mut usize,
+        depth: usize,
+    ) -> Result<BString, &'static str> {
+        *budget = budget.checked_sub(1).filter(|_| depth <= MAX_NESTING).ok_or("its rule's variables form a cycle")?;
+        match (own.get(name), rule.get(name)) {
+            (Some(value), _) => Ok(value.clone()),
+            (_, Some(text)) => evaluate(text, &mut |name| self.of_build(name, own, rule, budget, depth + 1)),
+            _ => Ok(self.variable(name)),
+        }
+    }
+}
+
+/// Each with its number, and joined with those that continue it. Comments and blank lines are left out.
+fn logical_lines(text: &[u8]) -> impl Iterator<Item = (usize, Vec<u8>)> {
+    let mut lines = (1..).zip(text.lines());
+    std::iter::from_fn(move || {
+        let (number, first) = lines.find(|(_, line)| !matches!(line.trim_ascii(), [] | [b'#', ..]))?;
+        let mut line = first.to_vec();
+        while line.iter().rev().take_while(|&&byte| byte == b'$').count() % 2 == 1 {
+            line.pop();
+            line.extend_from_slice(lines.next().map_or(&[][..], |(_, next)| next.trim_ascii_start()));
+        }
+        Some((number, line))
+    })
+}
+
+fn binding(line: &[u8]) -> Option<(BString, BString)> {
+    let (name, value) = line.split_once_str("=")?;
+    let name = name.trim_ascii();
+    name.iter().all(|&byte| is_in_name(byte) || byte == b'.').then(|| (name.into(), value.trim_ascii_start().into()))
+}
+
+fn is_in_name(byte: u8) -> bool {
+    byte.is_ascii_alphanumeric() || byte == b'_' || byte == b'-'
+}
+
+/// Paths that are yet to be evaluated, and the marks between them.
+fn tokens(mut text: &[u8]) -> Vec<&[u8]> {
+    let mut tokens = Vec::new();
+    loop {
+        text = text.trim_ascii_start();
+        let mut is_escaped = false;
+        let ends_path = |&byte: &u8| {
+            let is_plain = !is_escaped;
+            is_escaped = is_plain && byte == b'$';
+            is_plain && b" :|".contains(&byte)
+        };
+        let length = match text {
+            [] => return tokens,
+            [b'|', b'|' | b'@', ..] => 2,
+            [b'|' | b':', ..] => 1,
+            _ => text.iter().position(ends_path).unwrap_or(text.len()),
+        };
+        tokens.push(&text[..length]);
+        text = &text[length..];
+    }
+}
+
+type Lookup<'a> = dyn FnMut(&[u8]) -> Result<BString, &'static str> + 'a;
+
+fn evaluate(mut text: &[u8], lookup: &mut Lookup) -> Result<BString, &'static str> {
+    let mut value = BString::default();
+    while let Some((before, after)) = text.split_once_str("$") {
+        value.extend_from_slice(before);
+        let (name, rest) = match after {
+            [escaped @ (b'$' | b' ' | b':'), rest @ ..] => {
+                value.push(*escaped);
+                text = rest;
+                continue;
+            }
+            [b'{', inner @ ..] => inner.split_once_str("}").ok_or("a ${ is not closed")?,
+            _ => after.split_at(after.iter().take_while(|&&byte| is_in_name(byte)).count()),
+        };
+        value.extend_from_slice(&lookup(name)?);
+        if value.len() > MAX_VALUE_SIZE {
+            return Err("a value grows past 64 MiB");
+        }
+        text = rest;
+    }
+    value.extend_from_slice(text);
+    Ok(value)
+}

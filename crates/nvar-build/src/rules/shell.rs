@@ -1,0 +1,80 @@
+//! As much of a shell's syntax as build tools write: words, lists of commands, and `cd`.
+
+use std::path::{Path, PathBuf};
+
+use bstr::BString;
+use nvar_link::as_path;
+
+pub struct ShellCommand {
+    pub folder: PathBuf,
+    pub words: Vec<BString>,
+}
+
+/// Leaves out each command whose words only a running shell can tell, and after such a `cd` all the rest.
+pub fn commands_in(line: &[u8], folder: &Path) -> Vec<ShellCommand> {
+    let (mut folder, mut commands) = (folder.to_owned(), Vec::new());
+    for (text, is_literal) in split(line) {
+        let words = shlex::bytes::split(text).unwrap_or_default();
+        match &words[..] {
+            [cd, to] if cd == b"cd" && is_literal => folder.push(as_path(to)),
+            [cd, ..] if cd == b"cd" => break,
+            [_, ..] if is_literal => commands
+                .push(ShellCommand { folder: folder.clone(), words: words.into_iter().map(Into::into).collect() }),
+            _ => {}
+        }
+    }
+    commands
+}
+
+/// Each command up to its first redirection, with whether it is free of substitutions and patterns.
+fn split(line: &[u8]) -> Vec<(&[u8], bool)> {
+    let mut commands = Vec::new();
+    let (mut start, mut end, mut is_literal) = (0, None, true);
+    let (mut quote, mut is_escaped) = (None, false);
+    for (position, &byte) in line.iter().enumerate() {
+        match (quote, byte) {
+            _ if std::mem::take(&mut is_escaped) => {}
+            (Some(open), _) if byte == open => quote = None,
+            (Some(b'\''), _) => {}
+            (_, b'\\') => is_escaped = true,
+            (_, b'$' | b'`') | (None, b'*') => is_literal = false,
+            (None, b'\'' | b'"') => quote = Some(byte),
+            (None, b'>' | b'<') => {
+                let has_number = matches!(line[start..position], [.., b' ', b'0'..=b'9']);
+                end.get_or_insert(position - usize::from(has_number));
+            }
+            (None, b'&') if line[..position].ends_with(b">") => {}
+            (None, b'&' | b'|' | b';' | b'\n') => {
+                commands.push((&line[start..end.take().unwrap_or(position)], is_literal));
+                (start, is_literal) = (position + 1, true);
+            }
+            _ => {}
+        }
+    }
+    commands.push((&line[start..end.unwrap_or(line.len())], is_literal));
+    commands
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_line_gives_the_commands_whose_words_are_certain() {
+        for (line, expected) in [
+            (
+                r#": && cd "a b" && ld -rpath "\$ORIGIN" '$x;y' && :"#,
+                "top: : | top/a b: ld,-rpath,$ORIGIN,$x;y | top/a b: :",
+            ),
+            ("ld a.o 2>&1 >log|tee x;ar qc", "top: ld,a.o | top: tee,x | top: ar,qc"),
+            ("ld $(cat list) && ld `x` && ld *.o && ld b.o", "top: ld,b.o"),
+            ("cd $HOME && ld a.o", ""),
+        ] {
+            let shown = |each: &ShellCommand| {
+                format!("{}: {}", each.folder.display(), BString::from(bstr::join(",", &each.words)))
+            };
+            let commands = commands_in(line.as_bytes(), Path::new("top"));
+            assert_eq!(Vec::from_iter(commands.iter().map(shown)).join(" | "), expected);
+        }
+    }
+}

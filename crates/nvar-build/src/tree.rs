@@ -1,0 +1,122 @@
+//! A build tree: its steps, and what it makes besides.
+
+use std::collections::HashSet;
+use std::path::{Path, PathBuf};
+
+use bstr::ByteSlice;
+use nvar_formats::archive::base_name;
+use nvar_link::{AtPlace, Bytes, FileSystem, InputError, Place, System, as_path, as_word};
+
+use crate::forecast::{Forecast, Planned, resolve};
+use crate::rules::shell::ShellCommand;
+use crate::rules::{Rule, makefiles, ninja};
+use crate::step::Step;
+
+const CMAKE_CACHE: &str = "CMakeCache.txt";
+
+pub struct Tree<'a> {
+    pub(crate) system: &'a dyn System,
+    pub(crate) top: PathBuf,
+    /// If CMake wrote it, the top folder of its sources.
+    pub(crate) sources: Option<PathBuf>,
+    pub(crate) steps: Vec<Step>,
+    /// The response files and the links to libraries that the build writes on its way.
+    by_products: Vec<(PathBuf, ByProduct)>,
+    /// Of the rules that are no steps.
+    pub(crate) object_folders: HashSet<PathBuf>,
+    pub(crate) other_libraries: Vec<PathBuf>,
+}
+
+enum ByProduct {
+    File(Bytes),
+    Link(PathBuf),
+}
+
+impl<'a> Tree<'a> {
+    /// The top of the CMake tree that this folder is in, if any.
+    pub fn around(files: &dyn FileSystem, folder: &Path) -> Option<PathBuf> {
+        let is_top = |folder: &&Path| files.identity(&folder.join(CMAKE_CACHE)).is_ok();
+        files.real_path(folder).ok()?.ancestors().find(is_top).map(Path::to_owned)
+    }
+
+    pub fn read(system: &'a dyn System, folder: &Path) -> Result<Self, InputError> {
+        let place = Place::file(folder);
+        let top = system.list(folder).and_then(|_| system.real_path(folder)).at(&place)?;
+        let cache = system.read(&top.join(CMAKE_CACHE)).ok();
+        let setting = |name: &str| cache.as_ref()?.lines().find_map(|line| line.strip_prefix(name.as_bytes()));
+        let written_for = setting("CMAKE_CACHEFILE_DIR:INTERNAL=").map(as_path);
+        if let Some(other) = written_for.filter(|other| system.real_path(other).ok().as_ref() != Some(&top)) {
+            return Err(format!("CMake wrote this tree for {}, and its commands hold only there", other.display()))
+                .at(&place);
+        }
+        let has = |name| system.identity(&top.join(name)).is_ok();
+        let uses_make = setting("CMAKE_GENERATOR:INTERNAL=").is_some_and(|name| name.ends_with(b"Makefiles"));
+        let rules = match has(makefiles::TARGET_LIST) && (uses_make || !has(ninja::MANIFEST)) {
+            true => makefiles::read(system, &top)?,
+            false if has(ninja::MANIFEST) => ninja::read(system, &top)?,
+            false => {
+                return Err("not the top of a build tree: it has neither build.ninja nor CMake's Makefiles").at(&place);
+            }
+        };
+        let sources = setting("CMAKE_HOME_DIRECTORY:INTERNAL=").map(|path| as_path(path).to_owned());
+        let (steps, by_products, object_folders, other_libraries) = Default::default();
+        let mut tree = Self { system, top, sources, steps, by_products, object_folders, other_libraries };
+        rules.into_iter().for_each(|rule| tree.add(rule));
+        // Several of CMake's targets may have one custom command.
+        let mut seen = HashSet::new();
+        tree.steps.retain(|step| seen.insert(step.output.clone()));
+        Ok(tree)
+    }
+
+    fn add(&mut self, rule: Rule) {
+        let (system, top) = (self.system, &self.top);
+        let mut with_own = Forecast::new(system);
+        if let Some((path, text)) = &rule.response_file {
+            let (path, bytes) = (resolve(system, &top.join(path)), Bytes::new(text.clone()));
+            with_own.put(&path, Planned::File(bytes.clone()));
+            self.by_products.push((path, ByProduct::File(bytes)));
+        }
+        for ShellCommand { folder, words } in &rule.commands {
+            if let [_, _, mode, file, links @ ..] = &words[..]
+                && mode == "cmake_symlink_library"
+            {
+                let links =
+                    links.iter().filter(|&link| link != file).map(|link| resolve(system, &folder.join(as_path(link))));
+                self.by_products.extend(links.map(|link| (link, ByProduct::Link(as_path(base_name(file)).into()))));
+            }
+        }
+        if let Some(step) = Step::of(&rule, top, &with_own.in_folder(top)) {
+            return self.steps.push(step);
+        }
+        for output in rule.outputs.iter().map(|output| top.join(output)) {
+            let name = base_name(as_word(&output));
+            if name.ends_with(b".o") {
+                self.object_folders.extend(output.parent().map(Path::to_owned));
+            // The last is how an ExternalProject ends, which need not tell what it makes.
+            } else if [".a", ".so", "-complete"].iter().any(|ending| name.ends_with_str(ending)) {
+                self.other_libraries.push(output);
+            }
+        }
+    }
+
+    /// Whether the real output is as new as the step's inputs and its command. CMake's Makefiles list that as an input.
+    pub(crate) fn is_current(&self, step: &Step) -> bool {
+        let Ok(made) = self.system.modified(&step.output) else { return false };
+        let is_newer = |path: &PathBuf| self.system.modified(path).is_ok_and(|changed| changed > made);
+        !step.inputs.iter().chain([&self.top.join(ninja::MANIFEST)]).any(is_newer)
+    }
+
+    /// As before the first step.
+    pub(crate) fn start(&self) -> Forecast<'a> {
+        let mut forecast = Forecast::new(self.system);
+        self.steps.iter().for_each(|step| forecast.put(&step.output, Planned::Absent));
+        for (path, by_product) in &self.by_products {
+            let planned = match by_product {
+                ByProduct::File(bytes) => Planned::File(bytes.clone()),
+                ByProduct::Link(target) => Planned::Link(target.clone()),
+            };
+            forecast.put(path, planned);
+        }
+        forecast
+    }
+}

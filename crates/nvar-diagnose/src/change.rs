@@ -1,0 +1,59 @@
+//! Fixes as facts, and as lines for a build system's own files.
+
+use std::path::PathBuf;
+
+use nvar_formats::GpuTarget;
+use nvar_link::Remedy;
+
+use crate::Finding;
+
+#[derive(PartialEq, Eq, Hash)]
+pub enum Change {
+    /// Give this file's device code to the device link, and its host code to the host link.
+    LinkDeviceCode(PathBuf),
+    LinkHostCode(PathBuf),
+    LinkCudaRuntime,
+    CompileRelocatable(PathBuf),
+    CompilePositionIndependent(Vec<PathBuf>),
+    CompileFor(Vec<PathBuf>, Vec<GpuTarget>),
+    /// Of the modules in the files that need the finding's symbols.
+    AddDeviceLink,
+    /// With it, these binaries must give up their static runtimes.
+    Rearrange(Remedy, Vec<PathBuf>),
+    ShareRuntime(Vec<PathBuf>),
+}
+
+#[derive(PartialEq, Eq, Hash)]
+pub struct Recipe {
+    pub language: Language,
+    pub description: String,
+    pub lines: Vec<String>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Language {
+    Cmake,
+    Scram,
+}
+
+pub enum Fix<'f> {
+    Plain(&'f str),
+    Recipe(&'f Recipe),
+}
+
+impl Recipe {
+    pub fn heading(&self) -> String {
+        match self.language {
+            Language::Cmake => format!("in CMakeLists.txt, {}", self.description),
+            Language::Scram => self.description.clone(),
+        }
+    }
+}
+
+impl Finding {
+    /// Whoever builds with CMake writes no link line. SCRAM's areas are set for links by hand too.
+    pub fn all_fixes(&self) -> impl Iterator<Item = Fix<'_>> {
+        let recipes = |language| self.recipes.iter().filter(move |recipe| recipe.language == language).map(Fix::Recipe);
+        recipes(Language::Cmake).chain(self.fixes.iter().map(|fix| Fix::Plain(fix))).chain(recipes(Language::Scram))
+    }
+}

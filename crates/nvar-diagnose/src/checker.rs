@@ -1,0 +1,128 @@
+//! One link or load from end to end: simulate, search, mend, diagnose.
+
+use std::path::{Path, PathBuf};
+
+use nvar_formats::cuda::CudaVersion;
+use nvar_link::{
+    Bytes, Command, DeviceLink, DeviceLinker, Hardware, HipSimulator, HostSimulator, Input, InputError, Outcome,
+    Plugin, SearchPath, Shelf, Simulator, Site, System, Tool, load, search,
+};
+
+use crate::mend::{HostMender, relink_with_hip};
+use crate::rules::diagnose_host_link;
+use crate::{Mender, Report, SymbolFilter, diagnose, diagnose_device_link, scram};
+
+#[derive(Clone, Copy)]
+pub struct Checker<'a> {
+    pub system: &'a dyn System,
+    /// Where else to look for what is missing: in all below the first, and in the second alone.
+    pub trees: &'a [PathBuf],
+    pub folders: &'a [PathBuf],
+    /// In place of the command's own.
+    pub cuda_version: Option<CudaVersion>,
+    pub hardware: &'a Hardware,
+}
+
+/// What a host link is checked for, beside its verdict.
+#[derive(Clone, Copy, PartialEq)]
+enum Purpose {
+    /// Trouble that it stores up for the load and the launch.
+    LookAhead,
+    StandIn,
+}
+
+impl Checker<'_> {
+    pub fn link(&self, command: &Command) -> Report {
+        let (mut report, _) = self.whole_link(command, Purpose::LookAhead);
+        if report.mend.is_none() {
+            let check = |relink: &Command| self.whole_link(relink, Purpose::LookAhead).0;
+            report.mend = relink_with_hip(command, &report, self.system, check);
+        }
+        report
+    }
+
+    /// For a link that others follow. Gives a stand-in for its output too, if it can tell what that will be.
+    pub fn step(&self, command: &Command) -> (Report, Option<Bytes>) {
+        self.whole_link(command, Purpose::StandIn)
+    }
+
+    pub fn load(&self, file: &Path, plugins: &[Plugin], site: &Site) -> Result<Report, InputError> {
+        let outcome = load(self.system, file, plugins, site, self.hardware)?;
+        let inputs = [file.to_owned()].into_iter().chain(plugins.iter().map(|plugin| plugin.name.clone()));
+        Ok(self.explain(&[outcome], &Vec::from_iter(inputs), &SymbolFilter::new(&[])))
+    }
+
+    /// `outcomes` are those of `inputs`, and hold only the symbols that `filter` admits.
+    pub fn explain(&self, outcomes: &[Outcome], inputs: &[PathBuf], filter: &SymbolFilter) -> Report {
+        let path = self.path_around(inputs);
+        self.worded(diagnose(outcomes, &search(self.system, &path, outcomes), &path.areas, filter), &path)
+    }
+
+    pub fn path_around(&self, inputs: &[PathBuf]) -> SearchPath {
+        SearchPath::new(inputs, self.trees, |name| self.system.variable(name)).with_folders(self.folders.to_vec())
+    }
+
+    /// `folders` are the command's own.
+    pub fn path_of(&self, command: &Command, inputs: &[Input], folders: &[PathBuf]) -> SearchPath {
+        let typed = inputs.iter().filter(|input| input.argument.is_some()).map(|input| input.path.clone());
+        SearchPath::new(&Vec::from_iter(typed), self.trees, |name| command.variable(self.system, name))
+            .with_library_folders(folders)
+            .with_folders(self.folders.to_vec())
+    }
+
+    pub fn worded(&self, mut report: Report, path: &SearchPath) -> Report {
+        scram::add_recipes(&mut report.findings, &path.areas, self.system);
+        report
+    }
+
+    fn whole_link(&self, command: &Command, purpose: Purpose) -> (Report, Option<Bytes>) {
+        let shelf = Shelf::default();
+        let host = HostSimulator::new(self.system, &shelf);
+        let host = if purpose == Purpose::StandIn { host.standing_in() } else { host };
+        let simulator: &dyn DeviceLinker = match command.tool {
+            Tool::Nvcc | Tool::Nvlink => &Simulator::new(self.system, command, self.cuda_version),
+            Tool::Hip => &HipSimulator::new(self.system),
+            Tool::Compiler | Tool::Linker => return self.host_link(command, &host, None, purpose),
+        };
+        let link = simulator.simulate(command);
+
+        let path = self.path_of(command, &link.inputs, &link.own_folders);
+        let mender = Mender::new(simulator, &path, command, &link);
+        let outcome = Outcome::of_device_link(&link, self.system);
+        let found = mender.search(&outcome);
+        let mut mend = (link.fails() && purpose == Purpose::LookAhead).then(|| mender.mend()).flatten();
+        if command.links_host() {
+            mend =
+                mend.and_then(|mend| HostMender { host: &host, device: Some(simulator), path: &path }.complete(mend));
+        }
+        let report = self.worded(diagnose_device_link(&link, &outcome, &found, &path.areas, mend), &path);
+        if !command.links_host() {
+            // With a doubt, which modules it registers may be a guess.
+            let is_wanted = purpose == Purpose::StandIn && link.doubts.is_empty();
+            return (report, is_wanted.then(|| link.stand_in().ok().flatten()).flatten());
+        }
+        if link.fails() || !link.doubts.is_empty() {
+            return (report, None);
+        }
+        let (of_host, stand_in) = self.host_link(command, &host, Some((simulator, &link)), purpose);
+        (report.followed_by(of_host), stand_in)
+    }
+
+    fn host_link(
+        &self,
+        command: &Command,
+        host: &HostSimulator,
+        device: Option<(&dyn DeviceLinker, &DeviceLink)>,
+        purpose: Purpose,
+    ) -> (Report, Option<Bytes>) {
+        let (device, device_link) = device.unzip();
+        let link = host.simulate(command, device_link, Some(self.hardware));
+        let path = self.path_of(command, &link.inputs, &link.folders).without(link.output.as_deref());
+        let mender = HostMender { host, device, path: &path };
+        let outcome = Outcome::of_host_link(&link, self.system);
+        let found = mender.search(&outcome);
+        let mend =
+            (link.fails() && purpose == Purpose::LookAhead).then(|| mender.mend(command, &link, &found)).flatten();
+        (self.worded(diagnose_host_link(&link, &outcome, &found, &path.areas, mend), &path), link.stand_in)
+    }
+}

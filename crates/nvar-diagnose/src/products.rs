@@ -1,0 +1,86 @@
+//! The loads of many binaries, judged only on what holds wherever they are run.
+
+use std::path::PathBuf;
+
+use indexmap::IndexMap;
+use nvar_link::{
+    Found, HostNeed, InputError, Outcome, Role, Site, Stage, as_path, is_nvidia_library, load, map_in_order, search,
+};
+
+use crate::rules::{Context, unreadable};
+use crate::{Checker, Code, Finding, SymbolFilter, diagnose};
+
+/// A program, or a library that nothing else links.
+pub struct Product<'a> {
+    pub path: PathBuf,
+    pub is_program: bool,
+    pub site: &'a Site,
+}
+
+impl Checker<'_> {
+    /// Each finding once, with the position of the first product that shows it. `on_load` is called for each.
+    pub fn products(&self, products: &[Product], on_load: &(dyn Fn() + Sync)) -> Vec<(usize, Finding)> {
+        let loads = map_in_order(products, |product| {
+            let outcome = self.load_product(product);
+            on_load();
+            outcome
+        });
+        let (mut findings, mut positions, mut outcomes) = (IndexMap::new(), Vec::new(), Vec::new());
+        for (position, result) in loads.into_iter().enumerate() {
+            match result {
+                Ok(None) => {}
+                Ok(Some(outcome)) => {
+                    positions.push(position);
+                    outcomes.push(outcome);
+                }
+                Err(error) => drop(findings.entry(unreadable(&error, Stage::Load)).or_insert(position)),
+            }
+        }
+        let path = self.path_around(&[]);
+        let found = search(self.system, &path, &outcomes);
+        for (position, mut outcome) in positions.into_iter().zip(outcomes) {
+            let needs = std::mem::take(&mut outcome.host);
+            let holds = |need: &HostNeed| products[position].is_program || is_librarys_fault(need, &outcome, &found);
+            outcome.host = needs.into_iter().filter(holds).collect();
+            let report = diagnose(&[outcome], &found, &path.areas, &SymbolFilter::new(&[]));
+            for finding in self.worded(report, &path).findings {
+                findings.entry(temper(finding)).or_insert(position);
+            }
+        }
+        findings.into_iter().map(|(finding, position)| (position, finding)).collect()
+    }
+
+    /// `None` if there is nothing to say of it.
+    fn load_product(&self, product: &Product) -> Result<Option<Outcome>, InputError> {
+        let mut outcome = load(self.system, &product.path, &[], product.site, self.hardware)?;
+        if !outcome.libraries.is_empty() {
+            outcome.host.retain(is_of_registration);
+        }
+        // The driver and the toolkit's libraries are often absent where code is built, and present where it runs.
+        outcome.libraries.retain(|library| !is_nvidia_library(as_path(&library.name)));
+        outcome.blind_spots.clear();
+        let is_sound = outcome.host.is_empty() && outcome.libraries.is_empty() && outcome.versions.is_empty();
+        Ok((!is_sound || !outcome.launch.troubles.is_empty() || !outcome.launch.doubts.is_empty()).then_some(outcome))
+    }
+}
+
+fn is_of_registration(need: &HostNeed) -> bool {
+    need.symbol.as_module_symbol().is_some() || need.symbol.is_of_hip_device_link()
+}
+
+/// A plugin may count on its program, and for ordinary symbols that program may be one that nvar never sees.
+fn is_librarys_fault(need: &HostNeed, outcome: &Outcome, found: &Found) -> bool {
+    let context = Context::bare(outcome, found);
+    let mut sources = context.usable_definitions(need).map(|definition| &definition.source);
+    match is_of_registration(need) {
+        true => !sources.any(|source| source.role == Role::Program),
+        false => sources.any(|source| source.role == Role::SharedLibrary && context.namesake(source).is_some()),
+    }
+}
+
+/// Whoever runs the binary may set a library path, unless the library is at hand and has modules that it needs.
+fn temper(finding: Finding) -> Finding {
+    let is_of_module = finding.subjects.iter().any(|subject| subject.source_file.is_some());
+    let hangs_on_site = matches!(finding.code, Code::MissingSharedLibrary | Code::MissingSymbolVersion);
+    if hangs_on_site && !is_of_module { finding.into_warning() } else { finding }
+}

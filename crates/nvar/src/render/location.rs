@@ -1,0 +1,25 @@
+//! The file that a CI service pins a finding to.
+
+use std::path::PathBuf;
+
+use nvar_diagnose::Finding;
+
+pub(super) struct Location {
+    /// From the working folder if it is below that, which in CI is the top of the checkout.
+    pub(super) path: PathBuf,
+    pub(super) line: Option<u64>,
+}
+
+impl Location {
+    pub(super) fn of(finding: &Finding) -> Option<Self> {
+        let origin = finding.origin.as_ref();
+        let users = finding.subjects.iter().flat_map(|subject| &subject.referenced_by).map(|user| &user.place);
+        let holders = finding.subjects.iter().flat_map(|subject| &subject.defined_in);
+        let place = users.chain(finding.affected.iter().map(|each| &each.place)).chain(holders).next();
+        let folder = origin.and_then(|origin| origin.folder.clone()).unwrap_or_default();
+        let own = origin.and_then(|origin| Some((origin.file.clone()?, origin.line)));
+        let (path, line) = own.or_else(|| Some((folder.join(&place?.file), None)))?;
+        let here = std::env::current_dir().unwrap_or_default();
+        Some(Self { path: path.strip_prefix(here).unwrap_or(&path).to_owned(), line })
+    }
+}

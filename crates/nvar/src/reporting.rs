@@ -1,0 +1,44 @@
+//! The end of a command with findings: leave out what is accepted, print, and give the status.
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use nvar_diagnose::{Code, Report, Verdict};
+
+use crate::options::one_of;
+use crate::render::{self, ReportFormat};
+
+#[derive(clap::Args)]
+pub(crate) struct Reporting {
+    #[arg(long, default_value = "human")]
+    format: ReportFormat,
+    /// Exit with status 1 on warnings too
+    #[arg(long)]
+    strict: bool,
+    #[command(flatten)]
+    allowing: Allowing,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Allowing {
+    /// Leave out the findings with this code; several with commas
+    #[arg(long = "allow", value_name = "CODE", value_delimiter = ',', hide_possible_values = true)]
+    #[arg(value_parser = one_of(Code::ALL, Code::name))]
+    codes: Vec<Code>,
+}
+
+impl Allowing {
+    pub(crate) fn apply(&self, report: &mut Report) {
+        report.accepted += report.findings.extract_if(.., |finding| self.codes.contains(&finding.code)).count();
+    }
+}
+
+impl Reporting {
+    /// `all_clear` is what a person is told of a report that passes.
+    pub(crate) fn finish(&self, mut report: Report, all_clear: &str) -> Result<ExitCode> {
+        self.allowing.apply(&mut report);
+        render::write(&render::report(&report, self.format, all_clear)?)?;
+        let fails = report.verdict() == Verdict::Fail || self.strict && !report.findings.is_empty();
+        Ok(ExitCode::from(u8::from(fails)))
+    }
+}
