@@ -1,7 +1,7 @@
 //! The `nvar` program: arguments, files and text. Formats and rules are in the other crates.
 
 mod arguments;
-
+mod baseline;
 mod child;
 mod commands;
 mod disk;

@@ -1,12 +1,15 @@
 //! The end of a command with findings: leave out what is accepted, print, and give the status.
 
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
 use nvar_diagnose::{Code, Report, Verdict};
 
+use crate::baseline::Baseline;
 use crate::options::one_of;
-use crate::render::{self, ReportFormat};
+use crate::render::{self, ReportFormat, counted};
+use crate::terminal;
 
 #[derive(clap::Args)]
 pub(crate) struct Reporting {
@@ -17,6 +20,12 @@ pub(crate) struct Reporting {
     strict: bool,
     #[command(flatten)]
     allowing: Allowing,
+    /// Leave out the findings that this file lists
+    #[arg(long, value_name = "FILE")]
+    baseline: Option<PathBuf>,
+    /// List today's findings in this file, and accept them
+    #[arg(long, value_name = "FILE", conflicts_with = "baseline")]
+    write_baseline: Option<PathBuf>,
 }
 
 #[derive(clap::Args)]
@@ -37,6 +46,17 @@ impl Reporting {
     /// `all_clear` is what a person is told of a report that passes.
     pub(crate) fn finish(&self, mut report: Report, all_clear: &str) -> Result<ExitCode> {
         self.allowing.apply(&mut report);
+        if let Some(path) = &self.write_baseline {
+            Baseline::of(&report).write(path)?;
+            terminal::note(format_args!(
+                "{} now accepts {}",
+                path.display(),
+                counted(report.findings.len(), "finding")
+            ));
+        }
+        if let Some(path) = self.baseline.as_ref().or(self.write_baseline.as_ref()) {
+            Baseline::read(path)?.apply(&mut report);
+        }
         render::write(&render::report(&report, self.format, all_clear)?)?;
         let fails = report.verdict() == Verdict::Fail || self.strict && !report.findings.is_empty();
         Ok(ExitCode::from(u8::from(fails)))
