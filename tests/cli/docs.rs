@@ -42,7 +42,7 @@ fn the_examples_of_looking_inside_are_what_nvar_prints() {
 
 #[test]
 fn every_code_has_its_section() {
-    let source = read("crates/nvar-diagnose/src/finding.rs");
+    let source = read("crates/nvar-diagnose/src/code.rs");
     let codes: Vec<_> = source
         .lines()
         .filter_map(|line| line.split_once("=> \"")?.1.strip_suffix("\","))
