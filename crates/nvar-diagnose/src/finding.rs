@@ -127,7 +127,7 @@ pub struct Subject {
 }
 
 impl Subject {
-    pub(crate) fn of_device(need: &DeviceNeed) -> Self {
+    pub fn of_device(need: &DeviceNeed) -> Self {
         Self {
             message: format!("{} is used on the device, and no input defines it", demangle(&need.symbol)),
             symbol: Some(need.symbol.clone()),

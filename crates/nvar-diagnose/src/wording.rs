@@ -79,7 +79,7 @@ pub fn shell_line(words: &[BString]) -> BString {
 }
 
 /// The flags that compile for these targets.
-pub(crate) fn target_flags<'a, T: Copy + Into<GpuTarget> + 'a>(targets: impl IntoIterator<Item = &'a T>) -> String {
+pub fn target_flags<'a, T: Copy + Into<GpuTarget> + 'a>(targets: impl IntoIterator<Item = &'a T>) -> String {
     let flag = |&target: &T| match target.into() {
         GpuTarget::Cuda(target) => format!("-gencode arch={},code={target}", target.virtual_name()),
         GpuTarget::Hip(target) => format!("--offload-arch={target}"),

@@ -19,6 +19,8 @@ pub struct Coverage {
     pub from_ptx: Vec<GpuTarget>,
     /// Only some modules serve them.
     pub partial: Vec<GpuTarget>,
+    /// Those, and the GPUs of the file's platforms that no module serves.
+    pub lacking: Vec<GpuTarget>,
     /// How many modules do not serve all of the first two, and are taken to be launched only on their own GPUs.
     pub special_modules: usize,
 }
@@ -54,16 +56,19 @@ enum Role {
 impl Coverage {
     /// `modules` are of one file.
     pub fn of(modules: &[Module]) -> Result<Self, InputError> {
-        let Some(first) = modules.first() else { return Ok(Self::default()) };
         let targets = try_map_in_order(modules, |module| {
             Ok(Vec::from_iter(module.images()?.iter().filter_map(|image| image.target)))
         })?;
         let gpu = |target: GpuTarget| if target.platform() == Platform::Cuda { target.processor() } else { target };
         let gpus: BTreeSet<_> = targets.into_iter().flatten().map(gpu).chain(serving::known_gpus()).collect();
-        let gpus = Vec::from_iter(gpus.into_iter().take(MOST_GPUS));
+        Self::on(modules, &Vec::from_iter(gpus.into_iter().take(MOST_GPUS)))
+    }
+
+    pub fn on(modules: &[Module], gpus: &[GpuTarget]) -> Result<Self, InputError> {
+        let Some(first) = modules.first() else { return Ok(Self::default()) };
         let judge = |is_data: bool| {
             let chosen = Vec::from_iter(modules.iter().filter(|module| module.container.is_data() == is_data));
-            Ok(Vec::from_iter(try_map_in_order(&chosen, |module| Judged::of(module, &gpus))?.into_iter().flatten()))
+            Ok(Vec::from_iter(try_map_in_order(&chosen, |module| Judged::of(module, gpus))?.into_iter().flatten()))
         };
         let judged = judge(false).and_then(|judged| if judged.is_empty() { judge(true) } else { Ok(judged) })?;
         let whole = judged.iter().filter(|module| module.role == Role::Whole).map(|module| &module.breadth);
@@ -84,7 +89,8 @@ impl Coverage {
             match needed.into_iter().map(|&(_, fit)| fit).min() {
                 Some(Fit::Compiled) => coverage.compiled.push(gpu),
                 Some(Fit::FromPtx) => coverage.from_ptx.push(gpu),
-                _ => {
+                worst => {
+                    coverage.lacking.extend(worst.map(|_| gpu));
                     coverage.partial.extend(serving.map(|_| gpu));
                     continue;
                 }

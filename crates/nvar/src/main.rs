@@ -24,8 +24,8 @@ use anyhow::Result;
 use clap::Parser;
 
 use crate::commands::{
-    ar, check, diff, extract, graph, libs, list, objcopy, pack, prune, ranlib, repack, run, size, symbols, unpack,
-    why_undefined,
+    ar, audit, check, diff, explain, extract, graph, libs, list, objcopy, pack, prune, ranlib, repack, run, size,
+    symbols, unpack, why_undefined,
 };
 
 /// Packages and inspects the GPU code in ELF files, predicts links and loads, and explains undefined symbols.
@@ -42,6 +42,8 @@ enum Command {
     WhyUndefined(why_undefined::Arguments),
     Check(check::Arguments),
     Run(run::Arguments),
+    Explain(explain::Arguments),
+    Audit(audit::Arguments),
     Libs(libs::Arguments),
     List(list::Arguments),
     Symbols(symbols::Arguments),
@@ -95,6 +97,8 @@ fn run() -> Result<ExitCode> {
         Command::WhyUndefined(arguments) => return why_undefined::run(&arguments),
         Command::Check(arguments) => return check::run(&arguments),
         Command::Run(arguments) => return Ok(run::run(&arguments)),
+        Command::Audit(arguments) => return audit::run(&arguments),
+        Command::Explain(arguments) => return explain::run(&arguments),
         Command::Libs(arguments) => return libs::run(&arguments),
         Command::List(arguments) => list::run(&arguments)?,
         Command::Symbols(arguments) => symbols::run(&arguments)?,

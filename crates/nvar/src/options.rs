@@ -77,7 +77,7 @@ pub(crate) fn one_of<T: Copy + Send + Sync>(
 }
 
 /// A suffix belongs to code: the GPU for `sm_90a` is `sm_90`.
-fn gpu(name: &str) -> Result<GpuTarget, &'static str> {
+pub(crate) fn gpu(name: &str) -> Result<GpuTarget, &'static str> {
     let nvidia = Target::parse(name).filter(|target| (30..1000).contains(&target.number));
     let amd = TargetId::parse(name.as_bytes()).map(GpuTarget::from);
     nvidia.map(|target| Target::plain(target.number).into()).or(amd).ok_or("not a GPU such as sm_90 or gfx90a")

@@ -104,7 +104,7 @@ impl Reader<'_> {
         let rule =
             self.scopes.iter().rev().find_map(|scope| scope.rules.get(*name)).ok_or("its rule is not defined")?;
         let own = block.into_iter().map(|(name, value)| Ok((name, self.evaluate(&value, &Bindings::new())?)));
-        let mut own = own.collect::<Result<Bindings, _>>()?;
+        let mut own = own.collect::<Result<Bindings, &str>>()?;
         let paths = |tokens: &[&[u8]], ends: &[&[u8]]| {
             let taken = tokens.iter().take_while(|token| !ends.contains(token)).filter(|token| **token != b"|");
             taken.map(|token| self.evaluate(token, &own)).collect::<Result<Vec<_>, _>>()

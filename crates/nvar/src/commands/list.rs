@@ -94,7 +94,7 @@ fn list(binary: &Binary, filter: &Filter) -> Result<ListedFile, InputError> {
     warn_of_hidden_code(&contents);
     let modules = contents.modules();
     let listed = try_map_in_order(&modules, |module| list_module(module, filter))?;
-    let Coverage { compiled, from_ptx, partial, special_modules } = Coverage::of(&modules)?;
+    let Coverage { compiled, from_ptx, partial, special_modules, .. } = Coverage::of(&modules)?;
     Ok(ListedFile {
         file: binary.path.display().to_string(),
         size: binary.size(),

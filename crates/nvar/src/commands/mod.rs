@@ -1,6 +1,8 @@
 pub(crate) mod ar;
+pub(crate) mod audit;
 pub(crate) mod check;
 pub(crate) mod diff;
+pub(crate) mod explain;
 pub(crate) mod extract;
 pub(crate) mod graph;
 pub(crate) mod libs;

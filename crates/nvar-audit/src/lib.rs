@@ -1,0 +1,76 @@
+//! The faults of a whole installed release, in areas that overlay each other.
+//!
+//! Knows no byte layout and no terminal. Internal to nvar: no item here is a stable interface.
+#![doc(hidden)]
+
+mod archives;
+mod gpus;
+mod listing;
+mod opened;
+mod plugins;
+mod release;
+
+use std::path::{Path, PathBuf};
+
+use nvar_diagnose::{Checker, Origin, Product, Report, unreadable};
+use nvar_formats::GpuTarget;
+use nvar_link::{InputError, Stage, map_in_order};
+
+use self::opened::Opened;
+use self::release::Release;
+
+pub trait Progress: Sync {
+    fn start(&self, work: &'static str, count: usize);
+    fn advance(&self);
+}
+
+/// An earlier area's files hide those of later ones.
+pub fn audit(
+    checker: Checker,
+    areas: &[PathBuf],
+    gpus: &[GpuTarget],
+    progress: &dyn Progress,
+) -> Result<Report, InputError> {
+    let system = &Opened::new(checker.system);
+    let release = Release::read(system, areas, progress)?;
+    let checker = Checker { system, folders: &release.folders, ..checker };
+
+    let tops = release.tops();
+    let product = |&top: &usize| {
+        let binary = &release.binaries[top];
+        Product { path: binary.file.path.clone(), is_program: binary.is_program, site: release.site_of(binary) }
+    };
+    let products = Vec::from_iter(tops.iter().map(product));
+    progress.start("loading", products.len());
+    let of_loads = checker.products(&products, &|| progress.advance()).into_iter();
+    let mut findings =
+        Vec::from_iter(of_loads.map(|(top, finding)| finding.at(origin("the load of", &products[top].path))));
+
+    findings.extend(archives::check(&release, progress));
+    findings.extend(plugins::check(&release, &tops, checker, progress));
+    findings.extend(gpus::check(&release, gpus, progress));
+    findings.extend(release.unread.iter().map(|error| unreadable(error, Stage::Load)));
+    let count = |is_program| release.binaries.iter().filter(|binary| binary.is_program == is_program).count();
+    let mut report = Report::new(findings);
+    report.counts =
+        vec![("shared object", count(false)), ("program", count(true)), ("device archive", release.archives.len())];
+    Ok(report)
+}
+
+fn origin(work: &str, file: &Path) -> Origin {
+    Origin { description: format!("{work} {}", file.display()), file: Some(file.to_owned()), ..Origin::default() }
+}
+
+fn in_turn<'i, T: Sync, R: Send>(
+    progress: &dyn Progress,
+    name: &'static str,
+    items: &'i [T],
+    work: impl Fn(&'i T) -> R + Sync + Send,
+) -> Vec<R> {
+    progress.start(name, items.len());
+    map_in_order(items, |item| {
+        let result = work(item);
+        progress.advance();
+        result
+    })
+}

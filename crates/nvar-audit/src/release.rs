@@ -1,0 +1,163 @@
+//! The binaries that the overlay of the areas leaves in sight, and which of them need which.
+
+use std::collections::{HashMap, HashSet};
+use std::path::{Path, PathBuf};
+
+use bstr::BString;
+use indexmap::{IndexMap, IndexSet};
+use nvar_formats::cuda::{self, ModuleId};
+use nvar_formats::elf::{Dynamic, Elf};
+use nvar_formats::hip;
+use nvar_link::{AtPlace, InputError, Place, Site, System, as_word, folder_of};
+
+use crate::listing::{self, File, Kind};
+use crate::{Progress, in_turn};
+
+pub(crate) const DEVICE_ARCHIVE_ENDING: &str = "_nv.a";
+
+pub(crate) struct Release<'a> {
+    pub(crate) system: &'a dyn System,
+    /// Hidden ones too.
+    pub(crate) files: Vec<File>,
+    pub(crate) binaries: Vec<Binary>,
+    /// The device archives of each variant and name, of which the first hides the others.
+    pub(crate) archives: IndexMap<(PathBuf, String), Vec<File>>,
+    /// All that have a file, in order.
+    pub(crate) folders: Vec<PathBuf>,
+    /// By variant.
+    sites: HashMap<PathBuf, Site>,
+    /// By binary, those that it names.
+    dependencies: Vec<Vec<usize>>,
+    pub(crate) unread: Vec<InputError>,
+}
+
+pub(crate) struct Binary {
+    pub(crate) file: File,
+    pub(crate) is_program: bool,
+    pub(crate) soname: Option<BString>,
+    needed: Vec<BString>,
+    pub(crate) has_gpu_code: bool,
+    pub(crate) modules: Vec<ModuleId>,
+    /// Those that its device links cover.
+    pub(crate) linked: Vec<ModuleId>,
+}
+
+impl<'a> Release<'a> {
+    pub(crate) fn read(system: &'a dyn System, areas: &[PathBuf], progress: &dyn Progress) -> Result<Self, InputError> {
+        let mut unread = Vec::new();
+        let files = listing::list(system, areas, &mut unread)?;
+        let mut first_area = HashMap::new();
+        let mut by_real_path: IndexMap<_, Vec<&File>> = IndexMap::new();
+        let mut archives: IndexMap<_, Vec<_>> = IndexMap::new();
+        for file in files.iter().filter(|file| !file.is_external) {
+            let is_in_sight = *first_area.entry((&file.variant, &file.name)).or_insert(file.area) == file.area;
+            if file.name.ends_with(DEVICE_ARCHIVE_ENDING) {
+                archives.entry((file.variant.clone(), file.name.clone())).or_default().push(file.clone());
+            } else if let (true, Ok(real)) = (is_in_sight && file.kind != Kind::Archive, system.real_path(&file.path)) {
+                by_real_path.entry(real).or_default().push(file);
+            }
+        }
+        let all_names = Vec::from_iter(by_real_path.into_values());
+        let (mut binaries, mut by_name) = (Vec::new(), HashMap::<&[u8], Vec<usize>>::new());
+        for (names, read) in
+            all_names.iter().zip(in_turn(progress, "reading", &all_names, |names| Binary::read(system, names[0])))
+        {
+            if let Some(binary) = read.map_err(|error| unread.push(error)).ok().flatten() {
+                names.iter().for_each(|file| by_name.entry(file.name.as_bytes()).or_default().push(binaries.len()));
+                binaries.push(binary);
+            }
+        }
+        let find = |user: &Binary, name: &BString| {
+            let namesakes = by_name.get(nvar_formats::archive::base_name(name))?;
+            namesakes
+                .iter()
+                .find(|&&each| binaries[each].file.variant == user.file.variant)
+                .or(namesakes.first())
+                .copied()
+        };
+        let dependencies =
+            binaries.iter().map(|user| user.needed.iter().filter_map(|name| find(user, name)).collect()).collect();
+        let folders: IndexSet<_> = files.iter().map(|file| folder_of(&file.path).to_owned()).collect();
+        let variants: HashSet<_> = binaries.iter().map(|binary| &binary.file.variant).collect();
+        let sites = variants.into_iter().map(|variant| (variant.clone(), site(system, &files, variant))).collect();
+        Ok(Self {
+            system,
+            files,
+            binaries,
+            archives,
+            folders: folders.into_iter().collect(),
+            sites,
+            dependencies,
+            unread,
+        })
+    }
+
+    pub(crate) fn site_of(&self, binary: &Binary) -> &Site {
+        &self.sites[&binary.file.variant]
+    }
+
+    /// The binaries that no other needs, and that bring some GPU code into a process. A library that others need may
+    /// count on them for its device link.
+    pub(crate) fn tops(&self) -> Vec<usize> {
+        let mut users = vec![Vec::new(); self.binaries.len()];
+        for (user, dependencies) in self.dependencies.iter().enumerate() {
+            dependencies.iter().filter(|&&each| each != user).for_each(|&each| users[each].push(user));
+        }
+        let with_code = reached((0..users.len()).filter(|&each| self.binaries[each].has_gpu_code), &users);
+        (0..users.len()).filter(|each| users[*each].is_empty() && with_code.contains(each)).collect()
+    }
+
+    /// With the binary itself.
+    pub(crate) fn loaded_by(&self, binary: usize) -> IndexSet<usize> {
+        reached([binary], &self.dependencies)
+    }
+}
+
+fn reached(starts: impl IntoIterator<Item = usize>, edges: &[Vec<usize>]) -> IndexSet<usize> {
+    let (mut all, mut next) = (IndexSet::from_iter(starts), 0);
+    while let Some(&from) = all.get_index(next) {
+        all.extend(&edges[from]);
+        next += 1;
+    }
+    all
+}
+
+/// The folders of one variant are the library path, in the order of their areas. All others are a last resort.
+fn site(system: &dyn System, files: &[File], variant: &Path) -> Site {
+    let libraries = || files.iter().filter(|file| file.kind == Kind::Library);
+    let own: IndexSet<_> =
+        libraries().filter(|file| file.variant == variant).map(|file| folder_of(&file.path)).collect();
+    let mut library_path = bstr::join(":", own.into_iter().map(as_word));
+    let inherited = system.variable("LD_LIBRARY_PATH").filter(|path| !path.is_empty());
+    library_path.extend(inherited.iter().flat_map(|path| [b":", path.as_encoded_bytes()].concat()));
+    let fallback: IndexSet<_> = libraries().map(|file| folder_of(&file.path).to_owned()).collect();
+    let library_path = nvar_link::as_path(library_path.strip_prefix(b":").unwrap_or(&library_path)).into();
+    Site { library_path, fallback: fallback.into_iter().collect(), ..Site::default() }
+}
+
+impl Binary {
+    /// `None` for a script, or a file for another processor.
+    fn read(system: &dyn System, file: &File) -> Result<Option<Self>, InputError> {
+        let place = Place::file(&file.path);
+        let bytes = match system.read(&file.path).at(&place) {
+            Err(_) if file.kind == Kind::PerhapsProgram => return Ok(None),
+            bytes => bytes?,
+        };
+        if !Elf::is_linked(&bytes) || !Elf::machine_of(&bytes).is_ok_and(|machine| machine.is_host()) {
+            return Ok(None);
+        }
+        let (elf, dynamic) = (Elf::parse(&bytes).at(&place)?, Dynamic::parse(&bytes).at(&place)?);
+        let has_cuda = cuda::has_modules(&elf) || cuda::has_finished_code(&elf);
+        Ok(Some(Self {
+            file: file.clone(),
+            is_program: dynamic.is_program(),
+            soname: dynamic.soname().at(&place)?.map(Into::into),
+            needed: dynamic.needed().at(&place)?.into_iter().map(Into::into).collect(),
+            has_gpu_code: has_cuda
+                || hip::has_host_code(&elf)
+                || hip::finished_bundles(&elf).is_ok_and(|all| !all.is_empty()),
+            modules: cuda::module_ids(&elf),
+            linked: cuda::linked_module_ids(&elf),
+        }))
+    }
+}

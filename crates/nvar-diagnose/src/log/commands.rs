@@ -1,0 +1,65 @@
+//! The lines of a log that may be the commands whose errors it shows.
+
+use std::collections::VecDeque;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+
+use bstr::{BString, ByteSlice};
+use indexmap::IndexSet;
+
+/// A parallel build prints other commands between one and its errors.
+const MOST_RECENT: usize = 512;
+const MOST_BYTES: usize = 16 << 20;
+const MOST_SUSPECTS: usize = 64;
+/// A command with a response file does not show what it links.
+const LATEST_TRIED: usize = 3;
+
+#[derive(PartialEq, Eq, Hash)]
+pub struct LoggedCommand {
+    pub text: BString,
+    /// The last that the build tool said it had entered.
+    pub folder: Option<PathBuf>,
+}
+
+#[derive(Default)]
+pub(super) struct Commands {
+    unfinished: Vec<u8>,
+    recent: VecDeque<Rc<LoggedCommand>>,
+    recent_bytes: usize,
+    pub(super) suspects: IndexSet<Rc<LoggedCommand>>,
+    suspect_bytes: usize,
+}
+
+impl Commands {
+    pub(super) fn read(&mut self, line: &[u8], folder: Option<&Path>) {
+        if let Some(start) = line.strip_suffix(b"\\").filter(|_| self.unfinished.len() < MOST_BYTES) {
+            return self.unfinished.extend_from_slice(start);
+        }
+        let mut joined = std::mem::take(&mut self.unfinished);
+        if !joined.is_empty() {
+            joined.extend_from_slice(line);
+        }
+        let text = if joined.is_empty() { line } else { &joined };
+        if !text.contains_str("-o ") || text.contains_str(" -c ") || text.contains_str(" -dc ") {
+            return;
+        }
+        self.recent_bytes += text.len();
+        self.recent.push_back(Rc::new(LoggedCommand { text: text.into(), folder: folder.map(Path::to_owned) }));
+        while self.recent.len() > MOST_RECENT || self.recent_bytes > MOST_BYTES {
+            self.recent_bytes -= self.recent.pop_front().map_or(0, |oldest| oldest.text.len());
+        }
+    }
+
+    /// After an error about a file or library of this name, which may be empty.
+    pub(super) fn suspect(&mut self, name: &[u8]) {
+        if self.suspects.len() >= MOST_SUSPECTS || self.suspect_bytes > MOST_BYTES {
+            return;
+        }
+        let stem = name.strip_prefix(b"lib").and_then(|rest| rest.split_str(".").next()).unwrap_or(name);
+        let latest = || self.recent.iter().rev();
+        let naming = latest().filter(|command| command.text.contains_str(stem)).take(LATEST_TRIED);
+        for command in naming.chain(latest().take(LATEST_TRIED)) {
+            self.suspect_bytes += if self.suspects.insert(Rc::clone(command)) { command.text.len() } else { 0 };
+        }
+    }
+}

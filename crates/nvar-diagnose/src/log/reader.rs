@@ -1,0 +1,332 @@
+//! Follows a log line by line, and joins the lines of each error.
+
+use std::collections::{HashMap, HashSet};
+use std::io::{self, BufRead, Read};
+use std::path::{Path, PathBuf};
+
+use bstr::{BString, ByteSlice};
+use indexmap::IndexMap;
+use nvar_link::{FileSystem, Place, Stage, Symbol, as_path, as_word};
+use regex::bytes::Captures;
+
+use super::commands::Commands;
+use super::messages::{Meaning, Messages, with_plain_quotes};
+use super::{Log, LoggedError};
+use crate::Code;
+use crate::wording::{file_name, library_name};
+
+/// A longer line is read in pieces. Only a command is ever so long.
+const MAX_LINE: u64 = 4 << 20;
+const MAX_MESSAGE: usize = 16 << 10;
+/// Of errors, and of each other kind of thing that is remembered.
+const MOST_KEPT: usize = 2000;
+const MOST_FOLLOW_ONS: usize = 100;
+const MOST_TARGETS: usize = 64;
+const LONGEST_QUOTE: usize = 300;
+/// How many lines of other jobs may come between two of one error.
+const REACH: u64 = 200;
+
+type Key = (Code, Option<Symbol>, Option<BString>, Option<Place>, String);
+
+struct Reader<'a> {
+    files: &'a dyn FileSystem,
+    messages: &'a Messages,
+    line: u64,
+    errors: IndexMap<Key, LoggedError>,
+    /// The latest of lld or mold, while lines with its files may follow.
+    open: Option<LoggedError>,
+    /// GNU ld's latest `in function`, and its latest remark since a link last failed.
+    function: Option<(u64, Place, Symbol)>,
+    remark: Option<LoggedError>,
+    has_told_why: bool,
+    /// By the name of the library that needs them.
+    unfound: HashMap<String, BString>,
+    failed_outputs: HashSet<String>,
+    folders: Vec<PathBuf>,
+    commands: Commands,
+    log: Log,
+}
+
+impl Log {
+    /// `files` only tells where a name with spaces starts.
+    pub fn read(mut text: impl BufRead, files: &dyn FileSystem) -> io::Result<Self> {
+        let messages = &Messages::new().map_err(io::Error::other)?;
+        let (errors, open, function, remark, unfound, failed_outputs, folders, commands, log) = Default::default();
+        let mut reader = Reader {
+            files,
+            messages,
+            line: 1,
+            errors,
+            open,
+            function,
+            remark,
+            has_told_why: false,
+            unfound,
+            failed_outputs,
+            folders,
+            commands,
+            log,
+        };
+        let mut buffer = Vec::new();
+        while text.by_ref().take(MAX_LINE).read_until(b'\n', &mut buffer)? > 0 {
+            // A progress line is written over after a carriage return.
+            for part in buffer.trim_ascii_end().split_str("\r") {
+                match part.find_byte(0x1b) {
+                    Some(_) => reader.read(anstream::adapter::strip_bytes(part).into_vec().trim_ascii_end()),
+                    None => reader.read(part),
+                }
+            }
+            reader.line += u64::from(buffer.ends_with(b"\n"));
+            buffer.clear();
+        }
+        Ok(reader.finish())
+    }
+}
+
+impl Reader<'_> {
+    fn read(&mut self, line: &[u8]) {
+        self.commands.read(line, self.folders.last().map(PathBuf::as_path));
+        if !self.messages.may_match(line) {
+            return;
+        }
+        let line = with_plain_quotes(&line[line.len().saturating_sub(MAX_MESSAGE)..]);
+        if let Some((meaning, all)) = self.messages.read(&line) {
+            all.iter().for_each(|parts| self.take(meaning, parts, &line));
+        }
+    }
+
+    fn take(&mut self, meaning: Meaning, parts: &Captures, line: &[u8]) {
+        let part = |name| parts.name(name).map(|found| found.as_bytes());
+        match meaning {
+            Meaning::Harmless => {}
+            Meaning::Error(code, stage) => self.add(self.error(code, stage, parts, line)),
+            Meaning::OpenError(code) => {
+                self.close();
+                let error = self.error(code, Stage::HostLink, parts, line);
+                // Only HIP's drivers run it under its bare name.
+                let is_bare = line.contains_str("lld: error") && !line.contains_str("ld.lld");
+                self.open = Some(if is_bare { of_device(error) } else { error });
+            }
+            Meaning::Reference => self.add_reference(part("b").unwrap_or_default(), part("g"), part("u")),
+            Meaning::Function => {
+                self.function =
+                    part("f").zip(part("u")).map(|(file, name)| (self.line, self.place(file), Symbol::new(name)));
+            }
+            Meaning::Unfound if self.unfound.len() < MOST_KEPT => {
+                self.unfound
+                    .extend(part("f").zip(part("l")).map(|(user, library)| (file_name(as_path(user)), library.into())));
+            }
+            Meaning::Remark => self.remark = Some(self.error(Code::LoggedError, Stage::HostLink, parts, line)),
+            Meaning::Finding => {
+                let code = Code::ALL.iter().find(|code| part("c") == Some(code.name().as_bytes()));
+                let is_of_device =
+                    ["device link needs", "device-symbol", "nvlink"].iter().any(|mark| line.contains_str(mark));
+                let stage = if is_of_device { Stage::DeviceLink } else { Stage::HostLink };
+                self.remark = code.map(|&code| self.error(code, stage, parts, line)).or(self.remark.take());
+            }
+            Meaning::LinkerFailed => {
+                self.close();
+                let stage = if line.contains_str("nvlink") || line.contains_str("amdgcn") {
+                    Stage::DeviceLink
+                } else {
+                    Stage::HostLink
+                };
+                let own = self.errors.is_empty().then(|| self.error(Code::LoggedError, stage, parts, line));
+                match self
+                    .remark
+                    .take()
+                    .filter(|remark| (!self.has_told_why || line.contains_str("nvar: ")) && self.is_recent(remark.line))
+                    .or(own)
+                {
+                    Some(cause) => self.add(cause),
+                    None => self.set_aside(self.line, quote(line)),
+                }
+                self.has_told_why = false;
+            }
+            Meaning::StepFailed | Meaning::Echo => {
+                let output = part("f").or(part("g")).filter(|_| self.failed_outputs.len() < MOST_KEPT);
+                self.failed_outputs.extend(output.map(|output| file_name(as_path(output))));
+
+                // Ninja's comes before the errors.
+                if part("g").is_none() && (!self.errors.is_empty() || self.open.is_some()) {
+                    self.set_aside(self.line, quote(line));
+                }
+            }
+            Meaning::Entering if self.folders.len() < MOST_KEPT => {
+                self.folders.extend(part("f").map(|folder| as_path(folder).into()))
+            }
+            Meaning::Leaving => drop(self.folders.pop()),
+            Meaning::Unfound | Meaning::Entering => {}
+        }
+    }
+
+    fn is_recent(&self, line: u64) -> bool {
+        self.line - line <= REACH
+    }
+
+    fn error(&self, code: Code, stage: Stage, parts: &Captures, line: &[u8]) -> LoggedError {
+        let part = |name| parts.name(name).map(|found| found.as_bytes().trim_ascii());
+        let named = part("f").or(part("b").and_then(object_in)).map(|text| self.place(text));
+        // gold says `error`, and never relies on an earlier line.
+        let goes_on = named.is_none() && part("b").is_some() && !line.contains_str("error: ");
+        let earlier = self.function.as_ref().filter(|(line, ..)| goes_on && self.is_recent(*line));
+        let second = part("g").map(|text| self.place(text));
+        let (place, other_place) = match named.or(earlier.map(|(_, place, _)| place.clone())) {
+            None if code == Code::UnusableInput => (second, None),
+            place => (place, second),
+        };
+        let unversioned = |name: &[u8]| Symbol::new(name.split_str("@").next().unwrap_or(name));
+        LoggedError {
+            code,
+            stage,
+            symbol: part("s").map(unversioned),
+            library: part("l")
+                .map(|name| if code == Code::MissingLibrary { [b"-l", name].concat().into() } else { name.into() }),
+            place,
+            other_place,
+            function: part("u").map(Symbol::new).or(earlier.map(|(.., name)| name.clone())),
+            program: part("p").map(|text| self.place(text).file),
+            targets: Vec::from_iter(part("t").map(Into::into)),
+            line: self.line,
+            text: quote(line),
+            folder: self.folders.last().cloned(),
+        }
+    }
+
+    /// `text` ends in `FILE`, `ARCHIVE(MEMBER)` or `ARCHIVE:MEMBER`, and may start with a time stamp.
+    fn place(&self, text: &[u8]) -> Place {
+        let in_brackets = text.strip_suffix(b")").and_then(|rest| rest.rsplit_once_str("("));
+        let (text, member) =
+            in_brackets.or(text.rsplit_once_str(":")).map_or((text, None), |(file, member)| (file, Some(member)));
+        let text = text.trim_ascii();
+        let starts = (0..text.len()).filter(|&start| start == 0 || text[start - 1].is_ascii_whitespace());
+        let names = Vec::from_iter(starts.rev().take(8).map(|start| as_path(&text[start..])));
+        let folder = self.folders.last().map_or(Path::new(""), PathBuf::as_path);
+        let exists = |name: &&&Path| names.len() > 1 && self.files.identity(&folder.join(name)).is_ok();
+        let name = names.iter().rfind(exists).or(names.iter().find(|name| name.is_absolute())).or(names.first());
+        Place { file: name.map(|name| name.to_path_buf()).unwrap_or_default(), member: member.map(Into::into) }
+    }
+
+    fn add_reference(&mut self, text: &[u8], archive: Option<&[u8]>, function: Option<&[u8]>) {
+        let Some(mut open) = self.open.take() else { return };
+        if self.is_recent(open.line) {
+            if text.contains_str("amdgcn") || text.contains_str("-gfx") {
+                open = of_device(open);
+            }
+            // A HIP link's objects are temporary ones.
+            let place = match archive {
+                Some(archive) => Some(Place::member(as_path(archive), text)),
+                None => object_in(text).filter(|_| open.stage != Stage::DeviceLink).map(|text| self.place(text)),
+            };
+            let slot = if open.place.is_some() && open.code == Code::DuplicateHostSymbol {
+                &mut open.other_place
+            } else {
+                &mut open.place
+            };
+            *slot = slot.take().or(place);
+            open.function = open.function.or(function.map(Symbol::new));
+        }
+        self.open = Some(open);
+    }
+
+    fn close(&mut self) {
+        if let Some(error) = self.open.take() {
+            self.add(error);
+        }
+    }
+
+    fn add(&mut self, mut error: LoggedError) {
+        self.has_told_why = true;
+        let user = error.place.as_ref().map(|place| file_name(&place.file)).unwrap_or_default();
+        if let Some(library) = self.unfound.get(&user).filter(|_| error.code == Code::UndefinedHostSymbol) {
+            (error.code, error.library) = (Code::MissingSharedLibrary, Some(library.clone()));
+        }
+        let text = if error.code == Code::LoggedError {
+            error.text.rsplit_once(": ").map_or("", |(_, last)| last)
+        } else {
+            ""
+        };
+        let key = (error.code, error.symbol.clone(), error.library.clone(), error.place.clone(), text.to_owned());
+        let has_room = self.errors.len() < MOST_KEPT;
+        match self.errors.get_mut(&key) {
+            Some(LoggedError { targets, .. }) => {
+                error.targets.retain(|target| targets.len() < MOST_TARGETS && !targets.contains(target));
+                targets.append(&mut error.targets);
+            }
+            None if has_room => {
+                let follows_like =
+                    self.errors.last().is_some_and(|(_, last)| last.place.is_some() && last.place == error.place);
+                if error.stage != Stage::Load && !follows_like {
+                    self.commands.suspect(error.library.as_ref().map_or(user.as_bytes(), |library| library));
+                }
+                self.errors.insert(key, error);
+            }
+            None => self.log.errors_beyond += 1,
+        }
+    }
+
+    fn set_aside(&mut self, line: u64, text: String) {
+        self.log.follow_on_count += 1;
+        self.log.follow_ons.extend((self.log.follow_ons.len() < MOST_FOLLOW_ONS).then_some((line, text)));
+    }
+
+    fn finish(mut self) -> Log {
+        self.close();
+        let mut errors = Vec::from_iter(std::mem::take(&mut self.errors).into_values());
+        errors.sort_by_key(|error| error.line);
+        let mut kept: Vec<LoggedError> = Vec::new();
+        for error in errors {
+            if self.follows(&error, &kept) { self.set_aside(error.line, error.text) } else { kept.push(error) }
+        }
+        self.log.follow_ons.sort();
+        Log { errors: kept, suspects: self.commands.suspects.into_iter().collect(), ..self.log }
+    }
+
+    /// Whether it only tells that an earlier step wrote nothing, or that a missing library defines nothing.
+    fn follows(&self, error: &LoggedError, earlier: &[LoggedError]) -> bool {
+        let is_failed_library = |flag: &BString| {
+            let name = flag.strip_prefix(b"-l").map_or_else(|| library_name(as_path(flag)), |name| name.to_str().ok());
+            self.failed_outputs
+                .iter()
+                .any(|output| *flag == *output || name.is_some() && library_name(Path::new(output)) == name)
+        };
+        let is_unwritten = |file: &Path| {
+            let is_device_link = ["dlink.o", "device_link.o"].iter().any(|ending| as_word(file).ends_with_str(ending));
+            self.failed_outputs.contains(&file_name(file))
+                || is_device_link && earlier.iter().any(|each| each.stage == Stage::DeviceLink)
+        };
+        let lacks_library = |each: &LoggedError| each.text.ends_with("=> not found") && error.line - each.line <= REACH;
+        !earlier.is_empty()
+            && match error.code {
+                Code::UnusableInput => error.place.as_ref().is_some_and(|place| is_unwritten(&place.file)),
+                Code::MissingLibrary | Code::MissingSharedLibrary => {
+                    error.library.as_ref().is_some_and(is_failed_library)
+                }
+                Code::UndefinedHostSymbol => {
+                    error.stage == Stage::Load && error.text.ends_with(')') && earlier.iter().any(lacks_library)
+                }
+                _ => false,
+            }
+    }
+}
+
+fn of_device(error: LoggedError) -> LoggedError {
+    let is_duplicate = matches!(error.code, Code::DuplicateHostSymbol | Code::DuplicateDeviceSymbol);
+    let code = if is_duplicate { Code::DuplicateDeviceSymbol } else { Code::UndefinedDeviceSymbol };
+    LoggedError { code, stage: Stage::DeviceLink, ..error }
+}
+
+/// Among fields with colons between them, the first that is an object, a member or a shared library.
+fn object_in(text: &[u8]) -> Option<&[u8]> {
+    text.split_str(":").find(|field| {
+        [".o", ".obj", ".so"].iter().any(|ending| field.ends_with_str(ending))
+            || field.contains_str(".so.")
+            || field.contains_str(".a(") && field.ends_with(b")")
+    })
+}
+
+fn quote(line: &[u8]) -> String {
+    let line = line.trim_ascii();
+    let start = line.len().saturating_sub(LONGEST_QUOTE);
+    format!("{}{}", if start > 0 { "..." } else { "" }, line[start..].as_bstr())
+}

@@ -1,0 +1,158 @@
+//! The full diagnosis of logged errors, where the files are still there. It counts only if it finds the same error.
+
+use std::path::{Path, PathBuf};
+
+use bstr::ByteSlice;
+use indexmap::{IndexMap, IndexSet};
+use nvar_build::{ShellCommand, Tree, check_in_place, commands_in};
+use nvar_diagnose::log::{Likeness, Log, LoggedCommand, LoggedError};
+use nvar_diagnose::{Checker, Code, Finding, Mend, Origin, Report, SymbolFilter};
+use nvar_link::{Command, Outcome, Sides, Site, Stage, Tool, resolve};
+
+use crate::disk::Disk;
+
+/// Each costs as much as a run of `why-undefined`.
+const MOST_FILES: usize = 64;
+/// The words of time stamps and job names that may stand before a command.
+const LONGEST_PREFIX: usize = 16;
+
+pub(super) struct AtHand<'a> {
+    checker: Checker<'a>,
+    /// Where relative paths may start.
+    folders: Vec<&'a Path>,
+    /// Each with the line of its first error.
+    pub(super) found: Vec<(u64, Finding)>,
+    pub(super) unexplained: Vec<&'a LoggedError>,
+    /// If one command accounts for all that was found.
+    pub(super) mend: Option<Mend>,
+}
+
+impl<'a> AtHand<'a> {
+    /// A build tree tells most, then a command, and then the file that a message names.
+    pub(super) fn diagnose(log: &'a Log, checker: Checker<'a>, folders: Vec<&'a Path>) -> Self {
+        let mut this =
+            Self { checker, folders, found: Vec::new(), unexplained: log.errors.iter().collect(), mend: None };
+        let entered: IndexSet<_> = log.errors.iter().map(|error| error.folder.as_deref()).collect();
+        let starts = entered.into_iter().flat_map(|entered| this.starts(entered));
+        let trees: IndexSet<_> = starts.filter_map(|start| Tree::around(checker.system, &start)).collect();
+        for top in trees {
+            if this.has_link_errors()
+                && let Ok(tree) = Tree::read(&Disk, &top)
+            {
+                // Its commands are the user's own, unlike those of a log.
+                this.accept(tree.check(Checker { system: &Disk, ..checker }), None);
+            }
+        }
+        log.suspects.iter().for_each(|command| this.try_command(command));
+        this.try_files();
+        this
+    }
+
+    fn has_link_errors(&self) -> bool {
+        self.unexplained.iter().any(|error| error.stage != Stage::Load)
+    }
+
+    fn starts(&self, entered: Option<&Path>) -> IndexSet<PathBuf> {
+        let inside =
+            entered.into_iter().flat_map(|entered| self.folders.iter().map(move |folder| folder.join(entered)));
+        let all = inside.chain(self.folders.iter().map(|&folder| folder.to_owned()));
+        all.map(|folder| folder.strip_prefix(".").unwrap_or(&folder).to_owned()).collect()
+    }
+
+    fn try_command(&mut self, logged: &LoggedCommand) {
+        let text = &logged.text;
+        let starts = (0..text.len())
+            .filter(|&at| !text[at].is_ascii_whitespace() && (at == 0 || text[at - 1].is_ascii_whitespace()));
+        let is_start = |line: &&[u8]| {
+            let word = line.fields_with(|letter| letter.is_ascii_whitespace()).next().unwrap_or_default();
+            word == b"cd" || Tool::named_by(word.trim_with(|letter| letter == '"')).is_some()
+        };
+        let Some(line) = starts.take(LONGEST_PREFIX).map(|at| &text[at..]).find(is_start) else { return };
+        for start in self.starts(logged.folder.as_deref()) {
+            for ShellCommand { folder, words } in commands_in(line, &start) {
+                let (folder, words) = (Path::new(".").join(folder), Command::behind_launchers(&words));
+                // In the wrong folder, a command fails for want of its inputs.
+                let is_input = |[before, word]: &&[bstr::BString; 2]| before != "-o" && !word.starts_with(b"-");
+                let mut inputs =
+                    words.array_windows().filter(is_input).map(|[_, word]| word.strip_prefix(b"@").unwrap_or(word));
+                let exists = |word: &[u8]| self.checker.system.identity(&folder.join(nvar_link::as_path(word))).is_ok();
+                let is_here =
+                    inputs.any(|word| exists(word) && !word.starts_with(b"/") || word.ends_with(b".o") && exists(word));
+                if self.has_link_errors() && is_here && Command::is_link(words) {
+                    let origin = Origin {
+                        folder: Some(folder.components().skip_while(|part| part.as_os_str() == ".").collect()),
+                        ..Origin::default()
+                    };
+                    self.accept(check_in_place(self.checker, words, &folder), Some(origin));
+                }
+            }
+        }
+    }
+
+    fn try_files(&mut self) {
+        let mut by_file: IndexMap<_, Vec<_>> = IndexMap::new();
+        let is_of_need = |code| {
+            matches!(
+                code,
+                Code::UndefinedDeviceSymbol
+                    | Code::UndefinedHostSymbol
+                    | Code::MissingSharedLibrary
+                    | Code::MissingSymbolVersion
+            )
+        };
+        for &error in self.unexplained.iter().filter(|error| is_of_need(error.code)) {
+            let starts = self.starts(error.folder.as_deref());
+            let find = |name: &PathBuf| {
+                starts.iter().map(|start| start.join(name)).find(|path| self.checker.system.identity(path).is_ok())
+            };
+            if let Some(file) = error.program.iter().chain(error.place.as_ref().map(|place| &place.file)).find_map(find)
+            {
+                by_file.entry((file, error.stage)).or_default().push(Likeness::to(error));
+            }
+        }
+        by_file.truncate(MOST_FILES);
+        let site = Site { library_path: std::env::var_os("LD_LIBRARY_PATH").unwrap_or_default(), ..Site::default() };
+        let mut outcomes: Vec<Outcome> = Vec::new();
+        for ((file, stage), logged) in &by_file {
+            let sides = Sides { host: *stage != Stage::DeviceLink, device: *stage == Stage::DeviceLink };
+            for mut outcome in
+                resolve(self.checker.system, std::slice::from_ref(file), &[], &site, sides).unwrap_or_default()
+            {
+                outcome.host.retain(|need| logged.iter().any(|each| each.has_symbol(&need.symbol)));
+                outcome.device.retain(|need| logged.iter().any(|each| each.has_symbol(&need.symbol)));
+                outcome.stage = if sides.host { *stage } else { outcome.stage };
+                outcomes.push(outcome);
+            }
+        }
+        let files = Vec::from_iter(by_file.into_keys().map(|(file, _)| file));
+        self.accept(self.checker.explain(&outcomes, &files, &SymbolFilter::new(&[])), None);
+    }
+
+    fn accept(&mut self, report: Report, origin: Option<Origin>) {
+        let logged = Vec::from_iter(self.unexplained.iter().map(|&error| (error, Likeness::to(error))));
+        let mut is_explained = vec![false; logged.len()];
+        let was_empty = self.found.is_empty();
+        for mut finding in report.findings {
+            let alike = Vec::from_iter((0..logged.len()).filter(|&each| logged[each].1.has_finding(&finding)));
+            let Some(&first) = alike.first() else { continue };
+            alike.iter().for_each(|&each| is_explained[each] = true);
+            finding.origin = finding.origin.or(origin.clone());
+            let is_same = |(_, other): &&mut (u64, Finding)| {
+                (other.code, &other.cause, &other.origin) == (finding.code, &finding.cause, &finding.origin)
+            };
+            match self.found.iter_mut().find(is_same) {
+                Some((_, same)) => same.subjects.append(&mut finding.subjects),
+                None => self.found.push((logged[first].0.line, finding)),
+            }
+        }
+        if is_explained.contains(&true) {
+            self.mend = report.mend.filter(|_| was_empty);
+        }
+        self.unexplained = logged
+            .iter()
+            .zip(is_explained)
+            .filter(|&(_, is_explained)| !is_explained)
+            .map(|((error, _), _)| *error)
+            .collect();
+    }
+}

@@ -1,0 +1,95 @@
+//! `nvar explain`: the errors of a log by their causes, or the page of a code.
+
+mod at_hand;
+mod installed;
+
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Read};
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::{Context, Result, ensure};
+use encoding_rs_io::DecodeReaderBytesBuilder;
+use nvar_diagnose::log::{Log, guess};
+use nvar_diagnose::{Checker, Code, Origin, Report};
+use nvar_link::{Hardware, folder_of};
+
+use self::at_hand::AtHand;
+use self::installed::Installed;
+use crate::disk::Disk;
+use crate::options::Searching;
+use crate::reporting::Reporting;
+use crate::{manual, render};
+
+/// Those of gzip, zstd, xz, zip and ELF. To find no error in such a file would mislead.
+const NOT_TEXT: [&[u8]; 5] = [b"\x1f\x8b", b"\x28\xb5\x2f\xfd", b"\xfd7zXZ", b"PK\x03\x04", b"\x7fELF"];
+
+/// Find the link and load errors in a build log, and give their causes; or print the page of a code
+#[derive(clap::Args)]
+#[command(
+    after_help = "Examples:\n  nvar explain build.log\n  make 2>&1 | nvar explain -\n  nvar explain missing-device-link"
+)]
+pub(crate) struct Arguments {
+    /// A log, - for standard input, or a code
+    #[arg(value_name = "LOG|CODE")]
+    log: PathBuf,
+    #[command(flatten)]
+    searching: Searching,
+    #[command(flatten)]
+    reporting: Reporting,
+}
+
+pub(crate) fn run(arguments: &Arguments) -> Result<ExitCode> {
+    if let Some(&code) = Code::ALL.iter().find(|code| arguments.log.as_os_str() == code.name()) {
+        render::write(&format!("{}\n\n{}\n", code.name(), manual::page(code)))?;
+        return Ok(ExitCode::SUCCESS);
+    }
+    let hardware = Hardware::default();
+    let checker = Checker { system: &Installed, ..arguments.searching.checker(&hardware)? };
+    let file = Some(arguments.log.as_path()).filter(|&path| path != "-");
+    let name = file.map_or_else(|| "standard input".to_owned(), |file| file.display().to_string());
+    let log = read(file).with_context(|| name.clone())?;
+
+    let folders =
+        [Path::new(".")].into_iter().chain(file.map(folder_of)).chain(checker.trees.iter().map(PathBuf::as_path));
+    let AtHand { mut found, unexplained, mend, .. } = AtHand::diagnose(&log, checker, folders.collect());
+    let mend = mend.filter(|_| unexplained.is_empty());
+    found.extend(guess(&unexplained));
+    found.sort_by_key(|&(line, _)| line);
+    let findings = found.into_iter().map(|(line, mut finding)| {
+        let origin = finding.origin.get_or_insert_with(Origin::default);
+        let own = format!("line {line} of {name}");
+        origin.description =
+            if origin.description.is_empty() { own } else { format!("{} ({own})", origin.description) };
+        if origin.file.is_none() {
+            (origin.file, origin.line) = (file.map(Path::to_owned), Some(line));
+        }
+        finding
+    });
+    let mut report = Report::new(findings);
+    report.counts = vec![
+        ("distinct error", log.errors.len()),
+        ("further error", log.errors_beyond),
+        ("follow-on line", log.follow_on_count),
+    ];
+    (report.mend, report.follow_ons) = (mend, log.follow_ons.clone());
+    arguments.reporting.finish(report, "the log has no error of a link or a load")
+}
+
+fn read(file: Option<&Path>) -> Result<Log> {
+    let source: Box<dyn Read> = match file {
+        Some(path) => Box::new(File::open(path)?),
+        None => Box::new(io::stdin().lock()),
+    };
+    let mut text = BufReader::with_capacity(
+        1 << 16,
+        DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(source),
+    );
+    let mut start = Vec::new();
+    text.by_ref().take(8).read_until(b'\n', &mut start)?;
+    ensure!(
+        !NOT_TEXT.iter().any(|magic| start.starts_with(magic)),
+        "not text; a compressed log can be piped to `nvar explain -`"
+    );
+    Ok(Log::read(start.chain(text), &Disk)?)
+}
