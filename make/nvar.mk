@@ -33,7 +33,7 @@ $(call nvar_objects,$1,$(filter-out %.cu,$2)): $(call nvar_own,tmp)/$1/%.o: %
 	@mkdir -p $$(@D)
 	$$(CXX) -c -MMD -MF $$@.d -fPIC $$(CPPFLAGS) $$(CXXFLAGS) $$< -o $$@
 
-$(call nvar_own,tmp)/$1/device.libs: $(call nvar_objects,$1,$2) $(foreach used,$3,$(nvar_made_$(used)))
+$(call nvar_own,tmp)/$1/device.libs: $(call nvar_objects,$1,$2) $(foreach used,$3,$(value nvar_made_$(used)))
 	$$(if $$($1_DEVICE_LIBS),echo $$($1_DEVICE_LIBS),$$(call nvar_device_libs,$(call nvar_objects,$1,$2))) >$$@.new
 	@mv $$@.new $$@
 

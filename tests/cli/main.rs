@@ -3,11 +3,14 @@
 #![expect(clippy::unwrap_used, reason = "a failed step fails the test")]
 
 mod ar;
+mod audit;
 mod bad_input;
 mod bitcode;
+mod builds;
 mod check_causes;
 mod check_commands;
 mod check_fixes;
+mod ci_formats;
 mod device_symbols;
 mod docs;
 mod extract;
@@ -17,14 +20,18 @@ mod hip_links;
 mod host_links;
 mod host_symbols;
 mod inspection;
+mod launcher;
 mod launches;
 mod loads;
+mod logs;
 mod real_binutils;
+mod real_builds;
 mod real_device_links;
 mod real_hip_links;
 mod real_host_links;
 mod real_launches;
 mod real_loader;
+mod real_logs;
 mod real_nvlink;
 mod real_repackaging;
 mod recorded_links;

@@ -63,8 +63,19 @@ impl Scratch {
         self
     }
 
+    /// Lines that start every script.
+    pub(crate) fn with_prelude(mut self, lines: &str) -> Self {
+        self.prelude += lines;
+        self
+    }
+
     pub(crate) fn link_nvar_as(&self, names: &[&str]) {
-        names.iter().for_each(|name| symlink(NVAR, self.home.path().join("bin").join(name)).unwrap());
+        names.iter().for_each(|name| self.link_as(name, NVAR));
+    }
+
+    /// Puts a program on the PATH.
+    pub(crate) fn link_as(&self, name: &str, program: &str) {
+        symlink(program, self.home.path().join("bin").join(name)).unwrap();
     }
 
     pub(crate) fn path(&self, name: impl AsRef<Path>) -> PathBuf {

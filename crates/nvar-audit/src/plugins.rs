@@ -49,10 +49,8 @@ pub(crate) fn check(release: &Release, tops: &[usize], checker: Checker, progres
 }
 
 fn is_named_as_plugin(binary: &Binary) -> bool {
-    let folder = binary.file.variant.to_string_lossy().to_lowercase();
-    !binary.file.name.starts_with("lib")
-        || binary.file.name.to_lowercase().contains("plugin")
-        || folder.contains("plugin")
+    let mut names = binary.file.path.iter().rev().take(2).chain(&binary.file.variant);
+    !binary.file.name.starts_with("lib") || names.any(|name| name.to_string_lossy().to_lowercase().contains("plugin"))
 }
 
 /// CMake's modules are named as libraries are, and have no SONAME.

@@ -182,7 +182,7 @@ impl Prediction<'_> {
             let origin = origin(step, finding.stage);
             project.advise(finding.at(origin), step)
         };
-        let findings = placed.into_iter().map(describe).chain(self.waiting());
+        let findings = placed.into_iter().map(describe).chain(self.waiting()).chain(self.cycle());
         let count =
             |is_kind: fn(&Action) -> bool| self.order.iter().filter(|&&step| is_kind(&tree.steps[step].action)).count();
         let mut report = Report::new(findings);
@@ -242,6 +242,15 @@ impl Prediction<'_> {
         let missing = Vec::from_iter(missing.map(|path| path.strip_prefix(&self.tree.top).unwrap_or(path).display()));
         let cause = format!("some links were not checked, for want of {}", list(&missing));
         (!missing.is_empty()).then(|| undecided(cause).fix("compile the objects, and build what custom commands make"))
+    }
+
+    /// If nothing else accounts for the steps that were not reached.
+    fn cycle(&self) -> Option<Finding> {
+        let is_stuck = |fate: &Fate| matches!(fate, Fate::Waiting(_) | Fate::Checked { has_output: false, .. });
+        let unreached = self.tree.steps.iter().zip(&self.fates).filter(|(_, fate)| matches!(fate, Fate::Unreached));
+        let names = list(unreached.map(|(step, _)| file_name(&step.output)));
+        (!names.is_empty() && !self.fates.iter().any(is_stuck))
+            .then(|| undecided(format!("the links of {names} wait for each other")))
     }
 }
 

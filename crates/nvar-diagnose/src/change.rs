@@ -27,6 +27,7 @@ pub enum Change {
 pub struct Recipe {
     pub language: Language,
     pub description: String,
+    /// None for a change that no added line can make.
     pub lines: Vec<String>,
 }
 
@@ -43,10 +44,8 @@ pub enum Fix<'f> {
 
 impl Recipe {
     pub fn heading(&self) -> String {
-        match self.language {
-            Language::Cmake => format!("in CMakeLists.txt, {}", self.description),
-            Language::Scram => self.description.clone(),
-        }
+        let place = if self.language == Language::Cmake { "in CMakeLists.txt, " } else { "" };
+        format!("{place}{}{}", self.description, if self.lines.is_empty() { "" } else { ":" })
     }
 }
 

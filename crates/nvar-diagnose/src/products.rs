@@ -43,7 +43,7 @@ impl Checker<'_> {
             let holds = |need: &HostNeed| products[position].is_program || is_librarys_fault(need, &outcome, &found);
             outcome.host = needs.into_iter().filter(holds).collect();
             let report = diagnose(&[outcome], &found, &path.areas, &SymbolFilter::new(&[]));
-            for finding in self.worded(report, &path).findings {
+            for finding in under_missing_library(self.worded(report, &path).findings) {
                 findings.entry(temper(finding)).or_insert(position);
             }
         }
@@ -78,7 +78,20 @@ fn is_librarys_fault(need: &HostNeed, outcome: &Outcome, found: &Found) -> bool 
     }
 }
 
-/// Whoever runs the binary may set a library path, unless the library is at hand and has modules that it needs.
+/// A library that is not found is the likeliest home of the modules' symbols that nothing defines.
+fn under_missing_library(mut findings: Vec<Finding>) -> Vec<Finding> {
+    if findings.first().is_some_and(|first| first.code == Code::MissingSharedLibrary) {
+        let is_unaccounted = |finding: &mut Finding| {
+            matches!(finding.code, Code::MissingHostLibrary | Code::MissingDeviceLink)
+                && finding.subjects.iter().all(|subject| subject.defined_in.is_empty())
+        };
+        let subjects = Vec::from_iter(findings.extract_if(.., is_unaccounted).flat_map(|finding| finding.subjects));
+        findings[0].subjects.extend(subjects);
+    }
+    findings
+}
+
+/// Whoever runs the binary may set a library path. A library with modules, though, belongs with those that need them.
 fn temper(finding: Finding) -> Finding {
     let is_of_module = finding.subjects.iter().any(|subject| subject.source_file.is_some());
     let hangs_on_site = matches!(finding.code, Code::MissingSharedLibrary | Code::MissingSymbolVersion);

@@ -47,7 +47,7 @@ impl Adviser<'_> {
             Change::AddDeviceLink => self.add_device_link(),
             Change::Rearrange(remedy, with_static_runtime) => {
                 let mut recipe = self.rearrange(remedy)?;
-                let sharing = self.owners(with_static_runtime);
+                let sharing = self.owners(with_static_runtime.iter().filter(|_| !recipe.lines.is_empty()));
                 recipe.lines.extend((!sharing.is_empty()).then(|| set(&sharing, "CUDA_RUNTIME_LIBRARY", "Shared")));
                 Some(recipe)
             }
@@ -181,7 +181,16 @@ impl Adviser<'_> {
                 let hosts = hosts.iter().map(|host| self.owner(host)).collect::<Option<IndexSet<_>>>()?;
                 Some(self.final_link(self.with_their_libraries(hosts)))
             }
-            _ => None,
+            Remedy::FinalLink { hosts, .. } => {
+                let shared = Vec::from_iter(
+                    self.owners(hosts).into_iter().filter(|host| host.kind == Kind::Shared && host != self.target),
+                );
+                let names = list(shared.iter().map(|library| &library.name));
+                let description =
+                    format!("make {names} STATIC in add_library, so that one device link has each module once");
+                (!shared.is_empty()).then(|| recipe(description, Vec::new()))
+            }
+            Remedy::LinkFirst { .. } | Remedy::OpenFirst(_) => None,
         }
     }
 

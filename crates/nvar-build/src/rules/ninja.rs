@@ -113,25 +113,24 @@ impl Reader<'_> {
         let (outputs, all_inputs) =
             (as_paths(paths(&tokens[..colon], &[])?), as_paths(paths(inputs, &[b"||", b"|@"])?));
         let (explicit, written) = (paths(inputs, &[b"|", b"||", b"|@"])?, paths(&tokens[..colon], &[b"|"])?);
-        let lines = bstr::join("\n", explicit.chunks(1).map(shell_line));
+        let value =
+            |name: &str, own: &Bindings| self.of_build(name.as_bytes(), own, rule, &mut MAX_LOOKUPS_IN_RULE.clone(), 0);
+        // Paths are quoted for the shell, except in the name of the response file.
         own.extend(
-            [("in", shell_line(&explicit)), ("in_newline", lines.into()), ("out", shell_line(&written))]
-                .map(|(name, value)| (name.into(), value)),
+            [("in", &explicit), ("out", &written)].map(|(name, paths)| (name.into(), bstr::join(" ", paths).into())),
         );
-
-        let value = |name: &str| self.of_build(name.as_bytes(), &own, rule, &mut MAX_LOOKUPS_IN_RULE.clone(), 0);
-        let file = |name| {
-            let text = value(name)?;
-            // Ninja takes quotes in a file's name as they stand, and CMake puts them there for the shell.
-            Ok::<_, &str>((!text.is_empty()).then(|| PathBuf::from(as_path(text.trim_with(|letter| letter == '"')))))
-        };
+        let response_file = Some(value("rspfile", &own)?).filter(|name| !name.is_empty());
+        let lines = bstr::join("\n", explicit.chunks(1).map(shell_line));
+        let quoted = [("in", shell_line(&explicit)), ("in_newline", lines.into()), ("out", shell_line(&written))];
+        own.extend(quoted.map(|(name, value)| (name.into(), value)));
+        let target_folder = own.get(&b"OBJECT_DIR"[..]).map(|name| name.trim_with(|letter| letter == '"'));
         self.rules.push(Rule {
             outputs,
             inputs: all_inputs,
-            commands: commands_in(&value("command")?, self.top),
-            target_folder: file("OBJECT_DIR")?,
+            commands: commands_in(&value("command", &own)?, self.top),
+            target_folder: target_folder.map(|name| as_path(name).into()),
             is_declared_link: name.contains_str("_LINKER__"),
-            response_file: file("rspfile")?.zip(Some(value("rspfile_content")?)),
+            response_file: response_file.map(|name| as_path(&name).into()).zip(Some(value("rspfile_content", &own)?)),
         });
         Ok(())
     }

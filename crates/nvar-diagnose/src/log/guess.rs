@@ -145,6 +145,10 @@ fn as_logged(code: Code, errors: &[&LoggedError]) -> (String, String) {
     let library = first.library.clone().unwrap_or_default();
     let is_packaged = first.place.as_ref().is_some_and(|place| host_library_flag(&place.file).is_some());
     let (headline, fix) = match code {
+        Code::UndefinedDeviceSymbol if first.text.contains("ptxas") => (
+            "device code calls a function of another file, and is compiled without -dc or linked with LTO".to_owned(),
+            "compile with -dc, or CMake's CUDA_SEPARABLE_COMPILATION; in a link, add what defines the function",
+        ),
         Code::UndefinedDeviceSymbol if is_packaged => (
             format!("the device link lacks the archive of a library that {files} calls"),
             "add that library's device archive; `nvar libs` lists the indirect ones too, of every area",

@@ -18,8 +18,8 @@ use crate::wording::{file_name, library_name};
 /// A longer line is read in pieces. Only a command is ever so long.
 const MAX_LINE: u64 = 4 << 20;
 const MAX_MESSAGE: usize = 16 << 10;
-/// Of errors, and of each other kind of thing that is remembered.
-const MOST_KEPT: usize = 2000;
+/// Of each kind of error, and of each other thing that is remembered.
+const MOST_KEPT: usize = 1000;
 const MOST_FOLLOW_ONS: usize = 100;
 const MOST_TARGETS: usize = 64;
 const LONGEST_QUOTE: usize = 300;
@@ -33,6 +33,8 @@ struct Reader<'a> {
     messages: &'a Messages,
     line: u64,
     errors: IndexMap<Key, LoggedError>,
+    /// By code, and by whether the symbol is a module's, so that a flood of one kind hides no other.
+    counts: HashMap<(Code, bool), usize>,
     /// The latest of lld or mold, while lines with its files may follow.
     open: Option<LoggedError>,
     /// GNU ld's latest `in function`, and its latest remark since a link last failed.
@@ -51,12 +53,14 @@ impl Log {
     /// `files` only tells where a name with spaces starts.
     pub fn read(mut text: impl BufRead, files: &dyn FileSystem) -> io::Result<Self> {
         let messages = &Messages::new().map_err(io::Error::other)?;
-        let (errors, open, function, remark, unfound, failed_outputs, folders, commands, log) = Default::default();
+        let (errors, counts, open, function, remark, unfound, failed_outputs, folders, commands, log) =
+            Default::default();
         let mut reader = Reader {
             files,
             messages,
             line: 1,
             errors,
+            counts,
             open,
             function,
             remark,
@@ -108,9 +112,11 @@ impl Reader<'_> {
                 self.open = Some(if is_bare { of_device(error) } else { error });
             }
             Meaning::Reference => self.add_reference(part("b").unwrap_or_default(), part("g"), part("u")),
+            // A compiler says the same of a source file.
             Meaning::Function => {
+                let own = part("f").and_then(object_in).zip(part("u"));
                 self.function =
-                    part("f").zip(part("u")).map(|(file, name)| (self.line, self.place(file), Symbol::new(name)));
+                    own.map(|(file, name)| (self.line, self.place(file), Symbol::new(name))).or(self.function.take());
             }
             Meaning::Unfound if self.unfound.len() < MOST_KEPT => {
                 self.unfound
@@ -247,13 +253,15 @@ impl Reader<'_> {
             ""
         };
         let key = (error.code, error.symbol.clone(), error.library.clone(), error.place.clone(), text.to_owned());
-        let has_room = self.errors.len() < MOST_KEPT;
+        let is_of_module = error.symbol.as_ref().is_some_and(|symbol| symbol.as_module_symbol().is_some());
+        let of_its_kind = self.counts.entry((error.code, is_of_module)).or_default();
         match self.errors.get_mut(&key) {
             Some(LoggedError { targets, .. }) => {
                 error.targets.retain(|target| targets.len() < MOST_TARGETS && !targets.contains(target));
                 targets.append(&mut error.targets);
             }
-            None if has_room => {
+            None if *of_its_kind < MOST_KEPT => {
+                *of_its_kind += 1;
                 let follows_like =
                     self.errors.last().is_some_and(|(_, last)| last.place.is_some() && last.place == error.place);
                 if error.stage != Stage::Load && !follows_like {

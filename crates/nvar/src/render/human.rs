@@ -125,7 +125,7 @@ fn block(finding: &Finding) -> Vec<String> {
         let label = if position == 0 { "fix" } else { " or" };
         let (text, code) = match fix {
             Fix::Plain(text) => (printable(text), &[][..]),
-            Fix::Recipe(recipe) => (printable(format_args!("{}:", recipe.heading())), &recipe.lines[..]),
+            Fix::Recipe(recipe) => (printable(recipe.heading()), &recipe.lines[..]),
         };
         lines.push(format!("  {FIX}{label}{FIX:#}: {text}"));
         lines.extend(code.iter().map(|line| format!("         {}", printable(line))));

@@ -296,8 +296,9 @@ fn fix(fix: Fix<'_>) -> JsonFix<'_> {
     match fix {
         Fix::Plain(text) => JsonFix { description: text.into(), ..JsonFix::default() },
         Fix::Recipe(recipe) => {
-            let lines = |language| (recipe.language == language).then_some(&recipe.lines[..]);
-            let description = format!("{}:\n{}", recipe.heading(), recipe.lines.join("\n")).into();
+            let lines =
+                |language| (recipe.language == language && !recipe.lines.is_empty()).then_some(&recipe.lines[..]);
+            let description = recipe.lines.iter().fold(recipe.heading(), |text, line| text + "\n" + line).into();
             JsonFix { description, cmake: lines(Language::Cmake), buildfile: lines(Language::Scram), command: None }
         }
     }

@@ -5,7 +5,7 @@ use std::path::Path;
 use bstr::BStr;
 use indexmap::IndexMap;
 use nvar_formats::Addressing;
-use nvar_link::{HostFault, HostLink, OutputKind, Place, Reference, Share, Stage, Symbol};
+use nvar_link::{HostFault, HostLink, OutputKind, Place, Reference, Remedy, Share, Stage, Symbol};
 
 use super::{Context, plain};
 use crate::providers::files_for_flag;
@@ -108,6 +108,12 @@ fn duplicate(places: &[Place; 2], symbols: &[&Symbol]) -> Finding {
         finding(Code::RegisteredTwice, format!("two device links cover {sources}: {first} and {second}"))
             .note("-z muldefs would let this link, and then one of the two would never register its kernels")
             .fix("link only the one that covers all modules, or make one that does")
+            .changing(
+                places
+                    .iter()
+                    .find(|place| place.member.is_some())
+                    .map(|place| Change::Rearrange(Remedy::DropLink(place.clone()), Vec::new())),
+            )
     } else if modules().next().is_some() {
         finding(Code::DuplicateHostSymbol, format!("{first} and {second} both hold the module of {sources}"))
             .fix("link it once; a device-only copy, such as a _nv archive, belongs on the device link alone")

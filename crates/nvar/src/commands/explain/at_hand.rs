@@ -1,11 +1,12 @@
 //! The full diagnosis of logged errors, where the files are still there. It counts only if it finds the same error.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use bstr::ByteSlice;
 use indexmap::{IndexMap, IndexSet};
 use nvar_build::{ShellCommand, Tree, check_in_place, commands_in};
-use nvar_diagnose::log::{Likeness, Log, LoggedCommand, LoggedError};
+use nvar_diagnose::log::{Index, Log, LoggedCommand, LoggedError};
 use nvar_diagnose::{Checker, Code, Finding, Mend, Origin, Report, SymbolFilter};
 use nvar_link::{Command, Outcome, Sides, Site, Stage, Tool, resolve};
 
@@ -107,19 +108,20 @@ impl<'a> AtHand<'a> {
             };
             if let Some(file) = error.program.iter().chain(error.place.as_ref().map(|place| &place.file)).find_map(find)
             {
-                by_file.entry((file, error.stage)).or_default().push(Likeness::to(error));
+                by_file.entry((file, error.stage)).or_default().push(error);
             }
         }
         by_file.truncate(MOST_FILES);
         let site = Site { library_path: std::env::var_os("LD_LIBRARY_PATH").unwrap_or_default(), ..Site::default() };
         let mut outcomes: Vec<Outcome> = Vec::new();
-        for ((file, stage), logged) in &by_file {
+        for ((file, stage), errors) in &by_file {
+            let logged = Index::of(errors);
             let sides = Sides { host: *stage != Stage::DeviceLink, device: *stage == Stage::DeviceLink };
             for mut outcome in
                 resolve(self.checker.system, std::slice::from_ref(file), &[], &site, sides).unwrap_or_default()
             {
-                outcome.host.retain(|need| logged.iter().any(|each| each.has_symbol(&need.symbol)));
-                outcome.device.retain(|need| logged.iter().any(|each| each.has_symbol(&need.symbol)));
+                outcome.host.retain(|need| logged.has(&need.symbol));
+                outcome.device.retain(|need| logged.has(&need.symbol));
                 outcome.stage = if sides.host { *stage } else { outcome.stage };
                 outcomes.push(outcome);
             }
@@ -129,30 +131,25 @@ impl<'a> AtHand<'a> {
     }
 
     fn accept(&mut self, report: Report, origin: Option<Origin>) {
-        let logged = Vec::from_iter(self.unexplained.iter().map(|&error| (error, Likeness::to(error))));
-        let mut is_explained = vec![false; logged.len()];
-        let was_empty = self.found.is_empty();
+        let errors = std::mem::take(&mut self.unexplained);
+        let (logged, mut explained, was_empty) = (Index::of(&errors), BTreeSet::new(), self.found.is_empty());
         for mut finding in report.findings {
-            let alike = Vec::from_iter((0..logged.len()).filter(|&each| logged[each].1.has_finding(&finding)));
+            let alike = logged.errors_of(&finding);
             let Some(&first) = alike.first() else { continue };
-            alike.iter().for_each(|&each| is_explained[each] = true);
+            explained.extend(alike);
             finding.origin = finding.origin.or(origin.clone());
             let is_same = |(_, other): &&mut (u64, Finding)| {
                 (other.code, &other.cause, &other.origin) == (finding.code, &finding.cause, &finding.origin)
             };
             match self.found.iter_mut().find(is_same) {
                 Some((_, same)) => same.subjects.append(&mut finding.subjects),
-                None => self.found.push((logged[first].0.line, finding)),
+                None => self.found.push((errors[first].line, finding)),
             }
         }
-        if is_explained.contains(&true) {
+        if !explained.is_empty() {
             self.mend = report.mend.filter(|_| was_empty);
         }
-        self.unexplained = logged
-            .iter()
-            .zip(is_explained)
-            .filter(|&(_, is_explained)| !is_explained)
-            .map(|((error, _), _)| *error)
-            .collect();
+        self.unexplained =
+            (0..errors.len()).filter(|each| !explained.contains(each)).map(|each| errors[each]).collect();
     }
 }

@@ -1,0 +1,150 @@
+//! `check --build` on Ninja files written here, with the tools known by name alone. real_builds.rs runs CMake.
+
+use crate::support::{NVAR, Report, Scratch};
+
+const RULES: &str = "
+runtime = libcudart.so
+rule ar
+  command = rm -f $out && ar qc $out $in && ranlib $out
+rule extract
+  command = nvar extract --archive $out $in
+rule dlink
+  command = nvar run --pre -- nvcc -dlink -arch=sm_80 $in $libs -o $out
+rule shared
+  command = : && ld.bfd -shared @$out.rsp $flags $runtime $
+      -o $out && :
+  rspfile = $out.rsp
+  rspfile_content = $in
+rule compile
+  command = nvcc -dc $in -o $out
+";
+const LIBRARIES: &str = "
+build new$ folder/libGrid.so: shared grid.o
+build libFill.so: shared fill.o new$ folder/libGrid.so
+build libGrid_nv.a: extract grid.o
+build libFill_static.a: ar fill.o
+";
+const FINAL: &str = "build libFinal.so: shared dlink.o libFill.so new$ folder/libGrid.so\n";
+
+/// fill.o has a kernel that calls the device code of grid.o.
+fn tree(statements: &str) -> Scratch {
+    let scratch = Scratch::with(&["fixtures/runtime"]);
+    scratch.ok("for name in Fill Grid; do nvar ar x $F/shared-unlinked/lib${name}_static.a; done");
+    scratch.write("rules.ninja", RULES);
+    scratch.write("build.ninja", format!("include rules.ninja\n{statements}"));
+    scratch
+}
+
+fn check(scratch: &Scratch, options: &str) -> Report {
+    scratch.report(&format!("PATH= '{NVAR}' check --build . {options}"))
+}
+
+#[test]
+fn a_sound_tree_passes_in_any_order_and_nothing_is_written() {
+    let scratch = tree(&format!("{FINAL}build dlink.o: dlink libFill_static.a libGrid_nv.a\n{LIBRARIES}"));
+    let before = scratch.names();
+    let report = check(&scratch, "--gpu sm_80");
+    assert!(report.findings().is_empty(), "{report:?}");
+    let counts =
+        serde_json::json!({ "device_links": 1, "host_links": 3, "archives": 2, "loads": 1, "unchecked_steps": 0 });
+    assert_eq!(report.0["counts"], counts);
+    assert_eq!(scratch.names(), before);
+    assert_eq!(check(&scratch, "--gpu sm_70").all("/code"), ["no-kernel-image"]);
+}
+
+#[test]
+fn a_failed_link_is_mended_from_an_archive_that_is_yet_to_be_made_and_its_users_are_left() {
+    let report = check(&tree(&format!("build dlink.o: dlink libFill_static.a\n{FINAL}{LIBRARIES}")), "");
+    assert_eq!(report.all("/code"), ["undefined-device-symbol"]);
+    assert_eq!(report.all("/origin/description"), ["the device link of dlink.o"]);
+    assert_eq!(report.all("/referenced_by/0/member"), ["fill.o"]);
+    assert_eq!(report.all("/defined_in/0/member"), ["grid_nv.o"]);
+    assert_eq!(report.0["counts"]["unchecked_steps"], 1);
+}
+
+#[test]
+fn a_library_that_only_a_flag_names_is_made_first() {
+    let statements = format!("build dlink.o: dlink fill.o\n  libs = -L. -lGrid_nv\n{FINAL}{LIBRARIES}");
+    assert!(check(&tree(&statements), "").findings().is_empty());
+}
+
+#[test]
+fn libraries_that_no_device_link_covers_fail_to_load() {
+    let report = check(&tree(LIBRARIES), "");
+    assert_eq!((report.all("/code"), report.all("/stage")), (vec!["missing-device-link"], vec!["load"]));
+    assert_eq!(report.all("/source_file"), ["fill.cu", "grid.cu"]);
+}
+
+#[test]
+fn a_narrow_device_link_that_comes_first_stops_the_kernels_of_a_wide_one() {
+    let statements = "
+build wide.o: dlink fill.o grid.o
+build libWide.so: shared fill.o grid.o wide.o
+build narrow.o: dlink grid.o
+build libNarrow.so: shared narrow.o libWide.so
+";
+    let report = check(&tree(statements), "");
+    assert_eq!((report.all("/code"), report.all("/stage")), (vec!["registered-twice"], vec!["launch"]));
+    assert!(!report.kernels("error").is_empty());
+    // The same libraries, where the wide one keeps its calls to itself.
+    let bound = statements.replace("wide.o\nbuild narrow", "wide.o\n  flags = -Bsymbolic\nbuild narrow");
+    assert_eq!(check(&tree(&bound), "").verdict(), "pass");
+}
+
+#[test]
+fn what_an_earlier_build_left_plays_no_part() {
+    let scratch = tree(&format!("build dlink.o: dlink libFill_static.a libGrid_nv.a\n{FINAL}{LIBRARIES}"));
+    scratch.ok("echo stale | tee dlink.o libFill.so libFill_static.a libGrid_nv.a");
+    assert!(check(&scratch, "").findings().is_empty());
+}
+
+#[test]
+fn what_is_not_built_or_not_known_gives_no_error() {
+    let waits = format!("build dlink.o: dlink fill.o late.o\nbuild late.o: compile late.cu\n{FINAL}{LIBRARIES}");
+    let report = check(&tree(&waits), "");
+    assert_eq!(report.verdict(), "unknown");
+    assert_eq!(report.all("/cause"), ["some links were not checked, for want of late.o"]);
+
+    let by_script = "rule script\n  command = ./make-it\nbuild libLate.a: script\nbuild dlink.o: dlink fill.o\n  libs = -L. -lLate\n";
+    assert_eq!(check(&tree(by_script), "").verdict(), "unknown");
+
+    let odd = LIBRARIES.replace("shared grid.o\n", "shared grid.o\n  flags = --odd\n");
+    let scratch = tree(&odd);
+    scratch.ok("mkdir 'new folder'; echo stale >'new folder/libGrid.so'; touch -d 2001-01-01 'new folder/libGrid.so'");
+    assert_eq!(check(&scratch, "").all("/code"), ["unmodelled-command"]);
+}
+
+#[test]
+fn a_tree_with_crlf_gives_the_same_report() {
+    let scratch = tree(LIBRARIES);
+    let plain = check(&scratch, "");
+    scratch.ok(r"sed -i 's/$/\r/' *.ninja");
+    assert_eq!(check(&scratch, "").0, plain.0);
+}
+
+#[test]
+fn a_folder_that_is_no_sound_tree_is_refused_with_its_cause() {
+    let doubling = String::from_iter((0..40).map(|_| "a = $a$a\n"));
+    for (text, cause) in [
+        ("build a b\n", "build.ninja: line 2: the build statement has no colon"),
+        ("build a: nothing\n", "its rule is not defined"),
+        ("include build.ninja\n", "includes nest over 32 deep"),
+        ("rule r\n  command = $command\nbuild a: r\n", "form a cycle"),
+        (&format!("a = text\n{doubling}"), "grows past 64 MiB"),
+    ] {
+        tree(text).sh("nvar check --build .").exits(2).says(&[cause]);
+    }
+    let scratch = Scratch::with(&[]);
+    scratch.sh("nvar check --build .").exits(2).says(&["not the top of a build tree"]);
+    scratch.sh("nvar check --build absent").exits(2).says(&["absent: No such file"]);
+    scratch
+        .sh("echo CMAKE_CACHEFILE_DIR:INTERNAL=/old >CMakeCache.txt; nvar check --build .")
+        .exits(2)
+        .says(&["for /old"]);
+}
+
+#[test]
+fn steps_that_need_each_other_are_not_passed_off_as_checked() {
+    let report = check(&tree("build a.so: shared b.so\nbuild b.so: shared a.so\n"), "");
+    assert_eq!(report.verdict(), "unknown");
+}
