@@ -66,6 +66,9 @@ fn a_failed_link_is_mended_from_an_archive_that_is_yet_to_be_made_and_its_users_
 fn a_library_that_only_a_flag_names_is_made_first() {
     let statements = format!("build dlink.o: dlink fill.o\n  libs = -L. -lGrid_nv\n{FINAL}{LIBRARIES}");
     assert!(check(&tree(&statements), "").findings().is_empty());
+    let scratch = tree(&statements.replace("-L. -lGrid_nv", "--options-file libs"));
+    scratch.write("libs", "libGrid_nv.a");
+    assert!(check(&scratch, "").findings().is_empty());
 }
 
 #[test]
@@ -144,7 +147,10 @@ fn a_folder_that_is_no_sound_tree_is_refused_with_its_cause() {
 }
 
 #[test]
-fn steps_that_need_each_other_are_not_passed_off_as_checked() {
+fn steps_that_cannot_be_reached_are_not_passed_off_as_checked() {
     let report = check(&tree("build a.so: shared b.so\nbuild b.so: shared a.so\n"), "");
     assert_eq!(report.verdict(), "unknown");
+    let merges =
+        "rule merge\n  command = ld.bfd -r $in -o $out\nbuild both.o: merge fill.o grid.o\nbuild a.so: shared both.o\n";
+    assert_eq!(check(&tree(merges), "").verdict(), "unknown");
 }

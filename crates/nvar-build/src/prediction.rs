@@ -62,11 +62,11 @@ impl Tree<'_> {
     }
 }
 
-/// Declared inputs, and the libraries that a command names without declaring them.
+/// Declared inputs, and the libraries that a command only names, as CMake's device link of a static library does.
 fn needs(steps: &[Step], forecast: &Forecast) -> Vec<BTreeSet<usize>> {
     let makers: HashMap<_, _> = steps.iter().map(|step| &step.output).zip(0..).collect();
     let of_step = |(own, step): (usize, &Step)| {
-        let words = || step.words().iter();
+        let words = || step.words.iter();
         let folders = Vec::from_iter(words().filter_map(|word| word.strip_prefix(b"-L")).map(as_path));
         let names = words().filter_map(|word| word.strip_prefix(b"-l"));
         let names = names.flat_map(|name| [".so", ".a"].map(|ending| [b"lib", name, ending.as_bytes()].concat()));
@@ -153,7 +153,7 @@ impl Prediction<'_> {
         let names_it =
             |word: &BString| word.ends_with_str(&name) || flag.as_ref().is_some_and(|flag| word == flag.as_str());
         let is_planned = self.forecast.find(unbuilt).is_some();
-        !is_planned && (name.ends_with("-complete") || step.words().iter().any(names_it))
+        !is_planned && (name.ends_with("-complete") || step.words.iter().any(names_it))
     }
 
     fn report(mut self) -> Report {
@@ -182,7 +182,9 @@ impl Prediction<'_> {
             let origin = origin(step, finding.stage);
             project.advise(finding.at(origin), step)
         };
-        let findings = placed.into_iter().map(describe).chain(self.waiting()).chain(self.cycle());
+        let mut findings = Vec::from_iter(placed.into_iter().map(describe).chain(self.waiting()));
+        let tells_why = findings.iter().any(|finding| finding.is_error() || finding.code.is_blind_spot());
+        findings.extend(self.unreached().filter(|_| !tells_why));
         let count =
             |is_kind: fn(&Action) -> bool| self.order.iter().filter(|&&step| is_kind(&tree.steps[step].action)).count();
         let mut report = Report::new(findings);
@@ -213,7 +215,7 @@ impl Prediction<'_> {
         let system = &self.forecast.in_folder(&self.tree.top);
         // Whoever runs them may set a library path. It is taken to lead to the libraries that the links saw.
         let of_step = |step: &Step| {
-            let searched = step.words().iter().filter_map(|word| word.strip_prefix(b"-L")).map(as_path);
+            let searched = step.words.iter().filter_map(|word| word.strip_prefix(b"-L")).map(as_path);
             let libraries = step.inputs.iter().chain([&step.output]).filter(|path| as_word(path).contains_str(".so"));
             Vec::from_iter(libraries.map(|path| folder_of(path)).chain(searched).map(|folder| step.folder.join(folder)))
         };
@@ -244,13 +246,11 @@ impl Prediction<'_> {
         (!missing.is_empty()).then(|| undecided(cause).fix("compile the objects, and build what custom commands make"))
     }
 
-    /// If nothing else accounts for the steps that were not reached.
-    fn cycle(&self) -> Option<Finding> {
-        let is_stuck = |fate: &Fate| matches!(fate, Fate::Waiting(_) | Fate::Checked { has_output: false, .. });
+    fn unreached(&self) -> Option<Finding> {
         let unreached = self.tree.steps.iter().zip(&self.fates).filter(|(_, fate)| matches!(fate, Fate::Unreached));
         let names = list(unreached.map(|(step, _)| file_name(&step.output)));
-        (!names.is_empty() && !self.fates.iter().any(is_stuck))
-            .then(|| undecided(format!("the links of {names} wait for each other")))
+        let cause = format!("the links of {names} wait for each other, or for an output that nvar cannot foresee");
+        (!names.is_empty()).then(|| undecided(cause))
     }
 }
 

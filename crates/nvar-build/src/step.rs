@@ -17,6 +17,8 @@ pub(crate) struct Step {
     pub(crate) inputs: Vec<PathBuf>,
     pub(crate) target_folder: Option<PathBuf>,
     pub(crate) action: Action,
+    /// Those of a link, with its response files spelled out.
+    pub(crate) words: Vec<BString>,
 }
 
 pub(crate) enum Action {
@@ -65,11 +67,11 @@ impl Step {
             inputs.clone_from(members);
         }
         let target_folder = rule.target_folder.as_ref().map(|folder| resolve(files, &top.join(folder)));
-        Some(Self { folder, output, inputs, target_folder, action })
-    }
-
-    pub(crate) fn words(&self) -> &[BString] {
-        if let Action::DeviceLink(words) | Action::HostLink(words) = &self.action { words } else { &[] }
+        let words = match &action {
+            Action::DeviceLink(words) | Action::HostLink(words) => spelled_out(words, &folder, files),
+            _ => Vec::new(),
+        };
+        Some(Self { folder, output, inputs, target_folder, action, words })
     }
 
     pub(crate) fn target_name(&self) -> Option<String> {
@@ -78,7 +80,7 @@ impl Step {
 
     pub(crate) fn makes_library(&self) -> bool {
         matches!(self.action, Action::HostLink(_))
-            && self.words().iter().any(|word| word == "-shared" || word == "--shared")
+            && self.words.iter().any(|word| word == "-shared" || word == "--shared")
     }
 }
 
@@ -104,18 +106,26 @@ fn archiving(words: &[BString], folder: &Path, files: &dyn FileSystem) -> Option
         (b"nvar", [tool, rest @ ..]) => (&tool[..], rest),
         (name, _) => (name.split_str("-").find(|&part| part == b"ar")?, rest),
     };
-    let spelled_out = |word: &BString| match word.strip_prefix(b"@").map(|name| files.read(&folder.join(as_path(name))))
-    {
-        Some(Ok(text)) => split_words(&text, b"'\""),
-        _ => vec![word.clone()],
-    };
-    let rest = Vec::from_iter(rest.iter().flat_map(spelled_out));
+    let rest = spelled_out(rest, folder, files);
     let [key, archive, members @ ..] = &rest[..] else { return None };
     let only_adds =
         key.iter().all(|letter| b"-qrcsuvDUT".contains(letter)) && key.iter().any(|letter| b"qr".contains(letter));
     let is_known = if tool == b"extract" { key == "--archive" } else { tool == b"ar" && only_adds };
     let has_options = rest[1..].iter().any(|word| word.starts_with(b"-"));
     (is_known && !has_options).then(|| (tool == b"extract", archive.clone(), members.to_vec()))
+}
+
+/// Build tools nest no response files.
+fn spelled_out(words: &[BString], folder: &Path, files: &dyn FileSystem) -> Vec<BString> {
+    let spell = |(position, word): (usize, &BString)| {
+        let is_named = words[..position].last().is_some_and(|option| option == "--options-file" || option == "-optf");
+        let file = word.strip_prefix(b"@").or(word.strip_prefix(b"--options-file=")).or(is_named.then_some(word));
+        match file.map(|name| files.read(&folder.join(as_path(name)))) {
+            Some(Ok(text)) => split_words(&text, b"'\""),
+            _ => vec![word.clone()],
+        }
+    };
+    words.iter().enumerate().flat_map(spell).collect()
 }
 
 /// That of the longest command, since the others only tidy up.

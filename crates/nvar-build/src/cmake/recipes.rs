@@ -33,12 +33,11 @@ impl Adviser<'_> {
                 let lines = vec![FIND_TOOLKIT.to_owned(), link(&self.user(), ["CUDA::cudart"])];
                 Some(recipe("link the CUDA runtime".to_owned(), lines))
             }
-            Change::CompileRelocatable(file) => property(
-                "compile it as relocatable code",
-                std::slice::from_ref(file),
-                "CUDA_SEPARABLE_COMPILATION",
-                "ON",
-            ),
+            Change::CompileRelocatable(file) => {
+                // CMake keeps the flag out of the file on which its Makefiles have the objects depend.
+                let description = "compile it as relocatable code (with Makefiles, run `make clean` after this)";
+                property(description, std::slice::from_ref(file), "CUDA_SEPARABLE_COMPILATION", "ON")
+            }
             Change::CompilePositionIndependent(files) => {
                 property("compile it for a shared library", files, "POSITION_INDEPENDENT_CODE", "ON")
             }
@@ -48,7 +47,8 @@ impl Adviser<'_> {
             Change::Rearrange(remedy, with_static_runtime) => {
                 let mut recipe = self.rearrange(remedy)?;
                 let sharing = self.owners(with_static_runtime.iter().filter(|_| !recipe.lines.is_empty()));
-                recipe.lines.extend((!sharing.is_empty()).then(|| set(&sharing, "CUDA_RUNTIME_LIBRARY", "Shared")));
+                let line = set(&sharing, "CUDA_RUNTIME_LIBRARY", "Shared");
+                recipe.lines.extend((!sharing.is_empty() && !recipe.lines.contains(&line)).then_some(line));
                 Some(recipe)
             }
         }

@@ -124,7 +124,11 @@ impl Wanted {
         if served.is_empty() {
             return Ok(Vec::new());
         }
-        let gpu_code = GpuCode::of(&unit.bytes).at(&unit.place)?;
+        // A binary that is not yet linked has its code in its objects.
+        let of_parts =
+            unit.parts().iter().map(|part| GpuCode::of(&part.bytes).at(&part.place)).collect::<Result<Vec<_>, _>>()?;
+        let gpu_code =
+            of_parts.into_iter().max_by_key(|code| matches!(code, GpuCode::WholeProgram(_))).unwrap_or(GpuCode::None);
         let parts = Vec::from_iter(unit.parts().iter().filter_map(|part| part.elf().ok()?));
         let describe = |(symbol, serves): (&Symbol, Option<_>)| {
             (
