@@ -76,6 +76,15 @@ fn libraries_that_no_device_link_covers_fail_to_load() {
     let report = check(&tree(LIBRARIES), "");
     assert_eq!((report.all("/code"), report.all("/stage")), (vec!["missing-device-link"], vec!["load"]));
     assert_eq!(report.all("/source_file"), ["fill.cu", "grid.cu"]);
+
+    // With a SONAME it is for others to link, and with twins they can.
+    let shipped =
+        LIBRARIES.replace("folder/libGrid.so\nbuild", "folder/libGrid.so\n  flags = -soname libFill.so\nbuild");
+    assert_eq!(check(&tree(&shipped), "").all("/severity"), ["warning"]);
+    assert_eq!(
+        check(&tree(&shipped.replace("build libGrid_nv.a: extract grid.o", "")), "").all("/severity"),
+        ["error"]
+    );
 }
 
 #[test]

@@ -41,6 +41,14 @@ fn the_examples_of_looking_inside_are_what_nvar_prints() {
 }
 
 #[test]
+fn the_example_of_a_log_is_what_nvar_prints() {
+    let page = read("docs/logs.md");
+    let example = page.split_once("```console\n$ ").unwrap().1.split_once("```").unwrap().0;
+    let (command, shown) = example.split_once('\n').unwrap();
+    assert_eq!(Scratch::with(&[]).sh(command).exits(1).stdout, shown);
+}
+
+#[test]
 fn every_code_has_its_section() {
     let source = read("crates/nvar-diagnose/src/code.rs");
     let codes: Vec<_> = source

@@ -8,7 +8,7 @@ use indexmap::{IndexMap, IndexSet};
 use nvar_formats::cuda::{self, ModuleId};
 use nvar_formats::elf::{Dynamic, Elf};
 use nvar_formats::hip;
-use nvar_link::{AtPlace, InputError, Place, Site, System, as_word, folder_of};
+use nvar_link::{AtPlace, InputError, Place, Site, System, as_word, folder_of, reached};
 
 use crate::listing::{self, File, Kind};
 use crate::{Progress, in_turn};
@@ -103,23 +103,16 @@ impl<'a> Release<'a> {
         for (user, dependencies) in self.dependencies.iter().enumerate() {
             dependencies.iter().filter(|&&each| each != user).for_each(|&each| users[each].push(user));
         }
-        let with_code = reached((0..users.len()).filter(|&each| self.binaries[each].has_gpu_code), &users);
+        let with_code = reached((0..users.len()).filter(|&each| self.binaries[each].has_gpu_code), |each| {
+            users[each].iter().copied()
+        });
         (0..users.len()).filter(|each| users[*each].is_empty() && with_code.contains(each)).collect()
     }
 
     /// With the binary itself.
     pub(crate) fn loaded_by(&self, binary: usize) -> IndexSet<usize> {
-        reached([binary], &self.dependencies)
+        reached([binary], |each| self.dependencies[each].iter().copied())
     }
-}
-
-fn reached(starts: impl IntoIterator<Item = usize>, edges: &[Vec<usize>]) -> IndexSet<usize> {
-    let (mut all, mut next) = (IndexSet::from_iter(starts), 0);
-    while let Some(&from) = all.get_index(next) {
-        all.extend(&edges[from]);
-        next += 1;
-    }
-    all
 }
 
 /// The folders of one variant are the library path, in the order of their areas. All others are a last resort.

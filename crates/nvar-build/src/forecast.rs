@@ -89,6 +89,10 @@ impl<'a> Forecast<'a> {
         }
     }
 
+    pub(crate) fn has_name(&self, name: &Path) -> bool {
+        self.names.contains(name.as_os_str())
+    }
+
     /// The planned file that a path leads to, through planned links and through a library's real ones.
     pub(crate) fn find(&self, path: &Path) -> Option<(&PathBuf, &(u64, Planned))> {
         let mut path = path.to_owned();

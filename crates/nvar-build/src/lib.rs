@@ -6,6 +6,7 @@
 mod cmake;
 mod forecast;
 mod in_place;
+mod loads;
 mod prediction;
 mod rules;
 mod step;

@@ -5,15 +5,16 @@ use std::path::{Path, PathBuf};
 
 use bstr::{BString, ByteSlice};
 use indexmap::IndexSet;
-use nvar_diagnose::{Checker, Code, Finding, Origin, Product, Report, diagnose_other_program, file_name, list};
-use nvar_formats::elf::Dynamic;
+use nvar_diagnose::{Checker, Code, Finding, Origin, Report, diagnose_other_program, file_name, list};
+
 use nvar_link::{
-    AtPlace, Bytes, Command, FileSystem, HostObject, InputError, Place, Site, Stage, archive_stand_in, as_path,
-    as_word, device_archive, folder_of, map_in_order,
+    AtPlace, Bytes, Command, FileSystem, HostObject, InputError, Place, Stage, archive_stand_in, as_path,
+    device_archive, folder_of, map_in_order,
 };
 
 use crate::cmake::Project;
 use crate::forecast::{Forecast, Planned};
+use crate::loads::Loads;
 use crate::step::{Action, Step};
 use crate::tree::Tree;
 
@@ -70,6 +71,7 @@ fn needs(steps: &[Step], forecast: &Forecast) -> Vec<BTreeSet<usize>> {
         let folders = Vec::from_iter(words().filter_map(|word| word.strip_prefix(b"-L")).map(as_path));
         let names = words().filter_map(|word| word.strip_prefix(b"-l"));
         let names = names.flat_map(|name| [".so", ".a"].map(|ending| [b"lib", name, ending.as_bytes()].concat()));
+        let names = names.filter(|name| forecast.has_name(as_path(name)));
         let by_flag = names.flat_map(|name| folders.iter().map(move |folder| folder.join(as_path(&name))));
         let by_path = words().filter(|word| !word.starts_with(b"-")).map(|word| as_path(word).to_owned());
         let all = by_flag.chain(by_path).map(|path| step.folder.join(path)).chain(step.inputs.iter().cloned());
@@ -173,8 +175,11 @@ impl Prediction<'_> {
                 placed.extend(findings.drain(..).map(|finding| (step, finding)));
             }
         }
-        let products = self.products();
-        placed.extend(self.load(&products, &for_host));
+        let has_output = |&step: &usize| matches!(self.fates[step], Fate::Checked { has_output: true, .. });
+        let made = self.order.iter().copied().filter(has_output);
+        let system = &self.forecast.in_folder(&tree.top);
+        let loads = Loads::of(&tree.steps, &self.needs, made, system);
+        placed.extend(loads.check(Checker { system, folders: &for_host, ..self.checker }));
 
         let project = Project::of(tree, &self.forecast);
         let describe = |(step, finding): (usize, Finding)| {
@@ -192,50 +197,10 @@ impl Prediction<'_> {
             ("device link", count(|action| matches!(action, Action::DeviceLink(_)))),
             ("host link", count(|action| matches!(action, Action::HostLink(_)))),
             ("archive", count(|action| matches!(action, Action::Archive(_) | Action::DeviceArchive(_)))),
-            ("load", products.len()),
+            ("load", loads.count()),
             ("unchecked step", tree.steps.len() - self.order.len()),
         ];
         report
-    }
-
-    /// The programs, and the libraries that no link takes, each with whether it is a program.
-    fn products(&self) -> Vec<(usize, bool)> {
-        let (steps, files) = (&self.tree.steps, self.forecast.in_folder(&self.tree.top));
-        let links = steps.iter().zip(&self.needs).filter(|(step, _)| matches!(step.action, Action::HostLink(_)));
-        let taken: HashSet<_> = links.flat_map(|(_, needs)| needs).collect();
-        let product = |&step: &usize| {
-            let Fate::Checked { has_output: true, .. } = self.fates[step] else { return None };
-            let is_program = Dynamic::parse(&files.read(&steps[step].output).ok()?).ok()?.is_program();
-            (is_program || !taken.contains(&step)).then_some((step, is_program))
-        };
-        self.order.iter().filter_map(product).collect()
-    }
-
-    fn load(&self, products: &[(usize, bool)], folders: &[PathBuf]) -> Vec<(usize, Finding)> {
-        let system = &self.forecast.in_folder(&self.tree.top);
-        // Whoever runs them may set a library path. It is taken to lead to the libraries that the links saw.
-        let of_step = |step: &Step| {
-            let searched = step.words.iter().filter_map(|word| word.strip_prefix(b"-L")).map(as_path);
-            let libraries = step.inputs.iter().chain([&step.output]).filter(|path| as_word(path).contains_str(".so"));
-            Vec::from_iter(libraries.map(|path| folder_of(path)).chain(searched).map(|folder| step.folder.join(folder)))
-        };
-        let fallback: IndexSet<_> = self.tree.steps.iter().flat_map(of_step).collect();
-        let library_path = self.tree.system.variable("LD_LIBRARY_PATH").unwrap_or_default();
-        let from_user = std::env::split_paths(&library_path).filter(|folder| folder.is_absolute());
-        let site = &Site { fallback: fallback.into_iter().chain(from_user).collect(), ..Site::default() };
-        let product = |&(step, is_program): &(usize, bool)| Product {
-            path: self.tree.steps[step].output.clone(),
-            is_program,
-            site,
-        };
-        let checker = Checker { system, folders, ..self.checker };
-        let found = checker.products(&Vec::from_iter(products.iter().map(product)), &|| {});
-        let lacking = found.iter().filter(|(_, finding)| finding.code == Code::MissingSharedLibrary);
-        let lacking: HashSet<_> = lacking.map(|&(position, _)| position).collect();
-        let settle = |(position, finding): (usize, Finding)| {
-            (products[position].0, if lacking.contains(&position) { finding.into_warning() } else { finding })
-        };
-        found.into_iter().map(settle).collect()
     }
 
     fn waiting(&self) -> Option<Finding> {

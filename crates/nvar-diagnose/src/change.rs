@@ -16,8 +16,10 @@ pub enum Change {
     CompileRelocatable(PathBuf),
     CompilePositionIndependent(Vec<PathBuf>),
     CompileFor(Vec<PathBuf>, Vec<GpuTarget>),
-    /// Of the modules in the files that need the finding's symbols.
-    AddDeviceLink,
+    /// Of the modules in the files that need the finding's symbols. `has_twins` if other archives hold them all.
+    AddDeviceLink {
+        has_twins: bool,
+    },
     /// With it, these binaries must give up their static runtimes.
     Rearrange(Remedy, Vec<PathBuf>),
     ShareRuntime(Vec<PathBuf>),

@@ -5,6 +5,7 @@
 
 mod archive_members;
 mod breadth;
+mod closure;
 mod command;
 mod device;
 mod device_archive;
@@ -33,6 +34,7 @@ mod unwritten;
 
 pub use archive_members::{ArchiveMember, Origin, archive_members};
 pub use breadth::Breadth;
+pub use closure::reached;
 pub use command::host::OutputKind;
 pub use command::{ArgumentId, Command, DEVICE_RUNTIME, Edit, Rejection, TargetFault, Tool, split_words};
 pub use device::{Dependencies, Dependency, Library, Loss, dependencies};

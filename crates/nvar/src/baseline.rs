@@ -111,6 +111,8 @@ fn of_whole(finding: &Finding) -> Vec<Entry> {
         finding.affected.iter().map(|each| (each.module.iter().map(module_name).collect(), lasting_file(&each.place)));
     let is_name = |word: &&str| word.contains(['.', '/', '_']) || word.starts_with('-') || word.starts_with("gfx");
     let words = finding.cause.split([' ', ',', ':', ';', '(', ')', '\'']).filter(is_name);
+    // A quoted line may have a time stamp.
+    let words = words.filter(|word| !word.starts_with(|letter: char| letter.is_ascii_digit()));
     let names =
         Vec::from_iter(BTreeSet::from_iter(words.map(|word| unversioned(file_name(Path::new(word)))))).join(" ");
     let has_name =

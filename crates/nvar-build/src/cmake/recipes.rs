@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use indexmap::IndexSet;
 use nvar_diagnose::{Change, Finding, Language, Recipe, file_name, list};
 use nvar_formats::GpuTarget;
-use nvar_link::Remedy;
+use nvar_link::{Remedy, reached};
 
 use super::{Kind, Project, Target};
 use crate::step::Step;
@@ -43,7 +43,7 @@ impl Adviser<'_> {
             }
             Change::ShareRuntime(files) => property("use one runtime", files, "CUDA_RUNTIME_LIBRARY", "Shared"),
             Change::CompileFor(files, gpus) => self.compile_for(files, gpus),
-            Change::AddDeviceLink => self.add_device_link(),
+            Change::AddDeviceLink { .. } => self.add_device_link(),
             Change::Rearrange(remedy, with_static_runtime) => {
                 let mut recipe = self.rearrange(remedy)?;
                 let sharing = self.owners(with_static_runtime.iter().filter(|_| !recipe.lines.is_empty()));
@@ -130,12 +130,8 @@ impl Adviser<'_> {
     }
 
     /// Those of them that have relocatable code.
-    fn with_their_libraries(&self, mut all: IndexSet<Target>) -> IndexSet<Target> {
-        let mut next = 0;
-        while let Some(library) = all.get_index(next) {
-            all.extend(self.project.libraries(library));
-            next += 1;
-        }
+    fn with_their_libraries(&self, targets: IndexSet<Target>) -> IndexSet<Target> {
+        let mut all = reached(targets, |target| self.project.libraries(&target));
         all.retain(|library| self.project.has_modules(library));
         all
     }

@@ -37,7 +37,7 @@ use Meaning::{
 };
 
 /// A line that has none of these matches no message.
-const HINTS: &str = r"[^W]error[ :\[]|^error|Error[ :]|nvar: |fatal|FAILED|failed|[Uu]ndefined|ultiple def|multiply|cannot|not found|>>> |[Ii]n function|ing directory|relocation|ld(\.\w+)?:|\*\*\*|stopped";
+const HINTS: &str = r"[^W]error[ :\[]|^error|Error[ :]|nvar: |fatal|FAILED|failed|[Uu]ndefined|ultiple def|multiply|cannot|not found|>>> |[oj)]: [Ii]n function|ing directory|relocation|ld(\.\w+)?:|\*\*\*|stopped";
 
 /// The first that matches counts. Groups: `s` a symbol, `l` a library, `t` a GPU target, `u` a function, `p` a program, `c` a code,
 /// `f` and `g` files, and `b` text that may name an object. All quotes have become `'`.

@@ -22,7 +22,7 @@ fn of_cuda<'a>(context: &Context<'a>, needs: &[ModuleNeed<'a>]) -> Finding {
     let finding = context
         .finding(Code::MissingDeviceLink, cause, needs.iter().map(|&(need, _)| need))
         .note("code compiled with -dc registers itself through a function that only nvcc -dlink defines");
-    with_existing_link(context, needs, finding).fix(new_link(context, needs)).changing(Change::AddDeviceLink)
+    with_new_link(context, needs, with_existing_link(context, needs, finding))
 }
 
 fn with_existing_link<'a>(context: &Context<'a>, needs: &[ModuleNeed<'a>], finding: Finding) -> Finding {
@@ -51,7 +51,7 @@ fn with_existing_link<'a>(context: &Context<'a>, needs: &[ModuleNeed<'a>], findi
     finding.fix(format!("link {names}, where this device link already is{displaced}: {}", flags.join(" ")))
 }
 
-fn new_link<'a>(context: &Context<'a>, needs: &[ModuleNeed<'a>]) -> String {
+fn with_new_link<'a>(context: &Context<'a>, needs: &[ModuleNeed<'a>], finding: Finding) -> Finding {
     let modules = needs.iter().map(|(_, id)| id).chain(&context.outcome.called_modules);
     let copies = choose(modules.collect(), |id| {
         let holders =
@@ -62,18 +62,21 @@ fn new_link<'a>(context: &Context<'a>, needs: &[ModuleNeed<'a>]) -> String {
     });
     let sources = || copies.supplied.values().map(|&(source, _)| source);
     let files: String = sources().map(|source| format!(" {}", shell_word(source.place.file.display()))).collect();
-    if !copies.rest.is_empty() {
+    let has_twins = copies.rest.is_empty()
+        && sources().all(|source| source.role == Role::Member && !source.is_part_of(context.outcome));
+    let fix = if !copies.rest.is_empty() {
         let absent = list(copies.rest.iter().map(|id| module_name(id)));
         let users = users(needs.iter().flat_map(|(need, _)| &need.referenced_by));
         format!(
             "device-link the objects or archives of {absent}, and add the result to the host link of {users}: \
              nvcc -dlink ...{files}"
         )
-    } else if sources().all(|source| source.role == Role::Member && !source.is_part_of(context.outcome)) {
+    } else if has_twins {
         format!("add the static twins to the program's device link, which cannot read a .so: nvcc -dlink ...{files}")
     } else {
         format!("add these to a device link, and its output to the host link: nvcc -dlink ...{files}")
-    }
+    };
+    finding.fix(fix).changing(Change::AddDeviceLink { has_twins })
 }
 
 fn kept_in_link(source: &Source) -> String {

@@ -1,0 +1,92 @@
+//! The loads and launches of what a build makes: its programs, and the libraries that none of its links takes.
+
+use std::collections::{BTreeSet, HashSet};
+use std::path::PathBuf;
+
+use bstr::ByteSlice;
+use indexmap::IndexSet;
+use nvar_diagnose::{Change, Checker, Code, Finding, Product};
+use nvar_formats::elf::Dynamic;
+use nvar_link::{Site, System, as_path, as_word, folder_of, reached};
+
+use crate::step::{Action, Step};
+
+pub(crate) struct Loads(Vec<Load>);
+
+struct Load {
+    step: usize,
+    path: PathBuf,
+    is_program: bool,
+    /// It has a SONAME, and so is meant for links outside the tree.
+    is_for_linking: bool,
+    site: Site,
+}
+
+impl Loads {
+    /// `needs` has, by step, those whose outputs it takes. `made` are the steps whose outputs `system` has.
+    pub(crate) fn of(
+        steps: &[Step],
+        needs: &[BTreeSet<usize>],
+        made: impl Iterator<Item = usize>,
+        system: &dyn System,
+    ) -> Self {
+        let links = steps.iter().zip(needs).filter(|(step, _)| matches!(step.action, Action::HostLink(_)));
+        let taken: HashSet<_> = links.flat_map(|(_, needs)| needs).collect();
+        let folders = Vec::from_iter(steps.iter().map(library_folders));
+        let library_path = system.variable("LD_LIBRARY_PATH").unwrap_or_default();
+        let load = |step: usize| {
+            let bytes = system.read(&steps[step].output).ok()?;
+            let binary = Dynamic::parse(&bytes).ok().filter(|binary| binary.is_program() || !taken.contains(&step))?;
+            // Whoever runs it may set a library path. That is taken to lead to the libraries that the links saw.
+            let seen = reached([step], |step| needs[step].iter().copied())
+                .into_iter()
+                .flat_map(|each| folders[each].iter().cloned());
+            let fallback: IndexSet<_> =
+                seen.chain(std::env::split_paths(&library_path).filter(|folder| folder.is_absolute())).collect();
+            Some(Load {
+                step,
+                path: steps[step].output.clone(),
+                is_program: binary.is_program(),
+                is_for_linking: binary.soname().ok()?.is_some(),
+                site: Site { fallback: fallback.into_iter().collect(), ..Site::default() },
+            })
+        };
+        Self(made.filter_map(load).collect())
+    }
+
+    pub(crate) fn count(&self) -> usize {
+        self.0.len()
+    }
+
+    /// Each finding with its step.
+    pub(crate) fn check(&self, checker: Checker) -> Vec<(usize, Finding)> {
+        let products = self.0.iter().map(|load| Product {
+            path: load.path.clone(),
+            is_program: load.is_program,
+            site: &load.site,
+        });
+        let found = checker.products(&Vec::from_iter(products), &|| {});
+        let lacking = found.iter().filter(|(_, finding)| finding.code == Code::MissingSharedLibrary);
+        let lacking: HashSet<_> = lacking.map(|&(position, _)| position).collect();
+        let settle = |(position, finding): (usize, Finding)| {
+            let load = &self.0[position];
+            let is_left_to_users =
+                load.is_for_linking && finding.changes.contains(&Change::AddDeviceLink { has_twins: true });
+            let finding = match is_left_to_users {
+                true => finding
+                    .note("that is sound if whoever links this library gives those archives to a device link")
+                    .into_warning(),
+                false if lacking.contains(&position) => finding.into_warning(),
+                false => finding,
+            };
+            (load.step, finding)
+        };
+        found.into_iter().map(settle).collect()
+    }
+}
+
+fn library_folders(step: &Step) -> IndexSet<PathBuf> {
+    let searched = step.words.iter().filter_map(|word| word.strip_prefix(b"-L")).map(as_path);
+    let libraries = step.inputs.iter().chain([&step.output]).filter(|path| as_word(path).contains_str(".so"));
+    libraries.map(|path| folder_of(path)).chain(searched).map(|folder| step.folder.join(folder)).collect()
+}
