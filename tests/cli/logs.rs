@@ -138,6 +138,24 @@ fn each_message_gives_its_cause_however_the_log_was_saved() {
 }
 
 #[test]
+fn a_line_that_was_wrapped_is_joined_again() {
+    let (start, end) = REGISTER.split_at(30);
+    for log in [
+        format!("ld: libA.so: undefined reference to `{start}\n    {end}'"),
+        format!("ld: libA.so: undefined reference to \\\n`{REGISTER}'"),
+        format!(
+            "     41     g++ a.o\n  >> 42     ld: libA.so: undefined ref\n            erence to `{start}\n            {end}'\n     43     x"
+        ),
+    ] {
+        assert_eq!(
+            summary(&explain(&Scratch::with(&[]), &log)),
+            "missing-device-link host-link fill.cu libA.so",
+            "{log}"
+        );
+    }
+}
+
+#[test]
 fn a_log_without_a_link_error_gives_nothing() {
     let log = "\
 g++ -Werror -Wl,--no-undefined -Wl,-z,defs a.o -o app

@@ -23,7 +23,6 @@ pub struct LoggedCommand {
 
 #[derive(Default)]
 pub(super) struct Commands {
-    unfinished: Vec<u8>,
     recent: VecDeque<Rc<LoggedCommand>>,
     recent_bytes: usize,
     pub(super) suspects: IndexSet<Rc<LoggedCommand>>,
@@ -31,15 +30,7 @@ pub(super) struct Commands {
 }
 
 impl Commands {
-    pub(super) fn read(&mut self, line: &[u8], folder: Option<&Path>) {
-        if let Some(start) = line.strip_suffix(b"\\").filter(|_| self.unfinished.len() < MOST_BYTES) {
-            return self.unfinished.extend_from_slice(start);
-        }
-        let mut joined = std::mem::take(&mut self.unfinished);
-        if !joined.is_empty() {
-            joined.extend_from_slice(line);
-        }
-        let text = if joined.is_empty() { line } else { &joined };
+    pub(super) fn read(&mut self, text: &[u8], folder: Option<&Path>) {
         if !text.contains_str("-o ") || text.contains_str(" -c ") || text.contains_str(" -dc ") {
             return;
         }

@@ -6,6 +6,7 @@ use bstr::ByteSlice;
 use nvar_link::Stage::{self, DeviceLink, HostLink, Load};
 use regex::bytes::{Captures, Regex, RegexBuilder, RegexSet, RegexSetBuilder};
 
+use super::lines::is_quote;
 use crate::Code;
 
 #[derive(Clone, Copy)]
@@ -206,7 +207,6 @@ impl Messages {
     }
 }
 
-/// Tools quote by the locale, and editors and chat programs by taste.
 pub(super) fn with_plain_quotes(line: &[u8]) -> Cow<'_, [u8]> {
     if line.is_ascii() && line.find_byteset(b"`\"").is_none() {
         return line.into();
@@ -214,7 +214,7 @@ pub(super) fn with_plain_quotes(line: &[u8]) -> Cow<'_, [u8]> {
     let mut plain = Vec::with_capacity(line.len());
     for (start, end, letter) in line.char_indices() {
         plain.extend_from_slice(match letter {
-            '`' | '"' | '´' | '‘' | '’' | '‚' | '“' | '”' | '„' | '«' | '»' => b"'",
+            _ if is_quote(letter) => b"'",
             '\u{a0}' => b" ",
             _ => &line[start..end],
         });

@@ -3,6 +3,7 @@
 mod commands;
 mod guess;
 mod index;
+mod lines;
 mod messages;
 mod reader;
 

@@ -1,7 +1,7 @@
 //! Follows a log line by line, and joins the lines of each error.
 
 use std::collections::{HashMap, HashSet};
-use std::io::{self, BufRead, Read};
+use std::io::{self, BufRead};
 use std::path::{Path, PathBuf};
 
 use bstr::{BString, ByteSlice};
@@ -11,12 +11,10 @@ use regex::bytes::Captures;
 
 use super::commands::Commands;
 use super::messages::{Meaning, Messages, with_plain_quotes};
-use super::{Log, LoggedError};
+use super::{Log, LoggedError, lines};
 use crate::Code;
 use crate::wording::{file_name, library_name};
 
-/// A longer line is read in pieces. Only a command is ever so long.
-const MAX_LINE: u64 = 4 << 20;
 const MAX_MESSAGE: usize = 16 << 10;
 /// Of each kind of error, and of each other thing that is remembered.
 const MOST_KEPT: usize = 1000;
@@ -51,7 +49,7 @@ struct Reader<'a> {
 
 impl Log {
     /// `files` only tells where a name with spaces starts.
-    pub fn read(mut text: impl BufRead, files: &dyn FileSystem) -> io::Result<Self> {
+    pub fn read(text: impl BufRead, files: &dyn FileSystem) -> io::Result<Self> {
         let messages = &Messages::new().map_err(io::Error::other)?;
         let (errors, counts, open, function, remark, unfound, failed_outputs, folders, commands, log) =
             Default::default();
@@ -71,18 +69,10 @@ impl Log {
             commands,
             log,
         };
-        let mut buffer = Vec::new();
-        while text.by_ref().take(MAX_LINE).read_until(b'\n', &mut buffer)? > 0 {
-            // A progress line is written over after a carriage return.
-            for part in buffer.trim_ascii_end().split_str("\r") {
-                match part.find_byte(0x1b) {
-                    Some(_) => reader.read(anstream::adapter::strip_bytes(part).into_vec().trim_ascii_end()),
-                    None => reader.read(part),
-                }
-            }
-            reader.line += u64::from(buffer.ends_with(b"\n"));
-            buffer.clear();
-        }
+        lines::for_each(text, |number, line| {
+            reader.line = number;
+            reader.read(line);
+        })?;
         Ok(reader.finish())
     }
 }
