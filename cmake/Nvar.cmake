@@ -24,12 +24,18 @@ function(nvar_device_archive library)
     DEPENDS ${library} "$<TARGET_OBJECTS:${library}>"
     COMMENT "Extracting the device code of ${library}"
     COMMAND_EXPAND_LISTS VERBATIM)
-  add_custom_target(${library}_nv ALL DEPENDS "${archive}")
+  add_custom_target(
+    ${library}_nv ALL
+    DEPENDS "${archive}"
+    COMMENT "Building the device archive of ${library}")
   set_property(TARGET ${library} PROPERTY NVAR_DEVICE_ARCHIVE "${archive}")
 endfunction()
 
 # Links shared libraries to a target, and gives their device archives to its
 # device link alone. All of them then use the shared CUDA runtime.
+#
+# The target must have been made under policy CMP0105, as it is after
+# cmake_minimum_required(VERSION 3.18).
 function(nvar_link_device_archives target)
   find_package(CUDAToolkit REQUIRED)
   foreach(library IN LISTS ARGN)

@@ -1,4 +1,5 @@
-# Rules in the style of SCRAM for CUDA code that spans shared libraries. For GNU Make; docs/builds.md has an example.
+# Rules in the style of SCRAM for CUDA code that spans shared libraries. For GNU Make 4.2 and later;
+# docs/builds.md has an example.
 #
 #   $(call nvar_library,NAME,SOURCES,USES)   lib/libNAME.so, and static/libNAME_nv.a
 #   $(call nvar_plugin,NAME,SOURCES,USES)    lib/pluginNAME.so
@@ -34,19 +35,19 @@ $(call nvar_objects,$1,$(filter-out %.cu,$2)): $(call nvar_own,tmp)/$1/%.o: %
 	$$(CXX) -c -MMD -MF $$@.d -fPIC $$(CPPFLAGS) $$(CXXFLAGS) $$< -o $$@
 
 $(call nvar_own,tmp)/$1/device.libs: $(call nvar_objects,$1,$2) $(foreach used,$3,$(value nvar_made_$(used)))
-	$$(if $$($1_DEVICE_LIBS),echo $$($1_DEVICE_LIBS),$$(call nvar_device_libs,$(call nvar_objects,$1,$2))) >$$@.new
+	$$(if $$(value $1_DEVICE_LIBS),echo $$($1_DEVICE_LIBS),$$(call nvar_device_libs,$(call nvar_objects,$1,$2))) >$$@.new
 	@mv $$@.new $$@
 
 $(call nvar_own,tmp)/$1/$1_cudadlink.o: $(call nvar_own,tmp)/$1/device.libs
 	$$(NVAR_LAUNCHER) $$(NVCC) -dlink -Xcompiler -fPIC $$(CUDA_FLAGS) $(call nvar_objects,$1,$2) \
-		$(addprefix -L,$(call nvar_in_areas,static)) $$(shell cat $$<) -o $$@
+		$(addprefix -L,$(call nvar_in_areas,static)) $$(file <$$<) -o $$@
 
 # Each libX_nv.a of the device link needs its libX.so here. The archive itself would keep the kernels from registering.
 $4: $(call nvar_own,tmp)/$1/$1_cudadlink.o
 	@mkdir -p $$(@D)
 	$$(NVAR_LAUNCHER) $$(CXX) $5 $$(LDFLAGS) $(call nvar_objects,$1,$2) $$< -o $$@ \
 		$(foreach folder,$(call nvar_in_areas,lib),-L$(folder) -Wl$(nvar_comma)-rpath-link$(nvar_comma)$(folder)) \
-		$(addprefix -l,$3) $$(patsubst %_nv,%,$$(filter -l%_nv,$$(shell cat $$(<D)/device.libs))) \
+		$(addprefix -l,$3) $$(patsubst %_nv,%,$$(filter -l%_nv,$$(file <$$(<D)/device.libs))) \
 		$$(LDLIBS) -lcudadevrt -lcudart
 
 -include $(addsuffix .d,$(call nvar_objects,$1,$2))

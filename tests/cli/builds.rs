@@ -1,6 +1,6 @@
 //! `check --build` on Ninja files written here, with the tools known by name alone. real_builds.rs runs CMake.
 
-use crate::support::{NVAR, Report, Scratch};
+use crate::support::{NVAR, Report, Scratch, row};
 
 const RULES: &str = "
 runtime = libcudart.so
@@ -124,6 +124,28 @@ fn what_is_not_built_or_not_known_gives_no_error() {
     let scratch = tree(&odd);
     scratch.ok("mkdir 'new folder'; echo stale >'new folder/libGrid.so'; touch -d 2001-01-01 'new folder/libGrid.so'");
     assert_eq!(check(&scratch, "").all("/code"), ["unmodelled-command"]);
+}
+
+#[test]
+fn behind_a_launcher_that_may_change_the_link_an_error_is_a_warning() {
+    let severities = |launcher: &str| {
+        let rule =
+            format!("rule CUDA_DEVICE_LINKER__app_\n  command = {launcher} nvcc -dlink -arch=sm_80 $in -o $out\n");
+        let report = check(&tree(&format!("{rule}build dlink.o: CUDA_DEVICE_LINKER__app_ fill.o\n")), "");
+        Vec::from_iter(report.findings().iter().map(|finding| row(finding, "severity code"))).join(", ")
+    };
+    for known in ["cmake -E time", "ctest --launch --output $out --"] {
+        assert_eq!(severities(known), "error undefined-device-symbol");
+    }
+    assert_eq!(severities("./wrapper.sh"), "warning undefined-device-symbol, warning unmodelled-command");
+}
+
+#[test]
+fn folders_to_search_start_where_the_user_is() {
+    let scratch = tree("build dlink.o: dlink fill.o\n");
+    scratch.ok("mkdir tree release; mv *.ninja fill.o tree; nvar ar crs release/libGrid.a grid.o");
+    let report = scratch.report(&format!("PATH= '{NVAR}' check --build tree --search release"));
+    assert!(report.all("/defined_in/0/file")[0].ends_with("/release/libGrid.a"));
 }
 
 #[test]

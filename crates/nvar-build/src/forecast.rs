@@ -59,6 +59,11 @@ pub(crate) fn resolve(files: &dyn FileSystem, path: &Path) -> PathBuf {
     resolved
 }
 
+/// For the user's folders, where another is the working one.
+pub(crate) fn absolute(files: &dyn FileSystem, folders: &[PathBuf]) -> Vec<PathBuf> {
+    folders.iter().map(|folder| resolve(files, folder)).collect()
+}
+
 impl<'a> Forecast<'a> {
     pub(crate) fn new(system: &'a dyn System) -> Self {
         let (entries, names, folders, answers) = Default::default();

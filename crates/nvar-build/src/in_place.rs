@@ -7,12 +7,14 @@ use nvar_diagnose::{Checker, Report, Verdict, diagnose_other_program};
 use nvar_link::{Command, as_path};
 
 use crate::cmake::Project;
-use crate::forecast::{Forecast, resolve};
+use crate::forecast::{Forecast, absolute, resolve};
 use crate::step::Action;
 use crate::tree::Tree;
 
 /// If it fails in a CMake tree, the tree's other targets are searched, and the fixes are worded for CMake.
 pub fn check_in_place(checker: Checker, words: &[BString], folder: &Path) -> Report {
+    let from_here = absolute(checker.system, checker.trees);
+    let checker = if folder == "." { checker } else { Checker { trees: &from_here, ..checker } };
     let real = Forecast::new(checker.system);
     let system = &real.in_folder(folder);
     let command = match Command::read(words, system) {

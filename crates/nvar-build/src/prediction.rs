@@ -13,7 +13,7 @@ use nvar_link::{
 };
 
 use crate::cmake::Project;
-use crate::forecast::{Forecast, Planned};
+use crate::forecast::{Forecast, Planned, absolute};
 use crate::loads::Loads;
 use crate::step::{Action, Step};
 use crate::tree::Tree;
@@ -44,6 +44,8 @@ struct Prediction<'p> {
 impl Tree<'_> {
     /// What an earlier build has linked plays no part, unless it is up to date and nvar cannot stand in for it.
     pub fn check(&self, checker: Checker) -> Report {
+        let trees = &absolute(self.system, checker.trees);
+        let checker = Checker { trees, ..checker };
         let forecast = self.start();
         let needs = needs(&self.steps, &forecast);
         let fates = self.steps.iter().map(|_| Fate::Unreached).collect();
@@ -182,12 +184,19 @@ impl Prediction<'_> {
         placed.extend(loads.check(Checker { system, folders: &for_host, ..self.checker }));
 
         let project = Project::of(tree, &self.forecast);
+        let launchers: IndexSet<_> = tree.steps.iter().filter_map(|step| step.unknown_launcher.as_ref()).collect();
         let describe = |(step, finding): (usize, Finding)| {
             let step = &tree.steps[step];
             let origin = origin(step, finding.stage);
+            let finding = if launchers.is_empty() { finding } else { finding.into_warning() };
             project.advise(finding.at(origin), step)
         };
         let mut findings = Vec::from_iter(placed.into_iter().map(describe).chain(self.waiting()));
+        findings.extend((!launchers.is_empty()).then(|| {
+            let cause = format!("the links run behind {}, which may change them", list(&launchers));
+            Finding::new(Code::UnmodelledCommand, Stage::HostLink, cause, Vec::new())
+                .note("they were checked as they are written, and any error is given as a warning")
+        }));
         let tells_why = findings.iter().any(|finding| finding.is_error() || finding.code.is_blind_spot());
         findings.extend(self.unreached().filter(|_| !tells_why));
         let count =

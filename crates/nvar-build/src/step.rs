@@ -19,6 +19,8 @@ pub(crate) struct Step {
     pub(crate) action: Action,
     /// Those of a link, with its response files spelled out.
     pub(crate) words: Vec<BString>,
+    /// A program in front of the link, of which nvar does not know whether it leaves that as it is.
+    pub(crate) unknown_launcher: Option<BString>,
 }
 
 pub(crate) enum Action {
@@ -39,12 +41,25 @@ impl Step {
         };
         let first_output = || Some(resolve(files, &top.join(rule.outputs.first()?)));
         let mut found: Option<(&ShellCommand, PathBuf, Action)> = None;
+        let mut unknown_launcher = None;
         for command in &rule.commands {
-            let words = Command::behind_launchers(&command.words);
+            let known = Command::behind_launchers(&command.words);
+            let is_tool =
+                |word: &BString| !word.starts_with(b"-") && (Tool::named_by(word).is_some() || is_archiver(word));
+            let unknown = known
+                .iter()
+                .position(is_tool)
+                .filter(|_| rule.is_declared_link && base_name(&known[0]) != b"nvar")
+                .unwrap_or(0);
+            let words = &known[unknown..];
             if Command::is_link(words) {
+                let whole = if unknown == 0 { &command.words[..] } else { words };
                 let named = words.array_windows().rfind(|[option, _]| option == "-o");
                 let output = named.map_or_else(first_output, |[_, name]| writes(command, name));
-                found = found.or(output.map(|output| (command, output, link(command.words.clone()))));
+                if let (None, Some(output)) = (&found, output) {
+                    found = Some((command, output, link(whole.to_vec())));
+                    unknown_launcher = known[..unknown].first().cloned();
+                }
             } else if let Some((is_device_only, archive, members)) = archiving(words, &command.folder, files)
                 && let Some(output) = writes(command, &archive)
             {
@@ -71,7 +86,7 @@ impl Step {
             Action::DeviceLink(words) | Action::HostLink(words) => spelled_out(words, &folder, files),
             _ => Vec::new(),
         };
-        Some(Self { folder, output, inputs, target_folder, action, words })
+        Some(Self { folder, output, inputs, target_folder, action, words, unknown_launcher })
     }
 
     pub(crate) fn target_name(&self) -> Option<String> {
@@ -99,12 +114,18 @@ fn link(words: Vec<BString>) -> Action {
     }
 }
 
+/// Such as `llvm-ar`, or `x86_64-linux-gnu-gcc-ar-12`.
+fn is_archiver(program: &[u8]) -> bool {
+    base_name(program).split_str("-").any(|part| part == b"ar")
+}
+
 /// Whether it keeps only device code, the archive, and what goes into it.
 fn archiving(words: &[BString], folder: &Path, files: &dyn FileSystem) -> Option<(bool, BString, Vec<BString>)> {
     let (program, rest) = words.split_first()?;
     let (tool, rest) = match (base_name(program), rest) {
         (b"nvar", [tool, rest @ ..]) => (&tool[..], rest),
-        (name, _) => (name.split_str("-").find(|&part| part == b"ar")?, rest),
+        _ if is_archiver(program) => (&b"ar"[..], rest),
+        _ => return None,
     };
     let rest = spelled_out(rest, folder, files);
     let [key, archive, members @ ..] = &rest[..] else { return None };

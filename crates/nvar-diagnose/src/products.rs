@@ -58,9 +58,17 @@ impl Checker<'_> {
         }
         // The driver and the toolkit's libraries are often absent where code is built, and present where it runs.
         outcome.libraries.retain(|library| !is_nvidia_library(as_path(&library.name)));
-        outcome.blind_spots.clear();
-        let is_sound = outcome.host.is_empty() && outcome.libraries.is_empty() && outcome.versions.is_empty();
-        Ok((!is_sound || !outcome.launch.troubles.is_empty() || !outcome.launch.doubts.is_empty()).then_some(outcome))
+
+        let Outcome { host, libraries, versions, blind_spots, launch, .. } = &outcome;
+        let counts = [
+            host.len(),
+            libraries.len(),
+            versions.len(),
+            blind_spots.len(),
+            launch.troubles.len(),
+            launch.doubts.len(),
+        ];
+        Ok(counts.iter().any(|&count| count > 0).then_some(outcome))
     }
 }
 

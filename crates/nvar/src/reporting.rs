@@ -47,14 +47,16 @@ impl Reporting {
     pub(crate) fn finish(&self, mut report: Report, all_clear: &str) -> Result<ExitCode> {
         self.allowing.apply(&mut report);
         if let Some(path) = &self.write_baseline {
-            Baseline::of(&report).write(path)?;
+            let baseline = Baseline::of(&report);
+            baseline.write(path)?;
             terminal::note(format_args!(
                 "{} now accepts {}",
                 path.display(),
                 counted(report.findings.len(), "finding")
             ));
+            baseline.apply(&mut report);
         }
-        if let Some(path) = self.baseline.as_ref().or(self.write_baseline.as_ref()) {
+        if let Some(path) = &self.baseline {
             Baseline::read(path)?.apply(&mut report);
         }
         render::write(&render::report(&report, self.format, all_clear)?)?;

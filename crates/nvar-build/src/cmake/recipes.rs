@@ -10,6 +10,8 @@ use nvar_link::{Remedy, reached};
 use super::{Kind, Project, Target};
 use crate::step::Step;
 
+/// Without it, CMake drops `$<DEVICE_LINK:...>` in silence.
+const POLICY: &str = "under policy CMP0105, as from cmake_minimum_required 3.18";
 const FIND_TOOLKIT: &str = "find_package(CUDAToolkit REQUIRED)";
 
 pub(super) struct Adviser<'a> {
@@ -114,7 +116,7 @@ impl Adviser<'_> {
         let option = format!("\"$<DEVICE_LINK:{}>\"", escaped(&archive.to_string_lossy()));
         let lines =
             vec![format!("target_link_options({} PRIVATE {option})", self.target.name), link(self.target, [library])];
-        recipe(format!("give {stem}_nv.a to the device link, and its library to the host link"), lines)
+        recipe(format!("give {stem}_nv.a to the device link, and its library to the host link ({POLICY})"), lines)
     }
 
     fn add_device_link(&self) -> Option<Recipe> {
@@ -151,7 +153,10 @@ impl Adviser<'_> {
             set([own].into_iter().chain(shared), "CUDA_RUNTIME_LIBRARY", "Shared"),
         ];
         let names = list(libraries.iter().map(|library| &library.name));
-        recipe(format!("have the device link of {} cover {names}, with one runtime for all", own.name), lines)
+        recipe(
+            format!("have the device link of {} cover {names}, with one runtime for all ({POLICY})", own.name),
+            lines,
+        )
     }
 
     fn rearrange(&self, remedy: &Remedy) -> Option<Recipe> {

@@ -62,6 +62,7 @@ pub(super) fn skip(words: &[BString]) -> (usize, Environment) {
             |name: &[u8], value: Option<&[u8]>| environment.changes.insert(name.into(), value.map(Into::into));
         match (launcher, word.as_slice(), next) {
             (b"cmake", b"-E", Some(b"env")) => (launcher, position) = (b"env", position + 1),
+            (b"cmake", b"-E", Some(b"time")) => (launcher, position) = (b"", position + 1),
             (b"nvar", b"run", _) | (b"ctest", b"--launch", _) => {
                 let Some(own) = words[position..].iter().position(|word| word == "--") else { break };
                 (launcher, position) = (b"", position + own);
