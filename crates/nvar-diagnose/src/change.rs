@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use nvar_formats::GpuTarget;
-use nvar_link::Remedy;
+use nvar_link::{Place, Remedy};
 
 use crate::Finding;
 
@@ -13,7 +13,7 @@ pub enum Change {
     LinkDeviceCode(PathBuf),
     LinkHostCode(PathBuf),
     LinkCudaRuntime,
-    CompileRelocatable(PathBuf),
+    CompileRelocatable(Place),
     CompilePositionIndependent(Vec<PathBuf>),
     CompileFor(Vec<PathBuf>, Vec<GpuTarget>),
     /// Of the modules in the files that need the finding's symbols. `has_twins` if other archives hold them all.

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use indexmap::IndexSet;
 use nvar_diagnose::{Change, Finding, Language, Recipe, file_name, list};
 use nvar_formats::GpuTarget;
-use nvar_link::{Remedy, reached};
+use nvar_link::{Place, Remedy, Stage, as_path, reached};
 
 use super::{Kind, Project, Target};
 use crate::step::Step;
@@ -35,10 +35,10 @@ impl Adviser<'_> {
                 let lines = vec![FIND_TOOLKIT.to_owned(), link(&self.user(), ["CUDA::cudart"])];
                 Some(recipe("link the CUDA runtime".to_owned(), lines))
             }
-            Change::CompileRelocatable(file) => {
+            Change::CompileRelocatable(place) => {
                 // CMake keeps the flag out of the file on which its Makefiles have the objects depend.
                 let description = "compile it as relocatable code (with Makefiles, run `make clean` after this)";
-                property(description, std::slice::from_ref(file), "CUDA_SEPARABLE_COMPILATION", "ON")
+                property(description, &[self.compiled_as(place)], "CUDA_SEPARABLE_COMPILATION", "ON")
             }
             Change::CompilePositionIndependent(files) => {
                 property("compile it for a shared library", files, "POSITION_INDEPENDENT_CODE", "ON")
@@ -64,16 +64,28 @@ impl Adviser<'_> {
         files.into_iter().filter_map(|file| self.owner(file)).collect()
     }
 
+    /// An archive's member may be an object of another target.
+    fn compiled_as(&self, place: &Place) -> PathBuf {
+        let objects = self.owner(&place.file).into_iter().flat_map(|holder| self.project.objects(&holder));
+        let mut named =
+            objects.filter(|object| place.member.as_ref().is_some_and(|member| object.ends_with(as_path(member))));
+        named.next().unwrap_or(&place.file).clone()
+    }
+
     /// The targets whose files need the finding's symbols.
     fn users(&self) -> IndexSet<Target> {
         let references = self.finding.subjects.iter().flat_map(|subject| &subject.referenced_by);
         self.owners(references.map(|reference| &reference.place.file))
     }
 
-    /// A dependency belongs to the library that has it, and reaches all its users from there.
+    /// A dependency belongs to the library that has it, and reaches all its users from there. From a shared library
+    /// it reaches no other device link.
     fn user(&self) -> Target {
         let users = self.users();
-        users.first().filter(|user| users.len() == 1 && user.kind != Kind::Objects).unwrap_or(self.target).clone()
+        let passes_on = |user: &&Target| {
+            user.kind == Kind::Static || user.kind != Kind::Objects && self.finding.stage != Stage::DeviceLink
+        };
+        users.first().filter(|_| users.len() == 1).filter(passes_on).unwrap_or(self.target).clone()
     }
 
     fn link(&self, file: &Path) -> Option<Recipe> {

@@ -229,7 +229,7 @@ fn only_on_host(context: &Context, found: &HostDefinition, needs: &[&DeviceNeed]
     let linking = if found.source.is_part_of(context.outcome) { "" } else { ", and add it to the device link" };
     let mut finding = finding(context, cause, needs).fix(format!("{fix}{linking}"));
     if found.gpu_code == GpuCode::WholeProgram(Platform::Cuda) {
-        finding = finding.changing(Change::CompileRelocatable(place.file.clone()));
+        finding = finding.changing(Change::CompileRelocatable(place.clone()));
     }
     finding
 }
