@@ -227,6 +227,15 @@ fn with_the_files_at_hand_the_diagnosis_is_whole() {
 }
 
 #[test]
+#[cfg_attr(not(target_arch = "x86_64"), ignore = "needs glibc for x86-64")]
+fn a_plugin_is_diagnosed_though_its_program_does_not_name_it() {
+    let scratch = Scratch::with(&["fixtures/shared-unlinked"]).with_prelude("export LD_LIBRARY_PATH=$F/runtime\n");
+    let symbol = scratch.report("nvar why-undefined libGrid.so").all("/symbol")[0].to_owned();
+    let report = explain(&scratch, format!("/bin/sh: symbol lookup error: ./libGrid.so: undefined symbol: {symbol}"));
+    assert_eq!(report.all("/defined_in/0/file"), ["libFill_final.so"]);
+}
+
+#[test]
 fn a_log_cannot_choose_a_program_to_run() {
     let scratch = Scratch::with(&["fixtures/chain"]);
     scratch.ok("printf '#!/bin/sh\\ntouch ran\\n' >g++; chmod +x g++; cp g++ ld");
@@ -245,6 +254,14 @@ fn a_flood_of_errors_and_an_endless_line_hide_no_other_cause() {
     assert_eq!(row(&report.0["counts"], "distinct_errors further_errors"), "1001 4000");
     assert_eq!(row(report.findings().last().unwrap(), "code"), "missing-device-link");
     assert_eq!(report.findings().last().unwrap()["origin"]["line"], 5002);
+}
+
+#[test]
+fn a_log_larger_than_memory_is_read() {
+    let command = format!("g++ {} -o app", "a_long_name_of_an_object.o ".repeat(200));
+    let log = format!("{{ yes '{command}' | head -c 300000000; echo; echo 'mold: fatal: library not found: X'; }}");
+    let report = Scratch::with(&[]).report(&format!("ulimit -v 150000; {log} | nvar explain -"));
+    assert_eq!(report.all("/library"), ["-lX"]);
 }
 
 #[test]

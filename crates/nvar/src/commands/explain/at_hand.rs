@@ -8,7 +8,7 @@ use indexmap::{IndexMap, IndexSet};
 use nvar_build::{ShellCommand, Tree, check_in_place, commands_in};
 use nvar_diagnose::log::{Index, Log, LoggedCommand, LoggedError};
 use nvar_diagnose::{Checker, Code, Finding, Mend, Origin, Report, SymbolFilter};
-use nvar_link::{Command, Outcome, Sides, Site, Stage, Tool, resolve};
+use nvar_link::{Command, Outcome, Sides, Site, Stage, Tool, as_path, resolve};
 
 use crate::disk::Disk;
 
@@ -45,7 +45,9 @@ impl<'a> AtHand<'a> {
             }
         }
         log.suspects.iter().for_each(|command| this.try_command(command));
-        this.try_files();
+        // A program may supply what its library lacks, and may as well have opened that library as a plugin.
+        this.try_files(|error| error.program.as_ref());
+        this.try_files(|error| error.place.as_ref().map(|place| &place.file));
         this
     }
 
@@ -73,12 +75,11 @@ impl<'a> AtHand<'a> {
             for ShellCommand { folder, words } in commands_in(line, &start) {
                 let (folder, words) = (Path::new(".").join(folder), Command::behind_launchers(&words));
                 // In the wrong folder, a command fails for want of its inputs.
-                let is_input = |[before, word]: &&[bstr::BString; 2]| before != "-o" && !word.starts_with(b"-");
-                let mut inputs =
-                    words.array_windows().filter(is_input).map(|[_, word]| word.strip_prefix(b"@").unwrap_or(word));
-                let exists = |word: &[u8]| self.checker.system.identity(&folder.join(nvar_link::as_path(word))).is_ok();
-                let is_here =
-                    inputs.any(|word| exists(word) && !word.starts_with(b"/") || word.ends_with(b".o") && exists(word));
+                let inputs = words.array_windows().filter(|[before, _]| before != "-o");
+                let inputs = inputs.map(|[_, word]| as_path(word.strip_prefix(b"@").unwrap_or(word)));
+                let mut own =
+                    inputs.filter(|path| path.is_relative() || path.extension().is_some_and(|ending| ending == "o"));
+                let is_here = own.any(|path| self.checker.system.identity(&folder.join(path)).is_ok());
                 if self.has_link_errors() && is_here && Command::is_link(words) {
                     let origin = Origin {
                         folder: Some(folder.components().skip_while(|part| part.as_os_str() == ".").collect()),
@@ -90,7 +91,7 @@ impl<'a> AtHand<'a> {
         }
     }
 
-    fn try_files(&mut self) {
+    fn try_files(&mut self, named: fn(&LoggedError) -> Option<&PathBuf>) {
         let mut by_file: IndexMap<_, Vec<_>> = IndexMap::new();
         let is_of_need = |code| {
             matches!(
@@ -106,8 +107,7 @@ impl<'a> AtHand<'a> {
             let find = |name: &PathBuf| {
                 starts.iter().map(|start| start.join(name)).find(|path| self.checker.system.identity(path).is_ok())
             };
-            if let Some(file) = error.program.iter().chain(error.place.as_ref().map(|place| &place.file)).find_map(find)
-            {
+            if let Some(file) = named(error).and_then(find) {
                 by_file.entry((file, error.stage)).or_default().push(error);
             }
         }
