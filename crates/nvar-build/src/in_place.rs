@@ -8,7 +8,7 @@ use nvar_link::{Command, as_path};
 
 use crate::cmake::Project;
 use crate::forecast::{Forecast, absolute, resolve};
-use crate::step::Action;
+use crate::step::{Action, named_output};
 use crate::tree::Tree;
 
 /// If it fails in a CMake tree, the tree's other targets are searched, and the fixes are worded for CMake.
@@ -24,8 +24,7 @@ pub fn check_in_place(checker: Checker, words: &[BString], folder: &Path) -> Rep
     let report = Checker { system, ..checker }.link(&command);
     let in_tree = || {
         let tree = Tree::read(checker.system, &Tree::around(checker.system, folder)?).ok()?;
-        let [_, output] = words.array_windows().rfind(|[option, _]| option == "-o")?;
-        let output = resolve(system, as_path(output));
+        let output = resolve(system, as_path(named_output(words)?));
         let step = tree.steps.iter().find(|step| step.output == output)?;
         let folders = &tree.folders_for(matches!(step.action, Action::DeviceLink(_)));
         let mut report = Checker { system, folders, ..checker }.link(&command);

@@ -54,8 +54,7 @@ impl Step {
             let words = &known[unknown..];
             if Command::is_link(words) {
                 let whole = if unknown == 0 { &command.words[..] } else { words };
-                let named = words.array_windows().rfind(|[option, _]| option == "-o");
-                let output = named.map_or_else(first_output, |[_, name]| writes(command, name));
+                let output = named_output(words).map_or_else(first_output, |name| writes(command, name));
                 if let (None, Some(output)) = (&found, output) {
                     found = Some((command, output, link(whole.to_vec())));
                     unknown_launcher = known[..unknown].first().cloned();
@@ -103,6 +102,10 @@ impl Step {
 pub(crate) fn target_name(path: &Path) -> Option<String> {
     let own = path.ancestors().find(|folder| folder.parent().is_some_and(|parent| parent.ends_with("CMakeFiles")))?;
     own.file_name()?.to_str()?.strip_suffix(".dir").map(str::to_owned)
+}
+
+pub(crate) fn named_output(words: &[BString]) -> Option<&BString> {
+    words.array_windows().rfind(|[option, _]| option == "-o").map(|[_, name]| name)
 }
 
 fn link(words: Vec<BString>) -> Action {

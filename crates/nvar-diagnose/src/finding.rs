@@ -202,6 +202,10 @@ impl Report {
         }
     }
 
+    pub fn all_counts(&self) -> impl Iterator<Item = (&'static str, usize)> {
+        self.counts.iter().copied().chain((self.accepted > 0).then_some(("accepted finding", self.accepted)))
+    }
+
     /// Whether a build may be stopped for it.
     pub fn is_certain_failure(&self) -> bool {
         self.verdict() == Verdict::Fail

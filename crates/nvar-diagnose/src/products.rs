@@ -54,7 +54,7 @@ impl Checker<'_> {
     fn load_product(&self, product: &Product) -> Result<Option<Outcome>, InputError> {
         let mut outcome = load(self.system, &product.path, &[], product.site, self.hardware)?;
         if !outcome.libraries.is_empty() {
-            outcome.host.retain(is_of_registration);
+            outcome.host.retain(|need| need.symbol.is_of_registration());
         }
         // The driver and the toolkit's libraries are often absent where code is built, and present where it runs.
         outcome.libraries.retain(|library| !is_nvidia_library(as_path(&library.name)));
@@ -72,15 +72,11 @@ impl Checker<'_> {
     }
 }
 
-fn is_of_registration(need: &HostNeed) -> bool {
-    need.symbol.as_module_symbol().is_some() || need.symbol.is_of_hip_device_link()
-}
-
 /// A plugin may count on its program, and for ordinary symbols that program may be one that nvar never sees.
 fn is_librarys_fault(need: &HostNeed, outcome: &Outcome, found: &Found) -> bool {
     let context = Context::bare(outcome, found);
     let mut sources = context.usable_definitions(need).map(|definition| &definition.source);
-    match is_of_registration(need) {
+    match need.symbol.is_of_registration() {
         true => !sources.any(|source| source.role == Role::Program),
         false => sources.any(|source| source.role == Role::SharedLibrary && context.namesake(source).is_some()),
     }

@@ -15,8 +15,7 @@ use crate::parallel::try_map_in_order;
 use crate::supplied::{IMPLICIT_LIBRARIES, SPLIT_LIBRARIES};
 use crate::unit::{Unit, is_foreign_elf};
 use crate::{
-    AtPlace, BlindSpot, FileSystem, Hardware, HostNeed, InputError, Loss, Outcome, Place, Plugin, Site, Stage, host,
-    launch,
+    AtPlace, BlindSpot, FileSystem, Hardware, InputError, Loss, Outcome, Place, Plugin, Site, Stage, host, launch,
 };
 
 /// Which kinds of symbol are wanted.
@@ -98,9 +97,9 @@ pub fn load_plugins(files: &dyn FileSystem, plugins: &[Plugin], site: &Site) -> 
     let cache = site.cache(files);
     let loader = Loader::new(files, site, cache.as_deref());
     let process = loader.load(machine, &[], &["libc.so.6"])?;
-    let (sides, hardware) = (Sides { host: true, device: false }, Hardware::default());
+    let sides = Sides { host: true, device: false };
     let open = |root: &loader::Binary| {
-        resolve_together(&loader, &[&root.unit], plugins, IndexMap::new(), sides, Some(&hardware))
+        resolve_together(&loader, &[&root.unit], plugins, IndexMap::new(), sides, Some(Hardware::UNKNOWN))
     };
     process.binaries.first().map(open).transpose()
 }
@@ -178,9 +177,7 @@ fn resolve_host(
     let lacks_needed = !process.missing.is_empty() && !loader.has_system_of(machine);
     if lacks_implicit || lacks_needed {
         let count = outcome.host.len();
-        let is_certain =
-            |need: &HostNeed| need.symbol.as_module_symbol().is_some() || need.symbol.is_of_hip_device_link();
-        outcome.host.retain(|need| !lacks_needed && is_certain(need));
+        outcome.host.retain(|need| !lacks_needed && need.symbol.is_of_registration());
         if lacks_needed || outcome.host.len() < count {
             outcome.blind_spots.push(BlindSpot::SystemLibraries(machine));
         }

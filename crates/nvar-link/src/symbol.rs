@@ -26,6 +26,11 @@ impl Symbol {
         nvar_formats::hip::is_device_link_symbol(&self.0)
     }
 
+    /// Whether it ties device code to its device link, in CUDA or in HIP.
+    pub fn is_of_registration(&self) -> bool {
+        self.as_module_symbol().is_some() || self.is_of_hip_device_link()
+    }
+
     /// Whether `libcudadevrt.a` has names like this.
     pub fn is_of_device_runtime(&self) -> bool {
         crate::supplied::by_device_runtime(&self.0)

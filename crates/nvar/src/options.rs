@@ -24,9 +24,9 @@ pub(crate) struct Searching {
 
 impl Searching {
     /// A mistyped folder is an error even when nothing has to be looked for.
-    pub(crate) fn checker<'a>(&'a self, hardware: &'a Hardware) -> Result<Checker<'a>> {
+    pub(crate) fn checker(&self) -> Result<Checker<'_>> {
         self.trees.iter().try_for_each(|tree| std::fs::read_dir(tree).map(drop).at(&Place::file(tree)))?;
-        Ok(Checker { system: &Disk, trees: &self.trees, folders: &[], cuda_version: None, hardware })
+        Ok(Checker { system: &Disk, trees: &self.trees, folders: &[], cuda_version: None, hardware: Hardware::UNKNOWN })
     }
 }
 

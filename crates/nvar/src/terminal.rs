@@ -1,8 +1,9 @@
 //! Messages on standard error, and the escaping of all text that a person reads.
 
 use std::fmt::Display;
-use std::io::Write;
+use std::io::{self, Write};
 
+use anstream::AutoStream;
 use anstyle::{AnsiColor, Style};
 
 pub(crate) const ERROR: Style = AnsiColor::Red.on_default().bold();
@@ -23,9 +24,13 @@ pub(crate) fn note(message: impl Display) {
 }
 
 fn say(style: Style, label: &str, message: impl Display) {
-    // One write keeps the line whole in a parallel build. A failure has nowhere to be reported.
-    let line = format!("nvar: {style}{label}{style:#}: {}\n", printable(message));
-    let _ = anstream::stderr().write_all(line.as_bytes());
+    write(&format!("nvar: {style}{label}{style:#}: {}\n", printable(message)));
+}
+
+/// One write keeps the text whole in a parallel build. A failure has nowhere to be reported.
+pub(crate) fn write(text: &str) {
+    let mut stream = AutoStream::new(Vec::new(), AutoStream::choice(&io::stderr()));
+    let _ = stream.write_all(text.as_bytes()).and_then(|()| io::stderr().write_all(&stream.into_inner()));
 }
 
 /// Names come from input files, and must not steer the terminal or start a line of their own.

@@ -6,6 +6,7 @@ use indexmap::IndexSet;
 use nvar_formats::cuda::{DeviceSymbol, DeviceSymbolKind, Linkage};
 
 use super::Module;
+use crate::reached;
 
 /// A module's position, and a symbol's position in it.
 pub(super) type Node = (usize, usize);
@@ -45,14 +46,9 @@ impl<'a> Graph<'a> {
 
     /// The other modules that a device link of these must take.
     pub(super) fn modules_called_from(&self, start: impl Iterator<Item = usize>) -> impl Iterator<Item = usize> {
-        let mut reached: IndexSet<usize> = start.collect();
-        let given = reached.len();
-        let mut next = 0;
-        while let Some(&module) = reached.get_index(next) {
-            reached.extend(self.nodes_of(module).filter_map(|node| Some(self.definition(node)?.0)));
-            next += 1;
-        }
-        reached.into_iter().skip(given)
+        let start: IndexSet<usize> = start.collect();
+        let called = |module| self.nodes_of(module).filter_map(|node| Some(self.definition(node)?.0));
+        reached(start.iter().copied(), called).into_iter().skip(start.len())
     }
 
     /// Walks breadth first from all kernels.

@@ -16,7 +16,6 @@ use super::{Flavour, HostLink, needs};
 use crate::launch::{self, Output};
 use crate::loader::{Loader, Scope, Site, expand_folder};
 use crate::modules::HeldModules;
-
 use crate::{InputError, folder_of, host, supplied};
 
 pub(super) fn foresee(
@@ -72,13 +71,11 @@ pub(super) fn foresee(
     let output = Output {
         path: job.request.output.as_deref().unwrap_or("a.out".as_ref()),
         objects: table.objects.iter().map(|taken| &taken.object.unit).collect(),
-
         exports: &is_exported,
         looks_up: &looks_up,
     };
     // Whatever supplies a module's symbols may bring its constructor too.
-    if !link.deferred.iter().any(|need| need.symbol.as_module_symbol().is_some() || need.symbol.is_of_hip_device_link())
-    {
+    if !link.deferred.iter().any(|need| need.symbol.is_of_registration()) {
         link.launch = launch::simulate(&scope, Some(&output), job.hardware)?;
     }
     if link.launch.unhosted().next().is_some() {

@@ -29,7 +29,6 @@ pub use self::linker::Flavour;
 use self::linker::Linker;
 pub(crate) use self::outcome::Obstacle;
 pub use self::outcome::{HostDoubt, HostFault, HostLink, PassedOver, Reason};
-
 pub use self::store::Shelf;
 use self::store::{Content, LtoSupport, Store};
 use crate::command::host::{self, HostRequest, Item, Plans, Source};
@@ -107,7 +106,6 @@ impl<'a> HostSimulator<'a> {
                 let folders = search_folders(&request, linker, machine);
                 let (system, environment) = (self.system, &command.environment);
                 let flavour = linker.flavour;
-
                 let job = |rules| Job {
                     request: &request,
                     flavour,

@@ -37,12 +37,15 @@ use crate::InputError;
 use crate::loader::{Order, Scope};
 
 /// Where the kernels are to run, as far as that is known.
-#[derive(Default)]
 pub struct Hardware {
     pub gpus: Vec<Target>,
     pub amd_gpus: Vec<TargetId>,
     /// The CUDA version that the driver supports.
     pub driver: Option<CudaVersion>,
+}
+
+impl Hardware {
+    pub const UNKNOWN: &Self = &Self { gpus: Vec::new(), amd_gpus: Vec::new(), driver: None };
 }
 
 /// A process whose constructors have run.

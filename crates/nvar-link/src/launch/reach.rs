@@ -8,6 +8,7 @@ use nvar_formats::cuda::DeviceCode;
 
 use super::Started;
 use super::code::kernels;
+use crate::reached;
 
 #[derive(Clone, Copy)]
 pub(super) enum Route {
@@ -35,13 +36,7 @@ pub(super) fn follow<'c>(
             }
         }
     }
-    let mut reached: IndexSet<_> = start.collect();
-    let mut next = 0;
-    while let Some(&name) = reached.get_index(next) {
-        reached.extend(steps.get(name).into_iter().flatten());
-        next += 1;
-    }
-    reached
+    reached(start, |name| steps.get(name).into_iter().flatten().copied())
 }
 
 pub(super) fn kernel_names<'c>(modules: impl IntoIterator<Item = &'c DeviceCode>) -> impl Iterator<Item = &'c BString> {

@@ -16,7 +16,6 @@ use crate::{AtPlace, InputError};
 pub(crate) struct Output<'a> {
     pub(crate) path: &'a Path,
     pub(crate) objects: Vec<&'a Unit>,
-
     pub(crate) exports: &'a dyn Fn(&[u8]) -> bool,
     /// Whether its own references to a name will be left to the loader.
     pub(crate) looks_up: &'a dyn Fn(&[u8]) -> bool,

@@ -2,6 +2,8 @@
 
 use indexmap::IndexSet;
 
+use crate::reached;
+
 /// With so many, it is quicker to walk a scope than to rank them all.
 const MANY_DEFINERS: usize = 16;
 
@@ -35,12 +37,7 @@ impl Order {
 
     fn open(&mut self, number: usize) {
         let opening = &self.openings[number];
-        let mut members: IndexSet<_> = opening.roots.iter().copied().collect();
-        let mut next = 0;
-        while let Some(&user) = members.get_index(next) {
-            members.extend(&self.dependencies[user]);
-            next += 1;
-        }
+        let members = reached(opening.roots.iter().copied(), |user| self.dependencies[user].iter().copied());
         // As glibc has it since 2.35: depth first, from the last that was loaded, and the root at the end.
         let mut visited: IndexSet<_> = members.first().copied().into_iter().collect();
         let mut path: Vec<_> =

@@ -7,7 +7,6 @@ use anyhow::Result;
 use indicatif::{ProgressBar, ProgressStyle};
 use nvar_audit::{Progress, audit};
 use nvar_formats::GpuTarget;
-use nvar_link::Hardware;
 
 use crate::options::{Searching, gpu};
 use crate::reporting::Reporting;
@@ -44,8 +43,7 @@ impl Progress for Bar {
 }
 
 pub(crate) fn run(arguments: &Arguments) -> Result<ExitCode> {
-    let hardware = Hardware::default();
-    let checker = arguments.searching.checker(&hardware)?;
+    let checker = arguments.searching.checker()?;
     let bar = Bar(ProgressBar::new(0).with_style(ProgressStyle::with_template("{msg:16} {wide_bar} {pos}/{len}")?));
     let report = audit(checker, &arguments.areas, &arguments.gpus, &bar);
     bar.0.finish_and_clear();

@@ -51,7 +51,8 @@ pub(crate) struct Arguments {
 
 pub(crate) fn run(arguments: &Arguments) -> Result<ExitCode> {
     let (reporting, hardware) = (&arguments.reporting, arguments.launching.hardware());
-    let checker = Checker { cuda_version: arguments.cuda_version, ..arguments.searching.checker(&hardware)? };
+    let checker =
+        Checker { cuda_version: arguments.cuda_version, hardware: &hardware, ..arguments.searching.checker()? };
     if let Some(folder) = &arguments.build {
         return reporting
             .finish(Tree::read(&Disk, folder)?.check(checker), "nothing is certain to stop this build or its kernels");

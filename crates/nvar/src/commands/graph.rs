@@ -45,8 +45,7 @@ enum Format {
 }
 
 pub(crate) fn run(arguments: &Arguments) -> Result<()> {
-    let hardware = nvar_link::Hardware::default();
-    let path = arguments.searching.checker(&hardware)?.path_around(&arguments.inputs);
+    let path = arguments.searching.checker()?.path_around(&arguments.inputs);
     let mut graph = dependencies(&Disk, &arguments.inputs, &arguments.targets, &path)?;
     let names = Patterns(arguments.names.clone());
     graph.edges.iter_mut().for_each(|edge| edge.symbols.retain(|symbol| names.admit_symbol(symbol.as_bytes())));

@@ -9,7 +9,7 @@ use anyhow::{Result, anyhow, ensure};
 use bstr::BString;
 use nvar_diagnose::{Mender, Verdict, diagnose_device_link};
 use nvar_formats::cuda::CudaVersion;
-use nvar_link::{Command, DeviceLinker, Edit, Hardware, HipSimulator, Outcome, Simulator};
+use nvar_link::{Command, DeviceLinker, Edit, HipSimulator, Outcome, Simulator};
 
 use crate::disk::Disk;
 use crate::options::Searching;
@@ -37,8 +37,7 @@ pub(crate) struct Arguments {
 }
 
 pub(crate) fn run(arguments: &Arguments) -> Result<ExitCode> {
-    let hardware = Hardware::default();
-    let checker = arguments.searching.checker(&hardware)?;
+    let checker = arguments.searching.checker()?;
     arguments.inputs.iter().try_for_each(|input| Disk::input(input).map(drop))?;
     let is_hip = HipSimulator::from_inputs(&Disk).has_code_in(&arguments.inputs);
     let driver: &[&str] = if is_hip { &["hipcc", "-fgpu-rdc", "--hip-link"] } else { &["nvcc", "-dlink"] };

@@ -10,7 +10,7 @@ use anyhow::Result;
 use bstr::BString;
 use nvar_build::check_in_place;
 use nvar_diagnose::{Report, Verdict};
-use nvar_link::{Command, Hardware};
+use nvar_link::Command;
 
 use crate::child::{Child, end_as};
 use crate::options::Searching;
@@ -61,13 +61,12 @@ pub(crate) fn run(arguments: &Arguments) -> ExitCode {
 /// Tells whether it printed one. No fault of nvar's own may change what becomes of the build.
 fn report(words: &[BString], arguments: &Arguments, is_wanted: fn(&Report) -> bool) -> bool {
     let text = || -> Result<Option<String>> {
-        let hardware = Hardware::default();
-        let mut report = check_in_place(arguments.searching.checker(&hardware)?, words, Path::new("."));
+        let mut report = check_in_place(arguments.searching.checker()?, words, Path::new("."));
         arguments.allowing.apply(&mut report);
         is_wanted(&report).then(|| render::report(&report, arguments.format, "")).transpose()
     };
     match catch_unwind(AssertUnwindSafe(text)) {
-        Ok(Ok(text)) => text.inspect(|text| render::write_aside(text)).is_some(),
+        Ok(Ok(text)) => text.inspect(|text| terminal::write(text)).is_some(),
         Ok(Err(error)) => {
             terminal::warning(format_args!("{error:#}"));
             false

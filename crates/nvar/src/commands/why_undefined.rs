@@ -5,7 +5,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use nvar_diagnose::SymbolFilter;
-use nvar_link::{Hardware, Sides, resolve};
+use nvar_link::{Sides, resolve};
 
 use crate::disk::Disk;
 use crate::options::{Loading, Searching};
@@ -41,8 +41,7 @@ enum Side {
 }
 
 pub(crate) fn run(arguments: &Arguments) -> Result<ExitCode> {
-    let hardware = Hardware::default();
-    let checker = arguments.searching.checker(&hardware)?;
+    let checker = arguments.searching.checker()?;
     let sides = Sides { host: arguments.only != Some(Side::Device), device: arguments.only != Some(Side::Host) };
     let mut outcomes =
         resolve(&Disk, &arguments.inputs, &arguments.loading.plugins.0, &arguments.loading.site()?, sides)?;

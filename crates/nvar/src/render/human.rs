@@ -8,6 +8,7 @@ use nvar_formats::GpuTarget;
 use nvar_link::{Affected, Coverage, Reference, Share, Toolchain, VersionSource};
 
 use super::counted;
+use super::location::from_here;
 use crate::terminal::{ERROR, FIX, STRONG, WARNING, printable};
 
 /// Further symbols of one cause get a line each, and further places a count. The JSON has all.
@@ -25,9 +26,8 @@ pub(super) fn render(report: &Report, all_clear: &str) -> String {
         report.toolchain.iter().map(toolchain).chain(report.linker.map(|linker| linker.name().to_owned())),
     );
     let tools = if tools.is_empty() { String::new() } else { format!(" ({})", tools.join("; ")) };
-    let counts = report.counts.iter().filter(|&&(_, count)| count > 0).map(|&(noun, count)| counted(count, noun));
-    let accepted = (report.accepted > 0).then(|| counted(report.accepted, "accepted finding"));
-    let counts = Vec::from_iter(counts.chain(accepted)).join(", ");
+    let counts = report.all_counts().filter(|&(_, count)| count > 0).map(|(noun, count)| counted(count, noun));
+    let counts = Vec::from_iter(counts).join(", ");
     blocks.extend((!counts.is_empty()).then_some(counts));
     let all_clear = if report.accepted > 0 { "there is no error that was not accepted" } else { all_clear };
     match report.verdict() {
@@ -134,9 +134,7 @@ fn block(finding: &Finding) -> Vec<String> {
 }
 
 fn origin(origin: &Origin) -> String {
-    let here = std::env::current_dir().unwrap_or_default();
-    let folder = origin.folder.as_ref().map(|folder| folder.strip_prefix(here).unwrap_or(folder));
-    let folder = folder.filter(|folder| !folder.as_os_str().is_empty());
+    let folder = origin.folder.as_deref().map(from_here).filter(|folder| !folder.as_os_str().is_empty());
     let folder = folder.map(|folder| format!(", with paths from {}", folder.display())).unwrap_or_default();
     printable(format_args!("  in {}{folder}", origin.description))
 }

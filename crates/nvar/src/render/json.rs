@@ -195,8 +195,6 @@ pub(super) fn render(report: &Report, flags: Option<&[BString]>) -> serde_json::
         Flavour::Lld => "lld",
         Flavour::Mold => "mold",
     });
-    let counts =
-        report.counts.iter().copied().chain((report.accepted > 0).then_some(("accepted finding", report.accepted)));
     let host_link_needs = report.host_inputs.iter().map(host_input).collect();
     Ok(serde_json::to_string_pretty(&JsonReport {
         schema: SCHEMA,
@@ -207,7 +205,7 @@ pub(super) fn render(report: &Report, flags: Option<&[BString]>) -> serde_json::
         host_link_needs,
         flags: flags.map(texts),
         gpus: report.coverage.as_ref().map(coverage),
-        counts: counts.map(|(noun, count)| (noun.replace([' ', '-'], "_") + "s", count)).collect(),
+        counts: report.all_counts().map(|(noun, count)| (noun.replace([' ', '-'], "_") + "s", count)).collect(),
         follow_ons: report.follow_ons.iter().map(|(line, text)| JsonLine { line: *line, text }).collect(),
         findings,
     })? + "\n")

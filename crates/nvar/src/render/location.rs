@@ -1,6 +1,6 @@
 //! The file that a CI service pins a finding to.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use nvar_diagnose::Finding;
 
@@ -19,7 +19,10 @@ impl Location {
         let folder = origin.and_then(|origin| origin.folder.clone()).unwrap_or_default();
         let own = origin.and_then(|origin| Some((origin.file.clone()?, origin.line)));
         let (path, line) = own.or_else(|| Some((folder.join(&place?.file), None)))?;
-        let here = std::env::current_dir().unwrap_or_default();
-        Some(Self { path: path.strip_prefix(here).unwrap_or(&path).to_owned(), line })
+        Some(Self { path: from_here(&path).to_owned(), line })
     }
+}
+
+pub(super) fn from_here(path: &Path) -> &Path {
+    path.strip_prefix(std::env::current_dir().unwrap_or_default()).unwrap_or(path)
 }

@@ -15,6 +15,8 @@ use bstr::BString;
 use nvar_diagnose::{Report, shell_line};
 use serde::Serialize;
 
+use crate::terminal;
+
 /// Of all JSON that nvar prints.
 const SCHEMA: u32 = 1;
 
@@ -50,7 +52,7 @@ pub(crate) fn print_flags(flags: Option<&[BString]>, found: &Report, format: Rep
         ReportFormat::Json => return write(&json::render(found, flags)?),
         ReportFormat::Sarif => return write(&sarif::render(found)?),
         _ if found.findings.is_empty() => {}
-        _ => write_aside(&report(found, format, "these flags complete the link")?),
+        _ => terminal::write(&report(found, format, "these flags complete the link")?),
     }
     let Some(flags) = flags else { return Ok(()) };
     Ok(io::stdout().write_all(&[&shell_line(flags)[..], b"\n"].concat())?)
@@ -72,12 +74,6 @@ pub(crate) fn print_json(body: &impl Serialize) -> Result<()> {
 pub(crate) fn write(text: &str) -> Result<()> {
     let mut stdout = anstream::stdout().lock();
     finish(stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()))
-}
-
-/// On standard error, where a failure has nowhere to be reported. One write keeps it whole in a parallel build.
-pub(crate) fn write_aside(text: &str) {
-    let mut stream = anstream::AutoStream::new(Vec::new(), anstream::AutoStream::choice(&io::stderr()));
-    let _ = stream.write_all(text.as_bytes()).and_then(|()| io::stderr().write_all(&stream.into_inner()));
 }
 
 fn finish(written: io::Result<()>) -> Result<()> {

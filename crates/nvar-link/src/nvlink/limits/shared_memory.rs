@@ -15,6 +15,7 @@ use super::{Excess, at_most, shares};
 use crate::nvlink::liveness::Liveness;
 use crate::nvlink::merge::{Mention, NodeId, Table};
 use crate::nvlink::{Doubt, Fault, Share};
+use crate::reached;
 
 struct Usage {
     kernel: NodeId,
@@ -48,16 +49,13 @@ pub(super) fn check(liveness: &Liveness, graph: &CallGraph, limit: u64) -> Vec<E
 fn usage(kernel: NodeId, liveness: &Liveness, graph: &CallGraph, to_users: &Routes) -> Usage {
     let table = liveness.table;
     let mut usage = Usage { kernel, certain: IndexSet::new(), possible: IndexSet::new() };
-    let mut reached = IndexSet::from([kernel]);
-    let mut next = 0;
-    while let Some(&id) = reached.get_index(next) {
-        reached.extend(graph.callees[id].iter().filter(|&&callee| to_users.starts_at(callee)));
+    let callees = |id: NodeId| graph.callees[id].iter().copied().filter(|&callee| to_users.starts_at(callee));
+    for id in reached([kernel], callees) {
         if let Some(node) = table.nodes.get(id) {
             let certain = node.definition.filter(|_| node.rivals.is_empty());
             usage.certain.extend(certain.into_iter().flat_map(|body| used_by(table, body)));
             usage.possible.extend(liveness.bodies(id).flat_map(|body| used_by(table, body)));
         }
-        next += 1;
     }
     usage
 }

@@ -12,7 +12,7 @@ use anyhow::{Context, Result, ensure};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use nvar_diagnose::log::{Log, guess};
 use nvar_diagnose::{Checker, Code, Origin, Report};
-use nvar_link::{Hardware, folder_of};
+use nvar_link::folder_of;
 
 use self::at_hand::AtHand;
 use self::installed::Installed;
@@ -44,8 +44,7 @@ pub(crate) fn run(arguments: &Arguments) -> Result<ExitCode> {
         render::write(&format!("{}\n\n{}\n", code.name(), manual::page(code)))?;
         return Ok(ExitCode::SUCCESS);
     }
-    let hardware = Hardware::default();
-    let checker = Checker { system: &Installed, ..arguments.searching.checker(&hardware)? };
+    let checker = Checker { system: &Installed, ..arguments.searching.checker()? };
     let file = Some(arguments.log.as_path()).filter(|&path| path != "-");
     let name = file.map_or_else(|| "standard input".to_owned(), |file| file.display().to_string());
     let log = read(file).with_context(|| name.clone())?;
