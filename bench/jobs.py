@@ -1,0 +1,218 @@
+"""Each job: its commands for nvar and for the peer, and the check that their results agree."""
+
+import dataclasses
+import filecmp
+import json
+import re
+from collections import Counter
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from measure import Side, Words
+from workloads import LIBRARIES, LZ4_TOOLKIT, ZSTD_TOOLKIT, Workloads, call, link_lines, toolchain
+
+DEVICE_SECTIONS = ["-j", ".nv*", "-j", "__nv*"]
+PACKAGED_LIBRARIES = 20
+
+
+@dataclasses.dataclass(frozen=True)
+class Job:
+    own: Side
+    # The name and commands of the tool that nvar is measured against, or of the same job at a tenth of the size.
+    peer: tuple[str, Side]
+    inputs: Sequence[Path]
+    # Called after both have run.
+    agrees: Callable[[], bool]
+    # Of the peer's time to nvar's.
+    target: float
+    # What no tool can do without.
+    floor: tuple[str, Side] | None = None
+
+
+class Jobs:
+    def __init__(self, nvar: Path, workloads: Workloads) -> None:
+        self.nvar, self.workloads = nvar, workloads
+        self.ours, self.theirs, self.bare = (workloads.top / "output" / name for name in ("nvar", "peer", "floor"))
+
+    def all(self) -> dict[str, Callable[[], Job]]:
+        return {
+            "package": self.package,
+            "objcopy": self.objcopy,
+            "ar": self.ar,
+            "link-lz4": lambda: self.passing_link(LZ4_TOOLKIT, "nvlink", 0, 50),
+            "link-zstd": lambda: self.passing_link(ZSTD_TOOLKIT, "nvlink", 0, 25),
+            "link-four": lambda: self.passing_link(LZ4_TOOLKIT, "nvcc -dlink", 2, 100),
+            "link-failing": self.failing_link,
+            "why-undefined": lambda: self.why_undefined(self.workloads.nvidia_library("nccl12.so")),
+            "why-undefined-llvm": lambda: self.why_undefined(Path("/usr/lib/llvm-22/lib/libLLVM.so.1").resolve()),
+            "list": self.listing,
+            "symbols": self.symbols,
+            "prune": self.prune,
+            "size": self.size,
+            "scale-link": lambda: self.scaled_link("link.txt", 0),
+            "scale-failing": lambda: self.scaled_link("link-fail.txt", 1),
+            "scale-audit": self.scaled_audit,
+        }
+
+    def own(self, words: Words, folder: Path, toolkit: str = LZ4_TOOLKIT, status: int = 0) -> Side:
+        return Side([[self.nvar, *words]], folder, self.ours, toolchain(toolkit), status)
+
+    def peer(self, words: Words, folder: Path, toolkit: str = LZ4_TOOLKIT, status: int = 0) -> Side:
+        return Side([words], folder, self.theirs, toolchain(toolkit), status)
+
+    def ask(self, *words: str | Path) -> Any:
+        return json.loads(call([self.nvar, *words, "--format", "json"], self.workloads.top))
+
+    def same_file(self, name: str) -> bool:
+        return filecmp.cmp(self.ours / name, self.theirs / name, shallow=False)
+
+    def package(self) -> Job:
+        release, gnu = self.workloads.release(), self.workloads.binutils()
+        libraries = sorted((release / "obj").iterdir())[1 : 1 + PACKAGED_LIBRARIES]
+        own: list[Words] = []
+        peer: list[Words] = []
+        for library in libraries:
+            copies = {source: self.theirs / f"{source.stem}_nv.o" for source in sorted(library.iterdir())}
+            peer += [[gnu / "objcopy", *DEVICE_SECTIONS, source, copy] for source, copy in copies.items()]
+            peer.append([gnu / "ar", "crs", self.theirs / f"{library.name}.a", *copies.values()])
+            own.append([self.nvar, "extract", "--archive", self.ours / f"{library.name}.a", *copies])
+
+        def agrees() -> bool:
+            # Only nvar keeps the stack note.
+            for archive in self.ours.glob("*.a"):
+                call([gnu / "objcopy", *DEVICE_SECTIONS, archive], release)
+            return all(self.same_file(f"{library.name}.a") for library in libraries)
+
+        variables = toolchain(LZ4_TOOLKIT)
+        inputs = [source for library in libraries for source in library.iterdir()]
+        peer_side = Side(peer, release, self.theirs, variables)
+        return Job(Side(own, release, self.ours, variables), ("objcopy and ar", peer_side), inputs, agrees, 6)
+
+    def objcopy(self) -> Job:
+        release = self.workloads.release()
+        source = release / "obj/Pkg00001/Pkg00001u00.o"
+        own = self.own(["objcopy", *DEVICE_SECTIONS, source, self.ours / "x.o"], release)
+        peer = self.peer([self.workloads.binutils() / "objcopy", *DEVICE_SECTIONS, source, self.theirs / "x.o"], release)
+        return Job(own, ("objcopy", peer), [source], lambda: self.same_file("x.o"), 1)
+
+    def ar(self) -> Job:
+        folder = self.workloads.members(10_000)
+        members = sorted(folder.glob("*.o"))
+        names = [member.name for member in members]
+        own = self.own(["ar", "crs", self.ours / "x.a", *names], folder)
+        peer = self.peer(["llvm-ar-22", "crs", self.theirs / "x.a", *names], folder)
+        floor = Side([["cat", *names]], folder, self.bare, own.variables)
+        return Job(own, ("llvm-ar", peer), members, lambda: self.same_file("x.a"), 3, ("`cat` of the members", floor))
+
+    def link(self, release: Path, name: str, line: int, toolkit: str, statuses: tuple[int, int]) -> tuple[Side, Side]:
+        *words, output = link_lines(release, name)[line]
+        own = self.own(["check", "--format", "json", "--", *words, output], release, toolkit, statuses[0])
+        return own, self.peer([*words, self.theirs / output], release, toolkit, statuses[1])
+
+    def passing_link(self, toolkit: str, tool: str, line: int, target: float) -> Job:
+        release = self.workloads.release(toolkit=toolkit)
+        own, peer = self.link(release, "link.txt", line, toolkit, (0, 0))
+        return Job(own, (tool, peer), archives(release), lambda: passes(own), target)
+
+    def failing_link(self) -> Job:
+        release = self.workloads.release()
+        own, peer = self.link(release, "link-fail.txt", 2, LZ4_TOOLKIT, (1, 255))
+
+        def agrees() -> bool:
+            missed = set(re.findall(r"Undefined reference to '(\w+)'", peer.text("stderr")))
+            return missed == {finding["symbol"] for finding in json.loads(own.text())["findings"]} and is_mended(own)
+
+        return Job(own, ("nvcc -dlink", peer), archives(release), agrees, 20)
+
+    def why_undefined(self, library: Path) -> Job:
+        top = self.workloads.top
+        own, peer = self.own(["why-undefined", library, "--format", "json"], top), self.peer(["ldd", "-r", library], top)
+
+        def agrees() -> bool:
+            return passes(own) and not re.search("undefined symbol|not found", peer.text() + peer.text("stderr"))
+
+        return Job(own, ("ldd -r", peer), [library], agrees, 1)
+
+    def inspection(self, ours: Words, theirs: Words, name: str = "cusparse12.a") -> tuple[Side, Side, Path]:
+        library, top = self.workloads.nvidia_library(name), self.workloads.top
+        return self.own([*ours, library], top), self.peer([*theirs, library], top, ZSTD_TOOLKIT), library
+
+    def listing(self) -> Job:
+        own, peer, library = self.inspection(["list"], ["cuobjdump", "-lelf"])
+
+        def agrees() -> bool:
+            cubins = re.findall(r"\.(sm_\w+)\.cubin$", peer.text(), re.M)
+            return bool(cubins) and cubins == re.findall(r" cubin +(sm_\w+)", own.text())
+
+        return Job(own, ("cuobjdump -lelf", peer), [library], agrees, 100)
+
+    def symbols(self) -> Job:
+        own, peer, library = self.inspection(["symbols"], ["cuobjdump", "-symbols"])
+
+        def agrees() -> bool:
+            theirs = Counter(re.findall(r"^STT_(?!SECTION)\w+ +\w+ +\S+ +(?:U +)?(\S+)$", peer.text(), re.M))
+            images = self.ask("symbols", "--kind", "cubin", library)["images"]
+            return bool(theirs) and theirs == Counter(each["symbol"] for image in images for each in image["symbols"])
+
+        floor = dataclasses.replace(self.own(["size", "--by", "content", library], own.folder), output=self.bare)
+        return Job(own, ("cuobjdump -symbols", peer), [library], agrees, 5, ("decompression alone", floor))
+
+    def prune(self) -> Job:
+        own, peer, library = self.inspection(
+            ["prune", "--arch", "sm_80", "--allow-empty", "-o", self.ours / "x.a"],
+            ["nvprune", "-arch", "sm_80", "-o", self.theirs / "x.a"],
+        )
+
+        def cubins(side: Side) -> list[bytes]:
+            call(["cuobjdump", "-arch", "sm_80", "-xelf", "all", "x.a"], side.output, ZSTD_TOOLKIT)
+            return sorted(path.read_bytes() for path in side.output.glob("*.sm_80.cubin"))
+
+        def agrees() -> bool:
+            return cubins(own) == cubins(peer) != []
+
+        copy = ["dd", "bs=1M", "status=none", f"if={self.ours}/x.a", f"of={self.bare}/x.a"]
+        floor = Side([copy], own.folder, self.bare, own.variables)
+        return Job(own, ("nvprune", peer), [library], agrees, 15, ("a copy of the result", floor))
+
+    def size(self) -> Job:
+        own, peer, library = self.inspection(["size"], ["cubloaty"], "nccl12.so")
+
+        def agrees() -> bool:
+            theirs = json.loads(call(["cubloaty", "--format", "json", library], own.folder))["architectures"]
+            rows = self.ask("size", "--by", "target", library)["breakdowns"][0]["rows"]
+            ours = {row["name"]: (row["count"], row["size"]) for row in rows if "rest" not in row}
+            return ours == {target: (each["images"], each["size"]) for target, each in theirs.items()}
+
+        floor = dataclasses.replace(self.own(["size", "--by", "content", library], own.folder), output=self.bare)
+        return Job(own, ("cubloaty", peer), [library], agrees, 10, ("decompression alone", floor))
+
+    def scaled(self, large: Side, small: Side, inputs: Sequence[Path], is_right: Callable[[Side], bool]) -> Job:
+        tenth = dataclasses.replace(small, output=self.theirs)
+        return Job(large, (f"nvar on {LIBRARIES}", tenth), inputs, lambda: is_right(large) and is_right(tenth), 1 / 12)
+
+    def scaled_link(self, name: str, status: int) -> Job:
+        releases = [self.workloads.release(count) for count in (10 * LIBRARIES, LIBRARIES)]
+        large, small = (self.link(release, name, 2, LZ4_TOOLKIT, (status, 0))[0] for release in releases)
+        return self.scaled(large, small, archives(releases[0]), is_mended if status else passes)
+
+    def scaled_audit(self) -> Job:
+        areas = [self.workloads.installed(count) for count in (10 * LIBRARIES, LIBRARIES)]
+        large, small = (self.own(["audit", "--format", "json", "--gpu", "sm_80", "."], area) for area in areas)
+        return self.scaled(large, small, list(areas[0].glob("*/*")), passes)
+
+
+def archives(release: Path) -> list[Path]:
+    return [release / "main.o", *(release / "lib").iterdir()]
+
+
+def passes(side: Side) -> bool:
+    report = json.loads(side.text())
+    return bool(report["verdict"] == "pass" and not report["findings"])
+
+
+def is_mended(side: Side) -> bool:
+    """The fix must give the command that passes, with the base library in any spelling."""
+    fixed = json.loads(side.text())["findings"][0]["fixes"][0]["command"]
+    libraries = [re.findall(r"Pkg\d+_nv", " ".join(line)) for line in (fixed, link_lines(side.folder, "link.txt")[2])]
+    return sorted(libraries[0]) == sorted(libraries[1])

@@ -1,0 +1,122 @@
+"""Runs commands, and takes their time, their memory and their use of files."""
+
+import dataclasses
+import os
+import re
+import shutil
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+Words = Sequence[str | Path]
+
+# A run this long is not repeated: the noise is small beside it.
+LONG_SECONDS = 8.0
+SECONDS_FOR_REPEATS = 3.0
+FEWEST_RUNS, MOST_RUNS = 5, 201
+
+
+@dataclasses.dataclass(frozen=True)
+class Side:
+    """One tool's way to do a job: commands that run one after another."""
+
+    commands: Sequence[Words]
+    folder: Path
+    # Emptied before each run. It gets the files `stdout` and `stderr` too.
+    output: Path
+    variables: dict[str, str]
+    status: int = 0
+
+    def text(self, stream: str = "stdout") -> str:
+        return (self.output / stream).read_text(errors="replace")
+
+    def under(self, *prefix: str | Path, **variables: str) -> "Side":
+        commands = [[*prefix, *command] for command in self.commands]
+        return dataclasses.replace(self, commands=commands, variables=self.variables | variables)
+
+
+@dataclasses.dataclass(frozen=True)
+class Cost:
+    wall: float
+    cpu: float
+    bytes_from_disk: int = 0
+
+
+@dataclasses.dataclass(frozen=True)
+class Figures:
+    wall: float
+    cpu: float
+    # Of the largest process, with the pages of mapped files.
+    resident: int
+
+
+def run(side: Side) -> Cost:
+    shutil.rmtree(side.output, ignore_errors=True)
+    side.output.mkdir(parents=True)
+    os.chdir(side.folder)
+    lines = [[os.fspath(word) for word in command] for command in side.commands]
+    programs = [shutil.which(line[0], path=side.variables["PATH"]) or sys.exit(f"bench: no {line[0]}") for line in lines]
+    with open(side.output / "stdout", "wb") as stdout, open(side.output / "stderr", "wb") as stderr:
+        streams = [(os.POSIX_SPAWN_DUP2, stdout.fileno(), 1), (os.POSIX_SPAWN_DUP2, stderr.fileno(), 2)]
+        start = time.perf_counter()
+        ends = [
+            os.wait4(os.posix_spawn(program, line, side.variables, file_actions=streams), 0)
+            for program, line in zip(programs, lines)
+        ]
+        wall = time.perf_counter() - start
+    for line, (_, status, _) in zip(lines, ends):
+        if (code := os.waitstatus_to_exitcode(status)) != side.status:
+            sys.exit(f"bench: status {code}, not {side.status}: {' '.join(line)[:300]}\n{side.text('stderr')[-2000:]}")
+    cpu = sum(usage.ru_utime + usage.ru_stime for *_, usage in ends)
+    return Cost(wall, cpu, 512 * sum(usage.ru_inblock for *_, usage in ends))
+
+
+def first_run(side: Side) -> tuple[Cost, int]:
+    """Warms the caches, and takes the peak. A child of Python would start with Python's own, so GNU time stands between."""
+    log = side.output / "peaks"
+    cost = run(side.under("time", "--quiet", "--append", "--format=%M", f"--output={log}"))
+    peak = max(map(int, log.read_text().split())) << 10
+    log.unlink()
+    return cost, peak
+
+
+def figures(sides: Sequence[Side]) -> list[Figures]:
+    """Medians. The sides take turns, so that a change in the machine's load meets all alike."""
+    firsts = [first_run(side) for side in sides]
+    costs = [[cost] if cost.wall > LONG_SECONDS else [] for cost, _ in firsts]
+    short = [position for position, own in enumerate(costs) if not own]
+    a_round = sum(firsts[position][0].wall for position in short) or 1
+    for _ in range(min(max(FEWEST_RUNS, int(SECONDS_FOR_REPEATS / a_round)), MOST_RUNS)):
+        for position in short:
+            costs[position].append(run(sides[position]))
+    return [
+        Figures(statistics.median(cost.wall for cost in own), statistics.median(cost.cpu for cost in own), peak)
+        for own, (_, peak) in zip(costs, firsts)
+    ]
+
+
+def heap_peak(side: Side) -> int:
+    """Memory beyond mapped files, as glibc's own profiler counts it."""
+    run(side.under(LD_PRELOAD="libmemusage.so", MEMUSAGE_PROG_NAME=Path(side.commands[0][0]).name))
+    return max(map(int, re.findall(r"heap peak: (\d+)", side.text("stderr"))))
+
+
+def files_opened(side: Side, inputs: Iterable[Path]) -> tuple[int, int]:
+    """How often the inputs were opened, and how many of them."""
+    trace = side.output / "trace"
+    run(side.under("strace", "-f", "-A", "-z", "-y", "--seccomp-bpf", "-e", "trace=openat", "-o", trace))
+    known = {str(path.resolve()) for path in inputs}
+    opened = [path for path in re.findall(r"= \d+<(.*)>$", trace.read_text(), re.M) if path in known]
+    return len(opened), len(set(opened))
+
+
+def bytes_from_disk(side: Side, inputs: Iterable[Path]) -> int:
+    """With none of the inputs in the page cache. What the kernel reads ahead counts, as it would over a network."""
+    subprocess.run("sync", check=True)
+    for path in inputs:
+        with open(path, "rb") as file:
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+    return run(side).bytes_from_disk
