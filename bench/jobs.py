@@ -143,7 +143,7 @@ class Jobs:
 
         def agrees() -> bool:
             cubins = re.findall(r"\.(sm_\w+)\.cubin$", peer.text(), re.M)
-            return bool(cubins) and cubins == re.findall(r" cubin +(sm_\w+)", own.text())
+            return bool(cubins) and cubins == re.findall(r" cubin +(sm_\w+) (?!.*\(data in)", own.text())
 
         return Job(own, ("cuobjdump -lelf", peer), [library], agrees, 100)
 

@@ -1,9 +1,9 @@
 //! Whether the `libX_nv.a` that a device link would find has the device code of the `libX.so` that would be loaded.
 
-use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
+use hashbrown::{HashMap, HashSet};
 use nvar_diagnose::{Code, Finding, Subject, list, module_name, unreadable};
 use nvar_inspect::diff::{self, ModuleChange};
 use nvar_inspect::{Binary as Inspected, Filter};

@@ -6,7 +6,7 @@
 mod archives;
 mod gpus;
 mod listing;
-mod opened;
+
 mod plugins;
 mod release;
 
@@ -16,7 +16,6 @@ use nvar_diagnose::{Checker, Origin, Product, Report, unreadable};
 use nvar_formats::GpuTarget;
 use nvar_link::{InputError, Stage, map_in_order};
 
-use self::opened::Opened;
 use self::release::Release;
 
 pub trait Progress: Sync {
@@ -24,16 +23,15 @@ pub trait Progress: Sync {
     fn advance(&self);
 }
 
-/// An earlier area's files hide those of later ones.
+/// An earlier area's files hide those of later ones. Each is read many times, so the checker's system should keep them.
 pub fn audit(
     checker: Checker,
     areas: &[PathBuf],
     gpus: &[GpuTarget],
     progress: &dyn Progress,
 ) -> Result<Report, InputError> {
-    let system = &Opened::new(checker.system);
-    let release = Release::read(system, areas, progress)?;
-    let checker = Checker { system, folders: &release.folders, ..checker };
+    let release = Release::read(checker.system, areas, progress)?;
+    let checker = Checker { folders: &release.folders, ..checker };
 
     let tops = release.tops();
     let product = |&top: &usize| {

@@ -1,8 +1,8 @@
 //! The files of a release that are worth opening, told by their names and places.
 
-use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
+use hashbrown::HashSet;
 use nvar_diagnose::file_name;
 use nvar_link::{AtPlace, InputError, Place, System};
 

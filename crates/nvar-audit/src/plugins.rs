@@ -1,7 +1,6 @@
 //! Plugins whose kernels launch when each is opened alone, and not after another.
 
-use std::collections::{HashMap, HashSet};
-
+use hashbrown::{HashMap, HashSet};
 use indexmap::IndexSet;
 use nvar_diagnose::{Checker, Code, Finding, SymbolFilter};
 use nvar_link::{Harm, Outcome, Plugin, load_plugins};

@@ -1,9 +1,9 @@
 //! The binaries that the overlay of the areas leaves in sight, and which of them need which.
 
-use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
 use bstr::BString;
+use hashbrown::{HashMap, HashSet};
 use indexmap::{IndexMap, IndexSet};
 use nvar_formats::cuda::{self, ModuleId};
 use nvar_formats::elf::{Dynamic, Elf};
@@ -46,7 +46,7 @@ impl<'a> Release<'a> {
     pub(crate) fn read(system: &'a dyn System, areas: &[PathBuf], progress: &dyn Progress) -> Result<Self, InputError> {
         let mut unread = Vec::new();
         let files = listing::list(system, areas, &mut unread)?;
-        let mut first_area = HashMap::new();
+        let mut first_area = IndexMap::new();
         let mut by_real_path: IndexMap<_, Vec<&File>> = IndexMap::new();
         let mut archives: IndexMap<_, Vec<_>> = IndexMap::new();
         for file in files.iter().filter(|file| !file.is_external) {
@@ -58,7 +58,7 @@ impl<'a> Release<'a> {
             }
         }
         let all_names = Vec::from_iter(by_real_path.into_values());
-        let (mut binaries, mut by_name) = (Vec::new(), HashMap::<&[u8], Vec<usize>>::new());
+        let (mut binaries, mut by_name) = (Vec::new(), IndexMap::<&[u8], Vec<usize>>::new());
         for (names, read) in
             all_names.iter().zip(in_turn(progress, "reading", &all_names, |names| Binary::read(system, names[0])))
         {

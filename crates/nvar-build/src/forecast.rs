@@ -1,6 +1,6 @@
 //! The files as they will be once a build has got some way, seen from any working folder.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::io::{self, ErrorKind};
 use std::path::{Component, Path, PathBuf};
@@ -8,6 +8,7 @@ use std::sync::{Mutex, PoisonError};
 use std::time::SystemTime;
 
 use bstr::{BString, ByteSlice};
+use hashbrown::{HashMap, HashSet};
 use nvar_link::{Bytes, Entry, FileId, FileSystem, System, Variables, as_word};
 
 /// As in Linux.

@@ -1,9 +1,10 @@
 //! The loads and launches of what a build makes: its programs, and the libraries that none of its links takes.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use bstr::ByteSlice;
+use hashbrown::HashSet;
 use indexmap::IndexSet;
 use nvar_diagnose::{Change, Checker, Code, Finding, Product};
 use nvar_formats::elf::Dynamic;

@@ -1,9 +1,10 @@
 //! Takes a tree's steps in the order of their dependencies, and then loads what they make.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use bstr::{BString, ByteSlice};
+use hashbrown::{HashMap, HashSet};
 use indexmap::IndexSet;
 use nvar_diagnose::{Checker, Code, Finding, Origin, Report, diagnose_other_program, file_name, list};
 

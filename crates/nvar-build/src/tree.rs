@@ -1,9 +1,9 @@
 //! A build tree: its steps, and what it makes besides.
 
-use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use bstr::ByteSlice;
+use hashbrown::HashSet;
 use nvar_formats::archive::base_name;
 use nvar_link::{AtPlace, Bytes, FileSystem, InputError, Place, System, as_path, as_word};
 
@@ -72,7 +72,7 @@ impl<'a> Tree<'a> {
         let (system, top) = (self.system, &self.top);
         let mut with_own = Forecast::new(system);
         if let Some((path, text)) = &rule.response_file {
-            let (path, bytes) = (resolve(system, &top.join(path)), Bytes::new(text.clone()));
+            let (path, bytes) = (resolve(system, &top.join(path)), Bytes::new(text.to_vec()));
             with_own.put(&path, Planned::File(bytes.clone()));
             self.by_products.push((path, ByProduct::File(bytes)));
         }

@@ -1,9 +1,9 @@
 //! Chooses among the files that could supply what is missing.
 
-use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
 use bstr::BStr;
+use hashbrown::HashMap;
 
 use indexmap::{IndexMap, IndexSet};
 use nvar_link::{DeviceDefinition, Exporter, HostDefinition, Role, Source};

@@ -1,8 +1,7 @@
 //! Writes GNU archives: the magic, the index, the table of long names, the members.
 
-use std::collections::HashMap;
-
 use bstr::{BStr, BString, ByteSlice};
+use hashbrown::HashMap;
 use nvar_formats::archive::{HEADER_END, HEADER_SIZE, MAGIC, Stamp, THIN_MAGIC, base_name};
 use nvar_formats::{SymbolState, linker_symbols};
 

@@ -1,8 +1,7 @@
 //! A program or shared library that shows to linkers and to the loader what the real one will, and holds no code.
 
-use std::collections::HashMap;
-
 use bstr::{BStr, ByteSlice};
+use hashbrown::HashMap;
 use indexmap::{IndexMap, IndexSet};
 use nvar_formats::{Binding, Machine, SymbolKind, Visibility};
 use object::pod::{bytes_of, bytes_of_slice};

@@ -1,6 +1,8 @@
 //! How `ar` adds, replaces, moves and picks members, whatever a member is.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::VecDeque;
+
+use hashbrown::HashMap;
 
 /// Finds members by name. Names may repeat; each member is found once.
 pub struct Finder<'name>(HashMap<&'name [u8], VecDeque<usize>>);

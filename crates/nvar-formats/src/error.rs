@@ -17,6 +17,7 @@ pub enum Error {
 }
 
 impl Error {
+    #[cold]
     pub(crate) fn truncated(what: impl Display) -> Self {
         Self::Truncated(what.to_string())
     }

@@ -3,9 +3,8 @@
 //! An entry is a name and a comdat key, both ending in NUL, then `u8 kind`, `u8 visibility`,
 //! `u64 size` and `u32 slot`.
 
-use std::collections::HashMap;
-
 use bstr::ByteSlice;
+use hashbrown::HashMap;
 
 use crate::bytes::View;
 use crate::elf::Elf;

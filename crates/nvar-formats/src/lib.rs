@@ -26,7 +26,7 @@ mod machine;
 pub mod script;
 
 pub use addressing::Addressing;
-pub use compression::Compression;
+pub use compression::{Compression, Decoded};
 pub use error::{Error, Result};
 pub use file_kind::FileKind;
 pub use gpu_code::{GpuCode, Platform};

@@ -46,21 +46,14 @@ impl ListedSymbol {
 
     /// Whether the compiler made it for its own ends, as it does for string literals and parameters.
     pub fn is_internal(&self) -> bool {
-        const PREFIXES: [&str; 10] = [
-            "$",
-            ".",
-            "__UDT",
-            "__UFT",
-            "__unnamed_",
-            "__ocg_",
-            "__nv_reservedSMEM",
-            "__hip_cuid_",
-            "__const.",
-            "llvm.",
-        ];
-        PREFIXES.iter().any(|prefix| self.name.starts_with(prefix.as_bytes()))
-            || matches!(&self.name[..], b"_param" | b"_SREG")
+        is_internal(&self.name)
     }
+}
+
+pub(crate) fn is_internal(name: &[u8]) -> bool {
+    const PREFIXES: [&str; 10] =
+        ["$", ".", "__UDT", "__UFT", "__unnamed_", "__ocg_", "__nv_reservedSMEM", "__hip_cuid_", "__const.", "llvm."];
+    PREFIXES.iter().any(|prefix| name.starts_with(prefix.as_bytes())) || matches!(name, b"_param" | b"_SREG")
 }
 
 impl From<DeviceSymbol> for ListedSymbol {

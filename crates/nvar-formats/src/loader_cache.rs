@@ -4,9 +4,8 @@
 //! `u32 path`, `u32` unused and `u64` processor features. String offsets count from the header.
 //! Up to glibc 2.31 a table of an older format comes first.
 
-use std::collections::HashMap;
-
 use bstr::BStr;
+use hashbrown::HashMap;
 
 use crate::bytes::View;
 use crate::{Error, Result};

@@ -1,10 +1,10 @@
 //! Gets at the members of an archive, following a thin one to the files that it names.
 
-use std::collections::HashMap;
-use std::collections::hash_map::Entry;
 use std::path::{Path, PathBuf};
 
 use bstr::BString;
+use hashbrown::HashMap;
+use hashbrown::hash_map::Entry;
 use nvar_formats::archive::{Archive, Member, Stamp, Storage};
 
 use crate::files::as_path;

@@ -1,8 +1,9 @@
 //! Tells code that must serve every GPU from code that is launched only after a look at the GPU.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 use std::path::Path;
 
+use hashbrown::HashMap;
 use nvar_formats::GpuTarget;
 use nvar_formats::cuda::{Suffix, Target};
 

@@ -1,10 +1,10 @@
 //! What a simulated device link did.
 
-use std::collections::{HashMap, HashSet};
 use std::fmt;
 use std::path::{Path, PathBuf};
 
 use bstr::BString;
+use hashbrown::{HashMap, HashSet};
 use indexmap::{IndexMap, IndexSet};
 use nvar_formats::cuda::{CudaVersion, DeviceSymbolKind, ModuleId, Prototype, Target};
 use nvar_formats::hip::TargetId;

@@ -1,7 +1,7 @@
-use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use bstr::BString;
+use hashbrown::HashSet;
 use nvar_formats::GpuTarget;
 
 use crate::{Command, DeviceLink, Symbol, System, as_word};

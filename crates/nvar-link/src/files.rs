@@ -2,14 +2,12 @@
 
 use std::ffi::OsString;
 use std::io;
-use std::ops::{Deref, Range};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::time::SystemTime;
 
 use bstr::BString;
 
-use crate::unwritten::Unwritten;
+use crate::Bytes;
 
 pub trait FileSystem: Sync {
     fn read(&self, path: &Path) -> io::Result<Bytes>;
@@ -52,34 +50,6 @@ pub struct Entry {
     pub path: PathBuf,
     /// Also true of a link to a folder.
     pub is_folder: bool,
-}
-
-/// All or part of a file's contents, cheap to clone.
-#[derive(Clone)]
-pub struct Bytes {
-    file: Arc<dyn AsRef<[u8]> + Send + Sync>,
-    range: Range<usize>,
-    /// If they only stand for a file that a build has yet to write.
-    pub(crate) unwritten: Option<Arc<Unwritten>>,
-}
-
-impl Bytes {
-    pub fn new(file: impl AsRef<[u8]> + Send + Sync + 'static) -> Self {
-        Self { range: 0..file.as_ref().len(), file: Arc::new(file), unwritten: None }
-    }
-
-    pub(crate) fn part(&self, range: &Range<usize>) -> Self {
-        let range = self.range.start + range.start..self.range.start + range.end;
-        Self { file: Arc::clone(&self.file), range, unwritten: None }
-    }
-}
-
-impl Deref for Bytes {
-    type Target = [u8];
-
-    fn deref(&self) -> &[u8] {
-        &(*self.file).as_ref()[self.range.clone()]
-    }
 }
 
 /// The folder that holds `path`, in a form that can be opened.

@@ -1,8 +1,7 @@
 //! Finds the host symbols that a set of objects and loaded binaries leaves undefined.
 
-use std::collections::{HashMap, HashSet};
-
 use bstr::{BStr, ByteSlice};
+use hashbrown::{HashMap, HashSet};
 use indexmap::{IndexMap, IndexSet};
 use nvar_formats::{LinkerSymbol, SymbolState};
 

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use nvar_formats::cuda::{DeviceCode, Image, ImageKind, Suffix, Target};
 use nvar_formats::hip::TargetId;
 
+use crate::Bytes;
 use crate::nvlink::{Rules, TRIED};
 
 /// What an image's header says, on which the choice is made.
@@ -104,9 +105,10 @@ pub(crate) fn own_targets(images: impl Iterator<Item = Label> + Clone) -> Vec<Ta
     images.filter(|&(kind, _)| Some(readability(kind)) == best).map(|(_, target)| target).collect()
 }
 
-/// `None` for an opaque image.
-pub(crate) fn decode(image: &Image) -> Result<Option<DeviceCode>, String> {
-    image.code().map_err(|error| format!("in the code for {}: {error}", image.target))
+/// `None` for an opaque image. Each of a file is decoded once.
+pub(crate) fn decode(file: &Bytes, image: &Image) -> Result<Option<DeviceCode>, String> {
+    let decode = || image.code().map_err(|error| format!("in the code for {}: {error}", image.target));
+    file.recall(file.spot_of(image.own_bytes()), decode)
 }
 
 fn readability(kind: ImageKind) -> u8 {

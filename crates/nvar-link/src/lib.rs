@@ -5,6 +5,7 @@
 
 mod archive_members;
 mod breadth;
+mod bytes;
 mod closure;
 mod command;
 mod device;
@@ -20,6 +21,7 @@ mod launch;
 mod loader;
 mod modules;
 mod nvlink;
+mod opened;
 mod outcome;
 mod parallel;
 mod patterns;
@@ -34,6 +36,7 @@ mod unwritten;
 
 pub use archive_members::{ArchiveMember, Origin, archive_members};
 pub use breadth::Breadth;
+pub use bytes::{Backing, Bytes};
 pub use closure::reached;
 pub use command::host::OutputKind;
 pub use command::{ArgumentId, Command, DEVICE_RUNTIME, Edit, Rejection, TargetFault, Tool, split_words};
@@ -44,7 +47,7 @@ pub use device_link::{
     Warning,
 };
 pub use device_linker::DeviceLinker;
-pub use files::{Bytes, Entry, FileId, FileSystem, SAMPLE_OBJECT, System, Variables, as_path, as_word, folder_of};
+pub use files::{Entry, FileId, FileSystem, SAMPLE_OBJECT, System, Variables, as_path, as_word, folder_of};
 pub use hip_link::{Clang, HipSimulator, Unreached};
 pub(crate) use host_link::Obstacle;
 pub use host_link::{Flavour, HostDoubt, HostFault, HostLink, HostSimulator, PassedOver, Reason, Shelf};
@@ -54,8 +57,9 @@ pub use launch::{
 };
 pub use loader::{Plugin, Site};
 pub use nvlink::{Release, Simulator, VersionSource};
+pub use opened::Opened;
 pub use outcome::{BlindSpot, DeviceNeed, HostNeed, MissingLibrary, MissingVersion, Outcome, Reference, Stage};
-pub use parallel::{map_in_order, try_map_in_order};
+pub use parallel::{map_in_order, try_map_in_order, try_map_sized};
 pub use patterns::occurs_in;
 pub use place::{AtPlace, InputError, Place};
 pub use resolve::{Sides, load, load_plugins, resolve};

@@ -1,7 +1,6 @@
 //! What part a file plays for CUDA modules.
 
-use std::collections::HashSet;
-
+use hashbrown::HashSet;
 use indexmap::IndexSet;
 use nvar_formats::cuda::{self, ModuleId, ModuleSymbol};
 use nvar_formats::{GpuCode, LinkerSymbol, linker_symbols};

@@ -1,9 +1,9 @@
 //! What a resolution leaves open.
 
-use std::collections::HashSet;
 use std::path::PathBuf;
 
 use bstr::BString;
+use hashbrown::HashSet;
 use indexmap::{IndexMap, IndexSet};
 use nvar_formats::cuda::ModuleId;
 use nvar_formats::{GpuTarget, Machine};

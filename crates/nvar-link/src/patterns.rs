@@ -1,8 +1,7 @@
 //! The patterns in which an object lists the kernels and variables that its host code names.
 
-use std::collections::HashMap;
-
 use bstr::{BString, ByteSlice};
+use hashbrown::HashMap;
 
 /// Patterns for whole names, in which `*` is any text. A large link has as many as it has kernels,
 /// so they are found by the text ahead of their first `*`.

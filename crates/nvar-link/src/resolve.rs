@@ -1,8 +1,8 @@
 //! Resolves a set of input files, on the host and on the device.
 
-use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
+use hashbrown::HashSet;
 use indexmap::IndexMap;
 use nvar_formats::Machine;
 use nvar_formats::cuda::{self, ModuleId};

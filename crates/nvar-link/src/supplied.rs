@@ -97,8 +97,10 @@ pub(crate) fn is_host_only_library(name: &[u8]) -> bool {
 }
 
 fn is_listed(name: &[u8], names: &str, prefixes: &str) -> bool {
-    names.split_whitespace().any(|listed| name == listed.as_bytes())
-        || prefixes.split_whitespace().any(|prefix| name.starts_with(prefix.as_bytes()))
+    // Nearly all that are asked for are mangled, and none that is listed.
+    !name.starts_with(b"_Z")
+        && (names.split_whitespace().any(|listed| name == listed.as_bytes())
+            || prefixes.split_whitespace().any(|prefix| name.starts_with(prefix.as_bytes())))
 }
 
 /// A C name such as `cudaMalloc`.

@@ -1,9 +1,9 @@
 //! Reads an unpacked folder back, and tells what has changed in it.
 
-use std::collections::{HashMap, HashSet};
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
+use hashbrown::{HashMap, HashSet};
 use nvar_edit::{Part, Rebuilt, rebuild};
 use nvar_formats::GpuTarget;
 use nvar_formats::cuda::{Suffix, Target};
@@ -74,7 +74,7 @@ impl<'f> Folder<'f> {
                 code => code.at(&place)?,
             };
             if let Some(old) = old
-                && module.of_image(&images[old], images[old].code())? == &code[..]
+                && *module.of_image(&images[old], images[old].code())? == code[..]
             {
                 parts.push((place, Part::Kept(old)));
                 continue;

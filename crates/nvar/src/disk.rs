@@ -3,22 +3,32 @@
 use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io::{self, Read};
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::sync::LazyLock;
 use std::time::SystemTime;
 
 use bstr::BString;
 use nvar_link::{
-    AtPlace, Bytes, Entry, FileId, FileSystem, InputError, Place, SAMPLE_OBJECT, System, Variables, as_path,
+    AtPlace, Bytes, Entry, FileId, FileSystem, InputError, Opened, Place, SAMPLE_OBJECT, System, Variables, as_path,
 };
+use rustix::fs::OFlags;
+
+use crate::mapping::Mapping;
 
 /// A process may hold only about 65,000 mappings, and a small file is quicker to read anyway.
-const SMALLEST_MAPPED: u64 = 64 << 10;
+const SMALLEST_MAPPED: usize = 64 << 10;
 
 pub(crate) struct Disk;
 
 impl Disk {
+    /// For a command that only reads. It is never freed, since the end of the process does that faster.
+    pub(crate) fn opened_once() -> &'static dyn System {
+        static OPENED: LazyLock<Opened> = LazyLock::new(|| Opened::new(&Disk));
+        &*OPENED
+    }
+
     /// Reads a file that the user named.
     pub(crate) fn input(path: &Path) -> Result<Bytes, InputError> {
         Self.read(path).at(&Place::file(path))
@@ -27,8 +37,10 @@ impl Disk {
 
 impl FileSystem for Disk {
     fn read(&self, path: &Path) -> io::Result<Bytes> {
-        // Checked before the open, which on a pipe would wait for ever.
-        let metadata = fs::metadata(path)?;
+        // Without these flags, the open of a pipe would wait for ever.
+        let flags = (OFlags::NONBLOCK | OFlags::NOCTTY).bits().cast_signed();
+        let file = File::options().read(true).custom_flags(flags).open(path)?;
+        let metadata = file.metadata()?;
         if !metadata.is_file() {
             return Err(io::Error::other(if metadata.is_dir() {
                 "a folder, not a file"
@@ -36,16 +48,14 @@ impl FileSystem for Disk {
                 "not a regular file"
             }));
         }
-        let mut file = File::open(path)?;
-        if metadata.len() < SMALLEST_MAPPED {
-            let mut contents = Vec::new();
-            file.read_to_end(&mut contents)?;
-            return Ok(Bytes::new(contents));
+        match usize::try_from(metadata.len()) {
+            Ok(size @ ..SMALLEST_MAPPED) => {
+                let mut contents = Vec::with_capacity(size);
+                file.take(metadata.len()).read_to_end(&mut contents)?;
+                Ok(Bytes::new(contents))
+            }
+            _ => Mapping::of(&file).map(Bytes::new),
         }
-        // SAFETY: the mapping is only read. As with any linker, a file must not be changed in place meanwhile.
-        #[expect(unsafe_code)]
-        let mapping = unsafe { memmap2::Mmap::map(&file) }?;
-        Ok(Bytes::new(mapping))
     }
 
     fn list(&self, folder: &Path) -> io::Result<Vec<Entry>> {

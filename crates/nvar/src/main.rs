@@ -7,6 +7,7 @@ mod commands;
 mod disk;
 mod filtering;
 mod manual;
+mod mapping;
 mod options;
 mod render;
 mod repackaging;

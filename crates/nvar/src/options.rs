@@ -26,7 +26,13 @@ impl Searching {
     /// A mistyped folder is an error even when nothing has to be looked for.
     pub(crate) fn checker(&self) -> Result<Checker<'_>> {
         self.trees.iter().try_for_each(|tree| std::fs::read_dir(tree).map(drop).at(&Place::file(tree)))?;
-        Ok(Checker { system: &Disk, trees: &self.trees, folders: &[], cuda_version: None, hardware: Hardware::UNKNOWN })
+        Ok(Checker {
+            system: Disk::opened_once(),
+            trees: &self.trees,
+            folders: &[],
+            cuda_version: None,
+            hardware: Hardware::UNKNOWN,
+        })
     }
 }
 

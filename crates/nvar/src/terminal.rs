@@ -36,12 +36,20 @@ pub(crate) fn write(text: &str) {
 /// Names come from input files, and must not steer the terminal or start a line of their own.
 pub(crate) fn printable(text: impl Display) -> String {
     let mut safe = String::new();
-    for letter in text.to_string().chars() {
+    push_printable(&mut safe, &text.to_string());
+    safe
+}
+
+pub(crate) fn push_printable(safe: &mut String, text: &str) {
+    // Without a branch for each byte, this becomes vector instructions.
+    if text.bytes().fold(true, |is_plain, byte| is_plain & matches!(byte, b' '..=b'~')) {
+        return safe.push_str(text);
+    }
+    for letter in text.chars() {
         if letter.is_control() || matches!(letter, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}') {
             safe.extend(letter.escape_default());
         } else {
             safe.push(letter);
         }
     }
-    safe
 }

@@ -2,10 +2,10 @@
 
 mod recipes;
 
-use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
 use bstr::ByteSlice;
+use hashbrown::HashMap;
 use indexmap::IndexSet;
 use nvar_diagnose::Finding;
 use nvar_formats::GpuCode;

@@ -1,9 +1,9 @@
 //! The `build.make` that CMake's Makefile generator writes for each target.
 
-use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
 use bstr::ByteSlice;
+use hashbrown::HashMap;
 use indexmap::IndexMap;
 use nvar_link::{AtPlace, FileSystem, InputError, Place, as_path};
 

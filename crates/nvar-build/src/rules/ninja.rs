@@ -1,10 +1,10 @@
 //! Ninja's files: variables, rules, build statements, `include` and `subninja`.
 
-use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use bstr::{BString, ByteSlice};
+use hashbrown::HashMap;
 use nvar_diagnose::shell_line;
 use nvar_link::{AtPlace, FileSystem, InputError, Place, as_path};
 

@@ -1,7 +1,8 @@
 //! Tells which errors of a log a finding from the files is about.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 
+use hashbrown::HashMap;
 use nvar_link::{Stage, Symbol, as_path};
 
 use super::LoggedError;

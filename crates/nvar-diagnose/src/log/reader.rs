@@ -1,10 +1,10 @@
 //! Follows a log line by line, and joins the lines of each error.
 
-use std::collections::{HashMap, HashSet};
 use std::io::{self, BufRead};
 use std::path::{Path, PathBuf};
 
 use bstr::{BString, ByteSlice};
+use hashbrown::{HashMap, HashSet};
 use indexmap::IndexMap;
 use nvar_link::{FileSystem, Place, Stage, Symbol, as_path, as_word};
 use regex::bytes::Captures;

@@ -1,9 +1,9 @@
 //! Finds a host link that passes, by adding, moving and keeping inputs. Each trial is simulated.
 
-use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use bstr::BString;
+use hashbrown::HashSet;
 use indexmap::{IndexMap, IndexSet};
 use nvar_formats::cuda::ModuleSymbol;
 use nvar_link::{

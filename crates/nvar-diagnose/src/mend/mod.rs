@@ -7,11 +7,12 @@ mod spelling;
 mod supply;
 
 use std::cell::{OnceCell, RefCell};
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::rc::Rc;
 
 use bstr::BString;
+use hashbrown::{HashMap, HashSet};
 use indexmap::{IndexMap, IndexSet};
 use nvar_formats::GpuTarget;
 use nvar_link::{Command, DeviceLink, DeviceLinker, DeviceNeed, Edit, Found, Outcome, SearchPath, Symbol, search};

@@ -1,9 +1,9 @@
 //! Turns the paths that a trial added into `-L` and `-l` flags, where those find the same files.
 
-use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use bstr::BString;
+use hashbrown::HashSet;
 use indexmap::IndexSet;
 use nvar_link::{Command, DeviceLink, Edit, as_word, folder_of};
 

@@ -1,9 +1,10 @@
 //! Trials for a link that lacks symbols.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::rc::Rc;
 
+use hashbrown::HashSet;
 use indexmap::IndexSet;
 use nvar_link::{DEVICE_RUNTIME, DeviceLink, DeviceNeed, Edit, Exporter, Found, Kept, Lost, Outcome, Role};
 

@@ -1,7 +1,6 @@
 //! A module's constructor calls `__cudaRegisterLinkedBinary<id>` or names `__hip_fatbin`, and no device link defines it.
 
-use std::collections::HashSet;
-
+use hashbrown::HashSet;
 use nvar_link::{HostNeed, Role, Source};
 
 use super::context::{Context, ModuleNeed, take_module_needs};

@@ -1,8 +1,9 @@
 //! Device code that a link leaves out without failing.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::BTreeSet;
 use std::path::Path;
 
+use hashbrown::HashSet;
 use indexmap::IndexMap;
 use nvar_formats::GpuTarget;
 use nvar_link::{DeviceLink, Fault, Lost, Place, Toolchain, Warning};

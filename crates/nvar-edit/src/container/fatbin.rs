@@ -35,7 +35,7 @@ pub(super) fn write<'data>(
                 } else if image.kind == CodeKind::Unknown {
                     return Err(misfit(image.kind, NAME));
                 } else {
-                    entries.append(entry(header.to_vec(), image.kind, image.code()?.into_owned(), wanted)?);
+                    entries.append(entry(header.to_vec(), image.kind, image.code()?.to_vec(), wanted)?);
                 }
             }
             Part::New { image, replaces } => {

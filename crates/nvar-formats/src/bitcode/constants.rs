@@ -1,7 +1,8 @@
 //! The values that exist before a function's instructions: globals first, then constants, which may name them.
 
 use std::cell::Cell;
-use std::collections::HashSet;
+
+use hashbrown::HashSet;
 
 use super::stream::{Block, index};
 use crate::{Error, Result};

@@ -3,8 +3,9 @@
 //! An item starts with an id: 0 ends a block, 1 starts one, 2 defines an abbreviation, 3 spells a record out, and
 //! the rest use the abbreviations in order, starting with those that block 0 defines for each kind of block.
 
-use std::collections::HashMap;
 use std::rc::Rc;
+
+use hashbrown::HashMap;
 
 use crate::bytes::View;
 use crate::{Error, Result};

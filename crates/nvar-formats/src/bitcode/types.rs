@@ -1,6 +1,6 @@
 //! As much of a module's types and attributes as it takes to read a call.
 
-use std::collections::HashMap;
+use hashbrown::HashMap;
 
 use super::stream::{Block, damaged, index};
 use crate::Result;

@@ -1,11 +1,15 @@
 //! What device code defines and needs, in one form for cubins, PTX and bitcode.
 
+use std::sync::Arc;
+
 use bstr::BString;
 
 use super::{CudaVersion, Prototype};
 
+/// Cheap to clone.
+#[derive(Clone)]
 pub struct DeviceCode {
-    pub symbols: Vec<DeviceSymbol>,
+    pub symbols: Arc<[DeviceSymbol]>,
     /// The toolkit that wrote a cubin, or the first that reads this version of PTX.
     pub toolkit: Option<CudaVersion>,
     /// The number of the virtual architecture that it was compiled for.

@@ -1,9 +1,7 @@
 //! The code of one module for one target, decoded on request.
 
-use super::{Bodies, CudaVersion, DeviceCode, Target, cubin, ptx};
-use crate::Result;
-use crate::bytes::View;
-use crate::compression::Compression;
+use super::{CudaVersion, DeviceCode, Target, cubin, ptx};
+use crate::{Compression, Decoded, Error, Result};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum ImageKind {
@@ -59,20 +57,20 @@ impl<'data> Image<'data> {
     /// `None` if its kind is opaque.
     pub fn code(&self) -> Result<Option<DeviceCode>> {
         match self.kind {
-            ImageKind::Cubin => self.read(cubin::code).map(Some),
-            ImageKind::Ptx => self.read(|data| ptx::code(data, self.options)).map(Some),
+            ImageKind::Cubin => cubin::code(&self.decoded()?).map(Some),
+            ImageKind::Ptx => ptx::code(&self.decoded()?, self.options).map(Some),
             ImageKind::Lto | ImageKind::Unknown => Ok(None),
         }
     }
 
-    /// For a cubin.
-    pub fn bodies(&self) -> Result<Bodies> {
-        self.read(Bodies::read)
+    pub fn decoded(&self) -> Result<Decoded<'data>> {
+        let all = self.payload.compression.decode(self.payload.stored, self.payload.decoded_size)?;
+        let (offset, size) = self.part.unwrap_or((0, all.len() as u64));
+        all.part(offset, size).ok_or_else(|| Error::truncated("a group of GPU images"))
     }
 
-    fn read<T>(&self, reader: impl FnOnce(&[u8]) -> Result<T>) -> Result<T> {
-        let decoded = self.payload.compression.decode(self.payload.stored, self.payload.decoded_size)?;
-        let (offset, size) = self.part.unwrap_or((0, decoded.len() as u64));
-        reader(View::new(&decoded, "a group of GPU images").slice(offset, size)?.bytes())
+    /// Bytes of its file at which no other image starts.
+    pub fn own_bytes(&self) -> &'data [u8] {
+        if self.header.is_empty() { self.payload.stored } else { self.header }
     }
 }

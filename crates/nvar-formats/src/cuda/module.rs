@@ -8,9 +8,8 @@
 //! | `.nvHR{K,D,C}{E,I}` | the kernels, device variables and constants that host code names, external and internal |
 //! | `.nvFatBinSegment` | a wrapper of 24 bytes for each fatbin: `u32 magic`, `u32 version`, two pointers |
 
-use std::collections::{HashMap, HashSet};
-
 use bstr::ByteSlice;
+use hashbrown::{HashMap, HashSet};
 
 use super::{Image, ImageKind, ModuleId, cubin, fatbin, ptx};
 use crate::bytes::View;

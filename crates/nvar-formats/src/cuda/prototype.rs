@@ -13,7 +13,7 @@ pub struct Prototype(BString);
 impl Prototype {
     /// A system call has its registers after a `|`, which PTX does not show.
     pub(super) fn new(text: &[u8]) -> Self {
-        Self(text.split_once_str("|").map_or(text, |(types, _)| types).into())
+        Self(text.split(|&byte| byte == b'|').next().unwrap_or(text).into())
     }
 }
 

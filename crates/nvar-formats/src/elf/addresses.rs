@@ -1,7 +1,6 @@
 //! What points where in a linked file, which may have no symbols to tell it.
 
-use std::collections::{HashMap, HashSet};
-
+use hashbrown::{HashMap, HashSet};
 use object::{LittleEndian as LE, elf};
 
 use super::sections::{Elf, Section};

@@ -11,7 +11,8 @@ mod versions;
 pub use dynamic::{Dynamic, Export, Import, LibrarySymbol};
 pub use hash::NameHash;
 pub(crate) use references::relocations;
+
 pub use sections::{Elf, Section};
-pub(crate) use sections::{check_section_table, section_data};
+pub(crate) use sections::{check_section_table, file_header, section_data};
 pub use symbols::Symbol;
 pub use versions::VersionNeed;

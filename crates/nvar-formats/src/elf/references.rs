@@ -32,7 +32,11 @@ impl Elf<'_> {
                 if to >= symbols.len() {
                     return Err(Error::damaged(format!("section {} names a symbol that does not exist", section.name)));
                 }
-                references.push(Reference { from: extents.symbol_at(patched, offset), to });
+                let reference = Reference { from: extents.symbol_at(patched, offset), to };
+                // An address takes two relocations, and a function's are together.
+                if !references.iter().rev().take(4).any(|&recent| recent == reference) {
+                    references.push(reference);
+                }
             }
         }
         references.sort_unstable();
@@ -57,16 +61,15 @@ impl Elf<'_> {
 }
 
 /// The offset and info fields, with which both forms of relocation start.
-pub(crate) fn relocations(section: &Section) -> Result<Vec<(u64, u64)>> {
-    Ok(match section.header.sh_type.get(LE) {
-        elf::SHT_REL => {
-            section.records::<elf::Rel64<LE>>()?.iter().map(|r| (r.r_offset.get(LE), r.r_info.get(LE))).collect()
-        }
-        elf::SHT_RELA => {
-            section.records::<elf::Rela64<LE>>()?.iter().map(|r| (r.r_offset.get(LE), r.r_info.get(LE))).collect()
-        }
-        _ => Vec::new(),
-    })
+pub(crate) fn relocations<'data>(section: &Section<'data>) -> Result<impl Iterator<Item = (u64, u64)> + use<'data>> {
+    let (short, long): (&[elf::Rel64<LE>], &[elf::Rela64<LE>]) = match section.header.sh_type.get(LE) {
+        elf::SHT_REL => (section.records()?, &[]),
+        elf::SHT_RELA => (&[], section.records()?),
+        _ => (&[], &[]),
+    };
+    let fields = short.iter().map(|each| (each.r_offset, each.r_info));
+    let fields = fields.chain(long.iter().map(|each| (each.r_offset, each.r_info)));
+    Ok(fields.map(|(offset, info)| (offset.get(LE), info.get(LE))))
 }
 
 struct Extent {
@@ -92,7 +95,7 @@ impl Extents {
             })
         };
         let mut extents: Vec<_> = symbols.iter().enumerate().filter_map(extent).collect();
-        extents.sort_by_key(|extent| (extent.section, extent.start, Reverse(extent.end)));
+        extents.sort_unstable_by_key(|extent| (extent.section, extent.start, Reverse(extent.end), extent.symbol));
         extents.dedup_by(|inner, outer| inner.section == outer.section && inner.end <= outer.end);
         Self(extents)
     }

@@ -27,11 +27,12 @@ impl<'data> Elf<'data> {
         let header = file_header(data)?;
         check_section_table::<Header>(data)?;
         let table = header.sections(LE, data)?;
-        let describe = |section| {
+        let describe = |section| -> Result<_> {
             let name = table.section_name(LE, section)?.as_bstr();
             Ok(Section { name, header: section, data: section_data(header, section, name, data)? })
         };
-        let sections = table.iter().map(describe).collect::<Result<_>>()?;
+        let mut sections = Vec::with_capacity(table.len());
+        table.iter().try_for_each(|section| describe(section).map(|section| sections.push(section)))?;
         Ok(Self { header, data, table, sections })
     }
 
@@ -93,7 +94,7 @@ impl<'data> Section<'data> {
     }
 }
 
-pub(super) fn file_header(data: &[u8]) -> Result<&Header> {
+pub(crate) fn file_header(data: &[u8]) -> Result<&Header> {
     let kind = FileKind::of(data);
     if kind != FileKind::Elf {
         return Err(Error::unsupported(format!("not an ELF file, but {kind}")));

@@ -35,10 +35,11 @@ impl<'data> Elf<'data> {
 
     pub(crate) fn symbols_in(&self, kind: elf::SectionType) -> Result<Vec<Symbol<'data>>> {
         let table = self.table.symbols(LE, self.data, kind)?;
-        let describe = |(index, entry)| {
+        let mut symbols = Vec::with_capacity(table.len());
+        for (index, entry) in table.enumerate() {
             let section = table.symbol_section(LE, entry, index)?.map(|section| section.0);
-            Ok(Symbol { name: table.symbol_name(LE, entry)?.as_bstr(), entry, section })
-        };
-        table.enumerate().map(describe).collect()
+            symbols.push(Symbol { name: table.symbol_name(LE, entry)?.as_bstr(), entry, section });
+        }
+        Ok(symbols)
     }
 }

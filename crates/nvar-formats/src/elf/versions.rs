@@ -1,8 +1,9 @@
 //! GNU symbol versions: the tables that give a name to each version number.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 
 use bstr::BStr;
+
 use object::{LittleEndian as LE, elf};
 
 use crate::Result;
@@ -17,7 +18,7 @@ pub struct VersionNeed<'data> {
 
 #[derive(Default)]
 pub(super) struct Versions<'data> {
-    pub(super) names: HashMap<u16, &'data BStr>,
+    pub(super) names: BTreeMap<u16, &'data BStr>,
     pub(super) defined: Vec<&'data BStr>,
     pub(super) needed: Vec<VersionNeed<'data>>,
 }

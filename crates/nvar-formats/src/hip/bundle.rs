@@ -147,5 +147,5 @@ impl<'data> Packed<'data> {
 
 fn decompress(data: &[u8]) -> Result<Cow<'_, [u8]>> {
     let Packed { compression, stream, plain_size, .. } = Packed::parse(data)?;
-    compression.decode(stream, plain_size)
+    Ok(compression.decode(stream, plain_size)?.into_cow())
 }

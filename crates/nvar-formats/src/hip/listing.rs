@@ -1,8 +1,7 @@
 //! A code object's symbols with their sizes. A note holds what each kernel takes, as MessagePack.
 
-use std::collections::{HashMap, HashSet};
-
 use bstr::ByteSlice;
+use hashbrown::{HashMap, HashSet};
 use object::read::elf::SectionHeader;
 use object::{LittleEndian as LE, elf};
 use rmpv::ValueRef;

@@ -1,6 +1,7 @@
 //! The relocatable device code of an object that clang compiled with `-fgpu-rdc`, one piece for each target.
 
 use std::borrow::Cow;
+use std::sync::Arc;
 
 use bstr::{BString, ByteSlice};
 
@@ -64,7 +65,7 @@ impl<'data> Piece<'data> {
     }
 
     /// `None` if it is of a kind that nvar does not read.
-    pub fn symbols(&self) -> Result<Option<Vec<DeviceSymbol>>> {
+    pub fn symbols(&self) -> Result<Option<Arc<[DeviceSymbol]>>> {
         match (self.target, FileKind::of(&self.code)) {
             (Some(_), FileKind::Bitcode) => {
                 Ok(Some(Bitcode::parse(&self.code)?.globals.into_iter().map(DeviceSymbol::from).collect()))

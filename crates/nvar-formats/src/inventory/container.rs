@@ -111,7 +111,7 @@ fn of_fatbin<'data>(images: &[Image<'data>]) -> Result<Vec<StoredImage<'data>>> 
         let whole_size = if is_plain { payload.stored.len() as u64 } else { payload.decoded_size };
         let group =
             (is_grouped && !payload.is_obfuscated).then(|| payload.compression.decode(payload.stored, whole_size));
-        let group = group.transpose()?.map(Arc::new);
+        let group = group.transpose()?.map(|all| Arc::new(all.into_cow()));
         let first = stored.len();
         for image in sharers {
             let (source, size) = match (&group, image.part) {

@@ -1,8 +1,7 @@
 //! What the bytes of a decompressed image are.
 
-use std::collections::HashSet;
-
 use bstr::ByteSlice;
+use hashbrown::HashSet;
 use object::{LittleEndian as LE, elf};
 
 use super::CodeKind;

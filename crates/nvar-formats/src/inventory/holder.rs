@@ -1,7 +1,6 @@
 //! Finds the containers of a file that is no archive.
 
-use std::collections::{HashMap, HashSet};
-
+use hashbrown::{HashMap, HashSet};
 use object::{LittleEndian as LE, elf};
 
 use super::{CodeKind, CodeStage, Container, Form, Home};

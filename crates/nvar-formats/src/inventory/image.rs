@@ -13,7 +13,7 @@ use crate::cuda::fatbin::Strings;
 use crate::cuda::{CudaVersion, DeviceSymbol, cubin, ptx};
 use crate::elf::Elf;
 use crate::hip::{self, offloading};
-use crate::{Compression, GpuTarget, ListedSymbol, Result};
+use crate::{Compression, Decoded, GpuTarget, ListedSymbol, Result};
 
 pub struct StoredImage<'data> {
     pub kind: CodeKind,
@@ -82,21 +82,14 @@ impl<'data> StoredImage<'data> {
     }
 
     /// As a file of its own would hold it. Obfuscated code is given as it is stored.
-    pub fn code(&self) -> Result<Cow<'_, [u8]>> {
-        let mut code = match &self.source {
+    pub fn code(&self) -> Result<Decoded<'_>> {
+        let code = match &self.source {
             Source::Own(stored, compression) => compression.decode(stored, self.size)?,
             Source::Shared(all, offset) => {
                 View::new(all, "a group of GPU images").slice(*offset, self.size)?.bytes().into()
             }
         };
-        if self.kind == CodeKind::Ptx {
-            let end = code.rfind_not_byteset(b"\0").map_or(0, |last| last + 1);
-            match &mut code {
-                Cow::Borrowed(text) => *text = &text[..end],
-                Cow::Owned(text) => text.truncate(end),
-            }
-        }
-        Ok(code)
+        Ok(if self.kind == CodeKind::Ptx { code.without_final_zeros() } else { code })
     }
 
     /// The bytes of its entry beside its own, where it has one to itself.
@@ -130,22 +123,30 @@ impl<'data> StoredImage<'data> {
         if !self.is_readable() {
             return Ok(Origin { toolkit: None, is_relocatable: self.kind == CodeKind::Lto });
         }
-        let code = self.code()?;
         let (toolkit, is_relocatable) = match self.kind {
+            CodeKind::Cubin if let Some((toolkit, is_relocatable)) = self.peek(cubin::Start::origin) => {
+                (Some(Toolkit::Cuda(toolkit)), is_relocatable)
+            }
             CodeKind::Cubin => {
+                let code = self.code()?;
                 let cubin = cubin::parse(&code)?;
                 (cubin::origin(&cubin)?.0.map(Toolkit::Cuda), cubin.is_relocatable())
             }
             CodeKind::Ptx => {
                 let is_relocatable =
                     self.strings().is_some_and(|strings| strings.options.contains_str("--compile-only"));
-                (ptx::toolkit(&code).map(Toolkit::Cuda), is_relocatable)
+                let toolkit = match self.peek(|(), start| ptx::is_ptx(start).then(|| ptx::toolkit(start))) {
+                    Some(toolkit) => toolkit,
+                    None => ptx::toolkit(&self.code()?),
+                };
+                (toolkit.map(Toolkit::Cuda), is_relocatable)
             }
             CodeKind::CodeObject => {
+                let code = self.code()?;
                 let object = Elf::parse(&code)?;
                 (hip::clang_version(&object).map(Toolkit::Clang), object.is_relocatable())
             }
-            _ => (bitcode::producer(&code)?.map(Toolkit::Clang), true),
+            _ => (bitcode::producer(&self.code()?)?.map(Toolkit::Clang), true),
         };
         Ok(Origin { toolkit, is_relocatable })
     }
@@ -167,6 +168,16 @@ impl<'data> StoredImage<'data> {
                 globals.map(|global| ListedSymbol { size: None, ..DeviceSymbol::from(global).into() }).collect()
             }
         }))
+    }
+
+    /// For a compiler's own output: whether its first bytes show that it defines a function. `false` proves nothing.
+    pub fn shows_function(&self) -> bool {
+        self.kind == CodeKind::Cubin && self.peek(cubin::Start::names_function) == Some(true)
+    }
+
+    fn peek<State: Default, T>(&self, look: impl Fn(&mut State, &[u8]) -> Option<T>) -> Option<T> {
+        let (Source::Own(stored, compression), mut state) = (&self.source, State::default()) else { return None };
+        compression.peek(stored, self.size, |start| look(&mut state, start))
     }
 
     fn is_readable(&self) -> bool {

@@ -24,16 +24,16 @@ pub(super) struct Digest {
 }
 
 impl Digest {
-    /// `None` if the filter leaves nothing of it.
-    pub(super) fn of(module: &Module, filter: &Filter) -> Result<Option<Self>, InputError> {
+    /// `None` if the filter leaves nothing of it. Its hashes are 0 unless it `may_pair` with a module of the other file.
+    pub(super) fn of(module: &Module, filter: &Filter, may_pair: bool) -> Result<Option<Self>, InputError> {
         let mut images = module.images()?;
         let (name, own_name, stage) = (module.name(&images), module.own_name(&images), module.stage(&images)?);
         let is_admitted = filter.admits_module(module, &images);
         images.retain(|image| is_admitted && filter.admits_image(image));
         let Some(sample) = images.iter().min_by_key(|image| image.kind) else { return Ok(None) };
-        let symbols = module.symbols(sample)?.unwrap_or_default();
+        let symbols = if may_pair { module.symbols(sample)?.unwrap_or_default() } else { Vec::new() };
         let defined = symbols.iter().filter(|symbol| symbol.is_defined() && !symbol.is_internal());
-        let codes = images.iter().map(|image| Ok(hash(module.of_image(image, image.code())?)));
+        let codes = images.iter().filter(|_| may_pair).map(|image| Ok(hash(&*module.of_image(image, image.code())?)));
         let id = module.container.id.clone();
         // A host compiler may remove the wrapper of an empty one.
         let is_stray_link =

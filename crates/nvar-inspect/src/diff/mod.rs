@@ -2,6 +2,7 @@
 
 mod digest;
 mod pairing;
+mod twins;
 
 use std::collections::BTreeSet;
 
@@ -53,15 +54,17 @@ pub struct ImageChange {
 }
 
 pub fn compare(files: [&Contents; 2], filter: &Filter) -> Result<Difference, InputError> {
-    let modules = files.map(Contents::modules);
-    let digests = |side: usize| try_map_in_order(&modules[side], |module| Digest::of(module, filter));
+    let mut modules = files.map(Contents::modules);
+    let twins = if filter.is_empty() { twins::take(&mut modules)? } else { Vec::new() };
+    let may_pair = modules.iter().all(|side| !side.is_empty());
+    let digests = |side: usize| try_map_in_order(&modules[side], |module| Digest::of(module, filter, may_pair));
     let all = [digests(0)?, digests(1)?];
     let sides = [0, 1].map(|side| {
         Vec::from_iter(
             modules[side].iter().zip(&all[side]).filter_map(|(module, digest)| Some((module, digest.as_ref()?))),
         )
     });
-    let sizes = sides.each_ref().map(|side| side.iter().map(|(_, digest)| digest.stored_size).sum());
+    let sizes = sides.each_ref().map(|side| side.iter().map(|(_, digest)| &digest.stored_size).chain(&twins).sum());
     let mut difference = Difference { verdict: Verdict::Same, same: 0, set_aside: 0, sizes, modules: Vec::new() };
     if files.iter().any(|file| file.hiding().next().is_some()) {
         return Ok(Difference { verdict: Verdict::Unknown, ..difference });
@@ -84,14 +87,16 @@ pub fn compare(files: [&Contents; 2], filter: &Filter) -> Result<Difference, Inp
         difference.set_aside = pairs.extract_if(.., is_added).count();
     }
     // Two files of one module each were named to be compared.
-    if let [[first @ Some(_), None], [None, second @ Some(_)]] = pairs[..] {
+    if let [[first @ Some(_), None], [None, second @ Some(_)]] = pairs[..]
+        && twins.is_empty()
+    {
         pairs = vec![[first, second]];
     }
     let changes = try_map_in_order(&pairs, |pair| {
         module_change([0, 1].map(|side| pair[side].map(|at| sides[side][at])), filter)
     })?;
     difference.modules.extend(changes.into_iter().flatten());
-    difference.same = pairs.len() - difference.modules.len();
+    difference.same = twins.len() + pairs.len() - difference.modules.len();
     if !difference.modules.is_empty() {
         difference.verdict = Verdict::Different;
     }

@@ -1,7 +1,8 @@
 //! Tells which module of one file is which of the other.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::VecDeque;
 
+use hashbrown::HashMap;
 use nvar_formats::inventory::CodeStage;
 
 use super::Sides;

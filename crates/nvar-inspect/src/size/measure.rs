@@ -1,12 +1,12 @@
 //! The sizes in one module.
 
 use bstr::BString;
-use indexmap::IndexMap;
+
 use nvar_formats::cuda::DeviceSymbolKind;
 use nvar_formats::inventory::{CodeKind, CodeStage, Content, StoredImage, shares};
-use nvar_link::InputError;
+use nvar_link::{InputError, try_map_sized};
 
-use super::{Amount, tally};
+use super::{Amount, IndexMap, tally};
 use crate::{Filter, Module};
 
 pub(super) struct ModuleSize {
@@ -44,7 +44,7 @@ impl ModuleSize {
         let is_admitted = filter.admits_module(module, &images);
         let (shown, hidden): (Vec<_>, Vec<_>) =
             images.iter().partition(|image| is_admitted && filter.admits_image(image));
-        let measure = |image| ImageSize::of(module, image, looks_inside.then_some(filter));
+        let measure = |image: &&StoredImage| ImageSize::of(module, image, looks_inside.then_some(filter));
         let name = module.name(&images);
         Ok(Self {
             // Many folders have a kernels.cu.
@@ -57,7 +57,7 @@ impl ModuleSize {
             is_data: module.container.is_data(),
             has_one_target: images.windows(2).all(|pair| pair[0].label() == pair[1].label()),
             size: module.container.size(),
-            images: shown.into_iter().map(measure).collect::<Result<_, _>>()?,
+            images: try_map_sized(&shown, |image| if looks_inside { image.size } else { 0 }, measure)?,
             filtered: hidden.into_iter().map(amount).fold(Amount::default(), Amount::plus),
         })
     }
@@ -72,7 +72,7 @@ impl ImageSize {
             kind: image.kind,
             amount: amount(image),
             header,
-            contents: IndexMap::new(),
+            contents: IndexMap::default(),
             symbols: Vec::new(),
             filtered: Amount::default(),
         };

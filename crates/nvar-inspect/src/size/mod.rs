@@ -9,12 +9,14 @@ use std::cmp::Reverse;
 use std::hash::Hash;
 
 use bstr::{BStr, ByteSlice};
-use indexmap::IndexMap;
+
 use nvar_formats::inventory::{CodeKind, CodeStage};
-use nvar_link::{InputError, Symbol, try_map_in_order};
+use nvar_link::{InputError, Symbol, map_in_order, try_map_in_order};
 
 use self::measure::{ImageSize, ModuleSize, SymbolSize};
 use crate::{Contents, Filter};
+
+type IndexMap<K, V> = indexmap::IndexMap<K, V, hashbrown::DefaultHashBuilder>;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Axis {
@@ -124,7 +126,10 @@ impl Sizes {
                 let row = |(name, amount): (&BStr, _)| Row { label: Label::Symbol(Symbol::new(name)), amount };
                 by_symbol().into_iter().map(row).collect()
             }
-            Axis::Template => text_rows(by_symbol().into_iter().map(|(name, amount)| (names::template(name), amount))),
+            Axis::Template => {
+                let named = |&(name, amount): &(&BStr, _)| (names::template(name), amount);
+                text_rows(map_in_order(&Vec::from_iter(by_symbol()), named).into_iter())
+            }
         };
         rows.sort_by_key(|row| Reverse(row.amount.stored));
         let sum = |amounts: &mut dyn Iterator<Item = Amount>| amounts.fold(Amount::default(), Amount::plus);
@@ -148,7 +153,7 @@ impl Sizes {
 
     /// Fatbins that are kept as data do not count, since `prune` leaves them.
     pub fn savings(&self) -> Vec<Saving> {
-        let mut savings: IndexMap<&String, (u64, usize)> = IndexMap::new();
+        let mut savings: IndexMap<&String, (u64, usize)> = IndexMap::default();
         for module in self.modules.iter().filter(|module| !module.is_data) {
             for image in &module.images {
                 savings.entry(&image.label).or_default().0 += image.amount.stored + image.header;
@@ -166,7 +171,7 @@ impl Sizes {
     /// A device link's copy of a module's kernel is no duplicate.
     pub fn duplicates(&self) -> Vec<Duplicate> {
         type Key<'s> = (&'s BStr, &'s String, CodeKind, bool, u64);
-        let mut copies: IndexMap<Key, Vec<u64>> = IndexMap::new();
+        let mut copies: IndexMap<Key, Vec<u64>> = IndexMap::default();
         for (module, image) in self.images() {
             for SymbolSize { name, amount, .. } in image.symbols.iter().filter(|symbol| symbol.is_kernel) {
                 let key =
@@ -174,7 +179,7 @@ impl Sizes {
                 copies.entry(key).or_default().push(amount.stored);
             }
         }
-        let mut by_kernel: IndexMap<&BStr, (u64, u64)> = IndexMap::new();
+        let mut by_kernel: IndexMap<&BStr, (u64, u64)> = IndexMap::default();
         for ((name, ..), sizes) in copies.into_iter().filter(|(_, sizes)| sizes.len() > 1) {
             let (copies, wasted) = by_kernel.entry(name).or_default();
             *copies = (sizes.len() as u64).max(*copies);
@@ -211,7 +216,7 @@ fn kind_name(module: &ModuleSize, image: &ImageSize) -> String {
 }
 
 fn tally<Key: Hash + Eq>(amounts: impl Iterator<Item = (Key, Amount)>) -> IndexMap<Key, Amount> {
-    let mut sums: IndexMap<Key, Amount> = IndexMap::new();
+    let mut sums: IndexMap<Key, Amount> = IndexMap::default();
     for (key, amount) in amounts {
         let sum = sums.entry(key).or_default();
         *sum = sum.plus(amount);

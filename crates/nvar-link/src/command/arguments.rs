@@ -1,8 +1,7 @@
 //! A line's arguments with those of the files that it names, and the rewriting of that line.
 
-use std::collections::{HashMap, HashSet};
-
 use bstr::{BString, ByteSlice};
+use hashbrown::{HashMap, HashSet};
 
 use super::host::Word;
 use super::words::{split_list, split_words};

@@ -1,9 +1,9 @@
 //! Programs that stand in front of a command, and the environment that they give it.
 
-use std::collections::HashMap;
 use std::path::PathBuf;
 
 use bstr::{BString, ByteSlice};
+use hashbrown::HashMap;
 use nvar_formats::archive::base_name;
 
 use crate::System;

@@ -1,9 +1,9 @@
 //! The toolkit that a command would run: its version, and the folders that nvcc adds.
 
-use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
 use bstr::{BString, ByteSlice};
+use hashbrown::HashMap;
 use nvar_formats::Machine;
 use nvar_formats::cuda::CudaVersion;
 

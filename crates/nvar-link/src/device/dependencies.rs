@@ -1,8 +1,9 @@
 //! Which libraries' relocatable code uses which others', and which of those are not among the inputs.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 
+use hashbrown::{HashMap, HashSet};
 use indexmap::{IndexMap, IndexSet};
 use nvar_formats::GpuTarget;
 use nvar_formats::cuda::Linkage;

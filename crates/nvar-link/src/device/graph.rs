@@ -1,11 +1,12 @@
 //! The symbols of all modules for one target, joined by name.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::VecDeque;
 
+use hashbrown::HashMap;
 use indexmap::IndexSet;
 use nvar_formats::cuda::{DeviceSymbol, DeviceSymbolKind, Linkage};
 
-use super::Module;
+use super::{Module, Symbols};
 use crate::reached;
 
 /// A module's position, and a symbol's position in it.
@@ -14,12 +15,12 @@ pub(super) type Node = (usize, usize);
 pub(super) struct Graph<'a> {
     modules: &'a [Module<'a>],
     /// By module. Empty for one without readable code for the target.
-    code: &'a [Vec<DeviceSymbol>],
+    code: &'a [Symbols],
     definitions: HashMap<&'a [u8], Node>,
 }
 
 impl<'a> Graph<'a> {
-    pub(super) fn new(modules: &'a [Module<'a>], code: &'a [Vec<DeviceSymbol>]) -> Self {
+    pub(super) fn new(modules: &'a [Module<'a>], code: &'a [Symbols]) -> Self {
         let mut graph = Self { modules, code, definitions: HashMap::new() };
         let mut exported: Vec<_> =
             graph.nodes().filter(|&node| graph.symbol(node).linkage == Linkage::Exported).collect();

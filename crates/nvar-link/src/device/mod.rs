@@ -6,16 +6,18 @@ mod dependencies;
 mod graph;
 mod modules;
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::BTreeSet;
 
+use hashbrown::HashSet;
 use indexmap::{IndexMap, IndexSet};
 use nvar_formats::GpuTarget;
-use nvar_formats::cuda::{DeviceSymbol, ModuleId};
+use nvar_formats::cuda::ModuleId;
 
 pub use self::dependencies::{Dependencies, Dependency, Library, dependencies};
 use self::graph::{Graph, Node};
 pub use self::modules::Loss;
 pub(crate) use self::modules::Module;
+use self::modules::Symbols;
 use crate::parallel::try_map_in_order;
 use crate::{BlindSpot, DeviceNeed, InputError, Outcome, Place, Reference, Symbol, supplied};
 
@@ -59,10 +61,10 @@ pub(crate) fn resolve(
 }
 
 /// By module: `None` if it is opaque, and nothing if it has no code for the target.
-fn code_for(modules: &[Module], target: GpuTarget) -> Result<Vec<Option<Vec<DeviceSymbol>>>, InputError> {
+fn code_for(modules: &[Module], target: GpuTarget) -> Result<Vec<Option<Symbols>>, InputError> {
     try_map_in_order(modules, |module| match module.part_for(target, None) {
         Some(part) => module.symbols(part),
-        None => Ok(Some(Vec::new())),
+        None => Ok(Some(Symbols::default())),
     })
 }
 

@@ -1,9 +1,10 @@
 //! The modules of a unit, and whether a device link would see them.
 
-use std::collections::HashSet;
+use std::sync::Arc;
 
 use bstr::BString;
-use nvar_formats::cuda::{self, DeviceSymbol, Image, ModuleId};
+use hashbrown::HashSet;
+use nvar_formats::cuda::{self, DeviceSymbol, Image, ImageKind, ModuleId};
 use nvar_formats::hip::Piece;
 use nvar_formats::{FileKind, GpuTarget};
 
@@ -25,6 +26,8 @@ pub enum Loss {
     /// CUDA code of clang's new offload driver, which only clang links.
     Offloaded,
 }
+
+pub(super) type Symbols = Arc<[DeviceSymbol]>;
 
 pub(crate) struct Module<'a> {
     pub(crate) unit: &'a Unit,
@@ -100,10 +103,23 @@ impl<'a> Module<'a> {
         }
     }
 
+    /// Whether a part is the PTX that one of these others was compiled from, and so has no definition that they lack.
+    pub(crate) fn is_source_of_any(&self, part: usize, others: &[usize]) -> bool {
+        let Code::Fatbin(images) = &self.code else { return false };
+        let is_product = |cubin: &Image| {
+            let code = || images::decode(&self.unit.bytes, cubin).ok().flatten();
+            cubin.target == images[part].target && code().is_some_and(|code| code.virtual_number == cubin.target.number)
+        };
+        let mut cubins = others.iter().map(|&other| &images[other]).filter(|image| image.kind == ImageKind::Cubin);
+        images[part].kind == ImageKind::Ptx && cubins.any(is_product)
+    }
+
     /// `None` for an opaque image.
-    pub(crate) fn symbols(&self, part: usize) -> Result<Option<Vec<DeviceSymbol>>, InputError> {
+    pub(crate) fn symbols(&self, part: usize) -> Result<Option<Symbols>, InputError> {
         let symbols = match &self.code {
-            Code::Fatbin(images) => images::decode(&images[part]).map(|code| code.map(|code| code.symbols)),
+            Code::Fatbin(images) => {
+                images::decode(&self.unit.bytes, &images[part]).map(|code| code.map(|code| code.symbols))
+            }
             Code::Offloaded(pieces) => {
                 let (target, piece) = &pieces[part];
                 piece.symbols().map_err(|error| format!("in the code for {target}: {error}"))

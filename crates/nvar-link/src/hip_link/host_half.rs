@@ -1,9 +1,9 @@
 //! The host link that follows a HIP device link.
 
-use std::collections::HashSet;
 use std::path::PathBuf;
 
 use bstr::{BString, ByteSlice};
+use hashbrown::HashSet;
 use indexmap::IndexSet;
 use nvar_edit::hip_link_stand_in;
 use nvar_formats::hip::{self, Bundle};

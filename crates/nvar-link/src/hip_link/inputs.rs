@@ -1,10 +1,10 @@
 //! Which of a command's inputs reach its device link. The rest are passed over in silence.
 
-use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use bstr::{BStr, BString, ByteSlice};
+use hashbrown::{HashMap, HashSet};
 use nvar_formats::FileKind;
 
 use super::HipSimulator;

@@ -1,7 +1,8 @@
 //! One target's link. A duplicate fails it, used or not, and an undefined symbol only if live code names it.
 
-use std::collections::{HashMap, HashSet, VecDeque};
+use std::collections::VecDeque;
 
+use hashbrown::{HashMap, HashSet};
 use indexmap::IndexMap;
 use nvar_formats::bitcode::GlobalKind;
 use nvar_formats::hip::TargetId;

@@ -11,11 +11,11 @@ mod survey;
 mod table;
 mod targets;
 
-use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use bstr::ByteSlice;
+use hashbrown::HashSet;
 use indexmap::IndexMap;
 use nvar_formats::archive::base_name;
 use nvar_formats::{Machine, Platform, host_machine};

@@ -1,11 +1,11 @@
 //! Input files as a HIP driver sees them. Each is read once, and each piece of code parsed once, however many targets
 //! and trial commands use it.
 
-use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use bstr::BString;
+use hashbrown::HashMap;
 use nvar_formats::archive::{Archive, base_name};
 use nvar_formats::bitcode::Bitcode;
 use nvar_formats::elf::Elf;

@@ -1,9 +1,10 @@
 //! The simulator's answers to a fix, most of which concern a command's inputs apart from linking them.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use bstr::{BString, ByteSlice};
+use hashbrown::HashSet;
 use nvar_formats::GpuTarget;
 use nvar_formats::archive::base_name;
 use nvar_formats::bitcode::{Global, Strength};

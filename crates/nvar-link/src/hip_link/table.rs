@@ -1,7 +1,6 @@
 //! lld's symbol table for one target: which modules it takes, and which definition wins.
 
-use std::collections::HashMap;
-
+use hashbrown::HashMap;
 use nvar_formats::Visibility;
 use nvar_formats::bitcode::{Bitcode, Global, Strength};
 

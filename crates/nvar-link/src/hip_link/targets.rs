@@ -1,7 +1,6 @@
 //! Sorts the inputs' pieces of code into one link for each target.
 
-use std::collections::HashSet;
-
+use hashbrown::HashSet;
 use indexmap::IndexMap;
 use nvar_formats::bitcode::GlobalKind;
 use nvar_formats::hip::{Container, TargetId};

@@ -1,9 +1,9 @@
 //! What a link that passes stores up: symbols that the loader will lack, and kernels that will not launch.
 
-use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;
 
 use bstr::ByteSlice;
+use hashbrown::{HashMap, HashSet};
 use indexmap::IndexMap;
 use nvar_formats::cuda::{ModuleId, ModuleSymbol};
 use nvar_formats::hip;

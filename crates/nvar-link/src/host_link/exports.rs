@@ -1,11 +1,11 @@
 //! Which of the output's own symbols other binaries see, and may displace.
 
 use std::cell::LazyCell;
-use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
 use bstr::{BStr, ByteSlice};
 use glob::Pattern;
+use hashbrown::{HashMap, HashSet};
 use nvar_formats::script::{SymbolPattern, VersionNode, parse_versions};
 use nvar_formats::{Binding, SymbolKind, Visibility};
 

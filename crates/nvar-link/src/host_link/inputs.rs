@@ -1,10 +1,10 @@
 //! The list of files that a linker works through: `-l` is looked up, and scripts are spelled out.
 
-use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use bstr::{BStr, BString};
+use hashbrown::HashSet;
 use nvar_formats::script::StubCommand;
 
 use super::store::{Content, Library, Members, Object};

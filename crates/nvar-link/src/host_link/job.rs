@@ -1,9 +1,9 @@
 //! One host link under the rules of one release: list, select, judge, look ahead.
 
-use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use bstr::BString;
+use hashbrown::HashSet;
 use nvar_formats::Machine;
 
 use super::exports::{Exports, Scripts};

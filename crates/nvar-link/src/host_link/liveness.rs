@@ -1,8 +1,7 @@
 //! The sections that reach the output. A reference from any other is no error.
 
-use std::collections::HashMap;
-
 use bstr::{BStr, ByteSlice};
+use hashbrown::HashMap;
 use nvar_formats::{Home, LinkSection, Linkable};
 
 use super::Flavour;

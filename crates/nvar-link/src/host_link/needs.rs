@@ -1,8 +1,7 @@
 //! Turns the table's open slots into needs: who has them, and why an input on the line did not serve.
 
-use std::collections::HashMap;
-
 use bstr::BStr;
+use hashbrown::HashMap;
 use indexmap::IndexMap;
 use nvar_formats::Visibility;
 

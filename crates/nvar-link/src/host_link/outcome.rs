@@ -1,9 +1,9 @@
 //! What a simulated host link did.
 
-use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;
 
 use bstr::BString;
+use hashbrown::{HashMap, HashSet};
 use indexmap::{IndexMap, IndexSet};
 
 use nvar_formats::{Addressing, Machine};

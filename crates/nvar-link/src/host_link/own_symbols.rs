@@ -1,8 +1,7 @@
 //! The symbols that a linker makes itself.
 
-use std::collections::HashSet;
-
 use bstr::BStr;
+use hashbrown::HashSet;
 
 use super::exports::Exports;
 use super::liveness::{bounded_section, live_sections};

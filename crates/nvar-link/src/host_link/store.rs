@@ -1,11 +1,11 @@
 //! Input files as a host linker sees them. Each is read once, however many trial commands use it.
 
 use std::cell::{OnceCell, RefCell};
-use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use bstr::BStr;
+use hashbrown::HashMap;
 use nvar_formats::archive::Archive;
 use nvar_formats::elf::{Dynamic, Elf, LibrarySymbol};
 use nvar_formats::script::{StubCommand, parse_stub};

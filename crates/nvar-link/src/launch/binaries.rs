@@ -1,10 +1,10 @@
 //! The modules, device links and other CUDA code of all binaries. Each is known by its position in these lists.
 
-use std::collections::HashMap;
 use std::ops::Range;
 use std::path::Path;
 
 use bstr::BString;
+use hashbrown::HashMap;
 use indexmap::IndexSet;
 use nvar_formats::SymbolState;
 use nvar_formats::cuda::{self, Contents, DeviceCode, HeldLink, HeldModule, ModuleId, ModuleSymbol, Target};
@@ -80,23 +80,24 @@ impl<'a> Binaries<'a> {
                 continue;
             }
             this.with_code.insert(binary);
+            let code = |images| Code::new(&unit.bytes, images);
             let first =
                 if this.modules_of[binary].is_empty() { this.modules.len() } else { this.modules_of[binary].start };
             for HeldModule { id, images, has_constructor } in modules {
                 doubts.extend(has_constructor.is_none().then(|| LaunchDoubt::Constructors(unit.place.clone())));
                 this.copies.entry(id.clone()).or_default().push(this.modules.len());
                 let has_constructor = has_constructor.unwrap_or(true);
-                this.modules.push(Module { binary, unit, id, code: images.map(Code::new), has_constructor });
+                this.modules.push(Module { binary, unit, id, code: images.map(code), has_constructor });
             }
             this.modules_of[binary] = first..this.modules.len();
-            let fatbins = Vec::from_iter(whole.into_iter().map(Code::new));
+            let fatbins = Vec::from_iter(whole.into_iter().map(code));
             this.whole.extend((!fatbins.is_empty()).then(|| Whole::new(binary, unit, fatbins)));
             for HeldLink { ids, images, may_be_several } in links {
                 for id in &ids {
                     this.link_for.entry(id.clone()).or_default().entry(binary).or_insert(this.links.len());
                 }
                 let planned_targets = unit.bytes.planned_targets().iter().filter_map(|target| target.cuda()).collect();
-                let (ids, code) = (ids.into_iter().collect(), images.map(Code::new));
+                let (ids, code) = (ids.into_iter().collect(), images.map(code));
                 this.links.push(Link { binary, unit, ids, may_be_several, code, planned_targets });
             }
         }

@@ -1,26 +1,28 @@
 //! The images of a module or a device link, each decoded at most once.
 
-use std::collections::HashSet;
 use std::sync::OnceLock;
 
 use bstr::BString;
-use nvar_formats::cuda::{Bodies, CudaVersion, DeviceCode, DeviceSymbol, DeviceSymbolKind, Image, ImageKind, Target};
+use hashbrown::HashSet;
+use nvar_formats::cuda::{CudaVersion, DeviceCode, DeviceSymbol, DeviceSymbolKind, Image, ImageKind, Target};
 
+use crate::bytes::{Bytes, Spot};
 use crate::images::{self, decode};
 
 pub(super) struct Code<'a> {
+    pub(super) file: &'a Bytes,
     pub(super) images: Vec<Image<'a>>,
     decoded: Vec<OnceLock<Result<Option<DeviceCode>, String>>>,
 }
 
 impl<'a> Code<'a> {
-    pub(super) fn new(images: Vec<Image<'a>>) -> Self {
-        Self { decoded: images.iter().map(|_| OnceLock::new()).collect(), images }
+    pub(super) fn new(file: &'a Bytes, images: Vec<Image<'a>>) -> Self {
+        Self { file, decoded: images.iter().map(|_| OnceLock::new()).collect(), images }
     }
 
     /// `None` if it is opaque or damaged.
     pub(super) fn read(&self, image: usize) -> Option<&DeviceCode> {
-        self.decoded[image].get_or_init(|| decode(&self.images[image])).as_ref().ok()?.as_ref()
+        self.decoded[image].get_or_init(|| decode(self.file, &self.images[image])).as_ref().ok()?.as_ref()
     }
 
     /// Any one image, since all have the same kernels. A cubin is the quickest to read.
@@ -33,10 +35,13 @@ impl<'a> Code<'a> {
         self.sample()?.toolkit
     }
 
-    /// For a cubin. They are large, and so not kept.
-    pub(super) fn bodies(&self, image: usize) -> Option<Bodies> {
-        let bodies = self.images[image].bodies();
-        bodies.map_err(|error| self.decoded[image].get_or_init(|| Err(error.to_string()))).ok()
+    pub(super) fn spot(&self, image: usize) -> Option<Spot> {
+        Some(self.file.spot_of(self.images.get(image)?.own_bytes()))
+    }
+
+    /// For damage that another reader has met.
+    pub(super) fn note_error(&self, image: usize, error: &str) {
+        self.decoded[image].get_or_init(|| Err(error.to_owned()));
     }
 
     /// The oldest driver that can compile or link an image.

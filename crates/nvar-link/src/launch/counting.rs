@@ -1,7 +1,8 @@
 //! The calls that each device link gets. It registers at the one that makes as many as it has modules, whoever calls.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::BTreeSet;
 
+use hashbrown::HashSet;
 use indexmap::IndexMap;
 use nvar_formats::cuda::{ModuleId, ModuleSymbol};
 

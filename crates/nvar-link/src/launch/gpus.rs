@@ -2,9 +2,8 @@
 //!
 //! If a device link has no cubin for it, the driver links the modules anew, each from its own cubin or PTX.
 
-use std::collections::HashSet;
-
 use bstr::BString;
+use hashbrown::HashSet;
 use nvar_formats::cuda::{CudaVersion, DeviceCode, ImageKind, Linkage, ModuleId, Target};
 
 use super::code::{Code, defined_names};

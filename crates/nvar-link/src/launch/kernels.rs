@@ -3,9 +3,8 @@
 //! Host code launches a kernel by the address of its stub. The loader may bind that to another binary's copy, so a
 //! kernel fares as the first that was registered under that address, with the runtime that the stub uses.
 
-use std::collections::{HashMap, HashSet};
-
 use bstr::BString;
+use hashbrown::{HashMap, HashSet};
 
 use nvar_formats::cuda::{self, CudaVersion, DeviceSymbol, Linkage};
 

@@ -4,6 +4,7 @@
 
 mod binaries;
 mod code;
+mod comparison;
 mod counting;
 mod gpus;
 mod hip;

@@ -1,9 +1,9 @@
 //! What running the constructors showed.
 
-use std::collections::HashMap;
 use std::path::PathBuf;
 
 use bstr::BString;
+use hashbrown::HashMap;
 use indexmap::IndexSet;
 use nvar_formats::cuda::{CudaVersion, ModuleId, Target};
 use nvar_formats::hip::TargetId;

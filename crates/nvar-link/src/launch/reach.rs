@@ -1,8 +1,7 @@
 //! Which kernels of some modules use which functions and variables. Modules are joined by names alone.
 
-use std::collections::HashMap;
-
 use bstr::BString;
+use hashbrown::HashMap;
 use indexmap::{IndexMap, IndexSet};
 use nvar_formats::cuda::DeviceCode;
 
@@ -28,7 +27,7 @@ pub(super) fn follow<'c>(
 ) -> IndexSet<&'c BString> {
     let mut steps: HashMap<&BString, Vec<&BString>> = HashMap::new();
     for code in modules {
-        for symbol in &code.symbols {
+        for symbol in code.symbols.iter() {
             let others = if let Route::Calls = route { &symbol.calls } else { &symbol.uses };
             for other in others.iter().map(|&other| &code.symbols[other].name) {
                 let (from, to) = if let Route::Users = route { (other, &symbol.name) } else { (&symbol.name, other) };

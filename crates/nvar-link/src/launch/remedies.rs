@@ -1,7 +1,8 @@
 //! Changes that give a device link the right calls. Each is tried by counting again.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 
+use hashbrown::HashMap;
 use indexmap::IndexSet;
 use nvar_formats::cuda::{ModuleId, ModuleSymbol};
 

@@ -1,38 +1,17 @@
 //! Whether a device link holds the code of the modules that are loaded. A module's id outlives most edits.
 
-use std::collections::{HashMap, HashSet};
-
 use bstr::BString;
+use hashbrown::{HashMap, HashSet};
 use indexmap::{IndexMap, IndexSet};
-use nvar_formats::cuda::{self, Bodies, Body, DeviceSymbolKind, ImageKind, Target};
+use nvar_formats::cuda::{self, Bodies, Target};
 
-use super::binaries::Module;
 use super::code::Code;
+use super::comparison::{Comparison, Differences, is_comparable};
 use super::reach::{self, Route};
 use super::{Hardware, Harm, LaunchFault, Stale, Started, Trouble};
 use crate::parallel::map_in_order;
 use crate::patterns::Patterns;
 use crate::{Place, Symbol};
-
-/// A cubin that a GPU would run, and the loaded modules that it stands for.
-struct Comparison<'s, 'a> {
-    link: usize,
-    /// The device-only copy that it is of, if the driver does the linking.
-    copy: Option<&'s Place>,
-    code: &'s Code<'a>,
-    image: usize,
-    modules: Vec<usize>,
-}
-
-/// Names, each with a module that defines it.
-#[derive(Default)]
-struct Differences {
-    changed: IndexMap<BString, usize>,
-    /// The same instructions, but a literal is missing.
-    with_other_literals: IndexMap<BString, usize>,
-    absent_kernels: IndexMap<BString, usize>,
-    linked_kernels: HashSet<BString>,
-}
 
 impl<'s, 'a> Started<'s, 'a> {
     pub(super) fn stale_links(&self, hardware: &Hardware) -> Vec<Trouble> {
@@ -124,61 +103,4 @@ impl<'s, 'a> Started<'s, 'a> {
             remedies: Default::default(),
         })
     }
-}
-
-/// nvlink makes new code from PTX and from LTO images.
-fn is_comparable(module: &Module, target: Target) -> bool {
-    module.code.as_ref().is_some_and(|code| !code.has(ImageKind::Lto) && code.cubins().any(|(_, own)| own == target))
-}
-
-impl Comparison<'_, '_> {
-    fn run(&self, modules: &[Module]) -> Option<Differences> {
-        let target = self.code.images[self.image].target;
-        let linked = self.code.bodies(self.image)?;
-        // Which of a module's cubins for one number nvlink takes differs between releases.
-        let read = |&module: &usize| {
-            let code = modules[module].code.as_ref().filter(|_| is_comparable(&modules[module], target))?;
-            let cubins =
-                code.cubins().filter(|(_, own)| own.number == target.number).map(|(image, _)| code.bodies(image));
-            cubins.collect::<Option<Vec<_>>>().filter(|all| all.iter().all(|own| own.can_be_compared_with(&linked)))
-        };
-        let own = map_in_order(&self.modules, read);
-        let sees_all =
-            own.iter().zip(&self.modules).all(|(own, &module)| own.is_some() || modules[module].id.is_device_runtime());
-
-        let mut candidates: IndexMap<&BString, (usize, Vec<&Body>)> = IndexMap::new();
-        for (cubins, &module) in
-            own.iter().zip(&self.modules).filter(|&(_, &module)| !modules[module].id.is_device_runtime())
-        {
-            for body in cubins.iter().flatten().flat_map(|cubin| &cubin.list) {
-                candidates.entry(&body.name).or_insert((module, Vec::new())).1.push(body);
-            }
-        }
-        let mut in_link: HashMap<&BString, Vec<&Body>> = HashMap::new();
-        linked.list.iter().for_each(|body| in_link.entry(&body.name).or_default().push(body));
-
-        let mut differences = Differences { linked_kernels: kernel_names(&linked), ..Differences::default() };
-        for (name, (module, bodies)) in candidates {
-            let list = match in_link.get(name) {
-                None if bodies[0].kind == DeviceSymbolKind::Kernel => &mut differences.absent_kernels,
-                // A template's instance may come from any module, also from one that cannot be compared.
-                Some(taken) if sees_all || bodies.iter().any(|body| body.is_strong) => {
-                    let mut alike =
-                        bodies.iter().filter(|own| taken.iter().any(|taken| linked.has_as(own, taken))).peekable();
-                    match alike.peek().is_some() {
-                        false => &mut differences.changed,
-                        true if !alike.any(|own| linked.has_literals_of(own)) => &mut differences.with_other_literals,
-                        true => continue,
-                    }
-                }
-                _ => continue,
-            };
-            list.insert(name.clone(), module);
-        }
-        Some(differences)
-    }
-}
-
-fn kernel_names(cubin: &Bodies) -> HashSet<BString> {
-    cubin.list.iter().filter(|body| body.kind == DeviceSymbolKind::Kernel).map(|body| body.name.clone()).collect()
 }

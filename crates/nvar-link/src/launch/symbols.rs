@@ -1,11 +1,11 @@
 //! Which binary's definition a reference reaches, be the binaries linked or yet to be.
 
 use std::cell::RefCell;
-use std::collections::HashMap;
 use std::path::Path;
 use std::rc::Rc;
 
 use bstr::{BStr, BString};
+use hashbrown::HashMap;
 
 use super::binaries::Binaries;
 use crate::loader::{Order, Scope};

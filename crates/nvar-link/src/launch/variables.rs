@@ -1,8 +1,7 @@
 //! Device variables of which several registered device links each have a copy.
 
-use std::collections::{HashMap, HashSet};
-
 use bstr::BString;
+use hashbrown::{HashMap, HashSet};
 use indexmap::{IndexMap, IndexSet};
 use nvar_formats::cuda::{self, DeviceSymbol, Linkage, MemorySpace};
 
@@ -26,7 +25,7 @@ impl Started<'_, '_> {
         });
         let mut holders: IndexMap<&BString, (bool, IndexSet<usize>)> = IndexMap::new();
         for (&link, images) in registered.iter().zip(images) {
-            for variable in images.into_iter().flat_map(|code| &code.symbols).filter(|symbol| is_state(symbol)) {
+            for variable in images.into_iter().flat_map(|code| code.symbols.iter()).filter(|symbol| is_state(symbol)) {
                 holders.entry(&variable.name).or_insert((variable.is_weak, IndexSet::new())).1.insert(link);
             }
         }

@@ -5,12 +5,11 @@ mod folders;
 mod order;
 mod site;
 
-use std::collections::HashMap;
-
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use bstr::{BStr, BString, ByteSlice};
+use hashbrown::HashMap;
 use indexmap::{IndexMap, IndexSet};
 use nvar_formats::elf::{Dynamic, Elf};
 use nvar_formats::{Error, FileKind, LoaderCache, Machine};
@@ -189,34 +188,35 @@ impl<'a> Loader<'a> {
         None
     }
 
-    fn candidates(&self, process: &Process, name: &BStr, user: Option<usize>, own: &[PathBuf]) -> Vec<PathBuf> {
-        let user = user.map(|user| &process.binaries[user]);
+    fn candidates<'c>(
+        &'c self,
+        process: &Process,
+        name: &'c BStr,
+        user: Option<usize>,
+        own: &'c [PathBuf],
+    ) -> Box<dyn Iterator<Item = PathBuf> + 'c> {
+        let (user, machine) = (user.map(|user| &process.binaries[user]), process.machine);
         if name.contains(&b'/') {
-            let name = self.site.rooted(as_path(name));
-            return folders::expand(as_word(&name), user.map_or(Path::new("."), |user| &user.origin), process.machine);
+            let (name, origin) = (self.site.rooted(as_path(name)), user.map_or(Path::new("."), |user| &user.origin));
+            return Box::new(folders::expand(as_word(&name), origin, machine).into_iter());
         }
         let file = as_path(name);
-        let system = folders::system(process.machine);
         let may_use_system = !user.is_some_and(|user| user.skips_system_folders);
-        let is_allowed = |path: &PathBuf| may_use_system || !system.iter().any(|folder| path.starts_with(folder));
-        let cached = self.cache.paths(name).iter().map(|path| as_path(path).to_owned());
-        let from_system = cached
-            .chain(system.iter().map(|folder| folder.join(file)))
-            .filter(is_allowed)
-            .map(|path| self.site.rooted(&path));
+        let from_system = std::iter::once_with(move || {
+            let system = folders::system(machine);
+            let is_allowed = |path: &PathBuf| may_use_system || !system.iter().any(|folder| path.starts_with(folder));
+            let cached = self.cache.paths(name).iter().map(|path| as_path(path).to_owned());
+            let paths = cached.chain(system.iter().map(|folder| folder.join(file))).filter(is_allowed);
+            Vec::from_iter(paths.map(|path| self.site.rooted(&path)))
+        });
         // The loader prefers these where the processor can run them. Which one will is not known here.
         let levels = ["x86-64-v2", "x86-64-v3", "x86-64-v4", "power9", "power10"];
         let tuned =
-            own.iter().flat_map(|folder| levels.map(|level| folder.join("glibc-hwcaps").join(level).join(file)));
-        let interpreter =
-            process.interpreter.iter().filter(|path| path.ends_with(file)).map(|path| self.site.rooted(path));
-        let fallback = self.site.fallback.iter().map(|folder| folder.join(file));
-        interpreter
-            .chain(own.iter().map(|folder| folder.join(file)))
-            .chain(fallback)
-            .chain(from_system)
-            .chain(tuned)
-            .collect()
+            own.iter().flat_map(move |folder| levels.map(|level| folder.join("glibc-hwcaps").join(level).join(file)));
+        let interpreter = process.interpreter.as_ref().filter(|path| path.ends_with(file));
+        let in_folders = own.iter().chain(&self.site.fallback).map(move |folder| folder.join(file));
+        let first = interpreter.map(|path| self.site.rooted(path)).into_iter();
+        Box::new(first.chain(in_folders).chain(from_system.flatten()).chain(tuned))
     }
 
     /// The loader passes over a file that is absent or for another processor, and stops at any other fault.

@@ -1,10 +1,10 @@
 //! The list of objects that nvlink works through: the files, then the `-l` libraries.
 
-use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use bstr::{BString, ByteSlice};
+use hashbrown::HashSet;
 use nvar_formats::{Error, FileKind};
 
 use super::store::{Content, Members, Object};

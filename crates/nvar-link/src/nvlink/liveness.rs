@@ -1,7 +1,8 @@
 //! What stays when nvlink drops dead code, and the undefined references that then count.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::VecDeque;
 
+use hashbrown::HashMap;
 use indexmap::{IndexMap, IndexSet};
 use nvar_formats::cuda::{Prototype, Target};
 

@@ -1,8 +1,8 @@
 //! The symbol table that nvlink builds, module by module, and the clashes that it meets.
 
 use std::cmp::Reverse;
-use std::collections::HashMap;
 
+use hashbrown::HashMap;
 use nvar_formats::cuda::{DeviceCode, DeviceSymbol, DeviceSymbolKind, Linkage, MemorySpace, Prototype, Target};
 
 use super::rules::Rules;

@@ -154,6 +154,7 @@ impl<'a> Simulator<'a> {
             }
         }
         let mut needs: IndexMap<Symbol, DeviceNeed> = IndexMap::new();
+        job.prepare(real);
         for &target in real {
             for (need, kept) in job.run(target, link) {
                 link.kept_because.extend(kept.map(|kept| (need.symbol.clone(), kept)));

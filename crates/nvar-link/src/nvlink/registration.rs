@@ -1,7 +1,6 @@
 //! The list of modules that a device link registers with the runtime.
 
-use std::collections::{HashMap, HashSet};
-
+use hashbrown::{HashMap, HashSet};
 use nvar_formats::cuda::{ModuleId, ModuleSymbol};
 use nvar_formats::elf::Elf;
 

@@ -1,11 +1,11 @@
 //! Input files as nvlink sees them. Each is read once, and each image decoded once, however many
 //! targets and trial commands use it.
 
-use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use bstr::{BString, ByteSlice};
+use hashbrown::HashMap;
 use nvar_formats::archive::{Archive, Storage};
 use nvar_formats::cuda::{self, DeviceCode, ImageKind, ModuleId, Target};
 use nvar_formats::elf::Elf;
@@ -93,14 +93,17 @@ impl Content {
             Ok(bytes) => bytes,
             Err(error) => return Self::Unreadable(error),
         };
-        match FileKind::of(&bytes) {
+        let whole = bytes.clone();
+        let content = match FileKind::of(&bytes) {
             FileKind::Archive => Self::Archive(Members::read(files, path, &bytes)),
             FileKind::Elf if is_cubin(&bytes) => Self::Image(FileKind::Elf, Object::of_image(place, bytes)),
             FileKind::Elf if Elf::is_linked(&bytes) => Self::Linked,
             FileKind::Elf => Self::Object(Object::of_host(place, bytes)),
             kind @ (FileKind::Fatbin | FileKind::Ptx) => Self::Image(kind, Object::of_image(place, bytes)),
             _ => Self::Other(bytes),
-        }
+        };
+        whole.set_aside();
+        content
     }
 
     pub(super) fn objects(&self) -> &[Arc<Object>] {
@@ -228,7 +231,7 @@ impl Object {
         let decode = || {
             let modules = cuda::modules_of_file(&self.bytes).at(&self.place)?;
             let image = modules.first().and_then(|module| module.images.get(image));
-            images::decode(image.ok_or("it changed while nvar read it").at(&self.place)?).at(&self.place)
+            images::decode(&self.bytes, image.ok_or("it changed while nvar read it").at(&self.place)?).at(&self.place)
         };
         self.images()[image].code.get_or_init(decode).as_ref().map(Option::as_ref)
     }

@@ -1,8 +1,9 @@
 //! The simulator's answers to a fix, most of which concern a command's inputs apart from linking them.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 
+use hashbrown::HashSet;
 use nvar_formats::GpuTarget;
 use nvar_formats::cuda::{CudaVersion, DeviceSymbol, ImageKind, Linkage, Target};
 

@@ -1,11 +1,11 @@
 //! Which files a search opens, and in what order.
 
-use std::collections::HashSet;
 use std::ffi::OsString;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use bstr::ByteSlice;
+use hashbrown::HashSet;
 
 use crate::files::folder_of;
 use crate::{AtPlace, FileSystem, InputError, Place};

@@ -3,11 +3,11 @@
 mod folders;
 mod scan;
 
-use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use bstr::BString;
+use hashbrown::HashMap;
 use indexmap::{IndexMap, IndexSet};
 use nvar_formats::cuda::ModuleId;
 use nvar_formats::{GpuCode, GpuTarget, Machine};
@@ -23,7 +23,7 @@ pub struct Found {
     pub host: HashMap<Symbol, Vec<HostDefinition>>,
     pub device: HashMap<Symbol, Vec<DeviceDefinition>>,
     /// Every device symbol, wanted or not, that a link for the wanted targets could get.
-    pub exports: IndexMap<Symbol, Vec<Arc<Exporter>>>,
+    pub exports: IndexMap<Symbol, Vec<Arc<Exporter>>, hashbrown::DefaultHashBuilder>,
     /// By source file.
     holders: HashMap<String, Vec<Arc<ModuleHolder>>>,
     /// The units with a device link, of the outcomes' own files and among the holders.

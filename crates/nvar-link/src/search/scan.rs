@@ -1,9 +1,10 @@
 //! Looks through one file for the wanted symbols and modules.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::BTreeSet;
 use std::path::Path;
 
 use bstr::{BStr, BString, ByteSlice};
+use hashbrown::HashSet;
 use indexmap::{IndexMap, IndexSet};
 use nvar_formats::cuda::{self, Linkage, ModuleId};
 use nvar_formats::{FileKind, GpuCode, GpuTarget, Machine, SymbolState, bitcode};
@@ -19,7 +20,7 @@ use crate::{AtPlace, FileSystem, InputError, Loss, Outcome, Place, Symbol};
 #[derive(Default)]
 pub(super) struct Wanted {
     /// With the versions asked for. Has the device symbols too, which may be defined for the host only.
-    host: IndexMap<Symbol, IndexSet<Option<BString>>>,
+    host: IndexMap<Symbol, IndexSet<Option<BString>>, hashbrown::DefaultHashBuilder>,
     device: HashSet<Symbol>,
     targets: BTreeSet<GpuTarget>,
     rules: Option<&'static Rules>,
@@ -71,7 +72,7 @@ impl Wanted {
         if is_foreign(&bytes) {
             return Ok(found);
         }
-        for unit in Unit::all_in(files, path, bytes)? {
+        for unit in Unit::all_in(files, path, bytes.clone())? {
             let source = Source {
                 place: unit.place.clone(),
                 real_path: real_path.to_owned(),
@@ -89,6 +90,7 @@ impl Wanted {
                 }
             }
         }
+        bytes.set_aside();
         Ok(found)
     }
 
@@ -166,12 +168,17 @@ impl Wanted {
             (0..targets.len()).partition(|&image| served_by(image).next().is_some());
         let mut definitions = IndexMap::new();
 
-        for (position, &image) in serving.iter().chain(&others).enumerate() {
+        let order = [&serving[..], &others].concat();
+        for (position, &image) in order.iter().enumerate() {
             if position >= serving.len().max(1) && definitions.is_empty() && !is_input {
                 break;
             }
-            let mut symbols = module.symbols(image)?.unwrap_or_default();
-            symbols.retain(|symbol| symbol.linkage == Linkage::Exported);
+            if position >= serving.len() && definitions.is_empty() && module.is_source_of_any(image, &order[..position])
+            {
+                continue;
+            }
+            let all = module.symbols(image)?.unwrap_or_default();
+            let symbols = Vec::from_iter(all.iter().filter(|symbol| symbol.linkage == Linkage::Exported));
             if position < serving.len() && module.loss.is_none() {
                 let exporter = Exporter { source: source.clone(), serves: served_by(image).collect() };
                 found.exports.push((exporter, symbols.iter().map(|symbol| Symbol::new(&symbol.name)).collect()));

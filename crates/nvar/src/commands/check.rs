@@ -12,7 +12,6 @@ use nvar_diagnose::{Checker, Verdict, diagnose_other_program};
 use nvar_formats::cuda::CudaVersion;
 use nvar_link::Command;
 
-use crate::disk::Disk;
 use crate::options::{Launching, Loading, Searching};
 use crate::reporting::Reporting;
 
@@ -54,8 +53,10 @@ pub(crate) fn run(arguments: &Arguments) -> Result<ExitCode> {
     let checker =
         Checker { cuda_version: arguments.cuda_version, hardware: &hardware, ..arguments.searching.checker()? };
     if let Some(folder) = &arguments.build {
-        return reporting
-            .finish(Tree::read(&Disk, folder)?.check(checker), "nothing is certain to stop this build or its kernels");
+        return reporting.finish(
+            Tree::read(checker.system, folder)?.check(checker),
+            "nothing is certain to stop this build or its kernels",
+        );
     }
     if let Some(file) = &arguments.file {
         let report = checker.load(file, &arguments.loading.plugins.0, &arguments.loading.site()?)?;
@@ -64,6 +65,7 @@ pub(crate) fn run(arguments: &Arguments) -> Result<ExitCode> {
         return reporting.finish(report, &format!("nothing {stops} this load or a launch"));
     }
     let words: Vec<BString> = arguments.words.iter().map(|word| word.as_bytes().into()).collect();
-    let report = Command::read(&words, &Disk).map_or_else(diagnose_other_program, |command| checker.link(&command));
+    let report =
+        Command::read(&words, checker.system).map_or_else(diagnose_other_program, |command| checker.link(&command));
     reporting.finish(report, "nothing stops this link")
 }

@@ -46,7 +46,7 @@ enum Format {
 
 pub(crate) fn run(arguments: &Arguments) -> Result<()> {
     let path = arguments.searching.checker()?.path_around(&arguments.inputs);
-    let mut graph = dependencies(&Disk, &arguments.inputs, &arguments.targets, &path)?;
+    let mut graph = dependencies(Disk::opened_once(), &arguments.inputs, &arguments.targets, &path)?;
     let names = Patterns(arguments.names.clone());
     graph.edges.iter_mut().for_each(|edge| edge.symbols.retain(|symbol| names.admit_symbol(symbol.as_bytes())));
     graph.edges.retain(|edge| !edge.symbols.is_empty());

@@ -39,22 +39,23 @@ pub(crate) struct Arguments {
 pub(crate) fn run(arguments: &Arguments) -> Result<ExitCode> {
     let checker = arguments.searching.checker()?;
     arguments.inputs.iter().try_for_each(|input| Disk::input(input).map(drop))?;
-    let is_hip = HipSimulator::from_inputs(&Disk).has_code_in(&arguments.inputs);
+    let system = Disk::opened_once();
+    let is_hip = HipSimulator::from_inputs(system).has_code_in(&arguments.inputs);
     let driver: &[&str] = if is_hip { &["hipcc", "-fgpu-rdc", "--hip-link"] } else { &["nvcc", "-dlink"] };
     let words =
         arguments.inputs.iter().map(|input| input.as_os_str()).chain(arguments.flags.iter().map(OsString::as_os_str));
     let words: Vec<BString> =
         driver.iter().map(|&word| word.into()).chain(words.map(|word| word.as_bytes().into())).collect();
-    let mut command = Command::read(&words, &Disk).map_err(|program| anyhow!("cannot read a command of {program}"))?;
+    let mut command = Command::read(&words, system).map_err(|program| anyhow!("cannot read a command of {program}"))?;
     let simulator: &dyn DeviceLinker = match is_hip {
-        true => &HipSimulator::from_inputs(&Disk),
-        false => &Simulator::from_inputs(&Disk, &command, arguments.cuda_version),
+        true => &HipSimulator::from_inputs(system),
+        false => &Simulator::from_inputs(system, &command, arguments.cuda_version),
     };
     if !command.names_targets() && simulator.has_modules(&command) {
         let targets = simulator.common_targets(&command);
         let example = if is_hip { "--offload-arch=gfx90a" } else { "-arch=sm_80" };
         ensure!(!targets.is_empty(), "the objects have no target in common; name one, as in `-- {example}`");
-        command = command.edited(&[Edit::SetTargets { kept: Vec::new(), added: targets }], &Disk);
+        command = command.edited(&[Edit::SetTargets { kept: Vec::new(), added: targets }], system);
     }
     let link = simulator.simulate(&command);
 
@@ -63,8 +64,8 @@ pub(crate) fn run(arguments: &Arguments) -> Result<ExitCode> {
     let mend = mender.mend();
     // What is left to say concerns the link with all that could be added to it.
     let link = simulator.simulate(&mend.as_ref().map_or_else(|| mender.furthest(), |mend| mend.command.clone()));
-    let outcome = Outcome::of_device_link(&link, &Disk);
-    let found = nvar_link::search(&Disk, &search_path, std::slice::from_ref(&outcome));
+    let outcome = Outcome::of_device_link(&link, system);
+    let found = nvar_link::search(system, &search_path, std::slice::from_ref(&outcome));
     let report = checker.worded(diagnose_device_link(&link, &outcome, &found, &search_path.areas, None), &search_path);
     render::print_flags(mend.as_ref().map(|mend| &mend.flags[..]), &report, arguments.format)?;
     Ok(ExitCode::from(u8::from(report.verdict() == Verdict::Fail)))

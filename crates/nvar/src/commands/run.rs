@@ -9,10 +9,11 @@ use std::process::ExitCode;
 use anyhow::Result;
 use bstr::BString;
 use nvar_build::check_in_place;
-use nvar_diagnose::{Report, Verdict};
-use nvar_link::Command;
+use nvar_diagnose::{Checker, Report, Verdict};
+use nvar_link::{Command, Opened};
 
 use crate::child::{Child, end_as};
+use crate::disk::Disk;
 use crate::options::Searching;
 use crate::render::{self, ReportFormat};
 use crate::reporting::Allowing;
@@ -61,7 +62,9 @@ pub(crate) fn run(arguments: &Arguments) -> ExitCode {
 /// Tells whether it printed one. No fault of nvar's own may change what becomes of the build.
 fn report(words: &[BString], arguments: &Arguments, is_wanted: fn(&Report) -> bool) -> bool {
     let text = || -> Result<Option<String>> {
-        let mut report = check_in_place(arguments.searching.checker()?, words, Path::new("."));
+        // The command changes the files, and should have the memory.
+        let checker = Checker { system: &Opened::new(&Disk), ..arguments.searching.checker()? };
+        let mut report = check_in_place(checker, words, Path::new("."));
         arguments.allowing.apply(&mut report);
         is_wanted(&report).then(|| render::report(&report, arguments.format, "")).transpose()
     };

@@ -3,16 +3,18 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
+use hashbrown::HashMap;
+use nvar_diagnose::demangle;
 use nvar_formats::ListedSymbol;
 use nvar_formats::cuda::DeviceSymbolKind;
 use nvar_inspect::{Binary, Filter, Module};
-use nvar_link::{InputError, try_map_in_order};
+use nvar_link::{InputError, Symbol, try_map_in_order, try_map_sized};
 use serde::Serialize;
 
 use crate::disk::Disk;
 use crate::filtering::{Filtering, warn_of_hidden_code};
 use crate::render::symbol::ShownSymbol;
-use crate::render::table::{Table, or_dash};
+use crate::render::table::Table;
 use crate::render::{self, Format};
 use crate::terminal::{self, STRONG, printable};
 
@@ -70,6 +72,17 @@ struct ListedImage {
 }
 
 pub(crate) fn run(arguments: &Arguments) -> Result<()> {
+    match arguments.format {
+        Format::Json => render::print_json(&Listing { images: list_all(arguments, |image| image)? }),
+        Format::Human => {
+            let texts = list_all(arguments, |image| human(&image, arguments.mangled))?;
+            render::write_parts(texts.iter().flatten().flat_map(|text| ["\n", text]).skip(1))
+        }
+    }
+}
+
+/// Only what `finish` makes of each image is kept.
+fn list_all<T: Send>(arguments: &Arguments, finish: impl Fn(ListedImage) -> T + Sync) -> Result<Vec<T>> {
     let filter = arguments.filtering.filter(&arguments.names);
     let mut images = Vec::new();
     for path in &arguments.inputs {
@@ -80,15 +93,10 @@ pub(crate) fn run(arguments: &Arguments) -> Result<()> {
         if modules.is_empty() {
             terminal::note(format_args!("{} has no GPU code", path.display()));
         }
-        images.extend(try_map_in_order(&modules, |module| list(module, &filter, arguments))?.into_iter().flatten());
+        let finished = |module: &Module| Ok(Vec::from_iter(list(module, &filter, arguments)?.into_iter().map(&finish)));
+        images.extend(try_map_in_order::<_, _, InputError>(&modules, finished)?.into_iter().flatten());
     }
-    match arguments.format {
-        Format::Json => render::print_json(&Listing { images }),
-        Format::Human => {
-            let texts = try_map_in_order(&images, |image| anyhow::Ok(human(image, arguments.mangled)))?;
-            render::write(&Vec::from_iter(texts.into_iter().flatten()).join("\n"))
-        }
-    }
+    Ok(images)
 }
 
 impl Arguments {
@@ -107,15 +115,20 @@ impl Arguments {
 fn list(module: &Module, filter: &Filter, arguments: &Arguments) -> Result<Vec<ListedImage>, InputError> {
     let images = module.images()?;
     let (place, name, is_admitted) = (&module.unit.place, module.name(&images), filter.admits_module(module, &images));
-    let shown = |symbols: Vec<ListedSymbol>| {
-        symbols
-            .iter()
-            .filter(|symbol| arguments.admits(symbol) && filter.admits_symbol(symbol))
-            .map(ShownSymbol::new)
-            .collect()
-    };
+    let admitted = images.iter().zip(1..).filter(|(image, _)| is_admitted && filter.admits_image(image));
+    let admitted = Vec::from_iter(admitted);
+    let lists = try_map_sized(&admitted, |(image, _)| image.size, |(image, _)| module.symbols(image))?;
+    // All images of a module have much the same names.
+    let mut demangled = HashMap::new();
     let mut listed = Vec::new();
-    for (image, number) in images.iter().zip(1..).filter(|(image, _)| is_admitted && filter.admits_image(image)) {
+    for (&(image, number), symbols) in admitted.iter().zip(&lists) {
+        let symbols = symbols.as_ref().map(|symbols| {
+            let wanted = symbols.iter().filter(|symbol| arguments.admits(symbol) && filter.admits_symbol(symbol));
+            Vec::from_iter(wanted.map(|symbol| {
+                let readable = demangled.entry(&symbol.name).or_insert_with(|| demangle(&Symbol::new(&symbol.name)));
+                ShownSymbol::named(symbol, readable.clone())
+            }))
+        });
         listed.push(ListedImage {
             file: place.file.display().to_string(),
             member: place.member.as_ref().map(ToString::to_string),
@@ -124,7 +137,7 @@ fn list(module: &Module, filter: &Filter, arguments: &Arguments) -> Result<Vec<L
             number,
             kind: image.kind.name(),
             target: image.label(),
-            symbols: module.symbols(image)?.map(shown),
+            symbols,
         });
     }
     Ok(listed)
@@ -141,9 +154,10 @@ fn human(image: &ListedImage, is_mangled: bool) -> Option<String> {
     };
     let mut table = Table::new(&["type", "binding", ">size", ">registers", ">stack", ">shared", ">constant", "name"]);
     for symbol in symbols {
-        let start = [symbol.described_kind(), symbol.described_binding()].map(str::to_owned);
-        let figures = symbol.figures().map(|(_, figure)| or_dash(figure));
-        table.add(start.into_iter().chain(figures).chain([symbol.name(is_mangled).to_owned()]));
+        let figures = symbol.figures().map(|(_, figure)| figure);
+        let figures = figures.iter().map(|figure| figure.as_deref().unwrap_or("-"));
+        let start = [symbol.described_kind(), symbol.described_binding()];
+        table.add(start.into_iter().chain(figures).chain([symbol.name(is_mangled)]));
     }
     (!symbols.is_empty()).then(|| format!("{heading}\n{}", table.render()))
 }

@@ -7,7 +7,6 @@ use anyhow::Result;
 use nvar_diagnose::SymbolFilter;
 use nvar_link::{Sides, resolve};
 
-use crate::disk::Disk;
 use crate::options::{Loading, Searching};
 use crate::reporting::Reporting;
 
@@ -44,7 +43,7 @@ pub(crate) fn run(arguments: &Arguments) -> Result<ExitCode> {
     let checker = arguments.searching.checker()?;
     let sides = Sides { host: arguments.only != Some(Side::Device), device: arguments.only != Some(Side::Host) };
     let mut outcomes =
-        resolve(&Disk, &arguments.inputs, &arguments.loading.plugins.0, &arguments.loading.site()?, sides)?;
+        resolve(checker.system, &arguments.inputs, &arguments.loading.plugins.0, &arguments.loading.site()?, sides)?;
     let filter = SymbolFilter::new(&arguments.symbols);
     for outcome in &mut outcomes {
         outcome.host.retain(|need| filter.admits(&need.symbol));

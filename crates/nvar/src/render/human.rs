@@ -1,6 +1,5 @@
 //! The report for people, laid out like a compiler's: the cause first, the fix last.
 
-use comfy_table::{Table, presets};
 use nvar_diagnose::{
     Finding, Fix, HostInput, Origin, Report, Severity, Subject, Verdict, demangle, module_name, shell_line,
 };
@@ -179,24 +178,16 @@ fn shares(shares: &[Share]) -> Vec<String> {
 
 /// Functions in one column, their files in the next.
 fn aligned<'a>(references: impl Iterator<Item = (String, &'a Reference)>) -> Vec<String> {
-    let mut table = Table::new();
-    let mut bare = Vec::new();
+    let (mut rows, mut bare) = (Vec::new(), Vec::new());
     for (prefix, Reference { place, from }) in references {
         match from {
-            Some(from) => drop(table.add_row([
-                printable(format_args!("{prefix}{}", demangle(from))),
-                printable(format_args!("in {place}")),
-            ])),
+            Some(from) => rows.push((printable(format_args!("{prefix}{}", demangle(from))), printable(place))),
             None => bare.push(printable(format_args!("{prefix}{place}"))),
         }
     }
-    table
-        .load_style(presets::NOTHING)
-        .lines()
-        .map(|line| line.trim().to_owned())
-        .filter(|line| !line.is_empty())
-        .chain(bare)
-        .collect()
+    // A format takes no width beyond that.
+    let width = rows.iter().map(|(function, _)| function.chars().count()).max().unwrap_or(0).min(u16::MAX.into());
+    rows.iter().map(|(function, place)| format!("{function:width$}  in {place}")).chain(bare).collect()
 }
 
 fn count_beyond_shown(count: usize) -> Option<String> {

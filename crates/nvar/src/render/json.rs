@@ -1,9 +1,10 @@
 //! The JSON report. Its types stand apart from the findings', because its fields are stable.
 
 use std::borrow::Cow;
-use std::collections::{BTreeMap, HashSet};
+use std::collections::BTreeMap;
 
 use bstr::{BString, ByteSlice};
+use hashbrown::HashSet;
 use nvar_diagnose::{
     Finding, Fix, HostInput, Language, Origin, Report, Severity, Subject, Verdict, demangle, module_name,
 };

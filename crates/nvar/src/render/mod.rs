@@ -72,8 +72,12 @@ pub(crate) fn print_json(body: &impl Serialize) -> Result<()> {
 }
 
 pub(crate) fn write(text: &str) -> Result<()> {
+    write_parts([text].into_iter())
+}
+
+pub(crate) fn write_parts<'t>(mut parts: impl Iterator<Item = &'t str>) -> Result<()> {
     let mut stdout = anstream::stdout().lock();
-    finish(stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()))
+    finish(parts.try_for_each(|part| stdout.write_all(part.as_bytes())).and_then(|()| stdout.flush()))
 }
 
 fn finish(written: io::Result<()>) -> Result<()> {

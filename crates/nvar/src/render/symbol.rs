@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use bstr::ByteSlice;
 use nvar_diagnose::demangle;
 use nvar_formats::ListedSymbol;
 use nvar_formats::cuda::{DeviceSymbolKind, Linkage, MemorySpace};
@@ -39,6 +40,10 @@ struct ShownResources {
 
 impl ShownSymbol {
     pub(crate) fn new(symbol: &ListedSymbol) -> Self {
+        Self::named(symbol, demangle(&Symbol::new(&symbol.name)))
+    }
+
+    pub(crate) fn named(symbol: &ListedSymbol, demangled: String) -> Self {
         let (kind, space) = match symbol.kind {
             DeviceSymbolKind::Kernel => ("kernel", None),
             DeviceSymbolKind::Function => ("function", None),
@@ -55,8 +60,8 @@ impl ShownSymbol {
             constant_banks: own.constant_banks.iter().copied().collect(),
         });
         Self {
-            symbol: symbol.name.to_string(),
-            demangled: demangle(&Symbol::new(&symbol.name)),
+            symbol: symbol.name.to_str_lossy().into_owned(),
+            demangled,
             kind,
             space,
             binding: match symbol.linkage {

@@ -1,8 +1,7 @@
 //! Nothing defines a symbol, and something defines one that its author may have meant.
 
-use std::collections::HashMap;
-
 use bstr::ByteSlice;
+use hashbrown::HashMap;
 use nvar_link::{DeviceNeed, Exporter, Symbol};
 
 use super::{Context, finding};

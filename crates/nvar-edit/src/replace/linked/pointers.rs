@@ -1,8 +1,9 @@
 //! What points at the containers of a linked file: wrappers, relocations and symbols, which can be mended, and
 //! host code or data, which cannot.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::BTreeMap;
 
+use hashbrown::HashSet;
 use nvar_formats::elf::{Elf, Section};
 use nvar_formats::inventory::Holder;
 use object::pod::{Pod, bytes_of};

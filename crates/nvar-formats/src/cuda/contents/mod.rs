@@ -6,7 +6,7 @@
 mod links;
 mod modules;
 
-use std::collections::{HashMap, HashSet};
+use hashbrown::{HashMap, HashSet};
 
 use super::module::{FINISHED, IDS, Id, RELOCATABLE, WRAPPER_SIZE, WRAPPERS, ids};
 use super::{Image, ModuleId, ModuleSymbol, fatbin};

@@ -1,6 +1,8 @@
 //! Each module's fatbin, and whether it has a constructor: that is the only code to name its id.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::BTreeMap;
+
+use hashbrown::HashSet;
 
 use super::{FATBIN_POINTER, HeldModule, Layout};
 use crate::Result;

@@ -1,8 +1,10 @@
 //! The records of `.nv.info` and `.nv.compat`: `u8 format`, `u8 attribute`, `u16 value`.
 //! In format 4 the value counts further bytes.
 
-use crate::Result;
 use crate::bytes::View;
+use crate::{Error, Result};
+
+const WHAT: &str = "a cubin's list of attributes";
 
 pub(super) struct Attribute<'data> {
     pub(super) number: u8,
@@ -10,14 +12,22 @@ pub(super) struct Attribute<'data> {
     pub(super) data: View<'data>,
 }
 
-pub(super) fn parse(section: &[u8]) -> Result<Vec<Attribute<'_>>> {
-    let mut rest = View::new(section, "a cubin's list of attributes");
-    let mut attributes = Vec::new();
-    while !rest.is_empty() {
-        let value = rest.u16(2)?;
-        let data = rest.slice(4u64, if rest.u8(0)? == 4 { value } else { 0 })?;
-        attributes.push(Attribute { number: rest.u8(1)?, value, data });
-        rest = rest.skip(4 + data.len())?;
-    }
-    Ok(attributes)
+/// An error is the last item.
+pub(super) fn parse(section: &[u8]) -> impl Iterator<Item = Result<Attribute<'_>>> {
+    let mut rest = section;
+    std::iter::from_fn(move || {
+        let list = Some(std::mem::take(&mut rest)).filter(|list| !list.is_empty())?;
+        let first = split_first(list).ok_or_else(|| Error::truncated(WHAT));
+        Some(first.map(|(attribute, others)| {
+            rest = others;
+            attribute
+        }))
+    })
+}
+
+fn split_first(list: &[u8]) -> Option<(Attribute<'_>, &[u8])> {
+    let (&[format, number, low, high], rest) = list.split_first_chunk()?;
+    let value = u16::from_le_bytes([low, high]);
+    let (data, rest) = rest.split_at_checked(if format == 4 { value.into() } else { 0 })?;
+    Some((Attribute { number, value, data: View::new(data, WHAT) }, rest))
 }

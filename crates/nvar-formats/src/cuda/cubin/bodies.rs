@@ -3,10 +3,10 @@
 //! nvlink changes only what relocations name. But from sm_100 on it schedules each function anew, and may add or
 //! remove instructions, so that there only other operands in the same run of operations are sure to be an edit.
 
-use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 
-use bstr::{BStr, BString, ByteSlice};
+use bstr::{BStr, ByteSlice};
+use hashbrown::{HashMap, HashSet};
 use object::{LittleEndian as LE, elf};
 
 use super::symbols::describe;
@@ -21,39 +21,39 @@ const INSTRUCTION: usize = 16;
 const UNSCHEDULED: usize = 13;
 const POINTER: usize = 8;
 
-pub struct Bodies {
+pub struct Bodies<'data> {
     pub toolkit: Option<CudaVersion>,
-    pub list: Vec<Body>,
+    pub list: Vec<Body<'data>>,
     /// All that the pools of literals hold, at each multiple of four bytes.
     literals: HashSet<[u8; 4]>,
     is_rescheduled: bool,
 }
 
-pub struct Body {
-    pub name: BString,
+pub struct Body<'data> {
+    pub name: &'data BStr,
     pub kind: DeviceSymbolKind,
     /// No other module can have a definition of this name.
     pub is_strong: bool,
     size: u64,
     /// Empty for a variable without an initialiser.
-    bytes: Vec<u8>,
+    bytes: &'data [u8],
     relocated: Vec<Range<usize>>,
     /// The symbols of the program's own that those relocations name.
-    names: HashSet<BString>,
+    names: HashSet<&'data BStr>,
     literals: Vec<[u8; 4]>,
 }
 
-impl Bodies {
+impl<'data> Bodies<'data> {
     /// From this target on, only small changes to a function show.
     pub const FIRST_RESCHEDULED: u32 = 100;
 
-    pub(in crate::cuda) fn read(data: &[u8]) -> Result<Self> {
+    pub fn read(data: &'data [u8]) -> Result<Self> {
         let cubin = super::parse(data)?;
         let symbols = cubin.symbols()?;
         let mut by_section: HashMap<usize, Vec<(u64, &BStr)>> = HashMap::new();
         for table in cubin.sections() {
             let name = |info: u64| symbols.get((info >> 32) as usize).map_or(b"".as_bstr(), |symbol| symbol.name);
-            let entries = relocations(table)?.into_iter().map(|(offset, info)| (offset, name(info)));
+            let entries = relocations(table)?.map(|(offset, info)| (offset, name(info)));
             by_section.entry(table.header.sh_info.get(LE) as usize).or_default().extend(entries);
         }
         by_section.values_mut().for_each(|entries| entries.sort_unstable());
@@ -92,13 +92,13 @@ impl Bodies {
             let starts = relocations_of(symbol).filter_map(|(offset, _)| usize::try_from(offset & !7).ok());
             let names = relocations_of(symbol).map(|(_, name)| name).filter(|name| is_programs_own(name));
             list.push(Body {
-                name: symbol.name.to_owned(),
+                name: symbol.name,
                 kind,
                 is_strong: symbol.is_strong(),
                 size: symbol.entry.st_size.get(LE),
-                bytes: bytes.to_vec(),
+                bytes,
                 relocated: starts.map(|start| start..start.saturating_add(width)).collect(),
-                names: names.map(BStr::to_owned).collect(),
+                names: names.collect(),
                 literals: symbol.section.and_then(|section| literals.remove(&section)).unwrap_or_default(),
             });
         }
@@ -112,7 +112,7 @@ impl Bodies {
     }
 
     /// Another release of nvlink may also choose other instructions.
-    pub fn can_be_compared_with(&self, linked: &Self) -> bool {
+    pub fn can_be_compared_with(&self, linked: &Bodies) -> bool {
         !self.is_rescheduled || self.toolkit == linked.toolkit
     }
 
@@ -120,7 +120,7 @@ impl Bodies {
     pub fn has_as(&self, own: &Body, linked: &Body) -> bool {
         let is_variable = matches!(own.kind, DeviceSymbolKind::Variable(_));
         let comparable = |body: &Body| {
-            let mut bytes = body.bytes.clone();
+            let mut bytes = body.bytes.to_vec();
             bytes.resize(own.bytes.len().max(linked.bytes.len()), 0);
             for place in &own.relocated {
                 let end = place.end.min(bytes.len());
@@ -133,7 +133,7 @@ impl Bodies {
         };
         let may_be_rewritten = self.is_rescheduled && !is_variable && !own.operations().eq(linked.operations());
         // nvlink resolves some relocations, and so the linked names may be fewer.
-        linked.names.is_subset(&own.names)
+        linked.names.iter().all(|name| own.names.contains(name))
             && (may_be_rewritten || own.size == linked.size && comparable(own) == comparable(linked))
     }
 
@@ -143,7 +143,7 @@ impl Bodies {
     }
 }
 
-impl Body {
+impl Body<'_> {
     /// The low 12 bits of each instruction.
     fn operations(&self) -> impl Iterator<Item = (u8, u8)> {
         self.bytes.chunks_exact(INSTRUCTION).map(|instruction| (instruction[0], instruction[1] & 0xf))

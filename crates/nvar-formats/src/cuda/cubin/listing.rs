@@ -1,8 +1,7 @@
 //! A cubin's symbols with their sizes. What belongs to one function is in sections named `<stem>.<function>`.
 
-use std::collections::HashMap;
-
 use bstr::ByteSlice;
+use hashbrown::HashMap;
 use object::{LittleEndian as LE, elf};
 
 use super::attributes;
@@ -25,7 +24,8 @@ struct Owned {
 pub(crate) fn listed_symbols(cubin: &Elf) -> Result<Vec<ListedSymbol>> {
     let mut owned = by_function(cubin);
     let mut counts: HashMap<(u8, usize), u32> = HashMap::new();
-    for attribute in attributes::parse(cubin.section_data(".nv.info").unwrap_or_default())? {
+    for attribute in attributes::parse(cubin.section_data(".nv.info").unwrap_or_default()) {
+        let attribute = attribute?;
         if matches!(attribute.number, REGISTER_COUNT | STACK_SIZE | FRAME_SIZE) {
             counts.insert((attribute.number, attribute.data.u32(0)? as usize), attribute.data.u32(4)?);
         }
@@ -66,9 +66,10 @@ pub(crate) fn listed_symbols(cubin: &Elf) -> Result<Vec<ListedSymbol>> {
 fn by_function<'data>(cubin: &Elf<'data>) -> HashMap<&'data [u8], Owned> {
     let mut owned: HashMap<_, Owned> = HashMap::new();
     for section in cubin.sections() {
-        let Some((stem, function)) = <[u8]>::rsplit_once_str(section.name, ".") else { continue };
+        let Some(dot) = section.name.rfind_byte(b'.') else { continue };
+        let (stem, function) = (section.name[..dot].as_bytes(), section.name[dot + 1..].as_bytes());
         let size = section.header.sh_size.get(LE);
-        let last = stem.rsplit_str(".").next().unwrap_or(stem);
+        let last = stem.rsplit(|&byte| byte == b'.').next().unwrap_or(stem);
         if stem == b".nv.shared" {
             owned.entry(function).or_default().resources.shared = size;
         } else if stem == b".nv.local" {

@@ -11,12 +11,14 @@
 mod attributes;
 mod bodies;
 mod listing;
+mod start;
 mod symbols;
 
 use object::LittleEndian as LE;
 
 pub use self::bodies::{Bodies, Body};
 pub(crate) use self::listing::listed_symbols;
+pub(crate) use self::start::Start;
 use super::{CudaVersion, DeviceCode, Suffix, Target};
 use crate::bytes::View;
 use crate::elf::Elf;
@@ -27,7 +29,8 @@ pub(crate) fn target(cubin: &Elf) -> Result<Target> {
     let (number, is_specific) = match cubin.header.e_ident.abi_version {
         7 => (flags & 0xff, flags & 0x800 != 0),
         8 => {
-            let attributes = attributes::parse(cubin.section_data(".nv.compat").unwrap_or_default())?;
+            let attributes = attributes::parse(cubin.section_data(".nv.compat").unwrap_or_default());
+            let attributes = attributes.collect::<Result<Vec<_>>>()?;
             let is_marked = attributes.iter().any(|attribute| attribute.number == 9 && attribute.value == 1);
             (flags >> 8 & 0xff, flags & 0x8 != 0 || is_marked)
         }
@@ -42,7 +45,7 @@ pub(super) fn code(data: &[u8]) -> Result<DeviceCode> {
     let cubin = parse(data)?;
     let (toolkit, virtual_number) = origin(&cubin)?;
     Ok(DeviceCode {
-        symbols: symbols::read(&cubin)?,
+        symbols: symbols::read(&cubin)?.into(),
         toolkit,
         virtual_number: virtual_number.unwrap_or(0),
         is_finished: !cubin.is_relocatable(),

@@ -9,8 +9,7 @@
 //!
 //! A prototype is an offset in `.strtab`.
 
-use std::collections::HashMap;
-
+use hashbrown::HashMap;
 use object::{LittleEndian as LE, elf};
 
 use super::attributes;
@@ -30,7 +29,7 @@ const ALL_REGISTERS: u16 = 255;
 
 pub(super) fn read(cubin: &Elf) -> Result<Vec<DeviceSymbol>> {
     let entries = cubin.symbols()?;
-    let mut table = Table { symbols: Vec::new(), positions: Vec::with_capacity(entries.len()) };
+    let mut table = Table { symbols: Vec::with_capacity(entries.len()), positions: Vec::with_capacity(entries.len()) };
     for entry in &entries {
         let symbol = describe(cubin, entry);
         table.positions.push(symbol.is_some().then_some(table.symbols.len()));
@@ -108,7 +107,8 @@ impl Table {
             if !section.name.starts_with(b".nv.info") {
                 continue;
             }
-            for attribute in attributes::parse(section.data)? {
+            for attribute in attributes::parse(section.data) {
+                let attribute = attribute?;
                 if attribute.number == REGISTER_COUNT
                     && let Some(function) = self.position(attribute.data.u32(0)?)
                 {

@@ -4,11 +4,10 @@ mod parser;
 mod tokens;
 mod types;
 
-use std::collections::HashSet;
-
 use bstr::ByteSlice;
+use hashbrown::HashSet;
 
-use self::parser::Declarations;
+use self::parser::{Declarations, Detail};
 use self::tokens::Tokens;
 use super::{CudaVersion, DeviceCode, DeviceSymbol, DeviceSymbolKind, Linkage, Target};
 use crate::{Error, ListedSymbol, Result};
@@ -35,11 +34,16 @@ pub(crate) fn toolkit(text: &[u8]) -> Option<CudaVersion> {
 }
 
 pub(super) fn code(text: &[u8], ptxas_options: &[u8]) -> Result<DeviceCode> {
-    let mut symbols = symbols(declarations(text)?);
+    let mut symbols = symbols(declarations(text, Detail::Names)?);
     for kernel in symbols.iter_mut().filter(|symbol| symbol.kind == DeviceSymbolKind::Kernel) {
         kernel.register_limit = kernel.register_limit.or_else(|| max_register_count(ptxas_options));
     }
-    Ok(DeviceCode { symbols, toolkit: toolkit(text), virtual_number: target(text)?.number, is_finished: false })
+    Ok(DeviceCode {
+        symbols: symbols.into(),
+        toolkit: toolkit(text),
+        virtual_number: target(text)?.number,
+        is_finished: false,
+    })
 }
 
 /// Those at the level of the module. A function's size is that of its text.
@@ -52,14 +56,14 @@ pub(crate) fn listed_symbols(text: &[u8]) -> Result<Vec<ListedSymbol>> {
             false => symbol,
         }
     };
-    Ok(declarations(text)?.into_values().map(list).collect())
+    Ok(declarations(text, Detail::Lengths)?.into_values().map(list).collect())
 }
 
-fn declarations(text: &[u8]) -> Result<Declarations<'_>> {
+fn declarations(text: &[u8], detail: Detail) -> Result<Declarations<'_>> {
     if !is_ptx(text) {
         return Err(Error::damaged("PTX does not start with .version and .target"));
     }
-    parser::parse(text)
+    parser::parse(text, detail)
 }
 
 fn max_register_count(ptxas_options: &[u8]) -> Option<u32> {
@@ -169,6 +173,16 @@ mod tests {
                 r##"Prototype("#v") false [a c] [Prototype("#il")]"##,
             ]
         );
+    }
+
+    #[test]
+    fn a_listing_finds_the_end_of_a_body_past_comments_and_strings() {
+        let filler = "add.s32 %r1, %r2, %r3;\n".repeat(5);
+        let first = format!(" a() {{ {filler} // }}\n {filler} {{ /* }} */ }} {filler} .pragma \"}}\"; }}");
+        let text = format!(".version 8.4 .target sm_75 .entry{first} .func b {{ ret; }} .func b;");
+        let listed = listed_symbols(text.as_bytes()).unwrap();
+        let sizes = Vec::from_iter(listed.iter().map(|symbol| (symbol.name.to_string(), symbol.size.unwrap())));
+        assert_eq!(sizes, [("a".to_owned(), first.len() as u64), ("b".to_owned(), 11)]);
     }
 
     #[test]

@@ -1,7 +1,6 @@
 //! Reads PTX's declarations, and of each body only the names in it.
 
-use std::collections::HashSet;
-
+use hashbrown::HashSet;
 use indexmap::IndexMap;
 use indexmap::map::Entry;
 
@@ -14,7 +13,7 @@ use crate::{Error, Result};
 const REGISTER_FILE: u64 = 65536;
 const ALL_REGISTERS: u64 = 255;
 
-pub(super) type Declarations<'text> = IndexMap<&'text [u8], Declaration<'text>>;
+pub(super) type Declarations<'text> = IndexMap<&'text [u8], Declaration<'text>, hashbrown::DefaultHashBuilder>;
 
 pub(super) struct Declaration<'text> {
     /// Without its relations to others, which `body` has by name.
@@ -40,8 +39,15 @@ impl<'text> Body<'text> {
     }
 }
 
-pub(super) fn parse(text: &[u8]) -> Result<Declarations<'_>> {
-    let mut parser = Parser { tokens: Tokens(text), declarations: Declarations::new() };
+/// What is wanted of the functions' bodies, which are nearly all of the text.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Detail {
+    Names,
+    Lengths,
+}
+
+pub(super) fn parse(text: &[u8], detail: Detail) -> Result<Declarations<'_>> {
+    let mut parser = Parser { tokens: Tokens(text), declarations: Declarations::default(), detail };
     let mut binding = LOCAL;
     while let Some(token) = parser.tokens.next() {
         match token {
@@ -65,6 +71,7 @@ const LOCAL: Binding = Binding { linkage: Linkage::Local, is_weak: false };
 struct Parser<'text> {
     tokens: Tokens<'text>,
     declarations: Declarations<'text>,
+    detail: Detail,
 }
 
 impl<'text> Parser<'text> {
@@ -143,6 +150,10 @@ impl<'text> Parser<'text> {
         let mut body = Body::default();
         let mut depth = 0usize;
         loop {
+            // One name tells a body from a declaration.
+            if self.detail == Detail::Lengths && !body.named.is_empty() {
+                self.tokens.approach_brace();
+            }
             match self.next()? {
                 b"}" if depth == 0 => return Ok(body),
                 b"}" => depth -= 1,

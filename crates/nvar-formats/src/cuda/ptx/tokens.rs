@@ -2,6 +2,15 @@
 
 use bstr::ByteSlice;
 
+const IS_IN_WORD: [bool; 256] = {
+    let (mut table, mut byte) = ([false; 256], 0u8);
+    while byte.is_ascii() {
+        table[byte as usize] = byte.is_ascii_alphanumeric() || matches!(byte, b'_' | b'$' | b'%' | b'.');
+        byte += 1;
+    }
+    table
+};
+
 /// Yields words (`.func`, `name`, `ld.param.f32`, `%r1`, `16`) and single marks.
 /// Leaves out comments and strings, and ends at a NUL.
 #[derive(Clone)]
@@ -12,8 +21,17 @@ impl<'text> Tokens<'text> {
         self.clone().next()
     }
 
-    fn skip_past(&mut self, from: usize, end: &str) {
-        self.0 = self.0[from..].split_once_str(end).map_or(&[], |(_, rest)| rest);
+    /// Steps over what cannot bear on the next brace, far faster than token by token.
+    pub(super) fn approach_brace(&mut self) {
+        let matters = |byte: &u8| matches!(byte, b'{' | b'}' | b'/' | b'"' | 0);
+        // Without a branch for each byte, this becomes vector instructions.
+        let is_dull = |block: &&[u8; 32]| !block.iter().fold(false, |any, byte| any | matters(byte));
+        let rest = &self.0[32 * self.0.as_chunks().0.iter().take_while(is_dull).count()..];
+        self.0 = &rest[rest.iter().position(matters).unwrap_or(rest.len())..];
+    }
+
+    fn skip_past(&mut self, from: usize, last: u8) {
+        self.0 = self.0[from..].find_byte(last).map_or(&[], |found| &self.0[from + found + 1..]);
     }
 }
 
@@ -26,20 +44,18 @@ impl<'text> Iterator for Tokens<'text> {
             let length = match self.0 {
                 [] | [0, ..] => return None,
                 [b'/', b'/', ..] => {
-                    self.skip_past(2, "\n");
+                    self.skip_past(2, b'\n');
                     continue;
                 }
                 [b'/', b'*', ..] => {
-                    self.skip_past(2, "*/");
+                    self.0 = self.0[2..].split_once_str("*/").map_or(&[], |(_, rest)| rest);
                     continue;
                 }
                 [b'"', ..] => {
-                    self.skip_past(1, "\"");
+                    self.skip_past(1, b'"');
                     continue;
                 }
-                text => {
-                    text.iter().take_while(|&&byte| byte.is_ascii_alphanumeric() || b"_$%.".contains(&byte)).count()
-                }
+                text => text.iter().position(|&byte| !IS_IN_WORD[usize::from(byte)]).unwrap_or(text.len()),
             };
             let (token, rest) = self.0.split_at(length.max(1));
             self.0 = rest;

@@ -4,10 +4,10 @@
 //! run of inputs, so one answer serves all the commands that a fix tries.
 
 use std::cell::RefCell;
-use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
 use bstr::{BStr, BString, ByteSlice};
+use hashbrown::HashMap;
 use nvar_formats::archive::base_name;
 
 use super::ld_options::find;

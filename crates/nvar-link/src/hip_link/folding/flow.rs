@@ -1,9 +1,9 @@
 //! Within each function: what each value is made from, which blocks must stay, and which instructions.
 
-use std::collections::{HashMap, HashSet};
 use std::ops::BitOr;
 
 use bstr::ByteSlice;
+use hashbrown::{HashMap, HashSet};
 use nvar_formats::bitcode::{Body, GlobalKind, Instruction, Operand, Operation};
 use petgraph::algo::dominators;
 use petgraph::graph::{DiGraph, NodeIndex};

@@ -6,8 +6,7 @@
 
 mod flow;
 
-use std::collections::{HashMap, HashSet};
-
+use hashbrown::{HashMap, HashSet};
 use indexmap::IndexMap;
 use nvar_formats::bitcode::{GlobalKind, Operand, Operation};
 

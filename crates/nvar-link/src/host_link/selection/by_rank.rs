@@ -1,8 +1,8 @@
 //! mold: all files bid for every symbol at once, and what the given objects reach through the winners is taken.
 
-use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 
+use hashbrown::{HashMap, HashSet};
 use nvar_formats::{Binding, Home, LinkSymbol};
 
 use crate::host_link::inputs::{Entry, Offered, flat};

@@ -1,9 +1,9 @@
 //! GNU ld and gold: from left to right, and an archive serves only what is undefined at its place.
 
-use std::collections::{HashMap, HashSet};
 use std::ptr;
 
 use bstr::{BStr, BString};
+use hashbrown::{HashMap, HashSet};
 use nvar_formats::{Binding, Home, SymbolKind, Visibility};
 
 use crate::{Flavour, HostDoubt, InputError};

@@ -1,10 +1,10 @@
 //! GNU ld alone opens the libraries that those on the line need, to check their symbols.
 
-use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;
 use std::rc::Rc;
 
 use bstr::{BStr, BString, ByteSlice};
+use hashbrown::{HashMap, HashSet};
 use nvar_formats::Visibility;
 
 use crate::files::{as_path, as_word};

@@ -1,8 +1,8 @@
 //! lld: from left to right, but it remembers what each archive offers, and takes that once it is needed.
 
-use std::collections::{HashMap, HashSet};
 use std::ptr;
 
+use hashbrown::{HashMap, HashSet};
 use nvar_formats::Binding;
 
 use crate::host_link::inputs::{Entry, flat};

@@ -2,10 +2,10 @@
 
 mod slot;
 
-use std::collections::HashSet;
 use std::rc::Rc;
 
 use bstr::{BStr, ByteSlice};
+use hashbrown::HashSet;
 use indexmap::IndexMap;
 use nvar_formats::archive::base_name;
 use nvar_formats::elf::LibrarySymbol;

@@ -1,7 +1,6 @@
 //! What the shared libraries of a link leave undefined. Here the four linkers differ most.
 
-use std::collections::HashSet;
-
+use hashbrown::HashSet;
 use nvar_formats::{Home, Visibility};
 
 use super::{Judge, User};

@@ -4,8 +4,7 @@ mod code;
 mod intermediate;
 mod libraries;
 
-use std::collections::HashSet;
-
+use hashbrown::HashSet;
 use indexmap::{IndexMap, IndexSet};
 use nvar_formats::{Home, LinkSymbol, SymbolKind, Visibility};
 

@@ -1,6 +1,8 @@
 //! The calls among live functions, on which registers, shared memory and stack depend.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::VecDeque;
+
+use hashbrown::HashMap;
 
 use crate::Reference;
 use crate::nvlink::liveness::Liveness;

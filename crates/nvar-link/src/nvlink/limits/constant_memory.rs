@@ -1,7 +1,6 @@
 //! The one bank that holds a link's `__constant__` variables.
 
-use std::collections::HashSet;
-
+use hashbrown::HashSet;
 use nvar_formats::cuda::{DeviceCode, DeviceSymbol, Linkage, MemorySpace};
 
 use super::{Excess, at_most, shares};

@@ -5,8 +5,9 @@
 //! thick as its largest variable. A kernel's own variables come after the last one that it shares.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::BTreeMap;
 
+use hashbrown::{HashMap, HashSet};
 use indexmap::IndexSet;
 use nvar_formats::cuda::MemorySpace;
 
@@ -37,7 +38,7 @@ pub(super) fn check(liveness: &Liveness, graph: &CallGraph, limit: u64) -> Vec<E
         if Share::total(&shares) > limit {
             return Some(Excess::Certain(Fault::SharedMemory { kernel, limit, shares }));
         }
-        let own = || possible.iter().filter(|id| !ends.contains_key(id)).map(|&id| table.of(id));
+        let own = || possible.iter().filter(|&id| !ends.contains_key(id)).map(|&id| table.of(id));
         let start = possible.iter().filter_map(|id| ends.get(id)).max().copied().unwrap_or(0);
         let alignment = own().filter_map(|symbol| Some(symbol.storage()?.alignment)).fold(1, u64::max);
         let end = start.div_ceil(alignment).saturating_mul(alignment).saturating_add(at_most(own()));

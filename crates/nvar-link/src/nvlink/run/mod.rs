@@ -41,17 +41,29 @@ impl Job<'_> {
         (is_warned_of && self.warnings_are_errors()).then(|| Fault::Warning(Warning::NoImage(object.place.clone())))
     }
 
-    /// Gives the undefined symbols, and adds all else to `link`.
-    pub(super) fn run(&self, target: Target, link: &mut DeviceLink) -> Vec<(DeviceNeed, Option<Kept>)> {
-        let selector = Selector { release: self.release, target, lto: self.request.switches.lto };
+    /// Decodes what the runs will take, file by file, so that only a few files are in memory at a time.
+    pub(super) fn prepare(&self, targets: &[Target]) {
         // Most links never need the runtime's code, which is large.
         let wanted: Vec<_> =
             self.inputs.objects().filter(|object| !object.is_device_runtime() && !self.covered.has(object)).collect();
-        map_in_order(&wanted, |object| drop(selector.select(object)));
+        let files = Vec::from_iter(wanted.chunk_by(|one, next| one.bytes.shares_file_with(&next.bytes)));
+        map_in_order(&files, |objects| {
+            map_in_order(objects, |object| {
+                targets.iter().for_each(|&target| drop(self.selector(target).select(object)))
+            });
+            objects[0].bytes.set_aside();
+        });
+    }
 
+    fn selector(&self, target: Target) -> Selector<'_> {
+        Selector { release: self.release, target, lto: self.request.switches.lto }
+    }
+
+    /// Gives the undefined symbols, and adds all else to `link`.
+    pub(super) fn run(&self, target: Target, link: &mut DeviceLink) -> Vec<(DeviceNeed, Option<Kept>)> {
         let mut run = Run {
             job: self,
-            selector,
+            selector: self.selector(target),
             table: Table::new(self.release.rules, target),
             has_stopped: link.faults.keys().any(is_fatal),
             is_blind: link.doubts.iter().any(|doubt| matches!(doubt, Doubt::Input(_))),

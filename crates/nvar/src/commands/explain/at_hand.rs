@@ -41,7 +41,7 @@ impl<'a> AtHand<'a> {
                 && let Ok(tree) = Tree::read(&Disk, &top)
             {
                 // Its commands are the user's own, unlike those of a log.
-                this.accept(tree.check(Checker { system: &Disk, ..checker }), None);
+                this.accept(tree.check(Checker { system: Disk::opened_once(), ..checker }), None);
             }
         }
         log.suspects.iter().for_each(|command| this.try_command(command));

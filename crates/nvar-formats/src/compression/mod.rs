@@ -1,0 +1,169 @@
+//! All compression, so that one place bounds what is decompressed.
+
+mod decoded;
+mod lz4;
+
+use std::cell::RefCell;
+use std::fmt;
+use std::io::Read;
+
+pub use self::decoded::Decoded;
+use crate::{Error, Result};
+
+/// The largest cubin in NVIDIA's own libraries has about 90 MB.
+const MAX_DECOMPRESSED_SIZE: usize = 512 << 20;
+
+/// The highest that zrip has.
+const ZSTD_LEVEL: i32 = 4;
+
+/// A smaller image costs nothing to decompress whole, which also shows any damage to it.
+const SMALLEST_PEEKED: usize = 16 << 10;
+const FIRST_PEEK: usize = 512;
+
+thread_local! {
+    static ZSTD: RefCell<zrip::DecompressContext> = RefCell::default();
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Compression {
+    None,
+    Lz4Block,
+    Zstd,
+    Zlib,
+}
+
+impl Compression {
+    /// Decodes `input`, whose header promised `size` bytes.
+    pub(crate) fn decode(self, input: &[u8], size: u64) -> Result<Decoded<'_>> {
+        type Decoder = fn(&[u8], &mut [u8]) -> Option<usize>;
+        let (lead, decoder): (_, Decoder) = match self {
+            Self::None => return Ok(input.into()),
+            Self::Lz4Block => (lz4::LEAD, |input, buffer| lz4::Decoder::new(input).advance(buffer, usize::MAX)),
+            Self::Zstd => {
+                (0, |input, output| ZSTD.with_borrow_mut(|zstd| zstd.decompress_to_slice(input, output)).ok())
+            }
+            Self::Zlib => (0, |input, output| {
+                flate2::bufread::ZlibDecoder::new(input).read_exact(output).ok().map(|()| output.len())
+            }),
+        };
+        let mut output = Decoded::blank(lead, within_limit(size)?);
+        if decoder(input, output.with_lead()) != Some(output.len()) {
+            return Err(Error::damaged(format!("the {self} data of a GPU image does not decompress")));
+        }
+        Ok(output)
+    }
+
+    /// Shows `look` ever more of the start, until it has its answer. `None` leaves the matter to `decode`.
+    pub(crate) fn peek<T>(self, input: &[u8], size: u64, mut look: impl FnMut(&[u8]) -> Option<T>) -> Option<T> {
+        let size = within_limit(size).ok().filter(|&size| size >= SMALLEST_PEEKED)?;
+        /// Takes a buffer from so many bytes to at least so many, and tells how many it has.
+        type Advance<'a> = &'a mut dyn FnMut(&mut [u8], usize, usize) -> Option<usize>;
+        let mut search = |lead, advance: Advance| {
+            let (mut output, mut written) = (Decoded::blank(lead, size), 0);
+            loop {
+                let wanted = written + FIRST_PEEK + written / 8;
+                written = (wanted < size)
+                    .then(|| advance(output.with_lead(), written, wanted))?
+                    .filter(|&end| end >= wanted)?;
+                if let Some(answer) = look(&output[..written]) {
+                    return Some(answer);
+                }
+            }
+        };
+        match self {
+            Self::Lz4Block => {
+                let mut decoder = lz4::Decoder::new(input);
+                search(lz4::LEAD, &mut |buffer, _, wanted| decoder.advance(buffer, wanted))
+            }
+            // zstd decodes whole blocks.
+            Self::Zstd if size > zrip::frame::MAX_BLOCK_SIZE => {
+                let mut decoder = zrip::FrameDecoder::with_limit(input, size);
+                search(0, &mut |output, from, to| decoder.read_exact(&mut output[from..to]).ok().map(|()| to))
+            }
+            Self::None | Self::Zstd | Self::Zlib => None,
+        }
+    }
+
+    /// Refuses what `decode` would.
+    pub fn encode(self, plain: Vec<u8>) -> Result<Vec<u8>> {
+        within_limit(plain.len() as u64)?;
+        match self {
+            Self::None => Ok(plain),
+            Self::Lz4Block => Ok(lz4_flex::block::compress(&plain)),
+            Self::Zstd => zrip::compress(&plain, ZSTD_LEVEL).map_err(Error::unsupported),
+            Self::Zlib => {
+                let mut packed = Vec::new();
+                let mut encoder = flate2::bufread::ZlibEncoder::new(&plain[..], flate2::Compression::default());
+                encoder.read_to_end(&mut packed).map_err(Error::unsupported)?;
+                Ok(packed)
+            }
+        }
+    }
+
+    /// As options and JSON spell it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::None => "none",
+            Self::Lz4Block => "lz4",
+            Self::Zstd => "zstd",
+            Self::Zlib => "zlib",
+        }
+    }
+
+    /// Where the zstd or zlib stream at the start of `input` ends.
+    pub(crate) fn stream_size(self, input: &[u8]) -> Result<u64> {
+        let size = if self == Self::Zlib {
+            let mut decoder = flate2::bufread::ZlibDecoder::new(input);
+            let read = std::io::copy(&mut decoder.by_ref().take(MAX_DECOMPRESSED_SIZE as u64), &mut std::io::sink());
+            read.ok().map(|_| decoder.total_in())
+        } else {
+            zrip::frame::find_frame_compressed_size(input).ok().map(|size| size as u64)
+        };
+        size.ok_or_else(|| Error::damaged("the data of a GPU image does not decompress"))
+    }
+}
+
+impl fmt::Display for Compression {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(if *self == Self::Lz4Block { "LZ4" } else { self.name() })
+    }
+}
+
+fn within_limit(size: u64) -> Result<usize> {
+    usize::try_from(size).ok().filter(|&size| size <= MAX_DECOMPRESSED_SIZE).ok_or_else(|| {
+        let limit = MAX_DECOMPRESSED_SIZE >> 20;
+        Error::unsupported(format!("a GPU image of {size} bytes is over the limit of {limit} MiB"))
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_peek_never_comes_to_damage_behind_its_answer() {
+        let text = Vec::from_iter((0..100_000u32).flat_map(|number| (number / 3).to_le_bytes()));
+        for codec in [Compression::Lz4Block, Compression::Zstd] {
+            let packed = codec.encode(text.clone()).unwrap();
+            let (cut, size) = (&packed[..packed.len() - 9], text.len() as u64);
+            assert!(codec.decode(cut, size).is_err());
+            assert_eq!(codec.peek(cut, size, |start| start.get(..5000).map(<[u8]>::to_vec)).unwrap(), text[..5000]);
+            assert_eq!(codec.peek(cut, size, |_| None::<()>), None);
+            assert_eq!(codec.peek(&packed, size, |_| None::<()>), None);
+        }
+    }
+
+    #[test]
+    fn each_codec_decodes_exactly_the_promised_size() {
+        let text = b"device code ".repeat(20);
+        for codec in [Compression::Lz4Block, Compression::Zstd, Compression::Zlib] {
+            let packed = codec.encode(text.clone()).unwrap();
+            assert_eq!(*codec.decode(&packed, 240).unwrap(), text[..]);
+            if codec != Compression::Lz4Block {
+                assert_eq!(codec.stream_size(&[&packed[..], &[0; 9]].concat()).unwrap(), packed.len() as u64);
+            }
+            assert!(matches!(codec.decode(&packed, 241), Err(Error::Damaged(_))));
+            assert!(matches!(codec.decode(&packed, 1 << 40), Err(Error::Unsupported(_))));
+        }
+    }
+}

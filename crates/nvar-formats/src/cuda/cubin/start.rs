@@ -1,0 +1,69 @@
+//! What the first bytes of a cubin tell. Its section table comes last, and so takes all of it to be decompressed.
+//!
+//! ptxas writes the header, the names of the sections, the symbols, any debug information, the notes, and then the code.
+//! Each function here gives `None` until it has seen enough, and for good if the layout is another.
+
+use bstr::ByteSlice;
+use object::{LittleEndian as LE, elf};
+
+use crate::bytes::View;
+use crate::cuda::CudaVersion;
+use crate::elf::file_header;
+use crate::listed_symbol::is_internal;
+
+const NAMES: &[u8] = b"\0.shstrtab\0";
+/// A note has the sizes of its owner and its contents, and then these: its type and its owner.
+const TOOLS_NOTE: &[u8] = b"\xd0\x07\0\0NVIDIA Corp\0";
+const TARGET_NOTE: &[u8] = b"\xe8\x03\0\0NVIDIA Corp\0";
+/// In this version of the tools' note, the toolkit has moved to the target's note, which follows it.
+const NOTE_WITHOUT_TOOLKIT: u32 = 2;
+
+/// For ever longer starts of one cubin.
+#[derive(Default)]
+pub(crate) struct Start {
+    searched: usize,
+}
+
+impl Start {
+    /// The toolkit that wrote it, and whether it is relocatable.
+    pub(crate) fn origin(&mut self, start: &[u8]) -> Option<(CudaVersion, bool)> {
+        let header = file_header(start).ok().filter(|header| header.e_machine.get(LE) == elf::EM_CUDA)?;
+        let toolkit = match header.e_ident.abi_version {
+            7 => header.e_version.get(LE),
+            _ => self.toolkit_in_notes(start)?,
+        };
+        Some((CudaVersion::from_number(toolkit), header.e_type.get(LE) == elf::ET_REL))
+    }
+
+    /// Whether a section is named for the code of a function that is not the compiler's own.
+    pub(crate) fn names_function(&mut self, start: &[u8]) -> Option<bool> {
+        let Some(names) = start.get(size_of::<elf::FileHeader64<LE>>()..)?.strip_prefix(NAMES) else {
+            return Some(false);
+        };
+        loop {
+            let rest = &names[self.searched..];
+            let name = &rest[..rest.find_byte(0)?];
+            if name.is_empty() || name.strip_prefix(b".text.").is_some_and(|function| !is_internal(function)) {
+                return Some(!name.is_empty());
+            }
+            self.searched += name.len() + 1;
+        }
+    }
+
+    fn toolkit_in_notes(&mut self, start: &[u8]) -> Option<u32> {
+        let Some(found) = start[self.searched..].find(TOOLS_NOTE) else {
+            self.searched = start.len().saturating_sub(TOOLS_NOTE.len());
+            return None;
+        };
+        self.searched += found;
+        let note = View::new(&start[self.searched.checked_sub(4)?..], "a cubin's note");
+        let contents = note.skip(4 + TOOLS_NOTE.len() as u64).ok()?;
+        match contents.u32(0).ok()? {
+            NOTE_WITHOUT_TOOLKIT => {
+                let next = contents.skip(u64::from(note.u32(0).ok()?).next_multiple_of(4) + 8).ok()?;
+                next.u32(TARGET_NOTE.len() as u64 + 4).ok().filter(|_| next.bytes().starts_with(TARGET_NOTE))
+            }
+            toolkit => Some(toolkit).filter(|&toolkit| toolkit > 100),
+        }
+    }
+}

@@ -1,0 +1,95 @@
+//! A file's contents, and what has been worked out from them.
+
+use std::any::{Any, TypeId};
+use std::hash::Hash;
+use std::ops::{Deref, Range};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, PoisonError};
+
+use hashbrown::HashMap;
+
+use crate::unwritten::Unwritten;
+
+pub trait Backing: AsRef<[u8]> + Send + Sync + 'static {
+    /// Lets go of the memory that can be had again from the file.
+    fn set_aside(&self) {}
+}
+
+impl Backing for Vec<u8> {}
+
+/// All or part of a file's contents, cheap to clone.
+#[derive(Clone)]
+pub struct Bytes {
+    file: Arc<File<dyn Backing>>,
+    range: Range<usize>,
+    /// If they only stand for a file that a build has yet to write.
+    pub(crate) unwritten: Option<Arc<Unwritten>>,
+}
+
+struct File<B: ?Sized> {
+    serial: u64,
+    /// A map for each type of question and answer.
+    answers: Mutex<HashMap<TypeId, Box<dyn Any + Send>>>,
+    backing: B,
+}
+
+/// A place in a file. No later file has it again, as one may a mere address.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) struct Spot {
+    serial: u64,
+    address: usize,
+}
+
+impl Bytes {
+    pub fn new(backing: impl Backing) -> Self {
+        static FILES: AtomicU64 = AtomicU64::new(0);
+        let (range, serial) = (0..backing.as_ref().len(), FILES.fetch_add(1, Ordering::Relaxed));
+        Self { file: Arc::new(File { serial, answers: Mutex::default(), backing }), range, unwritten: None }
+    }
+
+    pub(crate) fn part(&self, range: &Range<usize>) -> Self {
+        let range = self.range.start + range.start..self.range.start + range.end;
+        Self { file: Arc::clone(&self.file), range, unwritten: None }
+    }
+
+    /// `part` is some of these bytes.
+    pub(crate) fn spot_of(&self, part: &[u8]) -> Spot {
+        Spot { serial: self.file.serial, address: part.as_ptr().addr() }
+    }
+
+    pub(crate) fn shares_file_with(&self, other: &Self) -> bool {
+        self.file.serial == other.file.serial
+    }
+
+    /// Says of the whole file that it will not be read again soon.
+    pub fn set_aside(&self) {
+        self.file.backing.set_aside();
+    }
+
+    /// Keeps the answer with the file, for every link, search and load that has the same question.
+    pub(crate) fn recall<Q, A>(&self, question: Q, work: impl FnOnce() -> A) -> A
+    where
+        Q: Hash + Eq + Send + 'static,
+        A: Clone + Send + 'static,
+    {
+        // No lock is held during the work: it may wait for other work, on a thread that has this same question.
+        let (all, kind) = (|| self.file.answers.lock().unwrap_or_else(PoisonError::into_inner), TypeId::of::<(Q, A)>());
+        let known = all().get(&kind).and_then(|map| map.downcast_ref::<HashMap<Q, A>>()?.get(&question).cloned());
+        known.unwrap_or_else(|| {
+            let answer = work();
+            let new = || Box::new(HashMap::<Q, A>::new()) as Box<dyn Any + Send>;
+            if let Some(map) = all().entry(kind).or_insert_with(new).downcast_mut::<HashMap<Q, A>>() {
+                map.insert(question, answer.clone());
+            }
+            answer
+        })
+    }
+}
+
+impl Deref for Bytes {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        &self.file.backing.as_ref()[self.range.clone()]
+    }
+}

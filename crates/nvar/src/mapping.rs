@@ -1,0 +1,30 @@
+//! A file mapped into memory.
+#![expect(unsafe_code)]
+
+use std::fs::File;
+use std::io;
+
+use memmap2::{Mmap, UncheckedAdvice};
+use nvar_link::Backing;
+
+pub(crate) struct Mapping(Mmap);
+
+impl Mapping {
+    pub(crate) fn of(file: &File) -> io::Result<Self> {
+        // SAFETY: the mapping is only read. As with any linker, a file must not be changed in place meanwhile.
+        unsafe { Mmap::map(file) }.map(Self)
+    }
+}
+
+impl AsRef<[u8]> for Mapping {
+    fn as_ref(&self) -> &[u8] {
+        &self.0
+    }
+}
+
+impl Backing for Mapping {
+    fn set_aside(&self) {
+        // SAFETY: the mapping is shared and read-only, so a page that is touched again has the same bytes.
+        let _ = unsafe { self.0.unchecked_advise(UncheckedAdvice::DontNeed) };
+    }
+}
