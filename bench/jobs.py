@@ -4,6 +4,7 @@ import dataclasses
 import filecmp
 import json
 import re
+import sys
 from collections import Counter
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -138,6 +139,10 @@ class Jobs:
         library, top = self.workloads.nvidia_library(name), self.workloads.top
         return self.own([*ours, library], top), self.peer([*theirs, library], top, ZSTD_TOOLKIT), library
 
+    def inflation(self, library: Path) -> tuple[str, Side]:
+        command: Words = [sys.executable, Path(__file__).with_name("inflate.py"), library]
+        return "liblz4 alone", Side([command], self.workloads.top, self.bare, toolchain(LZ4_TOOLKIT))
+
     def listing(self) -> Job:
         own, peer, library = self.inspection(["list"], ["cuobjdump", "-lelf"])
 
@@ -151,12 +156,13 @@ class Jobs:
         own, peer, library = self.inspection(["symbols"], ["cuobjdump", "-symbols"])
 
         def agrees() -> bool:
-            theirs = Counter(re.findall(r"^STT_(?!SECTION)\w+ +\w+ +\S+ +(?:U +)?(\S+)$", peer.text(), re.M))
-            images = self.ask("symbols", "--kind", "cubin", library)["images"]
+            theirs = Counter(re.findall(r"^STT_(?!SECTION)\S+ +\w+ +\S+ +(?:U +)?(\S+)$", peer.text(), re.M))
+            modules = self.ask("list", library)["files"][0]["modules"]
+            seen = {module["number"] for module in modules if not module["kept_as_data"]}
+            images = [each for each in self.ask("symbols", "--kind", "cubin", library)["images"] if each["module"] in seen]
             return bool(theirs) and theirs == Counter(each["symbol"] for image in images for each in image["symbols"])
 
-        floor = dataclasses.replace(self.own(["size", "--by", "content", library], own.folder), output=self.bare)
-        return Job(own, ("cuobjdump -symbols", peer), [library], agrees, 5, ("decompression alone", floor))
+        return Job(own, ("cuobjdump -symbols", peer), [library], agrees, 5, self.inflation(library))
 
     def prune(self) -> Job:
         own, peer, library = self.inspection(
@@ -184,8 +190,7 @@ class Jobs:
             ours = {row["name"]: (row["count"], row["size"]) for row in rows if "rest" not in row}
             return ours == {target: (each["images"], each["size"]) for target, each in theirs.items()}
 
-        floor = dataclasses.replace(self.own(["size", "--by", "content", library], own.folder), output=self.bare)
-        return Job(own, ("cubloaty", peer), [library], agrees, 10, ("decompression alone", floor))
+        return Job(own, ("cubloaty", peer), [library], agrees, 10, self.inflation(library))
 
     def scaled(self, large: Side, small: Side, inputs: Sequence[Path], is_right: Callable[[Side], bool]) -> Job:
         tenth = dataclasses.replace(small, output=self.theirs)

@@ -57,10 +57,6 @@ impl Bytes {
         Spot { serial: self.file.serial, address: part.as_ptr().addr() }
     }
 
-    pub(crate) fn shares_file_with(&self, other: &Self) -> bool {
-        self.file.serial == other.file.serial
-    }
-
     /// Says of the whole file that it will not be read again soon.
     pub fn set_aside(&self) {
         self.file.backing.set_aside();

@@ -59,7 +59,7 @@ pub use loader::{Plugin, Site};
 pub use nvlink::{Release, Simulator, VersionSource};
 pub use opened::Opened;
 pub use outcome::{BlindSpot, DeviceNeed, HostNeed, MissingLibrary, MissingVersion, Outcome, Reference, Stage};
-pub use parallel::{map_in_order, try_map_in_order, try_map_sized};
+pub use parallel::{consume_in_order, map_in_order, try_map_in_order, try_map_sized};
 pub use patterns::occurs_in;
 pub use place::{AtPlace, InputError, Place};
 pub use resolve::{Sides, load, load_plugins, resolve};

@@ -1,7 +1,10 @@
 //! The patterns in which an object lists the kernels and variables that its host code names.
 
+use std::collections::BTreeSet;
+use std::hash::Hash;
+
 use bstr::{BString, ByteSlice};
-use hashbrown::HashMap;
+use hashbrown::{HashMap, HashSet};
 
 /// Patterns for whole names, in which `*` is any text. A large link has as many as it has kernels,
 /// so they are found by the text ahead of their first `*`.
@@ -11,16 +14,15 @@ pub(crate) struct Patterns {
     start_lengths: Vec<usize>,
 }
 
-impl FromIterator<BString> for Patterns {
-    fn from_iter<I: IntoIterator<Item = BString>>(patterns: I) -> Self {
-        let mut this = Self::default();
-        for pattern in indexmap::IndexSet::<BString>::from_iter(patterns) {
+impl<Pattern: AsRef<[u8]> + Hash + Eq> FromIterator<Pattern> for Patterns {
+    fn from_iter<I: IntoIterator<Item = Pattern>>(patterns: I) -> Self {
+        let (mut this, mut lengths) = (Self::default(), BTreeSet::new());
+        for pattern in HashSet::<Pattern>::from_iter(patterns).iter().map(Pattern::as_ref) {
             let (start, rest) = pattern.split_at(pattern.find_byte(b'*').unwrap_or(pattern.len()));
             this.rests_by_start.entry(start.into()).or_default().push(rest.into());
-            this.start_lengths.push(start.len());
+            lengths.insert(start.len());
         }
-        this.start_lengths.sort_unstable();
-        this.start_lengths.dedup();
+        this.start_lengths.extend(lengths);
         this
     }
 }
@@ -35,8 +37,8 @@ impl Patterns {
 
 /// `pattern` is empty, or starts with `*`.
 fn fits(pattern: &[u8], name: &[u8]) -> bool {
-    let Some((middle, end)) = pattern.rsplit_once_str("*") else { return name.is_empty() };
-    name.strip_suffix(end).is_some_and(|rest| occurs_in(middle, rest))
+    let Some(last) = pattern.rfind_byte(b'*') else { return name.is_empty() };
+    name.strip_suffix(&pattern[last + 1..]).is_some_and(|rest| last == 0 || occurs_in(&pattern[..last], rest))
 }
 
 /// Whether some part of `name` fits a pattern in which `*` is any text.

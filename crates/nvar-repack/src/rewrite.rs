@@ -3,8 +3,8 @@
 use nvar_edit::archive::{self, NewMember, Style};
 use nvar_edit::{Output, Rebuilt, replace_containers};
 use nvar_formats::archive::{Archive, base_name};
-use nvar_inspect::Contents;
-use nvar_link::{AtPlace, InputError, Place};
+use nvar_inspect::{Contents, Unit};
+use nvar_link::{AtPlace, InputError, Place, consume_in_order};
 
 /// An item for each module.
 pub type Rewritten<'b> = Vec<Option<Rebuilt<'b>>>;
@@ -16,14 +16,13 @@ pub fn rewrite<'b>(contents: &Contents<'b>, modules: Rewritten<'b>) -> Result<Ou
         return Ok(Output::from(&binary.bytes[..]));
     }
     let mut modules = modules.into_iter();
-    let mut units = Vec::new();
-    for unit in &contents.units {
-        let own = Vec::from_iter(modules.by_ref().take(unit.holder.containers.len()));
-        units.push(match own.iter().any(Option::is_some) {
-            true => replace_containers(&unit.holder, own).at(&unit.place)?,
-            false => unit.holder.bytes.into(),
-        });
-    }
+    let own = |unit: &Unit| Vec::from_iter(modules.by_ref().take(unit.holder.containers.len()));
+    let work = Vec::from_iter(contents.units.iter().zip(contents.units.iter().map(own)));
+    let replace = |(unit, own): (&Unit<'b>, Rewritten<'b>)| match own.iter().any(Option::is_some) {
+        true => replace_containers(&unit.holder, own).at(&unit.place),
+        false => Ok(unit.holder.bytes.into()),
+    };
+    let mut units = consume_in_order(work, replace).into_iter().collect::<Result<Vec<_>, _>>()?;
     let Some(members) = &binary.members else { return Ok(units.pop().unwrap_or_default()) };
 
     let place = Place::file(&binary.path);

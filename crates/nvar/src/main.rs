@@ -22,7 +22,7 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::Parser;
+use clap::{CommandFactory, FromArgMatches, Parser};
 
 use crate::commands::{
     ar, audit, check, diff, explain, extract, graph, libs, list, objcopy, pack, prune, ranlib, repack, run, size,
@@ -31,7 +31,7 @@ use crate::commands::{
 
 /// Packages and inspects the GPU code in ELF files, predicts links and loads, and explains undefined symbols.
 #[derive(Parser)]
-#[command(name = "nvar", bin_name = "nvar", version)]
+#[command(name = "nvar", bin_name = "nvar", version, defer = true)]
 #[command(after_help = "Exit status: 0 fine, 1 an error was found, 2 bad usage or unreadable input.")]
 enum Command {
     Extract(extract::Arguments),
@@ -90,7 +90,7 @@ fn run() -> Result<ExitCode> {
     if let Some((_, words)) = words.split_first().filter(|(command, _)| *command == "ar") {
         return ar::run(words).map(|()| ExitCode::SUCCESS);
     }
-    match Command::parse_from(std::iter::once("nvar".into()).chain(words)) {
+    match parse(words) {
         Command::Extract(arguments) => extract::run(&arguments)?,
         Command::Objcopy(arguments) => objcopy::run(&arguments)?,
         Command::Ar => ar::run(&[])?,
@@ -112,6 +112,16 @@ fn run() -> Result<ExitCode> {
         Command::Repack(arguments) => repack::run(&arguments)?,
     }
     Ok(ExitCode::SUCCESS)
+}
+
+/// Setting up the options of all commands would take as long as a small job does. Only the list of commands needs them.
+fn parse(words: Vec<OsString>) -> Command {
+    let mut parser = Command::command();
+    if words.first().is_none_or(|name| parser.find_subcommand(name).is_none()) {
+        parser.build();
+    }
+    let matches = parser.get_matches_from(std::iter::once("nvar".into()).chain(words));
+    Command::from_arg_matches(&matches).unwrap_or_else(|error| error.exit())
 }
 
 /// A link named `nvar-ar`, or just `ar`, stands for `nvar ar`.

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use nvar_formats::elf::{Elf, Section, Symbol};
-use object::pod::bytes_of_slice;
+use object::pod::{bytes_of, bytes_of_slice};
 use object::{LittleEndian as LE, U32, elf};
 
 use super::run::{Run, Slot};
@@ -18,6 +18,7 @@ struct Changes<'data> {
     runs: BTreeMap<usize, Run<'data>>,
     /// `None` for one that is removed.
     numbers: Vec<Option<u32>>,
+    has_removed: bool,
     symbols: Vec<Symbol<'data>>,
 }
 
@@ -32,9 +33,9 @@ pub(super) fn rewrite<'data>(
         Ok((number, Run::pack(slots, header.sh_offset.get(LE), header.sh_addralign.get(LE), |_| false)?))
     };
     let runs = runs.into_iter().map(pack).collect::<Result<_, Error>>()?;
-    let mut changes =
-        Changes { runs, numbers: renumbered(elf.sections().len(), &sections.removed), symbols: elf.symbols()? };
-    let mut kept = Vec::new();
+    let (numbers, has_removed) = (renumbered(elf.sections().len(), &sections.removed), !sections.removed.is_empty());
+    let mut changes = Changes { runs, numbers, has_removed, symbols: elf.symbols()? };
+    let mut kept = Vec::with_capacity(elf.sections().len());
     for (number, section) in elf.sections().iter().enumerate().filter(|&(number, _)| changes.numbers[number].is_some())
     {
         let start = if section.data.is_empty() { 0 } else { section.header.sh_offset.get(LE) };
@@ -122,8 +123,8 @@ impl Changes<'_> {
         Ok(Some(match section.header.sh_type.get(LE) {
             elf::SHT_SYMTAB => self.symbol_table()?,
             elf::SHT_SYMTAB_SHNDX => numbers(0)?,
-            elf::SHT_GROUP => numbers(1)?,
-            elf::SHT_RELA => self.relocations(section)?,
+            elf::SHT_GROUP if self.has_removed => numbers(1)?,
+            elf::SHT_RELA if self.leads_into_run(section)? => self.relocations(section)?,
             elf::SHT_CREL if self.runs.values().any(Run::has_several) => {
                 return Err(nvar_formats::Error::unsupported("its compact relocations cannot be rewritten").into());
             }
@@ -132,7 +133,7 @@ impl Changes<'_> {
     }
 
     fn symbol_table(&self) -> Result<Vec<u8>, Error> {
-        let mut entries = Vec::new();
+        let mut entries = Vec::with_capacity(size_of::<elf::Sym64<LE>>() * self.symbols.len());
         for symbol in &self.symbols {
             let mut entry = *symbol.entry;
             if let Some(run) = symbol.section.and_then(|section| self.runs.get(&section)) {
@@ -151,16 +152,24 @@ impl Changes<'_> {
                 }
                 _ => {}
             }
-            entries.push(entry);
+            entries.extend_from_slice(bytes_of(&entry));
         }
-        Ok(bytes_of_slice(&entries).to_vec())
+        Ok(entries)
+    }
+
+    fn run_named_by(&self, relocation: &elf::Rela64<LE>) -> Option<(&Symbol<'_>, &Run<'_>)> {
+        let symbol = self.symbols.get(relocation.r_sym(LE, false) as usize)?;
+        Some((symbol, self.runs.get(&symbol.section?)?))
+    }
+
+    fn leads_into_run(&self, relocations: &Section) -> Result<bool, Error> {
+        Ok(relocations.records()?.iter().any(|relocation| self.run_named_by(relocation).is_some()))
     }
 
     fn relocations(&self, section: &Section) -> Result<Vec<u8>, Error> {
         let mut relocations = section.records::<elf::Rela64<LE>>()?.to_vec();
         for relocation in &mut relocations {
-            let Some(symbol) = self.symbols.get(relocation.r_sym(LE, false) as usize) else { continue };
-            let Some(run) = symbol.section.and_then(|section| self.runs.get(&section)) else { continue };
+            let Some((symbol, run)) = self.run_named_by(relocation) else { continue };
             let old = symbol.entry.st_value.get(LE);
             let target = run.near(old.wrapping_add_signed(relocation.r_addend.get(LE)));
             relocation.r_addend.set(LE, target.wrapping_sub(run.symbol(old, 0).0).cast_signed());

@@ -27,6 +27,13 @@ impl<'data> Decoded<'data> {
         Self { bytes: buffer.into(), range: lead..end }
     }
 
+    /// Keeps the bytes that it has.
+    pub(super) fn grow(&mut self, size: usize) {
+        self.range.end = self.range.start + size;
+        let buffer = self.bytes.to_mut();
+        buffer.resize(buffer.len().max(self.range.end), 0);
+    }
+
     pub(super) fn with_lead(&mut self) -> &mut [u8] {
         &mut self.bytes.to_mut()[..self.range.end]
     }

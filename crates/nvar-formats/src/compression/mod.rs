@@ -18,7 +18,9 @@ const ZSTD_LEVEL: i32 = 4;
 
 /// A smaller image costs nothing to decompress whole, which also shows any damage to it.
 const SMALLEST_PEEKED: usize = 16 << 10;
-const FIRST_PEEK: usize = 512;
+const FIRST_PEEK: usize = 256;
+/// LZ4 stops only between its sequences.
+const ROOM_BEYOND_PEEK: usize = 64 << 10;
 
 thread_local! {
     static ZSTD: RefCell<zrip::DecompressContext> = RefCell::default();
@@ -59,9 +61,10 @@ impl Compression {
         /// Takes a buffer from so many bytes to at least so many, and tells how many it has.
         type Advance<'a> = &'a mut dyn FnMut(&mut [u8], usize, usize) -> Option<usize>;
         let mut search = |lead, advance: Advance| {
-            let (mut output, mut written) = (Decoded::blank(lead, size), 0);
+            let (mut output, mut written) = (Decoded::blank(lead, 0), 0);
             loop {
                 let wanted = written + FIRST_PEEK + written / 8;
+                output.grow(size.min(wanted + ROOM_BEYOND_PEEK));
                 written = (wanted < size)
                     .then(|| advance(output.with_lead(), written, wanted))?
                     .filter(|&end| end >= wanted)?;

@@ -16,6 +16,9 @@
 //! `{u32 count, u32 size}` and a header for each image, whose field at 4 is the image's offset.
 
 use std::collections::BTreeMap;
+use std::sync::LazyLock;
+
+use bstr::Finder;
 
 use super::image::Payload;
 use super::{CudaVersion, Image, ImageKind, Suffix, Target};
@@ -72,9 +75,9 @@ pub(crate) fn split(section: &[u8]) -> Result<Vec<(usize, &[u8])>> {
 
 /// The fatbins among other data, each with its offset. The entries of one must fill it exactly.
 pub(crate) fn find_all(data: &[u8]) -> Vec<(usize, &[u8])> {
-    let finder = bstr::Finder::new(START);
+    static FINDER: LazyLock<Finder> = LazyLock::new(|| Finder::new(START));
     let (mut fatbins, mut next) = (Vec::new(), 0);
-    while let Some(start) = finder.find(&data[next..]).map(|found| next + found) {
+    while let Some(start) = FINDER.find(&data[next..]).map(|found| next + found) {
         let candidate = View::new(&data[start..], "a fatbin");
         let mut rest = candidate.u64(8).and_then(|size| candidate.slice(HEADER_SIZE, size)).ok();
         // The search goes on after what was walked, so that no entry is walked twice.

@@ -24,7 +24,12 @@ impl Elf<'_> {
         let stored = (0..).step_by(8).zip(stored).filter(|_| !self.is_relocatable());
         let mut pointers: HashMap<_, _> = stored.filter_map(|(at, to)| Some((at, to?))).collect();
 
-        let symbols = if self.is_relocatable() { self.symbols()? } else { Vec::new() };
+        let symbols = self.is_relocatable().then(|| self.table.symbols(LE, self.data, elf::SHT_SYMTAB)).transpose()?;
+        let value_in_target = |number| {
+            let (symbols, number) = (symbols.as_ref()?, object::SymbolIndex(number));
+            let symbol = symbols.symbol(number).ok()?;
+            (symbols.symbol_section(LE, symbol, number).ok()??.0 == target).then(|| symbol.st_value.get(LE))
+        };
         let applies = |table: &&Section| match self.is_relocatable() {
             true => table.header.sh_info.get(LE) as usize == number,
             false => table.header.sh_flags.get(LE).contains(elf::SHF_ALLOC),
@@ -34,10 +39,7 @@ impl Elf<'_> {
             for relocation in table.records::<elf::Rela64<LE>>()? {
                 let base = match relocation.r_sym(LE, false) as usize {
                     0 => Some(0),
-                    symbol => {
-                        let symbol = symbols.get(symbol).filter(|symbol| symbol.section == Some(target));
-                        symbol.map(|symbol| symbol.entry.st_value.get(LE))
-                    }
+                    symbol => value_in_target(symbol),
                 };
                 let to = base.and_then(|base| offset_in(into, base.wrapping_add_signed(relocation.r_addend.get(LE))));
                 pointers.extend(offset_in(from, relocation.r_offset.get(LE)).zip(to));

@@ -1,5 +1,6 @@
 //! Who refers to whom, read from relocations.
 
+use std::cell::LazyCell;
 use std::cmp::Reverse;
 
 use object::{LittleEndian as LE, elf};
@@ -27,12 +28,13 @@ impl Elf<'_> {
             if !self.sections().get(patched).is_some_and(is_loaded) {
                 continue;
             }
+            let extents = LazyCell::new(|| extents.of_section(patched));
             for (offset, info) in relocations(section)? {
                 let to = (info >> 32) as usize;
                 if to >= symbols.len() {
                     return Err(Error::damaged(format!("section {} names a symbol that does not exist", section.name)));
                 }
-                let reference = Reference { from: extents.symbol_at(patched, offset), to };
+                let reference = Reference { from: symbol_at(&extents, offset), to };
                 // An address takes two relocations, and a function's are together.
                 if !references.iter().rev().take(4).any(|&recent| recent == reference) {
                     references.push(reference);
@@ -100,11 +102,14 @@ impl Extents {
         Self(extents)
     }
 
-    fn symbol_at(&self, section: usize, offset: u64) -> Option<usize> {
-        let after = self.0.partition_point(|extent| (extent.section, extent.start) <= (section, offset));
-        self.0[..after]
-            .last()
-            .filter(|extent| extent.section == section && offset < extent.end)
-            .map(|extent| extent.symbol)
+    fn of_section(&self, section: usize) -> &[Extent] {
+        let from = &self.0[self.0.partition_point(|extent| extent.section < section)..];
+        &from[..from.partition_point(|extent| extent.section == section)]
     }
+}
+
+/// `extents` are those of one section.
+fn symbol_at(extents: &[Extent], offset: u64) -> Option<usize> {
+    let last = extents[..extents.partition_point(|extent| extent.start <= offset)].last()?;
+    (offset < last.end).then_some(last.symbol)
 }

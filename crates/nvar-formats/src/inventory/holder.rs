@@ -1,5 +1,6 @@
 //! Finds the containers of a file that is no archive.
 
+use bstr::ByteSlice;
 use hashbrown::{HashMap, HashSet};
 use object::{LittleEndian as LE, elf};
 
@@ -74,12 +75,12 @@ fn in_sections<'data>(elf: &Elf<'data>) -> Result<Vec<Container<'data>>> {
     for (number, section) in elf.sections().iter().enumerate().filter(|(_, section)| !section.data.is_empty()) {
         unread = unread.checked_sub(section.data.len()).ok_or_else(|| Error::damaged("its sections overlap"))?;
         let home = Home::Section(number, section.name);
-        let mut found = match str::from_utf8(section.name).unwrap_or_default() {
-            RELOCATABLE => modules(elf, fatbins(fatbin::split(section.data)?, home)),
-            FINISHED => finished_fatbins(elf, fatbins(fatbin::split(section.data)?, home))?,
-            hip::FINISHED_CODE_SECTION => finished_bundles(elf, section, bundles(section.data, home)?)?,
-            OFFLOADING_SECTION => offloaded(section.data, home)?,
-            name if name.starts_with(BUNDLE_SECTION_PREFIX) => {
+        let mut found = match section.name {
+            name if name == RELOCATABLE => modules(elf, fatbins(fatbin::split(section.data)?, home)),
+            name if name == FINISHED => finished_fatbins(elf, fatbins(fatbin::split(section.data)?, home))?,
+            name if name == hip::FINISHED_CODE_SECTION => finished_bundles(elf, section, bundles(section.data, home)?)?,
+            name if name == OFFLOADING_SECTION => offloaded(section.data, home)?,
+            name if name.starts_with_str(BUNDLE_SECTION_PREFIX) => {
                 bundle_sections.push((number, &section.name[BUNDLE_SECTION_PREFIX.len()..], section.data));
                 continue;
             }

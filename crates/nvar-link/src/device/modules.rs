@@ -103,15 +103,15 @@ impl<'a> Module<'a> {
         }
     }
 
-    /// Whether a part is the PTX that one of these others was compiled from, and so has no definition that they lack.
-    pub(crate) fn is_source_of_any(&self, part: usize, others: &[usize]) -> bool {
-        let Code::Fatbin(images) = &self.code else { return false };
-        let is_product = |cubin: &Image| {
-            let code = || images::decode(&self.unit.bytes, cubin).ok().flatten();
-            cubin.target == images[part].target && code().is_some_and(|code| code.virtual_number == cubin.target.number)
-        };
-        let mut cubins = others.iter().map(|&other| &images[other]).filter(|image| image.kind == ImageKind::Cubin);
-        images[part].kind == ImageKind::Ptx && cubins.any(is_product)
+    /// For PTX, a cubin that was compiled from it. That has the same definitions, and is far quicker to read.
+    pub(crate) fn product_of(&self, part: usize) -> Option<usize> {
+        let Code::Fatbin(images) = &self.code else { return None };
+        let source = Some(&images[part]).filter(|image| image.kind == ImageKind::Ptx)?.target;
+        images.iter().position(|image| {
+            let code = || images::decode(&self.unit.bytes, image).ok().flatten();
+            (image.kind, image.target) == (ImageKind::Cubin, source)
+                && code().is_some_and(|code| code.virtual_number == source.number)
+        })
     }
 
     /// `None` for an opaque image.

@@ -73,8 +73,7 @@ impl<'s, 'a> Started<'s, 'a> {
         // nvlink drops a kernel that no host code names.
         absent_kernels.retain(|name, &mut module| {
             let unit = self.binaries.modules[module].unit;
-            let read =
-                || Some(cuda::host_references(&unit.elf().ok()??)?.kernels.into_iter().map(BString::from).collect());
+            let read = || Some(cuda::host_references(&unit.elf().ok()??)?.kernels.into_iter().collect());
             launched.entry(&unit.place).or_insert_with(|| read().unwrap_or_default()).matches(name)
         });
         if changed.is_empty() && absent_kernels.is_empty() {

@@ -23,7 +23,7 @@ impl HostUse {
         let debug = request.switches.debug.then_some(Kept::Debug);
         if request.kernels_used.is_some() || request.variables_used.is_some() {
             let anywhere = |parts: &Option<Vec<BString>>| {
-                parts.iter().flatten().map(|part| [b"*", &part[..], b"*"].concat().into()).collect()
+                parts.iter().flatten().map(|part| [b"*", &part[..], b"*"].concat()).collect()
             };
             return Self {
                 kernels: anywhere(&request.kernels_used),
@@ -45,8 +45,8 @@ impl HostUse {
             .filter(|object| !object.is_device_runtime())
             .filter_map(|object| object.host_lists.as_ref());
         Self {
-            kernels: lists().flat_map(|lists| &lists.kernels).cloned().collect(),
-            variables: lists().flat_map(|lists| &lists.variables).cloned().collect(),
+            kernels: lists().flat_map(|lists| &lists.kernels).collect(),
+            variables: lists().flat_map(|lists| &lists.variables).collect(),
             keeps_all: debug
                 .or(request.switches.ignore_host_info.then_some(Kept::HostListsIgnored))
                 .or(unlisted.or(inputs.truncated.clone()).map(Kept::NoHostList))

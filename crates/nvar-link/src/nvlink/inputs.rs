@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use bstr::{BString, ByteSlice};
 use hashbrown::HashSet;
+use nvar_formats::cuda::Target;
 use nvar_formats::{Error, FileKind};
 
 use super::store::{Content, Members, Object};
@@ -39,16 +40,28 @@ impl Inputs {
     }
 }
 
-pub(super) fn list(simulator: &Simulator, command: &Command, link: &mut DeviceLink) -> Inputs {
+/// Decodes the code for `targets` as it goes, so that only a few files are in memory at a time.
+pub(super) fn list(simulator: &Simulator, command: &Command, targets: &[Target], link: &mut DeviceLink) -> Inputs {
     let request = &command.request;
     let mut reader =
         Reader { simulator, tool: command.tool, inputs: Inputs::default(), archives: HashSet::new(), link };
-    let contents = map_in_order(&request.files, |file| simulator.read(&file.value));
+    let selectors = Vec::from_iter(targets.iter().map(|&target| simulator.selector(command, target)));
+    let read = |path: &Path| {
+        let content = simulator.read(path);
+        // Most links never need the runtime's code, which is large.
+        let wanted = Vec::from_iter(content.objects().iter().filter(|object| !object.is_device_runtime()));
+        map_in_order(&wanted, |object| selectors.iter().for_each(|selector| drop(selector.select(object))));
+        wanted.last().into_iter().for_each(|object| object.bytes.set_aside());
+        content
+    };
+    let contents = map_in_order(&request.files, |file| read(&file.value));
     for (file, content) in request.files.iter().zip(contents) {
         reader.add_file(&file.value, file.argument, &content);
     }
     let searches = map_in_order(&request.libraries, |library| {
-        simulator.search(&library.value, library.argument, &reader.link.folders)
+        let (search, skipped) = simulator.search(&library.value, library.argument, &reader.link.folders);
+        search.taken().into_iter().for_each(|path| drop(read(path)));
+        (search, skipped)
     });
     for (search, skipped) in searches {
         reader.add_library(search, skipped);

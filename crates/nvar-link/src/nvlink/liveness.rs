@@ -85,7 +85,7 @@ impl<'a> Liveness<'a> {
                     symbol.indirect_calls.iter().filter_map(|prototype| pointers.uncalled.remove(prototype)).flatten();
                 queue.extend(table.resolve(body, &symbol.calls).chain(by_pointer).map(|callee| (callee, from)));
                 for used in table.resolve(body, &symbol.uses) {
-                    if table.of(used).storage().is_some() && self.holds_code(id, body) {
+                    if table.is_variable(used) && self.holds_code(id, body) {
                         queue.push_back((used, from));
                     } else if table.nodes[used].is_address_taken {
                         pointers.taken.entry(used).or_insert(Reached { root, from });
@@ -109,8 +109,7 @@ impl<'a> Liveness<'a> {
                 let (symbol, holds_code) = (table.symbol(body), self.holds_code(id, body));
                 let undefined =
                     table.resolve(body, &symbol.calls).filter(|&callee| table.nodes[callee].definition.is_none());
-                let variables =
-                    table.resolve(body, &symbol.uses).filter(|&used| table.of(used).storage().is_some() && holds_code);
+                let variables = table.resolve(body, &symbol.uses).filter(|&used| table.is_variable(used) && holds_code);
                 for used in undefined.chain(variables) {
                     self.reached[used].get_or_insert(Reached { root: reached.root, from: Some((id, body)) });
                 }
@@ -148,29 +147,29 @@ impl<'a> Liveness<'a> {
         let table = self.table;
         let replaced = table
             .ids()
-            .filter(|&id| self.is_live(id) && table.of(id).storage().is_none())
+            .filter(|&id| self.is_live(id) && !table.is_variable(id))
             .flat_map(|id| &table.nodes[id].replaced);
-        replaced.copied().filter(|&body| {
-            table.resolve(body, &table.symbol(body).uses).any(|used| table.of(used).storage().is_some())
-        })
+        replaced
+            .copied()
+            .filter(|&body| table.resolve(body, &table.symbol(body).uses).any(|used| table.is_variable(used)))
     }
 
     /// A function counts if it is live, and a variable always, unless LTO may remove its users first.
     pub(super) fn undefined(&self) -> IndexSet<NodeId> {
         let table = self.table;
-        let variables = table
-            .mentions()
-            .filter(|&(mention, _)| table.symbol(mention).storage().is_some() && !table.modules[mention.module].is_lto);
+        let is_open = Vec::from_iter(table.ids().map(|id| table.is_undefined(id)));
         let mut counted: Vec<_> = table.ids().map(|id| self.is_live(id)).collect();
-        variables.for_each(|(_, id)| counted[id] = true);
-        table.ids().filter(|&id| counted[id] && table.is_undefined(id)).collect()
+        for (mention, id) in table.mentions().filter(|&(_, id)| is_open[id]) {
+            counted[id] |= table.symbol(mention).storage().is_some() && !table.modules[mention.module].is_lto;
+        }
+        table.ids().filter(|&id| counted[id] && is_open[id]).collect()
     }
 
     /// Each with why its users stay, where no launch explains that.
     pub(super) fn describe(&self, undefined: &IndexSet<NodeId>, target: Target) -> Vec<(DeviceNeed, Option<Kept>)> {
         let table = self.table;
         let mut users: HashMap<NodeId, IndexMap<Reference, bool>> = HashMap::new();
-        for (mention, user) in table.mentions().filter(|_| !undefined.is_empty()) {
+        for (mention, user) in table.mentions_beside(undefined) {
             for used in table.resolve(mention, &table.symbol(mention).uses).filter(|used| undefined.contains(used)) {
                 users.entry(used).or_default().insert(table.reference(mention), self.is_live(user));
             }
@@ -180,7 +179,7 @@ impl<'a> Liveness<'a> {
             users.sort_by_key(|_, &is_live| !is_live);
             let declarer =
                 Reference { place: table.modules[table.nodes[id].first.module].object.place.clone(), from: None };
-            let (root, is_variable) = (self.reached[id].map(|reached| reached.root), table.of(id).storage().is_some());
+            let (root, is_variable) = (self.reached[id].map(|reached| reached.root), table.is_variable(id));
             let need = DeviceNeed {
                 symbol: Symbol::new(&table.of(id).name),
                 is_variable,

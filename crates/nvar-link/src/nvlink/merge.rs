@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 
 use hashbrown::HashMap;
+use indexmap::IndexSet;
 use nvar_formats::cuda::{DeviceCode, DeviceSymbol, DeviceSymbolKind, Linkage, MemorySpace, Prototype, Target};
 
 use super::rules::Rules;
@@ -37,6 +38,9 @@ pub(super) struct Merged<'a> {
 pub(super) struct Node<'a> {
     pub(super) first: Mention,
     pub(super) definition: Option<Mention>,
+    /// Of the definition, or else of the first declaration. The symbols lie far apart, and most questions need only this.
+    symbol: &'a DeviceSymbol,
+    is_variable: bool,
     /// Weak copies that a later one replaced. Their calls count all the same, but not their variables.
     pub(super) replaced: Vec<Mention>,
     /// Weak copies that replace the definition if ptxas gives them fewer registers.
@@ -83,6 +87,8 @@ impl<'a> Table<'a> {
                 self.nodes.push(Node {
                     first: mention,
                     definition: None,
+                    symbol,
+                    is_variable: symbol.storage().is_some(),
                     replaced: Vec::new(),
                     rivals: Vec::new(),
                     is_address_taken: false,
@@ -152,7 +158,10 @@ impl<'a> Table<'a> {
             node.prototype = symbol.prototype.as_ref().map(|prototype| (prototype, mention));
         }
         match replaces {
-            Some(true) => node.replaced.extend(node.definition.replace(mention)),
+            Some(true) => {
+                node.replaced.extend(node.definition.replace(mention));
+                (node.symbol, node.is_variable) = (symbol, symbol.storage().is_some());
+            }
             Some(false) => {}
             None => node.rivals.push(mention),
         }
@@ -195,7 +204,7 @@ impl<'a> Table<'a> {
     }
 
     pub(super) fn has_undefined_function(&self) -> bool {
-        self.ids().any(|id| self.is_undefined(id) && self.of(id).storage().is_none())
+        self.ids().any(|id| self.is_undefined(id) && !self.is_variable(id))
     }
 
     pub(super) fn is_kernel(&self, id: NodeId) -> bool {
@@ -217,7 +226,9 @@ impl<'a> Table<'a> {
 
     /// Only defined ones count.
     pub(super) fn is_variable_in(&self, space: MemorySpace, id: NodeId) -> bool {
-        self.nodes[id].definition.is_some() && self.of(id).storage().is_some_and(|storage| storage.space == space)
+        self.nodes[id].definition.is_some()
+            && self.is_variable(id)
+            && self.of(id).storage().is_some_and(|storage| storage.space == space)
     }
 
     pub(super) fn variables_in(&self, space: MemorySpace) -> impl Iterator<Item = NodeId> {
@@ -238,7 +249,11 @@ impl<'a> Table<'a> {
     }
 
     pub(super) fn of(&self, id: NodeId) -> &'a DeviceSymbol {
-        self.symbol(self.current(id))
+        self.nodes[id].symbol
+    }
+
+    pub(super) fn is_variable(&self, id: NodeId) -> bool {
+        self.nodes[id].is_variable
     }
 
     /// The nodes behind some positions in the module of `mention`.
@@ -248,9 +263,19 @@ impl<'a> Table<'a> {
 
     /// Every symbol of every module, discarded copies too.
     pub(super) fn mentions(&self) -> impl Iterator<Item = (Mention, NodeId)> {
-        self.modules.iter().enumerate().flat_map(|(module, merged)| {
-            merged.nodes.iter().enumerate().map(move |(symbol, &id)| (Mention { module, symbol }, id))
-        })
+        (0..self.modules.len()).flat_map(|module| self.mentions_in(module))
+    }
+
+    /// Those of the modules that mention any of these nodes.
+    pub(super) fn mentions_beside(&self, ids: &IndexSet<NodeId>) -> impl Iterator<Item = (Mention, NodeId)> {
+        let mut is_wanted = vec![false; self.nodes.len()];
+        ids.iter().for_each(|&id| is_wanted[id] = true);
+        let has_any = move |&module: &usize| self.modules[module].nodes.iter().any(|&id| is_wanted[id]);
+        (0..self.modules.len()).filter(has_any).flat_map(|module| self.mentions_in(module))
+    }
+
+    fn mentions_in(&self, module: usize) -> impl Iterator<Item = (Mention, NodeId)> {
+        self.modules[module].nodes.iter().enumerate().map(move |(symbol, &id)| (Mention { module, symbol }, id))
     }
 
     pub(super) fn reference(&self, mention: Mention) -> Reference {

@@ -109,7 +109,7 @@ impl<'a> Simulator<'a> {
             return link;
         }
         let is_rejected = link.fails();
-        let inputs = inputs::list(self, command, &mut link);
+        let inputs = inputs::list(self, command, if is_rejected { &[] } else { &real }, &mut link);
         if is_rejected {
             return link;
         }
@@ -154,12 +154,9 @@ impl<'a> Simulator<'a> {
             }
         }
         let mut needs: IndexMap<Symbol, DeviceNeed> = IndexMap::new();
-        job.prepare(real);
-        for &target in real {
-            for (need, kept) in job.run(target, link) {
-                link.kept_because.extend(kept.map(|kept| (need.symbol.clone(), kept)));
-                need.add_to(&mut needs);
-            }
+        for (need, kept) in job.run_all(real, link) {
+            link.kept_because.extend(kept.map(|kept| (need.symbol.clone(), kept)));
+            need.add_to(&mut needs);
         }
         link.undefined = needs.into_values().collect();
     }

@@ -2,9 +2,9 @@
 //! targets and trial commands use it.
 
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, LazyLock, Mutex, OnceLock, PoisonError};
 
-use bstr::{BString, ByteSlice};
+use bstr::{BString, ByteSlice, Finder};
 use hashbrown::HashMap;
 use nvar_formats::archive::{Archive, Storage};
 use nvar_formats::cuda::{self, DeviceCode, ImageKind, ModuleId, Target};
@@ -93,17 +93,14 @@ impl Content {
             Ok(bytes) => bytes,
             Err(error) => return Self::Unreadable(error),
         };
-        let whole = bytes.clone();
-        let content = match FileKind::of(&bytes) {
+        match FileKind::of(&bytes) {
             FileKind::Archive => Self::Archive(Members::read(files, path, &bytes)),
             FileKind::Elf if is_cubin(&bytes) => Self::Image(FileKind::Elf, Object::of_image(place, bytes)),
             FileKind::Elf if Elf::is_linked(&bytes) => Self::Linked,
             FileKind::Elf => Self::Object(Object::of_host(place, bytes)),
             kind @ (FileKind::Fatbin | FileKind::Ptx) => Self::Image(kind, Object::of_image(place, bytes)),
             _ => Self::Other(bytes),
-        };
-        whole.set_aside();
-        content
+        }
     }
 
     pub(super) fn objects(&self) -> &[Arc<Object>] {
@@ -239,6 +236,7 @@ impl Object {
     /// nvlink tells its device runtime by this word, anywhere in the path or the member's name.
     pub(super) fn is_device_runtime(&self) -> bool {
         let names = [crate::files::as_word(&self.place.file), self.place.member.as_ref().map_or(&[], |name| name)];
-        names.iter().any(|name| name.contains_str(crate::command::DEVICE_RUNTIME))
+        static WORD: LazyLock<Finder> = LazyLock::new(|| Finder::new(crate::command::DEVICE_RUNTIME));
+        names.iter().any(|name| WORD.find(name).is_some())
     }
 }

@@ -93,10 +93,10 @@ impl Simulator<'_> {
     }
 
     fn inputs_of(&self, command: &Command) -> Inputs {
-        inputs::list(self, command, &mut self.blank(command))
+        inputs::list(self, command, &[], &mut self.blank(command))
     }
 
-    fn selector(&self, command: &Command, target: Target) -> Selector<'_> {
+    pub(super) fn selector(&self, command: &Command, target: Target) -> Selector<'_> {
         Selector { release: &self.release, target, lto: command.request.switches.lto }
     }
 }

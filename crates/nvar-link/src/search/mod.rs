@@ -100,7 +100,7 @@ pub struct DeviceDefinition {
     pub loss: Option<Loss>,
 }
 
-/// An image that a device link would take, for these of the wanted targets.
+/// The images of a module that a device link would take for these of the wanted targets, and that export alike.
 pub struct Exporter {
     pub source: Source,
     pub serves: Vec<GpuTarget>,

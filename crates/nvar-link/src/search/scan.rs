@@ -168,20 +168,25 @@ impl Wanted {
             (0..targets.len()).partition(|&image| served_by(image).next().is_some());
         let mut definitions = IndexMap::new();
 
-        let order = [&serving[..], &others].concat();
-        for (position, &image) in order.iter().enumerate() {
+        let mut exported: Vec<(Exporter, Vec<Symbol>)> = Vec::new();
+        for (position, &image) in serving.iter().chain(&others).enumerate() {
             if position >= serving.len().max(1) && definitions.is_empty() && !is_input {
                 break;
             }
-            if position >= serving.len() && definitions.is_empty() && module.is_source_of_any(image, &order[..position])
-            {
-                continue;
-            }
-            let all = module.symbols(image)?.unwrap_or_default();
-            let symbols = Vec::from_iter(all.iter().filter(|symbol| symbol.linkage == Linkage::Exported));
-            if position < serving.len() && module.loss.is_none() {
-                let exporter = Exporter { source: source.clone(), serves: served_by(image).collect() };
-                found.exports.push((exporter, symbols.iter().map(|symbol| Symbol::new(&symbol.name)).collect()));
+            let is_serving = position < serving.len();
+            let read = if is_serving { image } else { module.product_of(image).unwrap_or(image) };
+            let all = module.symbols(read)?.unwrap_or_default();
+            let symbols = all.iter().filter(|symbol| symbol.linkage == Linkage::Exported);
+            let names = || symbols.clone().map(|symbol| &symbol.name[..]);
+            match exported.last_mut() {
+                _ if !is_serving || module.loss.is_some() => {}
+                Some((last, own)) if names().eq(own.iter().map(Symbol::as_bytes)) => {
+                    last.serves.extend(served_by(image))
+                }
+                _ => {
+                    let exporter = Exporter { source: source.clone(), serves: served_by(image).collect() };
+                    exported.push((exporter, names().map(Symbol::new).collect()));
+                }
             }
             for symbol in symbols {
                 let Some(symbol) = self.device.get(&symbol.name[..]) else { continue };
@@ -197,6 +202,7 @@ impl Wanted {
             }
         }
         found.device.extend(definitions);
+        found.exports.append(&mut exported);
 
         Ok(())
     }

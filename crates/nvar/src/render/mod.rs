@@ -11,7 +11,7 @@ pub(crate) mod table;
 use std::io::{self, Write};
 
 use anyhow::{Context, Result};
-use bstr::BString;
+use bstr::{BString, ByteSlice};
 use nvar_diagnose::{Report, shell_line};
 use serde::Serialize;
 
@@ -76,8 +76,13 @@ pub(crate) fn write(text: &str) -> Result<()> {
 }
 
 pub(crate) fn write_parts<'t>(mut parts: impl Iterator<Item = &'t str>) -> Result<()> {
-    let mut stdout = anstream::stdout().lock();
-    finish(parts.try_for_each(|part| stdout.write_all(part.as_bytes())).and_then(|()| stdout.flush()))
+    let mut styled = anstream::stdout();
+    let mut write = |part: &[u8]| {
+        // Taking out styles is slow, and a long table has them only in its first line.
+        let last = part.rfind_byte(0x1b).map_or(0, |at| at + part[at..].lines().next().map_or(0, <[u8]>::len));
+        styled.write_all(&part[..last]).and_then(|()| io::stdout().write_all(&part[last..]))
+    };
+    finish(parts.try_for_each(|part| write(part.as_bytes())).and_then(|()| io::stdout().flush()))
 }
 
 fn finish(written: io::Result<()>) -> Result<()> {

@@ -23,11 +23,15 @@ impl<'text> Tokens<'text> {
 
     /// Steps over what cannot bear on the next brace, far faster than token by token.
     pub(super) fn approach_brace(&mut self) {
-        let matters = |byte: &u8| matches!(byte, b'{' | b'}' | b'/' | b'"' | 0);
-        // Without a branch for each byte, this becomes vector instructions.
-        let is_dull = |block: &&[u8; 32]| !block.iter().fold(false, |any, byte| any | matters(byte));
-        let rest = &self.0[32 * self.0.as_chunks().0.iter().take_while(is_dull).count()..];
-        self.0 = &rest[rest.iter().position(matters).unwrap_or(rest.len())..];
+        // Only so far, or text with many strings and no brace would be searched anew after each.
+        for stretch in self.0.chunks(1024) {
+            let plain = &stretch[..stretch.find_byteset(b"{}/").unwrap_or(stretch.len())];
+            let skipped = plain.find_byteset(b"\"\0").unwrap_or(plain.len());
+            self.0 = &self.0[skipped..];
+            if skipped < stretch.len() {
+                return;
+            }
+        }
     }
 
     fn skip_past(&mut self, from: usize, last: u8) {

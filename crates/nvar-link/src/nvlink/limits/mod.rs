@@ -31,7 +31,7 @@ pub(super) fn check(liveness: &Liveness, target: Target, rules: &Rules, recursio
     let mut excesses = Vec::new();
     // LTO compiles the callees under their kernel's limit.
     let is_all_lto = table.modules.iter().all(|module| module.is_lto);
-    if !is_all_lto && liveness.kernels().any(|kernel| table.of(kernel).register_limit.is_some()) {
+    if !is_all_lto {
         excesses.extend(registers::check(liveness, &graph));
     }
     let limit = (rules.shared_limit)(target);

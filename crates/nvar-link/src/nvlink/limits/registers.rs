@@ -1,5 +1,6 @@
 //! A kernel's limit on registers holds for every function that it can call.
 
+use std::cell::LazyCell;
 use std::cmp::Reverse;
 
 use nvar_formats::cuda::DeviceSymbolKind;
@@ -13,14 +14,22 @@ use crate::nvlink::{Doubt, Fault};
 /// ptxas rounds a limit in PTX down to a multiple of this.
 const GRANULE: u32 = 8;
 
-pub(super) fn check(liveness: &Liveness, graph: &CallGraph) -> Vec<Excess> {
+pub(super) fn check(liveness: &Liveness, graph: &LazyCell<CallGraph, impl FnOnce() -> CallGraph>) -> Vec<Excess> {
     let table = liveness.table;
+    let Some(lowest) = liveness.kernels().filter_map(|kernel| table.of(kernel).register_limit).min() else {
+        return Vec::new();
+    };
     let is_function =
         |&id: &NodeId| table.nodes[id].definition.is_some() && table.of(id).kind == DeviceSymbolKind::Function;
     let count = |id: NodeId| table.of(id).registers.filter(|_| table.nodes[id].rivals.is_empty());
+    // Most links have none that any limit could object to, and need no graph.
+    let may_exceed = |&id: &NodeId| count(id).is_none_or(|count| count > lowest / GRANULE * GRANULE);
     let (mut counted, uncounted): (Vec<_>, Vec<_>) =
-        table.ids().filter(is_function).partition(|&id| count(id).is_some());
-    counted.sort_by_key(|&id| Reverse(count(id)));
+        table.ids().filter(is_function).filter(may_exceed).partition(|&id| count(id).is_some());
+    if counted.is_empty() && uncounted.is_empty() {
+        return Vec::new();
+    }
+    counted.sort_by_cached_key(|&id| Reverse(count(id)));
     let (to_hungriest, to_uncounted) = (graph.routes(counted), graph.routes(uncounted));
     let excess = |kernel: NodeId| {
         let limit = table.of(kernel).register_limit?;

@@ -17,8 +17,10 @@ use crate::nvlink::registration::Covered;
 use crate::nvlink::selection::{Selection, Selector};
 use crate::nvlink::store::Object;
 use crate::nvlink::{DeviceLink, Doubt, Fault, Kept, Lost, Release, Warning};
-use crate::parallel::map_in_order;
-use crate::{DeviceNeed, Place, images};
+
+use crate::{DeviceNeed, Place, images, parallel};
+
+const FEWEST_MODULES_FOR_THREADS: usize = 64;
 
 /// What the runs of one command have in common.
 pub(super) struct Job<'a> {
@@ -41,44 +43,48 @@ impl Job<'_> {
         (is_warned_of && self.warnings_are_errors()).then(|| Fault::Warning(Warning::NoImage(object.place.clone())))
     }
 
-    /// Decodes what the runs will take, file by file, so that only a few files are in memory at a time.
-    pub(super) fn prepare(&self, targets: &[Target]) {
-        // Most links never need the runtime's code, which is large.
-        let wanted: Vec<_> =
-            self.inputs.objects().filter(|object| !object.is_device_runtime() && !self.covered.has(object)).collect();
-        let files = Vec::from_iter(wanted.chunk_by(|one, next| one.bytes.shares_file_with(&next.bytes)));
-        map_in_order(&files, |objects| {
-            map_in_order(objects, |object| {
-                targets.iter().for_each(|&target| drop(self.selector(target).select(object)))
-            });
-            objects[0].bytes.set_aside();
-        });
+    /// Gives the undefined symbols of all targets, and adds all else to `link`.
+    pub(super) fn run_all(&self, targets: &[Target], link: &mut DeviceLink) -> Vec<(DeviceNeed, Option<Kept>)> {
+        let is_large = self.inputs.entries.len() >= FEWEST_MODULES_FOR_THREADS;
+        let mut undefined = Vec::new();
+        for (needs, own) in parallel::map(targets.to_vec(), is_large, |target| self.run(target, link)) {
+            undefined.extend(needs);
+            for (fault, targets) in own.faults {
+                link.add_fault(fault, targets.first().copied());
+            }
+            for (lost, targets) in own.lost {
+                link.add_loss(lost, targets.first().copied());
+            }
+            link.doubts.extend(own.doubts);
+            link.runtime_lacks.extend(own.runtime_lacks);
+            link.has_lto |= own.has_lto;
+            link.keeps_runtime = own.keeps_runtime;
+        }
+        undefined
     }
 
-    fn selector(&self, target: Target) -> Selector<'_> {
-        Selector { release: self.release, target, lto: self.request.switches.lto }
-    }
-
-    /// Gives the undefined symbols, and adds all else to `link`.
-    pub(super) fn run(&self, target: Target, link: &mut DeviceLink) -> Vec<(DeviceNeed, Option<Kept>)> {
+    /// `listed` has what is wrong with the inputs. The link that it gives has only what this run meets.
+    fn run(&self, target: Target, listed: &DeviceLink) -> (Vec<(DeviceNeed, Option<Kept>)>, DeviceLink) {
+        let mut link = DeviceLink::new(listed.toolchain, listed.machine);
         let mut run = Run {
             job: self,
-            selector: self.selector(target),
+            selector: Selector { release: self.release, target, lto: self.request.switches.lto },
             table: Table::new(self.release.rules, target),
-            has_stopped: link.faults.keys().any(is_fatal),
-            is_blind: link.doubts.iter().any(|doubt| matches!(doubt, Doubt::Input(_))),
+            has_stopped: listed.faults.keys().any(is_fatal),
+            is_blind: listed.doubts.iter().any(|doubt| matches!(doubt, Doubt::Input(_))),
             warnings_are_errors: self.warnings_are_errors(),
             runtime: Runtime::NotMet,
             has_met_module: false,
             lto_modules: 0,
             ordinary_modules: 0,
-            link,
+            link: &mut link,
         };
         if self.inputs.entries.iter().try_for_each(|entry| run.take(entry)).is_continue() {
             run.check_lto();
         }
         run.link.keeps_runtime = matches!(run.runtime, Runtime::Linked(..));
-        if run.has_stopped { Vec::new() } else { run.report() }
+        let needs = Some(run).filter(|run| !run.has_stopped).map(Run::report);
+        (needs.unwrap_or_default(), link)
     }
 }
 
