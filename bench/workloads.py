@@ -113,8 +113,8 @@ def _install(release: Path, area: Path) -> None:
     needs = [line.split() for line in (release / "deps.txt").read_text().splitlines()]
     for name, *dependencies in needs:
         link_library(name, [*sorted((release / "obj" / name).iterdir()), *(f"-l{each}" for each in dependencies)])
-    device_link = [word for word in link_lines(release, "link.txt")[2] if word != "main.o"][:-1]
-    call([*device_link, area / "dlink.o", "-Xcompiler", "-fPIC"], release)
+    targets = [word for word in link_lines(release, "link.txt")[2] if word.startswith("-gencode")]
+    call(["nvcc", "-dlink", "-Xcompiler", "-fPIC", *targets, *sorted(area.glob("static/*")), "-o", "dlink.o"], area)
     link_library("Pkg0Link", ["dlink.o", *(f"-l{name}" for name, *_ in needs)])
     (area / "dlink.o").unlink()
 

@@ -4,7 +4,8 @@ use std::path::PathBuf;
 
 use indexmap::IndexMap;
 use nvar_link::{
-    Found, HostNeed, InputError, Outcome, Role, Site, Stage, as_path, is_nvidia_library, load, map_in_order, search,
+    Found, Hardware, HostNeed, InputError, Outcome, Role, Site, Stage, as_path, is_nvidia_library, load, map_in_order,
+    search,
 };
 
 use crate::rules::{Context, unreadable};
@@ -52,7 +53,8 @@ impl Checker<'_> {
 
     /// `None` if there is nothing to say of it.
     fn load_product(&self, product: &Product) -> Result<Option<Outcome>, InputError> {
-        let mut outcome = load(self.system, &product.path, &[], product.site, self.hardware)?;
+        let hardware = Hardware { wants_coverage: false, ..self.hardware.clone() };
+        let mut outcome = load(self.system, &product.path, &[], product.site, &hardware)?;
         if !outcome.libraries.is_empty() {
             outcome.host.retain(|need| need.symbol.is_of_registration());
         }

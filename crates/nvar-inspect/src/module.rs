@@ -62,9 +62,7 @@ impl<'b> Module<'_, 'b> {
     pub fn is_hollow(&self, images: &[StoredImage]) -> Result<bool, InputError> {
         let mut images = Vec::from_iter(images);
         images.sort_by_key(|image| (image.kind, image.size));
-        // A link may keep the names of the sections that it has dropped.
-        let is_compiled = matches!(self.container.placed_stage, Some(CodeStage::Relocatable | CodeStage::WholeProgram));
-        if is_compiled && images.first().is_some_and(|image| image.shows_function()) {
+        if images.first().is_some_and(|image| image.shows_function()) {
             return Ok(false);
         }
         let counts = |symbol: &ListedSymbol| symbol.is_defined() && !symbol.is_internal();

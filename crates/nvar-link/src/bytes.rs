@@ -62,6 +62,11 @@ impl Bytes {
         self.file.backing.set_aside();
     }
 
+    /// For an answer about these bytes as a whole, which its type tells from all others.
+    pub(crate) fn recall_own<A: Clone + Send + 'static>(&self, work: impl FnOnce() -> A) -> A {
+        self.recall(self.range.clone(), work)
+    }
+
     /// Keeps the answer with the file, for every link, search and load that has the same question.
     pub(crate) fn recall<Q, A>(&self, question: Q, work: impl FnOnce() -> A) -> A
     where

@@ -59,12 +59,8 @@ fn add_unbound<'a>(
     needs: &mut Needs<'a>,
 ) -> Result<(), InputError> {
     for (position, (unit, binary)) in loaded.tables.iter().enumerate() {
-        for import in binary.imports().at(&unit.place)? {
-            let is_resolved = import.is_weak
-                || import.is_defined_here
-                || is_supplied(import.name)
-                || loaded.binds(&import, position)?;
-            if !is_resolved {
+        for import in binary.needed_imports().at(&unit.place)? {
+            if !(is_supplied(import.name) || loaded.binds(&import, position)?) {
                 let library = binary
                     .needed_versions()
                     .iter()

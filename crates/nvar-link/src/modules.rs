@@ -1,5 +1,7 @@
 //! What part a file plays for CUDA modules.
 
+use std::sync::Arc;
+
 use hashbrown::HashSet;
 use indexmap::IndexSet;
 use nvar_formats::cuda::{self, ModuleId, ModuleSymbol};
@@ -45,12 +47,16 @@ impl HeldModules {
 }
 
 /// The modules whose constructor's call to the device link is left for a linker or the loader to bind.
-pub(crate) fn called_modules(unit: &Unit) -> Result<HashSet<ModuleId>, InputError> {
-    let mut names: Vec<_> = unit.linker_symbols()?.iter().map(|symbol| symbol.name).collect();
-    if unit.role.is_linked() {
-        names.extend(unit.dynamic()?.imports().at(&unit.place)?.iter().map(|import| import.name));
-    }
-    Ok(names.into_iter().filter_map(|name| ModuleSymbol::parse(name)?.registered()).collect())
+pub(crate) fn called_modules(unit: &Unit) -> Result<Arc<HashSet<ModuleId>>, InputError> {
+    let read = || {
+        let mut names: Vec<_> = unit.linker_symbols()?.iter().map(|symbol| symbol.name).collect();
+        if unit.role.is_linked() {
+            names.extend(unit.dynamic()?.imports().at(&unit.place)?.iter().map(|import| import.name));
+        }
+        Ok(Arc::new(names.into_iter().filter_map(|name| ModuleSymbol::parse(name)?.registered()).collect()))
+    };
+    // The next to ask may know the file by another name.
+    unit.bytes.recall_own(|| read().map_err(|error: InputError| error.cause)).at(&unit.place)
 }
 
 /// Whether an object is of `nvcc -dc`, with all its device code still in the host compiler's intermediate code.

@@ -69,7 +69,12 @@ pub(crate) struct Launching {
 impl Launching {
     pub(crate) fn hardware(&self) -> Hardware {
         let gpus = self.gpus.iter().filter_map(|gpu| gpu.cuda()).collect();
-        Hardware { gpus, amd_gpus: self.gpus.iter().filter_map(|gpu| gpu.hip()).collect(), driver: self.driver }
+        Hardware {
+            gpus,
+            amd_gpus: self.gpus.iter().filter_map(|gpu| gpu.hip()).collect(),
+            driver: self.driver,
+            wants_coverage: true,
+        }
     }
 }
 

@@ -152,6 +152,9 @@ impl From<Global> for DeviceSymbol {
         };
         let symbol = Self::new(&global.name, global.device_kind(), linkage, global.strength == Strength::Weak);
         // LLVM's lists of what to keep are no users.
-        Self { uses: if global.name.starts_with_str("llvm.") { Vec::new() } else { global.uses }, ..symbol }
+        Self {
+            uses: if global.name.starts_with_str("llvm.") { Default::default() } else { global.uses.into() },
+            ..symbol
+        }
     }
 }

@@ -1,8 +1,11 @@
 //! What device code defines and needs, in one form for cubins, PTX and bitcode.
 
-use std::sync::Arc;
+use std::hash::BuildHasher;
+use std::sync::{Arc, LazyLock};
 
 use bstr::BString;
+use hashbrown::DefaultHashBuilder;
+use smallvec::SmallVec;
 
 use super::{CudaVersion, Prototype};
 
@@ -18,18 +21,23 @@ pub struct DeviceCode {
     pub is_finished: bool,
 }
 
+/// Most are short, and a link that walks a million of them should not have to fetch each from elsewhere.
+pub type Positions = SmallVec<[usize; 3]>;
+
 /// Other symbols are given as positions in the same list.
 #[derive(Debug, Clone)]
 pub struct DeviceSymbol {
     pub name: BString,
+    /// Taken once, while the name is in the cache. It holds for this process alone.
+    pub name_hash: u64,
     pub kind: DeviceSymbolKind,
     pub linkage: Linkage,
     /// A template or an inline definition, of which a link may meet several.
     pub is_weak: bool,
     /// All that its body or initialiser names.
-    pub uses: Vec<usize>,
+    pub uses: Positions,
     /// The functions that it calls by name.
-    pub calls: Vec<usize>,
+    pub calls: Positions,
     /// The prototypes of the functions that it calls through pointers.
     pub indirect_calls: Vec<Prototype>,
     /// Somewhere in this module, in dead code too. A launch from the device counts.
@@ -45,13 +53,15 @@ pub struct DeviceSymbol {
 
 impl DeviceSymbol {
     pub(crate) fn new(name: &[u8], kind: DeviceSymbolKind, linkage: Linkage, is_weak: bool) -> Self {
+        static HASHER: LazyLock<DefaultHashBuilder> = LazyLock::new(DefaultHashBuilder::default);
         Self {
             name: name.into(),
+            name_hash: HASHER.hash_one(name),
             kind,
             linkage,
             is_weak,
-            uses: Vec::new(),
-            calls: Vec::new(),
+            uses: Positions::new(),
+            calls: Positions::new(),
             indirect_calls: Vec::new(),
             is_address_taken: false,
             is_in_debug_info: false,

@@ -12,9 +12,9 @@ pub(crate) mod ptx;
 mod target;
 mod version;
 
-pub use contents::{Contents, HeldLink, HeldModule, has_modules, hides_contents};
+pub use contents::{Contents, HeldLink, HeldModule, Layout, has_modules, hides_contents};
 pub use cubin::{Bodies, Body};
-pub use device_code::{DeviceCode, DeviceSymbol, DeviceSymbolKind, Linkage, MemorySpace, Storage};
+pub use device_code::{DeviceCode, DeviceSymbol, DeviceSymbolKind, Linkage, MemorySpace, Positions, Storage};
 pub use image::{Image, ImageKind};
 pub(crate) use module::is_device_link;
 pub use module::{

@@ -5,15 +5,22 @@
 
 use std::fmt;
 
-use bstr::{BString, ByteSlice};
+use bstr::ByteSlice;
+use smallvec::SmallVec;
 
-#[derive(Debug, Clone, PartialEq, Eq, Hash)]
-pub struct Prototype(BString);
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct Prototype(SmallVec<[u8; 16]>);
 
 impl Prototype {
     /// A system call has its registers after a `|`, which PTX does not show.
     pub(super) fn new(text: &[u8]) -> Self {
-        Self(text.split(|&byte| byte == b'|').next().unwrap_or(text).into())
+        Self(SmallVec::from_slice(text.split(|&byte| byte == b'|').next().unwrap_or(text)))
+    }
+}
+
+impl fmt::Debug for Prototype {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Prototype").field(&self.0.as_bstr()).finish()
     }
 }
 

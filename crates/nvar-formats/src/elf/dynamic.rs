@@ -155,14 +155,27 @@ impl<'data> Dynamic<'data> {
 
     /// The symbols that relocations name. The loader looks up no others.
     pub fn imports(&self) -> Result<Vec<Import<'data>>> {
+        self.imports_where(|_, _| true)
+    }
+
+    /// Those of them that some other binary must define.
+    pub fn needed_imports(&self) -> Result<Vec<Import<'data>>> {
+        self.imports_where(|symbol, is_copy| {
+            symbol.st_bind() != elf::STB_WEAK && (is_copy || symbol.st_shndx.get(LE) == elf::SHN_UNDEF)
+        })
+    }
+
+    /// `is_wanted` is also told whether the relocation is a copy.
+    fn imports_where(&self, is_wanted: impl Fn(&elf::Sym64<LE>, bool) -> bool) -> Result<Vec<Import<'data>>> {
         let mut named = Vec::new();
         for (table, size) in [(elf::DT_RELA, elf::DT_RELASZ), (elf::DT_JMPREL, elf::DT_PLTRELSZ)] {
             let Some(size @ 1..) = self.values(size).next() else { continue };
             let is_lazy = table == elf::DT_JMPREL && !self.binds_now();
             let Some(table) = self.table(table)? else { continue };
             for relocation in table.array::<elf::Rela64<LE>>(0, size / 24)? {
-                if let index @ 1.. = relocation.r_sym(LE, false) {
-                    named.push((index, self.is_copy(relocation.r_type(LE, false)), is_lazy));
+                let (index, is_copy) = (relocation.r_sym(LE, false), self.is_copy(relocation.r_type(LE, false)));
+                if index > 0 && is_wanted(self.symbol(index)?, is_copy) {
+                    named.push((index, is_copy, is_lazy));
                 }
             }
         }
@@ -224,8 +237,11 @@ impl<'data> Dynamic<'data> {
         Ok(exports)
     }
 
-    /// Of every name for which `exports` finds something.
+    /// Of every name for which `exports` finds something, and perhaps of others.
     pub fn export_hashes(&self) -> Result<Vec<NameHash>> {
+        if let Some(stored) = self.hash.map(HashTable::stored_hashes).transpose()?.flatten() {
+            return Ok(stored);
+        }
         let mut hashes = Vec::new();
         for index in self.hash.map_or(Ok(0..0), HashTable::symbols)? {
             let symbol = self.symbol(index)?;

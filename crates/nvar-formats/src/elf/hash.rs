@@ -16,13 +16,18 @@ pub(super) enum HashTable<'data> {
     SystemV(View<'data>),
 }
 
-/// Equal for equal names, in whatever binary.
+/// Equal for equal names, in whatever binary. It is what GNU's table has of the hash.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct NameHash(u32);
 
 impl NameHash {
     pub fn of(name: &[u8]) -> Self {
-        Self(elf::gnu_hash(name))
+        Self(elf::gnu_hash(name) >> 1)
+    }
+
+    /// One of `1 << bits`, evenly for names that differ only in a few letters.
+    pub fn bucket(self, bits: u32) -> usize {
+        (u64::from(self.0.wrapping_mul(0x9e37_79b1)) >> (32 - bits)).try_into().unwrap_or(0)
     }
 }
 
@@ -41,6 +46,14 @@ impl HashTable<'_> {
             last += 1;
         }
         Ok(unhashed..last.saturating_add(1))
+    }
+
+    /// Of all the symbols that it can lead to, if it has them.
+    pub(super) fn stored_hashes(self) -> Result<Option<Vec<NameHash>>> {
+        let Self::Gnu(table) = self else { return Ok(None) };
+        let start = 16 + u64::from(table.u32(8)?) * 8 + u64::from(table.u32(0)?) * 4;
+        let hashes = table.array::<U32<LE>>(start, self.symbols()?.len() as u64)?;
+        Ok(Some(hashes.iter().map(|hash| NameHash(hash.get(LE) >> 1)).collect()))
     }
 
     /// The numbers of the symbols that may have this name.

@@ -54,7 +54,8 @@ impl<'data> Holder<'data> {
 
     /// The modules of a linked file that came from device-only archives, and so have no host code in it.
     pub fn device_only_modules(&self) -> Result<HashSet<ModuleId>> {
-        let modules = cuda::Contents::of(&Elf::parse(self.bytes)?, &HashSet::new())?.modules.into_iter();
+        let (elf, called) = (Elf::parse(self.bytes)?, HashSet::new());
+        let modules = cuda::Contents::of(&elf, &cuda::Layout::of(&elf, &called)?, &called)?.modules.into_iter();
         Ok(modules.filter(|module| module.has_constructor == Some(false)).map(|module| module.id).collect())
     }
 

@@ -170,7 +170,7 @@ impl<'data> StoredImage<'data> {
         }))
     }
 
-    /// For a compiler's own output: whether its first bytes show that it defines a function. `false` proves nothing.
+    /// Whether its first bytes show that it defines a function. `false` proves nothing.
     pub fn shows_function(&self) -> bool {
         self.kind == CodeKind::Cubin && self.peek(cubin::Start::names_function) == Some(true)
     }

@@ -78,12 +78,13 @@ pub fn compare(files: [&Contents; 2], filter: &Filter) -> Result<Difference, Inp
     let mut pairs = pairing::pairs(sides.each_ref().map(|side| Vec::from_iter(side.iter().map(|&(_, digest)| digest))));
     if let Some(linked) = linked {
         let unit = &files[linked].units[0];
-        let copies = unit.holder.device_only_modules().at(&unit.place)?;
+        let is_alone = |pair: &Sides<usize>| pair[1 - linked].is_none();
+        let copies = pairs.iter().any(is_alone).then(|| unit.holder.device_only_modules());
+        let copies = copies.transpose().at(&unit.place)?.unwrap_or_default();
         let is_own =
             |digest: &Digest| !digest.is_added_by_link && digest.id.as_ref().is_none_or(|id| !copies.contains(id));
-        let is_added = |pair: &mut Sides<usize>| {
-            pair[1 - linked].is_none() && pair[linked].is_some_and(|at| !is_own(sides[linked][at].1))
-        };
+        let is_added =
+            |pair: &mut Sides<usize>| is_alone(pair) && pair[linked].is_some_and(|at| !is_own(sides[linked][at].1));
         difference.set_aside = pairs.extract_if(.., is_added).count();
     }
     // Two files of one module each were named to be compared.

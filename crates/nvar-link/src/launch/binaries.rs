@@ -2,12 +2,13 @@
 
 use std::ops::Range;
 use std::path::Path;
+use std::sync::Arc;
 
 use bstr::BString;
 use hashbrown::HashMap;
 use indexmap::IndexSet;
 use nvar_formats::SymbolState;
-use nvar_formats::cuda::{self, Contents, DeviceCode, HeldLink, HeldModule, ModuleId, ModuleSymbol, Target};
+use nvar_formats::cuda::{self, Contents, DeviceCode, HeldLink, HeldModule, Layout, ModuleId, ModuleSymbol, Target};
 
 use super::code::Code;
 use super::symbols::all_units;
@@ -158,5 +159,8 @@ fn contents(unit: &Unit, wants_whole: bool) -> Result<Result<Contents<'_>, Launc
         }
         _ => return Ok(Ok(Contents::default())),
     };
-    Ok(Contents::of(&elf, &called_modules(unit)?).at(&unit.place).map_err(LaunchDoubt::Unreadable))
+    let called = called_modules(unit)?;
+    let layout = unit.bytes.recall_own(|| Layout::of(&elf, &called).map(Arc::new).map_err(|error| error.to_string()));
+    let contents = layout.at(&unit.place).and_then(|layout| Contents::of(&elf, &layout, &called).at(&unit.place));
+    Ok(contents.map_err(LaunchDoubt::Unreadable))
 }

@@ -38,15 +38,18 @@ use crate::InputError;
 use crate::loader::{Order, Scope};
 
 /// Where the kernels are to run, as far as that is known.
+#[derive(Clone)]
 pub struct Hardware {
     pub gpus: Vec<Target>,
     pub amd_gpus: Vec<TargetId>,
     /// The CUDA version that the driver supports.
     pub driver: Option<CudaVersion>,
+    /// Whether to work out which GPUs would do, if none is named.
+    pub wants_coverage: bool,
 }
 
 impl Hardware {
-    pub const UNKNOWN: &Self = &Self { gpus: Vec::new(), amd_gpus: Vec::new(), driver: None };
+    pub const UNKNOWN: &Self = &Self { gpus: Vec::new(), amd_gpus: Vec::new(), driver: None, wants_coverage: false };
 }
 
 /// A process whose constructors have run.
@@ -101,8 +104,9 @@ fn simulate_cuda<'a>(
         launch.troubles.extend(process.whole_code_troubles(hardware));
         launch.troubles.extend(process.stale_links(hardware));
         launch.troubles.extend(process.variable_copies());
-        launch.coverage =
-            (hardware.gpus.is_empty() && output.is_none()).then(|| process.coverage(hardware.driver)).flatten();
+        launch.coverage = (hardware.wants_coverage && hardware.gpus.is_empty() && output.is_none())
+            .then(|| process.coverage(hardware.driver))
+            .flatten();
     }
     launch.doubts.extend(binaries.unreadable().map(LaunchDoubt::Unreadable));
     Ok(launch)

@@ -3,9 +3,11 @@
 use std::cell::RefCell;
 use std::path::Path;
 use std::rc::Rc;
+use std::sync::Arc;
 
 use bstr::{BStr, BString};
 use hashbrown::HashMap;
+use nvar_formats::elf::Import;
 
 use super::binaries::Binaries;
 use crate::loader::{Order, Scope};
@@ -33,11 +35,12 @@ pub(super) struct Symbols<'a> {
     scope: &'a Scope<'a>,
     output: Option<&'a Output<'a>>,
     /// Of the binaries with CUDA code: each name that the loader looks up, with its version.
-    imports: HashMap<usize, HashMap<&'a [u8], Option<&'a BStr>>>,
-    known: RefCell<HashMap<VersionedName<'a>, Rc<[usize]>>>,
+    imports: HashMap<usize, Arc<Imports>>,
+    known: RefCell<HashMap<VersionedName, Rc<[usize]>>>,
 }
 
-type VersionedName<'a> = (BString, Option<&'a BStr>);
+type Imports = HashMap<BString, Option<BString>>;
+type VersionedName = (BString, Option<BString>);
 
 impl<'a> Symbols<'a> {
     pub(super) fn new(
@@ -48,8 +51,10 @@ impl<'a> Symbols<'a> {
         let mut imports = HashMap::new();
         for &user in &binaries.with_code {
             if let Some((unit, table)) = scope.tables.get(user) {
-                let all = table.imports().at(&unit.place)?;
-                imports.insert(user, all.iter().map(|import| (&**import.name, import.version)).collect());
+                let owned = |import: &Import| (import.name.to_owned(), import.version.map(BStr::to_owned));
+                let read = || table.imports().map(|all| Arc::new(Imports::from_iter(all.iter().map(owned))));
+                imports
+                    .insert(user, unit.bytes.recall_own(|| read().map_err(|error| error.to_string())).at(&unit.place)?);
             }
         }
         Ok(Self { scope, output, imports, known: RefCell::default() })
@@ -63,8 +68,8 @@ impl<'a> Symbols<'a> {
         }
     }
 
-    pub(super) fn version(&self, user: usize, name: &[u8]) -> Option<&'a BStr> {
-        *self.imports.get(&user)?.get(name)?
+    pub(super) fn version(&self, user: usize, name: &[u8]) -> Option<&BStr> {
+        self.imports.get(&user)?.get(name)?.as_ref().map(BStr::new)
     }
 
     /// The binaries that could serve `user`, sorted.
@@ -76,7 +81,7 @@ impl<'a> Symbols<'a> {
             definers.extend(self.output.filter(|output| (output.exports)(name)).map(|_| self.scope.tables.len()));
             definers.into()
         };
-        Rc::clone(self.known.borrow_mut().entry((name.into(), version)).or_insert_with(find))
+        Rc::clone(self.known.borrow_mut().entry((name.into(), version.map(BStr::to_owned))).or_insert_with(find))
     }
 
     pub(super) fn is_offered_by(&self, binary: usize, name: &[u8]) -> bool {

@@ -2,8 +2,9 @@
 
 use bstr::BStr;
 use nvar_formats::cuda::ModuleSymbol;
-use nvar_formats::elf::{Dynamic, Export, Import, NameHash};
+use nvar_formats::elf::{Dynamic, Export, Import};
 
+use super::index::Index;
 use super::{Order, Process};
 use crate::unit::Unit;
 use crate::{AtPlace, InputError, MissingVersion};
@@ -16,21 +17,16 @@ pub(crate) struct Scope<'a> {
     process: &'a Process,
     pub(crate) order: Order,
     pub(crate) tables: Vec<(&'a Unit, Dynamic<'a>)>,
-    /// The hash of each exported name with its binary's position, sorted.
-    index: Option<Vec<(NameHash, usize)>>,
+    index: Option<Index>,
 }
 
 impl<'a> Scope<'a> {
     pub(crate) fn new(process: &'a Process) -> Result<Self, InputError> {
         let tables = process.binaries.iter().map(|binary| Ok((&binary.unit, binary.unit.dynamic()?)));
         let tables = tables.collect::<Result<Vec<_>, InputError>>()?;
-        let mut index = (tables.len() >= FEWEST_INDEXED).then(Vec::new);
-        if let Some(index) = &mut index {
-            for (position, (unit, binary)) in tables.iter().enumerate() {
-                index.extend(binary.export_hashes().at(&unit.place)?.into_iter().map(|hash| (hash, position)));
-            }
-            index.sort_unstable();
-        }
+        let hashes = || tables.iter().map(|(unit, binary)| binary.export_hashes().at(&unit.place)).collect();
+        let hashes: Option<Result<Vec<_>, _>> = (tables.len() >= FEWEST_INDEXED).then(hashes);
+        let index = hashes.transpose()?.map(|hashes| Index::new(&hashes));
         Ok(Self { process, order: process.order(), tables, index })
     }
 
@@ -84,11 +80,7 @@ impl<'a> Scope<'a> {
         version: Option<&BStr>,
     ) -> impl Iterator<Item = Result<usize, InputError>> {
         let candidates: Vec<_> = match &self.index {
-            Some(index) => {
-                let hash = NameHash::of(name);
-                let from = &index[index.partition_point(|&(own, _)| own < hash)..];
-                from.iter().take_while(|&&(own, _)| own == hash).map(|&(_, position)| position).collect()
-            }
+            Some(index) => index.candidates(name),
             None => (0..self.tables.len()).collect(),
         };
         candidates.into_iter().filter(move |&member| is_member(member)).filter_map(move |member| {

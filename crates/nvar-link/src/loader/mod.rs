@@ -2,6 +2,7 @@
 
 mod binding;
 mod folders;
+mod index;
 mod order;
 mod site;
 

@@ -65,7 +65,7 @@ impl<'a> Liveness<'a> {
         spread(Root::NamedKernel, &named, &|_| true);
         spread(Root::OtherKernel, &kernels, &|_| host.keeps_all.is_some());
         spread(Root::Address, &kernels, &|id| is_launchable && table.nodes[id].is_address_taken);
-        spread(Root::Debug, &Vec::from_iter(table.ids()), &|_| conditions.is_debug);
+        spread(Root::Debug, &Vec::from_iter(table.ids().take_while(|_| conditions.is_debug)), &|_| true);
         liveness.keep_address_taken(&pointers);
         liveness
     }
@@ -73,20 +73,25 @@ impl<'a> Liveness<'a> {
     /// Follows calls, by name and by pointer, and the use of variables.
     fn spread(&mut self, root: Root, roots: impl Iterator<Item = NodeId>, pointers: &mut Pointers) {
         let table = self.table;
-        let mut queue: VecDeque<_> = roots.map(|id| (id, None)).collect();
-        while let Some((id, from)) = queue.pop_front() {
-            if self.reached[id].is_some() {
-                continue;
+        let mut queue = VecDeque::new();
+        let reach = |reached: &mut [Option<Reached>], queue: &mut VecDeque<_>, id: NodeId, from| {
+            if reached[id].is_none() {
+                reached[id] = Some(Reached { root, from });
+                queue.push_back(id);
             }
-            self.reached[id] = Some(Reached { root, from });
+        };
+        roots.for_each(|id| reach(&mut self.reached, &mut queue, id, None));
+        while let Some(id) = queue.pop_front() {
             for body in self.bodies(id) {
-                let (symbol, from) = (table.symbol(body), Some((id, body)));
+                let (symbol, from, holds_code) = (table.symbol(body), Some((id, body)), self.holds_code(id, body));
                 let by_pointer =
                     symbol.indirect_calls.iter().filter_map(|prototype| pointers.uncalled.remove(prototype)).flatten();
-                queue.extend(table.resolve(body, &symbol.calls).chain(by_pointer).map(|callee| (callee, from)));
+                for callee in table.resolve(body, &symbol.calls).chain(by_pointer) {
+                    reach(&mut self.reached, &mut queue, callee, from);
+                }
                 for used in table.resolve(body, &symbol.uses) {
-                    if table.is_variable(used) && self.holds_code(id, body) {
-                        queue.push_back((used, from));
+                    if table.is_variable(used) && holds_code {
+                        reach(&mut self.reached, &mut queue, used, from);
                     } else if table.nodes[used].is_address_taken {
                         pointers.taken.entry(used).or_insert(Reached { root, from });
                     }

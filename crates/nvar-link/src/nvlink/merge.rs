@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use hashbrown::HashMap;
+use hashbrown::{HashMap, HashTable};
 use indexmap::IndexSet;
 use nvar_formats::cuda::{DeviceCode, DeviceSymbol, DeviceSymbolKind, Linkage, MemorySpace, Prototype, Target};
 
@@ -40,7 +40,7 @@ pub(super) struct Node<'a> {
     pub(super) definition: Option<Mention>,
     /// Of the definition, or else of the first declaration. The symbols lie far apart, and most questions need only this.
     symbol: &'a DeviceSymbol,
-    is_variable: bool,
+    class: Class,
     /// Weak copies that a later one replaced. Their calls count all the same, but not their variables.
     pub(super) replaced: Vec<Mention>,
     /// Weak copies that replace the definition if ptxas gives them fewer registers.
@@ -51,24 +51,43 @@ pub(super) struct Node<'a> {
     pub(super) is_supplied: bool,
 }
 
+#[derive(Clone, Copy, PartialEq)]
+enum Class {
+    Kernel,
+    Function,
+    Variable(MemorySpace),
+}
+
+impl Class {
+    fn of(symbol: &DeviceSymbol) -> Self {
+        match symbol.kind {
+            DeviceSymbolKind::Kernel => Self::Kernel,
+            DeviceSymbolKind::Function => Self::Function,
+            DeviceSymbolKind::Variable(storage) => Self::Variable(storage.space),
+        }
+    }
+}
+
 pub(super) struct Table<'a> {
     rules: &'a Rules,
     target: Target,
     pub(super) modules: Vec<Merged<'a>>,
     pub(super) nodes: Vec<Node<'a>>,
-    by_name: HashMap<&'a [u8], NodeId>,
+    /// With each name's hash.
+    by_name: HashTable<(u64, NodeId)>,
     /// A clash that LTO may or may not meet.
     pub(super) has_doubtful_clash: bool,
 }
 
 impl<'a> Table<'a> {
-    pub(super) fn new(rules: &'a Rules, target: Target) -> Self {
+    /// Has room for so many symbols.
+    pub(super) fn new(rules: &'a Rules, target: Target, room: usize) -> Self {
         Self {
             rules,
             target,
             modules: Vec::new(),
-            nodes: Vec::new(),
-            by_name: HashMap::new(),
+            nodes: Vec::with_capacity(room),
+            by_name: HashTable::with_capacity(room / 2),
             has_doubtful_clash: false,
         }
     }
@@ -81,14 +100,13 @@ impl<'a> Table<'a> {
         for (position, symbol) in symbols.iter().enumerate() {
             let mention = Mention { module, symbol: position };
             let new = self.nodes.len();
-            let id =
-                if symbol.linkage == Linkage::Local { new } else { *self.by_name.entry(&symbol.name).or_insert(new) };
+            let id = if symbol.linkage == Linkage::Local { new } else { self.intern(symbol, new) };
             if id == new {
                 self.nodes.push(Node {
                     first: mention,
                     definition: None,
                     symbol,
-                    is_variable: symbol.storage().is_some(),
+                    class: Class::of(symbol),
                     replaced: Vec::new(),
                     rivals: Vec::new(),
                     is_address_taken: false,
@@ -102,6 +120,12 @@ impl<'a> Table<'a> {
             self.modules[module].nodes.push(id);
         }
         clashes
+    }
+
+    fn intern(&mut self, symbol: &DeviceSymbol, new: NodeId) -> NodeId {
+        let is_same =
+            |&(hash, id): &(u64, NodeId)| hash == symbol.name_hash && self.nodes[id].symbol.name == symbol.name;
+        self.by_name.entry(symbol.name_hash, is_same, |&(hash, _)| hash).or_insert((symbol.name_hash, new)).get().1
     }
 
     fn clash(&self, id: NodeId, mention: Mention) -> Option<(ClashKind, Mention)> {
@@ -160,7 +184,7 @@ impl<'a> Table<'a> {
         match replaces {
             Some(true) => {
                 node.replaced.extend(node.definition.replace(mention));
-                (node.symbol, node.is_variable) = (symbol, symbol.storage().is_some());
+                (node.symbol, node.class) = (symbol, Class::of(symbol));
             }
             Some(false) => {}
             None => node.rivals.push(mention),
@@ -194,8 +218,8 @@ impl<'a> Table<'a> {
 
     /// Stands in for a device runtime that cannot be read.
     pub(super) fn assume_runtime(&mut self) {
-        for (name, &id) in &self.by_name {
-            self.nodes[id].is_supplied |= supplied::by_device_runtime(name);
+        for &(_, id) in &self.by_name {
+            self.nodes[id].is_supplied |= supplied::by_device_runtime(&self.nodes[id].symbol.name);
         }
     }
 
@@ -208,7 +232,7 @@ impl<'a> Table<'a> {
     }
 
     pub(super) fn is_kernel(&self, id: NodeId) -> bool {
-        self.nodes[id].definition.is_some() && self.of(id).kind == DeviceSymbolKind::Kernel
+        self.nodes[id].definition.is_some() && self.nodes[id].class == Class::Kernel
     }
 
     /// The functions that a call through a pointer of each prototype may reach.
@@ -226,9 +250,7 @@ impl<'a> Table<'a> {
 
     /// Only defined ones count.
     pub(super) fn is_variable_in(&self, space: MemorySpace, id: NodeId) -> bool {
-        self.nodes[id].definition.is_some()
-            && self.is_variable(id)
-            && self.of(id).storage().is_some_and(|storage| storage.space == space)
+        self.nodes[id].definition.is_some() && self.nodes[id].class == Class::Variable(space)
     }
 
     pub(super) fn variables_in(&self, space: MemorySpace) -> impl Iterator<Item = NodeId> {
@@ -253,7 +275,11 @@ impl<'a> Table<'a> {
     }
 
     pub(super) fn is_variable(&self, id: NodeId) -> bool {
-        self.nodes[id].is_variable
+        matches!(self.nodes[id].class, Class::Variable(_))
+    }
+
+    pub(super) fn is_function(&self, id: NodeId) -> bool {
+        self.nodes[id].definition.is_some() && self.nodes[id].class == Class::Function
     }
 
     /// The nodes behind some positions in the module of `mention`.

@@ -219,6 +219,12 @@ impl Object {
         self.module.as_ref().map_or(&[], |module| &module.images)
     }
 
+    /// Of the images that have been decoded.
+    pub(super) fn most_symbols(&self) -> usize {
+        let codes = self.images().iter().filter_map(|image| image.code.get()?.as_ref().ok()?.as_ref());
+        codes.map(|code| code.symbols.len()).max().unwrap_or(0)
+    }
+
     pub(super) fn labels(&self) -> impl Iterator<Item = Label> + Clone {
         self.images().iter().map(|image| (image.kind, image.target))
     }

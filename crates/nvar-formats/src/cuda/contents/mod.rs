@@ -42,9 +42,9 @@ pub struct HeldLink<'data> {
     pub may_be_several: bool,
 }
 
-/// A file's ids and wrappers, by their addresses. In an object those are offsets.
+/// A file's ids and wrappers, by their addresses. In an object those are offsets. It can take long to find.
 #[derive(Default)]
-struct Layout {
+pub struct Layout {
     held: Vec<(u64, ModuleId)>,
     /// Nothing parts the lists of two links that are neighbours.
     linked: Vec<Vec<(u64, ModuleId)>>,
@@ -58,13 +58,25 @@ struct Layout {
 }
 
 impl<'data> Contents<'data> {
-    /// `called` are the modules whose `__cudaRegisterLinkedBinary` the file's symbols show a call to.
-    pub fn of(elf: &Elf<'data>, called: &HashSet<ModuleId>) -> Result<Self> {
+    /// `called` is as it was for `layout`.
+    pub fn of(elf: &Elf<'data>, layout: &Layout, called: &HashSet<ModuleId>) -> Result<Self> {
         let mut finished = fatbin::parse_placed(elf.section_data(FINISHED).unwrap_or_default())?;
         let relocatable = fatbin::parse_placed(elf.section_data(RELOCATABLE).unwrap_or_default())?;
-        let mut layout = Layout::of(elf);
+        let links = links::read(elf, layout, &mut finished)?;
+        Ok(Self {
+            modules: modules::read(elf, layout, relocatable, called)?,
+            links,
+            whole: finished.into_values().collect(),
+        })
+    }
+}
+
+impl Layout {
+    /// `called` are the modules whose `__cudaRegisterLinkedBinary` the file's symbols show a call to.
+    pub fn of(elf: &Elf, called: &HashSet<ModuleId>) -> Result<Self> {
+        let mut layout = Self::of_sections(elf);
         // Reading the code is slow, and most files need none of it.
-        let is_plain = layout.held.len() == relocatable.len()
+        let is_plain = layout.held.len() == fatbin::split(elf.section_data(RELOCATABLE).unwrap_or_default())?.len()
             && layout.held.iter().all(|(_, id)| called.contains(id))
             && layout.link_wrappers.len() < 2;
         if !(elf.is_relocatable() || is_plain && layout.exports_all_links(elf)?) {
@@ -75,17 +87,10 @@ impl<'data> Contents<'data> {
             layout.uses =
                 elf.uses_of(&ids.chain(&layout.module_wrappers).chain(layout.link_tables.values()).copied().collect());
         }
-        let links = links::read(elf, &layout, &mut finished)?;
-        Ok(Self {
-            modules: modules::read(elf, &layout, relocatable, called)?,
-            links,
-            whole: finished.into_values().collect(),
-        })
+        Ok(layout)
     }
-}
 
-impl Layout {
-    fn of(elf: &Elf) -> Self {
+    fn of_sections(elf: &Elf) -> Self {
         let (ids_start, mut this) = (start(elf, IDS), Self { wrappers_start: start(elf, WRAPPERS), ..Self::default() });
         let mut follows_linked = false;
         for (offset, id) in ids(elf) {

@@ -1,6 +1,6 @@
 //! What the first bytes of a cubin tell. Its section table comes last, and so takes all of it to be decompressed.
 //!
-//! ptxas writes the header, the names of the sections, the symbols, any debug information, the notes, and then the code.
+//! ptxas and nvlink write the header, the names of the sections, the symbols, any debug information, the notes, and then the code.
 //! Each function here gives `None` until it has seen enough, and for good if the layout is another.
 
 use bstr::ByteSlice;
@@ -35,7 +35,7 @@ impl Start {
         Some((CudaVersion::from_number(toolkit), header.e_type.get(LE) == elf::ET_REL))
     }
 
-    /// Whether a section is named for the code of a function that is not the compiler's own.
+    /// Whether a section is named for the code of a function that is not the compiler's own. nvlink drops the name with the code.
     pub(crate) fn names_function(&mut self, start: &[u8]) -> Option<bool> {
         let Some(names) = start.get(size_of::<elf::FileHeader64<LE>>()..)?.strip_prefix(NAMES) else {
             return Some(false);
@@ -65,5 +65,48 @@ impl Start {
             }
             toolkit => Some(toolkit).filter(|&toolkit| toolkit > 100),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::path::{Path, PathBuf};
+
+    use super::*;
+    use crate::cuda::{DeviceSymbolKind, cubin};
+    use crate::inventory::{CodeKind, Holder};
+
+    fn files_in(path: &Path) -> Vec<PathBuf> {
+        let entries = path.read_dir().map(|entries| entries.flat_map(|entry| files_in(&entry.unwrap().path())));
+        entries.map_or_else(|_| vec![path.to_owned()], Iterator::collect)
+    }
+
+    fn first_answer<T>(code: &[u8], look: fn(&mut Start, &[u8]) -> Option<T>) -> Option<T> {
+        let mut start = Start::default();
+        (0..code.len()).step_by(7).find_map(|end| look(&mut start, &code[..end]))
+    }
+
+    #[test]
+    fn the_start_of_every_cubin_among_the_fixtures_tells_what_its_sections_do() {
+        let mut kinds = hashbrown::HashSet::new();
+        for path in files_in(&Path::new(env!("CARGO_MANIFEST_DIR")).join("../../testdata/fixtures")) {
+            let bytes = std::fs::read(&path).unwrap_or_default();
+            let containers = Holder::parse(&bytes).into_iter().flat_map(|holder| holder.containers);
+            let images = containers.flat_map(|container| container.images().unwrap_or_default());
+            for image in images.filter(|image| image.kind == CodeKind::Cubin) {
+                let Ok(code) = image.code() else { continue };
+                let whole = cubin::parse(&code).unwrap();
+                let origin = (cubin::origin(&whole).unwrap().0.unwrap(), whole.is_relocatable());
+                assert_eq!(first_answer(&code, Start::origin), Some(origin), "{path:?}");
+                let has_function = cubin::listed_symbols(&whole).unwrap().iter().any(|symbol| {
+                    symbol.is_defined()
+                        && !symbol.is_internal()
+                        && !matches!(symbol.kind, DeviceSymbolKind::Variable(_))
+                });
+                assert_eq!(first_answer(&code, Start::names_function), Some(has_function), "{path:?}");
+                kinds.insert((whole.header.e_ident.abi_version, origin.1, has_function));
+            }
+        }
+        assert_eq!(kinds.len(), 8, "{kinds:?}");
     }
 }

@@ -9,7 +9,8 @@ use hashbrown::HashSet;
 
 use self::parser::{Declarations, Detail};
 use self::tokens::Tokens;
-use super::{CudaVersion, DeviceCode, DeviceSymbol, DeviceSymbolKind, Linkage, Target};
+
+use super::{CudaVersion, DeviceCode, DeviceSymbol, DeviceSymbolKind, Linkage, Positions, Target};
 use crate::{Error, ListedSymbol, Result};
 
 pub(crate) fn is_ptx(data: &[u8]) -> bool {
@@ -80,7 +81,7 @@ fn symbols(mut declarations: Declarations) -> Vec<DeviceSymbol> {
             || used.contains(name)
     });
     let positions = |names: &mut dyn Iterator<Item = &[u8]>| {
-        let mut positions: Vec<_> = names.filter_map(|name| declarations.get_index_of(name)).collect();
+        let mut positions: Positions = names.filter_map(|name| declarations.get_index_of(name)).collect();
         positions.sort_unstable();
         positions.dedup();
         positions
@@ -89,7 +90,7 @@ fn symbols(mut declarations: Declarations) -> Vec<DeviceSymbol> {
     for (position, declaration) in declarations.values().enumerate() {
         let body = &declaration.body;
         symbols[position].uses = positions(&mut body.all_names());
-        symbols[position].uses.retain(|&used| used != position);
+        symbols[position].uses.retain(|used| *used != position);
         symbols[position].calls = positions(&mut body.called.iter().copied());
         symbols[position].indirect_calls.clone_from(&body.indirect_calls);
         for named in positions(&mut body.named.iter().copied()) {

@@ -151,13 +151,15 @@ impl<'text> Parser<'text> {
         let mut depth = 0usize;
         loop {
             // One name tells a body from a declaration.
-            if self.detail == Detail::Lengths && !body.named.is_empty() {
+            let is_skimmed = self.detail == Detail::Lengths && !body.named.is_empty();
+            if is_skimmed {
                 self.tokens.approach_brace();
             }
             match self.next()? {
                 b"}" if depth == 0 => return Ok(body),
                 b"}" => depth -= 1,
                 b"{" => depth += 1,
+                _ if is_skimmed => {}
                 b"call" | b"call.uni" => {
                     self.parenthesised()?;
                     body.called.extend(self.tokens.find(|&token| token != b","));

@@ -37,7 +37,8 @@ pub(super) fn judge(scope: &Scope, output: Option<&Output>, hardware: &Hardware,
         .map(|(binary, targets)| (binary, Bundle::planned(targets)))
         .filter(|(_, bundle)| !bundle.objects.is_empty())
         .collect();
-    let wants_coverage = output.is_none() && hardware.gpus.is_empty() && hardware.amd_gpus.is_empty();
+    let wants_coverage =
+        output.is_none() && hardware.wants_coverage && hardware.gpus.is_empty() && hardware.amd_gpus.is_empty();
 
     let (mut files, mut platforms) = (Vec::new(), IndexSet::new());
     let (mut is_whole, mut cost) = (true, 0u64);
@@ -104,7 +105,7 @@ pub(crate) fn of_device_code(place: &Place, data: &[u8], hardware: &Hardware) ->
     };
     let file = File { place: place.clone(), bundles: bundles.at(place)?, expects_kernels: false };
     let mut launch = Launch::default();
-    let wants_coverage = hardware.gpus.is_empty() && hardware.amd_gpus.is_empty();
+    let wants_coverage = hardware.wants_coverage && hardware.gpus.is_empty() && hardware.amd_gpus.is_empty();
     conclude(&[file], &IndexSet::from([Platform::Hip]), wants_coverage, hardware, &mut launch);
     Ok(Some(launch))
 }

@@ -21,7 +21,7 @@ pub(in crate::nvlink) fn check_ptx(place: &Place, code: &DeviceCode) -> Option<F
 /// `liveness` is absent where nothing is dropped.
 pub(in crate::nvlink) fn check(table: &Table, rules: &Rules, liveness: Option<&Liveness>) -> Option<Excess> {
     let may_exceed = |variables: &[Mention]| at_most(variables.iter().map(|&variable| table.symbol(variable))) > LIMIT;
-    let variables = table.mentions().filter(|&(_, id)| table.is_variable(id));
+    let variables = table.mentions().filter(|&(_, id)| table.is_variable_in(MemorySpace::Constant, id));
     let all_copies: Vec<_> =
         variables.map(|(mention, _)| mention).filter(|&mention| is_constant(table.symbol(mention))).collect();
     if !may_exceed(&all_copies) {

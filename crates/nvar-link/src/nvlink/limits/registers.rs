@@ -3,32 +3,33 @@
 use std::cell::LazyCell;
 use std::cmp::Reverse;
 
-use nvar_formats::cuda::DeviceSymbolKind;
-
 use super::Excess;
 use super::call_graph::CallGraph;
 use crate::nvlink::liveness::Liveness;
 use crate::nvlink::merge::NodeId;
 use crate::nvlink::{Doubt, Fault};
+use crate::reached;
 
 /// ptxas rounds a limit in PTX down to a multiple of this.
 const GRANULE: u32 = 8;
 
 pub(super) fn check(liveness: &Liveness, graph: &LazyCell<CallGraph, impl FnOnce() -> CallGraph>) -> Vec<Excess> {
     let table = liveness.table;
-    let Some(lowest) = liveness.kernels().filter_map(|kernel| table.of(kernel).register_limit).min() else {
+    let limited = Vec::from_iter(liveness.kernels().filter(|&kernel| table.of(kernel).register_limit.is_some()));
+    let Some(lowest) = limited.iter().filter_map(|&kernel| table.of(kernel).register_limit).min() else {
         return Vec::new();
     };
-    let is_function =
-        |&id: &NodeId| table.nodes[id].definition.is_some() && table.of(id).kind == DeviceSymbolKind::Function;
     let count = |id: NodeId| table.of(id).registers.filter(|_| table.nodes[id].rivals.is_empty());
-    // Most links have none that any limit could object to, and need no graph.
-    let may_exceed = |&id: &NodeId| count(id).is_none_or(|count| count > lowest / GRANULE * GRANULE);
-    let (mut counted, uncounted): (Vec<_>, Vec<_>) =
-        table.ids().filter(is_function).filter(may_exceed).partition(|&id| count(id).is_some());
-    if counted.is_empty() && uncounted.is_empty() {
+    let may_exceed =
+        |&id: &NodeId| table.is_function(id) && count(id).is_none_or(|count| count > lowest / GRANULE * GRANULE);
+    // Mostly a few kernels have limits, and call little. The graph of a whole link takes long to make.
+    let callees = |id| liveness.bodies(id).flat_map(|body| table.resolve(body, &table.symbol(body).calls));
+    let calls_by_pointer = |&id: &NodeId| liveness.bodies(id).any(|body| !table.symbol(body).indirect_calls.is_empty());
+    if !reached(limited.iter().copied(), callees).iter().any(|id| may_exceed(id) || calls_by_pointer(id)) {
         return Vec::new();
     }
+    let (mut counted, uncounted): (Vec<_>, Vec<_>) =
+        table.ids().filter(may_exceed).partition(|&id| count(id).is_some());
     counted.sort_by_cached_key(|&id| Reverse(count(id)));
     let (to_hungriest, to_uncounted) = (graph.routes(counted), graph.routes(uncounted));
     let excess = |kernel: NodeId| {
@@ -44,5 +45,5 @@ pub(super) fn check(liveness: &Liveness, graph: &LazyCell<CallGraph, impl FnOnce
         let [kernel, function] = [kernel, function].map(|id| Box::new(table.reference(table.current(id))));
         Some(Excess::Possible(Doubt::Registers { kernel, function }))
     };
-    liveness.kernels().filter_map(excess).collect()
+    limited.into_iter().filter_map(excess).collect()
 }

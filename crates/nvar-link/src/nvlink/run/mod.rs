@@ -69,7 +69,7 @@ impl Job<'_> {
         let mut run = Run {
             job: self,
             selector: Selector { release: self.release, target, lto: self.request.switches.lto },
-            table: Table::new(self.release.rules, target),
+            table: Table::new(self.release.rules, target, self.inputs.objects().map(Object::most_symbols).sum()),
             has_stopped: listed.faults.keys().any(is_fatal),
             is_blind: listed.doubts.iter().any(|doubt| matches!(doubt, Doubt::Input(_))),
             warnings_are_errors: self.warnings_are_errors(),

@@ -51,23 +51,26 @@ pub(super) fn insert(options: &Options, replaces: bool) -> Result<()> {
     for (member, &(_, position)) in new_members.into_iter().zip(&work) {
         match position {
             Some(position) => {
-                done.push(("r - ", listed_name(&member).to_vec()));
+                done.extend(options.is_verbose.then(|| ("r - ", listed_name(&member).to_vec())));
                 list.replace(position, member);
             }
             None => {
                 let members = if options.is_thin { flatten(member, MAX_NESTING)? } else { vec![member] };
-                done.extend(members.iter().map(|member| ("a - ", listed_name(member).to_vec())));
+                done.extend(
+                    members.iter().filter(|_| options.is_verbose).map(|member| ("a - ", listed_name(member).to_vec())),
+                );
                 list.add(members);
             }
         }
     }
     if is_new || !work.is_empty() {
-        write::stage(options, is_thin, &list.finish())?.commit()?;
+        // The end of the process frees them faster.
+        write::stage(options, is_thin, list.finish().leak())?.commit()?;
     }
     if is_new && !options.creates_quietly {
         terminal::note(format_args!("creating {}", path.display()));
     }
-    print_names(done.iter().filter(|_| options.is_verbose).map(|(prefix, name)| (prefix, &name[..])))
+    print_names(done.iter().map(|(prefix, name)| (prefix, &name[..])))
 }
 
 pub(super) fn delete(options: &Options) -> Result<()> {
