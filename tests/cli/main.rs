@@ -38,4 +38,5 @@ mod recorded_links;
 mod repackaging;
 mod safe_output;
 mod support;
+mod threads;
 mod unpacking;

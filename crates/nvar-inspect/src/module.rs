@@ -62,7 +62,7 @@ impl<'b> Module<'_, 'b> {
     pub fn is_hollow(&self, images: &[StoredImage]) -> Result<bool, InputError> {
         let mut images = Vec::from_iter(images);
         images.sort_by_key(|image| (image.kind, image.size));
-        if images.first().is_some_and(|image| image.shows_function()) {
+        if images.first().is_some_and(|image| self.container.shows_function(image)) {
             return Ok(false);
         }
         let counts = |symbol: &ListedSymbol| symbol.is_defined() && !symbol.is_internal();

@@ -94,3 +94,16 @@ impl Deref for Bytes {
         &self.file.backing.as_ref()[self.range.clone()]
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_answer_belongs_to_one_file_one_part_and_one_type() {
+        let (file, twin) = (Bytes::new(vec![0; 8]), Bytes::new(vec![0; 8]));
+        assert_eq!([file.recall_own(|| 1), file.clone().recall_own(|| 2), twin.recall_own(|| 3)], [1, 1, 3]);
+        assert_eq!([file.part(&(2..4)).recall_own(|| 4), file.part(&(2..4)).recall_own(|| 5)], [4, 4]);
+        assert_eq!(file.recall_own(|| "text"), "text");
+    }
+}

@@ -87,3 +87,20 @@ impl System for Opened<'_> {
         self.system.ask_in(folder, driver, question, variables)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_answer_or_an_error_of_the_system_is_asked_for_once_while_there_is_room() {
+        let answers = Answers::<u8, u8, 2>(RwLock::default());
+        let get = |key, answer| answers.get(key, || answer).map_err(|error| error.to_string());
+        let absent = || Err(io::Error::from_raw_os_error(2));
+        assert_eq!([get(1, Ok(7)), get(1, Ok(8))], [Ok(7), Ok(7)]);
+        assert_eq!(get(2, Err(io::Error::other("a folder"))), Err("a folder".to_owned()));
+        assert_eq!(get(2, absent()), Err("No such file or directory (os error 2)".to_owned()));
+        assert_eq!(get(2, Ok(8)), get(2, absent()));
+        assert_eq!([get(3, Ok(7)), get(3, Ok(8))], [Ok(7), Ok(8)]);
+    }
+}

@@ -6,8 +6,7 @@ use rayon::{ThreadPool, ThreadPoolBuilder};
 /// A parallel build runs many copies of nvar on a few files each, where threads cost more than they save.
 const FEWEST_FOR_THREADS: usize = 16;
 const FEWEST_BYTES_FOR_THREADS: u64 = 8 << 20;
-/// glibc takes no hint from a block of 32 MiB or more.
-const HEAP_WIDTH: usize = 30 << 20;
+const HEAP_STEP: usize = 4 << 20;
 
 /// Maps on all cores if there are many items. The results keep their order.
 pub fn map_in_order<'items, T: Sync, R: Send>(
@@ -42,21 +41,35 @@ pub fn try_map_sized<'items, T: Sync, R: Send, E: Send>(
 }
 
 pub(crate) fn map<T: Send, R: Send>(items: Vec<T>, is_large: bool, work: impl Fn(T) -> R + Sync + Send) -> Vec<R> {
-    static POOL: LazyLock<Option<ThreadPool>> =
-        LazyLock::new(|| ThreadPoolBuilder::new().start_handler(|_| widen_heap()).build().ok());
+    static POOL: LazyLock<Option<ThreadPool>> = LazyLock::new(|| ThreadPoolBuilder::new().build().ok());
     // A limit on processes may leave no thread to be had.
     let Some(pool) = (is_large && items.len() > 1).then(|| POOL.as_ref()).flatten() else {
         return items.into_iter().map(work).collect();
     };
     // Items differ much in size, so that a thread which took many at once could be left working alone.
     let most_at_once = 1 + items.len() / 1024;
-    pool.install(|| items.into_par_iter().with_max_len(most_at_once).map(work).collect())
+    let items = items.into_par_iter().with_max_len(most_at_once);
+    pool.install(|| items.map_init(widen_heap, |(), item| work(item)).collect())
 }
 
 /// glibc grows a thread's heap a page at a time, each by a system call that halts the page faults of all threads.
-/// The first of these blocks raises the size that it keeps on the heap, and the second widens that. Neither is touched.
+/// A large block that is freed untouched does it in one. The first is mapped apart, and so raises the size for that.
 fn widen_heap() {
-    for _ in 0..2 {
-        drop(std::hint::black_box(Vec::<u8>::with_capacity(HEAP_WIDTH)));
+    drop(std::hint::black_box(Vec::<u8>::with_capacity(HEAP_STEP)));
+}
+
+#[cfg(test)]
+mod tests {
+    use std::thread;
+
+    use super::*;
+
+    #[test]
+    fn only_a_large_job_leaves_the_calling_thread() {
+        let own = thread::current().id();
+        let stays = |count: usize| map_in_order(&vec![(); count], |()| thread::current().id() == own);
+        assert_eq!((stays(15), stays(16)), (vec![true; 15], vec![false; 16]));
+        let stays = |sizes: &[u64]| try_map_sized(sizes, |&size| size, |_| Ok::<_, ()>(thread::current().id() == own));
+        assert_eq!((stays(&[1 << 20; 2]), stays(&[4 << 20; 2])), (Ok(vec![true; 2]), Ok(vec![false; 2])));
     }
 }

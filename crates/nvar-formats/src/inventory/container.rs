@@ -79,6 +79,12 @@ impl<'data> Container<'data> {
         })
     }
 
+    /// Whether the first bytes of one of its images show that it defines a function. `false` proves nothing.
+    pub fn shows_function(&self, image: &StoredImage) -> bool {
+        // nvlink keeps the names of the code that it drops.
+        matches!(self.placed_stage, Some(CodeStage::Relocatable | CodeStage::WholeProgram)) && image.names_function()
+    }
+
     /// Decompresses only what several images share.
     pub fn images(&self) -> Result<Vec<StoredImage<'data>>> {
         match self.form {

@@ -170,8 +170,7 @@ impl<'data> StoredImage<'data> {
         }))
     }
 
-    /// Whether its first bytes show that it defines a function. `false` proves nothing.
-    pub fn shows_function(&self) -> bool {
+    pub(super) fn names_function(&self) -> bool {
         self.kind == CodeKind::Cubin && self.peek(cubin::Start::names_function) == Some(true)
     }
 
@@ -187,5 +186,27 @@ impl<'data> StoredImage<'data> {
     fn strings(&self) -> Option<Strings<'data>> {
         let Entry::Fatbin { header, .. } = self.entry else { return None };
         Strings::of(header).ok()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_listing_needs_only_the_start_of_a_large_image() {
+        let cubin = include_bytes!("../../../../testdata/fixtures/cuda13.2/track.cubin");
+        let filler = Vec::from_iter((0..100_000u32).flat_map(|number| (number / 3).to_le_bytes()));
+        for (start, toolkit) in [(&cubin[..], "13.2"), (b"// Generated\n.version 8.4\n.target sm_75\n", "12.4")] {
+            for compression in [Compression::Lz4Block, Compression::Zstd] {
+                let plain = [start, &filler].concat();
+                let packed = compression.encode(plain.clone()).unwrap();
+                let source = Source::Own(&packed[..packed.len() - 9], compression);
+                let image = StoredImage { source, ..StoredImage::plain(&plain, None, Entry::Bare) };
+                assert!(image.code().is_err());
+                assert_eq!(image.origin().unwrap().toolkit.unwrap().to_string(), toolkit);
+                assert_eq!(image.names_function(), image.kind == CodeKind::Cubin);
+            }
+        }
     }
 }

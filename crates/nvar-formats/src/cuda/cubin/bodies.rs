@@ -38,8 +38,8 @@ pub struct Body<'data> {
     /// Empty for a variable without an initialiser.
     bytes: &'data [u8],
     relocated: Vec<Range<usize>>,
-    /// The symbols of the program's own that those relocations name.
-    names: HashSet<&'data BStr>,
+    /// The symbols of the program's own that those relocations name, sorted.
+    names: Vec<&'data BStr>,
     literals: Vec<[u8; 4]>,
 }
 
@@ -51,12 +51,14 @@ impl<'data> Bodies<'data> {
         let cubin = super::parse(data)?;
         let symbols = cubin.symbols()?;
         let mut by_section: HashMap<usize, Vec<(u64, &BStr)>> = HashMap::new();
-        for table in cubin.sections() {
+        for table in
+            cubin.sections().iter().filter(|table| matches!(table.header.sh_type.get(LE), elf::SHT_REL | elf::SHT_RELA))
+        {
             let name = |info: u64| symbols.get((info >> 32) as usize).map_or(b"".as_bstr(), |symbol| symbol.name);
             let entries = relocations(table)?.map(|(offset, info)| (offset, name(info)));
             by_section.entry(table.header.sh_info.get(LE) as usize).or_default().extend(entries);
         }
-        by_section.values_mut().for_each(|entries| entries.sort_unstable());
+        by_section.values_mut().for_each(|entries| entries.sort_unstable_by_key(|&(offset, _)| offset));
         let relocations_of = |symbol: &Symbol| {
             let all = symbol.section.and_then(|section| by_section.get(&section)).map_or(&[][..], Vec::as_slice);
             let (start, size) = (symbol.entry.st_value.get(LE), symbol.entry.st_size.get(LE));
@@ -90,7 +92,10 @@ impl<'data> Bodies<'data> {
             let Some(rest) = budget.checked_sub(bytes.len()) else { continue };
             budget = rest;
             let starts = relocations_of(symbol).filter_map(|(offset, _)| usize::try_from(offset & !7).ok());
-            let names = relocations_of(symbol).map(|(_, name)| name).filter(|name| is_programs_own(name));
+            let mut names = Vec::from_iter(relocations_of(symbol).map(|(_, name)| name));
+            names.dedup();
+            names.retain(|name| is_programs_own(name));
+            names.sort_unstable();
             list.push(Body {
                 name: symbol.name,
                 kind,
@@ -98,7 +103,7 @@ impl<'data> Bodies<'data> {
                 size: symbol.entry.st_size.get(LE),
                 bytes,
                 relocated: starts.map(|start| start..start.saturating_add(width)).collect(),
-                names: names.collect(),
+                names,
                 literals: symbol.section.and_then(|section| literals.remove(&section)).unwrap_or_default(),
             });
         }
@@ -133,7 +138,7 @@ impl<'data> Bodies<'data> {
         };
         let may_be_rewritten = self.is_rescheduled && !is_variable && !own.operations().eq(linked.operations());
         // nvlink resolves some relocations, and so the linked names may be fewer.
-        linked.names.iter().all(|name| own.names.contains(name))
+        linked.names.iter().all(|name| own.names.binary_search(name).is_ok())
             && (may_be_rewritten || own.size == linked.size && comparable(own) == comparable(linked))
     }
 
