@@ -4,7 +4,6 @@ import dataclasses
 import filecmp
 import json
 import re
-import sys
 from collections import Counter
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -62,6 +61,14 @@ class Jobs:
     def peer(self, words: Words, folder: Path, toolkit: str = LZ4_TOOLKIT, status: int = 0) -> Side:
         return Side([words], folder, self.theirs, toolchain(toolkit), status)
 
+    def floor(self, name: str, kinds: str, targets: str, files: Sequence[Path]) -> tuple[str, Side]:
+        command: Words = [self.workloads.floor(), kinds, targets, *files]
+        return name, Side([command], self.workloads.top, self.bare, toolchain(LZ4_TOOLKIT))
+
+    def link_floor(self, own: Side) -> tuple[str, Side]:
+        targets = re.findall(r"sm_(\d+)", " ".join(map(str, own.commands[0])))
+        return self.floor("liblz4 on the targets' cubins", "c", " ".join(targets), archives(own.folder))
+
     def ask(self, *words: str | Path) -> Any:
         return json.loads(call([self.nvar, *words, "--format", "json"], self.workloads.top))
 
@@ -114,7 +121,8 @@ class Jobs:
     def passing_link(self, toolkit: str, tool: str, line: int, target: float) -> Job:
         release = self.workloads.release(toolkit=toolkit)
         own, peer = self.link(release, "link.txt", line, toolkit, (0, 0))
-        return Job(own, (tool, peer), archives(release), lambda: passes(own), target)
+        floor = self.link_floor(own) if toolkit == LZ4_TOOLKIT else None
+        return Job(own, (tool, peer), archives(release), lambda: passes(own), target, floor)
 
     def failing_link(self) -> Job:
         release = self.workloads.release()
@@ -124,7 +132,7 @@ class Jobs:
             missed = set(re.findall(r"Undefined reference to '(\w+)'", peer.text("stderr")))
             return missed == {finding["symbol"] for finding in json.loads(own.text())["findings"]} and is_mended(own)
 
-        return Job(own, ("nvcc -dlink", peer), archives(release), agrees, 20)
+        return Job(own, ("nvcc -dlink", peer), archives(release), agrees, 20, self.link_floor(own))
 
     def why_undefined(self, library: Path) -> Job:
         top = self.workloads.top
@@ -139,10 +147,6 @@ class Jobs:
         library, top = self.workloads.nvidia_library(name), self.workloads.top
         return self.own([*ours, library], top), self.peer([*theirs, library], top, ZSTD_TOOLKIT), library
 
-    def inflation(self, library: Path) -> tuple[str, Side]:
-        command: Words = [sys.executable, Path(__file__).with_name("inflate.py"), library]
-        return "liblz4 alone", Side([command], self.workloads.top, self.bare, toolchain(LZ4_TOOLKIT))
-
     def listing(self) -> Job:
         own, peer, library = self.inspection(["list"], ["cuobjdump", "-lelf"])
 
@@ -150,7 +154,8 @@ class Jobs:
             cubins = re.findall(r"\.(sm_\w+)\.cubin$", peer.text(), re.M)
             return bool(cubins) and cubins == re.findall(r" cubin +(sm_\w+) (?!.*\(data in)", own.text())
 
-        return Job(own, ("cuobjdump -lelf", peer), [library], agrees, 100)
+        floor = self.floor("a walk of the headers", "", "all", [library])
+        return Job(own, ("cuobjdump -lelf", peer), [library], agrees, 100, floor)
 
     def symbols(self) -> Job:
         own, peer, library = self.inspection(["symbols"], ["cuobjdump", "-symbols"])
@@ -162,7 +167,8 @@ class Jobs:
             images = [each for each in self.ask("symbols", "--kind", "cubin", library)["images"] if each["module"] in seen]
             return bool(theirs) and theirs == Counter(each["symbol"] for image in images for each in image["symbols"])
 
-        return Job(own, ("cuobjdump -symbols", peer), [library], agrees, 5, self.inflation(library))
+        floor = self.floor("liblz4 on all images", "cp", "all", [library])
+        return Job(own, ("cuobjdump -symbols", peer), [library], agrees, 5, floor)
 
     def prune(self) -> Job:
         own, peer, library = self.inspection(
@@ -190,7 +196,8 @@ class Jobs:
             ours = {row["name"]: (row["count"], row["size"]) for row in rows if "rest" not in row}
             return ours == {target: (each["images"], each["size"]) for target, each in theirs.items()}
 
-        return Job(own, ("cubloaty", peer), [library], agrees, 10, self.inflation(library))
+        floor = self.floor("liblz4 on all images", "cp", "all", [library])
+        return Job(own, ("cubloaty", peer), [library], agrees, 10, floor)
 
     def scaled(self, large: Side, small: Side, inputs: Sequence[Path], is_right: Callable[[Side], bool]) -> Job:
         tenth = dataclasses.replace(small, output=self.theirs)

@@ -13,8 +13,8 @@ from pathlib import Path
 
 Words = Sequence[str | Path]
 
-# A run this long is not repeated: the noise is small beside it.
-LONG_SECONDS = 8.0
+# A run this long is not repeated, unless it waited for the disk: the noise is small beside it.
+LONG_SECONDS = 20.0
 SECONDS_FOR_REPEATS = 3.0
 FEWEST_RUNS, MOST_RUNS = 5, 201
 
@@ -86,7 +86,7 @@ def first_run(side: Side) -> tuple[Cost, int]:
 def figures(sides: Sequence[Side]) -> list[Figures]:
     """Medians. The sides take turns, so that a change in the machine's load meets all alike."""
     firsts = [first_run(side) for side in sides]
-    costs = [[cost] if cost.wall > LONG_SECONDS else [] for cost, _ in firsts]
+    costs = [[cost] if cost.wall > LONG_SECONDS and cost.cpu > cost.wall / 2 else [] for cost, _ in firsts]
     short = [position for position, own in enumerate(costs) if not own]
     a_round = sum(firsts[position][0].wall for position in short) or 1
     for _ in range(min(max(FEWEST_RUNS, int(SECONDS_FOR_REPEATS / a_round)), MOST_RUNS)):

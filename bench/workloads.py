@@ -83,6 +83,12 @@ class Workloads:
 
         return self._kept("binutils", make) / "bin"
 
+    def floor(self) -> Path:
+        """Built each time, since its source may have changed."""
+        program = self.top / "floor"
+        call(["gcc", "-O2", "-fopenmp", Path(__file__).with_name("floor.c"), "-llz4", "-o", program], self.top)
+        return program
+
     def installed(self, libraries: int) -> Path:
         """Shared libraries, their device archives and programs. Each 200 libraries are a copy under other names."""
         first = self._kept(f"installed-{LIBRARIES}", lambda folder: _install(self.release(), folder))
