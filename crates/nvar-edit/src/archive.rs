@@ -122,6 +122,7 @@ fn index(symbols: &[(u64, &BStr)], date: i64) -> Result<Vec<u8>, Error> {
         Err(_) => (b"/SYM64/", 8, size_with(8, 8)),
     };
     let mut index = header(name, Stamp::new(date, 0, 0, 0), size as u64)?;
+    index.reserve_exact(size);
     let offsets = symbols.iter().map(|(offset, _)| end_with(size) + offset);
     for number in std::iter::once(symbols.len() as u64).chain(offsets) {
         index.extend_from_slice(&number.to_be_bytes()[8 - width..]);

@@ -60,6 +60,13 @@ impl Binary {
     }
 }
 
+/// Unmapping a large file takes a fifth of a listing's time, and would be left to one thread.
+impl Drop for Binary {
+    fn drop(&mut self) {
+        self.bytes.set_aside();
+    }
+}
+
 impl Unit<'_> {
     /// The member's name or the file's path. `None` for a linked file, whose name is no module's.
     pub(crate) fn object_name(&self) -> Option<&[u8]> {

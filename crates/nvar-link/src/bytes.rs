@@ -8,11 +8,14 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use hashbrown::HashMap;
 
+use crate::parallel;
 use crate::unwritten::Unwritten;
+
+const SET_ASIDE_AT_ONCE: usize = 16 << 20;
 
 pub trait Backing: AsRef<[u8]> + Send + Sync + 'static {
     /// Lets go of the memory that can be had again from the file.
-    fn set_aside(&self) {}
+    fn set_aside(&self, _: Range<usize>) {}
 }
 
 impl Backing for Vec<u8> {}
@@ -59,7 +62,11 @@ impl Bytes {
 
     /// Says of the whole file that it will not be read again soon.
     pub fn set_aside(&self) {
-        self.file.backing.set_aside();
+        let (backing, size) = (&self.file.backing, self.file.backing.as_ref().len());
+        let starts = Vec::from_iter((0..size).step_by(SET_ASIDE_AT_ONCE));
+        parallel::map(starts, parallel::has_threads(), |start| {
+            backing.set_aside(start..size.min(start + SET_ASIDE_AT_ONCE))
+        });
     }
 
     /// For an answer about these bytes as a whole, which its type tells from all others.

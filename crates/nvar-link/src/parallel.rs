@@ -1,4 +1,4 @@
-use std::sync::LazyLock;
+use std::sync::OnceLock;
 
 use rayon::prelude::*;
 use rayon::{ThreadPool, ThreadPoolBuilder};
@@ -7,6 +7,9 @@ use rayon::{ThreadPool, ThreadPoolBuilder};
 const FEWEST_FOR_THREADS: usize = 16;
 const FEWEST_BYTES_FOR_THREADS: u64 = 8 << 20;
 const HEAP_STEP: usize = 4 << 20;
+
+/// A limit on processes may leave no thread to be had.
+static POOL: OnceLock<Option<ThreadPool>> = OnceLock::new();
 
 /// Maps on all cores if there are many items. The results keep their order.
 pub fn map_in_order<'items, T: Sync, R: Send>(
@@ -41,15 +44,26 @@ pub fn try_map_sized<'items, T: Sync, R: Send, E: Send>(
 }
 
 pub(crate) fn map<T: Send, R: Send>(items: Vec<T>, is_large: bool, work: impl Fn(T) -> R + Sync + Send) -> Vec<R> {
-    static POOL: LazyLock<Option<ThreadPool>> = LazyLock::new(|| ThreadPoolBuilder::new().build().ok());
-    // A limit on processes may leave no thread to be had.
-    let Some(pool) = (is_large && items.len() > 1).then(|| POOL.as_ref()).flatten() else {
+    let pool = || POOL.get_or_init(|| ThreadPoolBuilder::new().build().ok()).as_ref();
+    let Some(pool) = (is_large && items.len() > 1).then(pool).flatten() else {
         return items.into_iter().map(work).collect();
     };
     // Items differ much in size, so that a thread which took many at once could be left working alone.
     let most_at_once = 1 + items.len() / 1024;
     let items = items.into_par_iter().with_max_len(most_at_once);
     pool.install(|| items.map_init(widen_heap, |(), item| work(item)).collect())
+}
+
+/// Whether a large job has started any.
+pub(crate) fn has_threads() -> bool {
+    matches!(POOL.get(), Some(Some(_)))
+}
+
+/// On another thread, if there is one. The end of the process does not wait for it.
+pub(crate) fn drop_aside(value: impl Send + 'static) {
+    if let Some(Some(pool)) = POOL.get() {
+        pool.spawn(|| drop(value));
+    }
 }
 
 /// glibc grows a thread's heap a page at a time, each by a system call that halts the page faults of all threads.

@@ -3,6 +3,7 @@
 
 use std::fs::File;
 use std::io;
+use std::ops::Range;
 
 use memmap2::{Mmap, UncheckedAdvice};
 use nvar_link::Backing;
@@ -23,8 +24,8 @@ impl AsRef<[u8]> for Mapping {
 }
 
 impl Backing for Mapping {
-    fn set_aside(&self) {
+    fn set_aside(&self, range: Range<usize>) {
         // SAFETY: the mapping is shared and read-only, so a page that is touched again has the same bytes.
-        let _ = unsafe { self.0.unchecked_advise(UncheckedAdvice::DontNeed) };
+        let _ = unsafe { self.0.unchecked_advise_range(UncheckedAdvice::DontNeed, range.start, range.len()) };
     }
 }

@@ -102,14 +102,15 @@ impl<'a> Mender<'a> {
             if !seen.insert((trial.command.words(), trial.barred.clone())) {
                 continue;
             }
-            let link = self.simulator.simulate(&trial.command);
+            // The first trial is the command as it stands.
+            let link = if seen.len() == 1 { self.link } else { &self.simulator.simulate(&trial.command) };
             let next = match link.faults.first() {
-                Some((fault, targets)) => self.repair(&trial, &link, fault, targets),
-                None if link.fails() => self.supply(&trial, &link, &link.undefined),
-                None if let Some(next) = self.settle(&trial, &link) => vec![next],
-                None => match self.dropped_definitions(&trial, &link) {
-                    dropped if !dropped.is_empty() => self.supply(&trial, &link, &dropped),
-                    _ if self.is_cure(&trial, &link) => return Some(self.spell(&trial, &link)),
+                Some((fault, targets)) => self.repair(&trial, link, fault, targets),
+                None if link.fails() => self.supply(&trial, link, &link.undefined),
+                None if let Some(next) = self.settle(&trial, link) => vec![next],
+                None => match self.dropped_definitions(&trial, link) {
+                    dropped if !dropped.is_empty() => self.supply(&trial, link, &dropped),
+                    _ if self.is_cure(&trial, link) => return Some(self.spell(&trial, link)),
                     _ => self.bar(&trial, trial.added.keys().rev()),
                 },
             };

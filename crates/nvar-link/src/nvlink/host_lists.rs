@@ -34,16 +34,14 @@ impl HostUse {
         }
         let lists = || inputs.objects().filter_map(|object| object.host_lists.as_ref());
         let unlisted = inputs.entries.iter().find_map(|entry| match entry {
-            Entry::Object(object) if object.host_lists.is_none() && !object.is_device_runtime() => {
+            Entry::Object(object) if object.host_lists.is_none() && !object.is_device_runtime => {
                 Some(object.place.clone())
             }
             Entry::AssumedLibrary(name) => Some(Place::file(as_path(&[b"lib", &name[..], b".a"].concat()))),
             _ => None,
         });
-        let mut own_lists = inputs
-            .objects()
-            .filter(|object| !object.is_device_runtime())
-            .filter_map(|object| object.host_lists.as_ref());
+        let mut own_lists =
+            inputs.objects().filter(|object| !object.is_device_runtime).filter_map(|object| object.host_lists.as_ref());
         Self {
             kernels: lists().flat_map(|lists| &lists.kernels).collect(),
             variables: lists().flat_map(|lists| &lists.variables).collect(),

@@ -1,5 +1,6 @@
 //! The list of objects that nvlink works through: the files, then the `-l` libraries.
 
+use std::cell::LazyCell;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -49,7 +50,7 @@ pub(super) fn list(simulator: &Simulator, command: &Command, targets: &[Target],
     let read = |path: &Path| {
         let content = simulator.read(path);
         // Most links never need the runtime's code, which is large.
-        let wanted = Vec::from_iter(content.objects().iter().filter(|object| !object.is_device_runtime()));
+        let wanted = Vec::from_iter(content.objects().iter().filter(|object| !object.is_device_runtime));
         map_in_order(&wanted, |object| selectors.iter().for_each(|selector| drop(selector.select(object))));
         wanted.last().into_iter().for_each(|object| object.bytes.set_aside());
         content
@@ -216,7 +217,7 @@ impl Reader<'_> {
 
     /// Only of one that has modules which the link gets in no other way.
     fn warn_of_hidden_archives(&mut self) {
-        let linked: HashSet<_> = self.inputs.objects().flat_map(|object| &object.ids).collect();
+        let linked = LazyCell::new(|| HashSet::<_>::from_iter(self.inputs.objects().flat_map(|object| &object.ids)));
         let is_missed =
             |object: &Arc<Object>| object.module.is_some() && !object.ids.first().is_some_and(|id| linked.contains(id));
         let hidden = self.link.libraries.iter().filter_map(|search| {

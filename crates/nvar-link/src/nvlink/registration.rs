@@ -51,13 +51,13 @@ pub(super) fn registered(
         has_host_code: object.has_host_code,
     };
     let modules = listed(inputs, covered, rules).into_iter();
-    modules.filter(|(object, _)| keeps_runtime || !object.is_device_runtime()).map(describe).collect()
+    modules.filter(|(object, _)| keeps_runtime || !object.is_device_runtime).map(describe).collect()
 }
 
 pub(super) fn repeats(inputs: &Inputs, covered: &Covered, rules: &Rules) -> Vec<Fault> {
     let mut seen: HashMap<ModuleId, &Object> = HashMap::new();
     let mut faults = Vec::new();
-    for (object, id) in listed(inputs, covered, rules).into_iter().filter(|(object, _)| !object.is_device_runtime()) {
+    for (object, id) in listed(inputs, covered, rules).into_iter().filter(|(object, _)| !object.is_device_runtime) {
         let id = id.cloned().unwrap_or_else(|| ModuleId::new(object.place.to_string().as_bytes()));
         // Members without ids may share a name, and what nvlink makes of those was not tried.
         if let Some(first) =

@@ -68,7 +68,7 @@ impl Selector<'_> {
         let is_newer = code.toolkit.is_some_and(|needed| needed > self.release.version);
         // Under `--cuda-version`, the runtime that is found may be another release's.
         let is_too_new =
-            self.release.is_known() && !object.is_device_runtime() && (is_newer || image.is_zstd && !rules.reads_zstd);
+            self.release.is_known() && !object.is_device_runtime && (is_newer || image.is_zstd && !rules.reads_zstd);
         match image.kind {
             _ if has_lto && self.lto => Selection::Lto(Some(code).filter(|_| !is_too_new)),
             _ if is_too_new => Selection::Fatal(Fault::TooNew(place(), code.toolkit.filter(|_| is_newer))),

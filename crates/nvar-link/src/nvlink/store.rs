@@ -12,10 +12,11 @@ use nvar_formats::elf::Elf;
 use nvar_formats::{Error, FileKind, GpuCode, Machine, Platform};
 
 use super::{Fault, Lost};
-use crate::files::as_path;
+use crate::command::DEVICE_RUNTIME;
+use crate::files::{as_path, as_word};
 use crate::images::{self, Label};
 use crate::modules::has_hidden_module;
-use crate::parallel::map_in_order;
+use crate::parallel::{drop_aside, map_in_order};
 use crate::{AtPlace, Bytes, FileSystem, InputError, Place};
 
 #[derive(Default)]
@@ -54,6 +55,8 @@ pub(super) struct Object {
     pub(super) has_host_code: bool,
     pub(super) lost: Option<Lost>,
     pub(super) damage: Option<Error>,
+    /// nvlink tells it by one word, anywhere in the path or the member's name.
+    pub(super) is_device_runtime: bool,
 }
 
 /// Patterns for what host code names.
@@ -83,6 +86,12 @@ impl Store {
         let content = Arc::new(Content::read(files, path));
         known().insert(path.to_owned(), Arc::clone(&content));
         content
+    }
+}
+
+impl Drop for Store {
+    fn drop(&mut self) {
+        drop_aside(std::mem::take(&mut self.0));
     }
 }
 
@@ -152,8 +161,11 @@ fn may_hold_modules(data: &[u8]) -> bool {
 
 impl Object {
     fn new(place: Place, bytes: Bytes) -> Self {
+        static WORD: LazyLock<Finder> = LazyLock::new(|| Finder::new(DEVICE_RUNTIME));
+        let names = [as_word(&place.file), place.member.as_ref().map_or(&[], |name| name)];
         let (ids, linked_ids) = Default::default();
         Self {
+            is_device_runtime: names.iter().any(|name| WORD.find(name).is_some()),
             place,
             bytes,
             machine: None,
@@ -237,12 +249,5 @@ impl Object {
             images::decode(&self.bytes, image.ok_or("it changed while nvar read it").at(&self.place)?).at(&self.place)
         };
         self.images()[image].code.get_or_init(decode).as_ref().map(Option::as_ref)
-    }
-
-    /// nvlink tells its device runtime by this word, anywhere in the path or the member's name.
-    pub(super) fn is_device_runtime(&self) -> bool {
-        let names = [crate::files::as_word(&self.place.file), self.place.member.as_ref().map_or(&[], |name| name)];
-        static WORD: LazyLock<Finder> = LazyLock::new(|| Finder::new(crate::command::DEVICE_RUNTIME));
-        names.iter().any(|name| WORD.find(name).is_some())
     }
 }

@@ -102,7 +102,7 @@ impl Simulator<'_> {
 }
 
 fn modules(inputs: &Inputs) -> impl Iterator<Item = &Object> {
-    inputs.objects().filter(|object| object.module.is_some() && !object.is_device_runtime())
+    inputs.objects().filter(|object| object.module.is_some() && !object.is_device_runtime)
 }
 
 fn readable_image(object: &Object) -> Option<usize> {

@@ -125,6 +125,9 @@ fn list(module: &Module, filter: &Filter, arguments: &Arguments) -> Result<Vec<L
         let symbols = symbols.as_ref().map(|symbols| {
             let wanted = symbols.iter().filter(|symbol| arguments.admits(symbol) && filter.admits_symbol(symbol));
             Vec::from_iter(wanted.map(|symbol| {
+                if arguments.mangled && matches!(arguments.format, Format::Human) {
+                    return ShownSymbol::named(symbol, String::new());
+                }
                 let readable = demangled.entry(&symbol.name).or_insert_with(|| demangle(&Symbol::new(&symbol.name)));
                 ShownSymbol::named(symbol, readable.clone())
             }))

@@ -132,7 +132,7 @@ impl<'a> Run<'a> {
 
     fn take_module(&mut self, object: &'a Object) -> ControlFlow<()> {
         let has_image = self.selector.has_image(object);
-        if object.is_device_runtime() && !self.keeps_runtime(&object.place, has_image) {
+        if object.is_device_runtime && !self.keeps_runtime(&object.place, has_image) {
             return Continue(());
         }
         self.has_met_module = true;
@@ -168,7 +168,7 @@ impl<'a> Run<'a> {
     }
 
     fn merge(&mut self, object: &'a Object, code: Option<&'a DeviceCode>, is_lto: bool) -> ControlFlow<()> {
-        if !object.is_device_runtime() {
+        if !object.is_device_runtime {
             *(if is_lto { &mut self.lto_modules } else { &mut self.ordinary_modules }) += 1;
             match &mut self.runtime {
                 Runtime::NotMet => {}
