@@ -48,6 +48,7 @@ class Jobs:
             "why-undefined-llvm": lambda: self.why_undefined(Path("/usr/lib/llvm-22/lib/libLLVM.so.1").resolve()),
             "list": self.listing,
             "symbols": self.symbols,
+            "symbols-plain": lambda: self.symbols("--mangled", "--kind", "cubin"),
             "prune": self.prune,
             "size": self.size,
             "scale-link": lambda: self.scaled_link("link.txt", 0),
@@ -62,7 +63,7 @@ class Jobs:
         return Side([words], folder, self.theirs, toolchain(toolkit), status)
 
     def floor(self, name: str, kinds: str, targets: str, files: Sequence[Path]) -> tuple[str, Side]:
-        command: Words = [self.workloads.floor(), kinds, targets, *files]
+        command: Words = [self.workloads.helper("inflate", "-fopenmp", "-llz4"), kinds, targets, *files]
         return name, Side([command], self.workloads.top, self.bare, toolchain(LZ4_TOOLKIT))
 
     def link_floor(self, own: Side) -> tuple[str, Side]:
@@ -110,8 +111,8 @@ class Jobs:
         names = [member.name for member in members]
         own = self.own(["ar", "crs", self.ours / "x.a", *names], folder)
         peer = self.peer(["llvm-ar-22", "crs", self.theirs / "x.a", *names], folder)
-        floor = Side([["cat", *names]], folder, self.bare, own.variables)
-        return Job(own, ("llvm-ar", peer), members, lambda: self.same_file("x.a"), 3, ("`cat` of the members", floor))
+        floor = Side([[self.workloads.helper("concatenate", "-fopenmp"), *names]], folder, self.bare, own.variables)
+        return Job(own, ("llvm-ar", peer), members, lambda: self.same_file("x.a"), 3, ("a copy of the members", floor))
 
     def link(self, release: Path, name: str, line: int, toolkit: str, statuses: tuple[int, int]) -> tuple[Side, Side]:
         *words, output = link_lines(release, name)[line]
@@ -157,8 +158,8 @@ class Jobs:
         floor = self.floor("a walk of the headers", "", "all", [library])
         return Job(own, ("cuobjdump -lelf", peer), [library], agrees, 100, floor)
 
-    def symbols(self) -> Job:
-        own, peer, library = self.inspection(["symbols"], ["cuobjdump", "-symbols"])
+    def symbols(self, *options: str) -> Job:
+        own, peer, library = self.inspection(["symbols", *options], ["cuobjdump", "-symbols"])
 
         def agrees() -> bool:
             theirs = Counter(re.findall(r"^STT_(?!SECTION)\S+ +\w+ +\S+ +(?:U +)?(\S+)$", peer.text(), re.M))
@@ -167,7 +168,8 @@ class Jobs:
             images = [each for each in self.ask("symbols", "--kind", "cubin", library)["images"] if each["module"] in seen]
             return bool(theirs) and theirs == Counter(each["symbol"] for image in images for each in image["symbols"])
 
-        floor = self.floor("liblz4 on all images", "cp", "all", [library])
+        images, kinds = ("cubins", "c") if "cubin" in options else ("images", "cp")
+        floor = self.floor(f"liblz4 on all {images}", kinds, "all", [library])
         return Job(own, ("cuobjdump -symbols", peer), [library], agrees, 5, floor)
 
     def prune(self) -> Job:

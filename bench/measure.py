@@ -15,8 +15,8 @@ Words = Sequence[str | Path]
 
 # A run this long is not repeated, unless it waited for the disk: the noise is small beside it.
 LONG_SECONDS = 20.0
-SECONDS_FOR_REPEATS = 3.0
-FEWEST_RUNS, MOST_RUNS = 5, 201
+SECONDS_FOR_REPEATS = 20.0
+FEWEST_RUNS, MOST_RUNS = 9, 201
 
 
 @dataclasses.dataclass(frozen=True)

@@ -83,11 +83,11 @@ class Workloads:
 
         return self._kept("binutils", make) / "bin"
 
-    def floor(self) -> Path:
-        """Built each time, since its source may have changed."""
-        program = self.top / "floor"
-        call(["gcc", "-O2", "-fopenmp", Path(__file__).with_name("floor.c"), "-llz4", "-o", program], self.top)
-        return program
+    def helper(self, name: str, *options: str) -> Path:
+        """Compiled each time from the C file of that name, which may have changed."""
+        source = Path(__file__).with_name(f"{name}.c")
+        call(["gcc", "-O2", source, *options, "-o", self.top / name], self.top)
+        return self.top / name
 
     def installed(self, libraries: int) -> Path:
         """Shared libraries, their device archives and programs. Each 200 libraries are a copy under other names."""

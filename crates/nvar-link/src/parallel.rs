@@ -59,13 +59,6 @@ pub(crate) fn has_threads() -> bool {
     matches!(POOL.get(), Some(Some(_)))
 }
 
-/// On another thread, if there is one. The end of the process does not wait for it.
-pub(crate) fn drop_aside(value: impl Send + 'static) {
-    if let Some(Some(pool)) = POOL.get() {
-        pool.spawn(|| drop(value));
-    }
-}
-
 /// glibc grows a thread's heap a page at a time, each by a system call that halts the page faults of all threads.
 /// A large block that is freed untouched does it in one. The first is mapped apart, and so raises the size for that.
 fn widen_heap() {

@@ -16,7 +16,7 @@ use crate::command::DEVICE_RUNTIME;
 use crate::files::{as_path, as_word};
 use crate::images::{self, Label};
 use crate::modules::has_hidden_module;
-use crate::parallel::{drop_aside, map_in_order};
+use crate::parallel::map_in_order;
 use crate::{AtPlace, Bytes, FileSystem, InputError, Place};
 
 #[derive(Default)]
@@ -86,12 +86,6 @@ impl Store {
         let content = Arc::new(Content::read(files, path));
         known().insert(path.to_owned(), Arc::clone(&content));
         content
-    }
-}
-
-impl Drop for Store {
-    fn drop(&mut self) {
-        drop_aside(std::mem::take(&mut self.0));
     }
 }
 

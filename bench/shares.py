@@ -1,0 +1,37 @@
+"""A profile: the shares of a command's CPU time, by the kind of work."""
+
+import re
+import subprocess
+from collections import Counter
+
+import measure
+
+RUNS = 5
+SMALLEST_SHOWN = 0.03
+# The first that fits a function's name has it. Inlined code counts for its caller.
+KINDS = {
+    "kernel": r"^\[k\]",
+    "decompression": r"compression::|zrip",
+    "demangling": r"demangle",
+    "allocation": r"alloc$|_int_|free|malloc|unlink_chunk",
+    "copying and scanning bytes": r"__mem|memchr::",
+    "reading PTX": r"::ptx::",
+    "reading ELF and fatbins": r"nvar_formats::",
+    "merging and following references": r"nvar_link::(nvlink|patterns)",
+    "search": r"nvar_link::search",
+    "laying out the output": r"nvar_edit::",
+    "printing": r"nvar::(render|terminal)|core::fmt|core::str",
+}
+
+
+def profile(side: measure.Side) -> str:
+    samples: Counter[str] = Counter()
+    record = side.output / "perf.data"
+    for _ in range(RUNS):
+        measure.run(side.under("perf", "record", "--quiet", "--freq=10000", "--no-buildid", "-o", record))
+        script = subprocess.check_output(["perf", "script", "-i", record, "-F", "ip,sym"], text=True)
+        for address, name in re.findall(r"^ *(\w+) (.*)", script, re.M):
+            marked = f"[k] {name}" if address.startswith("ffff") else name
+            samples[next((kind for kind, pattern in KINDS.items() if re.search(pattern, marked)), "")] += 1
+    shares = ((kind, count / samples.total()) for kind, count in samples.most_common())
+    return ", ".join(f"{kind} {share:.0%}" for kind, share in shares if kind and share >= SMALLEST_SHOWN)
