@@ -15,7 +15,7 @@ Words = Sequence[str | Path]
 
 # A run this long is not repeated, unless it waited for the disk: the noise is small beside it.
 LONG_SECONDS = 20.0
-SECONDS_FOR_REPEATS = 20.0
+SECONDS_FOR_REPEATS = 15.0
 FEWEST_RUNS, MOST_RUNS = 9, 201
 
 

@@ -11,7 +11,8 @@ SMALLEST_SHOWN = 0.03
 # The first that fits a function's name has it. Inlined code counts for its caller.
 KINDS = {
     "kernel": r"^\[k\]",
-    "decompression": r"compression::|zrip",
+    # zrip's inner loops go by the name of its SIMD library.
+    "decompression": r"compression::|zrip|fearless_simd",
     "demangling": r"demangle",
     "allocation": r"alloc$|_int_|free|malloc|unlink_chunk",
     "copying and scanning bytes": r"__mem|memchr::",

@@ -1,7 +1,9 @@
 use std::borrow::Cow;
-use std::io::{self, IoSlice, Write};
+use std::io::{self, BufWriter, Write};
 
-/// The bytes of a new file, in pieces that borrow from the inputs, so that each is copied once.
+const WRITE_SIZE: usize = 256 << 10;
+
+/// The bytes of a new file, in pieces that borrow from the inputs, so that it is never whole in memory.
 #[derive(Default, Clone)]
 pub struct Output<'data> {
     pieces: Vec<Cow<'data, [u8]>>,
@@ -13,18 +15,12 @@ impl<'data> Output<'data> {
         self.size
     }
 
+    /// All goes through a buffer: the kernel takes twice as long to write from pages that it has yet to map.
     pub fn write_to(&self, sink: &mut impl Write) -> io::Result<()> {
-        let mut slices: Vec<_> = self.pieces.iter().map(|piece| IoSlice::new(piece)).collect();
-        let mut rest = &mut slices[..];
-        while !rest.is_empty() {
-            match sink.write_vectored(rest) {
-                Ok(0) => return Err(io::ErrorKind::WriteZero.into()),
-                Ok(written) => IoSlice::advance_slices(&mut rest, written),
-                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
-                Err(error) => return Err(error),
-            }
-        }
-        Ok(())
+        let mut sink = BufWriter::with_capacity(WRITE_SIZE, sink);
+        let mut chunks = self.pieces.iter().flat_map(|piece| piece.chunks(WRITE_SIZE / 4));
+        chunks.try_for_each(|chunk| sink.write_all(chunk))?;
+        sink.flush()
     }
 
     pub fn into_bytes(self) -> Vec<u8> {
