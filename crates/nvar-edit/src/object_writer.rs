@@ -6,6 +6,7 @@
 use std::borrow::Cow;
 
 use bstr::ByteSlice;
+use nvar_formats::Error as FormatError;
 use object::pod::{bytes_of, bytes_of_slice};
 use object::{LittleEndian as LE, U32, elf};
 
@@ -17,6 +18,8 @@ use crate::{Error, Output};
 
 /// No compiler asks for more, and padding costs disk space.
 pub(crate) const MAX_ALIGNMENT: u64 = 1 << 24;
+/// Of all of an object's sections together.
+const MAX_PADDING: u64 = 256 << 20;
 /// Section numbers from here on do not fit the 16-bit fields.
 const FIRST_RESERVED: u32 = 0xff00;
 
@@ -40,7 +43,7 @@ impl<'data> NewObject<'data> {
         }
 
         let headers = vec![section_header(elf::SHT_NULL, 0, 0); name_offsets.len()];
-        let mut layout = Layout { body: Output::default(), headers, name_offsets };
+        let mut layout = Layout { body: Output::default(), padding: 0, headers, name_offsets };
         let relocations = layout.place_sections(self.sections, &numbers)?;
         layout.place_symbols(&self.symbols, &numbers)?;
         for (number, header, bytes) in relocations {
@@ -98,6 +101,7 @@ impl Numbers {
 struct Layout<'data> {
     /// All that follows the file header.
     body: Output<'data>,
+    padding: u64,
     headers: Vec<SectionHeader>,
     name_offsets: Vec<u32>,
 }
@@ -178,7 +182,7 @@ impl<'data> Layout<'data> {
         }
         header.sh_name.set(LE, self.name_offsets[number as usize]);
         header.sh_addralign.set(LE, alignment);
-        header.sh_offset.set(LE, self.align(alignment));
+        header.sh_offset.set(LE, self.align(alignment)?);
         if header.sh_type.get(LE) != elf::SHT_NOBITS {
             header.sh_size.set(LE, data.len() as u64);
         }
@@ -188,11 +192,19 @@ impl<'data> Layout<'data> {
     }
 
     /// Pads the file, and returns the offset reached.
-    fn align(&mut self, alignment: u64) -> u64 {
+    fn align(&mut self, alignment: u64) -> Result<u64, Error> {
         let start = u64::from(HEADER_SIZE);
         let offset = (start + self.body.size()).next_multiple_of(alignment);
+        self.padding += offset - start - self.body.size();
+        if self.padding > MAX_PADDING {
+            let limit = MAX_PADDING >> 20;
+            return Err(FormatError::unsupported(format!(
+                "its sections' alignment takes over the limit of {limit} MiB"
+            ))
+            .into());
+        }
         self.body.pad_to(offset - start);
-        offset
+        Ok(offset)
     }
 }
 

@@ -14,6 +14,7 @@ use std::ops::Range;
 
 use bstr::{BStr, ByteSlice};
 
+use crate::allowance::Allowance;
 use crate::{Error, FileKind, Result};
 
 pub const MAGIC: &[u8] = b"!<arch>\n";
@@ -133,6 +134,7 @@ impl<'data> Archive<'data> {
     /// Gives the offset of the last member that the index names.
     fn read_members(&mut self, data: &'data [u8]) -> Result<u64> {
         let mut long_names: &[u8] = &[];
+        let allowance = Allowance::for_file(data, "an archive");
 
         let mut offset = MAGIC.len();
         while offset < data.len() {
@@ -142,6 +144,7 @@ impl<'data> Archive<'data> {
             let is_inline = is_table || !self.is_thin;
             let end = if is_inline { start.saturating_add(header.size) } else { start };
             let (name, nested) = if is_table { (header.name.as_bstr(), None) } else { header.full_name(long_names)? };
+            allowance.spend(name.len())?;
             let body = data.get(start..end).ok_or_else(|| match header.name {
                 b"//" => Error::truncated("the table of names"),
                 _ if is_table => Error::truncated("the index"),

@@ -1,10 +1,10 @@
 //! What a host linker sees of an object, be it ELF of any class, GCC's LTO or LLVM's.
 
-use bstr::{BStr, ByteSlice};
+use bstr::BStr;
 use object::read::elf::{FileHeader, SectionHeader, Sym};
 use object::{Endianness, elf};
 
-use crate::elf::{Elf, check_section_table, section_data};
+use crate::elf::{Elf, allowance, check_section_table, section_data};
 use crate::hip::Bundle;
 use crate::{Error, FileKind, Machine, Result, Visibility, bitcode, gcc_lto};
 
@@ -72,10 +72,10 @@ fn elf_symbols<Header: FileHeader<Endian = Endianness>>(data: &[u8]) -> Result<V
     let header: &Header = check_section_table(data)?;
     let endian = header.endian()?;
     let sections = header.sections(endian, data)?;
-    let mut lto_tables = Vec::new();
+    let (mut lto_tables, allowance) = (Vec::new(), allowance(data));
     for section in sections.iter() {
-        let name = sections.section_name(endian, section)?.as_bstr();
-        let contents = section_data(header, section, name, data)?;
+        let name = allowance.take(sections.section_name(endian, section)?)?;
+        let contents = section_data(header, section, name, data, &allowance)?;
         if name.starts_with(gcc_lto::SECTION_PREFIX) && section.sh_type(endian) == elf::SHT_PROGBITS {
             lto_tables.push(contents);
         }
@@ -89,7 +89,7 @@ fn elf_symbols<Header: FileHeader<Endian = Endianness>>(data: &[u8]) -> Result<V
     let describe = |symbol: &Header::Sym| {
         let state = SymbolState::new(symbol.st_shndx(endian) != elf::SHN_UNDEF, symbol.is_weak());
         let (is_weak, visibility) = (symbol.is_weak(), Visibility::of(symbol.st_visibility()));
-        Ok(LinkerSymbol { name: table.symbol_name(endian, symbol)?.as_bstr(), state, is_weak, visibility })
+        Ok(LinkerSymbol { name: allowance.take(table.symbol_name(endian, symbol)?)?, state, is_weak, visibility })
     };
     table.iter().filter(is_visible).map(describe).collect()
 }

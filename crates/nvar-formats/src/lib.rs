@@ -5,6 +5,7 @@
 #![doc(hidden)]
 
 mod addressing;
+mod allowance;
 pub mod archive;
 pub mod bitcode;
 mod bytes;
@@ -26,7 +27,7 @@ mod machine;
 pub mod script;
 
 pub use addressing::Addressing;
-pub use compression::{Compression, Decoded};
+pub use compression::{Compression, Decoded, check_total_size};
 pub use error::{Error, Result};
 pub use file_kind::FileKind;
 pub use gpu_code::{GpuCode, Platform};

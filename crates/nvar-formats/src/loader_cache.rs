@@ -7,6 +7,7 @@
 use bstr::BStr;
 use hashbrown::HashMap;
 
+use crate::allowance::Allowance;
 use crate::bytes::View;
 use crate::{Error, Result};
 
@@ -25,9 +26,11 @@ impl<'data> LoaderCache<'data> {
             return Err(Error::unsupported("not a cache of glibc's loader"));
         }
         let mut paths: HashMap<_, Vec<_>> = HashMap::new();
+        let allowance = Allowance::for_file(data, "a cache of the loader");
         for index in 0..u64::from(cache.u32(20)?) {
             let entry = cache.skip(48 + 24 * index)?;
-            paths.entry(cache.c_string(entry.u32(4)?)?).or_default().push(cache.c_string(entry.u32(8)?)?);
+            let string = |field| allowance.c_string(cache, entry.u32(field)?);
+            paths.entry(string(4)?).or_default().push(string(8)?);
         }
         Ok(Self { paths })
     }

@@ -4,9 +4,10 @@ use std::path::{Path, PathBuf};
 
 use nvar_formats::archive::Archive;
 use nvar_formats::inventory::Holder;
-use nvar_formats::{Error, FileKind, GpuCode};
+use nvar_formats::{Error, FileKind, GpuCode, check_total_size};
 use nvar_link::{
-    ArchiveMember, AtPlace, Bytes, FileSystem, InputError, Place, archive_members, as_word, try_map_in_order,
+    ArchiveMember, AtPlace, Bytes, FileSystem, InputError, Place, archive_members, as_word, map_in_order,
+    try_map_in_order,
 };
 
 use crate::Module;
@@ -56,6 +57,9 @@ impl Binary {
                 Ok(Unit { holder: of_member(&member.bytes).at(&place)?, place })
             })?,
         };
+        let containers = Vec::from_iter(units.iter().flat_map(|unit| &unit.holder.containers));
+        let costs = map_in_order(&containers, |container| container.promised_size());
+        check_total_size(costs.into_iter(), self.size()).at(&Place::file(&self.path))?;
         Ok(Contents { binary: self, units })
     }
 }

@@ -1,26 +1,22 @@
 //! The values that exist before a function's instructions: globals first, then constants, which may name them.
 
-use std::cell::Cell;
-
 use hashbrown::HashSet;
 
 use super::stream::{Block, index};
+use crate::allowance::Allowance;
 use crate::{Error, Result};
-
-/// Uses of one constant may each walk all of it. Real modules take well under one step for each byte.
-const MOST_STEPS_PER_BYTE: usize = 32;
 
 pub(super) struct Constants {
     /// For each value, those that it is made of. A global is made of none.
     parts: Vec<Box<[usize]>>,
     pub(super) global_count: usize,
-    steps_left: Cell<usize>,
+    /// Uses of one constant may each walk all of it.
+    pub(super) allowance: Allowance,
 }
 
 impl Constants {
-    pub(super) fn new(file_size: usize) -> Self {
-        let steps_left = Cell::new(file_size.saturating_mul(MOST_STEPS_PER_BYTE));
-        Self { parts: Vec::new(), global_count: 0, steps_left }
+    pub(super) fn new(file: &[u8]) -> Self {
+        Self { parts: Vec::new(), global_count: 0, allowance: Allowance::for_file(file, "LLVM bitcode") }
     }
 
     /// The number of the next value.
@@ -38,7 +34,7 @@ impl Constants {
 
     /// A function's parameters take numbers too.
     pub(super) fn add_opaque(&mut self, count: usize) -> Result<()> {
-        self.spend(count)?;
+        self.allowance.spend(count)?;
         self.parts.resize_with(self.count() + count, Box::default);
         Ok(())
     }
@@ -80,17 +76,11 @@ impl Constants {
             let parts = self.parts.get(value).map_or(&[][..], |parts| parts);
             let is_global = value < self.global_count;
             if (is_global || !parts.is_empty()) && seen.insert(value) {
-                self.spend(parts.len())?;
+                self.allowance.spend(parts.len())?;
                 globals.extend(is_global.then_some(value));
                 pending.extend(parts.iter().rev());
             }
         }
         Ok(globals)
-    }
-
-    pub(super) fn spend(&self, steps: usize) -> Result<()> {
-        let left = self.steps_left.get().checked_sub(steps);
-        self.steps_left.set(left.ok_or_else(|| Error::unsupported("LLVM bitcode that is too intricate for its size"))?);
-        Ok(())
     }
 }

@@ -56,7 +56,7 @@ impl Bitcode {
             }
         }
         let (module, names) = module.zip(names).ok_or_else(|| damaged("lacks its module or its names"))?;
-        this.read_module(module, names, Constants::new(data.len()), keeps_bodies)?;
+        this.read_module(module, names, Constants::new(data), keeps_bodies)?;
         this.name_the_unnamed();
         Ok(this)
     }
@@ -95,7 +95,7 @@ impl Bitcode {
                         VARIABLE => initialisers.extend(contents.checked_sub(1).map(|value| (position, value))),
                         _ => initialisers.push((position, contents)),
                     }
-                    constants.spend(index(module.field(1)))?;
+                    constants.allowance.spend(index(module.field(1)))?;
                     constants.add_global()?;
                     self.globals.push(Global::read(code, &module, names, &attributes)?);
                 }

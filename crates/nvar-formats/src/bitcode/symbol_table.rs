@@ -7,9 +7,10 @@
 //! | table | `u32 version`, producer, lists of modules, comdats, symbols and extras, triple |
 //! | symbol | name, name in the IR, `u32 comdat`, `u32 flags` |
 
-use bstr::{BStr, ByteSlice};
+use bstr::BStr;
 
 use super::stream::{Block, Item};
+use crate::allowance::Allowance;
 use crate::bytes::View;
 use crate::{Error, LinkerSymbol, Result, SymbolState, Visibility};
 
@@ -26,6 +27,7 @@ const LLVM_INTERNAL: u32 = 1 << 11;
 pub(crate) struct SymbolTable<'data> {
     table: View<'data>,
     strings: View<'data>,
+    allowance: Allowance,
 }
 
 impl<'data> SymbolTable<'data> {
@@ -46,7 +48,7 @@ impl<'data> SymbolTable<'data> {
             return Err(Error::unsupported("LLVM bitcode without a symbol table"));
         };
         match table.u32(0)? {
-            ..=3 => Ok(Self { table, strings }),
+            ..=3 => Ok(Self { table, strings, allowance: Allowance::for_file(data, "LLVM bitcode") }),
             version => {
                 Err(Error::unsupported(format!("LLVM bitcode with a symbol table of unknown version {version}")))
             }
@@ -74,7 +76,7 @@ impl<'data> SymbolTable<'data> {
     }
 
     fn string(&self, field: View<'data>) -> Result<&'data BStr> {
-        Ok(self.strings.slice(field.u32(0)?, field.u32(4)?)?.bytes().as_bstr())
+        self.allowance.take(self.strings.slice(field.u32(0)?, field.u32(4)?)?.bytes())
     }
 }
 

@@ -4,6 +4,9 @@ use std::borrow::Cow;
 use std::cell::Cell;
 use std::ops::{Deref, Range};
 
+/// Each thread keeps one for good.
+const LARGEST_SPARE: usize = 128 << 20;
+
 thread_local! {
     static SPARE: Cell<Vec<u8>> = const { Cell::new(Vec::new()) };
 }
@@ -14,24 +17,24 @@ pub struct Decoded<'data> {
 }
 
 impl<'data> Decoded<'data> {
-    /// `size` bytes of no meaning, with `lead` more ahead of them.
-    pub(super) fn blank(lead: usize, size: usize) -> Self {
-        let (mut buffer, end) = (SPARE.take(), lead + size);
-        if buffer.len() < end / 2 {
-            // Unlike `resize`, this touches no page. A damaged header may promise any size.
-            buffer = vec![0; end];
-        } else if buffer.len() < end {
-            buffer.reserve_exact(end - buffer.len());
-            buffer.resize(end, 0);
+    /// `size` bytes of no meaning, with `lead` more ahead of them. `None` if there is no memory for them.
+    pub(super) fn blank(lead: usize, size: usize) -> Option<Self> {
+        let mut buffer = SPARE.take();
+        if buffer.len() < (lead + size) / 2 {
+            // To grow it would be to copy it.
+            buffer = Vec::new();
         }
-        Self { bytes: buffer.into(), range: lead..end }
+        let mut this = Self { bytes: buffer.into(), range: lead..lead };
+        this.grow(size).map(|()| this)
     }
 
     /// Keeps the bytes that it has.
-    pub(super) fn grow(&mut self, size: usize) {
-        self.range.end = self.range.start + size;
-        let buffer = self.bytes.to_mut();
-        buffer.resize(buffer.len().max(self.range.end), 0);
+    pub(super) fn grow(&mut self, size: usize) -> Option<()> {
+        let (buffer, end) = (self.bytes.to_mut(), self.range.start + size);
+        buffer.try_reserve_exact(end.saturating_sub(buffer.len())).ok()?;
+        buffer.resize(buffer.len().max(end), 0);
+        self.range.end = end;
+        Some(())
     }
 
     pub(super) fn with_lead(&mut self) -> &mut [u8] {
@@ -86,7 +89,9 @@ impl PartialEq for Decoded<'_> {
 
 impl Drop for Decoded<'_> {
     fn drop(&mut self) {
-        if let Cow::Owned(buffer) = std::mem::take(&mut self.bytes) {
+        if let Cow::Owned(buffer) = std::mem::take(&mut self.bytes)
+            && buffer.len() <= LARGEST_SPARE
+        {
             SPARE.set(std::cmp::max_by_key(SPARE.take(), buffer, Vec::len));
         }
     }

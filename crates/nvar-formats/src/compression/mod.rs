@@ -13,6 +13,9 @@ use crate::{Error, Result};
 /// The largest cubin in NVIDIA's own libraries has about 90 MB.
 const MAX_DECOMPRESSED_SIZE: usize = 512 << 20;
 
+/// Of all the images of a file: this many bytes, and so many more for each byte of it. Real code gains about tenfold.
+const MAX_TOTAL_SIZE: (u64, u64) = (2 << 30, 256);
+
 /// The highest that zrip has.
 const ZSTD_LEVEL: i32 = 4;
 
@@ -48,11 +51,30 @@ impl Compression {
                 flate2::bufread::ZlibDecoder::new(input).read_exact(output).ok().map(|()| output.len())
             }),
         };
-        let mut output = Decoded::blank(lead, within_limit(size)?);
-        if decoder(input, output.with_lead()) != Some(output.len()) {
-            return Err(Error::damaged(format!("the {self} data of a GPU image does not decompress")));
+        let size = within_limit(size)?;
+        let damaged = || Error::damaged(format!("the {self} data of a GPU image does not decompress"));
+        if size > self.most_from(input) {
+            return Err(damaged());
         }
-        Ok(output)
+        let mut output = Decoded::blank(lead, size)
+            .ok_or_else(|| Error::unsupported(format!("there is no memory for a GPU image of {size} bytes")))?;
+        if decoder(input, output.with_lead()) == Some(size) { Ok(output) } else { Err(damaged()) }
+    }
+
+    /// So that a false header cannot ask for memory.
+    fn most_from(self, input: &[u8]) -> usize {
+        input.len().saturating_mul(match self {
+            Self::None => 1,
+            Self::Lz4Block => 255,
+            Self::Zlib => 1032,
+            // A block that repeats one byte takes four.
+            Self::Zstd => zrip::frame::MAX_BLOCK_SIZE / 4,
+        })
+    }
+
+    /// The bytes that `decode` writes for this promise. It refuses one that is over the limit.
+    pub(crate) fn cost(self, size: u64) -> u64 {
+        if self == Self::None || size > MAX_DECOMPRESSED_SIZE as u64 { 0 } else { size }
     }
 
     /// Shows `look` ever more of the start, until it has its answer. `None` leaves the matter to `decode`.
@@ -61,10 +83,10 @@ impl Compression {
         /// Takes a buffer from so many bytes to at least so many, and tells how many it has.
         type Advance<'a> = &'a mut dyn FnMut(&mut [u8], usize, usize) -> Option<usize>;
         let mut search = |lead, advance: Advance| {
-            let (mut output, mut written) = (Decoded::blank(lead, 0), 0);
+            let (mut output, mut written) = (Decoded::blank(lead, 0)?, 0);
             loop {
                 let wanted = written + FIRST_PEEK + written / 8;
-                output.grow(size.min(wanted + ROOM_BEYOND_PEEK));
+                output.grow(size.min(wanted + ROOM_BEYOND_PEEK))?;
                 written = (wanted < size)
                     .then(|| advance(output.with_lead(), written, wanted))?
                     .filter(|&end| end >= wanted)?;
@@ -130,6 +152,18 @@ impl fmt::Display for Compression {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(if *self == Self::Lz4Block { "LZ4" } else { self.name() })
     }
+}
+
+/// `costs` are those of all the compressed data among so many bytes.
+pub fn check_total_size(costs: impl Iterator<Item = u64>, stored: u64) -> Result<()> {
+    let (total, (base, gain)) = (costs.sum::<u64>(), MAX_TOTAL_SIZE);
+    if total > stored.saturating_mul(gain).saturating_add(base) {
+        return Err(Error::unsupported(format!(
+            "{stored} bytes would decompress to {total}, which is over the limit of {} GiB plus {gain} times their size",
+            base >> 30
+        )));
+    }
+    Ok(())
 }
 
 fn within_limit(size: u64) -> Result<usize> {

@@ -23,7 +23,7 @@ use bstr::Finder;
 use super::image::Payload;
 use super::{CudaVersion, Image, ImageKind, Suffix, Target};
 use crate::bytes::View;
-use crate::compression::Compression;
+use crate::compression::{Compression, check_total_size};
 use crate::{Error, Result};
 
 pub(crate) const MAGIC: &[u8] = b"\x50\xed\x55\xba";
@@ -55,7 +55,16 @@ pub(super) fn parse_all(section: &[u8]) -> Result<Vec<Vec<Image<'_>>>> {
 
 /// By each fatbin's offset.
 pub(super) fn parse_placed(section: &[u8]) -> Result<BTreeMap<u64, Vec<Image<'_>>>> {
-    split(section)?.into_iter().map(|(offset, fatbin)| Ok((offset as u64, parse(fatbin)?))).collect()
+    let placed = split(section)?.into_iter().map(|(offset, fatbin)| Ok((offset as u64, parse(fatbin)?)));
+    let placed: BTreeMap<_, _> = placed.collect::<Result<_>>()?;
+    check_total_size(placed.values().map(|images| promised_size(images)), section.len() as u64)?;
+    Ok(placed)
+}
+
+/// What the compressed ones among one fatbin's images say that they will take.
+pub(crate) fn promised_size(images: &[Image]) -> u64 {
+    let payloads = images.chunk_by(Image::shares_payload_with).map(|sharers| sharers[0].payload);
+    payloads.map(|payload| payload.compression.cost(payload.decoded_size)).sum()
 }
 
 /// A run of fatbins with zeros between them, each with its offset.
@@ -149,6 +158,8 @@ fn images(mut entries: View<'_>) -> Result<Vec<Image<'_>>> {
 
 fn read_group<'data>(list: View<'data>, payload: Payload<'data>, images: &mut Vec<Image<'data>>) -> Result<()> {
     let mut header = list.skip(8u64)?;
+    let is_plain = payload.compression == Compression::None;
+    let mut room = if is_plain { payload.stored.len() as u64 } else { payload.decoded_size };
     for _ in 0..list.u32(0)? {
         // No field gives this header's size: it ends after the last of its strings.
         let string_end =
@@ -158,6 +169,7 @@ fn read_group<'data>(list: View<'data>, payload: Payload<'data>, images: &mut Ve
             end = end.max(options + 8).max(string_end(options)?);
         }
         let own = header.slice(0u64, end.next_multiple_of(8))?;
+        room = room.checked_sub(own.u64(8)?).ok_or_else(|| Error::damaged("the images of a group overlap"))?;
         images.push(image(own, payload, Some((own.u32(4)?.into(), own.u64(8)?)))?);
         header = header.skip(own.len())?;
     }

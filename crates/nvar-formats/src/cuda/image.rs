@@ -54,6 +54,10 @@ impl<'data> Image<'data> {
         self.part.is_some()
     }
 
+    pub(crate) fn shares_payload_with(&self, other: &Self) -> bool {
+        std::ptr::eq(self.payload.entry, other.payload.entry)
+    }
+
     /// `None` if its kind is opaque.
     pub fn code(&self) -> Result<Option<DeviceCode>> {
         match self.kind {

@@ -6,7 +6,7 @@ use object::read::elf::FileHeader;
 use object::{LittleEndian as LE, elf};
 
 use super::hash::{HashTable, NameHash};
-use super::sections::{Elf, file_header};
+use super::sections::{Elf, allowance, file_header};
 use super::versions::{VersionNeed, Versions};
 use crate::bytes::View;
 use crate::{Error, Home, LinkSymbol, Machine, Result};
@@ -89,10 +89,10 @@ impl<'data> Dynamic<'data> {
         this.hash =
             this.table(elf::DT_GNU_HASH)?.map(HashTable::Gnu).or(this.table(elf::DT_HASH)?.map(HashTable::SystemV));
         if let Some(table) = this.table(elf::DT_VERNEED)? {
-            this.versions.read_needs(table, this.strings)?;
+            this.versions.read_needs(table, this.names())?;
         }
         if let Some(table) = this.table(elf::DT_VERDEF)? {
-            this.versions.read_definitions(table, this.strings)?;
+            this.versions.read_definitions(table, this.names())?;
         }
         Ok(this)
     }
@@ -114,10 +114,7 @@ impl<'data> Dynamic<'data> {
 
     /// Its DT_NEEDED entries, then the libraries that it is a filter for.
     pub fn needed(&self) -> Result<Vec<&'data BStr>> {
-        self.values(elf::DT_NEEDED)
-            .chain(self.values(elf::DT_FILTER))
-            .map(|offset| self.strings.c_string(offset))
-            .collect()
+        self.values(elf::DT_NEEDED).chain(self.values(elf::DT_FILTER)).map(self.names()).collect()
     }
 
     pub fn soname(&self) -> Result<Option<&'data BStr>> {
@@ -182,12 +179,12 @@ impl<'data> Dynamic<'data> {
         // A copy relocation wins over others, since it needs a definition elsewhere.
         named.sort_unstable_by_key(|&(index, is_copy, is_lazy)| (index, !is_copy, is_lazy));
         named.dedup_by_key(|(index, ..)| *index);
-        let mut imports = Vec::new();
+        let (mut imports, name_at) = (Vec::new(), self.names());
         for (index, is_copy, is_lazy) in named {
             let symbol = self.symbol(index)?;
             if symbol.st_bind() != elf::STB_LOCAL {
                 imports.push(Import {
-                    name: self.strings.c_string(symbol.st_name.get(LE))?,
+                    name: name_at(symbol.st_name.get(LE))?,
                     version: self.version_name(self.version_number(index)?),
                     is_weak: symbol.st_bind() == elf::STB_WEAK,
                     is_defined_here: symbol.st_shndx.get(LE) != elf::SHN_UNDEF && !is_copy,
@@ -203,10 +200,10 @@ impl<'data> Dynamic<'data> {
         let elf = Elf::parse(self.file.bytes())?;
         let table = elf.sections().iter().find(|section| section.header.sh_type.get(LE) == elf::SHT_DYNSYM);
         let table = table.ok_or_else(|| Error::unsupported("a shared library without a section of symbols"))?;
-        let mut symbols = Vec::new();
+        let (mut symbols, name_at) = (Vec::new(), self.names());
         for (index, entry) in (0..).zip(table.records::<elf::Sym64<LE>>()?) {
             if entry.st_bind() != elf::STB_LOCAL {
-                let mut symbol = LinkSymbol::new(self.strings.c_string(entry.st_name.get(LE))?, entry, None);
+                let mut symbol = LinkSymbol::new(name_at(entry.st_name.get(LE))?, entry, None);
                 if symbol.is_defined() {
                     symbol.home = Home::Unplaced;
                 }
@@ -242,14 +239,20 @@ impl<'data> Dynamic<'data> {
         if let Some(stored) = self.hash.map(HashTable::stored_hashes).transpose()?.flatten() {
             return Ok(stored);
         }
-        let mut hashes = Vec::new();
+        let (mut hashes, name_at) = (Vec::new(), self.names());
         for index in self.hash.map_or(Ok(0..0), HashTable::symbols)? {
             let symbol = self.symbol(index)?;
             if symbol.st_shndx.get(LE) != elf::SHN_UNDEF {
-                hashes.push(NameHash::of(self.strings.c_string(symbol.st_name.get(LE))?));
+                hashes.push(NameHash::of(name_at(symbol.st_name.get(LE))?));
             }
         }
         Ok(hashes)
+    }
+
+    /// Gives the name at an offset, for one walk over a table.
+    fn names<T: Into<u64>>(&self) -> impl Fn(T) -> Result<&'data BStr> + use<'data, T> {
+        let (strings, allowance) = (self.strings, allowance(self.file.bytes()));
+        move |offset| allowance.c_string(strings, offset)
     }
 
     fn is_copy(&self, kind: elf::RelocationType) -> bool {

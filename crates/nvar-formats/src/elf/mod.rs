@@ -13,6 +13,6 @@ pub use hash::NameHash;
 pub(crate) use references::relocations;
 
 pub use sections::{Elf, Section};
-pub(crate) use sections::{check_section_table, file_header, section_data};
+pub(crate) use sections::{allowance, check_section_table, file_header, section_data};
 pub use symbols::Symbol;
 pub use versions::VersionNeed;

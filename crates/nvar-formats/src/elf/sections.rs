@@ -1,13 +1,17 @@
 //! The file header and the sections.
 
-use bstr::{BStr, ByteSlice};
+use bstr::BStr;
 use object::read::elf::{FileHeader, SectionHeader, SectionTable};
 use object::{LittleEndian as LE, elf};
 
+use crate::allowance::Allowance;
 use crate::bytes::View;
 use crate::{Error, FileKind, Machine, Result};
 
 pub(super) type Header = elf::FileHeader64<LE>;
+
+/// The type of `.nv.info`, and the first of those that are NVIDIA's.
+const CUBIN_ATTRIBUTES: u32 = 0x7000_0000;
 
 pub struct Elf<'data> {
     pub header: &'data Header,
@@ -27,9 +31,10 @@ impl<'data> Elf<'data> {
         let header = file_header(data)?;
         check_section_table::<Header>(data)?;
         let table = header.sections(LE, data)?;
+        let allowance = allowance(data);
         let describe = |section| -> Result<_> {
-            let name = table.section_name(LE, section)?.as_bstr();
-            Ok(Section { name, header: section, data: section_data(header, section, name, data)? })
+            let name = allowance.take(table.section_name(LE, section)?)?;
+            Ok(Section { name, header: section, data: section_data(header, section, name, data, &allowance)? })
         };
         let mut sections = Vec::with_capacity(table.len());
         table.iter().try_for_each(|section| describe(section).map(|section| sections.push(section)))?;
@@ -94,6 +99,10 @@ impl<'data> Section<'data> {
     }
 }
 
+pub(crate) fn allowance(data: &[u8]) -> Allowance {
+    Allowance::for_file(data, "an ELF file")
+}
+
 pub(crate) fn file_header(data: &[u8]) -> Result<&Header> {
     let kind = FileKind::of(data);
     if kind != FileKind::Elf {
@@ -119,15 +128,17 @@ pub(crate) fn section_data<'data, H: FileHeader>(
     section: &H::SectionHeader,
     name: &BStr,
     data: &'data [u8],
+    allowance: &Allowance,
 ) -> Result<&'data [u8]> {
     let endian = file.endian()?;
     let kind = section.sh_type(endian);
+    // A cubin's uninitialised memory has types of its own, with a size and no bytes.
+    let may_be_memory = file.e_machine(endian) == elf::EM_CUDA && kind.0 > CUBIN_ATTRIBUTES;
     match section.data(endian, data) {
         // The null section's size field holds the count of sections, when that is large.
         _ if kind == elf::SHT_NULL => Ok(&[]),
-        Ok(contents) => Ok(contents),
-        // A cubin's uninitialised memory has types of its own, with a size and no bytes.
-        Err(_) if file.e_machine(endian) == elf::EM_CUDA && kind.0 >= 0x7000_0000 => Ok(&[]),
+        contents if may_be_memory => Ok(contents.unwrap_or_default()),
+        Ok(contents) => allowance.spend(contents.len()).map(|()| contents),
         Err(_) => Err(Error::truncated(format!("section {name}"))),
     }
 }

@@ -1,9 +1,9 @@
 //! The static symbol table.
 
-use bstr::{BStr, ByteSlice};
+use bstr::BStr;
 use object::{LittleEndian as LE, elf};
 
-use super::sections::Elf;
+use super::sections::{Elf, allowance};
 use crate::Result;
 
 pub struct Symbol<'data> {
@@ -35,10 +35,10 @@ impl<'data> Elf<'data> {
 
     pub(crate) fn symbols_in(&self, kind: elf::SectionType) -> Result<Vec<Symbol<'data>>> {
         let table = self.table.symbols(LE, self.data, kind)?;
-        let mut symbols = Vec::with_capacity(table.len());
+        let (mut symbols, allowance) = (Vec::with_capacity(table.len()), allowance(self.data));
         for (index, entry) in table.enumerate() {
             let section = table.symbol_section(LE, entry, index)?.map(|section| section.0);
-            symbols.push(Symbol { name: table.symbol_name(LE, entry)?.as_bstr(), entry, section });
+            symbols.push(Symbol { name: allowance.take(table.symbol_name(LE, entry)?)?, entry, section });
         }
         Ok(symbols)
     }

@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 
 use bstr::BStr;
-
 use object::{LittleEndian as LE, elf};
 
 use crate::Result;
@@ -24,10 +23,14 @@ pub(super) struct Versions<'data> {
 }
 
 impl<'data> Versions<'data> {
-    pub(super) fn read_definitions(&mut self, table: View<'data>, strings: View<'data>) -> Result<()> {
+    pub(super) fn read_definitions(
+        &mut self,
+        table: View<'data>,
+        name_at: impl Fn(u32) -> Result<&'data BStr>,
+    ) -> Result<()> {
         for (place, definition) in chain(table, |entry: &elf::Verdef<LE>| entry.vd_next.get(LE))? {
             let name: &elf::Verdaux<LE> = place.record(definition.vd_aux.get(LE).into())?;
-            let name = strings.c_string(name.vda_name.get(LE))?;
+            let name = name_at(name.vda_name.get(LE))?;
             self.defined.push(name);
             // The base entry names the file, and stands for "no version".
             if !definition.vd_flags.get(LE).contains(elf::VER_FLG_BASE) {
@@ -37,12 +40,16 @@ impl<'data> Versions<'data> {
         Ok(())
     }
 
-    pub(super) fn read_needs(&mut self, table: View<'data>, strings: View<'data>) -> Result<()> {
+    pub(super) fn read_needs(
+        &mut self,
+        table: View<'data>,
+        name_at: impl Fn(u32) -> Result<&'data BStr>,
+    ) -> Result<()> {
         for (place, file) in chain(table, |entry: &elf::Verneed<LE>| entry.vn_next.get(LE))? {
-            let library = strings.c_string(file.vn_file.get(LE))?;
+            let library = name_at(file.vn_file.get(LE))?;
             for (_, need) in chain(place.skip(file.vn_aux.get(LE))?, |entry: &elf::Vernaux<LE>| entry.vna_next.get(LE))?
             {
-                let version = strings.c_string(need.vna_name.get(LE))?;
+                let version = name_at(need.vna_name.get(LE))?;
                 if self.names.insert(need.vna_other.get(LE).0 & 0x7fff, version).is_some() {
                     return Err(crate::Error::damaged(format!("symbol version {version} has another's number")));
                 }

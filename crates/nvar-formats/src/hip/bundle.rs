@@ -12,7 +12,7 @@ use std::borrow::Cow;
 use bstr::{BStr, ByteSlice};
 
 use crate::bytes::View;
-use crate::compression::Compression;
+use crate::compression::{Compression, check_total_size};
 use crate::{Error, Result};
 
 pub const MAGIC: &[u8] = b"__CLANG_OFFLOAD_BUNDLE__";
@@ -76,6 +76,7 @@ impl<'data> StoredBundle<'data> {
             bundles.push((section.len() - rest.bytes().len(), Self(rest.slice(0u64, size)?.bytes())));
             rest = rest.skip(size)?.skip_zeros();
         }
+        check_total_size(bundles.iter().map(|(_, bundle)| bundle.cost()), section.len() as u64)?;
         Ok(bundles)
     }
 
@@ -85,7 +86,8 @@ impl<'data> StoredBundle<'data> {
 
     /// How many bytes it takes to decompress it.
     pub fn cost(self) -> u64 {
-        if self.0.starts_with(MAGIC) { 0 } else { Packed::parse(self.0).map_or(0, |packed| packed.plain_size) }
+        let packed = self.0.starts_with(COMPRESSED_MAGIC).then(|| Packed::parse(self.0).ok()).flatten();
+        packed.map_or(0, |packed| packed.compression.cost(packed.plain_size))
     }
 }
 
@@ -105,6 +107,9 @@ fn entries(data: &[u8]) -> Result<(Vec<BundleEntry<'_>>, u64)> {
         entries.push(BundleEntry { id: id.bytes().as_bstr(), code: code.bytes(), offset: rest.u64(0)? });
         end = end.max(rest.u64(0)? + code.len());
         rest = rest.skip(24 + id.len())?;
+    }
+    if entries.iter().fold(0u64, |sum, entry| sum.saturating_add(entry.code.len() as u64)) > end {
+        return Err(Error::damaged("the entries of an offload bundle overlap"));
     }
     Ok((entries, end.max(bundle.len() - rest.len())))
 }

@@ -9,6 +9,7 @@
 use std::ops::Range;
 
 use super::{Container, Piece, TargetId};
+use crate::allowance::Allowance;
 use crate::bytes::View;
 use crate::cuda::Target;
 use crate::{Error, GpuTarget, Result};
@@ -33,17 +34,17 @@ pub struct Entry<'data> {
 }
 
 impl<'data> Entry<'data> {
-    fn parse(binary: View<'data>, entry: View, string_size: u64) -> Result<Self> {
+    fn parse(binary: View<'data>, entry: View, string_size: u64, allowance: &Allowance) -> Result<Self> {
         let table = binary.skip(entry.u64(8)?)?;
         let string = |index: u64| {
-            let text = |field| Ok::<_, Error>(&**binary.c_string(table.u64(index * string_size + field)?)?);
+            let text = |field| Ok::<_, Error>(&**allowance.c_string(binary, table.u64(index * string_size + field)?)?);
             Ok((text(0)?, text(8)?))
         };
         Ok(Self {
             image_kind: entry.u16(0)?,
             producer: entry.u16(2)?,
             flags: entry.u32(4)?,
-            code: binary.slice(entry.u64(24)?, entry.u64(32)?)?.bytes(),
+            code: allowance.take(binary.slice(entry.u64(24)?, entry.u64(32)?)?.bytes())?,
             strings: (0..entry.u64(16)?.min(MOST_STRINGS)).map(string).collect::<Result<_>>()?,
             binary: None,
         })
@@ -76,7 +77,7 @@ pub(crate) struct Binary<'data> {
 
 pub(crate) fn binaries(section: &[u8]) -> Result<Vec<Binary<'_>>> {
     let mut rest = View::new(section, "an offload binary");
-    let mut binaries = Vec::new();
+    let (mut binaries, allowance) = (Vec::new(), Allowance::for_file(section, "an offload binary"));
     while !rest.is_empty() {
         if !rest.bytes().starts_with(MAGIC) {
             return Err(Error::damaged("an offload binary lacks its magic"));
@@ -85,7 +86,7 @@ pub(crate) fn binaries(section: &[u8]) -> Result<Vec<Binary<'_>>> {
         let (count, string_size) = if binary.u32(4)? == 1 { (1, 16) } else { (binary.u64(24)?, 24) };
         let table = binary.skip(binary.u64(16)?)?;
         let entry = |index: u64| {
-            let entry = Entry::parse(binary, table.skip(index * ENTRY_SIZE)?, string_size)?;
+            let entry = Entry::parse(binary, table.skip(index * ENTRY_SIZE)?, string_size, &allowance)?;
             Ok(Entry { binary: (count == 1).then_some(binary.bytes()), ..entry })
         };
         let start = section.len() - rest.bytes().len();

@@ -8,8 +8,8 @@ use bstr::{BStr, ByteSlice};
 use super::image::Source;
 use super::{CodeKind, CodeStage, Entry, LooseImage, StoredImage};
 use crate::cuda::{Image, ModuleId, fatbin};
-use crate::hip::{Bundle, TargetId, bundle, offloading};
-use crate::{Compression, Error, Result};
+use crate::hip::{Bundle, StoredBundle, TargetId, bundle, offloading};
+use crate::{Compression, Result};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Form {
@@ -69,6 +69,15 @@ impl<'data> Container<'data> {
         (self.bytes.len() + self.sections.iter().map(|(.., code)| code.len()).sum::<usize>()) as u64
     }
 
+    /// What its headers say that decompression will give. Damage shows in `images`.
+    pub fn promised_size(&self) -> u64 {
+        match self.form {
+            Form::Fatbin => fatbin::parse(self.bytes).map_or(0, |images| fatbin::promised_size(&images)),
+            Form::Bundle => StoredBundle(self.bytes).cost(),
+            Form::BundleSections | Form::OffloadBinaries | Form::Bare => 0,
+        }
+    }
+
     /// `images` are its own.
     pub fn stage(&self, images: &[StoredImage]) -> Result<CodeStage> {
         let telling = images.iter().min_by_key(|image| image.kind);
@@ -111,7 +120,7 @@ impl<'data> Container<'data> {
 
 fn of_fatbin<'data>(images: &[Image<'data>]) -> Result<Vec<StoredImage<'data>>> {
     let mut stored = Vec::with_capacity(images.len());
-    for sharers in images.chunk_by(|one, next| std::ptr::eq(one.payload.entry, next.payload.entry)) {
+    for sharers in images.chunk_by(Image::shares_payload_with) {
         let (payload, is_grouped) = (sharers[0].payload, sharers[0].is_grouped());
         let is_plain = payload.compression == Compression::None;
         let whole_size = if is_plain { payload.stored.len() as u64 } else { payload.decoded_size };
@@ -151,9 +160,6 @@ fn of_bundle(bytes: &[u8]) -> Result<Vec<StoredImage<'_>>> {
     let entries = Vec::from_iter(
         entries.map(|entry| (entry.id.to_owned(), CodeKind::of(entry.code), entry.offset, entry.code.len())),
     );
-    if entries.iter().fold(0usize, |sum, &(.., size)| sum.saturating_add(size)) > bundle.0.len() {
-        return Err(Error::damaged("the entries of an offload bundle overlap"));
-    }
     let plain: Arc<Cow<[u8]>> = Arc::new(bundle.0);
     let mut images = Vec::from_iter(entries.into_iter().map(|(id, kind, offset, size)| StoredImage {
         kind,

@@ -16,7 +16,7 @@ use super::attributes;
 use crate::Result;
 use crate::bytes::View;
 use crate::cuda::{DeviceSymbol, DeviceSymbolKind, Linkage, MemorySpace, Prototype, Storage};
-use crate::elf::{Elf, Symbol};
+use crate::elf::{Elf, Symbol, allowance};
 
 const VARIABLE_TYPE: elf::SymbolType = elf::SymbolType(13);
 /// A bit of `st_other`.
@@ -65,7 +65,9 @@ impl Table {
 
     fn add_calls(&mut self, cubin: &Elf) -> Result<()> {
         let strings = View::new(cubin.section_data(".strtab").unwrap_or_default(), "a cubin's prototype");
-        let prototype = |offset: i32| strings.c_string(offset.cast_unsigned()).map(|text| Prototype::new(text));
+        let allowance = allowance(cubin.bytes());
+        let prototype =
+            |offset: i32| allowance.c_string(strings, offset.cast_unsigned()).map(|text| Prototype::new(text));
         for (function, offset) in pairs(cubin, ".nv.prototype") {
             if let Some(function) = self.position(function) {
                 self.symbols[function].prototype = Some(prototype(offset)?);

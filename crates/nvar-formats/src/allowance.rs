@@ -1,0 +1,46 @@
+//! Bounds the work of reading a file whose tables point into it: any number of entries may name the same bytes.
+
+use std::cell::Cell;
+
+use bstr::BStr;
+
+use crate::bytes::View;
+use crate::{Error, Result};
+
+/// Real files take up to three.
+const MOST_STEPS_PER_BYTE: usize = 32;
+
+pub(crate) struct Allowance {
+    steps_left: Cell<usize>,
+    what: &'static str,
+}
+
+impl Allowance {
+    pub(crate) fn for_file(data: &[u8], what: &'static str) -> Self {
+        Self { steps_left: Cell::new(data.len().saturating_mul(MOST_STEPS_PER_BYTE)), what }
+    }
+
+    /// A step is a byte or a value.
+    #[inline]
+    pub(crate) fn spend(&self, steps: usize) -> Result<()> {
+        self.steps_left.set(self.steps_left.get().checked_sub(steps).ok_or_else(|| self.refusal())?);
+        Ok(())
+    }
+
+    #[inline]
+    pub(crate) fn take<'data>(&self, name: &'data [u8]) -> Result<&'data BStr> {
+        self.spend(name.len()).map(|()| name.into())
+    }
+
+    pub(crate) fn c_string<'data>(&self, table: View<'data>, offset: impl Into<u64>) -> Result<&'data BStr> {
+        self.take(table.c_string(offset)?)
+    }
+
+    #[cold]
+    fn refusal(&self) -> Error {
+        Error::unsupported(format!(
+            "{} that is too intricate for its size: its parts overlap, past the limit of {MOST_STEPS_PER_BYTE} times",
+            self.what
+        ))
+    }
+}
