@@ -93,35 +93,6 @@ fn damaged_fatbins() {
 }
 
 #[test]
-fn flipped_bytes_never_crash() {
-    let scratch = Scratch::with(&[]);
-    let mut state = 1usize;
-    let mut random = |bound: usize| {
-        state = state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407);
-        (state >> 33) % bound
-    };
-    let names = [
-        "cuda12.4/track_uncompressed.o",
-        "cuda13.5/track_grouped.o",
-        "host/llvm_thin.o",
-        "chain/static/libStep_nv.a",
-        "chain/lib/libField.so",
-    ];
-    for (name, round) in names.into_iter().flat_map(|name| (0..25).map(move |round| (name, round))) {
-        let mut bytes = fixture(name);
-        for _ in 0..8 {
-            let at = random(bytes.len());
-            bytes[at] ^= 1 << random(8);
-        }
-        scratch.write("bad", bytes);
-        for reader in READERS.iter().chain(&["rm -f out; nvar ar crs out $1"]) {
-            let ran = scratch.sh(&format!("set bad; {reader}"));
-            assert!(matches!(ran.status, Some(0..=2)), "{name}, round {round}, {reader}: {}", ran.stderr);
-        }
-    }
-}
-
-#[test]
 fn odd_names_stay_text() {
     let scratch = Scratch::with(&[]);
     let setup = r#"odd=$(printf 'a b\033[31m\351;$(x)'); mkdir -p "$odd"; cp $F/cuda12.4/field.o "$odd/$odd.o""#;

@@ -3,33 +3,149 @@
 use crate::support::{Scratch, member_names};
 
 /// Each writes `out`, from the object `$1`.
-const WRITERS: [&str; 4] = [
+const WRITERS: [&str; 6] = [
     "nvar extract $1 -o out",
     "nvar extract --archive out field.o $1",
     "nvar objcopy -j '.nv*' -j '__nv*' $1 out",
     "nvar ar crs out field.o $1",
+    "nvar prune $1 --arch sm_80 -o out",
+    "nvar repack $1 --compress none -o out",
 ];
+const OTHER_WRITERS: [&str; 6] = [
+    "nvar ranlib out",
+    "nvar ar x out",
+    "nvar extract field.o track.o",
+    "nvar pack unpacked -o out",
+    "nvar unpack track.o -o new/folder",
+    "nvar objcopy -j '.nv*' -j '__nv*' out",
+];
+const SNAPSHOT: &str = "find . | sort; find . -type f | sort | xargs cksum";
 
 fn with_earlier_output() -> Scratch {
-    let scratch = Scratch::with(&["fixtures/cuda12.4"]);
-    scratch.ok("nvar ar crs out refine.o; head -c 5000 track.o >cut.o");
+    let scratch = Scratch::with(&[]);
+    scratch.ok("cp $F/cuda12.4/field.o $F/cuda12.4/track.o $F/cuda12.4/refine.o $F/cuda12.4/dlink.o .
+        nvar ar crs out refine.o; head -c 5000 track.o >cut.o; nvar unpack track.o -o unpacked");
     scratch
+}
+
+/// `WRITER` in the script stands for each in turn.
+#[track_caller]
+fn leaves_all_as_it_was(scratch: &Scratch, script: &str, writers: &[&str], status: i32, cause: &str) {
+    let before = scratch.ok(SNAPSHOT).stdout;
+    for writer in writers {
+        scratch.sh(&format!("set track.o; {}", script.replace("WRITER", writer))).exits(status).says(&[cause]);
+        assert_eq!(scratch.ok(SNAPSHOT).stdout, before, "{script}: {writer}");
+    }
+}
+
+fn all_writers() -> Vec<&'static str> {
+    [WRITERS, OTHER_WRITERS].concat()
 }
 
 #[test]
 fn a_failed_run_leaves_the_folder_as_it_was() {
     let scratch = with_earlier_output();
-    let (names, earlier) = (scratch.names(), scratch.read("out"));
-    // The size limit stands in for a full disk.
-    for (setup, cause) in [
-        ("set cut.o", "cut.o: "),
-        ("set absent.o", "absent.o: "),
-        ("set track.o; trap '' XFSZ; ulimit -f 1", "cannot write out"),
-    ] {
-        for writer in WRITERS {
-            scratch.sh(&format!("{setup}; {writer}")).exits(2).says(&[cause]);
-            assert_eq!((scratch.names(), scratch.read("out")), (names.clone(), earlier.clone()), "{setup}; {writer}");
+    leaves_all_as_it_was(&scratch, "set cut.o; WRITER", &WRITERS, 2, "cut.o: ");
+    leaves_all_as_it_was(&scratch, "set absent.o; WRITER", &WRITERS, 2, "absent.o: ");
+    leaves_all_as_it_was(&scratch, "trap '' XFSZ; ulimit -f 1; WRITER", &all_writers(), 2, "cannot write ");
+}
+
+#[test]
+fn so_does_a_kill_in_the_middle_of_a_write() {
+    let script = "(ulimit -c 0; ulimit -f 1; WRITER) || kill -l $?";
+    leaves_all_as_it_was(&with_earlier_output(), script, &all_writers(), 0, "XFSZ");
+}
+
+#[test]
+#[ignore = "needs strace"]
+fn so_does_a_kill_that_cannot_be_caught() {
+    let script = "strace -fo /dev/null -e inject=write:signal=KILL WRITER || kill -l $?";
+    leaves_all_as_it_was(&with_earlier_output().using("faults"), script, &all_writers(), 0, "KILL");
+}
+
+#[test]
+#[ignore = "needs mount namespaces"]
+fn so_do_a_full_disk_and_a_read_only_one() {
+    let scratch = with_earlier_output();
+    for (fault, cause) in [("cat /dev/zero >filler || :", "No space left"), ("mount -o remount,ro .", "Read-only")] {
+        for writer in all_writers() {
+            scratch.write(
+                "script",
+                format!(
+                    "here=$PWD; mount -t tmpfs -o size=256k small /mnt; cd /mnt; cp -r \"$here\"/* .; {{ {fault}; }} 2>/dev/null
+                    snapshot() {{ {SNAPSHOT}; }}; before=$(snapshot); set track.o
+                    {writer} || echo status $?; [ \"$before\" = \"$(snapshot)\" ]"
+                ),
+            );
+            scratch.ok("unshare -rm sh -e script").says(&["cannot write ", cause, "status 2"]);
         }
+    }
+}
+
+#[test]
+#[ignore = "needs mount namespaces"]
+fn without_nameless_files_all_is_written_or_nothing() {
+    let scratch = with_earlier_output();
+    scratch.write("hide", "mount -t tmpfs none /proc; exec \"$@\"");
+    let script = "trap '' XFSZ; ulimit -f 1; unshare -rm sh hide WRITER";
+    leaves_all_as_it_was(&scratch, script, &all_writers(), 2, "cannot write ");
+    scratch.ok("for command in 'ar crs new.a track.o' 'ar r new.a field.o' 'unpack new.a -o new' 'pack new -o out'; do
+        unshare -rm sh hide nvar $command; done; [ -z \"$(find . -name '.nvar*')\" ]");
+    assert_eq!(member_names(&scratch.read("out")), ["track.o", "field.o"]);
+}
+
+#[test]
+fn a_folder_that_may_not_be_written_is_named() {
+    // Root may write anywhere, unless it gives that up.
+    let script = "chmod a-w .; trap 'chmod u+w .' EXIT
+        $([ $(id -u) != 0 ] || echo setpriv --bounding-set -dac_override --inh-caps -dac_override) WRITER";
+    leaves_all_as_it_was(&with_earlier_output(), script, &all_writers(), 2, "Permission denied");
+}
+
+#[test]
+fn an_output_may_be_its_input_unless_host_code_would_be_lost() {
+    let scratch = with_earlier_output();
+    // Large enough to be mapped.
+    scratch.ok("nvar ar qc large.a $(yes track.o | head -n 20); ln -s in link");
+    for command in ["objcopy -j '.nv*' -j '__nv*' in", "prune in --arch sm_80 -o", "repack in --compress none -o"] {
+        scratch.ok(&format!("cp large.a in; nvar {command} other; nvar {command} in; cmp in other"));
+    }
+    let refused = ["nvar extract track.o -o ./track.o", "nvar extract --archive in link"];
+    leaves_all_as_it_was(&scratch, "WRITER", &refused, 2, "the output is also an input");
+}
+
+#[test]
+fn writers_of_one_archive_lose_none_of_each_others_members() {
+    let scratch = with_earlier_output();
+    scratch.ok("for n in $(seq 24); do cp field.o old$n.o; cp track.o new$n.o; done");
+    let all_at_once = |commands: &str| {
+        let ran = scratch.ok(&format!("for n in $(seq 24); do {commands} done; wait"));
+        assert_eq!(ran.stderr, "");
+        let names = member_names(&scratch.read("lib.a"));
+        ["old", "new"].map(|start| names.iter().filter(|name| name.starts_with(start)).count())
+    };
+    assert_eq!(all_at_once("nvar ar crs lib.a old$n.o &"), [24, 0]);
+    assert_eq!(all_at_once("nvar ar q lib.a new$n.o & nvar ranlib lib.a & nvar ar d lib.a old$n.o &"), [0, 24]);
+    scratch.ok("flock lib.a nvar ar r lib.a field.o");
+}
+
+#[test]
+fn a_folder_with_only_what_a_killed_run_left_counts_as_empty() {
+    let scratch = with_earlier_output();
+    scratch.ok("mkdir -p again/.nvar123; nvar unpack track.o -o again; nvar pack again -o out; cmp out track.o");
+}
+
+#[test]
+fn a_full_standard_output_is_an_error_and_a_closed_one_changes_no_status() {
+    let scratch = with_earlier_output();
+    scratch.ok("mkfifo pipe");
+    let commands =
+        ["list track.o", "symbols track.o --format json", "ar t out", "ar p out", "--help", "completions zsh"];
+    let failing = ["why-undefined track.o", "diff track.o field.o", "libs track.o --format json --search unpacked"];
+    for command in commands.into_iter().chain(failing) {
+        scratch.sh(&format!("nvar {command} >/dev/full")).exits(2).says(&["cannot write to standard output"]);
+        let ran = scratch.sh(&format!("exec 3<>pipe 4>pipe 3<&-; nvar {command} >&4"));
+        assert_eq!((ran.status, &*ran.stderr), (scratch.sh(&format!("nvar {command}")).status, ""), "{command}");
     }
 }
 

@@ -63,6 +63,11 @@ impl Scratch {
         self
     }
 
+    /// No process of a script gets over 1 GB of address space, or 10 s of processor time.
+    pub(crate) fn capped(self) -> Self {
+        self.with_prelude("ulimit -v 976562; ulimit -t 10; ulimit -c 0\n")
+    }
+
     /// Lines that start every script.
     pub(crate) fn with_prelude(mut self, lines: &str) -> Self {
         self.prelude += lines;

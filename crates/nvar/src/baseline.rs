@@ -9,7 +9,7 @@ use nvar_link::{Place, Symbol};
 use serde::{Deserialize, Serialize};
 
 use crate::disk::Disk;
-use crate::staged_file::StagedFile;
+use crate::output::StagedFile;
 
 const VERSION: u32 = 1;
 

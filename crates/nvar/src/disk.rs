@@ -10,6 +10,7 @@ use std::sync::LazyLock;
 use std::time::SystemTime;
 
 use bstr::BString;
+use nvar_inspect::Binary;
 use nvar_link::{
     AtPlace, Bytes, Entry, FileId, FileSystem, InputError, Opened, Place, SAMPLE_OBJECT, System, Variables, as_path,
 };
@@ -32,6 +33,11 @@ impl Disk {
     /// Reads a file that the user named.
     pub(crate) fn input(path: &Path) -> Result<Bytes, InputError> {
         Self.read(path).at(&Place::file(path))
+    }
+
+    /// A thin archive may name one file any number of times.
+    pub(crate) fn binary(path: &Path) -> Result<Binary, InputError> {
+        Binary::open(&Opened::new(&Disk), path)
     }
 }
 

@@ -1,6 +1,5 @@
 //! The `nvar` program: arguments, files and text. Formats and rules are in the other crates.
 
-mod arguments;
 mod baseline;
 mod child;
 mod commands;
@@ -9,15 +8,15 @@ mod filtering;
 mod manual;
 mod mapping;
 mod options;
+mod output;
 mod render;
 mod repackaging;
 mod reporting;
-mod staged_file;
-mod staged_folder;
+mod response_files;
+mod stdout;
 mod terminal;
 
 use std::ffi::OsString;
-use std::io;
 use std::path::Path;
 use std::process::ExitCode;
 
@@ -25,14 +24,23 @@ use anyhow::Result;
 use clap::{CommandFactory, FromArgMatches, Parser};
 
 use crate::commands::{
-    ar, audit, check, diff, explain, extract, graph, libs, list, objcopy, pack, prune, ranlib, repack, run, size,
-    symbols, unpack, why_undefined,
+    ar, audit, check, completions, diff, explain, extract, graph, install_data, libs, list, objcopy, pack, prune,
+    ranlib, repack, run, size, symbols, unpack, why_undefined,
 };
+
+const CLOSING_HELP: &str = "Example:
+  nvar check -- nvcc -dlink -arch=sm_80 fit.cu.o -lTrack_nv -o dlink.o
+
+Exit status:
+  0 fine, 1 an error was found, 2 bad usage or unreadable input.
+
+Environment:
+  NO_COLOR turns colour off, and CLICOLOR_FORCE on. RAYON_NUM_THREADS limits the threads.";
 
 /// Packages and inspects the GPU code in ELF files, predicts links and loads, and explains undefined symbols.
 #[derive(Parser)]
 #[command(name = "nvar", bin_name = "nvar", version, defer = true)]
-#[command(after_help = "Exit status: 0 fine, 1 an error was found, 2 bad usage or unreadable input.")]
+#[command(after_help = CLOSING_HELP)]
 enum Command {
     Extract(extract::Arguments),
     Objcopy(objcopy::Arguments),
@@ -55,23 +63,18 @@ enum Command {
     Pack(pack::Arguments),
     Prune(prune::Arguments),
     Repack(repack::Arguments),
+    Completions(completions::Arguments),
+    InstallData(install_data::Arguments),
 }
 
 fn main() -> ExitCode {
     match run() {
         Ok(status) => status,
-        Err(error) if is_closed_stdout(&error) => ExitCode::SUCCESS,
         Err(error) => {
             terminal::error(format_args!("{error:#}"));
             ExitCode::from(2)
         }
     }
-}
-
-/// As after `nvar ar t lib.a | head`. An error about a named output has that name as its context.
-fn is_closed_stdout(error: &anyhow::Error) -> bool {
-    error.source().is_none()
-        && error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
 }
 
 fn run() -> Result<ExitCode> {
@@ -84,13 +87,18 @@ fn run() -> Result<ExitCode> {
         .position(|word| word == "--")
         .filter(|_| words[0] == "check" || words[0] == "run")
         .map(|start| words.split_off(start));
-    let mut words = arguments::expand_response_files(words)?;
+    let mut words = response_files::expand(words)?;
     words.extend(checked.into_iter().flatten());
     // ar's key letters are no syntax for clap.
     if let Some((_, words)) = words.split_first().filter(|(command, _)| *command == "ar") {
         return ar::run(words).map(|()| ExitCode::SUCCESS);
     }
-    match parse(words) {
+    let command = match parse(words) {
+        Ok(command) => command,
+        Err(help) if !help.use_stderr() => return stdout::finish(help.print()).map(|()| ExitCode::SUCCESS),
+        Err(error) => error.exit(),
+    };
+    match command {
         Command::Extract(arguments) => extract::run(&arguments)?,
         Command::Objcopy(arguments) => objcopy::run(&arguments)?,
         Command::Ar => ar::run(&[])?,
@@ -110,18 +118,19 @@ fn run() -> Result<ExitCode> {
         Command::Pack(arguments) => pack::run(&arguments)?,
         Command::Prune(arguments) => return prune::run(&arguments),
         Command::Repack(arguments) => repack::run(&arguments)?,
+        Command::Completions(arguments) => completions::run(&arguments, Command::command())?,
+        Command::InstallData(arguments) => install_data::run(&arguments, Command::command())?,
     }
     Ok(ExitCode::SUCCESS)
 }
 
 /// Setting up the options of all commands would take as long as a small job does. Only the list of commands needs them.
-fn parse(words: Vec<OsString>) -> Command {
+fn parse(words: Vec<OsString>) -> Result<Command, clap::Error> {
     let mut parser = Command::command();
     if words.first().is_none_or(|name| parser.find_subcommand(name).is_none()) {
         parser.build();
     }
-    let matches = parser.get_matches_from(std::iter::once("nvar".into()).chain(words));
-    Command::from_arg_matches(&matches).unwrap_or_else(|error| error.exit())
+    Command::from_arg_matches(&parser.try_get_matches_from(std::iter::once("nvar".into()).chain(words))?)
 }
 
 /// A link named `nvar-ar`, or just `ar`, stands for `nvar ar`.

@@ -7,8 +7,9 @@ use nvar_inspect::Contents;
 use nvar_repack::{Rewritten, rewrite};
 use serde::Serialize;
 
-use crate::render::{self, Format, bytes};
-use crate::staged_file::StagedFile;
+use crate::output::StagedFile;
+use crate::render::{Format, bytes};
+use crate::stdout;
 use crate::terminal;
 
 #[derive(clap::Args)]
@@ -16,6 +17,7 @@ pub(crate) struct Repackaging {
     /// The file to write, which may be the input
     #[arg(long, short, value_name = "OUT")]
     output: PathBuf,
+    /// How to print the result
     #[arg(long, default_value = "human")]
     format: Format,
 }
@@ -50,7 +52,7 @@ impl Repackaging {
         StagedFile::like(&self.output, &file, &contents.binary.path)?.commit()?;
         let (output, old_size, size) = (self.output.display().to_string(), contents.binary.size(), file.size());
         if let Format::Json = self.format {
-            return render::print_json(&Report { output, old_size, size, figures, warnings });
+            return stdout::json(&Report { output, old_size, size, figures, warnings });
         }
         warnings.iter().for_each(terminal::warning);
         // Standard output may be the output.

@@ -9,10 +9,12 @@ use nvar_diagnose::{Code, Report, Verdict};
 use crate::baseline::Baseline;
 use crate::options::one_of;
 use crate::render::{self, ReportFormat, counted};
+use crate::stdout;
 use crate::terminal;
 
 #[derive(clap::Args)]
 pub(crate) struct Reporting {
+    /// How to print the result
     #[arg(long, default_value = "human")]
     format: ReportFormat,
     /// Exit with status 1 on warnings too
@@ -59,7 +61,7 @@ impl Reporting {
         if let Some(path) = &self.baseline {
             Baseline::read(path)?.apply(&mut report);
         }
-        render::write(&render::report(&report, self.format, all_clear)?)?;
+        stdout::text(&render::report(&report, self.format, all_clear)?)?;
         let fails = report.verdict() == Verdict::Fail || self.strict && !report.findings.is_empty();
         Ok(ExitCode::from(u8::from(fails)))
     }

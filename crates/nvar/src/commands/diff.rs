@@ -4,7 +4,6 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use nvar_inspect::Binary;
 use nvar_inspect::diff::{self, Sides, Verdict};
 use serde::Serialize;
 
@@ -12,7 +11,8 @@ use crate::disk::Disk;
 use crate::filtering::{Filtering, warn_of_hidden_code};
 use crate::render::symbol::ShownSymbol;
 use crate::render::table::or_dash;
-use crate::render::{self, Format, bytes, counted};
+use crate::render::{Format, bytes, counted};
+use crate::stdout;
 use crate::terminal::{STRONG, printable};
 
 /// For each image. The JSON has all.
@@ -25,8 +25,10 @@ const MOST_SYMBOLS: usize = 20;
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  nvar diff static/libTrack_nv.a lib/libTrack.so")]
 pub(crate) struct Arguments {
+    /// An object, an archive, a library, a program, or GPU code on its own
     #[arg(value_name = "A")]
     first: PathBuf,
+    /// The same, to compare with it
     #[arg(value_name = "B")]
     second: PathBuf,
     #[command(flatten)]
@@ -34,6 +36,7 @@ pub(crate) struct Arguments {
     /// Show only the symbols with this in their names; * stands for any text
     #[arg(long = "name", value_name = "PATTERN")]
     names: Vec<String>,
+    /// How to print the result
     #[arg(long, default_value = "human")]
     format: Format,
 }
@@ -77,7 +80,7 @@ impl<T> From<[T; 2]> for Pair<T> {
 }
 
 pub(crate) fn run(arguments: &Arguments) -> Result<ExitCode> {
-    let binaries = [Binary::open(&Disk, &arguments.first)?, Binary::open(&Disk, &arguments.second)?];
+    let binaries = [Disk::binary(&arguments.first)?, Disk::binary(&arguments.second)?];
     let contents = [binaries[0].contents()?, binaries[1].contents()?];
     contents.iter().for_each(warn_of_hidden_code);
     let difference = diff::compare(contents.each_ref(), &arguments.filtering.filter(&arguments.names))?;
@@ -106,8 +109,8 @@ pub(crate) fn run(arguments: &Arguments) -> Result<ExitCode> {
         modules: difference.modules.into_iter().map(module).collect(),
     };
     match arguments.format {
-        Format::Json => render::print_json(&report)?,
-        Format::Human => render::write(&human(&report, difference.verdict))?,
+        Format::Json => stdout::json(&report)?,
+        Format::Human => stdout::text(&human(&report, difference.verdict))?,
     }
     Ok(ExitCode::from(u8::from(difference.verdict == Verdict::Different)))
 }

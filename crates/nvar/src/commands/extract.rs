@@ -11,10 +11,10 @@ use nvar_diagnose::{extraction_warning, new_driver_notice};
 use nvar_edit::{SectionPatterns, extract};
 use nvar_formats::hip::OFFLOADING_SECTION;
 use nvar_formats::{FileKind, Platform};
-use nvar_link::{AtPlace, Bytes, HostObject, InputError, Place, device_archive, try_map_in_order};
+use nvar_link::{AtPlace, Bytes, HostObject, InputError, Opened, Place, device_archive, try_map_in_order};
 
 use crate::disk::Disk;
-use crate::staged_file::StagedFile;
+use crate::output::{StagedFile, in_turn};
 use crate::terminal;
 
 /// Keep only the device code of CUDA or HIP objects, for other libraries' device links
@@ -65,6 +65,7 @@ pub(crate) fn run(arguments: &Arguments) -> Result<()> {
         Some(notice) => terminal::warning(notice),
         None => {}
     }
+    let _turn = arguments.archive.as_ref().map(|path| in_turn(path, || Ok(()))).transpose()?;
     staged.into_iter().try_for_each(StagedFile::commit)
 }
 
@@ -79,7 +80,7 @@ fn read(path: &Path, takes_archives: bool) -> Result<Vec<HostObject>, InputError
         return Err("an archive, whose device code can only go into another: add --archive LIB.a")
             .at(&Place::file(path));
     }
-    HostObject::all_in(&Disk, path, bytes)
+    HostObject::all_in(&Opened::new(&Disk), path, bytes)
 }
 
 fn stage_object(object: &HostObject, arguments: &Arguments) -> Result<StagedFile> {

@@ -12,13 +12,15 @@ use serde::Serialize;
 use crate::disk::Disk;
 use crate::filtering;
 use crate::options::Searching;
-use crate::render::{self, counted};
+use crate::render::counted;
+use crate::stdout;
 use crate::terminal::{self, ERROR, printable};
 
 /// Show which libraries' relocatable device code uses which others', and what is missing
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  nvar graph plugin.cu.o static/*_nv.a --format dot | dot -Tsvg > graph.svg")]
 pub(crate) struct Arguments {
+    /// Objects, archives and libraries with relocatable device code
     #[arg(value_name = "FILE", required = true)]
     inputs: Vec<PathBuf>,
     #[command(flatten)]
@@ -30,6 +32,7 @@ pub(crate) struct Arguments {
     /// Only the uses of symbols with this in their names, mangled or not; * stands for any text
     #[arg(long = "name", value_name = "PATTERN")]
     names: Vec<String>,
+    /// How to print the result
     #[arg(long, default_value = "human")]
     format: Format,
 }
@@ -55,10 +58,10 @@ pub(crate) fn run(arguments: &Arguments) -> Result<()> {
         terminal::warning(format_args!("{place}: its device symbols cannot be read, so edges may be lacking"));
     }
     match arguments.format {
-        Format::Human => render::write(&tree(&graph)),
-        Format::Json => render::print_json(&json(&graph)),
-        Format::Dot => render::write(&dot(&graph)),
-        Format::Mermaid => render::write(&mermaid(&graph)),
+        Format::Human => stdout::text(&tree(&graph)),
+        Format::Json => stdout::json(&json(&graph)),
+        Format::Dot => stdout::text(&dot(&graph)),
+        Format::Mermaid => stdout::text(&mermaid(&graph)),
     }
 }
 

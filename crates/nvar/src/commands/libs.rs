@@ -21,6 +21,7 @@ use crate::render::{self, ReportFormat};
     after_help = "Example:\n  nvcc -dlink -arch=sm_80 fit.cu.o $(nvar libs fit.cu.o --search /opt/release) -o dlink.o"
 )]
 pub(crate) struct Arguments {
+    /// The objects of the device link
     #[arg(value_name = "OBJ", required = true)]
     inputs: Vec<PathBuf>,
     /// The link's other flags, where they matter: -arch or --offload-arch, -G, -L, -l.
@@ -32,6 +33,7 @@ pub(crate) struct Arguments {
     cuda_version: Option<CudaVersion>,
     #[command(flatten)]
     searching: Searching,
+    /// How to print the result
     #[arg(long, default_value = "human")]
     format: ReportFormat,
 }

@@ -12,12 +12,14 @@ use crate::disk::Disk;
 use crate::filtering::{Filtering, warn_of_hidden_code};
 use crate::render::table::{Table, or_dash};
 use crate::render::{self, Format, counted, texts};
+use crate::stdout;
 use crate::terminal::{STRONG, printable};
 
 /// List the modules and GPU images of a file, and the GPUs that it runs on
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  nvar list libTrack.so --kind cubin")]
 pub(crate) struct Arguments {
+    /// An object, an archive, a library, a program, or GPU code on its own
     #[arg(value_name = "FILE", required = true)]
     inputs: Vec<PathBuf>,
     #[command(flatten)]
@@ -25,6 +27,7 @@ pub(crate) struct Arguments {
     /// The same as --module
     #[arg(long = "name", value_name = "PATTERN")]
     names: Vec<String>,
+    /// How to print the result
     #[arg(long, default_value = "human")]
     format: Format,
 }
@@ -81,11 +84,10 @@ struct ListedImage {
 pub(crate) fn run(arguments: &Arguments) -> Result<()> {
     let mut filter = arguments.filtering.filter(&[]);
     filter.modules.0.extend_from_slice(&arguments.names);
-    let files =
-        arguments.inputs.iter().map(|path| list(&Binary::open(&Disk, path)?, &filter)).collect::<Result<_, _>>()?;
+    let files = arguments.inputs.iter().map(|path| list(&Disk::binary(path)?, &filter)).collect::<Result<_, _>>()?;
     match arguments.format {
-        Format::Json => render::print_json(&Listing { files }),
-        Format::Human => render::write(&Vec::from_iter(files.iter().map(human)).join("\n")),
+        Format::Json => stdout::json(&Listing { files }),
+        Format::Human => stdout::text(&Vec::from_iter(files.iter().map(human)).join("\n")),
     }
 }
 

@@ -1,10 +1,12 @@
 pub(crate) mod ar;
 pub(crate) mod audit;
 pub(crate) mod check;
+pub(crate) mod completions;
 pub(crate) mod diff;
 pub(crate) mod explain;
 pub(crate) mod extract;
 pub(crate) mod graph;
+pub(crate) mod install_data;
 pub(crate) mod libs;
 pub(crate) mod list;
 pub(crate) mod objcopy;

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, ensure};
 use nvar_diagnose::new_driver_notice;
 use nvar_edit::archive::{self, NewMember, Style};
-use nvar_edit::{SectionPatterns, keep_sections};
+use nvar_edit::{Output, SectionPatterns, keep_sections};
 use nvar_formats::FileKind;
 use nvar_formats::archive::Archive;
 use nvar_formats::elf::Elf;
@@ -13,7 +13,7 @@ use nvar_formats::hip::{BUNDLE_SECTION_PREFIX, OFFLOADING_SECTION};
 use nvar_link::{ArchiveMember, AtPlace, Bytes, Place, archive_members, try_map_in_order};
 
 use crate::disk::Disk;
-use crate::staged_file::StagedFile;
+use crate::output::StagedFile;
 use crate::terminal;
 
 /// Copy the chosen sections of an object or archive, as GNU objcopy does
@@ -26,6 +26,7 @@ pub(crate) struct Arguments {
     /// Write zero for dates and owners in archives, which is always done
     #[arg(short = 'D', long)]
     enable_deterministic_archives: bool,
+    /// A relocatable object, or an archive of them
     #[arg(value_name = "IN")]
     input: PathBuf,
     /// Without it, IN is replaced
@@ -43,7 +44,7 @@ pub(crate) fn run(arguments: &Arguments) -> Result<()> {
     }
     let object = keep_sections(&bytes, &patterns).and_then(|object| object.write()).at(&Place::file(input))?;
     warn_of_lost_code([(Place::file(input), &bytes[..])].into_iter(), &patterns);
-    StagedFile::new(output, &object)?.commit()
+    write(input, output, &object)
 }
 
 /// Where the patterns are those that keep HIP code of the old driver alone.
@@ -82,5 +83,11 @@ fn copy_archive(input: &Path, bytes: &Bytes, patterns: &SectionPatterns, output:
     }
     warn_of_lost_code(members.iter().map(|member| (Place::member(input, &member.name), &member.bytes[..])), patterns);
     let style = Style { is_thin: false, index_date: archive.has_index.then_some(0) };
-    StagedFile::new(output, &archive::write(copies, style).at(&Place::file(output))?)?.commit()
+    write(input, output, &archive::write(copies, style).at(&Place::file(output))?)
+}
+
+/// GNU objcopy tells a change in place by the two names alone.
+fn write(input: &Path, output: &Path, contents: &Output) -> Result<()> {
+    let stage = if input.as_os_str() == output.as_os_str() { StagedFile::new } else { StagedFile::afresh };
+    stage(output, contents)?.commit()
 }

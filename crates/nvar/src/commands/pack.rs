@@ -17,6 +17,7 @@ use crate::repackaging::{Outcome, Repackaging};
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  cp fit.sm_90.cubin track/1-fit.cu/ && nvar pack track -o libTrack.a")]
 pub(crate) struct Arguments {
+    /// The folder that has manifest.json
     #[arg(value_name = "DIR")]
     folder: PathBuf,
     #[command(flatten)]

@@ -6,7 +6,6 @@ use std::process::ExitCode;
 use anyhow::{Result, ensure};
 use nvar_diagnose::list;
 use nvar_formats::GpuTarget;
-use nvar_inspect::Binary;
 use nvar_repack::{Pruning, Request, Wanted};
 use serde::Serialize;
 
@@ -22,6 +21,7 @@ use crate::{filtering, terminal};
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  nvar prune libTrack.so --arch sm_80,sm_90,compute_90 -o small/libTrack.so")]
 pub(crate) struct Arguments {
+    /// An object, an archive, a library, a program, or GPU code on its own
     #[arg(value_name = "FILE")]
     input: PathBuf,
     /// GPUs such as sm_90 or gfx90a, with commas. compute_90 keeps PTX for later GPUs, and lto_90 LTO code
@@ -52,7 +52,7 @@ fn wanted(name: &str) -> Result<Wanted, &'static str> {
 }
 
 pub(crate) fn run(arguments: &Arguments) -> Result<ExitCode> {
-    let (binary, path) = (Binary::open(&Disk, &arguments.input)?, arguments.input.display());
+    let (binary, path) = (Disk::binary(&arguments.input)?, arguments.input.display());
     let contents = binary.contents()?;
     ensure!(
         !arguments.drop_relocatable || contents.is_linked(),

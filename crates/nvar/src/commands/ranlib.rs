@@ -10,6 +10,7 @@ use super::ar;
 #[derive(clap::Args)]
 #[command(version, disable_version_flag = true, after_help = "Example:\n  nvar ranlib libTrack.a")]
 pub(crate) struct Arguments {
+    /// Each is changed in place
     #[arg(value_name = "ARCHIVE", required = true)]
     archives: Vec<PathBuf>,
     /// Give the index the date zero (the default)

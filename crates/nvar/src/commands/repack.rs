@@ -4,7 +4,6 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use nvar_formats::Compression;
-use nvar_inspect::Binary;
 use nvar_repack::{Recompression, recompress};
 use serde::Serialize;
 
@@ -16,8 +15,10 @@ use crate::repackaging::{Outcome, Repackaging};
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  nvar repack libTrack.so --compress zstd -o small/libTrack.so")]
 pub(crate) struct Arguments {
+    /// An object, an archive, a library, a program, or GPU code on its own
     #[arg(value_name = "FILE")]
     input: PathBuf,
+    /// The new compression
     #[arg(long, value_name = "CODEC")]
     compress: Codec,
     #[command(flatten)]
@@ -44,7 +45,7 @@ pub(crate) fn run(arguments: &Arguments) -> Result<()> {
         Codec::Lz4 => Compression::Lz4Block,
         Codec::Zstd => Compression::Zstd,
     };
-    let binary = Binary::open(&Disk, &arguments.input)?;
+    let binary = Disk::binary(&arguments.input)?;
     let contents = binary.contents()?;
     let result = recompress(&contents, compression)?;
     let verb = if compression == Compression::None {

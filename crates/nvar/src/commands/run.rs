@@ -25,6 +25,7 @@ use crate::terminal;
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  nvar run -- nvcc -dlink -arch=sm_80 fit.cu.o -lTrack_nv -o dlink.o")]
 pub(crate) struct Arguments {
+    /// Any command; only a link is looked at
     #[arg(value_name = "COMMAND", last = true, required = true)]
     words: Vec<OsString>,
     /// Check first, and exit with status 1 in place of a link that is certain to fail
@@ -32,6 +33,7 @@ pub(crate) struct Arguments {
     pre: bool,
     #[command(flatten)]
     searching: Searching,
+    /// How to print the result
     #[arg(long, default_value = "human")]
     format: ReportFormat,
     #[command(flatten)]

@@ -4,7 +4,6 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use nvar_diagnose::demangle;
-use nvar_inspect::Binary;
 use nvar_inspect::size::{Amount, Axis, Label, Rest, Row, Sizes};
 use nvar_link::Symbol;
 use serde::Serialize;
@@ -13,7 +12,8 @@ use crate::disk::Disk;
 use crate::filtering::{Filtering, warn_of_hidden_code};
 use crate::options::one_of;
 use crate::render::table::Table;
-use crate::render::{self, Format, bytes, counted};
+use crate::render::{Format, bytes, counted};
+use crate::stdout;
 use crate::terminal::{STRONG, printable};
 
 const USUAL_ROWS: usize = 10;
@@ -25,6 +25,7 @@ const NAME_WIDTH: usize = 120;
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  nvar size libTrack.so --by target,template --top 20")]
 pub(crate) struct Arguments {
+    /// An object, an archive, a library, a program, or GPU code on its own
     #[arg(value_name = "FILE")]
     input: PathBuf,
     /// The breakdowns to show, with commas [default: all]
@@ -44,6 +45,7 @@ pub(crate) struct Arguments {
     /// Do not cut long names short
     #[arg(long)]
     full_names: bool,
+    /// How to print the result
     #[arg(long, default_value = "human")]
     format: Format,
 }
@@ -99,7 +101,7 @@ pub(crate) fn run(arguments: &Arguments) -> Result<()> {
     let axes = if arguments.by.is_empty() { &Axis::ALL } else { &arguments.by[..] };
     let shows_kernels = axes.iter().any(|by| matches!(by, Axis::Kernel | Axis::Template));
     let looks_inside = shows_kernels || axes.contains(&Axis::Content);
-    let binary = Binary::open(&Disk, &arguments.input)?;
+    let binary = Disk::binary(&arguments.input)?;
     let contents = binary.contents()?;
     warn_of_hidden_code(&contents);
     let sizes = Sizes::of(&contents, &arguments.filtering.filter(&arguments.names), looks_inside)?;
@@ -126,8 +128,8 @@ pub(crate) fn run(arguments: &Arguments) -> Result<()> {
         duplicates: shows_kernels.then(|| sizes.duplicates().into_iter().map(duplicate).collect()),
     };
     match arguments.format {
-        Format::Json => render::print_json(&report),
-        Format::Human => render::write(&human(&report, arguments)),
+        Format::Json => stdout::json(&report),
+        Format::Human => stdout::text(&human(&report, arguments)),
     }
 }
 

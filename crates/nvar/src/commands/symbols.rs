@@ -7,21 +7,23 @@ use hashbrown::HashMap;
 use nvar_diagnose::demangle;
 use nvar_formats::ListedSymbol;
 use nvar_formats::cuda::DeviceSymbolKind;
-use nvar_inspect::{Binary, Filter, Module};
+use nvar_inspect::{Filter, Module};
 use nvar_link::{InputError, Symbol, try_map_in_order, try_map_sized};
 use serde::Serialize;
 
 use crate::disk::Disk;
 use crate::filtering::{Filtering, warn_of_hidden_code};
+use crate::render::Format;
 use crate::render::symbol::ShownSymbol;
 use crate::render::table::Table;
-use crate::render::{self, Format};
+use crate::stdout;
 use crate::terminal::{self, STRONG, printable};
 
 /// List device symbols, with each kernel's registers and memory
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  nvar symbols libTrack.so --target sm_90 --type kernel --name 'fit::*'")]
 pub(crate) struct Arguments {
+    /// An object, an archive, a library, a program, or GPU code on its own
     #[arg(value_name = "FILE", required = true)]
     inputs: Vec<PathBuf>,
     #[command(flatten)]
@@ -32,8 +34,10 @@ pub(crate) struct Arguments {
     /// Only the symbols of this type; several with commas
     #[arg(long = "type", value_name = "TYPE", value_delimiter = ',')]
     types: Vec<Type>,
+    /// Only the symbols that an image defines
     #[arg(long, conflicts_with = "undefined_only")]
     defined_only: bool,
+    /// Only those that it needs
     #[arg(long, short)]
     undefined_only: bool,
     /// Show the compiler's own symbols too, which the JSON always has
@@ -42,6 +46,7 @@ pub(crate) struct Arguments {
     /// Show names as the file spells them
     #[arg(long)]
     mangled: bool,
+    /// How to print the result
     #[arg(long, default_value = "human")]
     format: Format,
 }
@@ -73,10 +78,10 @@ struct ListedImage {
 
 pub(crate) fn run(arguments: &Arguments) -> Result<()> {
     match arguments.format {
-        Format::Json => render::print_json(&Listing { images: list_all(arguments, |image| image)? }),
+        Format::Json => stdout::json(&Listing { images: list_all(arguments, |image| image)? }),
         Format::Human => {
             let texts = list_all(arguments, |image| human(&image, arguments.mangled))?;
-            render::write_parts(texts.iter().flatten().flat_map(|text| ["\n", text]).skip(1))
+            stdout::texts(texts.iter().flatten().flat_map(|text| ["\n", text]).skip(1))
         }
     }
 }
@@ -86,7 +91,7 @@ fn list_all<T: Send>(arguments: &Arguments, finish: impl Fn(ListedImage) -> T + 
     let filter = arguments.filtering.filter(&arguments.names);
     let mut images = Vec::new();
     for path in &arguments.inputs {
-        let binary = Binary::open(&Disk, path)?;
+        let binary = Disk::binary(path)?;
         let contents = binary.contents()?;
         warn_of_hidden_code(&contents);
         let modules = contents.modules();

@@ -3,26 +3,27 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use nvar_inspect::Binary;
 use nvar_repack::{MANIFEST, ORIGINAL, unpack};
 use serde::Serialize;
 
 use crate::disk::Disk;
-use crate::render::{self, Format, counted};
+use crate::output::{StagedFolder, run_bits};
+use crate::render::{Format, counted};
 use crate::repackaging::caveats;
-use crate::staged_file::run_bits;
-use crate::staged_folder::StagedFolder;
+use crate::stdout;
 use crate::terminal;
 
 /// Write each GPU image of a file into a folder, from which `pack` makes the file again
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  nvar unpack libTrack.a -o track")]
 pub(crate) struct Arguments {
+    /// An object, an archive, a library, a program, or GPU code on its own
     #[arg(value_name = "FILE")]
     input: PathBuf,
     /// A folder that is new or empty
     #[arg(long, short, value_name = "DIR")]
     output: PathBuf,
+    /// How to print the result
     #[arg(long, default_value = "human")]
     format: Format,
 }
@@ -35,7 +36,7 @@ struct Report {
 }
 
 pub(crate) fn run(arguments: &Arguments) -> Result<()> {
-    let binary = Binary::open(&Disk, &arguments.input)?;
+    let binary = Disk::binary(&arguments.input)?;
     let contents = binary.contents()?;
     let folder = StagedFolder::new(&arguments.output)?;
     let mode = |name: &Path| if name == ORIGINAL { run_bits(&arguments.input) } else { 0 };
@@ -43,7 +44,7 @@ pub(crate) fn run(arguments: &Arguments) -> Result<()> {
     folder.commit(MANIFEST)?;
     let report = Report { output: arguments.output.display().to_string(), images, warnings: caveats(&contents) };
     if let Format::Json = arguments.format {
-        return render::print_json(&report);
+        return stdout::json(&report);
     }
     report.warnings.iter().for_each(terminal::warning);
     terminal::note(format_args!("{}: {}", report.output, counted(images, "image")));

@@ -17,6 +17,7 @@ use crate::reporting::Reporting;
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  nvar why-undefined lib/pluginTrack.so --search /opt/release")]
 pub(crate) struct Arguments {
+    /// Libraries, programs, objects and archives
     #[arg(value_name = "FILE", required = true)]
     inputs: Vec<PathBuf>,
     /// Report only this symbol, mangled or not

@@ -6,8 +6,8 @@ use nvar_diagnose::{
 use nvar_formats::GpuTarget;
 use nvar_link::{Affected, Coverage, Reference, Share, Toolchain, VersionSource};
 
-use super::counted;
 use super::location::from_here;
+use super::words::counted;
 use crate::terminal::{ERROR, FIX, STRONG, WARNING, printable};
 
 /// Further symbols of one cause get a line each, and further places a count. The JSON has all.

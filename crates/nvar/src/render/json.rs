@@ -13,7 +13,8 @@ use nvar_link::{
 };
 use serde::Serialize;
 
-use super::{SCHEMA, texts};
+use super::words::texts;
+use crate::stdout::SCHEMA;
 
 /// A long command in each of thousands of findings would be most of the report.
 const MOST_COMMANDS: usize = 100;

@@ -16,15 +16,19 @@ use super::read::print_names;
 use super::stored::{StoredArchive, listed_name};
 use super::write;
 use crate::disk::Disk;
+use crate::output::in_turn;
 use crate::terminal;
 
 /// Thin archives can name each other in a circle.
 const MAX_NESTING: usize = 16;
+/// Or each other many times over.
+const MAX_NESTED_MEMBERS: usize = 200_000;
 
 pub(super) fn insert(options: &Options, replaces: bool) -> Result<()> {
     let path = &options.archive;
-    let is_new = !path.try_exists().at(&Place::file(path))?;
-    let archive = if is_new { StoredArchive::default() } else { StoredArchive::open(path)? };
+    let open = || path.try_exists().at(&Place::file(path))?.then(|| StoredArchive::open(path)).transpose();
+    let (archive, _turn) = in_turn(path, open)?;
+    let (is_new, archive) = (archive.is_none(), archive.unwrap_or_default());
     let (is_now, is_asked) = if archive.is_thin { ("thin", "without") } else { ("not thin", "with") };
     ensure!(
         archive.members.is_empty() || archive.is_thin == options.is_thin,
@@ -47,7 +51,7 @@ pub(super) fn insert(options: &Options, replaces: bool) -> Result<()> {
 
     let is_thin = options.is_thin && !work.is_empty() || archive.is_thin;
     let mut list = member_list(archive, options);
-    let mut done = Vec::new();
+    let (mut done, mut nested_count) = (Vec::new(), 0);
     for (member, &(_, position)) in new_members.into_iter().zip(&work) {
         match position {
             Some(position) => {
@@ -55,7 +59,8 @@ pub(super) fn insert(options: &Options, replaces: bool) -> Result<()> {
                 list.replace(position, member);
             }
             None => {
-                let members = if options.is_thin { flatten(member, MAX_NESTING)? } else { vec![member] };
+                let members =
+                    if options.is_thin { flatten(member, MAX_NESTING, &mut nested_count)? } else { vec![member] };
                 done.extend(
                     members.iter().filter(|_| options.is_verbose).map(|member| ("a - ", listed_name(member).to_vec())),
                 );
@@ -65,7 +70,12 @@ pub(super) fn insert(options: &Options, replaces: bool) -> Result<()> {
     }
     if is_new || !work.is_empty() {
         // The end of the process frees them faster.
-        write::stage(options, is_thin, list.finish().leak())?.commit()?;
+        let staged = write::stage(options, is_thin, list.finish().leak())?;
+        if !is_new {
+            staged.commit()?;
+        } else if !staged.commit_new()? {
+            return insert(options, replaces);
+        }
     }
     if is_new && !options.creates_quietly {
         terminal::note(format_args!("creating {}", path.display()));
@@ -74,7 +84,7 @@ pub(super) fn insert(options: &Options, replaces: bool) -> Result<()> {
 }
 
 pub(super) fn delete(options: &Options) -> Result<()> {
-    let archive = StoredArchive::open(&options.archive)?;
+    let (archive, _turn) = in_turn(&options.archive, || StoredArchive::open(&options.archive))?;
     let (is_thin, positions) = (archive.is_thin, archive.find_named(options));
     let mut list = member_list(archive, options);
     if positions.iter().flatten().filter_map(|&position| list.remove(position)).count() > 0 {
@@ -89,7 +99,7 @@ pub(super) fn delete(options: &Options) -> Result<()> {
 }
 
 pub(super) fn move_members(options: &Options) -> Result<()> {
-    let archive = StoredArchive::open(&options.archive)?;
+    let (archive, _turn) = in_turn(&options.archive, || StoredArchive::open(&options.archive))?;
     let (is_thin, positions) = (archive.is_thin, archive.find_named(options));
     let mut list = member_list(archive, options);
     for (file, position) in options.files.iter().zip(positions) {
@@ -126,11 +136,14 @@ fn member_from_file(path: &Path, is_dated: bool) -> Result<ArchiveMember> {
 }
 
 /// A thin archive takes another archive's members in place of that archive.
-fn flatten(member: ArchiveMember, levels_left: usize) -> Result<Vec<ArchiveMember>> {
+fn flatten(member: ArchiveMember, levels_left: usize, count: &mut usize) -> Result<Vec<ArchiveMember>> {
     let (Origin::File(path), FileKind::Archive) = (&member.origin, FileKind::of(&member.bytes)) else {
         return Ok(vec![member]);
     };
     ensure!(levels_left > 0, "{}: archives are nested over {MAX_NESTING} deep", path.display());
-    let nested = StoredArchive::open(path)?.members.into_iter().map(|member| flatten(member, levels_left - 1));
-    Ok(nested.collect::<Result<Vec<_>>>()?.concat())
+    let members = StoredArchive::open(path)?.members;
+    *count += members.len();
+    ensure!(*count <= MAX_NESTED_MEMBERS, "{}: nested archives have over {MAX_NESTED_MEMBERS} members", path.display());
+    let nested = members.into_iter().map(|member| flatten(member, levels_left - 1, count));
+    Ok(nested.collect::<Result<Vec<_>>>()?.into_iter().flatten().collect())
 }

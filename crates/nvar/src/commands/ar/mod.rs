@@ -7,7 +7,6 @@ mod stored;
 mod write;
 
 use std::ffi::OsString;
-use std::io::{self, Write};
 use std::path::PathBuf;
 
 use anyhow::Result;
@@ -15,12 +14,13 @@ use anyhow::Result;
 pub(crate) use self::options::HELP;
 use self::options::{Operation, Options, Request};
 use self::stored::StoredArchive;
-use crate::staged_file::StagedFile;
+use crate::output::in_turn;
+use crate::stdout;
 
 pub(crate) fn run(words: &[OsString]) -> Result<()> {
     match options::parse(words)? {
-        Request::Help => Ok(io::stdout().write_all(HELP.as_bytes())?),
-        Request::Version => Ok(writeln!(io::stdout(), "nvar-ar {}", env!("CARGO_PKG_VERSION"))?),
+        Request::Help => stdout::text(HELP),
+        Request::Version => stdout::text(concat!("nvar-ar ", env!("CARGO_PKG_VERSION"), "\n")),
         Request::Run(operation, options) => match operation {
             Operation::Replace | Operation::Append => change::insert(&options, operation == Operation::Replace),
             Operation::Delete => change::delete(&options),
@@ -28,17 +28,22 @@ pub(crate) fn run(words: &[OsString]) -> Result<()> {
             Operation::List => read::list(&options),
             Operation::Print => read::print(&options),
             Operation::Extract => read::extract(&options),
-            Operation::Index => stage_index(&options)?.commit(),
+            Operation::Index => write_index(&options),
         },
     }
 }
 
+/// One that cannot be indexed stops all.
 pub(crate) fn write_indexes(archives: &[PathBuf], is_dated: bool) -> Result<()> {
-    let stage = |archive: &PathBuf| stage_index(&Options { archive: archive.clone(), is_dated, ..Options::default() });
-    archives.iter().map(stage).collect::<Result<Vec<_>>>()?.into_iter().try_for_each(StagedFile::commit)
+    let all =
+        Vec::from_iter(archives.iter().map(|path| Options { archive: path.clone(), is_dated, ..Options::default() }));
+    for options in all.iter().skip(1) {
+        write::check_indexable(options, &StoredArchive::open(&options.archive)?)?;
+    }
+    all.iter().try_for_each(write_index)
 }
 
-fn stage_index(options: &Options) -> Result<StagedFile> {
-    let archive = StoredArchive::open(&options.archive)?;
-    write::stage(options, archive.is_thin, &archive.members)
+fn write_index(options: &Options) -> Result<()> {
+    let (archive, _turn) = in_turn(&options.archive, || StoredArchive::open(&options.archive))?;
+    write::stage(options, archive.is_thin, &archive.members)?.commit()
 }

@@ -1,7 +1,8 @@
 //! The operations that leave the archive as it is: `t`, `p` and `x`.
 
+use std::borrow::Cow;
 use std::ffi::OsStr;
-use std::io::{self, BufWriter, IsTerminal, Write};
+use std::io::{self, IsTerminal};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path};
 use std::time::{Duration, SystemTime};
@@ -14,8 +15,8 @@ use nvar_link::{ArchiveMember, Place};
 
 use super::options::Options;
 use super::stored::{StoredArchive, listed_name};
-use crate::staged_file::StagedFile;
-use crate::terminal;
+use crate::output::StagedFile;
+use crate::{stdout, terminal};
 
 pub(super) fn list(options: &Options) -> Result<()> {
     let archive = StoredArchive::open(&options.archive)?;
@@ -25,14 +26,11 @@ pub(super) fn list(options: &Options) -> Result<()> {
 
 pub(super) fn print(options: &Options) -> Result<()> {
     let archive = StoredArchive::open(&options.archive)?;
-    let mut stdout = io::stdout().lock();
-    for member in chosen(&archive, options) {
-        if options.is_verbose {
-            write!(stdout, "\n<{}>\n\n", terminal::printable(listed_name(member).as_bstr()))?;
-        }
-        stdout.write_all(&member.bytes)?;
-    }
-    Ok(stdout.flush()?)
+    let heading =
+        |member| options.is_verbose.then(|| format!("\n<{}>\n\n", terminal::printable(listed_name(member).as_bstr())));
+    let parts =
+        |member| [Cow::Owned(heading(member).unwrap_or_default().into_bytes()), Cow::Borrowed(&member.bytes[..])];
+    stdout::bytes(chosen(&archive, options).into_iter().flat_map(parts))
 }
 
 pub(super) fn extract(options: &Options) -> Result<()> {
@@ -58,14 +56,10 @@ pub(super) fn extract(options: &Options) -> Result<()> {
 /// Prints a line for each name, after its prefix. Scripts get the name's own bytes, and a terminal only text.
 pub(super) fn print_names<'a>(lines: impl IntoIterator<Item = (impl AsRef<str>, &'a [u8])>) -> Result<()> {
     let is_terminal = io::stdout().is_terminal();
-    let mut stdout = BufWriter::new(io::stdout().lock());
-    for (prefix, name) in lines {
+    stdout::bytes(lines.into_iter().map(|(prefix, name)| {
         let escaped = is_terminal.then(|| terminal::printable(name.as_bstr()));
-        stdout.write_all(
-            &[prefix.as_ref().as_bytes(), escaped.as_ref().map_or(name, String::as_bytes), b"\n"].concat(),
-        )?;
-    }
-    Ok(stdout.flush()?)
+        [prefix.as_ref().as_bytes(), escaped.as_ref().map_or(name, String::as_bytes), b"\n"].concat()
+    }))
 }
 
 /// The members named, or all. As in GNU ar, a name without a member is no error.

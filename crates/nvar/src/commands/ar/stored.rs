@@ -21,7 +21,7 @@ impl StoredArchive {
     pub(super) fn open(path: &Path) -> Result<Self> {
         let bytes = Disk::input(path)?;
         let archive = Archive::parse(&bytes).at(&Place::file(path))?;
-        Ok(Self { is_thin: archive.is_thin, members: archive_members(&Disk, path, &bytes, &archive)? })
+        Ok(Self { is_thin: archive.is_thin, members: archive_members(Disk::opened_once(), path, &bytes, &archive)? })
     }
 
     /// For each file of the command line, the position of its member. None is found twice.

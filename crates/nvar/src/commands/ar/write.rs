@@ -11,8 +11,8 @@ use nvar_formats::FileKind;
 use nvar_link::{ArchiveMember, AtPlace, Origin, Place, try_map_in_order};
 
 use super::options::Options;
-use super::stored::listed_name;
-use crate::staged_file::StagedFile;
+use super::stored::{StoredArchive, listed_name};
+use crate::output::StagedFile;
 use crate::terminal;
 
 pub(super) fn stage(options: &Options, is_thin: bool, members: &[ArchiveMember]) -> Result<StagedFile> {
@@ -24,6 +24,10 @@ pub(super) fn stage(options: &Options, is_thin: bool, members: &[ArchiveMember])
     let date = if options.is_dated { jiff::Timestamp::now().as_second() } else { 0 };
     let style = Style { is_thin, index_date: has_index.then_some(date) };
     StagedFile::new(&options.archive, &archive::write(new_members, style).at(&Place::file(&options.archive))?)
+}
+
+pub(super) fn check_indexable(options: &Options, archive: &StoredArchive) -> Result<()> {
+    try_map_in_order(&archive.members, |member| new_member(member, options, archive.is_thin, true).map(drop)).map(drop)
 }
 
 fn new_member<'a>(

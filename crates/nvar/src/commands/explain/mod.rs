@@ -17,9 +17,10 @@ use nvar_link::folder_of;
 use self::at_hand::AtHand;
 use self::installed::Installed;
 use crate::disk::Disk;
+use crate::manual;
 use crate::options::Searching;
 use crate::reporting::Reporting;
-use crate::{manual, render};
+use crate::stdout;
 
 /// Those of gzip, zstd, xz, zip and ELF. To find no error in such a file would mislead.
 const NOT_TEXT: [&[u8]; 5] = [b"\x1f\x8b", b"\x28\xb5\x2f\xfd", b"\xfd7zXZ", b"PK\x03\x04", b"\x7fELF"];
@@ -41,7 +42,7 @@ pub(crate) struct Arguments {
 
 pub(crate) fn run(arguments: &Arguments) -> Result<ExitCode> {
     if let Some(&code) = Code::ALL.iter().find(|code| arguments.log.as_os_str() == code.name()) {
-        render::write(&format!("{}\n\n{}\n", code.name(), manual::page(code)))?;
+        stdout::text(&format!("{}\n\n{}\n", code.name(), manual::page(code)))?;
         return Ok(ExitCode::SUCCESS);
     }
     let checker = Checker { system: &Installed, ..arguments.searching.checker()? };

@@ -1,8 +1,8 @@
-//! The page of each code, which the program carries with it.
+//! The page of each code.
 
 use nvar_diagnose::Code;
 
-const CODES: &str = include_str!("../../../docs/codes.md");
+const CODES: &str = include_str!("../../../../docs/codes.md");
 
 /// In Markdown, without its heading. A link to another page becomes that page's name.
 pub(crate) fn page(code: Code) -> String {

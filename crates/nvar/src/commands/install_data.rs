@@ -1,0 +1,47 @@
+//! `nvar install-data`: the files that go with the program, which it carries so that every way to install has them.
+
+use std::fs;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use clap_complete::Shell;
+
+use super::completions;
+use crate::manual;
+use crate::output::StagedFile;
+
+macro_rules! carried {
+    ($($path:literal),*) => { [$(($path, include_str!(concat!("../../../../", $path)))),*] };
+}
+
+const FOR_BUILDS: [(&str, &str); 4] =
+    carried!("cmake/Nvar.cmake", "cmake/NvarLauncher.cmake", "cmake/compile-objects", "make/nvar.mk");
+const COMPLETIONS: [(Shell, &str); 3] = [
+    (Shell::Bash, "bash-completion/completions/nvar"),
+    (Shell::Fish, "fish/vendor_completions.d/nvar.fish"),
+    (Shell::Zsh, "zsh/site-functions/_nvar"),
+];
+
+/// Write the man pages, the shell completions, and the files for CMake and Make
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  nvar install-data ~/.local")]
+pub(crate) struct Arguments {
+    /// They go into its share/ folder
+    #[arg(value_name = "PREFIX")]
+    prefix: PathBuf,
+}
+
+pub(crate) fn run(arguments: &Arguments, program: clap::Command) -> Result<()> {
+    let for_builds = FOR_BUILDS.map(|(path, text)| (format!("nvar/{path}"), text.into()));
+    let completions = COMPLETIONS.map(|(shell, path)| (path.into(), completions::script(shell, program.clone())));
+    let pages = manual::man_pages(program)?.into_iter().map(|(name, page)| (format!("man/man1/{name}"), page));
+    let stage = |(name, contents): (String, Vec<u8>)| {
+        let path = arguments.prefix.join("share").join(name);
+        let folder = path.with_file_name("");
+        fs::create_dir_all(&folder).with_context(|| format!("cannot make {}", folder.display()))?;
+        let mode = if contents.starts_with(b"#!") { 0o755 } else { 0o644 };
+        StagedFile::with_attributes(&path, &contents.into(), mode, None)
+    };
+    let staged = pages.chain(completions).chain(for_builds).map(stage).collect::<Result<Vec<_>>>()?;
+    staged.into_iter().try_for_each(StagedFile::commit)
+}

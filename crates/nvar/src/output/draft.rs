@@ -1,0 +1,89 @@
+//! A file that is written first and named afterwards, so that not even a kill leaves a part of it.
+
+use std::fs::File;
+use std::io::{self, ErrorKind};
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
+use std::sync::LazyLock;
+
+use rustix::fs::{AtFlags, CWD, Mode, OFlags, linkat};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tempfile::{Builder, TempPath};
+
+pub(super) const HIDDEN_PREFIX: &str = ".nvar";
+pub(super) const DATA_MODE: u32 = 0o666;
+const OWN_FILES: &str = "/proc/self/fd";
+
+/// Dropping it leaves no trace.
+pub(super) enum Draft {
+    Nameless(File),
+    /// Where there are no nameless files, as on NFS.
+    Hidden(TempPath),
+}
+
+impl Draft {
+    /// The umask applies to `mode`.
+    pub(super) fn write(folder: &Path, mode: u32, fill: impl FnOnce(&mut File) -> io::Result<()>) -> io::Result<Self> {
+        if let Some(mut file) = nameless_in(folder, mode) {
+            return fill(&mut file).map(|()| Self::Nameless(file));
+        }
+        // Opened here, so that errors do not name the hidden file.
+        let create = |path: &Path| File::options().write(true).create_new(true).mode(mode).open(path);
+        let (mut file, path) = hidden().make_in(folder, create)?.into_parts();
+        // A network file system may tell of a full disk only now.
+        fill(&mut file).and_then(|()| file.sync_data()).map(|()| Self::Hidden(path))
+    }
+
+    /// Takes the place of whatever has this name.
+    pub(super) fn name(self, path: &Path) -> io::Result<()> {
+        let hidden = match self {
+            Self::Nameless(file) => match link(&file, path) {
+                Err(error) if error.kind() == ErrorKind::AlreadyExists => {
+                    hidden().make_in(path.with_file_name(""), |beside| link(&file, beside))?.into_temp_path()
+                }
+                result => return result,
+            },
+            Self::Hidden(hidden) => hidden,
+        };
+        Ok(hidden.persist(path)?)
+    }
+
+    /// Fails with `AlreadyExists` if something has this name.
+    pub(super) fn name_new(self, path: &Path) -> io::Result<()> {
+        match self {
+            Self::Nameless(file) => link(&file, path),
+            Self::Hidden(hidden) => match hidden.persist_noclobber(path) {
+                // Not every file system can promise that.
+                Err(failure) if failure.error.kind() != ErrorKind::AlreadyExists => Ok(failure.path.persist(path)?),
+                result => Ok(result?),
+            },
+        }
+    }
+}
+
+pub(super) fn hidden() -> Builder<'static, 'static> {
+    let mut builder = Builder::new();
+    builder.prefix(HIDDEN_PREFIX);
+    builder
+}
+
+/// Each stays open until it is named, and together they take at most half of what a process may open.
+pub(super) fn nameless_in(folder: &Path, mode: u32) -> Option<File> {
+    static MOST_OPEN: LazyLock<u64> = LazyLock::new(|| {
+        let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
+        let limit = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }).map_or(current, |()| maximum);
+        if Path::new(OWN_FILES).is_dir() { limit.unwrap_or(u64::MAX) / 2 } else { 0 }
+    });
+    let flags = OFlags::TMPFILE | OFlags::WRONLY | OFlags::CLOEXEC;
+    let file = rustix::fs::open(folder, flags, Mode::from_raw_mode(mode)).ok()?;
+    (u64::from(file.as_raw_fd().unsigned_abs()) < *MOST_OPEN).then(|| file.into())
+}
+
+fn link(file: &File, path: &Path) -> io::Result<()> {
+    Ok(linkat(CWD, format!("{OWN_FILES}/{}", file.as_raw_fd()), CWD, path, AtFlags::SYMLINK_FOLLOW)?)
+}
+
+pub(super) fn cannot_write(path: &Path) -> String {
+    format!("cannot write {}", path.display())
+}

@@ -1,0 +1,2 @@
+INPUT ( refine.o -lscript )
+SECTIONS { .text : { *(.text) } }

@@ -1,0 +1,82 @@
+//! The targets for binary formats, and for PTX.
+
+use nvar_formats::bitcode::Bitcode;
+use nvar_formats::cuda::Bodies;
+use nvar_formats::elf::Elf;
+use nvar_formats::hip::bundle;
+
+use crate::jobs::{extract, hip_link, link, load, look_inside, why_undefined};
+use crate::memory::Memory;
+use crate::seeds::surroundings;
+
+fn device_code(name: &str, data: &[u8]) {
+    let files = Memory::default().with(name, data);
+    look_inside(&files, name);
+    link(&files, &format!("nvlink -arch=sm_80 {name} -o out.cubin"));
+}
+
+pub(crate) fn fatbin(data: &[u8]) {
+    device_code("in.fatbin", data);
+}
+
+pub(crate) fn cubin(data: &[u8]) {
+    device_code("in.cubin", data);
+    if let Ok(bodies) = Bodies::read(data) {
+        assert!(bodies.list.iter().all(|body| bodies.has_as(body, body)), "a body differs from itself");
+    }
+}
+
+pub(crate) fn ptx(data: &[u8]) {
+    device_code("in.ptx", data);
+}
+
+/// Offload binaries and code objects too.
+pub(crate) fn bundle(data: &[u8]) {
+    let files = Memory::default().with("in.o", data);
+    look_inside(&files, "in.o");
+    extract(&files, "in.o");
+    load(&files, "in.o");
+}
+
+pub(crate) fn bitcode(data: &[u8]) {
+    let _ = Bitcode::with_bodies(data);
+    let files = Memory::default().with("in.o", data).with("device.o", &bundled(data));
+    look_inside(&files, "in.o");
+    extract(&files, "in.o");
+    hip_link(&files, "device.o");
+}
+
+/// As `hipcc -fgpu-rdc -flto` leaves it.
+fn bundled(bitcode: &[u8]) -> Vec<u8> {
+    let id = b"hip-amdgcn-amd-amdhsa--gfx906";
+    let fields = [1, bundle::MAGIC.len() + 32 + id.len(), bitcode.len(), id.len()];
+    [bundle::MAGIC, &fields.map(|field| (field as u64).to_le_bytes()).concat(), id, bitcode].concat()
+}
+
+pub(crate) fn elf(data: &[u8]) {
+    let files = surroundings().with("in.o", data);
+    look_inside(&files, "in.o");
+    if Elf::is_linked(data) {
+        load(&files, "in.o");
+    } else {
+        extract(&files, "in.o");
+        link(&files, "nvcc -dlink -arch=sm_80 in.o -o out.o");
+        hip_link(&files, "in.o");
+    }
+    host_link(&files, "in.o", data);
+}
+
+pub(crate) fn archive(data: &[u8]) {
+    let files = surroundings().with("in.a", data);
+    look_inside(&files, "in.a");
+    extract(&files, "in.a");
+    why_undefined(&files, "in.a");
+    link(&files, "nvcc -dlink -arch=sm_80 track.o in.a -o out.o");
+    host_link(&files, "in.a", data);
+}
+
+/// By one of the four linkers, which the input's size picks.
+pub(crate) fn host_link(files: &Memory, arguments: &str, data: &[u8]) {
+    let linker = ["ld.bfd", "ld.gold", "ld.lld", "ld.mold"][data.len() / 8 % 4];
+    link(files, &format!("{linker} -shared --gc-sections --no-undefined dlink.o {arguments} -L. -lcudart -o out.so"));
+}

@@ -1,0 +1,109 @@
+//! What nvar's commands do, short of printing and of writing files.
+
+use std::path::{Path, PathBuf};
+use std::sync::Mutex;
+
+use bstr::BString;
+use nvar_diagnose::{Checker, SymbolFilter};
+use nvar_edit::{Output, SectionPatterns};
+use nvar_formats::cuda::Target;
+use nvar_formats::hip::TargetId;
+use nvar_formats::{Compression, GpuTarget};
+use nvar_inspect::size::{Axis, Sizes};
+use nvar_inspect::{Binary, Contents, Coverage, Filter, diff};
+use nvar_link::{Command, DeviceLinker, FileSystem, Hardware, HipSimulator, HostObject, InputError, Sides, Site};
+use nvar_repack::{Folder, Pruning, Request, Wanted};
+
+use crate::memory::Memory;
+
+pub(crate) fn checker(files: &Memory) -> Checker<'_> {
+    Checker { system: files, trees: &[], folders: &[], cuda_version: None, hardware: Hardware::UNKNOWN }
+}
+
+pub(crate) fn link(files: &Memory, line: &str) {
+    link_words(files, &Vec::from_iter(line.split(' ').map(BString::from)));
+}
+
+pub(crate) fn link_words(files: &Memory, words: &[BString]) {
+    if let Ok(command) = Command::read(words, files) {
+        checker(files).link(&command);
+    }
+}
+
+pub(crate) fn load(files: &Memory, name: &str) {
+    let hardware = Hardware { wants_coverage: true, ..Hardware::UNKNOWN.clone() };
+    let site = Site { library_path: "/".into(), ..Site::default() };
+    let _ = Checker { hardware: &hardware, ..checker(files) }.load(Path::new(name), &[], &site);
+}
+
+pub(crate) fn why_undefined(files: &Memory, name: &str) {
+    let (inputs, sides) = ([PathBuf::from(name)], Sides { host: true, device: true });
+    if let Ok(outcomes) = nvar_link::resolve(files, &inputs, &[], &Site::default(), sides) {
+        checker(files).explain(&outcomes, &inputs, &SymbolFilter::new(&[]));
+    }
+}
+
+pub(crate) fn extract(files: &Memory, name: &str) {
+    let Ok(bytes) = files.read(Path::new(name)) else { return };
+    let _ = nvar_edit::keep_sections(&bytes, &SectionPatterns::new(["*"])).and_then(|object| object.write());
+    let _ = nvar_edit::archive::NewMember::from_bytes(name.into(), &bytes);
+    if let Ok(objects) = HostObject::all_in(files, Path::new(name), bytes) {
+        let _ = nvar_link::device_archive(Path::new("out.a"), &objects, &[]);
+    }
+}
+
+/// `list`, `symbols`, `size`, `diff`, `prune`, `repack`, `unpack` and `pack`.
+pub(crate) fn look_inside(files: &Memory, name: &str) {
+    let Ok(binary) = Binary::open(files, Path::new(name)) else { return };
+    let Ok(contents) = binary.contents() else { return };
+    let _ = Coverage::of(&contents.modules());
+    if let Ok(sizes) = Sizes::of(&contents, &Filter::default(), true) {
+        for axis in Axis::ALL {
+            let sum: u64 = sizes.rows(axis).iter().map(|row| row.amount.stored).sum();
+            assert_eq!(sum, sizes.file, "the rows by {} do not add up", axis.name());
+        }
+        let _ = (sizes.savings(), sizes.duplicates());
+    }
+    let gpus = [Some(Target::plain(80).into()), TargetId::parse(b"gfx906").map(GpuTarget::from)];
+    let request = Request { wanted: gpus.into_iter().flatten().map(Wanted::Gpu).collect(), drops_relocatable: false };
+    if let Ok(pruned) = Pruning::of(&contents, &request).and_then(|all| nvar_repack::rewrite(&contents, all.modules)) {
+        compare(&contents, pruned);
+    }
+    let _ = nvar_repack::recompress(&contents, Compression::None)
+        .and_then(|plain| nvar_repack::rewrite(&contents, plain.modules));
+    if let Ok(folder) = unpack(&contents)
+        && !binary.is_thin
+    {
+        assert!(pack(&folder).is_ok_and(|packed| packed == *binary.bytes), "pack does not undo unpack");
+    }
+}
+
+fn compare(old: &Contents, new: Output) {
+    let files = Memory::default().with("new", &new.into_bytes());
+    let _ = Binary::open(&files, Path::new("new"))
+        .and_then(|new| diff::compare([old, &new.contents()?], &Filter::default()));
+}
+
+pub(crate) fn unpack(contents: &Contents) -> Result<Memory, InputError> {
+    let folder = Mutex::new(Memory::default());
+    nvar_repack::unpack::<InputError>(contents, |name, file| {
+        let mut folder = folder.lock().expect("no writer panics");
+        *folder = std::mem::take(&mut *folder).with(name, &file.clone().into_bytes());
+        Ok(())
+    })?;
+    Ok(folder.into_inner().expect("no writer panics"))
+}
+
+pub(crate) fn pack(files: &Memory) -> Result<Vec<u8>, InputError> {
+    let folder = Folder::open(files, Path::new("/"))?;
+    let contents = folder.original.contents()?;
+    Ok(nvar_repack::rewrite(&contents, folder.changes(&contents)?.modules)?.into_bytes())
+}
+
+/// With no compiler to ask, and so by the rules of the clang that the object shows.
+pub(crate) fn hip_link(files: &Memory, name: &str) {
+    let words = ["hipcc", "-fgpu-rdc", "--hip-link", "--offload-arch=gfx906", name].map(BString::from);
+    if let Ok(command) = Command::read(&words, files) {
+        HipSimulator::from_inputs(files).simulate(&command);
+    }
+}

@@ -1,0 +1,82 @@
+//! A system whose files are in memory, and which has no programs and no variables.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::io::{self, ErrorKind};
+use std::path::{Component, Path, PathBuf};
+use std::time::SystemTime;
+
+use bstr::BString;
+use nvar_link::{Bytes, Entry, FileId, FileSystem, System, Variables};
+
+/// The working folder is the root.
+#[derive(Clone, Default)]
+pub(crate) struct Memory(BTreeMap<PathBuf, Bytes>);
+
+impl Memory {
+    pub(crate) fn with(mut self, path: impl AsRef<Path>, contents: &[u8]) -> Self {
+        self.0.insert(absolute(path.as_ref()), Bytes::new(contents.to_vec()));
+        self
+    }
+
+    fn below(&self, folder: &Path) -> impl Iterator<Item = &PathBuf> {
+        let folder = absolute(folder);
+        self.0.range(folder.clone()..).map(|(path, _)| path).take_while(move |path| path.starts_with(&folder))
+    }
+}
+
+fn absolute(path: &Path) -> PathBuf {
+    let mut whole = PathBuf::from("/");
+    for part in path.components() {
+        match part {
+            Component::ParentDir => drop(whole.pop()),
+            Component::Normal(name) => whole.push(name),
+            _ => {}
+        }
+    }
+    whole
+}
+
+impl FileSystem for Memory {
+    fn read(&self, path: &Path) -> io::Result<Bytes> {
+        Ok(self.0.get(&absolute(path)).ok_or(ErrorKind::NotFound)?.clone())
+    }
+
+    fn list(&self, folder: &Path) -> io::Result<Vec<Entry>> {
+        let depth = self.real_path(folder)?.iter().count();
+        let entry = |path: &PathBuf| {
+            Some(Entry { path: folder.join(path.iter().nth(depth)?), is_folder: path.iter().count() > depth + 1 })
+        };
+        let mut entries = Vec::from_iter(self.below(folder).filter_map(entry));
+        entries.dedup_by(|one, next| one.path == next.path);
+        Ok(entries)
+    }
+
+    fn real_path(&self, path: &Path) -> io::Result<PathBuf> {
+        self.identity(path).map(|_| absolute(path))
+    }
+
+    fn link_target(&self, _: &Path) -> io::Result<PathBuf> {
+        Err(ErrorKind::InvalidInput.into())
+    }
+
+    /// A file or folder is known by the first file at or below it, and its own depth.
+    fn identity(&self, path: &Path) -> io::Result<FileId> {
+        let first = self.below(path).next().ok_or(ErrorKind::NotFound)?;
+        Ok(FileId { device: absolute(path).iter().count() as u64, inode: std::ptr::from_ref(first).addr() as u64 })
+    }
+
+    fn modified(&self, path: &Path) -> io::Result<SystemTime> {
+        self.identity(path).map(|_| SystemTime::UNIX_EPOCH)
+    }
+}
+
+impl System for Memory {
+    fn variable(&self, _: &str) -> Option<OsString> {
+        None
+    }
+
+    fn ask_in(&self, _: &Path, _: &Path, _: &[BString], _: &Variables) -> Option<BString> {
+        None
+    }
+}

@@ -1,0 +1,132 @@
+//! Sound inputs: the fixtures and what is inside them, the cases' commands, and the texts in `seeds/`.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
+
+use bstr::ByteSlice;
+use nvar_formats::FileKind;
+use nvar_formats::inventory::{CodeKind, Container, Form, Holder, StoredImage};
+use nvar_inspect::Binary;
+use nvar_link::FileSystem;
+
+use crate::jobs::unpack;
+use crate::memory::Memory;
+
+const FIXTURES: &str = "../testdata/fixtures";
+
+fn paths_in(path: &Path) -> Vec<PathBuf> {
+    let Ok(entries) = path.read_dir() else { return vec![path.to_owned()] };
+    entries.flatten().flat_map(|entry| paths_in(&entry.path())).collect()
+}
+
+/// From this crate's folder.
+fn files_in(folder: &str) -> Vec<(PathBuf, Vec<u8>)> {
+    let paths = paths_in(&Path::new(env!("CARGO_MANIFEST_DIR")).join(folder));
+    paths.into_iter().filter_map(|path| fs::read(&path).ok().map(|bytes| (path, bytes))).collect()
+}
+
+/// Each once, and the shortest first.
+fn distinct(seeds: impl IntoIterator<Item = Vec<u8>>) -> Vec<Vec<u8>> {
+    BTreeSet::from_iter(seeds.into_iter().map(|seed| (seed.len(), seed))).into_iter().map(|(_, seed)| seed).collect()
+}
+
+fn contents_of(folder: &str) -> Vec<Vec<u8>> {
+    distinct(files_in(folder).into_iter().map(|(_, bytes)| bytes))
+}
+
+fn fixtures(is_wanted: fn(&[u8]) -> bool) -> impl Iterator<Item = Vec<u8>> {
+    contents_of(FIXTURES).into_iter().filter(move |bytes| is_wanted(bytes))
+}
+
+fn from_containers(take: impl Fn(&Container) -> Vec<Vec<u8>>) -> Vec<Vec<u8>> {
+    let containers = |bytes: &Vec<u8>| {
+        Vec::from_iter(Holder::parse(bytes).iter().flat_map(|holder| &holder.containers).flat_map(&take))
+    };
+    distinct(contents_of(FIXTURES).iter().flat_map(containers))
+}
+
+fn containers(forms: &[Form]) -> Vec<Vec<u8>> {
+    from_containers(|container| Vec::from_iter(forms.contains(&container.form).then(|| container.bytes.to_vec())))
+}
+
+fn images(kind: CodeKind) -> Vec<Vec<u8>> {
+    let code = |image: &StoredImage| Some(image.code().ok()?.to_vec()).filter(|_| image.kind == kind);
+    from_containers(|container| container.images().iter().flatten().filter_map(code).collect())
+}
+
+/// The files that the seeds name.
+pub(crate) fn surroundings() -> Memory {
+    static FILES: LazyLock<Memory> = LazyLock::new(|| {
+        let names =
+            "cuda12.4/track.o cuda12.4/field.o cuda12.4/refine.o cuda12.4/dlink.o runtime chain/lib chain/static";
+        let files = names.split(' ').flat_map(|name| files_in(&format!("{FIXTURES}/{name}")));
+        files.fold(Memory::default(), |all, (path, bytes)| all.with(path.file_name().unwrap_or_default(), &bytes))
+    });
+    FILES.clone()
+}
+
+pub(crate) fn unpacked() -> Memory {
+    static FOLDER: LazyLock<Memory> = LazyLock::new(|| {
+        let binary = Binary::open(&surroundings(), Path::new("libStep.so"));
+        binary.and_then(|binary| unpack(&binary.contents()?)).expect("the fixture is sound")
+    });
+    FOLDER.clone()
+}
+
+pub(crate) fn fatbins() -> Vec<Vec<u8>> {
+    containers(&[Form::Fatbin])
+}
+
+pub(crate) fn cubins() -> Vec<Vec<u8>> {
+    images(CodeKind::Cubin)
+}
+
+pub(crate) fn ptx() -> Vec<Vec<u8>> {
+    images(CodeKind::Ptx)
+}
+
+pub(crate) fn bundles() -> Vec<Vec<u8>> {
+    distinct([containers(&[Form::Bundle, Form::OffloadBinaries]), images(CodeKind::CodeObject)].concat())
+}
+
+pub(crate) fn bitcode() -> Vec<Vec<u8>> {
+    distinct(fixtures(|bytes| FileKind::of(bytes) == FileKind::Bitcode).chain(images(CodeKind::Bitcode)))
+}
+
+pub(crate) fn elf_files() -> Vec<Vec<u8>> {
+    fixtures(|bytes| FileKind::of(bytes) == FileKind::Elf).collect()
+}
+
+pub(crate) fn archives() -> Vec<Vec<u8>> {
+    fixtures(|bytes| FileKind::of(bytes) == FileKind::Archive).collect()
+}
+
+pub(crate) fn scripts() -> Vec<Vec<u8>> {
+    contents_of("seeds/script")
+}
+
+/// The cases' own inputs are not at hand, and so each line also gets two that are.
+pub(crate) fn commands() -> Vec<Vec<u8>> {
+    let lists = files_in("../testdata/cases").into_iter().filter(|(path, _)| path.ends_with("links.txt"));
+    let own_inputs = |line: &[u8]| {
+        let words = line.fields_with(char::is_whitespace).filter(|word| !word.ends_with(b".o") || word == b"out.o");
+        bstr::join(" ", words.chain([&b"track.o"[..], b"libField_nv.a"]))
+    };
+    let lines =
+        lists.flat_map(|(_, text)| Vec::from_iter(text.lines().filter(|line| !line.starts_with(b"#")).map(own_inputs)));
+    distinct(lines.chain([b"nvcc -dlink --options-file line.rsp".into(), b"ld @line.rsp".into()]))
+}
+
+pub(crate) fn logs() -> Vec<Vec<u8>> {
+    contents_of("seeds/log")
+}
+
+pub(crate) fn manifests() -> Vec<Vec<u8>> {
+    Vec::from_iter(unpacked().read(Path::new(nvar_repack::MANIFEST)).map(|text| text.to_vec()))
+}
+
+pub(crate) fn build_files() -> Vec<Vec<u8>> {
+    contents_of("seeds/build")
+}

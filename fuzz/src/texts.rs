@@ -1,0 +1,50 @@
+//! The targets for what people and build tools write.
+
+use std::path::Path;
+
+use nvar_build::{Tree, commands_in};
+use nvar_diagnose::log::{Log, guess};
+use nvar_formats::LoaderCache;
+use nvar_link::{Command, split_words};
+
+use crate::binaries::host_link;
+use crate::jobs::{checker, link_words, pack};
+use crate::seeds::{surroundings, unpacked};
+
+/// Linker scripts, version scripts, and the loader's cache.
+pub(crate) fn script(data: &[u8]) {
+    let files = surroundings().with("libscript.so", data);
+    host_link(&files, "-L. -lscript", data);
+    host_link(&files, "track.o --version-script=libscript.so", data);
+    let _ = LoaderCache::parse(data);
+}
+
+/// The line is its own response file too, which it may name.
+pub(crate) fn command(data: &[u8]) {
+    let words = split_words(data, b"'\"");
+    Command::is_link(&words);
+    link_words(&surroundings().with("line.rsp", data), &words);
+}
+
+pub(crate) fn log(data: &[u8]) {
+    let Ok(log) = Log::read(data, &surroundings()) else { return };
+    guess(&Vec::from_iter(&log.errors));
+    for command in &log.suspects {
+        commands_in(&command.text, Path::new("."));
+    }
+}
+
+pub(crate) fn manifest(data: &[u8]) {
+    let _ = pack(&unpacked().with(nvar_repack::MANIFEST, data));
+}
+
+/// As Ninja's file, and as CMake's Makefile for a target.
+pub(crate) fn build(data: &[u8]) {
+    let ninja = surroundings().with("build.ninja", data).with("CMakeCache.txt", b"CMAKE_HOME_DIRECTORY:INTERNAL=/");
+    let make = surroundings().with("CMakeFiles/TargetDirectories.txt", b"/app.dir").with("app.dir/build.make", data);
+    for files in [ninja, make] {
+        if let Ok(tree) = Tree::read(&files, Path::new("/")) {
+            tree.check(checker(&files));
+        }
+    }
+}

@@ -1,0 +1,95 @@
+//! The fuzz targets on seeded input. Each also checks that sizes add up, and that `pack` undoes `unpack`.
+
+use nvar_formats::inventory::Holder;
+use nvar_formats::{Compression, archive::Archive};
+use nvar_fuzz::{Mutator, TARGETS, Target};
+
+const MUTANTS: usize = 400;
+
+fn seeds_of(name: &str) -> Vec<Vec<u8>> {
+    Target::named(name).map(|target| (target.seeds)()).unwrap_or_default()
+}
+
+#[test]
+fn every_seed_is_survived() {
+    for target in TARGETS {
+        let seeds = (target.seeds)();
+        assert!(!seeds.is_empty(), "{} has no seeds", target.name);
+        seeds.iter().for_each(|seed| (target.run)(seed));
+    }
+}
+
+#[test]
+fn so_is_a_cut_at_every_length() {
+    for target in TARGETS {
+        let seeds = (target.seeds)();
+        let seed = &seeds[seeds.len() / 4];
+        (0..seed.len()).for_each(|length| (target.run)(&seed[..length]));
+    }
+}
+
+#[test]
+fn so_are_flipped_and_misplaced_bytes() {
+    let mut mutator = Mutator::new(1);
+    for target in TARGETS {
+        let seeds = (target.seeds)();
+        for _ in 0..MUTANTS {
+            let seed = mutator.pick(&seeds);
+            (target.run)(&mutator.mutant(seed));
+        }
+    }
+}
+
+#[test]
+fn no_cut_of_a_file_with_gpu_code_passes_for_whole() {
+    for name in ["fatbin", "cubin", "bundle", "elf"] {
+        let is_whole = |bytes: &[u8]| {
+            Holder::parse(bytes).is_ok_and(|holder| holder.containers.iter().all(|each| each.images().is_ok()))
+        };
+        // A run of offload binaries may end after any of them, and nothing reads a cubin's last table.
+        let seeds = seeds_of(name).into_iter().filter(|seed| is_whole(seed) && !seed.starts_with(b"\x10\xff"));
+        for seed in seeds.step_by(8) {
+            let end = if name == "cubin" { end_of_sections(&seed) } else { seed.len() };
+            assert_eq!((0..end).find(|&length| is_whole(&seed[..length])), None, "{name} of {} bytes", seed.len());
+        }
+    }
+}
+
+fn end_of_sections(elf: &[u8]) -> usize {
+    let number = |field: &[u8]| field.iter().rev().fold(0, |value, &byte| value << 8 | usize::from(byte));
+    number(&elf[40..48]) + 64 * number(&elf[60..62])
+}
+
+#[test]
+fn no_cut_of_an_archive_hides_a_symbol_of_its_index() {
+    let symbols = |bytes| Archive::parse(bytes).and_then(|archive| archive.indexed_symbols()).map(|all| all.len());
+    let seeds = seeds_of("archive");
+    for seed in seeds.iter().step_by(4) {
+        let whole = symbols(seed).ok();
+        // The magic alone is an archive without members.
+        assert!((9..seed.len()).all(|length| symbols(&seed[..length]).ok().is_none_or(|count| Some(count) == whole)));
+    }
+}
+
+#[test]
+fn each_image_comes_back_from_each_compression() {
+    let mut count = 0;
+    for fatbin in seeds_of("fatbin").iter().step_by(3) {
+        let codes = |bytes: &[u8]| {
+            let images = Holder::parse(bytes).unwrap().containers[0].images().unwrap();
+            Vec::from_iter(images.iter().map(|image| (image.label(), image.code().map(|code| code.to_vec()).ok())))
+        };
+        let holder = Holder::parse(fatbin).unwrap();
+        let images = holder.containers[0].images().unwrap();
+        for compression in [Compression::None, Compression::Lz4Block, Compression::Zstd] {
+            let parts = (0..images.len()).map(nvar_edit::Part::Kept).collect();
+            let Ok(rebuilt) = nvar_edit::rebuild(&holder.containers[0], &images, parts, Some(compression)) else {
+                continue;
+            };
+            let new = nvar_edit::replace_containers(&holder, vec![Some(rebuilt)]).unwrap().into_bytes();
+            assert_eq!(codes(&new), codes(fatbin));
+            count += 1;
+        }
+    }
+    assert!(count > 100, "{count}");
+}
