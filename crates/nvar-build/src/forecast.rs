@@ -11,6 +11,8 @@ use bstr::{BString, ByteSlice};
 use hashbrown::{HashMap, HashSet};
 use nvar_link::{Bytes, Entry, FileId, FileSystem, System, Variables, as_word};
 
+use crate::rules::shell::LONGEST_PATH;
+
 /// As in Linux.
 const MAX_LINKS: usize = 40;
 /// No real file is on this device.
@@ -48,6 +50,7 @@ pub(crate) fn resolve(files: &dyn FileSystem, path: &Path) -> PathBuf {
     let parent = Path::new(".").join(parts.as_path());
     let (mut resolved, rest) = parent
         .ancestors()
+        .take_while(|_| as_word(path).len() <= LONGEST_PATH)
         .find_map(|known| Some((files.real_path(known).ok()?, parent.strip_prefix(known).ok()?)))
         .unwrap_or((PathBuf::new(), &parent));
     for part in rest.components().chain(last) {
@@ -77,7 +80,10 @@ impl<'a> Forecast<'a> {
 
     /// `path` is resolved. The build tool makes the folders on the way to it.
     pub(crate) fn put(&mut self, path: &Path, planned: Planned) {
-        let Some((parent, name)) = path.parent().zip(path.file_name()) else { return };
+        let Some((parent, name)) = path.parent().zip(path.file_name()).filter(|_| as_word(path).len() <= LONGEST_PATH)
+        else {
+            return;
+        };
         let next = self.entries.len() as u64;
         self.entries.entry(path.to_owned()).or_insert((next, Planned::Absent)).1 = planned;
         self.names.insert(name.to_owned());

@@ -3,6 +3,7 @@
 //! Knows no rule of linking and no terminal. Internal to nvar: no item here is a stable interface.
 #![doc(hidden)]
 
+mod allowance;
 mod cmake;
 mod forecast;
 mod in_place;

@@ -7,9 +7,11 @@ use hashbrown::HashSet;
 use nvar_formats::archive::base_name;
 use nvar_link::{AtPlace, Bytes, FileSystem, InputError, Place, System, as_path, as_word};
 
+use crate::allowance::Allowance;
 use crate::forecast::{Forecast, Planned, resolve};
+use crate::rules::rule::Rule;
 use crate::rules::shell::ShellCommand;
-use crate::rules::{Rule, makefiles, ninja};
+use crate::rules::{makefiles, ninja};
 use crate::step::Step;
 
 const CMAKE_CACHE: &str = "CMakeCache.txt";
@@ -51,24 +53,25 @@ impl<'a> Tree<'a> {
         }
         let has = |name| system.identity(&top.join(name)).is_ok();
         let uses_make = setting("CMAKE_GENERATOR:INTERNAL=").is_some_and(|name| name.ends_with(b"Makefiles"));
-        let rules = match has(makefiles::TARGET_LIST) && (uses_make || !has(ninja::MANIFEST)) {
-            true => makefiles::read(system, &top)?,
-            false if has(ninja::MANIFEST) => ninja::read(system, &top)?,
+        let read_rules = match has(makefiles::TARGET_LIST) && (uses_make || !has(ninja::MANIFEST)) {
+            true => makefiles::read,
+            false if has(ninja::MANIFEST) => ninja::read,
             false => {
                 return Err("not the top of a build tree: it has neither build.ninja nor CMake's Makefiles").at(&place);
             }
         };
         let sources = setting("CMAKE_HOME_DIRECTORY:INTERNAL=").map(|path| as_path(path).to_owned());
         let (steps, by_products, object_folders, other_libraries) = Default::default();
-        let mut tree = Self { system, top, sources, steps, by_products, object_folders, other_libraries };
-        rules.into_iter().for_each(|rule| tree.add(rule));
+        let mut tree = Self { system, top: top.clone(), sources, steps, by_products, object_folders, other_libraries };
+        let allowance = Allowance::new();
+        read_rules(system, &top, &allowance, &mut |rule| tree.add(rule, &allowance))?;
         // Several of CMake's targets may have one custom command.
         let mut seen = HashSet::new();
         tree.steps.retain(|step| seen.insert(step.output.clone()));
         Ok(tree)
     }
 
-    fn add(&mut self, rule: Rule) {
+    fn add(&mut self, rule: Rule, allowance: &Allowance) -> Result<(), &'static str> {
         let (system, top) = (self.system, &self.top);
         let mut with_own = Forecast::new(system);
         if let Some((path, text)) = &rule.response_file {
@@ -80,13 +83,15 @@ impl<'a> Tree<'a> {
             if let [_, _, mode, file, links @ ..] = &words[..]
                 && mode == "cmake_symlink_library"
             {
+                allowance.spend_on_words(links.len())?;
                 let links =
                     links.iter().filter(|&link| link != file).map(|link| resolve(system, &folder.join(as_path(link))));
                 self.by_products.extend(links.map(|link| (link, ByProduct::Link(as_path(base_name(file)).into()))));
             }
         }
-        if let Some(step) = Step::of(&rule, top, &with_own.in_folder(top)) {
-            return self.steps.push(step);
+        if let Some(step) = Step::of(&rule, top, &with_own.in_folder(top), allowance)? {
+            self.steps.push(step);
+            return Ok(());
         }
         for output in rule.outputs.iter().map(|output| top.join(output)) {
             let name = base_name(as_word(&output));
@@ -97,6 +102,7 @@ impl<'a> Tree<'a> {
                 self.other_libraries.push(output);
             }
         }
+        Ok(())
     }
 
     /// Whether the real output is as new as the step's inputs and its command. CMake's Makefiles list that as an input.

@@ -1,6 +1,6 @@
 //! Ninja's files: variables, rules, build statements, `include` and `subninja`.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::rc::Rc;
 
 use bstr::{BString, ByteSlice};
@@ -8,12 +8,12 @@ use hashbrown::HashMap;
 use nvar_diagnose::shell_line;
 use nvar_link::{AtPlace, FileSystem, InputError, Place, as_path};
 
-use super::Rule;
-use super::shell::commands_in;
+use super::rule::{Rule, Sink, checked_commands, checked_path};
+use crate::allowance::Allowance;
 
 pub(crate) const MANIFEST: &str = "build.ninja";
 const MAX_NESTING: usize = 32;
-/// Variables can double each other, and files can include each other twice over.
+
 const MAX_VALUE_SIZE: usize = 64 << 20;
 const MAX_FILES: usize = 100_000;
 const MAX_LOOKUPS_IN_RULE: usize = 10_000;
@@ -33,13 +33,13 @@ struct Reader<'a> {
     top: &'a Path,
     scopes: Vec<Scope>,
     files_read: usize,
-    rules: Vec<Rule>,
+    allowance: &'a Allowance,
+    sink: Sink<'a>,
 }
 
-pub(crate) fn read(files: &dyn FileSystem, top: &Path) -> Result<Vec<Rule>, InputError> {
-    let mut reader = Reader { files, top, scopes: vec![Scope::default()], files_read: 0, rules: Vec::new() };
-    reader.read_file(Path::new(MANIFEST), 0)?;
-    Ok(reader.rules)
+pub(crate) fn read(files: &dyn FileSystem, top: &Path, allowance: &Allowance, sink: Sink) -> Result<(), InputError> {
+    Reader { files, top, scopes: vec![Scope::default()], files_read: 0, allowance, sink }
+        .read_file(Path::new(MANIFEST), 0)
 }
 
 impl Reader<'_> {
@@ -49,7 +49,7 @@ impl Reader<'_> {
         if depth > MAX_NESTING || self.files_read > MAX_FILES {
             return Err(format!("includes nest over {MAX_NESTING} deep, or number over {MAX_FILES}")).at(&place);
         }
-        let text = self.files.read(&place.file).at(&place)?;
+        let text = self.allowance.read(self.files, &place.file)?;
         let mut lines = logical_lines(&text).peekable();
         while let Some((number, line)) = lines.next() {
             let at_line = |cause: &str| InputError { place: place.clone(), cause: format!("line {number}: {cause}") };
@@ -90,7 +90,7 @@ impl Reader<'_> {
     }
 
     fn evaluate(&self, text: &[u8], own: &Bindings) -> Result<BString, &'static str> {
-        evaluate(text, &mut |name| Ok(own.get(name).cloned().unwrap_or_else(|| self.variable(name))))
+        evaluate(text, self.allowance, &mut |name| Ok(own.get(name).cloned().unwrap_or_else(|| self.variable(name))))
     }
 
     /// `OUTPUTS [| IMPLICIT]: RULE INPUTS [| IMPLICIT] [|| ORDER] [|@ CHECKS]`
@@ -109,9 +109,9 @@ impl Reader<'_> {
             let taken = tokens.iter().take_while(|token| !ends.contains(token)).filter(|token| **token != b"|");
             taken.map(|token| self.evaluate(token, &own)).collect::<Result<Vec<_>, _>>()
         };
-        let as_paths = |names: Vec<BString>| Vec::from_iter(names.iter().map(|name| PathBuf::from(as_path(name))));
+        let as_paths = |names: Vec<BString>| names.iter().map(|name| checked_path(name)).collect::<Result<Vec<_>, _>>();
         let (outputs, all_inputs) =
-            (as_paths(paths(&tokens[..colon], &[])?), as_paths(paths(inputs, &[b"||", b"|@"])?));
+            (as_paths(paths(&tokens[..colon], &[])?)?, as_paths(paths(inputs, &[b"||", b"|@"])?)?);
         let (explicit, written) = (paths(inputs, &[b"|", b"||", b"|@"])?, paths(&tokens[..colon], &[b"|"])?);
         let value =
             |name: &str, own: &Bindings| self.of_build(name.as_bytes(), own, rule, &mut MAX_LOOKUPS_IN_RULE.clone(), 0);
@@ -124,15 +124,18 @@ impl Reader<'_> {
         let quoted = [("in", shell_line(&explicit)), ("in_newline", lines.into()), ("out", shell_line(&written))];
         own.extend(quoted.map(|(name, value)| (name.into(), value)));
         let target_folder = own.get(&b"OBJECT_DIR"[..]).map(|name| name.trim_with(|letter| letter == '"'));
-        self.rules.push(Rule {
+        let rule = Rule {
             outputs,
             inputs: all_inputs,
-            commands: commands_in(&value("command", &own)?, self.top),
-            target_folder: target_folder.map(|name| as_path(name).into()),
+            commands: checked_commands(&value("command", &own)?, self.top)?,
+            target_folder: target_folder.map(checked_path).transpose()?,
             is_declared_link: name.contains_str("_LINKER__"),
-            response_file: response_file.map(|name| as_path(&name).into()).zip(Some(value("rspfile_content", &own)?)),
-        });
-        Ok(())
+            response_file: response_file
+                .map(|name| checked_path(&name))
+                .transpose()?
+                .zip(Some(value("rspfile_content", &own)?)),
+        };
+        (self.sink)(rule)
     }
 
     fn of_build(
@@ -146,7 +149,9 @@ impl Reader<'_> {
         *budget = budget.checked_sub(1).filter(|_| depth <= MAX_NESTING).ok_or("its rule's variables form a cycle")?;
         match (own.get(name), rule.get(name)) {
             (Some(value), _) => Ok(value.clone()),
-            (_, Some(text)) => evaluate(text, &mut |name| self.of_build(name, own, rule, budget, depth + 1)),
+            (_, Some(text)) => {
+                evaluate(text, self.allowance, &mut |name| self.of_build(name, own, rule, budget, depth + 1))
+            }
             _ => Ok(self.variable(name)),
         }
     }
@@ -157,10 +162,11 @@ fn logical_lines(text: &[u8]) -> impl Iterator<Item = (usize, Vec<u8>)> {
     let mut lines = (1..).zip(text.lines());
     std::iter::from_fn(move || {
         let (number, first) = lines.find(|(_, line)| !matches!(line.trim_ascii(), [] | [b'#', ..]))?;
-        let mut line = first.to_vec();
-        while line.iter().rev().take_while(|&&byte| byte == b'$').count() % 2 == 1 {
+        let (mut line, mut last) = (first.to_vec(), first);
+        while last.iter().rev().take_while(|&&byte| byte == b'$').count() % 2 == 1 {
             line.pop();
-            line.extend_from_slice(lines.next().map_or(&[][..], |(_, next)| next.trim_ascii_start()));
+            last = lines.next().map_or(&[][..], |(_, next)| next.trim_ascii_start());
+            line.extend_from_slice(last);
         }
         Some((number, line))
     })
@@ -200,7 +206,8 @@ fn tokens(mut text: &[u8]) -> Vec<&[u8]> {
 
 type Lookup<'a> = dyn FnMut(&[u8]) -> Result<BString, &'static str> + 'a;
 
-fn evaluate(mut text: &[u8], lookup: &mut Lookup) -> Result<BString, &'static str> {
+fn evaluate(mut text: &[u8], allowance: &Allowance, lookup: &mut Lookup) -> Result<BString, &'static str> {
+    allowance.spend_on_text(text)?;
     let mut value = BString::default();
     while let Some((before, after)) = text.split_once_str("$") {
         value.extend_from_slice(before);
@@ -213,10 +220,12 @@ fn evaluate(mut text: &[u8], lookup: &mut Lookup) -> Result<BString, &'static st
             [b'{', inner @ ..] => inner.split_once_str("}").ok_or("a ${ is not closed")?,
             _ => after.split_at(after.iter().take_while(|&&byte| is_in_name(byte)).count()),
         };
-        value.extend_from_slice(&lookup(name)?);
-        if value.len() > MAX_VALUE_SIZE {
+        let piece = lookup(name)?;
+        if value.len() + piece.len() > MAX_VALUE_SIZE {
             return Err("a value grows past 64 MiB");
         }
+        allowance.spend_on_text(&piece)?;
+        value.extend_from_slice(&piece);
         text = rest;
     }
     value.extend_from_slice(text);

@@ -3,7 +3,11 @@
 use std::path::{Path, PathBuf};
 
 use bstr::BString;
-use nvar_link::as_path;
+use nvar_link::{as_path, as_word};
+
+/// As in Linux.
+pub(crate) const LONGEST_PATH: usize = 4096;
+const MOST_COMMANDS: usize = 10_000;
 
 pub struct ShellCommand {
     pub folder: PathBuf,
@@ -16,6 +20,7 @@ pub fn commands_in(line: &[u8], folder: &Path) -> Vec<ShellCommand> {
     for (text, is_literal) in split(line) {
         let words = shlex::bytes::split(text).unwrap_or_default();
         match &words[..] {
+            _ if as_word(&folder).len() > LONGEST_PATH => break,
             [cd, to] if cd == b"cd" && is_literal => folder.push(as_path(to)),
             [cd, ..] if cd == b"cd" => break,
             [_, ..] if is_literal => commands
@@ -45,8 +50,12 @@ fn split(line: &[u8]) -> Vec<(&[u8], bool)> {
             }
             (None, b'&') if line[..position].ends_with(b">") => {}
             (None, b'&' | b'|' | b';' | b'\n') => {
-                commands.push((&line[start..end.take().unwrap_or(position)], is_literal));
+                let text = &line[start..end.take().unwrap_or(position)];
+                commands.extend((!text.is_empty()).then_some((text, is_literal)));
                 (start, is_literal) = (position + 1, true);
+                if commands.len() == MOST_COMMANDS {
+                    return commands;
+                }
             }
             _ => {}
         }

@@ -1,0 +1,39 @@
+//! A rule, as both kinds of build file give it.
+
+use std::path::{Path, PathBuf};
+
+use bstr::BString;
+use nvar_link::{as_path, most_words_in};
+
+use super::shell::{LONGEST_PATH, ShellCommand, commands_in};
+
+const MOST_WORDS: usize = 500_000;
+
+/// Takes each rule as it is read, since all of a large tree's commands would not fit in memory.
+pub(crate) type Sink<'a> = &'a mut dyn FnMut(Rule) -> Result<(), &'static str>;
+
+/// Paths are as the build tool has them: absolute, or from the top of the tree.
+#[derive(Default)]
+pub(crate) struct Rule {
+    pub(crate) outputs: Vec<PathBuf>,
+    pub(crate) inputs: Vec<PathBuf>,
+    pub(crate) commands: Vec<ShellCommand>,
+    /// CMake's `CMakeFiles/<target>.dir`.
+    pub(crate) target_folder: Option<PathBuf>,
+    /// CMake says that it links or archives, whatever its program is called.
+    pub(crate) is_declared_link: bool,
+    /// The file that the build tool writes for the command to read.
+    pub(crate) response_file: Option<(PathBuf, BString)>,
+}
+
+pub(super) fn checked_path(name: &[u8]) -> Result<PathBuf, &'static str> {
+    if name.len() > LONGEST_PATH { Err("a path is longer than 4,096 bytes") } else { Ok(as_path(name).to_owned()) }
+}
+
+pub(super) fn checked_commands(line: &[u8], folder: &Path) -> Result<Vec<ShellCommand>, &'static str> {
+    let may_have_too_many = line.len() > 2 * MOST_WORDS;
+    match may_have_too_many && most_words_in(line) > MOST_WORDS {
+        true => Err("a command has over 500,000 words"),
+        false => Ok(commands_in(line, folder)),
+    }
+}
