@@ -1,8 +1,14 @@
 //! C++ names as people write them.
 
 use bstr::ByteSlice;
-use cpp_demangle::DemangleOptions;
+use cpp_demangle::error::Error;
+use cpp_demangle::{DemangleOptions, ParseOptions};
 use nvar_link::Symbol;
+
+use crate::watchdog;
+
+/// The parser backtracks, so that on a name which is cut off or damaged each further level can double its time.
+const SHALLOW: u32 = 20;
 
 /// The name itself if it is not mangled, or cannot be read.
 pub fn demangle(symbol: &Symbol) -> String {
@@ -23,12 +29,22 @@ fn demangle_with(symbol: &Symbol, options: &DemangleOptions) -> String {
     });
     let name = unprefixed.unwrap_or(name);
     // Without the check a C name such as `f` would be read as a type.
-    let parsed = name.starts_with(b"_Z").then(|| cpp_demangle::Symbol::new(name).ok()).flatten();
+    let readable =
+        match name.starts_with(b"_Z").then(|| spell(name, options, ParseOptions::default().recursion_limit(SHALLOW))) {
+            Some(Err(Error::TooMuchRecursion)) => {
+                let (name, options) = (name.to_owned(), *options);
+                watchdog::run(move || spell(&name, &options, ParseOptions::default()).ok()).flatten()
+            }
+            result => result.and_then(Result::ok),
+        };
+    readable.unwrap_or_else(|| name.to_str_lossy().into_owned())
+}
+
+fn spell(name: &[u8], options: &DemangleOptions, parsing: ParseOptions) -> Result<String, Error> {
     let mut text = Bounded(String::new());
-    match parsed.map(|parsed| parsed.structured_demangle(&mut text, options)) {
-        Some(Ok(())) => text.0,
-        _ => name.to_str_lossy().into_owned(),
-    }
+    let parsed = cpp_demangle::Symbol::new_with_options(name, &parsing)?;
+    parsed.structured_demangle(&mut text, options).map_err(|_| Error::Overflow)?;
+    Ok(text.0)
 }
 
 /// Back-references let a short name expand without end.

@@ -16,6 +16,7 @@ mod products;
 mod providers;
 mod rules;
 mod scram;
+mod watchdog;
 mod wording;
 
 pub use change::{Change, Fix, Language, Recipe};

@@ -6,6 +6,8 @@ use bstr::ByteSlice;
 
 /// A longer line is read in pieces. Only a command is ever so long.
 const MAX_LINE: usize = 4 << 20;
+/// A symbol is joined across lines only so far, since each part costs a look at all before it.
+const LONGEST_BROKEN_MESSAGE: usize = 16 << 10;
 /// Spack numbers the lines that it quotes, and indents the rest of a long one by this much.
 const SPACK_MARGIN: &[u8] = b"            ";
 
@@ -78,6 +80,7 @@ impl Break {
         match self {
             Self::Backslash => Some(line),
             Self::Spack => line.strip_prefix(SPACK_MARGIN),
+            Self::InSymbol if start.len() > LONGEST_BROKEN_MESSAGE => None,
             Self::InSymbol => {
                 let rest = line.trim_ascii_start();
                 let mut name = rest.chars().take_while(|&letter| !is_quote(letter));
