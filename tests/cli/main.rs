@@ -24,6 +24,7 @@ mod inspection;
 mod launcher;
 mod launches;
 mod limits;
+mod link_limits;
 mod loads;
 mod logs;
 mod mutations;

@@ -142,8 +142,13 @@ impl Archives<'_> {
     }
 
     fn undefined_in(&self, archives: Vec<PathBuf>) -> Vec<DeviceNeed> {
+        let together = |archives: &[PathBuf]| {
+            resolve(self.release.system, archives, &[], &Site::default(), Sides { host: false, device: true })
+        };
+        // A damaged one has a warning of its own, and must not keep the others from being judged.
+        let is_sound = |archive: &&PathBuf| together(std::slice::from_ref(archive)).is_ok();
         let outcomes =
-            resolve(self.release.system, &archives, &[], &Site::default(), Sides { host: false, device: true });
+            together(&archives).or_else(|_| together(&Vec::from_iter(archives.iter().filter(is_sound).cloned())));
         outcomes.into_iter().flatten().flat_map(|outcome| outcome.device).collect()
     }
 

@@ -34,7 +34,8 @@ pub fn archive_members(
     bytes: &Bytes,
     archive: &Archive,
 ) -> Result<Vec<ArchiveMember>, InputError> {
-    let mut nested_archives = HashMap::new();
+    // A few bytes of header can name a large file once more.
+    let (mut named_files, mut nested_archives) = (HashMap::new(), HashMap::new());
     let mut members = Vec::with_capacity(archive.members.len());
     for (position, member) in archive.members.iter().enumerate() {
         let named_file = || {
@@ -44,7 +45,10 @@ pub fn archive_members(
         members.push(match member.storage {
             Storage::Inline(ref range) => stored_in(path, member, bytes.part(range)),
             Storage::File => {
-                let bytes = files.read(&named_file()).at(&place())?;
+                let bytes = match named_files.entry(named_file()) {
+                    Entry::Occupied(entry) => Bytes::clone(entry.get()),
+                    Entry::Vacant(entry) => entry.insert(files.read(&named_file()).at(&place())?).clone(),
+                };
                 ArchiveMember { origin: Origin::File(named_file()), ..stored_in(path, member, bytes) }
             }
             Storage::Nested(offset) => {

@@ -8,6 +8,9 @@ use nvar_formats::hip::TargetId;
 use crate::Bytes;
 use crate::nvlink::{Rules, TRIED};
 
+/// More than any GPU vendor has. Each one costs a pass over the inputs.
+pub(crate) const MOST_TARGETS: usize = 256;
+
 /// What an image's header says, on which the choice is made.
 pub(crate) type Label = (ImageKind, Target);
 

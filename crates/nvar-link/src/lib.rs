@@ -6,6 +6,7 @@
 mod archive_members;
 mod breadth;
 mod bytes;
+mod call_chains;
 mod closure;
 mod command;
 mod device;
@@ -19,6 +20,7 @@ mod host_link;
 mod images;
 mod launch;
 mod loader;
+mod mentions;
 mod modules;
 mod nvlink;
 mod opened;
@@ -39,8 +41,10 @@ pub use breadth::Breadth;
 pub use bytes::{Backing, Bytes};
 pub use closure::reached;
 pub use command::host::OutputKind;
-pub use command::{ArgumentId, Command, DEVICE_RUNTIME, Edit, Rejection, TargetFault, Tool, split_words};
-pub use device::{Dependencies, Dependency, Library, Loss, dependencies};
+pub use command::{
+    ArgumentId, Command, DEVICE_RUNTIME, Edit, Rejection, TargetFault, Tool, most_words_in, split_words,
+};
+pub use device::{Dependencies, Dependency, Library, Loss, PLAIN_LAYERS, dependencies, further_libraries};
 pub use device_archive::{HostObject, device_archive};
 pub use device_link::{
     Clash, ClashKind, DeviceLink, Doubt, Fault, Input, Kept, LibrarySearch, Lost, RegisteredModule, Share, Toolchain,

@@ -32,10 +32,12 @@ pub(crate) struct HostMender<'m, 'a> {
 #[derive(Default)]
 struct Round {
     edits: Vec<Edit>,
-    steps: Vec<String>,
+    steps: IndexSet<String>,
     /// Its real path.
     last_added: Option<PathBuf>,
     repeats_archive: bool,
+    /// The objects that the link was tried without. Two device links may clash over thousands of modules.
+    tried_without: HashSet<ArgumentId>,
 }
 
 impl HostMender<'_, '_> {
@@ -151,8 +153,9 @@ impl HostMender<'_, '_> {
                     self.simulate(&command.edited(&[Edit::Remove(argument)], self.host.system))
                         .is_some_and(|next| is_cured(&next, link))
                 };
+                let named = objects.filter_map(|place| Some((place, link.argument_of(&place.file)?)));
                 if let Some((place, argument)) =
-                    objects.filter_map(|place| Some((place, link.argument_of(&place.file)?))).find(passes)
+                    named.filter(|&(_, argument)| round.tried_without.insert(argument)).find(passes)
                 {
                     round.push(format!("leave out {place}"), [Edit::Remove(argument)]);
                 }
@@ -264,8 +267,7 @@ impl HostMender<'_, '_> {
 
 impl Round {
     fn push(&mut self, step: String, edits: impl IntoIterator<Item = Edit>) {
-        if !self.steps.contains(&step) {
-            self.steps.push(step);
+        if self.steps.insert(step) {
             self.edits.extend(edits);
         }
     }
@@ -305,7 +307,7 @@ fn last_user(needs: &[&HostNeed], link: &HostLink) -> Option<ArgumentId> {
     let files: HashSet<_> = needs.iter().flat_map(|need| &need.referenced_by).map(|user| &user.place.file).collect();
     let named =
         Vec::from_iter(link.inputs.iter().filter(|input| files.contains(&input.path) && input.argument.is_some()));
-    let are_all_named = files.iter().all(|&file| named.iter().any(|input| input.path == *file));
+    let are_all_named = HashSet::<_>::from_iter(named.iter().map(|input| &input.path)).len() == files.len();
     let inputs = if are_all_named { named } else { link.inputs.iter().collect() };
     inputs.into_iter().filter_map(|input| input.argument).max()
 }

@@ -22,6 +22,8 @@ pub(crate) use self::host::HostMender;
 
 /// Trials that get further are not counted: there are as many of those as the link lacks layers.
 const MOST_SETBACKS: usize = 64;
+/// Trials that add no file. A change that does not mend its fault could otherwise be made again for ever.
+const MOST_CHANGES: usize = 256;
 
 pub struct Mend {
     pub description: String,
@@ -53,6 +55,8 @@ struct Trial {
     barred: BTreeSet<PathBuf>,
     /// The other changes, in words.
     steps: IndexSet<String>,
+    /// How many layers of libraries have been added.
+    layers: usize,
 }
 
 /// A trial at which one of several providers was chosen, and that provider.
@@ -97,8 +101,8 @@ impl<'a> Mender<'a> {
     pub fn mend(&self) -> Option<Mend> {
         let mut pending = vec![self.start()];
         let mut seen = HashSet::new();
-        let mut setbacks = 0;
-        while let Some(trial) = pending.pop().filter(|_| setbacks < MOST_SETBACKS) {
+        let (mut setbacks, mut changes) = (0, 0);
+        while let Some(trial) = pending.pop().filter(|_| setbacks < MOST_SETBACKS && changes < MOST_CHANGES) {
             if !seen.insert((trial.command.words(), trial.barred.clone())) {
                 continue;
             }
@@ -115,6 +119,7 @@ impl<'a> Mender<'a> {
                 },
             };
             setbacks += usize::from(next.first().is_none_or(|first| first.added.len() < trial.added.len()));
+            changes += usize::from(next.first().is_some_and(|first| first.added.len() == trial.added.len()));
             pending.extend(next.into_iter().rev());
         }
         None
@@ -140,6 +145,7 @@ impl<'a> Mender<'a> {
             words: Vec::new(),
             barred: BTreeSet::new(),
             steps: IndexSet::new(),
+            layers: 0,
         }
     }
 

@@ -106,6 +106,10 @@ impl Mender<'_> {
     fn unpack(&self, trial: &Trial, link: &DeviceLink, archive: &Path) -> Option<Trial> {
         let bytes = self.simulator.system().read(archive).ok()?;
         let members = archive_members(self.simulator.system(), archive, &bytes, &Archive::parse(&bytes).ok()?).ok()?;
+        // A thin archive may name itself.
+        if members.iter().any(|member| FileKind::of(&member.bytes) == FileKind::Archive) {
+            return None;
+        }
         let paths = members.iter().map(|member| match &member.origin {
             Origin::File(path) | Origin::Archive { path, .. } => BString::from(as_word(path)),
         });

@@ -6,10 +6,13 @@ use std::rc::Rc;
 
 use hashbrown::HashSet;
 use indexmap::IndexSet;
-use nvar_link::{DEVICE_RUNTIME, DeviceLink, DeviceNeed, Edit, Exporter, Found, Kept, Lost, Outcome, Role};
+use nvar_link::{
+    DEVICE_RUNTIME, DeviceLink, DeviceNeed, Edit, Exporter, Found, Kept, Lost, Outcome, PLAIN_LAYERS, Role,
+    further_libraries,
+};
 
 use super::{Mender, Retreat, Trial};
-use crate::providers::{choose, prefer};
+use crate::providers::{Choice, choose, prefer};
 use crate::wording::{file_name, shell_line, shell_word};
 
 impl Mender<'_> {
@@ -48,22 +51,9 @@ impl Mender<'_> {
                 .collect();
         }
         let providers: Vec<_> = choice.supplied.values().map(|(exporter, _)| &exporter.source).collect();
-        let mut beside = trial.clone();
-        let before = Rc::new(trial.clone());
-        for (Exporter { source, .. }, needs) in choice.supplied.values() {
-            let has_rival = needs.iter().any(|need| offers(need).len() > 1);
-            let own = has_rival.then(|| Retreat { to: Rc::clone(&before), without: source.real_path.clone() });
-            // Without one, the way back is that of a library which needs this one.
-            let mut users = needs.iter().flat_map(|need| &need.referenced_by);
-            beside.added.insert(
-                source.place.file.clone(),
-                own.or_else(|| users.find_map(|user| trial.added.get(&user.place.file)?.clone())),
-            );
-        }
-        let words: IndexSet<_> =
-            choice.supplied.values().filter_map(|(exporter, _)| words_for(exporter)).flatten().collect();
-        beside.words.extend(words.iter().cloned());
-        beside.command = trial.command.edited(&[Edit::AddInputs(words.into_iter().collect())], self.simulator.system());
+        let has_rival = |need: &&DeviceNeed| offers(need).len() > 1;
+        let beside =
+            self.with_providers(trial, link, &choice, has_rival, &self.further(trial, link, needs, &found, &outcome));
 
         // A library takes the place of an outdated one of its name, if the link can do without that.
         let names: HashSet<_> = providers
@@ -83,6 +73,59 @@ impl Mender<'_> {
             .chain([beside])
             .chain(self.without_failing_targets(trial, link, &Vec::from_iter(needs)))
             .collect()
+    }
+
+    /// The next layer of libraries, and `further` ones after it.
+    fn with_providers(
+        &self,
+        trial: &Trial,
+        link: &DeviceLink,
+        choice: &Choice<&DeviceNeed, Exporter>,
+        has_rival: impl Fn(&&DeviceNeed) -> bool,
+        further: &[&Exporter],
+    ) -> Trial {
+        let (mut next, before) = (trial.clone(), Rc::new(trial.clone()));
+        for (Exporter { source, .. }, needs) in choice.supplied.values() {
+            let own = needs
+                .iter()
+                .any(&has_rival)
+                .then(|| Retreat { to: Rc::clone(&before), without: source.real_path.clone() });
+            // Without one, the way back is that of a library which needs this one.
+            let mut users = needs.iter().flat_map(|need| &need.referenced_by);
+            let retreat = own.or_else(|| users.find_map(|user| trial.added.get(&user.place.file)?.clone()));
+            next.added.insert(source.place.file.clone(), retreat);
+        }
+        let last_retreat = next.added.values().rev().flatten().next().cloned();
+        for Exporter { source, .. } in further {
+            next.added.entry(source.place.file.clone()).or_insert_with(|| last_retreat.clone());
+        }
+        let all = choice.supplied.values().map(|(exporter, _)| exporter).chain(further);
+        let words: IndexSet<_> =
+            all.filter_map(|each| self.simulator.words_for(&each.source.place.file, link)).flatten().collect();
+        next.words.extend(words.iter().cloned());
+        next.command = trial.command.edited(&[Edit::AddInputs(words.into_iter().collect())], self.simulator.system());
+        next.layers += 1;
+        next
+    }
+
+    /// In a long chain, the libraries that are certain to be needed next. They are spared a simulation each.
+    fn further<'f>(
+        &self,
+        trial: &Trial,
+        link: &DeviceLink,
+        needs: &[DeviceNeed],
+        found: &'f Found,
+        outcome: &Outcome,
+    ) -> Vec<&'f Exporter> {
+        let Some(&target) = needs.iter().flat_map(|need| &need.targets).next().filter(|_| trial.layers >= PLAIN_LAYERS)
+        else {
+            return Vec::new();
+        };
+        let symbols = needs.iter().map(|need| need.symbol.clone()).collect();
+        further_libraries(self.simulator.system(), found, symbols, target, false, |exporter| {
+            is_free(exporter, outcome, &trial.barred)
+                && self.simulator.words_for(&exporter.source.place.file, link).is_some()
+        })
     }
 
     /// Supplies what the optimiser might do without, if all of that is to be had.
@@ -166,9 +209,10 @@ fn offers<'a>(found: &'a Found, need: &DeviceNeed, outcome: &Outcome, barred: &B
     let by_file = exporters.chunk_by(|a, b| a.source.real_path == b.source.real_path);
     let complete = by_file
         .filter(|images| need.targets.iter().all(|target| images.iter().any(|image| image.serves.contains(target))));
-    let is_free = |Exporter { source, .. }: &&Exporter| {
-        let is_runtime = file_name(&source.place.file).contains(DEVICE_RUNTIME);
-        source.fits(outcome) && !source.is_part_of(outcome) && !barred.contains(&source.real_path) && !is_runtime
-    };
-    complete.map(|images| &*images[0]).filter(is_free).collect()
+    complete.map(|images| &*images[0]).filter(|exporter| is_free(exporter, outcome, barred)).collect()
+}
+
+fn is_free(Exporter { source, .. }: &Exporter, outcome: &Outcome, barred: &BTreeSet<PathBuf>) -> bool {
+    let is_runtime = file_name(&source.place.file).contains(DEVICE_RUNTIME);
+    source.fits(outcome) && !source.is_part_of(outcome) && !barred.contains(&source.real_path) && !is_runtime
 }

@@ -4,14 +4,17 @@ use bstr::{BString, ByteSlice};
 use hashbrown::{HashMap, HashSet};
 
 use super::host::Word;
-use super::words::{split_list, split_words};
+use super::words::{most_words_in, split_list, split_words};
 use crate::files::as_path;
-use crate::{AtPlace, FileSystem, HostFault, InputError, Place};
+use crate::{AtPlace, FileSystem, HostDoubt, HostFault, InputError, Obstacle, Place};
 
 /// Counts files rather than depth, which also stops those that name each other twice over.
 const MAX_OPTIONS_FILES: usize = 2000;
 /// nvcc and nvlink give up sooner.
 const MAX_DEPTH: usize = 64;
+/// In all the files of one command. The tools themselves may well take more.
+const MOST_BYTES: usize = 64 << 20;
+const MOST_WORDS: usize = 500_000;
 
 /// A tool's options, each as `long/short`, or as the one name that it has.
 pub(super) struct Syntax {
@@ -32,6 +35,7 @@ pub(super) enum Meaning {
     Unknown(BString),
     MissingValue(BString),
     UnreadableOptionsFile(InputError),
+    OversizedOptionsFile(InputError),
     /// An options file or a list, whose parts follow it.
     Group,
 }
@@ -48,6 +52,8 @@ struct Argument {
 pub(super) struct Arguments {
     list: Vec<Argument>,
     files_read: usize,
+    bytes_read: usize,
+    words_read: usize,
 }
 
 impl Arguments {
@@ -91,9 +97,7 @@ impl Arguments {
                 }
                 match self.read_options_file(&item, b"\"", files, depth) {
                     Ok(words) => self.add(&words, syntax, files, parent, depth + 1),
-                    Err(error) => {
-                        self.push(Meaning::UnreadableOptionsFile(error), vec!["-optf".into(), item], parent);
-                    }
+                    Err(unread) => drop(self.push(unread, vec!["-optf".into(), item], parent)),
                 }
             }
         }
@@ -113,7 +117,7 @@ impl Arguments {
                     let parent = self.push(Meaning::Group, vec![word.clone()], group);
                     self.add_plain_in(&words, files, Some(parent), depth + 1);
                 }
-                Some(Err(error)) => drop(self.push(Meaning::UnreadableOptionsFile(error), vec![word.clone()], group)),
+                Some(Err(unread)) => drop(self.push(unread, vec![word.clone()], group)),
                 None => drop(self.push(Meaning::File(word.clone()), vec![word.clone()], group)),
             }
         }
@@ -128,28 +132,46 @@ impl Arguments {
         self.list[id.0].group.is_some()
     }
 
-    pub(super) fn plain_words(&self) -> Result<Vec<Word>, HostFault> {
+    pub(super) fn plain_words(&self) -> Result<Vec<Word>, Obstacle> {
         let word = |(id, meaning): (_, &Meaning)| match meaning {
             Meaning::File(word) => Some(Ok(Word { value: word.clone(), argument: Some(id) })),
-            Meaning::UnreadableOptionsFile(error) => Some(Err(HostFault::Unusable(error.clone()))),
+            Meaning::UnreadableOptionsFile(error) => Some(Err(HostFault::Unusable(error.clone()).into())),
+            Meaning::OversizedOptionsFile(error) => Some(Err(HostDoubt::Input(error.clone()).into())),
             _ => None,
         };
         self.meanings().filter_map(word).collect()
     }
 
+    /// Takes the place of `add_plain` and `plain_words` for many short lists, which share the limits of one command.
+    pub(super) fn spell_out(&mut self, words: &[BString], files: &dyn FileSystem) -> Result<Vec<Word>, Obstacle> {
+        self.list.clear();
+        self.add_plain(words, files);
+        self.plain_words()
+    }
+
+    /// The error is what the argument means instead.
     fn read_options_file(
         &mut self,
         name: &[u8],
         quotes: &[u8],
         files: &dyn FileSystem,
         depth: usize,
-    ) -> Result<Vec<BString>, InputError> {
+    ) -> Result<Vec<BString>, Meaning> {
         let place = Place::file(as_path(name));
+        let error = |cause: &str| InputError { place: place.clone(), cause: cause.to_owned() };
         self.files_read += 1;
-        if depth >= MAX_DEPTH || self.files_read > MAX_OPTIONS_FILES {
-            return Err("too many options files; does one name itself?").at(&place);
+        if self.bytes_read <= MOST_BYTES && self.words_read <= MOST_WORDS {
+            if depth >= MAX_DEPTH || self.files_read > MAX_OPTIONS_FILES {
+                return Err(Meaning::UnreadableOptionsFile(error("too many options files; does one name itself?")));
+            }
+            let text = files.read(&place.file).at(&place).map_err(Meaning::UnreadableOptionsFile)?;
+            self.bytes_read += text.len();
+            self.words_read += if self.bytes_read <= MOST_BYTES { most_words_in(&text) } else { 0 };
+            if self.bytes_read <= MOST_BYTES && self.words_read <= MOST_WORDS {
+                return Ok(split_words(&text, quotes));
+            }
         }
-        Ok(split_words(&files.read(&place.file).at(&place)?, quotes))
+        Err(Meaning::OversizedOptionsFile(error("the command's options files hold over 64 MiB or 500,000 words")))
     }
 
     fn push(&mut self, meaning: Meaning, words: Vec<BString>, group: Option<ArgumentId>) -> ArgumentId {

@@ -51,10 +51,10 @@ impl Command {
         let find = |is_wanted: fn(&Meaning) -> bool| {
             self.arguments.meanings().filter(move |(id, meaning)| is_wanted(meaning) && self.arguments.is_typed(*id))
         };
-        let last_input = self
-            .arguments
-            .last_outermost(|meaning| matches!(meaning, Meaning::File(_) | Meaning::Option("l" | "L", _)));
-        let last_library = self.arguments.last_outermost(|meaning| matches!(meaning, Meaning::Option("l", _)));
+        let last_input = || {
+            self.arguments.last_outermost(|meaning| matches!(meaning, Meaning::File(_) | Meaning::Option("l" | "L", _)))
+        };
+        let last_library = || self.arguments.last_outermost(|meaning| matches!(meaning, Meaning::Option("l", _)));
         match edit {
             Edit::Remove(id) => drop(changes.removed.insert(*id)),
             Edit::Replace(id, words) => {
@@ -69,11 +69,11 @@ impl Command {
             Edit::AddFolders(folders) => {
                 let last_folder = self.arguments.last_outermost(|meaning| matches!(meaning, Meaning::Option("L", _)));
                 let words = folders.iter().map(|folder| [b"-L", as_word(folder)].concat().into());
-                add_after(last_folder.or(last_library).or(last_input), words, changes);
+                add_after(last_folder.or_else(last_library).or_else(last_input), words, changes);
             }
             Edit::AddInputs(words) => match find(is_runtime).next() {
                 Some((runtime, _)) => changes.before.entry(runtime).or_default().extend(words.iter().cloned()),
-                None => add_after(last_library.or(last_input), words.iter().cloned(), changes),
+                None => add_after(last_library().or_else(last_input), words.iter().cloned(), changes),
             },
             Edit::PutRuntimeLast => {
                 changes.removed.extend(find(is_runtime).map(|(id, _)| id));

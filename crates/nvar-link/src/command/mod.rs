@@ -27,8 +27,8 @@ pub(crate) use self::request::{Product, Request};
 pub use self::request::{Rejection, TargetFault};
 pub(crate) use self::targets::TargetOptions;
 pub(crate) use self::toolkit::Toolkit;
-pub use self::words::split_words;
-use crate::{HostFault, System};
+pub use self::words::{most_words_in, split_words};
+use crate::{Obstacle, System};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Tool {
@@ -145,7 +145,7 @@ impl Command {
     }
 
     /// For any tool but NVIDIA's.
-    pub(crate) fn line(&self) -> Result<host::Line, HostFault> {
+    pub(crate) fn line(&self) -> Result<host::Line, Obstacle> {
         Ok(host::Line { program: self.program.clone(), words: self.arguments.plain_words()? })
     }
 

@@ -114,6 +114,7 @@ pub(super) fn read(arguments: &Arguments, nvlink_flags: Option<BString>, files: 
             }
             Meaning::Unknown(word) => request.doubts.push(Doubt::Option(word.clone())),
             Meaning::MissingValue(word) => request.rejections.push(Rejection::MissingValue(word.clone())),
+            Meaning::OversizedOptionsFile(error) => request.doubts.push(Doubt::Input(error.clone())),
             Meaning::UnreadableOptionsFile(error) => {
                 request.rejections.push(Rejection::UnreadableOptionsFile(error.clone()))
             }

@@ -11,7 +11,8 @@ use super::{Command, Tool};
 use crate::files::{as_path, as_word};
 use crate::{System, folder_of};
 
-/// Bounds a profile that doubles a value on each line.
+/// These bound a profile that doubles a value on each line. NVIDIA's are under 1 KiB.
+const MAX_PROFILE_SIZE: usize = 16 << 10;
 const MAX_VALUE_SIZE: usize = 64 << 10;
 
 #[derive(Default)]
@@ -53,7 +54,7 @@ impl Toolkit {
     }
 
     fn from_profile(home: &Path, machine: Option<Machine>, command: &Command, system: &dyn System) -> Option<Self> {
-        let profile = system.read(&home.join("nvcc.profile")).ok()?;
+        let profile = system.read(&home.join("nvcc.profile")).ok().filter(|text| text.len() <= MAX_PROFILE_SIZE)?;
         let exists = |path: &Path| system.identity(path).is_ok();
         let (target_folder, word_size) = if exists(&home.join("../targets")) {
             let processor = machine?.to_string().replace("powerpc", "ppc");
@@ -108,6 +109,7 @@ fn evaluate<'text>(
             (_, true) => [&variable[..], &value[..]].concat().into(),
             _ => value,
         };
+        variable.truncate(MAX_VALUE_SIZE);
     }
     variables
 }

@@ -10,7 +10,7 @@ pub fn split_words(text: &[u8], quotes: &[u8]) -> Vec<BString> {
     let mut quote = None;
     let mut bytes = text.iter().copied();
     while let Some(byte) = bytes.next() {
-        if quote.is_none() && (byte.is_ascii_whitespace() || byte == 0x0b) {
+        if quote.is_none() && is_space(byte) {
             words.extend(word.take());
             continue;
         }
@@ -36,12 +36,11 @@ pub(super) fn split_list(value: &[u8]) -> Vec<BString> {
             b'"' => is_quoted = !is_quoted,
             b'[' if item.ends_with(b"=") => is_bracketed = true,
             b']' if is_bracketed => is_bracketed = false,
-            b',' if !is_quoted && !is_bracketed => items.push(std::mem::take(&mut item)),
+            b',' if !is_quoted && !is_bracketed => items.extend((!item.is_empty()).then(|| std::mem::take(&mut item))),
             _ => item.push(byte),
         }
     }
-    items.push(item);
-    items.retain(|item| !item.is_empty());
+    items.extend((!item.is_empty()).then_some(item));
     items
 }
 
@@ -56,4 +55,13 @@ pub(super) fn shell_items(list: &[u8]) -> Vec<Vec<BString>> {
     };
     let items = list.split(ends_item).filter_map(shlex::bytes::split).filter(|words| !words.is_empty());
     items.map(|words| words.into_iter().map(Into::into).collect()).collect()
+}
+
+/// No fewer than any splitting makes of it, into words and then into a list's items. Allocates nothing.
+pub fn most_words_in(text: &[u8]) -> usize {
+    text.split(|&byte| is_space(byte) || byte == b',').filter(|part| !part.is_empty()).count()
+}
+
+fn is_space(byte: u8) -> bool {
+    byte.is_ascii_whitespace() || byte == 0x0b
 }

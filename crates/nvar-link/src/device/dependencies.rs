@@ -8,10 +8,13 @@ use indexmap::{IndexMap, IndexSet};
 use nvar_formats::GpuTarget;
 use nvar_formats::cuda::Linkage;
 
-use super::Module;
+use super::{Module, PLAIN_LAYERS, further_libraries};
 use crate::parallel::try_map_in_order;
 use crate::unit::Unit;
-use crate::{AtPlace, BlindSpot, FileSystem, InputError, Outcome, Place, SearchPath, Stage, Symbol, search};
+use crate::{
+    AtPlace, BlindSpot, DeviceNeed, Exporter, FileSystem, Found, InputError, Outcome, Place, SearchPath, Source, Stage,
+    Symbol, search,
+};
 
 pub struct Dependencies {
     pub libraries: Vec<Library>,
@@ -47,39 +50,99 @@ pub fn dependencies(
     for input in inputs {
         known.entry(files.real_path(input).at(&Place::file(input))?).or_insert(input.clone());
     }
-    let given = known.len();
-    let is_wanted = |own: &GpuTarget| targets.is_empty() || targets.iter().any(|&wanted| own.is_meant_by(wanted));
-    let (mut units, mut skipped) = (Vec::new(), IndexSet::new());
+    let (given, units, skipped, damaged) = (known.len(), Vec::new(), IndexSet::new(), HashSet::new());
+    let mut survey = Survey { files, targets, path, known, given, units, layers: 0, skipped, damaged };
     loop {
-        let unread = Vec::from_iter(known.values().skip(units.len()));
-        units.extend(try_map_in_order(&unread, |path| {
+        match survey.add_layer() {
+            Ok(Some(dependencies)) => return Ok(dependencies),
+            Ok(None) => {}
+            Err(error) => survey.do_without(error)?,
+        }
+    }
+}
+
+struct Survey<'a> {
+    files: &'a dyn FileSystem,
+    targets: &'a [GpuTarget],
+    path: &'a SearchPath,
+    /// The libraries so far: each real path, with the path it was reached by. So many of them were `given`.
+    known: IndexMap<PathBuf, PathBuf>,
+    given: usize,
+    /// By library, as far as those have been read.
+    units: Vec<Vec<Unit>>,
+    layers: usize,
+    skipped: IndexSet<InputError>,
+    /// The real paths of those that were found, and then could not be read in full.
+    damaged: HashSet<PathBuf>,
+}
+
+impl Survey<'_> {
+    /// Adds the libraries that the known ones need. Gives the answer once there are none.
+    fn add_layer(&mut self) -> Result<Option<Dependencies>, InputError> {
+        let (files, targets) = (self.files, self.targets);
+        let is_wanted = |own: &GpuTarget| targets.is_empty() || targets.iter().any(|&wanted| own.is_meant_by(wanted));
+        let unread = Vec::from_iter(self.known.values().skip(self.units.len()));
+        self.units.extend(try_map_in_order(&unread, |path| {
             Unit::all_in(files, path, files.read(path).at(&Place::file(path))?)
         })?);
-        let (modules, owners) = modules_of(&units)?;
-        let mut outcome =
-            Outcome::new(Stage::DeviceLink, units.iter().flatten().find_map(|unit| unit.machine), known.clone());
+        let (modules, owners) = modules_of(&self.units)?;
+        let machine = self.units.iter().flatten().find_map(|unit| unit.machine);
+        let mut outcome = Outcome::new(Stage::DeviceLink, machine, self.known.clone());
         super::resolve(&modules, |_| true, &HashSet::new(), &mut outcome)?;
         outcome.device.retain(|need| need.targets.iter().any(is_wanted));
-        let found = search(files, path, std::slice::from_ref(&outcome));
-        for need in &outcome.device {
-            let definitions = found.device.get(&need.symbol).into_iter().flatten();
-            let fitting = definitions.filter(|each| each.source.fits(&outcome) && !each.serves.is_empty());
-            let best = fitting.min_by_key(|each| (each.loss.is_some(), each.source.role));
-            if let Some(source) = best.map(|best| &best.source) {
-                known.entry(source.real_path.clone()).or_insert(source.place.file.clone());
-            }
+
+        let found = search(files, self.path, std::slice::from_ref(&outcome));
+        self.layers += 1;
+        let providers = self.providers(&outcome, &found, is_wanted);
+        for source in providers {
+            self.known.entry(source.real_path.clone()).or_insert(source.place.file.clone());
         }
-        skipped.extend(found.skipped);
-        if known.len() == units.len() {
-            let library = |(position, path)| Library { path, is_missing: position >= given };
-            let opaque = |spot| if let BlindSpot::OpaqueImage { place, .. } = spot { Some(place) } else { None };
-            return Ok(Dependencies {
-                edges: edges(&modules, &owners, &outcome, &known, is_wanted)?,
-                libraries: known.into_values().enumerate().map(library).collect(),
-                unread: outcome.blind_spots.into_iter().filter_map(opaque).collect(),
-                skipped: skipped.into_iter().collect(),
-            });
+        self.skipped.extend(found.skipped);
+        if self.known.len() > self.units.len() {
+            return Ok(None);
         }
+        let library = |(position, path)| Library { path, is_missing: position >= self.given };
+        let opaque = |spot| if let BlindSpot::OpaqueImage { place, .. } = spot { Some(place) } else { None };
+        Ok(Some(Dependencies {
+            edges: edges(&modules, &owners, &outcome, &self.known, is_wanted)?,
+            libraries: self.known.values().cloned().enumerate().map(library).collect(),
+            unread: outcome.blind_spots.into_iter().filter_map(opaque).collect(),
+            skipped: self.skipped.drain(..).collect(),
+        }))
+    }
+
+    fn providers<'f>(
+        &self,
+        outcome: &Outcome,
+        found: &'f Found,
+        is_wanted: impl Fn(&GpuTarget) -> bool,
+    ) -> Vec<&'f Source> {
+        let will_do = |source: &Source| source.fits(outcome) && !self.damaged.contains(&source.real_path);
+        let best = |need: &DeviceNeed| {
+            let fitting =
+                found.device.get(&need.symbol)?.iter().filter(|each| will_do(&each.source) && !each.serves.is_empty());
+            fitting.min_by_key(|each| (each.loss.is_some(), each.source.role)).map(|best| &best.source)
+        };
+        let mut providers = Vec::from_iter(outcome.device.iter().filter_map(best));
+        let target = outcome.device.iter().flat_map(|need| &need.targets).find(|own| is_wanted(own));
+        if let Some(&target) = target.filter(|_| self.layers > PLAIN_LAYERS) {
+            let symbols = outcome.device.iter().map(|need| need.symbol.clone()).collect();
+            let is_new = |Exporter { source, .. }: &Exporter| will_do(source) && !source.is_part_of(outcome);
+            let further = further_libraries(self.files, found, symbols, target, true, is_new);
+            providers.extend(further.into_iter().map(|exporter| &exporter.source));
+        }
+        providers
+    }
+
+    /// The search reads only some of a file's images. Damage to the others is an error only in a file that was given.
+    fn do_without(&mut self, error: InputError) -> Result<(), InputError> {
+        let position =
+            self.known.values().position(|path| *path == error.place.file).filter(|&position| position >= self.given);
+        let Some(position) = position else { return Err(error) };
+        self.damaged.extend(self.known.shift_remove_index(position).map(|(real_path, _)| real_path));
+        self.units.truncate(position);
+        self.skipped.insert(error);
+        Ok(())
     }
 }
 

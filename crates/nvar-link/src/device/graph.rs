@@ -7,6 +7,7 @@ use indexmap::IndexSet;
 use nvar_formats::cuda::{DeviceSymbol, DeviceSymbolKind, Linkage};
 
 use super::{Module, Symbols};
+use crate::call_chains::CallChains;
 use crate::reached;
 
 /// A module's position, and a symbol's position in it.
@@ -78,7 +79,7 @@ impl<'a> Graph<'a> {
         (0..self.code[module].len()).map(move |symbol| (module, symbol))
     }
 
-    fn nodes(&self) -> impl Iterator<Item = Node> {
+    pub(super) fn nodes(&self) -> impl Iterator<Item = Node> {
         (0..self.code.len()).flat_map(|module| self.nodes_of(module))
     }
 }
@@ -90,11 +91,9 @@ pub(super) struct Reach<'a> {
 }
 
 impl Reach<'_> {
-    /// The calls that lead from a kernel to the user of an undefined name.
-    pub(super) fn chain_to(&self, name: &[u8]) -> Vec<Node> {
-        let mut chain: Vec<_> =
-            std::iter::successors(self.first_users.get(name).copied(), |node| self.callers[node]).collect();
-        chain.reverse();
-        chain
+    /// For each undefined name, the calls that lead from a kernel to its user.
+    pub(super) fn chains_to<'n>(&self, names: impl ExactSizeIterator<Item = &'n [u8]>) -> Vec<Vec<Node>> {
+        let mut chains = CallChains::new(names.len(), |node| self.callers[&node]);
+        names.map(|name| self.first_users.get(name).map(|&user| chains.to(user)).unwrap_or_default()).collect()
     }
 }

@@ -2,6 +2,7 @@
 //!
 //! A reference counts even if no kernel reaches it, since a library's kernels may be its users'.
 
+mod chain;
 mod dependencies;
 mod graph;
 mod modules;
@@ -13,13 +14,15 @@ use indexmap::{IndexMap, IndexSet};
 use nvar_formats::GpuTarget;
 use nvar_formats::cuda::ModuleId;
 
+pub use self::chain::{PLAIN_LAYERS, further_libraries};
 pub use self::dependencies::{Dependencies, Dependency, Library, dependencies};
 use self::graph::{Graph, Node};
 pub use self::modules::Loss;
 pub(crate) use self::modules::Module;
 use self::modules::Symbols;
+use crate::images::MOST_TARGETS;
 use crate::parallel::try_map_in_order;
-use crate::{BlindSpot, DeviceNeed, InputError, Outcome, Place, Reference, Symbol, supplied};
+use crate::{AtPlace, BlindSpot, DeviceNeed, InputError, Outcome, Place, Reference, Symbol, supplied};
 
 /// Adds the device side to `outcome`. All modules define; only those that `awaits_link` count as
 /// users, each for its own targets. `unlinked` are the modules whose host code asks for a device link.
@@ -34,7 +37,7 @@ pub(crate) fn resolve(
     let is_unlinked = |position: &usize| modules[*position].id.as_ref().is_some_and(|id| unlinked.contains(id));
     let mut needs: IndexMap<Symbol, DeviceNeed> = IndexMap::new();
     let mut opaque: IndexMap<&Place, IndexSet<Symbol>> = IndexMap::new();
-    for &target in own_targets.iter().flatten().collect::<BTreeSet<_>>() {
+    for target in distinct_targets(modules, &own_targets)? {
         let code = code_for(modules, target)?;
         let unread: Vec<_> = (0..modules.len()).filter(|&position| code[position].is_none()).collect();
         let code: Vec<_> = code.into_iter().map(Option::unwrap_or_default).collect();
@@ -60,6 +63,18 @@ pub(crate) fn resolve(
     Ok(())
 }
 
+/// `own_targets` are by module.
+fn distinct_targets(modules: &[Module], own_targets: &[Vec<GpuTarget>]) -> Result<BTreeSet<GpuTarget>, InputError> {
+    let mut targets = BTreeSet::new();
+    for (module, own) in modules.iter().zip(own_targets) {
+        targets.extend(own);
+        if targets.len() > MOST_TARGETS {
+            return Err(format!("with it the inputs have code for over {MOST_TARGETS} targets")).at(&module.unit.place);
+        }
+    }
+    Ok(targets)
+}
+
 /// By module: `None` if it is opaque, and nothing if it has no code for the target.
 fn code_for(modules: &[Module], target: GpuTarget) -> Result<Vec<Option<Symbols>>, InputError> {
     try_map_in_order(modules, |module| match module.part_for(target, None) {
@@ -77,10 +92,9 @@ fn for_target(
     let place = |module: usize| modules[module].unit.place.clone();
     let reference = |node: Node| Reference { place: place(node.0), from: Some(Symbol::new(&graph.symbol(node).name)) };
     let mut needs: IndexMap<&[u8], DeviceNeed> = IndexMap::new();
-    // A HIP link adds no library: ROCm's are copied in by each compilation.
-    let is_supplied = |name: &[u8]| target.cuda().is_some() && supplied::by_device_toolchain(name);
+
     for module in users {
-        let is_open = |node| graph.definition(node).is_none() && !is_supplied(&graph.symbol(node).name);
+        let is_open = |node| graph.definition(node).is_none() && !is_supplied(&graph.symbol(node).name, target);
         let mut open: IndexMap<Node, Vec<Reference>> =
             graph.nodes_of(module).filter(|&node| is_open(node)).map(|node| (node, Vec::new())).collect();
         for user in graph.nodes_of(module) {
@@ -109,10 +123,15 @@ fn for_target(
         }
     }
     if !needs.is_empty() {
-        let reach = graph.reach();
-        for (name, need) in &mut needs {
-            need.call_chain = reach.chain_to(name).into_iter().map(reference).collect();
+        let chains = graph.reach().chains_to(needs.keys().copied());
+        for (need, chain) in needs.values_mut().zip(chains) {
+            need.call_chain = chain.into_iter().map(reference).collect();
         }
     }
     needs.into_values().collect()
+}
+
+/// A HIP link adds no library: ROCm's are copied in by each compilation.
+fn is_supplied(name: &[u8], target: GpuTarget) -> bool {
+    target.cuda().is_some() && supplied::by_device_toolchain(name)
 }

@@ -12,6 +12,7 @@ use super::plan::Plan;
 use super::store::{Content, Object};
 use crate::command::host::{self, Item, Source, Word};
 use crate::files::{as_path, as_word};
+use crate::mentions::Mentions;
 use crate::parallel::map_in_order;
 use crate::{ArgumentId, Command, DeviceLink, Doubt, Fault, Flavour, Input, InputError, LibrarySearch, Lost};
 
@@ -66,7 +67,8 @@ pub(super) fn list(simulator: &HipSimulator, command: &Command, plan: &Plan, lin
             link.add_fault(Fault::Unusable(error.clone()), None);
         }
     }
-    let mut reader = Reader { simulator, command, plan, link, inputs: Inputs::default() };
+    let mut reader =
+        Reader { simulator, command, plan, link, inputs: Inputs::default(), mentions: Mentions::default() };
     reader.link.own_folders = reader.linker_request(&plan.sorted.typed()).folders;
     if plan.clang.has_new_driver {
         reader.list_for_wrapper()
@@ -82,6 +84,7 @@ struct Reader<'a> {
     plan: &'a Plan,
     link: &'a mut DeviceLink,
     inputs: Inputs,
+    mentions: Mentions,
 }
 
 impl Reader<'_> {
@@ -249,8 +252,15 @@ impl Reader<'_> {
 
     fn open(&mut self, path: &Path, argument: Option<ArgumentId>) -> Arc<Content> {
         self.link.inputs.push(Input { path: path.to_owned(), argument });
-        let content = self.simulator.read(path);
-        if let Content::DamagedArchive(error) = &*content {
+        let mut content = self.simulator.read(path);
+        if let Err(error) = self.mentions.count(
+            self.simulator.system,
+            path,
+            matches!(&*content, Content::Object(object) if !object.pieces.is_empty()),
+        ) {
+            content = Arc::new(Content::Unread(error));
+        }
+        if let Content::Unread(error) = &*content {
             self.link.doubts.insert(Doubt::Input(error.clone()));
         }
         content

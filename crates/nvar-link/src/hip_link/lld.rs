@@ -12,6 +12,7 @@ use super::plan::Plan;
 use super::store::Unread;
 use super::table::{Module, Node, Table};
 use super::targets::Share;
+use crate::call_chains::CallChains;
 use crate::parallel::map_in_order;
 use crate::{Clash, ClashKind, DeviceLink, DeviceNeed, Doubt, Fault, InputError, Kept, Symbol};
 
@@ -75,8 +76,10 @@ pub(super) fn run(
     // An early hipcc has every function inlined, whatever the link's -O.
     let certainties = (plan.optimises || plan.clang.unpacks_archives).then(|| folding::judge(&table, &roots));
     let has_assembly = table.modules.iter().any(|module| module.code.has_assembly);
+    let mut chains = CallChains::new(walk.users.len(), |node| walk.caller_of(node));
     let describe = |(&name, (declaration, users)): (&&[u8], &(Node, Vec<Node>))| {
-        let (need, kept) = walk.need(*declaration, users, target);
+        let chain = users.first().map(|&user| chains.to(user)).unwrap_or_default();
+        let (need, kept) = walk.need(*declaration, users, &chain, target);
         link.kept_because.extend(kept.map(|kept| (need.symbol.clone(), kept)));
         let certainty =
             certainties.as_ref().map_or(Some(Certainty::Certain), |known: &HashMap<_, _>| known.get(name).copied());
@@ -206,11 +209,13 @@ impl<'t, 'a> Walk<'t, 'a> {
         }
     }
 
-    /// Also tells why its first user is live, unless a kernel calls it.
-    fn need(&self, declaration: Node, users: &[Node], target: TargetId) -> (DeviceNeed, Option<Kept>) {
-        let caller = |node: &Node| if let Cause::Caller(caller) = self.causes[node] { Some(caller) } else { None };
-        let chain = Vec::from_iter(std::iter::successors(users.first().copied(), caller));
-        let kept = chain.last().and_then(|root| match self.causes[root] {
+    fn caller_of(&self, node: Node) -> Option<Node> {
+        if let Cause::Caller(caller) = self.causes[&node] { Some(caller) } else { None }
+    }
+
+    /// Also tells why its first user is live, unless a kernel calls it. `chain` leads to that user.
+    fn need(&self, declaration: Node, users: &[Node], chain: &[Node], target: TargetId) -> (DeviceNeed, Option<Kept>) {
+        let kept = chain.first().and_then(|root| match self.causes[root] {
             Cause::Used => Some(Kept::Used),
             Cause::Exported => Some(Kept::Exported),
             Cause::Unoptimised => Some(Kept::Unoptimised),
@@ -222,7 +227,7 @@ impl<'t, 'a> Walk<'t, 'a> {
             is_variable: matches!(global.kind, GlobalKind::Variable { .. }),
             targets: vec![target.into()],
             referenced_by: users.iter().map(|&user| self.table.reference(user)).collect(),
-            call_chain: chain.iter().rev().filter(|_| kept.is_none()).map(|&node| self.table.reference(node)).collect(),
+            call_chain: chain.iter().filter(|_| kept.is_none()).map(|&node| self.table.reference(node)).collect(),
         };
         (need, kept)
     }

@@ -46,7 +46,7 @@ impl HipSimulator<'_> {
         let driver = command.environment.programs(self.system, command.program()).into_iter().next();
         let driver = driver.filter(|_| self.asks_driver);
         let unpacks = driver.as_deref().is_some_and(|driver| self.unpacks_archives(driver));
-        let mut words = command.line().map_err(Obstacle::from)?.words;
+        let mut words = command.line()?.words;
         if unpacks {
             words = as_early_hipcc_passes(&words, command)?;
         }
@@ -245,6 +245,7 @@ impl From<Obstacle> for Stop {
             }
             Obstacle::Doubt(HostDoubt::Source(path)) => Doubt::Source(path).into(),
             Obstacle::Doubt(HostDoubt::Option(option)) => Doubt::Option(option).into(),
+            Obstacle::Doubt(HostDoubt::Input(error)) => Doubt::Input(error).into(),
             // Sorting a line meets no other.
             _ => Doubt::Option("its line".into()).into(),
         }

@@ -30,7 +30,8 @@ pub(super) enum Content {
         members: Vec<Arc<Object>>,
         is_thin: bool,
     },
-    DamagedArchive(InputError),
+    /// The driver may read it, and nvar does not: a damaged archive, or a file that is named too often.
+    Unread(InputError),
 }
 
 pub(super) struct Object {
@@ -87,7 +88,7 @@ impl Content {
         match files.read(path).at(&place) {
             Err(error) => Self::Absent(error),
             Ok(bytes) if FileKind::of(&bytes) == FileKind::Archive => {
-                Self::of_archive(files, &place, &bytes).unwrap_or_else(Self::DamagedArchive)
+                Self::of_archive(files, &place, &bytes).unwrap_or_else(Self::Unread)
             }
             Ok(bytes) => Self::Object(Object::read(place, bytes)),
         }
@@ -105,7 +106,7 @@ impl Content {
         match self {
             Self::Object(object) => std::slice::from_ref(object),
             Self::Archive { members, .. } => members,
-            Self::Absent(_) | Self::DamagedArchive(_) => &[],
+            Self::Absent(_) | Self::Unread(_) => &[],
         }
     }
 }

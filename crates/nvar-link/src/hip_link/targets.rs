@@ -10,10 +10,8 @@ use super::inputs::Inputs;
 use super::plan::Plan;
 use super::store::Object;
 use super::{Clang, Unreached};
+use crate::images::MOST_TARGETS;
 use crate::{DeviceLink, Doubt, Fault, InputError, Lost};
-
-/// More than any GPU vendor has. Each one costs a pass over the inputs.
-const MOST_TARGETS: usize = 256;
 
 #[derive(Clone, Copy)]
 pub(super) struct Share<'a> {

@@ -13,7 +13,10 @@ use super::inputs::{Entry, flat};
 use super::table::{Name, Need, Slot, Table};
 use super::{Flavour, HostDoubt, HostFault, Job, Obstacle};
 use crate::command::host::Symbolic;
-use crate::{AtPlace, OutputKind, Place, Symbol};
+use crate::{AtPlace, InputError, OutputKind, Place, Symbol};
+
+/// The matcher takes a frame of the stack for each `*`.
+const MOST_STARS: usize = 256;
 
 /// The version scripts and dynamic lists of a command.
 pub(super) struct Scripts<'a> {
@@ -43,6 +46,9 @@ impl<'a> Scripts<'a> {
         };
         let (nodes, lists) = (nodes_of(&job.request.version_scripts)?, nodes_of(&job.request.dynamic_lists)?);
         let mut listed = Patterns::of(&lists);
+        if let Some(name) = job.request.exported.iter().find(|name| has_too_many_stars(name)) {
+            return Err(HostDoubt::Option(format!("--export-dynamic-symbol={name}").into()).into());
+        }
         let named = job.request.exported.iter().filter_map(|name| Pattern::new(&name.to_str_lossy()).ok());
         listed.wild.extend(named.map(|pattern| (pattern, false)));
         let demangles = |node: &VersionNode| node.patterns.iter().any(|pattern| pattern.is_demangled);
@@ -77,10 +83,10 @@ impl<'a> Scripts<'a> {
                 }
             }
         }
-        let is_defined = |version: &BStr| self.nodes.iter().any(|(_, node)| node.name == Some(version));
+        let versions: HashSet<_> = self.nodes.iter().filter_map(|(_, node)| node.name).collect();
         for (name, slot) in table.slots.iter().filter(|_| job.request.kind == OutputKind::Library) {
             if let Some(definition) =
-                slot.in_object.filter(|_| name.version.is_some_and(|version| !is_defined(version)))
+                slot.in_object.filter(|_| name.version.is_some_and(|version| !versions.contains(version)))
             {
                 let place = table.objects[definition.file].object.unit.place.clone();
                 faults.push(HostFault::UndefinedVersion { symbol: Symbol::new(definition.symbol.name), place }.into());
@@ -95,7 +101,15 @@ fn read_nodes<'a>(job: &Job<'_, 'a>, path: &Path) -> Result<Vec<(PathBuf, Versio
     let in_folders = || job.folders.iter().find_map(|folder| files.read(&folder.join(path)).ok());
     let text = files.read(path).or_else(|error| in_folders().ok_or(error)).at(&place).map_err(HostFault::Unusable)?;
     let nodes = parse_versions(job.store.keep(text)).at(&place).map_err(HostDoubt::Input)?;
+    if nodes.iter().flat_map(|node| &node.patterns).any(|pattern| has_too_many_stars(pattern.text)) {
+        let cause = format!("a pattern has over {MOST_STARS} wildcards");
+        return Err(HostDoubt::Input(InputError { place, cause }).into());
+    }
     Ok(nodes.into_iter().map(|node| (path.to_owned(), node)).collect())
+}
+
+fn has_too_many_stars(pattern: &[u8]) -> bool {
+    pattern.find_iter("*").nth(MOST_STARS).is_some()
 }
 
 impl<'a> Patterns<'a> {

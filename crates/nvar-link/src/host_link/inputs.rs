@@ -11,10 +11,12 @@ use super::store::{Content, Library, Members, Object};
 use super::{Flavour, HostDoubt, HostFault, HostLink, Job, Obstacle};
 use crate::command::host::{Item, Mode, Source};
 use crate::files::{as_path, as_word};
+use crate::mentions::Mentions;
 use crate::{ArgumentId, Input, InputError, Place, folder_of};
 
-/// Counts scripts rather than depth, which also stops those that name each other twice over.
+/// With the depth alone, scripts could name each other twice over.
 const MAX_SCRIPTS: usize = 10_000;
+const MAX_INPUTS_OF_SCRIPTS: usize = 100_000;
 const MAX_DEPTH: usize = 64;
 
 pub(super) enum Entry<'a> {
@@ -39,7 +41,7 @@ pub(super) fn flat<'e, 'a>(entries: &'e [Entry<'a>]) -> Vec<&'e Entry<'a>> {
 }
 
 pub(super) fn list<'a>(job: &Job<'_, 'a>, link: &mut HostLink) -> Vec<Entry<'a>> {
-    let mut reader = Reader { job, link, scripts: 0, depth: 0 };
+    let mut reader = Reader { job, link, mentions: Mentions::default(), scripts: 0, inputs_of_scripts: 0, depth: 0 };
     let mut entries = Vec::new();
     let mut group_start = 0;
     let mut searched = HashSet::new();
@@ -62,7 +64,9 @@ pub(super) fn list<'a>(job: &Job<'_, 'a>, link: &mut HostLink) -> Vec<Entry<'a>>
 struct Reader<'r, 'a> {
     job: &'r Job<'r, 'a>,
     link: &'r mut HostLink,
+    mentions: Mentions,
     scripts: usize,
+    inputs_of_scripts: usize,
     depth: usize,
 }
 
@@ -91,6 +95,11 @@ impl<'a> Reader<'_, 'a> {
         let content = self.job.store.get(&path);
         if !matches!(content, Content::Archive(_)) && !content.is_for(self.job.machine) {
             return Err(unusable(&format!("it is not for {}", self.job.machine)));
+        }
+        if let Content::Object(_) | Content::Library(_) | Content::Archive(_) = content {
+            let is_whole =
+                matches!(content, Content::Object(_)) || matches!(content, Content::Archive(_)) && mode.whole_archive;
+            self.mentions.count(self.job.store.files, &path, is_whole).map_err(HostDoubt::Input)?;
         }
         match content {
             Content::Object(object) => entries.push(Entry::Object(object)),
@@ -161,9 +170,10 @@ impl<'a> Reader<'_, 'a> {
         entries: &mut Vec<Entry<'a>>,
     ) -> Result<(), HostDoubt> {
         self.scripts += 1;
-        if self.scripts > MAX_SCRIPTS || self.depth >= MAX_DEPTH {
+        self.inputs_of_scripts += commands.iter().map(|command| command.inputs.len()).sum::<usize>();
+        if self.scripts > MAX_SCRIPTS || self.inputs_of_scripts > MAX_INPUTS_OF_SCRIPTS || self.depth >= MAX_DEPTH {
             self.scripts = MAX_SCRIPTS;
-            let cause = "too many linker scripts; does one name itself?".to_owned();
+            let cause = "too many linker scripts, or inputs in them; does one name itself?".to_owned();
             return Err(HostDoubt::Input(InputError { place: Place::file(script), cause }));
         }
         self.depth += 1;

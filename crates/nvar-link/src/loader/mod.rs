@@ -25,6 +25,9 @@ use crate::files::{as_path, as_word, folder_of};
 use crate::unit::{Unit, linked_role};
 use crate::{AtPlace, FileSystem, InputError, MissingLibrary, Place, Role, supplied};
 
+/// Each library is looked for in each folder, and one file can name many thousands of both.
+const MOST_PATHS_TRIED: usize = 2_000_000;
+
 pub(crate) struct Loader<'a> {
     pub(crate) files: &'a dyn FileSystem,
     site: &'a Site,
@@ -49,6 +52,7 @@ pub(crate) struct Process {
     by_real_path: HashMap<PathBuf, usize>,
     library_path: Vec<PathBuf>,
     interpreter: Option<PathBuf>,
+    paths_tried: usize,
 }
 
 pub(crate) struct Binary {
@@ -113,6 +117,7 @@ impl<'a> Loader<'a> {
             by_real_path: HashMap::new(),
             library_path: Vec::new(),
             interpreter: None,
+            paths_tried: 0,
         };
         for &root in roots {
             self.add(&mut process, root.clone(), None)?;
@@ -126,7 +131,7 @@ impl<'a> Loader<'a> {
             self.require(&mut process, name.as_bstr(), None);
         }
         let started = (0..process.binaries.len()).collect();
-        self.complete(&mut process, started, true);
+        self.complete(&mut process, started, true)?;
         Ok(process)
     }
 
@@ -145,22 +150,26 @@ impl<'a> Loader<'a> {
         } else {
             self.require(process, name, Some(0))
         };
-        self.complete(process, position.into_iter().collect(), plugin.is_global);
-        Ok(())
+        self.complete(process, position.into_iter().collect(), plugin.is_global)
     }
 
     /// Loads all that these binaries need, breadth first.
-    fn complete(&self, process: &mut Process, mut members: IndexSet<usize>, is_global: bool) {
+    fn complete(&self, process: &mut Process, mut members: IndexSet<usize>, is_global: bool) -> Result<(), InputError> {
         process.openings.push(Opening { roots: members.iter().copied().collect(), is_global });
         let mut next = 0;
         while let Some(&user) = members.get_index(next) {
             for name in std::mem::take(&mut process.binaries[user].needed) {
                 let found = self.require(process, name.as_ref(), Some(user));
                 process.binaries[user].dependencies.extend(found);
+                if process.paths_tried > MOST_PATHS_TRIED {
+                    let cause = "the search for its libraries goes through over 2,000,000 paths";
+                    return Err(cause).at(&process.binaries[user].unit.place);
+                }
             }
             members.extend(&process.binaries[user].dependencies);
             next += 1;
         }
+        Ok(())
     }
 
     fn require(&self, process: &mut Process, name: &BStr, user: Option<usize>) -> Option<usize> {
@@ -170,6 +179,7 @@ impl<'a> Loader<'a> {
         let searched = own_folders(process, user);
         let mut unusable = None;
         for path in self.candidates(process, name, user, &searched) {
+            process.paths_tried += 1;
             match self
                 .open(&path, process.machine)
                 .and_then(|unit| unit.map(|unit| self.add(process, unit, user)).transpose())

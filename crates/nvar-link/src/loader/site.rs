@@ -5,9 +5,10 @@ use std::path::{Component, Path, PathBuf};
 
 use bstr::ByteSlice;
 use glob::Pattern;
+use hashbrown::HashSet;
 
 use crate::files::{as_path, as_word};
-use crate::{Bytes, FileSystem, folder_of};
+use crate::{Bytes, FileId, FileSystem, folder_of};
 
 /// As in Linux.
 const MAX_LINKS: usize = 40;
@@ -70,8 +71,8 @@ impl Site {
 pub(crate) fn configured_folders(files: &dyn FileSystem, sysroot: Option<&Path>) -> Vec<PathBuf> {
     let site = Site { sysroot: sysroot.map(Path::to_owned), ..Site::default() };
     let mut folders = Vec::new();
-    let mut budget = MAX_CONFIGURATION_FILES;
-    read_configuration(files, &site, &site.rooted(Path::new("/etc/ld.so.conf")), &mut folders, &mut budget);
+
+    read_configuration(files, &site, &site.rooted(Path::new("/etc/ld.so.conf")), &mut folders, &mut HashSet::new());
     folders
 }
 
@@ -80,10 +81,11 @@ fn read_configuration(
     site: &Site,
     path: &Path,
     folders: &mut Vec<PathBuf>,
-    budget: &mut usize,
+    seen: &mut HashSet<FileId>,
 ) {
-    let (Ok(text), 1..) = (files.read(path), *budget) else { return };
-    *budget -= 1;
+    let is_new =
+        seen.len() < MAX_CONFIGURATION_FILES && files.identity(path).is_ok_and(|identity| seen.insert(identity));
+    let Some(Ok(text)) = is_new.then(|| files.read(path)) else { return };
     for line in text.lines().filter_map(|line| line.split_str("#").next()).map(<[u8]>::trim_ascii) {
         let Some(pattern) = line.strip_prefix(b"include ") else {
             folders.extend(line.starts_with(b"/").then(|| site.rooted(as_path(line))));
@@ -95,7 +97,7 @@ fn read_configuration(
         for entry in
             files.list(folder_of(&pattern)).into_iter().flatten().filter(|entry| names.matches(&name(&entry.path)))
         {
-            read_configuration(files, site, &entry.path, folders, budget);
+            read_configuration(files, site, &entry.path, folders, seen);
         }
     }
 }

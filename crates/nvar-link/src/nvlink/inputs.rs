@@ -13,6 +13,7 @@ use super::store::{Content, Members, Object};
 use super::{DeviceLink, Doubt, Fault, Input, LibrarySearch, Lost, Simulator, Warning};
 use crate::command::{DEVICE_RUNTIME, Tool};
 use crate::files::as_path;
+use crate::mentions::Mentions;
 use crate::parallel::map_in_order;
 use crate::{ArgumentId, Command, FileId, InputError, Place};
 
@@ -56,8 +57,13 @@ pub(super) fn list(simulator: &Simulator, command: &Command, targets: &[Target],
         content
     };
     let contents = map_in_order(&request.files, |file| read(&file.value));
+    let mut mentions = Mentions::default();
     for (file, content) in request.files.iter().zip(contents) {
-        reader.add_file(&file.value, file.argument, &content);
+        match mentions.count(simulator.system, &file.value, matches!(*content, Content::Object(_) | Content::Image(..)))
+        {
+            Ok(()) => reader.add_file(&file.value, file.argument, &content),
+            Err(error) => reader.doubt(error),
+        }
     }
     let searches = map_in_order(&request.libraries, |library| {
         let (search, skipped) = simulator.search(&library.value, library.argument, &reader.link.folders);

@@ -9,6 +9,7 @@ use nvar_formats::cuda::{Prototype, Target};
 use super::Kept;
 use super::host_lists::HostUse;
 use super::merge::{Mention, NodeId, Table};
+use crate::call_chains::CallChains;
 use crate::{DeviceNeed, Reference, Symbol};
 
 pub(super) struct Liveness<'a> {
@@ -179,22 +180,22 @@ impl<'a> Liveness<'a> {
                 users.entry(used).or_default().insert(table.reference(mention), self.is_live(user));
             }
         }
+        let step = |id: NodeId| self.reached[id]?.from;
+        let mut chains = CallChains::new(undefined.len(), |(id, _)| step(id));
         let describe = |&id: &NodeId| {
             let mut users = users.remove(&id).unwrap_or_default();
             users.sort_by_key(|_, &is_live| !is_live);
             let declarer =
                 Reference { place: table.modules[table.nodes[id].first.module].object.place.clone(), from: None };
             let (root, is_variable) = (self.reached[id].map(|reached| reached.root), table.is_variable(id));
+            let last_call = step(id).filter(|_| matches!(root, Some(Root::NamedKernel | Root::OtherKernel)));
+            let chain = last_call.map(|call| chains.to(call)).unwrap_or_default();
             let need = DeviceNeed {
                 symbol: Symbol::new(&table.of(id).name),
                 is_variable,
                 targets: vec![target.into()],
                 referenced_by: if users.is_empty() { vec![declarer] } else { users.into_keys().collect() },
-                call_chain: if matches!(root, Some(Root::NamedKernel | Root::OtherKernel)) {
-                    self.chain_to(id)
-                } else {
-                    Vec::new()
-                },
+                call_chain: chain.into_iter().map(|(_, body)| table.reference(body)).collect(),
             };
             let kept = match root {
                 Some(Root::OtherKernel | Root::Debug) => self.host.keeps_all.clone(),
@@ -204,13 +205,5 @@ impl<'a> Liveness<'a> {
             (need, kept.filter(|_| !is_variable))
         };
         undefined.iter().map(describe).collect()
-    }
-
-    fn chain_to(&self, id: NodeId) -> Vec<Reference> {
-        let step = |id: NodeId| self.reached[id]?.from;
-        let mut chain: Vec<_> =
-            std::iter::successors(step(id), |&(id, _)| step(id)).map(|(_, body)| self.table.reference(body)).collect();
-        chain.reverse();
-        chain
     }
 }

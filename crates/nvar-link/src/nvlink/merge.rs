@@ -18,7 +18,7 @@ const FEWEST_REGISTERS: u32 = 24;
 pub(super) type NodeId = usize;
 
 /// One module's word on a symbol.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) struct Mention {
     pub(super) module: usize,
     symbol: usize,

@@ -20,6 +20,7 @@ use nvar_formats::Machine;
 use nvar_formats::cuda::{CudaVersion, ImageKind, Target};
 
 use self::host_lists::HostUse;
+use crate::images::MOST_TARGETS;
 
 use self::limits::Excess;
 use self::registration::Covered;
@@ -98,6 +99,9 @@ impl<'a> Simulator<'a> {
         let real = Vec::from_iter(link.real_targets().into_iter().filter_map(|target| target.cuda()));
         if command.tool == Tool::Nvcc && request.product == Product::Image && real.len() != 1 {
             link.doubts.insert(Doubt::Option("-cubin or -fatbin".into()));
+        }
+        if real.len() > MOST_TARGETS {
+            link.doubts.insert(Doubt::Option(format!("a list of over {MOST_TARGETS} targets").into()));
         }
         if !link.doubts.is_empty() {
             return link;

@@ -34,7 +34,12 @@ impl DeviceLinker for Simulator<'_> {
         let own: BTreeSet<_> = modules(&inputs).flat_map(|object| images::own_targets(object.labels())).collect();
         let serves_all =
             |&target: &Target| modules(&inputs).all(|object| self.selector(command, target).has_image(object));
-        own.into_iter().filter(|&target| self.release.may_know(target)).filter(serves_all).map(Into::into).collect()
+        own.into_iter()
+            .filter(|&target| self.release.may_know(target))
+            .take(images::MOST_TARGETS)
+            .filter(serves_all)
+            .map(Into::into)
+            .collect()
     }
 
     fn definitions(&self, command: &Command) -> HashSet<Symbol> {
@@ -74,7 +79,8 @@ impl Simulator<'_> {
         for object in modules(&inputs) {
             let served: Vec<_> =
                 targets.iter().copied().filter(|&target| self.selector(command, target).has_image(object)).collect();
-            for target in if served.is_empty() { images::own_targets(object.labels()) } else { served } {
+            let own = if served.is_empty() { images::own_targets(object.labels()) } else { served };
+            for target in own.into_iter().take(images::MOST_TARGETS) {
                 let symbols = self.selector(command, target).select(object).symbols().iter();
                 defined.extend(
                     symbols

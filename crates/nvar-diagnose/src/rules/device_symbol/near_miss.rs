@@ -22,14 +22,14 @@ enum Difference {
 
 pub(super) fn explain(context: &Context, needs: &mut Vec<&DeviceNeed>) -> Vec<Finding> {
     let names: Vec<_> = needs.iter().map(|need| Name::of(&need.symbol)).collect();
-    let mut candidates: HashMap<&[u8], Vec<(&Symbol, &Exporter)>> =
+    let mut candidates: HashMap<&[u8], Vec<(&Symbol, Name, &Exporter)>> =
         names.iter().map(|name| (name.identifier().as_bytes(), Vec::new())).collect();
     for (symbol, exporters) in context.found.exports.iter().filter(|_| !names.is_empty()) {
         for identifier in identifiers(symbol.as_bytes()) {
             if let Some(candidates) =
                 candidates.get_mut(identifier).filter(|candidates| candidates.len() < MOST_CANDIDATES)
             {
-                candidates.extend(exporters.first().map(|exporter| (symbol, &**exporter)));
+                candidates.extend(exporters.first().map(|exporter| (symbol, Name::of(symbol), &**exporter)));
             }
         }
     }
@@ -39,7 +39,7 @@ pub(super) fn explain(context: &Context, needs: &mut Vec<&DeviceNeed>) -> Vec<Fi
         let Some(name) = names.next() else { return true };
         let compared = candidates[name.identifier().as_bytes()]
             .iter()
-            .filter_map(|&(symbol, exporter)| Some((name.difference(&Name::of(symbol))?, symbol, exporter)));
+            .filter_map(|(symbol, other, exporter)| Some((name.difference(other)?, *symbol, *exporter)));
         let explained = match compared
             .min_by_key(|&(difference, _, exporter)| (difference, !exporter.source.is_part_of(context.outcome)))
         {
@@ -97,6 +97,7 @@ struct Name {
     qualified: String,
     /// Without template arguments.
     bare: String,
+    identifier_start: usize,
     parameters: String,
 }
 
@@ -109,13 +110,14 @@ impl Name {
             depth = (depth + usize::from(letter == '<')).saturating_sub((letter == '>').into());
             was_outside && depth == 0
         };
-        let bare = qualified.chars().filter(is_outside).collect();
+        let bare: String = qualified.chars().filter(is_outside).collect();
+        let identifier_start = bare.rfind("::").map_or(0, |colons| colons + 2);
         let parameters = whole.split_once(&qualified).map_or("", |(_, rest)| rest).to_owned();
-        Self { is_mangled: is_mangled(symbol), qualified, bare, parameters }
+        Self { is_mangled: is_mangled(symbol), qualified, bare, identifier_start, parameters }
     }
 
     fn identifier(&self) -> &str {
-        self.bare.rsplit("::").next().unwrap_or(&self.bare)
+        &self.bare[self.identifier_start..]
     }
 
     fn is_template(&self) -> bool {

@@ -44,6 +44,8 @@ pub(crate) struct Sorted {
     pub(crate) leading: Vec<PathBuf>,
     pub(crate) folders: Vec<Word>,
     output: Vec<Word>,
+    /// Reads the response files behind `-Wl,` and `-Xlinker`.
+    passed_on: Arguments,
 }
 
 pub(crate) struct Answer {
@@ -209,9 +211,8 @@ impl Sorted {
     /// The linker reads `@FILE` too.
     fn add_passed(&mut self, words: Vec<BString>, system: &dyn System) -> Result<(), Obstacle> {
         self.leading.extend(words.first().map(|first| as_path(first).into()));
-        let mut arguments = Arguments::default();
-        arguments.add_plain(&words, system);
-        self.add_inputs(arguments.plain_words()?.into_iter().map(|word| Word::fixed(word.value)));
+        let words = self.passed_on.spell_out(&words, system)?;
+        self.add_inputs(words.into_iter().map(|word| Word::fixed(word.value)));
         Ok(())
     }
 

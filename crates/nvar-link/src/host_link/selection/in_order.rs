@@ -1,5 +1,6 @@
 //! GNU ld and gold: from left to right, and an archive serves only what is undefined at its place.
 
+use std::collections::BTreeSet;
 use std::ptr;
 
 use bstr::{BStr, BString};
@@ -58,7 +59,7 @@ impl<'a> Pass<'_, '_, 'a> {
             Entry::Archive { members, is_whole: true } if is_first_visit => {
                 members.list.iter().for_each(|member| self.table.add_member(member));
             }
-            Entry::Archive { members, is_whole: false } => while self.search(entry, members) {},
+            Entry::Archive { members, is_whole: false } => self.search(entry, members),
             Entry::Library(offered) => self.offer(offered),
             Entry::Group(entries) => self.visit_group(entries, is_first_visit),
             Entry::Object(_) | Entry::Archive { .. } => {}
@@ -105,18 +106,37 @@ impl<'a> Pass<'_, '_, 'a> {
         named.filter(|(_, slot)| !slot.is_defined() || slot.is_common()).map(|(name, _)| name.text)
     }
 
-    /// One pass over the index. Tells whether it took anything.
-    fn search(&mut self, entry: &Entry<'a>, members: &Members<'a>) -> bool {
-        let before = self.taken.len();
-        for &(spelling, position) in members.index.iter().flatten() {
-            let member = &members.list[position];
-            if Name::all_in(spelling).any(|name| self.wants(name, member))
-                && self.taken.insert((ptr::from_ref(entry), position))
-            {
-                self.take(member);
+    /// Goes through the index until nothing more is taken. After a few rounds, only to the names that are newly needed.
+    fn search(&mut self, entry: &Entry<'a>, members: &Members<'a>) {
+        let index = members.index.as_deref().unwrap_or_default();
+        for _ in 0..PLAIN_ROUNDS {
+            let before = self.taken.len();
+            index.iter().for_each(|&line| self.consider(entry, members, line));
+            if self.taken.len() == before {
+                return;
             }
         }
-        self.taken.len() > before
+        let mut lines_of: HashMap<_, Vec<_>> = HashMap::new();
+        for (line, &(spelling, _)) in index.iter().enumerate() {
+            Name::all_in(spelling).take(1).for_each(|name| lines_of.entry(name.text).or_default().push(line));
+        }
+        let (mut due, mut place) = (BTreeSet::from_iter(0..index.len()), 0);
+        while let Some(&line) = due.range(place..).next().or(due.first()) {
+            due.remove(&line);
+            place = line + 1;
+            let before = self.counts();
+            self.consider(entry, members, index[line]);
+            due.extend(self.needs_since(before).filter_map(|name| lines_of.get(name)).flatten());
+        }
+    }
+
+    fn consider(&mut self, entry: &Entry<'a>, members: &Members<'a>, (spelling, position): (&'a BStr, usize)) {
+        let member = &members.list[position];
+        if Name::all_in(spelling).any(|name| self.wants(name, member))
+            && self.taken.insert((ptr::from_ref(entry), position))
+        {
+            self.take(member);
+        }
     }
 
     /// Once LTO has run, GNU ld takes any machine code that an intermediate object has too, and nothing else of it.

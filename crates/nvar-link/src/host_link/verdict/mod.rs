@@ -39,7 +39,8 @@ impl Verdict {
     pub(super) fn keep_shared_with(&mut self, other: &Self) -> bool {
         let objects = |verdict: &Self| !verdict.obstacles.is_empty() || !verdict.undefined.is_empty();
         let either_objects = objects(self) || objects(other);
-        self.obstacles.retain(|obstacle| other.obstacles.contains(obstacle));
+        let shared = HashSet::<_>::from_iter(&other.obstacles);
+        self.obstacles.retain(|obstacle| shared.contains(obstacle));
         self.undefined.retain(|position, _| other.undefined.contains_key(position));
         either_objects && !objects(self)
     }

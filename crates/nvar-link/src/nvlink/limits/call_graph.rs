@@ -3,8 +3,10 @@
 use std::collections::VecDeque;
 
 use hashbrown::HashMap;
+use indexmap::IndexSet;
 
 use crate::Reference;
+use crate::call_chains::longest_of;
 use crate::nvlink::liveness::Liveness;
 use crate::nvlink::merge::{NodeId, Table};
 
@@ -46,17 +48,17 @@ impl CallGraph {
     /// For each node, its next step on the way to the first of `goals` that it reaches.
     /// A goal that reaches no earlier one steps to itself.
     pub(super) fn routes(&self, goals: impl IntoIterator<Item = NodeId>) -> Routes {
-        let mut steps = vec![None; self.callees.len()];
+        let (mut steps, mut ends) = (vec![None; self.callees.len()], vec![None; self.callees.len()]);
         for goal in goals {
             let mut queue = VecDeque::from([(goal, goal)]);
             while let Some((id, step)) = queue.pop_front() {
                 if steps[id].is_none() {
-                    steps[id] = Some(step);
+                    (steps[id], ends[id]) = (Some(step), Some(goal));
                     queue.extend(self.callers[id].iter().map(|&caller| (caller, id)));
                 }
             }
         }
-        Routes(steps)
+        Routes { steps, ends }
     }
 
     /// For each node from which calls can go on for ever, a callee of which the same holds.
@@ -69,39 +71,48 @@ impl CallGraph {
                 finished.extend((open_calls[caller] == 0).then_some(caller));
             }
         }
-        Routes(
-            self.callees.iter().map(|callees| callees.iter().copied().find(|&callee| open_calls[callee] > 0)).collect(),
-        )
+        let onward = |callees: &Vec<NodeId>| callees.iter().copied().find(|&callee| open_calls[callee] > 0);
+        let steps = Vec::from_iter(self.callees.iter().map(onward));
+        Routes { ends: ends_in_cycles(&steps), steps }
     }
 }
 
-pub(super) struct Routes(Vec<Option<NodeId>>);
+/// For each node with a step, one on the cycle that its steps lead into.
+fn ends_in_cycles(steps: &[Option<NodeId>]) -> Vec<Option<NodeId>> {
+    let mut ends = vec![None; steps.len()];
+    for start in (0..steps.len()).filter(|&start| steps[start].is_some()) {
+        let (mut route, mut next) = (IndexSet::new(), Some(start));
+        while let Some(id) = next.filter(|&id| ends[id].is_none() && route.insert(id)) {
+            next = steps[id];
+        }
+        let end = next.and_then(|id| ends[id]).or(route.last().copied());
+        route.into_iter().for_each(|id| ends[id] = end);
+    }
+    ends
+}
+
+/// Both by node.
+pub(super) struct Routes {
+    steps: Vec<Option<NodeId>>,
+    ends: Vec<Option<NodeId>>,
+}
 
 impl Routes {
     pub(super) fn starts_at(&self, id: NodeId) -> bool {
-        self.0[id].is_some()
+        self.steps[id].is_some()
     }
 
     pub(super) fn end(&self, start: NodeId) -> Option<NodeId> {
-        self.from(start).pop()
+        self.ends[start]
     }
 
+    /// From `start` until a node comes again, as one of `count` chains. One that is too long leaps to its end.
     /// Leaves out the nodes that stand for calls by pointer.
-    pub(super) fn chain(&self, start: NodeId, table: &Table) -> Vec<Reference> {
-        self.from(start)
-            .into_iter()
-            .filter(|id| table.ids().contains(id))
-            .map(|id| table.reference(table.current(id)))
-            .collect()
-    }
-
-    /// From `start` until a node comes again. Empty if there is no route.
-    fn from(&self, start: NodeId) -> Vec<NodeId> {
-        let mut route = indexmap::IndexSet::new();
-        let mut next = self.0[start].map(|_| start);
+    pub(super) fn chain(&self, start: NodeId, count: usize, table: &Table) -> Vec<Reference> {
+        let (mut route, mut next) = (IndexSet::new(), self.steps[start].map(|_| start));
         while let Some(id) = next.filter(|&id| route.insert(id)) {
-            next = self.0[id];
+            next = if route.len() + 1 < longest_of(count) { self.steps[id] } else { self.ends[start] };
         }
-        Vec::from_iter(route)
+        route.into_iter().filter(|id| table.ids().contains(id)).map(|id| table.reference(table.current(id))).collect()
     }
 }

@@ -41,10 +41,9 @@ pub(super) fn check(liveness: &Liveness, target: Target, rules: &Rules, recursio
     excesses.extend(constant_memory::check(table, rules, Some(liveness).filter(|_| liveness.host.keeps_all.is_none())));
     if recursion_is_error {
         let cycles = graph.routes_into_cycles();
-        let recursive = liveness.kernels().filter(|&kernel| cycles.starts_at(kernel));
-        excesses.extend(
-            recursive.map(|kernel| Excess::Certain(Fault::Warning(Warning::Recursion(cycles.chain(kernel, table))))),
-        );
+        let recursive = Vec::from_iter(liveness.kernels().filter(|&kernel| cycles.starts_at(kernel)));
+        let chains = recursive.iter().map(|&kernel| cycles.chain(kernel, recursive.len(), table));
+        excesses.extend(chains.map(|chain| Excess::Certain(Fault::Warning(Warning::Recursion(chain)))));
     }
     excesses
 }

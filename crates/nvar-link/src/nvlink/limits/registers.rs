@@ -38,12 +38,13 @@ pub(super) fn check(liveness: &Liveness, graph: &LazyCell<CallGraph, impl FnOnce
         let needed = hungriest.and_then(count).unwrap_or(0);
         let is_limit_exact = count(kernel).is_some();
         if is_limit_exact && needed > limit {
-            return Some(Excess::Certain(Fault::Registers { chain: to_hungriest.chain(kernel, table), limit, needed }));
+            let chain = to_hungriest.chain(kernel, limited.len(), table);
+            return Some(Excess::Certain(Fault::Registers { chain, limit, needed }));
         }
         let function =
             to_uncounted.end(kernel).or(hungriest.filter(|_| !is_limit_exact && needed > limit / GRANULE * GRANULE))?;
         let [kernel, function] = [kernel, function].map(|id| Box::new(table.reference(table.current(id))));
         Some(Excess::Possible(Doubt::Registers { kernel, function }))
     };
-    limited.into_iter().filter_map(excess).collect()
+    limited.iter().copied().filter_map(excess).collect()
 }

@@ -1,0 +1,48 @@
+//! The calls that lead from a kernel to each of many functions, in time and room that grow only with their number.
+
+use std::hash::Hash;
+
+use hashbrown::HashMap;
+
+/// In all the chains of one target together, unless that leaves a chain fewer than the second.
+const MOST_STEPS: usize = 100_000;
+const FEWEST_STEPS: usize = 16;
+
+/// The most steps in each of so many chains.
+pub(crate) fn longest_of(count: usize) -> usize {
+    (MOST_STEPS / count.max(1)).max(FEWEST_STEPS)
+}
+
+pub(crate) struct CallChains<Node, F> {
+    /// `None` for a root. It never leads round in a circle.
+    caller_of: F,
+    longest: usize,
+    roots: HashMap<Node, Node>,
+}
+
+impl<Node: Copy + Eq + Hash, F: Fn(Node) -> Option<Node>> CallChains<Node, F> {
+    /// For so many chains.
+    pub(crate) fn new(count: usize, caller_of: F) -> Self {
+        Self { caller_of, longest: longest_of(count), roots: HashMap::new() }
+    }
+
+    /// The root comes first. One that is too long has only the root and its own end.
+    pub(crate) fn to(&mut self, last: Node) -> Vec<Node> {
+        let mut chain =
+            Vec::from_iter(std::iter::successors(Some(last), |&node| (self.caller_of)(node)).take(self.longest));
+        if let Some(first) = chain.last_mut() {
+            *first = self.root_of(*first);
+        }
+        chain.reverse();
+        chain
+    }
+
+    fn root_of(&mut self, mut node: Node) -> Node {
+        let mut passed = Vec::new();
+        while let Some(next) = self.roots.get(&node).copied().or_else(|| (self.caller_of)(node)) {
+            passed.push(std::mem::replace(&mut node, next));
+        }
+        self.roots.extend(passed.into_iter().map(|each| (each, node)));
+        node
+    }
+}
