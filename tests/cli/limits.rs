@@ -22,6 +22,11 @@ fn host_object() -> Object<'static> {
     Object::new(BinaryFormat::Elf, Architecture::X86_64, Endianness::Little)
 }
 
+/// A thin archive.
+fn naming(name: &str, count: usize) -> String {
+    format!("!<thin>\n{}", format!("{:48}0{:9}`\n", format!("{name}/"), "").repeat(count))
+}
+
 /// A zstd frame of `start` and then zeros.
 fn zstd_of(start: &[u8], size: usize) -> Vec<u8> {
     let header = |length: usize, kind: usize| (length << 3 | kind << 1).to_le_bytes()[..3].to_vec();
@@ -83,8 +88,8 @@ fn a_bomb_in_each_of_many_members_stops_at_the_first() {
     let plain = vec![0; 64 * MIB];
     let payload = Compression::Lz4Block.encode(plain).unwrap();
     scratch.write("member.o", module_of(1, Compression::Lz4Block, &payload, 64 * MIB));
-    let ran = scratch.sh("nvar ar qcT members.a $(yes member.o | head -n 5000); nvar symbols members.a");
-    ran.exits(2).says(&["members.a(member.o)", "not valid ELF"]);
+    scratch.write("members.a", naming("member.o", 5000));
+    scratch.sh("nvar symbols members.a").exits(2).says(&["members.a(member.o)", "not valid ELF"]);
 }
 
 fn set_in_each(table: &mut [u8], record_size: usize, field: usize, value: &[u8]) {
@@ -132,9 +137,6 @@ fn tables_that_name_the_same_bytes_over_and_over() {
 #[test]
 fn thin_archives_that_name_each_other() {
     let scratch = Scratch::with(&["fixtures/cuda12.4"]).capped();
-    let naming = |name: &str, count: usize| {
-        format!("!<thin>\n{}", format!("{:48}0{:9}`\n", format!("{name}/"), "").repeat(count))
-    };
     scratch.write("self.a", naming("self.a", 2));
     scratch.sh("nvar ar crT out self.a").exits(2).says(&["self.a: archives are nested over 16 deep"]);
     scratch.write("0.a", naming("track.o", 100));

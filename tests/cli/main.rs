@@ -21,6 +21,7 @@ mod hip_links;
 mod host_links;
 mod host_symbols;
 mod inspection;
+mod installs;
 mod launcher;
 mod launches;
 mod limits;

@@ -27,10 +27,10 @@ fn all_refuse(scratch: &Scratch, file: &str, cause: &str) {
     refuse(scratch, &[&[OBJCOPY, EXTRACT, NVPRUNE][..], &CUOBJDUMP].concat(), file, cause);
 }
 
-/// track.o needs field.o and refine.o, and nvlink would tell only of the symbol that it misses.
+/// track.o needs what is in field.o, and nvlink would tell only of the symbols that it misses.
 #[track_caller]
 fn the_link_names(scratch: &Scratch, file: &str, cause: &str) {
-    let link = format!("nvar check --cuda-version 12.4 -- nvlink -arch=sm_80 track.o refine.o {file} -o out");
+    let link = format!("nvar check --strict --cuda-version 12.4 -- nvlink -arch=sm_80 track.o {file} -o out");
     scratch.sh(&link).exits(1).says(&[file, cause]);
 }
 
@@ -102,7 +102,8 @@ fn ten_thousand_members() {
         assert_eq!(member_names(&scratch.read(name)).len(), 10_000);
     }
     scratch.ok("nvar list small.a").says(&["10000 modules and 10000 images"]);
-    scratch.ok("nvar check --cuda-version 12.4 -- nvlink -arch=sm_80 track.o refine.o nv.a -o out");
+    let report = scratch.report("nvar check FORMAT --cuda-version 12.4 -- nvlink -arch=sm_80 track.o nv.a -o out");
+    assert_eq!(report.all("/code"), ["duplicate-device-symbol"]);
 }
 
 #[test]
@@ -117,8 +118,8 @@ fn seventy_thousand_sections() {
     scratch.write("wide.o", object.write().unwrap());
     scratch
         .ok(&format!("set wide.o; nvar {OBJCOPY}; nvar prune out --arch sm_80 -o small.o; nvar ar crs lib.a small.o"));
-    scratch.ok("nvar diff wide.o out; nvar diff --arch sm_80 wide.o lib.a");
-    scratch.ok("nvar check --cuda-version 12.4 -- nvlink -arch=sm_80 track.o refine.o lib.a -o cubin");
+    scratch.ok("nvar diff wide.o out; nvar diff --arch sm_80 --kind cubin wide.o lib.a");
+    scratch.ok("nvar check --cuda-version 12.4 -- nvlink -arch=sm_80 track.o lib.a -o cubin");
     assert!(scratch.read("small.o").len() > 70_025 * 64);
 }
 
