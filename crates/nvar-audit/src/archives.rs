@@ -4,14 +4,14 @@ use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
 use hashbrown::{HashMap, HashSet};
-use nvar_diagnose::{Code, Finding, Subject, list, module_name, unreadable};
+use nvar_diagnose::{Code, Finding, Origin, Subject, list, module_name, unreadable};
 use nvar_inspect::diff::{self, ModuleChange};
 use nvar_inspect::{Binary as Inspected, Filter};
 use nvar_link::{DeviceNeed, InputError, Place, Sides, Site, Stage, resolve};
 
 use crate::listing::{File, Kind};
 use crate::release::{Binary, DEVICE_ARCHIVE_ENDING, Release};
-use crate::{Progress, in_turn, origin};
+use crate::{Progress, in_turn};
 
 struct Archives<'a> {
     release: &'a Release<'a>,
@@ -137,7 +137,7 @@ impl Archives<'_> {
         Ok((!subjects.is_empty()).then(|| {
             Finding::new(Code::ShadowedDeviceArchive, Stage::DeviceLink, cause, subjects)
                 .fix("build its package again from today's sources, or remove it and its library")
-                .at(origin("the device links that take", &archive.path))
+                .at(Origin::of_file("the device links that take", &archive.path))
         }))
     }
 

@@ -10,7 +10,7 @@ mod listing;
 mod plugins;
 mod release;
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use nvar_diagnose::{Checker, Origin, Product, Report, unreadable};
 use nvar_formats::GpuTarget;
@@ -42,7 +42,7 @@ pub fn audit(
     progress.start("loading", products.len());
     let of_loads = checker.products(&products, &|| progress.advance()).into_iter();
     let mut findings =
-        Vec::from_iter(of_loads.map(|(top, finding)| finding.at(origin("the load of", &products[top].path))));
+        Vec::from_iter(of_loads.map(|(top, finding)| finding.at(Origin::of_file("the load of", &products[top].path))));
 
     findings.extend(archives::check(&release, progress));
     findings.extend(plugins::check(&release, &tops, checker, progress));
@@ -53,10 +53,6 @@ pub fn audit(
     report.counts =
         vec![("shared object", count(false)), ("program", count(true)), ("device archive", release.archives.len())];
     Ok(report)
-}
-
-fn origin(work: &str, file: &Path) -> Origin {
-    Origin { description: format!("{work} {}", file.display()), file: Some(file.to_owned()), ..Origin::default() }
 }
 
 fn in_turn<'i, T: Sync, R: Send>(

@@ -2,11 +2,11 @@
 
 use hashbrown::{HashMap, HashSet};
 use indexmap::IndexSet;
-use nvar_diagnose::{Checker, Code, Finding, SymbolFilter};
+use nvar_diagnose::{Checker, Code, Finding, Origin, SymbolFilter};
 use nvar_link::{Harm, Outcome, Plugin, load_plugins};
 
 use crate::release::{Binary, Release};
-use crate::{Progress, in_turn, origin};
+use crate::{Progress, in_turn};
 
 /// For each plugin. To try all pairs would take time in the square of their number.
 const MOST_RIVALS_TRIED: usize = 8;
@@ -114,7 +114,7 @@ fn conflict(release: &Release, checker: Checker, pair: [&Binary; 2], is_global: 
         "{first} and {second} cannot be loaded together: opened in that order{mode}, some kernels do not launch"
     );
     let notes = [found.cause.clone()].into_iter().chain(found.notes.clone()).collect();
-    let finding =
-        Finding { code: Code::PluginConflict, cause, notes, ..found }.at(origin("the load of", &pair[1].file.path));
+    let finding = Finding { code: Code::PluginConflict, cause, notes, ..found }
+        .at(Origin::of_file("the load of", &pair[1].file.path));
     Some(if is_global || !pair.into_iter().all(is_named_as_plugin) { finding.into_warning() } else { finding })
 }

@@ -1,6 +1,6 @@
 //! Findings: one for each cause. Every output format renders these, so no two can disagree.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use bstr::BString;
 use nvar_formats::GpuTarget;
@@ -43,6 +43,13 @@ pub struct Origin {
     pub line: Option<u64>,
 }
 
+impl Origin {
+    /// `work` is as in "the load of".
+    pub fn of_file(work: &str, file: &Path) -> Self {
+        Self { description: format!("{work} {}", file.display()), file: Some(file.to_owned()), ..Self::default() }
+    }
+}
+
 impl Finding {
     pub fn new(code: Code, stage: Stage, cause: String, subjects: Vec<Subject>) -> Self {
         Self {
@@ -64,6 +71,15 @@ impl Finding {
     pub(crate) fn for_targets(code: Code, cause: String, targets: &[GpuTarget]) -> Self {
         let subject = (!targets.is_empty()).then(|| Subject { targets: targets.to_vec(), ..Subject::default() });
         Self::new(code, Stage::DeviceLink, cause, Vec::from_iter(subject))
+    }
+
+    /// For a host link's.
+    pub(crate) fn of_host_link(code: Code, cause: String) -> Self {
+        Self::new(code, Stage::HostLink, cause, Vec::new())
+    }
+
+    pub(crate) fn of_launch(code: Code, cause: String) -> Self {
+        Self::new(code, Stage::Launch, cause, Vec::new())
     }
 
     /// For trouble that a command stores up for a later stage.

@@ -4,11 +4,10 @@ use std::path::{Path, PathBuf};
 
 use bstr::BStr;
 use hashbrown::HashMap;
+use nvar_formats::archive::base_name;
 
 use indexmap::{IndexMap, IndexSet};
-use nvar_link::{DeviceDefinition, Exporter, HostDefinition, Role, Source};
-
-use crate::wording::file_name;
+use nvar_link::{DeviceDefinition, Exporter, HostDefinition, Role, Source, as_word, library_file_names};
 
 /// Something found in a file.
 pub(crate) trait Offer {
@@ -53,15 +52,8 @@ pub(crate) fn files_for_flag<'a>(
     name: &BStr,
     only_archives: bool,
 ) -> impl Iterator<Item = &'a PathBuf> + use<'a> {
-    let names = match name.strip_prefix(b":") {
-        Some(literal) => vec![BStr::new(literal).to_string()],
-        None => ["a", "so"]
-            .iter()
-            .take(if only_archives { 1 } else { 2 })
-            .map(|ending| format!("lib{name}.{ending}"))
-            .collect(),
-    };
-    files.iter().filter(move |file| names.contains(&file_name(file)))
+    let names = library_file_names(name, if only_archives { &["a"] } else { &["so", "a"] });
+    files.iter().filter(move |file| names.iter().any(|name| name == base_name(as_word(file))))
 }
 
 /// Needs, sorted by the file chosen for each, with what that file offered to the first of them.

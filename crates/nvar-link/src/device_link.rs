@@ -10,6 +10,7 @@ use nvar_formats::cuda::{CudaVersion, DeviceSymbolKind, ModuleId, Prototype, Tar
 use nvar_formats::hip::TargetId;
 use nvar_formats::{GpuTarget, Machine, Platform};
 
+use crate::HostDoubt;
 use crate::hip_link::HostHalf;
 use crate::{ArgumentId, Clang, DeviceNeed, InputError, Place, Reference, Rejection, Release, Symbol, Unreached};
 
@@ -87,7 +88,7 @@ pub struct DeviceLink {
     /// For the last target, which is the one whose list of modules counts.
     pub(crate) keeps_runtime: bool,
     /// The host link that a HIP driver goes on to.
-    pub(crate) host_half: Option<Result<HostHalf, crate::HostDoubt>>,
+    pub(crate) host_half: Option<Result<HostHalf, HostDoubt>>,
     pub doubts: IndexSet<Doubt>,
 }
 

@@ -5,7 +5,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use bstr::BString;
+use bstr::{BString, ByteSlice};
 
 use crate::Bytes;
 
@@ -63,4 +63,17 @@ pub fn as_word(path: &Path) -> &[u8] {
 
 pub fn as_path(bytes: &[u8]) -> &Path {
     Path::new(<std::ffi::OsStr as std::os::unix::ffi::OsStrExt>::from_bytes(bytes))
+}
+
+/// Whether what follows the last dot of a name is one of these.
+pub(crate) fn has_ending(name: &[u8], endings: &[&str]) -> bool {
+    name.rsplit_once_str(".").is_some_and(|(_, own)| endings.iter().any(|ending| ending.as_bytes() == own))
+}
+
+/// What `-l<name>` looks for in each folder, in order.
+pub fn library_file_names(name: &[u8], endings: &[&str]) -> Vec<BString> {
+    match name.strip_prefix(b":") {
+        Some(literal) => vec![literal.into()],
+        None => endings.iter().map(|ending| [b"lib", name, b".", ending.as_bytes()].concat().into()).collect(),
+    }
 }

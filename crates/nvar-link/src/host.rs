@@ -12,7 +12,11 @@ use crate::{AtPlace, HostNeed, InputError, Reference, Symbol, supplied};
 
 /// Every archive member counts, needed or not, and order plays no part.
 /// `implicit` is what a compiler would add to the objects' link.
-pub(crate) fn undefined(objects: &[&Unit], loaded: &Scope, implicit: &Scope) -> Result<Vec<HostNeed>, InputError> {
+pub(crate) fn undefined_host_symbols(
+    objects: &[&Unit],
+    loaded: &Scope,
+    implicit: &Scope,
+) -> Result<Vec<HostNeed>, InputError> {
     let tables = try_map_in_order(objects, |object| object.linker_symbols())?;
     let is_defined = |symbol: &&LinkerSymbol| symbol.state == SymbolState::Defined;
     let defined: HashSet<&[u8]> =
@@ -36,7 +40,7 @@ pub(crate) fn undefined(objects: &[&Unit], loaded: &Scope, implicit: &Scope) -> 
             verdicts.insert(symbol.name, is_resolved);
             open.extend((!is_resolved).then_some(symbol.name));
         }
-        for (spelling, from) in users(object, &open)? {
+        for (spelling, from) in functions_using(object, &open)? {
             let (name, version) = unversioned(spelling);
             needs.add(name, version, None, Reference { place: object.place.clone(), from });
         }
@@ -47,7 +51,10 @@ pub(crate) fn undefined(objects: &[&Unit], loaded: &Scope, implicit: &Scope) -> 
 }
 
 /// What the loader cannot bind, but for the names that `is_supplied`.
-pub(crate) fn unbound(loaded: &Scope, is_supplied: impl Fn(&[u8]) -> bool) -> Result<Vec<HostNeed>, InputError> {
+pub(crate) fn unbound_symbols(
+    loaded: &Scope,
+    is_supplied: impl Fn(&[u8]) -> bool,
+) -> Result<Vec<HostNeed>, InputError> {
     let mut needs = Needs::default();
     add_unbound(loaded, is_supplied, &mut needs)?;
     Ok(needs.0.into_values().collect())
@@ -97,7 +104,10 @@ fn unversioned(spelling: &BStr) -> (&[u8], Option<&BStr>) {
 }
 
 /// Each of `names` with each function that refers to it.
-pub(crate) fn users<'a>(object: &Unit, names: &[&'a BStr]) -> Result<IndexSet<(&'a BStr, Option<Symbol>)>, InputError> {
+pub(crate) fn functions_using<'a>(
+    object: &Unit,
+    names: &[&'a BStr],
+) -> Result<IndexSet<(&'a BStr, Option<Symbol>)>, InputError> {
     let mut functions: IndexMap<&BStr, Vec<Symbol>> = names.iter().map(|&name| (name, Vec::new())).collect();
     if !names.is_empty()
         && let Some(elf) = object.elf()?

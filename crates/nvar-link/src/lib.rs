@@ -5,6 +5,7 @@
 
 mod archive_members;
 mod breadth;
+mod by_path;
 mod bytes;
 mod call_chains;
 mod closure;
@@ -44,14 +45,16 @@ pub use command::host::OutputKind;
 pub use command::{
     ArgumentId, Command, DEVICE_RUNTIME, Edit, Rejection, TargetFault, Tool, most_words_in, split_words,
 };
-pub use device::{Dependencies, Dependency, Library, Loss, PLAIN_LAYERS, dependencies, further_libraries};
+pub use device::{Dependencies, Dependency, Library, PLAIN_LAYERS, Unseen, dependencies, further_libraries};
 pub use device_archive::{HostObject, device_archive};
 pub use device_link::{
     Clash, ClashKind, DeviceLink, Doubt, Fault, Input, Kept, LibrarySearch, Lost, RegisteredModule, Share, Toolchain,
     Warning,
 };
 pub use device_linker::DeviceLinker;
-pub use files::{Entry, FileId, FileSystem, SAMPLE_OBJECT, System, Variables, as_path, as_word, folder_of};
+pub use files::{
+    Entry, FileId, FileSystem, SAMPLE_OBJECT, System, Variables, as_path, as_word, folder_of, library_file_names,
+};
 pub use hip_link::{Clang, HipSimulator, Unreached};
 pub(crate) use host_link::Obstacle;
 pub use host_link::{Flavour, HostDoubt, HostFault, HostLink, HostSimulator, PassedOver, Reason, Shelf};

@@ -8,14 +8,15 @@ use nvar_formats::Machine;
 use nvar_formats::cuda::{self, ModuleId};
 use nvar_formats::elf::Elf;
 
-use crate::device::{self, Module};
-use crate::loader::{self, Loader, Process, Scope};
+use crate::device::{Module, add_undefined};
+use crate::host::undefined_host_symbols;
+use crate::loader::{Binary, Loader, Process, Scope, missing_versions};
 use crate::modules::has_hidden_module;
 use crate::parallel::try_map_in_order;
 use crate::supplied::{IMPLICIT_LIBRARIES, SPLIT_LIBRARIES};
 use crate::unit::{Unit, is_foreign_elf};
 use crate::{
-    AtPlace, BlindSpot, FileSystem, Hardware, InputError, Loss, Outcome, Place, Plugin, Site, Stage, host, launch,
+    AtPlace, BlindSpot, FileSystem, Hardware, InputError, Outcome, Place, Plugin, Site, Stage, Unseen, launch,
 };
 
 /// Which kinds of symbol are wanted.
@@ -98,7 +99,7 @@ pub fn load_plugins(files: &dyn FileSystem, plugins: &[Plugin], site: &Site) -> 
     let loader = Loader::new(files, site, cache.as_deref());
     let process = loader.load(machine, &[], &["libc.so.6"])?;
     let sides = Sides { host: true, device: false };
-    let open = |root: &loader::Binary| {
+    let open = |root: &Binary| {
         resolve_together(&loader, &[&root.unit], plugins, IndexMap::new(), sides, Some(Hardware::UNKNOWN))
     };
     process.binaries.first().map(open).transpose()
@@ -167,10 +168,10 @@ fn resolve_host(
     let implicit_names = if objects.is_empty() { Vec::new() } else { [IMPLICIT_LIBRARIES, SPLIT_LIBRARIES].concat() };
     let implicit = loader.load(machine, &[], &implicit_names)?;
 
-    outcome.host = host::undefined(objects, scope, &Scope::new(&implicit)?)?;
+    outcome.host = undefined_host_symbols(objects, scope, &Scope::new(&implicit)?)?;
     let hidden = objects.iter().filter(|object| !outcome.host.is_empty() && has_hidden_module(&object.bytes));
     outcome.hidden_by_lto = hidden.map(|object| object.place.clone()).collect();
-    outcome.versions = loader::missing_versions(scope, || loader.asserts_versions(machine))?;
+    outcome.versions = missing_versions(scope, || loader.asserts_versions(machine))?;
 
     // Without the system's libraries, only the symbols that they cannot hold can be judged.
     let lacks_implicit = !objects.is_empty() && !IMPLICIT_LIBRARIES.iter().all(|name| implicit.has(name));
@@ -204,11 +205,11 @@ fn resolve_device(
     for binary in loaded.iter().filter(|_| !unlinked.is_empty()) {
         modules.extend(Module::all_of(binary)?.0);
     }
-    outcome.has_offloaded_cuda = modules.iter().any(|module| module.loss == Some(Loss::Offloaded));
+    outcome.has_offloaded_cuda = modules.iter().any(|module| module.unseen == Some(Unseen::Offloaded));
     let awaits_link = |module: &Module| match &module.id {
         Some(id) if module.unit.role.is_linked() => unlinked.contains(id),
         Some(id) => !covered.contains(id),
         None => !module.unit.role.is_linked(),
     };
-    device::resolve(&modules, awaits_link, unlinked, outcome)
+    add_undefined(&modules, awaits_link, unlinked, outcome)
 }

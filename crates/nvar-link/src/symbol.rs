@@ -4,6 +4,8 @@ use std::fmt;
 use bstr::BStr;
 use nvar_formats::cuda::ModuleSymbol;
 
+use crate::supplied;
+
 /// A symbol's name as it is spelled in the file.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Symbol(Box<[u8]>);
@@ -33,12 +35,12 @@ impl Symbol {
 
     /// Whether `libcudadevrt.a` has names like this.
     pub fn is_of_device_runtime(&self) -> bool {
-        crate::supplied::by_device_runtime(&self.0)
+        supplied::by_device_runtime(&self.0)
     }
 
     /// The GPU runtime that a name such as `cudaMalloc` belongs to, as `-l` takes it.
     pub fn runtime_library(&self) -> Option<&'static str> {
-        crate::supplied::runtime_library(&self.0)
+        supplied::runtime_library(&self.0)
     }
 }
 

@@ -113,32 +113,8 @@ impl Reader<'_> {
                     .extend(part("f").zip(part("l")).map(|(user, library)| (file_name(as_path(user)), library.into())));
             }
             Meaning::Remark => self.remark = Some(self.error(Code::LoggedError, Stage::HostLink, parts, line)),
-            Meaning::Finding => {
-                let code = Code::ALL.iter().find(|code| part("c") == Some(code.name().as_bytes()));
-                let is_of_device =
-                    ["device link needs", "device-symbol", "nvlink"].iter().any(|mark| line.contains_str(mark));
-                let stage = if is_of_device { Stage::DeviceLink } else { Stage::HostLink };
-                self.remark = code.map(|&code| self.error(code, stage, parts, line)).or(self.remark.take());
-            }
-            Meaning::LinkerFailed => {
-                self.close();
-                let stage = if line.contains_str("nvlink") || line.contains_str("amdgcn") {
-                    Stage::DeviceLink
-                } else {
-                    Stage::HostLink
-                };
-                let own = self.errors.is_empty().then(|| self.error(Code::LoggedError, stage, parts, line));
-                match self
-                    .remark
-                    .take()
-                    .filter(|remark| (!self.has_told_why || line.contains_str("nvar: ")) && self.is_recent(remark.line))
-                    .or(own)
-                {
-                    Some(cause) => self.add(cause),
-                    None => self.set_aside(self.line, quote(line)),
-                }
-                self.has_told_why = false;
-            }
+            Meaning::Finding => self.note_finding(parts, line),
+            Meaning::LinkerFailed => self.end_link(parts, line),
             Meaning::StepFailed | Meaning::Echo => {
                 let output = part("f").or(part("g")).filter(|_| self.failed_outputs.len() < MOST_KEPT);
                 self.failed_outputs.extend(output.map(|output| file_name(as_path(output))));
@@ -154,6 +130,36 @@ impl Reader<'_> {
             Meaning::Leaving => drop(self.folders.pop()),
             Meaning::Unfound | Meaning::Entering => {}
         }
+    }
+
+    /// One of nvar's own stands for the linker's remark, if the link then turns out not to have run.
+    fn note_finding(&mut self, parts: &Captures, line: &[u8]) {
+        let code =
+            Code::ALL.iter().find(|code| parts.name("c").map(|name| name.as_bytes()) == Some(code.name().as_bytes()));
+        let is_of_device = ["device link needs", "device-symbol", "nvlink"].iter().any(|mark| line.contains_str(mark));
+        let stage = if is_of_device { Stage::DeviceLink } else { Stage::HostLink };
+        self.remark = code.map(|&code| self.error(code, stage, parts, line)).or(self.remark.take());
+    }
+
+    /// If nothing has told why it failed, the latest remark is taken to.
+    fn end_link(&mut self, parts: &Captures, line: &[u8]) {
+        self.close();
+        let stage = if line.contains_str("nvlink") || line.contains_str("amdgcn") {
+            Stage::DeviceLink
+        } else {
+            Stage::HostLink
+        };
+        let own = self.errors.is_empty().then(|| self.error(Code::LoggedError, stage, parts, line));
+        match self
+            .remark
+            .take()
+            .filter(|remark| (!self.has_told_why || line.contains_str("nvar: ")) && self.is_recent(remark.line))
+            .or(own)
+        {
+            Some(cause) => self.add(cause),
+            None => self.set_aside(self.line, quote(line)),
+        }
+        self.has_told_why = false;
     }
 
     fn is_recent(&self, line: u64) -> bool {
@@ -189,18 +195,8 @@ impl Reader<'_> {
         }
     }
 
-    /// `text` ends in `FILE`, `ARCHIVE(MEMBER)` or `ARCHIVE:MEMBER`, and may start with a time stamp.
     fn place(&self, text: &[u8]) -> Place {
-        let in_brackets = text.strip_suffix(b")").and_then(|rest| rest.rsplit_once_str("("));
-        let (text, member) =
-            in_brackets.or(text.rsplit_once_str(":")).map_or((text, None), |(file, member)| (file, Some(member)));
-        let text = text.trim_ascii();
-        let starts = (0..text.len()).filter(|&start| start == 0 || text[start - 1].is_ascii_whitespace());
-        let names = Vec::from_iter(starts.rev().take(8).map(|start| as_path(&text[start..])));
-        let folder = self.folders.last().map_or(Path::new(""), PathBuf::as_path);
-        let exists = |name: &&&Path| names.len() > 1 && self.files.identity(&folder.join(name)).is_ok();
-        let name = names.iter().rfind(exists).or(names.iter().find(|name| name.is_absolute())).or(names.first());
-        Place { file: name.map(|name| name.to_path_buf()).unwrap_or_default(), member: member.map(Into::into) }
+        place_in(text, self.folders.last().map_or(Path::new(""), PathBuf::as_path), self.files)
     }
 
     fn add_reference(&mut self, text: &[u8], archive: Option<&[u8]>, function: Option<&[u8]>) {
@@ -274,37 +270,14 @@ impl Reader<'_> {
         errors.sort_by_key(|error| error.line);
         let mut kept: Vec<LoggedError> = Vec::new();
         for error in errors {
-            if self.follows(&error, &kept) { self.set_aside(error.line, error.text) } else { kept.push(error) }
+            if is_follow_on(&error, &kept, &self.failed_outputs) {
+                self.set_aside(error.line, error.text)
+            } else {
+                kept.push(error)
+            }
         }
         self.log.follow_ons.sort();
         Log { errors: kept, suspects: self.commands.suspects.into_iter().collect(), ..self.log }
-    }
-
-    /// Whether it only tells that an earlier step wrote nothing, or that a missing library defines nothing.
-    fn follows(&self, error: &LoggedError, earlier: &[LoggedError]) -> bool {
-        let is_failed_library = |flag: &BString| {
-            let name = flag.strip_prefix(b"-l").map_or_else(|| library_name(as_path(flag)), |name| name.to_str().ok());
-            self.failed_outputs
-                .iter()
-                .any(|output| *flag == *output || name.is_some() && library_name(Path::new(output)) == name)
-        };
-        let is_unwritten = |file: &Path| {
-            let is_device_link = ["dlink.o", "device_link.o"].iter().any(|ending| as_word(file).ends_with_str(ending));
-            self.failed_outputs.contains(&file_name(file))
-                || is_device_link && earlier.iter().any(|each| each.stage == Stage::DeviceLink)
-        };
-        let lacks_library = |each: &LoggedError| each.text.ends_with("=> not found") && error.line - each.line <= REACH;
-        !earlier.is_empty()
-            && match error.code {
-                Code::UnusableInput => error.place.as_ref().is_some_and(|place| is_unwritten(&place.file)),
-                Code::MissingLibrary | Code::MissingSharedLibrary => {
-                    error.library.as_ref().is_some_and(is_failed_library)
-                }
-                Code::UndefinedHostSymbol => {
-                    error.stage == Stage::Load && error.text.ends_with(')') && earlier.iter().any(lacks_library)
-                }
-                _ => false,
-            }
     }
 }
 
@@ -327,4 +300,42 @@ fn quote(line: &[u8]) -> String {
     let line = line.trim_ascii();
     let start = line.len().saturating_sub(LONGEST_QUOTE);
     format!("{}{}", if start > 0 { "..." } else { "" }, line[start..].as_bstr())
+}
+
+/// `text` ends in `FILE`, `ARCHIVE(MEMBER)` or `ARCHIVE:MEMBER`, and may start with a time stamp.
+fn place_in(text: &[u8], folder: &Path, files: &dyn FileSystem) -> Place {
+    let in_brackets = text.strip_suffix(b")").and_then(|rest| rest.rsplit_once_str("("));
+    let (text, member) =
+        in_brackets.or(text.rsplit_once_str(":")).map_or((text, None), |(file, member)| (file, Some(member)));
+    let text = text.trim_ascii();
+    let starts = (0..text.len()).filter(|&start| start == 0 || text[start - 1].is_ascii_whitespace());
+    let names = Vec::from_iter(starts.rev().take(8).map(|start| as_path(&text[start..])));
+    let exists = |name: &&&Path| names.len() > 1 && files.identity(&folder.join(name)).is_ok();
+    let name = names.iter().rfind(exists).or(names.iter().find(|name| name.is_absolute())).or(names.first());
+    Place { file: name.map(|name| name.to_path_buf()).unwrap_or_default(), member: member.map(Into::into) }
+}
+
+/// Whether it only tells that an earlier step wrote nothing, or that a missing library defines nothing.
+fn is_follow_on(error: &LoggedError, earlier: &[LoggedError], failed_outputs: &HashSet<String>) -> bool {
+    let is_failed_library = |flag: &BString| {
+        let name = flag.strip_prefix(b"-l").map_or_else(|| library_name(as_path(flag)), |name| name.to_str().ok());
+        failed_outputs
+            .iter()
+            .any(|output| *flag == *output || name.is_some() && library_name(Path::new(output)) == name)
+    };
+    let is_unwritten = |file: &Path| {
+        let is_device_link = ["dlink.o", "device_link.o"].iter().any(|ending| as_word(file).ends_with_str(ending));
+        failed_outputs.contains(&file_name(file))
+            || is_device_link && earlier.iter().any(|each| each.stage == Stage::DeviceLink)
+    };
+    let lacks_library = |each: &LoggedError| each.text.ends_with("=> not found") && error.line - each.line <= REACH;
+    !earlier.is_empty()
+        && match error.code {
+            Code::UnusableInput => error.place.as_ref().is_some_and(|place| is_unwritten(&place.file)),
+            Code::MissingLibrary | Code::MissingSharedLibrary => error.library.as_ref().is_some_and(is_failed_library),
+            Code::UndefinedHostSymbol => {
+                error.stage == Stage::Load && error.text.ends_with(')') && earlier.iter().any(lacks_library)
+            }
+            _ => false,
+        }
 }

@@ -14,7 +14,7 @@ use nvar_link::{
 use super::Mend;
 use crate::providers::{choose, files_for_flag};
 use crate::rules::Context;
-use crate::wording::{file_name, library_name, shell_line};
+use crate::wording::{file_name, library_name, shell_line, users};
 
 /// A round adds one layer of libraries, and an attempt starts again without one provider.
 const MOST_ROUNDS: usize = 32;
@@ -194,7 +194,7 @@ impl HostMender<'_, '_> {
             Reason::TooEarly | Reason::Indirect => {
                 round.repeats_archive |= reason == Reason::TooEarly;
                 let (after, word) = (last_user(needs, link), self.spell(file, link));
-                let users = crate::wording::users(needs.iter().flat_map(|need| &need.referenced_by));
+                let users = users(needs.iter().flat_map(|need| &need.referenced_by));
                 round.push(
                     format!("add {} after {users}", shell_line(std::slice::from_ref(&word))),
                     [Edit::Insert(after, vec![word])],

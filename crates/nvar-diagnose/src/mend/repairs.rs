@@ -10,7 +10,7 @@ use nvar_link::{
     as_word, folder_of,
 };
 
-use super::{Mender, Trial};
+use super::{MOST_SETBACKS, Mender, Trial};
 use crate::providers::files_for_flag;
 use crate::wording::{file_name, list, shell_line, shell_word};
 
@@ -70,7 +70,7 @@ impl Mender<'_> {
     /// A file that a fix added goes before one of the user's, and a library before an object.
     fn without_one_of(&self, trial: &Trial, link: &DeviceLink, places: &[&Place]) -> Vec<Trial> {
         let mut given: Vec<_> =
-            places.iter().filter(|place| !trial.added.contains_key(&place.file)).take(super::MOST_SETBACKS).collect();
+            places.iter().filter(|place| !trial.added.contains_key(&place.file)).take(MOST_SETBACKS).collect();
         given.sort_by_key(|place| place.member.is_none());
         let removals = given.into_iter().filter_map(|place| self.remove(trial, link, &place.file));
         self.bar(trial, places.iter().map(|place| &place.file)).into_iter().chain(removals).collect()

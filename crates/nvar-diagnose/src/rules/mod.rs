@@ -41,7 +41,7 @@ pub fn diagnose(outcomes: &[Outcome], found: &Found, areas: &[Area], filter: &Sy
         findings.extend(device_symbol::explain(&context, outcome.device.iter().collect()));
         findings.extend(blind_spots::explain(&context));
         findings.extend(launch::explain(&context));
-        findings.extend(outcome.launch.doubts.iter().map(launch::doubt));
+        findings.extend(outcome.launch.doubts.iter().map(launch::doubt::describe));
     }
     if let Some(outcome) = outcomes.first() {
         findings.extend(found.skipped.iter().map(|error| blind_spots::unreadable(error, outcome.stage)));

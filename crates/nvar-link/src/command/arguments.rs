@@ -24,7 +24,7 @@ pub(super) struct Syntax {
 
 /// The position of an argument in its command.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct ArgumentId(usize);
+pub struct ArgumentId(pub(super) usize);
 
 #[derive(Clone)]
 pub(super) enum Meaning {

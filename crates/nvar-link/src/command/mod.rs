@@ -22,12 +22,13 @@ use self::arguments::Arguments;
 pub use self::edit::Edit;
 pub(crate) use self::launchers::Environment;
 pub use self::nvcc::DEVICE_RUNTIME;
-pub(crate) use self::nvcc_host::host_line as nvcc_host_line;
+pub(crate) use self::nvcc_host::nvcc_host_line;
 pub(crate) use self::request::{Product, Request};
 pub use self::request::{Rejection, TargetFault};
 pub(crate) use self::targets::TargetOptions;
 pub(crate) use self::toolkit::Toolkit;
 pub use self::words::{most_words_in, split_words};
+use crate::as_path;
 use crate::{Obstacle, System};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -113,7 +114,7 @@ impl Command {
 
     /// As the tool would see it, behind its launchers.
     pub fn variable(&self, system: &dyn System, name: &str) -> Option<OsString> {
-        self.environment.get(system, name).map(|value| crate::as_path(&value).into())
+        self.environment.get(system, name).map(|value| as_path(&value).into())
     }
 
     pub fn links_host(&self) -> bool {

@@ -7,6 +7,7 @@ use super::request::{Named, Product, Rejection, Request};
 use super::words::{shell_items, split_list};
 use super::{ArgumentId, nvlink};
 use crate::files::as_path;
+use crate::files::has_ending;
 use crate::{Doubt, FileSystem};
 
 pub const DEVICE_RUNTIME: &str = "cudadevrt";
@@ -92,6 +93,19 @@ pub(super) fn read(arguments: &Arguments, nvlink_flags: Option<BString>, files: 
     passed_on.add_implied(&Vec::from_iter(words), &nvlink::SYNTAX, files);
     nvlink::apply(&passed_on, &mut request);
 
+    add_in_order(arguments, &mut request);
+    if options.none_of("cudadevrt").is_none() {
+        request.libraries.push(Named { value: DEVICE_RUNTIME.into(), argument: None });
+    }
+    if request.switches.debug && request.switches.lto && options.has("G") {
+        let lto = options.last("dlto").or(options.last("lto")).map(|(id, _)| id);
+        request.rejections.extend(lto.map(|id| Rejection::Conflict("-G", "-dlto", Some(id))));
+    }
+    request
+}
+
+/// Inputs, folders and targets, and the options that nvar or nvcc does not know.
+fn add_in_order(arguments: &Arguments, request: &mut Request) {
     let forwards_unknown = arguments
         .meanings()
         .any(|(_, meaning)| matches!(meaning, Meaning::Option(name, _) if name.starts_with("forward-unknown")));
@@ -99,7 +113,7 @@ pub(super) fn read(arguments: &Arguments, nvlink_flags: Option<BString>, files: 
     for (id, meaning) in arguments.meanings() {
         let argument = arguments.is_typed(id).then_some(id);
         match meaning {
-            Meaning::File(name) => add_file(name, id, argument, unknown_before, &mut request),
+            Meaning::File(name) => add_file(name, id, argument, unknown_before, request),
             Meaning::Option("l", name) => request.libraries.push(Named { value: name.clone(), argument }),
             Meaning::Option("L", folder) => request.folders.push(as_path(folder).into()),
             Meaning::Option("arch", value) => request.targets.set_architecture(value, id),
@@ -122,14 +136,6 @@ pub(super) fn read(arguments: &Arguments, nvlink_flags: Option<BString>, files: 
         }
         unknown_before = if let Meaning::Unknown(word) = meaning { Some(word) } else { None };
     }
-    if options.none_of("cudadevrt").is_none() {
-        request.libraries.push(Named { value: DEVICE_RUNTIME.into(), argument: None });
-    }
-    if request.switches.debug && request.switches.lto && options.has("G") {
-        let lto = options.last("dlto").or(options.last("lto")).map(|(id, _)| id);
-        request.rejections.extend(lto.map(|id| Rejection::Conflict("-G", "-dlto", Some(id))));
-    }
-    request
 }
 
 /// The argument by which nvcc is told to leave out its device runtime.
@@ -160,12 +166,10 @@ fn add_file(
     request: &mut Request,
 ) {
     let path = as_path(name);
-    let has_extension = |list: &[&str]| {
-        name.rsplit_once_str(".").is_some_and(|(_, own)| list.iter().any(|known| known.as_bytes() == own))
-    };
-    if has_extension(&LINKED_EXTENSIONS) {
+
+    if has_ending(name, &LINKED_EXTENSIONS) {
         request.files.push(Named { value: path.into(), argument });
-    } else if has_extension(&COMPILED_EXTENSIONS) {
+    } else if has_ending(name, &COMPILED_EXTENSIONS) {
         request.doubts.push(Doubt::Source(path.into()));
     } else if let Some(option) = unknown_before {
         // It may be that option's value.

@@ -18,7 +18,7 @@ use crate::files::{as_path, as_word};
 const LAST_WITHOUT_CCBIN_VARIABLE: CudaVersion = CudaVersion::new(12, 4);
 
 /// `device_link` is the object that nvcc makes on the way, and `folders` are the toolkit's.
-pub(crate) fn host_line(
+pub(crate) fn nvcc_host_line(
     command: &Command,
     version: CudaVersion,
     device_link: Option<&Path>,

@@ -8,6 +8,9 @@ use indexmap::{IndexMap, IndexSet};
 use nvar_formats::GpuTarget;
 use nvar_formats::cuda::Linkage;
 
+use super::Graph;
+use super::add_undefined;
+use super::code_for;
 use super::{Module, PLAIN_LAYERS, further_libraries};
 use crate::parallel::try_map_in_order;
 use crate::unit::Unit;
@@ -88,7 +91,7 @@ impl Survey<'_> {
         let (modules, owners) = modules_of(&self.units)?;
         let machine = self.units.iter().flatten().find_map(|unit| unit.machine);
         let mut outcome = Outcome::new(Stage::DeviceLink, machine, self.known.clone());
-        super::resolve(&modules, |_| true, &HashSet::new(), &mut outcome)?;
+        add_undefined(&modules, |_| true, &HashSet::new(), &mut outcome)?;
         outcome.device.retain(|need| need.targets.iter().any(is_wanted));
 
         let found = search(files, self.path, std::slice::from_ref(&outcome));
@@ -121,7 +124,7 @@ impl Survey<'_> {
         let best = |need: &DeviceNeed| {
             let fitting =
                 found.device.get(&need.symbol)?.iter().filter(|each| will_do(&each.source) && !each.serves.is_empty());
-            fitting.min_by_key(|each| (each.loss.is_some(), each.source.role)).map(|best| &best.source)
+            fitting.min_by_key(|each| (each.unseen.is_some(), each.source.role)).map(|best| &best.source)
         };
         let mut providers = Vec::from_iter(outcome.device.iter().filter_map(best));
         let target = outcome.device.iter().flat_map(|need| &need.targets).find(|own| is_wanted(own));
@@ -168,8 +171,8 @@ fn edges(
     let mut edges: IndexMap<(usize, Option<usize>), IndexSet<Symbol>> = IndexMap::new();
     let own_targets = Vec::from_iter(modules.iter().map(Module::own_targets));
     for &target in own_targets.iter().flatten().filter(|own| is_wanted(own)).collect::<BTreeSet<_>>() {
-        let code = super::code_for(modules, target)?.into_iter().map(Option::unwrap_or_default).collect::<Vec<_>>();
-        let graph = super::Graph::new(modules, &code);
+        let code = code_for(modules, target)?.into_iter().map(Option::unwrap_or_default).collect::<Vec<_>>();
+        let graph = Graph::new(modules, &code);
         let exported = |module: usize| {
             let symbols = code[module].iter().filter(|symbol| symbol.linkage == Linkage::Exported);
             symbols.map(move |symbol| (owners[module], &symbol.name))

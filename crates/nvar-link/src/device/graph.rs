@@ -25,7 +25,7 @@ impl<'a> Graph<'a> {
         let mut graph = Self { modules, code, definitions: HashMap::new() };
         let mut exported: Vec<_> =
             graph.nodes().filter(|&node| graph.symbol(node).linkage == Linkage::Exported).collect();
-        exported.sort_by_key(|&(module, _)| modules[module].loss.is_some());
+        exported.sort_by_key(|&(module, _)| modules[module].unseen.is_some());
         for node in exported {
             graph.definitions.entry(&graph.symbol(node).name).or_insert(node);
         }
@@ -42,8 +42,8 @@ impl<'a> Graph<'a> {
         if symbol.linkage != Linkage::Undefined {
             return Some(node);
         }
-        let is_lost = |(module, _): Node| self.modules[module].loss.is_some();
-        self.definitions.get(&symbol.name[..]).copied().filter(|&found| !is_lost(found) || is_lost(node))
+        let is_unseen = |(module, _): Node| self.modules[module].unseen.is_some();
+        self.definitions.get(&symbol.name[..]).copied().filter(|&found| !is_unseen(found) || is_unseen(node))
     }
 
     /// The other modules that a device link of these must take.

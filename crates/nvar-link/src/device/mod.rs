@@ -17,16 +17,16 @@ use nvar_formats::cuda::ModuleId;
 pub use self::chain::{PLAIN_LAYERS, further_libraries};
 pub use self::dependencies::{Dependencies, Dependency, Library, dependencies};
 use self::graph::{Graph, Node};
-pub use self::modules::Loss;
 pub(crate) use self::modules::Module;
 use self::modules::Symbols;
+pub use self::modules::Unseen;
 use crate::images::MOST_TARGETS;
 use crate::parallel::try_map_in_order;
 use crate::{AtPlace, BlindSpot, DeviceNeed, InputError, Outcome, Place, Reference, Symbol, supplied};
 
 /// Adds the device side to `outcome`. All modules define; only those that `awaits_link` count as
 /// users, each for its own targets. `unlinked` are the modules whose host code asks for a device link.
-pub(crate) fn resolve(
+pub(crate) fn add_undefined(
     modules: &[Module],
     awaits_link: impl Fn(&Module) -> bool,
     unlinked: &HashSet<ModuleId>,

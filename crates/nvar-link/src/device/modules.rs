@@ -12,9 +12,9 @@ use crate::nvlink::Rules;
 use crate::unit::Unit;
 use crate::{AtPlace, InputError, images};
 
-/// Why a device link passes over a module, which it does in silence.
+/// Why any device link would pass over a module, which it does in silence. What one link did pass over is `Lost`.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
-pub enum Loss {
+pub enum Unseen {
     /// It reads no device code from a shared library or a program.
     InLinkedFile,
     /// nvlink takes only the first module of an `ld -r` object.
@@ -33,7 +33,7 @@ pub(crate) struct Module<'a> {
     pub(crate) unit: &'a Unit,
     pub(crate) id: Option<ModuleId>,
     code: Code<'a>,
-    pub(crate) loss: Option<Loss>,
+    pub(crate) unseen: Option<Unseen>,
 }
 
 /// Its parts are known by their positions.
@@ -46,13 +46,13 @@ impl<'a> Module<'a> {
     /// Also gives the labels of the code that nvar does not read.
     pub(crate) fn all_of(unit: &'a Unit) -> Result<(Vec<Self>, Vec<BString>), InputError> {
         let describe = |(position, cuda::Module { id, images, lacks_wrapper })| {
-            let loss = match &unit.foreign_member {
-                _ if unit.role.is_linked() => Some(Loss::InLinkedFile),
-                Some(name) => Some(Loss::AfterForeignMember(name.clone())),
-                None if lacks_wrapper => Some(Loss::NoWrapper),
-                None => (position > 0).then_some(Loss::Merged),
+            let unseen = match &unit.foreign_member {
+                _ if unit.role.is_linked() => Some(Unseen::InLinkedFile),
+                Some(name) => Some(Unseen::AfterForeignMember(name.clone())),
+                None if lacks_wrapper => Some(Unseen::NoWrapper),
+                None => (position > 0).then_some(Unseen::Merged),
             };
-            Self { unit, id, code: Code::Fatbin(images), loss }
+            Self { unit, id, code: Code::Fatbin(images), unseen }
         };
         let of_nvcc = cuda::modules_of_file(&unit.bytes).at(&unit.place)?;
         let mut modules = Vec::from_iter(of_nvcc.into_iter().enumerate().map(describe));
@@ -71,8 +71,8 @@ impl<'a> Module<'a> {
                 Some(Code::Offloaded(pieces)) if targets.insert(target) => pieces.push((target, piece)),
                 _ => {
                     targets = HashSet::from([target]);
-                    let loss = target.cuda().map(|_| Loss::Offloaded);
-                    modules.push(Self { unit, id: None, code: Code::Offloaded(vec![(target, piece)]), loss });
+                    let unseen = target.cuda().map(|_| Unseen::Offloaded);
+                    modules.push(Self { unit, id: None, code: Code::Offloaded(vec![(target, piece)]), unseen });
                 }
             }
         }

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use bstr::{BStr, BString, ByteSlice};
+use bstr::{BStr, BString};
 use hashbrown::{HashMap, HashSet};
 use nvar_formats::FileKind;
 
@@ -12,6 +12,7 @@ use super::plan::Plan;
 use super::store::{Content, Object};
 use crate::command::host::{self, Item, Source, Word};
 use crate::files::{as_path, as_word};
+use crate::files::{has_ending, library_file_names};
 use crate::mentions::Mentions;
 use crate::parallel::map_in_order;
 use crate::{ArgumentId, Command, DeviceLink, Doubt, Fault, Flavour, Input, InputError, LibrarySearch, Lost};
@@ -61,8 +62,8 @@ pub(super) fn list(simulator: &HipSimulator, command: &Command, plan: &Plan, lin
         .direct
         .iter()
         .filter_map(|input| if let Source::File(path) = &input.value { Some(path) } else { None });
-    let (system, store) = (simulator.system, &simulator.store);
-    for content in map_in_order(&Vec::from_iter(named), |path| store.get(system, path)) {
+    let (system, contents) = (simulator.system, &simulator.contents);
+    for content in map_in_order(&Vec::from_iter(named), |path| contents.get(path, || Content::read(system, path))) {
         if let Content::Absent(error) = &*content {
             link.add_fault(Fault::Unusable(error.clone()), None);
         }
@@ -284,15 +285,8 @@ impl Reader<'_> {
 impl HipSimulator<'_> {
     /// The first file that `-l<name>` could mean.
     pub(super) fn find(&self, name: &BStr, endings: &[&str], folders: &[PathBuf]) -> Option<PathBuf> {
-        let names = match name.strip_prefix(b":") {
-            Some(literal) => vec![literal.to_vec()],
-            None => endings.iter().map(|ending| [b"lib", &**name, b".", ending.as_bytes()].concat()).collect(),
-        };
+        let names = library_file_names(name, endings);
         let mut paths = folders.iter().flat_map(|folder| names.iter().map(|name| folder.join(as_path(name))));
         paths.find(|path| self.system.identity(path).is_ok())
     }
-}
-
-pub(super) fn has_ending(name: &[u8], endings: &[&str]) -> bool {
-    name.rsplit_once_str(".").is_some_and(|(_, own)| endings.iter().any(|ending| ending.as_bytes() == own))
 }

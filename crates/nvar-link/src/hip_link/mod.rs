@@ -25,21 +25,30 @@ pub(crate) use self::host_half::HostHalf;
 pub use self::inputs::Unreached;
 use self::plan::{Plan, Stop};
 pub use self::rules::Clang;
-use self::store::{Content, Store};
+use self::store::{Content, bitcode_libraries};
 use self::targets::Groups;
+use crate::by_path::ByPath;
 use crate::command::host::Plans;
 use crate::{Command, DeviceLink, Doubt, Fault, HostDoubt, InputError, Place, System, Toolchain, as_word};
 
 pub struct HipSimulator<'a> {
     system: &'a dyn System,
-    store: Store,
+    contents: ByPath<Content>,
+    /// By folder.
+    bitcode_libraries: ByPath<Vec<PathBuf>>,
     plans: Plans,
     asks_driver: bool,
 }
 
 impl<'a> HipSimulator<'a> {
     pub fn new(system: &'a dyn System) -> Self {
-        Self { system, store: Store::default(), plans: Plans::default(), asks_driver: true }
+        Self {
+            system,
+            contents: ByPath::new(),
+            bitcode_libraries: ByPath::new(),
+            plans: Plans::default(),
+            asks_driver: true,
+        }
     }
 
     /// For a command that stands for no particular driver.
@@ -116,12 +125,14 @@ impl<'a> HipSimulator<'a> {
     }
 
     fn bitcode_library(&self, link: &DeviceLink) -> Option<Place> {
-        let mut files = link.folders.iter().flat_map(|folder| self.store.bitcode_libraries(self.system, folder));
+        let in_folder =
+            |folder: &PathBuf| self.bitcode_libraries.get(folder, || bitcode_libraries(self.system, folder));
+        let mut files = link.folders.iter().flat_map(|folder| in_folder(folder).to_vec());
         let is_meant = |name: &[u8]| link.libraries.iter().any(|library| name.contains_str(&library.name));
         files.find(|path| is_meant(base_name(as_word(path)))).map(Place::file)
     }
 
     fn read(&self, path: &Path) -> Arc<Content> {
-        self.store.get(self.system, path)
+        self.contents.get(path, || Content::read(self.system, path))
     }
 }

@@ -2,10 +2,10 @@
 //! and trial commands use it.
 
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, OnceLock};
 
 use bstr::BString;
-use hashbrown::HashMap;
+
 use nvar_formats::archive::{Archive, base_name};
 use nvar_formats::bitcode::Bitcode;
 use nvar_formats::elf::Elf;
@@ -15,12 +15,6 @@ use nvar_formats::{Error, FileKind, GpuCode, GpuTarget, Platform};
 use crate::parallel::map_in_order;
 use crate::unit::is_foreign_elf;
 use crate::{AtPlace, Bytes, FileSystem, InputError, Place, archive_members, as_word};
-
-#[derive(Default)]
-pub(super) struct Store {
-    contents: Mutex<HashMap<PathBuf, Arc<Content>>>,
-    bitcode_libraries: Mutex<HashMap<PathBuf, Vec<PathBuf>>>,
-}
 
 pub(super) enum Content {
     Absent(InputError),
@@ -58,32 +52,18 @@ pub(super) enum Unread {
     Other(InputError),
 }
 
-impl Store {
-    pub(super) fn get(&self, files: &dyn FileSystem, path: &Path) -> Arc<Content> {
-        let known = || self.contents.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(content) = known().get(path) {
-            return Arc::clone(content);
-        }
-        let content = Arc::new(Content::read(files, path));
-        known().insert(path.to_owned(), Arc::clone(&content));
-        content
-    }
-
-    /// For a `-l`, the old driver first tries names such as `libbc-X-amdgcn-gfx90a.a` and `libX.bc`, and `libdevice/`.
-    pub(super) fn bitcode_libraries(&self, files: &dyn FileSystem, folder: &Path) -> Vec<PathBuf> {
-        let list = |folder: &Path| files.list(folder).into_iter().flatten().map(|entry| entry.path);
-        let is_bitcode = |path: &PathBuf| {
-            let name = base_name(as_word(path));
-            name.starts_with(b"libbc-") || name.ends_with(b".bc")
-        };
-        let find = || list(&folder.join("libdevice")).chain(list(folder).filter(is_bitcode)).collect();
-        let mut known = self.bitcode_libraries.lock().unwrap_or_else(PoisonError::into_inner);
-        known.entry(folder.to_owned()).or_insert_with(find).clone()
-    }
+/// For a `-l`, the old driver first tries names such as `libbc-X-amdgcn-gfx90a.a` and `libX.bc`, and `libdevice/`.
+pub(super) fn bitcode_libraries(files: &dyn FileSystem, folder: &Path) -> Vec<PathBuf> {
+    let list = |folder: &Path| files.list(folder).into_iter().flatten().map(|entry| entry.path);
+    let is_bitcode = |path: &PathBuf| {
+        let name = base_name(as_word(path));
+        name.starts_with(b"libbc-") || name.ends_with(b".bc")
+    };
+    list(&folder.join("libdevice")).chain(list(folder).filter(is_bitcode)).collect()
 }
 
 impl Content {
-    fn read(files: &dyn FileSystem, path: &Path) -> Self {
+    pub(super) fn read(files: &dyn FileSystem, path: &Path) -> Self {
         let place = Place::file(path);
         match files.read(path).at(&place) {
             Err(error) => Self::Absent(error),

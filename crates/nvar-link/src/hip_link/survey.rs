@@ -10,11 +10,13 @@ use nvar_formats::archive::base_name;
 use nvar_formats::bitcode::{Global, Strength};
 use nvar_formats::hip::{self, Container, TargetId};
 
-use super::inputs::{self, Inputs, has_ending};
+use super::inputs::{self, Inputs};
+use super::plan::Plan;
 use super::rules::NEWEST_TRIED;
 use super::store::{Content, Object};
 use super::{Clang, HipSimulator};
 use crate::command::host::{Sorted, Source};
+use crate::files::has_ending;
 use crate::{Command, DeviceLink, DeviceLinker, Symbol, System, Toolchain, as_word, folder_of};
 
 impl DeviceLinker for HipSimulator<'_> {
@@ -105,9 +107,8 @@ impl HipSimulator<'_> {
     }
 
     fn inputs_of(&self, command: &Command) -> Inputs {
-        let list = |plan: super::plan::Plan| {
-            inputs::list(self, command, &plan, &mut DeviceLink::new(Toolchain::Hip(plan.clang), None))
-        };
+        let list =
+            |plan: Plan| inputs::list(self, command, &plan, &mut DeviceLink::new(Toolchain::Hip(plan.clang), None));
         self.plan(command).map(list).unwrap_or_default()
     }
 }

@@ -13,10 +13,11 @@ use super::inputs::{Entry, Offered, flat};
 use super::table::{Loaded, Name, Need, Slot, Table};
 use super::verdict::Users;
 use super::{Flavour, HostLink, needs};
+use crate::host::unbound_symbols;
 use crate::launch::{self, Output};
 use crate::loader::{Loader, Scope, Site, expand_folder};
 use crate::modules::HeldModules;
-use crate::{InputError, folder_of, host, supplied};
+use crate::{InputError, folder_of, supplied};
 
 pub(super) fn foresee(
     table: &Table,
@@ -60,7 +61,7 @@ pub(super) fn foresee(
     let slots: &IndexMap<Name, _> = &table.slots;
     let is_exported =
         |text: &[u8]| slots.get(&Name::plain(text)).is_some_and(|slot| exports.is_exported(Name::plain(text), slot));
-    link.deferred.extend(host::unbound(&scope, |name| is_exported(name) || !matters(name))?);
+    link.deferred.extend(unbound_symbols(&scope, |name| is_exported(name) || !matters(name))?);
 
     let looks_up = |text: &[u8]| {
         slots.get(&Name::plain(text)).is_some_and(|slot| match slot.is_own() {

@@ -10,6 +10,7 @@ use nvar_formats::script::StubCommand;
 use super::store::{Content, Library, Members, Object};
 use super::{Flavour, HostDoubt, HostFault, HostLink, Job, Obstacle};
 use crate::command::host::{Item, Mode, Source};
+use crate::files::library_file_names;
 use crate::files::{as_path, as_word};
 use crate::mentions::Mentions;
 use crate::{ArgumentId, Input, InputError, Place, folder_of};
@@ -140,13 +141,8 @@ impl<'a> Reader<'_, 'a> {
 
     /// The file, and its name within its folder.
     fn search(&self, name: &BStr, mode: Mode) -> Result<(PathBuf, BString), HostFault> {
-        let spelled = |ending: &str| BString::from([b"lib", &**name, ending.as_bytes()].concat());
         let only_archives = mode.only_archives || self.job.flavour == Flavour::Gold && self.job.request.is_static;
-        let names = match name.strip_prefix(b":") {
-            Some(literal) => vec![literal.into()],
-            None if only_archives => vec![spelled(".a")],
-            None => vec![spelled(".so"), spelled(".a")],
-        };
+        let names = library_file_names(name, if only_archives { &["a"] } else { &["so", "a"] });
         let candidates =
             self.job.folders.iter().flat_map(|folder| names.iter().map(|name| (folder.join(as_path(name)), name)));
         let mut found = candidates.filter(|(path, _)| self.is_candidate(path)).map(|(path, name)| (path, name.clone()));

@@ -10,6 +10,7 @@ use super::exports::{Exports, Scripts};
 use super::inputs::{self, Entry, flat};
 use super::rules::Rules;
 use super::store::Store;
+use super::table::Table;
 use super::verdict::{self, Verdict};
 use super::{Flavour, HostDoubt, HostFault, HostLink, aftermath, needs, own_symbols, selection, stand_in};
 use crate::command::Environment;
@@ -54,18 +55,10 @@ impl Job<'_, '_> {
         let mut link = HostLink::default();
         let entries = inputs::list(self, &mut link);
         let scripts = Scripts::read(self).map_err(|obstacle| link.add(obstacle));
-        // Only gold goes on without a file, and GNU ld has met duplicates by the time that it meets an archive without
-        // an index. Without a library, undefined symbols would be noise.
-        let goes_on = |fault: &HostFault| match self.flavour {
-            Flavour::Gold => !matches!(fault, HostFault::NoLibrary { .. }),
-            Flavour::Gnu => matches!(fault, HostFault::NoIndex(_) | HostFault::SharedInStaticLink(_)),
-            Flavour::Lld | Flavour::Mold => false,
-        };
         let stops_early =
             self.flavour == Flavour::Gnu && link.faults.iter().any(|fault| matches!(fault, HostFault::NoIndex(_)));
-        let (Ok(scripts), true) = (scripts, link.faults.iter().all(goes_on) && link.doubts.is_empty()) else {
-            return link;
-        };
+        let goes_on = link.faults.iter().all(|fault| self.goes_on_after(fault)) && link.doubts.is_empty();
+        let (Ok(scripts), true) = (scripts, goes_on) else { return link };
 
         let mut table = selection::select(self, &entries, &mut link);
         std::mem::take(&mut table.obstacles).into_iter().for_each(|obstacle| link.add(obstacle));
@@ -91,16 +84,7 @@ impl Job<'_, '_> {
         }
         link.undefined = needs::describe(&table, &undefined);
         if link.fails() {
-            let units = table
-                .objects
-                .iter()
-                .filter(|taken| taken.object.code.intermediate.is_some())
-                .map(|taken| &taken.object.unit);
-            link.first_intermediate = units.clone().next().map(|unit| unit.place.clone());
-            link.hidden_by_lto =
-                units.filter(|unit| has_hidden_module(&unit.bytes)).map(|unit| unit.place.clone()).collect();
-            let indirect = table.libraries.iter().filter(|loaded| loaded.is_indirect);
-            link.indirect = indirect.map(|loaded| loaded.offered.library.path().to_owned()).collect();
+            note_suspects(&table, &mut link);
         } else if self.request.kind != OutputKind::Object && self.stands_in {
             link.stand_in = stand_in::write(&table, &exports, &entries, &imports);
         } else if self.request.kind != OutputKind::Object {
@@ -109,6 +93,16 @@ impl Job<'_, '_> {
         }
         link.passed_over = needs::passed_over(&table, &entries, link.undefined.iter().chain(&link.deferred));
         link
+    }
+
+    /// Only gold goes on without a file, and GNU ld has met duplicates by the time that it meets an archive without
+    /// an index. Without a library, undefined symbols would be noise.
+    fn goes_on_after(&self, fault: &HostFault) -> bool {
+        match self.flavour {
+            Flavour::Gold => !matches!(fault, HostFault::NoLibrary { .. }),
+            Flavour::Gnu => matches!(fault, HostFault::NoIndex(_) | HostFault::SharedInStaticLink(_)),
+            Flavour::Lld | Flavour::Mold => false,
+        }
     }
 
     pub(super) fn checks_objects(&self) -> bool {
@@ -144,4 +138,14 @@ impl Job<'_, '_> {
 fn library_names<'e>(entries: &'e [Entry]) -> HashSet<&'e [u8]> {
     let name = |entry: &'e Entry| if let Entry::Library(offered) = entry { Some(&offered.name[..]) } else { None };
     flat(entries).into_iter().filter_map(name).collect()
+}
+
+/// What may be behind a failure: intermediate code, and the libraries that are not on the line.
+fn note_suspects(table: &Table, link: &mut HostLink) {
+    let objects = table.objects.iter().map(|taken| &taken.object);
+    let units = objects.filter(|object| object.code.intermediate.is_some()).map(|object| &object.unit);
+    link.first_intermediate = units.clone().next().map(|unit| unit.place.clone());
+    link.hidden_by_lto = units.filter(|unit| has_hidden_module(&unit.bytes)).map(|unit| unit.place.clone()).collect();
+    let indirect = table.libraries.iter().filter(|loaded| loaded.is_indirect);
+    link.indirect = indirect.map(|loaded| loaded.offered.library.path().to_owned()).collect();
 }

@@ -29,7 +29,7 @@ impl Flavour {
         }
     }
 
-    fn named_by(program: &[u8]) -> Option<Self> {
+    pub(crate) fn named_by(program: &[u8]) -> Option<Self> {
         base_name(program).rsplit(|byte| b".-".contains(byte)).find_map(|part| match part {
             b"bfd" => Some(Self::Gnu),
             b"gold" => Some(Self::Gold),

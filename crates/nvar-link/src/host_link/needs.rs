@@ -9,7 +9,8 @@ use super::inputs::{Entry, flat};
 use super::table::{Name, Slot, Table};
 use super::verdict::{User, Users};
 use super::{Flavour, PassedOver, Reason};
-use crate::{HostNeed, Place, Reference, Symbol, host};
+use crate::host::functions_using;
+use crate::{HostNeed, Place, Reference, Symbol};
 
 pub(super) fn describe(table: &Table, open: &Users) -> Vec<HostNeed> {
     let mut references: IndexMap<usize, Vec<Reference>> = open.keys().map(|&position| (position, Vec::new())).collect();
@@ -42,7 +43,7 @@ pub(super) fn describe(table: &Table, open: &Users) -> Vec<HostNeed> {
             positions.iter().filter_map(|position| Some((*spellings.get(position)?, *position))).collect();
         // The object was read in full when it was taken.
         for (spelling, from) in
-            host::users(&taken.object.unit, &Vec::from_iter(by_spelling.keys().copied())).unwrap_or_default()
+            functions_using(&taken.object.unit, &Vec::from_iter(by_spelling.keys().copied())).unwrap_or_default()
         {
             references[&by_spelling[spelling]].push(Reference { place: taken.object.unit.place.clone(), from });
         }

@@ -50,6 +50,10 @@ pub struct Hardware {
 
 impl Hardware {
     pub const UNKNOWN: &Self = &Self { gpus: Vec::new(), amd_gpus: Vec::new(), driver: None, wants_coverage: false };
+
+    fn lists_amd_gpus(&self) -> bool {
+        self.wants_coverage && self.gpus.is_empty() && self.amd_gpus.is_empty()
+    }
 }
 
 /// A process whose constructors have run.

@@ -5,6 +5,7 @@ use hashbrown::{HashMap, HashSet};
 use indexmap::{IndexMap, IndexSet};
 use nvar_formats::cuda::{self, DeviceSymbol, Linkage, MemorySpace};
 
+use super::code::defined_names;
 use super::{Harm, LaunchFault, Started, Trouble};
 use crate::parallel::map_in_order;
 use crate::{Symbol, supplied};
@@ -44,7 +45,7 @@ impl Started<'_, '_> {
             // Two modules may well have a variable each of one name, and the compiler's own tables never change.
             let mut seen = HashSet::new();
             let repeated = own().filter(|module| !seen.insert(&module.id)).filter_map(|module| module.sample());
-            let of_repeated: HashSet<_> = repeated.flat_map(super::code::defined_names).collect();
+            let of_repeated: HashSet<_> = repeated.flat_map(defined_names).collect();
             let units: IndexMap<_, _> = own().map(|module| (&module.unit.place, module.unit)).collect();
             variables.retain(|&(name, is_weak)| {
                 (is_weak || of_repeated.contains(name))

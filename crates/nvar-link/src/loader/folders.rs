@@ -10,7 +10,7 @@ use crate::files::as_path;
 
 /// Expands one element of a search path. An empty one is the working folder.
 /// `$LIB` and `$PLATFORM` are built into the loader, so each likely value is given.
-pub(crate) fn expand(element: &[u8], origin: &Path, machine: Machine) -> Vec<PathBuf> {
+pub(crate) fn expand_folder(element: &[u8], origin: &Path, machine: Machine) -> Vec<PathBuf> {
     let multiarch = format!("lib/{machine}-linux-gnu");
     let platform = machine.to_string();
     let variables: [(&str, &[&[u8]]); 3] = [

@@ -16,7 +16,7 @@ use nvar_formats::elf::{Dynamic, Elf};
 use nvar_formats::{Error, FileKind, LoaderCache, Machine};
 
 pub(crate) use self::binding::{Scope, missing_versions, satisfies};
-pub(crate) use self::folders::expand as expand_folder;
+pub(crate) use self::folders::expand_folder;
 use self::order::Opening;
 pub(crate) use self::order::Order;
 pub use self::site::Site;
@@ -209,7 +209,7 @@ impl<'a> Loader<'a> {
         let (user, machine) = (user.map(|user| &process.binaries[user]), process.machine);
         if name.contains(&b'/') {
             let (name, origin) = (self.site.rooted(as_path(name)), user.map_or(Path::new("."), |user| &user.origin));
-            return Box::new(folders::expand(as_word(&name), origin, machine).into_iter());
+            return Box::new(expand_folder(as_word(&name), origin, machine).into_iter());
         }
         let file = as_path(name);
         let may_use_system = !user.is_some_and(|user| user.skips_system_folders);
@@ -298,7 +298,7 @@ impl<'a> Loader<'a> {
     fn folders(&self, list: &[u8], origin: &Path, machine: Machine) -> Vec<PathBuf> {
         let elements = list.split_str(":").filter(|_| !list.is_empty());
         elements
-            .flat_map(|element| folders::expand(as_word(&self.site.rooted(as_path(element))), origin, machine))
+            .flat_map(|element| expand_folder(as_word(&self.site.rooted(as_path(element))), origin, machine))
             .map(|folder| folders::tidy(self.files, folder))
             .collect()
     }

@@ -20,6 +20,8 @@ use nvar_formats::Machine;
 use nvar_formats::cuda::{CudaVersion, ImageKind, Target};
 
 use self::host_lists::HostUse;
+use self::store::Object;
+use crate::by_path::ByPath;
 use crate::images::MOST_TARGETS;
 
 use self::limits::Excess;
@@ -27,7 +29,7 @@ use self::registration::Covered;
 pub use self::rules::{Release, VersionSource};
 pub(crate) use self::rules::{Rules, TRIED};
 use self::run::Job;
-use self::store::{Content, Store};
+use self::store::Content;
 use crate::command::{Product, Toolkit};
 use crate::device_link::{
     Clash, ClashKind, DeviceLink, Doubt, Fault, Input, Kept, LibrarySearch, Lost, RegisteredModule, Share, Warning,
@@ -39,7 +41,7 @@ const GPU_DEVICE: &str = "/dev/nvidiactl";
 
 pub struct Simulator<'a> {
     system: &'a dyn System,
-    store: Store,
+    contents: ByPath<Content>,
     toolkit: Toolkit,
     release: Release,
     /// What `-l` accepts archives for.
@@ -69,7 +71,7 @@ impl<'a> Simulator<'a> {
     fn without_toolkit(system: &'a dyn System, command: &Command) -> Self {
         let mut simulator = Self {
             system,
-            store: Store::default(),
+            contents: ByPath::new(),
             toolkit: Toolkit::default(),
             release: Release::new(None),
             machine: None,
@@ -146,7 +148,7 @@ impl<'a> Simulator<'a> {
         }
         // With only virtual targets nothing is linked, and only PTX counts as an image. The first ends `-Werror`.
         if let Some(target) = first_virtual.filter(|_| real.is_empty()) {
-            let has_ptx = |object: &store::Object| {
+            let has_ptx = |object: &Object| {
                 object.labels().any(|(kind, own)| kind == ImageKind::Ptx && own.number <= target.number)
             };
             for object in
@@ -192,7 +194,7 @@ impl<'a> Simulator<'a> {
     }
 
     fn read(&self, path: &Path) -> Arc<Content> {
-        self.store.get(self.system, path)
+        self.contents.get(path, || Content::read(self.system, path))
     }
 }
 

@@ -1,11 +1,11 @@
 //! Input files as nvlink sees them. Each is read once, and each image decoded once, however many
 //! targets and trial commands use it.
 
-use std::path::{Path, PathBuf};
-use std::sync::{Arc, LazyLock, Mutex, OnceLock, PoisonError};
+use std::path::Path;
+use std::sync::{Arc, LazyLock, OnceLock};
 
 use bstr::{BString, ByteSlice, Finder};
-use hashbrown::HashMap;
+
 use nvar_formats::archive::{Archive, Storage};
 use nvar_formats::cuda::{self, DeviceCode, ImageKind, ModuleId, Target};
 use nvar_formats::elf::Elf;
@@ -18,9 +18,6 @@ use crate::images::{self, Label};
 use crate::modules::has_hidden_module;
 use crate::parallel::map_in_order;
 use crate::{AtPlace, Bytes, FileSystem, InputError, Place};
-
-#[derive(Default)]
-pub(super) struct Store(Mutex<HashMap<PathBuf, Arc<Content>>>);
 
 pub(super) enum Content {
     Unreadable(InputError),
@@ -77,20 +74,8 @@ pub(super) struct StoredImage {
     code: OnceLock<Result<Option<DeviceCode>, InputError>>,
 }
 
-impl Store {
-    pub(super) fn get(&self, files: &dyn FileSystem, path: &Path) -> Arc<Content> {
-        let known = || self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(content) = known().get(path) {
-            return Arc::clone(content);
-        }
-        let content = Arc::new(Content::read(files, path));
-        known().insert(path.to_owned(), Arc::clone(&content));
-        content
-    }
-}
-
 impl Content {
-    fn read(files: &dyn FileSystem, path: &Path) -> Self {
+    pub(super) fn read(files: &dyn FileSystem, path: &Path) -> Self {
         let place = Place::file(path);
         let bytes = match files.read(path).at(&place) {
             Ok(bytes) => bytes,

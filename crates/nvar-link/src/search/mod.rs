@@ -15,7 +15,7 @@ use nvar_formats::{GpuCode, GpuTarget, Machine};
 pub use self::folders::{Area, SearchPath};
 use self::scan::{InFile, Wanted, source_key};
 use crate::parallel::map_in_order;
-use crate::{FileSystem, InputError, Loss, Outcome, Place, Role, Symbol};
+use crate::{FileSystem, InputError, Outcome, Place, Role, Symbol, Unseen};
 
 /// All lists are in search order, with the files of the outcomes themselves first.
 #[derive(Default)]
@@ -97,7 +97,7 @@ pub struct DeviceDefinition {
     pub targets: Vec<GpuTarget>,
     /// Those of the wanted targets that it serves.
     pub serves: Vec<GpuTarget>,
-    pub loss: Option<Loss>,
+    pub unseen: Option<Unseen>,
 }
 
 /// The images of a module that a device link would take for these of the wanted targets, and that export alike.

@@ -15,7 +15,7 @@ use crate::loader::satisfies;
 use crate::modules::HeldModules;
 use crate::nvlink::Rules;
 use crate::unit::{Unit, is_foreign_elf};
-use crate::{AtPlace, FileSystem, InputError, Loss, Outcome, Place, Symbol};
+use crate::{AtPlace, FileSystem, InputError, Outcome, Place, Symbol, Unseen};
 
 #[derive(Default)]
 pub(super) struct Wanted {
@@ -85,7 +85,7 @@ impl Wanted {
             }
             if !self.device.is_empty() {
                 for mut module in Module::all_of(&unit)?.0 {
-                    module.loss.take_if(|loss| *loss == Loss::Offloaded && self.takes_offloaded_cuda);
+                    module.unseen.take_if(|unseen| *unseen == Unseen::Offloaded && self.takes_offloaded_cuda);
                     self.scan_module(&module, &source, is_input, &mut found)?;
                 }
             }
@@ -179,7 +179,7 @@ impl Wanted {
             let symbols = all.iter().filter(|symbol| symbol.linkage == Linkage::Exported);
             let names = || symbols.clone().map(|symbol| &symbol.name[..]);
             match exported.last_mut() {
-                _ if !is_serving || module.loss.is_some() => {}
+                _ if !is_serving || module.unseen.is_some() => {}
                 Some((last, own)) if names().eq(own.iter().map(Symbol::as_bytes)) => {
                     last.serves.extend(served_by(image))
                 }
@@ -194,7 +194,7 @@ impl Wanted {
                     source: source.clone(),
                     targets: Vec::new(),
                     serves: Vec::new(),
-                    loss: module.loss.clone(),
+                    unseen: module.unseen.clone(),
                 };
                 let definition = definitions.entry(symbol.clone()).or_insert_with(new);
                 definition.targets.push(targets[image]);

@@ -8,46 +8,32 @@ use std::collections::BTreeSet;
 
 use indexmap::IndexSet;
 use nvar_formats::{GpuCode, Platform};
-use nvar_link::{DeviceDefinition, DeviceLink, DeviceNeed, HostDefinition, Kept, Loss, Lost, Place, Stage, Unreached};
+use nvar_link::{
+    DeviceDefinition, DeviceLink, DeviceNeed, HostDefinition, Kept, Lost, Place, Stage, Unreached, Unseen,
+};
 
 use super::{Context, hip_link, silent_loss};
 use crate::providers::{choose, prefer};
-use crate::wording::{file_name, list, rdc_flag, shell_word, target_flags, users};
+use crate::wording::{file_name, list, rdc_flag, target_flags, users};
 use crate::{Change, Code, Finding, Subject, demangle};
 
 /// Whether a definition accounts for a need, and the finding that results.
-type Cause<'a> = (
-    fn(&Context, &DeviceNeed, &DeviceDefinition) -> bool,
-    fn(&Context<'a>, &DeviceDefinition, &[&DeviceNeed]) -> Finding,
-);
+type Cause =
+    (fn(&Context, &DeviceNeed, &DeviceDefinition) -> bool, fn(&Context, &DeviceDefinition, &[&DeviceNeed]) -> Finding);
+
+/// A fault in an input goes before any other file, which would only bring a second definition.
+const CAUSES: [Cause; 8] = [
+    (|context, _, found| why_unreached(context, found).is_some(), unreached),
+    (|context, _, found| linked_before(context, found).is_some(), already_linked),
+    (|context, need, found| is_input(context, need, found) && found.unseen.is_none(), for_other_targets),
+    (|context, need, found| is_input(context, need, found) && !found.source.role.is_linked(), unseen_by_nvlink),
+    (|_, need, found| found.unseen.is_none() && serves(need, found), left_off::explain),
+    (|_, need, found| found.unseen.is_none() && shares_platform(need, found), for_other_targets),
+    (|_, need, found| shares_platform(need, found), unseen_by_nvlink),
+    (|_, _, _| true, for_other_platform),
+];
 
 pub(super) fn explain<'a>(context: &Context<'a>, mut needs: Vec<&'a DeviceNeed>) -> Vec<Finding> {
-    // A fault in an input goes before any other file, which would only bring a second definition.
-    let causes: [Cause; 8] = [
-        (|context, _, found| why_unreached(context, found).is_some(), unreached),
-        (|context, _, found| linked_before(context, found).is_some(), already_linked),
-        (
-            |context, need, found| {
-                found.source.is_part_of(context.outcome) && found.loss.is_none() && shares_platform(need, found)
-            },
-            for_other_targets,
-        ),
-        (
-            |context, need, found| {
-                found.source.is_part_of(context.outcome)
-                    && !found.source.role.is_linked()
-                    && shares_platform(need, found)
-            },
-            unseen_by_nvlink,
-        ),
-        (
-            |_, need, found| found.loss.is_none() && need.targets.iter().all(|target| found.serves.contains(target)),
-            left_off::explain,
-        ),
-        (|_, need, found| found.loss.is_none() && shares_platform(need, found), for_other_targets),
-        (|_, need, found| shares_platform(need, found), unseen_by_nvlink),
-        (|_, _, _| true, for_other_platform),
-    ];
     let mut findings = Vec::new();
     findings.extend(device_runtime::explain(context, &mut needs));
     let hides_its_code = |found: &&HostDefinition| {
@@ -55,7 +41,7 @@ pub(super) fn explain<'a>(context: &Context<'a>, mut needs: Vec<&'a DeviceNeed>)
         is_uncooperative && found.source.is_part_of(context.outcome) && !found.source.role.is_linked()
     };
     findings.extend(explain_host_definitions(context, &mut needs, hides_its_code));
-    for (applies, describe) in causes {
+    for (applies, describe) in CAUSES {
         let choice = choose(needs, |need| {
             let mut offers: Vec<_> = definitions(context, need).filter(|found| applies(context, need, found)).collect();
             // The file that the corrected command takes, and else the one that this command meant to.
@@ -84,6 +70,14 @@ pub(super) fn explain<'a>(context: &Context<'a>, mut needs: Vec<&'a DeviceNeed>)
         findings.push(left_off::with_fruitless_libraries(context, finding).fix(add));
     }
     findings
+}
+
+fn is_input(context: &Context, need: &DeviceNeed, found: &DeviceDefinition) -> bool {
+    found.source.is_part_of(context.outcome) && shares_platform(need, found)
+}
+
+fn serves(need: &DeviceNeed, found: &DeviceDefinition) -> bool {
+    need.targets.iter().all(|target| found.serves.contains(target))
 }
 
 fn platform(need: &DeviceNeed) -> Platform {
@@ -148,7 +142,7 @@ fn linked_before<'a>(context: &Context<'a>, found: &DeviceDefinition) -> Option<
 
 fn already_linked(context: &Context, found: &DeviceDefinition, needs: &[&DeviceNeed]) -> Finding {
     let by = list(linked_before(context, found));
-    let cause = format!("nvlink leaves out {}, since {by} is already a device link of it", found.source.place);
+    let cause = silent_loss::already_linked(&found.source.place, &by);
     finding(context, cause, needs)
         .fix(format!("keep {by} out of this link and the host link: one device link must cover both modules"))
 }
@@ -171,21 +165,18 @@ fn for_other_targets(context: &Context, found: &DeviceDefinition, needs: &[&Devi
 
 fn unseen_by_nvlink(context: &Context, found: &DeviceDefinition, needs: &[&DeviceNeed]) -> Finding {
     let place = &found.source.place;
-    let (cause, fix) = match &found.loss {
-        Some(Loss::Merged) => (
+    let (cause, fix) = match &found.unseen {
+        Some(Unseen::Merged) => (
             format!("nvlink takes only the first module of {place}, which `ld -r` made"),
-            "give the device link the original objects, or an archive of them".to_owned(),
+            silent_loss::LINK_ORIGINALS.to_owned(),
         ),
-        Some(Loss::NoWrapper) => (
-            format!("nvlink passes over {place}, which has lost its .nvFatBinSegment section"),
-            "extract it again from the original object, with nvar extract".to_owned(),
-        ),
-        Some(Loss::AfterForeignMember(member)) => (
+        Some(Unseen::NoWrapper) => silent_loss::without_wrapper(place),
+        Some(Unseen::AfterForeignMember(member)) => (
             format!("nvlink stops reading {} at member {member}, which is not ELF", place.file.display()),
-            format!("take it out: nvar ar d {} {}", shell_word(place.file.display()), shell_word(member)),
+            silent_loss::take_out(&place.file, member),
         ),
-        Some(Loss::Offloaded) => (silent_loss::offloaded(place), silent_loss::LINK_OFFLOADED.to_owned()),
-        Some(Loss::InLinkedFile) | None => (
+        Some(Unseen::Offloaded) => silent_loss::offloaded(place),
+        Some(Unseen::InLinkedFile) | None => (
             format!(
                 "only {} has the device code, and a device link cannot read a shared library",
                 file_name(&place.file)

@@ -2,13 +2,12 @@
 
 use nvar_link::HostDoubt;
 
-use super::plain;
 use crate::wording::{self, gibibytes, list};
 use crate::{Code, Finding, demangle};
 
 pub(super) fn describe(doubt: &HostDoubt) -> Finding {
-    let unmodelled = |cause| plain(Code::UnmodelledCommand, cause);
-    let undecided = |cause| plain(Code::UndecidedLink, cause);
+    let unmodelled = |cause| Finding::of_host_link(Code::UnmodelledCommand, cause);
+    let undecided = |cause| Finding::of_host_link(Code::UndecidedLink, cause);
     match doubt {
         HostDoubt::Option(option) => unmodelled(wording::unknown_option(option)),
         HostDoubt::Source(path) => unmodelled(wording::compiles_first(path)),

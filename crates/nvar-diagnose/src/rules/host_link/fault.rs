@@ -7,7 +7,7 @@ use indexmap::IndexMap;
 use nvar_formats::Addressing;
 use nvar_link::{HostFault, HostLink, OutputKind, Place, Reference, Remedy, Share, Stage, Symbol};
 
-use super::{Context, plain};
+use super::Context;
 use crate::providers::files_for_flag;
 use crate::wording::{SEE_THROUGH_HOST_LTO, file_name, folder, gibibytes, list, shell_word};
 use crate::{Change, Code, Finding, Subject, demangle};
@@ -26,39 +26,48 @@ pub(super) fn explain(context: &Context, link: &HostLink) -> Vec<Finding> {
             HostFault::NotPositionIndependent { place, symbol, addressing } => {
                 fixed_in_place.push((place, symbol, *addressing))
             }
-            HostFault::Rejected(cause) => findings.push(plain(Code::RejectedCommand, cause.clone())),
+            HostFault::Rejected(cause) => findings.push(Finding::of_host_link(Code::RejectedCommand, cause.clone())),
             HostFault::NoLibrary { name, only_archives } => {
                 findings.push(no_library(context, link, name.as_ref(), *only_archives))
             }
             HostFault::Unusable(error) => {
-                findings.push(plain(Code::UnusableInput, format!("the linker cannot use {error}")))
+                findings.push(Finding::of_host_link(Code::UnusableInput, format!("the linker cannot use {error}")))
             }
             HostFault::NoIndex(archive) => findings.push(
-                plain(Code::UnusableInput, format!("{} has no index of its symbols", archive.display()))
-                    .fix(format!("write one: nvar ranlib {}", shell_word(archive.display()))),
+                Finding::of_host_link(
+                    Code::UnusableInput,
+                    format!("{} has no index of its symbols", archive.display()),
+                )
+                .fix(format!("write one: nvar ranlib {}", shell_word(archive.display()))),
             ),
             HostFault::SharedInStaticLink(library) => shared.push(file_name(library)),
             HostFault::TooLarge(sizes) => findings.push(too_large(sizes)),
             HostFault::LtoModules(places) => findings.push(
-                plain(Code::HostLto, format!("host LTO joins the device code of {}, and fails", list(places)))
-                    .note("the assembler will say that symbol `fatbinData' is already defined")
-                    .fix(SEE_THROUGH_HOST_LTO),
+                Finding::of_host_link(
+                    Code::HostLto,
+                    format!("host LTO joins the device code of {}, and fails", list(places)),
+                )
+                .note("the assembler will say that symbol `fatbinData' is already defined")
+                .fix(SEE_THROUGH_HOST_LTO),
             ),
             HostFault::UndefinedExport { symbol, script } => findings.push(
-                plain(
+                Finding::of_host_link(
                     Code::VersionScript,
                     format!("{} names {}, which no object defines", script.display(), demangle(symbol)),
                 )
                 .fix("take it out of the script, or link the object that defines it"),
             ),
             HostFault::UndefinedVersion { symbol, place } => findings.push(
-                plain(Code::VersionScript, format!("{place} defines {symbol}, and no version script has that version"))
-                    .fix("add -Wl,--version-script=FILE, with a node of that name"),
+                Finding::of_host_link(
+                    Code::VersionScript,
+                    format!("{place} defines {symbol}, and no version script has that version"),
+                )
+                .fix("add -Wl,--version-script=FILE, with a node of that name"),
             ),
         }
     }
     findings.extend((!shared.is_empty()).then(|| {
-        plain(Code::UnusableInput, format!("a static link cannot take {}", list(shared)))
+        Finding::of_host_link(Code::UnusableInput, format!("a static link cannot take {}", list(shared)))
             .fix("link archives in their place; after -static, leave out -Bdynamic")
     }));
     findings.extend(duplicates.into_iter().map(|(places, symbols)| duplicate(places, &symbols)));
@@ -157,7 +166,7 @@ fn not_position_independent(link: &HostLink, objects: &[(&Place, &Option<Symbol>
     let is_device_link =
         |symbol: &Option<Symbol>| symbol.as_ref().is_some_and(|symbol| symbol.as_module_symbol().is_some());
     let cause = format!("the code of {} cannot go into {output}", list(objects.iter().map(|(place, ..)| place)));
-    let finding = plain(Code::NotPositionIndependent, cause)
+    let finding = Finding::of_host_link(Code::NotPositionIndependent, cause)
         .notes(objects.iter().take(4).map(subject))
         .changing(Change::CompilePositionIndependent(objects.iter().map(|(place, ..)| place.file.clone()).collect()));
     if objects.iter().any(|(_, symbol, _)| is_device_link(symbol)) {

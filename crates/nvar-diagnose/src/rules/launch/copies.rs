@@ -2,20 +2,24 @@
 
 use nvar_link::{LinkName, Remedies, Repeats, Symbol};
 
-use super::{plain, remedy};
+use super::remedy;
 use crate::wording::{file_name, list, module_names};
 use crate::{Code, Finding, demangle};
 
 pub(super) fn surplus(repeats: &Repeats, remedies: &Remedies) -> Finding {
-    let finding =
-        plain(Code::ModuleCopies, format!("{}, which counts the first calls and ignores the rest", all_call(repeats)));
+    let finding = Finding::of_launch(
+        Code::ModuleCopies,
+        format!("{}, which counts the first calls and ignores the rest", all_call(repeats)),
+    );
     remedy::add(finding, remedies)
 }
 
 pub(super) fn overflow(repeats: &Repeats, remedies: &Remedies) -> Finding {
-    let finding =
-        plain(Code::RegistrationOverflow, format!("{}, which then writes past its tables", all_call(repeats)))
-            .note("three calls too many crash the process as it loads, unless the device link was compiled with -O");
+    let finding = Finding::of_launch(
+        Code::RegistrationOverflow,
+        format!("{}, which then writes past its tables", all_call(repeats)),
+    )
+    .note("three calls too many crash the process as it loads, unless the device link was compiled with -O");
     remedy::add(finding, remedies)
 }
 
@@ -26,7 +30,7 @@ fn all_call(Repeats { link, modules, callers }: &Repeats) -> String {
 
 pub(super) fn variables(links: &[LinkName], variables: &[Symbol]) -> Finding {
     let links = list(links.iter().map(|link| &link.place));
-    plain(Code::DeviceVariableCopies, format!("the device links in {links} each have their own {}", list(variables.iter().map(demangle))))
+    Finding::of_launch(Code::DeviceVariableCopies, format!("the device links in {links} each have their own {}", list(variables.iter().map(demangle))))
         .note("what the kernels of one link write there, those of another do not see")
         .fix(format!("if they are meant to share, keep each module in one binary, and make one final device link in place of those in {links}"))
 }

@@ -2,7 +2,6 @@
 
 use nvar_link::LaunchDoubt;
 
-use super::plain;
 use crate::wording::{kind_of_code, module_name};
 use crate::{Code, Finding};
 
@@ -34,5 +33,5 @@ pub(crate) fn describe(doubt: &LaunchDoubt) -> Finding {
             module_name(module)
         ),
     };
-    plain(Code::UndecidedLaunch, cause)
+    Finding::of_launch(Code::UndecidedLaunch, cause)
 }

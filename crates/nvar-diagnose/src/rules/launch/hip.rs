@@ -4,7 +4,6 @@ use nvar_formats::Platform;
 use nvar_formats::hip::TargetId;
 use nvar_link::{Harm, HipFault, Place};
 
-use super::plain;
 use crate::wording::{list, target_flags};
 use crate::{Code, Finding};
 
@@ -12,7 +11,7 @@ pub(super) fn explain(place: &Place, gpus: &[TargetId], fault: &HipFault, harm: 
     let wanted = list(gpus);
     let compile =
         |targets: &[TargetId]| format!("compile and link the sources of {place} with {} too", target_flags(targets));
-    let no_image = |cause| plain(Code::NoKernelImage, cause);
+    let no_image = |cause| Finding::of_launch(Code::NoKernelImage, cause);
     let special = (harm == Harm::Possible)
         .then(|| "that is sound if the program launches these kernels on other GPUs alone".to_owned());
     match fault {
@@ -30,7 +29,7 @@ pub(super) fn explain(place: &Place, gpus: &[TargetId], fault: &HipFault, harm: 
             .note("a device link passes over the objects that were not compiled for its target, and goes on")
             .notes(special)
             .fix(format!("compile its objects with {} too", target_flags([own]))),
-        HipFault::NeverLinked => plain(
+        HipFault::NeverLinked => Finding::of_launch(
             Code::MissingDeviceLink,
             format!("no HIP device link covers {place}, so none of its kernels will launch"),
         )
@@ -40,5 +39,8 @@ pub(super) fn explain(place: &Place, gpus: &[TargetId], fault: &HipFault, harm: 
 
 pub(super) fn other_platform(present: Platform) -> Finding {
     let named = if present == Platform::Cuda { "AMD's" } else { "NVIDIA's" };
-    plain(Code::NoKernelImage, format!("all the GPU code is {present} code, and the GPUs that were named are {named}"))
+    Finding::of_launch(
+        Code::NoKernelImage,
+        format!("all the GPU code is {present} code, and the GPUs that were named are {named}"),
+    )
 }

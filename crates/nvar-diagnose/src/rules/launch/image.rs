@@ -3,7 +3,6 @@
 use nvar_formats::cuda::{CudaVersion, Target};
 use nvar_link::{Harm, ImageFault, Place, Trouble};
 
-use super::plain;
 use crate::wording::{list, module_name, module_names, target_flags};
 use crate::{Change, Code, Finding, demangle};
 
@@ -23,7 +22,7 @@ pub(super) fn explain(place: &Place, is_link: bool, gpus: &[Target], fault: &Ima
     let files =
         || [place].into_iter().chain(trouble.affected.iter().map(|each| &each.place)).map(|place| place.file.clone());
     let change = || Change::CompileFor(files().collect(), gpus.iter().map(|&gpu| gpu.into()).collect());
-    let no_image = |cause| plain(Code::NoKernelImage, cause).changing(change());
+    let no_image = |cause| Finding::of_launch(Code::NoKernelImage, cause).changing(change());
     match fault {
         ImageFault::NoCode { cubins } => {
             let present =
@@ -59,13 +58,15 @@ pub(super) fn explain(place: &Place, is_link: bool, gpus: &[Target], fault: &Ima
             let cause = format!(
                 "{subject} has no cubin for {wanted}, and a driver for CUDA {driver} cannot make one from code of CUDA {needed}"
             );
-            plain(Code::DriverTooOld, cause).fix(all).fix(format!("use a driver for CUDA {needed} or later"))
+            Finding::of_launch(Code::DriverTooOld, cause)
+                .fix(all)
+                .fix(format!("use a driver for CUDA {needed} or later"))
         }
     }
 }
 
 pub(super) fn old_driver(place: &Place, runtime_major: u32, driver: CudaVersion) -> Finding {
-    plain(
+    Finding::of_launch(
         Code::DriverTooOld,
         format!("{place} uses the runtime of CUDA {runtime_major}, which refuses a driver for CUDA {driver}"),
     )

@@ -1,7 +1,7 @@
 //! The binaries link and load, and yet kernels will not launch, or not as their authors meant.
 
 mod copies;
-mod doubt;
+pub(super) mod doubt;
 mod hip;
 mod image;
 mod registration;
@@ -11,9 +11,8 @@ mod stale;
 
 use nvar_link::{Harm, LaunchFault, Stage, Trouble};
 
-pub(super) use self::doubt::describe as doubt;
 use super::Context;
-use crate::{Code, Finding, Severity};
+use crate::{Finding, Severity};
 
 pub(super) fn explain(context: &Context) -> Vec<Finding> {
     let troubles = &context.outcome.launch.troubles;
@@ -48,8 +47,4 @@ fn complete(finding: Finding, trouble: &Trouble) -> Finding {
     let depends = "another binary has these modules too, so it depends on whose host code makes the launch";
     Finding { stage: Stage::Launch, severity, affected: trouble.affected.clone(), ..finding }
         .notes((trouble.harm == Harm::FromSomeCopies).then(|| depends.to_owned()))
-}
-
-fn plain(code: Code, cause: String) -> Finding {
-    Finding::new(code, Stage::Launch, cause, Vec::new())
 }

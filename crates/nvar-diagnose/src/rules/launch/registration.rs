@@ -6,7 +6,7 @@ use indexmap::IndexMap;
 use nvar_formats::cuda::ModuleId;
 use nvar_link::{Absence, Diversion, HostNeed, LinkName, Remedies, Role};
 
-use super::{Context, plain, remedy};
+use super::{Context, remedy};
 use crate::providers::choose;
 use crate::wording::{file_name, host_library_flag, kept_library, link_flags, list, module_names, source_file};
 use crate::{Code, Finding};
@@ -92,5 +92,5 @@ fn diverted(link: &LinkName, taker: &LinkName, why: Diversion, modules: Vec<&Mod
     };
     let cause =
         format!("the device links in {winner} and {loser} both cover {modules}, so that of {loser} never registers");
-    plain(Code::RegisteredTwice, cause).note(reason).note(COUNTING)
+    Finding::of_launch(Code::RegisteredTwice, cause).note(reason).note(COUNTING)
 }

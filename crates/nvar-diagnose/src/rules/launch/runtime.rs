@@ -4,7 +4,6 @@ use std::path::Path;
 
 use nvar_link::{Harm, LinkName, Mix, Runtime};
 
-use super::plain;
 use crate::wording::{file_name, list};
 use crate::{Change, Code, Finding};
 
@@ -36,7 +35,7 @@ pub(super) fn mix(link: &LinkName, of_link: &Runtime, user: &Path, of_user: &Run
         binaries if binaries.is_empty() => format!("build {owner} and {user} with one major version of CUDA"),
         binaries => format!("link {binaries} with {SHARED}"),
     };
-    plain(Code::RuntimeMix, cause)
+    Finding::of_launch(Code::RuntimeMix, cause)
         .note(effect)
         .fix(fix)
         .changing((*of_link == Runtime::Static || *of_user == Runtime::Static).then_some(change))
@@ -46,7 +45,7 @@ pub(super) fn foreign_stub(user: &Path, owner: &Path, harm: Harm) -> Finding {
     let code = if harm == Harm::FromSomeCopies { Code::ModuleCopies } else { Code::RuntimeMix };
     let change = Change::ShareRuntime(vec![user.to_owned(), owner.to_owned()]);
     let (user, owner) = (file_name(user), file_name(owner));
-    plain(
+    Finding::of_launch(
         code,
         format!("the loader binds kernels of {user} to their copies in {owner}, which uses another CUDA runtime"),
     )

@@ -2,7 +2,6 @@
 
 use nvar_link::Stale;
 
-use super::plain;
 use crate::wording::{list, module_names};
 use crate::{Code, Finding, demangle};
 
@@ -26,7 +25,7 @@ pub(super) fn explain(Stale { link, copy, target, modules, holders, changed, add
     });
     let lacks =
         (!added.is_empty()).then(|| format!("it lacks {}, whose launch fails", list(added.iter().map(demangle))));
-    plain(
+    Finding::of_launch(
         Code::StaleDeviceLink,
         format!("{holder} was made from another build of {modules} than the one in {}", list(holders)),
     )

@@ -5,13 +5,13 @@ use std::path::PathBuf;
 use bstr::{BStr, BString, ByteSlice};
 use nvar_formats::Machine;
 
-use super::ld_options::{self as options, find};
+use super::ld_options::{self, find};
 use super::{HostRequest, Item, Mode, OutputKind, Source, Symbolic, Word};
 use crate::files::{as_path, as_word};
 use crate::host_link::Flavour;
 use crate::{ArgumentId, FileSystem, HostDoubt, HostFault};
 
-pub(crate) fn read(mut words: &[Word], flavour: Flavour, files: &dyn FileSystem) -> HostRequest {
+pub(crate) fn read_linker_line(mut words: &[Word], flavour: Flavour, files: &dyn FileSystem) -> HostRequest {
     let mut reader = Reader {
         request: HostRequest::default(),
         flavour,
@@ -55,11 +55,11 @@ fn spelled(word: &[u8]) -> Option<(&'static str, Option<&[u8]>)> {
     let text = &word[1 + usize::from(is_long)..];
     let (name, value) = text.split_once_str("=").map_or((text, None), |(name, value)| (name, Some(value)));
     let among = |lists: &[&'static str], name: &[u8]| lists.iter().find_map(|list| find(list, name));
-    let valued = [options::MODELLED_VALUED, options::HARMLESS_VALUED];
-    if let Some(flag) = among(&[options::MODELLED_FLAGS, options::HARMLESS_FLAGS], text) {
+    let valued = [ld_options::MODELLED_VALUED, ld_options::HARMLESS_VALUED];
+    if let Some(flag) = among(&[ld_options::MODELLED_FLAGS, ld_options::HARMLESS_FLAGS], text) {
         return Some((flag, Some(b"")));
     }
-    if let Some(flag) = find(options::HARMLESS_OPTIONAL, name) {
+    if let Some(flag) = find(ld_options::HARMLESS_OPTIONAL, name) {
         return Some((flag, Some(b"")));
     }
     if let Some(option) = among(&valued, name).filter(|option| option.len() > 1 || value.is_none()) {
@@ -84,7 +84,7 @@ struct Reader<'a> {
 
 impl Reader<'_> {
     fn supports(&self, name: &[u8]) -> bool {
-        find(options::unsupported_by(self.flavour), name).is_none()
+        find(ld_options::unsupported_by(self.flavour), name).is_none()
     }
 
     /// `None` for a value that is not modelled.
@@ -228,7 +228,7 @@ impl Reader<'_> {
             b"defs" | b"undefs" => self.request.checks_objects = Some(name == b"defs"),
             b"muldefs" => self.request.allows_duplicates = true,
             b"text" | b"notext" => self.request.allows_text_relocations = Some(name == b"notext"),
-            _ => drop(find(options::HARMLESS_KEYWORDS, name)?),
+            _ => drop(find(ld_options::HARMLESS_KEYWORDS, name)?),
         }
         Some(())
     }

@@ -8,7 +8,7 @@ mod request;
 use bstr::BString;
 
 pub(crate) use self::driver::{Answer, Plans, Sorted, compiles, linker_line};
-pub(crate) use self::ld::read as read_linker_line;
+pub(crate) use self::ld::read_linker_line;
 pub use self::request::OutputKind;
 pub(crate) use self::request::{HostRequest, Item, Mode, Source, Symbolic};
 use super::request::Named;

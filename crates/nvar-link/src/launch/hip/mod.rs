@@ -7,7 +7,7 @@ mod bundles;
 use std::collections::BTreeSet;
 
 use indexmap::{IndexMap, IndexSet};
-use nvar_formats::elf::Elf;
+use nvar_formats::elf::{Dynamic, Elf};
 use nvar_formats::hip::{self, CodeObject, StoredBundle, TargetId};
 use nvar_formats::{FileKind, GpuCode, GpuTarget, Platform, cuda};
 
@@ -16,6 +16,7 @@ use super::symbols::all_units;
 use super::{Affected, Hardware, Harm, HipFault, Launch, LaunchDoubt, LaunchFault, Output, Trouble};
 use crate::loader::Scope;
 use crate::parallel::try_map_in_order;
+use crate::unit::Unit;
 use crate::{AtPlace, InputError, Place, Symbol};
 
 /// Where no GPU was named, the list of those that fit is worth no more decompression than this.
@@ -28,67 +29,80 @@ struct File {
     expects_kernels: bool,
 }
 
+/// The HIP code of a process.
+#[derive(Default)]
+struct Survey<'a> {
+    files: Vec<File>,
+    platforms: IndexSet<Platform>,
+    unlinked: Vec<&'a Place>,
+    doubts: Vec<LaunchDoubt>,
+    has_unread: bool,
+    /// The bytes that it takes to decompress all so far.
+    cost: u64,
+}
+
 pub(super) fn judge(scope: &Scope, output: Option<&Output>, hardware: &Hardware, launch: &mut Launch) {
     let units = all_units(scope, output);
-    let planned = units
-        .iter()
-        .map(|&(binary, unit)| (binary, unit.bytes.planned_targets().iter().filter_map(|target| target.hip())));
-    let planned: IndexMap<_, _> = planned
-        .map(|(binary, targets)| (binary, Bundle::planned(targets)))
-        .filter(|(_, bundle)| !bundle.objects.is_empty())
-        .collect();
-    let wants_coverage =
-        output.is_none() && hardware.wants_coverage && hardware.gpus.is_empty() && hardware.amd_gpus.is_empty();
+    let targets = |unit: &Unit| Bundle::planned(unit.bytes.planned_targets().iter().filter_map(|target| target.hip()));
+    let planned = units.iter().map(|&(binary, unit)| (binary, targets(unit)));
+    let planned: IndexMap<_, _> = planned.filter(|(_, bundle)| !bundle.objects.is_empty()).collect();
+    let wants_coverage = output.is_none() && hardware.lists_amd_gpus();
+    let is_worth = |cost| !hardware.amd_gpus.is_empty() || wants_coverage && cost <= MOST_BYTES_FOR_COVERAGE;
 
-    let (mut files, mut platforms) = (Vec::new(), IndexSet::new());
-    let (mut is_whole, mut cost) = (true, 0u64);
-    let mut unlinked = Vec::new();
-    for &(position, unit) in &units {
-        let Ok(Some(elf)) = unit.elf() else { continue };
+    let mut survey = Survey::default();
+    for &(binary, unit) in &units {
+        let table = scope.tables.get(binary).map(|(_, table)| table);
+        survey.add(unit, table, planned.contains_key(&binary), is_worth);
+    }
+    let Survey { mut files, mut platforms, unlinked, doubts, has_unread, .. } = survey;
+    for (binary, bundle) in planned {
+        let path = scope.tables.get(binary).map(|(unit, _)| &*unit.place.file).or(output.map(|output| output.path));
+        platforms.insert(Platform::Hip);
+        files.extend(path.map(|path| File { place: Place::file(path), bundles: vec![bundle], expects_kernels: false }));
+    }
+    launch.doubts.extend(doubts.into_iter().filter(|_| !wants_coverage));
+    launch
+        .troubles
+        .extend(unlinked.into_iter().map(|place| trouble(place, HipFault::NeverLinked, Harm::Possible, [], [])));
+    conclude(&files, &platforms, wants_coverage && !has_unread, hardware, launch);
+}
+
+impl<'a> Survey<'a> {
+    /// `table` is that of its binary, and `will_be_linked` says that a device link is planned for that.
+    fn add(&mut self, unit: &'a Unit, table: Option<&Dynamic>, will_be_linked: bool, is_worth: impl Fn(u64) -> bool) {
+        let Ok(Some(elf)) = unit.elf() else { return };
         let stored = hip::finished_bundles(&elf);
-        let imports = |name: &str| {
-            let mut imports = scope.tables.get(position).into_iter().flat_map(|(_, table)| table.imports()).flatten();
-            imports.any(|import| import.name == name)
-        };
+        let imports =
+            |name: &str| table.into_iter().flat_map(Dynamic::imports).flatten().any(|import| import.name == name);
         let is_kpacked = hip::is_kpacked(&elf);
         let has_bundles = is_kpacked || !stored.as_ref().is_ok_and(Vec::is_empty);
         let is_unlinked = match unit.role.is_linked() {
             true => !has_bundles && hip::has_host_code(&elf) && imports("hipLaunchKernel"),
-            false => !planned.contains_key(&position) && hip::has_host_code(&elf) && is_offloaded(&unit.bytes),
+            false => !will_be_linked && hip::has_host_code(&elf) && is_offloaded(&unit.bytes),
         };
-        unlinked.extend(is_unlinked.then_some(&unit.place));
-        platforms.extend((has_bundles || is_unlinked).then_some(Platform::Hip));
-        platforms.extend((cuda::has_modules(&elf) || cuda::has_finished_code(&elf)).then_some(Platform::Cuda));
-        cost = stored.iter().flatten().fold(cost, |sum, each| sum.saturating_add(each.cost()));
-        if !has_bundles || hardware.amd_gpus.is_empty() && (!wants_coverage || cost > MOST_BYTES_FOR_COVERAGE) {
-            is_whole &= !has_bundles;
-            continue;
+        self.unlinked.extend(is_unlinked.then_some(&unit.place));
+        self.platforms.extend((has_bundles || is_unlinked).then_some(Platform::Hip));
+        self.platforms.extend((cuda::has_modules(&elf) || cuda::has_finished_code(&elf)).then_some(Platform::Cuda));
+        self.cost = stored.iter().flatten().fold(self.cost, |sum, each| sum.saturating_add(each.cost()));
+        if !has_bundles || !is_worth(self.cost) {
+            self.has_unread |= has_bundles;
+            return;
         }
         let read = match is_kpacked {
             true => Err(LaunchDoubt::Kpacked(unit.place.clone())),
             false => stored.and_then(|stored| read_all(&stored)).at(&unit.place).map_err(LaunchDoubt::Unreadable),
         };
         match read {
-            Ok(bundles) => files.push(File {
-                place: unit.place.clone(),
-                bundles,
-                expects_kernels: unit.role.is_linked() && imports("__hipRegisterFunction"),
-            }),
+            Ok(bundles) => {
+                let expects_kernels = unit.role.is_linked() && imports("__hipRegisterFunction");
+                self.files.push(File { place: unit.place.clone(), bundles, expects_kernels });
+            }
             Err(doubt) => {
-                is_whole = false;
-                launch.doubts.extend((!wants_coverage).then_some(doubt));
+                self.has_unread = true;
+                self.doubts.push(doubt);
             }
         }
     }
-    for (binary, bundle) in planned {
-        let path = scope.tables.get(binary).map(|(unit, _)| &*unit.place.file).or(output.map(|output| output.path));
-        platforms.insert(Platform::Hip);
-        files.extend(path.map(|path| File { place: Place::file(path), bundles: vec![bundle], expects_kernels: false }));
-    }
-    launch
-        .troubles
-        .extend(unlinked.into_iter().map(|place| trouble(place, HipFault::NeverLinked, Harm::Possible, [], [])));
-    conclude(&files, &platforms, wants_coverage && is_whole, hardware, launch);
 }
 
 /// For a code object, a bundle of them, or an object that was compiled without `-fgpu-rdc`. `None` for any other file.
@@ -105,7 +119,7 @@ pub(crate) fn of_device_code(place: &Place, data: &[u8], hardware: &Hardware) ->
     };
     let file = File { place: place.clone(), bundles: bundles.at(place)?, expects_kernels: false };
     let mut launch = Launch::default();
-    let wants_coverage = hardware.wants_coverage && hardware.gpus.is_empty() && hardware.amd_gpus.is_empty();
+    let wants_coverage = hardware.lists_amd_gpus();
     conclude(&[file], &IndexSet::from([Platform::Hip]), wants_coverage, hardware, &mut launch);
     Ok(Some(launch))
 }
