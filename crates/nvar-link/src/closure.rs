@@ -1,3 +1,5 @@
+//! All that can be reached in a graph.
+
 use std::hash::Hash;
 
 use indexmap::IndexSet;

@@ -8,7 +8,10 @@ use indexmap::{IndexMap, IndexSet};
 use nvar_formats::cuda::ModuleId;
 use nvar_formats::{GpuTarget, Machine};
 
-use crate::{DeviceLink, FileSystem, HostFault, HostLink, InputError, Launch, Place, Release, Symbol};
+use crate::{
+    DeviceLink, DeviceNeed, FileSystem, HostFault, HostLink, HostNeed, Launch, MissingLibrary, MissingVersion, Place,
+    Release, Symbol,
+};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Stage {
@@ -40,7 +43,7 @@ pub struct Outcome {
     /// Some input is CUDA code of clang's new offload driver, which other such code can serve.
     pub(crate) has_offloaded_cuda: bool,
     /// A search is wanted for the names of the files alone.
-    pub lists_files: bool,
+    pub(crate) lists_files: bool,
     pub launch: Launch,
 }
 
@@ -109,61 +112,6 @@ impl Outcome {
     pub(crate) fn needs_search(&self) -> bool {
         self.lists_files || !(self.sought().next().is_none() && self.device.is_empty() && self.libraries.is_empty())
     }
-}
-
-#[derive(Clone, PartialEq, Eq, Hash)]
-pub struct Reference {
-    pub place: Place,
-    /// The function or variable that makes it. Linked files do not tell.
-    pub from: Option<Symbol>,
-}
-
-#[derive(Clone)]
-pub struct HostNeed {
-    pub symbol: Symbol,
-    pub version: Option<BString>,
-    /// The library that was to supply that version.
-    pub versioned_by: Option<BString>,
-    pub referenced_by: Vec<Reference>,
-}
-
-#[derive(Clone)]
-pub struct DeviceNeed {
-    pub symbol: Symbol,
-    pub is_variable: bool,
-    /// The targets for which no input defines it.
-    pub targets: Vec<GpuTarget>,
-    pub referenced_by: Vec<Reference>,
-    /// The shortest way to it from a kernel, which comes first. Empty if no kernel reaches it.
-    pub call_chain: Vec<Reference>,
-}
-
-impl DeviceNeed {
-    /// Joins it with the need for the same symbol on other targets.
-    pub(crate) fn add_to(self, needs: &mut IndexMap<Symbol, Self>) {
-        let Some(earlier) = needs.get_mut(&self.symbol) else { return drop(needs.insert(self.symbol.clone(), self)) };
-        earlier.targets.extend(self.targets);
-        let references: IndexSet<_> = earlier.referenced_by.drain(..).chain(self.referenced_by).collect();
-        earlier.referenced_by.extend(references);
-        if earlier.call_chain.is_empty() {
-            earlier.call_chain = self.call_chain;
-        }
-    }
-}
-
-pub struct MissingLibrary {
-    pub name: BString,
-    pub needed_by: Vec<PathBuf>,
-    /// The folders tried for its first user, ahead of the system's.
-    pub searched: Vec<PathBuf>,
-    /// The file of that name at which the loader gives up.
-    pub unusable: Option<InputError>,
-}
-
-pub struct MissingVersion {
-    pub version: BString,
-    pub library: PathBuf,
-    pub needed_by: PathBuf,
 }
 
 /// Something that nvar cannot see into, and that may hide a reference or a definition.

@@ -1,3 +1,5 @@
+//! All work on threads. Results and errors keep their order, so no output depends on the threads.
+
 use std::sync::OnceLock;
 
 use rayon::prelude::*;

@@ -1,12 +1,13 @@
 //! A line's arguments with those of the files that it names, and the rewriting of that line.
 
-use bstr::{BString, ByteSlice};
+use bstr::BString;
 use hashbrown::{HashMap, HashSet};
 
-use super::host::Word;
+use super::named::{ArgumentId, Word};
+use super::syntax::{Meaning, Syntax};
 use super::words::{most_words_in, split_list, split_words};
-use crate::files::as_path;
-use crate::{AtPlace, FileSystem, HostDoubt, HostFault, InputError, Obstacle, Place};
+use crate::obstacles::Obstacle;
+use crate::{AtPlace, FileSystem, HostDoubt, HostFault, InputError, Place, as_path};
 
 /// Counts files rather than depth, which also stops those that name each other twice over.
 const MAX_OPTIONS_FILES: usize = 2000;
@@ -16,33 +17,9 @@ const MAX_DEPTH: usize = 64;
 const MOST_BYTES: usize = 64 << 20;
 const MOST_WORDS: usize = 500_000;
 
-/// A tool's options, each as `long/short`, or as the one name that it has.
-pub(super) struct Syntax {
-    pub(super) flags: &'static [&'static str],
-    pub(super) valued: &'static [&'static str],
-}
-
-/// The position of an argument in its command.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct ArgumentId(pub(super) usize);
-
-#[derive(Clone)]
-pub(super) enum Meaning {
-    /// Also any word of a host tool, whose options are read later.
-    File(BString),
-    /// By its short name. A flag's value is empty.
-    Option(&'static str, BString),
-    Unknown(BString),
-    MissingValue(BString),
-    UnreadableOptionsFile(InputError),
-    OversizedOptionsFile(InputError),
-    /// An options file or a list, whose parts follow it.
-    Group,
-}
-
 #[derive(Clone)]
 struct Argument {
-    meaning: Meaning,
+    pub(super) meaning: Meaning,
     /// As typed. An argument from the environment has none.
     words: Vec<BString>,
     group: Option<ArgumentId>,
@@ -220,45 +197,4 @@ pub(super) struct Changes {
     pub(super) before: HashMap<ArgumentId, Vec<BString>>,
     pub(super) after: HashMap<ArgumentId, Vec<BString>>,
     pub(super) at_end: Vec<BString>,
-}
-
-impl Syntax {
-    /// Also gives how many words that took.
-    fn read(&self, word: &BString, next: Option<&BString>) -> (Meaning, usize) {
-        if !word.starts_with(b"-") {
-            return (Meaning::File(word.clone()), 1);
-        }
-        if let Some(name) = find(self.flags, word) {
-            return (Meaning::Option(name, BString::default()), 1);
-        }
-        if let Some(name) = find(self.valued, word) {
-            return next
-                .map_or((Meaning::MissingValue(word.clone()), 1), |value| (Meaning::Option(name, value.clone()), 2));
-        }
-        let attached = match word.as_slice() {
-            [_, b'l' | b'L' | b'D' | b'U' | b'I', ..] | [_, b'O' | b'm' | b't', b'0'..=b'9', ..] => {
-                Some(word.split_at(2))
-            }
-            _ => None,
-        };
-        let option = |(option, value): (&[u8], &[u8])| Some(Meaning::Option(find(self.valued, option)?, value.into()));
-        let meaning = word.split_once_str("=").and_then(option).or_else(|| attached.and_then(option));
-        (meaning.unwrap_or_else(|| Meaning::Unknown(word.clone())), 1)
-    }
-}
-
-/// The short name of the option that `word` spells.
-fn find(lists: &[&'static str], word: &[u8]) -> Option<&'static str> {
-    let mut options =
-        lists.iter().flat_map(|list| list.split(' ')).map(|names| names.split_once('/').unwrap_or((names, names)));
-    let (_, short) = match word {
-        [b'-', b'-', name @ ..] => options.find(|(long, _)| long.as_bytes() == name),
-        _ => options.find(|(_, short)| Some(short.as_bytes()) == word.get(1..)),
-    }?;
-    Some(short)
-}
-
-/// Whether a list of options has the one with this short name.
-pub(super) fn is_among(list: &str, short: &str) -> bool {
-    list.split(' ').any(|names| names.rsplit('/').next() == Some(short))
 }

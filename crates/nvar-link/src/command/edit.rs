@@ -4,11 +4,15 @@ use std::path::PathBuf;
 
 use bstr::{BString, ByteSlice};
 use nvar_formats::GpuTarget;
+use nvar_formats::archive::base_name;
 
-use super::arguments::{Changes, Meaning};
-use super::{ArgumentId, Command, DEVICE_RUNTIME, Tool, nvcc};
-use crate::System;
-use crate::files::as_word;
+use super::arguments::Changes;
+use super::invocation::Command;
+use super::named::ArgumentId;
+use super::nvcc::{self, DEVICE_RUNTIME};
+use super::syntax::Meaning;
+use super::tool::Tool;
+use crate::{System, as_word};
 
 #[derive(Clone)]
 pub enum Edit {
@@ -112,5 +116,23 @@ fn is_runtime(meaning: &Meaning) -> bool {
         Meaning::Option("l", name) => name == DEVICE_RUNTIME,
         Meaning::File(path) => path.ends_with_str(format!("lib{DEVICE_RUNTIME}.a")),
         _ => false,
+    }
+}
+
+impl Command {
+    /// The same link by a HIP driver, with a device link. `None` for a bare linker's, whose options no driver takes.
+    pub fn with_hip_device_link(&self, system: &dyn System) -> Option<Self> {
+        let mut command = self.clone();
+        match self.tool {
+            Tool::Compiler if !base_name(&self.program).contains_str("clang") => command.program = "hipcc".into(),
+            Tool::Compiler | Tool::Hip => {}
+            Tool::Nvcc | Tool::Nvlink | Tool::Linker => return None,
+        }
+        command.tool = Tool::Hip;
+        let options = ["-fgpu-rdc", "--hip-link"].into_iter().filter(|option| !self.has_word(option));
+        let mut edits = vec![Edit::Insert(None, options.map(BString::from).collect())];
+        edits
+            .extend(self.arguments.plain().filter(|(_, word)| *word == "-fno-gpu-rdc").map(|(id, _)| Edit::Remove(id)));
+        Some(command.edited(&edits, system))
     }
 }

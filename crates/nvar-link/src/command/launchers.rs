@@ -6,8 +6,7 @@ use bstr::{BString, ByteSlice};
 use hashbrown::HashMap;
 use nvar_formats::archive::base_name;
 
-use crate::System;
-use crate::files::as_path;
+use crate::{System, as_path};
 
 const BEARING_ON_PLANS: [&str; 4] = ["PATH", "LIBRARY_PATH", "COMPILER_PATH", "GCC_EXEC_PREFIX"];
 

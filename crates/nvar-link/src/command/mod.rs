@@ -3,225 +3,29 @@
 mod arguments;
 mod edit;
 pub(crate) mod host;
+mod invocation;
 mod launchers;
+mod named;
 mod nvcc;
 mod nvcc_host;
 mod nvlink;
+mod rejection;
 mod request;
+mod syntax;
 mod targets;
+mod tool;
 mod toolkit;
 mod words;
 
-use std::ffi::OsString;
-
-use bstr::{BString, ByteSlice};
-use nvar_formats::archive::base_name;
-
-pub use self::arguments::ArgumentId;
-use self::arguments::Arguments;
 pub use self::edit::Edit;
+pub use self::invocation::Command;
 pub(crate) use self::launchers::Environment;
+pub(crate) use self::named::Word;
+pub use self::named::{ArgumentId, Input};
 pub use self::nvcc::DEVICE_RUNTIME;
 pub(crate) use self::nvcc_host::nvcc_host_line;
+pub use self::rejection::{Rejection, TargetFault};
 pub(crate) use self::request::{Product, Request};
-pub use self::request::{Rejection, TargetFault};
-pub(crate) use self::targets::TargetOptions;
+pub use self::tool::Tool;
 pub(crate) use self::toolkit::Toolkit;
 pub use self::words::{most_words_in, split_words};
-use crate::as_path;
-use crate::{Obstacle, System};
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Tool {
-    Nvcc,
-    Nvlink,
-    /// hipcc, or clang with an option that brings in its offload driver.
-    Hip,
-    /// GCC or clang.
-    Compiler,
-    Linker,
-}
-
-impl Tool {
-    /// A name may have a target in front and a version behind, as `x86_64-linux-gnu-g++-12` has.
-    pub fn named_by(program: &[u8]) -> Option<Self> {
-        let is_version = |part: &&[u8]| part.first().is_some_and(u8::is_ascii_digit);
-        match base_name(program).rsplit_str("-").find(|part| !is_version(part))? {
-            b"nvcc" => Some(Self::Nvcc),
-            b"nvlink" => Some(Self::Nvlink),
-            b"hipcc" | b"hipcc.pl" | b"hipcc.bin" => Some(Self::Hip),
-            b"gcc" | b"g++" | b"cc" | b"c++" | b"gfortran" | b"clang" | b"clang++" | b"amdclang" | b"amdclang++" => {
-                Some(Self::Compiler)
-            }
-            b"ld" | b"ld.bfd" | b"ld.gold" | b"gold" | b"ld.lld" | b"ld.mold" | b"mold" => Some(Self::Linker),
-            _ => None,
-        }
-    }
-}
-
-#[derive(Clone)]
-pub struct Command {
-    pub tool: Tool,
-    launcher: Vec<BString>,
-    program: BString,
-    arguments: Arguments,
-    pub(crate) environment: Environment,
-    pub(crate) request: Request,
-}
-
-impl Command {
-    /// The error is the program, if it is not one that nvar knows.
-    pub fn read(words: &[BString], system: &dyn System) -> Result<Self, BString> {
-        let (start, environment) = launchers::skip(words);
-        let (launcher, rest) = words.split_at(start);
-        let Some((tool, (program, rest))) =
-            rest.split_first().and_then(|parts| Some((Tool::named_by(parts.0)?, parts)))
-        else {
-            return Err(rest.first().or(words.last()).cloned().unwrap_or_default());
-        };
-        let mut command = Self {
-            tool,
-            launcher: launcher.to_vec(),
-            program: program.clone(),
-            arguments: Arguments::default(),
-            environment,
-            request: Request::default(),
-        };
-        command.read_arguments(rest, system);
-        Ok(command)
-    }
-
-    /// Whether the words are those of a link, as against a compilation or another program's. Opens no file.
-    pub fn is_link(words: &[BString]) -> bool {
-        let Some((program, rest)) = Self::behind_launchers(words).split_first() else { return false };
-        let does_other_job = |word: &BString| host::compiles(word) || nvcc::does_other_job(word);
-        match Tool::named_by(program) {
-            None => false,
-            Some(Tool::Linker | Tool::Nvlink) => true,
-            Some(_) => !rest.is_empty() && !rest.iter().any(does_other_job),
-        }
-    }
-
-    /// The program and its arguments.
-    pub fn behind_launchers(words: &[BString]) -> &[BString] {
-        &words[launchers::skip(words).0..]
-    }
-
-    pub fn words(&self) -> Vec<BString> {
-        let arguments = self.arguments.rewritten(&Default::default());
-        self.launcher.iter().chain([&self.program]).cloned().chain(arguments).collect()
-    }
-
-    /// As the tool would see it, behind its launchers.
-    pub fn variable(&self, system: &dyn System, name: &str) -> Option<OsString> {
-        self.environment.get(system, name).map(|value| as_path(&value).into())
-    }
-
-    pub fn links_host(&self) -> bool {
-        match self.tool {
-            Tool::Nvcc | Tool::Nvlink => matches!(self.request.product, Product::Binary | Product::BinaryAlone),
-            Tool::Hip => !self.has_word("--emit-static-lib"),
-            Tool::Compiler | Tool::Linker => true,
-        }
-    }
-
-    /// The words that pass these options on to the host linker.
-    pub fn for_linker(&self, options: &[&[u8]]) -> Vec<BString> {
-        let list = bstr::join(",", options);
-        match self.tool {
-            Tool::Compiler | Tool::Hip => vec![[b"-Wl,", &list[..]].concat().into()],
-            Tool::Nvcc => vec!["-Xlinker".into(), list.into()],
-            Tool::Linker | Tool::Nvlink => options.iter().map(|&option| option.into()).collect(),
-        }
-    }
-
-    /// The words that link a shared library whether or not `--as-needed` holds.
-    pub fn keeping(&self, library: BString) -> Vec<BString> {
-        let [push, keep, pop]: [&[u8]; 3] = [b"--push-state", b"--no-as-needed", b"--pop-state"];
-        // nvcc moves inputs away from the options around them.
-        if self.tool == Tool::Nvcc {
-            return self.for_linker(&[push, keep, &library, pop]);
-        }
-        [self.for_linker(&[push, keep]), vec![library], self.for_linker(&[pop])].concat()
-    }
-
-    /// For any tool but NVIDIA's.
-    pub(crate) fn line(&self) -> Result<host::Line, Obstacle> {
-        Ok(host::Line { program: self.program.clone(), words: self.arguments.plain_words()? })
-    }
-
-    pub fn names_targets(&self) -> bool {
-        !self.request.targets.is_empty() || self.offload_targets().next().is_some()
-    }
-
-    /// What each `--offload-arch` and its like names.
-    pub(crate) fn offload_targets(&self) -> impl Iterator<Item = (ArgumentId, &[u8])> {
-        self.arguments.plain().filter_map(|(id, word)| {
-            let options = ["--offload-arch=", "--cuda-gpu-arch=", "--amdgpu-target="];
-            Some((id, options.iter().find_map(|option| word.strip_prefix(option.as_bytes()))?))
-        })
-    }
-
-    pub(crate) fn has_word(&self, wanted: &str) -> bool {
-        self.arguments.plain().any(|(_, word)| word == wanted)
-    }
-
-    pub fn program(&self) -> &BString {
-        &self.program
-    }
-
-    pub(crate) fn is_in_response_file(&self, argument: ArgumentId) -> bool {
-        self.arguments.is_grouped(argument)
-    }
-
-    /// The same link by a HIP driver, with a device link. `None` for a bare linker's, whose options no driver takes.
-    pub fn with_hip_device_link(&self, system: &dyn System) -> Option<Self> {
-        let mut command = self.clone();
-        match self.tool {
-            Tool::Compiler if !base_name(&self.program).contains_str("clang") => command.program = "hipcc".into(),
-            Tool::Compiler | Tool::Hip => {}
-            Tool::Nvcc | Tool::Nvlink | Tool::Linker => return None,
-        }
-        command.tool = Tool::Hip;
-        let options = ["-fgpu-rdc", "--hip-link"].into_iter().filter(|option| !self.has_word(option));
-        let mut edits = vec![Edit::Insert(None, options.map(BString::from).collect())];
-        edits
-            .extend(self.arguments.plain().filter(|(_, word)| *word == "-fno-gpu-rdc").map(|(id, _)| Edit::Remove(id)));
-        Some(command.edited(&edits, system))
-    }
-
-    fn read_arguments(&mut self, words: &[BString], system: &dyn System) {
-        let variable = |name| self.environment.get(system, name);
-        // nvcc knows no quoting in these.
-        let flags = |name| {
-            Vec::from_iter(
-                variable(name)
-                    .unwrap_or_default()
-                    .fields_with(|letter| letter.is_ascii_whitespace())
-                    .map(BString::from),
-            )
-        };
-        let mut arguments = Arguments::default();
-        self.request = match self.tool {
-            Tool::Nvcc => {
-                arguments.add_implied(&flags("NVCC_PREPEND_FLAGS"), &nvcc::SYNTAX, system);
-                arguments.add_typed(words, &nvcc::SYNTAX, system);
-                arguments.add_implied(&flags("NVCC_APPEND_FLAGS"), &nvcc::SYNTAX, system);
-                nvcc::read(&arguments, variable("NVLINK_FLAGS"), system)
-            }
-            Tool::Nvlink => {
-                arguments.add_typed(words, &nvlink::SYNTAX, system);
-                nvlink::read(&arguments)
-            }
-            Tool::Hip | Tool::Compiler | Tool::Linker => {
-                arguments.add_plain(words, system);
-                Request::default()
-            }
-        };
-        self.arguments = arguments;
-        let offloads = ["--hip-link", "--offload-link", "--offload-new-driver"].iter().any(|word| self.has_word(word));
-        if self.tool == Tool::Compiler && offloads {
-            self.tool = Tool::Hip;
-        }
-    }
-}

@@ -2,13 +2,15 @@
 
 use bstr::{BString, ByteSlice};
 
-use super::arguments::{Arguments, Meaning, Syntax, is_among};
-use super::request::{Named, Product, Rejection, Request};
+use super::arguments::Arguments;
+use super::named::{ArgumentId, Named};
+use super::nvlink;
+use super::rejection::Rejection;
+use super::request::{Product, Request};
+use super::syntax::{Meaning, Syntax, is_among};
 use super::words::{shell_items, split_list};
-use super::{ArgumentId, nvlink};
-use crate::files::as_path;
 use crate::files::has_ending;
-use crate::{Doubt, FileSystem};
+use crate::{Doubt, FileSystem, as_path};
 
 pub const DEVICE_RUNTIME: &str = "cudadevrt";
 

@@ -6,13 +6,13 @@ use bstr::BString;
 use nvar_formats::archive::base_name;
 use nvar_formats::cuda::CudaVersion;
 
-use super::Command;
-use super::arguments::Meaning;
-use super::host::{Line, Word};
+use super::host::Line;
+use super::invocation::Command;
+use super::named::Word;
 use super::nvcc::{DEVICE_RUNTIME, Options};
+use super::syntax::Meaning;
 use super::words::shell_items;
-use crate::System;
-use crate::files::{as_path, as_word};
+use crate::{System, as_path, as_word};
 
 /// Of those tried. The next, 12.9, reads it.
 const LAST_WITHOUT_CCBIN_VARIABLE: CudaVersion = CudaVersion::new(12, 4);

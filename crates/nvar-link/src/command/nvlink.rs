@@ -3,11 +3,13 @@
 use bstr::ByteSlice;
 use nvar_formats::Machine;
 
-use super::arguments::{Arguments, Meaning, Syntax};
-use super::request::{Named, Product, Rejection, Request};
+use super::arguments::Arguments;
+use super::named::Named;
+use super::rejection::Rejection;
+use super::request::{Product, Request};
+use super::syntax::{Meaning, Syntax};
 use super::words::split_list;
-use crate::Doubt;
-use crate::files::as_path;
+use crate::{Doubt, as_path};
 
 const MODELLED_FLAGS: &str = "\
     debug/g disable-warnings/w dlto link-time-opt/lto ignore-host-info use-host-info keep-system-libraries \

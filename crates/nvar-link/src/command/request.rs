@@ -5,15 +5,10 @@ use std::path::PathBuf;
 use bstr::BString;
 use nvar_formats::Machine;
 
-use super::{ArgumentId, TargetOptions};
-use crate::{Doubt, InputError};
-
-/// Something that a command names, with its argument if a fix can change that.
-#[derive(Clone)]
-pub(crate) struct Named<T> {
-    pub(crate) value: T,
-    pub(crate) argument: Option<ArgumentId>,
-}
+use super::named::Named;
+use super::rejection::Rejection;
+use super::targets::TargetOptions;
+use crate::Doubt;
 
 #[derive(Clone, Default)]
 pub(crate) struct Request {
@@ -60,40 +55,4 @@ pub(crate) struct Switches {
     pub(crate) no_warnings: bool,
     pub(crate) no_target_warning: bool,
     pub(crate) no_stack_warning: bool,
-}
-
-/// Why the tool refuses its command line.
-#[derive(Debug, Clone, PartialEq, Eq, Hash)]
-pub enum Rejection {
-    NoInputs,
-    /// nvlink has no default for this option.
-    Lacks(&'static str),
-    MissingValue(BString),
-    UnreadableOptionsFile(InputError),
-    NoOutputFolder(PathBuf),
-    /// nvcc goes by the end of a file's name.
-    UnknownFileType(BString, ArgumentId),
-    /// An option of the host compiler, given to nvcc as its own.
-    HostOption(BString, ArgumentId),
-    /// Two options that exclude each other, and the second one's argument.
-    Conflict(&'static str, &'static str, Option<ArgumentId>),
-    Target(BString, TargetFault, ArgumentId),
-    /// In the words of a compiler driver.
-    ByDriver(String),
-    /// The same, of its `--offload-arch` options.
-    OffloadTargets(String),
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub enum TargetFault {
-    /// Not one of this toolkit's.
-    Unsupported,
-    /// `-code`, or `code=`, needs a virtual architecture beside it.
-    NeedsVirtualArchitecture,
-    /// It cannot be made from the virtual architecture given.
-    Incompatible,
-    /// A `-gencode` that is not `arch=...,code=...`.
-    Malformed,
-    /// `lto_80`: a form for compiling, not for linking.
-    NotLinkable,
 }

@@ -3,10 +3,11 @@
 use bstr::{BString, ByteSlice};
 use nvar_formats::cuda::{Suffix, Target};
 
-use super::request::{Rejection, TargetFault};
+use super::named::ArgumentId;
+use super::rejection::{Rejection, TargetFault};
+use super::tool::Tool;
 use super::words::split_list;
-use super::{ArgumentId, Tool};
-use crate::nvlink::Release;
+use crate::Release;
 
 #[derive(Clone, Default)]
 pub(crate) struct TargetOptions {

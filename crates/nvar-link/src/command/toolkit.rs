@@ -7,9 +7,9 @@ use hashbrown::HashMap;
 use nvar_formats::Machine;
 use nvar_formats::cuda::CudaVersion;
 
-use super::{Command, Tool};
-use crate::files::{as_path, as_word};
-use crate::{System, folder_of};
+use super::invocation::Command;
+use super::tool::Tool;
+use crate::{System, as_path, as_word, folder_of};
 
 /// These bound a profile that doubles a value on each line. NVIDIA's are under 1 KiB.
 const MAX_PROFILE_SIZE: usize = 16 << 10;

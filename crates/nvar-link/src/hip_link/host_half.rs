@@ -1,7 +1,5 @@
 //! The host link that follows a HIP device link.
 
-use std::path::PathBuf;
-
 use bstr::{BString, ByteSlice};
 use hashbrown::HashSet;
 use indexmap::IndexSet;
@@ -10,25 +8,17 @@ use nvar_formats::hip::{self, Bundle};
 use nvar_formats::{FileKind, GpuTarget, Machine, SymbolState, linker_symbols};
 
 use super::inputs::Inputs;
-use super::plan::Plan;
+use super::plan::{Plan, STAND_IN};
 use super::store::Object;
-use crate::command::host::{Line, Word};
-use crate::files::{as_path, as_word};
-use crate::unwritten::Unwritten;
-use crate::{AtPlace, Bytes, HostDoubt, Place};
+use crate::command::Word;
+use crate::command::host::Line;
+use crate::device_link::HostHalf;
+use crate::files::Unwritten;
+use crate::{AtPlace, Bytes, HostDoubt, Place, as_path, as_word};
 
-/// Stands for the object that the driver makes and removes on its way.
-pub(super) const STAND_IN: &str = "the HIP device link";
 const REGISTRATION_CALLS: &str = "\
     __hipRegisterFatBinary __hipRegisterFunction __hipRegisterManagedVar __hipRegisterSurface __hipRegisterTexture \
     __hipRegisterVar __hipUnregisterFatBinary atexit";
-
-/// A linker's line, and those of its inputs that the driver has yet to write.
-#[derive(Clone)]
-pub(crate) struct HostHalf {
-    pub(crate) line: Line,
-    pub(crate) unwritten: Vec<(PathBuf, Bytes)>,
-}
 
 /// `targets` are those that were linked.
 pub(super) fn after(

@@ -7,36 +7,16 @@ use bstr::{BStr, BString};
 use hashbrown::{HashMap, HashSet};
 use nvar_formats::FileKind;
 
-use super::HipSimulator;
 use super::plan::Plan;
+use super::simulator::HipSimulator;
 use super::store::{Content, Object};
-use crate::command::host::{self, Item, Source, Word};
-use crate::files::{as_path, as_word};
-use crate::files::{has_ending, library_file_names};
-use crate::mentions::Mentions;
-use crate::parallel::map_in_order;
-use crate::{ArgumentId, Command, DeviceLink, Doubt, Fault, Flavour, Input, InputError, LibrarySearch, Lost};
-
-/// Why a HIP driver does not see an input's device code.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub enum Unreached {
-    /// An object that is not named `*.o`.
-    Suffix,
-    /// The same, in an archive that hipcc takes apart.
-    MemberSuffix,
-    /// A later member of that archive has its name, and is written over it.
-    MemberTwice,
-    /// This release looks into an archive only for a plain `-l`.
-    ArchiveSpelling,
-    /// It is named behind `-Wl,` or `-Xlinker`, or found in a folder that is.
-    ForLinkerOnly,
-    /// No input is named `*.o`, so the old driver plans no device link.
-    NoObject,
-    /// It is of the other offload driver, or of a release that spells its ids otherwise.
-    OtherDriver,
-    /// Only archives have code for a target whose id the new driver overlooks.
-    LongTargetId,
-}
+use crate::command::Word;
+use crate::command::host::{self, Item, Source};
+use crate::files::{Mentions, has_ending};
+use crate::{
+    ArgumentId, Command, DeviceLink, Doubt, Fault, Flavour, Input, InputError, LibrarySearch, Lost, Unreached, as_word,
+    map_in_order,
+};
 
 #[derive(Default)]
 pub(super) struct Inputs {
@@ -279,14 +259,5 @@ impl Reader<'_> {
 
     fn library_path(&self) -> Vec<PathBuf> {
         self.command.environment.folders(self.simulator.system, "LIBRARY_PATH")
-    }
-}
-
-impl HipSimulator<'_> {
-    /// The first file that `-l<name>` could mean.
-    pub(super) fn find(&self, name: &BStr, endings: &[&str], folders: &[PathBuf]) -> Option<PathBuf> {
-        let names = library_file_names(name, endings);
-        let mut paths = folders.iter().flat_map(|folder| names.iter().map(|name| folder.join(as_path(name))));
-        paths.find(|path| self.system.identity(path).is_ok())
     }
 }

@@ -3,65 +3,31 @@
 mod folding;
 mod host_half;
 mod inputs;
+mod liveness;
 mod lld;
 mod plan;
-mod rules;
+mod simulator;
 mod store;
 mod survey;
 mod table;
 mod targets;
 
-use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::path::PathBuf;
 
 use bstr::ByteSlice;
 use hashbrown::HashSet;
 use indexmap::IndexMap;
 use nvar_formats::archive::base_name;
-use nvar_formats::{Machine, Platform, host_machine};
+use nvar_formats::{Machine, host_machine};
 
 use self::folding::Certainty;
-pub(crate) use self::host_half::HostHalf;
-pub use self::inputs::Unreached;
 use self::plan::{Plan, Stop};
-pub use self::rules::Clang;
-use self::store::{Content, bitcode_libraries};
+pub use self::simulator::HipSimulator;
+use self::store::bitcode_libraries;
 use self::targets::Groups;
-use crate::by_path::ByPath;
-use crate::command::host::Plans;
-use crate::{Command, DeviceLink, Doubt, Fault, HostDoubt, InputError, Place, System, Toolchain, as_word};
+use crate::{Clang, Command, DeviceLink, Doubt, Fault, HostDoubt, InputError, Place, Toolchain, as_word};
 
-pub struct HipSimulator<'a> {
-    system: &'a dyn System,
-    contents: ByPath<Content>,
-    /// By folder.
-    bitcode_libraries: ByPath<Vec<PathBuf>>,
-    plans: Plans,
-    asks_driver: bool,
-}
-
-impl<'a> HipSimulator<'a> {
-    pub fn new(system: &'a dyn System) -> Self {
-        Self {
-            system,
-            contents: ByPath::new(),
-            bitcode_libraries: ByPath::new(),
-            plans: Plans::default(),
-            asks_driver: true,
-        }
-    }
-
-    /// For a command that stands for no particular driver.
-    pub fn from_inputs(system: &'a dyn System) -> Self {
-        Self { asks_driver: false, ..Self::new(system) }
-    }
-
-    pub fn has_code_in(&self, files: &[PathBuf]) -> bool {
-        files
-            .iter()
-            .any(|file| self.read(file).objects().iter().any(|object| object.code.platform() == Some(Platform::Hip)))
-    }
-
+impl HipSimulator<'_> {
     fn link(&self, command: &Command) -> DeviceLink {
         let plan = match self.plan(command) {
             Ok(plan) => plan,
@@ -130,9 +96,5 @@ impl<'a> HipSimulator<'a> {
         let mut files = link.folders.iter().flat_map(|folder| in_folder(folder).to_vec());
         let is_meant = |name: &[u8]| link.libraries.iter().any(|library| name.contains_str(&library.name));
         files.find(|path| is_meant(base_name(as_word(path)))).map(Place::file)
-    }
-
-    fn read(&self, path: &Path) -> Arc<Content> {
-        self.contents.get(path, || Content::read(self.system, path))
     }
 }

@@ -9,11 +9,11 @@ use bstr::{BString, ByteSlice};
 use nvar_formats::archive::base_name;
 use nvar_formats::hip::TargetId;
 
-use super::host_half::STAND_IN;
-use super::{Clang, HipSimulator};
-use crate::command::host::{Answer, Line, Sorted, Word};
-use crate::files::{SAMPLE_OBJECT, as_word};
-use crate::{Command, Doubt, HostDoubt, HostFault, Obstacle, Rejection};
+use super::simulator::HipSimulator;
+use crate::command::Word;
+use crate::command::host::{Answer, Line, Sorted};
+use crate::obstacles::Obstacle;
+use crate::{Clang, Command, Doubt, HostDoubt, HostFault, Rejection, SAMPLE_OBJECT, as_word};
 
 /// How the options of a device link start that bear on no symbol.
 const HARMLESS_TO_LLD: &str = "--no-undefined -shared -plugin-opt= --lto- --whole-archive --no-whole-archive -mllvm=";
@@ -251,3 +251,6 @@ impl From<Obstacle> for Stop {
         }
     }
 }
+
+/// Stands for the object that the driver makes and removes on its way.
+pub(super) const STAND_IN: &str = "the HIP device link";

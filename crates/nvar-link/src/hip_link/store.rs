@@ -5,16 +5,14 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 use bstr::BString;
-
 use nvar_formats::archive::{Archive, base_name};
 use nvar_formats::bitcode::Bitcode;
 use nvar_formats::elf::Elf;
 use nvar_formats::hip::{self, Container, Piece, TargetId};
 use nvar_formats::{Error, FileKind, GpuCode, GpuTarget, Platform};
 
-use crate::parallel::map_in_order;
-use crate::unit::is_foreign_elf;
-use crate::{AtPlace, Bytes, FileSystem, InputError, Place, archive_members, as_word};
+use crate::files::is_foreign_elf;
+use crate::{AtPlace, Bytes, FileSystem, InputError, Place, archive_members, as_word, map_in_order};
 
 pub(super) enum Content {
     Absent(InputError),

@@ -12,12 +12,12 @@ use nvar_formats::hip::{self, Container, TargetId};
 
 use super::inputs::{self, Inputs};
 use super::plan::Plan;
-use super::rules::NEWEST_TRIED;
+use super::simulator::HipSimulator;
 use super::store::{Content, Object};
-use super::{Clang, HipSimulator};
 use crate::command::host::{Sorted, Source};
 use crate::files::has_ending;
-use crate::{Command, DeviceLink, DeviceLinker, Symbol, System, Toolchain, as_word, folder_of};
+use crate::toolchain::NEWEST_TRIED;
+use crate::{Clang, Command, DeviceLink, DeviceLinker, Symbol, System, Toolchain, as_word, folder_of};
 
 impl DeviceLinker for HipSimulator<'_> {
     fn system(&self) -> &dyn System {

@@ -9,9 +9,8 @@ use nvar_formats::{GpuCode, Platform};
 use super::inputs::Inputs;
 use super::plan::Plan;
 use super::store::Object;
-use super::{Clang, Unreached};
-use crate::images::MOST_TARGETS;
-use crate::{DeviceLink, Doubt, Fault, InputError, Lost};
+use crate::gpu::images::MOST_TARGETS;
+use crate::{Clang, DeviceLink, Doubt, Fault, InputError, Lost, Unreached};
 
 #[derive(Clone, Copy)]
 pub(super) struct Share<'a> {

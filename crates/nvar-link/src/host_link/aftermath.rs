@@ -10,14 +10,15 @@ use nvar_formats::hip;
 
 use super::exports::Exports;
 use super::inputs::{Entry, Offered, flat};
+use super::needs;
+use super::outcome::HostLink;
 use super::table::{Loaded, Name, Need, Slot, Table};
 use super::verdict::Users;
-use super::{Flavour, HostLink, needs};
-use crate::host::unbound_symbols;
+use crate::gpu::HeldModules;
 use crate::launch::{self, Output};
-use crate::loader::{Loader, Scope, Site, expand_folder};
-use crate::modules::HeldModules;
-use crate::{InputError, folder_of, supplied};
+use crate::loader::{Loader, Scope, expand_folder, unbound_symbols};
+use crate::symbols::supplied;
+use crate::{Flavour, HostNeed, InputError, Site, folder_of};
 
 pub(super) fn foresee(
     table: &Table,
@@ -40,28 +41,10 @@ pub(super) fn foresee(
     }
     let scope = Scope::new(&process)?;
     let is_whole = process.missing.is_empty();
-    let expects_all =
-        job.request.kind.is_program() && job.checks_objects() && job.request.checks_libraries != Some(false);
-    let matters = |name: &[u8]| {
-        let is_of_runtime = supplied::runtime_library(name).is_some();
-        ModuleSymbol::parse(name).is_some()
-            || hip::is_device_link_symbol(name)
-            || is_whole && (expects_all || is_of_runtime)
-    };
-
-    let mut open = Users::new();
-    for (position, users) in imports {
-        if let Some((name, _)) = table.slots.get_index(*position).filter(|(name, _)| matters(name.text))
-            && !scope.defines(name.text, name.version)?
-        {
-            open.insert(*position, users.clone());
-        }
-    }
-    link.deferred = needs::describe(table, &open);
     let slots: &IndexMap<Name, _> = &table.slots;
     let is_exported =
         |text: &[u8]| slots.get(&Name::plain(text)).is_some_and(|slot| exports.is_exported(Name::plain(text), slot));
-    link.deferred.extend(unbound_symbols(&scope, |name| is_exported(name) || !matters(name))?);
+    link.deferred = deferred(table, imports, &scope, is_whole, is_exported)?;
 
     let looks_up = |text: &[u8]| {
         slots.get(&Name::plain(text)).is_some_and(|slot| match slot.is_own() {
@@ -83,6 +66,38 @@ pub(super) fn foresee(
         link.launch.dropped_hosts = hosts_on_line(entries)?;
     }
     Ok(())
+}
+
+/// What the loader will lack, as far as the link is to blame. `is_whole` says that all its libraries were found.
+fn deferred(
+    table: &Table,
+    imports: &Users,
+    scope: &Scope,
+    is_whole: bool,
+    is_exported: impl Fn(&[u8]) -> bool,
+) -> Result<Vec<HostNeed>, InputError> {
+    let job = table.job;
+    let expects_all =
+        job.request.kind.is_program() && job.checks_objects() && job.request.checks_libraries != Some(false);
+    let matters = |name: &[u8]| {
+        let is_of_runtime = supplied::runtime_library(name).is_some();
+        ModuleSymbol::parse(name).is_some()
+            || hip::is_device_link_symbol(name)
+            || is_whole && (expects_all || is_of_runtime)
+    };
+
+    let mut open = Users::new();
+    for (position, users) in imports {
+        if let Some((name, _)) = table.slots.get_index(*position).filter(|(name, _)| matters(name.text))
+            && !scope.defines(name.text, name.version)?
+        {
+            open.insert(*position, users.clone());
+        }
+    }
+    let mut needs = needs::describe(table, &open);
+
+    needs.extend(unbound_symbols(scope, |name| is_exported(name) || !matters(name))?);
+    Ok(needs)
 }
 
 /// Where the output will run is not known. Its libraries are taken to be those that the link can see.

@@ -10,10 +10,11 @@ use nvar_formats::script::{SymbolPattern, VersionNode, parse_versions};
 use nvar_formats::{Binding, SymbolKind, Visibility};
 
 use super::inputs::{Entry, flat};
+use super::job::Job;
 use super::table::{Name, Need, Slot, Table};
-use super::{Flavour, HostDoubt, HostFault, Job, Obstacle};
 use crate::command::host::Symbolic;
-use crate::{AtPlace, InputError, OutputKind, Place, Symbol};
+use crate::obstacles::Obstacle;
+use crate::{AtPlace, Flavour, HostDoubt, HostFault, InputError, OutputKind, Place, Symbol};
 
 /// The matcher takes a frame of the stack for each `*`.
 const MOST_STARS: usize = 256;

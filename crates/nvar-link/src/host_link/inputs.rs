@@ -7,13 +7,16 @@ use bstr::{BStr, BString};
 use hashbrown::HashSet;
 use nvar_formats::script::StubCommand;
 
+use super::job::Job;
+use super::outcome::HostLink;
 use super::store::{Content, Library, Members, Object};
-use super::{Flavour, HostDoubt, HostFault, HostLink, Job, Obstacle};
 use crate::command::host::{Item, Mode, Source};
-use crate::files::library_file_names;
-use crate::files::{as_path, as_word};
-use crate::mentions::Mentions;
-use crate::{ArgumentId, Input, InputError, Place, folder_of};
+use crate::files::Mentions;
+use crate::obstacles::Obstacle;
+use crate::{
+    ArgumentId, Flavour, HostDoubt, HostFault, Input, InputError, Place, as_path, as_word, folder_of,
+    library_file_names,
+};
 
 /// With the depth alone, scripts could name each other twice over.
 const MAX_SCRIPTS: usize = 10_000;

@@ -4,41 +4,10 @@ use std::path::PathBuf;
 
 use bstr::{BStr, ByteSlice};
 use nvar_formats::Machine;
-use nvar_formats::archive::base_name;
 
 use super::rules::{Rules, TRIED};
 use crate::command::Environment;
-use crate::files::{as_path, as_word};
-use crate::{Bytes, System};
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub enum Flavour {
-    Gnu,
-    Gold,
-    Lld,
-    Mold,
-}
-
-impl Flavour {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Gnu => "GNU ld",
-            Self::Gold => "gold",
-            Self::Lld => "lld",
-            Self::Mold => "mold",
-        }
-    }
-
-    pub(crate) fn named_by(program: &[u8]) -> Option<Self> {
-        base_name(program).rsplit(|byte| b".-".contains(byte)).find_map(|part| match part {
-            b"bfd" => Some(Self::Gnu),
-            b"gold" => Some(Self::Gold),
-            b"lld" => Some(Self::Lld),
-            b"mold" => Some(Self::Mold),
-            _ => None,
-        })
-    }
-}
+use crate::{Bytes, Flavour, System, as_path, as_word};
 
 pub(super) struct Linker {
     pub(super) flavour: Flavour,

@@ -11,6 +11,7 @@ mod outcome;
 mod own_symbols;
 mod position;
 mod rules;
+mod run;
 mod selection;
 mod size;
 mod stand_in;
@@ -19,23 +20,22 @@ mod table;
 mod verdict;
 
 use std::cell::OnceCell;
-
 use std::path::{Path, PathBuf};
 
 use nvar_formats::Machine;
 
 use self::job::Job;
-pub use self::linker::Flavour;
 use self::linker::Linker;
-pub(crate) use self::outcome::Obstacle;
-pub use self::outcome::{HostDoubt, HostFault, HostLink, PassedOver, Reason};
+pub use self::outcome::{HostLink, PassedOver, Reason};
 pub use self::store::Shelf;
 use self::store::{Content, LtoSupport, Store};
 use crate::command::host::{self, HostRequest, Item, Plans, Source};
 use crate::command::nvcc_host_line;
-use crate::files::as_word;
-use crate::hip_link::HostHalf;
-use crate::{Command, DeviceLink, Hardware, System, Tool, Toolchain, folder_of};
+use crate::device_link::HostHalf;
+use crate::obstacles::Obstacle;
+use crate::{
+    Command, DeviceLink, Flavour, Hardware, HostDoubt, HostFault, System, Tool, Toolchain, as_word, folder_of,
+};
 
 /// Stands for the object that nvcc makes and removes on its way.
 const STAND_IN: &str = "nvcc's device link";
@@ -87,11 +87,9 @@ impl<'a> HostSimulator<'a> {
         let linker = self.linker.get_or_init(|| Linker::of(line.program.as_ref(), &command.environment, self.system));
         let linker = linker.as_ref().ok_or(HostDoubt::Linker(line.program))?;
         let request = host::read_linker_line(&line.words, linker.flavour, self.system);
-        let lto = LtoSupport {
-            gcc: request.has_gcc_plugin && linker.flavour != Flavour::Lld,
-            llvm: request.has_llvm_plugin || linker.flavour == Flavour::Lld,
-        };
-        let store = self.store.get_or_init(|| Store::new(self.system, self.shelf, lto));
+
+        let store =
+            self.store.get_or_init(|| Store::new(self.system, self.shelf, lto_support(&request, linker.flavour)));
         let has_stand_in = unwritten.iter().any(|(path, _)| path == Path::new(STAND_IN));
         unwritten.into_iter().for_each(|(path, bytes)| drop(store.put(&path, bytes)));
 
@@ -103,29 +101,24 @@ impl<'a> HostSimulator<'a> {
                 link.add(fault.into())
             }
             Some(machine) => {
-                let folders = search_folders(&request, linker, machine);
-                let (system, environment) = (self.system, &command.environment);
-                let flavour = linker.flavour;
+                let folders = &search_folders(&request, linker, machine);
                 let job = |rules| Job {
                     request: &request,
-                    flavour,
+                    flavour: linker.flavour,
                     rules,
                     machine,
-                    folders: &folders,
+                    folders,
                     has_stand_in,
                     stands_in: self.stands_in,
                     hardware,
                     lto_keeps_all: true,
                     store,
-                    system,
-                    environment,
+                    system: self.system,
+                    environment: &command.environment,
                 };
-                link = linker
-                    .rules
-                    .iter()
-                    .map(|&rules| job(rules).run())
-                    .reduce(|a, b| a.shared_with(&b, HostDoubt::Release(flavour)))
-                    .unwrap_or_default();
+                let by_release = linker.rules.iter().map(|&rules| job(rules).run());
+                link =
+                    by_release.reduce(|a, b| a.shared_with(&b, HostDoubt::Release(linker.flavour))).unwrap_or_default();
             }
         }
         link.doubts.extend(request.risky_option.clone().filter(|_| !link.fails()).map(HostDoubt::Option));
@@ -168,6 +161,11 @@ impl<'a> HostSimulator<'a> {
         };
         Some(HostFault::Rejected(cause))
     }
+}
+
+fn lto_support(request: &HostRequest, flavour: Flavour) -> LtoSupport {
+    let is_lld = flavour == Flavour::Lld;
+    LtoSupport { gcc: request.has_gcc_plugin && !is_lld, llvm: request.has_llvm_plugin || is_lld }
 }
 
 fn first_machine(request: &HostRequest, store: &Store) -> Option<Machine> {

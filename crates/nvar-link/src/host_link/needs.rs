@@ -6,11 +6,11 @@ use indexmap::IndexMap;
 use nvar_formats::Visibility;
 
 use super::inputs::{Entry, flat};
+use super::outcome::{PassedOver, Reason};
 use super::table::{Name, Slot, Table};
 use super::verdict::{User, Users};
-use super::{Flavour, PassedOver, Reason};
-use crate::host::functions_using;
-use crate::{HostNeed, Place, Reference, Symbol};
+use crate::loader::functions_using;
+use crate::{Flavour, HostNeed, Place, Reference, Symbol};
 
 pub(super) fn describe(table: &Table, open: &Users) -> Vec<HostNeed> {
     let mut references: IndexMap<usize, Vec<Reference>> = open.keys().map(|&position| (position, Vec::new())).collect();

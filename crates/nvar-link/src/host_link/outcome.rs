@@ -5,11 +5,10 @@ use std::path::PathBuf;
 use bstr::BString;
 use hashbrown::{HashMap, HashSet};
 use indexmap::{IndexMap, IndexSet};
+use nvar_formats::Machine;
 
-use nvar_formats::{Addressing, Machine};
-
-use super::Flavour;
-use crate::{ArgumentId, Bytes, HostNeed, Input, InputError, Launch, OutputKind, Place, Symbol};
+use crate::obstacles::Obstacle;
+use crate::{ArgumentId, Bytes, Flavour, HostDoubt, HostFault, HostNeed, Input, Launch, OutputKind, Place, Symbol};
 
 #[derive(Default)]
 pub struct HostLink {
@@ -24,7 +23,7 @@ pub struct HostLink {
     /// In the linker's order, with those that the driver and scripts add.
     pub inputs: Vec<Input>,
     /// The shared libraries that those need in turn, as far as they were found.
-    pub indirect: Vec<PathBuf>,
+    pub(crate) indirect: Vec<PathBuf>,
     pub faults: IndexSet<HostFault>,
     pub undefined: Vec<HostNeed>,
     /// What the link accepts and the loader will not.
@@ -69,92 +68,6 @@ impl HostLink {
             Obstacle::Fault(fault) => self.faults.insert(fault),
             Obstacle::Doubt(doubt) => self.doubts.insert(doubt),
         };
-    }
-}
-
-/// Why the command fails, apart from undefined symbols.
-#[derive(Clone, PartialEq, Eq, Hash)]
-pub enum HostFault {
-    /// By the driver or the linker, for this reason.
-    Rejected(String),
-    NoLibrary {
-        /// What follows `-l`.
-        name: BString,
-        only_archives: bool,
-    },
-    Unusable(InputError),
-    NoIndex(PathBuf),
-    SharedInStaticLink(PathBuf),
-    Duplicate {
-        symbol: Symbol,
-        places: [Place; 2],
-    },
-    /// A program keeps to itself what a shared library needs.
-    HiddenFromLibrary {
-        symbol: Symbol,
-        place: Place,
-        library: PathBuf,
-    },
-    /// The object's first such reference. A local symbol may have no name.
-    NotPositionIndependent {
-        place: Place,
-        symbol: Option<Symbol>,
-        addressing: Addressing,
-    },
-    /// The bytes of device code in each input that has some.
-    TooLarge(Vec<(Place, u64)>),
-    /// Objects of nvcc whose assembly GCC's LTO puts in one file, where it clashes.
-    LtoModules(Vec<Place>),
-    /// A version script exports it by name.
-    UndefinedExport {
-        symbol: Symbol,
-        script: PathBuf,
-    },
-    /// An object gives it a version that no script has.
-    UndefinedVersion {
-        symbol: Symbol,
-        place: Place,
-    },
-}
-
-/// Why the verdict cannot be certain.
-#[derive(Clone, PartialEq, Eq, Hash)]
-pub enum HostDoubt {
-    Option(BString),
-    /// The driver would compile this first.
-    Source(PathBuf),
-    /// This driver is absent, or did not name one linker command.
-    NoPlan(BString),
-    /// This program is none of the four linkers.
-    Linker(BString),
-    NoToolkit,
-    /// The linker may read what nvar cannot, or do what was not tried.
-    Input(InputError),
-    /// Only intermediate code refers to these undefined symbols, and the optimiser may drop that.
-    Optimiser(Vec<Symbol>),
-    /// The releases that were tried, on either side of this one, differ about this link.
-    Release(Flavour),
-    /// It depends on how the linker demangles names for this version script.
-    DemangledPatterns(PathBuf),
-    NearSizeLimit(u64),
-}
-
-/// What ends the reading of a command.
-#[derive(PartialEq, Eq, Hash)]
-pub(crate) enum Obstacle {
-    Fault(HostFault),
-    Doubt(HostDoubt),
-}
-
-impl From<HostFault> for Obstacle {
-    fn from(fault: HostFault) -> Self {
-        Self::Fault(fault)
-    }
-}
-
-impl From<HostDoubt> for Obstacle {
-    fn from(doubt: HostDoubt) -> Self {
-        Self::Doubt(doubt)
     }
 }
 

@@ -6,8 +6,8 @@ use hashbrown::HashSet;
 use super::exports::Exports;
 use super::liveness::{bounded_section, live_sections};
 use super::table::{Name, Need, Slot, Table};
-use super::{Flavour, HostDoubt};
-use crate::{InputError, OutputKind, supplied};
+use crate::symbols::supplied;
+use crate::{Flavour, HostDoubt, InputError, OutputKind};
 
 /// Marks them. Gives a doubt if intermediate code may hold a section that one needs.
 pub(super) fn assign<'a>(table: &mut Table<'_, 'a>, exports: &Exports<'_, 'a>) -> Option<HostDoubt> {

@@ -2,10 +2,9 @@
 
 use nvar_formats::{Addressing, Home, LinkSection, LinkSymbol, SymbolKind, Visibility};
 
-use super::Flavour;
 use super::exports::Exports;
 use super::table::{Name, Slot};
-use crate::OutputKind;
+use crate::{Flavour, OutputKind};
 
 /// Where a reference leads, as far as the link can know.
 #[derive(Clone, Copy, PartialEq, Eq)]

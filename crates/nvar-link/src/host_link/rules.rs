@@ -1,6 +1,6 @@
 //! Where releases of one linker differ. What sets the four apart stands beside each rule.
 
-use super::Flavour;
+use crate::Flavour;
 
 pub(super) struct Rules {
     pub(super) flavour: Flavour,

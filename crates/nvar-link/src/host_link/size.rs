@@ -3,7 +3,8 @@
 use indexmap::IndexMap;
 
 use super::table::Table;
-use super::{Flavour, HostDoubt, HostFault, Obstacle};
+use crate::obstacles::Obstacle;
+use crate::{Flavour, HostDoubt, HostFault};
 
 const REACH: u64 = 1 << 31;
 const DEVICE_SECTIONS: [&str; 3] = [".nv_fatbin", "__nv_relfatbin", ".hip_fatbin"];

@@ -12,8 +12,7 @@ use super::exports::Exports;
 use super::inputs::Entry;
 use super::table::{Name, Need, Slot, Table};
 use super::verdict::Users;
-use crate::unit::Unit;
-use crate::unwritten::Unwritten;
+use crate::files::{Unit, Unwritten};
 use crate::{Bytes, Place, as_word};
 
 /// `None` if ELF cannot hold so many symbols.

@@ -12,9 +12,9 @@ use nvar_formats::script::{StubCommand, parse_stub};
 use nvar_formats::{Binding, Error, FileKind, Intermediate, Linkable, Machine};
 use typed_arena::Arena;
 
-use super::{HostDoubt, HostFault, Obstacle};
-use crate::unit::{Unit, is_foreign_elf};
-use crate::{AtPlace, Bytes, FileSystem, InputError, Place, Role, archive_members};
+use crate::files::{Unit, is_foreign_elf};
+use crate::obstacles::Obstacle;
+use crate::{AtPlace, Bytes, FileSystem, HostDoubt, HostFault, InputError, Place, Role, archive_members};
 
 /// Keeps the bytes that all names in a simulation borrow from.
 #[derive(Default)]

@@ -11,14 +11,13 @@ use nvar_formats::SymbolState;
 use nvar_formats::cuda::{self, Contents, DeviceCode, HeldLink, HeldModule, Layout, ModuleId, ModuleSymbol, Target};
 
 use super::code::Code;
-use super::symbols::all_units;
+use super::outcome::{LaunchDoubt, LinkName};
+use super::output::{Output, all_units};
 use super::whole::Whole;
-use super::{LaunchDoubt, LinkName, Output};
+use crate::files::Unit;
+use crate::gpu::{called_modules, has_hidden_module};
 use crate::loader::Scope;
-use crate::modules::{called_modules, has_hidden_module};
-use crate::parallel::try_map_in_order;
-use crate::unit::Unit;
-use crate::{AtPlace, InputError};
+use crate::{AtPlace, InputError, try_map_in_order};
 
 #[derive(Default)]
 pub(super) struct Binaries<'a> {

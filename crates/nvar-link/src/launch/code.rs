@@ -4,10 +4,13 @@ use std::sync::OnceLock;
 
 use bstr::BString;
 use hashbrown::HashSet;
-use nvar_formats::cuda::{CudaVersion, DeviceCode, DeviceSymbol, DeviceSymbolKind, Image, ImageKind, Target};
+use nvar_formats::cuda::{
+    CudaVersion, DeviceCode, DeviceSymbol, DeviceSymbolKind, Image, ImageKind, Linkage, MemorySpace, Target,
+};
 
-use crate::bytes::{Bytes, Spot};
-use crate::images::{self, decode};
+use crate::Bytes;
+use crate::files::Spot;
+use crate::gpu::images::{self, decode};
 
 pub(super) struct Code<'a> {
     pub(super) file: &'a Bytes,
@@ -74,4 +77,15 @@ pub(super) fn kernels(code: &DeviceCode) -> impl Iterator<Item = &DeviceSymbol> 
 
 pub(super) fn defined_names(code: &DeviceCode) -> HashSet<&BString> {
     code.symbols.iter().filter(|symbol| symbol.is_defined()).map(|symbol| &symbol.name).collect()
+}
+
+/// Whether a symbol is a variable of the program's that can hold a value. Headers define many empty objects, which
+/// take one byte.
+pub(super) fn is_state(symbol: &DeviceSymbol) -> bool {
+    let is_own = symbol.linkage == Linkage::Exported && !symbol.is_weak;
+    let is_shared_or_static = symbol.linkage == Linkage::Exported || symbol.name.starts_with(b"__nv_static_");
+    symbol.storage().is_some_and(|storage| {
+        storage.space != MemorySpace::Shared
+            && (is_own || is_shared_or_static && storage.size > 1 && !symbol.name.starts_with(b"_ZT"))
+    })
 }

@@ -9,8 +9,7 @@ use nvar_formats::cuda::{Bodies, Body, DeviceSymbolKind, ImageKind, Target};
 
 use super::binaries::Module;
 use super::code::Code;
-use crate::Place;
-use crate::parallel::map_in_order;
+use crate::{Place, map_in_order};
 
 /// A cubin that a GPU would run, and the loaded modules that it stands for.
 pub(super) struct Comparison<'s, 'a> {

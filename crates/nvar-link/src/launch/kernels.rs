@@ -5,15 +5,14 @@
 
 use bstr::BString;
 use hashbrown::{HashMap, HashSet};
-
 use nvar_formats::cuda::{self, CudaVersion, DeviceSymbol, Linkage};
 
-use super::code::kernels;
+use super::code::{is_state, kernels};
+use super::hardware::Hardware;
+use super::outcome::{Harm, Launch};
+use super::started::Started;
 use super::troubles::{Cause, Groups, Victims};
-use super::variables::is_state;
-use super::{Hardware, Harm, Launch, Started};
-use crate::Place;
-use crate::parallel::map_in_order;
+use crate::{Place, map_in_order};
 
 /// A device link's tables have room for one call too many.
 const SURPLUS_THAT_OVERFLOWS: usize = 2;

@@ -6,65 +6,41 @@ mod binaries;
 mod code;
 mod comparison;
 mod counting;
+mod fit;
 mod gpus;
+mod hardware;
 mod hip;
 mod kernels;
+mod miscounts;
+mod mixes;
 mod outcome;
+mod output;
 mod reach;
 mod remedies;
 mod runtimes;
 mod stale;
+mod started;
 mod symbols;
 mod troubles;
 mod variables;
 mod whole;
+mod whole_troubles;
 
 use indexmap::IndexSet;
-use nvar_formats::cuda::{CudaVersion, Target};
-use nvar_formats::hip::TargetId;
 
 use self::binaries::Binaries;
 use self::counting::{Change, Counts};
+pub use self::hardware::Hardware;
 pub(crate) use self::hip::of_device_code;
 pub use self::outcome::{
     Absence, Affected, Coverage, Diversion, Harm, HipFault, ImageFault, Launch, LaunchDoubt, LaunchFault, LinkName,
-    Remedies, Remedy, Repeats, Runtime, Stale, Trouble,
+    Mix, Remedies, Remedy, Repeats, Runtime, Stale, Trouble,
 };
-pub use self::runtimes::Mix;
-use self::runtimes::RuntimeCopy;
-pub(crate) use self::symbols::Output;
+pub(crate) use self::output::Output;
+use self::started::Started;
 use self::symbols::Symbols;
 use crate::InputError;
-use crate::loader::{Order, Scope};
-
-/// Where the kernels are to run, as far as that is known.
-#[derive(Clone)]
-pub struct Hardware {
-    pub gpus: Vec<Target>,
-    pub amd_gpus: Vec<TargetId>,
-    /// The CUDA version that the driver supports.
-    pub driver: Option<CudaVersion>,
-    /// Whether to work out which GPUs would do, if none is named.
-    pub wants_coverage: bool,
-}
-
-impl Hardware {
-    pub const UNKNOWN: &Self = &Self { gpus: Vec::new(), amd_gpus: Vec::new(), driver: None, wants_coverage: false };
-
-    fn lists_amd_gpus(&self) -> bool {
-        self.wants_coverage && self.gpus.is_empty() && self.amd_gpus.is_empty()
-    }
-}
-
-/// A process whose constructors have run.
-struct Started<'s, 'a> {
-    binaries: &'s Binaries<'a>,
-    symbols: &'s Symbols<'a>,
-    order: &'s Order,
-    counts: Counts,
-    /// By binary.
-    runtimes: Vec<Option<RuntimeCopy>>,
-}
+use crate::loader::Scope;
 
 /// `output` is a binary yet to be linked, which will need the roots of the process. Without `hardware`, the answer is
 /// only which device links register.

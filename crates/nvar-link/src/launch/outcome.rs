@@ -9,7 +9,6 @@ use nvar_formats::cuda::{CudaVersion, ModuleId, Target};
 use nvar_formats::hip::TargetId;
 use nvar_formats::{GpuTarget, Platform};
 
-use super::Mix;
 use crate::{HostNeed, InputError, Place, Symbol};
 
 #[derive(Clone, Default)]
@@ -275,4 +274,11 @@ pub struct Coverage {
     pub just_in_time: Vec<GpuTarget>,
     /// The oldest driver that can do so for all of those.
     pub driver: Option<CudaVersion>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Mix {
+    Works,
+    Fails,
+    Hangs,
 }

@@ -5,8 +5,8 @@ use hashbrown::HashMap;
 use indexmap::{IndexMap, IndexSet};
 use nvar_formats::cuda::DeviceCode;
 
-use super::Started;
 use super::code::kernels;
+use super::started::Started;
 use crate::reached;
 
 #[derive(Clone, Copy)]

@@ -8,8 +8,9 @@ use nvar_formats::cuda::{ModuleId, ModuleSymbol};
 
 use super::binaries::Module;
 use super::counting::{Change, Counts};
+use super::outcome::{Remedies, Remedy};
 use super::runtimes::RuntimeCopy;
-use super::{Remedies, Remedy, Started};
+use super::started::Started;
 use crate::loader::Order;
 
 /// Of the other links that share its modules. Each trial is a run of all constructors.

@@ -7,11 +7,12 @@ use nvar_formats::cuda::{self, Bodies, Target};
 
 use super::code::Code;
 use super::comparison::{Comparison, Differences, is_comparable};
+use super::hardware::Hardware;
+use super::outcome::{Harm, LaunchFault, Stale, Trouble};
 use super::reach::{self, Route};
-use super::{Hardware, Harm, LaunchFault, Stale, Started, Trouble};
-use crate::parallel::map_in_order;
-use crate::patterns::Patterns;
-use crate::{Place, Symbol};
+use super::started::Started;
+use crate::symbols::Patterns;
+use crate::{Place, Symbol, map_in_order};
 
 impl<'s, 'a> Started<'s, 'a> {
     pub(super) fn stale_links(&self, hardware: &Hardware) -> Vec<Trouble> {

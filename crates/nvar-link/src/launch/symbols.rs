@@ -1,7 +1,6 @@
 //! Which binary's definition a reference reaches, be the binaries linked or yet to be.
 
 use std::cell::RefCell;
-use std::path::Path;
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -10,30 +9,13 @@ use hashbrown::HashMap;
 use nvar_formats::elf::Import;
 
 use super::binaries::Binaries;
+use super::output::Output;
 use crate::loader::{Order, Scope};
-use crate::unit::Unit;
 use crate::{AtPlace, InputError};
 
-/// What a host link would write.
-pub(crate) struct Output<'a> {
-    pub(crate) path: &'a Path,
-    pub(crate) objects: Vec<&'a Unit>,
-    pub(crate) exports: &'a dyn Fn(&[u8]) -> bool,
-    /// Whether its own references to a name will be left to the loader.
-    pub(crate) looks_up: &'a dyn Fn(&[u8]) -> bool,
-}
-
-/// The units that hold the code of a process, each with the position of its binary. The output comes last.
-pub(super) fn all_units<'a>(scope: &Scope<'a>, output: Option<&Output<'a>>) -> Vec<(usize, &'a Unit)> {
-    let loaded = scope.tables.iter().enumerate();
-    let loaded = loaded.flat_map(|(binary, (unit, _))| unit.parts().iter().map(move |part| (binary, part)));
-    let objects = output.into_iter().flat_map(|output| &output.objects);
-    loaded.chain(objects.map(|&object| (scope.tables.len(), object))).collect()
-}
-
 pub(super) struct Symbols<'a> {
-    scope: &'a Scope<'a>,
-    output: Option<&'a Output<'a>>,
+    pub(super) scope: &'a Scope<'a>,
+    pub(super) output: Option<&'a Output<'a>>,
     /// Of the binaries with CUDA code: each name that the loader looks up, with its version.
     imports: HashMap<usize, Arc<Imports>>,
     known: RefCell<HashMap<VersionedName, Rc<[usize]>>>,

@@ -4,8 +4,9 @@ use bstr::BString;
 use indexmap::{IndexMap, IndexSet};
 use nvar_formats::cuda::{CudaVersion, Target};
 
-use super::runtimes::{Mix, RuntimeCopy};
-use super::{Affected, Harm, ImageFault, LaunchFault, Remedies, Runtime, Started, Trouble};
+use super::outcome::{Affected, Harm, ImageFault, LaunchFault, Mix, Remedies, Runtime, Trouble};
+use super::runtimes::RuntimeCopy;
+use super::started::Started;
 use crate::Symbol;
 
 /// Remedies are sought for no more causes than this, since each trial runs all constructors.

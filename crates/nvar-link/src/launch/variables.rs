@@ -3,12 +3,13 @@
 use bstr::BString;
 use hashbrown::{HashMap, HashSet};
 use indexmap::{IndexMap, IndexSet};
-use nvar_formats::cuda::{self, DeviceSymbol, Linkage, MemorySpace};
+use nvar_formats::cuda;
 
-use super::code::defined_names;
-use super::{Harm, LaunchFault, Started, Trouble};
-use crate::parallel::map_in_order;
-use crate::{Symbol, supplied};
+use super::code::{defined_names, is_state};
+use super::outcome::{Harm, LaunchFault, Trouble};
+use super::started::Started;
+use crate::symbols::supplied;
+use crate::{Symbol, map_in_order};
 
 impl Started<'_, '_> {
     pub(super) fn variable_copies(&self) -> Vec<Trouble> {
@@ -70,15 +71,4 @@ impl Started<'_, '_> {
         }
         troubles
     }
-}
-
-/// Whether a symbol is a variable of the program's that can hold a value. Headers define many empty objects, which
-/// take one byte.
-pub(super) fn is_state(symbol: &DeviceSymbol) -> bool {
-    let is_own = symbol.linkage == Linkage::Exported && !symbol.is_weak;
-    let is_shared_or_static = symbol.linkage == Linkage::Exported || symbol.name.starts_with(b"__nv_static_");
-    symbol.storage().is_some_and(|storage| {
-        storage.space != MemorySpace::Shared
-            && (is_own || is_shared_or_static && storage.size > 1 && !symbol.name.starts_with(b"_ZT"))
-    })
 }

@@ -1,12 +1,11 @@
 //! Code that was compiled without `-dc`. Each file of it registers itself, and so can only lack an image.
 
-use indexmap::{IndexMap, IndexSet};
 use nvar_formats::cuda::{CudaVersion, ImageKind, Target};
 
 use super::code::{Code, kernels};
-use super::gpus::Fit;
-use super::{Affected, Hardware, Harm, ImageFault, LaunchFault, Started, Trouble};
-use crate::unit::Unit;
+use super::fit::Fit;
+use super::outcome::{Harm, ImageFault};
+use crate::files::Unit;
 use crate::{Breadth, Symbol};
 
 /// All that a file has of such code.
@@ -14,58 +13,7 @@ pub(super) struct Whole<'a> {
     pub(super) binary: usize,
     pub(super) unit: &'a Unit,
     pub(super) fatbins: Vec<Code<'a>>,
-    picks_by_gpu: bool,
-}
-
-impl<'s> Started<'s, '_> {
-    pub(super) fn whole_code_troubles(&self, hardware: &Hardware) -> Vec<Trouble> {
-        let mut troubles = Vec::new();
-        for whole in &self.binaries.whole {
-            let mut groups: IndexMap<_, (IndexSet<Target>, IndexSet<Symbol>)> = IndexMap::new();
-            for &gpu in &hardware.gpus {
-                for (code, fit, harm) in whole.fits(gpu, hardware.driver) {
-                    let Some(fault) = fit.fault else { continue };
-                    let (gpus, names) = groups.entry((fault, harm)).or_default();
-                    gpus.insert(gpu);
-                    names.extend(kernel_names(code));
-                }
-            }
-            let place = &whole.unit.place;
-            let mut add = |fault, harm, kernels| {
-                let affected = vec![Affected { module: None, place: place.clone(), kernels }];
-                troubles.push(Trouble { fault, harm, affected, remedies: Default::default() });
-            };
-            let major = || self.runtime_major(whole.binary, whole.fatbins.first());
-            match hardware.driver.and_then(|driver| Some((major().filter(|&major| major > driver.major)?, driver))) {
-                Some((runtime_major, driver)) => {
-                    let listed = whole.fatbins.iter().filter(|_| !whole.picks_by_gpu).flat_map(kernel_names);
-                    add(
-                        LaunchFault::OldDriver { place: place.clone(), runtime_major, driver },
-                        Harm::Certain,
-                        listed.collect(),
-                    );
-                }
-                None => groups.into_iter().for_each(|((fault, harm), (gpus, names))| {
-                    add(
-                        LaunchFault::Image {
-                            place: place.clone(),
-                            is_link: false,
-                            gpus: gpus.into_iter().collect(),
-                            fault,
-                        },
-                        harm,
-                        names.into_iter().collect(),
-                    );
-                }),
-            }
-        }
-        troubles
-    }
-
-    pub(super) fn whole_fits(&self, gpu: Target, driver: Option<CudaVersion>) -> impl Iterator<Item = Fit<'s>> {
-        let all = self.binaries.whole.iter().flat_map(move |whole| whole.fits(gpu, driver));
-        all.filter(|(.., harm)| *harm == Harm::Certain).map(|(_, fit, _)| fit)
-    }
+    pub(super) picks_by_gpu: bool,
 }
 
 impl<'a> Whole<'a> {
@@ -75,7 +23,11 @@ impl<'a> Whole<'a> {
     }
 
     /// Of the files that have no cubin for the GPU.
-    fn fits(&self, gpu: Target, driver: Option<CudaVersion>) -> impl Iterator<Item = (&Code<'a>, Fit<'_>, Harm)> {
+    pub(super) fn fits(
+        &self,
+        gpu: Target,
+        driver: Option<CudaVersion>,
+    ) -> impl Iterator<Item = (&Code<'a>, Fit<'_>, Harm)> {
         let serving =
             self.fatbins.iter().filter(|code| code.for_gpu(gpu).is_some()).map(|code| breadth(code).is_general()).max();
         let judged = self
@@ -105,6 +57,6 @@ fn breadth(code: &Code) -> Breadth {
     Breadth::of(code.images.iter().map(|image| image.target.into()))
 }
 
-fn kernel_names<'c>(code: &'c Code) -> impl Iterator<Item = Symbol> + 'c {
+pub(super) fn kernel_names<'c>(code: &'c Code) -> impl Iterator<Item = Symbol> + 'c {
     code.sample().into_iter().flat_map(kernels).map(|kernel| Symbol::new(&kernel.name))
 }

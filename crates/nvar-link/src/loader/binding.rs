@@ -1,13 +1,16 @@
 //! How the loader matches a reference with a definition.
 
-use bstr::BStr;
+use std::path::PathBuf;
+
+use bstr::{BStr, BString};
 use nvar_formats::cuda::ModuleSymbol;
 use nvar_formats::elf::{Dynamic, Export, Import};
 
 use super::index::Index;
-use super::{Order, Process};
-use crate::unit::Unit;
-use crate::{AtPlace, InputError, MissingVersion};
+use super::order::Order;
+use super::process::Process;
+use crate::files::Unit;
+use crate::{AtPlace, InputError};
 
 /// With fewer, it is quicker to ask each binary than to index them all.
 const FEWEST_INDEXED: usize = 32;
@@ -35,7 +38,7 @@ impl<'a> Scope<'a> {
     }
 
     /// Whether another binary serves the one at position `user` in time.
-    pub(crate) fn binds(&self, import: &Import, user: usize) -> Result<bool, InputError> {
+    pub(super) fn binds(&self, import: &Import, user: usize) -> Result<bool, InputError> {
         // A lazy call may come after a global plugin was opened, unless a module's constructor makes it.
         let can_wait = self.order.opening_of(user) == 0 && import.is_lazy && ModuleSymbol::parse(import.name).is_none();
         let is_in_scope = |member| {
@@ -125,4 +128,10 @@ pub(crate) fn missing_versions(scope: &Scope, is_strict: impl Fn() -> bool) -> R
         }
     }
     Ok(missing)
+}
+
+pub struct MissingVersion {
+    pub version: BString,
+    pub library: PathBuf,
+    pub needed_by: PathBuf,
 }

@@ -5,8 +5,7 @@ use std::path::{Component, Path, PathBuf};
 use bstr::ByteSlice;
 use nvar_formats::Machine;
 
-use crate::FileSystem;
-use crate::files::as_path;
+use crate::{FileSystem, as_path};
 
 /// Expands one element of a search path. An empty one is the working folder.
 /// `$LIB` and `$PLATFORM` are built into the loader, so each likely value is given.

@@ -4,26 +4,32 @@ mod binding;
 mod folders;
 mod index;
 mod order;
+mod process;
 mod site;
+mod undefined;
 
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-use bstr::{BStr, BString, ByteSlice};
+use bstr::{BStr, ByteSlice};
 use hashbrown::HashMap;
 use indexmap::{IndexMap, IndexSet};
 use nvar_formats::elf::{Dynamic, Elf};
 use nvar_formats::{Error, FileKind, LoaderCache, Machine};
 
+pub use self::binding::MissingVersion;
 pub(crate) use self::binding::{Scope, missing_versions, satisfies};
 pub(crate) use self::folders::expand_folder;
 use self::order::Opening;
 pub(crate) use self::order::Order;
+pub use self::process::MissingLibrary;
+use self::process::own_folders;
+pub(crate) use self::process::{Binary, Process};
 pub use self::site::Site;
 pub(crate) use self::site::configured_folders;
-use crate::files::{as_path, as_word, folder_of};
-use crate::unit::{Unit, linked_role};
-use crate::{AtPlace, FileSystem, InputError, MissingLibrary, Place, Role, supplied};
+pub(crate) use self::undefined::{functions_using, unbound_symbols, undefined_host_symbols};
+use crate::files::{Unit, linked_role};
+use crate::{AtPlace, FileSystem, InputError, Place, Role, as_path, as_word, folder_of};
 
 /// Each library is looked for in each folder, and one file can name many thousands of both.
 const MOST_PATHS_TRIED: usize = 2_000_000;
@@ -39,55 +45,6 @@ pub struct Plugin {
     pub name: PathBuf,
     /// `RTLD_GLOBAL`: it and its libraries serve all that come later.
     pub is_global: bool,
-}
-
-/// The binaries of a process, in the order in which they are loaded.
-pub(crate) struct Process {
-    machine: Machine,
-    pub(crate) binaries: Vec<Binary>,
-    pub(crate) missing: IndexMap<BString, MissingLibrary>,
-    openings: Vec<Opening>,
-    /// Each name that a binary was asked for by, and each SONAME.
-    by_name: HashMap<BString, usize>,
-    by_real_path: HashMap<PathBuf, usize>,
-    library_path: Vec<PathBuf>,
-    interpreter: Option<PathBuf>,
-    paths_tried: usize,
-}
-
-pub(crate) struct Binary {
-    pub(crate) unit: Unit,
-    pub(crate) real_path: PathBuf,
-    loaded_by: Option<usize>,
-    origin: PathBuf,
-    needed: Vec<BString>,
-    /// Those of them that were found.
-    dependencies: Vec<usize>,
-
-    rpath: Vec<PathBuf>,
-    runpath: Option<Vec<PathBuf>>,
-    skips_system_folders: bool,
-}
-
-impl Process {
-    fn miss(&mut self, name: &BStr, user: usize, searched: Vec<PathBuf>, unusable: Option<InputError>) {
-        let missing = MissingLibrary { name: name.to_owned(), needed_by: Vec::new(), searched, unusable };
-        let user = self.binaries[user].unit.place.file.clone();
-        self.missing.entry(name.to_owned()).or_insert(missing).needed_by.push(user);
-    }
-
-    fn order(&self) -> Order {
-        Order::new(self.binaries.iter().map(|binary| binary.dependencies.clone()).collect(), self.openings.clone())
-    }
-
-    /// A library that is not at hand may have anything, but NVIDIA's have none of the user's modules.
-    pub(crate) fn has_all_modules(&self) -> bool {
-        self.missing.keys().all(|name| supplied::is_nvidia_library(as_path(name)))
-    }
-
-    pub(crate) fn has(&self, name: &str) -> bool {
-        self.by_name.contains_key(name.as_bytes().as_bstr())
-    }
 }
 
 impl<'a> Loader<'a> {
@@ -302,13 +259,4 @@ impl<'a> Loader<'a> {
             .map(|folder| folders::tidy(self.files, folder))
             .collect()
     }
-}
-
-/// The RPATH of the user and of those that loaded it, unless it has a RUNPATH; LD_LIBRARY_PATH; its RUNPATH.
-fn own_folders(process: &Process, user: Option<usize>) -> Vec<PathBuf> {
-    let user = user.map(|user| &process.binaries[user]);
-    let runpath = user.and_then(|user| user.runpath.as_ref());
-    let loaders = std::iter::successors(user, |binary| binary.loaded_by.map(|loader| &process.binaries[loader]));
-    let inherited = loaders.filter(|_| runpath.is_none()).flat_map(|binary| &binary.rpath);
-    inherited.chain(&process.library_path).chain(runpath.into_iter().flatten()).cloned().collect()
 }

@@ -7,8 +7,7 @@ use bstr::ByteSlice;
 use glob::Pattern;
 use hashbrown::HashSet;
 
-use crate::files::{as_path, as_word};
-use crate::{Bytes, FileId, FileSystem, folder_of};
+use crate::{Bytes, FileId, FileSystem, as_path, as_word, folder_of};
 
 /// As in Linux.
 const MAX_LINKS: usize = 40;

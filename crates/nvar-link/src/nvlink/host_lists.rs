@@ -2,12 +2,10 @@
 
 use bstr::BString;
 
-use super::Kept;
 use super::inputs::{Entry, Inputs};
-use crate::Place;
 use crate::command::Request;
-use crate::files::as_path;
-use crate::patterns::Patterns;
+use crate::symbols::Patterns;
+use crate::{Kept, Place, as_path};
 
 pub(super) struct HostUse {
     pub(super) kernels: Patterns,

@@ -9,13 +9,13 @@ use hashbrown::HashSet;
 use nvar_formats::cuda::Target;
 use nvar_formats::{Error, FileKind};
 
+use super::simulator::Simulator;
 use super::store::{Content, Members, Object};
-use super::{DeviceLink, Doubt, Fault, Input, LibrarySearch, Lost, Simulator, Warning};
-use crate::command::{DEVICE_RUNTIME, Tool};
-use crate::files::as_path;
-use crate::mentions::Mentions;
-use crate::parallel::map_in_order;
-use crate::{ArgumentId, Command, FileId, InputError, Place};
+use crate::files::Mentions;
+use crate::{
+    ArgumentId, Command, DEVICE_RUNTIME, DeviceLink, Doubt, Fault, FileId, Input, InputError, LibrarySearch, Lost,
+    Place, Tool, Warning, as_path, map_in_order,
+};
 
 pub(super) enum Entry {
     Object(Arc<Object>),

@@ -6,11 +6,10 @@ use hashbrown::HashMap;
 use indexmap::{IndexMap, IndexSet};
 use nvar_formats::cuda::{Prototype, Target};
 
-use super::Kept;
 use super::host_lists::HostUse;
 use super::merge::{Mention, NodeId, Table};
-use crate::call_chains::CallChains;
-use crate::{DeviceNeed, Reference, Symbol};
+use crate::symbols::CallChains;
+use crate::{DeviceNeed, Kept, Reference, Symbol};
 
 pub(super) struct Liveness<'a> {
     pub(super) table: &'a Table<'a>,

@@ -6,10 +6,10 @@ use hashbrown::{HashMap, HashTable};
 use indexmap::IndexSet;
 use nvar_formats::cuda::{DeviceCode, DeviceSymbol, DeviceSymbolKind, Linkage, MemorySpace, Prototype, Target};
 
-use super::rules::Rules;
 use super::store::Object;
-use super::{Clash, ClashKind};
-use crate::{Place, Reference, Symbol, supplied};
+use crate::symbols::supplied;
+use crate::toolchain::Rules;
+use crate::{Clash, ClashKind, Place, Reference, Symbol};
 
 /// From sm_70 on, ptxas counts this many even for an empty function.
 const FEWEST_REGISTERS: u32 = 24;

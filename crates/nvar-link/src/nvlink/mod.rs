@@ -6,89 +6,30 @@ mod limits;
 mod liveness;
 mod merge;
 mod registration;
-mod rules;
 mod run;
 mod selection;
+mod simulator;
 mod store;
 mod survey;
 
 use std::path::Path;
-use std::sync::Arc;
 
 use indexmap::IndexMap;
-use nvar_formats::Machine;
-use nvar_formats::cuda::{CudaVersion, ImageKind, Target};
+use nvar_formats::cuda::{ImageKind, Target};
 
 use self::host_lists::HostUse;
-use self::store::Object;
-use crate::by_path::ByPath;
-use crate::images::MOST_TARGETS;
-
-use self::limits::Excess;
 use self::registration::Covered;
-pub use self::rules::{Release, VersionSource};
-pub(crate) use self::rules::{Rules, TRIED};
 use self::run::Job;
-use self::store::Content;
-use crate::command::{Product, Toolkit};
-use crate::device_link::{
-    Clash, ClashKind, DeviceLink, Doubt, Fault, Input, Kept, LibrarySearch, Lost, RegisteredModule, Share, Warning,
-};
-use crate::{Command, DeviceLinker, DeviceNeed, Rejection, Symbol, System, Tool, Toolchain, folder_of};
+pub use self::simulator::Simulator;
+use self::store::Object;
+use crate::command::Product;
+use crate::gpu::images::MOST_TARGETS;
+use crate::{Command, DeviceLink, DeviceNeed, Doubt, Fault, Rejection, Symbol, Tool, folder_of};
 
 /// Exists wherever NVIDIA's driver has a GPU.
 const GPU_DEVICE: &str = "/dev/nvidiactl";
 
-pub struct Simulator<'a> {
-    system: &'a dyn System,
-    contents: ByPath<Content>,
-    toolkit: Toolkit,
-    release: Release,
-    /// What `-l` accepts archives for.
-    machine: Option<Machine>,
-}
-
-impl<'a> Simulator<'a> {
-    /// `version` overrides that of the command's own toolkit.
-    pub fn new(system: &'a dyn System, command: &Command, version: Option<CudaVersion>) -> Self {
-        let mut simulator = Self::without_toolkit(system, command);
-        // The libraries of one release are no guide to those of another.
-        let toolkit = Toolkit::of(command, simulator.machine, system);
-        if version.zip(toolkit.version).is_none_or(|(told, own)| told == own) {
-            simulator.toolkit = toolkit;
-        }
-        simulator.set_release(command, version);
-        simulator
-    }
-
-    /// For a command that stands for no particular nvcc.
-    pub fn from_inputs(system: &'a dyn System, command: &Command, version: Option<CudaVersion>) -> Self {
-        let mut simulator = Self::without_toolkit(system, command);
-        simulator.set_release(command, version);
-        simulator
-    }
-
-    fn without_toolkit(system: &'a dyn System, command: &Command) -> Self {
-        let mut simulator = Self {
-            system,
-            contents: ByPath::new(),
-            toolkit: Toolkit::default(),
-            release: Release::new(None),
-            machine: None,
-        };
-        let mut contents = command.request.files.iter().map(|file| simulator.read(&file.value));
-        let first = contents.find_map(|content| content.objects().first()?.machine.filter(|machine| machine.is_host()));
-        simulator.machine = command.request.machine.or(first).or(Machine::native());
-        simulator
-    }
-
-    fn set_release(&mut self, command: &Command, version: Option<CudaVersion>) {
-        let told = version.map(|version| (version, VersionSource::User));
-        let asked = self.toolkit.version.map(|version| (version, VersionSource::Compiler));
-        self.release =
-            Release::new(told.or(asked).or_else(|| Some((self.newest_toolkit(command)?, VersionSource::Inputs))));
-    }
-
+impl Simulator<'_> {
     fn link(&self, command: &Command) -> DeviceLink {
         let request = &command.request;
         let mut link = self.blank(command);
@@ -174,35 +115,5 @@ impl<'a> Simulator<'a> {
         let missing = request.output.as_deref().map(folder_of).filter(|folder| self.system.identity(folder).is_err());
         rejections.extend(missing.map(|folder| Rejection::NoOutputFolder(folder.to_owned())));
         rejections
-    }
-
-    fn blank(&self, command: &Command) -> DeviceLink {
-        let mut folders = command.request.folders.clone();
-        if command.tool == Tool::Nvcc {
-            folders.extend_from_slice(self.toolkit_folders());
-        }
-        if self.release.rules.searches_library_path {
-            folders.extend(command.environment.folders(self.system, "LIBRARY_PATH"));
-        }
-        let toolkit_folders = self.toolkit.library_folders.clone();
-        DeviceLink {
-            folders,
-            own_folders: command.request.folders.clone(),
-            toolkit_folders,
-            ..DeviceLink::new(Toolchain::Cuda(self.release), self.machine)
-        }
-    }
-
-    fn read(&self, path: &Path) -> Arc<Content> {
-        self.contents.get(path, || Content::read(self.system, path))
-    }
-}
-
-fn add_excesses(link: &mut DeviceLink, excesses: impl IntoIterator<Item = Excess>, target: Target) {
-    for excess in excesses {
-        match excess {
-            Excess::Certain(fault) => link.add_fault(fault, Some(target.into())),
-            Excess::Possible(doubt) => link.doubts.extend([doubt]),
-        }
     }
 }

@@ -5,10 +5,9 @@ use nvar_formats::cuda::{ModuleId, ModuleSymbol};
 use nvar_formats::elf::Elf;
 
 use super::inputs::Inputs;
-use super::rules::Rules;
 use super::store::Object;
-use super::{Fault, Lost, RegisteredModule};
-use crate::{Place, Symbol};
+use crate::toolchain::Rules;
+use crate::{Fault, Lost, Place, RegisteredModule, Symbol};
 
 /// The modules that a device-link object among the inputs has registered. nvlink leaves them out.
 #[derive(Default)]

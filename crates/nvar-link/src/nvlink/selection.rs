@@ -3,10 +3,10 @@
 use nvar_formats::FileKind;
 use nvar_formats::cuda::{DeviceCode, DeviceSymbol, ImageKind, Target};
 
-use super::rules::Groups;
 use super::store::Object;
-use super::{Doubt, Fault, Release};
-use crate::images::{choose, compiles};
+use crate::gpu::images::{choose, compiles};
+use crate::toolchain::Groups;
+use crate::{Doubt, Fault, Release};
 
 pub(super) enum Selection<'a> {
     Nothing,

@@ -5,19 +5,16 @@ use std::path::Path;
 use std::sync::{Arc, LazyLock, OnceLock};
 
 use bstr::{BString, ByteSlice, Finder};
-
 use nvar_formats::archive::{Archive, Storage};
 use nvar_formats::cuda::{self, DeviceCode, ImageKind, ModuleId, Target};
 use nvar_formats::elf::Elf;
 use nvar_formats::{Error, FileKind, GpuCode, Machine, Platform};
 
-use super::{Fault, Lost};
-use crate::command::DEVICE_RUNTIME;
-use crate::files::{as_path, as_word};
-use crate::images::{self, Label};
-use crate::modules::has_hidden_module;
-use crate::parallel::map_in_order;
-use crate::{AtPlace, Bytes, FileSystem, InputError, Place};
+use crate::gpu::has_hidden_module;
+use crate::gpu::images::{self, Label};
+use crate::{
+    AtPlace, Bytes, DEVICE_RUNTIME, Fault, FileSystem, InputError, Lost, Place, as_path, as_word, map_in_order,
+};
 
 pub(super) enum Content {
     Unreadable(InputError),

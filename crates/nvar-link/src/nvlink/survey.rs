@@ -7,14 +7,13 @@ use hashbrown::HashSet;
 use nvar_formats::GpuTarget;
 use nvar_formats::cuda::{CudaVersion, DeviceSymbol, ImageKind, Linkage, Target};
 
-use super::Simulator;
 use super::host_lists::HostUse;
 use super::inputs::{self, Inputs};
-use super::selection::Selector;
+use super::simulator::Simulator;
 use super::store::Object;
 use crate::command::Request;
-use crate::parallel::map_in_order;
-use crate::{Command, DeviceLink, DeviceLinker, Symbol, System, images};
+use crate::gpu::images;
+use crate::{Command, DeviceLink, DeviceLinker, Symbol, System, map_in_order};
 
 impl DeviceLinker for Simulator<'_> {
     fn system(&self) -> &dyn System {
@@ -100,10 +99,6 @@ impl Simulator<'_> {
 
     fn inputs_of(&self, command: &Command) -> Inputs {
         inputs::list(self, command, &[], &mut self.blank(command))
-    }
-
-    pub(super) fn selector(&self, command: &Command, target: Target) -> Selector<'_> {
-        Selector { release: &self.release, target, lto: command.request.switches.lto }
     }
 }
 

@@ -7,8 +7,7 @@ use std::path::{Path, PathBuf};
 use bstr::ByteSlice;
 use hashbrown::HashSet;
 
-use crate::files::folder_of;
-use crate::{AtPlace, FileSystem, InputError, Place};
+use crate::{AtPlace, FileSystem, InputError, Place, folder_of};
 
 /// One of the areas of CMS's build tool, SCRAM.
 pub struct Area {

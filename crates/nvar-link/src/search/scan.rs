@@ -6,34 +6,25 @@ use std::path::Path;
 use bstr::{BStr, BString, ByteSlice};
 use hashbrown::HashSet;
 use indexmap::{IndexMap, IndexSet};
-use nvar_formats::cuda::{self, Linkage, ModuleId};
+use nvar_formats::cuda::{self, Linkage};
 use nvar_formats::{FileKind, GpuCode, GpuTarget, Machine, SymbolState, bitcode};
 
-use super::{DeviceDefinition, Exporter, HostDefinition, ModuleHolder, Source};
-use crate::device::Module;
+use super::found::{DeviceDefinition, Exporter, HostDefinition, InFile, ModuleHolder, Source, source_key};
+use crate::files::{Unit, is_foreign_elf};
+use crate::gpu::{HeldModules, Module};
 use crate::loader::satisfies;
-use crate::modules::HeldModules;
-use crate::nvlink::Rules;
-use crate::unit::{Unit, is_foreign_elf};
+use crate::toolchain::Rules;
 use crate::{AtPlace, FileSystem, InputError, Outcome, Place, Symbol, Unseen};
 
 #[derive(Default)]
 pub(super) struct Wanted {
     /// With the versions asked for. Has the device symbols too, which may be defined for the host only.
-    host: IndexMap<Symbol, IndexSet<Option<BString>>, hashbrown::DefaultHashBuilder>,
-    device: HashSet<Symbol>,
-    targets: BTreeSet<GpuTarget>,
+    pub(super) host: IndexMap<Symbol, IndexSet<Option<BString>>, hashbrown::DefaultHashBuilder>,
+    pub(super) device: HashSet<Symbol>,
+    pub(super) targets: BTreeSet<GpuTarget>,
     rules: Option<&'static Rules>,
     takes_offloaded_cuda: bool,
     sources: HashSet<String>,
-}
-
-#[derive(Default)]
-pub(super) struct InFile {
-    pub(super) host: Vec<(Symbol, HostDefinition)>,
-    pub(super) device: Vec<(Symbol, DeviceDefinition)>,
-    pub(super) holders: Vec<ModuleHolder>,
-    pub(super) exports: Vec<(Exporter, Vec<Symbol>)>,
 }
 
 impl Wanted {
@@ -206,11 +197,6 @@ impl Wanted {
 
         Ok(())
     }
-}
-
-/// The same for all builds of one source file.
-pub(super) fn source_key(id: &ModuleId) -> String {
-    id.source_file([]).unwrap_or_else(|| id.to_string())
 }
 
 /// Folders of libraries also hold linker scripts and files for other processors. Those are no damage.

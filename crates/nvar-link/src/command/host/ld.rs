@@ -6,10 +6,9 @@ use bstr::{BStr, BString, ByteSlice};
 use nvar_formats::Machine;
 
 use super::ld_options::{self, find};
-use super::{HostRequest, Item, Mode, OutputKind, Source, Symbolic, Word};
-use crate::files::{as_path, as_word};
-use crate::host_link::Flavour;
-use crate::{ArgumentId, FileSystem, HostDoubt, HostFault};
+use super::request::{HostRequest, Item, Mode, OutputKind, Source, Symbolic};
+use crate::command::named::{ArgumentId, Word};
+use crate::{FileSystem, Flavour, HostDoubt, HostFault, as_path, as_word};
 
 pub(crate) fn read_linker_line(mut words: &[Word], flavour: Flavour, files: &dyn FileSystem) -> HostRequest {
     let mut reader = Reader {

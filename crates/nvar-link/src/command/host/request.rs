@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use bstr::BString;
 use nvar_formats::Machine;
 
-use crate::files::{as_path, as_word};
-use crate::{ArgumentId, HostDoubt, HostFault};
+use crate::command::named::ArgumentId;
+use crate::{HostDoubt, HostFault, as_path, as_word};
 
 #[derive(Default)]
 pub(crate) struct HostRequest {

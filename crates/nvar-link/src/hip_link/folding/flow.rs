@@ -1,54 +1,16 @@
 //! Within each function: what each value is made from, which blocks must stay, and which instructions.
 
-use std::ops::BitOr;
-
 use bstr::ByteSlice;
 use hashbrown::{HashMap, HashSet};
 use nvar_formats::bitcode::{Body, GlobalKind, Instruction, Operand, Operation};
 use petgraph::algo::dominators;
 use petgraph::graph::{DiGraph, NodeIndex};
 
+use super::sources::Sources;
 use crate::hip_link::table::{Node, Table};
 
 /// A pass carries values round one more level of loops. To stop early only makes more uses doubtful.
 const MOST_PASSES: usize = 6;
-
-/// A set. A value with none is made of its own module's constants, which have been folded as far as they can be.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) struct Sources(u64);
-
-impl Sources {
-    pub(super) const NONE: Self = Self(0);
-    const RUN: Self = Self(1);
-    const LINK: Self = Self(2);
-    pub(super) const PARAMETERS: Self = Self(!3);
-
-    /// The last bit serves all the later ones.
-    pub(super) fn parameter(index: usize) -> Self {
-        Self(4 << index.min(61))
-    }
-
-    fn meets(self, other: Self) -> bool {
-        self.0 & other.0 != 0
-    }
-
-    pub(super) fn varies(self, varying: Self) -> bool {
-        self.meets(Self::RUN | varying)
-    }
-
-    /// Whether the link leaves a condition undecided. To be `strict` is to ask that it learn nothing of it at all.
-    pub(super) fn is_open(self, varying: Self, is_strict: bool) -> bool {
-        self.0 & !(Self::RUN | varying).0 == 0 || !is_strict && self.varies(varying)
-    }
-}
-
-impl BitOr for Sources {
-    type Output = Self;
-
-    fn bitor(self, other: Self) -> Self {
-        Self(self.0 | other.0)
-    }
-}
 
 pub(super) struct Flow<'a> {
     pub(super) body: &'a Body,
@@ -238,7 +200,8 @@ impl<'t, 'a> Flows<'t, 'a> {
                     .iter()
                     .enumerate()
                     .filter(|&(index, _)| callee.result.meets(Sources::parameter(index)));
-                passed.fold(Sources(callee.result.0 & Sources::RUN.0) | Sources::LINK, |all, (_, &each)| all | each)
+                let own = if callee.result.meets(Sources::RUN) { Sources::RUN } else { Sources::NONE };
+                passed.fold(own | Sources::LINK, |all, (_, &each)| all | each)
             }
             // An intrinsic with arguments computes; one without reads a thread's place in the grid.
             (Operation::Call, Some(&Operand::Global(callee)))

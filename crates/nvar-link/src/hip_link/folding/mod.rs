@@ -5,12 +5,14 @@
 //! its result hangs on such knowledge alone. Nothing is evaluated, so the rest may well fail the link too.
 
 mod flow;
+mod sources;
 
 use hashbrown::{HashMap, HashSet};
 use indexmap::IndexMap;
 use nvar_formats::bitcode::{GlobalKind, Operand, Operation};
 
-use self::flow::{Flows, Sources};
+use self::flow::Flows;
+use self::sources::Sources;
 use super::table::{Node, Table};
 
 /// From the least.

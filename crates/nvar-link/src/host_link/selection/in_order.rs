@@ -7,11 +7,10 @@ use bstr::{BStr, BString};
 use hashbrown::{HashMap, HashSet};
 use nvar_formats::{Binding, Home, SymbolKind, Visibility};
 
-use crate::{Flavour, HostDoubt, InputError};
-
 use crate::host_link::inputs::{Entry, Offered};
 use crate::host_link::store::{Member, Members};
 use crate::host_link::table::{Name, Need, Table};
+use crate::{Flavour, HostDoubt, InputError};
 
 const PLAIN_ROUNDS: usize = 3;
 

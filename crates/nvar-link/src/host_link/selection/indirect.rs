@@ -7,13 +7,13 @@ use bstr::{BStr, BString, ByteSlice};
 use hashbrown::{HashMap, HashSet};
 use nvar_formats::Visibility;
 
-use crate::files::{as_path, as_word};
-use crate::folder_of;
 use crate::host_link::inputs::{Entry, Offered, flat};
+use crate::host_link::job::Job;
+use crate::host_link::outcome::HostLink;
 use crate::host_link::store::{Content, Library};
 use crate::host_link::table::{Name, Need, Table};
-use crate::host_link::{HostLink, Job};
 use crate::loader::{configured_folders, expand_folder};
+use crate::{as_path, as_word, folder_of};
 
 pub(super) fn load<'a>(table: &mut Table<'_, 'a>, entries: &[Entry<'a>], link: &mut HostLink) {
     let mut on_line = HashMap::new();

@@ -6,8 +6,10 @@ mod indirect;
 mod lazily;
 
 use super::inputs::Entry;
+use super::job::Job;
+use super::outcome::HostLink;
 use super::table::Table;
-use super::{Flavour, HostLink, Job};
+use crate::Flavour;
 
 pub(super) fn select<'j, 'a>(job: &'j Job<'j, 'a>, entries: &[Entry<'a>], link: &mut HostLink) -> Table<'j, 'a> {
     let mut table = Table::new(job);

@@ -11,13 +11,13 @@ use nvar_formats::archive::base_name;
 use nvar_formats::elf::LibrarySymbol;
 use nvar_formats::{Binding, Home, LinkSymbol, Visibility};
 
-pub(super) use self::slot::{Definition, Name, Need, Slot};
-use self::slot::{Referrer, Strength, strength};
+use self::slot::{Definition, Referrer, Strength, strength};
+pub(super) use self::slot::{Name, Need, Slot};
 use super::inputs::Offered;
+use super::job::Job;
 use super::store::{Content, Flaw, Member, Object};
-use super::{Flavour, HostDoubt, Job, Obstacle};
-use crate::files::as_word;
-use crate::{AtPlace, Bytes, InputError, Symbol};
+use crate::obstacles::Obstacle;
+use crate::{AtPlace, Bytes, Flavour, HostDoubt, InputError, Symbol, as_word};
 
 pub(super) struct Taken<'a> {
     pub(super) object: Rc<Object<'a>>,

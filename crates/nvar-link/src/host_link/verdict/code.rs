@@ -2,11 +2,12 @@
 
 use nvar_formats::{LinkSymbol, Machine, SymbolKind};
 
-use super::{Judge, User};
+use super::judge::{Judge, User};
 use crate::host_link::liveness::note_on_dead_code;
 use crate::host_link::position::{self, Reach};
 use crate::host_link::table::{Slot, Taken};
-use crate::{Flavour, HostDoubt, HostFault, InputError, Obstacle, Symbol};
+use crate::obstacles::Obstacle;
+use crate::{Flavour, HostDoubt, HostFault, InputError, Symbol};
 
 impl Judge<'_, '_> {
     pub(super) fn check_code(&mut self, file: usize, is_live: &[bool], reaches: &[Reach]) {

@@ -4,9 +4,10 @@ use indexmap::IndexSet;
 use nvar_formats::cuda::ModuleSymbol;
 use nvar_formats::{Intermediate, hip};
 
-use super::{Judge, User};
+use super::judge::{Judge, User};
 use crate::host_link::table::Taken;
-use crate::{HostDoubt, HostFault, InputError, OutputKind, supplied};
+use crate::symbols::supplied;
+use crate::{HostDoubt, HostFault, InputError, OutputKind};
 
 impl Judge<'_, '_> {
     /// The optimiser drops what nothing outside needs, and the references with it. So an undefined one is certain

@@ -3,7 +3,7 @@
 use hashbrown::HashSet;
 use nvar_formats::{Home, Visibility};
 
-use super::{Judge, User};
+use super::judge::{Judge, User};
 use crate::host_link::liveness::bounded_section;
 use crate::host_link::table::{Loaded, Need};
 use crate::{Flavour, HostDoubt, HostFault, InputError, Symbol};

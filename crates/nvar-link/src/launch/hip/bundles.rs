@@ -5,8 +5,9 @@ use indexmap::IndexSet;
 use nvar_formats::hip::{CodeObject, StoredBundle, TargetId};
 use nvar_formats::{Error, Result};
 
-use crate::launch::{Harm, HipFault};
-use crate::{Breadth, Symbol, images};
+use crate::gpu::images;
+use crate::launch::outcome::{Harm, HipFault};
+use crate::{Breadth, Symbol};
 
 /// What one compilation or one device link left.
 #[derive(Default)]

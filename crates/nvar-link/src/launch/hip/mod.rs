@@ -12,12 +12,12 @@ use nvar_formats::hip::{self, CodeObject, StoredBundle, TargetId};
 use nvar_formats::{FileKind, GpuCode, GpuTarget, Platform, cuda};
 
 use self::bundles::Bundle;
-use super::symbols::all_units;
-use super::{Affected, Hardware, Harm, HipFault, Launch, LaunchDoubt, LaunchFault, Output, Trouble};
+use super::hardware::Hardware;
+use super::outcome::{Affected, Harm, HipFault, Launch, LaunchDoubt, LaunchFault, Trouble};
+use super::output::{Output, all_units};
+use crate::files::Unit;
 use crate::loader::Scope;
-use crate::parallel::try_map_in_order;
-use crate::unit::Unit;
-use crate::{AtPlace, InputError, Place, Symbol};
+use crate::{AtPlace, InputError, Place, Symbol, try_map_in_order};
 
 /// Where no GPU was named, the list of those that fit is worth no more decompression than this.
 const MOST_BYTES_FOR_COVERAGE: u64 = 64 << 20;

@@ -3,12 +3,11 @@
 use hashbrown::HashSet;
 use nvar_formats::cuda::{DeviceCode, DeviceSymbol, Linkage, MemorySpace};
 
-use super::{Excess, at_most, shares};
-use crate::Place;
+use super::excess::{Excess, at_most, shares};
 use crate::nvlink::liveness::Liveness;
 use crate::nvlink::merge::{Mention, NodeId, Table};
-use crate::nvlink::rules::{Rules, UnusedConstants};
-use crate::nvlink::{Doubt, Fault, Share};
+use crate::toolchain::{Rules, UnusedConstants};
+use crate::{Doubt, Fault, Place, Share};
 
 const LIMIT: u64 = 64 << 10;
 

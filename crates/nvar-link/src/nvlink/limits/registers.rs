@@ -3,12 +3,11 @@
 use std::cell::LazyCell;
 use std::cmp::Reverse;
 
-use super::Excess;
 use super::call_graph::CallGraph;
+use super::excess::Excess;
 use crate::nvlink::liveness::Liveness;
 use crate::nvlink::merge::NodeId;
-use crate::nvlink::{Doubt, Fault};
-use crate::reached;
+use crate::{Doubt, Fault, reached};
 
 /// ptxas rounds a limit in PTX down to a multiple of this.
 const GRANULE: u32 = 8;

@@ -12,11 +12,10 @@ use indexmap::IndexSet;
 use nvar_formats::cuda::MemorySpace;
 
 use super::call_graph::{CallGraph, Routes};
-use super::{Excess, at_most, shares};
+use super::excess::{Excess, at_most, shares};
 use crate::nvlink::liveness::Liveness;
 use crate::nvlink::merge::{Mention, NodeId, Table};
-use crate::nvlink::{Doubt, Fault, Share};
-use crate::reached;
+use crate::{Doubt, Fault, Share, reached};
 
 struct Usage {
     kernel: NodeId,

@@ -2,14 +2,13 @@
 
 use indexmap::IndexSet;
 
-use super::{Run, Runtime};
-use crate::nvlink::add_excesses;
+use super::merging::{Run, Runtime};
 use crate::nvlink::inputs::Entry;
-use crate::nvlink::limits::{self, Excess, constant_memory};
+use crate::nvlink::limits::{self, Excess, add_excesses, constant_memory};
 use crate::nvlink::liveness::{Conditions, Liveness};
 use crate::nvlink::merge::NodeId;
-use crate::nvlink::{Doubt, Kept};
-use crate::{DeviceNeed, supplied};
+use crate::symbols::supplied;
+use crate::{DeviceNeed, Doubt, Kept};
 
 impl Run<'_> {
     /// Gives the undefined symbols, and adds all else to the link.

@@ -1,0 +1,143 @@
+//! Parts a driver's line into a question and the inputs.
+//!
+//! The driver is shown only its own options, and a marker for each run of inputs, so one answer serves all the
+//! commands that a fix tries.
+
+use std::path::PathBuf;
+
+use bstr::{BString, ByteSlice};
+
+use super::ld_options::find;
+use super::request::Source;
+use crate::command::arguments::Arguments;
+use crate::command::named::{Named, Word};
+use crate::obstacles::Obstacle;
+use crate::{HostDoubt, HostFault, System, as_path};
+
+const INPUTS_MARKER: &str = "-lnvar-inputs-";
+const FOLDERS_MARKER: &str = "-Lnvar-folders";
+
+/// GCC's and clang's options whose value is the next word.
+const VALUED: &str = "\
+    -B -D -I -MF -MQ -MT -T -U -Xassembler -Xclang -Xpreprocessor -arch -e -idirafter -imacros -include -iprefix -iquote \
+    -isysroot -isystem -mllvm -rpath -specs -target -u -z --param --specs --sysroot \
+    -Xarch_device -Xarch_host -Xoffload-linker";
+/// With these the driver does not link, compiles first, or runs something other than what it prints.
+const UNMODELLED: &str = "-c -S -E -M -MM -x -fsyntax-only -wrapper -### --help --version";
+const SOURCE_EXTENSIONS: &str = "c cc cp cpp cxx c++ C CPP i ii s S sx cu hip f F f90 F90 for m mm h hh hpp ll bc";
+
+/// A driver's line, parted into the question and what the markers stand for.
+#[derive(Default)]
+pub(crate) struct Sorted {
+    pub(crate) question: Vec<BString>,
+    runs: Vec<Vec<Word>>,
+    /// The inputs that the driver itself sees, unlike those behind `-Wl,` and `-Xlinker`.
+    pub(crate) direct: Vec<Named<Source>>,
+    /// The first word of each of those, which a HIP driver tries to open all the same.
+    pub(crate) leading: Vec<PathBuf>,
+    pub(crate) folders: Vec<Word>,
+    output: Vec<Word>,
+    /// Reads the response files behind `-Wl,` and `-Xlinker`.
+    passed_on: Arguments,
+}
+
+fn is_source(file: &[u8]) -> bool {
+    file.rsplit_once_str(".").is_some_and(|(_, ending)| find(SOURCE_EXTENSIONS, ending).is_some())
+}
+
+/// Whether this argument has a driver compile, or do no work at all.
+pub(crate) fn compiles(word: &[u8]) -> bool {
+    if word.starts_with(b"-") { find(UNMODELLED, word).is_some() } else { is_source(word) }
+}
+
+impl Sorted {
+    pub(crate) fn of(mut words: &[Word], system: &dyn System) -> Result<Self, Obstacle> {
+        let mut sorted = Self { question: vec!["-###".into(), FOLDERS_MARKER.into()], ..Self::default() };
+        while let [word, rest @ ..] = words {
+            let text = word.value.as_slice();
+            let takes_value = matches!(text, b"-o" | b"-l" | b"-L" | b"-Xlinker") || find(VALUED, text).is_some();
+            let Some((typed, after)) = words.split_at_checked(1 + usize::from(takes_value)) else {
+                return Err(HostFault::Rejected(format!("{} needs a value", word.value)).into());
+            };
+            let both = || typed.iter().map(|word| Word::fixed(word.value.clone()));
+            match text {
+                // GCC hands an empty word on, and clang drops it.
+                _ if text.is_empty() || text.starts_with(b"-Wl,") && text.split_str(",").any(<[u8]>::is_empty) => {
+                    return Err(HostDoubt::Option(format!("'{}'", word.value).into()).into());
+                }
+                _ if find(UNMODELLED, text).is_some() || text.starts_with(b"-x") => {
+                    return Err(HostDoubt::Option(word.value.clone()).into());
+                }
+                [b'-', b'o', ..] => sorted.output = both().collect(),
+                [b'-', b'L', ..] => sorted.folders.extend_from_slice(typed),
+                b"-l" => {
+                    sorted.direct.push(Named { value: Source::Library(rest[0].value.clone()), argument: None });
+                    sorted.add_inputs(both());
+                }
+                b"-Xlinker" => sorted.add_passed(vec![rest[0].value.clone()], system)?,
+                _ if let Some(list) = text.strip_prefix(b"-Wl,") => {
+                    sorted.add_passed(list.split_str(",").map(BString::from).collect(), system)?;
+                }
+                [b'-', b'l', name @ ..] => sorted.add_direct(word, Source::Library(name.into())),
+                [b'-', ..] => sorted.question.extend(both().map(|word| word.value)),
+                _ if is_source(text) => {
+                    return Err(HostDoubt::Source(as_path(text).into()).into());
+                }
+                _ => sorted.add_direct(word, Source::File(as_path(text).into())),
+            }
+            words = after;
+        }
+        if sorted.runs.is_empty() {
+            return Err(HostFault::Rejected("there are no input files".into()).into());
+        }
+        Ok(sorted)
+    }
+
+    /// What the linker gets from the command itself.
+    pub(crate) fn typed(&self) -> Vec<Word> {
+        self.folders.iter().chain(self.runs.iter().flatten()).cloned().collect()
+    }
+
+    /// A planned linker's arguments with the markers replaced. `None` if an option that is not known here has taken
+    /// a marker for its value.
+    pub(crate) fn fill(&self, planned: &[BString]) -> Option<Vec<Word>> {
+        let (mut runs, mut folders) = (self.runs.clone(), self.folders.clone());
+        let mut words = Vec::new();
+        for word in planned {
+            let number =
+                word.strip_prefix(INPUTS_MARKER.as_bytes()).and_then(|number| number.to_str().ok()?.parse().ok());
+            match number.and_then(|number: usize| runs.get_mut(number)) {
+                Some(run) => words.append(run),
+                None if word == FOLDERS_MARKER => words.append(&mut folders),
+                // These are for collect2.
+                None if word.starts_with(b"-fuse-ld=") || word.starts_with(b"-flto") || word == "-fno-lto" => {}
+                None => words.push(Word::fixed(word.clone())),
+            }
+        }
+        words.extend_from_slice(&self.output);
+        runs.iter().chain([&folders]).all(Vec::is_empty).then_some(words)
+    }
+
+    /// The linker reads `@FILE` too.
+    fn add_passed(&mut self, words: Vec<BString>, system: &dyn System) -> Result<(), Obstacle> {
+        self.leading.extend(words.first().map(|first| as_path(first).into()));
+        let words = self.passed_on.spell_out(&words, system)?;
+        self.add_inputs(words.into_iter().map(|word| Word::fixed(word.value)));
+        Ok(())
+    }
+
+    fn add_direct(&mut self, word: &Word, value: Source) {
+        self.direct.push(Named { value, argument: word.argument });
+        self.add_inputs([word.clone()]);
+    }
+
+    fn add_inputs(&mut self, words: impl IntoIterator<Item = Word>) {
+        if !self.question.last().is_some_and(|last| last.starts_with_str(INPUTS_MARKER)) {
+            self.question.push(format!("{INPUTS_MARKER}{}", self.runs.len()).into());
+            self.runs.push(Vec::new());
+        }
+        if let Some(run) = self.runs.last_mut() {
+            run.extend(words);
+        }
+    }
+}

@@ -1,0 +1,165 @@
+//! One command, as its tool would take it.
+
+use std::ffi::OsString;
+
+use bstr::{BString, ByteSlice};
+
+use super::arguments::Arguments;
+use super::launchers::{self, Environment};
+use super::named::ArgumentId;
+use super::request::{Product, Request};
+use super::tool::Tool;
+use super::{host, nvcc, nvlink};
+use crate::obstacles::Obstacle;
+use crate::{System, as_path};
+
+#[derive(Clone)]
+pub struct Command {
+    pub tool: Tool,
+    pub(super) launcher: Vec<BString>,
+    pub(super) program: BString,
+    pub(super) arguments: Arguments,
+    pub(crate) environment: Environment,
+    pub(crate) request: Request,
+}
+
+impl Command {
+    /// The error is the program, if it is not one that nvar knows.
+    pub fn read(words: &[BString], system: &dyn System) -> Result<Self, BString> {
+        let (start, environment) = launchers::skip(words);
+        let (launcher, rest) = words.split_at(start);
+        let Some((tool, (program, rest))) =
+            rest.split_first().and_then(|parts| Some((Tool::named_by(parts.0)?, parts)))
+        else {
+            return Err(rest.first().or(words.last()).cloned().unwrap_or_default());
+        };
+        let mut command = Self {
+            tool,
+            launcher: launcher.to_vec(),
+            program: program.clone(),
+            arguments: Arguments::default(),
+            environment,
+            request: Request::default(),
+        };
+        command.read_arguments(rest, system);
+        Ok(command)
+    }
+
+    /// Whether the words are those of a link, as against a compilation or another program's. Opens no file.
+    pub fn is_link(words: &[BString]) -> bool {
+        let Some((program, rest)) = Self::behind_launchers(words).split_first() else { return false };
+        let does_other_job = |word: &BString| host::compiles(word) || nvcc::does_other_job(word);
+        match Tool::named_by(program) {
+            None => false,
+            Some(Tool::Linker | Tool::Nvlink) => true,
+            Some(_) => !rest.is_empty() && !rest.iter().any(does_other_job),
+        }
+    }
+
+    /// The program and its arguments.
+    pub fn behind_launchers(words: &[BString]) -> &[BString] {
+        &words[launchers::skip(words).0..]
+    }
+
+    pub fn words(&self) -> Vec<BString> {
+        let arguments = self.arguments.rewritten(&Default::default());
+        self.launcher.iter().chain([&self.program]).cloned().chain(arguments).collect()
+    }
+
+    /// As the tool would see it, behind its launchers.
+    pub fn variable(&self, system: &dyn System, name: &str) -> Option<OsString> {
+        self.environment.get(system, name).map(|value| as_path(&value).into())
+    }
+
+    pub fn links_host(&self) -> bool {
+        match self.tool {
+            Tool::Nvcc | Tool::Nvlink => matches!(self.request.product, Product::Binary | Product::BinaryAlone),
+            Tool::Hip => !self.has_word("--emit-static-lib"),
+            Tool::Compiler | Tool::Linker => true,
+        }
+    }
+
+    /// The words that pass these options on to the host linker.
+    pub fn for_linker(&self, options: &[&[u8]]) -> Vec<BString> {
+        let list = bstr::join(",", options);
+        match self.tool {
+            Tool::Compiler | Tool::Hip => vec![[b"-Wl,", &list[..]].concat().into()],
+            Tool::Nvcc => vec!["-Xlinker".into(), list.into()],
+            Tool::Linker | Tool::Nvlink => options.iter().map(|&option| option.into()).collect(),
+        }
+    }
+
+    /// The words that link a shared library whether or not `--as-needed` holds.
+    pub fn keeping(&self, library: BString) -> Vec<BString> {
+        let [push, keep, pop]: [&[u8]; 3] = [b"--push-state", b"--no-as-needed", b"--pop-state"];
+        // nvcc moves inputs away from the options around them.
+        if self.tool == Tool::Nvcc {
+            return self.for_linker(&[push, keep, &library, pop]);
+        }
+        [self.for_linker(&[push, keep]), vec![library], self.for_linker(&[pop])].concat()
+    }
+
+    /// For any tool but NVIDIA's.
+    pub(crate) fn line(&self) -> Result<host::Line, Obstacle> {
+        Ok(host::Line { program: self.program.clone(), words: self.arguments.plain_words()? })
+    }
+
+    pub fn names_targets(&self) -> bool {
+        !self.request.targets.is_empty() || self.offload_targets().next().is_some()
+    }
+
+    /// What each `--offload-arch` and its like names.
+    pub(crate) fn offload_targets(&self) -> impl Iterator<Item = (ArgumentId, &[u8])> {
+        self.arguments.plain().filter_map(|(id, word)| {
+            let options = ["--offload-arch=", "--cuda-gpu-arch=", "--amdgpu-target="];
+            Some((id, options.iter().find_map(|option| word.strip_prefix(option.as_bytes()))?))
+        })
+    }
+
+    pub(crate) fn has_word(&self, wanted: &str) -> bool {
+        self.arguments.plain().any(|(_, word)| word == wanted)
+    }
+
+    pub fn program(&self) -> &BString {
+        &self.program
+    }
+
+    pub(crate) fn is_in_response_file(&self, argument: ArgumentId) -> bool {
+        self.arguments.is_grouped(argument)
+    }
+
+    pub(super) fn read_arguments(&mut self, words: &[BString], system: &dyn System) {
+        let variable = |name| self.environment.get(system, name);
+        // nvcc knows no quoting in these.
+        let flags = |name| {
+            Vec::from_iter(
+                variable(name)
+                    .unwrap_or_default()
+                    .fields_with(|letter| letter.is_ascii_whitespace())
+                    .map(BString::from),
+            )
+        };
+        let mut arguments = Arguments::default();
+        self.request = match self.tool {
+            Tool::Nvcc => {
+                arguments.add_implied(&flags("NVCC_PREPEND_FLAGS"), &nvcc::SYNTAX, system);
+                arguments.add_typed(words, &nvcc::SYNTAX, system);
+                arguments.add_implied(&flags("NVCC_APPEND_FLAGS"), &nvcc::SYNTAX, system);
+                nvcc::read(&arguments, variable("NVLINK_FLAGS"), system)
+            }
+            Tool::Nvlink => {
+                arguments.add_typed(words, &nvlink::SYNTAX, system);
+                nvlink::read(&arguments)
+            }
+            Tool::Hip | Tool::Compiler | Tool::Linker => {
+                arguments.add_plain(words, system);
+                Request::default()
+            }
+        };
+        self.arguments = arguments;
+        let offloads = ["--hip-link", "--offload-link", "--offload-new-driver"].iter().any(|word| self.has_word(word));
+        if self.tool == Tool::Compiler && offloads {
+            self.tool = Tool::Hip;
+        }
+    }
+}

@@ -1,0 +1,66 @@
+//! How nvcc and nvlink spell their options, and what one argument means.
+
+use bstr::{BString, ByteSlice};
+
+use crate::InputError;
+
+/// A tool's options, each as `long/short`, or as the one name that it has.
+pub(super) struct Syntax {
+    pub(super) flags: &'static [&'static str],
+    pub(super) valued: &'static [&'static str],
+}
+
+#[derive(Clone)]
+pub(super) enum Meaning {
+    /// Also any word of a host tool, whose options are read later.
+    File(BString),
+    /// By its short name. A flag's value is empty.
+    Option(&'static str, BString),
+    Unknown(BString),
+    MissingValue(BString),
+    UnreadableOptionsFile(InputError),
+    OversizedOptionsFile(InputError),
+    /// An options file or a list, whose parts follow it.
+    Group,
+}
+
+impl Syntax {
+    /// Also gives how many words that took.
+    pub(super) fn read(&self, word: &BString, next: Option<&BString>) -> (Meaning, usize) {
+        if !word.starts_with(b"-") {
+            return (Meaning::File(word.clone()), 1);
+        }
+        if let Some(name) = find(self.flags, word) {
+            return (Meaning::Option(name, BString::default()), 1);
+        }
+        if let Some(name) = find(self.valued, word) {
+            return next
+                .map_or((Meaning::MissingValue(word.clone()), 1), |value| (Meaning::Option(name, value.clone()), 2));
+        }
+        let attached = match word.as_slice() {
+            [_, b'l' | b'L' | b'D' | b'U' | b'I', ..] | [_, b'O' | b'm' | b't', b'0'..=b'9', ..] => {
+                Some(word.split_at(2))
+            }
+            _ => None,
+        };
+        let option = |(option, value): (&[u8], &[u8])| Some(Meaning::Option(find(self.valued, option)?, value.into()));
+        let meaning = word.split_once_str("=").and_then(option).or_else(|| attached.and_then(option));
+        (meaning.unwrap_or_else(|| Meaning::Unknown(word.clone())), 1)
+    }
+}
+
+/// The short name of the option that `word` spells.
+fn find(lists: &[&'static str], word: &[u8]) -> Option<&'static str> {
+    let mut options =
+        lists.iter().flat_map(|list| list.split(' ')).map(|names| names.split_once('/').unwrap_or((names, names)));
+    let (_, short) = match word {
+        [b'-', b'-', name @ ..] => options.find(|(long, _)| long.as_bytes() == name),
+        _ => options.find(|(_, short)| Some(short.as_bytes()) == word.get(1..)),
+    }?;
+    Some(short)
+}
+
+/// Whether a list of options has the one with this short name.
+pub(super) fn is_among(list: &str, short: &str) -> bool {
+    list.split(' ').any(|names| names.rsplit('/').next() == Some(short))
+}

@@ -1,0 +1,62 @@
+//! Device code that a link leaves out without failing.
+
+use std::path::PathBuf;
+
+use bstr::BString;
+use nvar_formats::GpuTarget;
+
+use crate::{InputError, Place};
+
+/// Device code that the link leaves out, without failing for that.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub enum Lost {
+    NoImage {
+        place: Place,
+        own_targets: Vec<GpuTarget>,
+        /// Without any, it is missed only if other code needs it.
+        may_have_kernels: bool,
+    },
+    /// Compiled without `-fgpu-rdc`, which is no loss unless other code needs it.
+    NotRelocatable(Place),
+    /// A CUDA object of clang's new offload driver, in a link by nvlink.
+    Offloaded(Place),
+    HiddenArchive {
+        archive: PathBuf,
+        shared: PathBuf,
+        name: BString,
+    },
+    /// The place of the member that is not ELF, and how many members with device code go with it.
+    AfterForeignMember(Place, usize),
+    Truncated(InputError),
+    /// An `ld -r` object, and how many modules it has.
+    LaterModules(Place, usize),
+    NoWrapper(Place),
+    HiddenByHostLto(Place),
+    /// A cubin in an archive, or a file of PTX that this release does not read.
+    BareImage(Place),
+    AlreadyLinked {
+        place: Place,
+        by: Place,
+    },
+}
+
+/// Why a HIP driver does not see an input's device code.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Unreached {
+    /// An object that is not named `*.o`.
+    Suffix,
+    /// The same, in an archive that hipcc takes apart.
+    MemberSuffix,
+    /// A later member of that archive has its name, and is written over it.
+    MemberTwice,
+    /// This release looks into an archive only for a plain `-l`.
+    ArchiveSpelling,
+    /// It is named behind `-Wl,` or `-Xlinker`, or found in a folder that is.
+    ForLinkerOnly,
+    /// No input is named `*.o`, so the old driver plans no device link.
+    NoObject,
+    /// It is of the other offload driver, or of a release that spells its ids otherwise.
+    OtherDriver,
+    /// Only archives have code for a target whose id the new driver overlooks.
+    LongTargetId,
+}

@@ -1,0 +1,108 @@
+//! Opens each file once, however many links, searches and loads take it. A release is often on a network file system.
+
+use std::ffi::OsString;
+use std::hash::Hash;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::{PoisonError, RwLock};
+use std::time::SystemTime;
+
+use bstr::BString;
+use hashbrown::HashMap;
+
+use super::bytes::Bytes;
+use super::paths::as_word;
+use super::system::{Entry, FileId, FileSystem, System, Variables};
+
+/// A process may hold only about 65,000 mappings.
+const MOST_FILES_KEPT: usize = 40_000;
+const MOST_PATHS_KEPT: usize = 400_000;
+
+/// The files as they were when first asked for.
+pub struct Opened<'a> {
+    system: &'a dyn System,
+    contents: Answers<FileId, Bytes, MOST_FILES_KEPT>,
+    identities: Answers<BString, FileId, MOST_PATHS_KEPT>,
+    real_paths: Answers<BString, PathBuf, MOST_PATHS_KEPT>,
+}
+
+/// An error is kept by its number.
+struct Answers<K, T, const MOST: usize>(RwLock<HashMap<K, Result<T, i32>>>);
+
+impl<K: Hash + Eq, T: Clone, const MOST: usize> Answers<K, T, MOST> {
+    fn get(&self, key: K, ask: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
+        let known = self.0.read().unwrap_or_else(PoisonError::into_inner).get(&key).cloned();
+        let answer = match known {
+            Some(known) => known,
+            None => {
+                let answer = match ask() {
+                    Ok(answer) => Ok(answer),
+                    Err(error) => Err(error.raw_os_error().ok_or(error)?),
+                };
+                let mut all = self.0.write().unwrap_or_else(PoisonError::into_inner);
+                if all.len() < MOST { all.entry(key).or_insert(answer).clone() } else { answer }
+            }
+        };
+        answer.map_err(io::Error::from_raw_os_error)
+    }
+}
+
+impl<'a> Opened<'a> {
+    pub fn new(system: &'a dyn System) -> Self {
+        let (contents, identities, real_paths) = Default::default();
+        Self { system, contents: Answers(contents), identities: Answers(identities), real_paths: Answers(real_paths) }
+    }
+}
+
+impl FileSystem for Opened<'_> {
+    fn read(&self, path: &Path) -> io::Result<Bytes> {
+        self.contents.get(self.identity(path)?, || self.system.read(path))
+    }
+
+    fn real_path(&self, path: &Path) -> io::Result<PathBuf> {
+        self.real_paths.get(as_word(path).into(), || self.system.real_path(path))
+    }
+
+    fn list(&self, folder: &Path) -> io::Result<Vec<Entry>> {
+        self.system.list(folder)
+    }
+
+    fn link_target(&self, path: &Path) -> io::Result<PathBuf> {
+        self.system.link_target(path)
+    }
+
+    fn identity(&self, path: &Path) -> io::Result<FileId> {
+        self.identities.get(as_word(path).into(), || self.system.identity(path))
+    }
+
+    fn modified(&self, path: &Path) -> io::Result<SystemTime> {
+        self.system.modified(path)
+    }
+}
+
+impl System for Opened<'_> {
+    fn variable(&self, name: &str) -> Option<OsString> {
+        self.system.variable(name)
+    }
+
+    fn ask_in(&self, folder: &Path, driver: &Path, question: &[BString], variables: &Variables) -> Option<BString> {
+        self.system.ask_in(folder, driver, question, variables)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_answer_or_an_error_of_the_system_is_asked_for_once_while_there_is_room() {
+        let answers = Answers::<u8, u8, 2>(RwLock::default());
+        let get = |key, answer| answers.get(key, || answer).map_err(|error| error.to_string());
+        let absent = || Err(io::Error::from_raw_os_error(2));
+        assert_eq!([get(1, Ok(7)), get(1, Ok(8))], [Ok(7), Ok(7)]);
+        assert_eq!(get(2, Err(io::Error::other("a folder"))), Err("a folder".to_owned()));
+        assert_eq!(get(2, absent()), Err("No such file or directory (os error 2)".to_owned()));
+        assert_eq!(get(2, Ok(8)), get(2, absent()));
+        assert_eq!([get(3, Ok(7)), get(3, Ok(8))], [Ok(7), Ok(8)]);
+    }
+}

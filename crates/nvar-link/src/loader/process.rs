@@ -1,0 +1,80 @@
+//! The binaries that the loader has brought together, and the libraries that it has missed.
+
+use std::path::PathBuf;
+
+use bstr::{BStr, BString, ByteSlice};
+use hashbrown::HashMap;
+use indexmap::IndexMap;
+use nvar_formats::Machine;
+
+use super::order::{Opening, Order};
+use crate::files::Unit;
+use crate::symbols::supplied;
+use crate::{InputError, as_path};
+
+/// The binaries of a process, in the order in which they are loaded.
+pub(crate) struct Process {
+    pub(super) machine: Machine,
+    pub(crate) binaries: Vec<Binary>,
+    pub(crate) missing: IndexMap<BString, MissingLibrary>,
+    pub(super) openings: Vec<Opening>,
+    /// Each name that a binary was asked for by, and each SONAME.
+    pub(super) by_name: HashMap<BString, usize>,
+    pub(super) by_real_path: HashMap<PathBuf, usize>,
+    pub(super) library_path: Vec<PathBuf>,
+    pub(super) interpreter: Option<PathBuf>,
+    pub(super) paths_tried: usize,
+}
+
+pub(crate) struct Binary {
+    pub(crate) unit: Unit,
+    pub(crate) real_path: PathBuf,
+    pub(super) loaded_by: Option<usize>,
+    pub(super) origin: PathBuf,
+    pub(super) needed: Vec<BString>,
+    /// Those of them that were found.
+    pub(super) dependencies: Vec<usize>,
+
+    pub(super) rpath: Vec<PathBuf>,
+    pub(super) runpath: Option<Vec<PathBuf>>,
+    pub(super) skips_system_folders: bool,
+}
+
+impl Process {
+    pub(super) fn miss(&mut self, name: &BStr, user: usize, searched: Vec<PathBuf>, unusable: Option<InputError>) {
+        let missing = MissingLibrary { name: name.to_owned(), needed_by: Vec::new(), searched, unusable };
+        let user = self.binaries[user].unit.place.file.clone();
+        self.missing.entry(name.to_owned()).or_insert(missing).needed_by.push(user);
+    }
+
+    pub(super) fn order(&self) -> Order {
+        Order::new(self.binaries.iter().map(|binary| binary.dependencies.clone()).collect(), self.openings.clone())
+    }
+
+    /// A library that is not at hand may have anything, but NVIDIA's have none of the user's modules.
+    pub(crate) fn has_all_modules(&self) -> bool {
+        self.missing.keys().all(|name| supplied::is_nvidia_library(as_path(name)))
+    }
+
+    pub(crate) fn has(&self, name: &str) -> bool {
+        self.by_name.contains_key(name.as_bytes().as_bstr())
+    }
+}
+
+/// The RPATH of the user and of those that loaded it, unless it has a RUNPATH; LD_LIBRARY_PATH; its RUNPATH.
+pub(super) fn own_folders(process: &Process, user: Option<usize>) -> Vec<PathBuf> {
+    let user = user.map(|user| &process.binaries[user]);
+    let runpath = user.and_then(|user| user.runpath.as_ref());
+    let loaders = std::iter::successors(user, |binary| binary.loaded_by.map(|loader| &process.binaries[loader]));
+    let inherited = loaders.filter(|_| runpath.is_none()).flat_map(|binary| &binary.rpath);
+    inherited.chain(&process.library_path).chain(runpath.into_iter().flatten()).cloned().collect()
+}
+
+pub struct MissingLibrary {
+    pub name: BString,
+    pub needed_by: Vec<PathBuf>,
+    /// The folders tried for its first user, ahead of the system's.
+    pub searched: Vec<PathBuf>,
+    /// The file of that name at which the loader gives up.
+    pub unusable: Option<InputError>,
+}

@@ -1,0 +1,29 @@
+//! What the runs of one command have in common.
+
+use crate::command::Request;
+use crate::nvlink::host_lists::HostUse;
+use crate::nvlink::inputs::Inputs;
+use crate::nvlink::registration::Covered;
+use crate::nvlink::store::Object;
+use crate::{Fault, Release, Warning};
+
+pub(crate) struct Job<'a> {
+    pub(crate) release: &'a Release,
+    pub(crate) request: &'a Request,
+    pub(crate) inputs: &'a Inputs,
+    pub(crate) covered: Covered<'a>,
+    pub(crate) host: HostUse,
+}
+
+impl Job<'_> {
+    pub(crate) fn warnings_are_errors(&self) -> bool {
+        let switches = &self.request.switches;
+        switches.warnings_are_errors && !(switches.no_warnings && self.release.rules.silence_beats_errors)
+    }
+
+    /// nvlink warns of an object, and says nothing of a member.
+    pub(crate) fn missing_image_error(&self, object: &Object) -> Option<Fault> {
+        let is_warned_of = object.place.member.is_none() && !self.request.switches.no_target_warning;
+        (is_warned_of && self.warnings_are_errors()).then(|| Fault::Warning(Warning::NoImage(object.place.clone())))
+    }
+}
