@@ -1,11 +1,11 @@
-//! Fixes as facts, and as lines for a build system's own files.
+//! Fixes as facts: as changes, as a corrected command, and as lines for a build system's own files.
 
 use std::path::PathBuf;
 
+use bstr::BString;
+use indexmap::IndexSet;
 use nvar_formats::GpuTarget;
-use nvar_link::{Place, Remedy};
-
-use crate::Finding;
+use nvar_link::{Command, Place, Remedy};
 
 #[derive(PartialEq, Eq, Hash)]
 pub enum Change {
@@ -51,10 +51,10 @@ impl Recipe {
     }
 }
 
-impl Finding {
-    /// Whoever builds with CMake writes no link line. SCRAM's areas are set for links by hand too.
-    pub fn all_fixes(&self) -> impl Iterator<Item = Fix<'_>> {
-        let recipes = |language| self.recipes.iter().filter(move |recipe| recipe.language == language).map(Fix::Recipe);
-        recipes(Language::Cmake).chain(self.fixes.iter().map(|fix| Fix::Plain(fix))).chain(recipes(Language::Scram))
-    }
+pub struct Mend {
+    pub description: String,
+    pub command: Command,
+    /// The folders and libraries that it adds.
+    pub flags: Vec<BString>,
+    pub(crate) added: IndexSet<PathBuf>,
 }

@@ -5,7 +5,8 @@ use std::path::PathBuf;
 use indexmap::IndexMap;
 use nvar_link::{DEVICE_RUNTIME, DeviceLink};
 
-use crate::wording::{host_library_flag, module_name, shell_word};
+use crate::module_name;
+use crate::wording::{host_library_flag, shell_word};
 
 /// For one input of the device link.
 pub struct HostInput {

@@ -4,7 +4,7 @@ use nvar_formats::hip::{Container, OFFLOADING_SECTION, Piece};
 use nvar_formats::{GpuCode, Platform};
 use nvar_link::Place;
 
-use crate::wording::list;
+use crate::list;
 
 /// What to tell someone who extracts the device code of such an object.
 pub fn extraction_warning(code: GpuCode) -> Option<String> {

@@ -8,8 +8,8 @@ use nvar_link::{
     search,
 };
 
-use crate::rules::{Context, unreadable};
-use crate::{Checker, Code, Finding, SymbolFilter, diagnose};
+use crate::rules::Context;
+use crate::{Checker, Code, Finding, SymbolFilter, diagnose, unreadable};
 
 /// A program, or a library that nothing else links.
 pub struct Product<'a> {

@@ -4,9 +4,8 @@ use std::path::{Path, PathBuf};
 
 use bstr::BStr;
 use hashbrown::HashMap;
-use nvar_formats::archive::base_name;
-
 use indexmap::{IndexMap, IndexSet};
+use nvar_formats::archive::base_name;
 use nvar_link::{DeviceDefinition, Exporter, HostDefinition, Role, Source, as_word, library_file_names};
 
 /// Something found in a file.

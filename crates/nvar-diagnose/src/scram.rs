@@ -5,8 +5,8 @@ use std::path::Path;
 use indexmap::IndexSet;
 use nvar_link::{Area, FileSystem};
 
-use crate::wording::{file_name, library_name};
-use crate::{Change, Finding, Language, Recipe};
+use crate::wording::library_name;
+use crate::{Change, Finding, Language, Recipe, file_name};
 
 /// What SCRAM appends to a package's name, in this order.
 const ENDINGS: [&[&str]; 2] = [&["_nv", "_rocm"], &["CudaAsync", "ROCmAsync", "SerialSync"]];

@@ -4,9 +4,9 @@ use indexmap::IndexMap;
 use nvar_formats::cuda::{ModuleSymbol, Target};
 use nvar_link::{Reference, Stage};
 
-use super::LoggedError;
-use crate::wording::{file_name, host_library_flag, list, module_name, shell_word};
-use crate::{Code, Finding, Subject, demangle};
+use super::logged::LoggedError;
+use crate::wording::{host_library_flag, shell_word};
+use crate::{Code, Finding, Subject, demangle, file_name, list, module_name};
 
 const CHECK_THE_LINK: &str =
     "where the files are, run `nvar check -- COMMAND` with the link's command, or `nvar check --build DIR`";

@@ -5,9 +5,8 @@ use std::collections::BTreeSet;
 use hashbrown::HashMap;
 use nvar_link::{Stage, Symbol, as_path};
 
-use super::LoggedError;
-use crate::wording::file_name;
-use crate::{Code, Finding, demangle};
+use super::logged::LoggedError;
+use crate::{Code, Finding, demangle, file_name};
 
 /// Errors are known by their positions.
 pub struct Index<'e> {

@@ -9,6 +9,11 @@ use regex::bytes::{Captures, Regex, RegexBuilder, RegexSet, RegexSetBuilder};
 use super::lines::is_quote;
 use crate::Code;
 
+use Meaning::{
+    Echo, Entering, Error, Finding, Function, Harmless, Leaving, LinkerFailed, OpenError, Reference, Remark,
+    StepFailed, Unfound,
+};
+
 #[derive(Clone, Copy)]
 pub(super) enum Meaning {
     Harmless,
@@ -31,11 +36,6 @@ pub(super) enum Meaning {
     Entering,
     Leaving,
 }
-
-use Meaning::{
-    Echo, Entering, Error, Finding, Function, Harmless, Leaving, LinkerFailed, OpenError, Reference, Remark,
-    StepFailed, Unfound,
-};
 
 /// A line that has none of these matches no message.
 const HINTS: &str = r"[^W]error[ :\[]|^error|Error[ :]|nvar: |fatal|FAILED|failed|[Uu]ndefined|ultiple def|multiply|cannot|not found|>>> |[oj)]: [Ii]n function|ing directory|relocation|ld(\.\w+)?:|\*\*\*|stopped";

@@ -1,51 +1,16 @@
 //! The link and load errors in a build log, read as a stream in bounded memory.
 
 mod commands;
+mod follow_ons;
 mod guess;
 mod index;
 mod lines;
+mod logged;
 mod messages;
+mod places;
 mod reader;
-
-use std::path::PathBuf;
-use std::rc::Rc;
-
-use bstr::BString;
-use nvar_link::{Place, Stage, Symbol};
 
 pub use self::commands::LoggedCommand;
 pub use self::guess::guess;
 pub use self::index::Index;
-use crate::Code;
-
-#[derive(Default)]
-pub struct Log {
-    /// Each once, in the order in which they first show.
-    pub errors: Vec<LoggedError>,
-    /// How many more there were than are kept.
-    pub errors_beyond: usize,
-    /// The first of the lines that only echo those, and how many there are.
-    pub follow_ons: Vec<(u64, String)>,
-    pub follow_on_count: usize,
-    pub suspects: Vec<Rc<LoggedCommand>>,
-}
-
-#[derive(Clone)]
-pub struct LoggedError {
-    /// As far as the message alone tells it.
-    pub code: Code,
-    pub stage: Stage,
-    /// As the tool prints it, which may be demangled.
-    pub symbol: Option<Symbol>,
-    pub library: Option<BString>,
-    /// The file that needs the symbol, or that the error is about; and a second that it names.
-    pub place: Option<Place>,
-    pub other_place: Option<Place>,
-    pub function: Option<Symbol>,
-    pub program: Option<PathBuf>,
-    pub targets: Vec<BString>,
-    pub line: u64,
-    pub text: String,
-    /// The last that the build tool said it had entered.
-    pub folder: Option<PathBuf>,
-}
+pub use self::logged::{Log, LoggedError};

@@ -1,19 +1,22 @@
 //! Follows a log line by line, and joins the lines of each error.
 
-use std::io::{self, BufRead};
+use std::io;
+use std::io::BufRead;
 use std::path::{Path, PathBuf};
 
 use bstr::{BString, ByteSlice};
 use hashbrown::{HashMap, HashSet};
 use indexmap::IndexMap;
-use nvar_link::{FileSystem, Place, Stage, Symbol, as_path, as_word};
+use nvar_link::{FileSystem, Place, Stage, Symbol, as_path};
 use regex::bytes::Captures;
 
 use super::commands::Commands;
+use super::follow_ons::{REACH, is_follow_on};
+use super::lines;
+use super::logged::{Log, LoggedError};
 use super::messages::{Meaning, Messages, with_plain_quotes};
-use super::{Log, LoggedError, lines};
-use crate::Code;
-use crate::wording::{file_name, library_name};
+use super::places::{object_in, place_in};
+use crate::{Code, file_name};
 
 const MAX_MESSAGE: usize = 16 << 10;
 /// Of each kind of error, and of each other thing that is remembered.
@@ -21,15 +24,13 @@ const MOST_KEPT: usize = 1000;
 const MOST_FOLLOW_ONS: usize = 100;
 const MOST_TARGETS: usize = 64;
 const LONGEST_QUOTE: usize = 300;
-/// How many lines of other jobs may come between two of one error.
-const REACH: u64 = 200;
 
 type Key = (Code, Option<Symbol>, Option<BString>, Option<Place>, String);
 
 struct Reader<'a> {
-    files: &'a dyn FileSystem,
+    pub(super) files: &'a dyn FileSystem,
     messages: &'a Messages,
-    line: u64,
+    pub(super) line: u64,
     errors: IndexMap<Key, LoggedError>,
     /// By code, and by whether the symbol is a module's, so that a flood of one kind hides no other.
     counts: HashMap<(Code, bool), usize>,
@@ -41,7 +42,7 @@ struct Reader<'a> {
     has_told_why: bool,
     /// By the name of the library that needs them.
     unfound: HashMap<String, BString>,
-    failed_outputs: HashSet<String>,
+    pub(super) failed_outputs: HashSet<String>,
     folders: Vec<PathBuf>,
     commands: Commands,
     log: Log,
@@ -89,7 +90,7 @@ impl Reader<'_> {
         }
     }
 
-    fn take(&mut self, meaning: Meaning, parts: &Captures, line: &[u8]) {
+    pub(super) fn take(&mut self, meaning: Meaning, parts: &Captures, line: &[u8]) {
         let part = |name| parts.name(name).map(|found| found.as_bytes());
         match meaning {
             Meaning::Harmless => {}
@@ -195,7 +196,7 @@ impl Reader<'_> {
         }
     }
 
-    fn place(&self, text: &[u8]) -> Place {
+    pub(super) fn place(&self, text: &[u8]) -> Place {
         place_in(text, self.folders.last().map_or(Path::new(""), PathBuf::as_path), self.files)
     }
 
@@ -287,55 +288,8 @@ fn of_device(error: LoggedError) -> LoggedError {
     LoggedError { code, stage: Stage::DeviceLink, ..error }
 }
 
-/// Among fields with colons between them, the first that is an object, a member or a shared library.
-fn object_in(text: &[u8]) -> Option<&[u8]> {
-    text.split_str(":").find(|field| {
-        [".o", ".obj", ".so"].iter().any(|ending| field.ends_with_str(ending))
-            || field.contains_str(".so.")
-            || field.contains_str(".a(") && field.ends_with(b")")
-    })
-}
-
 fn quote(line: &[u8]) -> String {
     let line = line.trim_ascii();
     let start = line.len().saturating_sub(LONGEST_QUOTE);
     format!("{}{}", if start > 0 { "..." } else { "" }, line[start..].as_bstr())
-}
-
-/// `text` ends in `FILE`, `ARCHIVE(MEMBER)` or `ARCHIVE:MEMBER`, and may start with a time stamp.
-fn place_in(text: &[u8], folder: &Path, files: &dyn FileSystem) -> Place {
-    let in_brackets = text.strip_suffix(b")").and_then(|rest| rest.rsplit_once_str("("));
-    let (text, member) =
-        in_brackets.or(text.rsplit_once_str(":")).map_or((text, None), |(file, member)| (file, Some(member)));
-    let text = text.trim_ascii();
-    let starts = (0..text.len()).filter(|&start| start == 0 || text[start - 1].is_ascii_whitespace());
-    let names = Vec::from_iter(starts.rev().take(8).map(|start| as_path(&text[start..])));
-    let exists = |name: &&&Path| names.len() > 1 && files.identity(&folder.join(name)).is_ok();
-    let name = names.iter().rfind(exists).or(names.iter().find(|name| name.is_absolute())).or(names.first());
-    Place { file: name.map(|name| name.to_path_buf()).unwrap_or_default(), member: member.map(Into::into) }
-}
-
-/// Whether it only tells that an earlier step wrote nothing, or that a missing library defines nothing.
-fn is_follow_on(error: &LoggedError, earlier: &[LoggedError], failed_outputs: &HashSet<String>) -> bool {
-    let is_failed_library = |flag: &BString| {
-        let name = flag.strip_prefix(b"-l").map_or_else(|| library_name(as_path(flag)), |name| name.to_str().ok());
-        failed_outputs
-            .iter()
-            .any(|output| *flag == *output || name.is_some() && library_name(Path::new(output)) == name)
-    };
-    let is_unwritten = |file: &Path| {
-        let is_device_link = ["dlink.o", "device_link.o"].iter().any(|ending| as_word(file).ends_with_str(ending));
-        failed_outputs.contains(&file_name(file))
-            || is_device_link && earlier.iter().any(|each| each.stage == Stage::DeviceLink)
-    };
-    let lacks_library = |each: &LoggedError| each.text.ends_with("=> not found") && error.line - each.line <= REACH;
-    !earlier.is_empty()
-        && match error.code {
-            Code::UnusableInput => error.place.as_ref().is_some_and(|place| is_unwritten(&place.file)),
-            Code::MissingLibrary | Code::MissingSharedLibrary => error.library.as_ref().is_some_and(is_failed_library),
-            Code::UndefinedHostSymbol => {
-                error.stage == Stage::Load && error.text.ends_with(')') && earlier.iter().any(lacks_library)
-            }
-            _ => false,
-        }
 }

@@ -3,9 +3,7 @@
 use indexmap::IndexSet;
 use nvar_link::{Command, DeviceLinker, Edit, HipSimulator, Symbol, System};
 
-use super::Mend;
-use crate::wording::target_flags;
-use crate::{Report, Severity, Verdict};
+use crate::{Mend, Report, Severity, Verdict, target_flags};
 
 /// `report` is on `command`, and `check` gives one on any other.
 pub(crate) fn relink_with_hip(

@@ -3,9 +3,9 @@
 use bstr::BString;
 use nvar_link::{BlindSpot, InputError, Place, Stage};
 
-use super::Context;
-use crate::wording::{kind_of_code, list};
-use crate::{Code, Finding, demangle};
+use super::context::Context;
+use crate::wording::kind_of_code;
+use crate::{Code, Finding, demangle, list};
 
 pub(super) fn explain(context: &Context) -> Vec<Finding> {
     let mut findings = Vec::new();

@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use nvar_formats::cuda::{ModuleId, ModuleSymbol};
 use nvar_link::{Area, DeviceLink, Found, HostDefinition, HostLink, HostNeed, ModuleHolder, Outcome, Source, Symbol};
 
-use crate::wording::{file_name, source_file};
-use crate::{Code, Finding, Mend, Subject};
+use crate::wording::source_file;
+use crate::{Code, Finding, Mend, Subject, file_name};
 
 /// An unresolved `__cudaRegisterLinkedBinary` or `__fatbinwrap`, with its module.
 pub(super) type ModuleNeed<'a> = (&'a HostNeed, ModuleId);

@@ -5,8 +5,8 @@ use nvar_formats::Platform;
 use nvar_link::{DeviceLink, Doubt};
 
 use super::blind_spots;
-use crate::wording::{compiles_first, device_linker, list, named, unknown_option};
-use crate::{Code, Finding, Subject};
+use crate::wording::{compiles_first, device_linker, named, unknown_option};
+use crate::{Code, Finding, Subject, list};
 
 pub(super) fn explain(doubts: &IndexSet<Doubt>, link: Option<&DeviceLink>) -> Vec<Finding> {
     let opaque: Vec<_> =

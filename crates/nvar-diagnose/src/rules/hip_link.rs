@@ -3,8 +3,8 @@
 use nvar_formats::GpuTarget;
 use nvar_link::{DeviceLink, Fault, Lost, Place, Unreached};
 
-use crate::wording::{library_name, link_flags, list, target_flags};
-use crate::{Code, Finding};
+use crate::wording::{library_name, link_flags};
+use crate::{Code, Finding, list, target_flags};
 
 pub(super) fn fault(fault: &Fault, targets: &[GpuTarget], link: &DeviceLink) -> Option<Finding> {
     let finding = |code, cause| Finding::for_targets(code, cause, targets);

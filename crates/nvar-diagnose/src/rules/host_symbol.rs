@@ -3,10 +3,10 @@
 use indexmap::IndexMap;
 use nvar_link::{HostNeed, Role, Source, Stage};
 
-use super::Context;
+use super::context::Context;
 use crate::providers::choose;
-use crate::wording::{file_name, link_flags, list, users};
-use crate::{Change, Code, Finding};
+use crate::wording::{link_flags, users};
+use crate::{Change, Code, Finding, file_name, list};
 
 pub(super) fn explain<'a>(context: &Context<'a>, needs: Vec<&'a HostNeed>) -> Vec<Finding> {
     let definitions = |need: &HostNeed, is_exported: bool| {

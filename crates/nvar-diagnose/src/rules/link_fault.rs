@@ -3,8 +3,8 @@
 use nvar_formats::GpuTarget;
 use nvar_link::{DeviceLink, Fault, Stage, Warning};
 
-use crate::wording::{device_linker, list, named, target_flags};
-use crate::{Code, Finding, Subject};
+use crate::wording::{device_linker, named};
+use crate::{Code, Finding, Subject, list, target_flags};
 
 const RUNTIME_LAST: &str = "put -lcudadevrt after all other inputs; nvcc does so itself";
 

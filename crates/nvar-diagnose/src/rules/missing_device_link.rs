@@ -5,8 +5,8 @@ use nvar_link::{HostNeed, Role, Source};
 
 use super::context::{Context, ModuleNeed, take_module_needs};
 use crate::providers::choose;
-use crate::wording::{self, file_name, kept_library, list, module_name, shell_word, users};
-use crate::{Change, Code, Finding};
+use crate::wording::{self, kept_library, shell_word, users};
+use crate::{Change, Code, Finding, file_name, list, module_name};
 
 pub(super) fn explain<'a>(context: &Context<'a>, needs: &mut Vec<&'a HostNeed>) -> Vec<Finding> {
     let cuda =

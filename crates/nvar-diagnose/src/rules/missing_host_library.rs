@@ -4,8 +4,8 @@ use nvar_link::{HostNeed, Role};
 
 use super::context::{Context, ModuleNeed, take_module_needs};
 use crate::providers::choose;
-use crate::wording::{self, file_name, link_flags, list, users};
-use crate::{Change, Code, Finding};
+use crate::wording::{self, link_flags, users};
+use crate::{Change, Code, Finding, file_name, list};
 
 pub(super) fn explain<'a>(context: &Context<'a>, needs: &mut Vec<&'a HostNeed>) -> Vec<Finding> {
     let hosts = |need: &'a HostNeed, id: &_, is_exported: bool| -> Vec<_> {

@@ -6,9 +6,9 @@ use bstr::BString;
 use indexmap::IndexMap;
 use nvar_link::{HostNeed, MissingLibrary, MissingVersion, Place, Reference, Stage};
 
-use super::Context;
-use crate::wording::{file_name, folder, list};
-use crate::{Code, Finding, Subject};
+use super::context::Context;
+use crate::wording::folder;
+use crate::{Code, Finding, Subject, file_name, list};
 
 pub(super) fn explain<'a>(context: &Context<'a>, needs: &mut Vec<&'a HostNeed>) -> Vec<Finding> {
     let mut findings: Vec<_> =

@@ -26,8 +26,7 @@ use nvar_link::{Area, DeviceLink, Doubt, Fault, Found, HostLink, HostNeed, Input
 
 pub use self::blind_spots::unreadable;
 pub(crate) use self::context::Context;
-use crate::wording::list;
-use crate::{Finding, Mend, Report, Severity, SymbolFilter, look_ahead};
+use crate::{Finding, Mend, Report, Severity, SymbolFilter, list, look_ahead};
 
 /// `outcomes` hold only the symbols that `filter` admits.
 pub fn diagnose(outcomes: &[Outcome], found: &Found, areas: &[Area], filter: &SymbolFilter) -> Report {

@@ -10,8 +10,8 @@ use nvar_formats::GpuTarget;
 use nvar_link::{DeviceLink, Fault, Lost, Place, Toolchain, Warning};
 
 use super::hip_link;
-use crate::wording::{SEE_THROUGH_HOST_LTO, device_linker, list, shell_word, target_flags};
-use crate::{Code, Finding};
+use crate::wording::{SEE_THROUGH_HOST_LTO, device_linker, shell_word};
+use crate::{Code, Finding, list, target_flags};
 
 pub(super) const LINK_ORIGINALS: &str = "give the device link the original objects, or an archive of them";
 

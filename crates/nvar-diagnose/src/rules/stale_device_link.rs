@@ -5,8 +5,8 @@ use nvar_formats::cuda::ModuleSymbol;
 use nvar_link::{HostNeed, ModuleHolder, Role};
 
 use super::context::{Context, ModuleNeed};
-use crate::wording::{self, file_name, folder};
-use crate::{Code, Finding};
+use crate::wording::{self, folder};
+use crate::{Code, Finding, file_name};
 
 pub(super) fn explain<'a>(context: &Context<'a>, needs: &mut Vec<&'a HostNeed>) -> Vec<Finding> {
     // The two halves of one mismatch share their pair of files: the device link's, and the module's.

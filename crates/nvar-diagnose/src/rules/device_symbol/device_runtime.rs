@@ -5,9 +5,9 @@ use std::collections::BTreeSet;
 use bstr::ByteSlice;
 use nvar_link::{DEVICE_RUNTIME, DeviceNeed, as_word};
 
-use super::{Context, finding};
-use crate::Finding;
-use crate::wording::list;
+use super::needs::finding;
+use crate::rules::context::Context;
+use crate::{Finding, list};
 
 pub(super) fn explain(context: &Context, needs: &mut Vec<&DeviceNeed>) -> Option<Finding> {
     let link = context.link.filter(|link| link.toolchain.cuda().is_some())?;

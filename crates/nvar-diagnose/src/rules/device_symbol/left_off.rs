@@ -5,9 +5,10 @@ use std::path::Path;
 use nvar_formats::Platform;
 use nvar_link::{DEVICE_RUNTIME, DeviceDefinition, DeviceNeed, LibrarySearch};
 
-use super::{Context, definitions, finding, platform, with_whole_programs};
-use crate::wording::{device_linker, file_name, folder, host_library_flag, library_name, link_flags, list, shell_word};
-use crate::{Change, Finding};
+use super::needs::{definitions, finding, platform, with_whole_programs};
+use crate::rules::context::Context;
+use crate::wording::{device_linker, folder, host_library_flag, library_name, link_flags, shell_word};
+use crate::{Change, Finding, file_name, list};
 
 /// Builds hand these to every link, and none has device code.
 const HOST_LIBRARIES: [&str; 13] = [

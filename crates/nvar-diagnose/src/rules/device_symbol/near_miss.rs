@@ -4,9 +4,9 @@ use bstr::ByteSlice;
 use hashbrown::HashMap;
 use nvar_link::{DeviceNeed, Exporter, Symbol};
 
-use super::{Context, finding};
-use crate::demangle::qualified_name;
-use crate::{Finding, demangle};
+use super::needs::finding;
+use crate::rules::context::Context;
+use crate::{Finding, demangle, qualified_name};
 
 /// Of one identifier, such as `get`.
 const MOST_CANDIDATES: usize = 200;

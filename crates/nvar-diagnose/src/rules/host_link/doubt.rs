@@ -2,8 +2,8 @@
 
 use nvar_link::HostDoubt;
 
-use crate::wording::{self, gibibytes, list};
-use crate::{Code, Finding, demangle};
+use crate::wording::{self, gibibytes};
+use crate::{Code, Finding, demangle, list};
 
 pub(super) fn describe(doubt: &HostDoubt) -> Finding {
     let unmodelled = |cause| Finding::of_host_link(Code::UnmodelledCommand, cause);

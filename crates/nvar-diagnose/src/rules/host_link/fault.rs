@@ -7,10 +7,10 @@ use indexmap::IndexMap;
 use nvar_formats::Addressing;
 use nvar_link::{HostFault, HostLink, OutputKind, Place, Reference, Remedy, Share, Stage, Symbol};
 
-use super::Context;
 use crate::providers::files_for_flag;
-use crate::wording::{SEE_THROUGH_HOST_LTO, file_name, folder, gibibytes, list, shell_word};
-use crate::{Change, Code, Finding, Subject, demangle};
+use crate::rules::context::Context;
+use crate::wording::{SEE_THROUGH_HOST_LTO, folder, gibibytes, shell_word};
+use crate::{Change, Code, Finding, Subject, demangle, file_name, list};
 
 pub(super) fn explain(context: &Context, link: &HostLink) -> Vec<Finding> {
     let mut findings = Vec::new();

@@ -6,7 +6,7 @@ pub(super) mod passed_over;
 
 use nvar_link::HostLink;
 
-use super::Context;
+use super::context::Context;
 use crate::Finding;
 
 pub(super) fn explain<'a>(context: &Context<'a>, link: &'a HostLink) -> Vec<Finding> {

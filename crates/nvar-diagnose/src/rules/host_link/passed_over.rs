@@ -3,9 +3,9 @@
 use indexmap::IndexMap;
 use nvar_link::{HostLink, HostNeed, PassedOver, Reason};
 
-use super::Context;
-use crate::wording::{file_name, folder, kept_library, link_flags, shell_word, users};
-use crate::{Code, Finding};
+use crate::rules::context::Context;
+use crate::wording::{folder, kept_library, link_flags, shell_word, users};
+use crate::{Code, Finding, file_name};
 
 pub(in crate::rules) fn explain<'a>(
     context: &Context<'a>,

@@ -3,8 +3,8 @@
 use nvar_link::{LinkName, Remedies, Repeats, Symbol};
 
 use super::remedy;
-use crate::wording::{file_name, list, module_names};
-use crate::{Code, Finding, demangle};
+use crate::wording::module_names;
+use crate::{Code, Finding, demangle, file_name, list};
 
 pub(super) fn surplus(repeats: &Repeats, remedies: &Remedies) -> Finding {
     let finding = Finding::of_launch(

@@ -2,8 +2,8 @@
 
 use nvar_link::LaunchDoubt;
 
-use crate::wording::{kind_of_code, module_name};
-use crate::{Code, Finding};
+use crate::wording::kind_of_code;
+use crate::{Code, Finding, module_name};
 
 pub(crate) fn describe(doubt: &LaunchDoubt) -> Finding {
     let cause = match doubt {

@@ -4,8 +4,7 @@ use nvar_formats::Platform;
 use nvar_formats::hip::TargetId;
 use nvar_link::{Harm, HipFault, Place};
 
-use crate::wording::{list, target_flags};
-use crate::{Code, Finding};
+use crate::{Code, Finding, list, target_flags};
 
 pub(super) fn explain(place: &Place, gpus: &[TargetId], fault: &HipFault, harm: Harm) -> Finding {
     let wanted = list(gpus);

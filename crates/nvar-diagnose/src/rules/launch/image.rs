@@ -3,8 +3,8 @@
 use nvar_formats::cuda::{CudaVersion, Target};
 use nvar_link::{Harm, ImageFault, Place, Trouble};
 
-use crate::wording::{list, module_name, module_names, target_flags};
-use crate::{Change, Code, Finding, demangle};
+use crate::wording::module_names;
+use crate::{Change, Code, Finding, demangle, list, module_name, target_flags};
 
 const DRIVER_LINKS: &str =
     "without a linked cubin for the GPU, the driver links the modules anew, from their own cubins or PTX";

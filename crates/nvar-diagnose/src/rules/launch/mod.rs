@@ -11,7 +11,7 @@ mod stale;
 
 use nvar_link::{Harm, LaunchFault, Stage, Trouble};
 
-use super::Context;
+use super::context::Context;
 use crate::{Finding, Severity};
 
 pub(super) fn explain(context: &Context) -> Vec<Finding> {

@@ -6,10 +6,11 @@ use indexmap::IndexMap;
 use nvar_formats::cuda::ModuleId;
 use nvar_link::{Absence, Diversion, HostNeed, LinkName, Remedies, Role};
 
-use super::{Context, remedy};
+use super::remedy;
 use crate::providers::choose;
-use crate::wording::{file_name, host_library_flag, kept_library, link_flags, list, module_names, source_file};
-use crate::{Code, Finding};
+use crate::rules::context::Context;
+use crate::wording::{host_library_flag, kept_library, link_flags, module_names, source_file};
+use crate::{Code, Finding, file_name, list};
 
 const COUNTING: &str = "a device link registers only once each of its modules has called it; until then a launch gives \
     \"invalid device function\" or \"invalid resource handle\"";

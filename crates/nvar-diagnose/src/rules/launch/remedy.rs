@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use nvar_link::{Remedies, Remedy};
 
 use super::runtime::SHARED;
-use crate::wording::{file_name, kept_library, list, module_names};
-use crate::{Change, Finding};
+use crate::wording::{kept_library, module_names};
+use crate::{Change, Finding, file_name, list};
 
 pub(super) fn add(finding: Finding, Remedies { choices, with_static_runtime }: &Remedies) -> Finding {
     if choices.is_empty() {

@@ -4,8 +4,7 @@ use std::path::Path;
 
 use nvar_link::{Harm, LinkName, Mix, Runtime};
 
-use crate::wording::{file_name, list};
-use crate::{Change, Code, Finding};
+use crate::{Change, Code, Finding, file_name, list};
 
 pub(super) const SHARED: &str = "the shared runtime: -lcudart, or nvcc's --cudart shared";
 

@@ -2,8 +2,8 @@
 
 use nvar_link::Stale;
 
-use crate::wording::{list, module_names};
-use crate::{Code, Finding, demangle};
+use crate::wording::module_names;
+use crate::{Code, Finding, demangle, list};
 
 pub(super) fn explain(Stale { link, copy, target, modules, holders, changed, added }: &Stale) -> Finding {
     let (modules, link) = (module_names(modules), &link.place);

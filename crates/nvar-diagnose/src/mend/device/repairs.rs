@@ -10,9 +10,11 @@ use nvar_link::{
     as_word, folder_of,
 };
 
-use super::{MOST_SETBACKS, Mender, Trial};
+use super::mender::{MOST_SETBACKS, Mender};
+use super::trial::Trial;
 use crate::providers::files_for_flag;
-use crate::wording::{file_name, list, shell_line, shell_word};
+use crate::wording::shell_word;
+use crate::{file_name, list, shell_line};
 
 impl Mender<'_> {
     pub(super) fn repair(&self, trial: &Trial, link: &DeviceLink, fault: &Fault, targets: &[GpuTarget]) -> Vec<Trial> {

@@ -11,9 +11,11 @@ use nvar_link::{
     further_libraries,
 };
 
-use super::{Mender, Retreat, Trial};
+use super::mender::Mender;
+use super::trial::{Retreat, Trial};
 use crate::providers::{Choice, choose, prefer};
-use crate::wording::{file_name, shell_line, shell_word};
+use crate::wording::shell_word;
+use crate::{file_name, shell_line};
 
 impl Mender<'_> {
     pub(super) fn supply(&self, trial: &Trial, link: &DeviceLink, needs: &[DeviceNeed]) -> Vec<Trial> {

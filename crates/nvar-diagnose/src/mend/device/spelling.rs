@@ -7,8 +7,10 @@ use hashbrown::HashSet;
 use indexmap::IndexSet;
 use nvar_link::{Command, DeviceLink, Edit, as_word, folder_of};
 
-use super::{Mend, Mender, Trial};
-use crate::wording::{host_library_flag, library_name, list, shell_line};
+use super::mender::Mender;
+use super::trial::Trial;
+use crate::wording::{host_library_flag, library_name};
+use crate::{Mend, list, shell_line};
 
 impl Mender<'_> {
     /// `link` is the trial's, and passes.

@@ -1,122 +1,25 @@
-//! Finds a host link that passes, by adding, moving and keeping inputs. Each trial is simulated.
+//! One round of edits for all that a link fails on.
 
 use std::path::{Path, PathBuf};
 
 use bstr::BString;
 use hashbrown::HashSet;
-use indexmap::{IndexMap, IndexSet};
+use indexmap::IndexMap;
 use nvar_formats::cuda::ModuleSymbol;
 use nvar_link::{
-    ArgumentId, Command, DEVICE_RUNTIME, DeviceLinker, Edit, Found, HostFault, HostLink, HostNeed, HostSimulator,
-    Outcome, Reason, Role, SearchPath, Source, Tool, as_word, folder_of, search,
+    ArgumentId, Command, DEVICE_RUNTIME, Edit, Found, HostFault, HostLink, HostNeed, Outcome, Reason, Role, Source,
+    Tool, as_word, folder_of,
 };
 
-use super::Mend;
+use super::mender::{HostMender, is_cured};
+use super::round::Round;
 use crate::providers::{choose, files_for_flag};
 use crate::rules::Context;
-use crate::wording::{file_name, library_name, shell_line, users};
-
-/// A round adds one layer of libraries, and an attempt starts again without one provider.
-const MOST_ROUNDS: usize = 32;
-const MOST_ATTEMPTS: usize = 6;
-/// Past this many rounds of naming archives again, a group is the plainer fix.
-const MOST_REPEATS: usize = 2;
-
-pub(crate) struct HostMender<'m, 'a> {
-    pub(crate) host: &'m HostSimulator<'a>,
-    /// For a command of nvcc or of a HIP driver, whose device link must pass too.
-    pub(crate) device: Option<&'m dyn DeviceLinker>,
-    pub(crate) path: &'m SearchPath,
-}
-
-#[derive(Default)]
-struct Round {
-    edits: Vec<Edit>,
-    steps: IndexSet<String>,
-    /// Its real path.
-    last_added: Option<PathBuf>,
-    repeats_archive: bool,
-    /// The objects that the link was tried without. Two device links may clash over thousands of modules.
-    tried_without: HashSet<ArgumentId>,
-}
+use crate::wording::{library_name, users};
+use crate::{file_name, shell_line};
 
 impl HostMender<'_, '_> {
-    pub(crate) fn search(&self, outcome: &Outcome) -> Found {
-        search(self.host.system, self.path, std::slice::from_ref(outcome))
-    }
-
-    /// `link` is the simulation of `command`, and `found` the search for what that lacks.
-    pub(crate) fn mend(&self, command: &Command, link: &HostLink, found: &Found) -> Option<Mend> {
-        let mut barred = HashSet::new();
-        for _ in 0..MOST_ATTEMPTS {
-            match self.attempt(command, link, found, &barred) {
-                Ok(mend) => return Some(mend),
-                Err(last_added) => barred.insert(last_added?),
-            };
-        }
-        None
-    }
-
-    /// Carries a mended device link through its host link.
-    pub(crate) fn complete(&self, device: Mend) -> Option<Mend> {
-        let link = self.simulate(&device.command)?;
-        if !link.fails() {
-            return is_cured(&link, &link).then_some(device);
-        }
-        let found = self.search(&Outcome::of_host_link(&link, self.host.system));
-        let host = self.mend(&device.command, &link, &found)?;
-        Some(Mend {
-            description: format!("{}; {}", device.description, host.description),
-            command: host.command,
-            ..device
-        })
-    }
-
-    fn simulate(&self, command: &Command) -> Option<HostLink> {
-        let device = self.device.map(|simulator| simulator.simulate(command));
-        let passes = device.as_ref().is_none_or(|link| !link.fails() && link.doubts.is_empty());
-        passes.then(|| self.host.simulate(command, device.as_ref(), None))
-    }
-
-    /// The error is the provider to do without next time.
-    fn attempt(
-        &self,
-        original: &Command,
-        link: &HostLink,
-        found: &Found,
-        barred: &HashSet<PathBuf>,
-    ) -> Result<Mend, Option<PathBuf>> {
-        let mut round = self.repair(original, link, found, barred);
-        let mut command = original.clone();
-        let mut steps = IndexSet::new();
-        let mut last_added = None;
-        let mut repeats = 0;
-        for _ in 0..MOST_ROUNDS {
-            repeats += usize::from(round.repeats_archive);
-            if repeats == MOST_REPEATS + 1 {
-                repeats += 1;
-                (command, round) = (original.clone(), grouping(original, link));
-                steps.clear();
-            }
-            let count = steps.len();
-            steps.extend(round.steps);
-            if steps.len() == count {
-                break;
-            }
-            last_added = round.last_added.or(last_added);
-            command = command.edited(&round.edits, self.host.system);
-            let Some(next) = self.simulate(&command) else { break };
-            if is_cured(&next, link) {
-                let description = Vec::from_iter(steps).join("; ");
-                return Ok(Mend { description, command, flags: Vec::new(), added: IndexSet::new() });
-            }
-            let found = self.search(&Outcome::of_host_link(&next, self.host.system));
-            round = self.repair(&command, &next, &found, barred);
-        }
-        Err(last_added)
-    }
-
-    fn repair(&self, command: &Command, link: &HostLink, found: &Found, barred: &HashSet<PathBuf>) -> Round {
+    pub(super) fn repair(&self, command: &Command, link: &HostLink, found: &Found, barred: &HashSet<PathBuf>) -> Round {
         let mut round = Round::default();
         link.faults.iter().for_each(|fault| self.repair_fault(fault, command, link, found, &mut round));
         let outcome = Outcome::of_host_link(link, self.host.system);
@@ -263,43 +166,6 @@ impl HostMender<'_, '_> {
         };
         library_name(file).filter(finds_it).map_or_else(|| as_word(file).into(), |name| format!("-l{name}").into())
     }
-}
-
-impl Round {
-    fn push(&mut self, step: String, edits: impl IntoIterator<Item = Edit>) {
-        if self.steps.insert(step) {
-            self.edits.extend(edits);
-        }
-    }
-
-    fn add(&mut self, after: Option<ArgumentId>, words: Vec<BString>) {
-        self.push(format!("add {}", shell_line(&words)), [Edit::Insert(after, words)]);
-    }
-}
-
-fn grouping(command: &Command, link: &HostLink) -> Round {
-    let mut round = Round::default();
-    let arguments = || link.inputs.iter().filter_map(|input| input.argument);
-    if let Some(first) = arguments().min() {
-        let [start, end] = ["--start-group", "--end-group"].map(|option| command.for_linker(&[option.as_bytes()]));
-        round.push(
-            "put the inputs in one group".to_owned(),
-            [Edit::InsertBefore(first, start), Edit::Insert(arguments().max(), end)],
-        );
-    }
-    round
-}
-
-/// A link that passes only to fail at the load or the launch has not been mended.
-fn is_cured(link: &HostLink, original: &HostLink) -> bool {
-    let was_undefined: HashSet<_> = original.undefined.iter().map(|need| &need.symbol).collect();
-    let is_put_off = |need: &HostNeed| {
-        was_undefined.contains(&need.symbol) || link.kind.is_program() && need.symbol.as_module_symbol().is_some()
-    };
-    !link.fails()
-        && link.doubts.is_empty()
-        && link.launch.absences().next().is_none()
-        && !link.deferred.iter().any(is_put_off)
 }
 
 /// The argument of the last input with one of these needs, or else of the last input of all.

@@ -1,0 +1,102 @@
+//! Finds a device link that passes. Each trial is simulated, and what it still fails on gives the next ones.
+
+mod mender;
+mod repairs;
+mod spelling;
+mod supply;
+mod trial;
+
+use std::collections::BTreeSet;
+
+use hashbrown::HashSet;
+use indexmap::{IndexMap, IndexSet};
+use nvar_link::{Command, DeviceLink, DeviceNeed, Symbol};
+
+use self::mender::MOST_SETBACKS;
+pub use self::mender::Mender;
+use self::trial::Trial;
+use crate::Mend;
+
+/// Trials that add no file. A change that does not mend its fault could otherwise be made again for ever.
+const MOST_CHANGES: usize = 256;
+
+impl Mender<'_> {
+    pub fn mend(&self) -> Option<Mend> {
+        let mut pending = vec![self.start()];
+        let mut seen = HashSet::new();
+        let (mut setbacks, mut changes) = (0, 0);
+        while let Some(trial) = pending.pop().filter(|_| setbacks < MOST_SETBACKS && changes < MOST_CHANGES) {
+            if !seen.insert((trial.command.words(), trial.barred.clone())) {
+                continue;
+            }
+            // The first trial is the command as it stands.
+            let link = if seen.len() == 1 { self.link } else { &self.simulator.simulate(&trial.command) };
+            let next = match link.faults.first() {
+                Some((fault, targets)) => self.repair(&trial, link, fault, targets),
+                None if link.fails() => self.supply(&trial, link, &link.undefined),
+                None if let Some(next) = self.settle(&trial, link) => vec![next],
+                None => match self.dropped_definitions(&trial, link) {
+                    dropped if !dropped.is_empty() => self.supply(&trial, link, &dropped),
+                    _ if self.is_cure(&trial, link) => return Some(self.spell(&trial, link)),
+                    _ => self.bar(&trial, trial.added.keys().rev()),
+                },
+            };
+            setbacks += usize::from(next.first().is_none_or(|first| first.added.len() < trial.added.len()));
+            changes += usize::from(next.first().is_some_and(|first| first.added.len() == trial.added.len()));
+            pending.extend(next.into_iter().rev());
+        }
+        None
+    }
+
+    /// The command with the first choice of providers added, layer by layer, until none will do.
+    pub fn furthest(&self) -> Command {
+        let mut trial = self.start();
+        loop {
+            let link = self.simulator.simulate(&trial.command);
+            let next = self.supply(&trial, &link, &link.undefined).pop();
+            match next.filter(|next| next.added.len() > trial.added.len()) {
+                Some(next) => trial = next,
+                None => return trial.command,
+            }
+        }
+    }
+
+    fn start(&self) -> Trial {
+        Trial {
+            command: self.command.clone(),
+            added: IndexMap::new(),
+            words: Vec::new(),
+            barred: BTreeSet::new(),
+            steps: IndexSet::new(),
+            layers: 0,
+        }
+    }
+
+    /// What the original inputs defined that must stay, and the trial's do not.
+    fn dropped_definitions(&self, trial: &Trial, link: &DeviceLink) -> Vec<DeviceNeed> {
+        if trial.steps.is_empty() {
+            return Vec::new();
+        }
+        let defined = self.simulator.definitions(&trial.command);
+        let essential = self.essential.get_or_init(|| self.simulator.essential_definitions(self.command));
+        let mut dropped = Vec::from_iter(essential.difference(&defined));
+        dropped.sort_by_key(|symbol| symbol.as_bytes());
+        let need = |symbol: &Symbol| DeviceNeed {
+            symbol: symbol.clone(),
+            is_variable: false,
+            targets: link.real_targets(),
+            referenced_by: Vec::new(),
+            call_chain: Vec::new(),
+        };
+        dropped.into_iter().map(need).collect()
+    }
+
+    /// A link that passes because the code that needed a symbol is gone has not been mended.
+    fn is_cure(&self, trial: &Trial, link: &DeviceLink) -> bool {
+        let defines_all = || {
+            let defined = self.simulator.definitions(&trial.command);
+            self.link.undefined.iter().all(|need| need.symbol.is_of_device_runtime() || defined.contains(&need.symbol))
+        };
+        (link.doubts.is_empty() || self.only_adds) && (trial.steps.is_empty() || defines_all())
+    }
+}
