@@ -9,9 +9,10 @@ use nvar_inspect::diff::{self, ModuleChange};
 use nvar_inspect::{Binary as Inspected, Filter};
 use nvar_link::{DeviceNeed, InputError, Place, Sides, Site, Stage, resolve};
 
+use crate::Progress;
 use crate::listing::{File, Kind};
+use crate::progress::in_turn;
 use crate::release::{Binary, DEVICE_ARCHIVE_ENDING, Release};
-use crate::{Progress, in_turn};
 
 struct Archives<'a> {
     release: &'a Release<'a>,

@@ -8,8 +8,9 @@ use nvar_formats::inventory::CodeKind;
 use nvar_inspect::{Binary as Inspected, Coverage, Module};
 use nvar_link::{Affected, InputError, Place, Stage, Symbol};
 
+use crate::Progress;
+use crate::progress::in_turn;
 use crate::release::{Binary, Release};
-use crate::{Progress, in_turn};
 
 pub(crate) fn check(release: &Release, gpus: &[GpuTarget], progress: &dyn Progress) -> Vec<Finding> {
     let all = Vec::from_iter(release.binaries.iter().filter(|binary| binary.has_gpu_code && !gpus.is_empty()));

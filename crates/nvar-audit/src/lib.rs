@@ -6,22 +6,18 @@
 mod archives;
 mod gpus;
 mod listing;
-
 mod plugins;
+mod progress;
 mod release;
 
 use std::path::PathBuf;
 
 use nvar_diagnose::{Checker, Origin, Product, Report, unreadable};
 use nvar_formats::GpuTarget;
-use nvar_link::{InputError, Stage, map_in_order};
+use nvar_link::{InputError, Stage};
 
+pub use self::progress::Progress;
 use self::release::Release;
-
-pub trait Progress: Sync {
-    fn start(&self, work: &'static str, count: usize);
-    fn advance(&self);
-}
 
 /// An earlier area's files hide those of later ones. Each is read many times, so the checker's system should keep them.
 pub fn audit(
@@ -53,18 +49,4 @@ pub fn audit(
     report.counts =
         vec![("shared object", count(false)), ("program", count(true)), ("device archive", release.archives.len())];
     Ok(report)
-}
-
-fn in_turn<'i, T: Sync, R: Send>(
-    progress: &dyn Progress,
-    name: &'static str,
-    items: &'i [T],
-    work: impl Fn(&'i T) -> R + Sync + Send,
-) -> Vec<R> {
-    progress.start(name, items.len());
-    map_in_order(items, |item| {
-        let result = work(item);
-        progress.advance();
-        result
-    })
 }

@@ -5,8 +5,9 @@ use indexmap::IndexSet;
 use nvar_diagnose::{Checker, Code, Finding, Origin, SymbolFilter};
 use nvar_link::{Harm, Outcome, Plugin, load_plugins};
 
+use crate::Progress;
+use crate::progress::in_turn;
 use crate::release::{Binary, Release};
-use crate::{Progress, in_turn};
 
 /// For each plugin. To try all pairs would take time in the square of their number.
 const MOST_RIVALS_TRIED: usize = 8;

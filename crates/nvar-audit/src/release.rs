@@ -8,10 +8,11 @@ use indexmap::{IndexMap, IndexSet};
 use nvar_formats::cuda::{self, ModuleId};
 use nvar_formats::elf::{Dynamic, Elf};
 use nvar_formats::hip;
-use nvar_link::{AtPlace, InputError, Place, Site, System, as_word, folder_of, reached};
+use nvar_link::{AtPlace, InputError, Place, Site, System, as_path, as_word, folder_of, reached};
 
+use crate::Progress;
 use crate::listing::{self, File, Kind};
-use crate::{Progress, in_turn};
+use crate::progress::in_turn;
 
 pub(crate) const DEVICE_ARCHIVE_ENDING: &str = "_nv.a";
 
@@ -124,7 +125,7 @@ fn site(system: &dyn System, files: &[File], variant: &Path) -> Site {
     let inherited = system.variable("LD_LIBRARY_PATH").filter(|path| !path.is_empty());
     library_path.extend(inherited.iter().flat_map(|path| [b":", path.as_encoded_bytes()].concat()));
     let fallback: IndexSet<_> = libraries().map(|file| folder_of(&file.path).to_owned()).collect();
-    let library_path = nvar_link::as_path(library_path.strip_prefix(b":").unwrap_or(&library_path)).into();
+    let library_path = as_path(library_path.strip_prefix(b":").unwrap_or(&library_path)).into();
     Site { library_path, fallback: fallback.into_iter().collect(), ..Site::default() }
 }
 

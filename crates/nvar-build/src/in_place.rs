@@ -6,10 +6,10 @@ use bstr::BString;
 use nvar_diagnose::{Checker, Report, Verdict, diagnose_other_program};
 use nvar_link::{Command, as_path};
 
+use crate::Tree;
 use crate::cmake::Project;
 use crate::forecast::{Forecast, absolute, resolve};
 use crate::step::{Action, named_output};
-use crate::tree::Tree;
 
 /// If it fails in a CMake tree, the tree's other targets are searched, and the fixes are worded for CMake.
 pub fn check_in_place(checker: Checker, words: &[BString], folder: &Path) -> Report {

@@ -11,6 +11,7 @@ mod loads;
 mod prediction;
 mod rules;
 mod step;
+mod step_reader;
 mod tree;
 
 pub use in_place::check_in_place;

@@ -1,18 +1,20 @@
 //! A build tree: its steps, and what it makes besides.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use bstr::ByteSlice;
 use hashbrown::HashSet;
+use indexmap::IndexSet;
 use nvar_formats::archive::base_name;
-use nvar_link::{AtPlace, Bytes, FileSystem, InputError, Place, System, as_path, as_word};
+use nvar_link::{AtPlace, Bytes, FileSystem, InputError, Place, System, as_path, as_word, folder_of};
 
+use crate::ShellCommand;
 use crate::allowance::Allowance;
 use crate::forecast::{Forecast, Planned, resolve};
 use crate::rules::rule::Rule;
-use crate::rules::shell::ShellCommand;
 use crate::rules::{makefiles, ninja};
-use crate::step::Step;
+use crate::step::{Action, Step};
 
 const CMAKE_CACHE: &str = "CMakeCache.txt";
 
@@ -25,7 +27,7 @@ pub struct Tree<'a> {
     /// The response files and the links to libraries that the build writes on its way.
     by_products: Vec<(PathBuf, ByProduct)>,
     /// Of the rules that are no steps.
-    pub(crate) object_folders: HashSet<PathBuf>,
+    object_folders: HashSet<PathBuf>,
     pub(crate) other_libraries: Vec<PathBuf>,
 }
 
@@ -124,5 +126,17 @@ impl<'a> Tree<'a> {
             forecast.put(path, planned);
         }
         forecast
+    }
+}
+
+impl Tree<'_> {
+    /// Where a link that lacks something may find it: among the products, and for a device link the objects too.
+    pub(crate) fn folders_for(&self, takes_any_object: bool) -> Vec<PathBuf> {
+        let of_libraries = self.steps.iter().filter(|step| step.makes_library() && !takes_any_object);
+        let of_libraries: HashSet<_> = of_libraries.filter_map(|step| step.target_folder.as_deref()).collect();
+        let is_free = |folder: &&PathBuf| !folder.ancestors().any(|folder| of_libraries.contains(folder));
+        let products = self.steps.iter().filter(|step| !matches!(step.action, Action::DeviceLink(_)));
+        let products: IndexSet<_> = products.map(|step| folder_of(&step.output).to_owned()).collect();
+        products.into_iter().chain(BTreeSet::from_iter(self.object_folders.iter().filter(is_free).cloned())).collect()
     }
 }

@@ -7,7 +7,7 @@ use nvar_diagnose::{Change, Finding, Language, Recipe, file_name, list};
 use nvar_formats::GpuTarget;
 use nvar_link::{Place, Remedy, Stage, as_path, reached};
 
-use super::{Kind, Project, Target};
+use super::project::{Kind, Project, Target};
 use crate::step::Step;
 
 /// Without it, CMake drops `$<DEVICE_LINK:...>` in silence.

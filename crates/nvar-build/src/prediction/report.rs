@@ -1,0 +1,97 @@
+//! The findings of all steps, and of the loads of what they make.
+
+use indexmap::IndexSet;
+use nvar_diagnose::{Checker, Code, Finding, Origin, Report, file_name, list};
+use nvar_link::Stage;
+
+use super::waves::{Fate, Prediction, undecided};
+use crate::cmake::Project;
+use crate::loads::Loads;
+use crate::step::{Action, Step};
+
+impl Prediction<'_> {
+    pub(super) fn report(mut self) -> Report {
+        let tree = self.tree;
+        let [for_host, for_device] = [false, true].map(|takes_any_object| tree.folders_for(takes_any_object));
+        // What would mend a link may come later in the order, and so is there only now.
+        for step in self.order.clone() {
+            if matches!(&self.fates[step], Fate::Checked { findings, .. } if findings.iter().any(Finding::is_error)) {
+                let folders =
+                    if matches!(tree.steps[step].action, Action::DeviceLink(_)) { &for_device } else { &for_host };
+                self.fates[step] = self.take(&tree.steps[step], folders).0;
+            }
+        }
+        let mut placed = Vec::new();
+        for &step in &self.order {
+            if let Fate::Checked { findings, .. } = &mut self.fates[step] {
+                placed.extend(findings.drain(..).map(|finding| (step, finding)));
+            }
+        }
+        let has_output = |&step: &usize| matches!(self.fates[step], Fate::Checked { has_output: true, .. });
+        let made = self.order.iter().copied().filter(has_output);
+        let system = &self.forecast.in_folder(&tree.top);
+        let loads = Loads::of(&tree.steps, &self.needs, made, system);
+        placed.extend(loads.check(Checker { system, folders: &for_host, ..self.checker }));
+
+        let project = Project::of(tree, &self.forecast);
+        let launchers: IndexSet<_> = tree.steps.iter().filter_map(|step| step.unknown_launcher.as_ref()).collect();
+        let describe = |(step, finding): (usize, Finding)| {
+            let step = &tree.steps[step];
+            let origin = origin(step, finding.stage);
+            let finding = if launchers.is_empty() { finding } else { finding.into_warning() };
+            project.advise(finding.at(origin), step)
+        };
+        let mut findings = Vec::from_iter(placed.into_iter().map(describe).chain(self.waiting()));
+        findings.extend((!launchers.is_empty()).then(|| {
+            let cause = format!("the links run behind {}, which may change them", list(&launchers));
+            Finding::new(Code::UnmodelledCommand, Stage::HostLink, cause, Vec::new())
+                .note("they were checked as they are written, and any error is given as a warning")
+        }));
+        let tells_why = findings.iter().any(|finding| finding.is_error() || finding.code.is_blind_spot());
+        findings.extend(self.unreached().filter(|_| !tells_why));
+        let count =
+            |is_kind: fn(&Action) -> bool| self.order.iter().filter(|&&step| is_kind(&tree.steps[step].action)).count();
+        let mut report = Report::new(findings);
+        report.counts = vec![
+            ("device link", count(|action| matches!(action, Action::DeviceLink(_)))),
+            ("host link", count(|action| matches!(action, Action::HostLink(_)))),
+            ("archive", count(|action| matches!(action, Action::Archive(_) | Action::DeviceArchive(_)))),
+            ("load", loads.count()),
+            ("unchecked step", tree.steps.len() - self.order.len()),
+        ];
+        report
+    }
+
+    fn waiting(&self) -> Option<Finding> {
+        let missing =
+            self.fates.iter().filter_map(|fate| if let Fate::Waiting(path) = fate { Some(path) } else { None });
+        let missing = Vec::from_iter(missing.map(|path| path.strip_prefix(&self.tree.top).unwrap_or(path).display()));
+        let cause = format!("some links were not checked, for want of {}", list(&missing));
+        (!missing.is_empty()).then(|| undecided(cause).fix("compile the objects, and build what custom commands make"))
+    }
+
+    fn unreached(&self) -> Option<Finding> {
+        let unreached = self.tree.steps.iter().zip(&self.fates).filter(|(_, fate)| matches!(fate, Fate::Unreached));
+        let names = list(unreached.map(|(step, _)| file_name(&step.output)));
+        let cause = format!("the links of {names} wait for each other, or for an output that nvar cannot foresee");
+        (!names.is_empty()).then(|| undecided(cause))
+    }
+}
+
+fn origin(step: &Step, stage: Stage) -> Origin {
+    let work = match (stage, &step.action) {
+        (Stage::Load, _) => "load",
+        (Stage::Launch, _) => "launches",
+        (_, Action::DeviceLink(_)) => "device link",
+        (_, Action::Archive(_) | Action::DeviceArchive(_)) => "archiving",
+        _ => "link",
+    };
+    let target = step.target_name();
+    let made = target.as_ref().map_or_else(|| file_name(&step.output), |target| format!("target {target}"));
+    Origin {
+        description: format!("the {work} of {made}"),
+        target,
+        folder: Some(step.folder.clone()),
+        ..Origin::default()
+    }
+}
