@@ -106,6 +106,15 @@ fn response_files_that_multiply_leave_the_verdict_open() {
 }
 
 #[test]
+fn countless_libraries_in_countless_folders_leave_the_verdict_open() {
+    let scratch = chain_of_libraries(1);
+    scratch.write("flags", each(10_000, |number| format!("-L{number} -l{number} ")));
+    for command in ["ld.bfd main.o @flags", "hipcc -fgpu-rdc main.o @flags", "nvcc -dlink main.o -optf flags"] {
+        is_undecided(&scratch, command, "its libraries times its folders come to over 5,000,000");
+    }
+}
+
+#[test]
 fn scripts_that_multiply_leave_the_verdict_open() {
     let scratch = Scratch::with(&[]);
     scratch.write("empty.o", "");

@@ -16,6 +16,8 @@ const MAX_DEPTH: usize = 64;
 /// In all the files of one command. The tools themselves may well take more.
 const MOST_BYTES: usize = 64 << 20;
 const MOST_WORDS: usize = 500_000;
+/// Each `-l` is looked for in each `-L` folder.
+const MOST_LOOKUPS: usize = 5_000_000;
 
 #[derive(Clone)]
 struct Argument {
@@ -113,10 +115,30 @@ impl Arguments {
         let word = |(id, meaning): (_, &Meaning)| match meaning {
             Meaning::File(word) => Some(Ok(Word { value: word.clone(), argument: Some(id) })),
             Meaning::UnreadableOptionsFile(error) => Some(Err(HostFault::Unusable(error.clone()).into())),
-            Meaning::OversizedOptionsFile(error) => Some(Err(HostDoubt::Input(error.clone()).into())),
+            Meaning::TooLarge(error) => Some(Err(HostDoubt::Input(error.clone()).into())),
             _ => None,
         };
         self.meanings().filter_map(word).collect()
+    }
+
+    /// If the search for the libraries would take too long, marks the command and forgets them.
+    pub(super) fn limit_search(&mut self) {
+        let count = |option: &str| {
+            let in_argument = |argument: &Argument| match &argument.meaning {
+                Meaning::Option(name, _) => usize::from(*name == &option[1..]),
+                Meaning::File(word) => {
+                    word.split(|&byte| byte == b',').filter(|part| part.starts_with(option.as_bytes())).count()
+                }
+                _ => 0,
+            };
+            self.list.iter().map(in_argument).sum::<usize>()
+        };
+        if count("-l").saturating_mul(count("-L")) > MOST_LOOKUPS {
+            let cause = "its libraries times its folders come to over 5,000,000".to_owned();
+            let libraries = self.list.iter_mut().filter(|argument| matches!(argument.meaning, Meaning::Option("l", _)));
+            libraries.for_each(|library| library.meaning = Meaning::Group);
+            self.push(Meaning::TooLarge(InputError { place: Place::file("the command"), cause }), Vec::new(), None);
+        }
     }
 
     /// Takes the place of `add_plain` and `plain_words` for many short lists, which share the limits of one command.
@@ -148,7 +170,7 @@ impl Arguments {
                 return Ok(split_words(&text, quotes));
             }
         }
-        Err(Meaning::OversizedOptionsFile(error("the command's options files hold over 64 MiB or 500,000 words")))
+        Err(Meaning::TooLarge(error("the command's options files hold over 64 MiB or 500,000 words")))
     }
 
     fn push(&mut self, meaning: Meaning, words: Vec<BString>, group: Option<ArgumentId>) -> ArgumentId {

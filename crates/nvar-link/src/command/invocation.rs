@@ -140,21 +140,20 @@ impl Command {
             )
         };
         let mut arguments = Arguments::default();
-        self.request = match self.tool {
+        match self.tool {
             Tool::Nvcc => {
                 arguments.add_implied(&flags("NVCC_PREPEND_FLAGS"), &nvcc::SYNTAX, system);
                 arguments.add_typed(words, &nvcc::SYNTAX, system);
                 arguments.add_implied(&flags("NVCC_APPEND_FLAGS"), &nvcc::SYNTAX, system);
-                nvcc::read(&arguments, variable("NVLINK_FLAGS"), system)
             }
-            Tool::Nvlink => {
-                arguments.add_typed(words, &nvlink::SYNTAX, system);
-                nvlink::read(&arguments)
-            }
-            Tool::Hip | Tool::Compiler | Tool::Linker => {
-                arguments.add_plain(words, system);
-                Request::default()
-            }
+            Tool::Nvlink => arguments.add_typed(words, &nvlink::SYNTAX, system),
+            Tool::Hip | Tool::Compiler | Tool::Linker => arguments.add_plain(words, system),
+        }
+        arguments.limit_search();
+        self.request = match self.tool {
+            Tool::Nvcc => nvcc::read(&arguments, variable("NVLINK_FLAGS"), system),
+            Tool::Nvlink => nvlink::read(&arguments),
+            Tool::Hip | Tool::Compiler | Tool::Linker => Request::default(),
         };
         self.arguments = arguments;
         let offloads = ["--hip-link", "--offload-link", "--offload-new-driver"].iter().any(|word| self.has_word(word));

@@ -130,7 +130,7 @@ fn add_in_order(arguments: &Arguments, request: &mut Request) {
             }
             Meaning::Unknown(word) => request.doubts.push(Doubt::Option(word.clone())),
             Meaning::MissingValue(word) => request.rejections.push(Rejection::MissingValue(word.clone())),
-            Meaning::OversizedOptionsFile(error) => request.doubts.push(Doubt::Input(error.clone())),
+            Meaning::TooLarge(error) => request.doubts.push(Doubt::Input(error.clone())),
             Meaning::UnreadableOptionsFile(error) => {
                 request.rejections.push(Rejection::UnreadableOptionsFile(error.clone()))
             }

@@ -19,7 +19,8 @@ pub(super) enum Meaning {
     Unknown(BString),
     MissingValue(BString),
     UnreadableOptionsFile(InputError),
-    OversizedOptionsFile(InputError),
+    /// The command is past a limit of nvar's own.
+    TooLarge(InputError),
     /// An options file or a list, whose parts follow it.
     Group,
 }
