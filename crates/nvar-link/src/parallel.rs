@@ -1,6 +1,7 @@
 //! All work on threads. Results and errors keep their order, so no output depends on the threads.
 
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use rayon::prelude::*;
 use rayon::{ThreadPool, ThreadPoolBuilder};
@@ -32,7 +33,7 @@ pub fn try_map_in_order<'items, T: Sync, R: Send, E: Send>(
     items: &'items [T],
     work: impl Fn(&'items T) -> Result<R, E> + Sync + Send,
 ) -> Result<Vec<R>, E> {
-    map_in_order(items, work).into_iter().collect()
+    try_map(items, items.len() >= FEWEST_FOR_THREADS, work)
 }
 
 /// For items of which a few may be large. `size` tells the bytes that the work on one goes through.
@@ -42,7 +43,24 @@ pub fn try_map_sized<'items, T: Sync, R: Send, E: Send>(
     work: impl Fn(&'items T) -> Result<R, E> + Sync + Send,
 ) -> Result<Vec<R>, E> {
     let bytes = items.iter().map(size).fold(0, u64::saturating_add);
-    map(Vec::from_iter(items), bytes >= FEWEST_BYTES_FOR_THREADS, work).into_iter().collect()
+    try_map(items, bytes >= FEWEST_BYTES_FOR_THREADS, work)
+}
+
+/// Begins no item that lies behind an error.
+fn try_map<'items, T: Sync, R: Send, E: Send>(
+    items: &'items [T],
+    is_large: bool,
+    work: impl Fn(&'items T) -> Result<R, E> + Sync + Send,
+) -> Result<Vec<R>, E> {
+    let first_error = AtomicUsize::new(usize::MAX);
+    let results = map(Vec::from_iter(items.iter().enumerate()), is_large, |(position, item)| {
+        let result = (position < first_error.load(Ordering::Relaxed)).then(|| work(item));
+        if let Some(Err(_)) = result {
+            first_error.fetch_min(position, Ordering::Relaxed);
+        }
+        result
+    });
+    results.into_iter().flatten().collect()
 }
 
 pub(crate) fn map<T: Send, R: Send>(items: Vec<T>, is_large: bool, work: impl Fn(T) -> R + Sync + Send) -> Vec<R> {
