@@ -3,7 +3,7 @@
 use nvar_formats::bitcode::Bitcode;
 use nvar_formats::cuda::Bodies;
 use nvar_formats::elf::Elf;
-use nvar_formats::hip::bundle;
+use nvar_formats::magic;
 
 use crate::jobs::{extract, hip_link, link, load, look_inside, why_undefined};
 use crate::memory::Memory;
@@ -49,8 +49,8 @@ pub(crate) fn bitcode(data: &[u8]) {
 /// As `hipcc -fgpu-rdc -flto` leaves it.
 fn bundled(bitcode: &[u8]) -> Vec<u8> {
     let id = b"hip-amdgcn-amd-amdhsa--gfx906";
-    let fields = [1, bundle::MAGIC.len() + 32 + id.len(), bitcode.len(), id.len()];
-    [bundle::MAGIC, &fields.map(|field| (field as u64).to_le_bytes()).concat(), id, bitcode].concat()
+    let fields = [1, magic::BUNDLE.len() + 32 + id.len(), bitcode.len(), id.len()];
+    [magic::BUNDLE, &fields.map(|field| (field as u64).to_le_bytes()).concat(), id, bitcode].concat()
 }
 
 pub(crate) fn elf(data: &[u8]) {

@@ -1,7 +1,8 @@
 //! The fuzz targets on seeded input. Each also checks that sizes add up, and that `pack` undoes `unpack`.
 
+use nvar_formats::archive::Archive;
 use nvar_formats::inventory::Holder;
-use nvar_formats::{Compression, archive::Archive};
+use nvar_formats::{Compression, magic};
 use nvar_fuzz::{Mutator, TARGETS, Target};
 
 const MUTANTS: usize = 400;
@@ -47,7 +48,8 @@ fn no_cut_of_a_file_with_gpu_code_passes_for_whole() {
             Holder::parse(bytes).is_ok_and(|holder| holder.containers.iter().all(|each| each.images().is_ok()))
         };
         // A run of offload binaries may end after any of them, and nothing reads a cubin's last table.
-        let seeds = seeds_of(name).into_iter().filter(|seed| is_whole(seed) && !seed.starts_with(b"\x10\xff"));
+        let seeds =
+            seeds_of(name).into_iter().filter(|seed| is_whole(seed) && !seed.starts_with(magic::OFFLOAD_BINARY));
         for seed in seeds.step_by(8) {
             let end = if name == "cubin" { end_of_sections(&seed) } else { seed.len() };
             assert_eq!((0..end).find(|&length| is_whole(&seed[..length])), None, "{name} of {} bytes", seed.len());

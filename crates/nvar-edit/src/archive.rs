@@ -2,8 +2,8 @@
 
 use bstr::{BStr, BString, ByteSlice};
 use hashbrown::HashMap;
-use nvar_formats::archive::{HEADER_END, HEADER_SIZE, MAGIC, Stamp, THIN_MAGIC, base_name};
-use nvar_formats::{SymbolState, linker_symbols};
+use nvar_formats::archive::{HEADER_END, HEADER_SIZE, Stamp, base_name};
+use nvar_formats::{SymbolState, linker_symbols, magic};
 
 use crate::{Error, NewObject, Output};
 
@@ -70,7 +70,7 @@ pub fn write(members: Vec<NewMember<'_>>, style: Style) -> Result<Output<'_>, Er
             body.push(&b"\n"[..usize::from(member.size % 2 == 1)]);
         }
     }
-    let mut output = Output::from(if style.is_thin { THIN_MAGIC } else { MAGIC });
+    let mut output = Output::from(if style.is_thin { magic::THIN_ARCHIVE } else { magic::ARCHIVE });
     if let Some(date) = style.index_date.filter(|_| has_objects) {
         output.push(index(&symbols, date)?);
     }
@@ -115,7 +115,7 @@ fn name_members(members: &[NewMember], is_thin: bool) -> (Vec<Vec<u8>>, Vec<u8>)
 fn index(symbols: &[(u64, &BStr)], date: i64) -> Result<Vec<u8>, Error> {
     let names_size: usize = symbols.iter().map(|(_, name)| name.len() + 1).sum();
     let size_with = |width: usize, alignment| (width * (symbols.len() + 1) + names_size).next_multiple_of(alignment);
-    let end_with = |size| (MAGIC.len() + HEADER_SIZE + size) as u64;
+    let end_with = |size| (magic::ARCHIVE.len() + HEADER_SIZE + size) as u64;
     let last_offset = symbols.last().map_or(0, |&(offset, _)| offset);
     let (name, width, size): (&[u8], _, _) = match u32::try_from(end_with(size_with(4, 2)) + last_offset) {
         Ok(_) => (b"/", 4, size_with(4, 2)),

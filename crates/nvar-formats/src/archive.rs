@@ -15,10 +15,8 @@ use std::ops::Range;
 use bstr::{BStr, ByteSlice};
 
 use crate::allowance::Allowance;
-use crate::{Error, FileKind, Result};
+use crate::{Error, FileKind, Result, magic};
 
-pub const MAGIC: &[u8] = b"!<arch>\n";
-pub const THIN_MAGIC: &[u8] = b"!<thin>\n";
 pub const HEADER_SIZE: usize = 60;
 pub const HEADER_END: &[u8] = b"`\n";
 
@@ -124,7 +122,7 @@ impl<'data> Archive<'data> {
 
     fn empty(data: &[u8]) -> Self {
         Self {
-            is_thin: data.starts_with(THIN_MAGIC),
+            is_thin: data.starts_with(magic::THIN_ARCHIVE),
             has_index: false,
             members: Vec::new(),
             index: Index { bytes: &[], width: 4 },
@@ -136,7 +134,7 @@ impl<'data> Archive<'data> {
         let mut long_names: &[u8] = &[];
         let allowance = Allowance::for_file(data, "an archive");
 
-        let mut offset = MAGIC.len();
+        let mut offset = magic::ARCHIVE.len();
         while offset < data.len() {
             let header = Header::parse(data, offset)?;
             let is_table = matches!(header.name, b"/" | b"/SYM64/" | b"//");

@@ -1,6 +1,6 @@
 use std::fmt;
 
-use crate::{archive, bitcode, cuda, hip};
+use crate::{cuda, magic};
 
 /// What a file is, told by its first bytes.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -23,10 +23,10 @@ impl FileKind {
         match data {
             [] => Self::Empty,
             [0x7f, b'E', b'L', b'F', ..] => Self::Elf,
-            _ if starts(&[archive::MAGIC, archive::THIN_MAGIC]) => Self::Archive,
-            _ if starts(&[bitcode::MAGIC]) => Self::Bitcode,
-            _ if starts(&[hip::bundle::MAGIC, hip::bundle::COMPRESSED_MAGIC]) => Self::OffloadBundle,
-            _ if starts(&[cuda::fatbin::MAGIC]) => Self::Fatbin,
+            _ if starts(&[magic::ARCHIVE, magic::THIN_ARCHIVE]) => Self::Archive,
+            _ if starts(&[magic::BITCODE]) => Self::Bitcode,
+            _ if starts(&[magic::BUNDLE, magic::COMPRESSED_BUNDLE]) => Self::OffloadBundle,
+            _ if starts(&[magic::FATBIN]) => Self::Fatbin,
             [0xce | 0xcf, 0xfa, 0xed, 0xfe, ..] | [0xde, 0xc0, 0x17, 0x0b, ..] => Self::ForeignObject("Mach-O"),
             [0, b'a', b's', b'm', ..] => Self::ForeignObject("WebAssembly"),
             // COFF has no magic: a machine number, and at offset 16 the size of an absent header.

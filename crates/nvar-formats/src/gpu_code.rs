@@ -1,26 +1,9 @@
 //! Tells what kind of GPU code a host object holds.
 
-use std::fmt;
-
 use crate::cuda::{self, ModuleSymbol};
 use crate::elf::Elf;
 use crate::hip::{self, Bundle};
-use crate::{Error, FileKind, Result, linker_symbols};
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub enum Platform {
-    Cuda,
-    Hip,
-}
-
-impl fmt::Display for Platform {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Cuda => "CUDA",
-            Self::Hip => "HIP",
-        })
-    }
-}
+use crate::{Error, FileKind, Platform, Result, linker_symbols};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum GpuCode {

@@ -6,36 +6,7 @@ use object::{Endianness, elf};
 
 use crate::elf::{Elf, allowance, check_section_table, section_data};
 use crate::hip::Bundle;
-use crate::{Error, FileKind, Machine, Result, Visibility, bitcode, gcc_lto};
-
-/// A symbol that is visible outside its object.
-#[derive(Debug, Clone, Copy)]
-pub struct LinkerSymbol<'data> {
-    pub name: &'data BStr,
-    pub state: SymbolState,
-    /// Also true of a common symbol and of one in a comdat, where intermediate code has them.
-    pub(crate) is_weak: bool,
-    pub(crate) visibility: Visibility,
-}
-
-/// From the weakest claim to the strongest.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum SymbolState {
-    /// A weak reference, which may stay unresolved.
-    Optional,
-    Undefined,
-    Defined,
-}
-
-impl SymbolState {
-    pub(crate) fn new(is_defined: bool, is_weak: bool) -> Self {
-        match (is_defined, is_weak) {
-            (true, _) => Self::Defined,
-            (false, false) => Self::Undefined,
-            (false, true) => Self::Optional,
-        }
-    }
-}
+use crate::{Error, FileKind, LinkerSymbol, Machine, Result, SymbolState, Visibility, bitcode, gcc_lto};
 
 /// The symbols in the order of an archive's index, or `None` if this is no host object.
 pub fn linker_symbols(data: &[u8]) -> Result<Option<Vec<LinkerSymbol<'_>>>> {

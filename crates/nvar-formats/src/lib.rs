@@ -21,21 +21,22 @@ pub mod hip;
 mod host_object;
 pub mod inventory;
 mod linkable;
+mod linker_symbol;
 mod listed_symbol;
 mod loader_cache;
 mod machine;
+pub mod magic;
 pub mod script;
 
 pub use addressing::Addressing;
 pub use compression::{Compression, Decoded, check_total_size};
 pub use error::{Error, Result};
 pub use file_kind::FileKind;
-pub use gpu_code::{GpuCode, Platform};
-pub use gpu_target::GpuTarget;
-pub use host_object::{LinkerSymbol, SymbolState, host_machine, linker_symbols};
-pub use linkable::{
-    Binding, Home, Intermediate, LinkSection, LinkSymbol, Linkable, Relocation, SymbolKind, Visibility,
-};
+pub use gpu_code::GpuCode;
+pub use gpu_target::{GpuTarget, Platform};
+pub use host_object::{host_machine, linker_symbols};
+pub use linkable::{Binding, Home, LinkSection, LinkSymbol, Linkable, Relocation, SymbolKind};
+pub use linker_symbol::{Intermediate, LinkerSymbol, SymbolState, Visibility};
 pub use listed_symbol::{ListedSymbol, Resources};
 pub use loader_cache::LoaderCache;
 pub use machine::Machine;

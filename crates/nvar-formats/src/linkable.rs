@@ -5,7 +5,10 @@ use object::{LittleEndian as LE, elf};
 
 use crate::bytes::View;
 use crate::elf::{Elf, Section};
-use crate::{Addressing, Error, FileKind, LinkerSymbol, Machine, Result, SymbolState, gcc_lto, host_machine};
+use crate::{
+    Addressing, Error, FileKind, Intermediate, LinkerSymbol, Machine, Result, SymbolState, Visibility, gcc_lto,
+    host_machine,
+};
 
 pub struct Linkable<'data> {
     pub machine: Machine,
@@ -15,12 +18,6 @@ pub struct Linkable<'data> {
     pub groups: Vec<SectionGroup<'data>>,
     /// If it has only the symbols of a compiler's intermediate code.
     pub intermediate: Option<Intermediate>,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Intermediate {
-    Gcc { is_optimised: bool, is_for_libraries: bool },
-    Llvm,
 }
 
 #[derive(Clone, Copy)]
@@ -39,15 +36,6 @@ pub enum Binding {
     Weak,
     /// One for the whole process, as the static variable of an inline function is.
     Unique,
-}
-
-/// From the widest to the narrowest.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Visibility {
-    #[default]
-    Default,
-    Protected,
-    Hidden,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -246,24 +234,6 @@ impl<'data> LinkSymbol<'data> {
 
     pub fn is_weak(&self) -> bool {
         self.binding == Binding::Weak
-    }
-}
-
-impl Visibility {
-    pub(crate) fn of_bitcode(visibility: u64) -> Self {
-        match visibility {
-            0 => Self::Default,
-            1 => Self::Hidden,
-            _ => Self::Protected,
-        }
-    }
-
-    pub(crate) fn of(visibility: elf::SymbolVisibility) -> Self {
-        match visibility {
-            elf::STV_DEFAULT => Self::Default,
-            elf::STV_PROTECTED => Self::Protected,
-            _ => Self::Hidden,
-        }
     }
 }
 

@@ -6,11 +6,10 @@ use nvar_formats::archive::Archive;
 use nvar_formats::inventory::Holder;
 use nvar_formats::{Error, FileKind, GpuCode, check_total_size};
 use nvar_link::{
-    ArchiveMember, AtPlace, Bytes, FileSystem, InputError, Place, archive_members, as_word, map_in_order,
-    try_map_in_order,
+    ArchiveMember, AtPlace, Bytes, FileSystem, InputError, Place, archive_members, map_in_order, try_map_in_order,
 };
 
-use crate::Module;
+use crate::{Module, Unit};
 
 pub struct Binary {
     pub path: PathBuf,
@@ -18,11 +17,6 @@ pub struct Binary {
     /// If it is an archive.
     pub members: Option<Vec<ArchiveMember>>,
     pub is_thin: bool,
-}
-
-pub struct Unit<'b> {
-    pub place: Place,
-    pub holder: Holder<'b>,
 }
 
 pub struct Contents<'b> {
@@ -68,13 +62,6 @@ impl Binary {
 impl Drop for Binary {
     fn drop(&mut self) {
         self.bytes.set_aside();
-    }
-}
-
-impl Unit<'_> {
-    /// The member's name or the file's path. `None` for a linked file, whose name is no module's.
-    pub(crate) fn object_name(&self) -> Option<&[u8]> {
-        (!self.holder.is_linked).then(|| self.place.member.as_ref().map_or(as_word(&self.place.file), |name| name))
     }
 }
 

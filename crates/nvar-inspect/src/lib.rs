@@ -9,8 +9,10 @@ pub mod diff;
 mod filter;
 mod module;
 pub mod size;
+mod unit;
 
-pub use binary::{Binary, Contents, Unit};
+pub use binary::{Binary, Contents};
 pub use coverage::Coverage;
 pub use filter::{Filter, Patterns};
 pub use module::Module;
+pub use unit::Unit;

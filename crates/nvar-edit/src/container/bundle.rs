@@ -4,11 +4,11 @@ use std::borrow::Cow;
 
 use bstr::{BStr, BString, ByteSlice};
 use md5::{Digest, Md5};
-use nvar_formats::Compression;
 use nvar_formats::hip::{Bundle, BundleEntry, bundle};
 use nvar_formats::inventory::{CodeKind, Container, Entry, LooseImage, StoredImage};
+use nvar_formats::{Compression, magic};
 
-use super::{Part, misfit, narrow};
+use super::part::{Part, misfit, narrow};
 use crate::{Error, Output};
 
 const NAME: &str = "an offload bundle";
@@ -48,7 +48,7 @@ fn as_it_is<'data>(entry: &BundleEntry<'data>) -> (BString, Cow<'data, [u8]>) {
 }
 
 fn plain(entries: &[(BString, Cow<[u8]>)], alignment: usize) -> Vec<u8> {
-    let mut bytes = [bundle::MAGIC, &(entries.len() as u64).to_le_bytes()].concat();
+    let mut bytes = [magic::BUNDLE, &(entries.len() as u64).to_le_bytes()].concat();
     let mut end = bytes.len() + entries.iter().map(|(id, _)| 24 + id.len()).sum::<usize>();
     for (id, code) in entries {
         let offset = end.next_multiple_of(alignment);
@@ -77,7 +77,7 @@ fn compressed(plain: Vec<u8>, compression: Compression, version: u16) -> Result<
         2 => [narrow(24 + stream.len())?, plain_size].map(u32::to_le_bytes).concat(),
         _ => [32 + stream.len() as u64, plain_size.into()].map(u64::to_le_bytes).concat(),
     };
-    Ok([bundle::COMPRESSED_MAGIC, &version.to_le_bytes(), &method.to_le_bytes(), &sizes, &hash[..8], &stream].concat())
+    Ok([magic::COMPRESSED_BUNDLE, &version.to_le_bytes(), &method.to_le_bytes(), &sizes, &hash[..8], &stream].concat())
 }
 
 /// Spelled as its neighbours are, since each release of clang looks for its own spelling.

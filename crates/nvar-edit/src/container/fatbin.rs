@@ -5,7 +5,7 @@ use nvar_formats::cuda::{CudaVersion, Suffix};
 use nvar_formats::inventory::{CodeKind, CodeStage, Container, Entry, LooseImage, StoredImage};
 use nvar_formats::{Compression, GpuTarget};
 
-use super::{Part, misfit, narrow};
+use super::part::{Part, misfit, narrow};
 use crate::{Error, Output};
 
 const NAME: &str = "a fatbin";

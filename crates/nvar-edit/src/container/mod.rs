@@ -3,18 +3,14 @@
 mod bundle;
 mod fatbin;
 mod offloading;
+mod part;
 
 use bstr::BString;
 use nvar_formats::Compression;
-use nvar_formats::inventory::{CodeKind, Container, Entry, Form, LooseImage, StoredImage};
+use nvar_formats::inventory::{Container, Entry, Form, StoredImage};
 
+pub use self::part::Part;
 use crate::{Error, Output};
-
-/// The old images are known by their positions.
-pub enum Part {
-    Kept(usize),
-    New { image: LooseImage, replaces: Option<usize> },
-}
 
 pub struct Rebuilt<'data>(pub(crate) Contents<'data>);
 
@@ -69,20 +65,4 @@ fn sections<'data>(images: &[StoredImage<'data>], parts: Vec<Part>) -> Result<Se
         }
     }
     Ok(changes)
-}
-
-fn misfit(kind: CodeKind, container: &'static str) -> Error {
-    let image = match kind {
-        CodeKind::Cubin => "a cubin",
-        CodeKind::Ptx => "PTX",
-        CodeKind::CodeObject => "a code object",
-        CodeKind::Bitcode => "bitcode",
-        CodeKind::SpirV => "SPIR-V",
-        CodeKind::Lto | CodeKind::Unknown => "a part of an obfuscated group",
-    };
-    Error::Misfit(image, container)
-}
-
-fn narrow(size: usize) -> Result<u32, Error> {
-    u32::try_from(size).map_err(|_| Error::TooLarge(format!("GPU code of {size} bytes")))
 }

@@ -1,9 +1,10 @@
 //! Writes the new offload driver's binaries, in version 1. `nvar_formats::hip::offloading` has the layout.
 
-use nvar_formats::hip::offloading::{self, ENTRY_SIZE, MAGIC};
+use nvar_formats::hip::offloading::{self, ENTRY_SIZE};
 use nvar_formats::inventory::{CodeKind, Entry, LooseImage, StoredImage};
+use nvar_formats::magic;
 
-use super::{Part, misfit};
+use super::part::{Part, misfit};
 use crate::{Error, Output};
 
 const HEADER_SIZE: u64 = 32;
@@ -62,7 +63,7 @@ fn binary(entry: &offloading::Entry) -> Vec<u8> {
     let padding = vec![0; entry.code.len().next_multiple_of(8) - entry.code.len()];
     let size = code_start + (entry.code.len() + padding.len()) as u64;
     [
-        MAGIC,
+        magic::OFFLOAD_BINARY,
         &1u32.to_le_bytes(),
         &[size, HEADER_SIZE, ENTRY_SIZE].map(u64::to_le_bytes).concat(),
         &[entry.image_kind, entry.producer].map(u16::to_le_bytes).concat(),

@@ -14,8 +14,6 @@ pub use module::Bitcode;
 pub(crate) use module::producer;
 pub(crate) use symbol_table::SymbolTable;
 
-pub(crate) const MAGIC: &[u8] = b"BC\xc0\xde";
-
 /// The triple of a module that has a symbol table.
 pub fn triple(data: &[u8]) -> crate::Result<&bstr::BStr> {
     SymbolTable::parse(data)?.triple()

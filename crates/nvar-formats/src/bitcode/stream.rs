@@ -8,7 +8,7 @@ use std::rc::Rc;
 use hashbrown::HashMap;
 
 use crate::bytes::View;
-use crate::{Error, Result};
+use crate::{Error, Result, magic};
 
 const ABBREVIATIONS_BLOCK: u64 = 0;
 /// LLVM's longest has about twenty. A literal takes no bits, so many would make a small file slow.
@@ -48,7 +48,7 @@ pub(super) enum Item<'data> {
 
 impl<'data> Block<'data> {
     pub(super) fn top_level(data: &'data [u8]) -> Result<Self> {
-        let body = View::new(data, "a block of LLVM bitcode").skip(super::MAGIC.len() as u64)?;
+        let body = View::new(data, "a block of LLVM bitcode").skip(magic::BITCODE.len() as u64)?;
         Ok(Self::new(u64::MAX, body, 2, Rc::default()))
     }
 

@@ -24,9 +24,8 @@ use super::image::Payload;
 use super::{CudaVersion, Image, ImageKind, Suffix, Target};
 use crate::bytes::View;
 use crate::compression::{Compression, check_total_size};
-use crate::{Error, Result};
+use crate::{Error, Result, magic};
 
-pub(crate) const MAGIC: &[u8] = b"\x50\xed\x55\xba";
 /// The magic, the version and the header's size, as every toolkit writes them.
 pub const START: &[u8] = b"\x50\xed\x55\xba\x01\x00\x10\x00";
 const HEADER_SIZE: u16 = 16;
@@ -72,7 +71,7 @@ pub(crate) fn split(section: &[u8]) -> Result<Vec<(usize, &[u8])>> {
     let mut rest = View::new(section, "a fatbin").skip_zeros();
     let mut fatbins = Vec::new();
     while !rest.is_empty() {
-        if !rest.bytes().starts_with(MAGIC) || rest.u16(6)? < HEADER_SIZE {
+        if !rest.bytes().starts_with(magic::FATBIN) || rest.u16(6)? < HEADER_SIZE {
             return Err(Error::damaged("a fatbin's header is not valid"));
         }
         let fatbin = rest.slice(0u64, rest.u64(8)?.saturating_add(rest.u16(6)?.into()))?;

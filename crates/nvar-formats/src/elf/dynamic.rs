@@ -30,8 +30,6 @@ pub struct Import<'data> {
     pub name: &'data BStr,
     pub version: Option<&'data BStr>,
     pub is_weak: bool,
-    /// The binary has a definition of its own, which another may displace.
-    pub is_defined_here: bool,
     /// It is only called, and is looked up at the first call.
     pub is_lazy: bool,
 }
@@ -172,22 +170,21 @@ impl<'data> Dynamic<'data> {
             for relocation in table.array::<elf::Rela64<LE>>(0, size / 24)? {
                 let (index, is_copy) = (relocation.r_sym(LE, false), self.is_copy(relocation.r_type(LE, false)));
                 if index > 0 && is_wanted(self.symbol(index)?, is_copy) {
-                    named.push((index, is_copy, is_lazy));
+                    named.push((index, is_lazy));
                 }
             }
         }
-        // A copy relocation wins over others, since it needs a definition elsewhere.
-        named.sort_unstable_by_key(|&(index, is_copy, is_lazy)| (index, !is_copy, is_lazy));
+        // A symbol is lazy only if all its relocations are.
+        named.sort_unstable();
         named.dedup_by_key(|(index, ..)| *index);
         let (mut imports, name_at) = (Vec::new(), self.names());
-        for (index, is_copy, is_lazy) in named {
+        for (index, is_lazy) in named {
             let symbol = self.symbol(index)?;
             if symbol.st_bind() != elf::STB_LOCAL {
                 imports.push(Import {
                     name: name_at(symbol.st_name.get(LE))?,
                     version: self.version_name(self.version_number(index)?),
                     is_weak: symbol.st_bind() == elf::STB_WEAK,
-                    is_defined_here: symbol.st_shndx.get(LE) != elf::SHN_UNDEF && !is_copy,
                     is_lazy,
                 });
             }

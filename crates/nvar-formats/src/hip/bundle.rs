@@ -13,10 +13,7 @@ use bstr::{BStr, ByteSlice};
 
 use crate::bytes::View;
 use crate::compression::{Compression, check_total_size};
-use crate::{Error, Result};
-
-pub const MAGIC: &[u8] = b"__CLANG_OFFLOAD_BUNDLE__";
-pub const COMPRESSED_MAGIC: &[u8] = b"CCOB";
+use crate::{Error, Result, magic};
 
 pub struct Bundle<'data>(pub(crate) Cow<'data, [u8]>);
 
@@ -39,14 +36,14 @@ impl<'data> BundleEntry<'data> {
 }
 
 pub(super) fn starts_with_bundle(data: &[u8]) -> bool {
-    data.starts_with(MAGIC) || data.starts_with(COMPRESSED_MAGIC)
+    data.starts_with(magic::BUNDLE) || data.starts_with(magic::COMPRESSED_BUNDLE)
 }
 
 impl<'data> Bundle<'data> {
     /// Reads the bundle at the start of `data`.
     pub fn parse(data: &'data [u8]) -> Result<Self> {
-        let plain = if data.starts_with(COMPRESSED_MAGIC) { decompress(data)? } else { Cow::Borrowed(data) };
-        if !plain.starts_with(MAGIC) {
+        let plain = if data.starts_with(magic::COMPRESSED_BUNDLE) { decompress(data)? } else { Cow::Borrowed(data) };
+        if !plain.starts_with(magic::BUNDLE) {
             return Err(Error::damaged("an offload bundle lacks its magic"));
         }
         Ok(Self(plain))
@@ -69,8 +66,8 @@ impl<'data> StoredBundle<'data> {
         let mut bundles = Vec::new();
         while !rest.is_empty() {
             let size = match rest.bytes() {
-                data if data.starts_with(COMPRESSED_MAGIC) => Packed::parse(data)?.total_size,
-                data if data.starts_with(MAGIC) => entries(data)?.1,
+                data if data.starts_with(magic::COMPRESSED_BUNDLE) => Packed::parse(data)?.total_size,
+                data if data.starts_with(magic::BUNDLE) => entries(data)?.1,
                 _ => return Err(Error::damaged("an offload bundle lacks its magic")),
             };
             bundles.push((section.len() - rest.bytes().len(), Self(rest.slice(0u64, size)?.bytes())));
@@ -86,14 +83,14 @@ impl<'data> StoredBundle<'data> {
 
     /// How many bytes it takes to decompress it.
     pub fn cost(self) -> u64 {
-        let packed = self.0.starts_with(COMPRESSED_MAGIC).then(|| Packed::parse(self.0).ok()).flatten();
+        let packed = self.0.starts_with(magic::COMPRESSED_BUNDLE).then(|| Packed::parse(self.0).ok()).flatten();
         packed.map_or(0, |packed| packed.compression.cost(packed.plain_size))
     }
 }
 
 /// How the bundle at the start of `data` is compressed, and by which version of that form.
 pub fn packing(data: &[u8]) -> Result<Option<(Compression, u16)>> {
-    let packed = data.starts_with(COMPRESSED_MAGIC).then(|| Packed::parse(data)).transpose()?;
+    let packed = data.starts_with(magic::COMPRESSED_BUNDLE).then(|| Packed::parse(data)).transpose()?;
     Ok(packed.map(|packed| (packed.compression, packed.version)))
 }
 

@@ -2,80 +2,20 @@
 
 pub mod bundle;
 pub(crate) mod code_object;
+mod host;
 mod listing;
 pub mod offloading;
 mod piece;
 mod target_id;
 
-use bstr::ByteSlice;
 pub use bundle::{Bundle, BundleEntry, StoredBundle};
 pub use code_object::CodeObject;
+pub use host::{
+    BUNDLE_SECTION_PREFIX, OFFLOADING_SECTION, finished_bundles, has_host_code, hides_offloading, is_compilation_id,
+    is_device_link_symbol, is_kpacked,
+};
+pub(crate) use host::{FINISHED_CODE_SECTION, WRAPPERS_SECTION, has_finished_code, has_offload_entries};
 pub(crate) use listing::{clang_version, listed_symbols};
+pub(crate) use piece::offloaded_platform;
 pub use piece::{Container, Piece};
 pub use target_id::TargetId;
-
-use crate::elf::Elf;
-use crate::{FileKind, Platform, Result};
-
-/// The old driver gives each target of an `-fgpu-rdc` object a section: this, then an entry id.
-pub const BUNDLE_SECTION_PREFIX: &str = "__CLANG_OFFLOAD_BUNDLE__";
-/// The new driver's one section for relocatable code.
-pub const OFFLOADING_SECTION: &str = ".llvm.offloading";
-pub(crate) const FINISHED_CODE_SECTION: &str = ".hip_fatbin";
-/// For each bundle, 24 bytes that start with a magic, which ROCm's kpack changes.
-pub(crate) const WRAPPERS_SECTION: &str = ".hipFatBinSegment";
-const KPACK_SECTION: &str = ".rocm_kpack_ref";
-/// The new driver's list of what its link is to register.
-const ENTRIES_SECTIONS: [&str; 2] = ["llvm_offload_entries", "hip_offloading_entries"];
-
-/// Whether a HIP device link is what defines this host symbol.
-pub fn is_device_link_symbol(name: &[u8]) -> bool {
-    name.starts_with(b"__hip_fatbin") || name.starts_with(b"__hip_gpubin_handle")
-}
-
-/// Whether it is the variable that clang defines once in each compilation.
-pub fn is_compilation_id(name: &[u8]) -> bool {
-    name.starts_with(b"__hip_cuid_")
-}
-
-/// Whose relocatable code an object holds in either driver's sections.
-pub(crate) fn offloaded_platform(elf: &Elf) -> Result<Option<Platform>> {
-    let is_cuda = |piece: &Piece| piece.label.contains_str("-nvptx");
-    Ok(Piece::in_sections(elf)?.first().map(|piece| if is_cuda(piece) { Platform::Cuda } else { Platform::Hip }))
-}
-
-/// Whether it is the host's bitcode, as `-flto` makes it, with the new driver's section inside.
-pub fn hides_offloading(object: &[u8]) -> bool {
-    FileKind::of(object) == FileKind::Bitcode && object.contains_str(OFFLOADING_SECTION)
-}
-
-/// Whether it has host code that counts on device code being registered.
-pub fn has_host_code(elf: &Elf) -> bool {
-    let mut sections = ENTRIES_SECTIONS.iter().chain([&WRAPPERS_SECTION]);
-    sections.any(|name| elf.section_data(name).is_some_and(|entries| !entries.is_empty()))
-}
-
-/// Whether the new driver compiled some of its host code with `-fgpu-rdc`.
-pub(crate) fn has_offload_entries(elf: &Elf) -> bool {
-    ENTRIES_SECTIONS.iter().any(|name| elf.section_data(name).is_some())
-}
-
-/// Whether ROCm's kpack has moved the finished code into an archive of its own.
-pub fn is_kpacked(elf: &Elf) -> bool {
-    let mut wrappers = elf.section_data(WRAPPERS_SECTION).unwrap_or_default().chunks(24);
-    elf.section_data(KPACK_SECTION).is_some() || wrappers.any(|wrapper| wrapper.starts_with(b"HIPK"))
-}
-
-/// One for each object that was compiled without `-fgpu-rdc`, and one for each device link.
-pub fn finished_bundles<'data>(elf: &Elf<'data>) -> Result<Vec<StoredBundle<'data>>> {
-    StoredBundle::all_in(elf.section_data(FINISHED_CODE_SECTION).unwrap_or_default())
-}
-
-pub(crate) fn has_finished_code(elf: &Elf) -> Result<bool> {
-    match elf.section_data(FINISHED_CODE_SECTION) {
-        Some(section) if bundle::starts_with_bundle(section) && elf.is_relocatable() => finished_bundles(elf)?
-            .iter()
-            .try_fold(false, |any, stored| Ok(!stored.open()?.entries()?.is_empty() || any)),
-        section => Ok(section.is_some()),
-    }
-}

@@ -8,16 +8,11 @@
 
 use std::ops::Range;
 
-use super::{Container, Piece, TargetId};
 use crate::allowance::Allowance;
 use crate::bytes::View;
-use crate::cuda::Target;
-use crate::{Error, GpuTarget, Result};
+use crate::{Error, Result, magic};
 
-pub const MAGIC: &[u8] = b"\x10\xff\x10\xad";
 pub const ENTRY_SIZE: u64 = 40;
-/// The numbers of the other producers differ between releases.
-const OPENMP: u16 = 1;
 /// clang writes two or three.
 const MOST_STRINGS: u64 = 64;
 
@@ -49,24 +44,6 @@ impl<'data> Entry<'data> {
             binary: None,
         })
     }
-
-    pub(crate) fn piece(&self) -> Piece<'data> {
-        let value = |wanted: &[u8]| self.strings.iter().rfind(|(key, _)| *key == wanted).map_or(&[][..], |pair| pair.1);
-        let (triple, arch) = (value(b"triple"), value(b"arch"));
-        let (producer, target) = match self.producer {
-            OPENMP => ("openmp", None),
-            _ if triple.starts_with(b"nvptx") => {
-                ("cuda", str::from_utf8(arch).ok().and_then(Target::parse).map(GpuTarget::from))
-            }
-            _ => ("hip", TargetId::parse(arch).filter(|_| triple.starts_with(b"amdgcn")).map(GpuTarget::from)),
-        };
-        let label = bstr::join("-", [producer.as_bytes(), triple, b"", arch]).into();
-        Piece { container: Container::Offloading, label, target, code: self.code.into() }
-    }
-}
-
-pub(super) fn pieces(section: &[u8]) -> Result<Vec<Piece<'_>>> {
-    Ok(binaries(section)?.iter().flat_map(|binary| &binary.entries).map(Entry::piece).collect())
 }
 
 pub(crate) struct Binary<'data> {
@@ -79,7 +56,7 @@ pub(crate) fn binaries(section: &[u8]) -> Result<Vec<Binary<'_>>> {
     let mut rest = View::new(section, "an offload binary");
     let (mut binaries, allowance) = (Vec::new(), Allowance::for_file(section, "an offload binary"));
     while !rest.is_empty() {
-        if !rest.bytes().starts_with(MAGIC) {
+        if !rest.bytes().starts_with(magic::OFFLOAD_BINARY) {
             return Err(Error::damaged("an offload binary lacks its magic"));
         }
         let binary = rest.slice(0u64, rest.u64(8)?)?;

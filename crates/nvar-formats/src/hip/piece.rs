@@ -7,9 +7,12 @@ use bstr::{BString, ByteSlice};
 
 use super::{BUNDLE_SECTION_PREFIX, Bundle, OFFLOADING_SECTION, TargetId, offloading};
 use crate::bitcode::Bitcode;
-use crate::cuda::{self, DeviceSymbol};
+use crate::cuda::{self, DeviceSymbol, Target};
 use crate::elf::Elf;
-use crate::{FileKind, GpuTarget, Result};
+use crate::{FileKind, GpuTarget, Platform, Result};
+
+/// The numbers of the other producers differ between releases.
+const OPENMP: u16 = 1;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Container {
@@ -51,12 +54,28 @@ impl<'data> Piece<'data> {
     }
 
     pub(crate) fn in_sections(elf: &Elf<'data>) -> Result<Vec<Self>> {
-        let mut pieces = offloading::pieces(elf.section_data(OFFLOADING_SECTION).unwrap_or_default())?;
+        let binaries = offloading::binaries(elf.section_data(OFFLOADING_SECTION).unwrap_or_default())?;
+        let mut pieces = Vec::from_iter(binaries.iter().flat_map(|binary| &binary.entries).map(Self::offloaded));
         for section in elf.sections() {
             let id = section.name.strip_prefix(BUNDLE_SECTION_PREFIX.as_bytes());
             pieces.extend(id.and_then(|id| Self::bundled(id, section.data.into())));
         }
         Ok(pieces)
+    }
+
+    pub(crate) fn offloaded(entry: &offloading::Entry<'data>) -> Self {
+        let value =
+            |wanted: &[u8]| entry.strings.iter().rfind(|(key, _)| *key == wanted).map_or(&[][..], |pair| pair.1);
+        let (triple, arch) = (value(b"triple"), value(b"arch"));
+        let (producer, target) = match entry.producer {
+            OPENMP => ("openmp", None),
+            _ if triple.starts_with(b"nvptx") => {
+                ("cuda", str::from_utf8(arch).ok().and_then(Target::parse).map(GpuTarget::from))
+            }
+            _ => ("hip", TargetId::parse(arch).filter(|_| triple.starts_with(b"amdgcn")).map(GpuTarget::from)),
+        };
+        let label = bstr::join("-", [producer.as_bytes(), triple, b"", arch]).into();
+        Self { container: Container::Offloading, label, target, code: entry.code.into() }
     }
 
     fn bundled(id: &[u8], code: Cow<'data, [u8]>) -> Option<Self> {
@@ -78,4 +97,10 @@ impl<'data> Piece<'data> {
             _ => Ok(None),
         }
     }
+}
+
+/// Whose relocatable code an object holds in either driver's sections.
+pub(crate) fn offloaded_platform(elf: &Elf) -> Result<Option<Platform>> {
+    let is_cuda = |piece: &Piece| piece.label.contains_str("-nvptx");
+    Ok(Piece::in_sections(elf)?.first().map(|piece| if is_cuda(piece) { Platform::Cuda } else { Platform::Hip }))
 }

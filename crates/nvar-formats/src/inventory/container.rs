@@ -8,7 +8,7 @@ use bstr::{BStr, ByteSlice};
 use super::image::Source;
 use super::{CodeKind, CodeStage, Entry, LooseImage, StoredImage};
 use crate::cuda::{Image, ModuleId, fatbin};
-use crate::hip::{Bundle, StoredBundle, TargetId, bundle, offloading};
+use crate::hip::{Bundle, Piece, StoredBundle, TargetId, bundle, offloading};
 use crate::{Compression, Result};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -109,7 +109,7 @@ impl<'data> Container<'data> {
             Form::OffloadBinaries => {
                 let entries = offloading::binaries(self.bytes)?.into_iter().flat_map(|binary| binary.entries);
                 let image = |entry: offloading::Entry<'data>| {
-                    StoredImage::plain(entry.code, entry.piece().target, Entry::Offload(entry))
+                    StoredImage::plain(entry.code, Piece::offloaded(&entry).target, Entry::Offload(entry))
                 };
                 Ok(entries.map(image).collect())
             }

@@ -8,8 +8,8 @@ use super::{CodeKind, CodeStage, Container, Form, Home};
 use crate::cuda::module::{FINISHED, RELOCATABLE, WRAPPERS, finished_origins, paired_ids};
 use crate::cuda::{self, ModuleId, fatbin};
 use crate::elf::{Elf, Section};
-use crate::hip::{self, BUNDLE_SECTION_PREFIX, OFFLOADING_SECTION, StoredBundle, offloading};
-use crate::{Error, FileKind, Result, host_machine, host_object};
+use crate::hip::{self, BUNDLE_SECTION_PREFIX, OFFLOADING_SECTION, Piece, StoredBundle, offloading};
+use crate::{Error, FileKind, Result, host_machine, host_object, magic};
 
 pub struct Holder<'data> {
     pub bytes: &'data [u8],
@@ -45,7 +45,7 @@ impl<'data> Holder<'data> {
             FileKind::Elf | FileKind::Ptx | FileKind::Bitcode => bare(),
             FileKind::Fatbin => fatbins(fatbin::split(bytes)?, Home::File),
             FileKind::OffloadBundle => bundles(bytes, Home::File)?,
-            _ if bytes.starts_with(offloading::MAGIC) => offloaded(bytes, Home::File)?,
+            _ if bytes.starts_with(magic::OFFLOAD_BINARY) => offloaded(bytes, Home::File)?,
             _ if CodeKind::of(bytes) == CodeKind::SpirV => bare(),
             kind => return Err(Error::unsupported(format!("not an ELF file, an archive or GPU code, but {kind}"))),
         };
@@ -117,7 +117,7 @@ fn offloaded<'data>(run: &'data [u8], home: Home<'data>) -> Result<Vec<Container
     let mut containers: Vec<Container> = Vec::new();
     let mut labels = HashSet::new();
     for binary in offloading::binaries(run)? {
-        let own: HashSet<_> = binary.entries.iter().map(|entry| entry.piece().label).collect();
+        let own: HashSet<_> = binary.entries.iter().map(|entry| Piece::offloaded(entry).label).collect();
         match containers.last_mut() {
             Some(last) if labels.is_disjoint(&own) => last.bytes = &run[last.offset..binary.range.end],
             _ => {

@@ -12,7 +12,7 @@ use crate::bytes::View;
 use crate::cuda::fatbin::Strings;
 use crate::cuda::{CudaVersion, DeviceSymbol, cubin, ptx};
 use crate::elf::Elf;
-use crate::hip::{self, offloading};
+use crate::hip::{self, Piece, offloading};
 use crate::{Compression, Decoded, GpuTarget, ListedSymbol, Result};
 
 pub struct StoredImage<'data> {
@@ -109,7 +109,7 @@ impl<'data> StoredImage<'data> {
             (Some(target), ..) => target.to_string(),
             (None, _, Entry::Bundled { id }) => id.to_string(),
             (None, _, Entry::Section { id, .. }) => id.to_string(),
-            (None, _, Entry::Offload(entry)) => entry.piece().label.to_string(),
+            (None, _, Entry::Offload(entry)) => Piece::offloaded(entry).label.to_string(),
             (None, ..) => "unknown".to_owned(),
         }
     }

@@ -14,6 +14,7 @@ use nvar_formats::inventory::{CodeKind, CodeStage, StoredImage};
 use nvar_link::{AtPlace, InputError, try_map_in_order};
 
 use self::digest::Digest;
+pub use self::pairing::Sides;
 use crate::{Contents, Filter, Module};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -23,9 +24,6 @@ pub enum Verdict {
     /// Some code is out of sight; or one has HIP's bitcode, and the other a link with all its kernels.
     Unknown,
 }
-
-/// What each file has. It is missing from at most one.
-pub type Sides<T> = [Option<T>; 2];
 
 pub struct Difference {
     pub verdict: Verdict,

@@ -5,8 +5,10 @@ use std::collections::VecDeque;
 use hashbrown::HashMap;
 use nvar_formats::inventory::CodeStage;
 
-use super::Sides;
 use super::digest::{Digest, hash};
+
+/// What each file has. It is missing from at most one.
+pub type Sides<T> = [Option<T>; 2];
 
 /// From the surest sign to the weakest.
 const SIGNS: [fn(&Digest) -> Option<u64>; 6] = [

@@ -1,12 +1,11 @@
 //! The sizes in one module.
 
 use bstr::BString;
-
 use nvar_formats::cuda::DeviceSymbolKind;
 use nvar_formats::inventory::{CodeKind, CodeStage, Content, StoredImage, shares};
 use nvar_link::{InputError, try_map_sized};
 
-use super::{Amount, IndexMap, tally};
+use super::amount::{Amount, IndexMap, tally};
 use crate::{Filter, Module};
 
 pub(super) struct ModuleSize {

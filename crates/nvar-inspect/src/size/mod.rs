@@ -2,6 +2,7 @@
 //!
 //! A symbol in a compressed image is given the same share of the stored bytes as it has of the plain ones.
 
+mod amount;
 mod measure;
 mod names;
 
@@ -9,14 +10,13 @@ use std::cmp::Reverse;
 use std::hash::Hash;
 
 use bstr::{BStr, ByteSlice};
-
 use nvar_formats::inventory::{CodeKind, CodeStage};
 use nvar_link::{InputError, Symbol, map_in_order, try_map_in_order};
 
+pub use self::amount::Amount;
+use self::amount::{IndexMap, tally};
 use self::measure::{ImageSize, ModuleSize, SymbolSize};
 use crate::{Contents, Filter};
-
-type IndexMap<K, V> = indexmap::IndexMap<K, V, hashbrown::DefaultHashBuilder>;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Axis {
@@ -42,15 +42,6 @@ impl Axis {
             Self::Template => "template",
         }
     }
-}
-
-#[derive(Clone, Copy, Default)]
-pub struct Amount {
-    /// In the file.
-    pub stored: u64,
-    pub plain: u64,
-    /// Of images, or along the last two axes of copies.
-    pub count: u64,
 }
 
 pub enum Label {
@@ -196,32 +187,8 @@ impl Sizes {
     }
 }
 
-impl Amount {
-    /// A header may promise any size.
-    pub fn plus(self, other: Self) -> Self {
-        Self {
-            stored: self.stored + other.stored,
-            plain: self.plain.saturating_add(other.plain),
-            count: self.count + other.count,
-        }
-    }
-
-    fn minus(self, other: Self) -> Self {
-        Self { stored: self.stored - other.stored, plain: self.plain.saturating_sub(other.plain), count: 0 }
-    }
-}
-
 fn kind_name(module: &ModuleSize, image: &ImageSize) -> String {
     format!("{}, {}", image.kind.name(), if module.is_data { "kept as data" } else { module.stage.name() })
-}
-
-fn tally<Key: Hash + Eq>(amounts: impl Iterator<Item = (Key, Amount)>) -> IndexMap<Key, Amount> {
-    let mut sums: IndexMap<Key, Amount> = IndexMap::default();
-    for (key, amount) in amounts {
-        let sum = sums.entry(key).or_default();
-        *sum = sum.plus(amount);
-    }
-    sums
 }
 
 fn text_rows<Key: Hash + Eq + ToString>(amounts: impl Iterator<Item = (Key, Amount)>) -> Vec<Row> {

@@ -3,42 +3,23 @@
 //! A section of GPU code that shrinks stays where it is. The pages that it frees are cut from the file, which splits
 //! their segment in two. One that grows moves to a new segment, after all others in memory and in the file.
 
+mod changed;
 mod displaced;
 mod pointers;
 mod segments;
 
 use std::collections::BTreeMap;
-use std::ops::Range;
 
 use nvar_formats::elf::Elf;
 use object::pod::{bytes_of, bytes_of_slice};
 use object::{LittleEndian as LE, elf};
 
+use self::changed::Changed;
 use self::displaced::Displaced;
 use self::segments::{Cuts, Tail};
 use super::run::{Run, Slot};
 use crate::splice::{Splice, misplaced};
 use crate::{Error, Output};
-
-/// A section of GPU code, with its new contents.
-struct Changed<'data> {
-    run: Run<'data>,
-    /// Its place in the old file.
-    old: Range<u64>,
-    old_address: u64,
-    address: u64,
-}
-
-impl Changed<'_> {
-    fn has_grown(&self) -> bool {
-        self.run.contents.size() > self.old.end - self.old.start
-    }
-
-    /// The part of its old place that it no longer needs.
-    fn freed(&self) -> Range<u64> {
-        if self.has_grown() { self.old.clone() } else { self.old.start + self.run.contents.size()..self.old.end }
-    }
-}
 
 pub(super) fn rewrite<'data>(
     elf: &Elf<'data>,
@@ -87,7 +68,7 @@ pub(super) fn rewrite<'data>(
     }
     let mut header = *elf.header;
     if cuts.total() > 0 || has_grown {
-        let segments = tail.segments(elf, &cuts, &displaced)?;
+        let segments = tail.segments(elf, &cuts, |segment| displaced.follow(segment))?;
         header.e_phnum.set(LE, u16::try_from(segments.len()).map_err(|_| misplaced())?);
         displaced.write_table(elf, &segments, &mut file)?;
     }

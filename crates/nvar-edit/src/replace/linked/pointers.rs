@@ -9,8 +9,10 @@ use nvar_formats::inventory::Holder;
 use object::pod::{Pod, bytes_of};
 use object::{LittleEndian as LE, U64, elf};
 
-use super::{Changed, Displaced, Slot};
+use super::changed::Changed;
+use super::displaced::Displaced;
 use crate::Error;
+use crate::replace::run::Slot;
 use crate::splice::Splice;
 
 /// Those of the containers that must stay where they are.

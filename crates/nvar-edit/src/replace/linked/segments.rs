@@ -5,7 +5,6 @@ use std::ops::Range;
 use nvar_formats::elf::Elf;
 use object::{LittleEndian as LE, U32, U64, elf};
 
-use super::Displaced;
 use crate::object_writer::MAX_ALIGNMENT;
 use crate::splice::misplaced;
 use crate::{Error, Output};
@@ -111,10 +110,16 @@ impl Tail {
         (offset, offset.wrapping_add(self.distance))
     }
 
-    pub(super) fn segments(&self, elf: &Elf, cuts: &Cuts, displaced: &Displaced) -> Result<Vec<Segment>, Error> {
+    /// `follow` moves a segment whose contents are displaced, and says whether it did.
+    pub(super) fn segments(
+        &self,
+        elf: &Elf,
+        cuts: &Cuts,
+        follow: impl Fn(&mut Segment) -> bool,
+    ) -> Result<Vec<Segment>, Error> {
         let mut segments = cuts.segments(elf)?;
         for segment in &mut segments {
-            if !displaced.follow(segment) {
+            if !follow(segment) {
                 segment.p_offset.set(LE, cuts.offset(segment.p_offset.get(LE)));
             }
             if is_load(segment) {

@@ -5,11 +5,18 @@
 
 use std::collections::BTreeMap;
 
-use super::{FATBIN_POINTER, HeldLink, Layout};
+use super::layout::{FATBIN_POINTER, Layout};
 use crate::Result;
 use crate::cuda::module::FINISHED;
 use crate::cuda::{Image, ModuleId};
 use crate::elf::Elf;
+
+pub struct HeldLink<'data> {
+    pub ids: Vec<ModuleId>,
+    pub images: Option<Vec<Image<'data>>>,
+    /// It may be several links that cannot be told apart.
+    pub may_be_several: bool,
+}
 
 /// Takes the links' fatbins out of `finished`.
 pub(super) fn read<'data>(

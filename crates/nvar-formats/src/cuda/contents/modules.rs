@@ -4,11 +4,19 @@ use std::collections::BTreeMap;
 
 use hashbrown::HashSet;
 
-use super::{FATBIN_POINTER, HeldModule, Layout};
+use super::layout::{FATBIN_POINTER, Layout};
 use crate::Result;
 use crate::cuda::module::RELOCATABLE;
 use crate::cuda::{Image, ModuleId, ModuleSymbol};
 use crate::elf::{Dynamic, Elf};
+
+pub struct HeldModule<'data> {
+    pub id: ModuleId,
+    /// `None` if its fatbin is gone, or cannot be told from the others.
+    pub images: Option<Vec<Image<'data>>>,
+    /// A device-only copy has none. `None` if the file does not tell.
+    pub has_constructor: Option<bool>,
+}
 
 pub(super) fn read<'data>(
     elf: &Elf<'data>,

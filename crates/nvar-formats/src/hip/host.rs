@@ -1,0 +1,64 @@
+//! The sections and symbols by which a host file holds clang's device code.
+
+use bstr::ByteSlice;
+
+use super::bundle::{self, StoredBundle};
+use crate::elf::Elf;
+use crate::{FileKind, Result};
+
+/// The old driver gives each target of an `-fgpu-rdc` object a section: this, then an entry id.
+pub const BUNDLE_SECTION_PREFIX: &str = "__CLANG_OFFLOAD_BUNDLE__";
+/// The new driver's one section for relocatable code.
+pub const OFFLOADING_SECTION: &str = ".llvm.offloading";
+pub(crate) const FINISHED_CODE_SECTION: &str = ".hip_fatbin";
+/// For each bundle, 24 bytes that start with a magic, which ROCm's kpack changes.
+pub(crate) const WRAPPERS_SECTION: &str = ".hipFatBinSegment";
+const KPACK_SECTION: &str = ".rocm_kpack_ref";
+/// The new driver's list of what its link is to register.
+const ENTRIES_SECTIONS: [&str; 2] = ["llvm_offload_entries", "hip_offloading_entries"];
+
+/// Whether a HIP device link is what defines this host symbol.
+pub fn is_device_link_symbol(name: &[u8]) -> bool {
+    name.starts_with(b"__hip_fatbin") || name.starts_with(b"__hip_gpubin_handle")
+}
+
+/// Whether it is the variable that clang defines once in each compilation.
+pub fn is_compilation_id(name: &[u8]) -> bool {
+    name.starts_with(b"__hip_cuid_")
+}
+
+/// Whether it is the host's bitcode, as `-flto` makes it, with the new driver's section inside.
+pub fn hides_offloading(object: &[u8]) -> bool {
+    FileKind::of(object) == FileKind::Bitcode && object.contains_str(OFFLOADING_SECTION)
+}
+
+/// Whether it has host code that counts on device code being registered.
+pub fn has_host_code(elf: &Elf) -> bool {
+    let mut sections = ENTRIES_SECTIONS.iter().chain([&WRAPPERS_SECTION]);
+    sections.any(|name| elf.section_data(name).is_some_and(|entries| !entries.is_empty()))
+}
+
+/// Whether the new driver compiled some of its host code with `-fgpu-rdc`.
+pub(crate) fn has_offload_entries(elf: &Elf) -> bool {
+    ENTRIES_SECTIONS.iter().any(|name| elf.section_data(name).is_some())
+}
+
+/// Whether ROCm's kpack has moved the finished code into an archive of its own.
+pub fn is_kpacked(elf: &Elf) -> bool {
+    let mut wrappers = elf.section_data(WRAPPERS_SECTION).unwrap_or_default().chunks(24);
+    elf.section_data(KPACK_SECTION).is_some() || wrappers.any(|wrapper| wrapper.starts_with(b"HIPK"))
+}
+
+/// One for each object that was compiled without `-fgpu-rdc`, and one for each device link.
+pub fn finished_bundles<'data>(elf: &Elf<'data>) -> Result<Vec<StoredBundle<'data>>> {
+    StoredBundle::all_in(elf.section_data(FINISHED_CODE_SECTION).unwrap_or_default())
+}
+
+pub(crate) fn has_finished_code(elf: &Elf) -> Result<bool> {
+    match elf.section_data(FINISHED_CODE_SECTION) {
+        Some(section) if bundle::starts_with_bundle(section) && elf.is_relocatable() => finished_bundles(elf)?
+            .iter()
+            .try_fold(false, |any, stored| Ok(!stored.open()?.entries()?.is_empty() || any)),
+        section => Ok(section.is_some()),
+    }
+}
