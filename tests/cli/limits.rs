@@ -160,3 +160,11 @@ fn response_files() {
     }
     scratch.ok("echo $F/cuda12.4/track.o | nvar list @/dev/stdin").says(&["sm_80"]);
 }
+
+#[test]
+fn many_cores_leave_room_for_the_job() {
+    let scratch = Scratch::with(&[]).capped();
+    let payload = zstd_of(&fixture("cuda12.4/track.cubin"), 30 * MIB);
+    scratch.write("large.o", module_of(48, Compression::Zstd, &payload, 30 * MIB));
+    scratch.ok("RAYON_NUM_THREADS=64 nvar symbols large.o").says(&["sm_127"]);
+}

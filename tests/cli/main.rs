@@ -11,6 +11,7 @@ mod check_causes;
 mod check_commands;
 mod check_fixes;
 mod ci_formats;
+mod cycles;
 mod device_symbols;
 mod docs;
 mod extract;

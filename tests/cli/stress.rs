@@ -43,6 +43,7 @@ fn an_empty_or_a_text_file_named_as_an_object() {
         the_link_names(&scratch, file, cause);
         scratch.ok(&format!("nvar ar crs lib.a {file}")).says(&[&format!("warning: {file}: not an object"), cause]);
     }
+    scratch.ok("nvar check --strict --cuda-version 12.4 -- nvlink -arch=sm_80 track.o field.o empty.o -o out");
 }
 
 #[test]

@@ -47,7 +47,7 @@ pub use loader::{MissingLibrary, MissingVersion, Plugin, Site};
 pub use nvlink::Simulator;
 pub use obstacles::{Doubt, HostDoubt, HostFault};
 pub use outcome::{BlindSpot, Outcome, Stage};
-pub use parallel::{consume_in_order, map_in_order, try_map_in_order, try_map_sized};
+pub use parallel::{consume_in_order, fit_threads_to, map_in_order, try_map_in_order, try_map_sized};
 pub use resolve::{
     Dependencies, Dependency, Library, PLAIN_LAYERS, Sides, dependencies, further_libraries, load, load_plugins,
     resolve,

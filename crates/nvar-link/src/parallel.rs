@@ -1,5 +1,6 @@
 //! All work on threads. Results and errors keep their order, so no output depends on the threads.
 
+use std::num::NonZero;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
@@ -11,8 +12,27 @@ const FEWEST_FOR_THREADS: usize = 16;
 const FEWEST_BYTES_FOR_THREADS: u64 = 8 << 20;
 const HEAP_STEP: usize = 4 << 20;
 
+/// glibc gives each thread a heap of 64 MiB of addresses, and the demangler's worker another. Most must stay for the job.
+const ADDRESSES_PER_THREAD: u64 = 400 << 20;
+
+static ADDRESS_LIMIT: OnceLock<u64> = OnceLock::new();
 /// A limit on processes may leave no thread to be had.
 static POOL: OnceLock<Option<ThreadPool>> = OnceLock::new();
+
+/// Tells of `ulimit -v`, under which a thread for each of many cores would leave no room.
+pub fn fit_threads_to(address_limit: u64) {
+    ADDRESS_LIMIT.get_or_init(|| address_limit);
+}
+
+fn start_pool() -> Option<ThreadPool> {
+    let fitting = ADDRESS_LIMIT.get().map(|limit| {
+        let asked = std::env::var("RAYON_NUM_THREADS").ok().and_then(|count| count.parse().ok());
+        let wanted = asked.or_else(|| std::thread::available_parallelism().ok()).map_or(1, NonZero::get);
+        usize::try_from(limit / ADDRESSES_PER_THREAD).map_or(wanted, |room| room.clamp(1, wanted))
+    });
+    // 0 leaves the choice to rayon.
+    ThreadPoolBuilder::new().num_threads(fitting.unwrap_or(0)).build().ok()
+}
 
 /// Maps on all cores if there are many items. The results keep their order.
 pub fn map_in_order<'items, T: Sync, R: Send>(
@@ -64,7 +84,7 @@ fn try_map<'items, T: Sync, R: Send, E: Send>(
 }
 
 pub(crate) fn map<T: Send, R: Send>(items: Vec<T>, is_large: bool, work: impl Fn(T) -> R + Sync + Send) -> Vec<R> {
-    let pool = || POOL.get_or_init(|| ThreadPoolBuilder::new().build().ok()).as_ref();
+    let pool = || POOL.get_or_init(start_pool).as_ref();
     let Some(pool) = (is_large && items.len() > 1).then(pool).flatten() else {
         return items.into_iter().map(work).collect();
     };

@@ -22,6 +22,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{CommandFactory, FromArgMatches, Parser};
+use rustix::process::{Resource, getrlimit};
 
 use crate::commands::{
     ar, audit, check, completions, diff, explain, extract, graph, install_data, libs, list, objcopy, pack, prune,
@@ -68,6 +69,7 @@ enum Command {
 }
 
 fn main() -> ExitCode {
+    getrlimit(Resource::As).current.into_iter().for_each(nvar_link::fit_threads_to);
     match run() {
         Ok(status) => status,
         Err(error) => {

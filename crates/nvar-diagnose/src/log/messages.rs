@@ -1,6 +1,7 @@
 //! What the tools print. No pattern is tied to the start of a line, where a log may have put anything.
 
 use std::borrow::Cow;
+use std::sync::LazyLock;
 
 use bstr::ByteSlice;
 use nvar_link::Stage::{self, DeviceLink, HostLink, Load};
@@ -189,7 +190,12 @@ pub(super) struct Messages {
 }
 
 impl Messages {
-    pub(super) fn new() -> Result<Self, regex::Error> {
+    pub(super) fn compiled() -> Result<&'static Self, regex::Error> {
+        static COMPILED: LazyLock<Result<Messages, regex::Error>> = LazyLock::new(Messages::compile);
+        COMPILED.as_ref().map_err(Clone::clone)
+    }
+
+    fn compile() -> Result<Self, regex::Error> {
         let compile = |pattern| RegexBuilder::new(pattern).unicode(false).build();
         let all = MESSAGES.iter().map(|&(pattern, meaning)| Ok((compile(pattern)?, meaning)));
         let any = RegexSetBuilder::new(MESSAGES.iter().map(|(pattern, _)| pattern)).unicode(false).build()?;

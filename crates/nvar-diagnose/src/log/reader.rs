@@ -51,7 +51,7 @@ struct Reader<'a> {
 impl Log {
     /// `files` only tells where a name with spaces starts.
     pub fn read(text: impl BufRead, files: &dyn FileSystem) -> io::Result<Self> {
-        let messages = &Messages::new().map_err(io::Error::other)?;
+        let messages = Messages::compiled().map_err(io::Error::other)?;
         let (errors, counts, open, function, remark, unfound, failed_outputs, folders, commands, log) =
             Default::default();
         let mut reader = Reader {

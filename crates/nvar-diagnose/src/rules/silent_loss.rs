@@ -59,6 +59,9 @@ pub(super) fn explain(link: &DeviceLink, errors: &[Finding]) -> Vec<Finding> {
                 if told.contains(place) => {}
             Lost::HiddenArchive { archive: file, .. } | Lost::AfterForeignMember(Place { file, .. }, _)
                 if told_files.contains(file.as_path()) => {}
+            Lost::Misnamed(error) if errors.iter().any(|error| error.code == Code::UndefinedDeviceSymbol) => {
+                findings.push(loss(format!("nvlink passes over {error}")).fix("build it again"));
+            }
             Lost::NoImage { place, own_targets, may_have_kernels: true } => {
                 let (places, own) = without_image.entry(targets).or_default();
                 places.push(place);
@@ -82,7 +85,7 @@ pub(super) fn explain(link: &DeviceLink, errors: &[Finding]) -> Vec<Finding> {
 /// `None` for what is missed only if other code needs it.
 fn describe(lost: &Lost, link: &DeviceLink) -> Option<Finding> {
     Some(match lost {
-        Lost::NoImage { .. } | Lost::NotRelocatable(_) => return None,
+        Lost::NoImage { .. } | Lost::NotRelocatable(_) | Lost::Misnamed(_) => return None,
         Lost::Offloaded(place) => with_fix(offloaded(place)),
         Lost::NoWrapper(place) => with_fix(without_wrapper(place)),
         Lost::HiddenArchive { archive, shared, name } => {

@@ -28,6 +28,8 @@ pub enum Lost {
     /// The place of the member that is not ELF, and how many members with device code go with it.
     AfterForeignMember(Place, usize),
     Truncated(InputError),
+    /// A file that is named as an object or an archive and is neither, as a killed compiler or ar may leave it.
+    Misnamed(InputError),
     /// An `ld -r` object, and how many modules it has.
     LaterModules(Place, usize),
     NoWrapper(Place),

@@ -136,12 +136,17 @@ impl Reader<'_> {
         };
         let own_kind = if let Content::Image(kind, _) = content { Some(*kind) } else { None };
         let error = |cause: &str| InputError { place: Place::file(path), cause: cause.to_owned() };
+        let neither = |bytes: &[u8]| error(&format!("not an object or an archive, but {}", FileKind::of(bytes)));
+        let is_ignored = |bytes: &[u8]| bytes.is_empty() && rules.ignores_empty_files;
         match content {
             Content::Unreadable(error) => self.fail(error.clone()),
-            Content::Other(bytes) if bytes.is_empty() && rules.ignores_empty_files => {}
-            Content::Other(bytes) if bytes.len() < rules.smallest_ignored_file => {
-                self.fail(error(&format!("not an object or an archive, but {}", FileKind::of(bytes))));
+            Content::Other(bytes) if bytes.len() < rules.smallest_ignored_file && !is_ignored(bytes) => {
+                self.fail(neither(bytes));
             }
+            Content::Other(bytes) if matches!(extension, Some(b"o" | b"a")) => {
+                self.link.add_loss(Lost::Misnamed(neither(bytes)), None);
+            }
+            Content::Other(bytes) if is_ignored(bytes) => {}
             _ if matches!(extension, None | Some(b"so")) => {}
             _ if named_kind != own_kind => self.doubt(error("its name does not fit its content")),
             Content::Linked | Content::Other(_) => {}
