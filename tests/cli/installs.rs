@@ -4,6 +4,7 @@
 use std::process::Command;
 use std::sync::{LazyLock, Mutex};
 
+use crate::docs::block;
 use crate::support::{NVAR, ROOT, Scratch, succeed};
 
 const BUILDS: &str = concat!(env!("CARGO_TARGET_TMPDIR"), "/installs");
@@ -37,6 +38,22 @@ fn does_the_main_job(scratch: &Scratch, nvar: &str) {
         "{nvar} ar qc many.a $(yes tmp/Producer.cu.o | head -n 40); {nvar} repack many.a --compress zstd -o many.a"
     ));
     scratch.ok(&format!("{nvar} symbols many.a")).says(&["kernel"]);
+}
+
+#[test]
+#[ignore = "builds nvar for release"]
+fn cargo_installs_from_the_checkout_as_the_readme_says() {
+    let (scratch, command) = (clean_folder(), block("README.md", "cargo install"));
+    run(&scratch, &format!(r#"export CARGO_INSTALL_ROOT=$PWD/prefix; cd "$ROOT"; {command}"#));
+    does_the_main_job(&scratch, "prefix/bin/nvar");
+}
+
+#[test]
+#[ignore = "builds nvar for release"]
+fn pip_installs_from_the_checkout() {
+    let scratch = clean_folder();
+    run(&scratch, r#"python3 -m venv env; env/bin/pip install "$ROOT""#);
+    does_the_main_job(&scratch, "env/bin/nvar");
 }
 
 #[test]

@@ -1,5 +1,5 @@
 //! Tests of the `nvar` program. Those that need a compiler or binutils are ignored by default;
-//! `cargo test -- --ignored` runs them, and installs what they need.
+//! CONTRIBUTING.md tells how to run them.
 #![expect(clippy::unwrap_used, reason = "a failed step fails the test")]
 
 mod ar;
@@ -39,6 +39,7 @@ mod real_launches;
 mod real_loader;
 mod real_logs;
 mod real_nvlink;
+mod real_recipes;
 mod real_repackaging;
 mod recorded_links;
 mod repackaging;

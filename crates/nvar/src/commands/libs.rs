@@ -64,10 +64,14 @@ pub(crate) fn run(arguments: &Arguments) -> Result<ExitCode> {
     let search_path = checker.path_of(&command, &link.inputs, &link.own_folders);
     let mender = Mender::new(simulator, &search_path, &command, &link).only_adding();
     let mend = mender.mend();
+    let first_search = mender.search(&Outcome::of_device_link(&link, system));
     // What is left to say concerns the link with all that could be added to it.
     let link = simulator.simulate(&mend.as_ref().map_or_else(|| mender.furthest(), |mend| mend.command.clone()));
     let outcome = Outcome::of_device_link(&link, system);
-    let found = nvar_link::search(system, &search_path, std::slice::from_ref(&outcome));
+    let mut found = nvar_link::search(system, &search_path, std::slice::from_ref(&outcome));
+    if found.skipped.is_empty() {
+        found.skipped.clone_from(&first_search.skipped);
+    }
     let report = checker.worded(diagnose_device_link(&link, &outcome, &found, &search_path.areas, None), &search_path);
     render::print_flags(mend.as_ref().map(|mend| &mend.flags[..]), &report, arguments.format)?;
     Ok(ExitCode::from(u8::from(report.verdict() == Verdict::Fail)))
