@@ -103,7 +103,8 @@ impl Scratch {
 
     pub(crate) fn sh(&self, script: &str) -> Ran {
         let path = std::env::var_os("PATH").unwrap_or_default();
-        let output = Command::new("sh")
+        // By its path, it starts without a fork of this process.
+        let output = Command::new("/bin/sh")
             .args(["-ec", &format!("{}{script}", self.prelude)])
             .current_dir(self.path(""))
             .env_clear()
