@@ -130,6 +130,14 @@ fn writers_of_one_archive_lose_none_of_each_others_members() {
 }
 
 #[test]
+fn there_may_be_more_outputs_than_open_files() {
+    let scratch = with_earlier_output();
+    scratch.ok("nvar ar qc many.a $(yes track.o | head -n 30); nvar unpack many.a -o roomy
+        (ulimit -n 32; RAYON_NUM_THREADS=2 nvar unpack many.a -o tight); diff -r roomy tight
+        [ -z \"$(find . -name '.nvar*')\" ]");
+}
+
+#[test]
 fn a_folder_with_only_what_a_killed_run_left_counts_as_empty() {
     let scratch = with_earlier_output();
     scratch.ok("mkdir -p again/.nvar123; nvar unpack track.o -o again; nvar pack again -o out; cmp out track.o");

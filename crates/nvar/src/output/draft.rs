@@ -18,7 +18,7 @@ const OWN_FILES: &str = "/proc/self/fd";
 /// Dropping it leaves no trace.
 pub(super) enum Draft {
     Nameless(File),
-    /// Where there are no nameless files, as on NFS.
+    /// Where there are no nameless files, as on NFS, or too many are open.
     Hidden(TempPath),
 }
 
@@ -26,7 +26,8 @@ impl Draft {
     /// The umask applies to `mode`.
     pub(super) fn write(folder: &Path, mode: u32, fill: impl FnOnce(&mut File) -> io::Result<()>) -> io::Result<Self> {
         if let Some(mut file) = nameless_in(folder, mode) {
-            return fill(&mut file).map(|()| Self::Nameless(file));
+            fill(&mut file)?;
+            return if may_stay_open(&file) { Ok(Self::Nameless(file)) } else { hide(&file, folder).map(Self::Hidden) };
         }
         // Opened here, so that errors do not name the hidden file.
         let create = |path: &Path| File::options().write(true).create_new(true).mode(mode).open(path);
@@ -39,9 +40,7 @@ impl Draft {
     pub(super) fn name(self, path: &Path) -> io::Result<()> {
         let hidden = match self {
             Self::Nameless(file) => match link(&file, path) {
-                Err(error) if error.kind() == ErrorKind::AlreadyExists => {
-                    hidden().make_in(path.with_file_name(""), |beside| link(&file, beside))?.into_temp_path()
-                }
+                Err(error) if error.kind() == ErrorKind::AlreadyExists => hide(&file, &path.with_file_name(""))?,
                 result => return result,
             },
             Self::Hidden(hidden) => hidden,
@@ -68,16 +67,23 @@ pub(super) fn hidden() -> Builder<'static, 'static> {
     builder
 }
 
-/// Each stays open until it is named, and together they take at most half of what a process may open.
 pub(super) fn nameless_in(folder: &Path, mode: u32) -> Option<File> {
-    static MOST_OPEN: LazyLock<u64> = LazyLock::new(|| {
-        let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
-        let limit = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }).map_or(current, |()| maximum);
-        if Path::new(OWN_FILES).is_dir() { limit.unwrap_or(u64::MAX) / 2 } else { 0 }
-    });
+    static CAN_BE_NAMED: LazyLock<bool> = LazyLock::new(|| Path::new(OWN_FILES).is_dir());
     let flags = OFlags::TMPFILE | OFlags::WRONLY | OFlags::CLOEXEC;
-    let file = rustix::fs::open(folder, flags, Mode::from_raw_mode(mode)).ok()?;
-    (u64::from(file.as_raw_fd().unsigned_abs()) < *MOST_OPEN).then(|| file.into())
+    rustix::fs::open(folder, flags, Mode::from_raw_mode(mode)).ok().filter(|_| *CAN_BE_NAMED).map(File::from)
+}
+
+/// Drafts take at most half of what a process may open.
+fn may_stay_open(file: &File) -> bool {
+    static MOST_OPEN: LazyLock<Option<u64>> = LazyLock::new(|| {
+        let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
+        setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }).map_or(current, |()| maximum)
+    });
+    MOST_OPEN.is_none_or(|most| u64::from(file.as_raw_fd().unsigned_abs()) < most / 2)
+}
+
+fn hide(file: &File, folder: &Path) -> io::Result<TempPath> {
+    Ok(hidden().make_in(folder, |path| link(file, path))?.into_temp_path())
 }
 
 fn link(file: &File, path: &Path) -> io::Result<()> {
