@@ -206,6 +206,14 @@ fn countless_targets_are_refused() {
 }
 
 #[test]
+fn the_search_for_a_fix_ends_where_each_change_makes_the_command_longer() {
+    let scratch = Scratch::with(&[]).capped();
+    scratch.write("self", format!("-fPIC {}--options-file self", "-lm ".repeat(50)));
+    let report = check(&scratch, "nvcc -dlink --options-file self");
+    assert_eq!((report.all("/code"), report.command()), (vec!["rejected-command"], None));
+}
+
+#[test]
 fn the_search_for_a_fix_ends_where_a_change_mends_nothing() {
     let scratch = chain_of_libraries(1);
     // nvlink takes it for the device runtime, and no -L makes -lcudadevrt find it.

@@ -61,6 +61,11 @@ impl Command {
         &words[launchers::skip(words).0..]
     }
 
+    /// With those in its options files.
+    pub fn argument_count(&self) -> usize {
+        self.arguments.meanings().count()
+    }
+
     pub fn words(&self) -> Vec<BString> {
         let arguments = self.arguments.rewritten(&Default::default());
         self.launcher.iter().chain([&self.program]).cloned().chain(arguments).collect()

@@ -19,6 +19,8 @@ use crate::Mend;
 
 /// Trials that add no file. A change that does not mend its fault could otherwise be made again for ever.
 const MOST_CHANGES: usize = 256;
+/// A long command counts as several, since each change has all of it read again.
+const ARGUMENTS_PER_CHANGE: usize = 2000;
 
 impl Mender<'_> {
     pub fn mend(&self) -> Option<Mend> {
@@ -42,7 +44,8 @@ impl Mender<'_> {
                 },
             };
             setbacks += usize::from(next.first().is_none_or(|first| first.added.len() < trial.added.len()));
-            changes += usize::from(next.first().is_some_and(|first| first.added.len() == trial.added.len()));
+            let change = next.first().filter(|first| first.added.len() == trial.added.len());
+            changes += change.map_or(0, |change| 1 + change.command.argument_count() / ARGUMENTS_PER_CHANGE);
             pending.extend(next.into_iter().rev());
         }
         None
