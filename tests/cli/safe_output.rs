@@ -1,5 +1,7 @@
 //! Every output is written whole or not at all.
 
+use rustix::fs::{Mode, OFlags};
+
 use crate::support::{Scratch, member_names};
 
 /// Each writes `out`, from the object `$1`.
@@ -50,17 +52,24 @@ fn a_failed_run_leaves_the_folder_as_it_was() {
     leaves_all_as_it_was(&scratch, "trap '' XFSZ; ulimit -f 1; WRITER", &all_writers(), 2, "cannot write ");
 }
 
+/// Only on a file system without nameless files may it leave a hidden one.
+#[track_caller]
+fn a_kill_leaves_all_as_it_was(scratch: &Scratch, killed: &str, signal: &str) {
+    let has_nameless_files = rustix::fs::open(scratch.path(""), OFlags::TMPFILE | OFlags::WRONLY, Mode::RWXU).is_ok();
+    let sweep = if has_nameless_files { "" } else { "rm -rf .nvar*" };
+    leaves_all_as_it_was(scratch, &format!("{killed} || kill -l $?; {sweep}"), &all_writers(), 0, signal);
+}
+
 #[test]
 fn so_does_a_kill_in_the_middle_of_a_write() {
-    let script = "(ulimit -c 0; ulimit -f 1; WRITER) || kill -l $?";
-    leaves_all_as_it_was(&with_earlier_output(), script, &all_writers(), 0, "XFSZ");
+    a_kill_leaves_all_as_it_was(&with_earlier_output(), "(ulimit -c 0; ulimit -f 1; WRITER)", "XFSZ");
 }
 
 #[test]
 #[ignore = "needs strace"]
 fn so_does_a_kill_that_cannot_be_caught() {
-    let script = "strace -fo /dev/null -e inject=write:signal=KILL WRITER || kill -l $?";
-    leaves_all_as_it_was(&with_earlier_output().using("faults"), script, &all_writers(), 0, "KILL");
+    let killed = "strace -fo /dev/null -e inject=write:signal=KILL WRITER";
+    a_kill_leaves_all_as_it_was(&with_earlier_output().using("faults"), killed, "KILL");
 }
 
 #[test]
