@@ -1,6 +1,7 @@
 use std::fmt;
 
-use crate::{cuda, magic};
+use crate::cuda::ptx::is_ptx;
+use crate::magic;
 
 /// What a file is, told by its first bytes.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -34,7 +35,7 @@ impl FileKind {
                 Self::ForeignObject("COFF")
             }
             [0, 0, 0xff, 0xff, _, 0, 0x64, 0x86 | 0xaa, ..] => Self::ForeignObject("COFF"),
-            _ if cuda::ptx::is_ptx(data) => Self::Ptx,
+            _ if is_ptx(data) => Self::Ptx,
             _ => Self::Other,
         }
     }

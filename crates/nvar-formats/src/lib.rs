@@ -26,6 +26,7 @@ mod listed_symbol;
 mod loader_cache;
 mod machine;
 pub mod magic;
+mod placed_symbol;
 pub mod script;
 
 pub use addressing::Addressing;
@@ -35,8 +36,9 @@ pub use file_kind::FileKind;
 pub use gpu_code::GpuCode;
 pub use gpu_target::{GpuTarget, Platform};
 pub use host_object::{host_machine, linker_symbols};
-pub use linkable::{Binding, Home, LinkSection, LinkSymbol, Linkable, Relocation, SymbolKind};
+pub use linkable::{LinkSection, Linkable, Relocation};
 pub use linker_symbol::{Intermediate, LinkerSymbol, SymbolState, Visibility};
 pub use listed_symbol::{ListedSymbol, Resources};
 pub use loader_cache::LoaderCache;
 pub use machine::Machine;
+pub use placed_symbol::{Binding, Home, LinkSymbol, SymbolKind};

@@ -6,8 +6,8 @@ use object::{LittleEndian as LE, elf};
 use crate::bytes::View;
 use crate::elf::{Elf, Section};
 use crate::{
-    Addressing, Error, FileKind, Intermediate, LinkerSymbol, Machine, Result, SymbolState, Visibility, gcc_lto,
-    host_machine,
+    Addressing, Binding, Error, FileKind, Home, Intermediate, LinkSymbol, LinkerSymbol, Machine, Result, SymbolKind,
+    SymbolState, gcc_lto, host_machine,
 };
 
 pub struct Linkable<'data> {
@@ -18,42 +18,6 @@ pub struct Linkable<'data> {
     pub groups: Vec<SectionGroup<'data>>,
     /// If it has only the symbols of a compiler's intermediate code.
     pub intermediate: Option<Intermediate>,
-}
-
-#[derive(Clone, Copy)]
-pub struct LinkSymbol<'data> {
-    pub name: &'data BStr,
-    pub binding: Binding,
-    pub visibility: Visibility,
-    pub kind: SymbolKind,
-    pub home: Home,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Binding {
-    Local,
-    Global,
-    Weak,
-    /// One for the whole process, as the static variable of an inline function is.
-    Unique,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum SymbolKind {
-    Function,
-    Data,
-    ThreadLocal,
-    Untyped,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Home {
-    Undefined,
-    Common,
-    Absolute,
-    Section(usize),
-    /// In intermediate code, or in a shared library.
-    Unplaced,
 }
 
 pub struct LinkSection<'data> {
@@ -201,41 +165,6 @@ impl<'data> Linkable<'data> {
 
 /// LLVM's compact relocations.
 const SHT_CREL: elf::SectionType = elf::SectionType(0x4000_0014);
-
-impl<'data> LinkSymbol<'data> {
-    pub(crate) fn new(name: &'data BStr, entry: &elf::Sym64<LE>, section: Option<usize>) -> Self {
-        Self {
-            name,
-            binding: match entry.st_bind() {
-                elf::STB_LOCAL => Binding::Local,
-                elf::STB_WEAK => Binding::Weak,
-                elf::STB_GNU_UNIQUE => Binding::Unique,
-                _ => Binding::Global,
-            },
-            visibility: Visibility::of(entry.st_visibility()),
-            kind: match entry.st_type() {
-                elf::STT_FUNC | elf::STT_GNU_IFUNC => SymbolKind::Function,
-                elf::STT_OBJECT | elf::STT_COMMON => SymbolKind::Data,
-                elf::STT_TLS => SymbolKind::ThreadLocal,
-                _ => SymbolKind::Untyped,
-            },
-            home: match (section, entry.st_shndx.get(LE)) {
-                (Some(section), _) => Home::Section(section),
-                (_, elf::SHN_UNDEF) => Home::Undefined,
-                (_, elf::SHN_ABS) => Home::Absolute,
-                _ => Home::Common,
-            },
-        }
-    }
-
-    pub fn is_defined(&self) -> bool {
-        self.home != Home::Undefined
-    }
-
-    pub fn is_weak(&self) -> bool {
-        self.binding == Binding::Weak
-    }
-}
 
 impl<'data> LinkSection<'data> {
     fn new(&Section { name, header, data }: &Section<'data>) -> Self {

@@ -7,7 +7,7 @@ use hashbrown::HashMap;
 use hashbrown::hash_map::Entry;
 use nvar_formats::archive::{Archive, Member, Stamp, Storage};
 
-use super::bytes::Bytes;
+use super::bytes::{Bytes, Unwritten};
 use super::paths::as_path;
 use super::place::{AtPlace, InputError, Place};
 use super::system::FileSystem;
@@ -28,6 +28,17 @@ pub struct ArchiveMember {
 pub enum Origin {
     File(PathBuf),
     Archive { path: PathBuf, header_offset: u64 },
+}
+
+/// The absolute paths of what an archive will hold. Its stand-in is a thin one, so that no member is copied.
+pub(super) struct PlannedMembers(pub(super) Vec<PathBuf>);
+
+impl Unwritten for PlannedMembers {}
+
+impl Bytes {
+    pub(crate) fn unwritten_member(&self, position: usize) -> Option<&Path> {
+        self.unwritten::<PlannedMembers>()?.0.get(position).map(PathBuf::as_path)
+    }
 }
 
 pub fn archive_members(

@@ -8,7 +8,6 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use hashbrown::HashMap;
 
-use super::unwritten::Unwritten;
 use crate::parallel;
 
 const SET_ASIDE_AT_ONCE: usize = 16 << 20;
@@ -20,13 +19,15 @@ pub trait Backing: AsRef<[u8]> + Send + Sync + 'static {
 
 impl Backing for Vec<u8> {}
 
+/// What a stand-in's bytes leave out of the file that a build has yet to write. Each kind of file has its own type.
+pub(crate) trait Unwritten: Any + Send + Sync {}
+
 /// All or part of a file's contents, cheap to clone.
 #[derive(Clone)]
 pub struct Bytes {
     file: Arc<File<dyn Backing>>,
     range: Range<usize>,
-    /// If they only stand for a file that a build has yet to write.
-    pub(crate) unwritten: Option<Arc<Unwritten>>,
+    unwritten: Option<Arc<dyn Any + Send + Sync>>,
 }
 
 struct File<B: ?Sized> {
@@ -48,6 +49,18 @@ impl Bytes {
         static FILES: AtomicU64 = AtomicU64::new(0);
         let (range, serial) = (0..backing.as_ref().len(), FILES.fetch_add(1, Ordering::Relaxed));
         Self { file: Arc::new(File { serial, answers: Mutex::default(), backing }), range, unwritten: None }
+    }
+
+    pub(crate) fn standing_for(bytes: Vec<u8>, unwritten: impl Unwritten) -> Self {
+        Self { unwritten: Some(Arc::new(unwritten)), ..Self::new(bytes) }
+    }
+
+    pub(crate) fn is_stand_in(&self) -> bool {
+        self.unwritten.is_some()
+    }
+
+    pub(crate) fn unwritten<Kind: Unwritten>(&self) -> Option<&Kind> {
+        self.unwritten.as_deref()?.downcast_ref()
     }
 
     pub(crate) fn part(&self, range: &Range<usize>) -> Self {

@@ -22,6 +22,6 @@ pub use self::paths::{as_path, as_word, folder_of, library_file_names};
 pub use self::place::{AtPlace, InputError, Place};
 pub use self::system::{Entry, FileId, FileSystem, SAMPLE_OBJECT, System, Variables};
 pub use self::unit::Role;
-pub(crate) use self::unit::{Unit, is_foreign_elf, linked_role};
-pub(crate) use self::unwritten::Unwritten;
+pub(crate) use self::unit::{PlannedParts, Unit, is_foreign_elf, linked_role};
+pub(crate) use self::unwritten::PlannedTargets;
 pub use self::unwritten::archive_stand_in;

@@ -8,7 +8,7 @@ use nvar_formats::elf::{Dynamic, Elf};
 use nvar_formats::{FileKind, LinkerSymbol, Machine, host_machine, linker_symbols};
 
 use super::archive_members::archive_members;
-use super::bytes::Bytes;
+use super::bytes::{Bytes, Unwritten};
 use super::place::{AtPlace, InputError, Place};
 use super::system::FileSystem;
 
@@ -38,6 +38,11 @@ pub(crate) struct Unit {
     /// The first member up to this one that is not ELF.
     pub(crate) foreign_member: Option<BString>,
 }
+
+/// The objects with GPU code that a binary will hold. Its stand-in has the symbols alone.
+pub(crate) struct PlannedParts(pub(crate) Vec<Unit>);
+
+impl Unwritten for PlannedParts {}
 
 impl Unit {
     pub(crate) fn new(place: Place, role: Role, machine: Machine, bytes: Bytes) -> Self {
@@ -73,6 +78,11 @@ impl Unit {
             }
         }
         Ok(units)
+    }
+
+    /// The units that have its GPU code: itself, or the objects of a binary that is not yet linked.
+    pub(crate) fn parts(&self) -> &[Self] {
+        self.bytes.unwritten().map_or(std::slice::from_ref(self), |PlannedParts(objects)| objects)
     }
 
     pub(crate) fn dynamic(&self) -> Result<Dynamic<'_>, InputError> {

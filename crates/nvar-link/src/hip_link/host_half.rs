@@ -13,7 +13,7 @@ use super::store::Object;
 use crate::command::Word;
 use crate::command::host::Line;
 use crate::device_link::HostHalf;
-use crate::files::Unwritten;
+use crate::files::PlannedTargets;
 use crate::{AtPlace, Bytes, HostDoubt, Place, as_path, as_word};
 
 const REGISTRATION_CALLS: &str = "\
@@ -37,7 +37,7 @@ pub(super) fn after(
         };
         let bytes =
             hip_link_stand_in(machine, &needed, &defined).at(&Place::file(STAND_IN)).map_err(HostDoubt::Input)?;
-        half.unwritten.push((STAND_IN.into(), Bytes::standing_for(bytes, Unwritten::DeviceLink(targets))));
+        half.unwritten.push((STAND_IN.into(), Bytes::standing_for(bytes, PlannedTargets(targets))));
         half.line.words.extend(plan.clang.has_new_driver.then(|| Word::fixed(STAND_IN)));
     }
     for word in line.words.iter().filter(|word| has_code || word.value != STAND_IN) {

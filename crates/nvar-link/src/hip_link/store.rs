@@ -77,7 +77,7 @@ impl Content {
         let members = map_in_order(&archive_members(files, &place.file, bytes, &archive)?, |member| {
             Object::read(Place::member(&place.file, &member.name), member.bytes.clone())
         });
-        Ok(Self::Archive { members, is_thin: archive.is_thin && bytes.unwritten.is_none() })
+        Ok(Self::Archive { members, is_thin: archive.is_thin && !bytes.is_stand_in() })
     }
 
     pub(super) fn objects(&self) -> &[Arc<Object>] {

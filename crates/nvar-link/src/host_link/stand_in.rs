@@ -12,7 +12,7 @@ use super::exports::Exports;
 use super::inputs::Entry;
 use super::table::{Name, Need, Slot, Table};
 use super::verdict::Users;
-use crate::files::{Unit, Unwritten};
+use crate::files::{PlannedParts, Unit};
 use crate::{Bytes, Place, as_word};
 
 /// `None` if ELF cannot hold so many symbols.
@@ -45,7 +45,7 @@ pub(super) fn write<'a>(
     }
     let output = request.output.as_deref().unwrap_or("a.out".as_ref());
     let parts = table.objects.iter().filter_map(|taken| part_of(output, &taken.object.unit)).collect();
-    Some(Bytes::standing_for(binary.write().ok()?, Unwritten::Binary(parts)))
+    Some(Bytes::standing_for(binary.write().ok()?, PlannedParts(parts)))
 }
 
 fn export<'a>(name: Name<'a>, slot: &Slot, exports: &Exports) -> DynamicSymbol<'a> {
@@ -79,8 +79,7 @@ fn import<'t>(name: Name<'t>, slot: &Slot<'t>, table: &'t Table) -> DynamicSymbo
 
 /// It is named as a member of the output, since its own path may hold only in the folder of this link.
 fn part_of(output: &Path, object: &Unit) -> Option<Unit> {
-    let has_code =
-        object.bytes.unwritten.is_some() || GpuCode::of(&object.bytes).is_ok_and(|code| code != GpuCode::None);
+    let has_code = object.bytes.is_stand_in() || GpuCode::of(&object.bytes).is_ok_and(|code| code != GpuCode::None);
     let name = object.place.member.as_ref().map_or(base_name(as_word(&object.place.file)), |member| member);
     has_code.then(|| Unit { place: Place::member(output, name), ..object.clone() })
 }
