@@ -30,7 +30,7 @@ pub(crate) fn ptx(data: &[u8]) {
     device_code("in.ptx", data);
 }
 
-/// Offload binaries and code objects too.
+/// Offload binaries, code objects and the records of `prune` too.
 pub(crate) fn bundle(data: &[u8]) {
     let files = Memory::default().with("in.o", data);
     look_inside(&files, "in.o");

@@ -10,7 +10,7 @@ use nvar_formats::cuda::Target;
 use nvar_formats::hip::TargetId;
 use nvar_formats::{Compression, GpuTarget};
 use nvar_inspect::size::{Axis, Sizes};
-use nvar_inspect::{Binary, Contents, Coverage, Filter, diff};
+use nvar_inspect::{Binary, Contents, Filter, diff};
 use nvar_link::{Command, DeviceLinker, FileSystem, Hardware, HipSimulator, HostObject, InputError, Sides, Site};
 use nvar_repack::{Folder, Pruning, Request, Wanted};
 
@@ -31,9 +31,15 @@ pub(crate) fn link_words(files: &Memory, words: &[BString]) {
 }
 
 pub(crate) fn load(files: &Memory, name: &str) {
-    let hardware = Hardware { wants_coverage: true, ..Hardware::UNKNOWN.clone() };
     let site = Site { library_path: "/".into(), ..Site::default() };
-    let _ = Checker { hardware: &hardware, ..checker(files) }.load(Path::new(name), &[], &site);
+    for hardware in [Hardware { wants_coverage: true, ..Hardware::UNKNOWN.clone() }, Hardware::with_gpus(&gpus())] {
+        let _ = Checker { hardware: &hardware, ..checker(files) }.load(Path::new(name), &[], &site);
+    }
+}
+
+/// One of each vendor.
+fn gpus() -> Vec<GpuTarget> {
+    [Target::plain(80).into()].into_iter().chain(TargetId::parse(b"gfx906").map(GpuTarget::from)).collect()
 }
 
 pub(crate) fn why_undefined(files: &Memory, name: &str) {
@@ -56,7 +62,7 @@ pub(crate) fn extract(files: &Memory, name: &str) {
 pub(crate) fn look_inside(files: &Memory, name: &str) {
     let Ok(binary) = Binary::open(files, Path::new(name)) else { return };
     let Ok(contents) = binary.contents() else { return };
-    let _ = Coverage::of(&contents.modules());
+    let _ = contents.coverage();
     if let Ok(sizes) = Sizes::of(&contents, &Filter::default(), true) {
         for axis in Axis::ALL {
             let sum: u64 = sizes.rows(axis).iter().map(|row| row.amount.stored).sum();
@@ -64,8 +70,7 @@ pub(crate) fn look_inside(files: &Memory, name: &str) {
         }
         let _ = (sizes.savings(), sizes.duplicates());
     }
-    let gpus = [Some(Target::plain(80).into()), TargetId::parse(b"gfx906").map(GpuTarget::from)];
-    let request = Request { wanted: gpus.into_iter().flatten().map(Wanted::Gpu).collect(), drops_relocatable: false };
+    let request = Request { wanted: gpus().into_iter().map(Wanted::Gpu).collect(), drops_relocatable: false };
     if let Ok(pruned) = Pruning::of(&contents, &request).and_then(|all| nvar_repack::rewrite(&contents, all.modules)) {
         compare(&contents, pruned);
     }

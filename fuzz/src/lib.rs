@@ -18,11 +18,12 @@ pub struct Target {
     pub seeds: fn() -> Vec<Vec<u8>>,
 }
 
-pub const TARGETS: [Target; 12] = [
+pub const TARGETS: [Target; 13] = [
     Target { name: "fatbin", run: binaries::fatbin, seeds: seeds::fatbins },
     Target { name: "cubin", run: binaries::cubin, seeds: seeds::cubins },
     Target { name: "ptx", run: binaries::ptx, seeds: seeds::ptx },
     Target { name: "bundle", run: binaries::bundle, seeds: seeds::bundles },
+    Target { name: "record", run: binaries::bundle, seeds: seeds::prune_records },
     Target { name: "bitcode", run: binaries::bitcode, seeds: seeds::bitcode },
     Target { name: "elf", run: binaries::elf, seeds: seeds::elf_files },
     Target { name: "archive", run: binaries::archive, seeds: seeds::archives },

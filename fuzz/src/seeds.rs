@@ -7,7 +7,7 @@ use std::sync::LazyLock;
 
 use bstr::ByteSlice;
 use nvar_formats::FileKind;
-use nvar_formats::inventory::{CodeKind, Container, Form, Holder, StoredImage};
+use nvar_formats::inventory::{CodeKind, Container, Form, Holder, PruneRecord, StoredImage};
 use nvar_inspect::Binary;
 use nvar_link::FileSystem;
 
@@ -89,6 +89,15 @@ pub(crate) fn ptx() -> Vec<Vec<u8>> {
 
 pub(crate) fn bundles() -> Vec<Vec<u8>> {
     distinct([containers(&[Form::Bundle, Form::OffloadBinaries]), images(CodeKind::CodeObject)].concat())
+}
+
+/// Each fatbin and bundle, with the record that `prune` would leave behind it.
+pub(crate) fn prune_records() -> Vec<Vec<u8>> {
+    from_containers(|container| {
+        let targets = container.images().iter().flatten().filter_map(|image| image.target).collect();
+        let with_record = [container.bytes, &PruneRecord { targets }.to_bytes()].concat();
+        Vec::from_iter(matches!(container.form, Form::Fatbin | Form::Bundle).then_some(with_record))
+    })
 }
 
 pub(crate) fn bitcode() -> Vec<Vec<u8>> {

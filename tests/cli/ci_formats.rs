@@ -102,9 +102,9 @@ fn a_baseline_of_version_1_holds_across_compilations() {
     assert_eq!(scratch.report("nvar explain log --baseline known.json").all("/source_file"), ["grid.cu"]);
 
     scratch
-        .sh("sed -i s/1,/2,/ known.json; nvar explain log --baseline known.json")
+        .sh("sed -i s/1,/3,/ known.json; nvar explain log --baseline known.json")
         .exits(2)
-        .says(&["known.json: a baseline of version 2"]);
+        .says(&["known.json: a baseline of version 3"]);
     scratch.sh("nvar explain log --baseline log").exits(2).says(&["log: not a baseline"]);
     scratch.sh("nvar explain log --baseline absent").exits(2).says(&["absent: No such file"]);
 }

@@ -58,7 +58,12 @@ fn a_complete_set_passes() {
         "cuda12.4/field_whole.o",
     ] {
         let report = scratch.report(&format!("nvar why-undefined --only device {inputs}"));
-        assert_eq!(report.0, json!({"schema": 1, "verdict": "pass", "findings": []}), "{inputs}");
+        let checked = json!({"files": inputs.split(' ').count()});
+        assert_eq!(
+            report.0,
+            json!({"schema": 1, "verdict": "pass", "checked": checked, "skipped": [], "findings": []}),
+            "{inputs}"
+        );
     }
 }
 
@@ -78,7 +83,10 @@ fn the_patch_release_failure_has_the_whole_report() {
         "notes": [],
         "fixes": [{"description": "add -Lfull/static/el9_amd64_gcc12 -lCalib_nv to the device link, and -lCalib to the host link"}],
     });
-    assert_eq!(report.0, json!({"schema": 1, "verdict": "fail", "findings": [finding]}));
+    assert_eq!(
+        report.0,
+        json!({"schema": 1, "verdict": "fail", "checked": {"files": 2}, "skipped": [], "findings": [finding]})
+    );
     scratch
         .sh(&format!("nvar why-undefined dev/tmp/cluster.cu.o {DIGI}"))
         .exits(1)

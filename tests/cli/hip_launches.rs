@@ -57,7 +57,7 @@ fn a_link_that_passed_may_hold_no_kernel() {
     assert_eq!(lost("libHollow.so --gpu gfx906"), ["", ""]);
     assert_eq!(lost("libHollow.so --gpu gfx908"), ["_Z6samplePf", ""]);
     assert_eq!(check("libUnlinked.so").all("/code"), ["missing-device-link"]);
-    Scratch::with(&[]).ok("nvar check $F/hip-linked/libUnlinked.so").says(&["nothing is certain to stop"]);
+    assert_eq!(check("libUnlinked.so").verdict(), "fail");
 }
 
 #[test]

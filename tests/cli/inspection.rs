@@ -54,7 +54,7 @@ fn list_says_which_gpus_a_file_runs_on() {
     for (file, answer) in [
         ("kpacked.so", "kpack has moved it"),
         ("$F/cuda12.4/dlink.o", "\nruns on sm_75\n"),
-        ("$F/cuda12.4/field_whole.o", "\nruns on sm_75 sm_80 sm_86 sm_87 sm_88 sm_89; from PTX on sm_90 sm_100"),
+        ("$F/cuda12.4/field_whole.o", "\nruns on sm_75 sm_80 sm_86 sm_88 sm_89; from PTX on sm_87 sm_90 sm_100"),
         ("$F/cuda12.9/track_sm100.o", "\nruns on sm_90 sm_100 sm_101 sm_103"),
         ("mixed.a", "\nruns from PTX on sm_80 sm_86 sm_87 sm_88 sm_89; only in part on sm_75 sm_90"),
         ("$F/hip-linked/libSpecial.so", "\nruns on gfx1030 gfx906 gfx90a gfx90a:xnack- (apart from 1 module for"),

@@ -81,15 +81,17 @@ fn each_cause_has_its_code_and_fix() {
 #[test]
 #[cfg_attr(not(target_arch = "x86_64"), ignore = "needs glibc for x86-64")]
 fn without_a_gpu_it_tells_which_are_covered() {
-    let ampere = json!(["sm_80", "sm_86", "sm_87", "sm_88", "sm_89"]);
+    let ampere = json!(["sm_80", "sm_86", "sm_88", "sm_89"]);
     assert_eq!(check("arch-no-image", "").0["gpus"], json!({ "compiled": ampere, "just_in_time": [] }));
     assert_eq!(check("arch-ptx-in-one", "").0["gpus"]["just_in_time"], json!([]));
     assert_eq!(check("arch-ptx-in-all", "--driver 12.2").0["gpus"]["just_in_time"], json!([]));
     let with_ptx = &check("arch-ptx-in-all", "").0["gpus"];
-    assert_eq!((&with_ptx["just_in_time"][0], &with_ptx["driver"]), (&json!("sm_90"), &json!("12.4")));
+    assert_eq!((&with_ptx["just_in_time"][1], &with_ptx["driver"]), (&json!("sm_90"), &json!("12.4")));
     assert!(check("arch-ptx-in-all", H100).0.get("gpus").is_none());
-    let lines =
-        ["the kernels have code for sm_80, sm_86", "a driver for CUDA 12.4 or later can make their code for sm_90"];
+    let lines = [
+        "the kernels have code for sm_80, sm_86",
+        "a driver for CUDA 12.4 or later can make their code for sm_87, sm_90",
+    ];
     Scratch::with(&[]).ok("nvar check $F/scenarios/arch-ptx-in-all/prog").says(&lines);
 }
 

@@ -172,7 +172,7 @@ make: *** [Makefile:2: a.o] Error 1
 ";
     let scratch = Scratch::with(&[]);
     assert_eq!(summary(&explain(&scratch, log)), "");
-    scratch.ok("nvar explain - </dev/null").says(&["no error"]);
+    scratch.ok("echo all is built | nvar explain -").says(&["no error"]);
 }
 
 #[test]

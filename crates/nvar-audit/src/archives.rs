@@ -34,8 +34,11 @@ pub(crate) fn check(release: &Release, progress: &dyn Progress) -> Vec<Finding> 
     for (copies, result) in all.iter().zip(compared) {
         let with_hidden =
             |found: Option<Finding>| found.map_or_else(|| this.hides_needed_code(copies), |found| Ok(Some(found)));
-        findings
-            .extend(result.and_then(with_hidden).unwrap_or_else(|error| Some(unreadable(&error, Stage::DeviceLink))));
+        findings.extend(
+            result
+                .and_then(with_hidden)
+                .unwrap_or_else(|error| Some(unreadable(&error, Stage::DeviceLink).hiding_the_verdict())),
+        );
     }
     findings.extend(this.missing());
     findings

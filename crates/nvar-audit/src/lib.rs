@@ -6,12 +6,15 @@
 mod archives;
 mod gpus;
 mod listing;
+mod other_files;
 mod plugins;
 mod progress;
 mod release;
 
 use std::path::PathBuf;
 
+use hashbrown::HashSet;
+use nvar_diagnose::Count;
 use nvar_diagnose::{Checker, Origin, Product, Report, unreadable};
 use nvar_formats::GpuTarget;
 use nvar_link::{InputError, Stage};
@@ -26,7 +29,8 @@ pub fn audit(
     gpus: &[GpuTarget],
     progress: &dyn Progress,
 ) -> Result<Report, InputError> {
-    let release = Release::read(checker.system, areas, progress)?;
+    let mut release = Release::read(checker.system, areas, progress)?;
+    let skipped = std::mem::take(&mut release.skipped);
     let checker = Checker { folders: &release.folders, ..checker };
 
     let tops = release.tops();
@@ -42,11 +46,20 @@ pub fn audit(
 
     findings.extend(archives::check(&release, progress));
     findings.extend(plugins::check(&release, &tops, checker, progress));
-    findings.extend(gpus::check(&release, gpus, progress));
-    findings.extend(release.unread.iter().map(|error| unreadable(error, Stage::Load)));
+    findings.extend(gpus::check(&release, gpus, checker, progress));
+    findings.extend(release.unread.iter().map(|error| unreadable(error, Stage::Load).hiding_the_verdict()));
     let count = |is_program| release.binaries.iter().filter(|binary| binary.is_program == is_program).count();
-    let mut report = Report::new(findings);
-    report.counts =
-        vec![("shared object", count(false)), ("program", count(true)), ("device archive", release.archives.len())];
+    let counts = vec![
+        (Count::SharedObjects, count(false)),
+        (Count::Programs, count(true)),
+        (Count::DeviceArchives, release.archives.len()),
+    ];
+    // A binary is judged alone and in its processes, which may show one fault twice.
+    let mut seen = HashSet::new();
+    findings.retain(|finding| {
+        finding.stage != Stage::Launch || !finding.hides_verdict || seen.insert(finding.facts.clone())
+    });
+    let mut report = Report::new(findings, counts.clone()).with_gpus(gpus.len());
+    (report.counts, report.skipped, report.files) = (counts, skipped, areas.to_vec());
     Ok(report)
 }

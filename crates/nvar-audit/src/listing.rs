@@ -1,15 +1,36 @@
 //! The files of a release that are worth opening, told by their names and places.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use hashbrown::HashSet;
 use nvar_diagnose::file_name;
+use nvar_diagnose::{SkipReason, Skipped};
 use nvar_link::{AtPlace, InputError, Place, System};
 
 /// These say what kind of file a folder has, and not which build it is of.
 const KINDS_OF_FOLDER: [&str; 7] = ["lib", "lib64", "biglib", "static", "bin", "test", "libexec"];
 /// In an area that has `lib`: they hold no product, or the copies from which those were installed.
 const WORK_FOLDERS: [&str; 3] = ["tmp", "src", "include"];
+/// These hold link-time stubs, a tool's own data, debug information or copies of the whole tree. Other hidden
+/// directories, such as `.venv` and `.libs`, hold real binaries.
+const WITHOUT_PRODUCTS: [&str; 12] = [
+    "stubs",
+    ".git",
+    ".hg",
+    ".svn",
+    ".SCRAM",
+    ".admin",
+    ".spack",
+    ".debug",
+    ".build-id",
+    ".snapshot",
+    ".snapshots",
+    ".zfs",
+];
+/// Files with these endings are never binaries, and there are so many that opening them would take most of the time.
+const ENDINGS_OF_DATA: &str = "\
+    py pyc pyi pxd pyx h hh hpp hxx cuh inc inl c cc cpp cxx cu f f90 txt md rst html css js json xml yaml yml toml cfg \
+    csv cmake pc png jpg svg pdf mo pem root npy debug";
 
 #[derive(Clone)]
 pub(crate) struct File {
@@ -35,6 +56,7 @@ pub(crate) fn list(
     system: &dyn System,
     areas: &[PathBuf],
     unread: &mut Vec<InputError>,
+    skipped: &mut Vec<Skipped>,
 ) -> Result<Vec<File>, InputError> {
     let (mut files, mut visited) = (Vec::new(), HashSet::new());
     let architecture = system.variable("SCRAM_ARCH");
@@ -51,16 +73,22 @@ pub(crate) fn list(
             let below = Vec::from_iter(below.iter().filter_map(|entry| entry.path.file_name()));
             let has_products = relative.as_os_str().is_empty() && below.iter().any(|&name| name == "lib");
             let only = architecture.as_deref().filter(|own| below.contains(own));
-            for name in below.into_iter().rev().filter(|&name| only.is_none_or(|only| only == name)) {
+            for name in below.into_iter().rev() {
                 let is_for_work = has_products && WORK_FOLDERS.iter().any(|&work| name == work);
-                let is_passed_over = is_for_work || name == "stubs" || name.as_encoded_bytes().starts_with(b".");
-                pending.extend((!is_passed_over).then(|| relative.join(name)));
+                if is_for_work
+                    || only.is_some_and(|only| only != name)
+                    || WITHOUT_PRODUCTS.iter().any(|&other| name == other)
+                {
+                    skipped.push(Skipped { reason: SkipReason::Directory, path: folder.join(name) });
+                } else {
+                    pending.push(relative.join(name));
+                }
             }
             let variant =
                 PathBuf::from_iter(relative.iter().filter(|&part| !KINDS_OF_FOLDER.iter().any(|&kind| part == kind)));
             files.extend(here.into_iter().filter_map(|entry| {
                 let name = file_name(&entry.path);
-                let (kind, is_external) = (kind_of(&name, &relative)?, relative.starts_with("external"));
+                let (kind, is_external) = (kind_of(&name)?, relative.starts_with("external"));
                 Some(File { path: entry.path, name, kind, area, variant: variant.clone(), is_external })
             }));
         }
@@ -68,12 +96,12 @@ pub(crate) fn list(
     Ok(files)
 }
 
-fn kind_of(name: &str, folder: &Path) -> Option<Kind> {
-    match name {
-        _ if name.ends_with(".debug") => None,
-        _ if name.ends_with(".so") || name.contains(".so.") => Some(Kind::Library),
-        _ if name.ends_with(".a") => Some(Kind::Archive),
-        _ if !name.contains('.') || folder.iter().any(|part| part == "bin") => Some(Kind::PerhapsProgram),
-        _ => None,
+fn kind_of(name: &str) -> Option<Kind> {
+    let ending = name.rsplit_once('.').map(|(_, ending)| ending);
+    match ending {
+        Some(ending) if ENDINGS_OF_DATA.split(' ').any(|data| data == ending) => None,
+        Some("a") => Some(Kind::Archive),
+        _ if ending == Some("so") || name.contains(".so.") => Some(Kind::Library),
+        _ => Some(Kind::PerhapsProgram),
     }
 }

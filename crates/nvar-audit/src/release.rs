@@ -1,10 +1,12 @@
 //! The binaries that the overlay of the areas leaves in sight, and which of them need which.
 
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use bstr::BString;
 use hashbrown::{HashMap, HashSet};
 use indexmap::{IndexMap, IndexSet};
+use nvar_diagnose::{SkipReason, Skipped};
 use nvar_formats::cuda::{self, ModuleId};
 use nvar_formats::elf::{Dynamic, Elf};
 use nvar_formats::hip;
@@ -12,6 +14,7 @@ use nvar_link::{AtPlace, InputError, Place, Site, System, as_path, as_word, fold
 
 use crate::Progress;
 use crate::listing::{self, File, Kind};
+use crate::other_files;
 use crate::progress::in_turn;
 
 pub(crate) const DEVICE_ARCHIVE_ENDING: &str = "_nv.a";
@@ -29,7 +32,9 @@ pub(crate) struct Release<'a> {
     sites: HashMap<PathBuf, Site>,
     /// By binary, those that it names.
     dependencies: Vec<Vec<usize>>,
+    /// What could not be read, and may hide a fault.
     pub(crate) unread: Vec<InputError>,
+    pub(crate) skipped: Vec<Skipped>,
 }
 
 pub(crate) struct Binary {
@@ -45,8 +50,8 @@ pub(crate) struct Binary {
 
 impl<'a> Release<'a> {
     pub(crate) fn read(system: &'a dyn System, areas: &[PathBuf], progress: &dyn Progress) -> Result<Self, InputError> {
-        let mut unread = Vec::new();
-        let files = listing::list(system, areas, &mut unread)?;
+        let (mut unread, mut skipped) = (Vec::new(), Vec::new());
+        let files = listing::list(system, areas, &mut unread, &mut skipped)?;
         let mut first_area = IndexMap::new();
         let mut by_real_path: IndexMap<_, Vec<&File>> = IndexMap::new();
         let mut archives: IndexMap<_, Vec<_>> = IndexMap::new();
@@ -54,8 +59,16 @@ impl<'a> Release<'a> {
             let is_in_sight = *first_area.entry((&file.variant, &file.name)).or_insert(file.area) == file.area;
             if file.name.ends_with(DEVICE_ARCHIVE_ENDING) {
                 archives.entry((file.variant.clone(), file.name.clone())).or_default().push(file.clone());
-            } else if let (true, Ok(real)) = (is_in_sight && file.kind != Kind::Archive, system.real_path(&file.path)) {
-                by_real_path.entry(real).or_default().push(file);
+            } else if is_in_sight && file.kind == Kind::Archive {
+                skipped.push(Skipped { reason: SkipReason::NotLoaded, path: file.path.clone() });
+            } else if is_in_sight {
+                match system.real_path(&file.path) {
+                    Ok(real) => by_real_path.entry(real).or_default().push(file),
+                    Err(error) if error.kind() == ErrorKind::PermissionDenied => {
+                        unread.push(InputError { place: Place::file(&file.path), cause: error.to_string() });
+                    }
+                    Err(_) => skipped.push(Skipped { reason: SkipReason::DanglingLink, path: file.path.clone() }),
+                }
             }
         }
         let all_names = Vec::from_iter(by_real_path.into_values());
@@ -63,9 +76,15 @@ impl<'a> Release<'a> {
         for (names, read) in
             all_names.iter().zip(in_turn(progress, "reading", &all_names, |names| Binary::read(system, names[0])))
         {
-            if let Some(binary) = read.map_err(|error| unread.push(error)).ok().flatten() {
-                names.iter().for_each(|file| by_name.entry(file.name.as_bytes()).or_default().push(binaries.len()));
-                binaries.push(binary);
+            match read {
+                Ok(Content::Binary(binary)) => {
+                    names.iter().for_each(|file| by_name.entry(file.name.as_bytes()).or_default().push(binaries.len()));
+                    binaries.push(*binary);
+                }
+                Ok(Content::Other(reason)) => {
+                    skipped.extend(reason.map(|reason| Skipped { reason, path: names[0].path.clone() }))
+                }
+                Err(error) => unread.push(error),
             }
         }
         let find = |user: &Binary, name: &BString| {
@@ -90,6 +109,7 @@ impl<'a> Release<'a> {
             sites,
             dependencies,
             unread,
+            skipped,
         })
     }
 
@@ -129,20 +149,27 @@ fn site(system: &dyn System, files: &[File], variant: &Path) -> Site {
     Site { library_path, fallback: fallback.into_iter().collect(), ..Site::default() }
 }
 
+enum Content {
+    Binary(Box<Binary>),
+    /// A script or data has no reason, since nobody expects it to be checked.
+    Other(Option<SkipReason>),
+}
+
 impl Binary {
-    /// `None` for a script, or a file for another processor.
-    fn read(system: &dyn System, file: &File) -> Result<Option<Self>, InputError> {
+    fn read(system: &dyn System, file: &File) -> Result<Content, InputError> {
         let place = Place::file(&file.path);
-        let bytes = match system.read(&file.path).at(&place) {
-            Err(_) if file.kind == Kind::PerhapsProgram => return Ok(None),
-            bytes => bytes?,
+        let bytes = match system.read(&file.path) {
+            Err(error) if error.kind() == ErrorKind::Unsupported && file.kind != Kind::Library => {
+                return Ok(Content::Other(None));
+            }
+            bytes => bytes.at(&place)?,
         };
         if !Elf::is_linked(&bytes) || !Elf::machine_of(&bytes).is_ok_and(|machine| machine.is_host()) {
-            return Ok(None);
+            return other_files::judge(file, &bytes).map(Content::Other).at(&place);
         }
         let (elf, dynamic) = (Elf::parse(&bytes).at(&place)?, Dynamic::parse(&bytes).at(&place)?);
-        let has_cuda = cuda::has_modules(&elf) || cuda::has_finished_code(&elf);
-        Ok(Some(Self {
+        let has_cuda = cuda::has_modules(&elf) || cuda::has_finished_code(&elf) || cuda::hides_contents(&elf);
+        Ok(Content::Binary(Box::new(Self {
             file: file.clone(),
             is_program: dynamic.is_program(),
             soname: dynamic.soname().at(&place)?.map(Into::into),
@@ -152,6 +179,6 @@ impl Binary {
                 || hip::finished_bundles(&elf).is_ok_and(|all| !all.is_empty()),
             modules: cuda::module_ids(&elf),
             linked: cuda::linked_module_ids(&elf),
-        }))
+        })))
     }
 }

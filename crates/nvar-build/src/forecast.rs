@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::io::{self, ErrorKind};
 use std::path::{Component, Path, PathBuf};
+use std::sync::{Arc, OnceLock};
 use std::sync::{Mutex, PoisonError};
 use std::time::SystemTime;
 
@@ -28,7 +29,7 @@ pub(crate) struct Forecast<'a> {
     names: HashSet<OsString>,
     folders: HashMap<PathBuf, BTreeSet<OsString>>,
     /// All the links of a build ask their few drivers the same.
-    answers: Mutex<HashMap<Question, Option<BString>>>,
+    answers: Mutex<HashMap<Question, Arc<OnceLock<Option<BString>>>>>,
 }
 
 pub(crate) enum Planned {
@@ -196,8 +197,11 @@ impl System for InFolder<'_> {
         let names_file = |word: &BString| ["-B", "specs", "sysroot", "/"].iter().any(|mark| word.contains_str(mark));
         let needs_folder = !as_word(driver).starts_with(b"/") || question.iter().any(names_file);
         let folder = if needs_folder { self.folder.join(folder) } else { folder.to_owned() };
-        let mut answers = self.forecast.answers.lock().unwrap_or_else(PoisonError::into_inner);
+
         let key = (folder.clone(), driver.to_owned(), question.to_vec(), variables.to_vec());
-        answers.entry(key).or_insert_with(|| self.forecast.system.ask_in(&folder, driver, question, variables)).clone()
+        // Only the threads with the same question wait for a slow driver.
+        let answer =
+            Arc::clone(self.forecast.answers.lock().unwrap_or_else(PoisonError::into_inner).entry(key).or_default());
+        answer.get_or_init(|| self.forecast.system.ask_in(&folder, driver, question, variables)).clone()
     }
 }

@@ -15,6 +15,8 @@ pub(crate) struct Step {
     pub(crate) words: Vec<BString>,
     /// A program in front of the link, of which nvar does not know whether it leaves that as it is.
     pub(crate) unknown_launcher: Option<BString>,
+    /// Its rule runs another link too, which is not checked.
+    pub(crate) has_further_link: bool,
 }
 
 pub(crate) enum Action {
@@ -22,7 +24,7 @@ pub(crate) enum Action {
     HostLink(Vec<BString>),
     Archive(Vec<PathBuf>),
     DeviceArchive(Vec<PathBuf>),
-    /// A link by this program, which nvar does not know.
+    /// A link by this program, which nvar does not know or whose words it cannot tell.
     Unknown(BString),
 }
 

@@ -6,6 +6,8 @@ use std::path::{Path, PathBuf};
 use bstr::{BString, ByteSlice};
 use hashbrown::HashSet;
 use nvar_formats::archive::base_name;
+use nvar_link::Purpose;
+use nvar_link::as_word;
 use nvar_link::{Command, FileSystem, Tool, as_path, most_words_in, split_words};
 
 use crate::ShellCommand;
@@ -13,6 +15,10 @@ use crate::allowance::Allowance;
 use crate::forecast::resolve;
 use crate::rules::rule::Rule;
 use crate::step::{Action, Step, named_output};
+
+/// These take objects and link nothing.
+const FILE_TOOLS: [&str; 14] =
+    [":", "cmake", "cp", "mv", "ln", "rm", "mkdir", "touch", "echo", "true", "install", "ranlib", "strip", "nm"];
 
 impl Step {
     /// `files` has the rule's response file.
@@ -35,7 +41,20 @@ impl Step {
             _ => Vec::new(),
         };
         let target_folder = rule.target_folder.as_ref().map(|folder| reader.below_top(folder));
-        Ok(Some(Self { folder: folder.to_owned(), output, inputs, target_folder, action, words, unknown_launcher }))
+        let links =
+            rule.commands.iter().filter(|command| Command::purpose(reader.split_launcher(command).1) != Purpose::Other);
+        let has_further_link =
+            links.count() > usize::from(!matches!(action, Action::Archive(_) | Action::DeviceArchive(_)));
+        Ok(Some(Self {
+            folder: folder.to_owned(),
+            output,
+            inputs,
+            target_folder,
+            action,
+            words,
+            unknown_launcher,
+            has_further_link,
+        }))
     }
 }
 
@@ -60,9 +79,9 @@ impl<'a> Reader<'a> {
     /// The first link counts, and an archive may be filled by several commands.
     fn work(&self) -> Result<Option<Work<'a>>, &'static str> {
         let mut found: Option<Work> = None;
-        for command in &self.rule.commands {
+        for command in self.rule.commands.iter().filter(|command| command.is_literal) {
             let (unknown, words) = self.split_launcher(command);
-            if Command::is_link(words) {
+            if Command::purpose(words) != Purpose::Other {
                 found = found.or_else(|| self.linking(command, unknown, words));
             } else if let Some(new) = self.archiving(words, &command.folder)? {
                 match (&mut found, new) {
@@ -117,7 +136,7 @@ impl<'a> Reader<'a> {
     }
 
     fn unknown_link(&self) -> Option<Work<'a>> {
-        let output = self.below_top(self.rule.outputs.first().filter(|_| self.rule.is_declared_link)?);
+        let output = self.below_top(self.rule.outputs.first().filter(|_| may_link(self.rule))?);
         Some(Work {
             folder: self.top,
             output,
@@ -170,6 +189,31 @@ fn link(words: Vec<BString>) -> Action {
 /// Such as `llvm-ar`, or `x86_64-linux-gnu-gcc-ar-12`.
 fn is_archiver(program: &[u8]) -> bool {
     base_name(program).split_str("-").any(|part| part == b"ar")
+}
+
+/// Whether a rule may be a link, though none of its commands was read as one.
+fn may_link(rule: &Rule) -> bool {
+    let is_object = |name: &[u8]| [".o", ".obj", ".lo"].iter().any(|ending| name.ends_with_str(ending));
+    let is_binary = |path: &PathBuf| {
+        let name = base_name(as_word(path));
+        !name.contains(&b'.')
+            || name.contains_str(".so.")
+            || [".so", ".exe", ".out", ".x", ".la"].iter().any(|ending| name.ends_with_str(ending))
+    };
+    let (has_objects, makes_binary) =
+        (rule.inputs.iter().any(|input| is_object(as_word(input))), rule.outputs.iter().any(is_binary));
+    let may_be_linker = |command: &ShellCommand| {
+        let words = Command::behind_launchers(&command.words);
+        let has = |option: &str| words.iter().any(|word| word == option);
+        let Some(program) = words.first().map(|program| base_name(program)) else { return false };
+        let is_driver =
+            [&b"cc"[..], b"cxx", b"++", b"CC", b"fort", b"f90", b"ftn"].iter().any(|ending| program.ends_with(ending));
+        let by_files = has_objects && (makes_binary || has("-o")) || is_driver && makes_binary && has("-o");
+        let compiles = has("-c") && named_output(words).is_some_and(|output| is_object(output));
+        Command::purpose(words) != Purpose::Other
+            || by_files && !compiles && !FILE_TOOLS.iter().any(|tool| program == tool.as_bytes())
+    };
+    rule.is_declared_link || rule.commands.iter().any(may_be_linker)
 }
 
 /// That of the longest command, since the others only tidy up.

@@ -4,9 +4,11 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use bstr::ByteSlice;
+use hashbrown::HashMap;
 use hashbrown::HashSet;
 use indexmap::IndexSet;
 use nvar_formats::archive::base_name;
+use nvar_link::reached;
 use nvar_link::{AtPlace, Bytes, FileSystem, InputError, Place, System, as_path, as_word, folder_of};
 
 use crate::ShellCommand;
@@ -29,6 +31,10 @@ pub struct Tree<'a> {
     /// Of the rules that are no steps.
     object_folders: HashSet<PathBuf>,
     pub(crate) other_libraries: Vec<PathBuf>,
+    /// The inputs that each of Ninja's phony outputs stands for.
+    aliases: HashMap<PathBuf, Vec<PathBuf>>,
+    /// Ninja Multi-Config wrote it, and build.ninja has only the default configuration.
+    pub(crate) has_other_configurations: bool,
 }
 
 enum ByProduct {
@@ -63,25 +69,62 @@ impl<'a> Tree<'a> {
             }
         };
         let sources = setting("CMAKE_HOME_DIRECTORY:INTERNAL=").map(|path| as_path(path).to_owned());
-        let (steps, by_products, object_folders, other_libraries) = Default::default();
-        let mut tree = Self { system, top: top.clone(), sources, steps, by_products, object_folders, other_libraries };
+        let has_other_configurations =
+            setting("CMAKE_GENERATOR:INTERNAL=").is_some_and(|name| name.ends_with(b"Multi-Config"));
+        let (steps, by_products, object_folders, other_libraries, aliases) = Default::default();
+        let mut tree = Self {
+            system,
+            top: top.clone(),
+            sources,
+            steps,
+            by_products,
+            object_folders,
+            other_libraries,
+            aliases,
+            has_other_configurations,
+        };
         let allowance = Allowance::new();
         read_rules(system, &top, &allowance, &mut |rule| tree.add(rule, &allowance))?;
         // Several of CMake's targets may have one custom command.
         let mut seen = HashSet::new();
         tree.steps.retain(|step| seen.insert(step.output.clone()));
+        tree.expand_aliases(&allowance).at(&place)?;
         Ok(tree)
+    }
+
+    /// A phony output without inputs only tells Ninja that the file may be absent.
+    fn expand_aliases(&mut self, allowance: &Allowance) -> Result<(), &'static str> {
+        let aliases = std::mem::take(&mut self.aliases);
+        for step in self.steps.iter_mut().filter(|step| step.inputs.iter().any(|input| aliases.contains_key(input))) {
+            let all = reached(&step.inputs, |input| aliases.get(input).into_iter().flatten());
+            allowance.spend_on_words(all.len())?;
+            let files =
+                all.into_iter().filter(|&path| !aliases.contains_key(path) || self.system.identity(path).is_ok());
+            step.inputs = files.map(|path| resolve(self.system, path)).collect();
+        }
+        Ok(())
+    }
+
+    /// The file that a person would open to see the tree's rules.
+    pub(crate) fn main_file(&self) -> PathBuf {
+        self.sources.as_ref().map_or_else(|| self.top.join(ninja::MANIFEST), |sources| sources.join("CMakeLists.txt"))
     }
 
     fn add(&mut self, rule: Rule, allowance: &Allowance) -> Result<(), &'static str> {
         let (system, top) = (self.system, &self.top);
+        if rule.is_alias {
+            allowance.spend_on_words(rule.outputs.len().saturating_mul(rule.inputs.len()))?;
+            let inputs = Vec::from_iter(rule.inputs.iter().map(|input| top.join(input)));
+            self.aliases.extend(rule.outputs.iter().map(|output| (top.join(output), inputs.clone())));
+            return Ok(());
+        }
         let mut with_own = Forecast::new(system);
         if let Some((path, text)) = &rule.response_file {
             let (path, bytes) = (resolve(system, &top.join(path)), Bytes::new(text.to_vec()));
             with_own.put(&path, Planned::File(bytes.clone()));
             self.by_products.push((path, ByProduct::File(bytes)));
         }
-        for ShellCommand { folder, words } in &rule.commands {
+        for ShellCommand { folder, words, .. } in &rule.commands {
             if let [_, _, mode, file, links @ ..] = &words[..]
                 && mode == "cmake_symlink_library"
             {

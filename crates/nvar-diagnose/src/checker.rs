@@ -38,6 +38,7 @@ impl Checker<'_> {
             let check = |relink: &Command| self.whole_link(relink, Purpose::LookAhead).0;
             report.mend = relink_with_hip(command, &report, self.system, check);
         }
+        report.files = command.named_files();
         report
     }
 
@@ -49,13 +50,16 @@ impl Checker<'_> {
     pub fn load(&self, file: &Path, plugins: &[Plugin], site: &Site) -> Result<Report, InputError> {
         let outcome = load(self.system, file, plugins, site, self.hardware)?;
         let inputs = [file.to_owned()].into_iter().chain(plugins.iter().map(|plugin| plugin.name.clone()));
-        Ok(self.explain(&[outcome], &Vec::from_iter(inputs), &SymbolFilter::new(&[])))
+        let gpus = if outcome.launch.platforms.is_empty() { 0 } else { self.hardware.all_gpus().len() };
+        Ok(self.explain(&[outcome], &Vec::from_iter(inputs), &SymbolFilter::new(&[])).with_gpus(gpus))
     }
 
     /// `outcomes` are those of `inputs`, and hold only the symbols that `filter` admits.
     pub fn explain(&self, outcomes: &[Outcome], inputs: &[PathBuf], filter: &SymbolFilter) -> Report {
         let path = self.path_around(inputs);
-        self.worded(diagnose(outcomes, &search(self.system, &path, outcomes), &path.areas, filter), &path)
+        let mut report = diagnose(outcomes, &search(self.system, &path, outcomes), &path.areas, filter);
+        report.files = inputs.to_vec();
+        self.worded(report, &path)
     }
 
     pub fn path_around(&self, inputs: &[PathBuf]) -> SearchPath {

@@ -1,5 +1,7 @@
 //! The stable codes of findings. docs/codes.md explains each.
 
+use nvar_link::Stage;
+
 macro_rules! codes {
     ($($variant:ident => $name:literal,)*) => {
         #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -66,6 +68,7 @@ codes! {
     OpaqueDeviceCode => "opaque-device-code",
     MissingSystemLibraries => "missing-system-libraries",
     UnreadableFile => "unreadable-file",
+    NothingChecked => "nothing-checked",
 }
 
 impl Code {
@@ -79,7 +82,26 @@ impl Code {
         }
     }
 
-    pub fn is_blind_spot(self) -> bool {
+    /// The stage of a failed link that has this code, where nothing else tells it.
+    pub(crate) fn link_stage(self) -> Stage {
+        match self {
+            Self::UndefinedDeviceSymbol
+            | Self::DuplicateDeviceSymbol
+            | Self::MismatchedDeviceSymbol
+            | Self::DuplicateModule
+            | Self::DeviceRuntimeOrder
+            | Self::ToolkitTooOld
+            | Self::LtoMismatch
+            | Self::TargetMismatch
+            | Self::RegisterLimit
+            | Self::SharedMemoryLimit
+            | Self::ConstantMemoryLimit
+            | Self::WarningAsError => Stage::DeviceLink,
+            _ => Stage::HostLink,
+        }
+    }
+
+    pub(crate) fn is_blind_spot(self) -> bool {
         matches!(
             self,
             Self::UnmodelledCommand
@@ -87,6 +109,7 @@ impl Code {
                 | Self::UndecidedLaunch
                 | Self::OpaqueDeviceCode
                 | Self::MissingSystemLibraries
+                | Self::NothingChecked
         )
     }
 }

@@ -6,6 +6,7 @@ use bstr::BString;
 use nvar_formats::GpuTarget;
 use nvar_link::{Affected, DeviceNeed, HostNeed, Place, Reference, Share, Source, Stage, Symbol};
 
+use crate::Facts;
 use crate::{Change, Code, Fix, Language, Recipe, Severity, demangle};
 
 #[derive(PartialEq, Eq, Hash)]
@@ -14,6 +15,9 @@ pub struct Finding {
     pub severity: Severity,
     pub stage: Stage,
     pub cause: String,
+    pub facts: Facts,
+    /// It stands for something that nvar could not check, and that might have been an error.
+    pub hides_verdict: bool,
     /// What this cause concerns.
     pub subjects: Vec<Subject>,
     /// The kernels that a fault of the launch concerns.
@@ -55,6 +59,8 @@ impl Finding {
             severity: code.severity(),
             stage,
             cause,
+            facts: Facts::default(),
+            hides_verdict: code.is_blind_spot(),
             subjects,
             affected: Vec::new(),
             notes: Vec::new(),
@@ -78,6 +84,15 @@ impl Finding {
 
     pub(crate) fn of_launch(code: Code, cause: String) -> Self {
         Self::new(code, Stage::Launch, cause, Vec::new())
+    }
+
+    pub fn about(self, facts: impl Into<Facts>) -> Self {
+        Self { facts: facts.into(), ..self }
+    }
+
+    /// For an unreadable file that is itself to be checked, unlike one that a search for a fix comes across.
+    pub fn hiding_the_verdict(self) -> Self {
+        Self { hides_verdict: true, ..self }
     }
 
     /// For trouble that a command stores up for a later stage.
@@ -109,6 +124,13 @@ impl Finding {
 
     pub fn at(self, origin: Origin) -> Self {
         Self { origin: Some(origin), ..self }
+    }
+
+    /// Without a symbol, a kernel or a library to go by, only its facts tell it from other findings.
+    pub fn has_named_subject(&self) -> bool {
+        self.subjects
+            .iter()
+            .any(|subject| subject.symbol.is_some() || subject.kernel.is_some() || subject.library.is_some())
     }
 
     pub fn is_error(&self) -> bool {

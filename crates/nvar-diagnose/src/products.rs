@@ -9,6 +9,7 @@ use nvar_link::{
 };
 
 use crate::rules::Context;
+use crate::rules::UNVERSIONED_RELR;
 use crate::{Checker, Code, Finding, SymbolFilter, diagnose, unreadable};
 
 /// A program, or a library that nothing else links.
@@ -34,7 +35,9 @@ impl Checker<'_> {
                     positions.push(position);
                     outcomes.push(outcome);
                 }
-                Err(error) => drop(findings.entry(unreadable(&error, Stage::Load)).or_insert(position)),
+                Err(error) => {
+                    findings.entry(unreadable(&error, Stage::Load).hiding_the_verdict()).or_insert(position);
+                }
             }
         }
         let path = self.path_around(&[]);
@@ -100,6 +103,7 @@ fn under_missing_library(mut findings: Vec<Finding>) -> Vec<Finding> {
 /// Whoever runs the binary may set a library path. A library with modules, though, belongs with those that need them.
 fn temper(finding: Finding) -> Finding {
     let is_of_module = finding.subjects.iter().any(|subject| subject.source_file.is_some());
-    let hangs_on_site = matches!(finding.code, Code::MissingSharedLibrary | Code::MissingSymbolVersion);
+    let hangs_on_site = matches!(finding.code, Code::MissingSharedLibrary | Code::MissingSymbolVersion)
+        && finding.facts.cause != UNVERSIONED_RELR;
     if hangs_on_site && !is_of_module { finding.into_warning() } else { finding }
 }

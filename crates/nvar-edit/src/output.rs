@@ -23,6 +23,13 @@ impl<'data> Output<'data> {
         sink.flush()
     }
 
+    pub fn equals(&self, mut bytes: &[u8]) -> bool {
+        self.size == bytes.len() as u64
+            && self.pieces.iter().all(|piece| {
+                bytes.split_off(..piece.len()).is_some_and(|own| std::ptr::eq(own, &**piece) || own == &**piece)
+            })
+    }
+
     pub fn into_bytes(self) -> Vec<u8> {
         self.pieces.concat()
     }

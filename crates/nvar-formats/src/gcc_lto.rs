@@ -60,3 +60,8 @@ pub(crate) fn describe(elf: &Elf) -> Intermediate {
         is_for_libraries: options.contains_str("'-fPIC'") || options.contains_str("'-fpic'"),
     }
 }
+
+/// GCC keeps the device code of OpenMP and OpenACC as intermediate code too, in sections of their own.
+pub(crate) fn has_offload_code(elf: &Elf) -> bool {
+    elf.sections().iter().any(|section| section.name.starts_with(b".gnu.offload_lto_"))
+}

@@ -18,6 +18,8 @@ pub struct Linkable<'data> {
     pub groups: Vec<SectionGroup<'data>>,
     /// If it has only the symbols of a compiler's intermediate code.
     pub intermediate: Option<Intermediate>,
+    /// It has OpenMP or OpenACC code that GCC links for a device, beside the host link.
+    pub has_gcc_offload_code: bool,
 }
 
 pub struct LinkSection<'data> {
@@ -53,6 +55,7 @@ impl<'data> Linkable<'data> {
             symbols: elf.symbols()?.iter().map(describe).collect(),
             groups: Vec::new(),
             intermediate: None,
+            has_gcc_offload_code: gcc_lto::has_offload_code(&elf),
         };
         let count = this.sections.len();
         let is_astray = |symbol: &LinkSymbol| matches!(symbol.home, Home::Section(number) if number >= count);
@@ -94,6 +97,7 @@ impl<'data> Linkable<'data> {
             symbols: crate::linker_symbols(data)?.unwrap_or_default().into_iter().map(describe).collect(),
             groups: Vec::new(),
             intermediate: Some(intermediate),
+            has_gcc_offload_code: Elf::parse(data).is_ok_and(|elf| gcc_lto::has_offload_code(&elf)),
         }))
     }
 

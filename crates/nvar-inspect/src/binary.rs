@@ -8,6 +8,7 @@ use nvar_formats::{Error, FileKind, GpuCode, check_total_size};
 use nvar_link::{
     ArchiveMember, AtPlace, Bytes, FileSystem, InputError, Place, archive_members, map_in_order, try_map_in_order,
 };
+use nvar_link::{Coverage, PlacedContainer};
 
 use crate::{Module, Unit};
 
@@ -80,6 +81,14 @@ impl<'b> Contents<'b> {
     pub fn modules(&self) -> Vec<Module<'_, 'b>> {
         let containers = self.units.iter().flat_map(|unit| unit.holder.containers.iter().map(move |each| (unit, each)));
         containers.zip(1..).map(|((unit, container), number)| Module { number, unit, container }).collect()
+    }
+
+    pub fn containers(&self) -> Vec<PlacedContainer<'_>> {
+        self.units.iter().flat_map(|unit| unit.holder.containers.iter().map(|each| (&unit.place, each))).collect()
+    }
+
+    pub fn coverage(&self) -> Result<Coverage, InputError> {
+        nvar_link::coverage(&Place::file(&self.binary.path), &self.binary.bytes, &self.containers())
     }
 
     pub fn is_linked(&self) -> bool {

@@ -4,7 +4,7 @@
 #![doc(hidden)]
 
 mod binary;
-mod coverage;
+
 pub mod diff;
 mod filter;
 mod module;
@@ -12,7 +12,7 @@ pub mod size;
 mod unit;
 
 pub use binary::{Binary, Contents};
-pub use coverage::Coverage;
+
 pub use filter::{Filter, Patterns};
 pub use module::Module;
 pub use unit::Unit;

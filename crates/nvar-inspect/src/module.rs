@@ -60,18 +60,7 @@ impl<'b> Module<'_, 'b> {
 
     /// Whether it defines nothing at all, as the device link that nvcc adds unasked.
     pub fn is_hollow(&self, images: &[StoredImage]) -> Result<bool, InputError> {
-        let mut images = Vec::from_iter(images);
-        images.sort_by_key(|image| (image.kind, image.size));
-        if images.first().is_some_and(|image| self.container.shows_function(image)) {
-            return Ok(false);
-        }
-        let counts = |symbol: &ListedSymbol| symbol.is_defined() && !symbol.is_internal();
-        for image in images {
-            if self.symbols(image)?.is_none_or(|symbols| symbols.iter().any(counts)) {
-                return Ok(false);
-            }
-        }
-        Ok(true)
+        Ok(!self.container.defines(images, |_| true).map_err(|cause| self.error(cause))?)
     }
 
     pub fn of_image<T>(&self, image: &StoredImage, result: FormatResult<T>) -> Result<T, InputError> {

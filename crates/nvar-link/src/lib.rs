@@ -25,7 +25,7 @@ mod toolchain;
 pub use closure::reached;
 pub use command::host::OutputKind;
 pub use command::{
-    ArgumentId, Command, DEVICE_RUNTIME, Edit, Input, Rejection, TargetFault, Tool, most_words_in, split_words,
+    ArgumentId, Command, DEVICE_RUNTIME, Edit, Input, Purpose, Rejection, TargetFault, Tool, most_words_in, split_words,
 };
 pub use device_archive::{HostObject, device_archive};
 pub use device_link::{
@@ -36,16 +36,17 @@ pub use files::{
     SAMPLE_OBJECT, System, Variables, archive_members, archive_stand_in, as_path, as_word, folder_of,
     library_file_names,
 };
-pub use gpu::{Breadth, Unseen, serving};
+pub use gpu::{Unseen, models, serving};
 pub use hip_link::HipSimulator;
 pub use host_link::{HostLink, HostSimulator, PassedOver, Reason, Shelf};
 pub use launch::{
-    Absence, Affected, Coverage, Diversion, Hardware, Harm, HipFault, ImageFault, Launch, LaunchDoubt, LaunchFault,
-    LinkName, Mix, Remedies, Remedy, Repeats, Runtime, Stale, Trouble,
+    Absence, Affected, Coverage, Diversion, Hardware, Harm, HipFault, HipRuntime, ImageFault, Launch, LaunchDoubt,
+    LaunchFault, LinkName, Mix, PlacedContainer, Remedies, Remedy, Repeats, Runtime, Stale, Trouble, coverage,
+    has_optional_modules, launch_of_file,
 };
-pub use loader::{MissingLibrary, MissingVersion, Plugin, Site};
+pub use loader::{LoadFailure, MissingLibrary, MissingVersion, Plugin, Site};
 pub use nvlink::Simulator;
-pub use obstacles::{Doubt, HostDoubt, HostFault};
+pub use obstacles::{Doubt, HostDoubt, HostFault, Refusal};
 pub use outcome::{BlindSpot, Outcome, Stage};
 pub use parallel::{consume_in_order, fit_threads_to, map_in_order, try_map_in_order, try_map_sized};
 pub use resolve::{

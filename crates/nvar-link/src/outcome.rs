@@ -69,6 +69,11 @@ impl Outcome {
         }
     }
 
+    /// For GPU code that is judged without a load.
+    pub fn of_launch(launch: Launch) -> Self {
+        Self { launch, ..Self::new(Stage::Load, None, IndexMap::new()) }
+    }
+
     /// Its files are all that the command offers, the shared libraries too.
     pub fn of_device_link(link: &DeviceLink, files: &dyn FileSystem) -> Self {
         let shared = link.libraries.iter().filter_map(|library| library.shared.as_ref());
@@ -124,4 +129,8 @@ pub enum BlindSpot {
     SystemLibraries(Machine),
     /// 32-bit, big-endian or for another processor.
     ForeignBinary(Place),
+    /// It is for another C library than glibc, whose loader has other rules.
+    OtherLoader(Place),
+    /// GPUs were named, and the load fails before the kernels can be matched with them.
+    LaunchAfterFailedLoad,
 }

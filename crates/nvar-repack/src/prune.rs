@@ -1,14 +1,18 @@
 //! Keeps of each module the images that the GPUs asked for would be given.
 
+use std::collections::BTreeMap;
 use std::collections::BTreeSet;
 
 use nvar_edit::{Part, Rebuilt, rebuild};
 use nvar_formats::GpuTarget;
+use nvar_formats::cuda::DeviceSymbolKind;
 use nvar_formats::cuda::Target;
 use nvar_formats::inventory::{CodeKind, Form, StoredImage};
-use nvar_inspect::{Contents, Coverage, Module};
+use nvar_formats::inventory::{CodeStage, Toolkit};
+use nvar_inspect::{Contents, Module};
 use nvar_link::serving::{self, Chooser};
 use nvar_link::{InputError, try_map_in_order};
+use nvar_link::{Place, has_optional_modules, models};
 
 use crate::Rewritten;
 
@@ -35,6 +39,8 @@ pub struct Pruning<'b> {
     pub emptied: Vec<(String, Vec<String>)>,
     /// Those that keep an image, and have none for this GPU.
     pub unserved: Vec<(GpuTarget, Vec<String>)>,
+    /// Those that had cubins, none of which runs on this GPU, and that keep PTX for it.
+    pub from_ptx: BTreeMap<GpuTarget, Vec<String>>,
     /// The fatbins that are kept as data, and their bytes.
     pub left_as_data: (usize, u64),
     /// The bytes of relocatable code that were dropped as such.
@@ -49,14 +55,24 @@ struct Pruned<'b> {
     labels: Vec<String>,
     kept: usize,
     unserved: Vec<GpuTarget>,
+    from_ptx: Vec<GpuTarget>,
     is_hollow: bool,
 }
 
 impl<'b> Pruning<'b> {
     pub fn of(contents: &Contents<'b>, request: &Request) -> Result<Self, InputError> {
         let modules = contents.modules();
+        let gpus = Vec::from_iter(
+            request.wanted.iter().filter_map(|wanted| if let Wanted::Gpu(gpu) = wanted { Some(*gpu) } else { None }),
+        );
+        let records_all = has_optional_modules(
+            &Place::file(&contents.binary.path),
+            &contents.binary.bytes,
+            &contents.containers(),
+            &gpus,
+        )?;
         let pruned = try_map_in_order(&modules, |module| {
-            (!module.container.is_data()).then(|| prune(module, request)).transpose()
+            (!module.container.is_data()).then(|| prune(module, request, records_all)).transpose()
         })?;
         let all = || modules.iter().zip(&pruned).filter_map(|(module, pruned)| Some((module, pruned.as_ref()?)));
         let counted = || all().filter(|(_, pruned)| !pruned.is_hollow);
@@ -67,12 +83,11 @@ impl<'b> Pruning<'b> {
         let relinks = |gpu: &GpuTarget| can_relink && spares.iter().all(|spare| !spare.unserved.contains(gpu));
         let is_needed = |(module, _): &(&Module, _)| !(module.is_leftover() && (has_link || request.drops_relocatable));
 
-        let mut this = Self::default();
-        let gpus =
-            request.wanted.iter().filter_map(|wanted| if let Wanted::Gpu(gpu) = wanted { Some(*gpu) } else { None });
-        this.unserved = BTreeSet::from_iter(gpus).into_iter().map(|gpu| (gpu, Vec::new())).collect();
+        let unserved = BTreeSet::from_iter(gpus).into_iter().map(|gpu| (gpu, Vec::new())).collect();
+        let mut this = Self { unserved, ..Self::default() };
         for (module, pruned) in counted().filter(is_needed) {
             let is_link = module.is_device_link();
+            pruned.from_ptx.iter().for_each(|&gpu| this.from_ptx.entry(gpu).or_default().push(pruned.name.clone()));
             if pruned.kept == 0 && !(is_link && can_relink) {
                 this.emptied.push((pruned.name.clone(), pruned.labels.clone()));
                 continue;
@@ -90,31 +105,52 @@ impl<'b> Pruning<'b> {
         if request.drops_relocatable {
             let dropped = all().filter(|(module, pruned)| module.is_leftover() && !pruned.labels.is_empty());
             this.dropped = dropped.map(|(module, _)| module.container.size()).sum();
-            this.lost_gpus = if has_link { relinked_gpus(&modules)? } else { Vec::new() };
+            this.lost_gpus = if has_link { contents.coverage()?.relinked } else { Vec::new() };
         }
         this.modules = pruned.into_iter().map(|pruned| pruned?.rebuilt).collect();
         Ok(this)
     }
 }
 
-fn relinked_gpus(modules: &[Module]) -> Result<Vec<GpuTarget>, InputError> {
-    let with = Coverage::of(modules)?;
-    let without = Coverage::of(&Vec::from_iter(modules.iter().copied().filter(|module| !module.is_leftover())))?;
-    Ok(with.from_ptx.into_iter().filter(|gpu| !without.from_ptx.contains(gpu)).collect())
-}
-
-fn prune<'b>(module: &Module<'_, 'b>, request: &Request) -> Result<Pruned<'b>, InputError> {
+/// With `records_all`, every finished module with kernels that loses an image gets a `PruneRecord`. Otherwise only
+/// those do that lose their last.
+fn prune<'b>(module: &Module<'_, 'b>, request: &Request, records_all: bool) -> Result<Pruned<'b>, InputError> {
     let images = module.images()?;
-    let chooser = module.chooser(module.stage(&images)?);
-    // What nvar cannot match with a GPU may serve any.
-    let is_unmatched = |image: &StoredImage| image.target.is_none() || image.kind == CodeKind::Unknown;
+    let stage = module.stage(&images)?;
+    let (chooser, labels) = (module.chooser(stage), Vec::from_iter(images.iter().map(serving::label)));
+    let oldest = images.iter().filter(|_| chooser == Chooser::DeviceLink).min_by_key(|image| (image.kind, image.size));
+    let written_by =
+        match oldest.map(|image| module.of_image(image, image.origin())).transpose()?.and_then(|origin| origin.toolkit)
+        {
+            Some(Toolkit::Cuda(version)) => Some(version),
+            _ => None,
+        };
+    // What nvar cannot match with a GPU may serve any. No driver was tried with Tile IR, so that stays too.
+    let is_unmatched = |image: &StoredImage| {
+        !image.target.is_some_and(models::is_known) || matches!(image.kind, CodeKind::TileIr | CodeKind::Unknown)
+    };
     let mut kept: BTreeSet<_> =
         (0..images.len()).filter(|&at| request.wanted.is_empty() || is_unmatched(&images[at])).collect();
     let (may_serve_any, mut unserved) = (images.iter().any(|image| image.target.is_none()), Vec::new());
+    let mut from_ptx = Vec::new();
     for &wanted in &request.wanted {
-        let chosen = chosen(&images, wanted, chooser);
-        if let (Wanted::Gpu(gpu), true) = (wanted, chosen.is_empty() && !may_serve_any) {
+        let gpu = match wanted {
+            Wanted::Gpu(gpu) => gpu,
+            Wanted::Source(kind, target) => {
+                kept.extend(serving::compiled_for(&labels, kind, target));
+                continue;
+            }
+        };
+        let mut chosen = serving::possibly_taken(&labels, gpu, chooser, written_by);
+        // Beside a cubin for sm_90a, the one for sm_90 itself stays too.
+        chosen.extend(labels.iter().position(|&label| label == (CodeKind::Cubin, Some(gpu))));
+        if chosen.is_empty() && !may_serve_any {
             unserved.push(gpu);
+        }
+        if chosen.iter().any(|&at| images[at].kind == CodeKind::Ptx)
+            && images.iter().any(|image| image.kind == CodeKind::Cubin)
+        {
+            from_ptx.push(gpu);
         }
         kept.extend(chosen);
     }
@@ -128,30 +164,27 @@ fn prune<'b>(module: &Module<'_, 'b>, request: &Request) -> Result<Pruned<'b>, I
         );
     }
     let parts = kept.iter().copied().map(Part::Kept).collect();
-    let rebuilt = is_changed.then(|| rebuild(module.container, &images, parts, None)).transpose();
+    let mut rebuilt = is_changed
+        .then(|| rebuild(module.container, &images, parts, None))
+        .transpose()
+        .map_err(|cause| module.error(cause))?;
+    let is_finished =
+        stage != CodeStage::Relocatable && !(stage == CodeStage::Linked && module.container.form == Form::Fatbin);
+    if let Some(rebuilt) = rebuilt.as_mut().filter(|_| is_finished && (records_all || kept.is_empty())) {
+        let has_kernels = module.container.defines(&images, |symbol| symbol.kind == DeviceSymbolKind::Kernel);
+        if has_kernels.map_err(|cause| module.error(cause))? {
+            rebuilt.record_targets(module.container, &images);
+        }
+    }
     // Only these can be refused or warned of, and it takes decompression to tell.
-    let is_in_doubt = kept.is_empty() || !unserved.is_empty() || module.is_device_link();
+    let is_in_doubt = kept.is_empty() || !unserved.is_empty() || !from_ptx.is_empty() || module.is_device_link();
     Ok(Pruned {
-        rebuilt: rebuilt.map_err(|cause| module.error(cause))?,
+        rebuilt,
+        from_ptx,
         name: module.name(&images),
         labels: images.iter().map(StoredImage::label).collect(),
         kept: kept.len(),
         unserved,
         is_hollow: is_in_doubt && module.is_hollow(&images)?,
     })
-}
-
-fn chosen(images: &[StoredImage], wanted: Wanted, chooser: Chooser) -> Vec<usize> {
-    let gpu = match wanted {
-        Wanted::Source(kind, target) => return Vec::from_iter(serving::compiled_for(images, kind, target)),
-        Wanted::Gpu(gpu) => gpu,
-    };
-    let mut chosen = serving::taken(images, gpu, chooser);
-    // Beside a cubin for sm_90a, the one for sm_90 itself.
-    chosen.extend(images.iter().position(|image| image.kind == CodeKind::Cubin && image.target == Some(gpu)));
-    if chosen.is_empty() {
-        // A library may hand LTO code to nvJitLink.
-        chosen.extend(gpu.cuda().and_then(|target| serving::compiled_for(images, CodeKind::Lto, target)));
-    }
-    chosen
 }

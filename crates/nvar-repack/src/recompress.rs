@@ -47,7 +47,7 @@ fn of_module<'b>(module: &Module<'_, 'b>, wanted: Compression) -> Result<Recompr
         match (form, image.kind) {
             _ if module.container.is_data() => this.in_data += is_other,
             (Form::BundleSections | Form::OffloadBinaries | Form::Bare, _) => this.never_compressed += is_other,
-            (Form::Fatbin, CodeKind::Lto | CodeKind::Unknown) => this.opaque += is_other,
+            (Form::Fatbin, kind) if kind.is_opaque() => this.opaque += is_other,
             (Form::Bundle, _) if wanted == Compression::Lz4Block => {
                 return Err(module.error("HIP's bundles have no LZ4 form; use zstd or none"));
             }

@@ -7,7 +7,9 @@ use std::process::{Command, ExitCode, ExitStatus};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use rustix::io::Errno;
 use rustix::process::{Pid, Resource, Rlimit, Signal, kill_process, setrlimit};
+use signal_hook::consts::SIGCHLD;
 use signal_hook::consts::{SIGALRM, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
 use signal_hook::iterator::Signals;
 use signal_hook::low_level::emulate_default_handler;
@@ -24,15 +26,34 @@ pub(crate) struct Child<'a> {
 impl Child<'_> {
     /// Returns only if it cannot be started.
     pub(crate) fn replace_nvar(&self) -> ExitCode {
-        self.cannot_start(&Command::new(self.program).args(self.arguments).exec())
+        let mut error = self.command().exec();
+        if is_script_without_interpreter(&error) {
+            error = self.by_shell().exec();
+        }
+        self.cannot_start(&error)
     }
 
-    /// With nvar's own streams, so that a terminal stays one.
-    pub(crate) fn run(&self) -> io::Result<ExitStatus> {
+    fn command(&self) -> Command {
+        let mut command = Command::new(self.program);
+        command.args(self.arguments);
+        command
+    }
+
+    fn by_shell(&self) -> Command {
+        let mut shell = Command::new("/bin/sh");
+        shell.args(["-c", r#"exec "$0" "$@""#]).arg(self.program).args(self.arguments);
+        shell
+    }
+
+    /// With nvar's own streams, so that a terminal stays one. Gives `None` if it was not started.
+    pub(crate) fn run(&self) -> Option<io::Result<ExitStatus>> {
         // A handler would end the child's inherited deafness to a signal, as under nohup.
         let ignored = ignored_signals();
-        let mut signals = Signals::new(PASSED_ON.into_iter().filter(|signal| ignored >> (signal - 1) & 1 == 0))?;
-        let mut child = Command::new(self.program).args(self.arguments).spawn()?;
+        let mut signals = Signals::new(PASSED_ON.into_iter().filter(|signal| ignored >> (signal - 1) & 1 == 0)).ok()?;
+        let mut child = match self.command().spawn() {
+            Err(error) if is_script_without_interpreter(&error) => self.by_shell().spawn().ok()?,
+            child => child.ok()?,
+        };
         let (id, has_ended) = (Pid::from_child(&child), Arc::new(AtomicBool::new(false)));
         let is_own = Arc::clone(&has_ended);
         // Without a thread the command still runs.
@@ -46,7 +67,7 @@ impl Child<'_> {
         });
         let status = child.wait();
         has_ended.store(true, Ordering::SeqCst);
-        status
+        Some(status)
     }
 
     /// With a shell's statuses.
@@ -56,11 +77,25 @@ impl Child<'_> {
     }
 }
 
+/// A shell runs a file that has no `#!` line as a script of its own.
+fn is_script_without_interpreter(error: &io::Error) -> bool {
+    Errno::from_io_error(error) == Some(Errno::NOEXEC)
+}
+
+/// The kernel keeps no child's status for a process that has inherited SIGCHLD as ignored, so nvar handles it.
+pub(crate) fn keep_statuses() -> io::Result<()> {
+    signal_hook::flag::register(SIGCHLD, Arc::default()).map(drop)
+}
+
+/// Keeps a crash of nvar's from leaving a core file, which could take the place of the child's.
+pub(crate) fn forgo_core_file() {
+    let _ = setrlimit(Resource::Core, Rlimit { current: Some(0), maximum: Some(0) });
+}
+
 /// Ends as the child did, by its signal if it had one.
 pub(crate) fn end_as(status: ExitStatus) -> ExitCode {
     if let Some(signal) = status.signal() {
-        // nvar's core would take the place of the child's.
-        let _ = setrlimit(Resource::Core, Rlimit { current: Some(0), maximum: Some(0) });
+        forgo_core_file();
         let _ = emulate_default_handler(signal);
     }
     let code = status.code().or(status.signal().map(|signal| 128 + signal));

@@ -2,11 +2,14 @@
 
 use std::ffi::OsString;
 use std::fs::{self, File};
+use std::io::ErrorKind;
 use std::io::{self, Read};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::Command;
 use std::sync::LazyLock;
+use std::sync::{Mutex, PoisonError};
+use std::time::Duration;
 use std::time::SystemTime;
 
 use bstr::BString;
@@ -17,9 +20,13 @@ use nvar_link::{
 use rustix::fs::OFlags;
 
 use crate::mapping::Mapping;
+use crate::time_limit;
 
 /// A process may hold only about 65,000 mappings, and a small file is quicker to read anyway.
 const SMALLEST_MAPPED: usize = 64 << 10;
+
+/// A driver answers in milliseconds, or in seconds from a cold network file system.
+const LONGEST_ANSWER: Duration = Duration::from_secs(10);
 
 pub(crate) struct Disk;
 
@@ -43,17 +50,17 @@ impl Disk {
 
 impl FileSystem for Disk {
     fn read(&self, path: &Path) -> io::Result<Bytes> {
-        // Without these flags, the open of a pipe would wait for ever.
+        // Even to open a pipe and close it again may end the program that writes to it.
+        let metadata = fs::metadata(path)?;
+        if metadata.is_dir() {
+            return Err(io::Error::other("a folder, not a file"));
+        } else if !metadata.is_file() {
+            return Err(io::Error::new(ErrorKind::Unsupported, "not a regular file"));
+        }
+        // If a pipe has taken the file's place meanwhile, these flags keep the open from waiting for ever.
         let flags = (OFlags::NONBLOCK | OFlags::NOCTTY).bits().cast_signed();
         let file = File::options().read(true).custom_flags(flags).open(path)?;
         let metadata = file.metadata()?;
-        if !metadata.is_file() {
-            return Err(io::Error::other(if metadata.is_dir() {
-                "a folder, not a file"
-            } else {
-                "not a regular file"
-            }));
-        }
         match usize::try_from(metadata.len()) {
             Ok(size @ ..SMALLEST_MAPPED) => {
                 let mut contents = Vec::with_capacity(size);
@@ -98,6 +105,11 @@ impl System for Disk {
     }
 
     fn ask_in(&self, folder: &Path, driver: &Path, question: &[BString], variables: &Variables) -> Option<BString> {
+        static HANGING: Mutex<Vec<PathBuf>> = Mutex::new(Vec::new());
+        let hanging = || HANGING.lock().unwrap_or_else(PoisonError::into_inner);
+        if hanging().iter().any(|known| known == driver) {
+            return None;
+        }
         let mut command = Command::new(driver);
         command.current_dir(folder);
         for (name, value) in variables {
@@ -114,7 +126,11 @@ impl System for Disk {
         command.args(
             question.iter().map(|word| sample.as_deref().filter(|_| word == SAMPLE_OBJECT).unwrap_or(as_path(word))),
         );
-        let output = command.env("LC_ALL", "C").stdin(Stdio::null()).output().ok()?;
+        let output = time_limit::run(command.env("LC_ALL", "C"), LONGEST_ANSWER);
+        if output.as_ref().is_err_and(|error| error.kind() == ErrorKind::TimedOut) {
+            hanging().push(driver.to_owned());
+        }
+        let output = output.ok()?;
         Some([output.stdout, output.stderr].concat().into())
     }
 }

@@ -15,6 +15,7 @@ mod reporting;
 mod response_files;
 mod stdout;
 mod terminal;
+mod time_limit;
 
 use std::ffi::OsString;
 use std::path::Path;

@@ -11,6 +11,7 @@ use nvar_diagnose::Checker;
 use nvar_formats::GpuTarget;
 use nvar_formats::cuda::{CudaVersion, Target};
 use nvar_formats::hip::TargetId;
+use nvar_link::models;
 use nvar_link::{AtPlace, Hardware, Place, Plugin, Site};
 
 use crate::disk::Disk;
@@ -68,13 +69,7 @@ pub(crate) struct Launching {
 
 impl Launching {
     pub(crate) fn hardware(&self) -> Hardware {
-        let gpus = self.gpus.iter().filter_map(|gpu| gpu.cuda()).collect();
-        Hardware {
-            gpus,
-            amd_gpus: self.gpus.iter().filter_map(|gpu| gpu.hip()).collect(),
-            driver: self.driver,
-            wants_coverage: true,
-        }
+        Hardware { driver: self.driver, wants_coverage: true, ..Hardware::with_gpus(&self.gpus) }
     }
 }
 
@@ -89,7 +84,10 @@ pub(crate) fn one_of<T: Copy + Send + Sync>(
 
 /// A suffix belongs to code: the GPU for `sm_90a` is `sm_90`.
 pub(crate) fn gpu(name: &str) -> Result<GpuTarget, &'static str> {
-    let nvidia = Target::parse(name).filter(|target| (30..1000).contains(&target.number));
+    let nvidia = Target::parse(name);
+    if nvidia.is_some_and(|gpu| !models::is_known(gpu.into()) && !models::may_be_future(gpu)) {
+        return Err("there is no such GPU; compute capability 8.6 is written sm_86");
+    }
     let amd = TargetId::parse(name.as_bytes()).map(GpuTarget::from);
     nvidia.map(|target| Target::plain(target.number).into()).or(amd).ok_or("not a GPU such as sm_90 or gfx90a")
 }

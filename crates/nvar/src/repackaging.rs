@@ -4,9 +4,11 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use nvar_inspect::Contents;
+use nvar_link::FileSystem;
 use nvar_repack::{Rewritten, rewrite};
 use serde::Serialize;
 
+use crate::disk::Disk;
 use crate::output::StagedFile;
 use crate::render::{Format, bytes};
 use crate::stdout;
@@ -49,14 +51,25 @@ impl Repackaging {
         let Outcome { figures, summary, mut warnings } = outcome;
         warnings.extend(caveats(contents));
         let file = rewrite(contents, modules)?;
-        StagedFile::like(&self.output, &file, &contents.binary.path)?.commit()?;
+        // A new file would break hard links, and would be copied into a new layer of a container image.
+        let is_in_place =
+            Disk.identity(&self.output).is_ok_and(|output| Disk.identity(&contents.binary.path).ok() == Some(output));
+        let is_unchanged = file.equals(&contents.binary.bytes);
+        if !(is_in_place && is_unchanged) {
+            StagedFile::like(&self.output, &file, &contents.binary.path)?.commit()?;
+        }
         let (output, old_size, size) = (self.output.display().to_string(), contents.binary.size(), file.size());
         if let Format::Json = self.format {
             return stdout::json(&Report { output, old_size, size, figures, warnings });
         }
         warnings.iter().for_each(terminal::warning);
         // Standard output may be the output.
-        terminal::note(format_args!("{output}: {summary}; {} → {}", bytes(old_size), bytes(size)));
+        let remark = match size == old_size {
+            true if is_unchanged => ", unchanged",
+            true if contents.is_linked() => ", with zeros in the space that was freed",
+            _ => "",
+        };
+        terminal::note(format_args!("{output}: {summary}; {} → {}{remark}", bytes(old_size), bytes(size)));
         Ok(())
     }
 }

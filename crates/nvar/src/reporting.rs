@@ -40,7 +40,7 @@ pub(crate) struct Allowing {
 
 impl Allowing {
     pub(crate) fn apply(&self, report: &mut Report) {
-        report.accepted += report.findings.extract_if(.., |finding| self.codes.contains(&finding.code)).count();
+        report.accept(|finding| self.codes.contains(&finding.code));
     }
 }
 

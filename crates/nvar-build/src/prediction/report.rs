@@ -2,7 +2,9 @@
 
 use indexmap::IndexSet;
 use nvar_diagnose::{Checker, Code, Finding, Origin, Report, file_name, list};
+use nvar_diagnose::{Count, Facts};
 use nvar_link::Stage;
+use nvar_link::as_path;
 
 use super::waves::{Fate, Prediction, undecided};
 use crate::cmake::Project;
@@ -45,36 +47,46 @@ impl Prediction<'_> {
         findings.extend((!launchers.is_empty()).then(|| {
             let cause = format!("the links run behind {}, which may change them", list(&launchers));
             Finding::new(Code::UnmodelledCommand, Stage::HostLink, cause, Vec::new())
+                .about(Facts::new("launcher").names(launchers.iter().map(|launcher| file_name(as_path(launcher)))))
                 .note("they were checked as they are written, and any error is given as a warning")
         }));
-        let tells_why = findings.iter().any(|finding| finding.is_error() || finding.code.is_blind_spot());
+        let tells_why = findings.iter().any(|finding| finding.is_error() || finding.hides_verdict);
         findings.extend(self.unreached().filter(|_| !tells_why));
+        findings.extend(tree.has_other_configurations.then(|| {
+            let cause = "of this Ninja Multi-Config tree, only the default configuration was checked".to_owned();
+            undecided(cause, Facts::new("other-configurations"))
+        }));
         let count =
             |is_kind: fn(&Action) -> bool| self.order.iter().filter(|&&step| is_kind(&tree.steps[step].action)).count();
-        let mut report = Report::new(findings);
-        report.counts = vec![
-            ("device link", count(|action| matches!(action, Action::DeviceLink(_)))),
-            ("host link", count(|action| matches!(action, Action::HostLink(_)))),
-            ("archive", count(|action| matches!(action, Action::Archive(_) | Action::DeviceArchive(_)))),
-            ("load", loads.count()),
-            ("unchecked step", tree.steps.len() - self.order.len()),
+        let checked = vec![
+            (Count::DeviceLinks, count(|action| matches!(action, Action::DeviceLink(_)))),
+            (Count::HostLinks, count(|action| matches!(action, Action::HostLink(_)))),
+            (Count::Archives, count(|action| matches!(action, Action::Archive(_) | Action::DeviceArchive(_)))),
+            (Count::Loads, loads.count()),
         ];
+        let unchecked = tree.steps.len() - count(|action| !matches!(action, Action::Unknown(_)));
+        let mut report = Report::new(findings, checked.clone()).with_gpus(self.checker.hardware.all_gpus().len());
+        report.counts = [checked, vec![(Count::UncheckedSteps, unchecked)]].concat();
+        report.files = vec![tree.main_file(), tree.top.clone()];
         report
     }
 
     fn waiting(&self) -> Option<Finding> {
         let missing =
             self.fates.iter().filter_map(|fate| if let Fate::Waiting(path) = fate { Some(path) } else { None });
+        let facts = missing.clone().fold(Facts::new("waiting"), Facts::file);
         let missing = Vec::from_iter(missing.map(|path| path.strip_prefix(&self.tree.top).unwrap_or(path).display()));
         let cause = format!("some links were not checked, for want of {}", list(&missing));
-        (!missing.is_empty()).then(|| undecided(cause).fix("compile the objects, and build what custom commands make"))
+        (!missing.is_empty())
+            .then(|| undecided(cause, facts).fix("compile the objects, and build what custom commands make"))
     }
 
     fn unreached(&self) -> Option<Finding> {
         let unreached = self.tree.steps.iter().zip(&self.fates).filter(|(_, fate)| matches!(fate, Fate::Unreached));
+        let facts = unreached.clone().fold(Facts::new("unreached"), |facts, (step, _)| facts.file(&step.output));
         let names = list(unreached.map(|(step, _)| file_name(&step.output)));
         let cause = format!("the links of {names} wait for each other, or for an output that nvar cannot foresee");
-        (!names.is_empty()).then(|| undecided(cause))
+        (!names.is_empty()).then(|| undecided(cause, facts))
     }
 }
 

@@ -4,7 +4,9 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use bstr::{BString, ByteSlice};
-use nvar_diagnose::{Checker, Code, Finding, Report, diagnose_other_program, file_name};
+use nvar_diagnose::Facts;
+use nvar_diagnose::{Checker, Code, Finding, diagnose_other_program, file_name};
+use nvar_link::Tool;
 use nvar_link::{
     AtPlace, Bytes, Command, FileSystem, HostObject, InputError, Place, Stage, archive_stand_in, device_archive,
     map_in_order,
@@ -79,20 +81,35 @@ impl Prediction<'_> {
             return (Fate::Waiting(missing.clone()), None);
         }
         let of_archive = |result: Result<Bytes, InputError>| match result {
-            Ok(bytes) => (Report::default(), Some(bytes)),
+            Ok(bytes) => (Vec::new(), Some(bytes)),
             Err(error) => {
-                (Report::new([undecided(format!("nvar cannot tell what the archive makes of {error}"))]), None)
+                let cause = format!("nvar cannot tell what the archive makes of {error}");
+                (vec![undecided(cause, Facts::new("archive-member").place(&error.place))], None)
             }
         };
-        let (report, output) = match &step.action {
+        let (mut findings, output) = match &step.action {
             Action::Archive(members) => of_archive(archive_stand_in(system, &step.output, members)),
             Action::DeviceArchive(inputs) => of_archive(extracted(system, &step.output, inputs)),
-            Action::Unknown(program) => (diagnose_other_program(program.clone()), None),
+            Action::Unknown(program) if Tool::named_by(program).is_some() => {
+                let cause = format!(
+                    "nvar cannot tell the words or the output of this link by {program}, which a shell works out"
+                );
+                let finding = Finding::new(Code::UnmodelledCommand, Stage::HostLink, cause, Vec::new());
+                (vec![finding.about(Facts::new("shell-command").file(&step.output))], None)
+            }
+            Action::Unknown(program) => (diagnose_other_program(program.clone()).findings, None),
             Action::DeviceLink(words) | Action::HostLink(words) => match Command::read(words, system) {
-                Ok(command) => Checker { system, folders, ..self.checker }.step(&command),
-                Err(program) => (diagnose_other_program(program), None),
+                Ok(command) => {
+                    let (report, output) = Checker { system, folders, ..self.checker }.step(&command);
+                    (report.findings, output)
+                }
+                Err(program) => (diagnose_other_program(program).findings, None),
             },
         };
+        if step.has_further_link && !matches!(step.action, Action::Unknown(_)) {
+            let cause = "the rule runs more links than the one that was checked".to_owned();
+            findings.push(undecided(cause, Facts::new("further-link").file(&step.output)));
+        }
         // A library that is not found may be one that the build makes in a way of its own.
         let lacks_file = |finding: &Finding| {
             matches!(finding.code, Code::MissingLibrary | Code::UnusableInput | Code::UndefinedDeviceSymbol)
@@ -100,9 +117,9 @@ impl Prediction<'_> {
         let unbuilt = || {
             self.tree.other_libraries.iter().find(|path| system.identity(path).is_err() && self.may_serve(path, step))
         };
-        match report.findings.iter().any(lacks_file).then(unbuilt).flatten() {
+        match findings.iter().any(lacks_file).then(unbuilt).flatten() {
             Some(path) => (Fate::Waiting(path.clone()), None),
-            None => (Fate::Checked { findings: report.findings, has_output: false }, output),
+            None => (Fate::Checked { findings, has_output: false }, output),
         }
     }
 
@@ -116,8 +133,8 @@ impl Prediction<'_> {
     }
 }
 
-pub(super) fn undecided(cause: String) -> Finding {
-    Finding::new(Code::UndecidedLink, Stage::HostLink, cause, Vec::new())
+pub(super) fn undecided(cause: String, facts: Facts) -> Finding {
+    Finding::new(Code::UndecidedLink, Stage::HostLink, cause, Vec::new()).about(facts)
 }
 
 fn extracted(files: &dyn FileSystem, archive: &Path, inputs: &[PathBuf]) -> Result<Bytes, InputError> {

@@ -50,7 +50,8 @@ fn parse(text: &[u8], top: &Path, allowance: &Allowance) -> Result<IndexMap<Path
         } else if let Some((output, input)) =
             line.split_once_str(": ").or(line.strip_suffix(b":").map(|all| (all, &[][..])))
         {
-            let entry = rules.entry(path(output)?);
+            // CMake writes `p : x`, so that Windows takes no target of one letter for a drive.
+            let entry = rules.entry(path(if let [_, b' '] = output { &output[..1] } else { output })?);
             current = Some(entry.index());
             entry.or_default().inputs.extend((!input.is_empty()).then(|| path(input)).transpose()?);
         } else if let Some((name, value)) = line.split_once_str(" = ") {
@@ -91,7 +92,7 @@ fn kept_commands(line: &[u8], folder: &Path, allowance: &Allowance) -> Result<Ve
 /// Puts the lines of `link.txt` and `dlink.txt` in place of the command that runs them.
 fn with_link_scripts(mut rule: Rule, files: &dyn FileSystem, allowance: &Allowance) -> Result<Rule, InputError> {
     for command in std::mem::take(&mut rule.commands) {
-        let ShellCommand { folder, words } = &command;
+        let ShellCommand { folder, words, .. } = &command;
         match &words[..] {
             [_, _, mode, script, ..] if mode == "cmake_link_script" => {
                 let script = Place::file(folder.join(as_path(script)));

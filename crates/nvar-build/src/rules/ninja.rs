@@ -98,11 +98,7 @@ impl Reader<'_> {
         let tokens = tokens(statement);
         let colon = tokens.iter().position(|&token| token == b":").ok_or("the build statement has no colon")?;
         let (name, inputs) = tokens[colon + 1..].split_first().ok_or("the build statement names no rule")?;
-        if *name == b"phony" {
-            return Ok(());
-        }
-        let rule =
-            self.scopes.iter().rev().find_map(|scope| scope.rules.get(*name)).ok_or("its rule is not defined")?;
+
         let own = block.into_iter().map(|(name, value)| Ok((name, self.evaluate(&value, &Bindings::new())?)));
         let mut own = own.collect::<Result<Bindings, &str>>()?;
         let paths = |tokens: &[&[u8]], ends: &[&[u8]]| {
@@ -112,6 +108,11 @@ impl Reader<'_> {
         let as_paths = |names: Vec<BString>| names.iter().map(|name| checked_path(name)).collect::<Result<Vec<_>, _>>();
         let (outputs, all_inputs) =
             (as_paths(paths(&tokens[..colon], &[])?)?, as_paths(paths(inputs, &[b"||", b"|@"])?)?);
+        if *name == b"phony" {
+            return (self.sink)(Rule { outputs, inputs: all_inputs, is_alias: true, ..Rule::default() });
+        }
+        let rule =
+            self.scopes.iter().rev().find_map(|scope| scope.rules.get(*name)).ok_or("its rule is not defined")?;
         let (explicit, written) = (paths(inputs, &[b"|", b"||", b"|@"])?, paths(&tokens[..colon], &[b"|"])?);
         let value =
             |name: &str, own: &Bindings| self.of_build(name.as_bytes(), own, rule, &mut MAX_LOOKUPS_IN_RULE.clone(), 0);
@@ -129,7 +130,8 @@ impl Reader<'_> {
             inputs: all_inputs,
             commands: checked_commands(&value("command", &own)?, self.top)?,
             target_folder: target_folder.map(checked_path).transpose()?,
-            is_declared_link: name.contains_str("_LINKER__"),
+            is_alias: false,
+            is_declared_link: name.contains_str("_LINKER"),
             response_file: response_file
                 .map(|name| checked_path(&name))
                 .transpose()?
@@ -212,8 +214,8 @@ fn evaluate(mut text: &[u8], allowance: &Allowance, lookup: &mut Lookup) -> Resu
     while let Some((before, after)) = text.split_once_str("$") {
         value.extend_from_slice(before);
         let (name, rest) = match after {
-            [escaped @ (b'$' | b' ' | b':'), rest @ ..] => {
-                value.push(*escaped);
+            [escaped @ (b'$' | b' ' | b':' | b'^'), rest @ ..] => {
+                value.push(if *escaped == b'^' { b'\n' } else { *escaped });
                 text = rest;
                 continue;
             }

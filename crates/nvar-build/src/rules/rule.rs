@@ -20,7 +20,9 @@ pub(crate) struct Rule {
     pub(crate) commands: Vec<ShellCommand>,
     /// CMake's `CMakeFiles/<target>.dir`.
     pub(crate) target_folder: Option<PathBuf>,
-    /// CMake says that it links or archives, whatever its program is called.
+    /// It is Ninja's `phony`, whose outputs are other names for its inputs.
+    pub(crate) is_alias: bool,
+    /// CMake or Meson says that it links or archives, whatever its program is called.
     pub(crate) is_declared_link: bool,
     /// The file that the build tool writes for the command to read.
     pub(crate) response_file: Option<(PathBuf, BString)>,

@@ -12,20 +12,29 @@ const MOST_COMMANDS: usize = 10_000;
 pub struct ShellCommand {
     pub folder: PathBuf,
     pub words: Vec<BString>,
+    /// Otherwise only a running shell can tell its words, or its directory.
+    pub is_literal: bool,
 }
 
-/// Leaves out each command whose words only a running shell can tell, and after such a `cd` all the rest.
 pub fn commands_in(line: &[u8], folder: &Path) -> Vec<ShellCommand> {
-    let (mut folder, mut commands) = (folder.to_owned(), Vec::new());
+    let (mut folder, mut is_folder_known, mut commands) = (folder.to_owned(), true, Vec::new());
     for (text, is_literal) in split(line) {
-        let words = shlex::bytes::split(text).unwrap_or_default();
+        let words = shlex::bytes::split(text);
+        let is_literal = is_literal && is_folder_known && words.is_some();
+        let words = words.unwrap_or_else(|| {
+            text.split(u8::is_ascii_whitespace).filter(|word| !word.is_empty()).map(Vec::from).collect()
+        });
         match &words[..] {
-            _ if as_word(&folder).len() > LONGEST_PATH => break,
-            [cd, to] if cd == b"cd" && is_literal => folder.push(as_path(to)),
-            [cd, ..] if cd == b"cd" => break,
-            [_, ..] if is_literal => commands
-                .push(ShellCommand { folder: folder.clone(), words: words.into_iter().map(Into::into).collect() }),
-            _ => {}
+            [] => {}
+            [cd, to] if cd == b"cd" && is_literal && as_word(&folder).len() + to.len() < LONGEST_PATH => {
+                folder.push(as_path(to))
+            }
+            [cd, ..] if cd == b"cd" => is_folder_known = false,
+            _ => commands.push(ShellCommand {
+                folder: folder.clone(),
+                words: words.into_iter().map(Into::into).collect(),
+                is_literal,
+            }),
         }
     }
     commands
@@ -82,7 +91,8 @@ mod tests {
             let shown = |each: &ShellCommand| {
                 format!("{}: {}", each.folder.display(), BString::from(bstr::join(",", &each.words)))
             };
-            let commands = commands_in(line.as_bytes(), Path::new("top"));
+            let mut commands = commands_in(line.as_bytes(), Path::new("top"));
+            commands.retain(|command| command.is_literal);
             assert_eq!(Vec::from_iter(commands.iter().map(shown)).join(" | "), expected);
         }
     }

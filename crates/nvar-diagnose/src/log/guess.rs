@@ -5,6 +5,7 @@ use nvar_formats::cuda::{ModuleSymbol, Target};
 use nvar_link::{Reference, Stage};
 
 use super::logged::LoggedError;
+use crate::Facts;
 use crate::wording::{host_library_flag, shell_word};
 use crate::{Code, Finding, Subject, demangle, file_name, list, module_name};
 
@@ -127,7 +128,12 @@ fn describe(cause: &Cause, errors: &[&LoggedError]) -> Finding {
             (*code, headline, fix)
         }
     };
-    let finding = Finding::new(code, errors[0].stage, headline, subjects(errors));
+    let facts = match Vec::from_iter(errors.iter().filter_map(|error| error.place.as_ref())) {
+        _ if code == Code::LoggedError => Facts::new("message").name(&errors[0].message),
+        places if places.is_empty() => Facts::new("logged").names(errors.iter().map(|error| &error.message)),
+        places => Facts::new("logged").places(places),
+    };
+    let finding = Finding::new(code, errors[0].stage, headline, subjects(errors)).about(facts);
     let quotes = errors[0].symbol.is_none() && errors[0].library.is_none() && code != Code::LoggedError;
     finding
         .notes(quotes.then(|| format!("the log says: {}", errors[0].text)))

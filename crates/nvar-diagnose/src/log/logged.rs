@@ -15,6 +15,13 @@ pub struct Log {
     pub errors: Vec<LoggedError>,
     /// How many more there were than are kept.
     pub errors_beyond: usize,
+    /// The line of the first of those, and a digest of them all that does not depend on their order.
+    pub(super) first_error_beyond: Option<(u64, u64)>,
+    /// The line and the output of the first step that a build tool gave up on, unless a compiler had told why.
+    pub(super) first_failed_output: Option<(u64, String)>,
+    /// How many lines are not blank, and how many of those have bytes that no text has.
+    pub lines: usize,
+    pub(super) binary_lines: usize,
     /// The first of the lines that only echo those, and how many there are.
     pub follow_ons: Vec<(u64, String)>,
     pub follow_on_count: usize,
@@ -37,6 +44,8 @@ pub struct LoggedError {
     pub targets: Vec<BString>,
     pub line: u64,
     pub text: String,
+    /// The tool's own message, without what the log put before it and without the directories in its paths.
+    pub(super) message: String,
     /// The last that the build tool said it had entered.
     pub folder: Option<PathBuf>,
 }

@@ -18,6 +18,8 @@ use Meaning::{
 #[derive(Clone, Copy)]
 pub(super) enum Meaning {
     Harmless,
+    /// A compiler's error, which accounts for a failed step that is no link.
+    CompilerError,
     Error(Code, Stage),
     /// Of lld or mold, whose files come in the lines after it. HIP's device link is by lld too.
     OpenError(Code),
@@ -39,18 +41,21 @@ pub(super) enum Meaning {
 }
 
 /// A line that has none of these matches no message.
-const HINTS: &str = r"[^W]error[ :\[]|^error|Error[ :]|nvar: |fatal|FAILED|failed|[Uu]ndefined|ultiple def|multiply|cannot|not found|>>> |[oj)]: [Ii]n function|ing directory|relocation|ld(\.\w+)?:|\*\*\*|stopped";
+const HINTS: &str = r"[^W]error[ :\[]|^error|Error[ :]|nvar: |fatal|FAILED|failed|[Uu]ndefined|ultiple def|multiply|cannot|not found|>>> |[oj)]: [Ii]n function|ing directory|relocation|ld(\.\w+)?:|\*\*\*|stopped|collect2|LNK\d";
 
 /// The first that matches counts. Groups: `s` a symbol, `l` a library, `t` a GPU target, `u` a function, `p` a program, `c` a code,
 /// `f` and `g` files, and `b` text that may name an object. All quotes have become `'`.
 const MESSAGES: &[(&str, Meaning)] = &[
-    (r"(^|\s)\d+ \| |ninja: build stopped: interrupted", Harmless),
+    // A compiler quotes source lines behind a number and a bar. So may a log start every line, but then a link's last
+    // line still shows. GCC translates that line, apart from its start.
+    (r"\| collect2 ?: ", LinkerFailed),
+    (r"(^\s*|[^|\s]\s+|\|\s\s+)\d+ \| |ninja: build stopped: interrupted", Harmless),
     (r"warning: (?<l>\S+), needed by (?<f>.+), not found", Unfound),
     (r"warning: undefined |nvlink warning|ld(\.\w+)?(-\d+)?: (.*: )?(warning|NOTE|skipping)", Harmless),
     (r"Entering directory '(?<f>.*)'", Entering),
     (r"Leaving directory '", Leaving),
     (r"error\[(?<c>[a-z]+(-[a-z]+)+)\]: ", Finding),
-    (r"nvar: note: the command was not run", LinkerFailed),
+    (r"nvar: .*\[not-run\]", LinkerFailed),
     // nvlink
     (
         r"Undefined reference to '(?<s>[^']+)' in '(?<f>[^']+)'( \(target: (?<t>\w+)\))?",
@@ -167,6 +172,7 @@ const MESSAGES: &[(&str, Meaning)] = &[
     (r"version script assignment of|undefined version|version node not found", Error(Code::VersionScript, HostLink)),
     (r"Error: symbol 'fatbinData' is already defined", Error(Code::HostLto, HostLink)),
     (r"error: (ld returned \d+ exit status|[\w.-]*(link|linker|lld) command failed)", LinkerFailed),
+    (r"linking with '\S+' failed|error LNK\d{4}|symbol\(s\) not found for architecture", LinkerFailed),
     (
         r"final link failed: (bad value|[Nn]onrepresentable)|DSO missing from command line|failed to set dynamic section|too many errors emitted, stopping now \(use --?error-limit|lto-wrapper( failed|: fatal)|linker-wrapper: error: '.*' failed|ninja: build stopped",
         Echo,
@@ -175,13 +181,18 @@ const MESSAGES: &[(&str, Meaning)] = &[
         r"(^|[\s/-])(ld\.(gold|lld|mold)|lld|mold|ld|clang-linker-wrapper)(-\d+)?: (fatal error|fatal|error|internal error)|ld terminated with signal",
         Error(Code::LoggedError, HostLink),
     ),
+    (r"collect2 ?: [^']*(\bld\b[^']*\d|\d[^']*\bld\b)", LinkerFailed),
     (r"(^|[\s/-])ld(\.bfd|\.gold)?:", Remark),
-    (r"make(\[\d+\])?: (\*\*\* )?\[([^\]]*: )?(?<f>[^\]]+)\] Error|FAILED: (\[code=\d+\] )?(?<g>\S+)", StepFailed),
+    (r"make(\[\d+\])?: (\*\*\* )?\[([^\]]*: )?(?<f>[^\]]+)\] \S+ -?\d|FAILED: (\[code=\d+\] )?(?<g>\S+)", StepFailed),
     (r"make(\[\d+\])?: \*\*\* ", Echo),
     // From dlerror(), from ldd -r, and with no more than that
     (r"(?<f>[^:']+\.so[.\d]*): undefined symbol: (?<s>[\w.$]+)", Error(Code::UndefinedHostSymbol, Load)),
     (r"undefined symbol: (?<s>[\w.$]+)(, version \S+)?(\s+\((?<f>.+)\)|\W*$)", Error(Code::UndefinedHostSymbol, Load)),
+    (r"[:(]\d+\)?: (fatal )?error[ :]", Meaning::CompilerError),
 ];
+
+/// `nvar run --pre` ends its last line with this mark, by which `MESSAGES` knows that line whatever its words are.
+pub const NOT_RUN_MARK: &str = "[not-run]";
 
 pub(super) struct Messages {
     hints: Regex,

@@ -9,8 +9,10 @@ mod logged;
 mod messages;
 mod places;
 mod reader;
+mod unexplained;
 
 pub use self::commands::LoggedCommand;
 pub use self::guess::guess;
 pub use self::index::Index;
 pub use self::logged::{Log, LoggedError};
+pub use self::messages::NOT_RUN_MARK;

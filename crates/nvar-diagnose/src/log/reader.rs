@@ -10,6 +10,7 @@ use indexmap::IndexMap;
 use nvar_link::{FileSystem, Place, Stage, Symbol, as_path};
 use regex::bytes::Captures;
 
+use super::NOT_RUN_MARK;
 use super::commands::Commands;
 use super::follow_ons::{REACH, is_follow_on};
 use super::lines;
@@ -40,6 +41,7 @@ struct Reader<'a> {
     function: Option<(u64, Place, Symbol)>,
     remark: Option<LoggedError>,
     has_told_why: bool,
+    has_compiler_error: bool,
     /// By the name of the library that needs them.
     unfound: HashMap<String, BString>,
     pub(super) failed_outputs: HashSet<String>,
@@ -64,6 +66,7 @@ impl Log {
             function,
             remark,
             has_told_why: false,
+            has_compiler_error: false,
             unfound,
             failed_outputs,
             folders,
@@ -80,6 +83,8 @@ impl Log {
 
 impl Reader<'_> {
     fn read(&mut self, line: &[u8]) {
+        self.log.lines += usize::from(!line.is_empty());
+        self.log.binary_lines += usize::from(line.iter().fold(false, |found, &byte| found | (byte < 7)));
         self.commands.read(line, self.folders.last().map(PathBuf::as_path));
         if !self.messages.may_match(line) {
             return;
@@ -94,6 +99,7 @@ impl Reader<'_> {
         let part = |name| parts.name(name).map(|found| found.as_bytes());
         match meaning {
             Meaning::Harmless => {}
+            Meaning::CompilerError => self.has_compiler_error = true,
             Meaning::Error(code, stage) => self.add(self.error(code, stage, parts, line)),
             Meaning::OpenError(code) => {
                 self.close();
@@ -118,7 +124,11 @@ impl Reader<'_> {
             Meaning::LinkerFailed => self.end_link(parts, line),
             Meaning::StepFailed | Meaning::Echo => {
                 let output = part("f").or(part("g")).filter(|_| self.failed_outputs.len() < MOST_KEPT);
-                self.failed_outputs.extend(output.map(|output| file_name(as_path(output))));
+                let output = output.map(|output| file_name(as_path(output)));
+                if self.failed_outputs.is_empty() && !self.has_compiler_error {
+                    self.log.first_failed_output = output.clone().map(|output| (self.line, output));
+                }
+                self.failed_outputs.extend(output);
 
                 // Ninja's comes before the errors.
                 if part("g").is_none() && (!self.errors.is_empty() || self.open.is_some()) {
@@ -137,9 +147,7 @@ impl Reader<'_> {
     fn note_finding(&mut self, parts: &Captures, line: &[u8]) {
         let code =
             Code::ALL.iter().find(|code| parts.name("c").map(|name| name.as_bytes()) == Some(code.name().as_bytes()));
-        let is_of_device = ["device link needs", "device-symbol", "nvlink"].iter().any(|mark| line.contains_str(mark));
-        let stage = if is_of_device { Stage::DeviceLink } else { Stage::HostLink };
-        self.remark = code.map(|&code| self.error(code, stage, parts, line)).or(self.remark.take());
+        self.remark = code.map(|&code| self.error(code, code.link_stage(), parts, line)).or(self.remark.take());
     }
 
     /// If nothing has told why it failed, the latest remark is taken to.
@@ -154,7 +162,7 @@ impl Reader<'_> {
         match self
             .remark
             .take()
-            .filter(|remark| (!self.has_told_why || line.contains_str("nvar: ")) && self.is_recent(remark.line))
+            .filter(|remark| (!self.has_told_why || line.contains_str(NOT_RUN_MARK)) && self.is_recent(remark.line))
             .or(own)
         {
             Some(cause) => self.add(cause),
@@ -192,6 +200,7 @@ impl Reader<'_> {
             targets: Vec::from_iter(part("t").map(Into::into)),
             line: self.line,
             text: quote(line),
+            message: without_directories(&line[parts.get(0).map_or(0, |whole| whole.start())..]),
             folder: self.folders.last().cloned(),
         }
     }
@@ -256,7 +265,11 @@ impl Reader<'_> {
                 }
                 self.errors.insert(key, error);
             }
-            None => self.log.errors_beyond += 1,
+            None => {
+                self.log.errors_beyond += 1;
+                let (_, digest) = self.log.first_error_beyond.get_or_insert((error.line, 0));
+                *digest = digest.wrapping_add(fnv_hash(error.message.as_bytes()));
+            }
         }
     }
 
@@ -286,6 +299,16 @@ fn of_device(error: LoggedError) -> LoggedError {
     let is_duplicate = matches!(error.code, Code::DuplicateHostSymbol | Code::DuplicateDeviceSymbol);
     let code = if is_duplicate { Code::DuplicateDeviceSymbol } else { Code::UndefinedDeviceSymbol };
     LoggedError { code, stage: Stage::DeviceLink, ..error }
+}
+
+fn without_directories(message: &[u8]) -> String {
+    let message = quote(message);
+    Vec::from_iter(message.split_whitespace().filter_map(|word| word.rsplit('/').next())).join(" ")
+}
+
+/// Baselines store this hash, so it must not change with Rust's own.
+fn fnv_hash(bytes: &[u8]) -> u64 {
+    bytes.iter().fold(0xcbf2_9ce4_8422_2325, |hash, &byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3))
 }
 
 fn quote(line: &[u8]) -> String {

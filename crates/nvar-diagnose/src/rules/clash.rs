@@ -23,7 +23,7 @@ pub(super) fn explain(link: &DeviceLink) -> Vec<Finding> {
                     );
                 }
             },
-            Fault::ModuleTwice { id, places, symbols } => findings.push(module_twice(id, places, symbols)),
+            Fault::ModuleTwice { id, places, symbols } => findings.push(module_twice(id, places, symbols).about(fault)),
             _ => {}
         }
     }

@@ -6,13 +6,13 @@ use nvar_link::{DeviceLink, Doubt};
 
 use super::blind_spots;
 use crate::wording::{compiles_first, device_linker, named, unknown_option};
-use crate::{Code, Finding, Subject, list};
+use crate::{Code, Finding, Subject};
 
 pub(super) fn explain(doubts: &IndexSet<Doubt>, link: Option<&DeviceLink>) -> Vec<Finding> {
     let opaque: Vec<_> =
         doubts.iter().filter_map(|doubt| if let Doubt::Opaque(place) = doubt { Some(place) } else { None }).collect();
-    let opaque = (!opaque.is_empty()).then(|| blind_spots::opaque(list(opaque)));
-    opaque.into_iter().chain(doubts.iter().filter_map(|doubt| describe(doubt, link))).collect()
+    let opaque = (!opaque.is_empty()).then(|| blind_spots::opaque(&opaque));
+    opaque.into_iter().chain(doubts.iter().filter_map(|doubt| Some(describe(doubt, link)?.about(doubt)))).collect()
 }
 
 fn describe(doubt: &Doubt, link: Option<&DeviceLink>) -> Option<Finding> {
@@ -61,9 +61,9 @@ fn describe(doubt: &Doubt, link: Option<&DeviceLink>) -> Option<Finding> {
             "whether the shared memory of kernel {} fits depends on how nvlink lays it out",
             named(kernel)
         )),
-        Doubt::NoPlan(driver) => {
-            unmodelled(format!("{driver} is not installed, or with -### does not plan a link that nvar knows"))
-        }
+        Doubt::NoPlan(driver) => unmodelled(format!(
+            "{driver} is not installed, does not answer, or with -### does not plan a link that nvar knows"
+        )),
         Doubt::OffloadedCuda(place) => {
             unmodelled(format!("{place} is CUDA code, whose link by clang nvar does not simulate"))
                 .fix("check its device symbols with `nvar why-undefined`")
@@ -73,7 +73,7 @@ fn describe(doubt: &Doubt, link: Option<&DeviceLink>) -> Option<Finding> {
             unmodelled(format!("the command links for {label}, whose code nvar does not read"))
         }
         Doubt::Folding => {
-            let subjects = link?.unsettled.iter().map(Subject::of_device).collect();
+            let subjects = link.into_iter().flat_map(|link| &link.unsettled).map(Subject::of_device).collect();
             Finding {
                 subjects,
                 ..undecided(

@@ -1,47 +1,39 @@
 //! The causes that only a HIP driver's link has.
 
 use nvar_formats::GpuTarget;
-use nvar_link::{DeviceLink, Fault, Lost, Place, Unreached};
+use nvar_formats::hip::TargetId;
+use nvar_link::{DeviceLink, Lost, Place, Unreached};
 
 use crate::wording::{library_name, link_flags};
 use crate::{Code, Finding, list, target_flags};
 
-pub(super) fn fault(fault: &Fault, targets: &[GpuTarget], link: &DeviceLink) -> Option<Finding> {
-    let finding = |code, cause| Finding::for_targets(code, cause, targets);
-    Some(match fault {
-        Fault::NoBitcode => {
-            let others = link
-                .lost
-                .keys()
-                .flat_map(|lost| if let Lost::NoImage { own_targets, .. } = lost { &own_targets[..] } else { &[] });
-            let finding =
-                finding(Code::TargetMismatch, format!("no object has relocatable code for {}", list(targets)))
-                    .note(format!("the lld of {} then says \"target emulation unknown\"", link.toolchain));
-            match list(others) {
-                others if others.is_empty() => finding.fix("compile with -fgpu-rdc, or link without it"),
-                others => finding
-                    .note(format!("there is code for {others}"))
-                    .fix(format!("compile with {} too", target_flags(targets))),
-            }
-        }
-        Fault::JoinedBitcode(place) => finding(
-            Code::UnusableInput,
-            format!("`ld -r` has joined the bitcode of several objects in {place}, which lld cannot read"),
-        )
-        .fix("link the original objects, or an archive of them"),
-        Fault::ConflictingTargets(sides) => {
-            let [(one, first), (other, second)] = &**sides;
-            finding(
-                Code::TargetMismatch,
-                format!("{first} is for {one} and {second} for {other}, which one binary cannot both hold"),
-            )
-            .note("the new offload driver links every target that an object has, whatever the command names")
-            .fix("compile both with the same --offload-arch, naming a setting for all or for none")
-        }
-        Fault::NoLibrary(name) => finding(Code::MissingLibrary, format!("the link cannot find -l{name}"))
-            .fix("add its folder with -L; --search DIR looks for it"),
-        _ => return None,
-    })
+pub(super) fn no_bitcode(targets: &[GpuTarget], link: &DeviceLink) -> Finding {
+    let others = link
+        .lost
+        .keys()
+        .flat_map(|lost| if let Lost::NoImage { own_targets, .. } = lost { &own_targets[..] } else { &[] });
+    let finding = Finding::for_targets(
+        Code::TargetMismatch,
+        format!("no object has relocatable code for {}", list(targets)),
+        targets,
+    )
+    .note(format!("the lld of {} then says \"target emulation unknown\"", link.toolchain));
+    match list(others) {
+        others if others.is_empty() => finding.fix("compile with -fgpu-rdc, or link without it"),
+        others => finding
+            .note(format!("there is code for {others}"))
+            .fix(format!("compile with {} too", target_flags(targets))),
+    }
+}
+
+pub(super) fn conflicting_targets(
+    [(one, first), (other, second)]: &[(TargetId, Place); 2],
+    targets: &[GpuTarget],
+) -> Finding {
+    let cause = format!("{first} is for {one} and {second} for {other}, which one binary cannot both hold");
+    Finding::for_targets(Code::TargetMismatch, cause, targets)
+        .note("the new offload driver links every target that an object has, whatever the command names")
+        .fix("compile both with the same --offload-arch, naming a setting for all or for none")
 }
 
 /// The cause and the fix, for inputs of one file.

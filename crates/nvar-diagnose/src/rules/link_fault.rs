@@ -1,17 +1,44 @@
-//! An input that nvlink cannot take, or cannot take where it stands.
+//! The rule for each fault of a device link. Most faults are an input that nvlink cannot take where it stands.
 
 use nvar_formats::GpuTarget;
 use nvar_link::{DeviceLink, Fault, Stage, Warning};
 
+use super::{hip_link, limit, rejected_command};
+use crate::wording::folder;
 use crate::wording::{device_linker, named};
 use crate::{Code, Finding, Subject, list, target_flags};
 
 const RUNTIME_LAST: &str = "put -lcudadevrt after all other inputs; nvcc does so itself";
 
+/// Gives `None` for the faults that `clash` reports, several in one finding. The match has no catch-all, so that a new
+/// fault cannot go without a finding.
 pub(super) fn explain(fault: &Fault, targets: &[GpuTarget], link: &DeviceLink) -> Option<Finding> {
     let (toolchain, linker) = (link.toolchain, device_linker(link.toolchain.platform()));
     let finding = |code, cause| Finding::for_targets(code, cause, targets);
-    Some(match fault {
+    let found = match fault {
+        Fault::Clash(_) | Fault::ModuleTwice { .. } => return None,
+        Fault::Rejected(rejection) => rejected_command::explain(rejection, link),
+        Fault::Registers { chain, limit, needed } => limit::registers(chain, *limit, *needed, targets),
+        Fault::SharedMemory { kernel, limit, shares } => limit::shared_memory(kernel, *limit, shares, targets),
+        Fault::ConstantMemory { limit, shares, crashes_on } => {
+            limit::constant_memory(*limit, shares, crashes_on.as_ref(), targets)
+        }
+        Fault::NoBitcode => hip_link::no_bitcode(targets, link),
+        Fault::JoinedBitcode(place) => finding(
+            Code::UnusableInput,
+            format!("`ld -r` has joined the bitcode of several objects in {place}, which lld cannot read"),
+        )
+        .fix("link the original objects, or an archive of them"),
+        Fault::ConflictingTargets(sides) => hip_link::conflicting_targets(sides, targets),
+        Fault::NoLibrary(name) => finding(Code::MissingLibrary, format!("the link cannot find -l{name}"))
+            .fix("add its folder with -L; --search DIR looks for it"),
+        Fault::TooNew(place, Some(needed)) if place.file.ends_with("libcudadevrt.a") => {
+            let directory = folder(&place.file);
+            finding(Code::ToolkitTooOld, format!("{place} is of CUDA {needed}, and this link uses {toolchain}"))
+                .note("nvcc adds -lcudadevrt to every device link, and searches the command's -L directories first")
+                .fix(format!("take -L{directory} off the link"))
+                .fix(format!("link with the nvcc of CUDA {needed}"))
+        }
         Fault::Unusable(error) => finding(Code::UnusableInput, format!("{linker} cannot read {error}"))
             .fix("build it again, or correct its path"),
         Fault::ThinMember(place) => {
@@ -54,8 +81,8 @@ pub(super) fn explain(fault: &Fault, targets: &[GpuTarget], link: &DeviceLink) -
         Fault::Warning(warning) => {
             as_error(warning, targets).note("this is one of nvlink's warnings, which the command makes errors")
         }
-        _ => return None,
-    })
+    };
+    Some(found.about(fault))
 }
 
 fn as_error(warning: &Warning, targets: &[GpuTarget]) -> Finding {

@@ -4,11 +4,15 @@ use std::path::PathBuf;
 
 use bstr::BString;
 use indexmap::IndexMap;
+use nvar_link::LoadFailure;
 use nvar_link::{HostNeed, MissingLibrary, MissingVersion, Place, Reference, Stage};
 
 use super::context::Context;
+use crate::Facts;
 use crate::wording::folder;
 use crate::{Code, Finding, Subject, file_name, list};
+
+pub(crate) const UNVERSIONED_RELR: &str = "unversioned-relr";
 
 pub(super) fn explain<'a>(context: &Context<'a>, needs: &mut Vec<&'a HostNeed>) -> Vec<Finding> {
     let mut findings: Vec<_> =
@@ -23,16 +27,21 @@ pub(super) fn explain<'a>(context: &Context<'a>, needs: &mut Vec<&'a HostNeed>) 
 
 fn not_found<'a>(context: &Context<'a>, library: &MissingLibrary, needs: &mut Vec<&'a HostNeed>) -> Finding {
     let name = &library.name;
-    let is_at_fault = |path: &&PathBuf| library.unusable.as_ref().is_some_and(|error| error.place.file == **path);
+    let is_at_fault =
+        |path: &&PathBuf| matches!(&library.failure, LoadFailure::Unusable(error) if error.place.file == **path);
     let copies: Vec<_> =
         context.found.files.iter().filter(|path| file_name(path) == *name && !is_at_fault(path)).collect();
     let follows = |need: &mut &'a HostNeed| {
         need.versioned_by.as_ref() == Some(name)
             || context.usable_definitions(need).any(|definition| copies.contains(&&definition.source.place.file))
     };
-    let cause = match &library.unusable {
-        Some(error) => format!("the loader cannot use {error}"),
-        None => format!("the loader cannot find {name}"),
+    let cause = match &library.failure {
+        LoadFailure::NotFound => format!("the loader cannot find {name}"),
+        LoadFailure::Unusable(error) => format!("the loader cannot use {error}"),
+        LoadFailure::NoInterpreter => format!("the program's interpreter {name} does not exist"),
+        LoadFailure::UnversionedRelr(_) => {
+            format!("glibc cannot load {name}, which has DT_RELR and does not need GLIBC_ABI_DT_RELR")
+        }
     };
     let mut finding = context.finding(Code::MissingSharedLibrary, cause.clone(), needs.extract_if(.., follows));
     finding.stage = Stage::Load;
@@ -44,8 +53,19 @@ fn not_found<'a>(context: &Context<'a>, library: &MissingLibrary, needs: &mut Ve
         ..Subject::default()
     };
     finding.subjects.insert(0, own);
-    if let Some(error) = &library.unusable {
-        return finding.fix(format!("rebuild or remove {}", error.place));
+    match &library.failure {
+        LoadFailure::NotFound => {}
+        LoadFailure::Unusable(error) => return finding.fix(format!("rebuild or remove {}", error.place)),
+        LoadFailure::NoInterpreter => {
+            return finding
+                .note("the kernel will not start the program, and a shell says that it is not found")
+                .fix("link it again with this system's --dynamic-linker, or install that loader");
+        }
+        LoadFailure::UnversionedRelr(file) => {
+            return finding
+                .about(Facts::new(UNVERSIONED_RELR).file(file))
+                .fix("link it with -z pack-relative-relocs in place of --pack-dyn-relocs=relr, or with neither");
+        }
     }
     let searched = library.searched.iter().map(|folder| folder.display().to_string());
     let finding = finding.note(format!("it looks in {}", list(searched.chain(["the system's folders".to_owned()]))));

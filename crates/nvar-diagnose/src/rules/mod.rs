@@ -22,10 +22,12 @@ mod stale_device_link;
 use bstr::BString;
 use indexmap::IndexSet;
 use nvar_formats::GpuTarget;
-use nvar_link::{Area, DeviceLink, Doubt, Fault, Found, HostLink, HostNeed, Input, Outcome};
+use nvar_link::{Area, DeviceLink, Doubt, Found, HostLink, HostNeed, Input, Outcome};
 
 pub use self::blind_spots::unreadable;
 pub(crate) use self::context::Context;
+pub(crate) use self::missing_shared_library::UNVERSIONED_RELR;
+use crate::Count;
 use crate::{Finding, Mend, Report, Severity, SymbolFilter, list, look_ahead};
 
 /// `outcomes` hold only the symbols that `filter` admits.
@@ -51,7 +53,11 @@ pub fn diagnose(outcomes: &[Outcome], found: &Found, areas: &[Area], filter: &Sy
             || finding.severity == Severity::Warning
             || finding.subjects.iter().any(|subject| subject.symbol.is_some())
     });
-    Report { coverage: outcomes.first().and_then(|outcome| outcome.launch.coverage.clone()), ..Report::new(findings) }
+    // An outcome for GPU code on its own lists no files.
+    let files: IndexSet<_> = outcomes.iter().flat_map(|outcome| outcome.files.keys()).collect();
+    let mut report = Report::new(findings, vec![(Count::Files, files.len().max(outcomes.len()))]);
+    report.coverage = outcomes.first().and_then(|outcome| outcome.launch.coverage.clone());
+    report
 }
 
 fn host_symbols<'a>(context: &Context<'a>, mut needs: Vec<&'a HostNeed>) -> Vec<Finding> {
@@ -87,7 +93,15 @@ pub(crate) fn diagnose_host_link(
     // Doubts about the launch are left out: the verdict is about this command.
     let of_launch = launch::explain(&context).into_iter().map(Finding::into_warning);
     let findings = host_link::explain(&context, link).into_iter().chain(of_symbols).chain(of_launch);
-    Report { linker: link.flavour, mend, ..Report::new(findings.chain(skipped(found, &link.inputs, outcome))) }
+    let findings = findings.chain(skipped(found, &link.inputs, outcome));
+    let mut report = Report::new(findings, checked_link(Count::HostLinks, &link.inputs, link.doubts.is_empty()));
+    (report.linker, report.mend) = (link.flavour, mend);
+    report
+}
+
+fn checked_link(kind: Count, inputs: &[Input], is_decided: bool) -> Vec<(Count, usize)> {
+    let files: IndexSet<_> = inputs.iter().map(|input| &input.path).collect();
+    vec![(kind, is_decided.into()), (Count::Files, files.len())]
 }
 
 /// What is wrong with an input has been reported as the tool meets it.
@@ -105,15 +119,8 @@ pub fn diagnose_device_link(
     mend: Option<Mend>,
 ) -> Report {
     let context = Context { areas, link: Some(link), mend: mend.as_ref(), ..Context::bare(outcome, found) };
-    let mut findings = Vec::new();
-    for (fault, targets) in &link.faults {
-        findings.extend(match fault {
-            Fault::Rejected(rejection) => Some(rejected_command::explain(rejection, link)),
-            _ => link_fault::explain(fault, targets, link)
-                .or_else(|| limit::explain(fault, targets))
-                .or_else(|| hip_link::fault(fault, targets, link)),
-        });
-    }
+    let mut findings =
+        Vec::from_iter(link.faults.iter().filter_map(|(fault, targets)| link_fault::explain(fault, targets, link)));
     findings.extend(clash::explain(link));
     let is_later =
         |targets: &[GpuTarget]| link.stops_at.is_some_and(|first| !targets.is_empty() && !targets.contains(&first));
@@ -132,16 +139,15 @@ pub fn diagnose_device_link(
     findings.extend(silent_loss::explain(link, &findings));
     findings.extend(doubt::explain(&link.doubts, Some(link)));
     findings.extend(skipped(found, &link.inputs, outcome));
-    Report {
-        toolchain: Some(link.toolchain),
-        has_caveat: link.has_lto || !link.foldable.is_empty() || !link.toolchain.is_trusted(),
-        host_inputs: look_ahead::host_inputs(link),
-        mend,
-        ..Report::new(findings)
-    }
+    let mut report = Report::new(findings, checked_link(Count::DeviceLinks, &link.inputs, link.doubts.is_empty()));
+    report.toolchain = Some(link.toolchain);
+    report.has_caveat = link.has_lto || !link.foldable.is_empty() || !link.toolchain.is_trusted();
+    report.host_inputs = look_ahead::host_inputs(link);
+    report.mend = mend;
+    report
 }
 
 /// For a program whose commands nvar does not read.
 pub fn diagnose_other_program(program: BString) -> Report {
-    Report::new(doubt::explain(&IndexSet::from([Doubt::Program(program)]), None))
+    Report::new(doubt::explain(&IndexSet::from([Doubt::Program(program)]), None), Vec::new())
 }

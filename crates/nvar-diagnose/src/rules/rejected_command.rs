@@ -30,9 +30,9 @@ pub(super) fn explain(rejection: &Rejection, link: &DeviceLink) -> Finding {
             format!("{option} is an option of the host compiler, and nvcc refuses it"),
             "pass it by -Xcompiler or -Xlinker, or add -forward-unknown-to-host-compiler".to_owned(),
         ),
-        Rejection::ByDriver(cause) => return Finding::for_targets(Code::RejectedCommand, cause.clone(), &[]),
-        Rejection::OffloadTargets(cause) => (
-            cause.clone(),
+        Rejection::ByDriver(refusal) => return Finding::for_targets(Code::RejectedCommand, refusal.text.clone(), &[]),
+        Rejection::OffloadTargets(refusal) => (
+            refusal.text.clone(),
             "name targets that this clang knows, and for each processor a setting in all of them or in none".to_owned(),
         ),
         Rejection::Conflict(one, other, _) => {

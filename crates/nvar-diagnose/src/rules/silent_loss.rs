@@ -10,6 +10,7 @@ use nvar_formats::GpuTarget;
 use nvar_link::{DeviceLink, Fault, Lost, Place, Toolchain, Warning};
 
 use super::hip_link;
+use crate::Facts;
 use crate::wording::{SEE_THROUGH_HOST_LTO, device_linker, shell_word};
 use crate::{Code, Finding, list, target_flags};
 
@@ -60,14 +61,14 @@ pub(super) fn explain(link: &DeviceLink, errors: &[Finding]) -> Vec<Finding> {
             Lost::HiddenArchive { archive: file, .. } | Lost::AfterForeignMember(Place { file, .. }, _)
                 if told_files.contains(file.as_path()) => {}
             Lost::Misnamed(error) if errors.iter().any(|error| error.code == Code::UndefinedDeviceSymbol) => {
-                findings.push(loss(format!("nvlink passes over {error}")).fix("build it again"));
+                findings.push(loss(format!("nvlink passes over {error}")).fix("build it again").about(lost));
             }
             Lost::NoImage { place, own_targets, may_have_kernels: true } => {
                 let (places, own) = without_image.entry(targets).or_default();
                 places.push(place);
                 own.extend(own_targets);
             }
-            _ => findings.extend(describe(lost, link)),
+            _ => findings.extend(describe(lost, link).map(|finding| finding.about(lost))),
         }
     }
     let mut unreached: IndexMap<_, Vec<&Place>> = IndexMap::new();
@@ -75,7 +76,7 @@ pub(super) fn explain(link: &DeviceLink, errors: &[Finding]) -> Vec<Finding> {
         unreached.entry((&place.file, why)).or_default().push(place);
     }
     for ((_, why), places) in unreached {
-        findings.push(with_fix(hip_link::unreached(&places, why, link)));
+        findings.push(with_fix(hip_link::unreached(&places, why, link)).about(Facts::new("unreached").places(places)));
     }
     findings
         .extend(without_image.into_iter().map(|(targets, (places, own))| missing_target(link, targets, &places, &own)));
@@ -132,6 +133,7 @@ fn missing_target(link: &DeviceLink, targets: &[GpuTarget], places: &[&Place], o
         list(places)
     );
     let finding = Finding::for_targets(Code::MissingTarget, cause, targets)
+        .about(Facts::new("no-image").places(places.iter().copied()))
         .notes((!own.is_empty()).then(|| format!("there is code for {}", list(own))));
     let driver = match link.toolchain {
         Toolchain::Cuda(_) => Some("nvcc"),

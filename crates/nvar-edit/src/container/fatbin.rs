@@ -25,8 +25,7 @@ pub(super) fn write<'data>(
             Part::Kept(position) => {
                 let image = &images[position];
                 let Entry::Fatbin { header, whole, sharers } = image.entry else { continue };
-                let is_opaque = matches!(image.kind, CodeKind::Lto | CodeKind::Unknown);
-                let wanted = compression.filter(|_| !is_opaque).unwrap_or(image.compression);
+                let wanted = compression.filter(|_| !image.kind.is_opaque()).unwrap_or(image.compression);
                 let others = sharers.map_or(0, |count| count - 1);
                 let is_sharer = |part: &&Part| matches!(part, Part::Kept(other) if shares(&images[*other], whole));
                 if wanted == image.compression && parts.as_slice().iter().take_while(is_sharer).count() == others {

@@ -5,14 +5,30 @@ mod fatbin;
 mod offloading;
 mod part;
 
+use std::collections::BTreeSet;
+
 use bstr::BString;
 use nvar_formats::Compression;
+use nvar_formats::inventory::PruneRecord;
 use nvar_formats::inventory::{Container, Entry, Form, StoredImage};
 
 pub use self::part::Part;
 use crate::{Error, Output};
 
-pub struct Rebuilt<'data>(pub(crate) Contents<'data>);
+pub struct Rebuilt<'data> {
+    pub(crate) contents: Contents<'data>,
+    pub(crate) record: Option<PruneRecord>,
+}
+
+impl Rebuilt<'_> {
+    /// Records the targets of `images`, which `container` had. The record of an earlier run stays, as it has more.
+    pub fn record_targets(&mut self, container: &Container, images: &[StoredImage]) {
+        if container.record.is_none() && matches!(container.form, Form::Fatbin | Form::Bundle) {
+            let targets = BTreeSet::from_iter(images.iter().filter_map(|image| image.target));
+            self.record = Some(PruneRecord { targets: Vec::from_iter(targets) });
+        }
+    }
+}
 
 pub(crate) enum Contents<'data> {
     Bytes(Output<'data>),
@@ -33,7 +49,7 @@ pub fn rebuild<'data>(
     parts: Vec<Part>,
     compression: Option<Compression>,
 ) -> Result<Rebuilt<'data>, Error> {
-    Ok(Rebuilt(match container.form {
+    let contents = match container.form {
         Form::Fatbin => Contents::Bytes(fatbin::write(container, images, parts, compression)?),
         Form::Bundle => Contents::Bytes(bundle::write(container, images, parts, compression)?),
         Form::OffloadBinaries => Contents::Bytes(offloading::write(images, parts)?),
@@ -43,7 +59,8 @@ pub fn rebuild<'data>(
             Ok([Part::New { image, .. }]) => image.code.into(),
             Err(_) => return Err(nvar_formats::Error::unsupported("it is one image, and can be nothing else").into()),
         }),
-    }))
+    };
+    Ok(Rebuilt { contents, record: None })
 }
 
 fn sections<'data>(images: &[StoredImage<'data>], parts: Vec<Part>) -> Result<SectionChanges<'data>, Error> {

@@ -17,7 +17,7 @@ pub(super) fn misfit(kind: CodeKind, container: &'static str) -> Error {
         CodeKind::CodeObject => "a code object",
         CodeKind::Bitcode => "bitcode",
         CodeKind::SpirV => "SPIR-V",
-        CodeKind::Lto | CodeKind::Unknown => "a part of an obfuscated group",
+        CodeKind::Lto | CodeKind::TileIr | CodeKind::Unknown => "a part of an obfuscated group",
     };
     Error::Misfit(image, container)
 }

@@ -23,15 +23,17 @@ pub fn replace_containers<'data>(
     let mut runs: BTreeMap<Option<usize>, Vec<Slot>> = BTreeMap::new();
     let mut sections = None;
     for (container, rebuilt) in holder.containers.iter().zip(rebuilt) {
-        let new = match rebuilt {
-            Some(Rebuilt(Contents::Sections(changes))) => {
+        let (contents, record) = rebuilt.map(|rebuilt| (rebuilt.contents, rebuilt.record)).unzip();
+        let new = match contents {
+            Some(Contents::Sections(changes)) => {
                 sections = Some(changes);
                 continue;
             }
-            Some(Rebuilt(Contents::Bytes(bytes))) => Some(bytes),
+            Some(Contents::Bytes(bytes)) => Some(bytes),
             None => None,
         };
-        let slot = Slot { old: container.bytes, offset: container.offset as u64, new };
+        let record = record.flatten().as_ref().or(container.record.as_ref()).map(|record| record.to_bytes().into());
+        let slot = Slot { old: container.bytes, offset: container.offset as u64, new, record };
         match container.home {
             _ if container.form == Form::BundleSections => {}
             Home::File => runs.entry(None).or_default().push(slot),

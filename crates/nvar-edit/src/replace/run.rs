@@ -14,6 +14,8 @@ pub(super) struct Slot<'data> {
     /// In the file.
     pub(super) offset: u64,
     pub(super) new: Option<Output<'data>>,
+    /// The `PruneRecord` that is to follow it.
+    pub(super) record: Option<Output<'data>>,
 }
 
 impl<'data> Slot<'data> {
@@ -43,7 +45,7 @@ impl<'data> Run<'data> {
         is_fixed: impl Fn(u64) -> bool,
     ) -> Result<Self, Error> {
         let mut run = Self { contents: Output::default(), moves: Vec::new() };
-        for Slot { old, offset, new } in slots {
+        for Slot { old, offset, new, record } in slots {
             let is_bundle = nvar_formats::FileKind::of(old) == nvar_formats::FileKind::OffloadBundle;
             let alignment = if is_bundle { BUNDLE_ALIGNMENT } else { ALIGNMENT }.min(alignment.max(1));
             let (was, free) = (offset - start, run.contents.size());
@@ -54,6 +56,10 @@ impl<'data> Run<'data> {
             run.contents.pad_to(place);
             run.contents.append(new.unwrap_or_else(|| old.into()));
             run.moves.push((was..was + old.len() as u64, place..run.contents.size()));
+            if let Some(record) = record {
+                run.contents.pad_to(run.contents.size().next_multiple_of(alignment));
+                run.contents.append(record);
+            }
         }
         Ok(run)
     }

@@ -6,7 +6,7 @@
 //! | 4, 8 | `u32` header size, `u64` padded payload size |
 //! | 16 | `u32` exact compressed size |
 //! | 20 | `u32` offset of `{u32 offset, u32 length}` of the options, or 0 |
-//! | 24, 26 | `u16` minor and major version of PTX |
+//! | 24, 26 | `u16` minor and major version of PTX; for Tile IR, the second has both, a byte each |
 //! | 28 | `u32` architecture |
 //! | 32, 36 | `u32` offset and length of an identifier |
 //! | 40 | `u64` flags |
@@ -35,6 +35,7 @@ pub const ENTRY_VERSION: u16 = 0x0101;
 pub const PTX_KIND: u16 = 1;
 pub const CUBIN_KIND: u16 = 2;
 const LTO_KIND: u16 = 8;
+const TILE_IR_KIND: u16 = 0x80;
 const GROUP_KIND: u16 = 0x100;
 
 pub const FOR_64_BIT_LINUX: u64 = 0x11;
@@ -112,6 +113,13 @@ fn first_entry(entries: View<'_>) -> Option<(&[u8], View<'_>)> {
 pub(crate) fn parse(fatbin: &[u8]) -> Result<Vec<Image<'_>>> {
     let fatbin = View::new(fatbin, "a fatbin");
     images(fatbin.skip(fatbin.u16(6)?)?)
+}
+
+/// The CUDA release whose bytecode an entry holds, if the entry is Tile IR.
+pub(crate) fn tile_ir_version(header: &[u8]) -> Option<CudaVersion> {
+    let header = View::new(header, "a fatbin");
+    let [minor, major] = header.u16(26).ok()?.to_le_bytes();
+    (header.u16(0).ok()? == TILE_IR_KIND).then(|| CudaVersion::new(major.into(), minor.into()))
 }
 
 /// The strings that follow the fixed part of an entry's header.

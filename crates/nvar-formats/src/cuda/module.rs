@@ -19,6 +19,8 @@ use crate::{FileKind, Result};
 pub(crate) const RELOCATABLE: &str = "__nv_relfatbin";
 pub(crate) const FINISHED: &str = ".nv_fatbin";
 pub(crate) const WRAPPERS: &str = ".nvFatBinSegment";
+/// Tile kernels have a fatbin of their own, whose wrapper is in this section.
+pub(crate) const TILE_WRAPPERS: &str = ".nvFatBinSegmentAlt";
 pub(super) const WRAPPER_SIZE: usize = 24;
 pub(super) const IDS: &str = "__nv_module_id";
 const LINKED_PREFIX: &[u8] = b"def ";

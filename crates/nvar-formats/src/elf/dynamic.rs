@@ -115,6 +115,15 @@ impl<'data> Dynamic<'data> {
         self.values(elf::DT_NEEDED).chain(self.values(elf::DT_FILTER)).map(self.names()).collect()
     }
 
+    /// The libraries that it is an auxiliary filter for, which the loader takes if it finds them.
+    pub fn auxiliaries(&self) -> Result<Vec<&'data BStr>> {
+        self.values(elf::DT_AUXILIARY).map(self.names()).collect()
+    }
+
+    pub fn has_packed_relocations(&self) -> bool {
+        self.values(elf::DT_RELR).next().is_some()
+    }
+
     pub fn soname(&self) -> Result<Option<&'data BStr>> {
         self.string(elf::DT_SONAME)
     }
@@ -132,8 +141,13 @@ impl<'data> Dynamic<'data> {
         self.has_flag(elf::DF_1_NODEFLIB)
     }
 
+    /// Whether glibc can tell that it is a program, and so refuses it as a library.
+    pub fn is_marked_as_program(&self) -> bool {
+        self.header.e_type(LE) == elf::ET_EXEC || self.has_flag(elf::DF_1_PIE)
+    }
+
     pub fn refuses_dlopen(&self) -> bool {
-        self.header.e_type(LE) == elf::ET_EXEC || self.has_flag(elf::DF_1_PIE) || self.has_flag(elf::DF_1_NOOPEN)
+        self.has_flag(elf::DF_1_NOOPEN)
     }
 
     pub fn needed_versions(&self) -> &[VersionNeed<'data>] {

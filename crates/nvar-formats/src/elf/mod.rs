@@ -3,13 +3,16 @@
 mod addresses;
 mod dynamic;
 mod hash;
+mod null_launches;
 mod references;
+mod registered_kernels;
 mod sections;
 mod symbols;
 mod versions;
 
 pub use dynamic::{Dynamic, Export, Import, LibrarySymbol};
 pub use hash::NameHash;
+pub use null_launches::NullLaunch;
 pub(crate) use references::relocations;
 
 pub use sections::{Elf, Section};

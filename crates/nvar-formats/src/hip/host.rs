@@ -15,7 +15,7 @@ pub(crate) const FINISHED_CODE_SECTION: &str = ".hip_fatbin";
 pub(crate) const WRAPPERS_SECTION: &str = ".hipFatBinSegment";
 const KPACK_SECTION: &str = ".rocm_kpack_ref";
 /// The new driver's list of what its link is to register.
-const ENTRIES_SECTIONS: [&str; 2] = ["llvm_offload_entries", "hip_offloading_entries"];
+const ENTRIES_SECTIONS: [&str; 3] = ["llvm_offload_entries", "hip_offloading_entries", "cuda_offloading_entries"];
 
 /// Whether a HIP device link is what defines this host symbol.
 pub fn is_device_link_symbol(name: &[u8]) -> bool {
@@ -52,6 +52,12 @@ pub fn is_kpacked(elf: &Elf) -> bool {
 /// One for each object that was compiled without `-fgpu-rdc`, and one for each device link.
 pub fn finished_bundles<'data>(elf: &Elf<'data>) -> Result<Vec<StoredBundle<'data>>> {
     StoredBundle::all_in(elf.section_data(FINISHED_CODE_SECTION).unwrap_or_default())
+}
+
+/// Whether a linked file has a section in which clang's offloading link leaves device code.
+pub fn has_device_sections(elf: &Elf) -> bool {
+    let sections = [FINISHED_CODE_SECTION, OFFLOADING_SECTION, KPACK_SECTION];
+    sections.iter().any(|name| elf.section_data(name).is_some())
 }
 
 pub(crate) fn has_finished_code(elf: &Elf) -> Result<bool> {

@@ -60,7 +60,11 @@ pub(crate) fn binaries(section: &[u8]) -> Result<Vec<Binary<'_>>> {
             return Err(Error::damaged("an offload binary lacks its magic"));
         }
         let binary = rest.slice(0u64, rest.u64(8)?)?;
-        let (count, string_size) = if binary.u32(4)? == 1 { (1, 16) } else { (binary.u64(24)?, 24) };
+        let (count, string_size) = match binary.u32(4)? {
+            1 => (1, 16),
+            2 => (binary.u64(24)?, 24),
+            version => return Err(Error::unsupported(format!("an offload binary of unknown version {version}"))),
+        };
         let table = binary.skip(binary.u64(16)?)?;
         let entry = |index: u64| {
             let entry = Entry::parse(binary, table.skip(index * ENTRY_SIZE)?, string_size, &allowance)?;

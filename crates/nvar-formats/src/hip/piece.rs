@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use bstr::{BString, ByteSlice};
 
+use super::target_id::is_amd_triple;
 use super::{BUNDLE_SECTION_PREFIX, Bundle, OFFLOADING_SECTION, TargetId, offloading};
 use crate::bitcode::Bitcode;
 use crate::cuda::{self, DeviceSymbol, Target};
@@ -72,7 +73,7 @@ impl<'data> Piece<'data> {
             _ if triple.starts_with(b"nvptx") => {
                 ("cuda", str::from_utf8(arch).ok().and_then(Target::parse).map(GpuTarget::from))
             }
-            _ => ("hip", TargetId::parse(arch).filter(|_| triple.starts_with(b"amdgcn")).map(GpuTarget::from)),
+            _ => ("hip", TargetId::parse(arch).filter(|_| is_amd_triple(triple)).map(GpuTarget::from)),
         };
         let label = bstr::join("-", [producer.as_bytes(), triple, b"", arch]).into();
         Self { container: Container::Offloading, label, target, code: entry.code.into() }

@@ -2,14 +2,19 @@ use std::fmt;
 
 use bstr::ByteSlice;
 
+use super::code_object::PROCESSORS;
+
 /// The processors that run each generic one's code.
-const GENERIC: [(&str, &str); 6] = [
+const GENERIC: [(&str, &str); 9] = [
     ("gfx9-generic", "gfx900 gfx902 gfx904 gfx906 gfx909 gfx90c"),
     ("gfx9-4-generic", "gfx940 gfx941 gfx942 gfx950"),
     ("gfx10-1-generic", "gfx1010 gfx1011 gfx1012 gfx1013"),
     ("gfx10-3-generic", "gfx1030 gfx1031 gfx1032 gfx1033 gfx1034 gfx1035 gfx1036"),
-    ("gfx11-generic", "gfx1100 gfx1101 gfx1102 gfx1103 gfx1150 gfx1151 gfx1152 gfx1153"),
+    ("gfx11-generic", "gfx1100 gfx1101 gfx1102 gfx1103 gfx1150 gfx1151 gfx1152 gfx1153 gfx1154"),
+    ("gfx11-7-generic", "gfx1170 gfx1171 gfx1172"),
     ("gfx12-generic", "gfx1200 gfx1201"),
+    ("gfx12-5-generic", "gfx1250 gfx1251"),
+    ("gfx13-generic", "gfx1310"),
 ];
 
 /// An AMD GPU and its settings, such as `gfx90a:xnack+`. Code that names no setting runs with either.
@@ -43,7 +48,7 @@ impl TargetId {
 
     /// From the end of a bundle's entry id. The triple before it is spelled in several ways.
     pub fn of_entry(id: &[u8]) -> Option<Self> {
-        let is_hip = id.starts_with(b"hip-amdgcn-") || id.starts_with(b"hipv4-amdgcn-");
+        let is_hip = id.strip_prefix(b"hip-").or(id.strip_prefix(b"hipv4-")).is_some_and(is_amd_triple);
         Self::parse(&id[id.find("-gfx").filter(|_| is_hip)? + 1..])
     }
 
@@ -76,6 +81,11 @@ impl TargetId {
             .then_some(Self { processor: gpu.processor, ..self })
     }
 
+    /// Whether LLVM 23 has this processor, or an earlier release had it.
+    pub fn is_known(self) -> bool {
+        PROCESSORS.split(' ').any(|known| self.name().strip_prefix(b"gfx") == Some(known.as_bytes()))
+    }
+
     pub fn is_generic(self) -> bool {
         self.name().ends_with(b"-generic")
     }
@@ -87,6 +97,11 @@ impl TargetId {
     fn settings(self) -> impl Iterator<Item = Option<bool>> {
         [self.sramecc, self.xnack].into_iter()
     }
+}
+
+/// LLVM writes `amdgcn-amd-amdhsa`, and after release 23 `amdgpu9.0a-amd-amdhsa`.
+pub(super) fn is_amd_triple(triple: &[u8]) -> bool {
+    triple.starts_with(b"amdgcn") || triple.starts_with(b"amdgpu")
 }
 
 impl fmt::Display for TargetId {

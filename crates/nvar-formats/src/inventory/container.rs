@@ -5,8 +5,11 @@ use std::sync::Arc;
 
 use bstr::{BStr, ByteSlice};
 
+use super::PruneRecord;
 use super::image::Source;
 use super::{CodeKind, CodeStage, Entry, LooseImage, StoredImage};
+use crate::Error;
+use crate::ListedSymbol;
 use crate::cuda::{Image, ModuleId, fatbin};
 use crate::hip::{Bundle, Piece, StoredBundle, TargetId, bundle, offloading};
 use crate::{Compression, Result};
@@ -45,12 +48,25 @@ pub struct Container<'data> {
     pub id: Option<ModuleId>,
     /// Its stage, if its place tells that.
     pub placed_stage: Option<CodeStage>,
+    /// What `nvar prune` wrote after it, if anything.
+    pub record: Option<PruneRecord>,
+    pub(super) has_tile_kernels: bool,
     pub(super) sections: Vec<BundleSection<'data>>,
 }
 
 impl<'data> Container<'data> {
     pub(super) fn new(form: Form, home: Home<'data>, offset: usize, bytes: &'data [u8]) -> Self {
-        Self { form, home, offset, bytes, id: None, placed_stage: None, sections: Vec::new() }
+        Self {
+            form,
+            home,
+            offset,
+            bytes,
+            id: None,
+            placed_stage: None,
+            record: None,
+            has_tile_kernels: false,
+            sections: Vec::new(),
+        }
     }
 
     pub(super) fn of_sections(mut sections: Vec<BundleSection<'data>>) -> Option<Self> {
@@ -88,16 +104,38 @@ impl<'data> Container<'data> {
         })
     }
 
-    /// Whether the first bytes of one of its images show that it defines a function. `false` proves nothing.
-    pub fn shows_function(&self, image: &StoredImage) -> bool {
-        // nvlink keeps the names of the code that it drops.
-        matches!(self.placed_stage, Some(CodeStage::Relocatable | CodeStage::WholeProgram)) && image.names_function()
+    /// Whether any of `images`, which are its own, defines a symbol that `counts` and that is not the compiler's own.
+    /// A function always counts, and so does an image that nvar cannot read.
+    pub fn defines(&self, images: &[StoredImage], counts: impl Fn(&ListedSymbol) -> bool) -> Result<bool> {
+        let mut images = Vec::from_iter(images);
+        images.sort_by_key(|image| (image.kind, image.size));
+        // The first bytes of a cubin name its functions, but nvlink keeps the names of the code that it drops.
+        let is_compiled = matches!(self.placed_stage, Some(CodeStage::Relocatable | CodeStage::WholeProgram));
+        if is_compiled && images.first().is_some_and(|image| image.names_function()) {
+            return Ok(true);
+        }
+        let is_own = |symbol: &ListedSymbol| symbol.is_defined() && !symbol.is_internal() && counts(symbol);
+        for image in images {
+            let in_image = |error| Error::damaged(format!("in the code for {}: {error}", image.label()));
+            if image.symbols().map_err(in_image)?.is_none_or(|symbols| symbols.iter().any(is_own)) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
     /// Decompresses only what several images share.
     pub fn images(&self) -> Result<Vec<StoredImage<'data>>> {
         match self.form {
-            Form::Fatbin => of_fatbin(&fatbin::parse(self.bytes)?),
+            Form::Fatbin => {
+                let mut images = of_fatbin(&fatbin::parse(self.bytes)?)?;
+                // A tile kernel's cubin may be for sm_100a, where its entry says sm_100.
+                for image in images.iter_mut().filter(|image| self.has_tile_kernels && image.kind == CodeKind::Cubin) {
+                    let target = LooseImage::target_of(&image.code()?)?;
+                    image.target = target.or(image.target);
+                }
+                Ok(images)
+            }
             Form::Bundle => of_bundle(self.bytes),
             Form::BundleSections => {
                 let image = |&(number, id, code): &BundleSection<'data>| {
@@ -134,8 +172,14 @@ fn of_fatbin<'data>(images: &[Image<'data>]) -> Result<Vec<StoredImage<'data>>> 
                 _ if payload.is_obfuscated => (Source::Own(payload.stored, Compression::None), whole_size),
                 _ => (Source::Own(payload.stored, payload.compression), whole_size),
             };
+            let tile_ir_version = fatbin::tile_ir_version(image.header);
             stored.push(StoredImage {
-                kind: if is_grouped && group.is_none() { CodeKind::Unknown } else { image.kind.into() },
+                kind: match tile_ir_version {
+                    _ if is_grouped && group.is_none() => CodeKind::Unknown,
+                    Some(_) => CodeKind::TileIr,
+                    None => image.kind.into(),
+                },
+                first_driver: tile_ir_version.or(image.first_to_read_ptx),
                 target: Some(image.target.into()),
                 compression: payload.compression,
                 stored_size: payload.stored.len() as u64,
@@ -168,6 +212,7 @@ fn of_bundle(bytes: &[u8]) -> Result<Vec<StoredImage<'_>>> {
         stored_size: size as u64,
         size: size as u64,
         entry: Entry::Bundled { id },
+        first_driver: None,
         source: Source::Shared(Arc::clone(&plain), offset),
     }));
     if compression != Compression::None {

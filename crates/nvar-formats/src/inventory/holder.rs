@@ -4,7 +4,9 @@ use bstr::ByteSlice;
 use hashbrown::{HashMap, HashSet};
 use object::{LittleEndian as LE, elf};
 
+use super::PruneRecord;
 use super::{CodeKind, CodeStage, Container, Form, Home};
+use crate::cuda::module::TILE_WRAPPERS;
 use crate::cuda::module::{FINISHED, RELOCATABLE, WRAPPERS, finished_origins, paired_ids};
 use crate::cuda::{self, ModuleId, fatbin};
 use crate::elf::{Elf, Section};
@@ -25,9 +27,18 @@ pub struct Holder<'data> {
 
 impl<'data> Holder<'data> {
     /// The sections whose pointers hand containers to a runtime.
-    pub const WRAPPER_SECTIONS: [&'static str; 2] = [WRAPPERS, hip::WRAPPERS_SECTION];
+    pub const WRAPPER_SECTIONS: [&'static str; 3] = [WRAPPERS, TILE_WRAPPERS, hip::WRAPPERS_SECTION];
 
     pub fn parse(bytes: &'data [u8]) -> Result<Self> {
+        Self::read(bytes, true)
+    }
+
+    /// Leaves out the fatbins that lie among other data, which take a pass over that data to find.
+    pub fn parse_without_data(bytes: &'data [u8]) -> Result<Self> {
+        Self::read(bytes, false)
+    }
+
+    fn read(bytes: &'data [u8], searches_data: bool) -> Result<Self> {
         let mut holder = Self::opaque(bytes);
         let bare = || vec![Container::new(Form::Bare, Home::File, 0, bytes)];
         holder.containers = match FileKind::of(bytes) {
@@ -36,7 +47,7 @@ impl<'data> Holder<'data> {
                 holder.is_linked = !elf.is_relocatable();
                 holder.has_host_lto = elf.is_relocatable() && host_object::has_gcc_lto(&elf);
                 holder.is_kpacked = hip::is_kpacked(&elf);
-                if holder.is_kpacked { Vec::new() } else { in_sections(&elf)? }
+                if holder.is_kpacked { Vec::new() } else { in_sections(&elf, searches_data)? }
             }
             FileKind::Bitcode if host_machine(bytes).is_ok() => {
                 holder.has_host_lto = true;
@@ -65,7 +76,7 @@ impl<'data> Holder<'data> {
     }
 }
 
-fn in_sections<'data>(elf: &Elf<'data>) -> Result<Vec<Container<'data>>> {
+fn in_sections<'data>(elf: &Elf<'data>, searches_data: bool) -> Result<Vec<Container<'data>>> {
     if elf.sections().is_empty() {
         return Ok(fatbins(fatbin::find_all(elf.bytes()), Home::Data(None)));
     }
@@ -85,7 +96,9 @@ fn in_sections<'data>(elf: &Elf<'data>) -> Result<Vec<Container<'data>>> {
                 bundle_sections.push((number, &section.name[BUNDLE_SECTION_PREFIX.len()..], section.data));
                 continue;
             }
-            _ if is_plain_data(section) => fatbins(fatbin::find_all(section.data), Home::Data(Some(section.name))),
+            _ if searches_data && is_plain_data(section) => {
+                fatbins(fatbin::find_all(section.data), Home::Data(Some(section.name)))
+            }
             _ => continue,
         };
         let start = usize::try_from(section.header.sh_offset.get(LE)).map_err(Error::damaged)?;
@@ -104,12 +117,24 @@ fn is_plain_data(section: &Section) -> bool {
 }
 
 fn fatbins<'data>(placed: Vec<(usize, &'data [u8])>, home: Home<'data>) -> Vec<Container<'data>> {
-    placed.into_iter().map(|(offset, bytes)| Container::new(Form::Fatbin, home, offset, bytes)).collect()
+    with_records(placed.into_iter().map(|(offset, bytes)| Container::new(Form::Fatbin, home, offset, bytes)))
+}
+
+/// Gives each record of `nvar prune` to the container before it.
+fn with_records<'data>(run: impl Iterator<Item = Container<'data>>) -> Vec<Container<'data>> {
+    let mut containers: Vec<Container> = Vec::new();
+    for container in run {
+        match (PruneRecord::targets_in(&container), containers.last_mut()) {
+            (Some(targets), Some(last)) => last.record.get_or_insert_default().targets.extend(targets),
+            _ => containers.push(container),
+        }
+    }
+    containers
 }
 
 fn bundles<'data>(run: &'data [u8], home: Home<'data>) -> Result<Vec<Container<'data>>> {
     let placed = StoredBundle::placed_in(run)?.into_iter();
-    Ok(placed.map(|(offset, bundle)| Container::new(Form::Bundle, home, offset, bundle.0)).collect())
+    Ok(with_records(placed.map(|(offset, bundle)| Container::new(Form::Bundle, home, offset, bundle.0))))
 }
 
 /// After `ld -r` the targets start over for each module.
@@ -141,10 +166,13 @@ fn modules<'data>(elf: &Elf, mut fatbins: Vec<Container<'data>>) -> Vec<Containe
 
 fn finished_fatbins<'data>(elf: &Elf, mut fatbins: Vec<Container<'data>>) -> Result<Vec<Container<'data>>> {
     let origins = finished_origins(elf)?;
+    let of_tiles: HashSet<_> = elf.pointers(TILE_WRAPPERS, FINISHED)?.into_values().collect();
     for fatbin in &mut fatbins {
+        fatbin.has_tile_kernels = of_tiles.contains(&(fatbin.offset as u64));
         fatbin.placed_stage = Some(match origins.get(&(fatbin.offset as u64)) {
             Some(true) => CodeStage::Linked,
             Some(false) => CodeStage::WholeProgram,
+            None if fatbin.has_tile_kernels => CodeStage::WholeProgram,
             None => CodeStage::Finished,
         });
     }

@@ -10,6 +10,7 @@ use super::CodeKind;
 use crate::bitcode::{self, Bitcode};
 use crate::bytes::View;
 use crate::cuda::fatbin::Strings;
+use crate::cuda::fatbin::tile_ir_version;
 use crate::cuda::{CudaVersion, DeviceSymbol, cubin, ptx};
 use crate::elf::Elf;
 use crate::hip::{self, Piece, offloading};
@@ -24,6 +25,8 @@ pub struct StoredImage<'data> {
     pub stored_size: u64,
     pub size: u64,
     pub entry: Entry<'data>,
+    /// The oldest driver that can compile it, if it is PTX or Tile IR and its header tells.
+    pub first_driver: Option<CudaVersion>,
     pub(super) source: Source<'data>,
 }
 
@@ -78,7 +81,16 @@ impl<'data> StoredImage<'data> {
     pub(super) fn plain(code: &'data [u8], target: Option<GpuTarget>, entry: Entry<'data>) -> Self {
         let (size, compression) = (code.len() as u64, Compression::None);
         let source = Source::Own(code, compression);
-        Self { kind: CodeKind::of(code), target, compression, stored_size: size, size, entry, source }
+        Self {
+            kind: CodeKind::of(code),
+            target,
+            compression,
+            stored_size: size,
+            size,
+            entry,
+            first_driver: None,
+            source,
+        }
     }
 
     /// As a file of its own would hold it. Obfuscated code is given as it is stored.
@@ -121,7 +133,8 @@ impl<'data> StoredImage<'data> {
 
     pub fn origin(&self) -> Result<Origin> {
         if !self.is_readable() {
-            return Ok(Origin { toolkit: None, is_relocatable: self.kind == CodeKind::Lto });
+            let toolkit = if let Entry::Fatbin { header, .. } = self.entry { tile_ir_version(header) } else { None };
+            return Ok(Origin { toolkit: toolkit.map(Toolkit::Cuda), is_relocatable: self.kind == CodeKind::Lto });
         }
         let (toolkit, is_relocatable) = match self.kind {
             CodeKind::Cubin if let Some((toolkit, is_relocatable)) = self.peek(cubin::Start::origin) => {
@@ -162,7 +175,7 @@ impl<'data> StoredImage<'data> {
             CodeKind::Cubin => cubin::listed_symbols(&cubin::parse(code)?)?,
             CodeKind::Ptx => ptx::listed_symbols(code)?,
             CodeKind::CodeObject => hip::listed_symbols(&Elf::parse(code)?)?,
-            CodeKind::Lto | CodeKind::SpirV | CodeKind::Unknown => return Ok(None),
+            CodeKind::Lto | CodeKind::SpirV | CodeKind::TileIr | CodeKind::Unknown => return Ok(None),
             CodeKind::Bitcode => {
                 let globals = Bitcode::parse(code)?.globals.into_iter().filter(|global| !global.name.is_empty());
                 globals.map(|global| ListedSymbol { size: None, ..DeviceSymbol::from(global).into() }).collect()

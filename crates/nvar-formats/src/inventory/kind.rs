@@ -10,12 +10,19 @@ pub enum CodeKind {
     CodeObject,
     Bitcode,
     SpirV,
+    /// The bytecode of CUDA's tile kernels, which the driver compiles as it does PTX.
+    TileIr,
     Unknown,
 }
 
 impl CodeKind {
-    pub const ALL: [Self; 7] =
-        [Self::Cubin, Self::Ptx, Self::Lto, Self::CodeObject, Self::Bitcode, Self::SpirV, Self::Unknown];
+    pub const ALL: [Self; 8] =
+        [Self::Cubin, Self::Ptx, Self::Lto, Self::CodeObject, Self::Bitcode, Self::SpirV, Self::TileIr, Self::Unknown];
+
+    /// Whether it is one of the kinds in a fatbin that nvar can copy, and can neither read nor compress again.
+    pub fn is_opaque(self) -> bool {
+        matches!(self, Self::Lto | Self::TileIr | Self::Unknown)
+    }
 
     /// From its content. LTO code is known only by its entry in a fatbin.
     pub fn of(code: &[u8]) -> Self {
@@ -38,6 +45,7 @@ impl CodeKind {
             Self::CodeObject => "code-object",
             Self::Bitcode => "bitcode",
             Self::SpirV => "spirv",
+            Self::TileIr => "tile-ir",
             Self::Unknown => "unknown",
         }
     }
@@ -48,7 +56,7 @@ impl CodeKind {
             Self::CodeObject => "hsaco",
             Self::Bitcode => "bc",
             Self::SpirV => "spv",
-            Self::Unknown => "bin",
+            Self::TileIr | Self::Unknown => "bin",
         }
     }
 }

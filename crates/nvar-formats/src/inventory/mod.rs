@@ -6,6 +6,7 @@ mod holder;
 mod image;
 mod kind;
 mod loose;
+mod prune_record;
 
 pub use container::{Container, Form, Home};
 pub use content::Content;
@@ -13,6 +14,7 @@ pub use holder::Holder;
 pub use image::{Entry, Origin, StoredImage, Toolkit};
 pub use kind::{CodeKind, CodeStage};
 pub use loose::{CubinTraits, LooseImage};
+pub use prune_record::PruneRecord;
 
 /// Splits `total` in proportion to `weights`, into parts that add up to it if any weight counts.
 pub fn shares(total: u64, weights: &[u64]) -> impl Iterator<Item = u64> {

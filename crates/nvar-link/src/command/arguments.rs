@@ -1,5 +1,7 @@
 //! A line's arguments with those of the files that it names, and the rewriting of that line.
 
+use std::io::ErrorKind;
+
 use bstr::BString;
 use hashbrown::{HashMap, HashSet};
 
@@ -7,7 +9,7 @@ use super::named::{ArgumentId, Word};
 use super::syntax::{Meaning, Syntax};
 use super::words::{most_words_in, split_list, split_words};
 use crate::obstacles::Obstacle;
-use crate::{AtPlace, FileSystem, HostDoubt, HostFault, InputError, Place, as_path};
+use crate::{FileSystem, HostDoubt, HostFault, InputError, Place, as_path};
 
 /// Counts files rather than depth, which also stops those that name each other twice over.
 const MAX_OPTIONS_FILES: usize = 2000;
@@ -115,7 +117,7 @@ impl Arguments {
         let word = |(id, meaning): (_, &Meaning)| match meaning {
             Meaning::File(word) => Some(Ok(Word { value: word.clone(), argument: Some(id) })),
             Meaning::UnreadableOptionsFile(error) => Some(Err(HostFault::Unusable(error.clone()).into())),
-            Meaning::TooLarge(error) => Some(Err(HostDoubt::Input(error.clone()).into())),
+            Meaning::Unread(error) => Some(Err(HostDoubt::Input(error.clone()).into())),
             _ => None,
         };
         self.meanings().filter_map(word).collect()
@@ -137,7 +139,7 @@ impl Arguments {
             let cause = "its libraries times its folders come to over 5,000,000".to_owned();
             let libraries = self.list.iter_mut().filter(|argument| matches!(argument.meaning, Meaning::Option("l", _)));
             libraries.for_each(|library| library.meaning = Meaning::Group);
-            self.push(Meaning::TooLarge(InputError { place: Place::file("the command"), cause }), Vec::new(), None);
+            self.push(Meaning::Unread(InputError { place: Place::command_line(), cause }), Vec::new(), None);
         }
     }
 
@@ -163,14 +165,17 @@ impl Arguments {
             if depth >= MAX_DEPTH || self.files_read > MAX_OPTIONS_FILES {
                 return Err(Meaning::UnreadableOptionsFile(error("too many options files; does one name itself?")));
             }
-            let text = files.read(&place.file).at(&place).map_err(Meaning::UnreadableOptionsFile)?;
+            let text = files.read(&place.file).map_err(|cause| match cause.kind() {
+                ErrorKind::Unsupported => Meaning::Unread(error(&cause.to_string())),
+                _ => Meaning::UnreadableOptionsFile(error(&cause.to_string())),
+            })?;
             self.bytes_read += text.len();
             self.words_read += if self.bytes_read <= MOST_BYTES { most_words_in(&text) } else { 0 };
             if self.bytes_read <= MOST_BYTES && self.words_read <= MOST_WORDS {
                 return Ok(split_words(&text, quotes));
             }
         }
-        Err(Meaning::TooLarge(error("the command's options files hold over 64 MiB or 500,000 words")))
+        Err(Meaning::Unread(error("the command's options files hold over 64 MiB or 500,000 words")))
     }
 
     fn push(&mut self, meaning: Meaning, words: Vec<BString>, group: Option<ArgumentId>) -> ArgumentId {

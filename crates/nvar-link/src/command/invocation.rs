@@ -1,6 +1,7 @@
 //! One command, as its tool would take it.
 
 use std::ffi::OsString;
+use std::path::PathBuf;
 
 use bstr::{BString, ByteSlice};
 
@@ -45,15 +46,10 @@ impl Command {
         Ok(command)
     }
 
-    /// Whether the words are those of a link, as against a compilation or another program's. Opens no file.
-    pub fn is_link(words: &[BString]) -> bool {
-        let Some((program, rest)) = Self::behind_launchers(words).split_first() else { return false };
-        let does_other_job = |word: &BString| host::compiles(word) || nvcc::does_other_job(word);
-        match Tool::named_by(program) {
-            None => false,
-            Some(Tool::Linker | Tool::Nvlink) => true,
-            Some(_) => !rest.is_empty() && !rest.iter().any(does_other_job),
-        }
+    /// The arguments that are no options, and so may be files. Those in its options files count too.
+    pub fn named_files(&self) -> Vec<PathBuf> {
+        let files = self.arguments.plain().filter(|(_, word)| !word.starts_with(b"-"));
+        files.map(|(_, word)| as_path(word).to_owned()).collect()
     }
 
     /// The program and its arguments.

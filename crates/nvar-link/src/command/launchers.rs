@@ -71,7 +71,9 @@ pub(super) fn skip(words: &[BString]) -> (usize, Environment) {
                 position += 1;
             }
             (b"env", option, _) if option.starts_with(b"--unset=") => drop(set(&option[b"--unset=".len()..], None)),
-            (b"env", b"-" | b"-i" | b"--ignore-environment", _) => environment.is_cleared = true,
+            (b"env", b"-" | b"-i" | b"--ignore-environment", _) => {
+                environment = Environment { is_cleared: true, ..Environment::default() }
+            }
             (b"nice", b"-n", _) | (b"time", b"-f", _) => position += 1,
             (b"time", b"-p" | b"-v", _) | (b"env" | b"nice" | b"time", b"--", _) => {}
             (_, word, _) => match (assignment(word), base_name(word)) {

@@ -121,6 +121,9 @@ fn add_in_order(arguments: &Arguments, request: &mut Request) {
             Meaning::Option("arch", value) => request.targets.set_architecture(value, id),
             Meaning::Option("code", value) => request.targets.add_code(value, id),
             Meaning::Option("gencode", value) => request.targets.add_gencode(value, id),
+            Meaning::Option(name, value) if !is_usual_value(name, value) => {
+                request.doubts.push(Doubt::Option(format!("-{name}={value}").into()));
+            }
             Meaning::Option(name, _) if is_among(UNMODELLED_FLAGS, name) || is_among(UNMODELLED_VALUED, name) => {
                 request.doubts.push(Doubt::Option(format!("-{name}").into()));
             }
@@ -130,13 +133,23 @@ fn add_in_order(arguments: &Arguments, request: &mut Request) {
             }
             Meaning::Unknown(word) => request.doubts.push(Doubt::Option(word.clone())),
             Meaning::MissingValue(word) => request.rejections.push(Rejection::MissingValue(word.clone())),
-            Meaning::TooLarge(error) => request.doubts.push(Doubt::Input(error.clone())),
+            Meaning::Unread(error) => request.doubts.push(Doubt::Input(error.clone())),
             Meaning::UnreadableOptionsFile(error) => {
                 request.rejections.push(Rejection::UnreadableOptionsFile(error.clone()))
             }
             Meaning::Option(..) | Meaning::Group => {}
         }
         unknown_before = if let Meaning::Unknown(word) = meaning { Some(word) } else { None };
+    }
+}
+
+/// nvcc refuses most other values of these options, and which ones depends on its release.
+fn is_usual_value(option: &str, value: &[u8]) -> bool {
+    match option {
+        "m" => value == b"64",
+        "cudart" => matches!(value, b"none" | b"static" | b"shared"),
+        "cudadevrt" => matches!(value, b"none" | b"static"),
+        _ => true,
     }
 }
 

@@ -79,7 +79,7 @@ pub(super) fn apply(arguments: &Arguments, request: &mut Request) {
             },
             Meaning::Unknown(word) => request.doubts.push(Doubt::Option(word.clone())),
             Meaning::MissingValue(word) => request.rejections.push(Rejection::MissingValue(word.clone())),
-            Meaning::TooLarge(error) => request.doubts.push(Doubt::Input(error.clone())),
+            Meaning::Unread(error) => request.doubts.push(Doubt::Input(error.clone())),
             Meaning::UnreadableOptionsFile(error) => {
                 request.rejections.push(Rejection::UnreadableOptionsFile(error.clone()))
             }

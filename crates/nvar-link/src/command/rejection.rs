@@ -6,6 +6,7 @@ use bstr::BString;
 
 use super::named::ArgumentId;
 use crate::InputError;
+use crate::Refusal;
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub enum Rejection {
@@ -23,9 +24,9 @@ pub enum Rejection {
     Conflict(&'static str, &'static str, Option<ArgumentId>),
     Target(BString, TargetFault, ArgumentId),
     /// In the words of a compiler driver.
-    ByDriver(String),
+    ByDriver(Refusal),
     /// The same, of its `--offload-arch` options.
-    OffloadTargets(String),
+    OffloadTargets(Refusal),
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]

@@ -19,13 +19,17 @@ pub(super) enum Meaning {
     Unknown(BString),
     MissingValue(BString),
     UnreadableOptionsFile(InputError),
-    /// The command is past a limit of nvar's own.
-    TooLarge(InputError),
+    /// The tool can read it and nvar does not: the command is past a limit of nvar's own, or names a pipe.
+    Unread(InputError),
     /// An options file or a list, whose parts follow it.
     Group,
 }
 
 impl Syntax {
+    pub(super) fn takes_value(&self, word: &[u8]) -> bool {
+        word.starts_with(b"-") && find(self.valued, word).is_some()
+    }
+
     /// Also gives how many words that took.
     pub(super) fn read(&self, word: &BString, next: Option<&BString>) -> (Meaning, usize) {
         if !word.starts_with(b"-") {
@@ -39,6 +43,8 @@ impl Syntax {
                 .map_or((Meaning::MissingValue(word.clone()), 1), |value| (Meaning::Option(name, value.clone()), 2));
         }
         let attached = match word.as_slice() {
+            // `-lineinfo=true` is a flag that was given a value, and no library.
+            _ if word.split_once_str("=").is_some_and(|(flag, _)| find(self.flags, flag).is_some()) => None,
             [_, b'l' | b'L' | b'D' | b'U' | b'I', ..] | [_, b'O' | b'm' | b't', b'0'..=b'9', ..] => {
                 Some(word.split_at(2))
             }

@@ -12,6 +12,7 @@ use nvar_formats::{GpuTarget, Machine};
 use super::fault::Fault;
 use super::loss::{Lost, Unreached};
 use crate::command::host::Line;
+use crate::files::NVCC_DEVICE_LINK;
 use crate::files::PlannedTargets;
 use crate::{
     ArgumentId, AtPlace, Bytes, DeviceNeed, Doubt, HostDoubt, Input, InputError, Kept, Place, Symbol, Toolchain,
@@ -165,7 +166,7 @@ impl DeviceLink {
             .iter()
             .map(|module| module.id.clone().ok_or("it has device code without a module id").at(&module.place));
         let bytes =
-            device_link_stand_in(machine, &ids.collect::<Result<Vec<_>, _>>()?).at(&Place::file("the device link"))?;
+            device_link_stand_in(machine, &ids.collect::<Result<Vec<_>, _>>()?).at(&Place::file(NVCC_DEVICE_LINK))?;
         Ok(Some(Bytes::standing_for(bytes, PlannedTargets(self.real_targets()))))
     }
 }

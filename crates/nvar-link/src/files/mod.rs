@@ -20,6 +20,7 @@ pub use self::opened::Opened;
 pub(crate) use self::paths::has_ending;
 pub use self::paths::{as_path, as_word, folder_of, library_file_names};
 pub use self::place::{AtPlace, InputError, Place};
+pub(crate) use self::place::{HIP_DEVICE_LINK, NVCC_DEVICE_LINK};
 pub use self::system::{Entry, FileId, FileSystem, SAMPLE_OBJECT, System, Variables};
 pub use self::unit::Role;
 pub(crate) use self::unit::{PlannedParts, Unit, is_foreign_elf, linked_role};

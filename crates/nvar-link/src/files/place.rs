@@ -5,6 +5,11 @@ use std::path::{Path, PathBuf};
 
 use bstr::BString;
 
+/// These name the inputs that are no files. Baselines store them.
+const COMMAND_LINE: &str = "the command";
+pub(crate) const NVCC_DEVICE_LINK: &str = "nvcc's device link";
+pub(crate) const HIP_DEVICE_LINK: &str = "the HIP device link";
+
 /// A file, or a member of an archive.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct Place {
@@ -15,6 +20,17 @@ pub struct Place {
 impl Place {
     pub fn file(path: impl AsRef<Path>) -> Self {
         Self { file: path.as_ref().to_owned(), member: None }
+    }
+
+    /// For a symbol or a limit that comes from the command line itself.
+    pub(crate) fn command_line() -> Self {
+        Self::file(COMMAND_LINE)
+    }
+
+    /// Gives `None` for the command line, and for the objects that a driver makes and removes on its way.
+    pub fn path(&self) -> Option<&Path> {
+        Some(self.file.as_path())
+            .filter(|&file| ![COMMAND_LINE, NVCC_DEVICE_LINK, HIP_DEVICE_LINK].map(Path::new).contains(&file))
     }
 
     pub fn member(archive: &Path, name: &[u8]) -> Self {

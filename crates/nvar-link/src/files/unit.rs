@@ -49,12 +49,18 @@ impl Unit {
         Self { place, role, machine: Some(machine), bytes, foreign_member: None }
     }
 
+    /// For a file that is no archive.
+    pub(crate) fn of_file(path: &Path, bytes: Bytes) -> Result<Self, InputError> {
+        let place = Place::file(path);
+        let (role, machine) = identify(&bytes).at(&place)?;
+        Ok(Self { place, role, machine, bytes, foreign_member: None })
+    }
+
     /// The file as one unit, or an archive's objects.
     pub(crate) fn all_in(files: &dyn FileSystem, path: &Path, bytes: Bytes) -> Result<Vec<Self>, InputError> {
         let place = Place::file(path);
         if FileKind::of(&bytes) != FileKind::Archive {
-            let (role, machine) = identify(&bytes).at(&place)?;
-            return Ok(vec![Self { place, role, machine, bytes, foreign_member: None }]);
+            return Ok(vec![Self::of_file(path, bytes)?]);
         }
         let mut foreign_member = None;
         let mut units = Vec::new();

@@ -9,42 +9,82 @@ use nvar_formats::cuda::{Suffix, Target};
 
 use crate::symbols::supplied;
 
-/// A binary picks its kernels by the GPU if it has this many files for one generation alone, and so for another.
-const FEWEST_OF_A_GENERATION: usize = 4;
+/// Fewer modules than this of one kind may be leftovers, and say nothing of what a library is built for.
+const FEWEST_OF_A_KIND: usize = 4;
 const GENERATIONS_OF_GENERAL_CODE: usize = 3;
+/// In cuBLAS, cuDNN and cuSPARSELt, a fifth or more of the general modules serve each supported GPU. Leftovers for
+/// other GPUs come to a few percent.
+const LEAST_PERCENT_SERVED: usize = 10;
 
-/// The kinds of GPU that one file's code is for: NVIDIA's generations, or AMD's processors.
-pub struct Breadth {
+/// The kinds of GPU that one module's code is for: NVIDIA's generations, or AMD's processors.
+pub(crate) struct Breadth {
     generations: BTreeSet<GpuTarget>,
     has_only_suffixes: bool,
 }
 
 impl Breadth {
-    pub fn of(targets: impl Iterator<Item = GpuTarget> + Clone) -> Self {
+    pub(crate) fn of(targets: &[GpuTarget]) -> Self {
         let generation =
-            |target: GpuTarget| target.cuda().map_or(target.processor(), |own| Target::plain(own.major()).into());
+            |target: &GpuTarget| target.cuda().map_or(target.processor(), |own| Target::plain(own.major()).into());
         let has_only_suffixes =
-            targets.clone().all(|target| target.cuda().is_some_and(|own| own.suffix != Suffix::None));
-        Self { generations: targets.map(generation).collect(), has_only_suffixes }
+            targets.iter().all(|target| target.cuda().is_some_and(|own| own.suffix != Suffix::None));
+        Self { generations: targets.iter().map(generation).collect(), has_only_suffixes }
     }
 
-    pub fn is_general(&self) -> bool {
+    fn is_general(&self) -> bool {
         self.generations.len() >= GENERATIONS_OF_GENERAL_CODE
     }
 
-    /// Code for one kind of GPU, beside general code, is mostly launched only after a look at the GPU.
-    /// `serving` is `None` if no other code serves the GPU, and otherwise tells whether any that does is general.
-    pub fn is_special(&self, serving: Option<bool>) -> bool {
-        serving.is_some_and(|has_general| self.has_only_suffixes || has_general && !self.is_general())
-    }
-
-    /// Whether a binary has its own code for each kind of GPU, so that no one file of it need serve all.
-    pub fn picks_by_gpu<'b>(binary: &Path, files: impl Iterator<Item = &'b Self>) -> bool {
+    /// Whether a binary has its own code for each kind of GPU, so that no one module of it need serve all.
+    pub(crate) fn picks_by_gpu<'b>(binary: &Path, modules: impl Iterator<Item = &'b Self>) -> bool {
         let mut counts: HashMap<_, usize> = HashMap::new();
-        for own in files.filter(|own| own.generations.len() == 1) {
+        for own in modules.filter(|own| own.generations.len() == 1) {
             *counts.entry(own.generations.first()).or_default() += 1;
         }
-        supplied::is_nvidia_library(binary)
-            || counts.values().filter(|&&count| count >= FEWEST_OF_A_GENERATION).count() >= 2
+        supplied::is_nvidia_library(binary) || counts.values().filter(|&&count| count >= FEWEST_OF_A_KIND).count() >= 2
+    }
+}
+
+/// How many of a binary's modules with kernels serve one GPU.
+#[derive(Default)]
+pub(crate) struct Tally {
+    compiled: usize,
+    just_in_time: usize,
+    unserved: usize,
+    general_served: usize,
+    general_unserved: usize,
+}
+
+impl Tally {
+    pub(crate) fn add_served(&mut self, module: &Breadth, is_compiled: bool) {
+        *(if is_compiled { &mut self.compiled } else { &mut self.just_in_time }) += 1;
+        self.general_served += usize::from(module.is_general());
+    }
+
+    pub(crate) fn add_unserved(&mut self, module: &Breadth) {
+        self.unserved += 1;
+        self.general_unserved += usize::from(module.is_general());
+    }
+
+    /// Whether there is real code for the GPU: machine code, or more PTX than a leftover module or two.
+    pub(crate) fn has_real_code(&self) -> bool {
+        self.compiled > 0 || self.just_in_time >= self.unserved.clamp(1, FEWEST_OF_A_KIND)
+    }
+
+    /// Whether a library that picks its kernels by the GPU is built for this one. If it has a body of general code, a
+    /// fair share of that must serve the GPU, whatever special kernels it has.
+    pub(crate) fn supports_picking(&self) -> bool {
+        match self.general_served + self.general_unserved {
+            general @ FEWEST_OF_A_KIND.. => {
+                self.has_real_code() && self.general_served * 100 >= general * LEAST_PERCENT_SERVED
+            }
+            _ => self.has_real_code(),
+        }
+    }
+
+    /// Whether a module that does not serve the GPU is likely to be launched only on its own: code for `sm_90a` alone,
+    /// or code for one or two kinds of GPU beside general code.
+    pub(crate) fn is_special(&self, module: &Breadth) -> bool {
+        self.has_real_code() && (module.has_only_suffixes || self.general_served > 0 && !module.is_general())
     }
 }

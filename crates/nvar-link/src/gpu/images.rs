@@ -1,10 +1,10 @@
 //! Which of a module's images nvlink takes for a target, and which a runtime takes for a GPU.
 
-use std::collections::BTreeSet;
-
+use nvar_formats::cuda::CudaVersion;
 use nvar_formats::cuda::{DeviceCode, Image, ImageKind, Suffix, Target};
 use nvar_formats::hip::TargetId;
 
+use super::models::{self, current_name};
 use crate::Bytes;
 use crate::toolchain::{Rules, TRIED};
 
@@ -17,6 +17,7 @@ pub(crate) type Label = (ImageKind, Target);
 /// The position of the cubin or PTX taken. The highest number wins, so newer PTX beats an older cubin.
 /// It may be PTX that [`compiles`] refuses.
 pub(crate) fn choose(images: impl Iterator<Item = Label>, target: Target, rules: &Rules) -> Option<usize> {
+    let images = images.map(|(kind, own)| (kind, rules.name_of(own)));
     let is_candidate = |&(_, (kind, own)): &(usize, Label)| match kind {
         ImageKind::Cubin => runs(own, target, rules),
         ImageKind::Ptx if rules.heeds_suffixes => compiles(own, target),
@@ -37,19 +38,28 @@ fn runs(cubin: Target, target: Target, rules: &Rules) -> bool {
         return !rules.heeds_suffixes || cubin.suffix != Suffix::Architecture || target.suffix == Suffix::Architecture;
     }
     let is_isolated = [cubin, target].iter().any(|one| rules.isolated_targets.contains(&one.number));
-    runs_on(cubin, target) && !is_isolated
+    is_earlier_in_major_version(cubin, target) && !is_isolated
 }
 
-/// Whether a GPU can run a cubin. nvlink asks more of one.
-pub(crate) fn runs_on(cubin: Target, gpu: Target) -> bool {
-    cubin.number == gpu.number
-        || cubin.number < gpu.number && cubin.major() == gpu.major() && cubin.suffix != Suffix::Architecture
+fn is_earlier_in_major_version(cubin: Target, gpu: Target) -> bool {
+    cubin.number < gpu.number && cubin.major() == gpu.major() && cubin.suffix != Suffix::Architecture
+}
+
+/// Whether a GPU can run a cubin. A driver that is not named is taken to be an old one.
+pub(crate) fn runs_on(cubin: Target, gpu: Target, driver: Option<CudaVersion>) -> bool {
+    let (cubin, gpu) = (current_name(cubin), current_name(gpu));
+    let takes_others = !models::is_tegra(gpu) || driver >= Some(models::FIRST_TO_RUN_DISCRETE_CODE_ON_TEGRA);
+    cubin.number == gpu.number || takes_others && !models::is_tegra(cubin) && is_earlier_in_major_version(cubin, gpu)
+}
+
+/// Whether the driver of a GPU can compile PTX or Tile IR, or nvJitLink LTO code.
+pub(crate) fn compiles_on(source: Target, gpu: Target) -> bool {
+    compiles(current_name(source), Target { suffix: Suffix::Architecture, ..current_name(gpu) })
 }
 
 /// Whether PTX or LTO code can be compiled for a target.
 pub(crate) fn compiles(source: Target, target: Target) -> bool {
-    // sm_101 became sm_110, and was a family of its own before that.
-    let family = |target: Target| if target.number == 101 { 11 } else { target.major() };
+    let family = |target: Target| current_name(target).major();
     match source.suffix {
         Suffix::None => source.number <= target.number,
         Suffix::Family => source.number <= target.number && family(source) == family(target),
@@ -66,17 +76,18 @@ pub(crate) fn best(images: &[Image], target: Target, rules: Option<&Rules>) -> O
 pub(super) fn best_of<T>(images: &[T], label: fn(&T) -> Label, target: Target, rules: Option<&Rules>) -> Option<usize> {
     let labels = || images.iter().map(label);
     let mut releases = rules.map_or(&TRIED[..], std::slice::from_ref).iter().rev();
-    let is_usable = |(kind, own): Label| kind == ImageKind::Cubin || compiles(own, target);
+    let is_usable =
+        |(kind, own): Label, rules: &Rules| kind == ImageKind::Cubin || compiles(rules.name_of(own), target);
     let readable =
-        releases.find_map(|rules| choose(labels(), target, rules).filter(|&at| is_usable(label(&images[at]))));
+        releases.find_map(|rules| choose(labels(), target, rules).filter(|&at| is_usable(label(&images[at]), rules)));
     readable.or_else(|| labels().position(|(kind, own)| readability(kind) == 0 && compiles(own, target)))
 }
 
 /// The driver takes a cubin if it can, and otherwise PTX; of each, the newest.
-pub(crate) fn for_gpu(images: impl Iterator<Item = Label>, gpu: Target) -> Option<usize> {
+pub(crate) fn for_gpu(images: impl Iterator<Item = Label>, gpu: Target, driver: Option<CudaVersion>) -> Option<usize> {
     let suits = |&(_, (kind, own)): &(usize, Label)| match kind {
-        ImageKind::Cubin => runs_on(own, gpu),
-        ImageKind::Ptx => compiles(own, Target { suffix: Suffix::Architecture, ..gpu }),
+        ImageKind::Cubin => runs_on(own, gpu, driver),
+        ImageKind::Ptx => compiles_on(own, gpu),
         ImageKind::Lto | ImageKind::Unknown => false,
     };
     let suitable = images.enumerate().filter(suits);
@@ -94,12 +105,6 @@ pub(crate) fn for_amd_gpu(objects: &[TargetId], gpu: TargetId) -> Vec<Option<usi
         }
     }
     taken
-}
-
-/// Every GPU that a toolkit that was tried can compile for.
-pub(crate) fn known_gpus() -> Vec<Target> {
-    let numbers: BTreeSet<_> = TRIED.iter().flat_map(|rules| rules.targets).collect();
-    numbers.into_iter().map(|&number| Target::plain(number)).collect()
 }
 
 /// The targets that a module was compiled for. PTX beside cubins is for later GPUs, and is no target of its own.

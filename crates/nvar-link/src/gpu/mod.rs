@@ -3,10 +3,11 @@
 mod breadth;
 mod held_modules;
 pub(crate) mod images;
+pub mod models;
 mod modules;
 pub mod serving;
 
-pub use self::breadth::Breadth;
+pub(crate) use self::breadth::{Breadth, Tally};
 pub(crate) use self::held_modules::{HeldModules, called_modules, has_hidden_module};
 pub use self::modules::Unseen;
 pub(crate) use self::modules::{Module, Symbols};

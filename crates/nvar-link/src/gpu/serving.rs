@@ -3,11 +3,15 @@
 use std::collections::BTreeSet;
 
 use nvar_formats::GpuTarget;
-use nvar_formats::cuda::{ImageKind, Suffix, Target};
+use nvar_formats::cuda::{CudaVersion, ImageKind, Suffix, Target};
 use nvar_formats::hip::TargetId;
 use nvar_formats::inventory::{CodeKind, StoredImage};
 
-use super::images::{self, Label};
+use super::{images, models};
+use crate::toolchain::{Release, TRIED, VersionSource};
+
+/// What a container says of an image, on which the choice is made.
+pub type Label = (CodeKind, Option<GpuTarget>);
 
 /// Who will choose among the images.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -16,59 +20,108 @@ pub enum Chooser {
     Runtime,
 }
 
-pub fn known_gpus() -> impl Iterator<Item = GpuTarget> {
-    images::known_gpus().into_iter().map(GpuTarget::from)
+pub fn label(image: &StoredImage) -> Label {
+    (image.kind, image.target)
 }
 
-/// The positions of those that would be taken. For an AMD GPU there may be one for each of its settings.
-pub fn taken(images: &[StoredImage], gpu: GpuTarget, chooser: Chooser) -> Vec<usize> {
-    match gpu {
-        GpuTarget::Cuda(target) => {
-            let (positions, labels) = cuda_labels(images);
-            let by_runtime = || images::for_gpu(labels.iter().copied(), Target::plain(target.number));
-            let choice = match chooser {
-                // Code for sm_90a is linked only when that is asked for, and then it runs on sm_90.
-                Chooser::DeviceLink => images::best_of(&labels, |&label| label, target, None).or_else(by_runtime),
-                Chooser::Runtime => by_runtime(),
-            };
-            Vec::from_iter(choice.map(|at| positions[at]))
-        }
-        GpuTarget::Hip(gpu) => {
-            BTreeSet::from_iter(for_amd_gpu(images, gpu).into_iter().flatten()).into_iter().collect()
-        }
-    }
+/// The position of the image that an NVIDIA GPU would get.
+pub(crate) fn for_nvidia_gpu(
+    all: &[Label],
+    gpu: Target,
+    driver: Option<CudaVersion>,
+    chooser: Chooser,
+) -> Option<usize> {
+    let (positions, labels) = cuda_labels(all);
+    let by_driver = || images::for_gpu(labels.iter().copied(), Target::plain(gpu.number), driver);
+    let choice = match chooser {
+        // Code for sm_90a is linked only when that is asked for, and then it runs on sm_90.
+        Chooser::DeviceLink => images::best_of(&labels, |&label| label, gpu, None).or_else(by_driver),
+        Chooser::Runtime => by_driver(),
+    };
+    choice.map(|at| positions[at]).or_else(|| compiled_for(all, CodeKind::TileIr, gpu))
 }
 
-/// Whether an AMD GPU has an image with one of the settings that it was named without, and none with the other.
-pub fn needs_setting(images: &[StoredImage], gpu: GpuTarget) -> bool {
-    let taken = gpu.hip().map(|gpu| for_amd_gpu(images, gpu)).unwrap_or_default();
-    taken.iter().any(Option::is_some) && taken.iter().any(Option::is_none)
-}
-
-fn for_amd_gpu(images: &[StoredImage], gpu: TargetId) -> Vec<Option<usize>> {
-    let targets = images.iter().enumerate().filter_map(|(at, image)| Some((at, image.target?.hip()?)));
+/// The position of the image that an AMD GPU would get, in each state of the settings that it was named without.
+pub(crate) fn for_amd_gpu(all: &[Label], gpu: TargetId) -> Vec<Option<usize>> {
+    let targets = all.iter().enumerate().filter_map(|(at, (_, target))| Some((at, target.as_ref()?.hip()?)));
     let (positions, targets): (Vec<usize>, Vec<TargetId>) = targets.unzip();
     images::for_amd_gpu(&targets, gpu).into_iter().map(|taken| taken.map(|at| positions[at])).collect()
 }
 
+/// The positions of all the images that a GPU may get, whichever driver runs them and whichever toolkit links them.
+/// `written_by` is the toolkit that compiled them, and no older one can link them.
+pub fn possibly_taken(
+    all: &[Label],
+    gpu: GpuTarget,
+    chooser: Chooser,
+    written_by: Option<CudaVersion>,
+) -> BTreeSet<usize> {
+    let gpu = match gpu {
+        GpuTarget::Cuda(gpu) => gpu,
+        GpuTarget::Hip(gpu) => return for_amd_gpu(all, gpu).into_iter().flatten().collect(),
+    };
+    let mut taken = BTreeSet::new();
+    if chooser == Chooser::DeviceLink {
+        let (positions, labels) = cuda_labels(all);
+        let oldest = written_by.map(|version| Release::new(Some((version, VersionSource::Inputs))).rules.version);
+        let releases =
+            TRIED.iter().filter(|rules| Some(rules.version) >= oldest && rules.targets.contains(&gpu.number));
+        let choices = releases.filter_map(|rules| images::best_of(&labels, |&label| label, gpu, Some(rules)));
+        taken.extend(choices.map(|at| positions[at]));
+    }
+    // Where nvlink has a choice of its own, the driver's matters only if nvlink's would not run.
+    let would_run = |&at: &usize| {
+        all[at].0 != CodeKind::Cubin || all[at].1.and_then(GpuTarget::cuda).is_some_and(|own| is_certain(own, gpu))
+    };
+    if taken.is_empty() || !taken.iter().all(would_run) {
+        let is_uncertain = |target: GpuTarget| target.cuda().is_some_and(|own| !is_certain(own, gpu));
+        let hide =
+            |&(kind, target): &Label| (kind, target.filter(|&own| kind != CodeKind::Cubin || !is_uncertain(own)));
+        let newest_driver = Some(models::FIRST_TO_RUN_DISCRETE_CODE_ON_TEGRA);
+        taken.extend(for_nvidia_gpu(all, gpu, newest_driver, Chooser::Runtime));
+        taken.extend(for_nvidia_gpu(&Vec::from_iter(all.iter().map(hide)), gpu, None, Chooser::Runtime));
+    }
+    if taken.is_empty() {
+        // A library may hand LTO code to nvJitLink.
+        taken.extend(compiled_for(all, CodeKind::Lto, gpu));
+    }
+    taken
+}
+
+/// Whether a cubin runs on a GPU with every driver.
+fn is_certain(cubin: Target, gpu: Target) -> bool {
+    images::runs_on(cubin, gpu, None) && (cubin.number == gpu.number || !models::has_uncertain_successors(cubin))
+}
+
 /// The newest image of this kind that can be compiled for the target.
-pub fn compiled_for(images: &[StoredImage], kind: CodeKind, target: Target) -> Option<usize> {
-    let most = Target { suffix: Suffix::Architecture, ..target };
-    let targets = images.iter().enumerate().filter(|(_, image)| image.kind == kind);
-    let targets = targets.filter_map(|(at, image)| Some((at, image.target?.cuda()?)));
-    let fitting = targets.filter(|&(_, own)| images::compiles(own, most));
+pub fn compiled_for(all: &[Label], kind: CodeKind, target: Target) -> Option<usize> {
+    let of_kind = all.iter().enumerate().filter(|(_, label)| label.0 == kind);
+    let targets = of_kind.filter_map(|(at, (_, own))| Some((at, own.as_ref()?.cuda()?)));
+    let fitting = targets.filter(|&(_, own)| images::compiles_on(own, target));
     fitting.max_by_key(|&(_, own)| (own == target, own)).map(|(at, _)| at)
 }
 
-fn cuda_labels(images: &[StoredImage]) -> (Vec<usize>, Vec<Label>) {
-    let label = |(position, image): (usize, &StoredImage)| {
-        let kind = match image.kind {
+/// Whether nvar cannot tell if an image serves a GPU, which none of the others does.
+pub(crate) fn may_serve((kind, target): Label, gpu: GpuTarget) -> bool {
+    match (target, gpu) {
+        (None, _) => true,
+        (Some(GpuTarget::Cuda(own)), GpuTarget::Cuda(gpu)) => {
+            kind == CodeKind::Unknown && images::compiles_on(Target { suffix: Suffix::None, ..own }, gpu)
+        }
+        (Some(GpuTarget::Hip(own)), GpuTarget::Hip(gpu)) => own.is_generic() && !(own.is_known() && gpu.is_known()),
+        _ => false,
+    }
+}
+
+fn cuda_labels(all: &[Label]) -> (Vec<usize>, Vec<images::Label>) {
+    let label = |(position, &(kind, target)): (usize, &Label)| {
+        let kind = match kind {
             CodeKind::Cubin => ImageKind::Cubin,
             CodeKind::Ptx => ImageKind::Ptx,
             CodeKind::Lto | CodeKind::Bitcode => ImageKind::Lto,
             _ => ImageKind::Unknown,
         };
-        Some((position, (kind, image.target?.cuda()?)))
+        Some((position, (kind, target?.cuda()?)))
     };
-    images.iter().enumerate().filter_map(label).unzip()
+    all.iter().enumerate().filter_map(label).unzip()
 }

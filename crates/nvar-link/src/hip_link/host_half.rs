@@ -8,11 +8,12 @@ use nvar_formats::hip::{self, Bundle};
 use nvar_formats::{FileKind, GpuTarget, Machine, SymbolState, linker_symbols};
 
 use super::inputs::Inputs;
-use super::plan::{Plan, STAND_IN};
+use super::plan::Plan;
 use super::store::Object;
 use crate::command::Word;
 use crate::command::host::Line;
 use crate::device_link::HostHalf;
+use crate::files::HIP_DEVICE_LINK;
 use crate::files::PlannedTargets;
 use crate::{AtPlace, Bytes, HostDoubt, Place, as_path, as_word};
 
@@ -35,12 +36,13 @@ pub(super) fn after(
             true => (REGISTRATION_CALLS.split(' ').map(BString::from).collect(), Vec::new()),
             false => (Vec::new(), handles(plan, inputs)),
         };
-        let bytes =
-            hip_link_stand_in(machine, &needed, &defined).at(&Place::file(STAND_IN)).map_err(HostDoubt::Input)?;
-        half.unwritten.push((STAND_IN.into(), Bytes::standing_for(bytes, PlannedTargets(targets))));
-        half.line.words.extend(plan.clang.has_new_driver.then(|| Word::fixed(STAND_IN)));
+        let bytes = hip_link_stand_in(machine, &needed, &defined)
+            .at(&Place::file(HIP_DEVICE_LINK))
+            .map_err(HostDoubt::Input)?;
+        half.unwritten.push((HIP_DEVICE_LINK.into(), Bytes::standing_for(bytes, PlannedTargets(targets))));
+        half.line.words.extend(plan.clang.has_new_driver.then(|| Word::fixed(HIP_DEVICE_LINK)));
     }
-    for word in line.words.iter().filter(|word| has_code || word.value != STAND_IN) {
+    for word in line.words.iter().filter(|word| has_code || word.value != HIP_DEVICE_LINK) {
         // The rest of such an archive stays one. Its members that are linked already cannot be wanted again.
         for member in word.argument.and_then(|argument| inputs.unpacked.get(&argument)).into_iter().flatten() {
             let name = [as_word(&member.place.file), b"(", member.place.member.as_ref().map_or(&[], |name| name), b")"]

@@ -10,8 +10,10 @@ use nvar_formats::archive::base_name;
 use nvar_formats::hip::TargetId;
 
 use super::simulator::HipSimulator;
+use crate::Refusal;
 use crate::command::Word;
 use crate::command::host::{Answer, Line, Sorted};
+use crate::files::HIP_DEVICE_LINK;
 use crate::obstacles::Obstacle;
 use crate::{Clang, Command, Doubt, HostDoubt, HostFault, Rejection, SAMPLE_OBJECT, as_word};
 
@@ -69,7 +71,7 @@ impl HipSimulator<'_> {
             let of_targets =
                 ["invalid offload arch combinations", "invalid target ID", "unsupported HIP gpu architecture"];
             let is_of_targets = of_targets.iter().any(|start| error.starts_with_str(start));
-            let rejection = is_of_targets.then(|| Rejection::OffloadTargets(error.to_string()));
+            let rejection = is_of_targets.then(|| Rejection::OffloadTargets(Refusal::by_tool(error.to_string())));
             let rejection = rejection.or(answer.refusal().map(Rejection::ByDriver));
             return Err(
                 rejection.map_or_else(no_plan, |rejection| Stop::Rejected(rejection, identify(&answer, unpacks)))
@@ -143,7 +145,7 @@ impl Plan {
             return Err(Doubt::NoPlan(job[0].clone()));
         }
         let word = |word: &BString| match Some(word) == assembled {
-            true => Some(STAND_IN.into()),
+            true => Some(HIP_DEVICE_LINK.into()),
             false => (!is_temporary(word)).then(|| word.clone()),
         };
         Ok(host.iter().filter_map(word).collect())
@@ -251,6 +253,3 @@ impl From<Obstacle> for Stop {
         }
     }
 }
-
-/// Stands for the object that the driver makes and removes on its way.
-pub(super) const STAND_IN: &str = "the HIP device link";

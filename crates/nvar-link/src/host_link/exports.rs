@@ -11,6 +11,7 @@ use nvar_formats::{Binding, SymbolKind, Visibility};
 
 use super::inputs::{Entry, flat};
 use super::job::Job;
+use super::store::Flaw;
 use super::table::{Name, Need, Slot, Table};
 use crate::command::host::Symbolic;
 use crate::obstacles::Obstacle;
@@ -100,7 +101,8 @@ impl<'a> Scripts<'a> {
 fn read_nodes<'a>(job: &Job<'_, 'a>, path: &Path) -> Result<Vec<(PathBuf, VersionNode<'a>)>, Obstacle> {
     let (files, place) = (job.store.files, Place::file(path));
     let in_folders = || job.folders.iter().find_map(|folder| files.read(&folder.join(path)).ok());
-    let text = files.read(path).or_else(|error| in_folders().ok_or(error)).at(&place).map_err(HostFault::Unusable)?;
+    let text =
+        files.read(path).or_else(|error| in_folders().ok_or(error)).map_err(|error| Flaw::of_reading(&error, path))?;
     let nodes = parse_versions(job.store.keep(text)).at(&place).map_err(HostDoubt::Input)?;
     if nodes.iter().flat_map(|node| &node.patterns).any(|pattern| has_too_many_stars(pattern.text)) {
         let cause = format!("a pattern has over {MOST_STARS} wildcards");

@@ -29,16 +29,15 @@ use self::linker::Linker;
 pub use self::outcome::{HostLink, PassedOver, Reason};
 pub use self::store::Shelf;
 use self::store::{Content, LtoSupport, Store};
+use crate::Refusal;
 use crate::command::host::{self, HostRequest, Item, Plans, Source};
 use crate::command::nvcc_host_line;
 use crate::device_link::HostHalf;
+use crate::files::NVCC_DEVICE_LINK;
 use crate::obstacles::Obstacle;
 use crate::{
     Command, DeviceLink, Flavour, Hardware, HostDoubt, HostFault, System, Tool, Toolchain, as_word, folder_of,
 };
-
-/// Stands for the object that nvcc makes and removes on its way.
-const STAND_IN: &str = "nvcc's device link";
 
 /// Serves one command, and then the changes to it that a fix tries. None of those changes the linker.
 pub struct HostSimulator<'a> {
@@ -90,7 +89,7 @@ impl<'a> HostSimulator<'a> {
 
         let store =
             self.store.get_or_init(|| Store::new(self.system, self.shelf, lto_support(&request, linker.flavour)));
-        let has_stand_in = unwritten.iter().any(|(path, _)| path == Path::new(STAND_IN));
+        let has_stand_in = unwritten.iter().any(|(path, _)| path == Path::new(NVCC_DEVICE_LINK));
         unwritten.into_iter().for_each(|(path, bytes)| drop(store.put(&path, bytes)));
 
         let mut link = HostLink::default();
@@ -138,8 +137,9 @@ impl<'a> HostSimulator<'a> {
         let line = match device.map(|device| (device, device.toolchain, &device.host_half)) {
             Some((_, _, Some(half))) => return Ok(half.clone()?),
             Some((device, Toolchain::Cuda(release), _)) => {
-                unwritten
-                    .extend(device.stand_in().map_err(HostDoubt::Input)?.map(|bytes| (PathBuf::from(STAND_IN), bytes)));
+                unwritten.extend(
+                    device.stand_in().map_err(HostDoubt::Input)?.map(|bytes| (PathBuf::from(NVCC_DEVICE_LINK), bytes)),
+                );
                 let folders = device.toolkit_folders.as_deref().ok_or(HostDoubt::NoToolkit)?;
                 let object = unwritten.first().map(|(path, _)| path.as_path());
                 nvcc_host_line(command, release.version, object, folders, self.system)
@@ -155,8 +155,15 @@ impl<'a> HostSimulator<'a> {
     fn refusal(&self, request: &HostRequest) -> Option<HostFault> {
         let lacks_folder = |folder: &&Path| self.system.identity(folder).is_err();
         let cause = match request.output.as_deref().map(folder_of).filter(lacks_folder) {
-            _ if request.items.is_empty() => "there are no input files".to_owned(),
-            Some(folder) => format!("the output's folder {} does not exist", folder.display()),
+            _ if request.items.is_empty() => Refusal::no_inputs(),
+            Some(folder) => {
+                let name = folder.file_name().unwrap_or_default().display();
+                Refusal::new(
+                    "output-directory",
+                    name,
+                    format!("the output's folder {} does not exist", folder.display()),
+                )
+            }
             None => return None,
         };
         Some(HostFault::Rejected(cause))

@@ -23,7 +23,7 @@ pub(super) fn describe(table: &Table, open: &Users) -> Vec<HostNeed> {
                     continue;
                 }
                 User::Library(number) => table.libraries[number].offered.library.unit.place.clone(),
-                User::Command => Place::file("the command"),
+                User::Command => Place::command_line(),
             };
             let reference = Reference { place, from: None };
             if references[&position].last() != Some(&reference) {

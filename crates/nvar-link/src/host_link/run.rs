@@ -59,6 +59,12 @@ impl Job<'_, '_> {
             return link;
         }
         link.undefined = needs::describe(&table, &undefined);
+        let offloading =
+            table.objects.iter().map(|taken| &taken.object).filter(|object| object.code.has_gcc_offload_code);
+        let offloading = Vec::from_iter(offloading.map(|object| object.unit.place.clone()));
+        if !offloading.is_empty() && self.request.kind != OutputKind::Object {
+            link.doubts.insert(HostDoubt::GccOffload(offloading));
+        }
         if link.fails() {
             note_suspects(&table, &mut link);
         } else if self.request.kind != OutputKind::Object && self.stands_in {

@@ -1,6 +1,7 @@
 //! Input files as a host linker sees them. Each is read once, however many trial commands use it.
 
 use std::cell::{OnceCell, RefCell};
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
@@ -93,9 +94,9 @@ impl<'a> Store<'a> {
         if let Some(content) = self.known.borrow().get(path) {
             return content.clone();
         }
-        match self.files.read(path).at(&Place::file(path)) {
+        match self.files.read(path) {
             Ok(bytes) => self.put(path, bytes),
-            Err(error) => Content::Bad(Flaw::Fatal(error)),
+            Err(error) => Content::Bad(Flaw::of_reading(&error, path)),
         }
     }
 
@@ -157,6 +158,12 @@ impl<'a> Content<'a> {
 }
 
 impl Flaw {
+    /// The linker can read a pipe or a device, and nvar must not.
+    pub(super) fn of_reading(error: &std::io::Error, path: &Path) -> Self {
+        let at_place = InputError { place: Place::file(path), cause: error.to_string() };
+        if error.kind() == ErrorKind::Unsupported { Self::Unknown(at_place) } else { Self::Fatal(at_place) }
+    }
+
     fn of(error: Error, place: &Place) -> Self {
         let at_place = InputError { place: place.clone(), cause: error.to_string() };
         if let Error::Truncated(_) = error { Self::Fatal(at_place) } else { Self::Unknown(at_place) }

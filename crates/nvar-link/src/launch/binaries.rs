@@ -8,12 +8,12 @@ use bstr::BString;
 use hashbrown::HashMap;
 use indexmap::IndexSet;
 use nvar_formats::SymbolState;
+use nvar_formats::cuda::CudaVersion;
 use nvar_formats::cuda::{self, Contents, DeviceCode, HeldLink, HeldModule, Layout, ModuleId, ModuleSymbol, Target};
 
 use super::code::Code;
 use super::outcome::{LaunchDoubt, LinkName};
 use super::output::{Output, all_units};
-use super::whole::Whole;
 use crate::files::Unit;
 use crate::gpu::{called_modules, has_hidden_module};
 use crate::loader::Scope;
@@ -46,6 +46,14 @@ pub(super) struct Module<'a> {
     pub(super) has_constructor: bool,
 }
 
+/// A file with CUDA code that was compiled without `-dc`.
+pub(super) struct Whole<'a> {
+    pub(super) binary: usize,
+    pub(super) unit: &'a Unit,
+    /// Its first fatbin with an image, which tells the toolkit that built it.
+    pub(super) sample: Option<Code<'a>>,
+}
+
 pub(super) struct Link<'a> {
     pub(super) binary: usize,
     pub(super) unit: &'a Unit,
@@ -65,11 +73,21 @@ impl<'a> Binaries<'a> {
     ) -> Result<Self, InputError> {
         let units = all_units(scope, output);
         let paths = scope.tables.iter().map(|(unit, _)| &*unit.place.file).chain(output.map(|output| output.path));
-        let mut this = Self { paths: paths.collect(), ..Self::default() };
+        Self::of_units(paths.collect(), &units, wants_whole, doubts)
+    }
+
+    /// Each unit comes with the position of its binary among `paths`.
+    pub(super) fn of_units(
+        paths: Vec<&'a Path>,
+        units: &[(usize, &'a Unit)],
+        wants_whole: bool,
+        doubts: &mut IndexSet<LaunchDoubt>,
+    ) -> Result<Self, InputError> {
+        let mut this = Self { paths, ..Self::default() };
         this.modules_of.resize(this.paths.len(), 0..0);
 
         for (&(binary, unit), contents) in
-            units.iter().zip(try_map_in_order(&units, |&(_, unit)| contents(unit, wants_whole))?)
+            units.iter().zip(try_map_in_order(units, |&(_, unit)| contents(unit, wants_whole))?)
         {
             let Contents { modules, links, whole } = contents.unwrap_or_else(|doubt| {
                 doubts.insert(doubt);
@@ -90,8 +108,13 @@ impl<'a> Binaries<'a> {
                 this.modules.push(Module { binary, unit, id, code: images.map(code), has_constructor });
             }
             this.modules_of[binary] = first..this.modules.len();
-            let fatbins = Vec::from_iter(whole.into_iter().map(code));
-            this.whole.extend((!fatbins.is_empty()).then(|| Whole::new(binary, unit, fatbins)));
+            if !whole.is_empty() {
+                this.whole.push(Whole {
+                    binary,
+                    unit,
+                    sample: whole.into_iter().find(|images| !images.is_empty()).map(code),
+                });
+            }
             for HeldLink { ids, images, may_be_several } in links {
                 for id in &ids {
                     this.link_for.entry(id.clone()).or_default().entry(binary).or_insert(this.links.len());
@@ -123,14 +146,21 @@ impl<'a> Binaries<'a> {
         LinkName { place: unit.place.clone(), binary: self.paths[*binary].to_owned() }
     }
 
+    /// Reads the image of each device link that a GPU would get, so that any damage to it shows in `unreadable`.
+    pub(super) fn decode_links_for(&self, gpu: Target, driver: Option<CudaVersion>) {
+        for code in self.links.iter().filter_map(|link| link.code.as_ref()) {
+            code.for_gpu(gpu, driver).and_then(|image| code.read(image));
+        }
+    }
+
     /// The images that had to be read, and could not be.
     pub(super) fn unreadable(&self) -> impl Iterator<Item = InputError> {
         let modules = self.modules.iter().filter_map(|module| Some((module.unit, module.code.as_ref()?)));
         let links = self.links.iter().filter_map(|link| Some((link.unit, link.code.as_ref()?)));
-        let whole = self.whole.iter().flat_map(|whole| whole.fatbins.iter().map(|code| (whole.unit, code)));
+
         let error =
             |(unit, code): (&Unit, &Code)| Some(InputError { place: unit.place.clone(), cause: code.error()?.clone() });
-        modules.chain(links).chain(whole).filter_map(error)
+        modules.chain(links).filter_map(error)
     }
 }
 

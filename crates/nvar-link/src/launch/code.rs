@@ -62,8 +62,8 @@ impl<'a> Code<'a> {
         images.filter(|(_, image)| image.kind == ImageKind::Cubin).map(|(position, image)| (position, image.target))
     }
 
-    pub(super) fn for_gpu(&self, gpu: Target) -> Option<usize> {
-        images::for_gpu(self.images.iter().map(|image| (image.kind, image.target)), gpu)
+    pub(super) fn for_gpu(&self, gpu: Target, driver: Option<CudaVersion>) -> Option<usize> {
+        images::for_gpu(self.images.iter().map(|image| (image.kind, image.target)), gpu, driver)
     }
 
     pub(super) fn has(&self, kind: ImageKind) -> bool {

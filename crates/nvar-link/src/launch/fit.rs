@@ -11,8 +11,12 @@ pub(super) struct Fit<'s> {
     pub(super) fault: Option<ImageFault>,
     /// The only kernels that the fault concerns.
     pub(super) lost: Option<HashSet<&'s BString>>,
+    /// Whether it also concerns kernels that host code launches, and whose module was pruned to nothing.
+    pub(super) has_pruned_kernels: bool,
     /// What the driver must support, if it has to compile or link.
     pub(super) just_in_time: Option<CudaVersion>,
+    /// The driver links the modules anew.
+    pub(super) is_relinked: bool,
     pub(super) doubt: Option<LaunchDoubt>,
 }
 
@@ -21,10 +25,9 @@ impl Fit<'_> {
         Self { fault: Some(fault), ..Self::default() }
     }
 
-    pub(super) fn by_driver(needed: Option<CudaVersion>, driver: Option<CudaVersion>) -> Self {
-        let too_new = needed.zip(driver).filter(|(needed, driver)| needed > driver);
-        let fault = too_new.map(|(needed, driver)| ImageFault::TooNew { needed, driver });
-        Self { fault, just_in_time: needed, ..Self::default() }
+    /// `needed` is the oldest driver that can compile or link the code, if it has to.
+    pub(super) fn by_driver(needed: Option<CudaVersion>, is_zstd: bool, driver: Option<CudaVersion>) -> Self {
+        Self { fault: ImageFault::of_driver(driver, is_zstd, needed), just_in_time: needed, ..Self::default() }
     }
 
     pub(super) fn fault_for(&self, kernel: &BString) -> Option<ImageFault> {

@@ -1,5 +1,6 @@
 //! Where the kernels are to run, as far as that is known.
 
+use nvar_formats::GpuTarget;
 use nvar_formats::cuda::{CudaVersion, Target};
 use nvar_formats::hip::TargetId;
 
@@ -16,7 +17,12 @@ pub struct Hardware {
 impl Hardware {
     pub const UNKNOWN: &Self = &Self { gpus: Vec::new(), amd_gpus: Vec::new(), driver: None, wants_coverage: false };
 
-    pub(super) fn lists_amd_gpus(&self) -> bool {
-        self.wants_coverage && self.gpus.is_empty() && self.amd_gpus.is_empty()
+    pub fn with_gpus(gpus: &[GpuTarget]) -> Self {
+        let amd_gpus = gpus.iter().filter_map(|gpu| gpu.hip()).collect();
+        Self { gpus: gpus.iter().filter_map(|gpu| gpu.cuda()).collect(), amd_gpus, ..Self::UNKNOWN.clone() }
+    }
+
+    pub fn all_gpus(&self) -> Vec<GpuTarget> {
+        self.gpus.iter().map(|&gpu| gpu.into()).chain(self.amd_gpus.iter().map(|&gpu| gpu.into())).collect()
     }
 }

@@ -45,10 +45,22 @@ impl<'s> Started<'s, '_> {
         let mut groups = Groups::new();
         self.add_overflows(&all, &mut groups);
         let of_modules = self.module_causes(driver);
+        let with_kernels: HashSet<_> =
+            all.iter().filter_map(|kernel| Some(self.counts.called[kernel.module]?.0)).collect();
         for gpu in gpus {
+            gpu.inspect(|&gpu| self.binaries.decode_links_for(gpu, driver));
             let fit = |link| Some((link, self.fit(link, gpu?, driver)));
             let fits: HashMap<_, _> = self.counts.registered().filter_map(fit).collect();
             launch.doubts.extend(self.counts.registered().filter_map(|link| fits.get(&link)?.doubt.clone()));
+            // A link of variables and device functions alone stops no launch, but host code cannot reach its variables.
+            for link in self.counts.registered() {
+                if let Some(fit) = fits.get(&link).filter(|fit| fit.has_pruned_kernels || !with_kernels.contains(&link))
+                    && let Some(fault) = fit.fault.clone()
+                {
+                    let harm = if fit.has_pruned_kernels { Harm::Certain } else { Harm::Possible };
+                    groups.entry((Cause::Image { link, fault }, harm)).or_default().gpus.extend(gpu);
+                }
+            }
             let cause = |kernel: &Kernel| {
                 let (link, _) = self.counts.called[kernel.module]?;
                 let of_image = || Some(Cause::Image { link, fault: fits.get(&link)?.fault_for(kernel.name)? });

@@ -4,10 +4,12 @@ use std::path::PathBuf;
 
 use nvar_formats::cuda::CudaVersion;
 
+use super::LaunchFault;
 use super::code::Code;
 use super::outcome::Mix;
 use super::runtimes::RuntimeCopy;
 use super::started::Started;
+use crate::files::Unit;
 
 /// From this version on, a runtime can launch from an image that another has registered. A static one
 /// can only if that is a static one of the same release.
@@ -19,6 +21,17 @@ impl Started<'_, '_> {
         let by_name = |path: &PathBuf| path.file_name()?.to_str()?.split_once(".so.")?.1.parse::<CudaVersion>().ok();
         let named = if let RuntimeCopy::Shared(path) = self.runtimes[binary].as_ref()? { by_name(path) } else { None };
         named.or_else(|| code?.toolkit()).map(|version| version.major)
+    }
+
+    /// Gives the fault if the runtime of a file that was compiled without `-dc` refuses the driver.
+    pub(super) fn refuses(&self, unit: &Unit, driver: CudaVersion) -> Option<LaunchFault> {
+        let whole = self.binaries.whole.iter().find(|whole| std::ptr::eq(whole.unit, unit))?;
+        let runtime_major = self.runtime_major(whole.binary, whole.sample.as_ref())?;
+        (runtime_major > driver.major).then(|| LaunchFault::OldDriver {
+            place: unit.place.clone(),
+            runtime_major,
+            driver,
+        })
     }
 
     /// An older runtime enters a module's kernels with the image, whichever runtime has that.

@@ -5,10 +5,13 @@ use std::path::PathBuf;
 use bstr::BString;
 use hashbrown::HashMap;
 use indexmap::IndexSet;
+use nvar_formats::GpuTarget;
+use nvar_formats::Platform;
 use nvar_formats::cuda::{CudaVersion, ModuleId, Target};
 use nvar_formats::hip::TargetId;
-use nvar_formats::{GpuTarget, Platform};
 
+use super::{Coverage, Hardware, HipRuntime};
+use crate::gpu::models::FIRST_TO_READ_ZSTD;
 use crate::{HostNeed, InputError, Place, Symbol};
 
 #[derive(Clone, Default)]
@@ -17,6 +20,8 @@ pub struct Launch {
     pub doubts: IndexSet<LaunchDoubt>,
     /// If no GPU was named.
     pub coverage: Option<Coverage>,
+    /// The platforms that there is code for.
+    pub platforms: IndexSet<Platform>,
     /// The libraries of a host link that have a module's host code, and that `--as-needed` drops.
     pub dropped_hosts: HashMap<ModuleId, PathBuf>,
 }
@@ -26,6 +31,17 @@ impl Launch {
     pub fn unhosted(&self) -> impl Iterator<Item = &HostNeed> {
         self.absences()
             .filter_map(|absence| if let Absence::NoHostCode { need, .. } = absence { Some(need) } else { None })
+    }
+
+    /// Adds a warning if all the code is for one vendor's GPUs, and all those that were named are the other's.
+    pub fn warn_of_other_vendor(&mut self, hardware: &Hardware) {
+        let (names_nvidia, names_amd) = (!hardware.gpus.is_empty(), !hardware.amd_gpus.is_empty());
+        if let Some(&only) = self.platforms.first().filter(|_| self.platforms.len() == 1)
+            && names_nvidia != names_amd
+            && names_amd == (only == Platform::Cuda)
+        {
+            self.troubles.push(Trouble::new(LaunchFault::OtherPlatform(only), Harm::Possible, Vec::new()));
+        }
     }
 
     pub fn absences(&self) -> impl Iterator<Item = &Absence> {
@@ -42,6 +58,18 @@ pub struct Trouble {
     pub harm: Harm,
     pub affected: Vec<Affected>,
     pub remedies: Remedies,
+}
+
+impl Trouble {
+    /// For kernels of one file, whose modules have no ids.
+    pub(super) fn of_kernels(fault: LaunchFault, harm: Harm, place: &Place, kernels: Vec<Symbol>) -> Self {
+        let affected = (!kernels.is_empty()).then(|| Affected { module: None, place: place.clone(), kernels });
+        Self::new(fault, harm, Vec::from_iter(affected))
+    }
+
+    pub(super) fn new(fault: LaunchFault, harm: Harm, affected: Vec<Affected>) -> Self {
+        Self { fault, harm, affected, remedies: Remedies::default() }
+    }
 }
 
 /// For a device link that gets the wrong calls.
@@ -113,6 +141,21 @@ pub enum LaunchFault {
         runtime_major: u32,
         driver: CudaVersion,
     },
+    /// Its host code registers kernels that none of its images holds, or if there are `gpus`, none of those for them.
+    KernelsWithoutCode {
+        place: Place,
+        kernels: Vec<Symbol>,
+        gpus: Vec<GpuTarget>,
+    },
+    /// It launches instances of kernel templates that nvcc's device pass did not make. Where the compiler has inlined a
+    /// kernel's stub, only the caller has a name.
+    HostPassOnly {
+        place: Place,
+        kernels: Vec<Symbol>,
+        callers: Vec<Symbol>,
+    },
+    /// It has the table of kernels that clang's new offload driver writes, and no offloading link added their code.
+    OffloadEntriesWithoutCode(Place),
     Stale(Stale),
     VariableCopies {
         links: Vec<LinkName>,
@@ -137,6 +180,8 @@ pub enum HipFault {
     NoKernels(TargetId),
     /// It has relocatable code, and no HIP driver linked it.
     NeverLinked,
+    /// The runtime cannot read this version of the compressed form.
+    Compressed { version: u16, runtime: HipRuntime },
 }
 
 /// Copies of these modules in several binaries all call one device link.
@@ -210,6 +255,26 @@ pub enum ImageFault {
         needed: CudaVersion,
         driver: CudaVersion,
     },
+    /// The image is compressed with zstd, which drivers read from `needed` on.
+    Zstd {
+        needed: CudaVersion,
+        driver: CudaVersion,
+    },
+}
+
+impl ImageFault {
+    /// Tells why a driver cannot take an image. `first_to_compile` is for one that the driver must compile or link.
+    pub(super) fn of_driver(
+        driver: Option<CudaVersion>,
+        is_zstd: bool,
+        first_to_compile: Option<CudaVersion>,
+    ) -> Option<Self> {
+        let driver = driver?;
+        match first_to_compile {
+            Some(needed) if needed > driver => Some(Self::TooNew { needed, driver }),
+            _ => (is_zstd && driver < FIRST_TO_READ_ZSTD).then_some(Self::Zstd { needed: FIRST_TO_READ_ZSTD, driver }),
+        }
+    }
 }
 
 #[derive(Clone, PartialEq, Eq)]
@@ -244,7 +309,13 @@ pub enum Remedy {
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub enum LaunchDoubt {
     Unreadable(InputError),
-    /// No code object fits, and there is code that nvar does not read, by its label.
+    /// It is not known whether this runtime reads this version of a compressed bundle.
+    HipCompression {
+        place: Place,
+        version: u16,
+        runtime: HipRuntime,
+    },
+    /// No image fits, and there is code that nvar does not read or cannot match with a GPU, by its label.
     PassedThrough(Place, BString),
     /// ROCm's kpack has moved its code objects into another file.
     Kpacked(Place),
@@ -264,16 +335,6 @@ pub enum LaunchDoubt {
         module: Option<ModuleId>,
         link: Place,
     },
-}
-
-/// The known GPUs on which every registered kernel has code.
-#[derive(Clone, Default)]
-pub struct Coverage {
-    pub compiled: Vec<GpuTarget>,
-    /// The driver has to compile or link some of it.
-    pub just_in_time: Vec<GpuTarget>,
-    /// The oldest driver that can do so for all of those.
-    pub driver: Option<CudaVersion>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]

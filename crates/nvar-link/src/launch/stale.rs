@@ -16,8 +16,7 @@ use crate::{Place, Symbol, map_in_order};
 
 impl<'s, 'a> Started<'s, 'a> {
     pub(super) fn stale_links(&self, hardware: &Hardware) -> Vec<Trouble> {
-        let comparisons =
-            Vec::from_iter(self.counts.registered().flat_map(|link| self.comparisons(link, &hardware.gpus)));
+        let comparisons = Vec::from_iter(self.counts.registered().flat_map(|link| self.comparisons(link, hardware)));
         let modules = &self.binaries.modules;
         let differences = map_in_order(&comparisons, |comparison| comparison.run(modules));
         let mut launched = HashMap::new();
@@ -29,7 +28,7 @@ impl<'s, 'a> Started<'s, 'a> {
         troubles.collect()
     }
 
-    fn comparisons(&self, link: usize, gpus: &[Target]) -> Vec<Comparison<'s, 'a>> {
+    fn comparisons(&self, link: usize, Hardware { gpus, driver, .. }: &Hardware) -> Vec<Comparison<'s, 'a>> {
         let (modules, calls) = (&self.binaries.modules, &self.counts.calls[link]);
         let Some(code) = &self.binaries.links[link].code else { return Vec::new() };
         let first_shared = |code: &Code, others: &[usize]| {
@@ -37,7 +36,7 @@ impl<'s, 'a> Started<'s, 'a> {
                 |&(_, target): &(usize, Target)| others.iter().any(|&module| is_comparable(&modules[module], target));
             code.cubins().filter(is_shared).min_by_key(|&(_, target)| target).map(|(image, _)| image)
         };
-        let run: IndexSet<_> = gpus.iter().map(|&gpu| code.for_gpu(gpu)).collect();
+        let run: IndexSet<_> = gpus.iter().map(|&gpu| code.for_gpu(gpu, *driver)).collect();
         let shows_little = |&image: &usize| code.images[image].target.number >= Bodies::FIRST_RESCHEDULED;
         let wants_oldest = gpus.is_empty() || run.iter().flatten().any(shows_little);
         let images = run.iter().flatten().copied().chain(first_shared(code, calls).filter(|_| wants_oldest));

@@ -10,6 +10,7 @@ use super::index::Index;
 use super::order::Order;
 use super::process::Process;
 use crate::files::Unit;
+use crate::launch::HipRuntime;
 use crate::{AtPlace, InputError};
 
 /// With fewer, it is quicker to ask each binary than to index them all.
@@ -31,6 +32,13 @@ impl<'a> Scope<'a> {
         let hashes: Option<Result<Vec<_>, _>> = (tables.len() >= FEWEST_INDEXED).then(hashes);
         let index = hashes.transpose()?.map(|hashes| Index::new(&hashes));
         Ok(Self { process, order: process.order(), tables, index })
+    }
+
+    /// The name of the file itself tells more of its release than the SONAME that it was asked for by.
+    pub(crate) fn hip_runtime(&self) -> Option<HipRuntime> {
+        let of_files = self.process.binaries.iter().filter_map(|binary| HipRuntime::named(&binary.real_path));
+        let names = self.process.by_name.keys().chain(self.process.missing.keys());
+        of_files.chain(names.filter_map(|name| HipRuntime::named(crate::as_path(name)))).next()
     }
 
     pub(crate) fn defines(&self, name: &[u8], version: Option<&BStr>) -> Result<bool, InputError> {

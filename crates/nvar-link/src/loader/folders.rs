@@ -36,6 +36,15 @@ pub(super) fn system(machine: Machine) -> Vec<PathBuf> {
     [&multiarch, "lib64", "lib"].into_iter().flat_map(below_both).collect()
 }
 
+/// The path of glibc's loader, which the processor's ABI fixes.
+pub(super) fn usual_interpreter(machine: Machine) -> &'static Path {
+    Path::new(match machine.to_string().as_str() {
+        "x86_64" => "/lib64/ld-linux-x86-64.so.2",
+        "aarch64" => "/lib/ld-linux-aarch64.so.1",
+        _ => "/lib64/ld64.so.2",
+    })
+}
+
 /// Folds `a/b/../c` into `a/c` for people to read, unless a link makes that another folder.
 pub(super) fn tidy(files: &dyn FileSystem, folder: PathBuf) -> PathBuf {
     if !folder.components().any(|part| part == Component::ParentDir) {

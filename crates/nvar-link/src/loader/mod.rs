@@ -1,6 +1,7 @@
 //! A model of glibc's loader: which files a binary brings into a process.
 
 mod binding;
+mod capabilities;
 mod folders;
 mod index;
 mod order;
@@ -22,12 +23,13 @@ pub(crate) use self::binding::{Scope, missing_versions, satisfies};
 pub(crate) use self::folders::expand_folder;
 use self::order::Opening;
 pub(crate) use self::order::Order;
-pub use self::process::MissingLibrary;
 use self::process::own_folders;
 pub(crate) use self::process::{Binary, Process};
+pub use self::process::{LoadFailure, MissingLibrary};
 pub use self::site::Site;
 pub(crate) use self::site::configured_folders;
 pub(crate) use self::undefined::{functions_using, unbound_symbols, undefined_host_symbols};
+use crate::files::Bytes;
 use crate::files::{Unit, linked_role};
 use crate::{AtPlace, FileSystem, InputError, Place, Role, as_path, as_word, folder_of};
 
@@ -75,6 +77,8 @@ impl<'a> Loader<'a> {
             library_path: Vec::new(),
             interpreter: None,
             paths_tried: 0,
+            subdirectories: HashMap::new(),
+            is_running: false,
         };
         for &root in roots {
             self.add(&mut process, root.clone(), None)?;
@@ -89,7 +93,46 @@ impl<'a> Loader<'a> {
         }
         let started = (0..process.binaries.len()).collect();
         self.complete(&mut process, started, true)?;
+        process.is_running = true;
         Ok(process)
+    }
+
+    /// Notes what keeps the kernel from starting the process, or glibc from taking a binary that it has found.
+    pub(crate) fn add_refusals(&self, process: &mut Process) -> Result<(), InputError> {
+        let is_real = process.binaries.first().is_some_and(|first| !first.unit.bytes.is_stand_in());
+        if let Some(interpreter) = process.interpreter.clone().filter(|_| is_real)
+            && self.files.identity(&self.site.follow(self.files, &self.site.rooted(&interpreter))).is_err()
+        {
+            process.miss(as_word(&interpreter).into(), 0, Vec::new(), LoadFailure::NoInterpreter);
+        }
+        for position in 0..process.binaries.len() {
+            let unit = &process.binaries[position].unit;
+            let binary = unit.dynamic()?;
+            let versions = binary.needed_versions();
+            let is_unversioned = binary.has_packed_relocations()
+                && versions.iter().any(|need| need.library.starts_with(b"libc.so."))
+                && versions.iter().all(|need| need.version != "GLIBC_ABI_DT_RELR");
+            if is_unversioned && self.refuses_unversioned_relr(process) {
+                let file = unit.place.file.clone();
+                process.miss(as_word(&file).into(), position, Vec::new(), LoadFailure::UnversionedRelr(file.clone()));
+            }
+        }
+        Ok(())
+    }
+
+    /// A loader with the check has its message. One from before DT_RELR leaves those relocations undone, and crashes.
+    fn refuses_unversioned_relr(&self, process: &Process) -> bool {
+        let defines_it = |binary: &Binary| {
+            binary.unit.dynamic().is_ok_and(|table| table.defined_versions().contains(&"GLIBC_ABI_DT_RELR".into()))
+        };
+        self.interpreter_of(process).is_some_and(|loader| {
+            loader.contains_str("DT_RELR without GLIBC_ABI_DT_RELR") || !process.binaries.iter().any(defines_it)
+        })
+    }
+
+    fn interpreter_of(&self, process: &Process) -> Option<Bytes> {
+        let path = process.interpreter.as_deref().unwrap_or(folders::usual_interpreter(process.machine));
+        self.files.read(&self.site.follow(self.files, &self.site.rooted(path))).ok()
     }
 
     /// A file at that path is taken. Any other name is looked for as `dlopen` in the program would.
@@ -98,12 +141,11 @@ impl<'a> Loader<'a> {
         let position = if name.contains(&b'/') || self.files.identity(&plugin.name).is_ok() {
             let place = Place::file(&plugin.name);
             self.files.identity(&plugin.name).at(&place)?;
-            let unit = self.open(&plugin.name, process.machine).and_then(|unit| {
-                let unit = unit.ok_or_else(|| format!("it is not for {}", process.machine)).at(&place)?;
-                if unit.dynamic()?.refuses_dlopen() { Err("dlopen may not open it").at(&place) } else { Ok(unit) }
-            });
+            let unit = self.open(&plugin.name, process.machine);
+            let unit =
+                unit.and_then(|unit| unit.ok_or_else(|| format!("it is not for {}", process.machine)).at(&place));
             let position = unit.and_then(|unit| self.add(process, unit, Some(0)));
-            position.map_err(|error| process.miss(name, 0, Vec::new(), Some(error))).ok()
+            position.map_err(|error| process.miss(name, 0, Vec::new(), LoadFailure::Unusable(error))).ok()
         } else {
             self.require(process, name, Some(0))
         };
@@ -123,6 +165,10 @@ impl<'a> Loader<'a> {
                     return Err(cause).at(&process.binaries[user].unit.place);
                 }
             }
+            for name in std::mem::take(&mut process.binaries[user].auxiliaries) {
+                let found = self.find(process, name.as_ref(), Some(user), &own_folders(process, Some(user)));
+                process.binaries[user].dependencies.extend(found.ok());
+            }
             members.extend(&process.binaries[user].dependencies);
             next += 1;
         }
@@ -134,57 +180,90 @@ impl<'a> Loader<'a> {
             return Some(position);
         }
         let searched = own_folders(process, user);
-        let mut unusable = None;
-        for path in self.candidates(process, name, user, &searched) {
-            process.paths_tried += 1;
-            match self
-                .open(&path, process.machine)
-                .and_then(|unit| unit.map(|unit| self.add(process, unit, user)).transpose())
-            {
-                Ok(None) => {}
-                Ok(Some(position)) => {
-                    process.by_name.insert(name.to_owned(), position);
-                    return Some(position);
-                }
-                Err(error) => {
-                    unusable = Some(error);
-                    break;
-                }
-            }
-        }
-        process.miss(name, user?, searched, unusable);
+        let failure = match self.find(process, name, user, &searched) {
+            Ok(position) => return Some(position),
+            Err(failure) => failure,
+        };
+        process.miss(name, user?, searched, failure);
         None
     }
 
-    fn candidates<'c>(
-        &'c self,
-        process: &Process,
-        name: &'c BStr,
+    /// `own` are the directories that are tried ahead of the system's.
+    fn find(
+        &self,
+        process: &mut Process,
+        name: &BStr,
         user: Option<usize>,
-        own: &'c [PathBuf],
-    ) -> Box<dyn Iterator<Item = PathBuf> + 'c> {
-        let (user, machine) = (user.map(|user| &process.binaries[user]), process.machine);
-        if name.contains(&b'/') {
-            let (name, origin) = (self.site.rooted(as_path(name)), user.map_or(Path::new("."), |user| &user.origin));
-            return Box::new(expand_folder(as_word(&name), origin, machine).into_iter());
+        own: &[PathBuf],
+    ) -> Result<usize, LoadFailure> {
+        if let Some(&position) = process.by_name.get(name) {
+            return Ok(position);
         }
-        let file = as_path(name);
+        let (file, machine) = (as_path(name), process.machine);
+        let mut found = None;
+        if name.contains(&b'/') {
+            let origin = user.map_or(Path::new("."), |user| &process.binaries[user].origin);
+            let paths = expand_folder(as_word(&self.site.rooted(file)), origin, machine);
+            found = self.first_of(process, paths, user)?;
+        } else {
+            if let Some(interpreter) = process.interpreter.as_ref().filter(|path| path.ends_with(file)) {
+                found = self.first_of(process, vec![self.site.rooted(interpreter)], user)?;
+            }
+            let (mut directories, mut last_resorts) = (own.iter(), Vec::new());
+            while let (None, Some(directory)) = (found, directories.next()) {
+                let (before, after) = self.subdirectories(process, directory);
+                process.paths_tried += capabilities::LEVELS.len();
+                found = self.first_of(process, before.iter().chain([directory]).map(|each| each.join(file)), user)?;
+                last_resorts.extend(after);
+            }
+            if found.is_none() {
+                let fallback = self.site.fallback.iter().map(|directory| directory.join(file));
+                let paths = fallback.chain(self.system_paths(process, name, user));
+                found = self.first_of(process, paths.chain(last_resorts.iter().map(|each| each.join(file))), user)?;
+            }
+        }
+        let position = found.ok_or(LoadFailure::NotFound)?;
+        process.by_name.insert(name.to_owned(), position);
+        Ok(position)
+    }
+
+    fn first_of(
+        &self,
+        process: &mut Process,
+        paths: impl IntoIterator<Item = PathBuf>,
+        user: Option<usize>,
+    ) -> Result<Option<usize>, LoadFailure> {
+        for path in paths {
+            process.paths_tried += 1;
+            if let Some(unit) = self.open(&path, process.machine).map_err(LoadFailure::Unusable)? {
+                return self.add(process, unit, user).map(Some).map_err(LoadFailure::Unusable);
+            }
+        }
+        Ok(None)
+    }
+
+    fn subdirectories(&self, process: &mut Process, directory: &Path) -> (Vec<PathBuf>, Vec<PathBuf>) {
+        if let Some(known) = process.subdirectories.get(directory) {
+            return known.clone();
+        }
+        let (mut before, after) = capabilities::levels(self.files, directory);
+        let legacy = capabilities::legacy(self.files, directory, process.machine);
+        if !legacy.is_empty() && self.interpreter_of(process).is_some_and(|loader| capabilities::tries_legacy(&loader))
+        {
+            before.extend(legacy);
+        }
+        process.subdirectories.entry(directory.to_owned()).or_insert((before, after)).clone()
+    }
+
+    /// Gives the paths in the loader's cache, and then those in its own directories.
+    fn system_paths(&self, process: &Process, name: &BStr, user: Option<usize>) -> Vec<PathBuf> {
+        let (user, file) = (user.map(|user| &process.binaries[user]), as_path(name));
         let may_use_system = !user.is_some_and(|user| user.skips_system_folders);
-        let from_system = std::iter::once_with(move || {
-            let system = folders::system(machine);
-            let is_allowed = |path: &PathBuf| may_use_system || !system.iter().any(|folder| path.starts_with(folder));
-            let cached = self.cache.paths(name).iter().map(|path| as_path(path).to_owned());
-            let paths = cached.chain(system.iter().map(|folder| folder.join(file))).filter(is_allowed);
-            Vec::from_iter(paths.map(|path| self.site.rooted(&path)))
-        });
-        // The loader prefers these where the processor can run them. Which one will is not known here.
-        let levels = ["x86-64-v2", "x86-64-v3", "x86-64-v4", "power9", "power10"];
-        let tuned =
-            own.iter().flat_map(move |folder| levels.map(|level| folder.join("glibc-hwcaps").join(level).join(file)));
-        let interpreter = process.interpreter.as_ref().filter(|path| path.ends_with(file));
-        let in_folders = own.iter().chain(&self.site.fallback).map(move |folder| folder.join(file));
-        let first = interpreter.map(|path| self.site.rooted(path)).into_iter();
-        Box::new(first.chain(in_folders).chain(from_system.flatten()).chain(tuned))
+        let system = folders::system(process.machine);
+        let is_allowed = |path: &PathBuf| may_use_system || !system.iter().any(|folder| path.starts_with(folder));
+        let cached = self.cache.paths(name).iter().map(|path| as_path(path).to_owned());
+        let paths = cached.chain(system.iter().map(|folder| folder.join(file))).filter(is_allowed);
+        paths.map(|path| self.site.rooted(&path)).collect()
     }
 
     /// The loader passes over a file that is absent or for another processor, and stops at any other fault.
@@ -219,6 +298,13 @@ impl<'a> Loader<'a> {
         }
         let position = process.binaries.len();
         let dynamic = unit.dynamic()?;
+        if loaded_by.is_some() && dynamic.is_marked_as_program() {
+            let cause = if process.is_running { "dlopen may not open it" } else { "it is a program, and no library" };
+            return Err(cause).at(place);
+        }
+        if process.is_running && dynamic.refuses_dlopen() {
+            return Err("dlopen may not open it, since it was linked with -z nodlopen").at(place);
+        }
         // The kernel resolves links to a program; a library's origin is the path that led to it.
         let is_program = unit.role == Role::Program;
         let mut origin = folder_of(&place.file);
@@ -232,6 +318,7 @@ impl<'a> Loader<'a> {
         let runpath = dynamic.runpath().at(place)?.map(expand);
         let rpath = dynamic.rpath().at(place)?.filter(|_| runpath.is_none()).map(expand).unwrap_or_default();
         let needed = dynamic.needed().at(place)?.into_iter().map(BStr::to_owned).collect();
+        let auxiliaries = dynamic.auxiliaries().at(place)?.into_iter().map(BStr::to_owned).collect();
         if let Some(soname) = dynamic.soname().at(place)? {
             process.by_name.entry(soname.to_owned()).or_insert(position);
         }
@@ -243,6 +330,7 @@ impl<'a> Loader<'a> {
             loaded_by,
             origin,
             needed,
+            auxiliaries,
             dependencies: Vec::new(),
 
             rpath,

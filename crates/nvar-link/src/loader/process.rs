@@ -1,5 +1,6 @@
 //! The binaries that the loader has brought together, and the libraries that it has missed.
 
+use std::path::Path;
 use std::path::PathBuf;
 
 use bstr::{BStr, BString, ByteSlice};
@@ -24,6 +25,10 @@ pub(crate) struct Process {
     pub(super) library_path: Vec<PathBuf>,
     pub(super) interpreter: Option<PathBuf>,
     pub(super) paths_tried: usize,
+    /// By directory, the subdirectories that are tried before it, and those that are tried after all directories.
+    pub(super) subdirectories: HashMap<PathBuf, (Vec<PathBuf>, Vec<PathBuf>)>,
+    /// The program has started, so further libraries come by `dlopen`.
+    pub(super) is_running: bool,
 }
 
 pub(crate) struct Binary {
@@ -32,6 +37,7 @@ pub(crate) struct Binary {
     pub(super) loaded_by: Option<usize>,
     pub(super) origin: PathBuf,
     pub(super) needed: Vec<BString>,
+    pub(super) auxiliaries: Vec<BString>,
     /// Those of them that were found.
     pub(super) dependencies: Vec<usize>,
 
@@ -41,8 +47,8 @@ pub(crate) struct Binary {
 }
 
 impl Process {
-    pub(super) fn miss(&mut self, name: &BStr, user: usize, searched: Vec<PathBuf>, unusable: Option<InputError>) {
-        let missing = MissingLibrary { name: name.to_owned(), needed_by: Vec::new(), searched, unusable };
+    pub(super) fn miss(&mut self, name: &BStr, user: usize, searched: Vec<PathBuf>, failure: LoadFailure) {
+        let missing = MissingLibrary { name: name.to_owned(), needed_by: Vec::new(), searched, failure };
         let user = self.binaries[user].unit.place.file.clone();
         self.missing.entry(name.to_owned()).or_insert(missing).needed_by.push(user);
     }
@@ -54,6 +60,18 @@ impl Process {
     /// A library that is not at hand may have anything, but NVIDIA's have none of the user's modules.
     pub(crate) fn has_all_modules(&self) -> bool {
         self.missing.keys().all(|name| supplied::is_nvidia_library(as_path(name)))
+    }
+
+    /// Whether the first binary is for musl or another C library, whose loader has other rules than glibc's.
+    pub(crate) fn is_for_other_libc(&self) -> bool {
+        let by_interpreter = self
+            .interpreter
+            .as_deref()
+            .and_then(Path::file_name)
+            .is_some_and(|name| name.as_encoded_bytes().starts_with(b"ld-musl"));
+        let needed =
+            self.binaries.first().and_then(|first| first.unit.dynamic().ok()?.needed().ok()).unwrap_or_default();
+        by_interpreter || needed.iter().any(|name| *name == "libc.so" || name.starts_with(b"libc.musl-"))
     }
 
     pub(crate) fn has(&self, name: &str) -> bool {
@@ -75,6 +93,15 @@ pub struct MissingLibrary {
     pub needed_by: Vec<PathBuf>,
     /// The folders tried for its first user, ahead of the system's.
     pub searched: Vec<PathBuf>,
-    /// The file of that name at which the loader gives up.
-    pub unusable: Option<InputError>,
+    pub failure: LoadFailure,
+}
+
+pub enum LoadFailure {
+    NotFound,
+    /// The loader gives up at this file of that name.
+    Unusable(InputError),
+    /// It is the program's PT_INTERP, without which the kernel does not start the program.
+    NoInterpreter,
+    /// This file has DT_RELR, and does not need glibc's version for that.
+    UnversionedRelr(PathBuf),
 }

@@ -22,6 +22,7 @@ use self::registration::Covered;
 use self::run::Job;
 pub use self::simulator::Simulator;
 use self::store::Object;
+use crate::VersionSource;
 use crate::command::Product;
 use crate::gpu::images::MOST_TARGETS;
 use crate::{Command, DeviceLink, DeviceNeed, Doubt, Fault, Rejection, Symbol, Tool, folder_of};
@@ -64,8 +65,14 @@ impl Simulator<'_> {
         let relinks = request.switches.relocatable && self.release.rules.links_relocatably;
         let lists_modules = request.product != Product::Image && !relinks;
         let covered = if lists_modules { Covered::by(&inputs) } else { Covered::default() };
-        let job =
-            Job { release: &self.release, request, inputs: &inputs, covered, host: HostUse::of(request, &inputs) };
+        let is_foreign = |object: &Object| {
+            let directory = self.system.real_path(folder_of(&object.place.file)).unwrap_or_default();
+            !self.toolkit.library_folders.iter().flatten().any(|own| *own == directory)
+        };
+        let has_foreign_runtime = self.release.source == VersionSource::Compiler
+            && inputs.objects().any(|object| object.is_device_runtime && is_foreign(object));
+        let host = HostUse::of(request, &inputs);
+        let job = Job { release: &self.release, request, inputs: &inputs, covered, host, has_foreign_runtime };
         self.link_targets(&job, &real, targets.first_virtual, &mut link);
         if lists_modules && command.tool == Tool::Nvcc && !link.fails() {
             let repeats = registration::repeats(&inputs, &job.covered, self.release.rules);

@@ -65,20 +65,26 @@ impl Selector<'_> {
             Ok(None) => return Selection::Doubtful(Doubt::Opaque(place())),
             Err(error) => return Selection::Doubtful(Doubt::Input(error.clone())),
         };
-        let is_newer = code.toolkit.is_some_and(|needed| needed > self.release.version);
         // Under `--cuda-version`, the runtime that is found may be another release's.
-        let is_too_new =
-            self.release.is_known() && !object.is_device_runtime && (is_newer || image.is_zstd && !rules.reads_zstd);
+        let too_new = (!object.is_device_runtime).then(|| self.too_new(object)).flatten();
         match image.kind {
-            _ if has_lto && self.lto => Selection::Lto(Some(code).filter(|_| !is_too_new)),
-            _ if is_too_new => Selection::Fatal(Fault::TooNew(place(), code.toolkit.filter(|_| is_newer))),
-            ImageKind::Ptx if !compiles(image.target, self.target) => {
+            _ if has_lto && self.lto => Selection::Lto(Some(code).filter(|_| too_new.is_none())),
+            _ if let Some(fault) = too_new => Selection::Fatal(fault),
+            ImageKind::Ptx if !compiles(rules.name_of(image.target), self.target) => {
                 Selection::Fatal(Fault::WrongTarget(place(), image.target))
             }
             ImageKind::Ptx => Selection::Ptx(code),
             _ if code.is_finished => Selection::Nothing,
             _ => Selection::Cubin(code),
         }
+    }
+
+    /// Gives the fault if the image that this release takes was written by a later one.
+    pub(super) fn too_new(&self, object: &Object) -> Option<Fault> {
+        let position = self.readable(object).filter(|_| self.release.is_known())?;
+        let needed = object.code(position).ok()??.toolkit.filter(|&needed| needed > self.release.version);
+        let is_unreadable = object.images()[position].is_zstd && !self.release.rules.reads_zstd;
+        (needed.is_some() || is_unreadable).then(|| Fault::TooNew(object.place.clone(), needed))
     }
 
     fn readable(&self, object: &Object) -> Option<usize> {
@@ -91,6 +97,6 @@ impl Selector<'_> {
     }
 
     fn has_kind(&self, object: &Object, kind: ImageKind) -> bool {
-        object.labels().any(|label| label.0 == kind && compiles(label.1, self.target))
+        object.labels().any(|label| label.0 == kind && compiles(self.release.rules.name_of(label.1), self.target))
     }
 }

@@ -11,7 +11,7 @@ use crate::{Flavour, InputError, Place, Symbol};
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub enum HostFault {
     /// By the driver or the linker, for this reason.
-    Rejected(String),
+    Rejected(Refusal),
     NoLibrary {
         /// What follows `-l`.
         name: BString,
@@ -52,6 +52,31 @@ pub enum HostFault {
     },
 }
 
+/// Why a compiler driver or a host linker refuses its command.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub struct Refusal {
+    /// Baselines store it, so it may not change with the text.
+    pub kind: &'static str,
+    /// The option, program or message of the tool's own that it concerns.
+    pub about: Option<String>,
+    pub text: String,
+}
+
+impl Refusal {
+    pub(crate) fn new(kind: &'static str, about: impl std::fmt::Display, text: impl Into<String>) -> Self {
+        Self { kind, about: Some(about.to_string()), text: text.into() }
+    }
+
+    pub(crate) fn no_inputs() -> Self {
+        Self { kind: "no-inputs", about: None, text: "there are no input files".to_owned() }
+    }
+
+    /// For an error in the tool's own words.
+    pub(crate) fn by_tool(message: String) -> Self {
+        Self::new("by-tool", &message, &message)
+    }
+}
+
 /// Why the verdict cannot be certain.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub enum HostDoubt {
@@ -65,6 +90,8 @@ pub enum HostDoubt {
     NoToolkit,
     /// The linker may read what nvar cannot, or do what was not tried.
     Input(InputError),
+    /// These objects have GCC's offload code, which GCC's plugin links for the device.
+    GccOffload(Vec<Place>),
     /// Only intermediate code refers to these undefined symbols, and the optimiser may drop that.
     Optimiser(Vec<Symbol>),
     /// The releases that were tried, on either side of this one, differ about this link.

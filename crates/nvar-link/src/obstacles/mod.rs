@@ -5,4 +5,4 @@ mod host;
 
 pub use self::device::Doubt;
 pub(crate) use self::host::Obstacle;
-pub use self::host::{HostDoubt, HostFault};
+pub use self::host::{HostDoubt, HostFault, Refusal};

@@ -16,6 +16,7 @@ use nvar_formats::elf::Elf;
 pub use self::chain::{PLAIN_LAYERS, further_libraries};
 pub use self::dependencies::{Dependencies, Dependency, Library, dependencies};
 use self::device::add_undefined;
+use crate::LoadFailure;
 use crate::files::{Unit, is_foreign_elf};
 use crate::gpu::{Module, has_hidden_module};
 use crate::loader::{Binary, Loader, Process, Scope, missing_versions, undefined_host_symbols};
@@ -75,7 +76,7 @@ pub fn load(
     let place = Place::file(binary);
     let bytes = files.read(&site.follow(files, binary)).at(&place)?;
     if let Some(launch) = launch::of_device_code(&place, &bytes, hardware)? {
-        return Ok(Outcome { launch, ..Outcome::new(Stage::Load, None, IndexMap::new()) });
+        return Ok(Outcome::of_launch(launch));
     }
     if is_foreign_elf(&bytes) {
         let blind_spots = vec![BlindSpot::ForeignBinary(place)];
@@ -129,8 +130,27 @@ fn resolve_together(
         let scope = Scope::new(&process)?;
         resolve_host(loader, machine, &objects, &process, &scope, &mut outcome)?;
         let lacks_module = outcome.host.iter().any(|need| need.symbol.as_module_symbol().is_some());
-        if hardware.is_some() && process.has_all_modules() && !lacks_module {
-            outcome.launch = launch::simulate(&scope, None, hardware)?;
+        let is_for_other_libc = process.is_for_other_libc();
+        match hardware {
+            Some(_) if process.has_all_modules() && !lacks_module => {
+                outcome.launch = launch::simulate(&scope, None, hardware)?
+            }
+            Some(hardware) if !hardware.all_gpus().is_empty() => {
+                outcome.launch = launch::without_device_links(&scope, hardware);
+                let has_links =
+                    |unit: &Unit| unit.elf().is_ok_and(|elf| elf.is_some_and(|elf| cuda::has_modules(&elf)));
+                if !lacks_module && scope.tables.iter().flat_map(|(unit, _)| unit.parts()).any(has_links) {
+                    outcome.blind_spots.push(BlindSpot::LaunchAfterFailedLoad);
+                }
+            }
+            _ => {}
+        }
+        loader.add_refusals(&mut process)?;
+        if is_for_other_libc {
+            process.missing.retain(|_, library| matches!(library.failure, LoadFailure::NoInterpreter));
+            outcome.host.retain(|need| need.symbol.is_of_registration());
+            outcome.versions.clear();
+            outcome.blind_spots.extend(binaries.first().map(|first| BlindSpot::OtherLoader(first.place.clone())));
         }
         outcome.libraries.extend(process.missing.into_values().filter(|_| loader.has_system_of(machine)));
         for binary in process.binaries {

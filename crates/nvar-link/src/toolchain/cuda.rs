@@ -2,6 +2,8 @@
 
 use nvar_formats::cuda::{CudaVersion, Suffix, Target};
 
+use crate::gpu::models;
+
 pub(crate) struct Rules {
     pub(crate) version: CudaVersion,
 
@@ -11,6 +13,8 @@ pub(crate) struct Rules {
     pub(crate) nvcc_passes_a_suffix: bool,
     /// The GPUs of embedded boards, whose cubins mix with no others.
     pub(crate) isolated_targets: &'static [u32],
+    /// Whether it takes code for sm_101 as code for sm_110.
+    renames_sm_101: bool,
     /// Otherwise an `a` cubin serves the plain target too, and PTX is chosen by its number alone.
     pub(crate) heeds_suffixes: bool,
 
@@ -43,6 +47,13 @@ pub(crate) struct Rules {
     pub(crate) shared_limit: fn(Target) -> u64,
 }
 
+impl Rules {
+    /// The target for which this release takes an image to be.
+    pub(crate) fn name_of(&self, target: Target) -> Target {
+        if self.renames_sm_101 { models::current_name(target) } else { target }
+    }
+}
+
 /// What becomes of the images that `nvcc --concat` compressed together.
 #[derive(PartialEq)]
 pub(crate) enum Groups {
@@ -66,6 +77,7 @@ const V12_1: Rules = Rules {
     default_target: 52,
     nvcc_passes_a_suffix: false,
     isolated_targets: &[53, 62, 72, 87, 101],
+    renames_sm_101: false,
     heeds_suffixes: false,
     searches_library_path: false,
     ignores_empty_files: false,
@@ -119,6 +131,7 @@ const V13_2: Rules = Rules {
     targets: &[75, 80, 86, 87, 88, 89, 90, 100, 103, 110, 120, 121],
     default_target: 75,
     isolated_targets: &[],
+    renames_sm_101: true,
     heeds_suffixes: true,
     groups: Groups::Read,
     registers_every_module: true,

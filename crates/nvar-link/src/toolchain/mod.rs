@@ -33,7 +33,7 @@ impl Toolchain {
     pub fn is_trusted(self) -> bool {
         match self {
             Self::Cuda(release) => release.is_trusted(),
-            Self::Hip(clang) => !clang.is_assumed,
+            Self::Hip(clang) => !clang.is_assumed && clang.version <= NEWEST_TRIED,
         }
     }
 

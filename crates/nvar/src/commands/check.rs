@@ -11,6 +11,7 @@ use nvar_build::Tree;
 use nvar_diagnose::{Checker, Verdict, diagnose_other_program};
 use nvar_formats::cuda::CudaVersion;
 use nvar_link::Command;
+use nvar_link::as_path;
 
 use crate::options::{Launching, Loading, Searching};
 use crate::reporting::Reporting;
@@ -65,7 +66,10 @@ pub(crate) fn run(arguments: &Arguments) -> Result<ExitCode> {
         return reporting.finish(report, &format!("nothing {stops} this load or a launch"));
     }
     let words: Vec<BString> = arguments.words.iter().map(|word| word.as_bytes().into()).collect();
-    let report =
+    let mut report =
         Command::read(&words, checker.system).map_or_else(diagnose_other_program, |command| checker.link(&command));
+    if report.files.is_empty() {
+        report.files = words.iter().skip(1).map(|word| as_path(word).to_owned()).collect();
+    }
     reporting.finish(report, "nothing stops this link")
 }

@@ -72,7 +72,9 @@ pub(crate) fn run(arguments: &Arguments) -> Result<ExitCode> {
     if found.skipped.is_empty() {
         found.skipped.clone_from(&first_search.skipped);
     }
-    let report = checker.worded(diagnose_device_link(&link, &outcome, &found, &search_path.areas, None), &search_path);
+    let mut report =
+        checker.worded(diagnose_device_link(&link, &outcome, &found, &search_path.areas, None), &search_path);
+    report.files.clone_from(&arguments.inputs);
     render::print_flags(mend.as_ref().map(|mend| &mend.flags[..]), &report, arguments.format)?;
     Ok(ExitCode::from(u8::from(report.verdict() == Verdict::Fail)))
 }

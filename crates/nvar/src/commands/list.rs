@@ -4,7 +4,8 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use nvar_formats::inventory::{Form, Home, StoredImage};
-use nvar_inspect::{Binary, Coverage, Filter, Module};
+use nvar_inspect::{Binary, Filter, Module};
+use nvar_link::Coverage;
 use nvar_link::{InputError, try_map_in_order};
 use serde::Serialize;
 
@@ -96,13 +97,13 @@ fn list(binary: &Binary, filter: &Filter) -> Result<ListedFile, InputError> {
     warn_of_hidden_code(&contents);
     let modules = contents.modules();
     let listed = try_map_in_order(&modules, |module| list_module(module, filter))?;
-    let Coverage { compiled, from_ptx, partial, special_modules, .. } = Coverage::of(&modules)?;
+    let Coverage { compiled, just_in_time, partial, special_modules, .. } = contents.coverage()?;
     Ok(ListedFile {
         file: binary.path.display().to_string(),
         size: binary.size(),
         runs_on: Gpus {
             compiled: texts(&compiled),
-            from_ptx: texts(&from_ptx),
+            from_ptx: texts(&just_in_time),
             partial: texts(&partial),
             special_modules,
         },

@@ -6,6 +6,8 @@ use std::process::ExitCode;
 use anyhow::{Result, ensure};
 use nvar_diagnose::list;
 use nvar_formats::GpuTarget;
+use nvar_inspect::Contents;
+use nvar_link::models;
 use nvar_repack::{Pruning, Request, Wanted};
 use serde::Serialize;
 
@@ -58,6 +60,7 @@ pub(crate) fn run(arguments: &Arguments) -> Result<ExitCode> {
         !arguments.drop_relocatable || contents.is_linked(),
         "{path}: --drop-relocatable is for programs and shared libraries; a device link still needs this file's code"
     );
+    refuse_unknown_gpus(&arguments.wanted, &contents)?;
     let request = Request { wanted: arguments.wanted.clone(), drops_relocatable: arguments.drop_relocatable };
     let pruning = Pruning::of(&contents, &request)?;
     if !pruning.emptied.is_empty() && !arguments.allow_empty {
@@ -76,6 +79,23 @@ pub(crate) fn run(arguments: &Arguments) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
+/// A GPU that is newer than nvar is taken only if the file has code for it, since a mistyped name would drop every
+/// cubin.
+fn refuse_unknown_gpus(wanted: &[Wanted], contents: &Contents) -> Result<()> {
+    for &wanted in wanted {
+        let gpu = match wanted {
+            Wanted::Gpu(gpu) => gpu.processor(),
+            Wanted::Source(_, target) => GpuTarget::from(target).processor(),
+        };
+        let mut exists = models::is_known(gpu);
+        for module in if exists { Vec::new() } else { contents.modules() } {
+            exists |= module.images()?.iter().any(|image| image.target.is_some_and(|own| own.processor() == gpu));
+        }
+        ensure!(exists, "--arch: nvar knows no GPU {gpu}, and {} has no code for one", contents.binary.path.display());
+    }
+    Ok(())
+}
+
 fn warnings(pruning: &Pruning) -> Vec<String> {
     let mut warnings = Vec::new();
     if !pruning.emptied.is_empty() {
@@ -83,6 +103,10 @@ fn warnings(pruning: &Pruning) -> Vec<String> {
     }
     warnings
         .extend(pruning.unserved.iter().map(|(gpu, names)| format!("there was no image for {gpu} in {}", list(names))));
+    for (gpu, names) in &pruning.from_ptx {
+        warnings
+            .push(format!("{gpu} falls back from a cubin to PTX, which must be compiled for it, in {}", list(names)));
+    }
     if let (count @ 1.., size) = pruning.left_as_data {
         let fatbins = counted(count, "fatbin");
         warnings.push(format!("left as they are: {fatbins} ({}) that host code keeps as plain data", bytes(size)));

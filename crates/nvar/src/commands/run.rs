@@ -1,23 +1,31 @@
 //! `nvar run`: a launcher that explains a link when it fails.
+//!
+//! The diagnosis runs in a process of its own. It maps files that other jobs of the build may be rewriting, and asks
+//! drivers that may hang, so whatever becomes of it must not reach the command or its status.
 
 use std::ffi::OsString;
+use std::io::ErrorKind;
 use std::os::unix::ffi::OsStrExt;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
 use std::process::ExitCode;
+use std::time::Duration;
 
 use anyhow::Result;
 use bstr::BString;
+use clap::ValueEnum;
 use nvar_build::check_in_place;
-use nvar_diagnose::{Checker, Report, Verdict};
-use nvar_link::{Command, Opened};
+use nvar_diagnose::Verdict;
+use nvar_diagnose::log::NOT_RUN_MARK;
+use nvar_link::Command;
+use nvar_link::as_path;
 
 use crate::child::{Child, end_as};
-use crate::disk::Disk;
+use crate::child::{forgo_core_file, keep_statuses};
 use crate::options::Searching;
 use crate::render::{self, ReportFormat};
 use crate::reporting::Allowing;
 use crate::terminal;
+use crate::{stdout, time_limit};
 
 /// Run a command, and if it is a link that fails, say why and what mends it
 ///
@@ -38,44 +46,93 @@ pub(crate) struct Arguments {
     format: ReportFormat,
     #[command(flatten)]
     allowing: Allowing,
+
+    /// Only print the diagnosis for this moment. nvar gives this option to the process that it starts for that
+    #[arg(long, hide = true)]
+    diagnose: Option<Moment>,
 }
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Moment {
+    BeforeLink,
+    AfterFailure,
+}
+
+/// The largest links take seconds to diagnose.
+const LONGEST_DIAGNOSIS: Duration = Duration::from_secs(60);
+/// The diagnosis ends with this status once it has printed a whole report, and with 0 if there is none.
+const HAS_REPORT: u8 = 3;
 
 pub(crate) fn run(arguments: &Arguments) -> ExitCode {
     let child = Child { program: &arguments.words[0], arguments: &arguments.words[1..] };
     let words: Vec<BString> = arguments.words.iter().map(|word| word.as_bytes().into()).collect();
-    if !Command::is_link(&words) {
+    if let Some(moment) = arguments.diagnose {
+        return print_diagnosis(&words, arguments, moment).unwrap_or_else(|error| {
+            terminal::warning(format_args!("{error:#}"));
+            ExitCode::SUCCESS
+        });
+    }
+    if !Command::is_link(&words) || keep_statuses().is_err() {
         return child.replace_nvar();
     }
-    if arguments.pre && report(&words, arguments, Report::is_certain_failure) {
-        terminal::note("the command was not run, since it is certain to fail");
+    if arguments.pre && diagnose_apart(Moment::BeforeLink) {
+        terminal::note(format_args!("the command was not run, since it is certain to fail {NOT_RUN_MARK}"));
         return ExitCode::FAILURE;
     }
     match child.run() {
-        Ok(status) => {
+        Some(Ok(status)) => {
             if status.code().is_some_and(|code| code != 0) {
-                report(&words, arguments, |report| report.verdict() == Verdict::Fail);
+                diagnose_apart(Moment::AfterFailure);
             }
             end_as(status)
         }
-        Err(error) => child.cannot_start(&error),
+        Some(Err(error)) => child.cannot_start(&error),
+        // It may have failed for want of a process or a descriptor, which `exec` does not need.
+        None => child.replace_nvar(),
     }
 }
 
-/// Tells whether it printed one. No fault of nvar's own may change what becomes of the build.
-fn report(words: &[BString], arguments: &Arguments, is_wanted: fn(&Report) -> bool) -> bool {
-    let text = || -> Result<Option<String>> {
-        // The command changes the files, and should have the memory.
-        let checker = Checker { system: &Opened::new(&Disk), ..arguments.searching.checker()? };
-        let mut report = check_in_place(checker, words, Path::new("."));
-        arguments.allowing.apply(&mut report);
-        is_wanted(&report).then(|| render::report(&report, arguments.format, "")).transpose()
+/// Runs nvar again with the same arguments, and tells whether that gave a report.
+fn diagnose_apart(moment: Moment) -> bool {
+    let mut words = Vec::from_iter(std::env::args_os().skip(1));
+    let option = moment.to_possible_value().map(|name| format!("--diagnose={}", name.get_name()).into());
+    words.splice(1..1, option);
+    let printed = std::env::current_exe()
+        .and_then(|nvar| time_limit::run(std::process::Command::new(nvar).args(words), LONGEST_DIAGNOSIS));
+    let trouble = match printed {
+        Ok(printed) => match printed.status.and_then(|status| status.code()) {
+            Some(status) if status == 0 || status == i32::from(HAS_REPORT) => {
+                terminal::write(&String::from_utf8_lossy(&[printed.stderr, printed.stdout].concat()));
+                return status != 0;
+            }
+            _ => "crashed".to_owned(),
+        },
+        Err(error) if error.kind() == ErrorKind::TimedOut => "took too long".to_owned(),
+        Err(error) => format!("could not start: {error}"),
     };
-    match catch_unwind(AssertUnwindSafe(text)) {
-        Ok(Ok(text)) => text.inspect(|text| terminal::write(text)).is_some(),
-        Ok(Err(error)) => {
-            terminal::warning(format_args!("{error:#}"));
-            false
-        }
-        Err(_) => false,
+    terminal::note(format_args!("the diagnosis of this link {trouble}"));
+    false
+}
+
+fn print_diagnosis(words: &[BString], arguments: &Arguments, moment: Moment) -> Result<ExitCode> {
+    forgo_core_file();
+    let mut report = check_in_place(arguments.searching.checker()?, words, Path::new("."));
+    arguments.allowing.apply(&mut report);
+    let is_wanted = match moment {
+        Moment::BeforeLink => report.is_certain_failure() && !reads_stream(words),
+        Moment::AfterFailure => report.verdict() == Verdict::Fail,
+    };
+    if !is_wanted {
+        return Ok(ExitCode::SUCCESS);
     }
+    // The first process knows whether its terminal shows colours.
+    stdout::bytes([render::report(&report, arguments.format, "")?.as_bytes()])?;
+    Ok(HAS_REPORT.into())
+}
+
+/// Whether an argument other than the output names a pipe or a device, which only the command itself may read.
+fn reads_stream(words: &[BString]) -> bool {
+    let is_stream = |name: &[u8]| as_path(name).metadata().is_ok_and(|file| !file.is_file() && !file.is_dir());
+    let mut inputs = words.array_windows().filter(|[before, _]| before != "-o");
+    inputs.any(|[_, word]| word.split(|byte| b"=,@".contains(byte)).any(is_stream))
 }

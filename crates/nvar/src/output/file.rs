@@ -1,8 +1,8 @@
 //! One output: where it goes, and what it keeps of the file that it replaces.
 
-use std::fs::{self, File, Metadata, Permissions};
+use std::fs::{self, File, Permissions};
 use std::io::{self, ErrorKind};
-use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
@@ -10,11 +10,11 @@ use anyhow::{Context, Result};
 use nvar_edit::Output;
 use nvar_link::folder_of;
 
+use super::attributes::inherit;
 use super::draft::{DATA_MODE, Draft, cannot_write};
 
 /// The kernel's own limit.
 const MAX_LINKS: usize = 40;
-const SET_ID_BITS: u32 = 0o6000;
 
 /// A finished file that is not yet in its place. Dropping it leaves no trace.
 #[must_use]
@@ -25,7 +25,7 @@ pub(crate) struct StagedFile {
 }
 
 impl StagedFile {
-    /// Like GNU ar, this writes through symbolic links and keeps an existing file's mode and owner.
+    /// Like GNU ar, this writes through symbolic links and keeps an existing file's mode, owner and extended attributes.
     pub(crate) fn new(path: &Path, contents: &Output) -> Result<Self> {
         Self::with_mode(path, contents, DATA_MODE)
     }
@@ -75,7 +75,7 @@ impl StagedFile {
         let target = || links_from(path).last().unwrap_or_default();
         match fs::metadata(path) {
             Ok(old) if old.is_file() => {
-                Self::stage(target(), 0o600, |file| contents.write_to(file).and_then(|()| inherit(file, &old)))
+                Self::stage(target(), 0o600, |file| contents.write_to(file).and_then(|()| inherit(file, path, &old)))
             }
             Err(error) if error.kind() == ErrorKind::NotFound => {
                 Self::stage(target(), mode, |file| contents.write_to(file))
@@ -91,12 +91,6 @@ impl StagedFile {
         let draft = Draft::write(folder_of(&path), mode, fill).with_context(|| cannot_write(&path))?;
         Ok(Self { draft: Some(draft), path })
     }
-}
-
-/// Only root may give a file away, and the set-id bits must not pass to another owner.
-fn inherit(file: &File, old: &Metadata) -> io::Result<()> {
-    let has_owner = fchown(file, None, Some(old.gid())).and(fchown(file, Some(old.uid()), None)).is_ok();
-    file.set_permissions(Permissions::from_mode(if has_owner { old.mode() } else { old.mode() & !SET_ID_BITS }))
 }
 
 pub(crate) fn run_bits(path: &Path) -> u32 {

@@ -1,5 +1,6 @@
 //! Writes files whole or not at all, whatever stops nvar and whoever else writes them.
 
+mod attributes;
 mod draft;
 mod file;
 mod folder;

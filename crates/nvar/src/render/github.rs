@@ -8,22 +8,47 @@ use super::human;
 use super::location::Location;
 use crate::terminal::printable;
 
+/// GitHub's runner keeps so many characters of an annotation.
+const LONGEST_MESSAGE: usize = 4096;
+
 pub(super) fn render(report: &Report) -> String {
     let mut text = String::new();
     for finding in &report.findings {
         let mut properties = vec![("title", format!("nvar: {}", finding.code.name()))];
-        if let Some(Location { path, line }) = Location::of(finding) {
-            properties.push(("file", printable(path.display())));
-            properties.extend(line.map(|line| ("line", line.to_string())));
-        }
+        let Location { path, line } = Location::of(finding, report);
+        properties.push(("file", printable(path.display())));
+        properties.extend(line.map(|line| ("line", line.to_string())));
         let spelled = |(name, value): &(&str, String)| {
             format!("{name}={}", escape(value).replace(':', "%3A").replace(',', "%2C"))
         };
         let properties = Vec::from_iter(properties.iter().map(spelled)).join(",");
         let _ =
-            writeln!(text, "::{} {properties}::{}", finding.severity.name(), escape(&human::alone(finding, report)));
+            writeln!(text, "::{} {properties}::{}", finding.severity.name(), message(human::alone(finding, report)));
     }
     text
+}
+
+/// Shortens the details first, and then the headline and the later fixes, so that the first fix always shows.
+fn message([headline, details, fixes]: [Vec<String>; 3]) -> String {
+    let [headline, details, fixes] = [headline, details, fixes].map(|lines| lines.join("\n"));
+    let room = LONGEST_MESSAGE - 2 * escape("\n").len();
+    let headline = shortened(&headline, room.saturating_sub(escape(&fixes).len()).max(room / 4));
+    let fixes = shortened(&fixes, room - headline.len());
+    let details = shortened(&details, room - headline.len() - fixes.len());
+    Vec::from_iter([headline, details, fixes].into_iter().filter(|part| !part.is_empty())).join(&escape("\n"))
+}
+
+/// Gives the start of a text, escaped, in at most `room` bytes.
+fn shortened(text: &str, room: usize) -> String {
+    const ELLIPSIS: &str = " ...";
+    let mut escaped = escape(text);
+    if escaped.len() > room {
+        let end = escaped.floor_char_boundary(room.saturating_sub(ELLIPSIS.len()));
+        let split_escape = escaped[..end].rfind('%').filter(|start| start + "%0A".len() > end);
+        escaped.truncate(split_escape.unwrap_or(end));
+        escaped.push_str(if escaped.is_empty() { "" } else { ELLIPSIS });
+    }
+    escaped
 }
 
 fn escape(text: &str) -> String {

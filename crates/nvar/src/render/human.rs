@@ -1,5 +1,9 @@
 //! The report for people, laid out like a compiler's: the cause first, the fix last.
 
+use std::collections::BTreeMap;
+
+use nvar_diagnose::Code;
+use nvar_diagnose::SkipReason;
 use nvar_diagnose::{
     Finding, Fix, HostInput, Origin, Report, Severity, Subject, Verdict, demangle, module_name, shell_line,
 };
@@ -25,13 +29,14 @@ pub(super) fn render(report: &Report, all_clear: &str) -> String {
         report.toolchain.iter().map(toolchain).chain(report.linker.map(|linker| linker.name().to_owned())),
     );
     let tools = if tools.is_empty() { String::new() } else { format!(" ({})", tools.join("; ")) };
-    let counts = report.all_counts().filter(|&(_, count)| count > 0).map(|(noun, count)| counted(count, noun));
-    let counts = Vec::from_iter(counts).join(", ");
-    blocks.extend((!counts.is_empty()).then_some(counts));
-    let all_clear = if report.accepted > 0 { "there is no error that was not accepted" } else { all_clear };
+    blocks.push(scope(report));
+    let all_clear = if report.has_accepted() { "there is no error that was not accepted" } else { all_clear };
     match report.verdict() {
+        Verdict::Unknown if report.checked().next().is_none() => {
+            blocks.push(format!("the verdict is unknown: nothing could be checked{tools}"))
+        }
         Verdict::Pass => blocks.push(format!("{all_clear}{tools}")),
-        Verdict::Unknown => blocks.push(format!("{all_clear} in what nvar could see; the verdict is unknown{tools}")),
+        Verdict::Unknown => blocks.push(format!("the verdict is unknown: what was skipped may fail{tools}")),
         Verdict::Fail if !tools.is_empty() => blocks.push(format!("the link will fail{tools}")),
         Verdict::Fail => {}
     }
@@ -41,11 +46,43 @@ pub(super) fn render(report: &Report, all_clear: &str) -> String {
     blocks.join("\n\n").lines().map(|line| as_text(line) + "\n").collect()
 }
 
-/// One finding without its label or any colour, for a format that has its own.
-pub(super) fn alone(finding: &Finding, report: &Report) -> String {
-    let details = block(finding).into_iter().skip(1).chain(mended(report).filter(|_| finding.is_error()));
-    let text = Vec::from_iter([printable(&finding.cause)].into_iter().chain(details)).join("\n");
-    anstream::adapter::strip_str(&text).to_string()
+/// Says in one line what was checked and what was skipped.
+fn scope(report: &Report) -> String {
+    let or_nothing = |parts: Vec<String>| if parts.is_empty() { "nothing".to_owned() } else { parts.join(", ") };
+    let checked = report.checked().map(|(kind, count)| counted(count, kind.noun())).collect();
+    let mut by_reason: BTreeMap<_, usize> = BTreeMap::new();
+    report.skipped.iter().for_each(|skipped| *by_reason.entry(skipped.reason).or_default() += 1);
+    let harmless = by_reason.into_iter().map(|(reason, count)| match reason {
+        SkipReason::Directory if count == 1 => "1 directory without products".to_owned(),
+        SkipReason::Directory => format!("{count} directories without products"),
+        SkipReason::OtherProcessor => format!("{} for other processors", counted(count, "file")),
+        SkipReason::NotLoaded => format!("{} that no loader takes", counted(count, "file")),
+        SkipReason::DanglingLink => counted(count, "dangling link"),
+        SkipReason::Text => counted(count, "text file"),
+    });
+    let warnings = report.unchecked().filter(|finding| finding.code != Code::NothingChecked).count();
+    let warned = (warnings > 0).then(|| {
+        format!(
+            "what {} about",
+            if warnings == 1 { "1 warning is".to_owned() } else { format!("{warnings} warnings are") }
+        )
+    });
+    let is_new = |&(kind, count): &(_, usize)| count > 0 && report.checked().all(|(checked, _)| checked != kind);
+    let others = Vec::from_iter(report.all_counts().filter(is_new).map(|(kind, count)| counted(count, kind.noun())));
+    let others = if others.is_empty() { String::new() } else { format!("; {}", others.join(", ")) };
+    format!(
+        "checked {}; skipped {}{others}",
+        or_nothing(checked),
+        or_nothing(warned.into_iter().chain(harmless).collect())
+    )
+}
+
+/// Gives the lines of one finding without its label or any colour, for a format that has its own: the headline, the
+/// details, and the fixes.
+pub(super) fn alone(finding: &Finding, report: &Report) -> [Vec<String>; 3] {
+    let fixes = fixes(finding).into_iter().chain(mended(report).filter(|_| finding.is_error())).collect();
+    let plain = |lines: Vec<String>| lines.iter().map(|line| anstream::adapter::strip_str(line).to_string()).collect();
+    [vec![printable(&finding.cause)], body(finding), fixes].map(plain)
 }
 
 fn mended(report: &Report) -> Option<String> {
@@ -66,7 +103,7 @@ fn host_inputs(inputs: &[HostInput]) -> String {
     format!("the host link will need {}", printable(Vec::from_iter(inputs.iter().map(name)).join(" ")))
 }
 
-fn coverage(Coverage { compiled, just_in_time, driver }: &Coverage) -> String {
+fn coverage(Coverage { compiled, just_in_time, driver, .. }: &Coverage) -> String {
     let names = |gpus: &[GpuTarget]| Vec::from_iter(gpus.iter().map(GpuTarget::to_string)).join(", ");
     let ready = (!compiled.is_empty()).then(|| format!("the kernels have code for {}", names(compiled)));
     let made = driver
@@ -110,8 +147,12 @@ fn block(finding: &Finding) -> Vec<String> {
     let severity = finding.severity;
     let style = if severity == Severity::Error { ERROR } else { WARNING };
     let (label, code, cause) = (severity.name(), finding.code.name(), printable(&finding.cause));
-    let mut lines = vec![format!("{style}{label}[{code}]{style:#}{STRONG}: {cause}{STRONG:#}")];
-    lines.extend(finding.origin.as_ref().map(origin));
+    [vec![format!("{style}{label}[{code}]{style:#}{STRONG}: {cause}{STRONG:#}")], body(finding), fixes(finding)]
+        .concat()
+}
+
+fn body(finding: &Finding) -> Vec<String> {
+    let mut lines = Vec::from_iter(finding.origin.as_ref().map(origin));
     for (position, subject) in finding.subjects.iter().enumerate() {
         lines.push(format!("  {}", printable(title(subject))));
         if position < MOST_DETAILED {
@@ -120,6 +161,11 @@ fn block(finding: &Finding) -> Vec<String> {
     }
     lines.extend(affected(&finding.affected));
     lines.extend(finding.notes.iter().map(|note| format!("  {STRONG}note{STRONG:#}: {}", printable(note))));
+    lines
+}
+
+fn fixes(finding: &Finding) -> Vec<String> {
+    let mut lines = Vec::new();
     for (position, fix) in finding.all_fixes().enumerate() {
         let label = if position == 0 { "fix" } else { " or" };
         let (text, code) = match fix {

@@ -36,10 +36,49 @@ struct JsonReport<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     gpus: Option<JsonCoverage>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    counts: BTreeMap<String, usize>,
+    counts: BTreeMap<&'static str, usize>,
+    #[serde(flatten)]
+    scope: Scope,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     follow_ons: Vec<JsonLine<'a>>,
     findings: Vec<JsonFinding<'a>>,
+}
+
+/// What was checked and what was skipped. SARIF has it too.
+#[derive(Serialize)]
+pub(super) struct Scope {
+    checked: BTreeMap<&'static str, usize>,
+    skipped: Vec<JsonSkipped>,
+}
+
+#[derive(Serialize)]
+struct JsonSkipped {
+    reason: &'static str,
+    files: Vec<String>,
+    could_change_verdict: bool,
+}
+
+impl Scope {
+    pub(super) fn of(report: &Report) -> Self {
+        let of_findings = report.unchecked().map(|finding| JsonSkipped {
+            reason: finding.code.name(),
+            files: finding.facts.files.iter().map(|file| file.display().to_string()).collect(),
+            could_change_verdict: finding.hides_verdict,
+        });
+        let mut harmless: BTreeMap<_, Vec<_>> = BTreeMap::new();
+        for skipped in &report.skipped {
+            harmless.entry(skipped.reason).or_default().push(skipped.path.display().to_string());
+        }
+        let harmless = harmless.into_iter().map(|(reason, files)| JsonSkipped {
+            reason: reason.key(),
+            files,
+            could_change_verdict: false,
+        });
+        Self {
+            checked: report.checked().map(|(kind, count)| (kind.key(), count)).collect(),
+            skipped: of_findings.chain(harmless).collect(),
+        }
+    }
 }
 
 #[derive(Serialize)]
@@ -207,7 +246,8 @@ pub(super) fn render(report: &Report, flags: Option<&[BString]>) -> serde_json::
         host_link_needs,
         flags: flags.map(texts),
         gpus: report.coverage.as_ref().map(coverage),
-        counts: report.all_counts().map(|(noun, count)| (noun.replace([' ', '-'], "_") + "s", count)).collect(),
+        counts: report.all_counts().map(|(kind, count)| (kind.key(), count)).collect(),
+        scope: Scope::of(report),
         follow_ons: report.follow_ons.iter().map(|(line, text)| JsonLine { line: *line, text }).collect(),
         findings,
     })? + "\n")
@@ -221,7 +261,7 @@ fn host_input(input: &HostInput) -> JsonHostInput<'_> {
     }
 }
 
-fn coverage(Coverage { compiled, just_in_time, driver }: &Coverage) -> JsonCoverage {
+fn coverage(Coverage { compiled, just_in_time, driver, .. }: &Coverage) -> JsonCoverage {
     JsonCoverage {
         compiled: texts(compiled),
         just_in_time: texts(just_in_time),

@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use nvar_diagnose::Finding;
+use nvar_diagnose::Report;
 
 pub(super) struct Location {
     /// From the working folder if it is below that, which in CI is the top of the checkout.
@@ -11,15 +12,20 @@ pub(super) struct Location {
 }
 
 impl Location {
-    pub(super) fn of(finding: &Finding) -> Option<Self> {
+    /// Gives the first file that exists among those of the finding and then those of the report, since GitHub refuses a
+    /// result without a location. If none does, it is the working directory.
+    pub(super) fn of(finding: &Finding, report: &Report) -> Self {
         let origin = finding.origin.as_ref();
         let users = finding.subjects.iter().flat_map(|subject| &subject.referenced_by).map(|user| &user.place);
         let holders = finding.subjects.iter().flat_map(|subject| &subject.defined_in);
-        let place = users.chain(finding.affected.iter().map(|each| &each.place)).chain(holders).next();
+        let places = users.chain(finding.affected.iter().map(|each| &each.place)).chain(holders);
+        let files = places.filter_map(|place| place.path()).chain(finding.facts.files.iter().map(PathBuf::as_path));
         let folder = origin.and_then(|origin| origin.folder.clone()).unwrap_or_default();
         let own = origin.and_then(|origin| Some((origin.file.clone()?, origin.line)));
-        let (path, line) = own.or_else(|| Some((folder.join(&place?.file), None)))?;
-        Some(Self { path: from_here(&path).to_owned(), line })
+        let others = files.map(|file| folder.join(file)).chain(report.files.iter().cloned()).map(|path| (path, None));
+        let (path, line) = own.into_iter().chain(others).find(|(path, _)| path.exists()).unwrap_or((".".into(), None));
+        let path = Some(from_here(&path)).filter(|path| !path.as_os_str().is_empty()).unwrap_or(Path::new("."));
+        Self { path: path.to_owned(), line }
     }
 }
 

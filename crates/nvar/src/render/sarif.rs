@@ -7,6 +7,7 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
 use serde_json::{Value, json};
 
 use super::human;
+use super::json::Scope;
 use super::location::Location;
 use crate::manual;
 
@@ -19,7 +20,7 @@ pub(super) fn render(report: &Report) -> serde_json::Result<String> {
     let rules = Vec::from_iter(codes.iter().map(|&code| rule(code)));
     let results = Vec::from_iter(report.findings.iter().map(|finding| result(finding, report, &codes)));
     let driver = json!({ "name": "nvar", "version": env!("CARGO_PKG_VERSION"), "rules": rules });
-    let run = json!({ "tool": { "driver": driver }, "results": results });
+    let run = json!({ "tool": { "driver": driver }, "results": results, "properties": Scope::of(report) });
     Ok(serde_json::to_string_pretty(&json!({ "$schema": SCHEMA, "version": "2.1.0", "runs": [run] }))? + "\n")
 }
 
@@ -37,13 +38,14 @@ fn rule(code: Code) -> Value {
 
 fn result(finding: &Finding, report: &Report, codes: &[Code]) -> Value {
     // In a message, braces hold arguments and square brackets links.
-    let text = human::alone(finding, report).replace('{', "{{").replace('}', "}}").replace("](", "\\](");
+    let text =
+        human::alone(finding, report).concat().join("\n").replace('{', "{{").replace('}', "}}").replace("](", "\\](");
     json!({
         "ruleId": finding.code.name(),
         "ruleIndex": codes.iter().position(|&code| code == finding.code),
         "level": finding.severity.name(),
         "message": { "text": text },
-        "locations": Vec::from_iter(Location::of(finding).map(location)),
+        "locations": [location(Location::of(finding, report))],
     })
 }
 

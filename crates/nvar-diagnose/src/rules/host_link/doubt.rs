@@ -11,9 +11,9 @@ pub(super) fn describe(doubt: &HostDoubt) -> Finding {
     match doubt {
         HostDoubt::Option(option) => unmodelled(wording::unknown_option(option)),
         HostDoubt::Source(path) => unmodelled(wording::compiles_first(path)),
-        HostDoubt::NoPlan(driver) => {
-            unmodelled(format!("{driver} is not installed, or with -### does not name one command of a linker"))
-        }
+        HostDoubt::NoPlan(driver) => unmodelled(format!(
+            "{driver} is not installed, does not answer, or with -### does not name one command of a linker"
+        )),
         HostDoubt::Linker(program) => {
             unmodelled(format!("nvar cannot tell that {program} is GNU ld, gold, lld or mold"))
         }
@@ -21,6 +21,10 @@ pub(super) fn describe(doubt: &HostDoubt) -> Finding {
             "the host link was not checked: the toolkit, whose libraries nvcc adds, is not at hand".to_owned(),
         ),
         HostDoubt::Input(error) => undecided(format!("nvar cannot tell what the linker makes of {error}")),
+        HostDoubt::GccOffload(places) => undecided(format!(
+            "GCC links the OpenMP or OpenACC offload code of {} too, and nvar does not check that link",
+            list(places)
+        )),
         HostDoubt::Optimiser(symbols) => undecided(format!(
             "no input defines {}; the link fails unless LTO removes the code that needs it",
             list(symbols.iter().map(demangle))

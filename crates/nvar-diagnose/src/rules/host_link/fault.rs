@@ -7,6 +7,7 @@ use indexmap::IndexMap;
 use nvar_formats::Addressing;
 use nvar_link::{HostFault, HostLink, OutputKind, Place, Reference, Remedy, Share, Stage, Symbol};
 
+use crate::Facts;
 use crate::providers::files_for_flag;
 use crate::rules::context::Context;
 use crate::wording::{SEE_THROUGH_HOST_LTO, folder, gibibytes, shell_word};
@@ -18,6 +19,7 @@ pub(super) fn explain(context: &Context, link: &HostLink) -> Vec<Finding> {
     let mut hidden: IndexMap<_, Vec<_>> = IndexMap::new();
     let (mut fixed_in_place, mut shared) = (Vec::new(), Vec::new());
     for fault in &link.faults {
+        let known = findings.len();
         match fault {
             HostFault::Duplicate { symbol, places } => duplicates.entry(places).or_default().push(symbol),
             HostFault::HiddenFromLibrary { symbol, place, library } => {
@@ -26,7 +28,9 @@ pub(super) fn explain(context: &Context, link: &HostLink) -> Vec<Finding> {
             HostFault::NotPositionIndependent { place, symbol, addressing } => {
                 fixed_in_place.push((place, symbol, *addressing))
             }
-            HostFault::Rejected(cause) => findings.push(Finding::of_host_link(Code::RejectedCommand, cause.clone())),
+            HostFault::Rejected(refusal) => {
+                findings.push(Finding::of_host_link(Code::RejectedCommand, refusal.text.clone()))
+            }
             HostFault::NoLibrary { name, only_archives } => {
                 findings.push(no_library(context, link, name.as_ref(), *only_archives))
             }
@@ -40,7 +44,7 @@ pub(super) fn explain(context: &Context, link: &HostLink) -> Vec<Finding> {
                 )
                 .fix(format!("write one: nvar ranlib {}", shell_word(archive.display()))),
             ),
-            HostFault::SharedInStaticLink(library) => shared.push(file_name(library)),
+            HostFault::SharedInStaticLink(library) => shared.push(library),
             HostFault::TooLarge(sizes) => findings.push(too_large(sizes)),
             HostFault::LtoModules(places) => findings.push(
                 Finding::of_host_link(
@@ -65,10 +69,15 @@ pub(super) fn explain(context: &Context, link: &HostLink) -> Vec<Finding> {
                 .fix("add -Wl,--version-script=FILE, with a node of that name"),
             ),
         }
+        findings[known..].iter_mut().for_each(|finding: &mut Finding| finding.facts = fault.into());
     }
     findings.extend((!shared.is_empty()).then(|| {
-        Finding::of_host_link(Code::UnusableInput, format!("a static link cannot take {}", list(shared)))
-            .fix("link archives in their place; after -static, leave out -Bdynamic")
+        Finding::of_host_link(
+            Code::UnusableInput,
+            format!("a static link cannot take {}", list(shared.iter().map(|library| file_name(library)))),
+        )
+        .about(shared.iter().fold(Facts::new("shared-in-static-link"), Facts::file))
+        .fix("link archives in their place; after -static, leave out -Bdynamic")
     }));
     findings.extend(duplicates.into_iter().map(|(places, symbols)| duplicate(places, &symbols)));
     findings
@@ -167,6 +176,7 @@ fn not_position_independent(link: &HostLink, objects: &[(&Place, &Option<Symbol>
         |symbol: &Option<Symbol>| symbol.as_ref().is_some_and(|symbol| symbol.as_module_symbol().is_some());
     let cause = format!("the code of {} cannot go into {output}", list(objects.iter().map(|(place, ..)| place)));
     let finding = Finding::of_host_link(Code::NotPositionIndependent, cause)
+        .about(Facts::new("not-position-independent").places(objects.iter().map(|&(place, ..)| place)))
         .notes(objects.iter().take(4).map(subject))
         .changing(Change::CompilePositionIndependent(objects.iter().map(|(place, ..)| place.file.clone()).collect()));
     if objects.iter().any(|(_, symbol, _)| is_device_link(symbol)) {

@@ -12,6 +12,6 @@ use crate::Finding;
 pub(super) fn explain<'a>(context: &Context<'a>, link: &'a HostLink) -> Vec<Finding> {
     let mut findings = fault::explain(context, link);
 
-    findings.extend(link.doubts.iter().map(doubt::describe));
+    findings.extend(link.doubts.iter().map(|doubt| doubt::describe(doubt).about(doubt)));
     findings
 }

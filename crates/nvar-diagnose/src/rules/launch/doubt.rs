@@ -9,7 +9,10 @@ pub(crate) fn describe(doubt: &LaunchDoubt) -> Finding {
     let cause = match doubt {
         LaunchDoubt::Unreadable(error) => format!("nvar cannot read the GPU code of {error}"),
         LaunchDoubt::PassedThrough(place, label) => {
-            format!("{place} has no code object for the GPU, but {}, which nvar does not read", kind_of_code(label))
+            format!("{place} has no image for the GPU, but {}, which nvar cannot match with a GPU", kind_of_code(label))
+        }
+        LaunchDoubt::HipCompression { place, version, runtime } => {
+            format!("{place} has compressed bundles of version {version}, and {runtime} may or may not read them")
         }
         LaunchDoubt::Kpacked(place) => {
             format!("ROCm's kpack has moved the code objects of {place} into an archive, which nvar does not read")
@@ -33,5 +36,5 @@ pub(crate) fn describe(doubt: &LaunchDoubt) -> Finding {
             module_name(module)
         ),
     };
-    Finding::of_launch(Code::UndecidedLaunch, cause)
+    Finding::of_launch(Code::UndecidedLaunch, cause).about(doubt)
 }

@@ -25,9 +25,16 @@ pub(super) fn explain(place: &Place, gpus: &[TargetId], fault: &HipFault, harm: 
                 .fix(format!("compile it for {}, with no setting, to run on any", own.processor()))
         }
         HipFault::NoKernels(own) => no_image(format!("the code object for {own} in {place} has no kernel"))
-            .note("a device link passes over the objects that were not compiled for its target, and goes on")
+            .notes(special.is_none().then(|| {
+                "a device link passes over the objects that were not compiled for its target, and goes on".to_owned()
+            }))
             .notes(special)
             .fix(format!("compile its objects with {} too", target_flags([own]))),
+        HipFault::Compressed { version, runtime } => no_image(format!(
+            "{place} has compressed bundles of version {version}, which the runtime of {runtime} cannot read"
+        ))
+        .fix("compile and link without --offload-compress, or run `nvar repack --compress none` on the file")
+        .fix("link with the runtime of the ROCm release whose compiler built it"),
         HipFault::NeverLinked => Finding::of_launch(
             Code::MissingDeviceLink,
             format!("no HIP device link covers {place}, so none of its kernels will launch"),

@@ -1,6 +1,8 @@
 //! The GPU and its driver can run none of the code that there is.
 
+use nvar_formats::GpuTarget;
 use nvar_formats::cuda::{CudaVersion, Target};
+use nvar_link::Symbol;
 use nvar_link::{Harm, ImageFault, Place, Trouble};
 
 use crate::wording::module_names;
@@ -11,7 +13,8 @@ const DRIVER_LINKS: &str =
 
 pub(super) fn explain(place: &Place, is_link: bool, gpus: &[Target], fault: &ImageFault, trouble: &Trouble) -> Finding {
     let modules = trouble.affected.iter().filter_map(|each| each.module.as_ref());
-    let (names, wanted, flags) = (module_names(modules), list(gpus), target_flags(gpus));
+    let names = Some(module_names(modules)).filter(|names| !names.is_empty()).unwrap_or("a module".to_owned());
+    let (wanted, flags) = (list(gpus), target_flags(gpus));
     let (subject, all) = match is_link {
         false => (place.to_string(), format!("compile the sources of {place} with {flags}")),
         true => (
@@ -27,12 +30,13 @@ pub(super) fn explain(place: &Place, is_link: bool, gpus: &[Target], fault: &Ima
         ImageFault::NoCode { cubins } => {
             let present =
                 if cubins.is_empty() { "no cubin".to_owned() } else { format!("cubins for {} only", list(cubins)) };
-            let is_special = trouble.harm == Harm::Possible;
+            let has_kernels = trouble.affected.iter().any(|each| !each.kernels.is_empty());
+            let excuse = match has_kernels || cubins.is_empty() {
+                true => "that is sound if the program launches these kernels on those GPUs alone",
+                false => "it has no kernels, but its variables and device functions are missing on that GPU",
+            };
             no_image(format!("{subject} has no code for {wanted}: {present}, and no PTX that suits"))
-                .notes(
-                    is_special
-                        .then(|| "that is sound if the program launches these kernels on those GPUs alone".to_owned()),
-                )
+                .notes((trouble.harm == Harm::Possible).then(|| excuse.to_owned()))
                 .fix(all)
         }
         ImageFault::LeftOutByNvlink => {
@@ -54,7 +58,13 @@ pub(super) fn explain(place: &Place, is_link: bool, gpus: &[Target], fault: &Ima
                 .fix(all)
                 .fix(format!("keep {} in one binary only", module_name(module)))
         }
-        ImageFault::TooNew { needed, driver } => {
+        ImageFault::Zstd { needed, driver } => Finding::of_launch(
+    Code::DriverTooOld,
+    format!("the code of {subject} for {wanted} is compressed with zstd, which a driver for CUDA {driver} cannot read"),
+)
+.fix(format!("use a driver for CUDA {needed} or later"))
+.fix("compile and link with --compress-mode=speed, or run `nvar repack --compress lz4` on the file"),
+ImageFault::TooNew { needed, driver } => {
             let cause = format!(
                 "{subject} has no cubin for {wanted}, and a driver for CUDA {driver} cannot make one from code of CUDA {needed}"
             );
@@ -72,4 +82,41 @@ pub(super) fn old_driver(place: &Place, runtime_major: u32, driver: CudaVersion)
     )
     .fix(format!("use a driver for CUDA {runtime_major}.0 or later"))
     .fix(format!("build with CUDA {}", driver.major))
+}
+
+const OUTSIDE_ARCH_TESTS: &str =
+    "define and instantiate each kernel outside any test of __CUDA_ARCH__ or of the GPU's macros";
+
+pub(super) fn kernels_without_code(place: &Place, gpus: &[GpuTarget]) -> Finding {
+    let (code, note) = match gpus {
+        [] => {
+            ("GPU code".to_owned(), "a launch of one gives \"invalid device function\" or \"named symbol not found\"")
+        }
+        _ => (
+            format!("code for {}", list(gpus)),
+            "that is sound if the program launches these kernels on other GPUs alone",
+        ),
+    };
+    Finding::of_launch(Code::NoKernelImage, format!("{place} registers kernels that its {code} does not hold"))
+        .note(note)
+        .fix(OUTSIDE_ARCH_TESTS)
+}
+
+pub(super) fn host_pass_only(place: &Place, callers: &[Symbol]) -> Finding {
+    Finding::of_launch(
+        Code::NoKernelImage,
+        format!("{place} launches a kernel template that only the host pass instantiated"),
+    )
+    .notes((!callers.is_empty()).then(|| format!("the launch is in {}", list(callers.iter().map(demangle)))))
+    .note("no image holds that kernel, and its launch gives \"invalid device function\"")
+    .fix(OUTSIDE_ARCH_TESTS)
+}
+
+pub(super) fn offload_entries_without_code(place: &Place) -> Finding {
+    Finding::of_launch(
+        Code::MissingDeviceLink,
+        format!("{place} has offload entries and no device code, so none of its kernels will launch"),
+    )
+    .note("clang's new offload driver leaves the device code to the link, and a plain link drops it")
+    .fix("link it by the clang that compiled it, with --offload-link")
 }

@@ -37,6 +37,9 @@ fn causes<'a>(context: &Context<'a>, trouble: &'a Trouble) -> Vec<Finding> {
         LaunchFault::Image { place, is_link, gpus, fault } => image::explain(place, *is_link, gpus, fault, trouble),
         LaunchFault::OldDriver { place, runtime_major, driver } => image::old_driver(place, *runtime_major, *driver),
         LaunchFault::Hip { place, gpus, fault } => hip::explain(place, gpus, fault, trouble.harm),
+        LaunchFault::KernelsWithoutCode { place, gpus, .. } => image::kernels_without_code(place, gpus),
+        LaunchFault::HostPassOnly { place, callers, .. } => image::host_pass_only(place, callers),
+        LaunchFault::OffloadEntriesWithoutCode(place) => image::offload_entries_without_code(place),
         LaunchFault::OtherPlatform(present) => hip::other_platform(*present),
         LaunchFault::Stale(stale) => stale::explain(stale),
     }]
@@ -45,6 +48,12 @@ fn causes<'a>(context: &Context<'a>, trouble: &'a Trouble) -> Vec<Finding> {
 fn complete(finding: Finding, trouble: &Trouble) -> Finding {
     let severity = if trouble.harm == Harm::Certain { Severity::Error } else { Severity::Warning };
     let depends = "another binary has these modules too, so it depends on whose host code makes the launch";
-    Finding { stage: Stage::Launch, severity, affected: trouble.affected.clone(), ..finding }
-        .notes((trouble.harm == Harm::FromSomeCopies).then(|| depends.to_owned()))
+    Finding {
+        stage: Stage::Launch,
+        severity,
+        facts: (&trouble.fault).into(),
+        affected: trouble.affected.clone(),
+        ..finding
+    }
+    .notes((trouble.harm == Harm::FromSomeCopies).then(|| depends.to_owned()))
 }

@@ -1,7 +1,9 @@
 //! The sections that make way for more program headers.
 //!
-//! The headers stay where they are, since `strip` and older kernels count on that. What follows them is the
-//! loader's own, and only the headers and the dynamic section point at it.
+//! The headers stay where they are, since `strip` and older kernels count on that. What follows them is the loader's
+//! own: notes, `.interp`, and tables that only the dynamic section points at. One small table is evicted to a new
+//! segment, and all that lies before it shifts by a few bytes. So the build id stays in the first page, which is the
+//! only one that a core dump keeps.
 
 use std::ops::Range;
 
@@ -9,13 +11,30 @@ use nvar_formats::elf::{Elf, Section};
 use object::pod::bytes_of_slice;
 use object::{LittleEndian as LE, elf};
 
-use super::segments::{OVERHEAD, Segment, Tail, contains, in_file, is_load};
+use super::segments::{Cuts, OVERHEAD, Segment, Tail, contains, in_file, is_load};
 use crate::new_object::SectionHeader;
 use crate::splice::Splice;
 use crate::{Error, Output};
 
+const FIRST_PAGE: u64 = 4096;
+/// Linkers write about a dozen, and every run of them is tried.
+const MOST_MOVABLE: usize = 64;
+/// None of the loader's sections is aligned to more.
+const SHIFT_ALIGNMENT: u64 = 16;
+
 #[derive(Default)]
 pub(super) struct Displaced {
+    shifted: Move,
+    shift: u64,
+    evicted: Move,
+    /// The tables behind the evicted one close up by so many bytes, where patchelf would be misled by the gap.
+    pulled: Move,
+    pull: u64,
+}
+
+/// Neighbouring sections that move together.
+#[derive(Default)]
+struct Move {
     sections: Vec<usize>,
     /// Their place in the old file.
     old: Range<u64>,
@@ -30,93 +49,173 @@ impl Displaced {
         let start = elf.header.e_phoff.get(LE);
         let table = start..start + (count * size_of::<Segment>()) as u64;
         let load = elf.segments()?.iter().find(|segment| is_load(segment) && contains(&in_file(segment), &table));
-        let load = load.ok_or_else(|| Error::NoRoomForSegments("the end of their segment".into()))?;
+        let no_room = |obstacle: &str| Error::NoRoomForSegments(obstacle.into());
+        let load = in_file(load.ok_or_else(|| no_room("the end of their segment"))?);
         let stored = elf.sections().iter().enumerate().filter(|(_, section)| !section.data.is_empty());
-        let mut following = Vec::from_iter(stored.filter(|(_, section)| place(section).end > start));
+        let mut following =
+            Vec::from_iter(stored.filter(|(_, section)| place(section).end > start && place(section).start < load.end));
         following.sort_by_key(|(_, section)| place(section).start);
-        let notes = Vec::from_iter(elf.segments()?.iter().filter(|segment| segment.p_type.get(LE) == elf::PT_NOTE));
-        let (mut this, mut end) = (Self::default(), table.end);
-        for (number, section) in
-            following.into_iter().take_while(|(_, section)| place(section).start < in_file(load).end)
-        {
-            let own = place(section);
-            if own.start >= end {
-                break;
-            }
-            if !is_movable(section) {
-                return Err(Error::NoRoomForSegments(format!("section {}", section.name).into()));
-            }
-            if this.sections.is_empty() {
-                (this.old.start, this.old_address) = (own.start, section.address());
-            }
-            this.sections.push(number);
-            this.old.end = this.old.end.max(own.end);
-            // The notes of one segment move together.
-            let whole = notes.iter().map(|note| in_file(note)).filter(|note| note.contains(&own.start));
-            end = whole.map(|note| note.end).fold(end, u64::max);
-        }
-        Ok(this)
+        let is_movable = |(_, section): &&(usize, &Section)| stays_in_front(section) || is_loaders_table(section);
+        let movable = following.iter().take(MOST_MOVABLE).take_while(is_movable).count();
+        let start_of = |position: usize| following.get(position).map_or(load.end, |(_, section)| place(section).start);
+        let shift = table.end.saturating_sub(start_of(0)).next_multiple_of(SHIFT_ALIGNMENT);
+
+        let plan = |(evicted, end): (Range<usize>, usize)| {
+            let (shifted, pulled) = (&following[..evicted.start], &following[evicted.end..end]);
+            let freed = table.end.max(Move::of(shifted).old.end + shift)..start_of(evicted.end);
+            let this = Self {
+                shifted: Move::of(shifted),
+                shift,
+                evicted: Move::of(&following[evicted.clone()]),
+                pulled: Move::of(pulled),
+                pull: freed.end.checked_sub(freed.start)? / SHIFT_ALIGNMENT * SHIFT_ALIGNMENT,
+            };
+            let gap = if pulled.is_empty() { freed } else { this.pulled.old.end - this.pull..start_of(end) };
+            let leaves_first_page = |&(_, note): &(usize, &Section)| {
+                note.header.sh_type.get(LE) == elf::SHT_NOTE
+                    && (FIRST_PAGE + 1..=FIRST_PAGE + shift).contains(&(place(note).end + shift))
+            };
+            let is_sound = gap.start <= gap.end
+                && following[evicted.start..end].iter().all(|(_, section)| is_loaders_table(section))
+                && !shifted.iter().any(leaves_first_page);
+            let in_front = [shifted, pulled].concat();
+            (is_sound && suits_patchelf(elf, &table, &gap, &in_front, &following[evicted])).then_some(this)
+        };
+        let runs = (0..=movable).flat_map(|first| (first..=movable).map(move |end| first..end));
+        let in_place = runs.clone().map(|run| (run.clone(), run.end));
+        let closed_up = runs.filter(|_| elf.header.e_type.get(LE) == elf::ET_EXEC).map(|run| (run, movable));
+        let obstacle = || {
+            following
+                .get(movable)
+                .map_or("the end of their segment".to_owned(), |(_, next)| format!("section {}", next.name))
+        };
+        let best = in_place.filter_map(plan).min_by_key(Self::size);
+        best.or_else(|| closed_up.filter_map(plan).min_by_key(Self::size)).ok_or_else(|| no_room(&obstacle()))
     }
 
+    /// The bytes that go to the new segment.
     pub(super) fn size(&self) -> u64 {
-        self.old.end - self.old.start
+        self.evicted.size()
     }
 
-    pub(super) fn place(&mut self, tail: &mut Tail, headers: &mut [SectionHeader]) {
-        if !self.sections.is_empty() {
-            (self.offset, self.address) = tail.reserve(self.size(), OVERHEAD / 2, self.old_address % (OVERHEAD / 2));
+    pub(super) fn place(&mut self, cuts: &Cuts, tail: &mut Tail, headers: &mut [SectionHeader]) {
+        let Self { shifted, shift, evicted, pulled, pull } = self;
+        (pulled.offset, pulled.address) =
+            (cuts.offset(pulled.old.start).wrapping_sub(*pull), pulled.old_address.wrapping_sub(*pull));
+        (shifted.offset, shifted.address) =
+            (cuts.offset(shifted.old.start) + *shift, shifted.old_address.wrapping_add(*shift));
+        if !evicted.sections.is_empty() {
+            (evicted.offset, evicted.address) =
+                tail.reserve(evicted.size(), OVERHEAD / 2, evicted.old_address % (OVERHEAD / 2));
         }
-        for &number in &self.sections {
-            let header = &mut headers[number];
-            let within = header.sh_addr.get(LE).wrapping_sub(self.old_address);
-            header.sh_offset.set(LE, self.offset.wrapping_add(within));
-            header.sh_addr.set(LE, self.address.wrapping_add(within));
+        for each in self.moves() {
+            for &number in &each.sections {
+                let header = &mut headers[number];
+                let within = header.sh_addr.get(LE).wrapping_sub(each.old_address);
+                header.sh_offset.set(LE, each.offset.wrapping_add(within));
+                header.sh_addr.set(LE, each.address.wrapping_add(within));
+            }
         }
     }
 
     pub(super) fn has(&self, section: usize) -> bool {
-        self.sections.contains(&section)
+        self.moves().iter().any(|each| each.sections.contains(&section))
     }
 
     /// The new address of what was at this one, if it has moved.
     pub(super) fn moved(&self, old: u64) -> Option<u64> {
-        old.checked_sub(self.old_address).filter(|&within| within < self.size()).map(|within| self.address + within)
+        self.moves().iter().find_map(|each| {
+            let within = old.checked_sub(each.old_address).filter(|&within| within < each.size())?;
+            Some(each.address.wrapping_add(within))
+        })
     }
 
     /// Moves a segment that lay in these sections, and says whether it did.
     pub(super) fn follow(&self, segment: &mut Segment) -> bool {
-        let is_inside = !is_load(segment) && !in_file(segment).is_empty() && contains(&self.old, &in_file(segment));
-        if is_inside {
-            let within = segment.p_offset.get(LE) - self.old.start;
-            segment.p_offset.set(LE, self.offset + within);
-            segment.p_vaddr.set(LE, self.address + within);
-            segment.p_paddr = segment.p_vaddr;
-        }
-        is_inside
+        let is_inside =
+            |each: &&Move| !is_load(segment) && !in_file(segment).is_empty() && contains(&each.old, &in_file(segment));
+        let Some(each) = self.moves().into_iter().find(is_inside) else { return false };
+        let within = segment.p_offset.get(LE) - each.old.start;
+        segment.p_offset.set(LE, each.offset + within);
+        segment.p_vaddr.set(LE, each.address.wrapping_add(within));
+        segment.p_paddr = segment.p_vaddr;
+        true
     }
 
+    /// Gives the contents of the new segment.
     pub(super) fn take<'data>(&self, file: &mut Splice<'data>) -> Result<Output<'data>, Error> {
-        file.take(self.old.clone())
+        file.take(self.evicted.old.clone())
     }
 
-    /// Leaves zeros in the rest of their old place.
+    /// Writes the shifted sections after the table, and leaves zeros in the rest of the old places.
     pub(super) fn write_table(&self, elf: &Elf, segments: &[Segment], file: &mut Splice) -> Result<(), Error> {
         let start = elf.header.e_phoff.get(LE);
         let mut table = Output::from(bytes_of_slice(segments).to_vec());
-        table.pad_to(self.old.end.saturating_sub(start).max(size_of_val(elf.segments()?) as u64));
+        if !self.shifted.sections.is_empty() {
+            table.pad_to((self.shifted.old.start + self.shift).saturating_sub(start));
+            table.append(file.take(self.shifted.old.clone())?);
+        }
+        if !self.pulled.sections.is_empty() {
+            table.pad_to((self.pulled.old.start - self.pull).saturating_sub(start));
+            table.append(file.take(self.pulled.old.clone())?);
+        }
+        let end = self.evicted.old.end.max(self.pulled.old.end);
+        table.pad_to(end.saturating_sub(start).max(size_of_val(elf.segments()?) as u64));
         file.replace(start..start + table.size(), table)
     }
+
+    fn moves(&self) -> [&Move; 3] {
+        [&self.shifted, &self.evicted, &self.pulled]
+    }
+}
+
+impl Move {
+    fn of(sections: &[(usize, &Section)]) -> Self {
+        let Some((_, first)) = sections.first() else { return Self::default() };
+        let end = sections.iter().map(|(_, section)| place(section).end).max().unwrap_or(0);
+        let sections = sections.iter().map(|&(number, _)| number).collect();
+        Self { sections, old: place(first).start..end, old_address: first.address(), ..Self::default() }
+    }
+
+    fn size(&self) -> u64 {
+        self.old.end - self.old.start
+    }
+}
+
+/// Whether patchelf 0.14 to 0.18 can edit the result. `gap` is what stays empty before the first section that does not
+/// move.
+fn suits_patchelf(
+    elf: &Elf,
+    table: &Range<u64>,
+    gap: &Range<u64>,
+    in_front: &[(usize, &Section)],
+    evicted: &[(usize, &Section)],
+) -> bool {
+    let of_type = |kind| elf.sections().iter().filter(move |section| section.header.sh_type.get(LE) == kind);
+    if elf.header.e_type.get(LE) != elf::ET_EXEC {
+        // patchelf adds a header for each note and one more. It clears their way by moving sections in the order of the
+        // section table, and stops at the first that is far off, as an evicted one is.
+        let added = of_type(elf::SHT_NOTE).count() + 2;
+        return gap.end >= table.end + (added * size_of::<Segment>()) as u64;
+    }
+    // In a program at a fixed address, patchelf rewrites all up to the section after `.dynstr`, and aborts if there is
+    // none. If `.dynamic` fits there too, patchelf puts it in that read-only segment, and the loader crashes.
+    let is_dynstr = |(_, section): &(usize, &Section)| section.name == ".dynstr";
+    let is_past_rewritten = in_front.iter().rev().skip(1).any(is_dynstr);
+    let holds_dynamic = of_type(elf::SHT_DYNAMIC).any(|dynamic| dynamic.data.len() as u64 <= gap.end - gap.start);
+    !evicted.iter().any(is_dynstr) && (is_past_rewritten || !holds_dynamic)
 }
 
 fn place(section: &Section) -> Range<u64> {
     section.header.sh_offset.get(LE)..section.header.sh_offset.get(LE) + section.data.len() as u64
 }
 
-fn is_movable(section: &Section) -> bool {
-    use elf::{
-        SHT_DYNSYM, SHT_GNU_HASH, SHT_GNU_VERDEF, SHT_GNU_VERNEED, SHT_GNU_VERSYM, SHT_HASH, SHT_NOTE, SHT_STRTAB,
-    };
-    let kinds =
-        [SHT_NOTE, SHT_HASH, SHT_GNU_HASH, SHT_DYNSYM, SHT_STRTAB, SHT_GNU_VERSYM, SHT_GNU_VERDEF, SHT_GNU_VERNEED];
-    section.name == ".interp" || kinds.contains(&section.header.sh_type.get(LE))
+fn stays_in_front(section: &Section) -> bool {
+    section.name == ".interp" || section.header.sh_type.get(LE) == elf::SHT_NOTE
+}
+
+fn is_loaders_table(section: &Section) -> bool {
+    use elf::{SHT_DYNSYM, SHT_GNU_HASH, SHT_GNU_VERDEF, SHT_GNU_VERNEED, SHT_GNU_VERSYM, SHT_HASH, SHT_STRTAB};
+    let kinds = [SHT_HASH, SHT_GNU_HASH, SHT_DYNSYM, SHT_STRTAB, SHT_GNU_VERSYM, SHT_GNU_VERDEF, SHT_GNU_VERNEED];
+    kinds.contains(&section.header.sh_type.get(LE))
 }

@@ -1,7 +1,8 @@
 //! Rewrites a program or a shared library. No host code or data changes its address.
 //!
 //! A section of GPU code that shrinks stays where it is. The pages that it frees are cut from the file, which splits
-//! their segment in two. One that grows moves to a new segment, after all others in memory and in the file.
+//! their segment in two; where the program headers cannot grow, as in a static program, they stay as zeros.
+//! One that grows moves to a new segment, after all others in memory and in the file.
 
 mod changed;
 mod displaced;
@@ -32,7 +33,7 @@ pub(super) fn rewrite<'data>(
     let has_grown = changed.values().any(Changed::has_grown);
     let mut displaced = Displaced::by_table_of(elf, cuts.segments(elf)?.len() + 1);
     // Cuts that save less than they cost are not worth new segments.
-    if !has_grown && displaced.as_ref().is_ok_and(|displaced| displaced.size() + segments::OVERHEAD >= cuts.total()) {
+    if !has_grown && !displaced.as_ref().is_ok_and(|displaced| displaced.size() + segments::OVERHEAD < cuts.total()) {
         cuts.clear();
     }
     if !has_grown && cuts.total() == 0 {
@@ -43,7 +44,7 @@ pub(super) fn rewrite<'data>(
     let mut tail = Tail::new(elf, &cuts)?;
     let mut headers = Vec::from_iter(elf.sections().iter().map(|section| *section.header));
     headers.iter_mut().for_each(|header| header.sh_offset.set(LE, cuts.offset(header.sh_offset.get(LE))));
-    displaced.place(&mut tail, &mut headers);
+    displaced.place(&cuts, &mut tail, &mut headers);
     for (&number, section) in &mut changed {
         let header = &mut headers[number];
         header.sh_size.set(LE, section.run.contents.size());

@@ -8,6 +8,7 @@ use nvar_formats::archive::base_name;
 use super::line::Line;
 use super::plans::Plans;
 use super::sorted::Sorted;
+use crate::Refusal;
 use crate::command::launchers::Environment;
 use crate::obstacles::Obstacle;
 use crate::{HostDoubt, HostFault, System, as_path, as_word};
@@ -50,7 +51,7 @@ fn run_by_collect2(
     let own = own_folders.split_str(":").map(|folder| as_path(folder).join(as_path(&name)));
     let exists = |path: &Path| system.identity(path).is_ok();
     own.filter(|path| exists(path)).chain(environment.programs(system, &name)).next().ok_or_else(|| match chosen {
-        Some(_) => HostFault::Rejected(format!("{name} is not on the PATH")).into(),
+        Some(_) => HostFault::Rejected(Refusal::new("no-linker", &name, format!("{name} is not on the PATH"))).into(),
         // GCC can be built to run a linker from anywhere.
         None => HostDoubt::Linker(name).into(),
     })

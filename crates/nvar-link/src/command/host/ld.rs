@@ -7,6 +7,7 @@ use nvar_formats::Machine;
 
 use super::ld_options::{self, find};
 use super::request::{HostRequest, Item, Mode, OutputKind, Source, Symbolic};
+use crate::Refusal;
 use crate::command::named::{ArgumentId, Word};
 use crate::{FileSystem, Flavour, HostDoubt, HostFault, as_path, as_word};
 
@@ -30,7 +31,7 @@ pub(crate) fn read_linker_line(mut words: &[Word], flavour: Flavour, files: &dyn
             Some((name, Some(value))) => reader.apply(name, value.as_bstr(), word.argument).is_some(),
             Some((name, None)) => {
                 let Some((value, rest)) = words.split_first() else {
-                    reader.refuse(format!("{} needs a value", word.value));
+                    reader.refuse(Refusal::new("missing-value", &word.value, format!("{} needs a value", word.value)));
                     break;
                 };
                 words = rest;
@@ -140,11 +141,17 @@ impl Reader<'_> {
             "push-state" => self.saved.push(self.mode),
             "pop-state" => match self.saved.pop() {
                 Some(mode) => self.mode = mode,
-                None => self.refuse("--pop-state has no --push-state before it"),
+                None => {
+                    self.refuse(Refusal::new("unbalanced", "--pop-state", "--pop-state has no --push-state before it"))
+                }
             },
             "start-group" | "(" => {
                 if self.open_groups > 0 && matches!(self.flavour, Flavour::Gold | Flavour::Lld) {
-                    self.refuse("--start-group stands inside another group");
+                    self.refuse(Refusal::new(
+                        "unbalanced",
+                        "--start-group",
+                        "--start-group stands inside another group",
+                    ));
                 }
                 self.open_groups += 1;
                 self.request.items.extend((self.open_groups == 1).then_some(Item::StartGroup));
@@ -154,7 +161,7 @@ impl Reader<'_> {
                 self.request.items.extend((self.open_groups == 0).then_some(Item::EndGroup));
             }
             "end-group" | ")" if self.flavour != Flavour::Mold => {
-                self.refuse("--end-group has no --start-group before it")
+                self.refuse(Refusal::new("unbalanced", "--end-group", "--end-group has no --start-group before it"))
             }
             _ => {}
         }
@@ -236,15 +243,15 @@ impl Reader<'_> {
         self.request.items.push(Item::Input { source, mode: self.mode, argument });
     }
 
-    fn refuse(&mut self, cause: impl Into<String>) {
-        self.request.faults.push(HostFault::Rejected(cause.into()));
+    fn refuse(&mut self, refusal: Refusal) {
+        self.request.faults.push(HostFault::Rejected(refusal));
     }
 
     fn finish(mut self) -> HostRequest {
         if self.open_groups > 0 {
             self.request.items.push(Item::EndGroup);
             if self.flavour == Flavour::Gold {
-                self.refuse("--start-group has no --end-group");
+                self.refuse(Refusal::new("unbalanced", "--start-group", "--start-group has no --end-group"));
             }
         }
         if self.overrides_defs {

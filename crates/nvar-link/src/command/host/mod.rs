@@ -15,4 +15,4 @@ pub(crate) use self::plans::{Answer, Plans};
 pub use self::request::OutputKind;
 pub(crate) use self::request::{HostRequest, Item, Mode, Source, Symbolic};
 pub(crate) use self::sorted::Sorted;
-pub(super) use self::sorted::compiles;
+pub(super) use self::sorted::{does_other_job, is_source, takes_value};

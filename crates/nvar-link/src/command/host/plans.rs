@@ -5,6 +5,7 @@ use std::cell::RefCell;
 use bstr::{BStr, BString, ByteSlice};
 use hashbrown::HashMap;
 
+use crate::Refusal;
 use crate::System;
 use crate::command::launchers::Environment;
 
@@ -38,9 +39,11 @@ impl Answer {
     }
 
     /// An error that the real command would meet too, whatever its inputs.
-    pub(crate) fn refusal(&self) -> Option<String> {
+    pub(crate) fn refusal(&self) -> Option<Refusal> {
         let refusals = ["unrecognized command", "unknown argument", "unsupported option '", "invalid linker name"];
-        self.error().filter(|error| refusals.iter().any(|start| error.starts_with_str(start))).map(BStr::to_string)
+        self.error()
+            .filter(|error| refusals.iter().any(|start| error.starts_with_str(start)))
+            .map(|error| Refusal::by_tool(error.to_string()))
     }
 
     /// Each a program and its arguments. clang quotes its own, unlike the scripts that may run before it.

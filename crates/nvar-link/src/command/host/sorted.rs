@@ -9,6 +9,7 @@ use bstr::{BString, ByteSlice};
 
 use super::ld_options::find;
 use super::request::Source;
+use crate::Refusal;
 use crate::command::arguments::Arguments;
 use crate::command::named::{Named, Word};
 use crate::obstacles::Obstacle;
@@ -41,13 +42,17 @@ pub(crate) struct Sorted {
     passed_on: Arguments,
 }
 
-fn is_source(file: &[u8]) -> bool {
+pub(crate) fn is_source(file: &[u8]) -> bool {
     file.rsplit_once_str(".").is_some_and(|(_, ending)| find(SOURCE_EXTENSIONS, ending).is_some())
 }
 
-/// Whether this argument has a driver compile, or do no work at all.
-pub(crate) fn compiles(word: &[u8]) -> bool {
-    if word.starts_with(b"-") { find(UNMODELLED, word).is_some() } else { is_source(word) }
+/// Whether this option has a driver stop before the link, or run something other than what it prints.
+pub(crate) fn does_other_job(word: &[u8]) -> bool {
+    word != b"-x" && find(UNMODELLED, word).is_some()
+}
+
+pub(crate) fn takes_value(option: &[u8]) -> bool {
+    matches!(option, b"-o" | b"-l" | b"-L" | b"-Xlinker") || find(VALUED, option).is_some()
 }
 
 impl Sorted {
@@ -55,9 +60,14 @@ impl Sorted {
         let mut sorted = Self { question: vec!["-###".into(), FOLDERS_MARKER.into()], ..Self::default() };
         while let [word, rest @ ..] = words {
             let text = word.value.as_slice();
-            let takes_value = matches!(text, b"-o" | b"-l" | b"-L" | b"-Xlinker") || find(VALUED, text).is_some();
-            let Some((typed, after)) = words.split_at_checked(1 + usize::from(takes_value)) else {
-                return Err(HostFault::Rejected(format!("{} needs a value", word.value)).into());
+
+            let Some((typed, after)) = words.split_at_checked(1 + usize::from(takes_value(text))) else {
+                return Err(HostFault::Rejected(Refusal::new(
+                    "missing-value",
+                    &word.value,
+                    format!("{} needs a value", word.value),
+                ))
+                .into());
             };
             let both = || typed.iter().map(|word| Word::fixed(word.value.clone()));
             match text {
@@ -88,7 +98,7 @@ impl Sorted {
             words = after;
         }
         if sorted.runs.is_empty() {
-            return Err(HostFault::Rejected("there are no input files".into()).into());
+            return Err(HostFault::Rejected(Refusal::no_inputs()).into());
         }
         Ok(sorted)
     }

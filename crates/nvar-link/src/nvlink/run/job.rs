@@ -13,6 +13,8 @@ pub(crate) struct Job<'a> {
     pub(crate) inputs: &'a Inputs,
     pub(crate) covered: Covered<'a>,
     pub(crate) host: HostUse,
+    /// The command's own nvcc told its release, and the libcudadevrt.a that it finds is not in that toolkit.
+    pub(crate) has_foreign_runtime: bool,
 }
 
 impl Job<'_> {

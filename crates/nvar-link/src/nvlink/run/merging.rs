@@ -50,8 +50,14 @@ impl<'a> Run<'a> {
 
     fn take_module(&mut self, object: &'a Object) -> ControlFlow<()> {
         let has_image = self.selector.has_image(object);
-        if object.is_device_runtime && !self.keeps_runtime(&object.place, has_image) {
-            return Continue(());
+        if object.is_device_runtime {
+            let is_kept = self.keeps_runtime(&object.place, has_image);
+            // nvlink reads the runtime before it drops it, unless the runtime leads.
+            let is_read = self.job.has_foreign_runtime && !matches!(self.runtime, Runtime::NotMet);
+            let too_new = is_read.then(|| self.selector.too_new(object)).flatten();
+            if too_new.map(|fault| self.fail(fault)).is_some() || !is_kept {
+                return Continue(());
+            }
         }
         self.has_met_module = true;
         if self.job.covered.has(object) {

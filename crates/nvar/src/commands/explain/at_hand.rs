@@ -10,8 +10,6 @@ use nvar_diagnose::log::{Index, Log, LoggedCommand, LoggedError};
 use nvar_diagnose::{Checker, Code, Finding, Mend, Origin, Report, SymbolFilter};
 use nvar_link::{Command, Outcome, Sides, Site, Stage, Tool, as_path, resolve};
 
-use crate::disk::Disk;
-
 /// Each costs as much as a run of `why-undefined`.
 const MOST_FILES: usize = 64;
 /// The words of time stamps and job names that may stand before a command.
@@ -38,10 +36,9 @@ impl<'a> AtHand<'a> {
         let trees: IndexSet<_> = starts.filter_map(|start| Tree::around(checker.system, &start)).collect();
         for top in trees {
             if this.has_link_errors()
-                && let Ok(tree) = Tree::read(&Disk, &top)
+                && let Ok(tree) = Tree::read(checker.system, &top)
             {
-                // Its commands are the user's own, unlike those of a log.
-                this.accept(tree.check(Checker { system: Disk::opened_once(), ..checker }), None);
+                this.accept(tree.check(checker), None);
             }
         }
         log.suspects.iter().for_each(|command| this.try_command(command));
@@ -72,7 +69,9 @@ impl<'a> AtHand<'a> {
         };
         let Some(line) = starts.take(LONGEST_PREFIX).map(|at| &text[at..]).find(is_start) else { return };
         for start in self.starts(logged.folder.as_deref()) {
-            for ShellCommand { folder, words } in commands_in(line, &start) {
+            for ShellCommand { folder, words, .. } in
+                commands_in(line, &start).into_iter().filter(|each| each.is_literal)
+            {
                 let (folder, words) = (Path::new(".").join(folder), Command::behind_launchers(&words));
                 // In the wrong folder, a command fails for want of its inputs.
                 let inputs = words.array_windows().filter(|[before, _]| before != "-o");

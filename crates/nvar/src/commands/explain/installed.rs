@@ -1,4 +1,5 @@
-//! The real system, for commands that come from a log. Whoever wrote that must not choose what nvar runs.
+//! The real system, for commands that come from a log or from a build tree that it names. Whoever wrote those must not
+//! choose what nvar runs.
 
 use std::ffi::OsString;
 use std::io;
@@ -23,18 +24,34 @@ impl System for Installed {
         let path = Disk.variable("PATH")?;
         let on_path = std::env::split_paths(&path).filter(|each| each.is_absolute()).map(|each| each.join(name));
         let installed = on_path.into_iter().find(|each| Disk.identity(each).is_ok_and(|found| found == own))?;
-        question.iter().all(|word| is_plain(word)).then(|| Disk.ask_in(folder, &installed, question, &[]))?
+        // The log chose the directory too, and an empty element of a search path stands for the working directory.
+        question.iter().all(|word| is_inert(word)).then(|| Disk.ask_in(Path::new("/"), &installed, question, &[]))?
     }
 }
 
-/// hipcc hands its arguments to a shell.
-fn is_plain(word: &[u8]) -> bool {
-    let steering = ["-B", "-specs", "--specs", "-wrapper", "-fplugin", "--config", "--ld-path", "@"];
-    let names_tool =
-        [&b"-path="[..], b"-tool=", b"toolchain"].iter().any(|mark| bstr::ByteSlice::contains_str(word, mark));
+/// The options that are known to have a driver run and load nothing else. A `*` stands for any ending.
+const INERT_OPTIONS: &str = "\
+    -### --version -lnvar-* -Lnvar-* nvar-sample.o -v -w -pipe -pthread -shared* -static* -rdynamic -pie -no-pie -r -s -g* \
+    -O* -D* -U* -I* -W* -std=* -stdlib=* -pedantic* -nostd* -nodefaultlibs -nostartfiles -nogpulib -nogpuinc -no-hip-rt \
+    -m32 -m64 -march=* -mtune=* -mcpu=* -mcmodel=* -msse* -mavx* -mfma -mno-* -p -pg --coverage -fno-* -fPIC -fpic -fPIE \
+    -fpie -flto* -ffat-lto-objects -fuse-linker-plugin -fuse-ld=bfd -fuse-ld=gold -fuse-ld=lld -fuse-ld=mold -fopenmp \
+    -fopenmp-simd -fopenacc -fvisibility* -fsanitize=* -fstack-* -fcf-protection* -ffunction-sections -fdata-sections \
+    -ffast-math -fexceptions -fasynchronous-unwind-tables -fdiagnostics-* -fmessage-length=* -ffile-prefix-map=* \
+    -fdebug-prefix-map=* -ftree-* -felide-constructors -fipa-* -fabi-version=* -funroll-loops -fwrapv -fprofile-arcs \
+    -ftest-coverage -fgpu-rdc --hip-link --offload-link --offload-new-driver --no-offload-new-driver --offload-compress \
+    --offload-arch=gfx* --offload-arch=sm_* --amdgpu-target=gfx* --emit-static-lib --rtlib=* -rtlib=* --unwindlib=* \
+    -unwindlib=* -isystem -z -u -e";
+
+/// hipcc hands its arguments to a shell, so a word may have only letters that mean nothing to one.
+fn is_inert(word: &[u8]) -> bool {
+    let matches = |option: &str| {
+        option.strip_suffix('*').map_or(word == option.as_bytes(), |start| word.starts_with(start.as_bytes()))
+    };
+    // A word that is no option is the value of the option before it, which has been judged itself.
+    let is_value = !word.starts_with(b"-");
+    let is_passed_on = [&b"-Wa,"[..], b"-Wp,", b"-gcc-"].iter().any(|start| word.starts_with(start));
     word.iter().all(|byte| byte.is_ascii_alphanumeric() || b"-_=+,./:#".contains(byte))
-        && !names_tool
-        && !steering.iter().any(|option| word.starts_with(option.as_bytes()))
+        && (is_value || INERT_OPTIONS.split_whitespace().any(matches) && !is_passed_on)
 }
 
 impl FileSystem for Installed {

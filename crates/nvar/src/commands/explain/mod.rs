@@ -10,8 +10,10 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
 use encoding_rs_io::DecodeReaderBytesBuilder;
+use nvar_diagnose::Count;
 use nvar_diagnose::log::{Log, guess};
 use nvar_diagnose::{Checker, Code, Origin, Report};
+use nvar_link::Opened;
 use nvar_link::folder_of;
 
 use self::at_hand::AtHand;
@@ -22,8 +24,9 @@ use crate::options::Searching;
 use crate::reporting::Reporting;
 use crate::stdout;
 
-/// Those of gzip, zstd, xz, zip and ELF. To find no error in such a file would mislead.
-const NOT_TEXT: [&[u8]; 5] = [b"\x1f\x8b", b"\x28\xb5\x2f\xfd", b"\xfd7zXZ", b"PK\x03\x04", b"\x7fELF"];
+/// Those of gzip, zstd, xz, bzip2, LZ4, zip and ELF. To find no error in such a file would mislead.
+const NOT_TEXT: [&[u8]; 7] =
+    [b"\x1f\x8b", b"\x28\xb5\x2f\xfd", b"\xfd7zXZ", b"BZh", b"\x04\x22\x4d\x18", b"PK\x03\x04", b"\x7fELF"];
 
 /// Find the link and load errors in a build log, and give their causes; or print the page of a code
 #[derive(clap::Args)]
@@ -45,7 +48,7 @@ pub(crate) fn run(arguments: &Arguments) -> Result<ExitCode> {
         stdout::text(&format!("{}\n\n{}\n", code.name(), manual::page(code)))?;
         return Ok(ExitCode::SUCCESS);
     }
-    let checker = Checker { system: &Installed, ..arguments.searching.checker()? };
+    let checker = Checker { system: &Opened::new(&Installed), ..arguments.searching.checker()? };
     let file = Some(arguments.log.as_path()).filter(|&path| path != "-");
     let name = file.map_or_else(|| "standard input".to_owned(), |file| file.display().to_string());
     let log = read(file).with_context(|| name.clone())?;
@@ -55,6 +58,7 @@ pub(crate) fn run(arguments: &Arguments) -> Result<ExitCode> {
     let AtHand { mut found, unexplained, mend, .. } = AtHand::diagnose(&log, checker, folders.collect());
     let mend = mend.filter(|_| unexplained.is_empty());
     found.extend(guess(&unexplained));
+    found.extend(log.unexplained());
     found.sort_by_key(|&(line, _)| line);
     let findings = found.into_iter().map(|(line, mut finding)| {
         let origin = finding.origin.get_or_insert_with(Origin::default);
@@ -66,11 +70,12 @@ pub(crate) fn run(arguments: &Arguments) -> Result<ExitCode> {
         }
         finding
     });
-    let mut report = Report::new(findings);
+    let mut report = Report::new(findings, vec![(Count::LogLines, log.lines)]);
+    report.files.extend(file.map(Path::to_owned));
     report.counts = vec![
-        ("distinct error", log.errors.len()),
-        ("further error", log.errors_beyond),
-        ("follow-on line", log.follow_on_count),
+        (Count::DistinctErrors, log.errors.len()),
+        (Count::FurtherErrors, log.errors_beyond),
+        (Count::FollowOnLines, log.follow_on_count),
     ];
     (report.mend, report.follow_ons) = (mend, log.follow_ons.clone());
     arguments.reporting.finish(report, "the log has no error of a link or a load")

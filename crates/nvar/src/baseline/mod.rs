@@ -1,17 +1,19 @@
 //! The findings that a code base has accepted. docs/ci.md gives the format.
 
+mod version_1;
+
 use std::collections::BTreeSet;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use nvar_diagnose::{Finding, Report, Severity, Subject, file_name, module_name};
-use nvar_link::{Place, Symbol};
+use nvar_link::{Stage, Symbol};
 use serde::{Deserialize, Serialize};
 
 use crate::disk::Disk;
 use crate::output::StagedFile;
 
-const VERSION: u32 = 1;
+const VERSION: u32 = 2;
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Baseline {
@@ -20,9 +22,11 @@ pub(crate) struct Baseline {
 }
 
 /// Has nothing that changes with the checkout's place, a new compilation or the wording of a message.
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 struct Entry {
     code: String,
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    cause: String,
     #[serde(default, skip_serializing_if = "String::is_empty")]
     subject: String,
     #[serde(default, skip_serializing_if = "String::is_empty")]
@@ -38,7 +42,7 @@ impl Baseline {
     pub(crate) fn of(report: &Report) -> Self {
         let all = |finding: &Finding| {
             let of_subjects = finding.subjects.iter().flat_map(|subject| of_subject(finding, subject));
-            Vec::from_iter(of_subjects.chain(of_whole(finding)))
+            Vec::from_iter(of_subjects.chain(of_modules(finding)).chain(of_facts(finding)))
         };
         Self { nvar_baseline: VERSION, findings: report.findings.iter().flat_map(all).collect() }
     }
@@ -48,12 +52,13 @@ impl Baseline {
         struct Header {
             nvar_baseline: u32,
         }
+
         let (bytes, context) = (Disk::input(path)?, || format!("{}: not a baseline of nvar", path.display()));
         let text = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
         let version = serde_json::from_slice::<Header>(text).with_context(context)?.nvar_baseline;
         ensure!(
-            version == VERSION,
-            "{}: a baseline of version {version}, and this nvar reads {VERSION}",
+            (1..=VERSION).contains(&version),
+            "{}: a baseline of version {version}, and this nvar reads 1 and {VERSION}",
             path.display()
         );
         serde_json::from_slice(text).with_context(context)
@@ -66,16 +71,19 @@ impl Baseline {
 
     /// Of a finding that has grown, the new subjects stay.
     pub(crate) fn apply(&self, report: &mut Report) {
-        let is_known = |finding: &mut Finding| {
-            if !of_whole(finding).iter().all(|entry| self.accepts(entry)) {
+        report.accept(|finding| {
+            let accepts_whole = match self.nvar_baseline {
+                1 => version_1::accepts_whole(self, finding),
+                _ => of_modules(finding).iter().chain(&of_facts(finding)).all(|entry| self.accepts(entry)),
+            };
+            if !accepts_whole {
                 return false;
             }
             let is_new = |subject: &Subject| !of_subject(finding, subject).iter().all(|entry| self.accepts(entry));
             let mut are_new = Vec::from_iter(finding.subjects.iter().map(is_new)).into_iter();
             finding.subjects.retain(|_| are_new.next() == Some(true));
             finding.subjects.is_empty()
-        };
-        report.accepted += report.findings.extract_if(.., is_known).count();
+        });
     }
 
     /// A warning that has become an error is new, and an error that has become a warning is not.
@@ -85,40 +93,65 @@ impl Baseline {
     }
 }
 
-fn entry(finding: &Finding, subject: String, file: String, gpu: String) -> Entry {
-    let target = finding.origin.as_ref().and_then(|origin| origin.target.clone()).unwrap_or_default();
-    Entry { code: finding.code.name().into(), subject, file, gpu, target, severity: finding.severity.name().into() }
+impl Entry {
+    /// Gives the fields that all the entries of a finding have in common.
+    fn of(finding: &Finding) -> Self {
+        let target = finding.origin.as_ref().and_then(|origin| origin.target.clone()).unwrap_or_default();
+        Self { code: finding.code.name().into(), target, severity: finding.severity.name().into(), ..Self::default() }
+    }
+
+    /// Gives a copy for each combination, so that a finding which shrinks stays accepted and one which grows does not.
+    fn for_each(&self, subjects: Vec<String>, files: Vec<String>, gpus: Vec<String>) -> Vec<Self> {
+        let or_blank =
+            |all: Vec<String>| if all.is_empty() { [String::new()].into() } else { BTreeSet::from_iter(all) };
+        let [subjects, files, gpus] = [subjects, files, gpus].map(or_blank);
+        let mut entries = Vec::new();
+        for subject in &subjects {
+            for file in &files {
+                let entry = |gpu: &String| Self {
+                    subject: subject.clone(),
+                    file: file.clone(),
+                    gpu: gpu.clone(),
+                    ..self.clone()
+                };
+                entries.extend(gpus.iter().map(entry));
+            }
+        }
+        entries
+    }
 }
 
 /// One for each file that needs it, and each GPU.
 fn of_subject(finding: &Finding, subject: &Subject) -> Vec<Entry> {
     let name = subject.symbol.as_ref().or(subject.kernel.as_ref()).map(lasting_name);
-    let name = name.or(subject.library.as_ref().map(ToString::to_string)).unwrap_or_default();
+    let name = name.or(subject.library.as_ref().map(ToString::to_string));
     let users = subject.referenced_by.iter().map(|user| &user.place);
     let places = users.chain(subject.defined_in.iter().filter(|_| subject.referenced_by.is_empty()));
-    let or_blank = |all: BTreeSet<String>| if all.is_empty() { [String::new()].into() } else { all };
-    let (files, gpus) = (
-        or_blank(places.map(lasting_file).collect()),
-        or_blank(subject.targets.iter().map(ToString::to_string).collect()),
-    );
-    let pairs = files.iter().flat_map(|file| gpus.iter().map(move |gpu| (file, gpu)));
-    pairs.map(|(file, gpu)| entry(finding, name.clone(), file.clone(), gpu.clone())).collect()
+    let files = places.map(|place| lasting_file(&place.file)).collect();
+    Entry::of(finding).for_each(Vec::from_iter(name), files, subject.targets.iter().map(ToString::to_string).collect())
 }
 
-/// The modules that it affects; and if no subject has a name, the files, options and GPUs in its cause.
-fn of_whole(finding: &Finding) -> Vec<Entry> {
-    let modules =
-        finding.affected.iter().map(|each| (each.module.iter().map(module_name).collect(), lasting_file(&each.place)));
-    let is_name = |word: &&str| word.contains(['.', '/', '_']) || word.starts_with('-') || word.starts_with("gfx");
-    let words = finding.cause.split([' ', ',', ':', ';', '(', ')', '\'']).filter(is_name);
-    // A quoted line may have a time stamp.
-    let words = words.filter(|word| !word.starts_with(|letter: char| letter.is_ascii_digit()));
-    let names =
-        Vec::from_iter(BTreeSet::from_iter(words.map(|word| unversioned(file_name(Path::new(word)))))).join(" ");
-    let has_name =
-        |subject: &Subject| subject.symbol.is_some() || subject.kernel.is_some() || subject.library.is_some();
-    let of_cause = (!finding.subjects.iter().any(has_name)).then(|| (names, String::new()));
-    modules.chain(of_cause).map(|(subject, file)| entry(finding, subject, file, String::new())).collect()
+/// One for each module whose kernels it affects.
+fn of_modules(finding: &Finding) -> Vec<Entry> {
+    let entries = finding.affected.iter().map(|each| Entry {
+        subject: each.module.iter().map(module_name).collect(),
+        file: lasting_file(&each.place.file),
+        ..Entry::of(finding)
+    });
+    entries.collect()
+}
+
+/// Where a finding names its symbols or libraries, they say what it is about, except for a launch.
+fn of_facts(finding: &Finding) -> Vec<Entry> {
+    let facts = &finding.facts;
+    if finding.has_named_subject() && (finding.stage != Stage::Launch || facts.cause.is_empty()) {
+        return Vec::new();
+    }
+    Entry { cause: facts.cause.into(), ..Entry::of(finding) }.for_each(
+        facts.names.iter().map(|name| lasting_name(&Symbol::new(name.as_bytes()))).collect(),
+        facts.files.iter().map(|file| lasting_file(file)).collect(),
+        facts.gpus.iter().map(ToString::to_string).collect(),
+    )
 }
 
 /// A module's id has a checksum of its path, and may have nvcc's process id.
@@ -131,10 +164,8 @@ fn lasting_name(symbol: &Symbol) -> String {
     }
 }
 
-fn lasting_file(place: &Place) -> String {
-    unversioned(file_name(&place.file))
-}
-
-fn unversioned(name: String) -> String {
+/// Gives a file's name without its directory, and a library's without its version.
+fn lasting_file(path: &Path) -> String {
+    let name = file_name(path);
     name.split_once(".so.").map(|(stem, _)| format!("{stem}.so")).unwrap_or(name)
 }
