@@ -77,3 +77,55 @@ fn signals_pass_both_ways() {
     assert_eq!(status(&format!("trap 'exit 42' TERM; kill -TERM $PPID; {waits}")).code(), Some(42));
     with_nvcc("12.4", "kill -HUP $$; echo alive").ok("trap '' HUP; nvar run -- ./nvcc a.o").says(&["alive"]);
 }
+
+#[test]
+fn a_command_starts_as_under_a_shell() {
+    let scratch = Scratch::with(&[]);
+    scratch.ok("echo 'echo \"$@\"; exit 7' >gcc; chmod +x gcc");
+    // bash hands on a SIGCHLD that is ignored, and dash does not.
+    for start in ["", "bash -c 'trap \"\" CHLD; exec \"$@\"' -"] {
+        for words in ["m.o -o app", "-c m.c"] {
+            assert_eq!(scratch.sh(&format!("{start} nvar run -- ./gcc {words}")).exits(7).stdout, format!("{words}\n"));
+        }
+    }
+}
+
+#[test]
+fn pre_stops_no_query_and_no_link_that_it_cannot_judge() {
+    let scratch = with_nvcc("12.4", "exit 0");
+    scratch.ok(
+        "cp nvcc ld.bfd; echo 'SECTIONS { .text : { *(.text) } }' >layout.ld; mkfifo pipe; cp $F/host/linkage.o m.o",
+    );
+    for command in [
+        "-- ./ld.bfd -v",
+        "-- ./ld.bfd m.o -lnope --help",
+        "-- ./nvcc --list-gpu-arch",
+        "-- ./ld.bfd -shared m.o --version-script=pipe",
+        "-- ./ld.bfd -shared /dev/null",
+        "--allow undecided-link,unmodelled-command -- ./ld.bfd m.o layout.ld -lnope",
+    ] {
+        scratch.ok(&format!("nvar run --pre {command}; rm ran"));
+    }
+    scratch.sh("nvar run --pre -- ./ld.bfd m.o -lnope --print-map").exits(1).says(&["[not-run]"]);
+}
+
+#[test]
+fn a_diagnosis_that_dies_changes_nothing() {
+    // The diagnosis is the process that asks nvcc for its version.
+    let scratch = with_nvcc("12.4", "exit $STATUS");
+    // Rust's own handler takes the first SIGBUS that is no fault, and leaves the next to the kernel.
+    scratch.ok(r#"sed -i '2i [ "$1" != --version ] || while kill -BUS $PPID; do sleep 0.1; done' nvcc"#);
+    for status in [0, 5] {
+        scratch
+            .sh(&format!("STATUS={status} nvar run --pre -- {FAILS}"))
+            .exits(status)
+            .says(&["the diagnosis of this link crashed"]);
+    }
+}
+
+#[test]
+fn a_driver_that_hangs_is_given_up() {
+    let scratch = with_nvcc("12.4", "exit 0");
+    scratch.ok(r#"sed -i '2i [ "$1" != --version ] || exec sleep 1000' nvcc"#);
+    scratch.ok(&format!("nvar run --pre -- {FAILS}; rm ran"));
+}

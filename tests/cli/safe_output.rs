@@ -210,3 +210,15 @@ fn a_missing_folder_is_named() {
         .exits(2)
         .says(&["cannot write absent/out.o: No such file"]);
 }
+
+#[test]
+fn a_file_that_would_not_change_is_not_rewritten() {
+    let scratch = Scratch::with(&["fixtures/gpus"]);
+    for command in ["prune libOrin.so --arch sm_87", "repack libZstd.so --compress zstd"] {
+        let file = command.split(' ').nth(1).unwrap();
+        let identity = || scratch.ok(&format!("stat -c '%i %y' {file}")).stdout;
+        let before = identity();
+        scratch.ok(&format!("nvar {command} -o ./{file}")).says(&["unchanged"]);
+        assert_eq!(identity(), before);
+    }
+}

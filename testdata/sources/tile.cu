@@ -1,0 +1,6 @@
+// A tile kernel, whose code nvcc keeps in a fatbin of its own.
+#include "cuda_tile.h"
+
+__tile_global__ void tile(int *value) { *value = 1; }
+
+void tile_launch(int *value) { tile<<<1, 1>>>(value); }
