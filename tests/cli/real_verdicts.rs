@@ -48,6 +48,32 @@ fn a_load_fails_exactly_if_the_kernel_or_glibc_refuses_it() {
 }
 
 #[test]
+#[ignore = "needs GCC and glibc 2.41"]
+fn an_executable_stack_is_refused_exactly_if_that_glibc_refuses_it() {
+    let scratch = Scratch::with(&[]).using("glibc-new");
+    scratch.ok(&format!(
+        r#"{OBJECTS}gcc -shared f.o -Wl,-z,execstack -o libstack.so; gcc -shared g.o -Wl,-z,execstack -o libearly.so
+        gcc -shared g.o -Wl,--no-as-needed -L. -lstack "$here" -o libuser.so; as /dev/null -o bare.o; ld -shared bare.o -o libbare.so
+        new=-Wl,--dynamic-linker=$NEW_GLIBC/ld-linux-x86-64.so.2,-rpath,$NEW_GLIBC
+        gcc open.c -o system; gcc open.c "$new" -o plain; gcc open.c "$new" -Wl,-z,execstack -o marked
+        gcc open.c "$new" "$here" -Wl,--no-as-needed -L. -learly -o linked"#
+    ));
+    let mut outcomes = Vec::new();
+    for setting in ["", "glibc.rtld.execstack=0", "glibc.malloc.check=0:glibc.rtld.execstack=2"] {
+        for program in ["./system", "./plain", "./marked", "./linked"] {
+            for plugin in ["real/libf.so", "./libstack.so", "./libuser.so", "./libbare.so"] {
+                let run = format!("GLIBC_TUNABLES={setting} {program} {plugin}");
+                let real = if scratch.sh(&run).status == Some(0) { "pass" } else { "fail" };
+                let check = format!("GLIBC_TUNABLES={setting} nvar check {program} --dlopen {plugin}");
+                assert_eq!(scratch.report(&check).verdict(), real, "{run}");
+                outcomes.push(real);
+            }
+        }
+    }
+    assert!(outcomes.contains(&"pass") && outcomes.contains(&"fail"));
+}
+
+#[test]
 #[ignore = "needs GCC"]
 fn a_program_for_musl_is_not_judged_by_glibcs_rules() {
     let scratch = Scratch::with(&[]).using("rewriting");

@@ -51,9 +51,10 @@ impl Loading {
 
     pub(crate) fn site(&self) -> Result<Site> {
         let real = |root: &PathBuf| std::fs::read_dir(root).and_then(|_| root.canonicalize()).at(&Place::file(root));
-        let [library_path, preload] =
-            ["LD_LIBRARY_PATH", "LD_PRELOAD"].map(|name| std::env::var_os(name).unwrap_or_default());
-        Ok(Site { library_path, preload, sysroot: self.sysroot.as_ref().map(real).transpose()?, ..Site::default() })
+        let [library_path, preload, tunables] =
+            ["LD_LIBRARY_PATH", "LD_PRELOAD", "GLIBC_TUNABLES"].map(|name| std::env::var_os(name).unwrap_or_default());
+        let sysroot = self.sysroot.as_ref().map(real).transpose()?;
+        Ok(Site { library_path, preload, tunables, sysroot, ..Site::default() })
     }
 }
 

@@ -42,6 +42,7 @@ fn not_found<'a>(context: &Context<'a>, library: &MissingLibrary, needs: &mut Ve
         LoadFailure::UnversionedRelr(_) => {
             format!("glibc cannot load {name}, which has DT_RELR and does not need GLIBC_ABI_DT_RELR")
         }
+        LoadFailure::ExecutableStack(_) => format!("glibc will not load {name}, which needs an executable stack"),
     };
     let mut finding = context.finding(Code::MissingSharedLibrary, cause.clone(), needs.extract_if(.., follows));
     finding.stage = Stage::Load;
@@ -65,6 +66,14 @@ fn not_found<'a>(context: &Context<'a>, library: &MissingLibrary, needs: &mut Ve
             return finding
                 .about(Facts::new(UNVERSIONED_RELR).file(file))
                 .fix("link it with -z pack-relative-relocs in place of --pack-dyn-relocs=relr, or with neither");
+        }
+        LoadFailure::ExecutableStack(file) => {
+            return finding
+                .about(Facts::new("executable-stack").file(file))
+                .note("from glibc 2.41, dlopen does not make the stack executable")
+                .note("one object without a .note.GNU-stack section is enough to mark a library so")
+                .fix("link it with -Wl,-z,noexecstack")
+                .fix("if it does run code on the stack, start the program with GLIBC_TUNABLES=glibc.rtld.execstack=2");
         }
     }
     let searched = library.searched.iter().map(|folder| folder.display().to_string());

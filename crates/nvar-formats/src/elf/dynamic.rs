@@ -150,6 +150,14 @@ impl<'data> Dynamic<'data> {
         self.has_flag(elf::DF_1_NOOPEN)
     }
 
+    /// A binary without PT_GNU_STACK gets its ABI's default, which is an executable stack only on x86-64.
+    pub fn needs_executable_stack(&self) -> bool {
+        match self.segments.iter().rfind(|segment| segment.p_type.get(LE) == elf::PT_GNU_STACK) {
+            Some(stack) => stack.p_flags.get(LE).0 & elf::PF_X.0 != 0,
+            None => self.header.e_machine(LE) == elf::EM_X86_64,
+        }
+    }
+
     pub fn needed_versions(&self) -> &[VersionNeed<'data>] {
         &self.versions.needed
     }

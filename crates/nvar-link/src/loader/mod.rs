@@ -6,6 +6,7 @@ mod folders;
 mod index;
 mod order;
 mod process;
+mod refusals;
 mod site;
 mod undefined;
 
@@ -78,7 +79,7 @@ impl<'a> Loader<'a> {
             interpreter: None,
             paths_tried: 0,
             subdirectories: HashMap::new(),
-            is_running: false,
+            loaded_at_start: None,
         };
         for &root in roots {
             self.add(&mut process, root.clone(), None)?;
@@ -93,41 +94,8 @@ impl<'a> Loader<'a> {
         }
         let started = (0..process.binaries.len()).collect();
         self.complete(&mut process, started, true)?;
-        process.is_running = true;
+        process.loaded_at_start = Some(process.binaries.len());
         Ok(process)
-    }
-
-    /// Notes what keeps the kernel from starting the process, or glibc from taking a binary that it has found.
-    pub(crate) fn add_refusals(&self, process: &mut Process) -> Result<(), InputError> {
-        let is_real = process.binaries.first().is_some_and(|first| !first.unit.bytes.is_stand_in());
-        if let Some(interpreter) = process.interpreter.clone().filter(|_| is_real)
-            && self.files.identity(&self.site.follow(self.files, &self.site.rooted(&interpreter))).is_err()
-        {
-            process.miss(as_word(&interpreter).into(), 0, Vec::new(), LoadFailure::NoInterpreter);
-        }
-        for position in 0..process.binaries.len() {
-            let unit = &process.binaries[position].unit;
-            let binary = unit.dynamic()?;
-            let versions = binary.needed_versions();
-            let is_unversioned = binary.has_packed_relocations()
-                && versions.iter().any(|need| need.library.starts_with(b"libc.so."))
-                && versions.iter().all(|need| need.version != "GLIBC_ABI_DT_RELR");
-            if is_unversioned && self.refuses_unversioned_relr(process) {
-                let file = unit.place.file.clone();
-                process.miss(as_word(&file).into(), position, Vec::new(), LoadFailure::UnversionedRelr(file.clone()));
-            }
-        }
-        Ok(())
-    }
-
-    /// A loader with the check has its message. One from before DT_RELR leaves those relocations undone, and crashes.
-    fn refuses_unversioned_relr(&self, process: &Process) -> bool {
-        let defines_it = |binary: &Binary| {
-            binary.unit.dynamic().is_ok_and(|table| table.defined_versions().contains(&"GLIBC_ABI_DT_RELR".into()))
-        };
-        self.interpreter_of(process).is_some_and(|loader| {
-            loader.contains_str("DT_RELR without GLIBC_ABI_DT_RELR") || !process.binaries.iter().any(defines_it)
-        })
     }
 
     fn interpreter_of(&self, process: &Process) -> Option<Bytes> {
@@ -299,10 +267,10 @@ impl<'a> Loader<'a> {
         let position = process.binaries.len();
         let dynamic = unit.dynamic()?;
         if loaded_by.is_some() && dynamic.is_marked_as_program() {
-            let cause = if process.is_running { "dlopen may not open it" } else { "it is a program, and no library" };
+            let cause = if process.is_running() { "dlopen may not open it" } else { "it is a program, and no library" };
             return Err(cause).at(place);
         }
-        if process.is_running && dynamic.refuses_dlopen() {
+        if process.is_running() && dynamic.refuses_dlopen() {
             return Err("dlopen may not open it, since it was linked with -z nodlopen").at(place);
         }
         // The kernel resolves links to a program; a library's origin is the path that led to it.
@@ -332,7 +300,6 @@ impl<'a> Loader<'a> {
             needed,
             auxiliaries,
             dependencies: Vec::new(),
-
             rpath,
             runpath,
             skips_system_folders,

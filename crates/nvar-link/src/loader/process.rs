@@ -27,8 +27,8 @@ pub(crate) struct Process {
     pub(super) paths_tried: usize,
     /// By directory, the subdirectories that are tried before it, and those that are tried after all directories.
     pub(super) subdirectories: HashMap<PathBuf, (Vec<PathBuf>, Vec<PathBuf>)>,
-    /// The program has started, so further libraries come by `dlopen`.
-    pub(super) is_running: bool,
+    /// Once the program has started, this many binaries were there at its start. The others came by `dlopen`.
+    pub(super) loaded_at_start: Option<usize>,
 }
 
 pub(crate) struct Binary {
@@ -51,6 +51,10 @@ impl Process {
         let missing = MissingLibrary { name: name.to_owned(), needed_by: Vec::new(), searched, failure };
         let user = self.binaries[user].unit.place.file.clone();
         self.missing.entry(name.to_owned()).or_insert(missing).needed_by.push(user);
+    }
+
+    pub(super) fn is_running(&self) -> bool {
+        self.loaded_at_start.is_some()
     }
 
     pub(super) fn order(&self) -> Order {
@@ -104,4 +108,6 @@ pub enum LoadFailure {
     NoInterpreter,
     /// This file has DT_RELR, and does not need glibc's version for that.
     UnversionedRelr(PathBuf),
+    /// This file needs an executable stack, and glibc will not make one for it.
+    ExecutableStack(PathBuf),
 }

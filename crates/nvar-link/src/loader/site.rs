@@ -15,9 +15,10 @@ const MAX_CONFIGURATION_FILES: usize = 1000;
 
 #[derive(Default)]
 pub struct Site {
-    /// `LD_LIBRARY_PATH` and `LD_PRELOAD`.
+    /// `LD_LIBRARY_PATH`, `LD_PRELOAD` and `GLIBC_TUNABLES`.
     pub library_path: OsString,
     pub preload: OsString,
+    pub tunables: OsString,
     /// The real path of the folder that stands for `/`.
     pub sysroot: Option<PathBuf>,
     /// For a binary that is not yet installed: where to look before the system's folders.
@@ -28,6 +29,16 @@ impl Site {
     /// The loader does without a cache that it cannot read.
     pub(crate) fn cache(&self, files: &dyn FileSystem) -> Option<Bytes> {
         files.read(&self.follow(files, &self.rooted(Path::new("/etc/ld.so.cache")))).ok()
+    }
+
+    /// The last setting of a tunable wins. glibc reads its number as C does, so it may be hexadecimal.
+    pub(super) fn tunable(&self, name: &str) -> Option<u64> {
+        let tunables = self.tunables.to_string_lossy();
+        let value = tunables.rsplit(':').find_map(|setting| setting.strip_prefix(name)?.strip_prefix('='))?;
+        match value.strip_prefix("0x") {
+            Some(digits) => u64::from_str_radix(digits, 16).ok(),
+            None => value.parse().ok(),
+        }
     }
 
     /// Where a path of that system lies on this one.
