@@ -56,11 +56,11 @@ class Jobs:
             "scale-audit": self.scaled_audit,
         }
 
-    def own(self, words: Words, folder: Path, toolkit: str = LZ4_TOOLKIT, status: int = 0) -> Side:
-        return Side([[self.nvar, *words]], folder, self.ours, toolchain(toolkit), status)
+    def own(self, words: Words, directory: Path, toolkit: str = LZ4_TOOLKIT, status: int = 0) -> Side:
+        return Side([[self.nvar, *words]], directory, self.ours, toolchain(toolkit), status)
 
-    def peer(self, words: Words, folder: Path, toolkit: str = LZ4_TOOLKIT, status: int = 0) -> Side:
-        return Side([words], folder, self.theirs, toolchain(toolkit), status)
+    def peer(self, words: Words, directory: Path, toolkit: str = LZ4_TOOLKIT, status: int = 0) -> Side:
+        return Side([words], directory, self.theirs, toolchain(toolkit), status)
 
     def floor(self, name: str, kinds: str, targets: str, files: Sequence[Path]) -> tuple[str, Side]:
         command: Words = [self.workloads.helper("inflate", "-fopenmp", "-llz4"), kinds, targets, *files]
@@ -68,7 +68,7 @@ class Jobs:
 
     def link_floor(self, own: Side) -> tuple[str, Side]:
         targets = re.findall(r"sm_(\d+)", " ".join(map(str, own.commands[0])))
-        return self.floor("liblz4 on the targets' cubins", "c", " ".join(targets), archives(own.folder))
+        return self.floor("liblz4 on the targets' cubins", "c", " ".join(targets), archives(own.directory))
 
     def ask(self, *words: str | Path) -> Any:
         return json.loads(call([self.nvar, *words, "--format", "json"], self.workloads.top))
@@ -106,12 +106,12 @@ class Jobs:
         return Job(own, ("objcopy", peer), [source], lambda: self.same_file("x.o"), 1)
 
     def ar(self) -> Job:
-        folder = self.workloads.members(10_000)
-        members = sorted(folder.glob("*.o"))
+        directory = self.workloads.members(10_000)
+        members = sorted(directory.glob("*.o"))
         names = [member.name for member in members]
-        own = self.own(["ar", "crs", self.ours / "x.a", *names], folder)
-        peer = self.peer(["llvm-ar-22", "crs", self.theirs / "x.a", *names], folder)
-        floor = Side([[self.workloads.helper("concatenate", "-fopenmp"), *names]], folder, self.bare, own.variables)
+        own = self.own(["ar", "crs", self.ours / "x.a", *names], directory)
+        peer = self.peer(["llvm-ar-22", "crs", self.theirs / "x.a", *names], directory)
+        floor = Side([[self.workloads.helper("concatenate", "-fopenmp"), *names]], directory, self.bare, own.variables)
         return Job(own, ("llvm-ar", peer), members, lambda: self.same_file("x.a"), 3, ("a copy of the members", floor))
 
     def link(self, release: Path, name: str, line: int, toolkit: str, statuses: tuple[int, int]) -> tuple[Side, Side]:
@@ -131,7 +131,7 @@ class Jobs:
 
         def agrees() -> bool:
             missed = set(re.findall(r"Undefined reference to '(\w+)'", peer.text("stderr")))
-            return missed == {finding["symbol"] for finding in json.loads(own.text())["findings"]} and is_mended(own)
+            return missed == {finding["symbol"] for finding in json.loads(own.text())["findings"]} and is_fixed(own)
 
         return Job(own, ("nvcc -dlink", peer), archives(release), agrees, 20, self.link_floor(own))
 
@@ -186,14 +186,14 @@ class Jobs:
             return cubins(own) == cubins(peer) != []
 
         copy = ["dd", "bs=1M", "status=none", f"if={self.ours}/x.a", f"of={self.bare}/x.a"]
-        floor = Side([copy], own.folder, self.bare, own.variables)
+        floor = Side([copy], own.directory, self.bare, own.variables)
         return Job(own, ("nvprune", peer), [library], agrees, 15, ("a copy of the result", floor))
 
     def size(self) -> Job:
         own, peer, library = self.inspection(["size"], ["cubloaty"], "nccl12.so")
 
         def agrees() -> bool:
-            theirs = json.loads(call(["cubloaty", "--format", "json", library], own.folder))["architectures"]
+            theirs = json.loads(call(["cubloaty", "--format", "json", library], own.directory))["architectures"]
             rows = self.ask("size", "--by", "target", library)["breakdowns"][0]["rows"]
             ours = {row["name"]: (row["count"], row["size"]) for row in rows if "rest" not in row}
             return ours == {target: (each["images"], each["size"]) for target, each in theirs.items()}
@@ -208,7 +208,7 @@ class Jobs:
     def scaled_link(self, name: str, status: int) -> Job:
         releases = [self.workloads.release(count) for count in (10 * LIBRARIES, LIBRARIES)]
         large, small = (self.link(release, name, 2, LZ4_TOOLKIT, (status, 0))[0] for release in releases)
-        return self.scaled(large, small, archives(releases[0]), is_mended if status else passes)
+        return self.scaled(large, small, archives(releases[0]), is_fixed if status else passes)
 
     def scaled_audit(self) -> Job:
         areas = [self.workloads.installed(count) for count in (10 * LIBRARIES, LIBRARIES)]
@@ -225,8 +225,8 @@ def passes(side: Side) -> bool:
     return bool(report["verdict"] == "pass" and not report["findings"])
 
 
-def is_mended(side: Side) -> bool:
+def is_fixed(side: Side) -> bool:
     """The fix must give the command that passes, with the base library in any spelling."""
     fixed = json.loads(side.text())["findings"][0]["fixes"][0]["command"]
-    libraries = [re.findall(r"Pkg\d+_nv", " ".join(line)) for line in (fixed, link_lines(side.folder, "link.txt")[2])]
+    libraries = [re.findall(r"Pkg\d+_nv", " ".join(line)) for line in (fixed, link_lines(side.directory, "link.txt")[2])]
     return sorted(libraries[0]) == sorted(libraries[1])

@@ -24,7 +24,7 @@ class Side:
     """One tool's way to do a job: commands that run one after another."""
 
     commands: Sequence[Words]
-    folder: Path
+    directory: Path
     # Emptied before each run. It gets the files `stdout` and `stderr` too.
     output: Path
     variables: dict[str, str]
@@ -56,7 +56,7 @@ class Figures:
 def run(side: Side) -> Cost:
     shutil.rmtree(side.output, ignore_errors=True)
     side.output.mkdir(parents=True)
-    os.chdir(side.folder)
+    os.chdir(side.directory)
     lines = [[os.fspath(word) for word in command] for command in side.commands]
     programs = [shutil.which(line[0], path=side.variables["PATH"]) or sys.exit(f"bench: no {line[0]}") for line in lines]
     with open(side.output / "stdout", "wb") as stdout, open(side.output / "stderr", "wb") as stderr:

@@ -25,8 +25,8 @@ def toolchain(name: str) -> dict[str, str]:
     return dict(entry.split("=", 1) for entry in listed.split("\0") if entry)
 
 
-def call(words: Words, folder: Path, toolkit: str = LZ4_TOOLKIT) -> str:
-    return subprocess.check_output(words, cwd=folder, env=toolchain(toolkit), text=True)
+def call(words: Words, directory: Path, toolkit: str = LZ4_TOOLKIT) -> str:
+    return subprocess.check_output(words, cwd=directory, env=toolchain(toolkit), text=True)
 
 
 def link_lines(release: Path, name: str) -> list[list[str]]:
@@ -49,37 +49,37 @@ class Workloads:
         return done
 
     def release(self, libraries: int = LIBRARIES, toolkit: str = LZ4_TOOLKIT) -> Path:
-        def make(folder: Path) -> None:
-            call([TOOLS / "make-release", folder, str(libraries)], folder, toolkit)
+        def make(directory: Path) -> None:
+            call([TOOLS / "make-release", directory, str(libraries)], directory, toolkit)
 
         return self._kept(f"release-{toolkit}-{libraries}", make)
 
     def nvidia_library(self, name: str) -> Path:
-        return self._kept(name, lambda folder: call([TOOLS / "get-corpus", folder, name], folder)) / name
+        return self._kept(name, lambda directory: call([TOOLS / "get-corpus", directory, name], directory)) / name
 
     def members(self, count: int) -> Path:
         """Device-only objects of one function each."""
 
-        def make(folder: Path) -> None:
-            (folder / "unit00000.cu").write_text("__device__ float unit00000(float x) { return x * x + 1; }\n")
-            call(["nvcc", "-dc", "--no-compress", "-arch=sm_75", "unit00000.cu", "-o", "whole"], folder)
-            call(["objcopy", "-j", ".nv*", "-j", "__nv*", "whole", "template"], folder)
-            template = (folder / "template").read_bytes()
+        def make(directory: Path) -> None:
+            (directory / "unit00000.cu").write_text("__device__ float unit00000(float x) { return x * x + 1; }\n")
+            call(["nvcc", "-dc", "--no-compress", "-arch=sm_75", "unit00000.cu", "-o", "whole"], directory)
+            call(["objcopy", "-j", ".nv*", "-j", "__nv*", "whole", "template"], directory)
+            template = (directory / "template").read_bytes()
             for name in (f"unit{number:05}" for number in range(count)):
-                (folder / f"{name}.o").write_bytes(template.replace(b"unit00000", name.encode()))
+                (directory / f"{name}.o").write_bytes(template.replace(b"unit00000", name.encode()))
 
         return self._kept(f"members-{count}", make)
 
     def binutils(self) -> Path:
         """GNU ar loads every plugin in its bfd-plugins, which can make it 15 times slower. This copy has only GCC's."""
 
-        def make(folder: Path) -> None:
-            plugin = Path(call(["gcc", "-print-file-name=liblto_plugin.so"], folder).strip())
-            (folder / "lib/bfd-plugins").mkdir(parents=True)
-            (folder / "lib/bfd-plugins" / plugin.name).symlink_to(plugin)
-            (folder / "bin").mkdir()
+        def make(directory: Path) -> None:
+            plugin = Path(call(["gcc", "-print-file-name=liblto_plugin.so"], directory).strip())
+            (directory / "lib/bfd-plugins").mkdir(parents=True)
+            (directory / "lib/bfd-plugins" / plugin.name).symlink_to(plugin)
+            (directory / "bin").mkdir()
             for tool in "ar", "objcopy":
-                shutil.copy(shutil.which(tool) or sys.exit(f"bench: no {tool}"), folder / "bin" / tool)
+                shutil.copy(shutil.which(tool) or sys.exit(f"bench: no {tool}"), directory / "bin" / tool)
 
         return self._kept("binutils", make) / "bin"
 
@@ -91,14 +91,14 @@ class Workloads:
 
     def installed(self, libraries: int) -> Path:
         """Shared libraries, their device archives and programs. Each 200 libraries are a copy under other names."""
-        first = self._kept(f"installed-{LIBRARIES}", lambda folder: _install(self.release(), folder))
+        first = self._kept(f"installed-{LIBRARIES}", lambda directory: _install(self.release(), directory))
 
-        def make(folder: Path) -> None:
+        def make(directory: Path) -> None:
             for source in first.glob("*/*"):
                 contents = source.read_bytes()
-                (folder / source.parent.name).mkdir(exist_ok=True)
+                (directory / source.parent.name).mkdir(exist_ok=True)
                 for digit in range(libraries // LIBRARIES):
-                    copy = folder / source.parent.name / source.name.replace("Pkg0", f"Pkg{digit}")
+                    copy = directory / source.parent.name / source.name.replace("Pkg0", f"Pkg{digit}")
                     copy.write_bytes(contents.replace(b"libPkg0", f"libPkg{digit}".encode()))
                     shutil.copymode(source, copy)
 
@@ -107,8 +107,8 @@ class Workloads:
 
 def _install(release: Path, area: Path) -> None:
     """One more library has the device link of all the others, and each program loads that."""
-    for folder in "lib", "bin":
-        (area / folder).mkdir()
+    for directory in "lib", "bin":
+        (area / directory).mkdir()
     shutil.copytree(release / "lib", area / "static")
     cuda = toolchain(LZ4_TOOLKIT)["CUDA_LIB"]
     compiler = ["g++", "-Wl,--no-as-needed,-rpath,$ORIGIN/../lib", f"-L{area}/lib", f"-L{cuda}", f"-Wl,-rpath,{cuda}"]

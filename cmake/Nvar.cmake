@@ -6,7 +6,7 @@ find_program(NVAR_EXECUTABLE nvar REQUIRED)
 
 # Builds lib<library>_nv.a, with the device code of a library's own objects.
 #
-# It lies in the current build folder, or at OUTPUT. The target <library>_nv
+# It lies in the current build directory, or at OUTPUT. The target <library>_nv
 # builds it, and the library's property NVAR_DEVICE_ARCHIVE has its path.
 function(nvar_device_archive library)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "OUTPUT" "")
@@ -15,8 +15,8 @@ function(nvar_device_archive library)
   endif()
   get_filename_component(archive "${arg_OUTPUT}" ABSOLUTE BASE_DIR
                          "${CMAKE_CURRENT_BINARY_DIR}")
-  get_filename_component(folder "${archive}" DIRECTORY)
-  file(MAKE_DIRECTORY "${folder}")
+  get_filename_component(directory "${archive}" DIRECTORY)
+  file(MAKE_DIRECTORY "${directory}")
   add_custom_command(
     OUTPUT "${archive}"
     COMMAND "${NVAR_EXECUTABLE}" extract --archive "${archive}"

@@ -46,7 +46,7 @@ $(call nvar_own,tmp)/$1/$1_cudadlink.o: $(call nvar_own,tmp)/$1/device.libs
 $4: $(call nvar_own,tmp)/$1/$1_cudadlink.o
 	@mkdir -p $$(@D)
 	$$(NVAR_LAUNCHER) $$(CXX) $5 $$(LDFLAGS) $(call nvar_objects,$1,$2) $$< -o $$@ \
-		$(foreach folder,$(call nvar_in_areas,lib),-L$(folder) -Wl$(nvar_comma)-rpath-link$(nvar_comma)$(folder)) \
+		$(foreach directory,$(call nvar_in_areas,lib),-L$(directory) -Wl$(nvar_comma)-rpath-link$(nvar_comma)$(directory)) \
 		$(addprefix -l,$3) $$(patsubst %_nv,%,$$(filter -l%_nv,$$(file <$$(<D)/device.libs))) \
 		$$(LDLIBS) -lcudadevrt -lcudart
 

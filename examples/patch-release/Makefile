@@ -31,5 +31,5 @@ endif
 
 .PHONY: all
 all: $(NVAR_PRODUCTS)
-# A real area has its packages' sources in these folders, from which nvar learns their names.
+# A real area has its packages' sources in these directories, from which nvar learns their names.
 	@mkdir -p $(addprefix $(AREA)/src/Reco/,$(PACKAGES_$(AREA)))

@@ -1,6 +1,6 @@
 //! usage: write-seeds DIR
 //!
-//! Gives each target a folder of its seeds there.
+//! Gives each target a directory of its seeds there.
 
 use std::path::PathBuf;
 use std::{env, fs, io};
@@ -8,10 +8,10 @@ use std::{env, fs, io};
 fn main() -> io::Result<()> {
     let top = PathBuf::from(env::args_os().nth(1).ok_or_else(|| io::Error::other("usage: write-seeds DIR"))?);
     for target in nvar_fuzz::TARGETS {
-        let folder = top.join(target.name);
-        fs::create_dir_all(&folder)?;
+        let directory = top.join(target.name);
+        fs::create_dir_all(&directory)?;
         for (number, seed) in (target.seeds)().iter().enumerate() {
-            fs::write(folder.join(format!("seed-{number}")), seed)?;
+            fs::write(directory.join(format!("seed-{number}")), seed)?;
         }
     }
     Ok(())

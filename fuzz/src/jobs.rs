@@ -12,12 +12,12 @@ use nvar_formats::{Compression, GpuTarget};
 use nvar_inspect::size::{Axis, Sizes};
 use nvar_inspect::{Binary, Contents, Filter, diff};
 use nvar_link::{Command, DeviceLinker, FileSystem, Hardware, HipSimulator, HostObject, InputError, Sides, Site};
-use nvar_repack::{Folder, Pruning, Request, Wanted};
+use nvar_repack::{Directory, Pruning, Request, Wanted};
 
 use crate::memory::Memory;
 
 pub(crate) fn checker(files: &Memory) -> Checker<'_> {
-    Checker { system: files, trees: &[], folders: &[], cuda_version: None, hardware: Hardware::UNKNOWN }
+    Checker { system: files, trees: &[], directories: &[], cuda_version: None, hardware: Hardware::UNKNOWN }
 }
 
 pub(crate) fn link(files: &Memory, line: &str) {
@@ -76,10 +76,10 @@ pub(crate) fn look_inside(files: &Memory, name: &str) {
     }
     let _ = nvar_repack::recompress(&contents, Compression::None)
         .and_then(|plain| nvar_repack::rewrite(&contents, plain.modules));
-    if let Ok(folder) = unpack(&contents)
+    if let Ok(directory) = unpack(&contents)
         && !binary.is_thin
     {
-        assert!(pack(&folder).is_ok_and(|packed| packed == *binary.bytes), "pack does not undo unpack");
+        assert!(pack(&directory).is_ok_and(|packed| packed == *binary.bytes), "pack does not undo unpack");
     }
 }
 
@@ -90,19 +90,19 @@ fn compare(old: &Contents, new: Output) {
 }
 
 pub(crate) fn unpack(contents: &Contents) -> Result<Memory, InputError> {
-    let folder = Mutex::new(Memory::default());
+    let directory = Mutex::new(Memory::default());
     nvar_repack::unpack::<InputError>(contents, |name, file| {
-        let mut folder = folder.lock().expect("no writer panics");
-        *folder = std::mem::take(&mut *folder).with(name, &file.clone().into_bytes());
+        let mut directory = directory.lock().expect("no writer panics");
+        *directory = std::mem::take(&mut *directory).with(name, &file.clone().into_bytes());
         Ok(())
     })?;
-    Ok(folder.into_inner().expect("no writer panics"))
+    Ok(directory.into_inner().expect("no writer panics"))
 }
 
 pub(crate) fn pack(files: &Memory) -> Result<Vec<u8>, InputError> {
-    let folder = Folder::open(files, Path::new("/"))?;
-    let contents = folder.original.contents()?;
-    Ok(nvar_repack::rewrite(&contents, folder.changes(&contents)?.modules)?.into_bytes())
+    let directory = Directory::open(files, Path::new("/"))?;
+    let contents = directory.original.contents()?;
+    Ok(nvar_repack::rewrite(&contents, directory.changes(&contents)?.modules)?.into_bytes())
 }
 
 /// With no compiler to ask, and so by the rules of the clang that the object shows.

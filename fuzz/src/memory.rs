@@ -9,7 +9,7 @@ use std::time::SystemTime;
 use bstr::BString;
 use nvar_link::{Bytes, Entry, FileId, FileSystem, System, Variables};
 
-/// The working folder is the root.
+/// The working directory is the root.
 #[derive(Clone, Default)]
 pub(crate) struct Memory(BTreeMap<PathBuf, Bytes>);
 
@@ -19,9 +19,9 @@ impl Memory {
         self
     }
 
-    fn below(&self, folder: &Path) -> impl Iterator<Item = &PathBuf> {
-        let folder = absolute(folder);
-        self.0.range(folder.clone()..).map(|(path, _)| path).take_while(move |path| path.starts_with(&folder))
+    fn below(&self, directory: &Path) -> impl Iterator<Item = &PathBuf> {
+        let directory = absolute(directory);
+        self.0.range(directory.clone()..).map(|(path, _)| path).take_while(move |path| path.starts_with(&directory))
     }
 }
 
@@ -42,12 +42,12 @@ impl FileSystem for Memory {
         Ok(self.0.get(&absolute(path)).ok_or(ErrorKind::NotFound)?.clone())
     }
 
-    fn list(&self, folder: &Path) -> io::Result<Vec<Entry>> {
-        let depth = self.real_path(folder)?.iter().count();
+    fn list(&self, directory: &Path) -> io::Result<Vec<Entry>> {
+        let depth = self.real_path(directory)?.iter().count();
         let entry = |path: &PathBuf| {
-            Some(Entry { path: folder.join(path.iter().nth(depth)?), is_folder: path.iter().count() > depth + 1 })
+            Some(Entry { path: directory.join(path.iter().nth(depth)?), is_directory: path.iter().count() > depth + 1 })
         };
-        let mut entries = Vec::from_iter(self.below(folder).filter_map(entry));
+        let mut entries = Vec::from_iter(self.below(directory).filter_map(entry));
         entries.dedup_by(|one, next| one.path == next.path);
         Ok(entries)
     }
@@ -60,7 +60,7 @@ impl FileSystem for Memory {
         Err(ErrorKind::InvalidInput.into())
     }
 
-    /// A file or folder is known by the first file at or below it, and its own depth.
+    /// A file or directory is known by the first file at or below it, and its own depth.
     fn identity(&self, path: &Path) -> io::Result<FileId> {
         let first = self.below(path).next().ok_or(ErrorKind::NotFound)?;
         Ok(FileId { device: absolute(path).iter().count() as u64, inode: std::ptr::from_ref(first).addr() as u64 })

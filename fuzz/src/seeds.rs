@@ -21,9 +21,9 @@ fn paths_in(path: &Path) -> Vec<PathBuf> {
     entries.flatten().flat_map(|entry| paths_in(&entry.path())).collect()
 }
 
-/// From this crate's folder.
-fn files_in(folder: &str) -> Vec<(PathBuf, Vec<u8>)> {
-    let paths = paths_in(&Path::new(env!("CARGO_MANIFEST_DIR")).join(folder));
+/// From this crate's directory.
+fn files_in(directory: &str) -> Vec<(PathBuf, Vec<u8>)> {
+    let paths = paths_in(&Path::new(env!("CARGO_MANIFEST_DIR")).join(directory));
     paths.into_iter().filter_map(|path| fs::read(&path).ok().map(|bytes| (path, bytes))).collect()
 }
 
@@ -32,8 +32,8 @@ fn distinct(seeds: impl IntoIterator<Item = Vec<u8>>) -> Vec<Vec<u8>> {
     BTreeSet::from_iter(seeds.into_iter().map(|seed| (seed.len(), seed))).into_iter().map(|(_, seed)| seed).collect()
 }
 
-fn contents_of(folder: &str) -> Vec<Vec<u8>> {
-    distinct(files_in(folder).into_iter().map(|(_, bytes)| bytes))
+fn contents_of(directory: &str) -> Vec<Vec<u8>> {
+    distinct(files_in(directory).into_iter().map(|(_, bytes)| bytes))
 }
 
 fn fixtures(is_wanted: fn(&[u8]) -> bool) -> impl Iterator<Item = Vec<u8>> {
@@ -68,11 +68,11 @@ pub(crate) fn surroundings() -> Memory {
 }
 
 pub(crate) fn unpacked() -> Memory {
-    static FOLDER: LazyLock<Memory> = LazyLock::new(|| {
+    static DIRECTORY: LazyLock<Memory> = LazyLock::new(|| {
         let binary = Binary::open(&surroundings(), Path::new("libStep.so"));
         binary.and_then(|binary| unpack(&binary.contents()?)).expect("the fixture is sound")
     });
-    FOLDER.clone()
+    DIRECTORY.clone()
 }
 
 pub(crate) fn fatbins() -> Vec<Vec<u8>> {

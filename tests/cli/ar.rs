@@ -79,10 +79,10 @@ fn a_thin_archive_under_an_absolute_path_finds_its_members() {
 }
 
 #[test]
-fn extraction_stays_inside_the_folder() {
+fn extraction_stays_inside_the_directory() {
     let scratch = scratch();
     scratch.ok("mkdir in; cd in; cp ../linkage.o ../a_member_that_escapes.o; nvar ar crP ../lib.a ../a_member_that_escapes.o
-        rm ../a_member_that_escapes.o; ln -s ../corners.o a_member_that_escapes.o; nvar ar x ../lib.a").says(&["leads out of the folder"]);
+        rm ../a_member_that_escapes.o; ln -s ../corners.o a_member_that_escapes.o; nvar ar x ../lib.a").says(&["leads out of the directory"]);
     assert!(!scratch.path("a_member_that_escapes.o").exists());
     assert_eq!(scratch.read("in/a_member_that_escapes.o"), fixture("host/linkage.o"));
     assert_eq!(scratch.read("corners.o"), fixture("host/corners.o"));

@@ -16,12 +16,12 @@ fn all_refuse(scratch: &Scratch, file: &str, parts: &[&str]) {
 #[test]
 fn missing_and_foreign_files() {
     let scratch = Scratch::with(&["fixtures/host"]);
-    scratch.ok("echo text >text.o; : >empty.o; mkdir folder.o; mkfifo pipe.o");
+    scratch.ok("echo text >text.o; : >empty.o; mkdir directory.o; mkfifo pipe.o");
     for (file, cause) in [
         ("absent.o", "No such file"),
         ("text.o", "unknown format"),
         ("empty.o", "empty"),
-        ("folder.o", "a folder"),
+        ("directory.o", "a directory"),
         ("pipe.o", "not a regular file"),
         ("coff.obj", "COFF"),
         ("i386.o", "32-bit"),

@@ -31,9 +31,9 @@ fn first_piece(object: &str) -> Vec<u8> {
 #[test]
 fn the_symbols_of_every_fixture_are_those_of_llvm_nm() {
     let mut lines = BTreeSet::new();
-    for folder in ["hip", "hip-clang", "hip-new", "clang-cuda"] {
-        for entry in fs::read_dir(testdata("fixtures").join(folder)).unwrap() {
-            let object = format!("{folder}/{}", entry.unwrap().file_name().display());
+    for directory in ["hip", "hip-clang", "hip-new", "clang-cuda"] {
+        for entry in fs::read_dir(testdata("fixtures").join(directory)).unwrap() {
+            let object = format!("{directory}/{}", entry.unwrap().file_name().display());
             for piece in Piece::all_of(&fixture(&object)).unwrap() {
                 let Some(target) = piece.target.filter(|_| FileKind::of(&piece.code) == FileKind::Bitcode) else {
                     continue;

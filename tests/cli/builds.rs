@@ -19,12 +19,12 @@ rule compile
   command = nvcc -dc $in -o $out
 ";
 const LIBRARIES: &str = "
-build new$ folder/libGrid.so: shared grid.o
-build libFill.so: shared fill.o new$ folder/libGrid.so
+build new$ directory/libGrid.so: shared grid.o
+build libFill.so: shared fill.o new$ directory/libGrid.so
 build libGrid_nv.a: extract grid.o
 build libFill_static.a: ar fill.o
 ";
-const FINAL: &str = "build libFinal.so: shared dlink.o libFill.so new$ folder/libGrid.so\n";
+const FINAL: &str = "build libFinal.so: shared dlink.o libFill.so new$ directory/libGrid.so\n";
 
 /// fill.o has a kernel that calls the device code of grid.o.
 fn tree(statements: &str) -> Scratch {
@@ -53,7 +53,7 @@ fn a_sound_tree_passes_in_any_order_and_nothing_is_written() {
 }
 
 #[test]
-fn a_failed_link_is_mended_from_an_archive_that_is_yet_to_be_made_and_its_users_are_left() {
+fn a_failed_link_is_fixed_from_an_archive_that_is_yet_to_be_made_and_its_users_are_left() {
     let report = check(&tree(&format!("build dlink.o: dlink libFill_static.a\n{FINAL}{LIBRARIES}")), "");
     assert_eq!(report.all("/code"), ["undefined-device-symbol"]);
     assert_eq!(report.all("/origin/description"), ["the device link of dlink.o"]);
@@ -79,7 +79,7 @@ fn libraries_that_no_device_link_covers_fail_to_load() {
 
     // With a SONAME it is for others to link, and with twins they can.
     let shipped =
-        LIBRARIES.replace("folder/libGrid.so\nbuild", "folder/libGrid.so\n  flags = -soname libFill.so\nbuild");
+        LIBRARIES.replace("directory/libGrid.so\nbuild", "directory/libGrid.so\n  flags = -soname libFill.so\nbuild");
     assert_eq!(check(&tree(&shipped), "").all("/severity"), ["warning"]);
     assert_eq!(
         check(&tree(&shipped.replace("build libGrid_nv.a: extract grid.o", "")), "").all("/severity"),
@@ -122,7 +122,9 @@ fn what_is_not_built_or_not_known_gives_no_error() {
 
     let odd = LIBRARIES.replace("shared grid.o\n", "shared grid.o\n  flags = --odd\n");
     let scratch = tree(&odd);
-    scratch.ok("mkdir 'new folder'; echo stale >'new folder/libGrid.so'; touch -d 2001-01-01 'new folder/libGrid.so'");
+    scratch.ok(
+        "mkdir 'new directory'; echo stale >'new directory/libGrid.so'; touch -d 2001-01-01 'new directory/libGrid.so'",
+    );
     assert_eq!(check(&scratch, "").all("/code"), ["unmodelled-command"]);
 }
 
@@ -141,7 +143,7 @@ fn behind_a_launcher_that_may_change_the_link_an_error_is_a_warning() {
 }
 
 #[test]
-fn folders_to_search_start_where_the_user_is() {
+fn directories_to_search_start_where_the_user_is() {
     let scratch = tree("build dlink.o: dlink fill.o\n");
     scratch.ok("mkdir tree release; mv *.ninja fill.o tree; nvar ar crs release/libGrid.a grid.o");
     let report = scratch.report(&format!("PATH= '{NVAR}' check --build tree --search release"));
@@ -157,7 +159,7 @@ fn a_tree_with_crlf_gives_the_same_report() {
 }
 
 #[test]
-fn a_folder_that_is_no_sound_tree_is_refused_with_its_cause() {
+fn a_directory_that_is_no_sound_tree_is_refused_with_its_cause() {
     let doubling = String::from_iter((0..40).map(|_| "a = $a$a\n"));
     for (text, cause) in [
         ("build a b\n", "build.ninja: line 2: the build statement has no colon"),

@@ -24,7 +24,7 @@ fn an_undefined_symbol_is_explained_by_its_cause() {
         ("nvlink-search", "main.o -Lgood -Ldynamic -lgain", "-lgain finds dynamic/libgain.so"),
         ("nvlink-search", "main.o dynamic/libgain.so", "cannot read the shared library dynamic/libgain.so"),
         ("nvlink-search", "main.o -Lgood -l:libgain.a", "does not understand -l:libgain.a"),
-        ("nvlink-archives", "main.o -lcopy -Lnowhere", "libcopy.a is in no folder that nvlink searches"),
+        ("nvlink-archives", "main.o -lcopy -Lnowhere", "libcopy.a is in no directory that nvlink searches"),
         ("nvlink-arch", "main.o sass86.o", "has the definition for sm_86, but not for sm_75"),
         ("nvlink-inputs", "main.o whole.o", "whole.o was compiled without -dc"),
         ("nvlink-inputs", "merged.o", "only the first module of merged.o"),

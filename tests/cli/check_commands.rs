@@ -57,7 +57,7 @@ fn each_kind_of_image_tells_its_toolkit() {
 }
 
 #[test]
-fn nvcc_searches_the_folders_of_its_profile() {
+fn nvcc_searches_the_directories_of_its_profile() {
     let scratch = with_toolkit("12.4");
     let verdict = |line: &str| {
         scratch

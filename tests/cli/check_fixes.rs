@@ -13,8 +13,8 @@ fn fix(case: &str, words: &str) -> Option<String> {
 }
 
 #[test]
-fn each_fault_of_the_command_is_mended() {
-    for (case, broken, mended) in [
+fn each_fault_of_the_command_is_fixed() {
+    for (case, broken, fixed) in [
         ("nvlink-search", "-arch=sm_75 main.o -Lgood -lcudadevrt", "-arch=sm_75 main.o -Lgood -lgain -lcudadevrt"),
         ("nvlink-search", "-arch=sm_75 main.o -Lstale,good -lgain", "-arch=sm_75 main.o -Lstale,good good/libgain.a"),
         ("nvlink-search", "-arch=sm_75 main.o -Lboth -lgain", "-arch=sm_75 main.o -Lboth -lgain both/libgain.a"),
@@ -46,7 +46,7 @@ fn each_fault_of_the_command_is_mended() {
         ),
         ("nvcc-commands", "-arch=sm_80 -optf runtime.rsp", "-arch=sm_80 main.o -Llib -lgain -lcudadevrt"),
     ] {
-        assert_eq!(fix(case, broken).as_deref(), Some(mended), "{broken}");
+        assert_eq!(fix(case, broken).as_deref(), Some(fixed), "{broken}");
     }
 }
 
@@ -119,7 +119,7 @@ fn libs_prints_nothing_if_no_library_completes_the_link() {
 #[test]
 fn a_path_that_is_not_utf8_is_exact_for_a_shell_and_gives_json_no_command() {
     let scratch = Scratch::with(&[]);
-    scratch.ok(r"folder=$(printf 'lib\377'); mkdir in $folder; cd $F/links/nvlink-search; cp main.o $OLDPWD/in; cp good/* $OLDPWD/$folder");
+    scratch.ok(r"directory=$(printf 'lib\377'); mkdir in $directory; cd $F/links/nvlink-search; cp main.o $OLDPWD/in; cp good/* $OLDPWD/$directory");
     scratch.ok(r#"eval "nvar check -- env PATH= nvcc -dlink -arch=sm_75 in/main.o $(nvar libs in/main.o --search .)""#);
     let report = scratch.report("nvar check FORMAT --search . -- env PATH= nvcc -dlink -arch=sm_75 in/main.o");
     assert_eq!((report.verdict(), report.command()), ("fail", None));

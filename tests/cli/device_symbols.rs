@@ -8,7 +8,7 @@ const FIELD_SYMBOLS: [&str; 4] = ["_ZN5field2atEf", "_ZN5field5scaleE", "_ZN5fie
 const DIGI: &str = "dev/static/el9_amd64_gcc12/libDigi_nv.a";
 const CALIB: &str = "full/static/el9_amd64_gcc12/libCalib_nv.a";
 
-/// Runs in a folder that holds only these fixtures of CUDA 12.4.
+/// Runs in a directory that holds only these fixtures of CUDA 12.4.
 fn among(fixtures: &str, script: &str) -> Report {
     Scratch::with(&[])
         .report(&format!("for name in {fixtures}; do cp $F/cuda12.4/$name .; done\n{script} --only device"))
@@ -127,7 +127,7 @@ fn objects_of_one_name_are_not_rivals() {
 }
 
 #[test]
-fn only_search_folders_are_searched_in_depth() {
+fn only_search_directories_are_searched_in_depth() {
     let setup =
         "mkdir -p a/b; mv field.o a/b; ln -s .. a/b/loop; head -c 99 track.o >a/cut.o; echo 'INPUT(x)' >a/libscript.so";
     assert!(

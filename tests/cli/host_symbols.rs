@@ -81,9 +81,9 @@ fn a_library_that_is_not_found_accounts_for_its_symbols() {
     assert_eq!(report.all("/cause"), ["the loader cannot find libCalib.so"]);
     assert_eq!((report.all("/library"), report.all("/source_file")), (vec!["libCalib.so"], vec!["calib.cu"]));
     assert!(report.first_fixes()[0].starts_with("add full/lib/el9_amd64_gcc12 to LD_LIBRARY_PATH"));
-    let mended =
+    let fixed =
         "LD_LIBRARY_PATH=$LD_LIBRARY_PATH:full/lib/el9_amd64_gcc12 nvar why-undefined dev/lib/*/pluginClusterNoFull.so";
-    assert_eq!(in_case("patch-release", mended).verdict(), "pass");
+    assert_eq!(in_case("patch-release", fixed).verdict(), "pass");
 }
 
 #[test]

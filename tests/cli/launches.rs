@@ -8,7 +8,7 @@ use crate::support::{Report, Scratch, fixture, section_offset, testdata};
 
 const H100: &str = "--gpu sm_90 --driver 13.0";
 
-/// Checks each run that a GPU made of the scenarios in the scratch folder.
+/// Checks each run that a GPU made of the scenarios in the scratch directory.
 pub(crate) fn predicts(scratch: &Scratch, recorded: &str) {
     let runs = fs::read_to_string(testdata("launches/scenarios").join(recorded)).unwrap();
     assert_eq!(runs.lines().count(), 20);

@@ -106,11 +106,11 @@ fn response_files_that_multiply_leave_the_verdict_open() {
 }
 
 #[test]
-fn countless_libraries_in_countless_folders_leave_the_verdict_open() {
+fn countless_libraries_in_countless_directories_leave_the_verdict_open() {
     let scratch = chain_of_libraries(1);
     scratch.write("flags", each(10_000, |number| format!("-L{number} -l{number} ")));
     for command in ["ld.bfd main.o @flags", "hipcc -fgpu-rdc main.o @flags", "nvcc -dlink main.o -optf flags"] {
-        is_undecided(&scratch, command, "its libraries times its folders come to over 5,000,000");
+        is_undecided(&scratch, command, "its libraries times its directories come to over 5,000,000");
     }
 }
 
@@ -214,7 +214,7 @@ fn the_search_for_a_fix_ends_where_each_change_makes_the_command_longer() {
 }
 
 #[test]
-fn the_search_for_a_fix_ends_where_a_change_mends_nothing() {
+fn the_search_for_a_fix_ends_where_a_change_fixes_nothing() {
     let scratch = chain_of_libraries(1);
     // nvlink takes it for the device runtime, and no -L makes -lcudadevrt find it.
     scratch.write("my_cudadevrt.o", device_object(&[(75, "")]));
@@ -262,8 +262,8 @@ fn build_files_that_multiply_are_refused() {
 fn endless_lines_of_a_build_file_are_read_to_their_end() {
     let scratch = Scratch::with(&[]);
     let continued = format!("a = {}\n", "$$$\n".repeat(300_000));
-    let folders = format!("rule r\n  command = {}\nbuild a: r\n", "cd x;y;".repeat(200_000));
-    scratch.write("build.ninja", continued + &folders);
+    let directories = format!("rule r\n  command = {}\nbuild a: r\n", "cd x;y;".repeat(200_000));
+    scratch.write("build.ninja", continued + &directories);
     scratch.ok("nvar check --build .");
 }
 
@@ -294,14 +294,15 @@ fn a_name_that_the_demangler_cannot_finish_is_shown_as_it_is() {
 
 #[test]
 #[cfg_attr(not(target_arch = "x86_64"), ignore = "needs glibc for x86-64")]
-fn a_search_for_countless_libraries_in_countless_folders_is_given_up() {
+fn a_search_for_countless_libraries_in_countless_directories_is_given_up() {
     let scratch = Scratch::with(&[]);
     scratch.write("a.o", host_object("f", &[]));
-    let folders = each(4_000, |number| format!("/{number}:"));
+    let directories = each(4_000, |number| format!("/{number}:"));
     let libraries = each(100, |number| format!("build lib{number}.so: link\n  flags = -soname absent{number}\n"));
     let inputs = each(100, |number| format!(" lib{number}.so"));
     let rule = "rule link\n  command = ld.lld -shared a.o $in $flags -o $out\n";
-    scratch.write("build.ninja", format!("{rule}{libraries}build top.so: link{inputs}\n  flags = -rpath {folders}\n"));
+    scratch
+        .write("build.ninja", format!("{rule}{libraries}build top.so: link{inputs}\n  flags = -rpath {directories}\n"));
     let script = format!("PATH= '{NVAR}' check --build .");
     scratch.ok(&script).says(&["top.so: the search for its libraries goes through over 2,000,000 paths"]);
 }

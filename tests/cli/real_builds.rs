@@ -1,5 +1,5 @@
 //! The example projects, built by real nvcc under Make and Ninja: nvar tells of each failure before any linker has
-//! run, the build then fails so, and nvar's fix mends it.
+//! run, the build then fails so, and nvar's fix fixes it.
 
 use serde_json::Value;
 
@@ -39,7 +39,7 @@ fn recipes(report: &Report) -> Vec<String> {
 
 /// With each fix in turn, and then as the healthy variant: nvar raises nothing, the build passes, and `run` shows
 /// that the kernel registers.
-fn assert_mended(scratch: &Scratch, report: &Report, run: &str, kernel: &str) {
+fn assert_fixed(scratch: &Scratch, report: &Report, run: &str, kernel: &str) {
     assert!(!recipes(report).is_empty(), "{report:?}");
     scratch.ok("cp CMakeLists.txt original");
     let variants = recipes(report).into_iter().map(|lines| (lines, "OFF")).chain([(String::new(), "ON")]);
@@ -68,7 +68,7 @@ fn no_device_link(tools: [&str; 2]) {
     assert_eq!((report.all("/code"), report.all("/origin/target")), (vec!["missing-device-link"], vec!["app"]));
     assert_eq!(report.findings()[0]["origin"]["line"], 14);
     assert_fails_as_foreseen(&scratch, &report, "undefined reference to `__cudaRegisterLinkedBinary_", "");
-    assert_mended(&scratch, &report, "build*/app", "_Z7measurePi");
+    assert_fixed(&scratch, &report, "build*/app", "_Z7measurePi");
     scratch.ok("nvar diff build*/libdigi_nv.a build*/libdigi.so; cd build*; ctest").says(&["100% tests passed"]);
 }
 
@@ -83,7 +83,7 @@ fn registered_twice(tools: [&str; 2]) {
     let probed = scratch.sh("LD_PRELOAD=$probe build*/app").says(&["image "]);
     assert!(!probed.stdout.contains("kernel"), "{}", probed.stdout);
     assert_eq!(scratch.report("nvar check build*/app").kernels("error"), report.kernels("error"));
-    assert_mended(&scratch, &report, "build*/app", "_Z7measurePi");
+    assert_fixed(&scratch, &report, "build*/app", "_Z7measurePi");
 }
 
 fn patch_release(tools: [&str; 2]) {
@@ -101,7 +101,7 @@ fn patch_release(tools: [&str; 2]) {
         (vec!["undefined-device-symbol"], vec!["calib::gain(int)"])
     );
     assert_fails_as_foreseen(&scratch, &report, "Undefined reference to '_ZN5calib4gainEi'", AREAS);
-    assert_mended(&scratch, &report, &open("build*/libcluster.so"), "_Z7clusterPi");
+    assert_fixed(&scratch, &report, &open("build*/libcluster.so"), "_Z7clusterPi");
     if tools != MAKE {
         return;
     }
@@ -114,8 +114,8 @@ fn patch_release(tools: [&str; 2]) {
         .sh("make AREA=dev NVAR_LAUNCHER=")
         .exits(2)
         .says(&["nvlink error   : Undefined reference to '_ZN5calib4gainEi'"]);
-    for mended in ["RecoCluster_DEVICE_LIBS='-lRecoDigi_nv -lRecoCalib_nv'", "HEALTHY=1"] {
-        assert_eq!(scratch.ok(&format!("rm dev/tmp/*/*/device.libs; make AREA=dev {mended}")).stderr, "");
+    for fixed in ["RecoCluster_DEVICE_LIBS='-lRecoDigi_nv -lRecoCalib_nv'", "HEALTHY=1"] {
+        assert_eq!(scratch.ok(&format!("rm dev/tmp/*/*/device.libs; make AREA=dev {fixed}")).stderr, "");
         scratch
             .ok(&format!("LD_PRELOAD=$probe {}", open("dev/lib/*/pluginRecoCluster.so")))
             .says(&["kernel _Z7clusterPi"]);
@@ -145,5 +145,5 @@ fn an_archive_that_only_the_full_release_has() {
 #[ignore = "needs nvcc and CMake"]
 fn generated_projects_fail_as_foreseen() {
     let scratch = Scratch::with(&[]).using("12.4").using("cmake");
-    scratch.ok(&format!("'{ROOT}/testdata/bin/build-oracle' 2 3")).says(&["2 projects mended"]);
+    scratch.ok(&format!("'{ROOT}/testdata/bin/build-oracle' 2 3")).says(&["2 projects fixed"]);
 }

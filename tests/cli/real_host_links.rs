@@ -46,20 +46,20 @@ fn has_cause(scratch: &Scratch, command: &str, [severity, code, start]: [&str; 3
 fn causes_of_runtimes_lto_and_hidden_kernels() {
     let scratch = built("host-cuda", "13.2");
     let check = |command, expected| has_cause(&scratch, command, expected);
-    let mended = |command, expected| check(command, expected).command().unwrap();
+    let fixed = |command, expected| check(command, expected).command().unwrap();
     assert_eq!(
-        mended(
+        fixed(
             "g++ main.o nested.o dlink_nested.o -lcudart",
             ["error", "missing-host-library", "libcudadevrt.a is not linked"]
         ),
         "g++ main.o nested.o dlink_nested.o -lcudadevrt -lcudart -o out"
     );
     assert_eq!(
-        mended("g++ main.o high.o low.o dlink_fixed.o", ["error", "undefined-host-symbol", "libcudart is not linked"]),
+        fixed("g++ main.o high.o low.o dlink_fixed.o", ["error", "undefined-host-symbol", "libcudart is not linked"]),
         "g++ main.o high.o low.o dlink_fixed.o -lcudart -o out"
     );
     assert_eq!(
-        mended("nvcc -arch=sm_75 main.o high.o", ["error", "undefined-device-symbol", "the device link needs low.o"]),
+        fixed("nvcc -arch=sm_75 main.o high.o", ["error", "undefined-device-symbol", "the device link needs low.o"]),
         "nvcc -arch=sm_75 main.o high.o low.o -o out"
     );
     check(
@@ -82,7 +82,7 @@ fn causes_of_runtimes_lto_and_hidden_kernels() {
     );
     assert_eq!(hidden.command(), None);
 
-    // A device-only archive would mend the device link, and leave the kernels unregistered.
+    // A device-only archive would fix the device link, and leave the kernels unregistered.
     let only_copy = "mkdir alone; cp main.o high.o static/libLow_nv.a alone; cd alone; nvar check FORMAT -- nvcc -arch=sm_75 main.o high.o";
     let only_copy = scratch.report(only_copy);
     assert_eq!((only_copy.all("/defined_in/0/file"), only_copy.command()), (vec!["libLow_nv.a"], None));

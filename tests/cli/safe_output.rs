@@ -18,7 +18,7 @@ const OTHER_WRITERS: [&str; 6] = [
     "nvar ar x out",
     "nvar extract field.o track.o",
     "nvar pack unpacked -o out",
-    "nvar unpack track.o -o new/folder",
+    "nvar unpack track.o -o new/directory",
     "nvar objcopy -j '.nv*' -j '__nv*' out",
 ];
 const SNAPSHOT: &str = "find . | sort; find . -type f | sort | xargs cksum";
@@ -45,7 +45,7 @@ fn all_writers() -> Vec<&'static str> {
 }
 
 #[test]
-fn a_failed_run_leaves_the_folder_as_it_was() {
+fn a_failed_run_leaves_the_directory_as_it_was() {
     let scratch = with_earlier_output();
     leaves_all_as_it_was(&scratch, "set cut.o; WRITER", &WRITERS, 2, "cut.o: ");
     leaves_all_as_it_was(&scratch, "set absent.o; WRITER", &WRITERS, 2, "absent.o: ");
@@ -104,7 +104,7 @@ fn without_nameless_files_all_is_written_or_nothing() {
 }
 
 #[test]
-fn a_folder_that_may_not_be_written_is_named() {
+fn a_directory_that_may_not_be_written_is_named() {
     // Root may write anywhere, unless it gives that up.
     let script = "chmod a-w .; trap 'chmod u+w .' EXIT
         $([ $(id -u) != 0 ] || echo setpriv --bounding-set -dac_override --inh-caps -dac_override) WRITER";
@@ -147,7 +147,7 @@ fn there_may_be_more_outputs_than_open_files() {
 }
 
 #[test]
-fn a_folder_with_only_what_a_killed_run_left_counts_as_empty() {
+fn a_directory_with_only_what_a_killed_run_left_counts_as_empty() {
     let scratch = with_earlier_output();
     scratch.ok("mkdir -p again/.nvar123; nvar unpack track.o -o again; nvar pack again -o out; cmp out track.o");
 }
@@ -204,7 +204,7 @@ fn a_reader_that_leaves_early_fails_only_a_named_output() {
 }
 
 #[test]
-fn a_missing_folder_is_named() {
+fn a_missing_directory_is_named() {
     with_earlier_output()
         .sh("nvar extract field.o -o absent/out.o")
         .exits(2)

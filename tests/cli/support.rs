@@ -1,4 +1,4 @@
-//! Runs nvar and other programs in a scratch folder.
+//! Runs nvar and other programs in a scratch directory.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::{OsStr, OsString};
@@ -26,7 +26,7 @@ pub(crate) fn is_hip_case(case: &Path) -> bool {
     case.file_name().unwrap().to_string_lossy().starts_with("hip-")
 }
 
-/// A folder to work in. Scripts find `nvar` on the PATH, and the fixtures under `$F`.
+/// A directory to work in. Scripts find `nvar` on the PATH, and the fixtures under `$F`.
 pub(crate) struct Scratch {
     home: TempDir,
     prelude: String,
@@ -41,14 +41,14 @@ pub(crate) struct Ran {
 }
 
 impl Scratch {
-    /// Starts with copies of what these folders of testdata/ hold.
-    pub(crate) fn with(folders: &[&str]) -> Self {
+    /// Starts with copies of what these directories of testdata/ hold.
+    pub(crate) fn with(directories: &[&str]) -> Self {
         let scratch = Self { home: TempDir::new().unwrap(), prelude: String::new() };
         fs::create_dir(scratch.path("")).unwrap();
         fs::create_dir(scratch.home.path().join("bin")).unwrap();
         scratch.link_nvar_as(&["nvar", "nvar-ar", "nvar-objcopy", "nvar-ranlib"]);
-        for folder in folders {
-            copy_tree(&testdata(folder), &scratch.path(""));
+        for directory in directories {
+            copy_tree(&testdata(directory), &scratch.path(""));
         }
         scratch
     }
@@ -153,10 +153,10 @@ impl Scratch {
         Vec::from_iter(items(&list["files"][0]["modules"]).map(module)).join(" | ")
     }
 
-    /// Checks a command in a folder of the fixtures, with no toolkit in sight.
+    /// Checks a command in a directory of the fixtures, with no toolkit in sight.
     #[track_caller]
-    pub(crate) fn check(&self, folder: &str, options: &str, command: &str) -> Report {
-        self.report(&format!("cd $F/{folder}; PATH= '{NVAR}' check FORMAT {options} -- {command}"))
+    pub(crate) fn check(&self, directory: &str, options: &str, command: &str) -> Report {
+        self.report(&format!("cd $F/{directory}; PATH= '{NVAR}' check FORMAT {options} -- {command}"))
     }
 
     /// Runs a script that ends in a reporting command, and checks its status against its verdict.

@@ -13,7 +13,7 @@ fn edit_manifest(scratch: &Scratch, change: impl FnOnce(&mut Value)) {
 }
 
 #[test]
-fn an_untouched_folder_gives_the_same_bytes() {
+fn an_untouched_directory_gives_the_same_bytes() {
     let scratch = Scratch::with(&[]);
     for file in gpu_fixtures().into_iter().chain(["$F/host/linkage.o".into()]) {
         scratch.ok(&format!("rm -rf u; nvar unpack {file} -o u; nvar pack u -o out; cmp {file} out"));
@@ -37,8 +37,8 @@ fn a_manifest_of_version_1_is_written_and_read() {
     scratch.ok("nvar pack u -o out; cmp out $F/cuda12.4/field.o");
     is_refused(&scratch, &text.replace("\"version\": 1", "\"version\": 2"), "manifest of version 2");
     is_refused(&scratch, &text.replace("\"number\": 3", "\"number\": 4"), "image 4 of module 1");
-    is_refused(&scratch, &text.replace("1-field.cu/2.", "../2."), "leads outside the folder");
-    is_refused(&scratch, &text.replace(": \"original\"", ": \"/original\""), "leads outside the folder");
+    is_refused(&scratch, &text.replace("1-field.cu/2.", "../2."), "leads outside the directory");
+    is_refused(&scratch, &text.replace(": \"original\"", ": \"/original\""), "leads outside the directory");
     is_refused(&scratch, &text[..100], "not a valid manifest");
 }
 
@@ -125,7 +125,7 @@ fn what_no_tool_would_take_is_refused() {
 }
 
 #[test]
-fn member_names_stay_inside_the_folder_and_a_failure_leaves_none() {
+fn member_names_stay_inside_the_directory_and_a_failure_leaves_none() {
     let (scratch, mut object) = (Scratch::with(&[]), fixture("cuda12.4/field_whole.o"));
     let names = ["../../up.o", "/root.o", "..", "same.o", "same.o"].map(|name| name.as_bytes().to_vec());
     let mut archive = ar::GnuBuilder::new(Vec::new(), names.to_vec());
@@ -133,11 +133,11 @@ fn member_names_stay_inside_the_folder_and_a_failure_leaves_none() {
         archive.append(&ar::Header::new(name, object.len() as u64), &object[..]).unwrap();
     }
     scratch.write("lib.a", archive.into_inner().unwrap());
-    let folders = scratch.ok(
+    let directories = scratch.ok(
         "mkdir -p a/b; nvar unpack lib.a -o a/b/u; nvar pack a/b/u -o out.a; cmp lib.a out.a; find a -type d | sort",
     );
     assert_eq!(
-        folders.stdout,
+        directories.stdout,
         "a\na/b\na/b/u\na/b/u/1-up.o\na/b/u/2-root.o\na/b/u/3-..\na/b/u/4-same.o\na/b/u/5-same.o\n"
     );
 

@@ -156,12 +156,12 @@ impl Archives<'_> {
         outcomes.into_iter().flatten().flat_map(|outcome| outcome.device).collect()
     }
 
-    /// Only in a release that has some such archive, or a folder for them.
+    /// Only in a release that has some such archive, or a directory for them.
     fn missing(&self) -> Vec<Finding> {
         let release = self.release;
-        let has_folder = |file: &File| {
-            file.path.ancestors().skip(1).take(3).any(|folder| {
-                folder.ends_with("lib") && release.system.identity(&folder.with_file_name("static")).is_ok()
+        let has_directory = |file: &File| {
+            file.path.ancestors().skip(1).take(3).any(|directory| {
+                directory.ends_with("lib") && release.system.identity(&directory.with_file_name("static")).is_ok()
             })
         };
         let archives = release.files.iter().filter(|file| file.kind == Kind::Archive);
@@ -176,7 +176,7 @@ impl Archives<'_> {
             if own.is_empty()
                 || has_twin
                 || !library.file.name.starts_with("lib")
-                || release.archives.is_empty() && !has_folder(&library.file)
+                || release.archives.is_empty() && !has_directory(&library.file)
             {
                 return None;
             }

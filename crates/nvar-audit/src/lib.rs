@@ -31,7 +31,7 @@ pub fn audit(
 ) -> Result<Report, InputError> {
     let mut release = Release::read(checker.system, areas, progress)?;
     let skipped = std::mem::take(&mut release.skipped);
-    let checker = Checker { folders: &release.folders, ..checker };
+    let checker = Checker { directories: &release.directories, ..checker };
 
     let tops = release.tops();
     let product = |&top: &usize| {

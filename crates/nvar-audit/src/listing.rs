@@ -7,10 +7,10 @@ use nvar_diagnose::file_name;
 use nvar_diagnose::{SkipReason, Skipped};
 use nvar_link::{AtPlace, InputError, Place, System};
 
-/// These say what kind of file a folder has, and not which build it is of.
-const KINDS_OF_FOLDER: [&str; 7] = ["lib", "lib64", "biglib", "static", "bin", "test", "libexec"];
+/// These say what kind of file a directory has, and not which build it is of.
+const KINDS_OF_DIRECTORY: [&str; 7] = ["lib", "lib64", "biglib", "static", "bin", "test", "libexec"];
 /// In an area that has `lib`: they hold no product, or the copies from which those were installed.
-const WORK_FOLDERS: [&str; 3] = ["tmp", "src", "include"];
+const WORK_DIRECTORIES: [&str; 3] = ["tmp", "src", "include"];
 /// These hold link-time stubs, a tool's own data, debug information or copies of the whole tree. Other hidden
 /// directories, such as `.venv` and `.libs`, hold real binaries.
 const WITHOUT_PRODUCTS: [&str; 12] = [
@@ -38,7 +38,7 @@ pub(crate) struct File {
     pub(crate) name: String,
     pub(crate) kind: Kind,
     pub(crate) area: usize,
-    /// Its folder in the area without the parts that only tell its kind. For SCRAM that is the architecture.
+    /// Its directory in the area without the parts that only tell its kind. For SCRAM that is the architecture.
     pub(crate) variant: PathBuf,
     /// SCRAM's links to other software, which serve a load and are no part of the release.
     pub(crate) is_external: bool,
@@ -51,7 +51,7 @@ pub(crate) enum Kind {
     PerhapsProgram,
 }
 
-/// In the order of the areas. Folders that cannot be read go to `unread`.
+/// In the order of the areas. Directories that cannot be read go to `unread`.
 pub(crate) fn list(
     system: &dyn System,
     areas: &[PathBuf],
@@ -64,28 +64,29 @@ pub(crate) fn list(
         system.list(root).at(&Place::file(root))?;
         let mut pending = vec![PathBuf::new()];
         while let Some(relative) = pending.pop() {
-            let folder = root.join(&relative);
+            let directory = root.join(&relative);
             let entries = system
-                .real_path(&folder)
-                .and_then(|real| if visited.insert(real) { system.list(&folder) } else { Ok(Vec::new()) });
-            let entries = entries.at(&Place::file(&folder)).map_err(|error| unread.push(error)).unwrap_or_default();
-            let (below, here): (Vec<_>, Vec<_>) = entries.into_iter().partition(|entry| entry.is_folder);
+                .real_path(&directory)
+                .and_then(|real| if visited.insert(real) { system.list(&directory) } else { Ok(Vec::new()) });
+            let entries = entries.at(&Place::file(&directory)).map_err(|error| unread.push(error)).unwrap_or_default();
+            let (below, here): (Vec<_>, Vec<_>) = entries.into_iter().partition(|entry| entry.is_directory);
             let below = Vec::from_iter(below.iter().filter_map(|entry| entry.path.file_name()));
             let has_products = relative.as_os_str().is_empty() && below.iter().any(|&name| name == "lib");
             let only = architecture.as_deref().filter(|own| below.contains(own));
             for name in below.into_iter().rev() {
-                let is_for_work = has_products && WORK_FOLDERS.iter().any(|&work| name == work);
+                let is_for_work = has_products && WORK_DIRECTORIES.iter().any(|&work| name == work);
                 if is_for_work
                     || only.is_some_and(|only| only != name)
                     || WITHOUT_PRODUCTS.iter().any(|&other| name == other)
                 {
-                    skipped.push(Skipped { reason: SkipReason::Directory, path: folder.join(name) });
+                    skipped.push(Skipped { reason: SkipReason::Directory, path: directory.join(name) });
                 } else {
                     pending.push(relative.join(name));
                 }
             }
-            let variant =
-                PathBuf::from_iter(relative.iter().filter(|&part| !KINDS_OF_FOLDER.iter().any(|&kind| part == kind)));
+            let variant = PathBuf::from_iter(
+                relative.iter().filter(|&part| !KINDS_OF_DIRECTORY.iter().any(|&kind| part == kind)),
+            );
             files.extend(here.into_iter().filter_map(|entry| {
                 let name = file_name(&entry.path);
                 let (kind, is_external) = (kind_of(&name)?, relative.starts_with("external"));

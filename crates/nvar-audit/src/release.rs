@@ -10,7 +10,7 @@ use nvar_diagnose::{SkipReason, Skipped};
 use nvar_formats::cuda::{self, ModuleId};
 use nvar_formats::elf::{Dynamic, Elf};
 use nvar_formats::hip;
-use nvar_link::{AtPlace, InputError, Place, Site, System, as_path, as_word, folder_of, reached};
+use nvar_link::{AtPlace, InputError, Place, Site, System, as_path, as_word, directory_of, reached};
 
 use crate::Progress;
 use crate::listing::{self, File, Kind};
@@ -27,7 +27,7 @@ pub(crate) struct Release<'a> {
     /// The device archives of each variant and name, of which the first hides the others.
     pub(crate) archives: IndexMap<(PathBuf, String), Vec<File>>,
     /// All that have a file, in order.
-    pub(crate) folders: Vec<PathBuf>,
+    pub(crate) directories: Vec<PathBuf>,
     /// By variant.
     sites: HashMap<PathBuf, Site>,
     /// By binary, those that it names.
@@ -97,7 +97,7 @@ impl<'a> Release<'a> {
         };
         let dependencies =
             binaries.iter().map(|user| user.needed.iter().filter_map(|name| find(user, name)).collect()).collect();
-        let folders: IndexSet<_> = files.iter().map(|file| folder_of(&file.path).to_owned()).collect();
+        let directories: IndexSet<_> = files.iter().map(|file| directory_of(&file.path).to_owned()).collect();
         let variants: HashSet<_> = binaries.iter().map(|binary| &binary.file.variant).collect();
         let sites = variants.into_iter().map(|variant| (variant.clone(), site(system, &files, variant))).collect();
         Ok(Self {
@@ -105,7 +105,7 @@ impl<'a> Release<'a> {
             files,
             binaries,
             archives,
-            folders: folders.into_iter().collect(),
+            directories: directories.into_iter().collect(),
             sites,
             dependencies,
             unread,
@@ -136,15 +136,15 @@ impl<'a> Release<'a> {
     }
 }
 
-/// The folders of one variant are the library path, in the order of their areas. All others are a last resort.
+/// The directories of one variant are the library path, in the order of their areas. All others are a last resort.
 fn site(system: &dyn System, files: &[File], variant: &Path) -> Site {
     let libraries = || files.iter().filter(|file| file.kind == Kind::Library);
     let own: IndexSet<_> =
-        libraries().filter(|file| file.variant == variant).map(|file| folder_of(&file.path)).collect();
+        libraries().filter(|file| file.variant == variant).map(|file| directory_of(&file.path)).collect();
     let mut library_path = bstr::join(":", own.into_iter().map(as_word));
     let inherited = system.variable("LD_LIBRARY_PATH").filter(|path| !path.is_empty());
     library_path.extend(inherited.iter().flat_map(|path| [b":", path.as_encoded_bytes()].concat()));
-    let fallback: IndexSet<_> = libraries().map(|file| folder_of(&file.path).to_owned()).collect();
+    let fallback: IndexSet<_> = libraries().map(|file| directory_of(&file.path).to_owned()).collect();
     let library_path = as_path(library_path.strip_prefix(b":").unwrap_or(&library_path)).into();
     Site { library_path, fallback: fallback.into_iter().collect(), ..Site::default() }
 }

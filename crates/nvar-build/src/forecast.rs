@@ -1,4 +1,4 @@
-//! The files as they will be once a build has got some way, seen from any working folder.
+//! The files as they will be once a build has got some way, seen from any working directory.
 
 use std::collections::BTreeSet;
 use std::ffi::OsString;
@@ -27,7 +27,7 @@ pub(crate) struct Forecast<'a> {
     entries: HashMap<PathBuf, (u64, Planned)>,
     /// The last parts of those paths, so that most files cost no lookup.
     names: HashSet<OsString>,
-    folders: HashMap<PathBuf, BTreeSet<OsString>>,
+    directories: HashMap<PathBuf, BTreeSet<OsString>>,
     /// All the links of a build ask their few drivers the same.
     answers: Mutex<HashMap<Question, Arc<OnceLock<Option<BString>>>>>,
 }
@@ -36,15 +36,15 @@ pub(crate) enum Planned {
     Absent,
     File(Bytes),
     Link(PathBuf),
-    Folder,
+    Directory,
 }
 
-pub(crate) struct InFolder<'f> {
+pub(crate) struct WithCwd<'f> {
     forecast: &'f Forecast<'f>,
-    folder: PathBuf,
+    directory: PathBuf,
 }
 
-/// An absolute path without links in its folders, as far as those exist.
+/// An absolute path without links in its directories, as far as those exist.
 pub(crate) fn resolve(files: &dyn FileSystem, path: &Path) -> PathBuf {
     let mut parts = path.components();
     let last = parts.next_back();
@@ -64,22 +64,22 @@ pub(crate) fn resolve(files: &dyn FileSystem, path: &Path) -> PathBuf {
     resolved
 }
 
-/// For the user's folders, where another is the working one.
-pub(crate) fn absolute(files: &dyn FileSystem, folders: &[PathBuf]) -> Vec<PathBuf> {
-    folders.iter().map(|folder| resolve(files, folder)).collect()
+/// For the user's directories, where another is the working one.
+pub(crate) fn absolute(files: &dyn FileSystem, directories: &[PathBuf]) -> Vec<PathBuf> {
+    directories.iter().map(|directory| resolve(files, directory)).collect()
 }
 
 impl<'a> Forecast<'a> {
     pub(crate) fn new(system: &'a dyn System) -> Self {
-        let (entries, names, folders, answers) = Default::default();
-        Self { system, entries, names, folders, answers }
+        let (entries, names, directories, answers) = Default::default();
+        Self { system, entries, names, directories, answers }
     }
 
-    pub(crate) fn in_folder(&self, folder: &Path) -> InFolder<'_> {
-        InFolder { forecast: self, folder: folder.to_owned() }
+    pub(crate) fn in_directory(&self, directory: &Path) -> WithCwd<'_> {
+        WithCwd { forecast: self, directory: directory.to_owned() }
     }
 
-    /// `path` is resolved. The build tool makes the folders on the way to it.
+    /// `path` is resolved. The build tool makes the directories on the way to it.
     pub(crate) fn put(&mut self, path: &Path, planned: Planned) {
         let Some((parent, name)) = path.parent().zip(path.file_name()).filter(|_| as_word(path).len() <= LONGEST_PATH)
         else {
@@ -88,10 +88,10 @@ impl<'a> Forecast<'a> {
         let next = self.entries.len() as u64;
         self.entries.entry(path.to_owned()).or_insert((next, Planned::Absent)).1 = planned;
         self.names.insert(name.to_owned());
-        let is_first = !self.folders.contains_key(parent);
-        self.folders.entry(parent.to_owned()).or_default().insert(name.to_owned());
+        let is_first = !self.directories.contains_key(parent);
+        self.directories.entry(parent.to_owned()).or_default().insert(name.to_owned());
         if is_first && self.system.identity(parent).is_err() {
-            self.put(parent, Planned::Folder);
+            self.put(parent, Planned::Directory);
         }
     }
 
@@ -124,7 +124,7 @@ impl<'a> Forecast<'a> {
     }
 }
 
-impl InFolder<'_> {
+impl WithCwd<'_> {
     /// Answers from the forecast if that has the path, and else from the real files.
     fn look<T>(
         &self,
@@ -132,17 +132,17 @@ impl InFolder<'_> {
         planned: impl FnOnce(&PathBuf, u64, Option<&Bytes>) -> io::Result<T>,
         real: impl FnOnce(&dyn System, &Path) -> io::Result<T>,
     ) -> io::Result<T> {
-        let path = self.folder.join(path);
+        let path = self.directory.join(path);
         match self.forecast.find(&path) {
             Some((found, (number, Planned::File(bytes)))) => planned(found, *number, Some(bytes)),
-            Some((found, (number, Planned::Folder))) => planned(found, *number, None),
+            Some((found, (number, Planned::Directory))) => planned(found, *number, None),
             Some(_) => Err(ErrorKind::NotFound.into()),
             None => real(self.forecast.system, &path),
         }
     }
 }
 
-impl FileSystem for InFolder<'_> {
+impl FileSystem for WithCwd<'_> {
     fn read(&self, path: &Path) -> io::Result<Bytes> {
         self.look(
             path,
@@ -151,21 +151,21 @@ impl FileSystem for InFolder<'_> {
         )
     }
 
-    fn list(&self, folder: &Path) -> io::Result<Vec<Entry>> {
-        let planned = self.forecast.folders.get(&self.real_path(folder)?);
-        let real = self.look(folder, |_, _, _| Ok(Vec::new()), |system, path| system.list(path))?;
+    fn list(&self, directory: &Path) -> io::Result<Vec<Entry>> {
+        let planned = self.forecast.directories.get(&self.real_path(directory)?);
+        let real = self.look(directory, |_, _, _| Ok(Vec::new()), |system, path| system.list(path))?;
         let mut entries = Vec::new();
-        for Entry { path, is_folder } in real {
+        for Entry { path, is_directory } in real {
             let name = path.file_name().filter(|&name| !planned.is_some_and(|planned| planned.contains(name)));
-            entries.extend(name.map(|name| Entry { path: folder.join(name), is_folder }));
+            entries.extend(name.map(|name| Entry { path: directory.join(name), is_directory }));
         }
-        for path in planned.into_iter().flatten().map(|name| folder.join(name)) {
-            let is_folder = self.look(
+        for path in planned.into_iter().flatten().map(|name| directory.join(name)) {
+            let is_directory = self.look(
                 &path,
                 |_, _, bytes| Ok(bytes.is_none()),
                 |system, path| system.identity(path).map(|_| false),
             );
-            entries.extend(is_folder.map(|is_folder| Entry { path, is_folder }));
+            entries.extend(is_directory.map(|is_directory| Entry { path, is_directory }));
         }
         entries.sort_by(|a, b| a.path.cmp(&b.path));
         Ok(entries)
@@ -176,7 +176,7 @@ impl FileSystem for InFolder<'_> {
     }
 
     fn link_target(&self, path: &Path) -> io::Result<PathBuf> {
-        self.forecast.system.link_target(&self.folder.join(path))
+        self.forecast.system.link_target(&self.directory.join(path))
     }
 
     fn identity(&self, path: &Path) -> io::Result<FileId> {
@@ -184,24 +184,24 @@ impl FileSystem for InFolder<'_> {
     }
 
     fn modified(&self, path: &Path) -> io::Result<SystemTime> {
-        self.forecast.system.modified(&self.folder.join(path))
+        self.forecast.system.modified(&self.directory.join(path))
     }
 }
 
-impl System for InFolder<'_> {
+impl System for WithCwd<'_> {
     fn variable(&self, name: &str) -> Option<OsString> {
         self.forecast.system.variable(name)
     }
 
-    fn ask_in(&self, folder: &Path, driver: &Path, question: &[BString], variables: &Variables) -> Option<BString> {
+    fn ask_in(&self, directory: &Path, driver: &Path, question: &[BString], variables: &Variables) -> Option<BString> {
         let names_file = |word: &BString| ["-B", "specs", "sysroot", "/"].iter().any(|mark| word.contains_str(mark));
-        let needs_folder = !as_word(driver).starts_with(b"/") || question.iter().any(names_file);
-        let folder = if needs_folder { self.folder.join(folder) } else { folder.to_owned() };
+        let needs_directory = !as_word(driver).starts_with(b"/") || question.iter().any(names_file);
+        let directory = if needs_directory { self.directory.join(directory) } else { directory.to_owned() };
 
-        let key = (folder.clone(), driver.to_owned(), question.to_vec(), variables.to_vec());
+        let key = (directory.clone(), driver.to_owned(), question.to_vec(), variables.to_vec());
         // Only the threads with the same question wait for a slow driver.
         let answer =
             Arc::clone(self.forecast.answers.lock().unwrap_or_else(PoisonError::into_inner).entry(key).or_default());
-        answer.get_or_init(|| self.forecast.system.ask_in(&folder, driver, question, variables)).clone()
+        answer.get_or_init(|| self.forecast.system.ask_in(&directory, driver, question, variables)).clone()
     }
 }

@@ -12,22 +12,22 @@ use crate::forecast::{Forecast, absolute, resolve};
 use crate::step::{Action, named_output};
 
 /// If it fails in a CMake tree, the tree's other targets are searched, and the fixes are worded for CMake.
-pub fn check_in_place(checker: Checker, words: &[BString], folder: &Path) -> Report {
+pub fn check_in_place(checker: Checker, words: &[BString], directory: &Path) -> Report {
     let from_here = absolute(checker.system, checker.trees);
-    let checker = if folder == "." { checker } else { Checker { trees: &from_here, ..checker } };
+    let checker = if directory == "." { checker } else { Checker { trees: &from_here, ..checker } };
     let real = Forecast::new(checker.system);
-    let system = &real.in_folder(folder);
+    let system = &real.in_directory(directory);
     let command = match Command::read(words, system) {
         Ok(command) => command,
         Err(program) => return diagnose_other_program(program),
     };
     let report = Checker { system, ..checker }.link(&command);
     let in_tree = || {
-        let tree = Tree::read(checker.system, &Tree::around(checker.system, folder)?).ok()?;
+        let tree = Tree::read(checker.system, &Tree::around(checker.system, directory)?).ok()?;
         let output = resolve(system, as_path(named_output(words)?));
         let step = tree.steps.iter().find(|step| step.output == output)?;
-        let folders = &tree.folders_for(matches!(step.action, Action::DeviceLink(_)));
-        let mut report = Checker { system, folders, ..checker }.link(&command);
+        let directories = &tree.directories_for(matches!(step.action, Action::DeviceLink(_)));
+        let mut report = Checker { system, directories, ..checker }.link(&command);
         let project = Project::of(&tree, &real);
         report.findings = report.findings.drain(..).map(|finding| project.advise(finding, step)).collect();
         Some(report)

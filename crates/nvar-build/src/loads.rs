@@ -8,7 +8,7 @@ use hashbrown::HashSet;
 use indexmap::IndexSet;
 use nvar_diagnose::{Change, Checker, Code, Finding, Product};
 use nvar_formats::elf::Dynamic;
-use nvar_link::{Site, System, as_path, as_word, folder_of, reached};
+use nvar_link::{Site, System, as_path, as_word, directory_of, reached};
 
 use crate::step::{Action, Step};
 
@@ -33,7 +33,7 @@ impl Loads {
     ) -> Self {
         let links = steps.iter().zip(needs).filter(|(step, _)| matches!(step.action, Action::HostLink(_)));
         let taken: HashSet<_> = links.flat_map(|(_, needs)| needs).collect();
-        let folders = Vec::from_iter(steps.iter().map(library_folders));
+        let directories = Vec::from_iter(steps.iter().map(library_directories));
         let library_path = system.variable("LD_LIBRARY_PATH").unwrap_or_default();
         let load = |step: usize| {
             let bytes = system.read(&steps[step].output).ok()?;
@@ -41,9 +41,9 @@ impl Loads {
             // Whoever runs it may set a library path. That is taken to lead to the libraries that the links saw.
             let seen = reached([step], |step| needs[step].iter().copied())
                 .into_iter()
-                .flat_map(|each| folders[each].iter().cloned());
+                .flat_map(|each| directories[each].iter().cloned());
             let fallback: IndexSet<_> =
-                seen.chain(std::env::split_paths(&library_path).filter(|folder| folder.is_absolute())).collect();
+                seen.chain(std::env::split_paths(&library_path).filter(|directory| directory.is_absolute())).collect();
             Some(Load {
                 step,
                 path: steps[step].output.clone(),
@@ -86,8 +86,8 @@ impl Loads {
     }
 }
 
-fn library_folders(step: &Step) -> IndexSet<PathBuf> {
+fn library_directories(step: &Step) -> IndexSet<PathBuf> {
     let searched = step.words.iter().filter_map(|word| word.strip_prefix(b"-L")).map(as_path);
     let libraries = step.inputs.iter().chain([&step.output]).filter(|path| as_word(path).contains_str(".so"));
-    libraries.map(|path| folder_of(path)).chain(searched).map(|folder| step.folder.join(folder)).collect()
+    libraries.map(|path| directory_of(path)).chain(searched).map(|directory| step.directory.join(directory)).collect()
 }

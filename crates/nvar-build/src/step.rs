@@ -6,10 +6,10 @@ use bstr::BString;
 
 /// Paths are absolute, and free of links in all but their last part.
 pub(crate) struct Step {
-    pub(crate) folder: PathBuf,
+    pub(crate) directory: PathBuf,
     pub(crate) output: PathBuf,
     pub(crate) inputs: Vec<PathBuf>,
-    pub(crate) target_folder: Option<PathBuf>,
+    pub(crate) target_directory: Option<PathBuf>,
     pub(crate) action: Action,
     /// Those of a link, with its response files spelled out.
     pub(crate) words: Vec<BString>,
@@ -30,7 +30,7 @@ pub(crate) enum Action {
 
 impl Step {
     pub(crate) fn target_name(&self) -> Option<String> {
-        self.target_folder.as_deref().and_then(target_name)
+        self.target_directory.as_deref().and_then(target_name)
     }
 
     pub(crate) fn makes_library(&self) -> bool {
@@ -41,7 +41,8 @@ impl Step {
 
 /// For a `CMakeFiles/<target>.dir`, or a path in one.
 pub(crate) fn target_name(path: &Path) -> Option<String> {
-    let own = path.ancestors().find(|folder| folder.parent().is_some_and(|parent| parent.ends_with("CMakeFiles")))?;
+    let own =
+        path.ancestors().find(|directory| directory.parent().is_some_and(|parent| parent.ends_with("CMakeFiles")))?;
     own.file_name()?.to_str()?.strip_suffix(".dir").map(str::to_owned)
 }
 

@@ -29,7 +29,7 @@ impl Step {
         allowance: &Allowance,
     ) -> Result<Option<Self>, &'static str> {
         let reader = Reader { rule, top, files, allowance, outputs: OnceCell::new() };
-        let Some(Work { folder, output, action, unknown_launcher }) = reader.work()? else { return Ok(None) };
+        let Some(Work { directory, output, action, unknown_launcher }) = reader.work()? else { return Ok(None) };
         allowance.spend_on_words(rule.inputs.len())?;
         let inputs = match &action {
             // What else it waits for, it does not read.
@@ -37,19 +37,19 @@ impl Step {
             _ => rule.inputs.iter().map(|input| reader.below_top(input)).collect(),
         };
         let words = match &action {
-            Action::DeviceLink(words) | Action::HostLink(words) => reader.spelled_out(words, folder)?,
+            Action::DeviceLink(words) | Action::HostLink(words) => reader.spelled_out(words, directory)?,
             _ => Vec::new(),
         };
-        let target_folder = rule.target_folder.as_ref().map(|folder| reader.below_top(folder));
+        let target_directory = rule.target_directory.as_ref().map(|directory| reader.below_top(directory));
         let links =
             rule.commands.iter().filter(|command| Command::purpose(reader.split_launcher(command).1) != Purpose::Other);
         let has_further_link =
             links.count() > usize::from(!matches!(action, Action::Archive(_) | Action::DeviceArchive(_)));
         Ok(Some(Self {
-            folder: folder.to_owned(),
+            directory: directory.to_owned(),
             output,
             inputs,
-            target_folder,
+            target_directory,
             action,
             words,
             unknown_launcher,
@@ -69,7 +69,7 @@ struct Reader<'a> {
 
 /// What the command that writes a rule's output does.
 struct Work<'a> {
-    pub(super) folder: &'a Path,
+    pub(super) directory: &'a Path,
     pub(super) output: PathBuf,
     pub(super) action: Action,
     pub(super) unknown_launcher: Option<BString>,
@@ -83,7 +83,7 @@ impl<'a> Reader<'a> {
             let (unknown, words) = self.split_launcher(command);
             if Command::purpose(words) != Purpose::Other {
                 found = found.or_else(|| self.linking(command, unknown, words));
-            } else if let Some(new) = self.archiving(words, &command.folder)? {
+            } else if let Some(new) = self.archiving(words, &command.directory)? {
                 match (&mut found, new) {
                     (
                         Some(Work { action: Action::Archive(earlier), .. }),
@@ -106,20 +106,20 @@ impl<'a> Reader<'a> {
 
     fn linking(&self, command: &'a ShellCommand, unknown: &[BString], words: &[BString]) -> Option<Work<'a>> {
         let output = match named_output(words) {
-            Some(name) => self.as_output(&command.folder, name)?,
+            Some(name) => self.as_output(&command.directory, name)?,
             None => self.below_top(self.rule.outputs.first()?),
         };
         let action = link(if unknown.is_empty() { &command.words } else { words }.to_vec());
-        Some(Work { folder: &command.folder, output, action, unknown_launcher: unknown.first().cloned() })
+        Some(Work { directory: &command.directory, output, action, unknown_launcher: unknown.first().cloned() })
     }
 
-    fn archiving(&self, words: &[BString], folder: &'a Path) -> Result<Option<Work<'a>>, &'static str> {
+    fn archiving(&self, words: &[BString], directory: &'a Path) -> Result<Option<Work<'a>>, &'static str> {
         let (tool, rest) = match words {
             [program, tool, rest @ ..] if base_name(program) == b"nvar" => (&tool[..], rest),
             [program, rest @ ..] if is_archiver(program) => (&b"ar"[..], rest),
             _ => return Ok(None),
         };
-        let rest = self.spelled_out(rest, folder)?;
+        let rest = self.spelled_out(rest, directory)?;
         let [key, archive, members @ ..] = &rest[..] else { return Ok(None) };
         let only_adds =
             key.iter().all(|letter| b"-qrcsuvDUT".contains(letter)) && key.iter().any(|letter| b"qr".contains(letter));
@@ -129,16 +129,16 @@ impl<'a> Reader<'a> {
             b"ar" if only_adds => Action::Archive,
             _ => return Ok(None),
         };
-        Ok(self.as_output(folder, archive).map(|output| {
-            let members = members.iter().map(|name| resolve(self.files, &folder.join(as_path(name))));
-            Work { folder, output, action: action(members.collect()), unknown_launcher: None }
+        Ok(self.as_output(directory, archive).map(|output| {
+            let members = members.iter().map(|name| resolve(self.files, &directory.join(as_path(name))));
+            Work { directory, output, action: action(members.collect()), unknown_launcher: None }
         }))
     }
 
     fn unknown_link(&self) -> Option<Work<'a>> {
         let output = self.below_top(self.rule.outputs.first().filter(|_| may_link(self.rule))?);
         Some(Work {
-            folder: self.top,
+            directory: self.top,
             output,
             action: Action::Unknown(main_program(self.rule)),
             unknown_launcher: None,
@@ -146,10 +146,10 @@ impl<'a> Reader<'a> {
     }
 
     /// The path of a file that a command names, if it is among the rule's outputs.
-    fn as_output(&self, folder: &Path, name: &[u8]) -> Option<PathBuf> {
+    fn as_output(&self, directory: &Path, name: &[u8]) -> Option<PathBuf> {
         let outputs =
             self.outputs.get_or_init(|| self.rule.outputs.iter().map(|output| self.below_top(output)).collect());
-        outputs.get(&resolve(self.files, &folder.join(as_path(name)))).cloned()
+        outputs.get(&resolve(self.files, &directory.join(as_path(name)))).cloned()
     }
 
     fn below_top(&self, path: &Path) -> PathBuf {
@@ -157,14 +157,14 @@ impl<'a> Reader<'a> {
     }
 
     /// Build tools nest no response files.
-    fn spelled_out(&self, words: &[BString], folder: &Path) -> Result<Vec<BString>, &'static str> {
+    fn spelled_out(&self, words: &[BString], directory: &Path) -> Result<Vec<BString>, &'static str> {
         self.allowance.spend_on_words(words.len())?;
         let mut all = Vec::new();
         for (position, word) in words.iter().enumerate() {
             let is_named =
                 words[..position].last().is_some_and(|option| option == "--options-file" || option == "-optf");
             let file = word.strip_prefix(b"@").or(word.strip_prefix(b"--options-file=")).or(is_named.then_some(word));
-            match file.map(|name| self.files.read(&folder.join(as_path(name)))) {
+            match file.map(|name| self.files.read(&directory.join(as_path(name)))) {
                 Some(Ok(text)) => {
                     self.allowance.spend_on_text(&text)?;
                     self.allowance.spend_on_words(most_words_in(&text))?;

@@ -9,7 +9,7 @@ use hashbrown::HashSet;
 use indexmap::IndexSet;
 use nvar_formats::archive::base_name;
 use nvar_link::reached;
-use nvar_link::{AtPlace, Bytes, FileSystem, InputError, Place, System, as_path, as_word, folder_of};
+use nvar_link::{AtPlace, Bytes, FileSystem, InputError, Place, System, as_path, as_word, directory_of};
 
 use crate::ShellCommand;
 use crate::allowance::Allowance;
@@ -23,13 +23,13 @@ const CMAKE_CACHE: &str = "CMakeCache.txt";
 pub struct Tree<'a> {
     pub(crate) system: &'a dyn System,
     pub(crate) top: PathBuf,
-    /// If CMake wrote it, the top folder of its sources.
+    /// If CMake wrote it, the top directory of its sources.
     pub(crate) sources: Option<PathBuf>,
     pub(crate) steps: Vec<Step>,
     /// The response files and the links to libraries that the build writes on its way.
     by_products: Vec<(PathBuf, ByProduct)>,
     /// Of the rules that are no steps.
-    object_folders: HashSet<PathBuf>,
+    object_directories: HashSet<PathBuf>,
     pub(crate) other_libraries: Vec<PathBuf>,
     /// The inputs that each of Ninja's phony outputs stands for.
     aliases: HashMap<PathBuf, Vec<PathBuf>>,
@@ -43,15 +43,15 @@ enum ByProduct {
 }
 
 impl<'a> Tree<'a> {
-    /// The top of the CMake tree that this folder is in, if any.
-    pub fn around(files: &dyn FileSystem, folder: &Path) -> Option<PathBuf> {
-        let is_top = |folder: &&Path| files.identity(&folder.join(CMAKE_CACHE)).is_ok();
-        files.real_path(folder).ok()?.ancestors().find(is_top).map(Path::to_owned)
+    /// The top of the CMake tree that this directory is in, if any.
+    pub fn around(files: &dyn FileSystem, directory: &Path) -> Option<PathBuf> {
+        let is_top = |directory: &&Path| files.identity(&directory.join(CMAKE_CACHE)).is_ok();
+        files.real_path(directory).ok()?.ancestors().find(is_top).map(Path::to_owned)
     }
 
-    pub fn read(system: &'a dyn System, folder: &Path) -> Result<Self, InputError> {
-        let place = Place::file(folder);
-        let top = system.list(folder).and_then(|_| system.real_path(folder)).at(&place)?;
+    pub fn read(system: &'a dyn System, directory: &Path) -> Result<Self, InputError> {
+        let place = Place::file(directory);
+        let top = system.list(directory).and_then(|_| system.real_path(directory)).at(&place)?;
         let cache = system.read(&top.join(CMAKE_CACHE)).ok();
         let setting = |name: &str| cache.as_ref()?.lines().find_map(|line| line.strip_prefix(name.as_bytes()));
         let written_for = setting("CMAKE_CACHEFILE_DIR:INTERNAL=").map(as_path);
@@ -71,14 +71,14 @@ impl<'a> Tree<'a> {
         let sources = setting("CMAKE_HOME_DIRECTORY:INTERNAL=").map(|path| as_path(path).to_owned());
         let has_other_configurations =
             setting("CMAKE_GENERATOR:INTERNAL=").is_some_and(|name| name.ends_with(b"Multi-Config"));
-        let (steps, by_products, object_folders, other_libraries, aliases) = Default::default();
+        let (steps, by_products, object_directories, other_libraries, aliases) = Default::default();
         let mut tree = Self {
             system,
             top: top.clone(),
             sources,
             steps,
             by_products,
-            object_folders,
+            object_directories,
             other_libraries,
             aliases,
             has_other_configurations,
@@ -124,24 +124,26 @@ impl<'a> Tree<'a> {
             with_own.put(&path, Planned::File(bytes.clone()));
             self.by_products.push((path, ByProduct::File(bytes)));
         }
-        for ShellCommand { folder, words, .. } in &rule.commands {
+        for ShellCommand { directory, words, .. } in &rule.commands {
             if let [_, _, mode, file, links @ ..] = &words[..]
                 && mode == "cmake_symlink_library"
             {
                 allowance.spend_on_words(links.len())?;
-                let links =
-                    links.iter().filter(|&link| link != file).map(|link| resolve(system, &folder.join(as_path(link))));
+                let links = links
+                    .iter()
+                    .filter(|&link| link != file)
+                    .map(|link| resolve(system, &directory.join(as_path(link))));
                 self.by_products.extend(links.map(|link| (link, ByProduct::Link(as_path(base_name(file)).into()))));
             }
         }
-        if let Some(step) = Step::of(&rule, top, &with_own.in_folder(top), allowance)? {
+        if let Some(step) = Step::of(&rule, top, &with_own.in_directory(top), allowance)? {
             self.steps.push(step);
             return Ok(());
         }
         for output in rule.outputs.iter().map(|output| top.join(output)) {
             let name = base_name(as_word(&output));
             if name.ends_with(b".o") {
-                self.object_folders.extend(output.parent().map(Path::to_owned));
+                self.object_directories.extend(output.parent().map(Path::to_owned));
             // The last is how an ExternalProject ends, which need not tell what it makes.
             } else if [".a", ".so", "-complete"].iter().any(|ending| name.ends_with_str(ending)) {
                 self.other_libraries.push(output);
@@ -174,12 +176,15 @@ impl<'a> Tree<'a> {
 
 impl Tree<'_> {
     /// Where a link that lacks something may find it: among the products, and for a device link the objects too.
-    pub(crate) fn folders_for(&self, takes_any_object: bool) -> Vec<PathBuf> {
+    pub(crate) fn directories_for(&self, takes_any_object: bool) -> Vec<PathBuf> {
         let of_libraries = self.steps.iter().filter(|step| step.makes_library() && !takes_any_object);
-        let of_libraries: HashSet<_> = of_libraries.filter_map(|step| step.target_folder.as_deref()).collect();
-        let is_free = |folder: &&PathBuf| !folder.ancestors().any(|folder| of_libraries.contains(folder));
+        let of_libraries: HashSet<_> = of_libraries.filter_map(|step| step.target_directory.as_deref()).collect();
+        let is_free = |directory: &&PathBuf| !directory.ancestors().any(|directory| of_libraries.contains(directory));
         let products = self.steps.iter().filter(|step| !matches!(step.action, Action::DeviceLink(_)));
-        let products: IndexSet<_> = products.map(|step| folder_of(&step.output).to_owned()).collect();
-        products.into_iter().chain(BTreeSet::from_iter(self.object_folders.iter().filter(is_free).cloned())).collect()
+        let products: IndexSet<_> = products.map(|step| directory_of(&step.output).to_owned()).collect();
+        products
+            .into_iter()
+            .chain(BTreeSet::from_iter(self.object_directories.iter().filter(is_free).cloned()))
+            .collect()
     }
 }

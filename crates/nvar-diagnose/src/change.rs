@@ -51,10 +51,10 @@ impl Recipe {
     }
 }
 
-pub struct Mend {
+pub struct FixedCommand {
     pub description: String,
     pub command: Command,
-    /// The folders and libraries that it adds.
+    /// The directories and libraries that it adds.
     pub flags: Vec<BString>,
     pub(crate) added: IndexSet<PathBuf>,
 }

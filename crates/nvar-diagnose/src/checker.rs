@@ -1,4 +1,4 @@
-//! One link or load from end to end: simulate, search, mend, diagnose.
+//! One link or load from end to end: simulate, search, fix, diagnose.
 
 use std::path::{Path, PathBuf};
 
@@ -8,16 +8,16 @@ use nvar_link::{
     Plugin, SearchPath, Shelf, Simulator, Site, System, Tool, load, search,
 };
 
-use crate::mend::{HostMender, relink_with_hip};
+use crate::fix::{HostFixSearch, relink_with_hip};
 use crate::rules::diagnose_host_link;
-use crate::{Mender, Report, SymbolFilter, diagnose, diagnose_device_link, scram};
+use crate::{FixSearch, Report, SymbolFilter, diagnose, diagnose_device_link, scram};
 
 #[derive(Clone, Copy)]
 pub struct Checker<'a> {
     pub system: &'a dyn System,
     /// Where else to look for what is missing: in all below the first, and in the second alone.
     pub trees: &'a [PathBuf],
-    pub folders: &'a [PathBuf],
+    pub directories: &'a [PathBuf],
     /// In place of the command's own.
     pub cuda_version: Option<CudaVersion>,
     pub hardware: &'a Hardware,
@@ -34,9 +34,9 @@ enum Purpose {
 impl Checker<'_> {
     pub fn link(&self, command: &Command) -> Report {
         let (mut report, _) = self.whole_link(command, Purpose::LookAhead);
-        if report.mend.is_none() {
+        if report.fix.is_none() {
             let check = |relink: &Command| self.whole_link(relink, Purpose::LookAhead).0;
-            report.mend = relink_with_hip(command, &report, self.system, check);
+            report.fix = relink_with_hip(command, &report, self.system, check);
         }
         report.files = command.named_files();
         report
@@ -63,15 +63,16 @@ impl Checker<'_> {
     }
 
     pub fn path_around(&self, inputs: &[PathBuf]) -> SearchPath {
-        SearchPath::new(inputs, self.trees, |name| self.system.variable(name)).with_folders(self.folders.to_vec())
+        SearchPath::new(inputs, self.trees, |name| self.system.variable(name))
+            .with_directories(self.directories.to_vec())
     }
 
-    /// `folders` are the command's own.
-    pub fn path_of(&self, command: &Command, inputs: &[Input], folders: &[PathBuf]) -> SearchPath {
+    /// `directories` are the command's own.
+    pub fn path_of(&self, command: &Command, inputs: &[Input], directories: &[PathBuf]) -> SearchPath {
         let typed = inputs.iter().filter(|input| input.argument.is_some()).map(|input| input.path.clone());
         SearchPath::new(&Vec::from_iter(typed), self.trees, |name| command.variable(self.system, name))
-            .with_library_folders(folders)
-            .with_folders(self.folders.to_vec())
+            .with_library_directories(directories)
+            .with_directories(self.directories.to_vec())
     }
 
     pub fn worded(&self, mut report: Report, path: &SearchPath) -> Report {
@@ -90,16 +91,15 @@ impl Checker<'_> {
         };
         let link = simulator.simulate(command);
 
-        let path = self.path_of(command, &link.inputs, &link.own_folders);
-        let mender = Mender::new(simulator, &path, command, &link);
+        let path = self.path_of(command, &link.inputs, &link.own_directories);
+        let fix_search = FixSearch::new(simulator, &path, command, &link);
         let outcome = Outcome::of_device_link(&link, self.system);
-        let found = mender.search(&outcome);
-        let mut mend = (link.fails() && purpose == Purpose::LookAhead).then(|| mender.mend()).flatten();
+        let found = fix_search.search(&outcome);
+        let mut fix = (link.fails() && purpose == Purpose::LookAhead).then(|| fix_search.fix()).flatten();
         if command.links_host() {
-            mend =
-                mend.and_then(|mend| HostMender { host: &host, device: Some(simulator), path: &path }.complete(mend));
+            fix = fix.and_then(|fix| HostFixSearch { host: &host, device: Some(simulator), path: &path }.complete(fix));
         }
-        let report = self.worded(diagnose_device_link(&link, &outcome, &found, &path.areas, mend), &path);
+        let report = self.worded(diagnose_device_link(&link, &outcome, &found, &path.areas, fix), &path);
         if !command.links_host() {
             // With a doubt, which modules it registers may be a guess.
             let is_wanted = purpose == Purpose::StandIn && link.doubts.is_empty();
@@ -121,12 +121,12 @@ impl Checker<'_> {
     ) -> (Report, Option<Bytes>) {
         let (device, device_link) = device.unzip();
         let link = host.simulate(command, device_link, Some(self.hardware));
-        let path = self.path_of(command, &link.inputs, &link.folders).without(link.output.as_deref());
-        let mender = HostMender { host, device, path: &path };
+        let path = self.path_of(command, &link.inputs, &link.directories).without(link.output.as_deref());
+        let fix_search = HostFixSearch { host, device, path: &path };
         let outcome = Outcome::of_host_link(&link, self.system);
-        let found = mender.search(&outcome);
-        let mend =
-            (link.fails() && purpose == Purpose::LookAhead).then(|| mender.mend(command, &link, &found)).flatten();
-        (self.worded(diagnose_host_link(&link, &outcome, &found, &path.areas, mend), &path), link.stand_in)
+        let found = fix_search.search(&outcome);
+        let fix =
+            (link.fails() && purpose == Purpose::LookAhead).then(|| fix_search.fix(command, &link, &found)).flatten();
+        (self.worded(diagnose_host_link(&link, &outcome, &found, &path.areas, fix), &path), link.stand_in)
     }
 }

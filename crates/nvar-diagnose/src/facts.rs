@@ -101,7 +101,7 @@ impl From<&Rejection> for Facts {
             Rejection::Lacks(option) => Self::new("lacks-option").name(option),
             Rejection::MissingValue(option) => Self::new("missing-value").name(option),
             Rejection::UnreadableOptionsFile(error) => Self::new("options-file").place(&error.place),
-            Rejection::NoOutputFolder(directory) => Self::new("output-directory").file(directory),
+            Rejection::NoOutputDirectory(directory) => Self::new("output-directory").file(directory),
             Rejection::UnknownFileType(name, _) => Self::new("file-type").file(nvar_link::as_path(name)),
             Rejection::HostOption(option, _) => Self::new("host-option").name(option),
             Rejection::Conflict(one, other, _) => Self::new("conflict").names([one, other]),

@@ -39,7 +39,7 @@ pub struct Origin {
     /// The build's name for what is made.
     pub target: Option<String>,
     /// The finding's relative paths start here.
-    pub folder: Option<PathBuf>,
+    pub directory: Option<PathBuf>,
     /// What a person would open, and the line there.
     pub file: Option<PathBuf>,
     pub line: Option<u64>,

@@ -45,7 +45,7 @@ pub(crate) fn prefer<Offered: Offer>(offers: &mut Vec<&Offered>, is_preferred: i
     }
 }
 
-/// The files that `-l<name>` would take, if it looked in their folders.
+/// The files that `-l<name>` would take, if it looked in their directories.
 pub(crate) fn files_for_flag<'a>(
     files: &'a [PathBuf],
     name: &BStr,

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use nvar_link::{Coverage, Flavour, Stage, Toolchain};
 
-use crate::{Code, Count, Facts, Finding, HostInput, Mend};
+use crate::{Code, Count, Facts, Finding, FixedCommand, HostInput};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Verdict {
@@ -28,7 +28,7 @@ pub struct Report {
     /// What a device link that passes leaves for the host link to supply.
     pub host_inputs: Vec<HostInput>,
     /// A command that fixes every error.
-    pub mend: Option<Mend>,
+    pub fix: Option<FixedCommand>,
     /// The GPUs that have code, if none was named.
     pub coverage: Option<Coverage>,
     /// An error may not come true: an optimiser has the last word, or the tool's version is a guess.
@@ -89,7 +89,7 @@ impl Report {
             toolchain: None,
             linker: None,
             host_inputs: Vec::new(),
-            mend: None,
+            fix: None,
             coverage: None,
             has_caveat: false,
             counts: Vec::new(),
@@ -105,7 +105,7 @@ impl Report {
         Self {
             toolchain: self.toolchain,
             linker: host.linker,
-            mend: host.mend,
+            fix: host.fix,
             has_caveat: self.has_caveat,
             ..Self::new(findings, of_device.chain(host.checked).collect())
         }

@@ -7,7 +7,7 @@ use bstr::{BString, ByteSlice};
 use indexmap::IndexSet;
 use nvar_formats::cuda::ModuleId;
 use nvar_formats::{GpuTarget, Platform};
-use nvar_link::{HostNeed, Reference, folder_of};
+use nvar_link::{HostNeed, Reference, directory_of};
 
 use crate::demangle;
 
@@ -127,14 +127,14 @@ pub(crate) fn library_name(path: &Path) -> Option<&str> {
     name.strip_suffix(".a").or(name.strip_suffix(".so"))
 }
 
-pub(crate) fn folder(path: &Path) -> String {
-    shell_word(folder_of(path).display())
+pub(crate) fn directory(path: &Path) -> String {
+    shell_word(directory_of(path).display())
 }
 
 /// `-Ldir -lX` where that finds the file, or else its path.
 pub(crate) fn link_flags(path: &Path) -> String {
     match library_name(path) {
-        Some(name) => format!("-L{} -l{}", folder(path), shell_word(name)),
+        Some(name) => format!("-L{} -l{}", directory(path), shell_word(name)),
         None => shell_word(path.display()),
     }
 }

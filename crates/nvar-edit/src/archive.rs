@@ -146,7 +146,7 @@ fn header(name: &[u8], stamp: Stamp, size: u64) -> Result<Vec<u8>, Error> {
 }
 
 /// Gives the names of device-only members. Each ends in `.o` and stands once, because old hipcc
-/// unpacks an archive into one folder and links what matches `*.o`.
+/// unpacks an archive into one directory and links what matches `*.o`.
 #[derive(Default)]
 pub struct MemberNames(HashMap<BString, usize>);
 

@@ -33,7 +33,7 @@ pub use device_link::{
 };
 pub use files::{
     ArchiveMember, AtPlace, Backing, Bytes, Entry, FileId, FileSystem, InputError, Opened, Origin, Place, Role,
-    SAMPLE_OBJECT, System, Variables, archive_members, archive_stand_in, as_path, as_word, folder_of,
+    SAMPLE_OBJECT, System, Variables, archive_members, archive_stand_in, as_path, as_word, directory_of,
     library_file_names,
 };
 pub use gpu::{Unseen, models, serving};

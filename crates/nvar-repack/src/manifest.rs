@@ -1,4 +1,4 @@
-//! The list of what an unpacked folder holds. Every version of it stays readable.
+//! The list of what an unpacked directory holds. Every version of it stays readable.
 
 use std::path::{Component, Path, PathBuf};
 
@@ -26,7 +26,8 @@ pub(crate) struct ListedModule {
     pub(crate) name: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) member: Option<String>,
-    pub(crate) folder: Inside,
+    #[serde(rename = "folder")]
+    pub(crate) directory: Inside,
     pub(crate) images: Vec<ListedImage>,
 }
 
@@ -43,7 +44,7 @@ pub(crate) struct ListedImage {
     pub(crate) file: Inside,
 }
 
-/// A path that cannot lead out of the unpacked folder.
+/// A path that cannot lead out of the unpacked directory.
 #[derive(Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(try_from = "PathBuf")]
 pub(crate) struct Inside(PathBuf);
@@ -73,7 +74,7 @@ impl TryFrom<PathBuf> for Inside {
     fn try_from(path: PathBuf) -> Result<Self, String> {
         match path.components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir)) {
             true => Ok(Self(path.components().filter(|part| *part != Component::CurDir).collect())),
-            false => Err(format!("{} leads outside the folder", path.display())),
+            false => Err(format!("{} leads outside the directory", path.display())),
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Reads an unpacked folder back, and tells what has changed in it.
+//! Reads an unpacked directory back, and tells what has changed in it.
 
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
@@ -16,7 +16,7 @@ use crate::Rewritten;
 use crate::manifest::{ListedModule, MANIFEST, Manifest};
 use crate::unpack::file_name;
 
-pub struct Folder<'f> {
+pub struct Directory<'f> {
     files: &'f dyn FileSystem,
     root: &'f Path,
     manifest: Manifest,
@@ -33,7 +33,7 @@ pub struct Changes<'b> {
     pub emptied: Vec<String>,
 }
 
-impl<'f> Folder<'f> {
+impl<'f> Directory<'f> {
     pub fn open(files: &'f dyn FileSystem, root: &'f Path) -> Result<Self, InputError> {
         let place = Place::file(root.join(MANIFEST));
         let manifest = Manifest::parse(&files.read(&place.file).at(&place)?).at(&place)?;
@@ -95,7 +95,7 @@ impl<'f> Folder<'f> {
                 .all(|(position, (_, part))| matches!(part, Part::Kept(old) if *old == position));
         let rebuilt: Option<Result<Rebuilt, _>> = (!is_as_it_was)
             .then(|| rebuild(module.container, &images, parts.into_iter().map(|(_, part)| part).collect(), None));
-        changes.modules.push(rebuilt.transpose().at(&Place::file(self.root.join(listed.folder.path())))?);
+        changes.modules.push(rebuilt.transpose().at(&Place::file(self.root.join(listed.directory.path())))?);
         Ok(changes)
     }
 
@@ -115,13 +115,13 @@ impl<'f> Folder<'f> {
             }
             files.push((self.root.join(image.file.path()), image.number.map(|number| number - 1)));
         }
-        let folder = self.root.join(listed.folder.path());
+        let directory = self.root.join(listed.directory.path());
         // The file of an image that was taken off the list is no new one.
-        let unpacked = images.iter().zip(1..).map(|(image, number)| folder.join(file_name(image, number).path()));
+        let unpacked = images.iter().zip(1..).map(|(image, number)| directory.join(file_name(image, number).path()));
         let known: HashSet<_> = unpacked.chain(files.iter().map(|(path, _)| path.clone())).collect();
-        let entries = match self.files.list(&folder) {
+        let entries = match self.files.list(&directory) {
             Err(error) if error.kind() == ErrorKind::NotFound => Vec::new(),
-            entries => entries.at(&Place::file(&folder))?,
+            entries => entries.at(&Place::file(&directory))?,
         };
         let is_image = |path: &Path| {
             let extension = path.extension().unwrap_or_default();

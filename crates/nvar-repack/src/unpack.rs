@@ -1,4 +1,4 @@
-//! The files of an unpacked folder.
+//! The files of an unpacked directory.
 
 use std::path::Path;
 
@@ -37,15 +37,15 @@ fn unpack_module<E: From<InputError>>(
 ) -> Result<ListedModule, E> {
     let images = module.images()?;
     let suffix = module.own_name(&images).map(|name| format!("-{name}")).unwrap_or_default();
-    let folder = Inside::named(&format!("{:0width$}", module.number), &suffix);
+    let directory = Inside::named(&format!("{:0width$}", module.number), &suffix);
     let mut listed = Vec::new();
     for (image, number) in images.iter().zip(1..) {
-        let file = folder.join(&file_name(image, number));
+        let file = directory.join(&file_name(image, number));
         write(file.path(), &Output::from(&module.of_image(image, image.code())?[..]))?;
         listed.push(ListedImage { number: Some(number), kind: image.kind.name().into(), target: image.label(), file });
     }
     let member = module.unit.place.member.as_ref().map(ToString::to_string);
-    Ok(ListedModule { number: module.number, name: module.name(&images), member, folder, images: listed })
+    Ok(ListedModule { number: module.number, name: module.name(&images), member, directory, images: listed })
 }
 
 pub(crate) fn file_name(image: &StoredImage, number: usize) -> Inside {

@@ -53,7 +53,7 @@ impl FileSystem for Disk {
         // Even to open a pipe and close it again may end the program that writes to it.
         let metadata = fs::metadata(path)?;
         if metadata.is_dir() {
-            return Err(io::Error::other("a folder, not a file"));
+            return Err(io::Error::other("a directory, not a file"));
         } else if !metadata.is_file() {
             return Err(io::Error::new(ErrorKind::Unsupported, "not a regular file"));
         }
@@ -71,12 +71,12 @@ impl FileSystem for Disk {
         }
     }
 
-    fn list(&self, folder: &Path) -> io::Result<Vec<Entry>> {
+    fn list(&self, directory: &Path) -> io::Result<Vec<Entry>> {
         let mut entries = Vec::new();
-        for entry in fs::read_dir(folder)? {
+        for entry in fs::read_dir(directory)? {
             let entry = entry?;
             let (path, kind) = (entry.path(), entry.file_type()?);
-            entries.push(Entry { is_folder: kind.is_dir() || kind.is_symlink() && path.is_dir(), path });
+            entries.push(Entry { is_directory: kind.is_dir() || kind.is_symlink() && path.is_dir(), path });
         }
         entries.sort_by(|a, b| a.path.cmp(&b.path));
         Ok(entries)
@@ -104,21 +104,21 @@ impl System for Disk {
         std::env::var_os(name)
     }
 
-    fn ask_in(&self, folder: &Path, driver: &Path, question: &[BString], variables: &Variables) -> Option<BString> {
+    fn ask_in(&self, directory: &Path, driver: &Path, question: &[BString], variables: &Variables) -> Option<BString> {
         static HANGING: Mutex<Vec<PathBuf>> = Mutex::new(Vec::new());
         let hanging = || HANGING.lock().unwrap_or_else(PoisonError::into_inner);
         if hanging().iter().any(|known| known == driver) {
             return None;
         }
         let mut command = Command::new(driver);
-        command.current_dir(folder);
+        command.current_dir(directory);
         for (name, value) in variables {
             match value {
                 Some(value) => command.env(as_path(name), as_path(value)),
                 None => command.env_remove(as_path(name)),
             };
         }
-        // While it plans an offloading link, clang makes temporary folders that it never removes.
+        // While it plans an offloading link, clang makes temporary directories that it never removes.
         let scratch = question.iter().any(|word| word == SAMPLE_OBJECT).then(tempfile::tempdir).transpose().ok()?;
         let sample = scratch.as_ref().map(|scratch| scratch.path().join(SAMPLE_OBJECT));
         sample.iter().try_for_each(|sample| fs::write(sample, "")).ok()?;

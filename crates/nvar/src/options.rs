@@ -18,19 +18,19 @@ use crate::disk::Disk;
 
 #[derive(clap::Args)]
 pub(crate) struct Searching {
-    /// Look for definitions in this folder too, and in all below it
+    /// Look for definitions in this directory too, and in all below it
     #[arg(long = "search", value_name = "DIR")]
     trees: Vec<PathBuf>,
 }
 
 impl Searching {
-    /// A mistyped folder is an error even when nothing has to be looked for.
+    /// A mistyped directory is an error even when nothing has to be looked for.
     pub(crate) fn checker(&self) -> Result<Checker<'_>> {
         self.trees.iter().try_for_each(|tree| std::fs::read_dir(tree).map(drop).at(&Place::file(tree)))?;
         Ok(Checker {
             system: Disk::opened_once(),
             trees: &self.trees,
-            folders: &[],
+            directories: &[],
             cuda_version: None,
             hardware: Hardware::UNKNOWN,
         })
@@ -41,7 +41,7 @@ impl Searching {
 pub(crate) struct Loading {
     #[command(flatten)]
     pub(crate) plugins: Plugins,
-    /// Load as the system does whose root is this folder
+    /// Load as the system does whose root is this directory
     #[arg(long, value_name = "DIR")]
     sysroot: Option<PathBuf>,
 }

@@ -26,11 +26,16 @@ impl Project<'_> {
         finding
     }
 
-    /// The build's folders follow those of the sources, unless `add_subdirectory` was told otherwise.
+    /// The build's directories follow those of the sources, unless `add_subdirectory` was told otherwise.
     fn definition(&self, step: &Step, name: &str) -> Option<(PathBuf, Option<u64>)> {
-        let folder =
-            step.target_folder.as_ref()?.ancestors().find(|folder| folder.ends_with("CMakeFiles"))?.parent()?;
-        let file = self.tree.sources.as_ref()?.join(folder.strip_prefix(&self.tree.top).ok()?).join("CMakeLists.txt");
+        let directory = step
+            .target_directory
+            .as_ref()?
+            .ancestors()
+            .find(|directory| directory.ends_with("CMakeFiles"))?
+            .parent()?;
+        let file =
+            self.tree.sources.as_ref()?.join(directory.strip_prefix(&self.tree.top).ok()?).join("CMakeLists.txt");
         let defines = |line: &[u8]| {
             let mut words = line.fields_with(|letter| letter.is_whitespace() || "()".contains(letter));
             let is_command = |word: &[u8]| word.to_ascii_lowercase().contains_str("add_");

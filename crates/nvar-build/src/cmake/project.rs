@@ -57,7 +57,7 @@ impl<'p> Project<'p> {
 
     /// The one whose product or object this is. `path` is absolute.
     pub(super) fn owner(&self, path: &Path) -> Option<Target> {
-        let files = self.forecast.in_folder(&self.tree.top);
+        let files = self.forecast.in_directory(&self.tree.top);
         let path = files.real_path(path).unwrap_or_else(|_| forecast::resolve(&files, path));
         let name = match self.by_output.get(path.as_path()) {
             Some(step) => step.target_name(),
@@ -95,7 +95,7 @@ impl<'p> Project<'p> {
     pub(super) fn is_self_contained(&self, target: &Target) -> bool {
         let archives = self.inputs(target).iter().filter(|input| as_word(input).ends_with(b".a"));
         let inputs = Vec::from_iter(self.objects(target).chain(archives).cloned());
-        let files = self.forecast.in_folder(&self.tree.top);
+        let files = self.forecast.in_directory(&self.tree.top);
         resolve(&files, &inputs, &[], &Site::default(), Sides { host: false, device: true })
             .is_ok_and(|outcomes| outcomes.iter().all(|outcome| outcome.device.is_empty()))
     }

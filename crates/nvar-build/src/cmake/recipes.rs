@@ -57,7 +57,7 @@ impl Adviser<'_> {
     }
 
     fn owner(&self, file: &Path) -> Option<Target> {
-        self.project.owner(&self.step.folder.join(file))
+        self.project.owner(&self.step.directory.join(file))
     }
 
     fn owners<'f>(&self, files: impl IntoIterator<Item = &'f PathBuf>) -> IndexSet<Target> {
@@ -94,7 +94,7 @@ impl Adviser<'_> {
             // Objects go only to the target that names their library.
             Some(owner) if owner.kind == Kind::Objects => (self.target.clone(), owner.name),
             Some(owner) => (self.user(), owner.name),
-            None => (self.user(), quoted(&self.step.folder.join(file).to_string_lossy())),
+            None => (self.user(), quoted(&self.step.directory.join(file).to_string_lossy())),
         };
         Some(recipe(format!("link {name} to {}", user.name), vec![link(&user, [&name])]))
     }
@@ -118,7 +118,7 @@ impl Adviser<'_> {
 
     /// On the host link it would stand in for the library, whose kernels would then never register.
     fn link_device_archive(&self, archive: &Path, stem: &str) -> Recipe {
-        let archive = self.step.folder.join(archive);
+        let archive = self.step.directory.join(archive);
         let beside = archive.with_file_name(format!("{stem}.so"));
         let in_twin =
             PathBuf::from_iter(beside.iter().map(|part| if part == "static" { "lib".as_ref() } else { part }));

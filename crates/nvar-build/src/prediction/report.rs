@@ -14,13 +14,13 @@ use crate::step::{Action, Step};
 impl Prediction<'_> {
     pub(super) fn report(mut self) -> Report {
         let tree = self.tree;
-        let [for_host, for_device] = [false, true].map(|takes_any_object| tree.folders_for(takes_any_object));
-        // What would mend a link may come later in the order, and so is there only now.
+        let [for_host, for_device] = [false, true].map(|takes_any_object| tree.directories_for(takes_any_object));
+        // What would fix a link may come later in the order, and so is there only now.
         for step in self.order.clone() {
             if matches!(&self.fates[step], Fate::Checked { findings, .. } if findings.iter().any(Finding::is_error)) {
-                let folders =
+                let directories =
                     if matches!(tree.steps[step].action, Action::DeviceLink(_)) { &for_device } else { &for_host };
-                self.fates[step] = self.take(&tree.steps[step], folders).0;
+                self.fates[step] = self.take(&tree.steps[step], directories).0;
             }
         }
         let mut placed = Vec::new();
@@ -31,9 +31,9 @@ impl Prediction<'_> {
         }
         let has_output = |&step: &usize| matches!(self.fates[step], Fate::Checked { has_output: true, .. });
         let made = self.order.iter().copied().filter(has_output);
-        let system = &self.forecast.in_folder(&tree.top);
+        let system = &self.forecast.in_directory(&tree.top);
         let loads = Loads::of(&tree.steps, &self.needs, made, system);
-        placed.extend(loads.check(Checker { system, folders: &for_host, ..self.checker }));
+        placed.extend(loads.check(Checker { system, directories: &for_host, ..self.checker }));
 
         let project = Project::of(tree, &self.forecast);
         let launchers: IndexSet<_> = tree.steps.iter().filter_map(|step| step.unknown_launcher.as_ref()).collect();
@@ -103,7 +103,7 @@ fn origin(step: &Step, stage: Stage) -> Origin {
     Origin {
         description: format!("the {work} of {made}"),
         target,
-        folder: Some(step.folder.clone()),
+        directory: Some(step.directory.clone()),
         ..Origin::default()
     }
 }

@@ -62,7 +62,7 @@ impl Prediction<'_> {
                         None if is_current[step] => self.forecast.uncover(path),
                         None => {}
                     }
-                    *has_output = self.forecast.in_folder(&self.tree.top).identity(path).is_ok();
+                    *has_output = self.forecast.in_directory(&self.tree.top).identity(path).is_ok();
                     self.order.push(step);
                     for &user in users[step].iter().filter(|_| *has_output) {
                         lacking[user] -= 1;
@@ -75,8 +75,8 @@ impl Prediction<'_> {
         }
     }
 
-    pub(super) fn take(&self, step: &Step, folders: &[PathBuf]) -> (Fate, Option<Bytes>) {
-        let system = &self.forecast.in_folder(&step.folder);
+    pub(super) fn take(&self, step: &Step, directories: &[PathBuf]) -> (Fate, Option<Bytes>) {
+        let system = &self.forecast.in_directory(&step.directory);
         if let Some(missing) = step.inputs.iter().find(|input| system.identity(input).is_err()) {
             return (Fate::Waiting(missing.clone()), None);
         }
@@ -100,7 +100,7 @@ impl Prediction<'_> {
             Action::Unknown(program) => (diagnose_other_program(program.clone()).findings, None),
             Action::DeviceLink(words) | Action::HostLink(words) => match Command::read(words, system) {
                 Ok(command) => {
-                    let (report, output) = Checker { system, folders, ..self.checker }.step(&command);
+                    let (report, output) = Checker { system, directories, ..self.checker }.step(&command);
                     (report.findings, output)
                 }
                 Err(program) => (diagnose_other_program(program).findings, None),

@@ -11,20 +11,20 @@ use super::rule::{Rule, Sink, checked_commands, checked_path};
 use super::shell::ShellCommand;
 use crate::allowance::Allowance;
 
-/// The folder of a target that is gone stays behind, and so only this list tells which count.
+/// The directory of a target that is gone stays behind, and so only this list tells which count.
 pub(crate) const TARGET_LIST: &str = "CMakeFiles/TargetDirectories.txt";
 
 type Variables<'a> = HashMap<&'a [u8], &'a [u8]>;
 
 pub(crate) fn read(files: &dyn FileSystem, top: &Path, allowance: &Allowance, sink: Sink) -> Result<(), InputError> {
-    for folder in allowance.read(files, &top.join(TARGET_LIST))?.lines().map(as_path) {
-        let place = Place::file(top.join(folder).join("build.make"));
+    for directory in allowance.read(files, &top.join(TARGET_LIST))?.lines().map(as_path) {
+        let place = Place::file(top.join(directory).join("build.make"));
         // Targets such as `install` have none.
         if files.identity(&place.file).is_err() {
             continue;
         }
         for (output, mut rule) in parse(&allowance.read(files, &place.file)?, top, allowance).at(&place)? {
-            (rule.outputs, rule.target_folder) = (vec![output], Some(folder.to_owned()));
+            (rule.outputs, rule.target_directory) = (vec![output], Some(directory.to_owned()));
             sink(with_link_scripts(rule, files, allowance)?).at(&place)?;
         }
     }
@@ -83,8 +83,8 @@ fn expand(mut text: &[u8], variables: &Variables, allowance: &Allowance) -> Resu
 }
 
 /// A rule holds them until its whole file is read.
-fn kept_commands(line: &[u8], folder: &Path, allowance: &Allowance) -> Result<Vec<ShellCommand>, &'static str> {
-    let commands = checked_commands(line, folder)?;
+fn kept_commands(line: &[u8], directory: &Path, allowance: &Allowance) -> Result<Vec<ShellCommand>, &'static str> {
+    let commands = checked_commands(line, directory)?;
     allowance.spend_on_words(commands.iter().map(|command| command.words.len()).sum())?;
     Ok(commands)
 }
@@ -92,12 +92,12 @@ fn kept_commands(line: &[u8], folder: &Path, allowance: &Allowance) -> Result<Ve
 /// Puts the lines of `link.txt` and `dlink.txt` in place of the command that runs them.
 fn with_link_scripts(mut rule: Rule, files: &dyn FileSystem, allowance: &Allowance) -> Result<Rule, InputError> {
     for command in std::mem::take(&mut rule.commands) {
-        let ShellCommand { folder, words, .. } = &command;
+        let ShellCommand { directory, words, .. } = &command;
         match &words[..] {
             [_, _, mode, script, ..] if mode == "cmake_link_script" => {
-                let script = Place::file(folder.join(as_path(script)));
+                let script = Place::file(directory.join(as_path(script)));
                 for line in allowance.read(files, &script.file)?.lines() {
-                    rule.commands.extend(kept_commands(line, folder, allowance).at(&script)?);
+                    rule.commands.extend(kept_commands(line, directory, allowance).at(&script)?);
                 }
                 rule.is_declared_link = true;
             }

@@ -124,12 +124,12 @@ impl Reader<'_> {
         let lines = bstr::join("\n", explicit.chunks(1).map(shell_line));
         let quoted = [("in", shell_line(&explicit)), ("in_newline", lines.into()), ("out", shell_line(&written))];
         own.extend(quoted.map(|(name, value)| (name.into(), value)));
-        let target_folder = own.get(&b"OBJECT_DIR"[..]).map(|name| name.trim_with(|letter| letter == '"'));
+        let target_directory = own.get(&b"OBJECT_DIR"[..]).map(|name| name.trim_with(|letter| letter == '"'));
         let rule = Rule {
             outputs,
             inputs: all_inputs,
             commands: checked_commands(&value("command", &own)?, self.top)?,
-            target_folder: target_folder.map(checked_path).transpose()?,
+            target_directory: target_directory.map(checked_path).transpose()?,
             is_alias: false,
             is_declared_link: name.contains_str("_LINKER"),
             response_file: response_file

@@ -19,7 +19,7 @@ pub(crate) struct Rule {
     pub(crate) inputs: Vec<PathBuf>,
     pub(crate) commands: Vec<ShellCommand>,
     /// CMake's `CMakeFiles/<target>.dir`.
-    pub(crate) target_folder: Option<PathBuf>,
+    pub(crate) target_directory: Option<PathBuf>,
     /// It is Ninja's `phony`, whose outputs are other names for its inputs.
     pub(crate) is_alias: bool,
     /// CMake or Meson says that it links or archives, whatever its program is called.
@@ -32,10 +32,10 @@ pub(super) fn checked_path(name: &[u8]) -> Result<PathBuf, &'static str> {
     if name.len() > LONGEST_PATH { Err("a path is longer than 4,096 bytes") } else { Ok(as_path(name).to_owned()) }
 }
 
-pub(super) fn checked_commands(line: &[u8], folder: &Path) -> Result<Vec<ShellCommand>, &'static str> {
+pub(super) fn checked_commands(line: &[u8], directory: &Path) -> Result<Vec<ShellCommand>, &'static str> {
     let may_have_too_many = line.len() > 2 * MOST_WORDS;
     match may_have_too_many && most_words_in(line) > MOST_WORDS {
         true => Err("a command has over 500,000 words"),
-        false => Ok(commands_in(line, folder)),
+        false => Ok(commands_in(line, directory)),
     }
 }

@@ -10,28 +10,28 @@ pub(crate) const LONGEST_PATH: usize = 4096;
 const MOST_COMMANDS: usize = 10_000;
 
 pub struct ShellCommand {
-    pub folder: PathBuf,
+    pub directory: PathBuf,
     pub words: Vec<BString>,
     /// Otherwise only a running shell can tell its words, or its directory.
     pub is_literal: bool,
 }
 
-pub fn commands_in(line: &[u8], folder: &Path) -> Vec<ShellCommand> {
-    let (mut folder, mut is_folder_known, mut commands) = (folder.to_owned(), true, Vec::new());
+pub fn commands_in(line: &[u8], directory: &Path) -> Vec<ShellCommand> {
+    let (mut directory, mut is_directory_known, mut commands) = (directory.to_owned(), true, Vec::new());
     for (text, is_literal) in split(line) {
         let words = shlex::bytes::split(text);
-        let is_literal = is_literal && is_folder_known && words.is_some();
+        let is_literal = is_literal && is_directory_known && words.is_some();
         let words = words.unwrap_or_else(|| {
             text.split(u8::is_ascii_whitespace).filter(|word| !word.is_empty()).map(Vec::from).collect()
         });
         match &words[..] {
             [] => {}
-            [cd, to] if cd == b"cd" && is_literal && as_word(&folder).len() + to.len() < LONGEST_PATH => {
-                folder.push(as_path(to))
+            [cd, to] if cd == b"cd" && is_literal && as_word(&directory).len() + to.len() < LONGEST_PATH => {
+                directory.push(as_path(to))
             }
-            [cd, ..] if cd == b"cd" => is_folder_known = false,
+            [cd, ..] if cd == b"cd" => is_directory_known = false,
             _ => commands.push(ShellCommand {
-                folder: folder.clone(),
+                directory: directory.clone(),
                 words: words.into_iter().map(Into::into).collect(),
                 is_literal,
             }),
@@ -89,7 +89,7 @@ mod tests {
             ("cd $HOME && ld a.o", ""),
         ] {
             let shown = |each: &ShellCommand| {
-                format!("{}: {}", each.folder.display(), BString::from(bstr::join(",", &each.words)))
+                format!("{}: {}", each.directory.display(), BString::from(bstr::join(",", &each.words)))
             };
             let mut commands = commands_in(line.as_bytes(), Path::new("top"));
             commands.retain(|command| command.is_literal);

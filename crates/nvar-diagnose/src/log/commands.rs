@@ -18,7 +18,7 @@ const LATEST_TRIED: usize = 3;
 pub struct LoggedCommand {
     pub text: BString,
     /// The last that the build tool said it had entered.
-    pub folder: Option<PathBuf>,
+    pub directory: Option<PathBuf>,
 }
 
 #[derive(Default)]
@@ -30,12 +30,12 @@ pub(super) struct Commands {
 }
 
 impl Commands {
-    pub(super) fn read(&mut self, text: &[u8], folder: Option<&Path>) {
+    pub(super) fn read(&mut self, text: &[u8], directory: Option<&Path>) {
         if !text.contains_str("-o ") || text.contains_str(" -c ") || text.contains_str(" -dc ") {
             return;
         }
         self.recent_bytes += text.len();
-        self.recent.push_back(Rc::new(LoggedCommand { text: text.into(), folder: folder.map(Path::to_owned) }));
+        self.recent.push_back(Rc::new(LoggedCommand { text: text.into(), directory: directory.map(Path::to_owned) }));
         while self.recent.len() > MOST_RECENT || self.recent_bytes > MOST_BYTES {
             self.recent_bytes -= self.recent.pop_front().map_or(0, |oldest| oldest.text.len());
         }

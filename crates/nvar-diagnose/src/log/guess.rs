@@ -14,7 +14,7 @@ const CHECK_THE_LINK: &str =
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 enum Cause {
-    /// Of the modules in all files, since one device link mends them.
+    /// Of the modules in all files, since one device link fixes them.
     Unlinked,
     UnlinkedHip,
     Unhosted,
@@ -61,7 +61,7 @@ fn cause(error: &LoggedError, undefined: &[ModuleSymbol]) -> Cause {
         }
         (Code::LoggedError, ..) => Cause::AsLogged(error.code, error.text.clone()),
         (Code::UndefinedHostSymbol | Code::UndefinedDeviceSymbol, ..) => {
-            // The objects of one link lie in one folder, and mostly lack one library.
+            // The objects of one link lie in one directory, and mostly lack one library.
             let file = error.place.as_ref().map(|place| place.file.as_path());
             let link = file.map(|file| {
                 if file.extension().is_some_and(|ending| ending == "o") {
@@ -170,13 +170,13 @@ fn as_logged(code: Code, errors: &[&LoggedError]) -> (String, String) {
         Code::UndefinedHostSymbol => {
             (format!("the host link lacks what {files} needs"), "add the library that defines it, after its users")
         }
-        Code::MissingLibrary => (format!("the linker cannot find {library}"), "add its folder with -L"),
+        Code::MissingLibrary => (format!("the linker cannot find {library}"), "add its directory with -L"),
         Code::MissingSharedLibrary if first.stage == Stage::Load => (
             format!("the loader cannot find or use {library}"),
-            "add its folder to LD_LIBRARY_PATH, or to the RUNPATH of what needs it",
+            "add its directory to LD_LIBRARY_PATH, or to the RUNPATH of what needs it",
         ),
         Code::MissingSharedLibrary => {
-            (format!("GNU ld cannot find {library}, which {files} needs"), "add its folder with -Wl,-rpath-link")
+            (format!("GNU ld cannot find {library}, which {files} needs"), "add its directory with -Wl,-rpath-link")
         }
         Code::MissingSymbolVersion => (
             format!("{library} is older than the one that {files} was linked with"),
@@ -206,7 +206,7 @@ fn as_logged(code: Code, errors: &[&LoggedError]) -> (String, String) {
             "libcudadevrt.a is not the last input of the device link".to_owned(),
             "put -lcudadevrt last, or leave it to nvcc",
         ),
-        Code::UnusableInput => (format!("the link cannot open or use {files}"), "build it again, or mend its path"),
+        Code::UnusableInput => (format!("the link cannot open or use {files}"), "build it again, or fix its path"),
         Code::LoggedError => {
             return (first.text.clone(), "nvar has no rule for this message; look in the tool's manual".to_owned());
         }

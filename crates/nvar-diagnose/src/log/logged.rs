@@ -47,5 +47,5 @@ pub struct LoggedError {
     /// The tool's own message, without what the log put before it and without the directories in its paths.
     pub(super) message: String,
     /// The last that the build tool said it had entered.
-    pub folder: Option<PathBuf>,
+    pub directory: Option<PathBuf>,
 }

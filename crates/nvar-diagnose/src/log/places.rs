@@ -15,14 +15,14 @@ pub(super) fn object_in(text: &[u8]) -> Option<&[u8]> {
 }
 
 /// `text` ends in `FILE`, `ARCHIVE(MEMBER)` or `ARCHIVE:MEMBER`, and may start with a time stamp.
-pub(super) fn place_in(text: &[u8], folder: &Path, files: &dyn FileSystem) -> Place {
+pub(super) fn place_in(text: &[u8], directory: &Path, files: &dyn FileSystem) -> Place {
     let in_brackets = text.strip_suffix(b")").and_then(|rest| rest.rsplit_once_str("("));
     let (text, member) =
         in_brackets.or(text.rsplit_once_str(":")).map_or((text, None), |(file, member)| (file, Some(member)));
     let text = text.trim_ascii();
     let starts = (0..text.len()).filter(|&start| start == 0 || text[start - 1].is_ascii_whitespace());
     let names = Vec::from_iter(starts.rev().take(8).map(|start| as_path(&text[start..])));
-    let exists = |name: &&&Path| names.len() > 1 && files.identity(&folder.join(name)).is_ok();
+    let exists = |name: &&&Path| names.len() > 1 && files.identity(&directory.join(name)).is_ok();
     let name = names.iter().rfind(exists).or(names.iter().find(|name| name.is_absolute())).or(names.first());
     Place { file: name.map(|name| name.to_path_buf()).unwrap_or_default(), member: member.map(Into::into) }
 }

@@ -45,7 +45,7 @@ struct Reader<'a> {
     /// By the name of the library that needs them.
     unfound: HashMap<String, BString>,
     pub(super) failed_outputs: HashSet<String>,
-    folders: Vec<PathBuf>,
+    directories: Vec<PathBuf>,
     commands: Commands,
     log: Log,
 }
@@ -54,7 +54,7 @@ impl Log {
     /// `files` only tells where a name with spaces starts.
     pub fn read(text: impl BufRead, files: &dyn FileSystem) -> io::Result<Self> {
         let messages = Messages::compiled().map_err(io::Error::other)?;
-        let (errors, counts, open, function, remark, unfound, failed_outputs, folders, commands, log) =
+        let (errors, counts, open, function, remark, unfound, failed_outputs, directories, commands, log) =
             Default::default();
         let mut reader = Reader {
             files,
@@ -69,7 +69,7 @@ impl Log {
             has_compiler_error: false,
             unfound,
             failed_outputs,
-            folders,
+            directories,
             commands,
             log,
         };
@@ -85,7 +85,7 @@ impl Reader<'_> {
     fn read(&mut self, line: &[u8]) {
         self.log.lines += usize::from(!line.is_empty());
         self.log.binary_lines += usize::from(line.iter().fold(false, |found, &byte| found | (byte < 7)));
-        self.commands.read(line, self.folders.last().map(PathBuf::as_path));
+        self.commands.read(line, self.directories.last().map(PathBuf::as_path));
         if !self.messages.may_match(line) {
             return;
         }
@@ -135,10 +135,10 @@ impl Reader<'_> {
                     self.set_aside(self.line, quote(line));
                 }
             }
-            Meaning::Entering if self.folders.len() < MOST_KEPT => {
-                self.folders.extend(part("f").map(|folder| as_path(folder).into()))
+            Meaning::Entering if self.directories.len() < MOST_KEPT => {
+                self.directories.extend(part("f").map(|directory| as_path(directory).into()))
             }
-            Meaning::Leaving => drop(self.folders.pop()),
+            Meaning::Leaving => drop(self.directories.pop()),
             Meaning::Unfound | Meaning::Entering => {}
         }
     }
@@ -201,12 +201,12 @@ impl Reader<'_> {
             line: self.line,
             text: quote(line),
             message: without_directories(&line[parts.get(0).map_or(0, |whole| whole.start())..]),
-            folder: self.folders.last().cloned(),
+            directory: self.directories.last().cloned(),
         }
     }
 
     pub(super) fn place(&self, text: &[u8]) -> Place {
-        place_in(text, self.folders.last().map_or(Path::new(""), PathBuf::as_path), self.files)
+        place_in(text, self.directories.last().map_or(Path::new(""), PathBuf::as_path), self.files)
     }
 
     fn add_reference(&mut self, text: &[u8], archive: Option<&[u8]>, function: Option<&[u8]>) {

@@ -46,7 +46,7 @@ pub(super) fn explain(context: &Context) -> Vec<Finding> {
                 findings.push(
                     Finding::new(Code::MissingSystemLibraries, context.outcome.stage, cause, Vec::new())
                         .about(Facts::new("system-libraries").name(machine))
-                        .fix("add a folder that has them to LD_LIBRARY_PATH, or name their root with --sysroot"),
+                        .fix("add a directory that has them to LD_LIBRARY_PATH, or name their root with --sysroot"),
                 );
             }
         }

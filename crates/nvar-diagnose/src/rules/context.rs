@@ -6,7 +6,7 @@ use nvar_formats::cuda::{ModuleId, ModuleSymbol};
 use nvar_link::{Area, DeviceLink, Found, HostDefinition, HostLink, HostNeed, ModuleHolder, Outcome, Source, Symbol};
 
 use crate::wording::source_file;
-use crate::{Code, Finding, Mend, Subject, file_name};
+use crate::{Code, Finding, FixedCommand, Subject, file_name};
 
 /// An unresolved `__cudaRegisterLinkedBinary` or `__fatbinwrap`, with its module.
 pub(super) type ModuleNeed<'a> = (&'a HostNeed, ModuleId);
@@ -18,12 +18,12 @@ pub(crate) struct Context<'a> {
     /// If a command was checked.
     pub(super) link: Option<&'a DeviceLink>,
     pub(super) host_link: Option<&'a HostLink>,
-    pub(super) mend: Option<&'a Mend>,
+    pub(super) fix: Option<&'a FixedCommand>,
 }
 
 impl<'a> Context<'a> {
     pub(crate) fn bare(outcome: &'a Outcome, found: &'a Found) -> Self {
-        Self { outcome, found, areas: &[], link: None, host_link: None, mend: None }
+        Self { outcome, found, areas: &[], link: None, host_link: None, fix: None }
     }
 
     /// Whether a file that defines the symbol would also make the module's kernels work. A device-only copy has no
@@ -110,7 +110,7 @@ impl<'a> Context<'a> {
 }
 
 /// Libraries are found by name, so one can displace another. Objects are given by path, and many
-/// folders have a `util.o`.
+/// directories have a `util.o`.
 fn first_of_its_name<'a>(files: impl IntoIterator<Item = &'a PathBuf>, file: &Path) -> Option<&'a PathBuf> {
     let is_library =
         file.extension().is_some_and(|ending| ending == "a" || ending == "so") || file_name(file).contains(".so.");

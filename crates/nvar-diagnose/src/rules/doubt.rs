@@ -32,10 +32,10 @@ fn describe(doubt: &Doubt, link: Option<&DeviceLink>) -> Option<Finding> {
                 .fix("name the target, as in -arch=sm_80")
         }
         Doubt::Input(error) => undecided(format!("nvar cannot tell what {linker} makes of {error}")),
-        Doubt::ToolkitLibrary(name) => {
-            undecided(format!("-l{name} may define what the inputs lack, and the toolkit's folders are not at hand"))
-                .fix("add that library's folder with -L")
-        }
+        Doubt::ToolkitLibrary(name) => undecided(format!(
+            "-l{name} may define what the inputs lack, and the toolkit's directories are not at hand"
+        ))
+        .fix("add that library's directory with -L"),
         Doubt::Optimiser => {
             undecided("the PTX beside the LTO code has a fault, which the optimiser may or may not remove".to_owned())
                 .fix("check the command without -dlto to see it")

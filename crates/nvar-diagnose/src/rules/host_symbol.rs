@@ -48,7 +48,7 @@ fn not_linked<'a>(context: &Context<'a>, source: &Source, needs: Vec<&'a HostNee
     if let Some(namesake) = context.namesake(source) {
         let cause = format!("{} lacks what {} defines", namesake.display(), file.display());
         let fix =
-            format!("rebuild or remove {}, or put the other's folder first in the library path", namesake.display());
+            format!("rebuild or remove {}, or put the other's directory first in the library path", namesake.display());
         return context.finding(Code::UndefinedHostSymbol, cause, needs).fix(fix);
     }
     let fix = format!("add {} to the host link of {}", link_flags(file), users_of(&needs));

@@ -4,7 +4,7 @@ use nvar_formats::GpuTarget;
 use nvar_link::{DeviceLink, Fault, Stage, Warning};
 
 use super::{hip_link, limit, rejected_command};
-use crate::wording::folder;
+use crate::wording::directory;
 use crate::wording::{device_linker, named};
 use crate::{Code, Finding, Subject, list, target_flags};
 
@@ -31,9 +31,9 @@ pub(super) fn explain(fault: &Fault, targets: &[GpuTarget], link: &DeviceLink) -
         .fix("link the original objects, or an archive of them"),
         Fault::ConflictingTargets(sides) => hip_link::conflicting_targets(sides, targets),
         Fault::NoLibrary(name) => finding(Code::MissingLibrary, format!("the link cannot find -l{name}"))
-            .fix("add its folder with -L; --search DIR looks for it"),
+            .fix("add its directory with -L; --search DIR looks for it"),
         Fault::TooNew(place, Some(needed)) if place.file.ends_with("libcudadevrt.a") => {
-            let directory = folder(&place.file);
+            let directory = directory(&place.file);
             finding(Code::ToolkitTooOld, format!("{place} is of CUDA {needed}, and this link uses {toolchain}"))
                 .note("nvcc adds -lcudadevrt to every device link, and searches the command's -L directories first")
                 .fix(format!("take -L{directory} off the link"))
@@ -43,7 +43,7 @@ pub(super) fn explain(fault: &Fault, targets: &[GpuTarget], link: &DeviceLink) -
             .fix("build it again, or correct its path"),
         Fault::ThinMember(place) => {
             finding(Code::UnusableInput, format!("nvlink cannot open {place}, a member of a thin archive"))
-                .note("it opens members from the working folder, and cuts their names at the first /")
+                .note("it opens members from the working directory, and cuts their names at the first /")
                 .fix("make an ordinary archive, without ar's T")
         }
         Fault::TooNew(place, needed) => {
@@ -63,9 +63,9 @@ pub(super) fn explain(fault: &Fault, targets: &[GpuTarget], link: &DeviceLink) -
         )
         .fix("add -dlto")
         .fix(format!("compile it with {} too", target_flags(targets))),
-        Fault::NoNvvm(folder) => finding(
+        Fault::NoNvvm(directory) => finding(
             Code::LtoMismatch,
-            format!("-dlto needs libnvvm.so, which this toolkit lacks in {}", folder.display()),
+            format!("-dlto needs libnvvm.so, which this toolkit lacks in {}", directory.display()),
         )
         .fix("put the library there, or give -Xnvlink -nvvmpath=DIR, where DIR/lib64 has it"),
         Fault::AfterRuntime { runtime, module } => finding(
@@ -92,7 +92,7 @@ fn as_error(warning: &Warning, targets: &[GpuTarget]) -> Finding {
             .fix(format!("compile it with {} too", target_flags(targets))),
         Warning::SkippedLibrary { path, name } => {
             finding(format!("-l{name} meets {}, which is empty, no archive, or for another processor", path.display()))
-                .fix(format!("keep -l{name}, or that folder, out of the device link"))
+                .fix(format!("keep -l{name}, or that directory, out of the device link"))
         }
         Warning::NoLtoInput => finding("the link has -dlto, and no input has LTO code".to_owned())
             .fix("compile with -dlto too, or link without it"),

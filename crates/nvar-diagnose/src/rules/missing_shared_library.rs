@@ -9,7 +9,7 @@ use nvar_link::{HostNeed, MissingLibrary, MissingVersion, Place, Reference, Stag
 
 use super::context::Context;
 use crate::Facts;
-use crate::wording::folder;
+use crate::wording::directory;
 use crate::{Code, Finding, Subject, file_name, list};
 
 pub(crate) const UNVERSIONED_RELR: &str = "unversioned-relr";
@@ -76,16 +76,17 @@ fn not_found<'a>(context: &Context<'a>, library: &MissingLibrary, needs: &mut Ve
                 .fix("if it does run code on the stack, start the program with GLIBC_TUNABLES=glibc.rtld.execstack=2");
         }
     }
-    let searched = library.searched.iter().map(|folder| folder.display().to_string());
-    let finding = finding.note(format!("it looks in {}", list(searched.chain(["the system's folders".to_owned()]))));
+    let searched = library.searched.iter().map(|directory| directory.display().to_string());
+    let finding =
+        finding.note(format!("it looks in {}", list(searched.chain(["the system's directories".to_owned()]))));
     match copies.first() {
         Some(copy) => finding.notes(context.provider_notes(copy)).fix(format!(
             "add {} to LD_LIBRARY_PATH, or to the RUNPATH of {}",
-            folder(copy),
+            directory(copy),
             list(library.needed_by.iter().map(|user| file_name(user)))
         )),
         None if name.starts_with(b"libcuda.so") => finding.fix("install the NVIDIA driver, which brings this library"),
-        None => finding.fix("install it, or add its folder to LD_LIBRARY_PATH; --search DIR looks for it"),
+        None => finding.fix("install it, or add its directory to LD_LIBRARY_PATH; --search DIR looks for it"),
     }
 }
 

@@ -28,7 +28,7 @@ pub use self::blind_spots::unreadable;
 pub(crate) use self::context::Context;
 pub(crate) use self::missing_shared_library::UNVERSIONED_RELR;
 use crate::Count;
-use crate::{Finding, Mend, Report, Severity, SymbolFilter, list, look_ahead};
+use crate::{Finding, FixedCommand, Report, Severity, SymbolFilter, list, look_ahead};
 
 /// `outcomes` hold only the symbols that `filter` admits.
 pub fn diagnose(outcomes: &[Outcome], found: &Found, areas: &[Area], filter: &SymbolFilter) -> Report {
@@ -75,7 +75,7 @@ pub(crate) fn diagnose_host_link(
     outcome: &Outcome,
     found: &Found,
     areas: &[Area],
-    mend: Option<Mend>,
+    fix: Option<FixedCommand>,
 ) -> Report {
     let context = Context { areas, host_link: Some(link), ..Context::bare(outcome, found) };
     let mut needs = link.undefined.iter().chain(&link.deferred).collect();
@@ -95,7 +95,7 @@ pub(crate) fn diagnose_host_link(
     let findings = host_link::explain(&context, link).into_iter().chain(of_symbols).chain(of_launch);
     let findings = findings.chain(skipped(found, &link.inputs, outcome));
     let mut report = Report::new(findings, checked_link(Count::HostLinks, &link.inputs, link.doubts.is_empty()));
-    (report.linker, report.mend) = (link.flavour, mend);
+    (report.linker, report.fix) = (link.flavour, fix);
     report
 }
 
@@ -116,9 +116,9 @@ pub fn diagnose_device_link(
     outcome: &Outcome,
     found: &Found,
     areas: &[Area],
-    mend: Option<Mend>,
+    fix: Option<FixedCommand>,
 ) -> Report {
-    let context = Context { areas, link: Some(link), mend: mend.as_ref(), ..Context::bare(outcome, found) };
+    let context = Context { areas, link: Some(link), fix: fix.as_ref(), ..Context::bare(outcome, found) };
     let mut findings =
         Vec::from_iter(link.faults.iter().filter_map(|(fault, targets)| link_fault::explain(fault, targets, link)));
     findings.extend(clash::explain(link));
@@ -131,7 +131,7 @@ pub fn diagnose_device_link(
         && finding.subjects.iter().all(|subject| is_later(&subject.targets))
     {
         true => finding
-            .note(format!("the link stops at {}, and will meet this once that is mended", list(link.stops_at)))
+            .note(format!("the link stops at {}, and will meet this once that is fixed", list(link.stops_at)))
             .into_warning(),
         false => finding,
     };
@@ -143,7 +143,7 @@ pub fn diagnose_device_link(
     report.toolchain = Some(link.toolchain);
     report.has_caveat = link.has_lto || !link.foldable.is_empty() || !link.toolchain.is_trusted();
     report.host_inputs = look_ahead::host_inputs(link);
-    report.mend = mend;
+    report.fix = fix;
     report
 }
 

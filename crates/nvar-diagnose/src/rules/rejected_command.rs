@@ -15,8 +15,8 @@ pub(super) fn explain(rejection: &Rejection, link: &DeviceLink) -> Finding {
         Rejection::UnreadableOptionsFile(error) => {
             (format!("cannot read the options file {error}"), "write it first, or correct its path".to_owned())
         }
-        Rejection::NoOutputFolder(folder) => {
-            (format!("the output's folder {} does not exist", folder.display()), "make it first".to_owned())
+        Rejection::NoOutputDirectory(directory) => {
+            (format!("the output's directory {} does not exist", directory.display()), "make it first".to_owned())
         }
         Rejection::UnknownFileType(name, _) => {
             let fix = match name.as_slice() {

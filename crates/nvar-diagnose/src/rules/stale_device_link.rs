@@ -5,7 +5,7 @@ use nvar_formats::cuda::ModuleSymbol;
 use nvar_link::{HostNeed, ModuleHolder, Role};
 
 use super::context::{Context, ModuleNeed};
-use crate::wording::{self, folder};
+use crate::wording::{self, directory};
 use crate::{Code, Finding, file_name};
 
 pub(super) fn explain<'a>(context: &Context<'a>, needs: &mut Vec<&'a HostNeed>) -> Vec<Finding> {
@@ -45,8 +45,11 @@ pub(super) fn explain<'a>(context: &Context<'a>, needs: &mut Vec<&'a HostNeed>) 
         };
         if let Some(holder) = context.holders(&needs[0].1).find(matching) {
             let file = &holder.source.place.file;
-            finding =
-                finding.fix(format!("load {} instead: put {} first in the library path", file.display(), folder(file)));
+            finding = finding.fix(format!(
+                "load {} instead: put {} first in the library path",
+                file.display(),
+                directory(file)
+            ));
         }
         findings.push(finding);
     }

@@ -1,4 +1,4 @@
-//! Puts rebuilt containers into their file, and mends all that points at them.
+//! Puts rebuilt containers into their file, and fixes all that points at them.
 
 mod linked;
 mod object;

@@ -95,7 +95,7 @@ impl ModuleId {
     }
 
     /// Whether two ids differ and yet stand for one source file. Its name alone does not show
-    /// that, since many folders have a `kernels.cu`.
+    /// that, since many directories have a `kernels.cu`.
     pub fn is_other_build_of(&self, other: &Self) -> bool {
         let (Some(a), Some(b)) = (self.parts(), other.parts()) else { return false };
         let same_path = a.path_checksum.is_some() && a.path_checksum == b.path_checksum;

@@ -137,7 +137,7 @@ impl<'data> Dynamic<'data> {
     }
 
     /// Linked with `-z nodefaultlib`.
-    pub fn skips_system_folders(&self) -> bool {
+    pub fn skips_system_directories(&self) -> bool {
         self.has_flag(elf::DF_1_NODEFLIB)
     }
 

@@ -46,7 +46,7 @@ impl ModuleSize {
         let measure = |image: &&StoredImage| ImageSize::of(module, image, looks_inside.then_some(filter));
         let name = module.name(&images);
         Ok(Self {
-            // Many folders have a kernels.cu.
+            // Many directories have a kernels.cu.
             name: match &module.unit.place.member {
                 Some(member) if *member != name => format!("{name} in {member}"),
                 None if module.container.id.is_some() => format!("{name} (module {})", module.number),

@@ -18,7 +18,7 @@ const MAX_DEPTH: usize = 64;
 /// In all the files of one command. The tools themselves may well take more.
 const MOST_BYTES: usize = 64 << 20;
 const MOST_WORDS: usize = 500_000;
-/// Each `-l` is looked for in each `-L` folder.
+/// Each `-l` is looked for in each `-L` directory.
 const MOST_LOOKUPS: usize = 5_000_000;
 
 #[derive(Clone)]
@@ -136,7 +136,7 @@ impl Arguments {
             self.list.iter().map(in_argument).sum::<usize>()
         };
         if count("-l").saturating_mul(count("-L")) > MOST_LOOKUPS {
-            let cause = "its libraries times its folders come to over 5,000,000".to_owned();
+            let cause = "its libraries times its directories come to over 5,000,000".to_owned();
             let libraries = self.list.iter_mut().filter(|argument| matches!(argument.meaning, Meaning::Option("l", _)));
             libraries.for_each(|library| library.meaning = Meaning::Group);
             self.push(Meaning::Unread(InputError { place: Place::command_line(), cause }), Vec::new(), None);

@@ -23,7 +23,7 @@ pub enum Edit {
     InsertBefore(ArgumentId, Vec<BString>),
     RemoveLto,
     /// To be searched after those that the command has.
-    AddFolders(Vec<PathBuf>),
+    AddDirectories(Vec<PathBuf>),
     /// Paths and `-l` flags. They go ahead of `-lcudadevrt`.
     AddInputs(Vec<BString>),
     /// Takes the device runtime from wherever it stands, and has it linked after all else.
@@ -70,10 +70,11 @@ impl Command {
             Edit::RemoveLto => changes
                 .removed
                 .extend(find(|meaning| matches!(meaning, Meaning::Option("dlto" | "lto", _))).map(|(id, _)| id)),
-            Edit::AddFolders(folders) => {
-                let last_folder = self.arguments.last_outermost(|meaning| matches!(meaning, Meaning::Option("L", _)));
-                let words = folders.iter().map(|folder| [b"-L", as_word(folder)].concat().into());
-                add_after(last_folder.or_else(last_library).or_else(last_input), words, changes);
+            Edit::AddDirectories(directories) => {
+                let last_directory =
+                    self.arguments.last_outermost(|meaning| matches!(meaning, Meaning::Option("L", _)));
+                let words = directories.iter().map(|directory| [b"-L", as_word(directory)].concat().into());
+                add_after(last_directory.or_else(last_library).or_else(last_input), words, changes);
             }
             Edit::AddInputs(words) => match find(is_runtime).next() {
                 Some((runtime, _)) => changes.before.entry(runtime).or_default().extend(words.iter().cloned()),

@@ -36,16 +36,19 @@ impl Environment {
     pub(crate) fn programs(&self, system: &dyn System, name: &[u8]) -> Vec<PathBuf> {
         let mut programs = match name.contains(&b'/') {
             true => vec![as_path(name).to_owned()],
-            false => self.folders(system, "PATH").iter().map(|folder| folder.join(as_path(name))).collect(),
+            false => self.directories(system, "PATH").iter().map(|directory| directory.join(as_path(name))).collect(),
         };
         programs.retain(|program| system.identity(program).is_ok());
         programs
     }
 
-    /// The folders in a variable such as `PATH`.
-    pub(crate) fn folders(&self, system: &dyn System, name: &str) -> Vec<PathBuf> {
+    /// The directories in a variable such as `PATH`.
+    pub(crate) fn directories(&self, system: &dyn System, name: &str) -> Vec<PathBuf> {
         let list = self.get(system, name).unwrap_or_default();
-        list.split_str(":").filter(|folder| !folder.is_empty()).map(|folder| as_path(folder).into()).collect()
+        list.split_str(":")
+            .filter(|directory| !directory.is_empty())
+            .map(|directory| as_path(directory).into())
+            .collect()
     }
 }
 

@@ -106,7 +106,7 @@ pub(super) fn read(arguments: &Arguments, nvlink_flags: Option<BString>, files: 
     request
 }
 
-/// Inputs, folders and targets, and the options that nvar or nvcc does not know.
+/// Inputs, directories and targets, and the options that nvar or nvcc does not know.
 fn add_in_order(arguments: &Arguments, request: &mut Request) {
     let forwards_unknown = arguments
         .meanings()
@@ -117,7 +117,7 @@ fn add_in_order(arguments: &Arguments, request: &mut Request) {
         match meaning {
             Meaning::File(name) => add_file(name, id, argument, unknown_before, request),
             Meaning::Option("l", name) => request.libraries.push(Named { value: name.clone(), argument }),
-            Meaning::Option("L", folder) => request.folders.push(as_path(folder).into()),
+            Meaning::Option("L", directory) => request.directories.push(as_path(directory).into()),
             Meaning::Option("arch", value) => request.targets.set_architecture(value, id),
             Meaning::Option("code", value) => request.targets.add_code(value, id),
             Meaning::Option("gencode", value) => request.targets.add_gencode(value, id),

@@ -17,12 +17,12 @@ use crate::{System, as_path, as_word};
 /// Of those tried. The next, 12.9, reads it.
 const LAST_WITHOUT_CCBIN_VARIABLE: CudaVersion = CudaVersion::new(12, 4);
 
-/// `device_link` is the object that nvcc makes on the way, and `folders` are the toolkit's.
+/// `device_link` is the object that nvcc makes on the way, and `directories` are the toolkit's.
 pub(crate) fn nvcc_host_line(
     command: &Command,
     version: CudaVersion,
     device_link: Option<&Path>,
-    folders: &[PathBuf],
+    directories: &[PathBuf],
     system: &dyn System,
 ) -> Line {
     let options = Options(&command.arguments);
@@ -53,7 +53,7 @@ pub(crate) fn nvcc_host_line(
         let typed = |id| command.arguments.is_typed(id).then_some(id);
         words.extend(options.values(name).map(|(id, value)| Word { value: flag(prefix, value), argument: typed(id) }));
     }
-    words.extend(folders.iter().map(|folder| Word::fixed(flag("-L", as_word(folder)))));
+    words.extend(directories.iter().map(|directory| Word::fixed(flag("-L", as_word(directory)))));
     let runtime = options.last("cudart").map(|(_, kind)| kind.as_slice());
     if runtime != Some(b"none") {
         words.extend(options.none_of("cudadevrt").is_none().then(|| Word::fixed(format!("-l{DEVICE_RUNTIME}"))));
@@ -68,7 +68,7 @@ pub(crate) fn nvcc_host_line(
 
     let from_variable = command.environment.get(system, "NVCC_CCBIN").filter(|_| version > LAST_WITHOUT_CCBIN_VARIABLE);
     let program = match options.last("ccbin").map(|(_, name)| name.clone()).or(from_variable) {
-        Some(folder) if system.list(as_path(&folder)).is_ok() => as_word(&as_path(&folder).join("g++")).into(),
+        Some(directory) if system.list(as_path(&directory)).is_ok() => as_word(&as_path(&directory).join("g++")).into(),
         // Only this very name gives way to the C++ driver beside it.
         Some(name) if base_name(&name) == b"gcc" => as_word(&as_path(&name).with_file_name("g++")).into(),
         Some(name) => name,

@@ -57,7 +57,7 @@ pub(super) fn apply(arguments: &Arguments, request: &mut Request) {
             Meaning::File(name) => request.files.push(Named { value: as_path(name).into(), argument }),
             Meaning::Option(name, value) => match *name {
                 "l" => request.libraries.push(Named { value: value.clone(), argument }),
-                "L" => request.folders.push(as_path(value).into()),
+                "L" => request.directories.push(as_path(value).into()),
                 "cpu-arch" => {
                     request.machine = Machine::from_triple(&value.to_ascii_lowercase().replace("ppc", "powerpc"));
                 }

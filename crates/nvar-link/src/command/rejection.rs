@@ -15,7 +15,7 @@ pub enum Rejection {
     Lacks(&'static str),
     MissingValue(BString),
     UnreadableOptionsFile(InputError),
-    NoOutputFolder(PathBuf),
+    NoOutputDirectory(PathBuf),
     /// nvcc goes by the end of a file's name.
     UnknownFileType(BString, ArgumentId),
     /// An option of the host compiler, given to nvcc as its own.

@@ -14,7 +14,7 @@ use crate::Doubt;
 pub(crate) struct Request {
     pub(crate) files: Vec<Named<PathBuf>>,
     pub(crate) libraries: Vec<Named<BString>>,
-    pub(crate) folders: Vec<PathBuf>,
+    pub(crate) directories: Vec<PathBuf>,
     pub(crate) targets: TargetOptions,
     pub(crate) output: Option<PathBuf>,
     pub(crate) machine: Option<Machine>,

@@ -1,4 +1,4 @@
-//! The toolkit that a command would run: its version, and the folders that nvcc adds.
+//! The toolkit that a command would run: its version, and the directories that nvcc adds.
 
 use std::path::{Path, PathBuf};
 
@@ -9,7 +9,7 @@ use nvar_formats::cuda::CudaVersion;
 
 use super::invocation::Command;
 use super::tool::Tool;
-use crate::{System, as_path, as_word, folder_of};
+use crate::{System, as_path, as_word, directory_of};
 
 /// These bound a profile that doubles a value on each line. NVIDIA's are under 1 KiB.
 const MAX_PROFILE_SIZE: usize = 16 << 10;
@@ -19,7 +19,7 @@ const MAX_VALUE_SIZE: usize = 64 << 10;
 pub(crate) struct Toolkit {
     pub(crate) version: Option<CudaVersion>,
     /// `None` if nvar cannot see them.
-    pub(crate) library_folders: Option<Vec<PathBuf>>,
+    pub(crate) library_directories: Option<Vec<PathBuf>>,
     /// Where nvlink will look in vain for the library that does LTO.
     pub(crate) missing_nvvm: Option<PathBuf>,
 }
@@ -29,7 +29,8 @@ impl Toolkit {
     pub(crate) fn of(command: &Command, machine: Option<Machine>, system: &dyn System) -> Self {
         let programs = command.environment.programs(system, &command.program);
         // A compiler cache may stand first on the PATH, under nvcc's name.
-        let homes = programs.iter().filter_map(|program| Some(folder_of(&system.real_path(program).ok()?).to_owned()));
+        let homes =
+            programs.iter().filter_map(|program| Some(directory_of(&system.real_path(program).ok()?).to_owned()));
         let driver = match command.tool {
             Tool::Nvcc => programs.first().cloned(),
             _ => homes.clone().next().map(|home| home.join("nvcc")),
@@ -56,17 +57,17 @@ impl Toolkit {
     fn from_profile(home: &Path, machine: Option<Machine>, command: &Command, system: &dyn System) -> Option<Self> {
         let profile = system.read(&home.join("nvcc.profile")).ok().filter(|text| text.len() <= MAX_PROFILE_SIZE)?;
         let exists = |path: &Path| system.identity(path).is_ok();
-        let (target_folder, word_size) = if exists(&home.join("../targets")) {
+        let (target_directory, word_size) = if exists(&home.join("../targets")) {
             let processor = machine?.to_string().replace("powerpc", "ppc");
             let server = (processor == "aarch64").then(|| "sbsa".to_owned());
-            let mut folders = server.into_iter().chain([processor]).map(|name| format!("targets/{name}-linux"));
-            (folders.find(|folder| exists(&home.join("..").join(folder)))?, "")
+            let mut directories = server.into_iter().chain([processor]).map(|name| format!("targets/{name}-linux"));
+            (directories.find(|directory| exists(&home.join("..").join(directory)))?, "")
         } else {
             (String::new(), "64")
         };
         let given: [(&str, &[u8]); 5] = [
             ("_HERE_", as_word(home)),
-            ("_TARGET_DIR_", target_folder.as_bytes()),
+            ("_TARGET_DIR_", target_directory.as_bytes()),
             ("_TARGET_SIZE_", word_size.as_bytes()),
             ("_SPACE_", b" "),
             ("LIBRARIES", &command.environment.get(system, "LIBRARIES").unwrap_or_default()),
@@ -74,15 +75,18 @@ impl Toolkit {
         let variables =
             evaluate(&profile, given.into_iter().map(|(name, value)| (name.as_bytes(), value.into())).collect());
         let flags = shlex::bytes::split(variables.get(&b"LIBRARIES"[..])?)?;
-        let folders = flags.iter().filter_map(|flag| flag.strip_prefix(b"-L")).map(|folder| as_path(folder).to_owned());
+        let directories =
+            flags.iter().filter_map(|flag| flag.strip_prefix(b"-L")).map(|directory| as_path(directory).to_owned());
         let nvvm = variables.get(&b"TOP"[..]).map(|top| as_path(top).join("nvvm")).filter(|nvvm| exists(nvvm));
-        let lacks_nvvm = |folder: &PathBuf| {
-            let entries = system.list(folder).unwrap_or_default();
+        let lacks_nvvm = |directory: &PathBuf| {
+            let entries = system.list(directory).unwrap_or_default();
             !entries.iter().any(|entry| as_word(&entry.path).contains_str("/libnvvm.so"))
         };
         Some(Self {
             version: None,
-            library_folders: Some(folders.map(|folder| system.real_path(&folder).unwrap_or(folder)).collect()),
+            library_directories: Some(
+                directories.map(|directory| system.real_path(&directory).unwrap_or(directory)).collect(),
+            ),
             missing_nvvm: nvvm
                 .and_then(|nvvm| system.real_path(&nvvm).ok())
                 .map(|nvvm| nvvm.join("lib64"))

@@ -12,7 +12,7 @@ use crate::{InputError, Place, Reference, Rejection, Symbol};
 pub enum Fault {
     Rejected(Rejection),
     Unusable(InputError),
-    /// nvlink opens a thin archive's member from the working folder, by its name up to the first `/`.
+    /// nvlink opens a thin archive's member from the working directory, by its name up to the first `/`.
     ThinMember(Place),
     /// With the toolkit that it takes, where that can be read.
     TooNew(Place, Option<CudaVersion>),

@@ -28,9 +28,9 @@ pub trait DeviceLinker {
     fn essential_definitions(&self, command: &Command) -> HashSet<Symbol>;
 
     /// The file that `-l<name>` would give.
-    fn find_library(&self, name: &[u8], folders: &[PathBuf]) -> Option<PathBuf>;
+    fn find_library(&self, name: &[u8], directories: &[PathBuf]) -> Option<PathBuf>;
 
-    fn toolkit_folders(&self) -> &[PathBuf] {
+    fn toolkit_directories(&self) -> &[PathBuf] {
         &[]
     }
 

@@ -53,7 +53,7 @@ pub enum Unreached {
     MemberTwice,
     /// This release looks into an archive only for a plain `-l`.
     ArchiveSpelling,
-    /// It is named behind `-Wl,` or `-Xlinker`, or found in a folder that is.
+    /// It is named behind `-Wl,` or `-Xlinker`, or found in a directory that is.
     ForLinkerOnly,
     /// No input is named `*.o`, so the old driver plans no device link.
     NoObject,

@@ -24,9 +24,9 @@ pub struct DeviceLink {
     /// The real targets, each with the argument that asks for it, unless it is the default.
     pub targets: Vec<(GpuTarget, Option<ArgumentId>)>,
     /// Where `-l` looks, in order.
-    pub folders: Vec<PathBuf>,
+    pub directories: Vec<PathBuf>,
     /// Those of them that the command names with `-L`.
-    pub own_folders: Vec<PathBuf>,
+    pub own_directories: Vec<PathBuf>,
     pub libraries: Vec<LibrarySearch>,
     /// In the linker's order, under each spelling.
     pub inputs: Vec<Input>,
@@ -51,7 +51,7 @@ pub struct DeviceLink {
     /// The modules of the host object that it writes, if it writes one.
     pub registered: Option<Vec<RegisteredModule>>,
     /// `None` if nvar cannot see them.
-    pub(crate) toolkit_folders: Option<Vec<PathBuf>>,
+    pub(crate) toolkit_directories: Option<Vec<PathBuf>>,
     /// For the last target, which is the one whose list of modules counts.
     pub(crate) keeps_runtime: bool,
     /// The host link that a HIP driver goes on to.
@@ -65,8 +65,8 @@ impl DeviceLink {
             toolchain,
             machine,
             targets: Vec::new(),
-            folders: Vec::new(),
-            own_folders: Vec::new(),
+            directories: Vec::new(),
+            own_directories: Vec::new(),
             libraries: Vec::new(),
             inputs: Vec::new(),
             faults: IndexMap::new(),
@@ -80,7 +80,7 @@ impl DeviceLink {
             lost: IndexMap::new(),
             unreached: IndexMap::new(),
             registered: None,
-            toolkit_folders: None,
+            toolkit_directories: None,
             keeps_runtime: false,
             host_half: None,
             doubts: IndexSet::new(),

@@ -23,7 +23,7 @@ pub struct ArchiveMember {
     pub origin: Origin,
 }
 
-/// Where a member's data lies. Paths are valid from the working folder.
+/// Where a member's data lies. Paths are valid from the working directory.
 #[derive(Clone)]
 pub enum Origin {
     File(PathBuf),

@@ -18,7 +18,7 @@ pub use self::bytes::{Backing, Bytes};
 pub(crate) use self::mentions::Mentions;
 pub use self::opened::Opened;
 pub(crate) use self::paths::has_ending;
-pub use self::paths::{as_path, as_word, folder_of, library_file_names};
+pub use self::paths::{as_path, as_word, directory_of, library_file_names};
 pub use self::place::{AtPlace, InputError, Place};
 pub(crate) use self::place::{HIP_DEVICE_LINK, NVCC_DEVICE_LINK};
 pub use self::system::{Entry, FileId, FileSystem, SAMPLE_OBJECT, System, Variables};

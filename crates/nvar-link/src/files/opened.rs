@@ -63,8 +63,8 @@ impl FileSystem for Opened<'_> {
         self.real_paths.get(as_word(path).into(), || self.system.real_path(path))
     }
 
-    fn list(&self, folder: &Path) -> io::Result<Vec<Entry>> {
-        self.system.list(folder)
+    fn list(&self, directory: &Path) -> io::Result<Vec<Entry>> {
+        self.system.list(directory)
     }
 
     fn link_target(&self, path: &Path) -> io::Result<PathBuf> {
@@ -85,8 +85,8 @@ impl System for Opened<'_> {
         self.system.variable(name)
     }
 
-    fn ask_in(&self, folder: &Path, driver: &Path, question: &[BString], variables: &Variables) -> Option<BString> {
-        self.system.ask_in(folder, driver, question, variables)
+    fn ask_in(&self, directory: &Path, driver: &Path, question: &[BString], variables: &Variables) -> Option<BString> {
+        self.system.ask_in(directory, driver, question, variables)
     }
 }
 
@@ -100,7 +100,7 @@ mod tests {
         let get = |key, answer| answers.get(key, || answer).map_err(|error| error.to_string());
         let absent = || Err(io::Error::from_raw_os_error(2));
         assert_eq!([get(1, Ok(7)), get(1, Ok(8))], [Ok(7), Ok(7)]);
-        assert_eq!(get(2, Err(io::Error::other("a folder"))), Err("a folder".to_owned()));
+        assert_eq!(get(2, Err(io::Error::other("a directory"))), Err("a directory".to_owned()));
         assert_eq!(get(2, absent()), Err("No such file or directory (os error 2)".to_owned()));
         assert_eq!(get(2, Ok(8)), get(2, absent()));
         assert_eq!([get(3, Ok(7)), get(3, Ok(8))], [Ok(7), Ok(8)]);

@@ -4,9 +4,9 @@ use std::path::Path;
 
 use bstr::{BString, ByteSlice};
 
-/// The folder that holds `path`, in a form that can be opened.
-pub fn folder_of(path: &Path) -> &Path {
-    path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
+/// The directory that holds `path`, in a form that can be opened.
+pub fn directory_of(path: &Path) -> &Path {
+    path.parent().filter(|directory| !directory.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }
 
 pub fn as_word(path: &Path) -> &[u8] {
@@ -22,7 +22,7 @@ pub(crate) fn has_ending(name: &[u8], endings: &[&str]) -> bool {
     name.rsplit_once_str(".").is_some_and(|(_, own)| endings.iter().any(|ending| ending.as_bytes() == own))
 }
 
-/// What `-l<name>` looks for in each folder, in order.
+/// What `-l<name>` looks for in each directory, in order.
 pub fn library_file_names(name: &[u8], endings: &[&str]) -> Vec<BString> {
     match name.strip_prefix(b":") {
         Some(literal) => vec![literal.into()],

@@ -11,8 +11,8 @@ use super::bytes::Bytes;
 
 pub trait FileSystem: Sync {
     fn read(&self, path: &Path) -> io::Result<Bytes>;
-    /// A folder's entries, sorted by name.
-    fn list(&self, folder: &Path) -> io::Result<Vec<Entry>>;
+    /// A directory's entries, sorted by name.
+    fn list(&self, directory: &Path) -> io::Result<Vec<Entry>>;
     /// The absolute path without symbolic links.
     fn real_path(&self, path: &Path) -> io::Result<PathBuf>;
     /// What a symbolic link holds.
@@ -28,8 +28,8 @@ pub const SAMPLE_OBJECT: &str = "nvar-sample.o";
 /// What a command would find around it, besides files.
 pub trait System: FileSystem {
     fn variable(&self, name: &str) -> Option<OsString>;
-    /// What a compiler driver prints on both streams, in English, when it runs in `folder`.
-    fn ask_in(&self, folder: &Path, driver: &Path, question: &[BString], variables: &Variables) -> Option<BString>;
+    /// What a compiler driver prints on both streams, in English, when it runs in `directory`.
+    fn ask_in(&self, directory: &Path, driver: &Path, question: &[BString], variables: &Variables) -> Option<BString>;
 
     fn ask(&self, driver: &Path, question: &[BString], variables: &Variables) -> Option<BString> {
         self.ask_in(Path::new("."), driver, question, variables)
@@ -48,6 +48,6 @@ pub struct FileId {
 
 pub struct Entry {
     pub path: PathBuf,
-    /// Also true of a link to a folder.
-    pub is_folder: bool,
+    /// Also true of a link to a directory.
+    pub is_directory: bool,
 }

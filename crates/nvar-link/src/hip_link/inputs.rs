@@ -50,7 +50,7 @@ pub(super) fn list(simulator: &HipSimulator, command: &Command, plan: &Plan, lin
     }
     let mut reader =
         Reader { simulator, command, plan, link, inputs: Inputs::default(), mentions: Mentions::default() };
-    reader.link.own_folders = reader.linker_request(&plan.sorted.typed()).folders;
+    reader.link.own_directories = reader.linker_request(&plan.sorted.typed()).directories;
     if plan.clang.has_new_driver {
         reader.list_for_wrapper()
     } else {
@@ -72,9 +72,9 @@ impl Reader<'_> {
     /// The new driver reads the host link's line, much as the linker will.
     fn list_for_wrapper(&mut self) {
         let typed = self.linker_request(&self.plan.sorted.typed());
-        self.link.folders = match &self.plan.host {
-            Some(line) => self.linker_request(&line.words).folders,
-            None => [typed.folders, self.library_path()].concat(),
+        self.link.directories = match &self.plan.host {
+            Some(line) => self.linker_request(&line.words).directories,
+            None => [typed.directories, self.library_path()].concat(),
         };
         for item in typed.items {
             let Item::Input { source, mode, argument } = item else { continue };
@@ -90,8 +90,8 @@ impl Reader<'_> {
     }
 
     fn search_for_wrapper(&mut self, name: BString, argument: Option<ArgumentId>) -> Option<PathBuf> {
-        let [archive, first] =
-            [&["a"][..], &["so", "a"]].map(|endings| self.simulator.find(name.as_ref(), endings, &self.link.folders));
+        let [archive, first] = [&["a"][..], &["so", "a"]]
+            .map(|endings| self.simulator.find(name.as_ref(), endings, &self.link.directories));
         if first.is_none() && self.plan.host.is_some() {
             self.link.add_fault(Fault::NoLibrary(name.clone()), None);
         }
@@ -109,14 +109,14 @@ impl Reader<'_> {
 
     /// The old driver goes by its own arguments, and by the ends of names.
     fn list_for_bundler(&mut self) {
-        let own_folders = self.linker_request(&self.plan.sorted.folders).folders;
-        self.link.folders = [&self.library_path()[..], &own_folders].concat();
+        let own_directories = self.linker_request(&self.plan.sorted.directories).directories;
+        self.link.directories = [&self.library_path()[..], &own_directories].concat();
         let mut by_path = Vec::new();
         let (mut names, mut paths) = (HashSet::new(), HashSet::new());
         for input in &self.plan.sorted.direct {
             match &input.value {
                 Source::Library(name) if names.insert(name) => {
-                    self.add_library(name.as_ref(), input.argument, &own_folders)
+                    self.add_library(name.as_ref(), input.argument, &own_directories)
                 }
                 Source::Library(_) => {}
                 Source::File(path) => {
@@ -140,18 +140,18 @@ impl Reader<'_> {
         }
     }
 
-    fn add_library(&mut self, name: &BStr, argument: Option<ArgumentId>, own_folders: &[PathBuf]) {
+    fn add_library(&mut self, name: &BStr, argument: Option<ArgumentId>, own_directories: &[PathBuf]) {
         let clang = self.plan.clang;
         let simulator = self.simulator;
         if clang.scans_libraries()
-            && let Some(archive) = simulator.find(name, &["a"], own_folders)
+            && let Some(archive) = simulator.find(name, &["a"], own_directories)
         {
             self.inputs.scanned.extend_from_slice(simulator.read(&archive).objects());
         }
         if clang.skips_library(name) || !self.plan.links_device() {
             return;
         }
-        let [archive, shared] = ["a", "so"].map(|ending| simulator.find(name, &[ending], &self.link.folders));
+        let [archive, shared] = ["a", "so"].map(|ending| simulator.find(name, &[ending], &self.link.directories));
         let shared = shared.filter(|_| archive.is_none());
         match archive.as_ref().map(|archive| self.open(archive, argument)).as_deref() {
             Some(content) if name.starts_with(b":") && !clang.takes_any_archive() => {
@@ -222,7 +222,7 @@ impl Reader<'_> {
             let Item::Input { source, argument, .. } = item else { continue };
             let path = match source {
                 Source::File(path) => Some(path),
-                Source::Library(name) => self.simulator.find(name.as_ref(), &["so", "a"], &typed.folders),
+                Source::Library(name) => self.simulator.find(name.as_ref(), &["so", "a"], &typed.directories),
             };
             if let Some(path) = path.filter(|path| seen.insert(self.simulator.system.identity(path).ok())) {
                 self.link.inputs.push(Input { path: path.clone(), argument });
@@ -258,6 +258,6 @@ impl Reader<'_> {
     }
 
     fn library_path(&self) -> Vec<PathBuf> {
-        self.command.environment.folders(self.simulator.system, "LIBRARY_PATH")
+        self.command.environment.directories(self.simulator.system, "LIBRARY_PATH")
     }
 }

@@ -91,9 +91,9 @@ impl HipSimulator<'_> {
     }
 
     fn bitcode_library(&self, link: &DeviceLink) -> Option<Place> {
-        let in_folder =
-            |folder: &PathBuf| self.bitcode_libraries.get(folder, || bitcode_libraries(self.system, folder));
-        let mut files = link.folders.iter().flat_map(|folder| in_folder(folder).to_vec());
+        let in_directory =
+            |directory: &PathBuf| self.bitcode_libraries.get(directory, || bitcode_libraries(self.system, directory));
+        let mut files = link.directories.iter().flat_map(|directory| in_directory(directory).to_vec());
         let is_meant = |name: &[u8]| link.libraries.iter().any(|library| name.contains_str(&library.name));
         files.find(|path| is_meant(base_name(as_word(path)))).map(Place::file)
     }

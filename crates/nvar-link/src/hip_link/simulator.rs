@@ -14,7 +14,7 @@ use crate::{System, as_path, library_file_names};
 pub struct HipSimulator<'a> {
     pub(super) system: &'a dyn System,
     pub(super) contents: ByPath<Content>,
-    /// By folder.
+    /// By directory.
     pub(super) bitcode_libraries: ByPath<Vec<PathBuf>>,
     pub(super) plans: Plans,
     pub(super) asks_driver: bool,
@@ -49,9 +49,9 @@ impl<'a> HipSimulator<'a> {
 
 impl HipSimulator<'_> {
     /// The first file that `-l<name>` could mean.
-    pub(crate) fn find(&self, name: &BStr, endings: &[&str], folders: &[PathBuf]) -> Option<PathBuf> {
+    pub(crate) fn find(&self, name: &BStr, endings: &[&str], directories: &[PathBuf]) -> Option<PathBuf> {
         let names = library_file_names(name, endings);
-        let mut paths = folders.iter().flat_map(|folder| names.iter().map(|name| folder.join(as_path(name))));
+        let mut paths = directories.iter().flat_map(|directory| names.iter().map(|name| directory.join(as_path(name))));
         paths.find(|path| self.system.identity(path).is_ok())
     }
 }

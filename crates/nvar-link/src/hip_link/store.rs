@@ -51,13 +51,13 @@ pub(super) enum Unread {
 }
 
 /// For a `-l`, the old driver first tries names such as `libbc-X-amdgcn-gfx90a.a` and `libX.bc`, and `libdevice/`.
-pub(super) fn bitcode_libraries(files: &dyn FileSystem, folder: &Path) -> Vec<PathBuf> {
-    let list = |folder: &Path| files.list(folder).into_iter().flatten().map(|entry| entry.path);
+pub(super) fn bitcode_libraries(files: &dyn FileSystem, directory: &Path) -> Vec<PathBuf> {
+    let list = |directory: &Path| files.list(directory).into_iter().flatten().map(|entry| entry.path);
     let is_bitcode = |path: &PathBuf| {
         let name = base_name(as_word(path));
         name.starts_with(b"libbc-") || name.ends_with(b".bc")
     };
-    list(&folder.join("libdevice")).chain(list(folder).filter(is_bitcode)).collect()
+    list(&directory.join("libdevice")).chain(list(directory).filter(is_bitcode)).collect()
 }
 
 impl Content {

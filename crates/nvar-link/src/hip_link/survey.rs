@@ -17,7 +17,7 @@ use super::store::{Content, Object};
 use crate::command::host::{Sorted, Source};
 use crate::files::has_ending;
 use crate::toolchain::NEWEST_TRIED;
-use crate::{Clang, Command, DeviceLink, DeviceLinker, Symbol, System, Toolchain, as_word, folder_of};
+use crate::{Clang, Command, DeviceLink, DeviceLinker, Symbol, System, Toolchain, as_word, directory_of};
 
 impl DeviceLinker for HipSimulator<'_> {
     fn system(&self) -> &dyn System {
@@ -56,8 +56,8 @@ impl DeviceLinker for HipSimulator<'_> {
         defined(inputs.all().filter(|object| object.place.member.is_none()), is_essential)
     }
 
-    fn find_library(&self, name: &[u8], folders: &[PathBuf]) -> Option<PathBuf> {
-        self.find(name.as_bstr(), &["so", "a"], folders).filter(|found| has_ending(as_word(found), &["a"]))
+    fn find_library(&self, name: &[u8], directories: &[PathBuf]) -> Option<PathBuf> {
+        self.find(name.as_bstr(), &["so", "a"], directories).filter(|found| has_ending(as_word(found), &["a"]))
     }
 
     fn words_for(&self, file: &Path, link: &DeviceLink) -> Option<Vec<BString>> {
@@ -69,8 +69,8 @@ impl DeviceLinker for HipSimulator<'_> {
             Content::Archive { .. } => {
                 let name = base_name(as_word(file)).strip_prefix(b"lib")?.strip_suffix(b".a")?;
                 let flag = |option: &str, value: &[u8]| BString::from([option.as_bytes(), value].concat());
-                match self.find(name.as_bstr(), &["a"], &link.folders) {
-                    None => Some(vec![flag("-L", as_word(folder_of(file))), flag("-l", name)]),
+                match self.find(name.as_bstr(), &["a"], &link.directories) {
+                    None => Some(vec![flag("-L", as_word(directory_of(file))), flag("-l", name)]),
                     Some(found) if self.system.identity(&found).ok() == self.system.identity(file).ok() => {
                         Some(vec![flag("-l", name)])
                     }

@@ -16,9 +16,9 @@ use super::table::{Loaded, Name, Need, Slot, Table};
 use super::verdict::Users;
 use crate::gpu::HeldModules;
 use crate::launch::{self, Output};
-use crate::loader::{Loader, Scope, expand_folder, unbound_symbols};
+use crate::loader::{Loader, Scope, expand_directory, unbound_symbols};
 use crate::symbols::supplied;
-use crate::{Flavour, HostNeed, InputError, Site, folder_of};
+use crate::{Flavour, HostNeed, InputError, Site, directory_of};
 
 pub(super) fn foresee(
     table: &Table,
@@ -103,13 +103,14 @@ fn deferred(
 /// Where the output will run is not known. Its libraries are taken to be those that the link can see.
 fn likely_site(table: &Table, link: &HostLink) -> Site {
     let job = table.job;
-    let origin = job.request.output.as_deref().map_or(".".as_ref(), folder_of);
+    let origin = job.request.output.as_deref().map_or(".".as_ref(), directory_of);
     let lists = job.request.rpath.iter().chain(&job.request.rpath_link).cloned().chain(job.variable("LD_LIBRARY_PATH"));
-    let listed = lists
-        .flat_map(|list| Vec::from_iter(list.split_str(":").flat_map(|each| expand_folder(each, origin, job.machine))));
-    let beside = link.inputs.iter().map(|input| folder_of(&input.path).to_owned());
+    let listed = lists.flat_map(|list| {
+        Vec::from_iter(list.split_str(":").flat_map(|each| expand_directory(each, origin, job.machine)))
+    });
+    let beside = link.inputs.iter().map(|input| directory_of(&input.path).to_owned());
     let fallback: indexmap::IndexSet<PathBuf> =
-        listed.chain(job.request.folders.iter().cloned()).chain(beside).collect();
+        listed.chain(job.request.directories.iter().cloned()).chain(beside).collect();
     Site { fallback: fallback.into_iter().collect(), sysroot: job.request.sysroot.clone(), ..Site::default() }
 }
 

@@ -100,9 +100,11 @@ impl<'a> Scripts<'a> {
 
 fn read_nodes<'a>(job: &Job<'_, 'a>, path: &Path) -> Result<Vec<(PathBuf, VersionNode<'a>)>, Obstacle> {
     let (files, place) = (job.store.files, Place::file(path));
-    let in_folders = || job.folders.iter().find_map(|folder| files.read(&folder.join(path)).ok());
-    let text =
-        files.read(path).or_else(|error| in_folders().ok_or(error)).map_err(|error| Flaw::of_reading(&error, path))?;
+    let in_directories = || job.directories.iter().find_map(|directory| files.read(&directory.join(path)).ok());
+    let text = files
+        .read(path)
+        .or_else(|error| in_directories().ok_or(error))
+        .map_err(|error| Flaw::of_reading(&error, path))?;
     let nodes = parse_versions(job.store.keep(text)).at(&place).map_err(HostDoubt::Input)?;
     if nodes.iter().flat_map(|node| &node.patterns).any(|pattern| has_too_many_stars(pattern.text)) {
         let cause = format!("a pattern has over {MOST_STARS} wildcards");

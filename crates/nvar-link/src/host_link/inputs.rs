@@ -14,7 +14,7 @@ use crate::command::host::{Item, Mode, Source};
 use crate::files::Mentions;
 use crate::obstacles::Obstacle;
 use crate::{
-    ArgumentId, Flavour, HostDoubt, HostFault, Input, InputError, Place, as_path, as_word, folder_of,
+    ArgumentId, Flavour, HostDoubt, HostFault, Input, InputError, Place, as_path, as_word, directory_of,
     library_file_names,
 };
 
@@ -142,12 +142,15 @@ impl<'a> Reader<'_, 'a> {
         }
     }
 
-    /// The file, and its name within its folder.
+    /// The file, and its name within its directory.
     fn search(&self, name: &BStr, mode: Mode) -> Result<(PathBuf, BString), HostFault> {
         let only_archives = mode.only_archives || self.job.flavour == Flavour::Gold && self.job.request.is_static;
         let names = library_file_names(name, if only_archives { &["a"] } else { &["so", "a"] });
-        let candidates =
-            self.job.folders.iter().flat_map(|folder| names.iter().map(|name| (folder.join(as_path(name)), name)));
+        let candidates = self
+            .job
+            .directories
+            .iter()
+            .flat_map(|directory| names.iter().map(|name| (directory.join(as_path(name)), name)));
         let mut found = candidates.filter(|(path, _)| self.is_candidate(path)).map(|(path, name)| (path, name.clone()));
         found.next().ok_or_else(|| HostFault::NoLibrary { name: name.into(), only_archives })
     }
@@ -203,12 +206,13 @@ impl<'a> Reader<'_, 'a> {
             [b'/', ..] => Source::File(as_path(name).into()),
             _ => {
                 let own: &[&Path] = match self.job.flavour {
-                    Flavour::Gold => &[folder_of(script)],
+                    Flavour::Gold => &[directory_of(script)],
                     _ if !self.job.rules.looks_beside_scripts => &[Path::new("")],
-                    _ => &[folder_of(script), Path::new("")],
+                    _ => &[directory_of(script), Path::new("")],
                 };
-                let folders = own.iter().copied().chain(self.job.folders.iter().map(PathBuf::as_path));
-                let found = folders.map(|folder| folder.join(as_path(name))).find(|path| self.is_candidate(path));
+                let directories = own.iter().copied().chain(self.job.directories.iter().map(PathBuf::as_path));
+                let found =
+                    directories.map(|directory| directory.join(as_path(name))).find(|path| self.is_candidate(path));
                 Source::File(found.unwrap_or_else(|| own[0].join(as_path(name))))
             }
         }

@@ -17,7 +17,7 @@ pub(super) struct Job<'j, 'a> {
     pub(super) rules: &'static Rules,
     pub(super) machine: Machine,
     /// Those of `-L`, then the linker's own.
-    pub(super) folders: &'j [PathBuf],
+    pub(super) directories: &'j [PathBuf],
     pub(super) has_stand_in: bool,
     /// Whether to stand in for the output, and not to look ahead to its load.
     pub(super) stands_in: bool,
@@ -47,12 +47,12 @@ impl Job<'_, '_> {
         self.request.wanted.iter().map(|name| &name[..]).chain(entry)
     }
 
-    pub(super) fn default_folders(&self) -> &[PathBuf] {
-        &self.folders[self.request.folders.len()..]
+    pub(super) fn default_directories(&self) -> &[PathBuf] {
+        &self.directories[self.request.directories.len()..]
     }
 
-    pub(super) fn is_in_default_folder(&self, file: &Path) -> bool {
-        self.default_folders().iter().any(|folder| file.starts_with(folder))
+    pub(super) fn is_in_default_directory(&self, file: &Path) -> bool {
+        self.default_directories().iter().any(|directory| file.starts_with(directory))
     }
 
     pub(super) fn variable(&self, name: &str) -> Option<BString> {

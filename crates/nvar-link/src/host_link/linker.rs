@@ -39,19 +39,21 @@ impl Linker {
         Some(Self { flavour, rules, file })
     }
 
-    /// Where it looks after the `-L` folders. Each is to be taken below any sysroot.
-    pub(super) fn default_folders(&self, machine: Machine) -> Vec<PathBuf> {
+    /// Where it looks after the `-L` directories. Each is to be taken below any sysroot.
+    pub(super) fn default_directories(&self, machine: Machine) -> Vec<PathBuf> {
         let multiarch = format!("/lib/{machine}-linux-gnu");
         let usual = [&multiarch, &format!("/usr{multiarch}"), "/lib", "/usr/lib"].map(PathBuf::from);
         match self.flavour {
             // Some builds keep their scripts elsewhere.
-            Flavour::Gnu => self.file.as_deref().and_then(|file| script_folders(file, machine)).unwrap_or_else(|| {
-                ["/usr/local/lib64", "/lib64", "/usr/lib64", "/usr/local/lib"]
-                    .map(PathBuf::from)
-                    .into_iter()
-                    .chain(usual)
-                    .collect()
-            }),
+            Flavour::Gnu => {
+                self.file.as_deref().and_then(|file| script_directories(file, machine)).unwrap_or_else(|| {
+                    ["/usr/local/lib64", "/lib64", "/usr/lib64", "/usr/local/lib"]
+                        .map(PathBuf::from)
+                        .into_iter()
+                        .chain(usual)
+                        .collect()
+                })
+            }
             Flavour::Gold => usual.into(),
             Flavour::Lld | Flavour::Mold => Vec::new(),
         }
@@ -74,7 +76,7 @@ fn release(flavour: Flavour, file: &[u8]) -> Option<(u32, u32)> {
 }
 
 /// GNU ld holds the text of its default scripts, which start with `SEARCH_DIR("=/usr/lib");` and its like.
-fn script_folders(file: &[u8], machine: Machine) -> Option<Vec<PathBuf>> {
+fn script_directories(file: &[u8], machine: Machine) -> Option<Vec<PathBuf>> {
     let format = match machine.to_string().as_str() {
         "x86_64" => "elf64-x86-64",
         "aarch64" => "elf64-littleaarch64",
@@ -84,5 +86,5 @@ fn script_folders(file: &[u8], machine: Machine) -> Option<Vec<PathBuf>> {
     let line =
         scripts.iter().find_map(|&start| file[start..].lines().take(6).find(|line| line.starts_with(b"SEARCH_DIR")))?;
     let quoted = line.split_str("\"").skip(1).step_by(2);
-    Some(quoted.map(|folder| as_path(folder.strip_prefix(b"=").unwrap_or(folder)).into()).collect())
+    Some(quoted.map(|directory| as_path(directory.strip_prefix(b"=").unwrap_or(directory)).into()).collect())
 }

@@ -36,7 +36,7 @@ use crate::device_link::HostHalf;
 use crate::files::NVCC_DEVICE_LINK;
 use crate::obstacles::Obstacle;
 use crate::{
-    Command, DeviceLink, Flavour, Hardware, HostDoubt, HostFault, System, Tool, Toolchain, as_word, folder_of,
+    Command, DeviceLink, Flavour, Hardware, HostDoubt, HostFault, System, Tool, Toolchain, as_word, directory_of,
 };
 
 /// Serves one command, and then the changes to it that a fix tries. None of those changes the linker.
@@ -100,13 +100,13 @@ impl<'a> HostSimulator<'a> {
                 link.add(fault.into())
             }
             Some(machine) => {
-                let folders = &search_folders(&request, linker, machine);
+                let directories = &search_directories(&request, linker, machine);
                 let job = |rules| Job {
                     request: &request,
                     flavour: linker.flavour,
                     rules,
                     machine,
-                    folders,
+                    directories,
                     has_stand_in,
                     stands_in: self.stands_in,
                     hardware,
@@ -127,7 +127,7 @@ impl<'a> HostSimulator<'a> {
             kind: request.kind,
             follows_device_link: device.is_some_and(|device| !device.targets.is_empty()),
             output: request.output,
-            folders: request.typed_folders,
+            directories: request.typed_directories,
             ..link
         })
     }
@@ -140,9 +140,9 @@ impl<'a> HostSimulator<'a> {
                 unwritten.extend(
                     device.stand_in().map_err(HostDoubt::Input)?.map(|bytes| (PathBuf::from(NVCC_DEVICE_LINK), bytes)),
                 );
-                let folders = device.toolkit_folders.as_deref().ok_or(HostDoubt::NoToolkit)?;
+                let directories = device.toolkit_directories.as_deref().ok_or(HostDoubt::NoToolkit)?;
                 let object = unwritten.first().map(|(path, _)| path.as_path());
-                nvcc_host_line(command, release.version, object, folders, self.system)
+                nvcc_host_line(command, release.version, object, directories, self.system)
             }
             _ => command.line()?,
         };
@@ -153,15 +153,15 @@ impl<'a> HostSimulator<'a> {
     }
 
     fn refusal(&self, request: &HostRequest) -> Option<HostFault> {
-        let lacks_folder = |folder: &&Path| self.system.identity(folder).is_err();
-        let cause = match request.output.as_deref().map(folder_of).filter(lacks_folder) {
+        let lacks_directory = |directory: &&Path| self.system.identity(directory).is_err();
+        let cause = match request.output.as_deref().map(directory_of).filter(lacks_directory) {
             _ if request.items.is_empty() => Refusal::no_inputs(),
-            Some(folder) => {
-                let name = folder.file_name().unwrap_or_default().display();
+            Some(directory) => {
+                let name = directory.file_name().unwrap_or_default().display();
                 Refusal::new(
                     "output-directory",
                     name,
-                    format!("the output's folder {} does not exist", folder.display()),
+                    format!("the output's directory {} does not exist", directory.display()),
                 )
             }
             None => return None,
@@ -184,8 +184,8 @@ fn first_machine(request: &HostRequest, store: &Store) -> Option<Machine> {
     })
 }
 
-fn search_folders(request: &HostRequest, linker: &Linker, machine: Machine) -> Vec<PathBuf> {
-    let own = if request.no_default_folders { Vec::new() } else { linker.default_folders(machine) };
-    let own = own.into_iter().map(|folder| request.below_sysroot(as_word(&folder)));
-    request.folders.iter().cloned().chain(own).collect()
+fn search_directories(request: &HostRequest, linker: &Linker, machine: Machine) -> Vec<PathBuf> {
+    let own = if request.no_default_directories { Vec::new() } else { linker.default_directories(machine) };
+    let own = own.into_iter().map(|directory| request.below_sysroot(as_word(&directory)));
+    request.directories.iter().cloned().chain(own).collect()
 }

@@ -18,8 +18,8 @@ pub struct HostLink {
     /// The same command links some device code first.
     pub follows_device_link: bool,
     pub output: Option<PathBuf>,
-    /// The command's own `-L` folders.
-    pub folders: Vec<PathBuf>,
+    /// The command's own `-L` directories.
+    pub directories: Vec<PathBuf>,
     /// In the linker's order, with those that the driver and scripts add.
     pub inputs: Vec<Input>,
     /// The shared libraries that those need in turn, as far as they were found.

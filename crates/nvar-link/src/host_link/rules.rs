@@ -13,7 +13,7 @@ pub(super) struct Rules {
     pub(super) forgets_visibility: bool,
     /// An archive whose path stands twice in the line is two archives.
     pub(super) rereads_archives: bool,
-    /// A file that a script names is looked for in the script's own folder.
+    /// A file that a script names is looked for in the script's own directory.
     pub(super) looks_beside_scripts: bool,
     /// Two definitions clash even if `--gc-sections` drops the second.
     pub(super) checks_dead_duplicates: bool,

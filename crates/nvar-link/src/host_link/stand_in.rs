@@ -77,7 +77,7 @@ fn import<'t>(name: Name<'t>, slot: &Slot<'t>, table: &'t Table) -> DynamicSymbo
     }
 }
 
-/// It is named as a member of the output, since its own path may hold only in the folder of this link.
+/// It is named as a member of the output, since its own path may hold only in the directory of this link.
 fn part_of(output: &Path, object: &Unit) -> Option<Unit> {
     let has_code = object.bytes.is_stand_in() || GpuCode::of(&object.bytes).is_ok_and(|code| code != GpuCode::None);
     let name = object.place.member.as_ref().map_or(base_name(as_word(&object.place.file)), |member| member);

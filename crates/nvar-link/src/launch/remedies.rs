@@ -24,12 +24,12 @@ impl Started<'_, '_> {
         let takers: IndexSet<_> = hosts.iter().filter_map(|&host| Some(self.counts.called[host]?.0)).collect();
         let mut remedies = Vec::new();
 
-        let mends = |order: Option<Order>, changes: &[Change]| {
-            order.is_some_and(|order| changes.iter().all(|change| self.is_mended(link, &order, change)))
+        let fixes = |order: Option<Order>, changes: &[Change]| {
+            order.is_some_and(|order| changes.iter().all(|change| self.is_fixed(link, &order, change)))
         };
-        if mends(self.order.with_first_opened(own.binary), &[Change::None]) {
+        if fixes(self.order.with_first_opened(own.binary), &[Change::None]) {
             remedies.push(Remedy::OpenFirst(path(own.binary)));
-        } else if mends(self.order.with_first_needed(own.binary), &[Change::None, Change::RootExportsAll]) {
+        } else if fixes(self.order.with_first_needed(own.binary), &[Change::None, Change::RootExportsAll]) {
             remedies.extend(
                 self.order.root().map(|root| Remedy::LinkFirst { library: path(own.binary), user: path(root) }),
             );
@@ -44,14 +44,14 @@ impl Started<'_, '_> {
         let singly = closable.iter().take(MOST_RIVALS_TRIED).map(|&binary| BTreeSet::from([binary]));
         let hidden = singly.chain([closable.clone()]).find(|each| {
             [false, true].iter().all(|&root_follows| {
-                self.is_mended(link, self.order, &Change::Hidden { binaries: each.clone(), root_follows })
+                self.is_fixed(link, self.order, &Change::Hidden { binaries: each.clone(), root_follows })
             })
         });
         remedies.extend(hidden.map(|hidden| Remedy::Hide(hidden.into_iter().map(path).collect())));
 
         let mut droppable = takers.iter().copied().filter(|&taker| taker != link).take(MOST_RIVALS_TRIED).chain([link]);
         let dropped = droppable.find(|&each| {
-            !self.keeps_root_exporting(each) && self.is_mended(link, self.order, &Change::WithoutLink(each))
+            !self.keeps_root_exporting(each) && self.is_fixed(link, self.order, &Change::WithoutLink(each))
         });
         remedies.extend(dropped.map(|dropped| Remedy::DropLink(binaries.links[dropped].unit.place.clone())));
         let (links, modules) = self.entangled_with(link);
@@ -68,7 +68,7 @@ impl Started<'_, '_> {
     }
 
     /// Nothing that worked may break.
-    fn is_mended(&self, link: usize, order: &Order, change: &Change) -> bool {
+    fn is_fixed(&self, link: usize, order: &Order, change: &Change) -> bool {
         let after = Counts::new(self.binaries, self.symbols, order, change);
         let is_no_worse = |other| {
             after.is_sound(other) || !self.counts.is_sound(other) && after.calls[other] == self.counts.calls[other]

@@ -2,7 +2,7 @@
 
 mod binding;
 mod capabilities;
-mod folders;
+mod directories;
 mod index;
 mod order;
 mod process;
@@ -21,20 +21,20 @@ use nvar_formats::{Error, FileKind, LoaderCache, Machine};
 
 pub use self::binding::MissingVersion;
 pub(crate) use self::binding::{Scope, missing_versions, satisfies};
-pub(crate) use self::folders::expand_folder;
+pub(crate) use self::directories::expand_directory;
 use self::order::Opening;
 pub(crate) use self::order::Order;
-use self::process::own_folders;
+use self::process::own_directories;
 pub(crate) use self::process::{Binary, Process};
 pub use self::process::{LoadFailure, MissingLibrary};
 pub use self::site::Site;
-pub(crate) use self::site::configured_folders;
+pub(crate) use self::site::configured_directories;
 pub(crate) use self::undefined::{functions_using, unbound_symbols, undefined_host_symbols};
 use crate::files::Bytes;
 use crate::files::{Unit, linked_role};
-use crate::{AtPlace, FileSystem, InputError, Place, Role, as_path, as_word, folder_of};
+use crate::{AtPlace, FileSystem, InputError, Place, Role, as_path, as_word, directory_of};
 
-/// Each library is looked for in each folder, and one file can name many thousands of both.
+/// Each library is looked for in each directory, and one file can name many thousands of both.
 const MOST_PATHS_TRIED: usize = 2_000_000;
 
 pub(crate) struct Loader<'a> {
@@ -86,7 +86,7 @@ impl<'a> Loader<'a> {
         }
         let origin = process.binaries.first().map_or(Path::new("."), |first| &first.origin);
         let list = self.site.library_path.as_encoded_bytes().replace(";", ":");
-        process.library_path = self.folders(&list, origin, machine);
+        process.library_path = self.directories(&list, origin, machine);
         // One that it cannot preload, the loader passes over.
         let preloaded = self.site.preload.as_encoded_bytes().fields_with(|letter| letter == ' ' || letter == ':');
         for name in preloaded.chain(names.iter().map(|name| name.as_bytes())) {
@@ -99,7 +99,7 @@ impl<'a> Loader<'a> {
     }
 
     fn interpreter_of(&self, process: &Process) -> Option<Bytes> {
-        let path = process.interpreter.as_deref().unwrap_or(folders::usual_interpreter(process.machine));
+        let path = process.interpreter.as_deref().unwrap_or(directories::usual_interpreter(process.machine));
         self.files.read(&self.site.follow(self.files, &self.site.rooted(path))).ok()
     }
 
@@ -134,7 +134,7 @@ impl<'a> Loader<'a> {
                 }
             }
             for name in std::mem::take(&mut process.binaries[user].auxiliaries) {
-                let found = self.find(process, name.as_ref(), Some(user), &own_folders(process, Some(user)));
+                let found = self.find(process, name.as_ref(), Some(user), &own_directories(process, Some(user)));
                 process.binaries[user].dependencies.extend(found.ok());
             }
             members.extend(&process.binaries[user].dependencies);
@@ -147,7 +147,7 @@ impl<'a> Loader<'a> {
         if let Some(&position) = process.by_name.get(name) {
             return Some(position);
         }
-        let searched = own_folders(process, user);
+        let searched = own_directories(process, user);
         let failure = match self.find(process, name, user, &searched) {
             Ok(position) => return Some(position),
             Err(failure) => failure,
@@ -171,7 +171,7 @@ impl<'a> Loader<'a> {
         let mut found = None;
         if name.contains(&b'/') {
             let origin = user.map_or(Path::new("."), |user| &process.binaries[user].origin);
-            let paths = expand_folder(as_word(&self.site.rooted(file)), origin, machine);
+            let paths = expand_directory(as_word(&self.site.rooted(file)), origin, machine);
             found = self.first_of(process, paths, user)?;
         } else {
             if let Some(interpreter) = process.interpreter.as_ref().filter(|path| path.ends_with(file)) {
@@ -226,11 +226,11 @@ impl<'a> Loader<'a> {
     /// Gives the paths in the loader's cache, and then those in its own directories.
     fn system_paths(&self, process: &Process, name: &BStr, user: Option<usize>) -> Vec<PathBuf> {
         let (user, file) = (user.map(|user| &process.binaries[user]), as_path(name));
-        let may_use_system = !user.is_some_and(|user| user.skips_system_folders);
-        let system = folders::system(process.machine);
-        let is_allowed = |path: &PathBuf| may_use_system || !system.iter().any(|folder| path.starts_with(folder));
+        let may_use_system = !user.is_some_and(|user| user.skips_system_directories);
+        let system = directories::system(process.machine);
+        let is_allowed = |path: &PathBuf| may_use_system || !system.iter().any(|directory| path.starts_with(directory));
         let cached = self.cache.paths(name).iter().map(|path| as_path(path).to_owned());
-        let paths = cached.chain(system.iter().map(|folder| folder.join(file))).filter(is_allowed);
+        let paths = cached.chain(system.iter().map(|directory| directory.join(file))).filter(is_allowed);
         paths.map(|path| self.site.rooted(&path)).collect()
     }
 
@@ -275,14 +275,14 @@ impl<'a> Loader<'a> {
         }
         // The kernel resolves links to a program; a library's origin is the path that led to it.
         let is_program = unit.role == Role::Program;
-        let mut origin = folder_of(&place.file);
-        if is_program && self.files.real_path(origin).at(place)? != folder_of(&real_path) {
-            origin = folder_of(&real_path);
+        let mut origin = directory_of(&place.file);
+        if is_program && self.files.real_path(origin).at(place)? != directory_of(&real_path) {
+            origin = directory_of(&real_path);
         }
         if is_program && position == 0 {
             process.interpreter = dynamic.interpreter().at(place)?.map(|path| as_path(path).to_owned());
         }
-        let expand = |list: &BStr| self.folders(list, origin, process.machine);
+        let expand = |list: &BStr| self.directories(list, origin, process.machine);
         let runpath = dynamic.runpath().at(place)?.map(expand);
         let rpath = dynamic.rpath().at(place)?.filter(|_| runpath.is_none()).map(expand).unwrap_or_default();
         let needed = dynamic.needed().at(place)?.into_iter().map(BStr::to_owned).collect();
@@ -290,7 +290,7 @@ impl<'a> Loader<'a> {
         if let Some(soname) = dynamic.soname().at(place)? {
             process.by_name.entry(soname.to_owned()).or_insert(position);
         }
-        let (origin, skips_system_folders) = (origin.to_owned(), dynamic.skips_system_folders());
+        let (origin, skips_system_directories) = (origin.to_owned(), dynamic.skips_system_directories());
         process.by_real_path.insert(real_path.clone(), position);
         process.binaries.push(Binary {
             unit,
@@ -302,16 +302,16 @@ impl<'a> Loader<'a> {
             dependencies: Vec::new(),
             rpath,
             runpath,
-            skips_system_folders,
+            skips_system_directories,
         });
         Ok(position)
     }
 
-    fn folders(&self, list: &[u8], origin: &Path, machine: Machine) -> Vec<PathBuf> {
+    fn directories(&self, list: &[u8], origin: &Path, machine: Machine) -> Vec<PathBuf> {
         let elements = list.split_str(":").filter(|_| !list.is_empty());
         elements
-            .flat_map(|element| expand_folder(as_word(&self.site.rooted(as_path(element))), origin, machine))
-            .map(|folder| folders::tidy(self.files, folder))
+            .flat_map(|element| expand_directory(as_word(&self.site.rooted(as_path(element))), origin, machine))
+            .map(|directory| directories::tidy(self.files, directory))
             .collect()
     }
 }

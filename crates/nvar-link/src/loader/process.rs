@@ -43,7 +43,7 @@ pub(crate) struct Binary {
 
     pub(super) rpath: Vec<PathBuf>,
     pub(super) runpath: Option<Vec<PathBuf>>,
-    pub(super) skips_system_folders: bool,
+    pub(super) skips_system_directories: bool,
 }
 
 impl Process {
@@ -84,7 +84,7 @@ impl Process {
 }
 
 /// The RPATH of the user and of those that loaded it, unless it has a RUNPATH; LD_LIBRARY_PATH; its RUNPATH.
-pub(super) fn own_folders(process: &Process, user: Option<usize>) -> Vec<PathBuf> {
+pub(super) fn own_directories(process: &Process, user: Option<usize>) -> Vec<PathBuf> {
     let user = user.map(|user| &process.binaries[user]);
     let runpath = user.and_then(|user| user.runpath.as_ref());
     let loaders = std::iter::successors(user, |binary| binary.loaded_by.map(|loader| &process.binaries[loader]));
@@ -95,7 +95,7 @@ pub(super) fn own_folders(process: &Process, user: Option<usize>) -> Vec<PathBuf
 pub struct MissingLibrary {
     pub name: BString,
     pub needed_by: Vec<PathBuf>,
-    /// The folders tried for its first user, ahead of the system's.
+    /// The directories tried for its first user, ahead of the system's.
     pub searched: Vec<PathBuf>,
     pub failure: LoadFailure,
 }

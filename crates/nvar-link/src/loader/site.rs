@@ -7,7 +7,7 @@ use bstr::ByteSlice;
 use glob::Pattern;
 use hashbrown::HashSet;
 
-use crate::{Bytes, FileId, FileSystem, as_path, as_word, folder_of};
+use crate::{Bytes, FileId, FileSystem, as_path, as_word, directory_of};
 
 /// As in Linux.
 const MAX_LINKS: usize = 40;
@@ -19,9 +19,9 @@ pub struct Site {
     pub library_path: OsString,
     pub preload: OsString,
     pub tunables: OsString,
-    /// The real path of the folder that stands for `/`.
+    /// The real path of the directory that stands for `/`.
     pub sysroot: Option<PathBuf>,
-    /// For a binary that is not yet installed: where to look before the system's folders.
+    /// For a binary that is not yet installed: where to look before the system's directories.
     pub fallback: Vec<PathBuf>,
 }
 
@@ -77,20 +77,20 @@ impl Site {
     }
 }
 
-/// The folders in `ld.so.conf`, which GNU ld reads where the loader reads its cache.
-pub(crate) fn configured_folders(files: &dyn FileSystem, sysroot: Option<&Path>) -> Vec<PathBuf> {
+/// The directories in `ld.so.conf`, which GNU ld reads where the loader reads its cache.
+pub(crate) fn configured_directories(files: &dyn FileSystem, sysroot: Option<&Path>) -> Vec<PathBuf> {
     let site = Site { sysroot: sysroot.map(Path::to_owned), ..Site::default() };
-    let mut folders = Vec::new();
+    let mut directories = Vec::new();
 
-    read_configuration(files, &site, &site.rooted(Path::new("/etc/ld.so.conf")), &mut folders, &mut HashSet::new());
-    folders
+    read_configuration(files, &site, &site.rooted(Path::new("/etc/ld.so.conf")), &mut directories, &mut HashSet::new());
+    directories
 }
 
 fn read_configuration(
     files: &dyn FileSystem,
     site: &Site,
     path: &Path,
-    folders: &mut Vec<PathBuf>,
+    directories: &mut Vec<PathBuf>,
     seen: &mut HashSet<FileId>,
 ) {
     let is_new =
@@ -98,16 +98,16 @@ fn read_configuration(
     let Some(Ok(text)) = is_new.then(|| files.read(path)) else { return };
     for line in text.lines().filter_map(|line| line.split_str("#").next()).map(<[u8]>::trim_ascii) {
         let Some(pattern) = line.strip_prefix(b"include ") else {
-            folders.extend(line.starts_with(b"/").then(|| site.rooted(as_path(line))));
+            directories.extend(line.starts_with(b"/").then(|| site.rooted(as_path(line))));
             continue;
         };
-        let pattern = folder_of(path).join(site.rooted(as_path(pattern.trim_ascii())));
+        let pattern = directory_of(path).join(site.rooted(as_path(pattern.trim_ascii())));
         let name = |path: &Path| nvar_formats::archive::base_name(as_word(path)).to_str_lossy().into_owned();
         let Ok(names) = Pattern::new(&name(&pattern)) else { continue };
         for entry in
-            files.list(folder_of(&pattern)).into_iter().flatten().filter(|entry| names.matches(&name(&entry.path)))
+            files.list(directory_of(&pattern)).into_iter().flatten().filter(|entry| names.matches(&name(&entry.path)))
         {
-            read_configuration(files, site, &entry.path, folders, seen);
+            read_configuration(files, site, &entry.path, directories, seen);
         }
     }
 }

@@ -66,7 +66,7 @@ pub(super) fn list(simulator: &Simulator, command: &Command, targets: &[Target],
         }
     }
     let searches = map_in_order(&request.libraries, |library| {
-        let (search, skipped) = simulator.search(&library.value, library.argument, &reader.link.folders);
+        let (search, skipped) = simulator.search(&library.value, library.argument, &reader.link.directories);
         search.taken().into_iter().for_each(|path| drop(read(path)));
         (search, skipped)
     });
@@ -83,13 +83,13 @@ impl Simulator<'_> {
         &self,
         name: &[u8],
         argument: Option<ArgumentId>,
-        folders: &[PathBuf],
+        directories: &[PathBuf],
     ) -> (LibrarySearch, Vec<PathBuf>) {
         let existing = |ending: &[u8]| {
             let file = [b"lib", name, ending].concat();
-            folders
+            directories
                 .iter()
-                .map(move |folder| folder.join(as_path(&file)))
+                .map(move |directory| directory.join(as_path(&file)))
                 .filter(|path| self.system.identity(path).is_ok())
         };
         let mut skipped = Vec::new();
@@ -176,7 +176,7 @@ impl Reader<'_> {
                 Content::Other(_) => self.doubt(error()),
                 _ => self.fail(error()),
             }
-        } else if search.shared.is_none() && self.simulator.toolkit.library_folders.is_none() {
+        } else if search.shared.is_none() && self.simulator.toolkit.library_directories.is_none() {
             self.assume(&search.name);
         }
         self.link.libraries.push(search);

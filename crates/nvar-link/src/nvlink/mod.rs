@@ -25,7 +25,7 @@ use self::store::Object;
 use crate::VersionSource;
 use crate::command::Product;
 use crate::gpu::images::MOST_TARGETS;
-use crate::{Command, DeviceLink, DeviceNeed, Doubt, Fault, Rejection, Symbol, Tool, folder_of};
+use crate::{Command, DeviceLink, DeviceNeed, Doubt, Fault, Rejection, Symbol, Tool, directory_of};
 
 /// Exists wherever NVIDIA's driver has a GPU.
 const GPU_DEVICE: &str = "/dev/nvidiactl";
@@ -66,8 +66,8 @@ impl Simulator<'_> {
         let lists_modules = request.product != Product::Image && !relinks;
         let covered = if lists_modules { Covered::by(&inputs) } else { Covered::default() };
         let is_foreign = |object: &Object| {
-            let directory = self.system.real_path(folder_of(&object.place.file)).unwrap_or_default();
-            !self.toolkit.library_folders.iter().flatten().any(|own| *own == directory)
+            let directory = self.system.real_path(directory_of(&object.place.file)).unwrap_or_default();
+            !self.toolkit.library_directories.iter().flatten().any(|own| *own == directory)
         };
         let has_foreign_runtime = self.release.source == VersionSource::Compiler
             && inputs.objects().any(|object| object.is_device_runtime && is_foreign(object));
@@ -89,10 +89,10 @@ impl Simulator<'_> {
         for warning in job.inputs.warnings.iter().filter(|_| job.warnings_are_errors()) {
             link.add_fault(Fault::Warning(warning.clone()), None);
         }
-        if let Some(folder) =
+        if let Some(directory) =
             self.toolkit.missing_nvvm.as_ref().filter(|_| switches.lto && !switches.has_own_nvvm && !real.is_empty())
         {
-            link.add_fault(Fault::NoNvvm(folder.clone()), None);
+            link.add_fault(Fault::NoNvvm(directory.clone()), None);
         }
         // With only virtual targets nothing is linked, and only PTX counts as an image. The first ends `-Werror`.
         if let Some(target) = first_virtual.filter(|_| real.is_empty()) {
@@ -119,8 +119,9 @@ impl Simulator<'_> {
         let request = &command.request;
         let mut rejections = request.rejections.clone();
         rejections.extend((request.files.is_empty() && rejections.is_empty()).then_some(Rejection::NoInputs));
-        let missing = request.output.as_deref().map(folder_of).filter(|folder| self.system.identity(folder).is_err());
-        rejections.extend(missing.map(|folder| Rejection::NoOutputFolder(folder.to_owned())));
+        let missing =
+            request.output.as_deref().map(directory_of).filter(|directory| self.system.identity(directory).is_err());
+        rejections.extend(missing.map(|directory| Rejection::NoOutputDirectory(directory.to_owned())));
         rejections
     }
 }

@@ -63,18 +63,18 @@ impl<'a> Simulator<'a> {
     }
 
     pub(super) fn blank(&self, command: &Command) -> DeviceLink {
-        let mut folders = command.request.folders.clone();
+        let mut directories = command.request.directories.clone();
         if command.tool == Tool::Nvcc {
-            folders.extend_from_slice(self.toolkit.library_folders.as_deref().unwrap_or_default());
+            directories.extend_from_slice(self.toolkit.library_directories.as_deref().unwrap_or_default());
         }
         if self.release.rules.searches_library_path {
-            folders.extend(command.environment.folders(self.system, "LIBRARY_PATH"));
+            directories.extend(command.environment.directories(self.system, "LIBRARY_PATH"));
         }
-        let toolkit_folders = self.toolkit.library_folders.clone();
+        let toolkit_directories = self.toolkit.library_directories.clone();
         DeviceLink {
-            folders,
-            own_folders: command.request.folders.clone(),
-            toolkit_folders,
+            directories,
+            own_directories: command.request.directories.clone(),
+            toolkit_directories,
             ..DeviceLink::new(Toolchain::Cuda(self.release), self.machine)
         }
     }

@@ -54,12 +54,12 @@ impl DeviceLinker for Simulator<'_> {
         })
     }
 
-    fn find_library(&self, name: &[u8], folders: &[PathBuf]) -> Option<PathBuf> {
-        self.search(name, None, folders).0.taken().cloned()
+    fn find_library(&self, name: &[u8], directories: &[PathBuf]) -> Option<PathBuf> {
+        self.search(name, None, directories).0.taken().cloned()
     }
 
-    fn toolkit_folders(&self) -> &[PathBuf] {
-        self.toolkit.library_folders.as_deref().unwrap_or_default()
+    fn toolkit_directories(&self) -> &[PathBuf] {
+        self.toolkit.library_directories.as_deref().unwrap_or_default()
     }
 }
 

@@ -1,6 +1,6 @@
 //! Looks beyond the inputs for what they lack.
 
-mod folders;
+mod directories;
 mod found;
 mod scan;
 
@@ -8,7 +8,7 @@ use std::path::PathBuf;
 
 use indexmap::IndexMap;
 
-pub use self::folders::{Area, SearchPath};
+pub use self::directories::{Area, SearchPath};
 pub use self::found::{DeviceDefinition, Exporter, Found, HostDefinition, ModuleHolder, Source};
 use self::scan::Wanted;
 use crate::{FileSystem, Outcome, map_in_order};

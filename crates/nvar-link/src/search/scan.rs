@@ -199,7 +199,7 @@ impl Wanted {
     }
 }
 
-/// Folders of libraries also hold linker scripts and files for other processors. Those are no damage.
+/// Directories of libraries also hold linker scripts and files for other processors. Those are no damage.
 fn is_foreign(data: &[u8]) -> bool {
     match FileKind::of(data) {
         FileKind::Elf => is_foreign_elf(data),

@@ -23,7 +23,7 @@ const EXAMPLES: &str = "Examples:
   nvar check fit --dlopen lib/pluginTrack.so --gpu sm_90 --driver 13.0
   nvar check --build build --gpu sm_90";
 
-/// Tell whether a link, a load or a kernel launch would fail, why, and what mends it, without running it
+/// Tell whether a link, a load or a kernel launch would fail, why, and what fixes it, without running it
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES, override_usage = "nvar check [OPTIONS] -- <COMMAND>...\n       nvar check [OPTIONS] <FILE>\n       nvar check [OPTIONS] --build <DIR>")]
 pub(crate) struct Arguments {
@@ -53,9 +53,9 @@ pub(crate) fn run(arguments: &Arguments) -> Result<ExitCode> {
     let (reporting, hardware) = (&arguments.reporting, arguments.launching.hardware());
     let checker =
         Checker { cuda_version: arguments.cuda_version, hardware: &hardware, ..arguments.searching.checker()? };
-    if let Some(folder) = &arguments.build {
+    if let Some(directory) = &arguments.build {
         return reporting.finish(
-            Tree::read(checker.system, folder)?.check(checker),
+            Tree::read(checker.system, directory)?.check(checker),
             "nothing is certain to stop this build or its kernels",
         );
     }

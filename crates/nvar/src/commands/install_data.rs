@@ -26,7 +26,7 @@ const COMPLETIONS: [(Shell, &str); 3] = [
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  nvar install-data ~/.local")]
 pub(crate) struct Arguments {
-    /// They go into its share/ folder
+    /// They go into its share/ directory
     #[arg(value_name = "PREFIX")]
     prefix: PathBuf,
 }
@@ -37,8 +37,8 @@ pub(crate) fn run(arguments: &Arguments, program: clap::Command) -> Result<()> {
     let pages = manual::man_pages(program)?.into_iter().map(|(name, page)| (format!("man/man1/{name}"), page));
     let stage = |(name, contents): (String, Vec<u8>)| {
         let path = arguments.prefix.join("share").join(name);
-        let folder = path.with_file_name("");
-        fs::create_dir_all(&folder).with_context(|| format!("cannot make {}", folder.display()))?;
+        let directory = path.with_file_name("");
+        fs::create_dir_all(&directory).with_context(|| format!("cannot make {}", directory.display()))?;
         let mode = if contents.starts_with(b"#!") { 0o755 } else { 0o644 };
         StagedFile::with_attributes(&path, &contents.into(), mode, None)
     };

@@ -1,4 +1,4 @@
-//! `nvar libs`: the libraries that mend a device link of some objects alone.
+//! `nvar libs`: the libraries that fix a device link of some objects alone.
 
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
@@ -7,7 +7,7 @@ use std::process::ExitCode;
 
 use anyhow::{Result, anyhow, ensure};
 use bstr::BString;
-use nvar_diagnose::{Mender, Verdict, diagnose_device_link};
+use nvar_diagnose::{FixSearch, Verdict, diagnose_device_link};
 use nvar_formats::cuda::CudaVersion;
 use nvar_link::{Command, DeviceLinker, Edit, HipSimulator, Outcome, Simulator};
 
@@ -61,12 +61,12 @@ pub(crate) fn run(arguments: &Arguments) -> Result<ExitCode> {
     }
     let link = simulator.simulate(&command);
 
-    let search_path = checker.path_of(&command, &link.inputs, &link.own_folders);
-    let mender = Mender::new(simulator, &search_path, &command, &link).only_adding();
-    let mend = mender.mend();
-    let first_search = mender.search(&Outcome::of_device_link(&link, system));
+    let search_path = checker.path_of(&command, &link.inputs, &link.own_directories);
+    let fix_search = FixSearch::new(simulator, &search_path, &command, &link).only_adding();
+    let fix = fix_search.fix();
+    let first_search = fix_search.search(&Outcome::of_device_link(&link, system));
     // What is left to say concerns the link with all that could be added to it.
-    let link = simulator.simulate(&mend.as_ref().map_or_else(|| mender.furthest(), |mend| mend.command.clone()));
+    let link = simulator.simulate(&fix.as_ref().map_or_else(|| fix_search.furthest(), |fix| fix.command.clone()));
     let outcome = Outcome::of_device_link(&link, system);
     let mut found = nvar_link::search(system, &search_path, std::slice::from_ref(&outcome));
     if found.skipped.is_empty() {
@@ -75,6 +75,6 @@ pub(crate) fn run(arguments: &Arguments) -> Result<ExitCode> {
     let mut report =
         checker.worded(diagnose_device_link(&link, &outcome, &found, &search_path.areas, None), &search_path);
     report.files.clone_from(&arguments.inputs);
-    render::print_flags(mend.as_ref().map(|mend| &mend.flags[..]), &report, arguments.format)?;
+    render::print_flags(fix.as_ref().map(|fix| &fix.flags[..]), &report, arguments.format)?;
     Ok(ExitCode::from(u8::from(report.verdict() == Verdict::Fail)))
 }

@@ -1,25 +1,25 @@
-//! `nvar pack`: an unpacked folder as one file again.
+//! `nvar pack`: an unpacked directory as one file again.
 
 use std::path::PathBuf;
 
 use anyhow::Result;
 use nvar_diagnose::list;
-use nvar_repack::{Changes, Folder};
+use nvar_repack::{Changes, Directory};
 use serde::Serialize;
 
 use crate::disk::Disk;
 use crate::render::counted;
 use crate::repackaging::{Outcome, Repackaging};
 
-/// Make a file of a folder that `unpack` wrote, with the images that are in it now
+/// Make a file of a directory that `unpack` wrote, with the images that are in it now
 ///
-/// To replace an image, overwrite its file; to remove one, delete it; to add one, put it in its module's folder.
+/// To replace an image, overwrite its file; to remove one, delete it; to add one, put it in its module's directory.
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  cp fit.sm_90.cubin track/1-fit.cu/ && nvar pack track -o libTrack.a")]
 pub(crate) struct Arguments {
-    /// The folder that has manifest.json
+    /// The directory that has manifest.json
     #[arg(value_name = "DIR")]
-    folder: PathBuf,
+    directory: PathBuf,
     #[command(flatten)]
     repackaging: Repackaging,
 }
@@ -32,9 +32,9 @@ struct Figures {
 }
 
 pub(crate) fn run(arguments: &Arguments) -> Result<()> {
-    let folder = Folder::open(&Disk, &arguments.folder)?;
-    let contents = folder.original.contents()?;
-    let Changes { modules, replaced, added, removed, emptied } = folder.changes(&contents)?;
+    let directory = Directory::open(&Disk, &arguments.directory)?;
+    let contents = directory.original.contents()?;
+    let Changes { modules, replaced, added, removed, emptied } = directory.changes(&contents)?;
     let outcome = Outcome {
         figures: Figures { replaced, added, removed },
         summary: format!("{} replaced, {added} added and {removed} removed", counted(replaced, "image")),

@@ -27,7 +27,7 @@ use crate::reporting::Allowing;
 use crate::terminal;
 use crate::{stdout, time_limit};
 
-/// Run a command, and if it is a link that fails, say why and what mends it
+/// Run a command, and if it is a link that fails, say why and what fixes it
 ///
 /// The command's output, exit status and signals pass through. The diagnosis goes to standard error.
 #[derive(clap::Args)]

@@ -1,4 +1,4 @@
-//! `nvar unpack`: images and a manifest, in a folder.
+//! `nvar unpack`: images and a manifest, in a directory.
 
 use std::path::{Path, PathBuf};
 
@@ -7,20 +7,20 @@ use nvar_repack::{MANIFEST, ORIGINAL, unpack};
 use serde::Serialize;
 
 use crate::disk::Disk;
-use crate::output::{StagedFolder, run_bits};
+use crate::output::{StagedDirectory, run_bits};
 use crate::render::{Format, counted};
 use crate::repackaging::caveats;
 use crate::stdout;
 use crate::terminal;
 
-/// Write each GPU image of a file into a folder, from which `pack` makes the file again
+/// Write each GPU image of a file into a directory, from which `pack` makes the file again
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  nvar unpack libTrack.a -o track")]
 pub(crate) struct Arguments {
     /// An object, an archive, a library, a program, or GPU code on its own
     #[arg(value_name = "FILE")]
     input: PathBuf,
-    /// A folder that is new or empty
+    /// A directory that is new or empty
     #[arg(long, short, value_name = "DIR")]
     output: PathBuf,
     /// How to print the result
@@ -38,10 +38,10 @@ struct Report {
 pub(crate) fn run(arguments: &Arguments) -> Result<()> {
     let binary = Disk::binary(&arguments.input)?;
     let contents = binary.contents()?;
-    let folder = StagedFolder::new(&arguments.output)?;
+    let directory = StagedDirectory::new(&arguments.output)?;
     let mode = |name: &Path| if name == ORIGINAL { run_bits(&arguments.input) } else { 0 };
-    let images = unpack(&contents, |name, bytes| folder.write(name, bytes, mode(name)))?;
-    folder.commit(MANIFEST)?;
+    let images = unpack(&contents, |name, bytes| directory.write(name, bytes, mode(name)))?;
+    directory.commit(MANIFEST)?;
     let report = Report { output: arguments.output.display().to_string(), images, warnings: caveats(&contents) };
     if let Format::Json = arguments.format {
         return stdout::json(&report);

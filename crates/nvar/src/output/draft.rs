@@ -24,14 +24,22 @@ pub(super) enum Draft {
 
 impl Draft {
     /// The umask applies to `mode`.
-    pub(super) fn write(folder: &Path, mode: u32, fill: impl FnOnce(&mut File) -> io::Result<()>) -> io::Result<Self> {
-        if let Some(mut file) = nameless_in(folder, mode) {
+    pub(super) fn write(
+        directory: &Path,
+        mode: u32,
+        fill: impl FnOnce(&mut File) -> io::Result<()>,
+    ) -> io::Result<Self> {
+        if let Some(mut file) = nameless_in(directory, mode) {
             fill(&mut file)?;
-            return if may_stay_open(&file) { Ok(Self::Nameless(file)) } else { hide(&file, folder).map(Self::Hidden) };
+            return if may_stay_open(&file) {
+                Ok(Self::Nameless(file))
+            } else {
+                hide(&file, directory).map(Self::Hidden)
+            };
         }
         // Opened here, so that errors do not name the hidden file.
         let create = |path: &Path| File::options().write(true).create_new(true).mode(mode).open(path);
-        let (mut file, path) = hidden().make_in(folder, create)?.into_parts();
+        let (mut file, path) = hidden().make_in(directory, create)?.into_parts();
         // A network file system may tell of a full disk only now.
         fill(&mut file).and_then(|()| file.sync_data()).map(|()| Self::Hidden(path))
     }
@@ -67,10 +75,10 @@ pub(super) fn hidden() -> Builder<'static, 'static> {
     builder
 }
 
-pub(super) fn nameless_in(folder: &Path, mode: u32) -> Option<File> {
+pub(super) fn nameless_in(directory: &Path, mode: u32) -> Option<File> {
     static CAN_BE_NAMED: LazyLock<bool> = LazyLock::new(|| Path::new(OWN_FILES).is_dir());
     let flags = OFlags::TMPFILE | OFlags::WRONLY | OFlags::CLOEXEC;
-    rustix::fs::open(folder, flags, Mode::from_raw_mode(mode)).ok().filter(|_| *CAN_BE_NAMED).map(File::from)
+    rustix::fs::open(directory, flags, Mode::from_raw_mode(mode)).ok().filter(|_| *CAN_BE_NAMED).map(File::from)
 }
 
 /// Drafts take at most half of what a process may open.
@@ -82,8 +90,8 @@ fn may_stay_open(file: &File) -> bool {
     MOST_OPEN.is_none_or(|most| u64::from(file.as_raw_fd().unsigned_abs()) < most / 2)
 }
 
-fn hide(file: &File, folder: &Path) -> io::Result<TempPath> {
-    Ok(hidden().make_in(folder, |path| link(file, path))?.into_temp_path())
+fn hide(file: &File, directory: &Path) -> io::Result<TempPath> {
+    Ok(hidden().make_in(directory, |path| link(file, path))?.into_temp_path())
 }
 
 fn link(file: &File, path: &Path) -> io::Result<()> {

@@ -8,7 +8,7 @@ use std::time::SystemTime;
 
 use anyhow::{Context, Result};
 use nvar_edit::Output;
-use nvar_link::folder_of;
+use nvar_link::directory_of;
 
 use super::attributes::inherit;
 use super::draft::{DATA_MODE, Draft, cannot_write};
@@ -88,7 +88,7 @@ impl StagedFile {
     }
 
     fn stage(path: PathBuf, mode: u32, fill: impl FnOnce(&mut File) -> io::Result<()>) -> Result<Self> {
-        let draft = Draft::write(folder_of(&path), mode, fill).with_context(|| cannot_write(&path))?;
+        let draft = Draft::write(directory_of(&path), mode, fill).with_context(|| cannot_write(&path))?;
         Ok(Self { draft: Some(draft), path })
     }
 }

@@ -21,7 +21,7 @@ const MOST_SHARES: usize = 10;
 
 pub(super) fn render(report: &Report, all_clear: &str) -> String {
     let mut blocks: Vec<_> = report.findings.iter().map(|finding| block(finding).join("\n")).collect();
-    blocks.extend(mended(report));
+    blocks.extend(fixed(report));
     blocks.extend((!report.follow_ons.is_empty()).then(|| follow_ons(&report.follow_ons)));
     blocks.extend((!report.host_inputs.is_empty()).then(|| host_inputs(&report.host_inputs)));
     blocks.extend(report.coverage.iter().filter(|_| report.verdict() != Verdict::Fail).map(coverage));
@@ -80,14 +80,14 @@ fn scope(report: &Report) -> String {
 /// Gives the lines of one finding without its label or any colour, for a format that has its own: the headline, the
 /// details, and the fixes.
 pub(super) fn alone(finding: &Finding, report: &Report) -> [Vec<String>; 3] {
-    let fixes = fixes(finding).into_iter().chain(mended(report).filter(|_| finding.is_error())).collect();
+    let fixes = fixes(finding).into_iter().chain(fixed(report).filter(|_| finding.is_error())).collect();
     let plain = |lines: Vec<String>| lines.iter().map(|line| anstream::adapter::strip_str(line).to_string()).collect();
     [vec![printable(&finding.cause)], body(finding), fixes].map(plain)
 }
 
-fn mended(report: &Report) -> Option<String> {
-    let mend = report.mend.as_ref().filter(|_| report.verdict() == Verdict::Fail)?;
-    let (description, command) = (printable(&mend.description), printable(shell_line(&mend.command.words())));
+fn fixed(report: &Report) -> Option<String> {
+    let fix = report.fix.as_ref().filter(|_| report.verdict() == Verdict::Fail)?;
+    let (description, command) = (printable(&fix.description), printable(shell_line(&fix.command.words())));
     Some(format!("{FIX}this command links{FIX:#}: {description}\n  {command}"))
 }
 
@@ -179,9 +179,9 @@ fn fixes(finding: &Finding) -> Vec<String> {
 }
 
 fn origin(origin: &Origin) -> String {
-    let folder = origin.folder.as_deref().map(from_here).filter(|folder| !folder.as_os_str().is_empty());
-    let folder = folder.map(|folder| format!(", with paths from {}", folder.display())).unwrap_or_default();
-    printable(format_args!("  in {}{folder}", origin.description))
+    let directory = origin.directory.as_deref().map(from_here).filter(|directory| !directory.as_os_str().is_empty());
+    let directory = directory.map(|directory| format!(", with paths from {}", directory.display())).unwrap_or_default();
+    printable(format_args!("  in {}{directory}", origin.description))
 }
 
 fn title(subject: &Subject) -> String {

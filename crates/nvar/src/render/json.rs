@@ -210,13 +210,13 @@ pub(super) fn render(report: &Report, flags: Option<&[BString]>) -> serde_json::
         findings.extend(subjects.iter().zip(affected).map(|(subject, affected)| entry(finding, subject, affected)));
     }
     // With a byte replaced, it would be another command.
-    let words = report.mend.as_ref().map(|mend| mend.command.words()).unwrap_or_default();
+    let words = report.fix.as_ref().map(|fix| fix.command.words()).unwrap_or_default();
     let command: Option<Vec<_>> = words.iter().map(|word| word.to_str().ok()).collect();
-    if let Some(mend) = &report.mend {
+    if let Some(fix) = &report.fix {
         for error in findings.iter_mut().filter(|entry| entry.severity == Severity::Error.name()).take(MOST_COMMANDS) {
             error.fixes.insert(
                 0,
-                JsonFix { description: (&mend.description).into(), command: command.as_deref(), ..JsonFix::default() },
+                JsonFix { description: (&fix.description).into(), command: command.as_deref(), ..JsonFix::default() },
             );
         }
     }
@@ -345,7 +345,7 @@ fn fix(fix: Fix<'_>) -> JsonFix<'_> {
 }
 
 fn origin(origin: &Origin) -> JsonOrigin<'_> {
-    let [directory, file] = [&origin.folder, &origin.file].map(|path| Some(path.as_ref()?.display().to_string()));
+    let [directory, file] = [&origin.directory, &origin.file].map(|path| Some(path.as_ref()?.display().to_string()));
     JsonOrigin {
         description: &origin.description,
         target: origin.target.as_deref(),

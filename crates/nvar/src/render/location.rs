@@ -6,7 +6,7 @@ use nvar_diagnose::Finding;
 use nvar_diagnose::Report;
 
 pub(super) struct Location {
-    /// From the working folder if it is below that, which in CI is the top of the checkout.
+    /// From the working directory if it is below that, which in CI is the top of the checkout.
     pub(super) path: PathBuf,
     pub(super) line: Option<u64>,
 }
@@ -20,9 +20,10 @@ impl Location {
         let holders = finding.subjects.iter().flat_map(|subject| &subject.defined_in);
         let places = users.chain(finding.affected.iter().map(|each| &each.place)).chain(holders);
         let files = places.filter_map(|place| place.path()).chain(finding.facts.files.iter().map(PathBuf::as_path));
-        let folder = origin.and_then(|origin| origin.folder.clone()).unwrap_or_default();
+        let directory = origin.and_then(|origin| origin.directory.clone()).unwrap_or_default();
         let own = origin.and_then(|origin| Some((origin.file.clone()?, origin.line)));
-        let others = files.map(|file| folder.join(file)).chain(report.files.iter().cloned()).map(|path| (path, None));
+        let others =
+            files.map(|file| directory.join(file)).chain(report.files.iter().cloned()).map(|path| (path, None));
         let (path, line) = own.into_iter().chain(others).find(|(path, _)| path.exists()).unwrap_or((".".into(), None));
         let path = Some(from_here(&path)).filter(|path| !path.as_os_str().is_empty()).unwrap_or(Path::new("."));
         Self { path: path.to_owned(), line }

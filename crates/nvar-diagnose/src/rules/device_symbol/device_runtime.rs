@@ -27,9 +27,10 @@ pub(super) fn explain(context: &Context, needs: &mut Vec<&DeviceNeed>) -> Option
         _ if is_input => {
             ("does not supply it where it stands".to_owned(), "put -lcudadevrt after all other inputs".to_owned())
         }
-        _ if is_named => {
-            ("is in no folder that nvlink searches".to_owned(), "add the toolkit's library folder with -L".to_owned())
-        }
+        _ if is_named => (
+            "is in no directory that nvlink searches".to_owned(),
+            "add the toolkit's library directory with -L".to_owned(),
+        ),
         _ => ("is not linked".to_owned(), "put -lcudadevrt after all other inputs".to_owned()),
     };
     Some(finding(context, format!("device code calls the CUDA runtime, and libcudadevrt.a {cause}"), &own).fix(fix))

@@ -7,7 +7,7 @@ use nvar_link::{DEVICE_RUNTIME, DeviceDefinition, DeviceNeed, LibrarySearch};
 
 use super::needs::{definitions, finding, platform, with_whole_programs};
 use crate::rules::context::Context;
-use crate::wording::{device_linker, folder, host_library_flag, library_name, link_flags, shell_word};
+use crate::wording::{device_linker, directory, host_library_flag, library_name, link_flags, shell_word};
 use crate::{Change, Finding, file_name, list};
 
 /// Builds hand these to every link, and none has device code.
@@ -55,8 +55,8 @@ pub(super) fn explain(context: &Context, found: &DeviceDefinition, needs: &[&Dev
                 (format!("nvlink does not understand -l{}, and skips it in silence", search.name), add)
             }
             (_, Some(search)) => (
-                format!("{name} is in no folder that {linker} searches, so it skips -l{} in silence", search.name),
-                format!("add -L{}", folder(file)),
+                format!("{name} is in no directory that {linker} searches, so it skips -l{} in silence", search.name),
+                format!("add -L{}", directory(file)),
             ),
             (_, None) => match shared.filter(|_| context.link.is_some()) {
                 Some(shared) => {
@@ -72,8 +72,9 @@ pub(super) fn explain(context: &Context, found: &DeviceDefinition, needs: &[&Dev
 /// To nvlink and to clang's new driver, `-lX` gives nothing when it meets a `libX.so`, even beside `libX.a`.
 fn flags(context: &Context, file: &Path) -> String {
     let shared = file.with_extension("so");
-    let is_searched =
-        context.link.is_some_and(|link| link.folders.iter().any(|folder| Some(folder.as_path()) == file.parent()));
+    let is_searched = context
+        .link
+        .is_some_and(|link| link.directories.iter().any(|directory| Some(directory.as_path()) == file.parent()));
     match library_name(file) {
         _ if context.found.files.iter().any(|other| other.file_name() == shared.file_name()) => {
             shell_word(file.display())
@@ -94,8 +95,11 @@ pub(super) fn with_fruitless_libraries(context: &Context, mut finding: Finding) 
     if !missing.is_empty() {
         let archives = list(missing.iter().map(|search| format!("lib{}.a", search.name)));
         finding = finding
-            .note(format!("{linker} skips {} in silence: no folder that it searches has {archives}", flags(&missing)))
-            .fix("if that is where it is defined, add its folder with -L");
+            .note(format!(
+                "{linker} skips {} in silence: no directory that it searches has {archives}",
+                flags(&missing)
+            ))
+            .fix("if that is where it is defined, add its directory with -L");
     }
     finding.notes(
         (!shared.is_empty())

@@ -48,7 +48,7 @@ pub(super) fn explain<'a>(context: &Context<'a>, mut needs: Vec<&'a DeviceNeed>)
         let choice = choose(needs, |need| {
             let mut offers: Vec<_> = definitions(context, need).filter(|found| applies(context, need, found)).collect();
             // The file that the corrected command takes, and else the one that this command meant to.
-            prefer(&mut offers, |file| context.mend.is_some_and(|mend| mend.added.contains(file)));
+            prefer(&mut offers, |file| context.fix.is_some_and(|fix| fix.added.contains(file)));
             prefer(&mut offers, |file| context.link.is_some_and(|link| link.fruitless_search_for(file).is_some()));
             offers
         });

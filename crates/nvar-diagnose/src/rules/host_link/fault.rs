@@ -10,7 +10,7 @@ use nvar_link::{HostFault, HostLink, OutputKind, Place, Reference, Remedy, Share
 use crate::Facts;
 use crate::providers::files_for_flag;
 use crate::rules::context::Context;
-use crate::wording::{SEE_THROUGH_HOST_LTO, folder, gibibytes, shell_word};
+use crate::wording::{SEE_THROUGH_HOST_LTO, directory, gibibytes, shell_word};
 use crate::{Change, Code, Finding, Subject, demangle, file_name, list};
 
 pub(super) fn explain(context: &Context, link: &HostLink) -> Vec<Finding> {
@@ -95,15 +95,15 @@ fn no_library(context: &Context, link: &HostLink, name: &BStr, only_archives: bo
         defined_in: copies.iter().map(Place::file).collect(),
         ..Subject::default()
     };
-    let searched = link.folders.iter().map(|folder| folder.display().to_string());
+    let searched = link.directories.iter().map(|directory| directory.display().to_string());
     let finding = Finding::new(Code::MissingLibrary, Stage::HostLink, cause, vec![subject])
-        .note(format!("it looks in {}", list(searched.chain(["the system's folders".to_owned()]))))
+        .note(format!("it looks in {}", list(searched.chain(["the system's directories".to_owned()]))))
         .notes(only_archives.then(|| "-static or -Bstatic holds at that place, so only an archive will do".to_owned()));
     let versioned = context.found.files.iter().find(|file| file_name(file).starts_with(&format!("lib{name}.so.")));
     match (copies.first(), versioned.filter(|_| !only_archives)) {
-        (Some(copy), _) => finding.notes(context.provider_notes(copy)).fix(format!("add -L{}", folder(copy))),
+        (Some(copy), _) => finding.notes(context.provider_notes(copy)).fix(format!("add -L{}", directory(copy))),
         (_, Some(file)) => finding.fix(format!("name it with its version: -l:{}", shell_word(file_name(file)))),
-        _ => finding.fix("add its folder with -L; --search DIR looks for it"),
+        _ => finding.fix("add its directory with -L; --search DIR looks for it"),
     }
 }
 

@@ -4,7 +4,7 @@ use indexmap::IndexMap;
 use nvar_link::{HostLink, HostNeed, PassedOver, Reason};
 
 use crate::rules::context::Context;
-use crate::wording::{folder, kept_library, link_flags, shell_word, users};
+use crate::wording::{directory, kept_library, link_flags, shell_word, users};
 use crate::{Code, Finding, file_name};
 
 pub(in crate::rules) fn explain<'a>(
@@ -90,12 +90,12 @@ fn unfound<'a>(context: &Context<'a>, link: &HostLink, needs: &mut Vec<&'a HostN
         let cause = format!("GNU ld cannot find {name}, which {} needs", file_name(user));
         let finding = context.finding(Code::MissingSharedLibrary, cause, following);
         findings.push(
-            finding.note("it looks for a library's own libraries as the loader would, and never in -L folders").fix(
-                match copies.first() {
-                    Some(copy) => format!("add -Wl,-rpath-link,{}", folder(copy)),
-                    None => "add its folder with -Wl,-rpath-link; --search DIR looks for it".to_owned(),
-                },
-            ),
+            finding
+                .note("it looks for a library's own libraries as the loader would, and never in -L directories")
+                .fix(match copies.first() {
+                    Some(copy) => format!("add -Wl,-rpath-link,{}", directory(copy)),
+                    None => "add its directory with -Wl,-rpath-link; --search DIR looks for it".to_owned(),
+                }),
         );
     }
     findings

@@ -55,7 +55,7 @@ pub(super) fn rewrite<'data>(
             section.address = address;
         }
     }
-    pointers::mend(elf, &changed, &displaced, &mut file)?;
+    pointers::fix(elf, &changed, &displaced, &mut file)?;
 
     let mut contents = vec![displaced.take(&mut file)?];
     for section in changed.into_values() {

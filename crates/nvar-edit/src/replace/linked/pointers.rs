@@ -1,4 +1,4 @@
-//! What points at the containers of a linked file: wrappers, relocations and symbols, which can be mended, and
+//! What points at the containers of a linked file: wrappers, relocations and symbols, which can be fixed, and
 //! host code or data, which cannot.
 
 use std::collections::BTreeMap;
@@ -64,7 +64,7 @@ fn is_loaders_table(section: &Section) -> bool {
     section.header.sh_type.get(LE) == elf::SHT_RELA && section.header.sh_flags.get(LE).contains(elf::SHF_ALLOC)
 }
 
-pub(super) fn mend(
+pub(super) fn fix(
     elf: &Elf,
     changed: &BTreeMap<usize, Changed>,
     displaced: &Displaced,
@@ -89,7 +89,7 @@ pub(super) fn mend(
                 })?;
             }
             elf::SHT_SYMTAB | elf::SHT_DYNSYM => {
-                each_record(section, file, |symbol| mend_symbol(symbol, changed, displaced))?;
+                each_record(section, file, |symbol| fix_symbol(symbol, changed, displaced))?;
             }
             elf::SHT_DYNAMIC => each_record(section, file, |entry: &mut elf::Dyn64<LE>| {
                 let tag = entry.d_tag.get(LE);
@@ -104,7 +104,7 @@ pub(super) fn mend(
     Ok(())
 }
 
-fn mend_symbol(symbol: &mut elf::Sym64<LE>, changed: &BTreeMap<usize, Changed>, displaced: &Displaced) {
+fn fix_symbol(symbol: &mut elf::Sym64<LE>, changed: &BTreeMap<usize, Changed>, displaced: &Displaced) {
     let (Some(number), old) = (symbol.st_shndx.get(LE).index().map(usize::from), symbol.st_value.get(LE)) else {
         return;
     };

@@ -47,8 +47,8 @@ fn run_by_collect2(
     system: &dyn System,
 ) -> Result<PathBuf, Obstacle> {
     let name = BString::from(chosen.map_or(b"ld".to_vec(), |chosen| [b"ld.", chosen].concat()));
-    let own_folders = plan.lines().find_map(|line| line.strip_prefix(b"COMPILER_PATH=")).unwrap_or_default();
-    let own = own_folders.split_str(":").map(|folder| as_path(folder).join(as_path(&name)));
+    let own_directories = plan.lines().find_map(|line| line.strip_prefix(b"COMPILER_PATH=")).unwrap_or_default();
+    let own = own_directories.split_str(":").map(|directory| as_path(directory).join(as_path(&name)));
     let exists = |path: &Path| system.identity(path).is_ok();
     own.filter(|path| exists(path)).chain(environment.programs(system, &name)).next().ok_or_else(|| match chosen {
         Some(_) => HostFault::Rejected(Refusal::new("no-linker", &name, format!("{name} is not on the PATH"))).into(),

@@ -35,7 +35,7 @@ pub(crate) fn read_linker_line(mut words: &[Word], flavour: Flavour, files: &dyn
                     break;
                 };
                 words = rest;
-                // A fix can move neither word alone, but a folder is the user's own all the same.
+                // A fix can move neither word alone, but a directory is the user's own all the same.
                 let argument = word.argument.filter(|_| name == "L");
                 let is_known = reader.apply(name, value.value.as_bstr(), argument).is_some();
                 let both = || HostDoubt::Option(format!("{} {}", word.value, value.value).into());
@@ -94,8 +94,8 @@ impl Reader<'_> {
         match name {
             "l" | "library" => self.add(Source::Library(value.into()), argument),
             "L" | "library-path" => {
-                request.folders.push(path());
-                request.typed_folders.extend(argument.map(|_| path()));
+                request.directories.push(path());
+                request.typed_directories.extend(argument.map(|_| path()));
             }
             "o" | "output" => request.output = Some(path()),
             "m" => request.machine = Some(machine_of(value)?),
@@ -108,7 +108,7 @@ impl Reader<'_> {
             "rpath-link" => request.rpath_link.push(value.into()),
             "sysroot" => request.sysroot = Some(path()).filter(|_| !matches!(&**value, b"" | b"/")),
             "I" | "dynamic-linker" | "no-dynamic-linker" => request.chooses_loader = true,
-            "nostdlib" => request.no_default_folders = true,
+            "nostdlib" => request.no_default_directories = true,
             "shared" | "Bshareable" => request.kind = OutputKind::Library,
             "pie" | "pic-executable" if request.kind == OutputKind::Library => return None,
             "pie" | "pic-executable" => request.kind = OutputKind::MovableProgram,
@@ -257,11 +257,11 @@ impl Reader<'_> {
         if self.overrides_defs {
             self.request.checks_objects = Some(false);
         }
-        let placed = |folder: &PathBuf| {
-            let rest = as_word(folder).strip_prefix(b"=").or(as_word(folder).strip_prefix(b"$SYSROOT"));
-            rest.map_or_else(|| folder.clone(), |rest| self.request.below_sysroot(rest))
+        let placed = |directory: &PathBuf| {
+            let rest = as_word(directory).strip_prefix(b"=").or(as_word(directory).strip_prefix(b"$SYSROOT"));
+            rest.map_or_else(|| directory.clone(), |rest| self.request.below_sysroot(rest))
         };
-        HostRequest { folders: self.request.folders.iter().map(placed).collect(), ..self.request }
+        HostRequest { directories: self.request.directories.iter().map(placed).collect(), ..self.request }
     }
 }
 

@@ -11,9 +11,9 @@ use crate::{HostDoubt, HostFault, as_path, as_word};
 #[derive(Default)]
 pub(crate) struct HostRequest {
     pub(crate) items: Vec<Item>,
-    pub(crate) folders: Vec<PathBuf>,
+    pub(crate) directories: Vec<PathBuf>,
     /// Without those that a driver adds.
-    pub(crate) typed_folders: Vec<PathBuf>,
+    pub(crate) typed_directories: Vec<PathBuf>,
     /// Each is a list with colons.
     pub(crate) rpath: Vec<BString>,
     pub(crate) rpath_link: Vec<BString>,
@@ -21,7 +21,7 @@ pub(crate) struct HostRequest {
     pub(crate) writes_old_rpath: bool,
     pub(crate) soname: Option<BString>,
     pub(crate) sysroot: Option<PathBuf>,
-    pub(crate) no_default_folders: bool,
+    pub(crate) no_default_directories: bool,
     pub(crate) output: Option<PathBuf>,
     pub(crate) kind: OutputKind,
     pub(crate) machine: Option<Machine>,

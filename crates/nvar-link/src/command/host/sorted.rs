@@ -16,7 +16,7 @@ use crate::obstacles::Obstacle;
 use crate::{HostDoubt, HostFault, System, as_path};
 
 const INPUTS_MARKER: &str = "-lnvar-inputs-";
-const FOLDERS_MARKER: &str = "-Lnvar-folders";
+const DIRECTORIES_MARKER: &str = "-Lnvar-directories";
 
 /// GCC's and clang's options whose value is the next word.
 const VALUED: &str = "\
@@ -36,7 +36,7 @@ pub(crate) struct Sorted {
     pub(crate) direct: Vec<Named<Source>>,
     /// The first word of each of those, which a HIP driver tries to open all the same.
     pub(crate) leading: Vec<PathBuf>,
-    pub(crate) folders: Vec<Word>,
+    pub(crate) directories: Vec<Word>,
     output: Vec<Word>,
     /// Reads the response files behind `-Wl,` and `-Xlinker`.
     passed_on: Arguments,
@@ -57,7 +57,7 @@ pub(crate) fn takes_value(option: &[u8]) -> bool {
 
 impl Sorted {
     pub(crate) fn of(mut words: &[Word], system: &dyn System) -> Result<Self, Obstacle> {
-        let mut sorted = Self { question: vec!["-###".into(), FOLDERS_MARKER.into()], ..Self::default() };
+        let mut sorted = Self { question: vec!["-###".into(), DIRECTORIES_MARKER.into()], ..Self::default() };
         while let [word, rest @ ..] = words {
             let text = word.value.as_slice();
 
@@ -79,7 +79,7 @@ impl Sorted {
                     return Err(HostDoubt::Option(word.value.clone()).into());
                 }
                 [b'-', b'o', ..] => sorted.output = both().collect(),
-                [b'-', b'L', ..] => sorted.folders.extend_from_slice(typed),
+                [b'-', b'L', ..] => sorted.directories.extend_from_slice(typed),
                 b"-l" => {
                     sorted.direct.push(Named { value: Source::Library(rest[0].value.clone()), argument: None });
                     sorted.add_inputs(both());
@@ -105,27 +105,27 @@ impl Sorted {
 
     /// What the linker gets from the command itself.
     pub(crate) fn typed(&self) -> Vec<Word> {
-        self.folders.iter().chain(self.runs.iter().flatten()).cloned().collect()
+        self.directories.iter().chain(self.runs.iter().flatten()).cloned().collect()
     }
 
     /// A planned linker's arguments with the markers replaced. `None` if an option that is not known here has taken
     /// a marker for its value.
     pub(crate) fn fill(&self, planned: &[BString]) -> Option<Vec<Word>> {
-        let (mut runs, mut folders) = (self.runs.clone(), self.folders.clone());
+        let (mut runs, mut directories) = (self.runs.clone(), self.directories.clone());
         let mut words = Vec::new();
         for word in planned {
             let number =
                 word.strip_prefix(INPUTS_MARKER.as_bytes()).and_then(|number| number.to_str().ok()?.parse().ok());
             match number.and_then(|number: usize| runs.get_mut(number)) {
                 Some(run) => words.append(run),
-                None if word == FOLDERS_MARKER => words.append(&mut folders),
+                None if word == DIRECTORIES_MARKER => words.append(&mut directories),
                 // These are for collect2.
                 None if word.starts_with(b"-fuse-ld=") || word.starts_with(b"-flto") || word == "-fno-lto" => {}
                 None => words.push(Word::fixed(word.clone())),
             }
         }
         words.extend_from_slice(&self.output);
-        runs.iter().chain([&folders]).all(Vec::is_empty).then_some(words)
+        runs.iter().chain([&directories]).all(Vec::is_empty).then_some(words)
     }
 
     /// The linker reads `@FILE` too.

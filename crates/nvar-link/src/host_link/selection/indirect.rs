@@ -12,8 +12,8 @@ use crate::host_link::job::Job;
 use crate::host_link::outcome::HostLink;
 use crate::host_link::store::{Content, Library};
 use crate::host_link::table::{Name, Need, Table};
-use crate::loader::{configured_folders, expand_folder};
-use crate::{as_path, as_word, folder_of};
+use crate::loader::{configured_directories, expand_directory};
+use crate::{as_path, as_word, directory_of};
 
 pub(super) fn load<'a>(table: &mut Table<'_, 'a>, entries: &[Entry<'a>], link: &mut HostLink) {
     let mut on_line = HashMap::new();
@@ -52,7 +52,7 @@ fn add<'a>(table: &mut Table<'_, 'a>, offered: Offered<'a>) {
     table.add_library(&offered, true);
 }
 
-/// It never looks in the `-L` folders.
+/// It never looks in the `-L` directories.
 struct Search<'j, 'a> {
     job: &'j Job<'j, 'a>,
     /// Lists with colons, to be tried before the library's own.
@@ -67,17 +67,18 @@ impl<'j, 'a> Search<'j, 'a> {
         lists.extend(request.rpath.iter().map(|list| below_sysroot(job, list)));
         lists.extend(job.variable("LD_RUN_PATH").filter(|_| lists.is_empty()));
         lists.extend(job.variable("LD_LIBRARY_PATH"));
-        let mut system = configured_folders(job.store.files, request.sysroot.as_deref());
-        system.extend_from_slice(job.default_folders());
+        let mut system = configured_directories(job.store.files, request.sysroot.as_deref());
+        system.extend_from_slice(job.default_directories());
         Self { job, lists, system }
     }
 
     fn find(&self, name: &BStr, user: &Library) -> Option<Rc<Library<'a>>> {
         let own = user.own_path.map(|list| below_sysroot(self.job, list));
         let listed = self.lists.iter().chain(&own).filter(|list| !list.is_empty()).flat_map(|list| list.split_str(":"));
-        let folders = listed.flat_map(|folder| expand_folder(folder, folder_of(user.path()), self.job.machine));
-        folders.chain(self.system.iter().cloned()).find_map(|folder| {
-            let path = folder.join(as_path(name));
+        let directories =
+            listed.flat_map(|directory| expand_directory(directory, directory_of(user.path()), self.job.machine));
+        directories.chain(self.system.iter().cloned()).find_map(|directory| {
+            let path = directory.join(as_path(name));
             match self.job.store.get(path.strip_prefix(".").unwrap_or(&path)) {
                 Content::Library(library) if library.unit.machine == Some(self.job.machine) => Some(library),
                 _ => None,
@@ -87,9 +88,9 @@ impl<'j, 'a> Search<'j, 'a> {
 }
 
 fn below_sysroot(job: &Job, list: &[u8]) -> BString {
-    let below = |folder: &[u8]| match folder {
-        [b'/', ..] => as_word(&job.request.below_sysroot(folder)).to_vec(),
-        _ => folder.to_vec(),
+    let below = |directory: &[u8]| match directory {
+        [b'/', ..] => as_word(&job.request.below_sysroot(directory)).to_vec(),
+        _ => directory.to_vec(),
     };
     bstr::join(":", list.split_str(":").map(below)).into()
 }

@@ -20,7 +20,7 @@ impl Judge<'_, '_> {
             // Only GNU ld has seen what a library's own libraries define.
             let is_checked = match job.flavour {
                 Flavour::Gnu | Flavour::Mold => true,
-                Flavour::Gold => is_complete(loaded) && !job.is_in_default_folder(loaded.offered.library.path()),
+                Flavour::Gold => is_complete(loaded) && !job.is_in_default_directory(loaded.offered.library.path()),
                 Flavour::Lld => is_complete(loaded),
             };
             for &position in loaded.needs.iter().filter(|_| is_checked) {

@@ -84,7 +84,7 @@ pub(super) struct Options {
     pub(super) position: Option<Position>,
     /// How many members of a name to pass over.
     pub(super) skip: usize,
-    pub(super) output_folder: PathBuf,
+    pub(super) output_directory: PathBuf,
 }
 
 pub(super) struct Position {
@@ -152,7 +152,7 @@ fn separate(words: &[OsString], options: &mut Options) -> Result<(Vec<u8>, std::
                 let value = attached.or_else(|| words.next().map(|value| value.as_bytes()));
                 let value = value.with_context(|| format!("{} needs a value", word.display()))?;
                 if name == b"output" {
-                    options.output_folder = std::ffi::OsStr::from_bytes(value).into();
+                    options.output_directory = std::ffi::OsStr::from_bytes(value).into();
                 }
             }
             [b'-', short @ ..] if !short.is_empty() => letters.extend_from_slice(short),

@@ -38,7 +38,7 @@ pub(super) fn extract(options: &Options) -> Result<()> {
     ensure!(!archive.is_thin, "{}: a thin archive holds no data to extract", options.archive.display());
     let (mut paths, mut staged) = (Vec::new(), Vec::new());
     for member in chosen(&archive, options) {
-        let path = options.output_folder.join(safe_name(member, &options.archive)?);
+        let path = options.output_directory.join(safe_name(member, &options.archive)?);
         let date = u64::try_from(member.stamp.date()).ok().filter(|_| options.keeps_dates);
         let modified = date.map(|seconds| SystemTime::UNIX_EPOCH + Duration::from_secs(seconds));
         staged.push(StagedFile::with_attributes(
@@ -74,7 +74,7 @@ fn chosen<'a>(archive: &'a StoredArchive, options: &Options) -> Vec<&'a ArchiveM
     positions.into_iter().flatten().map(|position| &archive.members[position]).collect()
 }
 
-/// A name that would lead out of the folder is cut to its last part.
+/// A name that would lead out of the directory is cut to its last part.
 fn safe_name<'a>(member: &'a ArchiveMember, archive: &Path) -> Result<&'a Path> {
     let name = Path::new(OsStr::from_bytes(&member.name));
     let place = || Place::member(archive, &member.name);
@@ -83,7 +83,7 @@ fn safe_name<'a>(member: &'a ArchiveMember, archive: &Path) -> Result<&'a Path> 
         return Ok(name);
     }
     terminal::warning(format_args!(
-        "{}: this name leads out of the folder; extracted as {}",
+        "{}: this name leads out of the directory; extracted as {}",
         place(),
         last_part.display()
     ));

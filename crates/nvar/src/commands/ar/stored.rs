@@ -35,7 +35,7 @@ impl StoredArchive {
     }
 }
 
-/// A thin archive's member goes by its path from the working folder.
+/// A thin archive's member goes by its path from the working directory.
 pub(super) fn listed_name(member: &ArchiveMember) -> &[u8] {
     match &member.origin {
         Origin::File(path) => path.as_os_str().as_bytes(),

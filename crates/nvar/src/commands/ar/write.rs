@@ -75,16 +75,16 @@ fn thin_name(file: &Path, archive: &Path) -> Result<Vec<u8>> {
     Ok(path_from_archive(file, archive).at(&Place::file(archive))?.into_os_string().into_vec())
 }
 
-/// How a thin archive names a file: by an absolute path as given, or else from the archive's folder.
+/// How a thin archive names a file: by an absolute path as given, or else from the archive's directory.
 fn path_from_archive(file: &Path, archive: &Path) -> io::Result<PathBuf> {
     if file.is_absolute() {
         return Ok(file.to_owned());
     }
-    let folder = fs::canonicalize(archive.with_file_name("."))?;
+    let directory = fs::canonicalize(archive.with_file_name("."))?;
     let real_file = fs::canonicalize(file)?;
     // Under an absolute archive path GNU ar stores any path as given, which is right only in this case.
-    if archive.is_absolute() && fs::canonicalize(folder.join(file)).is_ok_and(|found| found == real_file) {
+    if archive.is_absolute() && fs::canonicalize(directory.join(file)).is_ok_and(|found| found == real_file) {
         return Ok(file.to_owned());
     }
-    Ok(pathdiff::diff_paths(&real_file, folder).unwrap_or(real_file))
+    Ok(pathdiff::diff_paths(&real_file, directory).unwrap_or(real_file))
 }

@@ -7,7 +7,7 @@ use bstr::ByteSlice;
 use indexmap::{IndexMap, IndexSet};
 use nvar_build::{ShellCommand, Tree, check_in_place, commands_in};
 use nvar_diagnose::log::{Index, Log, LoggedCommand, LoggedError};
-use nvar_diagnose::{Checker, Code, Finding, Mend, Origin, Report, SymbolFilter};
+use nvar_diagnose::{Checker, Code, Finding, FixedCommand, Origin, Report, SymbolFilter};
 use nvar_link::{Command, Outcome, Sides, Site, Stage, Tool, as_path, resolve};
 
 /// Each costs as much as a run of `why-undefined`.
@@ -18,20 +18,20 @@ const LONGEST_PREFIX: usize = 16;
 pub(super) struct AtHand<'a> {
     checker: Checker<'a>,
     /// Where relative paths may start.
-    folders: Vec<&'a Path>,
+    directories: Vec<&'a Path>,
     /// Each with the line of its first error.
     pub(super) found: Vec<(u64, Finding)>,
     pub(super) unexplained: Vec<&'a LoggedError>,
     /// If one command accounts for all that was found.
-    pub(super) mend: Option<Mend>,
+    pub(super) fix: Option<FixedCommand>,
 }
 
 impl<'a> AtHand<'a> {
     /// A build tree tells most, then a command, and then the file that a message names.
-    pub(super) fn diagnose(log: &'a Log, checker: Checker<'a>, folders: Vec<&'a Path>) -> Self {
+    pub(super) fn diagnose(log: &'a Log, checker: Checker<'a>, directories: Vec<&'a Path>) -> Self {
         let mut this =
-            Self { checker, folders, found: Vec::new(), unexplained: log.errors.iter().collect(), mend: None };
-        let entered: IndexSet<_> = log.errors.iter().map(|error| error.folder.as_deref()).collect();
+            Self { checker, directories, found: Vec::new(), unexplained: log.errors.iter().collect(), fix: None };
+        let entered: IndexSet<_> = log.errors.iter().map(|error| error.directory.as_deref()).collect();
         let starts = entered.into_iter().flat_map(|entered| this.starts(entered));
         let trees: IndexSet<_> = starts.filter_map(|start| Tree::around(checker.system, &start)).collect();
         for top in trees {
@@ -53,10 +53,11 @@ impl<'a> AtHand<'a> {
     }
 
     fn starts(&self, entered: Option<&Path>) -> IndexSet<PathBuf> {
-        let inside =
-            entered.into_iter().flat_map(|entered| self.folders.iter().map(move |folder| folder.join(entered)));
-        let all = inside.chain(self.folders.iter().map(|&folder| folder.to_owned()));
-        all.map(|folder| folder.strip_prefix(".").unwrap_or(&folder).to_owned()).collect()
+        let inside = entered
+            .into_iter()
+            .flat_map(|entered| self.directories.iter().map(move |directory| directory.join(entered)));
+        let all = inside.chain(self.directories.iter().map(|&directory| directory.to_owned()));
+        all.map(|directory| directory.strip_prefix(".").unwrap_or(&directory).to_owned()).collect()
     }
 
     fn try_command(&mut self, logged: &LoggedCommand) {
@@ -68,23 +69,23 @@ impl<'a> AtHand<'a> {
             word == b"cd" || Tool::named_by(word.trim_with(|letter| letter == '"')).is_some()
         };
         let Some(line) = starts.take(LONGEST_PREFIX).map(|at| &text[at..]).find(is_start) else { return };
-        for start in self.starts(logged.folder.as_deref()) {
-            for ShellCommand { folder, words, .. } in
+        for start in self.starts(logged.directory.as_deref()) {
+            for ShellCommand { directory, words, .. } in
                 commands_in(line, &start).into_iter().filter(|each| each.is_literal)
             {
-                let (folder, words) = (Path::new(".").join(folder), Command::behind_launchers(&words));
-                // In the wrong folder, a command fails for want of its inputs.
+                let (directory, words) = (Path::new(".").join(directory), Command::behind_launchers(&words));
+                // In the wrong directory, a command fails for want of its inputs.
                 let inputs = words.array_windows().filter(|[before, _]| before != "-o");
                 let inputs = inputs.map(|[_, word]| as_path(word.strip_prefix(b"@").unwrap_or(word)));
                 let mut own =
                     inputs.filter(|path| path.is_relative() || path.extension().is_some_and(|ending| ending == "o"));
-                let is_here = own.any(|path| self.checker.system.identity(&folder.join(path)).is_ok());
+                let is_here = own.any(|path| self.checker.system.identity(&directory.join(path)).is_ok());
                 if self.has_link_errors() && is_here && Command::is_link(words) {
                     let origin = Origin {
-                        folder: Some(folder.components().skip_while(|part| part.as_os_str() == ".").collect()),
+                        directory: Some(directory.components().skip_while(|part| part.as_os_str() == ".").collect()),
                         ..Origin::default()
                     };
-                    self.accept(check_in_place(self.checker, words, &folder), Some(origin));
+                    self.accept(check_in_place(self.checker, words, &directory), Some(origin));
                 }
             }
         }
@@ -102,7 +103,7 @@ impl<'a> AtHand<'a> {
             )
         };
         for &error in self.unexplained.iter().filter(|error| is_of_need(error.code)) {
-            let starts = self.starts(error.folder.as_deref());
+            let starts = self.starts(error.directory.as_deref());
             let find = |name: &PathBuf| {
                 starts.iter().map(|start| start.join(name)).find(|path| self.checker.system.identity(path).is_ok())
             };
@@ -146,7 +147,7 @@ impl<'a> AtHand<'a> {
             }
         }
         if !explained.is_empty() {
-            self.mend = report.mend.filter(|_| was_empty);
+            self.fix = report.fix.filter(|_| was_empty);
         }
         self.unexplained =
             (0..errors.len()).filter(|each| !explained.contains(each)).map(|each| errors[each]).collect();

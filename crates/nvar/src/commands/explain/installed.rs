@@ -19,8 +19,8 @@ impl System for Installed {
     }
 
     /// Only a program of the PATH is asked, and with no option that has it run or load another.
-    fn ask_in(&self, folder: &Path, driver: &Path, question: &[BString], _: &Variables) -> Option<BString> {
-        let (own, name) = (Disk.identity(&folder.join(driver)).ok()?, driver.file_name()?);
+    fn ask_in(&self, directory: &Path, driver: &Path, question: &[BString], _: &Variables) -> Option<BString> {
+        let (own, name) = (Disk.identity(&directory.join(driver)).ok()?, driver.file_name()?);
         let path = Disk.variable("PATH")?;
         let on_path = std::env::split_paths(&path).filter(|each| each.is_absolute()).map(|each| each.join(name));
         let installed = on_path.into_iter().find(|each| Disk.identity(each).is_ok_and(|found| found == own))?;
@@ -59,8 +59,8 @@ impl FileSystem for Installed {
         Disk.read(path)
     }
 
-    fn list(&self, folder: &Path) -> io::Result<Vec<Entry>> {
-        Disk.list(folder)
+    fn list(&self, directory: &Path) -> io::Result<Vec<Entry>> {
+        Disk.list(directory)
     }
 
     fn real_path(&self, path: &Path) -> io::Result<PathBuf> {

@@ -14,7 +14,7 @@ use nvar_diagnose::Count;
 use nvar_diagnose::log::{Log, guess};
 use nvar_diagnose::{Checker, Code, Origin, Report};
 use nvar_link::Opened;
-use nvar_link::folder_of;
+use nvar_link::directory_of;
 
 use self::at_hand::AtHand;
 use self::installed::Installed;
@@ -53,10 +53,10 @@ pub(crate) fn run(arguments: &Arguments) -> Result<ExitCode> {
     let name = file.map_or_else(|| "standard input".to_owned(), |file| file.display().to_string());
     let log = read(file).with_context(|| name.clone())?;
 
-    let folders =
-        [Path::new(".")].into_iter().chain(file.map(folder_of)).chain(checker.trees.iter().map(PathBuf::as_path));
-    let AtHand { mut found, unexplained, mend, .. } = AtHand::diagnose(&log, checker, folders.collect());
-    let mend = mend.filter(|_| unexplained.is_empty());
+    let directories =
+        [Path::new(".")].into_iter().chain(file.map(directory_of)).chain(checker.trees.iter().map(PathBuf::as_path));
+    let AtHand { mut found, unexplained, fix, .. } = AtHand::diagnose(&log, checker, directories.collect());
+    let fix = fix.filter(|_| unexplained.is_empty());
     found.extend(guess(&unexplained));
     found.extend(log.unexplained());
     found.sort_by_key(|&(line, _)| line);
@@ -77,7 +77,7 @@ pub(crate) fn run(arguments: &Arguments) -> Result<ExitCode> {
         (Count::FurtherErrors, log.errors_beyond),
         (Count::FollowOnLines, log.follow_on_count),
     ];
-    (report.mend, report.follow_ons) = (mend, log.follow_ons.clone());
+    (report.fix, report.follow_ons) = (fix, log.follow_ons.clone());
     arguments.reporting.finish(report, "the log has no error of a link or a load")
 }
 

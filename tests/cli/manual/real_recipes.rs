@@ -1,6 +1,6 @@
 //! The commands of the README and of the recipes, as they are printed, on what real tools build.
 
-use crate::docs::block;
+use crate::manual::docs::block;
 use crate::support::{ROOT, Scratch};
 
 const COMPILE: &str = "nvcc -dc -arch=sm_80 -Xcompiler -fPIC";

@@ -8,17 +8,17 @@ use indexmap::IndexMap;
 use nvar_formats::cuda::ModuleSymbol;
 use nvar_link::{
     ArgumentId, Command, DEVICE_RUNTIME, Edit, Found, HostFault, HostLink, HostNeed, Outcome, Reason, Role, Source,
-    Tool, as_word, folder_of,
+    Tool, as_word, directory_of,
 };
 
-use super::mender::{HostMender, is_cured};
+use super::fix_search::{HostFixSearch, is_cured};
 use super::round::Round;
 use crate::providers::{choose, files_for_flag};
 use crate::rules::Context;
 use crate::wording::{library_name, users};
 use crate::{file_name, shell_line};
 
-impl HostMender<'_, '_> {
+impl HostFixSearch<'_, '_> {
     pub(super) fn repair(&self, command: &Command, link: &HostLink, found: &Found, barred: &HashSet<PathBuf>) -> Round {
         let mut round = Round::default();
         link.faults.iter().for_each(|fault| self.repair_fault(fault, command, link, found, &mut round));
@@ -45,7 +45,7 @@ impl HostMender<'_, '_> {
         match fault {
             HostFault::NoLibrary { name, only_archives } => {
                 let Some(copy) = files_for_flag(&found.files, name.as_ref(), *only_archives).next() else { return };
-                round.add(None, vec![[b"-L", as_word(folder_of(copy))].concat().into()]);
+                round.add(None, vec![[b"-L", as_word(directory_of(copy))].concat().into()]);
             }
             // The narrower of two device links can go, if the wider does all its work.
             HostFault::Duplicate { symbol, places }
@@ -135,7 +135,7 @@ impl HostMender<'_, '_> {
                 needs.iter().flat_map(|need| &need.referenced_by).any(|user| is_object(&user.place.file));
             let words = match source.role {
                 _ if !serves_objects && link.unfound.contains_key(file_name(file).as_bytes()) => {
-                    command.for_linker(&[b"-rpath-link", as_word(folder_of(file))])
+                    command.for_linker(&[b"-rpath-link", as_word(directory_of(file))])
                 }
                 Role::SharedLibrary if !serves_objects => command.keeping(self.spell(file, link)),
                 _ => vec![self.spell(file, link)],
@@ -154,14 +154,14 @@ impl HostMender<'_, '_> {
         }
     }
 
-    /// `-lX` where the command's own folders lead there, or else the path.
+    /// `-lX` where the command's own directories lead there, or else the path.
     fn spell(&self, file: &Path, link: &HostLink) -> BString {
         let identity = |path: &Path| self.host.system.identity(path).ok();
         let finds_it = |name: &&str| {
             let candidates = link
-                .folders
+                .directories
                 .iter()
-                .flat_map(|folder| ["so", "a"].map(|ending| folder.join(format!("lib{name}.{ending}"))));
+                .flat_map(|directory| ["so", "a"].map(|ending| directory.join(format!("lib{name}.{ending}"))));
             candidates.filter_map(|path| identity(&path)).next() == identity(file)
         };
         library_name(file).filter(finds_it).map_or_else(|| as_word(file).into(), |name| format!("-l{name}").into())

@@ -5,22 +5,22 @@ use std::path::{Path, PathBuf};
 use bstr::BString;
 use hashbrown::HashSet;
 use indexmap::IndexSet;
-use nvar_link::{Command, DeviceLink, Edit, as_word, folder_of};
+use nvar_link::{Command, DeviceLink, Edit, as_word, directory_of};
 
-use super::mender::Mender;
+use super::fix_search::FixSearch;
 use super::trial::Trial;
 use crate::wording::{host_library_flag, library_name};
-use crate::{Mend, list, shell_line};
+use crate::{FixedCommand, list, shell_line};
 
-impl Mender<'_> {
+impl FixSearch<'_> {
     /// `link` is the trial's, and passes.
-    pub(super) fn spell(&self, trial: &Trial, link: &DeviceLink) -> Mend {
+    pub(super) fn spell(&self, trial: &Trial, link: &DeviceLink) -> FixedCommand {
         let are_paths = trial.added.keys().map(|file| as_word(file)).eq(trial.words.iter().map(|word| &word[..]));
-        // A new folder may hide or reveal other libraries, and then paths have to do.
-        let (command, flags) = [self.new_folders(trial, link), Vec::new()]
+        // A new directory may hide or reveal other libraries, and then paths have to do.
+        let (command, flags) = [self.new_directories(trial, link), Vec::new()]
             .into_iter()
             .filter(|_| are_paths && !trial.added.is_empty())
-            .find_map(|folders| self.with_flags(trial, link, folders))
+            .find_map(|directories| self.with_flags(trial, link, directories))
             .unwrap_or_else(|| (trial.command.clone(), trial.words.clone()));
         let mut steps = Vec::from_iter(trial.steps.iter().cloned());
         if !flags.is_empty() {
@@ -32,22 +32,22 @@ impl Mender<'_> {
             let hosts = if hosts.is_empty() { hosts } else { format!(" (and {hosts} to the host link)") };
             steps.push(format!("add {}{hosts}", shell_line(&flags)));
         }
-        Mend { description: steps.join("; "), command, flags, added: trial.added.keys().cloned().collect() }
+        FixedCommand { description: steps.join("; "), command, flags, added: trial.added.keys().cloned().collect() }
     }
 
     /// In the order of the search, which is that of the SCRAM areas.
-    fn new_folders(&self, trial: &Trial, link: &DeviceLink) -> Vec<PathBuf> {
-        let searched: HashSet<_> = link.folders.iter().filter_map(|folder| self.real_path(folder)).collect();
+    fn new_directories(&self, trial: &Trial, link: &DeviceLink) -> Vec<PathBuf> {
+        let searched: HashSet<_> = link.directories.iter().filter_map(|directory| self.real_path(directory)).collect();
         let wanted: HashSet<_> =
-            trial.added.keys().filter(|file| library_name(file).is_some()).map(|file| folder_of(file)).collect();
+            trial.added.keys().filter(|file| library_name(file).is_some()).map(|file| directory_of(file)).collect();
         let searches = self.searches.borrow();
         let listed =
             searches.get(&link.real_targets()).or(searches.values().next()).into_iter().flat_map(|found| &found.files);
-        let folders: IndexSet<&Path> =
-            listed.map(|file| folder_of(file)).filter(|folder| wanted.contains(folder)).collect();
-        folders
+        let directories: IndexSet<&Path> =
+            listed.map(|file| directory_of(file)).filter(|directory| wanted.contains(directory)).collect();
+        directories
             .into_iter()
-            .filter(|folder| self.real_path(folder).is_some_and(|real| !searched.contains(&real)))
+            .filter(|directory| self.real_path(directory).is_some_and(|real| !searched.contains(&real)))
             .map(Path::to_owned)
             .collect()
     }
@@ -56,36 +56,39 @@ impl Mender<'_> {
         &self,
         trial: &Trial,
         link: &DeviceLink,
-        mut new_folders: Vec<PathBuf>,
+        mut new_directories: Vec<PathBuf>,
     ) -> Option<(Command, Vec<BString>)> {
-        let folders = [&link.folders[..], &new_folders].concat();
+        let directories = [&link.directories[..], &new_directories].concat();
         let mut inputs = Vec::new();
         let mut used = HashSet::new();
         for file in trial.added.keys() {
             let finds_it = |name: &&str| {
                 self.simulator
-                    .find_library(name.as_bytes(), &folders)
+                    .find_library(name.as_bytes(), &directories)
                     .is_some_and(|found| self.real_path(&found) == self.real_path(file))
             };
             let Some(name) = library_name(file).filter(finds_it) else {
                 inputs.push(as_word(file).into());
                 continue;
             };
-            used.insert(folder_of(file));
+            used.insert(directory_of(file));
             if !link.libraries.iter().any(|library| library.name == name) {
                 inputs.push(format!("-l{name}").into());
             }
         }
-        new_folders.retain(|folder| used.contains(folder.as_path()));
-        let flags =
-            new_folders.iter().map(|folder| [b"-L", as_word(folder)].concat().into()).chain(inputs.clone()).collect();
+        new_directories.retain(|directory| used.contains(directory.as_path()));
+        let flags = new_directories
+            .iter()
+            .map(|directory| [b"-L", as_word(directory)].concat().into())
+            .chain(inputs.clone())
+            .collect();
 
         let system = self.simulator.system();
         let removals: Vec<_> = trial.added.keys().filter_map(|file| link.argument_of(file)).map(Edit::Remove).collect();
         let command = trial
             .command
             .edited(&removals, system)
-            .edited(&[Edit::AddFolders(new_folders), Edit::AddInputs(inputs)], system);
+            .edited(&[Edit::AddDirectories(new_directories), Edit::AddInputs(inputs)], system);
         let respelled = self.simulator.simulate(&command);
         let files = |link: &DeviceLink| {
             HashSet::<PathBuf>::from_iter(link.inputs.iter().filter_map(|input| self.real_path(&input.path)))

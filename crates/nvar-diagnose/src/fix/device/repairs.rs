@@ -7,16 +7,16 @@ use nvar_formats::archive::Archive;
 use nvar_formats::{FileKind, GpuTarget};
 use nvar_link::{
     ArgumentId, DEVICE_RUNTIME, DeviceLink, Edit, Fault, Origin, Place, Rejection, Tool, Warning, archive_members,
-    as_word, folder_of,
+    as_word, directory_of,
 };
 
-use super::mender::{MOST_SETBACKS, Mender};
+use super::fix_search::{FixSearch, MOST_SETBACKS};
 use super::trial::Trial;
 use crate::providers::files_for_flag;
 use crate::wording::shell_word;
 use crate::{file_name, list, shell_line};
 
-impl Mender<'_> {
+impl FixSearch<'_> {
     pub(super) fn repair(&self, trial: &Trial, link: &DeviceLink, fault: &Fault, targets: &[GpuTarget]) -> Vec<Trial> {
         let without = |places: Vec<&Place>| self.without_one_of(trial, link, &places);
         let without_added = |places: Vec<&Place>| self.bar(trial, places.into_iter().map(|place| &place.file));
@@ -64,7 +64,7 @@ impl Mender<'_> {
             }
             Fault::NoBitcode => Vec::from_iter(self.retarget(trial, link, targets)),
             Fault::ConflictingTargets(sides) => without_added(sides.iter().map(|(_, place)| place).collect()),
-            Fault::NoLibrary(name) => Vec::from_iter(self.add_folder_for(trial, name)),
+            Fault::NoLibrary(name) => Vec::from_iter(self.add_directory_for(trial, name)),
             Fault::NoNvvm(_) | Fault::JoinedBitcode(_) => Vec::new(),
         }
     }
@@ -97,12 +97,12 @@ impl Mender<'_> {
         listed.iter().find(is_namesake).and_then(substitute).into_iter().chain(self.remove(trial, link, file)).collect()
     }
 
-    fn add_folder_for(&self, trial: &Trial, library: &BString) -> Option<Trial> {
+    fn add_directory_for(&self, trial: &Trial, library: &BString) -> Option<Trial> {
         let files = self.path.files(self.simulator.system(), &mut Vec::new());
-        let folder = folder_of(files_for_flag(&files, library.as_ref(), false).next()?);
-        let step = format!("add -L{}", shell_word(folder.display()));
+        let directory = directory_of(files_for_flag(&files, library.as_ref(), false).next()?);
+        let step = format!("add -L{}", shell_word(directory.display()));
         let is_new = !trial.steps.contains(&step);
-        self.change(trial, step, &[Edit::AddFolders(vec![folder.to_owned()])]).filter(|_| is_new)
+        self.change(trial, step, &[Edit::AddDirectories(vec![directory.to_owned()])]).filter(|_| is_new)
     }
 
     fn unpack(&self, trial: &Trial, link: &DeviceLink, archive: &Path) -> Option<Trial> {
@@ -142,7 +142,7 @@ impl Mender<'_> {
             | Rejection::ByDriver(_)
             | Rejection::MissingValue(_)
             | Rejection::UnreadableOptionsFile(_)
-            | Rejection::NoOutputFolder(_) => None,
+            | Rejection::NoOutputDirectory(_) => None,
         }
     }
 
@@ -155,14 +155,14 @@ impl Mender<'_> {
     pub(super) fn put_runtime_last(&self, trial: &Trial, link: &DeviceLink) -> Option<Trial> {
         let mut edits = vec![Edit::PutRuntimeLast];
         let name = DEVICE_RUNTIME.as_bytes();
-        if self.simulator.find_library(name, &link.folders).is_none() {
+        if self.simulator.find_library(name, &link.directories).is_none() {
             let given = link
                 .inputs
                 .iter()
                 .map(|input| input.path.clone())
                 .find(|path| file_name(path).contains(DEVICE_RUNTIME));
-            let runtime = given.or_else(|| self.simulator.find_library(name, self.simulator.toolkit_folders()));
-            edits.extend(runtime.map(|runtime| Edit::AddFolders(vec![folder_of(&runtime).to_owned()])));
+            let runtime = given.or_else(|| self.simulator.find_library(name, self.simulator.toolkit_directories()));
+            edits.extend(runtime.map(|runtime| Edit::AddDirectories(vec![directory_of(&runtime).to_owned()])));
         }
         let step = match trial.command.tool {
             Tool::Nvcc => "leave it to nvcc to link cudadevrt, which it does last",

@@ -1,6 +1,6 @@
 //! Finds a host link that passes, by adding, moving and keeping inputs. Each trial is simulated.
 
-mod mender;
+mod fix_search;
 mod repairs;
 mod round;
 
@@ -10,10 +10,10 @@ use hashbrown::HashSet;
 use indexmap::IndexSet;
 use nvar_link::{Command, Found, HostLink, Outcome};
 
-pub(crate) use self::mender::HostMender;
-use self::mender::is_cured;
+pub(crate) use self::fix_search::HostFixSearch;
+use self::fix_search::is_cured;
 use self::round::grouping;
-use crate::Mend;
+use crate::FixedCommand;
 
 /// A round adds one layer of libraries, and an attempt starts again without one provider.
 const MOST_ROUNDS: usize = 32;
@@ -21,28 +21,28 @@ const MOST_ATTEMPTS: usize = 6;
 /// Past this many rounds of naming archives again, a group is the plainer fix.
 const MOST_REPEATS: usize = 2;
 
-impl HostMender<'_, '_> {
+impl HostFixSearch<'_, '_> {
     /// `link` is the simulation of `command`, and `found` the search for what that lacks.
-    pub(crate) fn mend(&self, command: &Command, link: &HostLink, found: &Found) -> Option<Mend> {
+    pub(crate) fn fix(&self, command: &Command, link: &HostLink, found: &Found) -> Option<FixedCommand> {
         let mut barred = HashSet::new();
         for _ in 0..MOST_ATTEMPTS {
             match self.attempt(command, link, found, &barred) {
-                Ok(mend) => return Some(mend),
+                Ok(fix) => return Some(fix),
                 Err(last_added) => barred.insert(last_added?),
             };
         }
         None
     }
 
-    /// Carries a mended device link through its host link.
-    pub(crate) fn complete(&self, device: Mend) -> Option<Mend> {
+    /// Carries a fixed device link through its host link.
+    pub(crate) fn complete(&self, device: FixedCommand) -> Option<FixedCommand> {
         let link = self.simulate(&device.command)?;
         if !link.fails() {
             return is_cured(&link, &link).then_some(device);
         }
         let found = self.search(&Outcome::of_host_link(&link, self.host.system));
-        let host = self.mend(&device.command, &link, &found)?;
-        Some(Mend {
+        let host = self.fix(&device.command, &link, &found)?;
+        Some(FixedCommand {
             description: format!("{}; {}", device.description, host.description),
             command: host.command,
             ..device
@@ -56,7 +56,7 @@ impl HostMender<'_, '_> {
         link: &HostLink,
         found: &Found,
         barred: &HashSet<PathBuf>,
-    ) -> Result<Mend, Option<PathBuf>> {
+    ) -> Result<FixedCommand, Option<PathBuf>> {
         let mut round = self.repair(original, link, found, barred);
         let mut command = original.clone();
         let mut steps = IndexSet::new();
@@ -79,7 +79,7 @@ impl HostMender<'_, '_> {
             let Some(next) = self.simulate(&command) else { break };
             if is_cured(&next, link) {
                 let description = Vec::from_iter(steps).join("; ");
-                return Ok(Mend { description, command, flags: Vec::new(), added: IndexSet::new() });
+                return Ok(FixedCommand { description, command, flags: Vec::new(), added: IndexSet::new() });
             }
             let found = self.search(&Outcome::of_host_link(&next, self.host.system));
             round = self.repair(&command, &next, &found, barred);

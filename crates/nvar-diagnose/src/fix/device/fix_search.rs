@@ -1,4 +1,4 @@
-//! The link to be mended, and the ways from one trial to another.
+//! The link to be fixed, and the ways from one trial to another.
 
 use std::cell::{OnceCell, RefCell};
 use std::path::{Path, PathBuf};
@@ -14,7 +14,7 @@ use super::trial::Trial;
 /// Trials that get further are not counted: there are as many of those as the link lacks layers.
 pub(super) const MOST_SETBACKS: usize = 64;
 
-pub struct Mender<'a> {
+pub struct FixSearch<'a> {
     pub(super) simulator: &'a dyn DeviceLinker,
     pub(super) path: &'a SearchPath,
     pub(super) command: &'a Command,
@@ -25,7 +25,7 @@ pub struct Mender<'a> {
     pub(super) essential: OnceCell<HashSet<Symbol>>,
 }
 
-impl<'a> Mender<'a> {
+impl<'a> FixSearch<'a> {
     /// `link` is the simulation of `command`.
     pub fn new(
         simulator: &'a dyn DeviceLinker,

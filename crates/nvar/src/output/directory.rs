@@ -1,4 +1,4 @@
-//! A folder of outputs, which shows only once all of them are written.
+//! A directory of outputs, which shows only once all of them are written.
 
 use std::fs::{self, Permissions};
 use std::io::{self, ErrorKind};
@@ -13,17 +13,17 @@ use tempfile::TempDir;
 use super::draft::{DATA_MODE, Draft, HIDDEN_PREFIX, cannot_write, hidden, nameless_in};
 
 /// Dropping it leaves no trace.
-pub(crate) struct StagedFolder {
+pub(crate) struct StagedDirectory {
     path: PathBuf,
-    /// The folder itself, or else the nearest above it that exists.
+    /// The directory itself, or else the nearest above it that exists.
     near: PathBuf,
     drafts: Mutex<Vec<(PathBuf, Draft)>>,
     /// Where drafts need names, this keeps them together.
     hiding_place: Option<TempDir>,
 }
 
-impl StagedFolder {
-    /// A folder that has anything in it is refused, since that may be someone's work. What a killed run left is not.
+impl StagedDirectory {
+    /// A directory that has anything in it is refused, since that may be someone's work. What a killed run left is not.
     pub(crate) fn new(path: &Path) -> Result<Self> {
         let is_empty = match names_in(path) {
             Err(error) if error.kind() == ErrorKind::NotFound => true,
@@ -32,22 +32,22 @@ impl StagedFolder {
                 names.iter().all(|name| name.as_os_str().as_encoded_bytes().starts_with(HIDDEN_PREFIX.as_bytes()))
             }
         };
-        ensure!(is_empty, "{} is not empty; name a new folder", path.display());
-        let near = path.ancestors().find(|folder| folder.is_dir()).unwrap_or(Path::new(".")).to_owned();
+        ensure!(is_empty, "{} is not empty; name a new directory", path.display());
+        let near = path.ancestors().find(|directory| directory.is_dir()).unwrap_or(Path::new(".")).to_owned();
         let hiding_place = nameless_in(&near, DATA_MODE).is_none().then(|| hidden().tempdir_in(&near)).transpose();
         let hiding_place = hiding_place.with_context(|| cannot_write(path))?;
         Ok(Self { path: path.to_owned(), near, drafts: Mutex::default(), hiding_place })
     }
 
     pub(crate) fn write(&self, name: &Path, contents: &Output, run_bits: u32) -> Result<()> {
-        let folder = self.hiding_place.as_ref().map_or(&*self.near, TempDir::path);
-        let draft = Draft::write(folder, DATA_MODE | run_bits, |file| contents.write_to(file));
+        let directory = self.hiding_place.as_ref().map_or(&*self.near, TempDir::path);
+        let draft = Draft::write(directory, DATA_MODE | run_bits, |file| contents.write_to(file));
         let draft = draft.with_context(|| cannot_write(&self.path.join(name)))?;
         self.drafts.lock().unwrap_or_else(PoisonError::into_inner).push((name.to_owned(), draft));
         Ok(())
     }
 
-    /// A folder that exists is filled a name at a time, and there the file named `last` shows that it is whole.
+    /// A directory that exists is filled a name at a time, and there the file named `last` shows that it is whole.
     pub(crate) fn commit(self, last: &str) -> Result<()> {
         let place = || {
             let tree = hidden().permissions(Permissions::from_mode(0o777)).tempdir_in(&self.near)?;
@@ -68,6 +68,6 @@ impl StagedFolder {
     }
 }
 
-fn names_in(folder: &Path) -> io::Result<Vec<PathBuf>> {
-    fs::read_dir(folder)?.map(|entry| Ok(entry?.file_name().into())).collect()
+fn names_in(directory: &Path) -> io::Result<Vec<PathBuf>> {
+    fs::read_dir(directory)?.map(|entry| Ok(entry?.file_name().into())).collect()
 }

@@ -59,7 +59,7 @@ fn the_code_map_names_what_is_there() {
 #[test]
 fn every_command_is_listed() {
     let page = read("docs/commands.md");
-    for command in crate::help::commands() {
+    for command in crate::manual::help::commands() {
         assert!(page.contains(&format!("`{command}`")) || page.contains(&format!("`{command} ")), "{command}");
     }
 }

@@ -1,16 +1,16 @@
-//! What a host link is tried with, and when it counts as mended.
+//! What a host link is tried with, and when it counts as fixed.
 
 use hashbrown::HashSet;
 use nvar_link::{Command, DeviceLinker, Found, HostLink, HostNeed, HostSimulator, Outcome, SearchPath, search};
 
-pub(crate) struct HostMender<'m, 'a> {
+pub(crate) struct HostFixSearch<'m, 'a> {
     pub(crate) host: &'m HostSimulator<'a>,
     /// For a command of nvcc or of a HIP driver, whose device link must pass too.
     pub(crate) device: Option<&'m dyn DeviceLinker>,
     pub(crate) path: &'m SearchPath,
 }
 
-impl HostMender<'_, '_> {
+impl HostFixSearch<'_, '_> {
     pub(crate) fn search(&self, outcome: &Outcome) -> Found {
         search(self.host.system, self.path, std::slice::from_ref(outcome))
     }
@@ -22,7 +22,7 @@ impl HostMender<'_, '_> {
     }
 }
 
-/// A link that passes only to fail at the load or the launch has not been mended.
+/// A link that passes only to fail at the load or the launch has not been fixed.
 pub(super) fn is_cured(link: &HostLink, original: &HostLink) -> bool {
     let was_undefined: HashSet<_> = original.undefined.iter().map(|need| &need.symbol).collect();
     let is_put_off = |need: &HostNeed| {

@@ -4,6 +4,6 @@ mod device;
 mod hip_driver;
 mod host;
 
-pub use self::device::Mender;
+pub use self::device::FixSearch;
 pub(crate) use self::hip_driver::relink_with_hip;
-pub(crate) use self::host::HostMender;
+pub(crate) use self::host::HostFixSearch;

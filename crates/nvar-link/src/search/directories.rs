@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use bstr::ByteSlice;
 use hashbrown::HashSet;
 
-use crate::{AtPlace, FileSystem, InputError, Place, folder_of};
+use crate::{AtPlace, FileSystem, InputError, Place, directory_of};
 
 /// One of the areas of CMS's build tool, SCRAM.
 pub struct Area {
@@ -25,7 +25,7 @@ pub struct SearchPath {
 }
 
 impl SearchPath {
-    /// The SCRAM areas in their order, the folders of the inputs, then all that is below `trees`.
+    /// The SCRAM areas in their order, the directories of the inputs, then all that is below `trees`.
     pub fn new(inputs: &[PathBuf], trees: &[PathBuf], variable: impl Fn(&str) -> Option<OsString>) -> Self {
         let variable = |name| variable(name).filter(|value| !value.is_empty());
         let area = |name| Some(Area { variable: name, root: variable(name)?.into() });
@@ -35,26 +35,26 @@ impl SearchPath {
                 .filter_map(area)
                 .collect(),
             scram_arch: variable("SCRAM_ARCH"),
-            neighbourhoods: inputs.iter().map(|input| folder_of(input).to_owned()).collect(),
+            neighbourhoods: inputs.iter().map(|input| directory_of(input).to_owned()).collect(),
             trees: trees.to_vec(),
             output: None,
         }
     }
 
-    /// Puts a command's `-L` folders ahead of those of its inputs. Beside a `lib` or `lib/<arch>`,
+    /// Puts a command's `-L` directories ahead of those of its inputs. Beside a `lib` or `lib/<arch>`,
     /// the SCRAM layout has the device archives in `static` or `static/<arch>`.
-    pub fn with_library_folders(mut self, folders: &[PathBuf]) -> Self {
-        let twin = |folder: &PathBuf| {
-            let library = folder.ancestors().take(2).find(|ancestor| ancestor.ends_with("lib"))?;
-            Some(library.with_file_name("static").join(folder.strip_prefix(library).ok()?).components().collect())
+    pub fn with_library_directories(mut self, directories: &[PathBuf]) -> Self {
+        let twin = |directory: &PathBuf| {
+            let library = directory.ancestors().take(2).find(|ancestor| ancestor.ends_with("lib"))?;
+            Some(library.with_file_name("static").join(directory.strip_prefix(library).ok()?).components().collect())
         };
-        self.neighbourhoods.splice(..0, folders.iter().cloned().chain(folders.iter().filter_map(twin)));
+        self.neighbourhoods.splice(..0, directories.iter().cloned().chain(directories.iter().filter_map(twin)));
         self
     }
 
-    /// Looks in these folders too, and not below them.
-    pub fn with_folders(mut self, folders: impl IntoIterator<Item = PathBuf>) -> Self {
-        self.neighbourhoods.extend(folders);
+    /// Looks in these directories too, and not below them.
+    pub fn with_directories(mut self, directories: impl IntoIterator<Item = PathBuf>) -> Self {
+        self.neighbourhoods.extend(directories);
         self
     }
 
@@ -63,31 +63,31 @@ impl SearchPath {
         Self { output: output.map(Path::to_owned), ..self }
     }
 
-    /// The files that are named like libraries or objects. Folders that cannot be read go to `skipped`.
+    /// The files that are named like libraries or objects. Directories that cannot be read go to `skipped`.
     pub fn files(&self, files: &dyn FileSystem, skipped: &mut Vec<InputError>) -> Vec<PathBuf> {
         let flat = self
-            .area_folders(files)
+            .area_directories(files)
             .into_iter()
             .chain(self.neighbourhoods.iter().cloned())
-            .map(|folder| (folder, false));
+            .map(|directory| (directory, false));
         let mut pending: Vec<_> = flat.chain(self.trees.iter().map(|tree| (tree.clone(), true))).collect();
         pending.reverse();
         let mut visited = HashSet::new();
         let mut found = Vec::new();
-        while let Some((folder, is_recursive)) = pending.pop() {
-            let entries = files.real_path(&folder).and_then(|real| {
-                if visited.insert((real, is_recursive)) { files.list(&folder) } else { Ok(Vec::new()) }
+        while let Some((directory, is_recursive)) = pending.pop() {
+            let entries = files.real_path(&directory).and_then(|real| {
+                if visited.insert((real, is_recursive)) { files.list(&directory) } else { Ok(Vec::new()) }
             });
             match entries {
                 Ok(entries) => {
-                    let (below, here): (Vec<_>, Vec<_>) = entries.into_iter().partition(|entry| entry.is_folder);
+                    let (below, here): (Vec<_>, Vec<_>) = entries.into_iter().partition(|entry| entry.is_directory);
                     let here = here.into_iter().map(|entry| entry.path).filter(|path| is_linkable(path));
                     found.extend(here.map(|path| path.strip_prefix(".").unwrap_or(&path).to_owned()));
                     pending.extend(below.into_iter().rev().filter(|_| is_recursive).map(|entry| (entry.path, true)));
                 }
-                // An area need not have every folder.
+                // An area need not have every directory.
                 Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {}
-                error => skipped.extend(error.at(&Place::file(&folder)).err()),
+                error => skipped.extend(error.at(&Place::file(&directory)).err()),
             }
         }
         if let Some(output) = self.output.as_ref().and_then(|output| files.identity(output).ok()) {
@@ -96,8 +96,8 @@ impl SearchPath {
         found
     }
 
-    fn area_folders(&self, files: &dyn FileSystem) -> Vec<PathBuf> {
-        let mut folders = Vec::new();
+    fn area_directories(&self, files: &dyn FileSystem) -> Vec<PathBuf> {
+        let mut directories = Vec::new();
         for area in &self.areas {
             for kind in ["static", "biglib", "lib", "external"] {
                 let parent = area.root.join(kind);
@@ -107,16 +107,18 @@ impl SearchPath {
                         .list(&parent)
                         .into_iter()
                         .flatten()
-                        .filter(|entry| entry.is_folder)
+                        .filter(|entry| entry.is_directory)
                         .map(|entry| entry.path)
                         .collect(),
                 };
-                folders.extend(
-                    by_arch.into_iter().map(|folder| if kind == "external" { folder.join("lib") } else { folder }),
+                directories.extend(
+                    by_arch
+                        .into_iter()
+                        .map(|directory| if kind == "external" { directory.join("lib") } else { directory }),
                 );
             }
         }
-        folders
+        directories
     }
 }
 

@@ -11,13 +11,13 @@ use nvar_link::{
     further_libraries,
 };
 
-use super::mender::Mender;
+use super::fix_search::FixSearch;
 use super::trial::{Retreat, Trial};
 use crate::providers::{Choice, choose, prefer};
 use crate::wording::shell_word;
 use crate::{file_name, shell_line};
 
-impl Mender<'_> {
+impl FixSearch<'_> {
     pub(super) fn supply(&self, trial: &Trial, link: &DeviceLink, needs: &[DeviceNeed]) -> Vec<Trial> {
         let mut outcome = Outcome::of_device_link(link, self.simulator.system());
         outcome.device = needs.to_vec();

@@ -1,4 +1,4 @@
-//! The folders in which glibc's loader looks.
+//! The directories in which glibc's loader looks.
 
 use std::path::{Component, Path, PathBuf};
 
@@ -7,9 +7,9 @@ use nvar_formats::Machine;
 
 use crate::{FileSystem, as_path};
 
-/// Expands one element of a search path. An empty one is the working folder.
+/// Expands one element of a search path. An empty one is the working directory.
 /// `$LIB` and `$PLATFORM` are built into the loader, so each likely value is given.
-pub(crate) fn expand_folder(element: &[u8], origin: &Path, machine: Machine) -> Vec<PathBuf> {
+pub(crate) fn expand_directory(element: &[u8], origin: &Path, machine: Machine) -> Vec<PathBuf> {
     let multiarch = format!("lib/{machine}-linux-gnu");
     let platform = machine.to_string();
     let variables: [(&str, &[&[u8]]); 3] = [
@@ -26,10 +26,10 @@ pub(crate) fn expand_folder(element: &[u8], origin: &Path, machine: Machine) -> 
         expanded = expanded.iter().flat_map(substitute).collect();
         expanded.dedup();
     }
-    expanded.iter().map(|folder| as_path(folder).to_owned()).collect()
+    expanded.iter().map(|directory| as_path(directory).to_owned()).collect()
 }
 
-/// The folders built into the loaders of Debian and of Red Hat.
+/// The directories built into the loaders of Debian and of Red Hat.
 pub(super) fn system(machine: Machine) -> Vec<PathBuf> {
     let multiarch = format!("lib/{machine}-linux-gnu");
     let below_both = |lib: &str| [Path::new("/").join(lib), Path::new("/usr").join(lib)];
@@ -45,21 +45,21 @@ pub(super) fn usual_interpreter(machine: Machine) -> &'static Path {
     })
 }
 
-/// Folds `a/b/../c` into `a/c` for people to read, unless a link makes that another folder.
-pub(super) fn tidy(files: &dyn FileSystem, folder: PathBuf) -> PathBuf {
-    if !folder.components().any(|part| part == Component::ParentDir) {
-        return folder;
+/// Folds `a/b/../c` into `a/c` for people to read, unless a link makes that another directory.
+pub(super) fn tidy(files: &dyn FileSystem, directory: PathBuf) -> PathBuf {
+    if !directory.components().any(|part| part == Component::ParentDir) {
+        return directory;
     }
     let mut short = PathBuf::new();
-    for part in folder.components() {
+    for part in directory.components() {
         if part == Component::ParentDir && short.file_name().is_some() {
             short.pop();
         } else {
             short.push(part);
         }
     }
-    match (files.real_path(&folder), files.real_path(&short)) {
+    match (files.real_path(&directory), files.real_path(&short)) {
         (Ok(real), Ok(same)) if real == same => short,
-        _ => folder,
+        _ => directory,
     }
 }

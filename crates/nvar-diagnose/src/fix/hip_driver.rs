@@ -1,9 +1,9 @@
-//! Mends a host link that lacks a HIP device link, by handing it to a driver that does one.
+//! Fixes a host link that lacks a HIP device link, by handing it to a driver that does one.
 
 use indexmap::IndexSet;
 use nvar_link::{Command, DeviceLinker, Edit, HipSimulator, Symbol, System};
 
-use crate::{Mend, Report, Severity, Verdict, target_flags};
+use crate::{FixedCommand, Report, Severity, Verdict, target_flags};
 
 /// `report` is on `command`, and `check` gives one on any other.
 pub(crate) fn relink_with_hip(
@@ -11,7 +11,7 @@ pub(crate) fn relink_with_hip(
     report: &Report,
     system: &dyn System,
     check: impl FnOnce(&Command) -> Report,
-) -> Option<Mend> {
+) -> Option<FixedCommand> {
     let errors = report.findings.iter().filter(|finding| finding.severity == Severity::Error);
     errors
         .flat_map(|error| &error.subjects)
@@ -26,8 +26,8 @@ pub(crate) fn relink_with_hip(
     }
     match check(&relink) {
         next if next.verdict() == Verdict::Pass => {
-            Some(Mend { description, command: relink, flags: Vec::new(), added: IndexSet::new() })
+            Some(FixedCommand { description, command: relink, flags: Vec::new(), added: IndexSet::new() })
         }
-        next => next.mend.map(|mend| Mend { description: format!("{description}; {}", mend.description), ..mend }),
+        next => next.fix.map(|fix| FixedCommand { description: format!("{description}; {}", fix.description), ..fix }),
     }
 }

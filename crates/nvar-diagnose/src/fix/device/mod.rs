@@ -1,6 +1,6 @@
 //! Finds a device link that passes. Each trial is simulated, and what it still fails on gives the next ones.
 
-mod mender;
+mod fix_search;
 mod repairs;
 mod spelling;
 mod supply;
@@ -12,18 +12,18 @@ use hashbrown::HashSet;
 use indexmap::{IndexMap, IndexSet};
 use nvar_link::{Command, DeviceLink, DeviceNeed, Symbol};
 
-use self::mender::MOST_SETBACKS;
-pub use self::mender::Mender;
+pub use self::fix_search::FixSearch;
+use self::fix_search::MOST_SETBACKS;
 use self::trial::Trial;
-use crate::Mend;
+use crate::FixedCommand;
 
-/// Trials that add no file. A change that does not mend its fault could otherwise be made again for ever.
+/// Trials that add no file. A change that does not fix its fault could otherwise be made again for ever.
 const MOST_CHANGES: usize = 256;
 /// A long command counts as several, since each change has all of it read again.
 const ARGUMENTS_PER_CHANGE: usize = 2000;
 
-impl Mender<'_> {
-    pub fn mend(&self) -> Option<Mend> {
+impl FixSearch<'_> {
+    pub fn fix(&self) -> Option<FixedCommand> {
         let mut pending = vec![self.start()];
         let mut seen = HashSet::new();
         let (mut setbacks, mut changes) = (0, 0);
@@ -94,7 +94,7 @@ impl Mender<'_> {
         dropped.into_iter().map(need).collect()
     }
 
-    /// A link that passes because the code that needed a symbol is gone has not been mended.
+    /// A link that passes because the code that needed a symbol is gone has not been fixed.
     fn is_cure(&self, trial: &Trial, link: &DeviceLink) -> bool {
         let defines_all = || {
             let defined = self.simulator.definitions(&trial.command);

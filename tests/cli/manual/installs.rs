@@ -4,7 +4,7 @@
 use std::process::Command;
 use std::sync::{LazyLock, Mutex};
 
-use crate::docs::block;
+use crate::manual::docs::block;
 use crate::support::{NVAR, ROOT, Scratch, succeed};
 
 const BUILDS: &str = concat!(env!("CARGO_TARGET_TMPDIR"), "/installs");
@@ -19,11 +19,11 @@ fn run(scratch: &Scratch, script: &str) {
     );
 }
 
-fn clean_folder() -> Scratch {
+fn clean_directory() -> Scratch {
     Scratch::with(&["fixtures/links/field-missing-device-archive"])
 }
 
-/// It finds the missing archive, makes one that mends the link, and has its manual with it.
+/// It finds the missing archive, makes one that fixes the link, and has its manual with it.
 #[track_caller]
 fn does_the_main_job(scratch: &Scratch, nvar: &str) {
     let check = format!(
@@ -43,7 +43,7 @@ fn does_the_main_job(scratch: &Scratch, nvar: &str) {
 #[test]
 #[ignore = "builds nvar for release"]
 fn cargo_installs_from_the_checkout_as_the_readme_says() {
-    let (scratch, command) = (clean_folder(), block("README.md", "cargo install"));
+    let (scratch, command) = (clean_directory(), block("README.md", "cargo install"));
     run(&scratch, &format!(r#"export CARGO_INSTALL_ROOT=$PWD/prefix; cd "$ROOT"; {command}"#));
     does_the_main_job(&scratch, "prefix/bin/nvar");
 }
@@ -51,7 +51,7 @@ fn cargo_installs_from_the_checkout_as_the_readme_says() {
 #[test]
 #[ignore = "builds nvar for release"]
 fn pip_installs_from_the_checkout() {
-    let scratch = clean_folder();
+    let scratch = clean_directory();
     run(&scratch, r#"python3 -m venv env; env/bin/pip install "$ROOT""#);
     does_the_main_job(&scratch, "env/bin/nvar");
 }
@@ -59,7 +59,7 @@ fn pip_installs_from_the_checkout() {
 #[test]
 #[ignore = "builds nvar for release"]
 fn cargo_installs_from_a_git_url() {
-    let scratch = clean_folder();
+    let scratch = clean_directory();
     run(&scratch, r#"cargo install --locked --git "file://$ROOT" --root prefix"#);
     does_the_main_job(&scratch, "prefix/bin/nvar");
 }
@@ -67,15 +67,15 @@ fn cargo_installs_from_a_git_url() {
 #[test]
 #[ignore = "builds nvar for release"]
 fn cargo_installs_from_the_packaged_crates() {
-    let scratch = clean_folder();
+    let scratch = clean_directory();
     run(
         &scratch,
         r#"rm -rf "$CARGO_TARGET_DIR/package"
         (cd "$ROOT"; cargo package --workspace --exclude nvar-fuzz --locked --no-verify --allow-dirty)
         mkdir crates .cargo; cd crates; echo '[patch.crates-io]' >../.cargo/config.toml
         for crate in "$CARGO_TARGET_DIR"/package/*.crate; do tar xf "$crate"; done
-        for folder in nvar-[a-z]*; do echo "${folder%-*}.path = 'crates/$folder'" >>../.cargo/config.toml; done
-        for folder in *; do test -s "$folder/LICENSE"; done
+        for directory in nvar-[a-z]*; do echo "${directory%-*}.path = 'crates/$directory'" >>../.cargo/config.toml; done
+        for directory in *; do test -s "$directory/LICENSE"; done
         cargo install --path nvar-[0-9]* --root ../prefix; cd ..; rm -r crates"#,
     );
     does_the_main_job(&scratch, "prefix/bin/nvar");
@@ -84,10 +84,13 @@ fn cargo_installs_from_the_packaged_crates() {
 fn released() -> Scratch {
     static BUILT: LazyLock<()> = LazyLock::new(|| {
         let tools = r#"exports=$("$ROOT/testdata/bin/toolchain" release); eval "$exports"; out=$CARGO_TARGET_DIR/dist"#;
-        run(&clean_folder(), &format!(r#"{tools}; rm -rf "$out"; "$ROOT/packaging/release" "$out" --nvar '{NVAR}'"#));
+        run(
+            &clean_directory(),
+            &format!(r#"{tools}; rm -rf "$out"; "$ROOT/packaging/release" "$out" --nvar '{NVAR}'"#),
+        );
     });
     LazyLock::force(&BUILT);
-    clean_folder()
+    clean_directory()
 }
 
 fn unpacked(processor: &str) -> Scratch {
