@@ -19,7 +19,7 @@ pub(crate) fn block(page: &str, text: &str) -> String {
 
 #[test]
 fn every_link_leads_to_a_file_and_a_heading() {
-    let pages = Scratch::with(&[]).ok(&format!("cd '{ROOT}'; ls *.md */*.md testdata/*/README.md")).stdout;
+    let pages = Scratch::with(&[]).ok(&format!("cd '{ROOT}'; ls *.md */*.md docs/*/*.md testdata/*/README.md")).stdout;
     let anchor = |heading: &str| {
         let text = heading.trim_start_matches('#').trim().to_lowercase().replace(' ', "-");
         text.replace(|letter: char| !letter.is_alphanumeric() && letter != '-', "")
@@ -58,7 +58,7 @@ fn the_code_map_names_what_is_there() {
 
 #[test]
 fn every_command_is_listed() {
-    let page = read("docs/commands.md");
+    let page = read("docs/commands/README.md");
     for command in crate::manual::help::commands() {
         assert!(page.contains(&format!("`{command}`")) || page.contains(&format!("`{command} ")), "{command}");
     }
@@ -71,7 +71,10 @@ fn reports_have_the_fields_of_their_schema_and_no_others() {
     let closed =
         read("docs/report.schema.json").replace("\"properties\"", "\"additionalProperties\": false, \"properties\"");
     scratch.write("schema", closed);
-    scratch.write("log", block("docs/logs.md", "nvar explain") + "nvlink fatal   : odd\nmake: *** [a] Error 1\n");
+    scratch.write(
+        "log",
+        block("docs/commands/explain.md", "nvar explain") + "nvlink fatal   : odd\nmake: *** [a] Error 1\n",
+    );
     let commands = [
         "why-undefined $F/cuda12.4/track.o",
         "libs $F/chain/tmp/plugin.cu.o --search $F/chain",
@@ -103,7 +106,7 @@ fn the_readme_example_prints_what_it_shows() {
 #[test]
 #[cfg_attr(not(target_arch = "x86_64"), ignore = "needs glibc for x86-64")]
 fn the_examples_of_launches_are_what_nvar_prints() {
-    let page = read("docs/launch.md");
+    let page = read("docs/reference/launch.md");
     let shown = Vec::from_iter(page.split("```text\n").skip(1).map(|rest| rest.split_once("```").unwrap().0));
     assert_eq!(shown.len(), 2);
     for (scenario, shown) in ["two-links-base-left", "arch-ptx-in-all"].into_iter().zip(shown) {
@@ -113,7 +116,7 @@ fn the_examples_of_launches_are_what_nvar_prints() {
 
 #[test]
 fn the_examples_of_looking_inside_are_what_nvar_prints() {
-    let page = read("docs/inspecting.md");
+    let page = read("docs/commands/list.md");
     let examples = Vec::from_iter(page.split("```console\n$ ").skip(1).map(|rest| rest.split_once("```").unwrap().0));
     assert_eq!(examples.len(), 5);
     for (command, shown) in examples.into_iter().map(|example| example.split_once('\n').unwrap()) {
@@ -123,7 +126,7 @@ fn the_examples_of_looking_inside_are_what_nvar_prints() {
 
 #[test]
 fn the_example_of_a_log_is_what_nvar_prints() {
-    let page = read("docs/logs.md");
+    let page = read("docs/commands/explain.md");
     let example = page.split_once("```console\n$ ").unwrap().1.split_once("```").unwrap().0;
     let (command, shown) = example.split_once('\n').unwrap();
     assert_eq!(Scratch::with(&[]).sh(command).exits(1).stdout, shown);
@@ -137,7 +140,7 @@ fn every_code_has_its_section() {
         .filter_map(|line| line.split_once("=> \"")?.1.strip_suffix("\","))
         .filter(|name| name.contains('-'))
         .collect();
-    let page = read("docs/codes.md");
+    let page = read("docs/reference/codes.md");
     assert_eq!(Vec::from_iter(page.lines().filter_map(|line| line.strip_prefix("## "))), codes);
 }
 

@@ -43,7 +43,7 @@ fn the_tour_of_the_readme_and_the_rule_with_libs() {
         line.strip_prefix("nvar check -- g++").iter().for_each(|link| drop(scratch.ok(&format!("g++ {link}"))));
     }
 
-    scratch.write("examples/src/rule.mk", block("docs/check.md", "nvar libs $^"));
+    scratch.write("examples/src/rule.mk", block("docs/commands/check.md", "nvar libs $^"));
     scratch.ok("mkdir -p release/static; mv libCalib_nv.a release/static; rm calib.o
         make -f rule.mk OBJECTS=digi.o GENCODE=-arch=sm_80 RELEASE=release; test -s plugin_dlink.o");
 }
@@ -54,10 +54,10 @@ fn the_recipes_for_cmake_and_ci() {
     let scratch = with_sources();
     let launched = format!("cd ../no-device-link; {}cmake --build build", recipe("README.md", "cmake -B"));
     scratch.sh(&launched).exits(2).says(&["error[missing-device-link]"]);
-    let ahead = scratch.sh(&format!("cd $top; {}", recipe("docs/builds.md", "compile-objects")));
+    let ahead = scratch.sh(&format!("cd $top; {}", recipe("docs/guide/builds.md", "compile-objects")));
     ahead.exits(1).says(&["error[registered-twice]"]);
 
-    let steps = recipe("docs/ci.md", "- run: ").replace("- run: ", "");
+    let steps = recipe("docs/guide/ci.md", "- run: ").replace("- run: ", "");
     let job = |baseline: &str| scratch.sh(&format!("cd ../registered-twice; {baseline} >nvar-baseline.json\n{steps}"));
     job(r#"echo '{"nvar_baseline": 1, "findings": []}'"#).exits(1).says(&["::error title=nvar%3A registered-twice"]);
     job("nvar check --build build --write-baseline accepted; cat accepted").exits(0).says(&["Linking CXX executable"]);
@@ -69,12 +69,12 @@ fn the_recipes_for_make() {
     let scratch = with_sources();
     scratch.write(
         "examples/src/Makefile",
-        format!("include ../../make/nvar.mk\n{}", block("docs/builds.md", "nvar_plugin,")),
+        format!("include ../../make/nvar.mk\n{}", block("docs/guide/builds.md", "nvar_plugin,")),
     );
     scratch.ok("make all; LD_LIBRARY_PATH=$CUDA_LIB:lib nvar check --strict lib/pluginRecoCluster.so --gpu sm_80");
 
     scratch.write("Makefile", "lib.a: lib.a(field.o)\n\t$(RANLIB) $@\n");
-    let drop_in = block("docs/packaging.md", "make AR=");
+    let drop_in = block("docs/commands/extract.md", "make AR=");
     let ran = scratch.ok(&format!("cd $top; cp $F/cuda12.4/field.o .; rm ../bin/nvar-*; {drop_in}ar t lib.a"));
     ran.says(&["nvar-ar rv lib.a field.o", "nvar-ranlib lib.a", "\nfield.o"]);
 }

@@ -2,7 +2,7 @@
 
 use nvar_diagnose::Code;
 
-const CODES: &str = include_str!("../../../../docs/codes.md");
+const CODES: &str = include_str!("../../../../docs/reference/codes.md");
 
 /// In Markdown, without its heading. A link to another page becomes that page's name.
 pub(crate) fn page(code: Code) -> String {
