@@ -12,7 +12,7 @@ from pathlib import Path
 
 from measure import Words
 
-TOOLS = Path(__file__).resolve().parent.parent / "testdata/bin"
+TOOLS = Path(__file__).resolve().parent.parent / "tools"
 LZ4_TOOLKIT, ZSTD_TOOLKIT = "12.4", "13.2"
 LIBRARIES = 200
 LIBRARIES_FOR_A_PROGRAM = 8
@@ -50,7 +50,7 @@ class Workloads:
 
     def release(self, libraries: int = LIBRARIES, toolkit: str = LZ4_TOOLKIT) -> Path:
         def make(directory: Path) -> None:
-            call([TOOLS / "make-release", directory, str(libraries)], directory, toolkit)
+            call([TOOLS / "run", "make-release", directory, str(libraries)], directory, toolkit)
 
         return self._kept(f"release-{toolkit}-{libraries}", make)
 

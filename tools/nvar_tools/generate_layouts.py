@@ -1,4 +1,3 @@
-#!/usr/bin/env python3
 """Prints random layouts of libraries and plugins for launch-oracle. A few will not link or load, and it skips those."""
 import argparse
 import random

@@ -1,4 +1,3 @@
-#!/usr/bin/env python3
 """Builds layouts of libraries and plugins, and compares `nvar check` with what their kernels do.
 
 testdata/launches/README.md has the form of a layout. The truth is the result recorded on a layout's line, or else
@@ -22,7 +21,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-TESTDATA = Path(__file__).resolve().parent.parent
+TESTDATA = Path(__file__).resolve().parents[2] / "testdata"
 SOURCES = TESTDATA / "launches"
 DIGEST = hashlib.sha256(b"".join((SOURCES / name).read_bytes() for name in ("module.cu", "main.cc", "probe.cc")))
 CACHE = Path(os.environ.get("NVAR_ORACLE_CACHE", Path.home() / ".cache/nvar-oracle")) / f"launches-{DIGEST.hexdigest()[:10]}"
@@ -69,7 +68,7 @@ class Layout:
 
 @cache
 def select(toolkit: str) -> dict[str, str]:
-    script = f'exports=$({shlex.quote(str(TESTDATA / "bin/toolchain"))} {shlex.quote(toolkit)}) && eval "$exports" && env -0'
+    script = f'exports=$({shlex.quote(str(TESTDATA.parent / "tools/toolchain"))} {shlex.quote(toolkit)}) && eval "$exports" && env -0'
     text = subprocess.run(script, shell=True, check=True, stdout=subprocess.PIPE, text=True).stdout
     return dict(item.split("=", 1) for item in text.split("\0") if item) | {"LC_ALL": "C"}
 

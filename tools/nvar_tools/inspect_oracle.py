@@ -1,4 +1,3 @@
-#!/usr/bin/env python3
 """Compares `nvar list`, `symbols`, `unpack`, `pack` and `size` with cuobjdump, image by image.
 
 usage: inspect-oracle [--nvar PATH] FILE...

@@ -1,4 +1,3 @@
-#!/usr/bin/env python3
 """Runs `nvar check` beside the real linkers and `ldd -r` on link cases, and prints each disagreement.
 
 A line agrees when nvar gives the real command's verdict, names the symbols that the real tool names
@@ -22,7 +21,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-TESTDATA = Path(__file__).resolve().parent.parent
+TESTDATA = Path(__file__).resolve().parents[2] / "testdata"
 CACHE = Path(os.environ.get("NVAR_ORACLE_CACHE", Path.home() / ".cache/nvar-oracle"))
 DEVICE_LINK = r"(^| )(-dlink|--device-link|nvlink)( |$)"
 SYMBOL = r"(?:Undefined reference to|Multiple definition of|doesn't match for|Linking globals named) '([^']+)'"
@@ -67,7 +66,7 @@ def sh(command: str, directory: Path, environment: Environment) -> subprocess.Co
 
 
 def select(toolchain: str) -> Environment:
-    script = f'exports=$({shlex.quote(str(TESTDATA / "bin/toolchain"))} {shlex.quote(toolchain)}) && eval "$exports" && env -0'
+    script = f'exports=$({shlex.quote(str(TESTDATA.parent / "tools/toolchain"))} {shlex.quote(toolchain)}) && eval "$exports" && env -0'
     text = subprocess.run(script, shell=True, check=True, stdout=subprocess.PIPE, text=True).stdout
     return dict(item.split("=", 1) for item in text.split("\0") if item) | {"LC_ALL": "C"}
 

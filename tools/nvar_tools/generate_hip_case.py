@@ -1,4 +1,3 @@
-#!/usr/bin/env python3
 """Writes a case of random HIP links from a seed: modules that use each other, archives of them, and commands."""
 import argparse
 import random

@@ -1,4 +1,3 @@
-#!/usr/bin/env python3
 """Runs `nvar check --build` beside real builds of CMake projects made from a seed.
 
 For each project it compiles the objects alone and takes nvar's report. Then it builds, and compares:
@@ -102,7 +101,7 @@ class Project:
         return report["verdict"], [each for each in report["findings"] if each["severity"] == "error"]
 
     def predict(self) -> tuple[str, list[Finding]]:
-        launcher = f"{Path(__file__).resolve()};--compile;{self.directory / 'cache'}"
+        launcher = f"{ROOT / 'tools/run'};build-oracle;--compile;{self.directory / 'cache'}"
         for words in (
             ["cmake", "-S", str(self.directory), "-B", str(self.build), "-G", self.generator, f"-DCMAKE_CUDA_COMPILER_LAUNCHER={launcher}"],
             [str(ROOT / "cmake/compile-objects"), str(self.build)],

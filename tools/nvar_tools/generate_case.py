@@ -1,4 +1,3 @@
-#!/usr/bin/env python3
 """Writes link cases of random library graphs and link lines, for the oracle. A seed always gives the same case.
 
 Each case is a layered set of libraries that is mostly sound, with a few faults sown in: dead code,

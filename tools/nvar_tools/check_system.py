@@ -1,4 +1,3 @@
-#!/usr/bin/env python3
 """Gives every ELF program and library below some directories to `nvar check` and to `ldd -r`, and prints where they differ.
 
 `ldd` may run a binary's own loader, so give it only directories that you trust.

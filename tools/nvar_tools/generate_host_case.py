@@ -1,4 +1,3 @@
-#!/usr/bin/env python3
 """Writes cases of random host links and loads, for the oracle. A seed always gives the same case.
 
 The units of C, C++ and CUDA call each other in layers. They are packed into archives, shared libraries and
