@@ -1,4 +1,4 @@
-//! Writes GNU archives: the magic, the index, the table of long names, the members.
+//! Writes GNU archives: the magic, the symbol index, the table of long names, and then the members.
 
 use bstr::{BStr, BString, ByteSlice};
 use hashbrown::HashMap;
@@ -7,24 +7,24 @@ use nvar_formats::{SymbolState, linker_symbols, magic};
 
 use crate::{Error, NewObject, Output};
 
-/// With its closing `/`, this fills the header's field.
+/// A name of this length and its closing `/` fill the header's name field.
 const MAX_SHORT_NAME: usize = 15;
 
+/// A member that is to be written to an archive.
 pub struct NewMember<'data> {
-    /// In a thin archive, the path of the file that holds the member.
+    /// The member's name. In a thin archive, this is the path of the file that holds the member.
     pub name: BString,
     pub stamp: Stamp,
     pub size: u64,
     pub contents: Output<'data>,
-    /// What the index lists for it; `None` if it is no object.
+    /// The symbols that the index lists for the member, or `None` if it is not an object.
     pub symbols: Option<Vec<&'data BStr>>,
-    /// In a thin archive: `name` is an ordinary archive, which has this member at that offset,
-    /// under that name.
+    /// The member's header offset and name inside `name`, if the archive is thin and `name` is an ordinary archive.
     pub nested: Option<(u64, BString)>,
 }
 
 impl<'data> NewMember<'data> {
-    /// A member without an entry in the index.
+    /// Creates a member that has no entries in the index.
     pub fn unindexed(name: BString, contents: Output<'data>) -> Self {
         Self { name, stamp: Stamp::DETERMINISTIC, size: contents.size(), contents, symbols: None, nested: None }
     }
@@ -41,15 +41,16 @@ impl<'data> NewMember<'data> {
     }
 }
 
+/// The form of archive to write.
 #[derive(Clone, Copy)]
 pub struct Style {
     pub is_thin: bool,
-    /// The date of the index, or `None` for no index.
+    /// The date of the index, or `None` to write no index.
     pub index_date: Option<i64>,
 }
 
 impl Style {
-    /// What `ar crsD` writes.
+    /// The style that `ar crsD` writes.
     pub const INDEXED: Self = Self { is_thin: false, index_date: Some(0) };
 }
 
@@ -78,7 +79,7 @@ pub fn write(members: Vec<NewMember<'_>>, style: Style) -> Result<Output<'_>, Er
     Ok(output)
 }
 
-/// The name field of each header, and the table that long names go into.
+/// Returns the name field of each member's header, and the table of long names.
 fn name_members(members: &[NewMember], is_thin: bool) -> (Vec<Vec<u8>>, Vec<u8>) {
     let mut table = Vec::new();
     let mut fields = Vec::with_capacity(members.len());
@@ -88,7 +89,7 @@ fn name_members(members: &[NewMember], is_thin: bool) -> (Vec<Vec<u8>>, Vec<u8>)
             fields.push([&member.name[..], b"/"].concat());
             continue;
         }
-        // Only neighbours in a thin archive share an entry.
+        // Only adjacent members of a thin archive share an entry in the table.
         let offset = match previous {
             Some((name, offset)) if is_thin && *name == member.name => offset,
             _ => {
@@ -102,7 +103,7 @@ fn name_members(members: &[NewMember], is_thin: bool) -> (Vec<Vec<u8>>, Vec<u8>)
             Some((header_offset, name)) => (format!("/{offset}:{header_offset}"), &name[..]),
             None => (format!("/{offset}"), base_name(&member.name)),
         };
-        // GNU ar writes the short name first and overwrites all of it but the last column.
+        // GNU ar writes the short name first, and then overwrites all of it except the last column.
         let leftover = if is_thin && own_name.len() == MAX_SHORT_NAME { "/" } else { "" };
         fields.push(format!("{reference:MAX_SHORT_NAME$}{leftover}").into_bytes());
     }
@@ -110,8 +111,8 @@ fn name_members(members: &[NewMember], is_thin: bool) -> (Vec<Vec<u8>>, Vec<u8>)
     (fields, table)
 }
 
-/// A big-endian count, each symbol's member as a header offset, then the names.
-/// `symbols` has offsets that count from the end of the index.
+/// Builds the symbol index: a big-endian count, the offset of a member header for each symbol, then the names. The
+/// offsets in `symbols` are relative to the end of the index.
 fn index(symbols: &[(u64, &BStr)], date: i64) -> Result<Vec<u8>, Error> {
     let names_size: usize = symbols.iter().map(|(_, name)| name.len() + 1).sum();
     let size_with = |width: usize, alignment| (width * (symbols.len() + 1) + names_size).next_multiple_of(alignment);
@@ -145,8 +146,8 @@ fn header(name: &[u8], stamp: Stamp, size: u64) -> Result<Vec<u8>, Error> {
     Ok(header)
 }
 
-/// Gives the names of device-only members. Each ends in `.o` and stands once, because old hipcc
-/// unpacks an archive into one directory and links what matches `*.o`.
+/// Generates the names of device-only members. Each name is unique and ends in `.o`, because old hipcc unpacks an
+/// archive into one directory and links the files that match `*.o`.
 #[derive(Default)]
 pub struct MemberNames(HashMap<BString, usize>);
 

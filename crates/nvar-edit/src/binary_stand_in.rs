@@ -1,4 +1,5 @@
-//! A program or shared library that shows to linkers and to the loader what the real one will, and holds no code.
+//! Writes a stub of an executable or a shared library. The stub has no code, but shows linkers and the loader the same
+//! dynamic symbols and dependencies as the real file will.
 
 use bstr::{BStr, ByteSlice};
 use hashbrown::HashMap;
@@ -14,33 +15,35 @@ use crate::{Error, NewObject};
 const SEGMENT_SIZE: u16 = 56;
 const VERSION_RECORD_SIZE: u32 = 16;
 const UNVERSIONED: u16 = 1;
-/// In the order of the file, after the null section. All names are in the first.
+/// The sections in file order, after the null section. `.dynstr` holds all names, including those of the sections.
 const SECTIONS: [&str; 8] =
     [".dynstr", ".dynsym", ".symtab", ".hash", ".gnu.version", ".gnu.version_r", ".rela.dyn", ".dynamic"];
 
+/// The description of a stub executable or shared library.
 pub struct BinaryStandIn<'a> {
     pub machine: Machine,
     pub is_program: bool,
     pub soname: Option<&'a [u8]>,
     pub needed: Vec<&'a [u8]>,
-    /// A list with colons.
+    /// The library search path, as a colon-separated list.
     pub own_path: Option<&'a [u8]>,
-    /// It is an RPATH, and not a RUNPATH.
+    /// Whether the search path is written as DT_RPATH rather than DT_RUNPATH.
     pub is_path_inherited: bool,
     pub symbols: Vec<DynamicSymbol<'a>>,
-    /// What it defines and keeps to itself.
+    /// The symbols that the binary defines but does not export. They are written to `.symtab` as local symbols.
     pub hidden: Vec<&'a [u8]>,
 }
 
+/// An entry of a stub's `.dynsym`.
 pub struct DynamicSymbol<'a> {
     pub name: &'a [u8],
     pub binding: Binding,
     pub kind: SymbolKind,
     pub visibility: Visibility,
     pub is_defined: bool,
-    /// A relocation names it, so that the loader binds it.
+    /// Whether a dynamic relocation refers to the symbol, so that the loader must bind it.
     pub is_looked_up: bool,
-    /// The library that is to supply it, and the version there.
+    /// The library that must define the symbol, and the version that is required of it.
     pub version: Option<(&'a [u8], &'a BStr)>,
 }
 
@@ -67,7 +70,7 @@ impl<'a> BinaryStandIn<'a> {
         for (position, &(library, version)) in versions.iter().enumerate() {
             by_library.entry(library).or_default().push((version.as_bytes(), number(position)?));
         }
-        // Offset, symbol and type, addend. Type 0 suits every processor.
+        // A relocation is an offset, a symbol and type, and an addend. Type 0 is `R_*_NONE` on every machine.
         let looked_up = (1u64..).zip(&self.symbols).filter(|(_, symbol)| symbol.is_looked_up);
         let relocations =
             Vec::from_iter(looked_up.flat_map(|(index, _)| [0, index << 32, 0]).flat_map(u64::to_le_bytes));
@@ -97,7 +100,7 @@ impl<'a> BinaryStandIn<'a> {
         Ok(file.finish(self.machine, dynamic, &strings))
     }
 
-    /// The counts, the first symbol of each bucket, and then each symbol's successor.
+    /// Builds DT_HASH: the two counts, the first symbol of each bucket, and then each symbol's successor in its chain.
     fn hash_table(&self) -> Result<Vec<u8>, Error> {
         let count = u32::try_from(self.symbols.len() + 1).map_err(|_| too_large())?;
         let (mut buckets, mut successors) = (vec![0; count as usize], vec![0]);
@@ -159,14 +162,14 @@ impl Strings<'_> {
     }
 }
 
-/// Loaded whole at address 0, so that an offset is an address too.
+/// The file under construction. It is one segment at address 0, so file offsets are addresses too.
 struct File {
     bytes: Vec<u8>,
     sections: Vec<SectionHeader>,
 }
 
 impl File {
-    /// Gives the section's address.
+    /// Appends a section, and returns its address.
     fn add(&mut self, kind: elf::SectionType, entry_size: u64, data: &[u8]) -> u64 {
         let (mut header, start) = (section_header(kind, 8, entry_size), self.bytes.len() as u64);
         header.sh_offset.set(LE, start);

@@ -1,5 +1,8 @@
+//! Defines the error that all writers return.
+
 use bstr::BString;
 
+/// Why a file cannot be written or rewritten. Callers add the file and the archive member.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error(transparent)]

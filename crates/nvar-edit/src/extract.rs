@@ -1,4 +1,4 @@
-//! Device-only objects: what a device link needs of an object, and none of its host code.
+//! Makes device-only objects, which have what a device link needs from an object and none of its host code.
 
 use nvar_formats::hip::{BUNDLE_SECTION_PREFIX, Bundle, OFFLOADING_SECTION};
 use nvar_formats::{FileKind, GpuCode, host_machine};
@@ -7,10 +7,11 @@ use object::{LittleEndian as LE, elf};
 use crate::new_object::NewSection;
 use crate::{Error, NewObject, SectionPatterns, keep_sections};
 
-/// Without it, the host linker gives its whole output an executable stack.
+/// If an input lacks this section, the host linker gives its output an executable stack.
 const STACK_NOTE: &[u8] = b".note.GNU-stack";
 
-/// `code` is what the object holds. `chosen` replaces the sections that it implies.
+/// Copies the device sections of `object`, whose kind of GPU code is `code`. If `chosen` has section patterns, they
+/// replace the default ones.
 ///
 /// An object without relocatable code still gives an object, as it does with objcopy: nvlink keeps
 /// unused kernels when such a member is present, so leaving it out would change the link.
@@ -21,7 +22,7 @@ pub fn extract<'data>(object: &'data [u8], code: GpuCode, chosen: &[String]) -> 
         FileKind::OffloadBundle => from_bundle(object)?,
         _ => NewObject::empty(host_machine(object)?),
     };
-    // With no host code kept, nothing needs an executable stack, whatever the input's note says.
+    // If no host code is kept, nothing needs an executable stack, whatever the input's note says.
     let has_code = new.sections.iter().any(|section| section.header.sh_flags.get(LE).contains(elf::SHF_EXECINSTR));
     if !new.sections.iter().any(|section| *section.name == *STACK_NOTE) {
         let flags = if has_code { stack_flags(object)? } else { elf::SectionFlags(0) };
@@ -32,7 +33,7 @@ pub fn extract<'data>(object: &'data [u8], code: GpuCode, chosen: &[String]) -> 
 
 fn device_sections(code: GpuCode) -> SectionPatterns {
     match code {
-        // Its `def <id>` strings would make nvlink leave out the very modules that it covers.
+        // A device link's `def <id>` strings would make nvlink skip the very modules that it covers.
         GpuCode::DeviceLink => SectionPatterns::new([""; 0]),
         _ => SectionPatterns::new([".nv*", "__nv*", &format!("{BUNDLE_SECTION_PREFIX}*"), OFFLOADING_SECTION]),
     }
@@ -44,8 +45,8 @@ fn stack_flags(object: &[u8]) -> Result<elf::SectionFlags, Error> {
     Ok(note.map_or(elf::SectionFlags(0), |note| note.header.sh_flags.get(LE)))
 }
 
-/// With `-flto` the old HIP driver writes a bare bundle. This gives it the form of an ELF object,
-/// where the host's section is one zero byte.
+/// Converts the bare bundle that the old HIP driver writes with `-flto` into an ELF object, in which the host's section
+/// is one zero byte.
 fn from_bundle(object: &[u8]) -> Result<NewObject<'static>, Error> {
     let mut new = NewObject::empty(host_machine(object)?);
     for entry in Bundle::parse(object)?.entries()? {

@@ -1,6 +1,8 @@
-//! New files from old ones: objects and archives as GNU binutils would write them, and files with other GPU images.
+//! Writes binary files: objects and archives as GNU binutils would write them, stubs of link outputs, and copies of a
+//! file with different GPU images.
 //!
-//! What is kept is copied verbatim. Internal to nvar: no item here is a stable interface.
+//! Whatever is kept from an input is copied verbatim. The crate is internal to nvar, and no item in it is a stable
+//! interface.
 #![doc(hidden)]
 
 pub mod archive;

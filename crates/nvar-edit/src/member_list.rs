@@ -1,10 +1,10 @@
-//! How `ar` adds, replaces, moves and picks members, whatever a member is.
+//! Implements the rules by which `ar` finds, adds, replaces and moves members, independently of what a member contains.
 
 use std::collections::VecDeque;
 
 use hashbrown::HashMap;
 
-/// Finds members by name. Names may repeat; each member is found once.
+/// Finds members by name. Names may repeat, and each member is found only once.
 pub struct Finder<'name>(HashMap<&'name [u8], VecDeque<usize>>);
 
 impl<'name> Finder<'name> {
@@ -16,13 +16,14 @@ impl<'name> Finder<'name> {
         Self(positions)
     }
 
-    /// The position of the first member of this name not found before, after skipping `skip`.
+    /// Returns the position of the first member with this name that was not found before, after skipping `skip` of
+    /// them.
     pub fn take(&mut self, name: &[u8], skip: usize) -> Option<usize> {
         self.0.get_mut(name)?.remove(skip)
     }
 }
 
-/// Where members go, as against the position of an old one.
+/// Where new members are inserted, relative to the position of an existing member.
 #[derive(Clone, Copy)]
 pub enum Anchor {
     Before(usize),
@@ -30,16 +31,16 @@ pub enum Anchor {
     End,
 }
 
-/// An archive's members under change. Old members keep their positions until [`Self::finish`].
+/// An archive's member list while it is being edited. Existing members keep their positions until [`Self::finish`].
 pub struct MemberList<T> {
     old: Vec<Option<T>>,
     anchor: Option<Anchor>,
-    /// What was placed at the anchor, a batch at a time.
+    /// The batches of members to insert at the anchor.
     placed: Vec<Vec<T>>,
 }
 
 impl<T> MemberList<T> {
-    /// With no anchor, replacements stay in place and the rest goes to the end.
+    /// Starts an edit. Without an anchor, replacements stay in place and new members go to the end.
     pub fn new(old: Vec<T>, anchor: Option<Anchor>) -> Self {
         Self { old: old.into_iter().map(Some).collect(), anchor, placed: Vec::new() }
     }
@@ -65,7 +66,7 @@ impl<T> MemberList<T> {
         let split = match self.anchor.unwrap_or(Anchor::End) {
             Anchor::Before(position) => position,
             Anchor::After(position) => {
-                // Each goes directly after the anchor, ahead of the one before it.
+                // Each batch goes directly after the anchor, and so ahead of the previous batch.
                 self.placed.reverse();
                 position + 1
             }

@@ -6,19 +6,21 @@ use bstr::BStr;
 use nvar_formats::Machine;
 use object::{LittleEndian as LE, U16, U32, U64, elf};
 
+/// A little-endian ELF64 section header.
 pub(crate) type SectionHeader = elf::SectionHeader64<LE>;
 
-/// Of the file's header and of a section's alike.
+/// The size of both the ELF file header and a section header.
 pub(crate) const HEADER_SIZE: u16 = 64;
 
+/// A relocatable ELF object that is not yet laid out.
 pub struct NewObject<'data> {
     pub(crate) header: elf::FileHeader64<LE>,
     pub(crate) sections: Vec<NewSection<'data>>,
-    /// Local ones first, without the null symbol.
+    /// The symbols, local ones first, without the null symbol.
     pub(crate) symbols: Vec<NewSymbol<'data>>,
 }
 
-/// Other sections are named by their position in [`NewObject::sections`].
+/// A section of a [`NewObject`]. It refers to other sections by their position in [`NewObject::sections`].
 pub(crate) struct NewSection<'data> {
     pub(crate) name: Cow<'data, [u8]>,
     pub(crate) header: SectionHeader,
@@ -28,16 +30,19 @@ pub(crate) struct NewSection<'data> {
     pub(crate) ordered_by: Option<usize>,
 }
 
+/// The encoded `SHT_REL` or `SHT_RELA` records that apply to one section.
 pub(crate) struct Relocations {
     pub(crate) has_addends: bool,
     pub(crate) bytes: Vec<u8>,
 }
 
+/// A section group: the index of its signature symbol, and the positions of its sections.
 pub(crate) struct Group {
     pub(crate) signature: usize,
     pub(crate) members: Vec<usize>,
 }
 
+/// A symbol of a [`NewObject`]. The writer fills in `st_name`, and `st_shndx` if there is a `section`.
 pub(crate) struct NewSymbol<'data> {
     pub(crate) name: &'data BStr,
     pub(crate) entry: elf::Sym64<LE>,
@@ -87,7 +92,7 @@ impl<'data> NewObject<'data> {
         Self { header, sections: Vec::new(), symbols: Vec::new() }
     }
 
-    /// What an archive's index lists for this object.
+    /// Returns the symbols that an archive index lists for this object.
     pub(crate) fn indexed_symbols(&self) -> Vec<&'data BStr> {
         let is_defined = |symbol: &&NewSymbol| symbol.entry.st_shndx.get(LE) != elf::SHN_UNDEF;
         self.symbols.iter().filter(|symbol| !symbol.is_local()).filter(is_defined).map(|symbol| symbol.name).collect()

@@ -1,7 +1,8 @@
-//! Lays out a relocatable ELF object as BFD does.
+//! Writes relocatable ELF objects with the same layout as BFD, so that the bytes match objcopy's.
 //!
-//! Section numbers: groups; every other section, followed by its relocations; the tables.
-//! File order: header, sections, symbols and their names, relocations, section names, headers.
+//! Sections are numbered in this order: the groups, every other section followed by its relocations, and the symbol and
+//! string tables. The file has the header, the sections, the symbols and their names, the relocations, the section
+//! names, and the section headers.
 
 use std::borrow::Cow;
 
@@ -16,11 +17,11 @@ use crate::new_object::{
 use crate::string_table::StringTable;
 use crate::{Error, Output};
 
-/// No compiler asks for more, and padding costs disk space.
+/// The largest section alignment that is accepted. No compiler asks for more, and padding costs disk space.
 pub(crate) const MAX_ALIGNMENT: u64 = 1 << 24;
-/// Of all of an object's sections together.
+/// The limit on the padding of all of an object's sections together.
 const MAX_PADDING: u64 = 256 << 20;
-/// Section numbers from here on do not fit the 16-bit fields.
+/// This is `SHN_LORESERVE`. Section indices from here on do not fit the 16-bit fields.
 const FIRST_RESERVED: u32 = 0xff00;
 
 impl<'data> NewObject<'data> {
@@ -54,8 +55,9 @@ impl<'data> NewObject<'data> {
     }
 }
 
+/// The section indices of the output.
 struct Numbers {
-    /// By position. A section's relocations have the next number.
+    /// The index of each section, by its position in the object. Its relocation section has the next index.
     sections: Vec<u32>,
     has_relocations: Vec<bool>,
     symbols: Option<u32>,
@@ -99,7 +101,7 @@ impl Numbers {
 }
 
 struct Layout<'data> {
-    /// All that follows the file header.
+    /// The bytes that follow the file header.
     body: Output<'data>,
     padding: u64,
     headers: Vec<SectionHeader>,
@@ -107,7 +109,7 @@ struct Layout<'data> {
 }
 
 impl<'data> Layout<'data> {
-    /// Returns the relocation sections, which come later in the file.
+    /// Writes the sections' contents. Returns the relocation sections, which come later in the file.
     fn place_sections(
         &mut self,
         sections: Vec<NewSection<'data>>,
@@ -191,7 +193,7 @@ impl<'data> Layout<'data> {
         Ok(())
     }
 
-    /// Pads the file, and returns the offset reached.
+    /// Pads the file to `alignment`, and returns the new offset.
     fn align(&mut self, alignment: u64) -> Result<u64, Error> {
         let start = u64::from(HEADER_SIZE);
         let offset = (start + self.body.size()).next_multiple_of(alignment);
@@ -208,7 +210,7 @@ impl<'data> Layout<'data> {
     }
 }
 
-/// `body` is all that lies between the file header and the section headers.
+/// Joins the file header, `body` and the section headers into a file.
 pub(crate) fn assemble(
     mut header: elf::FileHeader64<LE>,
     mut body: Output<'_>,
@@ -218,7 +220,7 @@ pub(crate) fn assemble(
     body.pad_to(body.size().next_multiple_of(8));
     header.e_shoff.set(LE, u64::from(HEADER_SIZE) + body.size());
     header.e_shentsize.set(LE, HEADER_SIZE);
-    // What does not fit the file header goes into the null section's.
+    // A count or an index that does not fit the file header goes into the header of the null section.
     let count = field(headers.len())?;
     let short_count = u16::try_from(count).ok().filter(|_| count < FIRST_RESERVED);
     header.e_shnum.set(LE, short_count.unwrap_or(0));

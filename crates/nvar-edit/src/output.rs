@@ -1,9 +1,11 @@
+//! Holds the bytes of a new file as a list of pieces, and builds such a list by replacing ranges of an existing file.
+
 use std::borrow::Cow;
 use std::io::{self, BufWriter, Write};
 
 const WRITE_SIZE: usize = 256 << 10;
 
-/// The bytes of a new file, in pieces that borrow from the inputs, so that it is never whole in memory.
+/// The bytes of a new file, in pieces that borrow from the inputs, so that the file is never copied in memory.
 #[derive(Default, Clone)]
 pub struct Output<'data> {
     pieces: Vec<Cow<'data, [u8]>>,
@@ -15,7 +17,8 @@ impl<'data> Output<'data> {
         self.size
     }
 
-    /// All goes through a buffer: the kernel takes twice as long to write from pages that it has yet to map.
+    /// Writes the pieces. Even large ones go through a buffer, because the kernel takes twice as long to write from
+    /// pages that it has not yet mapped.
     pub fn write_to(&self, sink: &mut impl Write) -> io::Result<()> {
         let mut sink = BufWriter::with_capacity(WRITE_SIZE, sink);
         let mut chunks = self.pieces.iter().flat_map(|piece| piece.chunks(WRITE_SIZE / 4));

@@ -3,7 +3,8 @@
 use bstr::ByteSlice;
 use glob::Pattern;
 
-/// Shell patterns for section names. One that starts with `!` excludes, wherever it stands.
+/// The shell patterns of `objcopy -j` for section names. A pattern that starts with `!` excludes sections, regardless
+/// of its position.
 pub struct SectionPatterns {
     included: Vec<Pattern>,
     excluded: Vec<Pattern>,
@@ -28,8 +29,8 @@ impl SectionPatterns {
     }
 }
 
-/// objcopy uses `fnmatch`, where `**` is `*`, `[^` is `[!`, and `\` quotes. A pattern with an open
-/// bracket matches nothing.
+/// Translates a pattern for `glob`. objcopy uses `fnmatch`, where `**` is `*`, `[^` is `[!`, and `\` quotes. A pattern
+/// with an unclosed bracket matches nothing.
 fn compile(pattern: &str) -> Option<Pattern> {
     let mut glob = String::new();
     let mut letters = pattern.chars();

@@ -1,4 +1,4 @@
-//! Chooses what `objcopy -j` keeps of a relocatable object.
+//! Selects the parts of a relocatable object that `objcopy -j` would keep.
 //!
 //! A section is kept if its name matches, with its relocations and the symbols defined in it.
 //! Symbols without a section belong to BFD's `*UND*`, `*ABS*` and `*COM*`, which patterns match
@@ -14,6 +14,7 @@ use object::{LittleEndian as LE, U32, elf};
 use crate::new_object::{Group, NewSection, NewSymbol, Relocations};
 use crate::{Error, NewObject, SectionPatterns};
 
+/// Returns an object with only the sections that `patterns` match.
 pub fn keep_sections<'data>(object: &'data [u8], patterns: &SectionPatterns) -> Result<NewObject<'data>, Error> {
     let elf = Elf::parse(object)?;
     elf.host_machine()?;
@@ -30,13 +31,13 @@ pub fn keep_sections<'data>(object: &'data [u8], patterns: &SectionPatterns) -> 
 struct Filter<'elf, 'data> {
     input: &'elf [Section<'data>],
     input_symbols: Vec<Symbol<'data>>,
-    /// By input section: its position among those kept.
+    /// For each input section, its position among the kept sections.
     sections: Vec<Option<usize>>,
-    /// By input section: the section of its relocations.
+    /// For each input section, its relocation section.
     relocations: Vec<Option<&'elf Section<'data>>>,
-    /// By input section: whether a kept group lists it.
+    /// For each input section, whether a kept group lists it.
     grouped: Vec<bool>,
-    /// By input symbol: its number in the new table.
+    /// For each input symbol, its index in the new symbol table.
     symbols: Vec<Option<usize>>,
 }
 
@@ -53,7 +54,7 @@ impl<'elf, 'data> Filter<'elf, 'data> {
                         Some(section).filter(|section| !section.data.is_empty());
                     false
                 }
-                // These are written afresh.
+                // The writer generates these sections again.
                 elf::SHT_NULL | elf::SHT_SYMTAB | elf::SHT_SYMTAB_SHNDX => false,
                 elf::SHT_STRTAB if section.name == ".strtab" || section.name == ".shstrtab" => false,
                 _ => patterns.matches(section.name),
@@ -74,7 +75,7 @@ impl<'elf, 'data> Filter<'elf, 'data> {
         Ok(Self { input, input_symbols: elf.symbols()?, sections, relocations, grouped, symbols: Vec::new() })
     }
 
-    /// Local symbols first, otherwise in the input's order.
+    /// Returns the kept symbols: the local ones first, and otherwise in input order.
     fn choose_symbols(&mut self, patterns: &SectionPatterns) -> Vec<NewSymbol<'data>> {
         let [undefined, common, absolute] = ["*UND*", "*COM*", "*ABS*"].map(|name| patterns.matches(name.as_bytes()));
         let mut chosen = Vec::new();
@@ -135,7 +136,7 @@ impl<'elf, 'data> Filter<'elf, 'data> {
     fn copy_relocations(&self, table: &Section, patched: &Section) -> Result<Relocations, Error> {
         let has_addends = table.header.sh_type.get(LE) == elf::SHT_RELA;
         let mut words = table.records::<object::U64<LE>>()?.to_vec();
-        // A record is an offset, the symbol's number above the type, and perhaps an addend.
+        // A relocation is `r_offset`, `r_info` with the symbol index in its upper half, and in RELA an addend.
         for info in words.iter_mut().skip(1).step_by(if has_addends { 3 } else { 2 }) {
             if let old @ 1.. = (info.get(LE) >> 32) as usize {
                 let new = self.symbols.get(old).ok_or_else(|| dangling(table, "symbol"))?;
@@ -149,7 +150,7 @@ impl<'elf, 'data> Filter<'elf, 'data> {
         Ok(Relocations { has_addends, bytes: object::pod::bytes_of_slice(&words).to_vec() })
     }
 
-    /// A section's own symbol goes by the section's name.
+    /// Returns a symbol's name for a message. A section symbol is called by the name of its section.
     fn symbol_name(&self, index: usize) -> BString {
         let symbol = &self.input_symbols[index];
         let section = symbol.section.and_then(|section| self.input.get(section)).filter(|_| symbol.name.is_empty());

@@ -5,9 +5,10 @@ use std::ops::Range;
 
 use crate::{Error, Output};
 
+/// A file with some of its byte ranges replaced.
 pub(crate) struct Splice<'data> {
     original: &'data [u8],
-    /// By where each starts: where it ends, and what stands in its place.
+    /// Maps the start of each replaced range to its end and its replacement.
     edits: BTreeMap<u64, (u64, Output<'data>)>,
 }
 
@@ -37,7 +38,7 @@ impl<'data> Splice<'data> {
         self.replace(offset..offset.saturating_add(bytes.len() as u64), bytes.to_vec().into())
     }
 
-    /// This range of the original with its edits, which are then forgotten.
+    /// Returns this range of the file with its edits applied, and forgets those edits.
     pub(crate) fn take(&mut self, range: Range<u64>) -> Result<Output<'data>, Error> {
         self.original(range.clone())?;
         let (mut output, mut next) = (Output::default(), range.start);
@@ -55,6 +56,7 @@ impl<'data> Splice<'data> {
     }
 }
 
+/// Returns the error for a file whose headers describe overlapping or out-of-range parts.
 pub(crate) fn misplaced() -> Error {
     nvar_formats::Error::damaged("parts of it overlap, or lie outside it").into()
 }

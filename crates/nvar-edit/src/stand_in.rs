@@ -1,4 +1,4 @@
-//! Objects that link as the output of a device link does, and hold no code.
+//! Writes stub objects that have no code, but define and refer to the same host symbols as the output of a device link.
 
 use bstr::{BString, ByteSlice};
 use nvar_formats::Machine;
@@ -8,10 +8,11 @@ use object::elf;
 use crate::Error;
 use crate::new_object::{NewObject, NewSection, NewSymbol, Relocations};
 
-/// A device link of no modules keeps only the first.
+/// The functions that a device link's object calls. A link of no modules calls only the first.
 const RUNTIME_CALLS: [&str; 4] =
     ["__cudaUnregisterFatBinary", "__cudaRegisterFatBinary", "__cudaRegisterFatBinaryEnd", "atexit"];
 
+/// Writes a stub of the object that `nvcc -dlink` produces for `modules`.
 pub fn device_link_stand_in(machine: Machine, modules: &[ModuleId]) -> Result<Vec<u8>, Error> {
     let names = |symbol: fn(ModuleId) -> ModuleSymbol| modules.iter().map(move |id| symbol(id.clone()).name());
     let defined: Vec<_> = names(ModuleSymbol::Register).collect();
@@ -24,7 +25,7 @@ pub fn device_link_stand_in(machine: Machine, modules: &[ModuleId]) -> Result<Ve
     Ok(object.write()?.into_bytes())
 }
 
-/// For the object that a HIP driver makes and removes on its way.
+/// Writes a stub of the temporary object that a HIP driver passes from its device link to the host link.
 pub fn hip_link_stand_in(machine: Machine, needed: &[BString], defined: &[BString]) -> Result<Vec<u8>, Error> {
     Ok(object_with(machine, needed, defined, elf::STV_PROTECTED).write()?.into_bytes())
 }
@@ -42,7 +43,8 @@ fn object_with<'a>(
         entry.set_st_info(elf::STB_GLOBAL, elf::STT_NOTYPE);
         entry.st_other = entry.st_other.with_visibility(if section.is_some() { visibility } else { elf::STV_DEFAULT });
         object.symbols.push(NewSymbol { name: name.as_bstr(), entry, section });
-        // Offset, symbol and type, addend. Type 0 suits every processor, and any address.
+        // A relocation is an offset, a symbol and type, and an addend. Type 0 is `R_*_NONE`, which suits every machine
+        // and address.
         let fields = section.is_none().then_some([0, (object.symbols.len() as u64) << 32, 0]);
         relocations.extend(fields.into_iter().flatten().flat_map(u64::to_le_bytes));
     }

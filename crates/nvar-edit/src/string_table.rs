@@ -2,11 +2,11 @@ use indexmap::IndexSet;
 
 use crate::Error;
 
-/// An ELF string table as BFD lays it out: names in order of first use, where a name that ends
-/// another points into that one.
+/// An ELF string table as BFD lays it out. Names are in order of first use, and a name that is a suffix of another
+/// shares its bytes.
 pub(crate) struct StringTable {
     pub(crate) bytes: Vec<u8>,
-    /// For each name given, in order.
+    /// The offset of each name, in the order in which the names were given.
     pub(crate) offsets: Vec<u32>,
 }
 
@@ -15,7 +15,7 @@ impl StringTable {
         let mut distinct = IndexSet::from([&b""[..]]);
         let uses: Vec<usize> = names.into_iter().map(|name| distinct.insert_full(name).0).collect();
 
-        // Sorted by their reversed text, a name stands just before those that end in it.
+        // When sorted by reversed text, a name comes directly before the names that end in it.
         let mut by_ending: Vec<usize> = (1..distinct.len()).collect();
         by_ending.sort_unstable_by(|&a, &b| distinct[a].iter().rev().cmp(distinct[b].iter().rev()));
         let mut holder: Vec<usize> = (0..distinct.len()).collect();

@@ -2,17 +2,17 @@ use object::elf;
 
 use crate::Machine;
 
-/// How a relocation reaches its symbol, which decides where that symbol may be.
+/// How a relocation refers to its symbol. This decides whether the symbol may be preemptible or in another binary.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Addressing {
-    /// An address in fewer than 64 bits.
+    /// An absolute address of fewer than 64 bits, such as `R_X86_64_32`.
     ShortAbsolute,
     Absolute,
-    /// A distance of at most 32 bits.
+    /// A PC-relative (on ppc64, TOC-relative) offset of at most 32 bits, such as `R_X86_64_PC32`.
     Relative,
-    /// An offset among the program's own thread-local variables.
+    /// A local-exec TLS offset, such as `R_X86_64_TPOFF32`, which only an executable can use.
     ProgramThreadLocal,
-    /// Through a table or a stub that the linker makes, or in some way that fits any symbol.
+    /// A reference through the GOT or the PLT, or any other relocation that works for every symbol.
     Indirect,
 }
 

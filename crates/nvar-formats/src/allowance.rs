@@ -1,4 +1,5 @@
-//! Bounds the work of reading a file whose tables point into it: any number of entries may name the same bytes.
+//! Bounds the work of parsing a file. Any number of table entries may point at the same bytes, so a small hostile file
+//! could otherwise take quadratic time or memory.
 
 use std::cell::Cell;
 
@@ -7,9 +8,10 @@ use bstr::BStr;
 use crate::bytes::View;
 use crate::{Error, Result};
 
-/// Real files take up to three.
+/// Real files take up to three steps for each byte.
 const MOST_STEPS_PER_BYTE: usize = 32;
 
+/// The steps that a parser may still take, in proportion to the size of its input.
 pub(crate) struct Allowance {
     steps_left: Cell<usize>,
     what: &'static str,
@@ -20,13 +22,14 @@ impl Allowance {
         Self { steps_left: Cell::new(data.len().saturating_mul(MOST_STEPS_PER_BYTE)), what }
     }
 
-    /// A step is a byte or a value.
+    /// Charges the budget, and fails when it is used up. One step is one byte or one value.
     #[inline]
     pub(crate) fn spend(&self, steps: usize) -> Result<()> {
         self.steps_left.set(self.steps_left.get().checked_sub(steps).ok_or_else(|| self.refusal())?);
         Ok(())
     }
 
+    /// Charges the budget for the length of `name`, and returns the name.
     #[inline]
     pub(crate) fn take<'data>(&self, name: &'data [u8]) -> Result<&'data BStr> {
         self.spend(name.len()).map(|()| name.into())

@@ -1,4 +1,8 @@
-//! GNU archives, ordinary and thin.
+//! Reads GNU archives, ordinary and thin.
+//!
+//! The reader is written by hand because nvar needs three things that the `object` crate's does not give: the members
+//! that precede damage, thin archives that refer into other archives, and the raw text of each header. The price is
+//! that BSD and COFF archives are not supported.
 //!
 //! After the magic, each member has a header of 60 bytes of space-padded text, then its data,
 //! padded to an even size. In a thin archive only the index and the name table have data.
@@ -20,6 +24,7 @@ use crate::{Error, FileKind, Result, magic};
 pub const HEADER_SIZE: usize = 60;
 pub const HEADER_END: &[u8] = b"`\n";
 
+/// An archive's member headers and symbol index. Parsing does not look inside the members.
 pub struct Archive<'data> {
     pub is_thin: bool,
     pub has_index: bool,
@@ -27,13 +32,14 @@ pub struct Archive<'data> {
     index: Index<'data>,
 }
 
-/// A big-endian count, a header offset for each symbol in member order, then their names.
+/// The symbol index: a big-endian count, the offset of a member header for each symbol, then the symbols' names.
 #[derive(Clone, Copy)]
 struct Index<'data> {
     bytes: &'data [u8],
     width: usize,
 }
 
+/// One member of an archive. The index and the name table do not count as members.
 pub struct Member<'data> {
     pub name: &'data BStr,
     pub stamp: Stamp,
@@ -42,12 +48,14 @@ pub struct Member<'data> {
     pub storage: Storage,
 }
 
+/// Where a member's contents are stored.
 pub enum Storage {
-    /// At this place in the archive.
+    /// The contents are this range of the archive.
     Inline(Range<usize>),
-    /// In the file that the member's name gives.
+    /// The archive is thin, and the member's name is the path of the file.
     File,
-    /// In the ordinary archive that the member's name gives, under the header at this offset.
+    /// The archive is thin, and the member's name is the path of an ordinary archive, which has the member's header at
+    /// this offset.
     Nested(u64),
 }
 
@@ -59,7 +67,7 @@ impl Stamp {
     pub const BLANK: Self = Self([b' '; 32]);
     pub const DETERMINISTIC: Self = Self(*b"0           0     0     644     ");
 
-    /// A number too long for its field loses its last digits, as in GNU ar.
+    /// Formats the fields. A number that is too long for its field loses its last digits, as in GNU ar.
     pub fn new(date: i64, owner: u32, group: u32, mode: u32) -> Self {
         let [date, owner, group, mode] = [date.to_string(), owner.to_string(), group.to_string(), format!("{mode:o}")];
         let mut stamp = Self::BLANK;
@@ -84,7 +92,7 @@ impl Stamp {
     }
 }
 
-/// The last part of a path, by which a member goes.
+/// Returns the last component of a path, which `ar` uses as the member's name.
 pub fn base_name(path: &[u8]) -> &[u8] {
     path.rsplit_str("/").next().unwrap_or(path)
 }
@@ -96,21 +104,21 @@ impl<'data> Archive<'data> {
             return Err(Error::unsupported(format!("not an archive, but {kind}")));
         }
         let mut archive = Self::empty(data);
-        // Only the index shows a cut that fell between two members.
+        // If the file was truncated exactly between two members, only the index reveals it.
         if archive.read_members(data)? >= data.len() as u64 {
             return Err(Error::truncated("the list of members that the index names"));
         }
         Ok(archive)
     }
 
-    /// The members ahead of any damage, and that damage.
+    /// Parses as much as possible. Returns the members that precede any damage, and the error for that damage.
     pub fn salvage(data: &'data [u8]) -> (Self, Option<Error>) {
         let mut archive = Self::empty(data);
         let damage = archive.read_members(data).err();
         (archive, damage)
     }
 
-    /// Each name that the index lists, with the position of its member.
+    /// Returns each symbol of the index, with the position of its member in `members`.
     pub fn indexed_symbols(&self) -> Result<Vec<(&'data BStr, usize)>> {
         let Some((offsets, names)) = self.index.parts() else { return Ok(Vec::new()) };
         let locate = |(offset, name): (u64, &'data [u8])| {
@@ -129,7 +137,7 @@ impl<'data> Archive<'data> {
         }
     }
 
-    /// Gives the offset of the last member that the index names.
+    /// Reads all member headers, and returns the offset of the last member that the index refers to.
     fn read_members(&mut self, data: &'data [u8]) -> Result<u64> {
         let mut long_names: &[u8] = &[];
         let allowance = Allowance::for_file(data, "an archive");
@@ -189,7 +197,8 @@ impl<'data> Header<'data> {
         Ok(Self { name: text[..16].trim_ascii_end(), stamp, size })
     }
 
-    /// The name, and the second offset of the `/<name>:<header>` form.
+    /// Resolves the member's name through the name table. Also returns the header offset of a `/<name>:<header>`
+    /// reference.
     fn full_name(&self, long_names: &'data [u8]) -> Result<(&'data BStr, Option<u64>)> {
         let without_slash = |name: &'data [u8]| name.strip_suffix(b"/").unwrap_or(name);
         let name = without_slash(self.name);
@@ -207,7 +216,7 @@ impl<'data> Header<'data> {
 }
 
 impl<'data> Index<'data> {
-    /// The offsets and the names.
+    /// Splits the index into its header offsets and its names.
     fn parts(self) -> Option<(impl DoubleEndedIterator<Item = u64>, &'data [u8])> {
         let word = |bytes: &[u8]| bytes.iter().fold(0, |value, &byte| value << 8 | u64::from(byte));
         let (count, rest) = self.bytes.split_at_checked(self.width)?;

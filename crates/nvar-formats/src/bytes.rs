@@ -1,11 +1,11 @@
-//! Bounds-checked, little-endian access to a run of bytes.
+//! Provides bounds-checked, little-endian access to a byte slice.
 
 use bstr::{BStr, ByteSlice};
 use object::Pod;
 
 use crate::{Error, Result};
 
-/// Bytes, with the name that an error gives them.
+/// A byte slice with a description, which a read past the end puts into its `Error::Truncated`.
 #[derive(Clone, Copy)]
 pub(crate) struct View<'data> {
     data: &'data [u8],
@@ -70,7 +70,7 @@ impl<'data> View<'data> {
         self.present(rest.find_byte(0).map(|end| rest[..end].as_bstr()))
     }
 
-    /// Steps over the padding that a linker leaves between its inputs.
+    /// Skips the zero padding that a linker leaves between input sections.
     pub(crate) fn skip_zeros(self) -> Self {
         let padding = self.data.iter().take_while(|&&byte| byte == 0).count();
         Self { data: &self.data[padding..], ..self }

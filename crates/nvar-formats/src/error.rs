@@ -1,8 +1,11 @@
+//! Defines the error that all readers return.
+
 use std::fmt::Display;
 
+/// The result of reading a binary format.
 pub type Result<T> = std::result::Result<T, Error>;
 
-/// What is wrong with some bytes. Callers add the file and the member.
+/// Why some bytes cannot be read. Callers add the file and the archive member.
 #[derive(Debug, Clone, thiserror::Error)]
 pub enum Error {
     #[error("truncated or damaged: {0} is cut short")]
@@ -11,7 +14,7 @@ pub enum Error {
     Damaged(String),
     #[error("{0}")]
     Unsupported(String),
-    /// It appends one object's section to another's.
+    /// `ld -r` concatenated the bitcode sections of several objects.
     #[error("`ld -r` has joined the bitcode of several objects, which no linker can read")]
     JoinedBitcode,
 }

@@ -1,9 +1,11 @@
+//! Identifies a file's format from its contents.
+
 use std::fmt;
 
 use crate::cuda::ptx::is_ptx;
 use crate::magic;
 
-/// What a file is, told by its first bytes.
+/// The format of a file, according to its first bytes.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum FileKind {
     Elf,
@@ -12,7 +14,7 @@ pub enum FileKind {
     OffloadBundle,
     Fatbin,
     Ptx,
-    /// An object of another system, by the name of its format.
+    /// An object in a non-ELF format, with the name of that format.
     ForeignObject(&'static str),
     Empty,
     Other,
@@ -30,7 +32,8 @@ impl FileKind {
             _ if starts(&[magic::FATBIN]) => Self::Fatbin,
             [0xce | 0xcf, 0xfa, 0xed, 0xfe, ..] | [0xde, 0xc0, 0x17, 0x0b, ..] => Self::ForeignObject("Mach-O"),
             [0, b'a', b's', b'm', ..] => Self::ForeignObject("WebAssembly"),
-            // COFF has no magic: a machine number, and at offset 16 the size of an absent header.
+            // COFF has no magic. It starts with a machine number, and an object has 0 as the optional header's size at
+            // offset 16.
             [0x64, 0x86 | 0xaa, ..] | [0x4c, 0x01, ..] if data.get(16..18) == Some(&[0, 0]) => {
                 Self::ForeignObject("COFF")
             }

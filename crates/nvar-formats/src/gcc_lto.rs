@@ -12,8 +12,10 @@ use crate::{Error, Intermediate, LinkerSymbol, Result, SymbolState, Visibility};
 
 pub(crate) const SECTION_PREFIX: &[u8] = b".gnu.lto_.symtab";
 
-/// Lists the symbols as GCC's linker plugin does. `ld -r` leaves a table for each input; then a
-/// name stands once, where it was first mentioned.
+/// Lists the symbols of a `gcc -flto` object as GCC's linker plugin does, since the ELF symbol table may lack them.
+///
+/// An entry is a name and a comdat key, both ending in NUL, then `u8 kind`, `u8 visibility`, `u64 size` and `u32 slot`.
+/// `ld -r` leaves one table for each input; a name is then listed once, at its first mention.
 pub(crate) fn symbols<'data>(tables: &[&'data [u8]]) -> Result<Vec<LinkerSymbol<'data>>> {
     let mut symbols: Vec<LinkerSymbol> = Vec::new();
     let mut positions = HashMap::new();
@@ -52,7 +54,7 @@ pub(crate) fn symbols<'data>(tables: &[&'data [u8]]) -> Result<Vec<LinkerSymbol<
     Ok(symbols)
 }
 
-/// GCC records its options, each in single quotes, and the last level counts.
+/// Reads the options that GCC recorded, each in single quotes. The last `-O` level wins.
 pub(crate) fn describe(elf: &Elf) -> Intermediate {
     let options = elf.section_data(".gnu.lto_.opts").unwrap_or(b"'-O'");
     Intermediate::Gcc {
@@ -61,7 +63,7 @@ pub(crate) fn describe(elf: &Elf) -> Intermediate {
     }
 }
 
-/// GCC keeps the device code of OpenMP and OpenACC as intermediate code too, in sections of their own.
+/// Whether the object has OpenMP or OpenACC device code, which GCC keeps as LTO code in sections of its own.
 pub(crate) fn has_offload_code(elf: &Elf) -> bool {
     elf.sections().iter().any(|section| section.name.starts_with(b".gnu.offload_lto_"))
 }

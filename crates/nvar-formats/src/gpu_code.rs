@@ -5,23 +5,24 @@ use crate::elf::Elf;
 use crate::hip::{self, Bundle};
 use crate::{Error, FileKind, Platform, Result, linker_symbols};
 
+/// The kind of GPU code that a host object contains.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum GpuCode {
     None,
-    /// Fatbins for nvlink, from `nvcc -dc`. There are several after `ld -r`.
+    /// This many fatbins for nvlink, from `nvcc -dc`. There are several after `ld -r`.
     CudaModules(usize),
-    /// Relocatable code in one of clang's containers.
+    /// Relocatable code in one of clang's offload containers.
     Offloaded(Platform),
-    /// Finished code, which no device link takes.
+    /// Non-RDC code, which takes no part in a device link.
     WholeProgram(Platform),
     /// The output of `nvcc -dlink`.
     DeviceLink,
-    /// Compiled with the host's `-flto`: the GPU sections do not exist yet.
+    /// The object was compiled with host `-flto`, so its GPU sections do not exist yet.
     HiddenByHostLto(Platform),
 }
 
 impl GpuCode {
-    /// Also walks the headers of the GPU containers, so that damage to them is an error here.
+    /// Classifies an object. This also walks the headers of its GPU containers, so damage to them is an error here.
     pub fn of(object: &[u8]) -> Result<Self> {
         let code = match FileKind::of(object) {
             FileKind::Elf => Self::in_sections(&Elf::parse(object)?)?,

@@ -1,8 +1,11 @@
+//! Names GPU platforms and targets for both vendors, and classifies the GPU code in a host object.
+
 use std::fmt;
 
 use crate::cuda::Target;
 use crate::hip::TargetId;
 
+/// The GPU programming platform that code belongs to.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Platform {
     Cuda,
@@ -18,7 +21,7 @@ impl fmt::Display for Platform {
     }
 }
 
-/// What device code is compiled or linked for, or runs on.
+/// A GPU architecture that device code is compiled for, linked for or run on.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum GpuTarget {
     Cuda(Target),
@@ -33,7 +36,7 @@ impl GpuTarget {
         }
     }
 
-    /// Without its suffix or settings.
+    /// Returns the target without its suffix (CUDA) or feature settings (HIP).
     pub fn processor(self) -> Self {
         match self {
             Self::Cuda(target) => Target::plain(target.number).into(),
@@ -41,7 +44,8 @@ impl GpuTarget {
         }
     }
 
-    /// In a filter, a target without a suffix or settings stands for all of its processor.
+    /// Whether the filter `named` selects this target. A filter without a suffix or settings selects all variants of
+    /// its processor.
     pub fn is_meant_by(self, named: Self) -> bool {
         self == named || self.processor() == named
     }

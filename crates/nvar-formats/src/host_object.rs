@@ -1,4 +1,5 @@
-//! What a host linker sees of an object, be it ELF of any class, GCC's LTO or LLVM's.
+//! Reads the global symbols and the machine of a host object, which may be ELF of any class, GCC LTO code or LLVM
+//! bitcode.
 
 use bstr::BStr;
 use object::read::elf::{FileHeader, SectionHeader, Sym};
@@ -8,7 +9,8 @@ use crate::elf::{Elf, allowance, check_section_table, section_data};
 use crate::hip::Bundle;
 use crate::{Error, FileKind, LinkerSymbol, Machine, Result, SymbolState, Visibility, bitcode, gcc_lto};
 
-/// The symbols in the order of an archive's index, or `None` if this is no host object.
+/// Returns the global symbols in the order in which an archive index lists them, or `None` if `data` is not a host
+/// object.
 pub fn linker_symbols(data: &[u8]) -> Result<Option<Vec<LinkerSymbol<'_>>>> {
     match FileKind::of(data) {
         FileKind::Elf if data.get(4) == Some(&elf::ELFCLASS32.0) => {
@@ -21,7 +23,7 @@ pub fn linker_symbols(data: &[u8]) -> Result<Option<Vec<LinkerSymbol<'_>>>> {
     }
 }
 
-/// The processor that an object's host code is for.
+/// Returns the machine that an object's host code is for.
 pub fn host_machine(data: &[u8]) -> Result<Machine> {
     let of_triple = |triple: &BStr| {
         Machine::from_triple(triple)
@@ -65,7 +67,7 @@ fn elf_symbols<Header: FileHeader<Endian = Endianness>>(data: &[u8]) -> Result<V
     table.iter().filter(is_visible).map(describe).collect()
 }
 
-/// Whether an object holds a compiler's intermediate code.
+/// Whether an object holds GCC or LLVM LTO code.
 pub(crate) fn is_lto(data: &[u8]) -> Result<bool> {
     Ok(match FileKind::of(data) {
         FileKind::Elf => has_gcc_lto(&Elf::parse(data)?),

@@ -1,7 +1,10 @@
-//! Readers of host and GPU binary formats.
+//! Reads the binary formats of host code and GPU code.
 //!
-//! Each borrows its input, checks every offset and decodes on request. None opens a file or knows
-//! a rule of linking. Internal to nvar: no item here is a stable interface.
+//! The host formats are in `host`, `archive` and `elf`. The GPU formats are in `cuda` and `hip`, and `inventory`
+//! presents both in one form. `bitcode` is used by both sides.
+//!
+//! Each reader borrows its input, checks every offset and decodes on request. None opens a file or knows a rule of
+//! linking. The crate is internal to nvar, and no item in it is a stable interface.
 #![doc(hidden)]
 
 mod addressing;

@@ -1,4 +1,4 @@
-//! All that a host linker reads of an object to tell whether it links: symbols, sections and relocations.
+//! Reads what a host linker needs from an object to decide whether it links: its symbols, sections and relocations.
 
 use bstr::BStr;
 use object::{LittleEndian as LE, elf};
@@ -10,34 +10,38 @@ use crate::{
     SymbolState, gcc_lto, host_machine,
 };
 
+/// A relocatable host object, as a linker sees it.
 pub struct Linkable<'data> {
     pub machine: Machine,
-    /// Each at its own number, as are the symbols.
+    /// The sections, indexed by section number. `symbols` is likewise indexed by symbol number.
     pub sections: Vec<LinkSection<'data>>,
     pub symbols: Vec<LinkSymbol<'data>>,
     pub groups: Vec<SectionGroup<'data>>,
-    /// If it has only the symbols of a compiler's intermediate code.
+    /// The kind of LTO code, if this describes an object's LTO symbols in place of its machine code.
     pub intermediate: Option<Intermediate>,
-    /// It has OpenMP or OpenACC code that GCC links for a device, beside the host link.
+    /// Whether the object has OpenMP or OpenACC code, which GCC device-links during the host link.
     pub has_gcc_offload_code: bool,
 }
 
+/// An input section with its relocations.
 pub struct LinkSection<'data> {
     pub name: &'data BStr,
     pub size: u64,
-    /// The section that it lives and dies with.
+    /// The `SHF_LINK_ORDER` parent: this section is kept exactly if that one is.
     pub follows: Option<usize>,
     header: &'data elf::SectionHeader64<LE>,
     data: &'data [u8],
     relocations: &'data [elf::Rela64<LE>],
 }
 
+/// An `SHT_GROUP` section.
 pub struct SectionGroup<'data> {
-    /// A link takes only the first group of each signature.
+    /// The signature, if the group is a COMDAT. A link keeps only the first group with each signature.
     pub signature: Option<&'data BStr>,
     pub members: Vec<usize>,
 }
 
+/// The symbol index and the addressing class of one relocation.
 #[derive(Clone, Copy)]
 pub struct Relocation {
     pub symbol: usize,
@@ -45,7 +49,7 @@ pub struct Relocation {
 }
 
 impl<'data> Linkable<'data> {
-    /// The machine code of an ELF object.
+    /// Reads the machine code of an ELF object.
     pub fn of_code(data: &'data [u8]) -> Result<Self> {
         let elf = Elf::parse(data)?;
         let describe = |symbol: &crate::elf::Symbol<'data>| LinkSymbol::new(symbol.name, symbol.entry, symbol.section);
@@ -77,7 +81,7 @@ impl<'data> Linkable<'data> {
         Ok(this)
     }
 
-    /// The intermediate code of an object that has some.
+    /// Reads the symbols of an object's LTO code. Returns `None` if it has none.
     pub fn of_intermediate(data: &'data [u8]) -> Result<Option<Self>> {
         let intermediate = match FileKind::of(data) {
             _ if !crate::host_object::is_lto(data)? => return Ok(None),
@@ -101,12 +105,13 @@ impl<'data> Linkable<'data> {
         }))
     }
 
-    /// Whether GCC left its machine code out, for the link to make.
+    /// Whether this is a slim GCC LTO object, which has no machine code.
     pub fn is_slim(&self) -> bool {
         self.symbols.iter().any(|symbol| symbol.name == "__gnu_lto_slim")
     }
 
-    /// Stands apart, since most members of an archive are never taken. The two below count on it.
+    /// Checks the symbol index of every relocation, which `relocations` and `unwind_references` rely on. It is separate
+    /// from parsing because most archive members are never extracted.
     pub fn check_relocations(&self) -> Result<()> {
         let is_astray = |relocation: &elf::Rela64<LE>| relocation.r_sym(LE, false) as usize >= self.symbols.len();
         match self.sections.iter().find(|section| section.relocations.iter().any(is_astray)) {
@@ -125,10 +130,11 @@ impl<'data> Linkable<'data> {
         })
     }
 
-    /// The symbols that `.eh_frame` names for unwinding, each with the section of the function that it serves.
+    /// Returns the symbols that `.eh_frame` refers to, each as the section of a function and a symbol that its
+    /// unwinding needs.
     ///
-    /// A record is a `u32` length, then 0 for one that several functions share, or else the distance back to such
-    /// a one. A function's record names its code first.
+    /// A record is a `u32` length, followed by 0 in a CIE, or in an FDE by the distance back to its CIE. The first
+    /// relocation of an FDE refers to the function.
     pub fn unwind_references(&self, section: usize) -> Result<Vec<(usize, usize)>> {
         let LinkSection { data, relocations, .. } = self.sections[section];
         let table = View::new(data, "a record of .eh_frame");
@@ -167,7 +173,7 @@ impl<'data> Linkable<'data> {
     }
 }
 
-/// LLVM's compact relocations.
+/// The section type of LLVM's compact relocations.
 const SHT_CREL: elf::SectionType = elf::SectionType(0x4000_0014);
 
 impl<'data> LinkSection<'data> {
@@ -193,12 +199,13 @@ impl<'data> LinkSection<'data> {
         self.has(elf::SHF_EXCLUDE)
     }
 
-    /// Data of `-mcmodel=medium` or `large`, which may lie at any distance from the code.
+    /// Whether the section has `SHF_X86_64_LARGE`: data of `-mcmodel=medium` or `large`, which may be any distance from
+    /// the code.
     pub fn is_far(&self) -> bool {
         self.has(elf::SectionFlags(0x1000_0000))
     }
 
-    /// Whether its type or flags ask that it stay, though nothing refers to it.
+    /// Whether the section's type or flags make it a root for `--gc-sections`.
     pub fn is_retained(&self) -> bool {
         let kinds = [elf::SHT_NOTE, elf::SHT_INIT_ARRAY, elf::SHT_FINI_ARRAY, elf::SHT_PREINIT_ARRAY];
         self.has(elf::SHF_GNU_RETAIN) || kinds.contains(&self.header.sh_type.get(LE))

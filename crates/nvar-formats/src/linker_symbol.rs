@@ -1,19 +1,20 @@
-//! A host symbol, in the one form that machine code and intermediate code share.
+//! Models host symbols in two levels of detail: what an archive index needs, and what symbol resolution needs.
 
 use bstr::BStr;
 use object::elf;
 
-/// A symbol that is visible outside its object.
+/// A global symbol of an object, in the form that machine code and LTO code share. Archive indexes are built from
+/// these.
 #[derive(Debug, Clone, Copy)]
 pub struct LinkerSymbol<'data> {
     pub name: &'data BStr,
     pub state: SymbolState,
-    /// Also true of a common symbol and of one in a comdat, where intermediate code has them.
+    /// Whether the symbol is weak. In LTO code, common symbols and symbols in a COMDAT count as weak too.
     pub(crate) is_weak: bool,
     pub(crate) visibility: Visibility,
 }
 
-/// From the weakest claim to the strongest.
+/// Whether an object defines a symbol or refers to it. The variants are ordered by precedence, lowest first.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum SymbolState {
     /// A weak reference, which may stay unresolved.
@@ -32,7 +33,7 @@ impl SymbolState {
     }
 }
 
-/// From the widest to the narrowest.
+/// ELF symbol visibility. The variants are ordered from the least to the most restrictive.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Visibility {
     #[default]
@@ -59,6 +60,7 @@ impl Visibility {
     }
 }
 
+/// The compiler whose LTO code an object holds. For GCC, `is_for_libraries` means `-fPIC` or `-fpic`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Intermediate {
     Gcc { is_optimised: bool, is_for_libraries: bool },

@@ -1,35 +1,38 @@
-//! A device symbol as a listing shows it: with its sizes, and without its relations to others.
+//! Models a device symbol as a listing shows it: with its sizes, but without its references to other symbols.
 
 use bstr::BString;
 
 use crate::cuda::{DeviceSymbol, DeviceSymbolKind, Linkage};
 
+/// A device symbol of any kind of image, with its sizes.
 #[derive(Debug, Clone, PartialEq)]
 pub struct ListedSymbol {
     pub name: BString,
     pub kind: DeviceSymbolKind,
     pub linkage: Linkage,
     pub is_weak: bool,
-    /// Of a function's code, or of a variable. Bitcode does not tell.
+    /// The size of the function's code or of the variable. It is not known for bitcode.
     pub size: Option<u64>,
-    /// The bytes of the decompressed image that are there for it alone.
+    /// The number of bytes in the decompressed image that exist only for this symbol.
     pub footprint: u64,
-    /// Of a function in machine code.
+    /// The resource usage, if this is a function in machine code.
     pub resources: Option<Resources>,
 }
 
+/// The registers and the memory that a function uses.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Resources {
-    /// Of each thread: on an AMD GPU, the vector registers.
+    /// The registers for each thread. On an AMD GPU, these are the vector registers.
     pub registers: u64,
     pub scalar_registers: Option<u64>,
-    /// A kernel's, with its callees'. `None` if recursion leaves it open, and 0 until a link has added it up.
+    /// A kernel's stack size, including its callees. It is `None` if recursion makes it unbounded, and 0 before a
+    /// device link has computed it.
     pub stack: Option<u64>,
-    /// The stack of this function alone.
+    /// The size of this function's own stack frame.
     pub frame: u64,
     pub shared: u64,
     pub local: u64,
-    /// The size of each bank that is the function's own. Bank 0 has a kernel's parameters.
+    /// The number and the size of each constant bank that belongs to the function. Bank 0 has a kernel's parameters.
     pub constant_banks: Vec<(u32, u64)>,
 }
 
@@ -44,7 +47,7 @@ impl ListedSymbol {
         self.linkage.is_definition()
     }
 
-    /// Whether the compiler made it for its own ends, as it does for string literals and parameters.
+    /// Whether the compiler generated this symbol, as it does for string literals and parameters.
     pub fn is_internal(&self) -> bool {
         is_internal(&self.name)
     }
@@ -60,7 +63,7 @@ impl From<DeviceSymbol> for ListedSymbol {
     fn from(symbol: DeviceSymbol) -> Self {
         let size = symbol.storage().map(|storage| storage.size);
         let DeviceSymbol { name, mut kind, linkage, is_weak, .. } = symbol;
-        // Each kind of image tells it another way, and it must not make two symbols differ.
+        // Each kind of image records alignment differently, and that must not make two symbols compare unequal.
         if let DeviceSymbolKind::Variable(storage) = &mut kind {
             storage.alignment = 1;
         }

@@ -1,4 +1,4 @@
-//! `/etc/ld.so.cache`, where ldconfig lists the system's libraries.
+//! Reads `/etc/ld.so.cache`, in which ldconfig lists the system's libraries.
 //!
 //! A header of 48 bytes holds the count at offset 20. An entry is `u32 flags`, `u32 name`,
 //! `u32 path`, `u32` unused and `u64` processor features. String offsets count from the header.
@@ -11,6 +11,7 @@ use crate::allowance::Allowance;
 use crate::bytes::View;
 use crate::{Error, Result};
 
+/// The paths that `ld.so.cache` has for each library name.
 #[derive(Default)]
 pub struct LoaderCache<'data> {
     paths: HashMap<&'data BStr, Vec<&'data BStr>>,
@@ -35,7 +36,7 @@ impl<'data> LoaderCache<'data> {
         Ok(Self { paths })
     }
 
-    /// The files of this name, for all processors, in the loader's order of preference.
+    /// Returns the paths of the libraries with this name, for all machines, in the loader's order of preference.
     pub fn paths(&self, name: &BStr) -> &[&'data BStr] {
         self.paths.get(name).map_or(&[], Vec::as_slice)
     }

@@ -1,8 +1,10 @@
+//! Names the processor architectures of ELF files, and says which of them are supported hosts.
+
 use std::fmt;
 
 use object::elf;
 
-/// The processor that an ELF file is for.
+/// The processor architecture of an ELF file (`e_machine`).
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Machine(pub elf::Machine);
 
@@ -19,7 +21,7 @@ impl Machine {
         HOSTS.iter().find(|(_, name)| name.as_bytes() == processor).map(|&(machine, _)| machine)
     }
 
-    /// The processor that nvar runs on.
+    /// Returns the machine that nvar is running on.
     pub fn native() -> Option<Self> {
         Self::from_triple(std::env::consts::ARCH.replace("powerpc64", "powerpc64le").as_bytes())
     }

@@ -1,4 +1,4 @@
-//! The bytes that start each kind of file.
+//! Lists the magic bytes that start each kind of file.
 
 pub const ARCHIVE: &[u8] = b"!<arch>\n";
 pub const THIN_ARCHIVE: &[u8] = b"!<thin>\n";

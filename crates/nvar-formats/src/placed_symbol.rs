@@ -5,6 +5,7 @@ use object::{LittleEndian as LE, elf};
 
 use crate::Visibility;
 
+/// A host symbol with its binding, type and section, as an object or a shared library presents it to a link.
 #[derive(Clone, Copy)]
 pub struct LinkSymbol<'data> {
     pub name: &'data BStr,
@@ -14,15 +15,17 @@ pub struct LinkSymbol<'data> {
     pub home: Home,
 }
 
+/// An ELF symbol's binding (`STB_*`).
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Binding {
     Local,
     Global,
     Weak,
-    /// One for the whole process, as the static variable of an inline function is.
+    /// `STB_GNU_UNIQUE`: the process has only one copy, as for the static variable of an inline function.
     Unique,
 }
 
+/// An ELF symbol's type (`STT_*`), reduced to the cases that a link distinguishes.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum SymbolKind {
     Function,
@@ -31,13 +34,14 @@ pub enum SymbolKind {
     Untyped,
 }
 
+/// The section that defines a symbol (`st_shndx`).
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Home {
     Undefined,
     Common,
     Absolute,
     Section(usize),
-    /// In intermediate code, or in a shared library.
+    /// The symbol is defined in LTO code or in a shared library, and so has no input section.
     Unplaced,
 }
 

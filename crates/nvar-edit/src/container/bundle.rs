@@ -1,4 +1,4 @@
-//! Writes offload bundles. `nvar_formats::hip::bundle` has the layout.
+//! Writes offload bundles. `nvar_formats::hip::bundle` describes the layout.
 
 use std::borrow::Cow;
 
@@ -12,9 +12,9 @@ use super::part::{Part, misfit, narrow};
 use crate::{Error, Output};
 
 const NAME: &str = "an offload bundle";
-/// What the runtime wants of a code object. The bundler itself aligns nothing unasked.
+/// The runtime wants code objects aligned to a page. clang-offload-bundler aligns nothing by default.
 const PAGE: u64 = 4096;
-/// The oldest that gives its own size, and so can stand in a run of bundles.
+/// Version 2 is the oldest compressed form that records its own size, which a section of several bundles needs.
 const USUAL_VERSION: u16 = 2;
 
 pub(super) fn write<'data>(
@@ -80,7 +80,8 @@ fn compressed(plain: Vec<u8>, compression: Compression, version: u16) -> Result<
     Ok([magic::COMPRESSED_BUNDLE, &version.to_le_bytes(), &method.to_le_bytes(), &sizes, &hash[..8], &stream].concat())
 }
 
-/// Spelled as its neighbours are, since each release of clang looks for its own spelling.
+/// Chooses the entry id of a new image. It copies the spelling of the other entries, since each clang release looks for
+/// its own.
 pub(super) fn entry_id(
     image: &LooseImage,
     replaced: Option<&StoredImage>,

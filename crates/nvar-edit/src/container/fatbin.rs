@@ -1,4 +1,4 @@
-//! Writes fatbins. `nvar_formats::cuda::fatbin` has the layout.
+//! Writes fatbins. `nvar_formats::cuda::fatbin` describes the layout.
 
 use nvar_formats::cuda::fatbin::{self, Strings};
 use nvar_formats::cuda::{CudaVersion, Suffix};
@@ -9,7 +9,7 @@ use super::part::{Part, misfit, narrow};
 use crate::{Error, Output};
 
 const NAME: &str = "a fatbin";
-/// What nvcc has ptxas told of relocatable PTX.
+/// The ptxas options that nvcc stores with relocatable PTX.
 const RELOCATABLE_OPTIONS: &[u8] = b"--compile-only  ";
 
 pub(super) fn write<'data>(
@@ -41,7 +41,7 @@ pub(super) fn write<'data>(
                 let replaced = replaces.map(|old| &images[old]).filter(|old| old.kind == image.kind);
                 let model = replaced.or_else(|| images.iter().find(|other| other.kind == image.kind));
                 let header = header(&image, model, container.stage(images)?)?;
-                // cuobjdump 12.1 may refuse plain PTX.
+                // cuobjdump 12.1 may refuse uncompressed PTX.
                 let usual = if image.kind == CodeKind::Ptx { Compression::Lz4Block } else { Compression::None };
                 let wanted = compression.or(model.map(|model| model.compression)).unwrap_or(usual);
                 entries.append(entry(header, image.kind, image.code, wanted)?);
@@ -57,7 +57,7 @@ fn shares(image: &StoredImage, group: &[u8]) -> bool {
     matches!(image.entry, Entry::Fatbin { whole, .. } if std::ptr::eq(whole, group))
 }
 
-/// Sets the header's sizes and compression, and leaves its other fields.
+/// Builds an entry. It sets the header's sizes and compression, and leaves the other fields as they are.
 fn entry(
     mut header: Vec<u8>,
     kind: CodeKind,
@@ -86,7 +86,8 @@ fn entry(
     Ok(output)
 }
 
-/// What the code does not tell is taken from `model`, an entry of the same kind.
+/// Builds the header of a new entry. Fields that the image does not determine are copied from `model`, an entry of the
+/// same kind.
 fn header(image: &LooseImage, model: Option<&StoredImage>, stage: CodeStage) -> Result<Vec<u8>, Error> {
     let model =
         model.and_then(|model| if let Entry::Fatbin { header, .. } = model.entry { Some(header) } else { None });
@@ -107,7 +108,7 @@ fn header(image: &LooseImage, model: Option<&StoredImage>, stage: CodeStage) -> 
         }
         (CodeKind::Ptx, _) => {
             flags |= model.map_or(0, |model| u64::from(model[40]) & fatbin::DEBUG);
-            // nvlink crashes on PTX without options, even empty ones.
+            // nvlink crashes on PTX that has no options field, so one is written even if it is empty.
             (fatbin::PTX_KIND, image.ptx_version.unwrap_or(CudaVersion::new(0, 0)), Some(strings.options))
         }
         (kind, _) => return Err(misfit(kind, NAME)),
@@ -126,7 +127,7 @@ fn header(image: &LooseImage, model: Option<&StoredImage>, stage: CodeStage) -> 
         set(&mut header, 20, narrow(descriptor)?.to_le_bytes());
         header.resize(descriptor + 8, 0);
         add_string(&mut header, descriptor, options)?;
-        // A cubin's attributes have their NUL before them, not after.
+        // A cubin's attributes have their NUL before them, not after them.
         if image.cubin.is_some() {
             header[descriptor + 8..][..=options.len()].rotate_right(1);
         }
@@ -134,7 +135,7 @@ fn header(image: &LooseImage, model: Option<&StoredImage>, stage: CodeStage) -> 
     Ok(header)
 }
 
-/// Its offset and length go to `field`.
+/// Appends a string to the header, and writes its offset and length at `field`.
 fn add_string(header: &mut Vec<u8>, field: usize, text: &[u8]) -> Result<(), Error> {
     let offset = narrow(header.len())?;
     set(header, field, offset.to_le_bytes());

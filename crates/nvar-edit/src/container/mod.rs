@@ -1,4 +1,5 @@
-//! A container with other images, or another compression. What stays as it is, is copied verbatim.
+//! Rebuilds a container with different images or a different compression. Entries that do not change are copied
+//! verbatim.
 
 mod bundle;
 mod fatbin;
@@ -15,13 +16,15 @@ use nvar_formats::inventory::{Container, Entry, Form, StoredImage};
 pub use self::part::Part;
 use crate::{Error, Output};
 
+/// The new contents of a container, to be passed to `replace_containers`.
 pub struct Rebuilt<'data> {
     pub(crate) contents: Contents<'data>,
     pub(crate) record: Option<PruneRecord>,
 }
 
 impl Rebuilt<'_> {
-    /// Records the targets of `images`, which `container` had. The record of an earlier run stays, as it has more.
+    /// Records the targets of `images`, which `container` had before pruning. An existing record is kept, since it
+    /// lists more.
     pub fn record_targets(&mut self, container: &Container, images: &[StoredImage]) {
         if container.record.is_none() && matches!(container.form, Form::Fatbin | Form::Bundle) {
             let targets = BTreeSet::from_iter(images.iter().filter_map(|image| image.target));
@@ -30,19 +33,22 @@ impl Rebuilt<'_> {
     }
 }
 
+/// A rebuilt container: either its bytes, or the changes to a bundle that is stored as sections.
 pub(crate) enum Contents<'data> {
     Bytes(Output<'data>),
     Sections(SectionChanges<'data>),
 }
 
+/// The bundle sections to remove from an object, by index, and those to add.
 #[derive(Default)]
 pub(crate) struct SectionChanges<'data> {
     pub(crate) removed: Vec<usize>,
-    /// With their names.
+    /// The name and the contents of each new section.
     pub(crate) added: Vec<(BString, Output<'data>)>,
 }
 
-/// `images` are the container's own. Without `compression`, each keeps its own.
+/// Builds a container from `parts`. `images` must be the container's current images. If `compression` is `None`, each
+/// image keeps its codec.
 pub fn rebuild<'data>(
     container: &Container<'data>,
     images: &[StoredImage<'data>],

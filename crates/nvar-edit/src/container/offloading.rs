@@ -1,4 +1,4 @@
-//! Writes the new offload driver's binaries, in version 1. `nvar_formats::hip::offloading` has the layout.
+//! Writes offload binaries of version 1. `nvar_formats::hip::offloading` describes the layout.
 
 use nvar_formats::hip::offloading::{self, ENTRY_SIZE};
 use nvar_formats::inventory::{CodeKind, Entry, LooseImage, StoredImage};
@@ -24,7 +24,7 @@ pub(super) fn write<'data>(images: &[StoredImage<'data>], parts: Vec<Part>) -> R
     Ok(output)
 }
 
-/// The triple and the producer are those of `model`.
+/// Builds the offload binary of a new image. The triple and the producer are copied from `model`.
 fn new_binary(image: &LooseImage, model: Option<&StoredImage>) -> Result<Vec<u8>, Error> {
     let refusal = || misfit(image.kind, "this offload binary");
     let model = model.ok_or_else(refusal)?;

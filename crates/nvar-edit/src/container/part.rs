@@ -4,12 +4,13 @@ use nvar_formats::inventory::{CodeKind, LooseImage};
 
 use crate::Error;
 
-/// The old images are known by their positions.
+/// One image of a rebuilt container. Existing images are identified by their index in the old container.
 pub enum Part {
     Kept(usize),
     New { image: LooseImage, replaces: Option<usize> },
 }
 
+/// Returns the error for an image of a kind that `container` cannot hold.
 pub(super) fn misfit(kind: CodeKind, container: &'static str) -> Error {
     let image = match kind {
         CodeKind::Cubin => "a cubin",

@@ -1,4 +1,4 @@
-//! Puts rebuilt containers into their file, and fixes all that points at them.
+//! Puts rebuilt containers back into their file, and updates everything that points at them.
 
 mod linked;
 mod object;
@@ -14,7 +14,8 @@ use crate::container::Contents;
 use crate::splice::Splice;
 use crate::{Error, Output, Rebuilt};
 
-/// `rebuilt` has an item for each of the holder's containers.
+/// Returns the file with its containers replaced. `rebuilt` has one item for each container, which is `None` if it is
+/// unchanged.
 pub fn replace_containers<'data>(
     holder: &Holder<'data>,
     rebuilt: Vec<Option<Rebuilt<'data>>>,

@@ -1,4 +1,4 @@
-//! Rewrites a relocatable object. Its sections keep their order, and its symbols their numbers.
+//! Rewrites the GPU sections of a relocatable object. Sections keep their order, and symbols keep their indices.
 
 use std::collections::BTreeMap;
 
@@ -13,10 +13,10 @@ use crate::object_writer::{MAX_ALIGNMENT, assemble, field};
 use crate::splice::{Splice, misplaced};
 use crate::{Error, Output};
 
-/// Sections are known by their old numbers.
+/// The changes to an object. Sections are identified by their old indices.
 struct Changes<'data> {
     runs: BTreeMap<usize, Run<'data>>,
-    /// `None` for one that is removed.
+    /// The new index of each section, or `None` if it is removed.
     numbers: Vec<Option<u32>>,
     has_removed: bool,
     symbols: Vec<Symbol<'data>>,
@@ -47,7 +47,7 @@ pub(super) fn rewrite<'data>(
         kept.push((changes.header(section)?, contents));
     }
     let names = changes.number(field(elf.names_section()?)?)?;
-    // Only now, since the tables are made from them.
+    // The new contents are moved in only now, because building the tables above needed `changes.runs`.
     for (number, run) in std::mem::take(&mut changes.runs) {
         kept[changes.number(field(number)?)? as usize].1 = run.contents;
     }
@@ -71,14 +71,15 @@ fn renumbered(count: usize, removed: &[usize]) -> Vec<Option<u32>> {
     numbers
 }
 
-/// In the order of their old offsets.
+/// Assigns file offsets to the sections, in the order of their old offsets.
 fn lay_out(sections: Vec<(SectionHeader, Output<'_>)>) -> (Output<'_>, Vec<SectionHeader>) {
     let mut headers = Vec::from_iter(sections.iter().map(|&(header, _)| header));
     let mut in_file = Vec::from_iter(sections.into_iter().enumerate().skip(1));
     in_file.sort_by_key(|(_, (header, _))| header.sh_offset.get(LE));
     let (mut body, start) = (Output::default(), u64::from(HEADER_SIZE));
     for (number, (old, contents)) in in_file {
-        // No better than it was, so that a false header cannot ask for any amount of padding.
+        // A section is aligned no more than it was in the old file, so that a corrupt header cannot demand huge
+        // padding.
         let had = 1 << (old.sh_offset.get(LE) | MAX_ALIGNMENT).trailing_zeros();
         let alignment = if contents.size() == 0 { 1 } else { old.sh_addralign.get(LE).clamp(1, had) };
         body.pad_to((start + body.size()).next_multiple_of(alignment) - start);
@@ -111,7 +112,7 @@ impl Changes<'_> {
         Ok(header)
     }
 
-    /// The new contents of a section that holds offsets or section numbers.
+    /// Returns the new contents of a section that holds offsets or section indices, or `None` if it needs no change.
     fn table(&self, section: &Section) -> Result<Option<Vec<u8>>, Error> {
         let numbers = |skipped: usize| {
             let mut words = section.records::<U32<LE>>()?.to_vec();
@@ -142,7 +143,8 @@ impl Changes<'_> {
                 entry.st_size.set(LE, size);
             }
             match symbol.section.map(|section| self.number(field(section)?)) {
-                // That of the section itself. Its place stays, since relocations count symbols.
+                // This is the symbol of a removed section. It stays as a placeholder, since relocations refer to
+                // symbols by index.
                 Some(Err(_)) if symbol.is_local() => {
                     entry = elf::Sym64::default();
                     entry.st_shndx.set(LE, elf::SHN_ABS);

@@ -1,20 +1,21 @@
-//! Lays out the containers of one section anew.
+//! Lays out the containers of one section again, and maps old offsets to new ones.
 
 use std::ops::Range;
 
 use crate::splice::Splice;
 use crate::{Error, Output};
 
-/// A bundle starts on a page, and a fatbin on a word.
+/// A bundle is aligned to a page, and a fatbin to 8 bytes.
 const BUNDLE_ALIGNMENT: u64 = 4096;
 const ALIGNMENT: u64 = 8;
 
+/// A container's old bytes and position, with its new bytes if it changes.
 pub(super) struct Slot<'data> {
     pub(super) old: &'data [u8],
-    /// In the file.
+    /// The offset of `old` in the file.
     pub(super) offset: u64,
     pub(super) new: Option<Output<'data>>,
-    /// The `PruneRecord` that is to follow it.
+    /// The encoded `PruneRecord` that must follow the container.
     pub(super) record: Option<Output<'data>>,
 }
 
@@ -29,15 +30,16 @@ impl<'data> Slot<'data> {
     }
 }
 
-/// Offsets count from the start of the section.
+/// The new contents of a section of containers. Offsets are relative to the start of the section.
 pub(super) struct Run<'data> {
     pub(super) contents: Output<'data>,
-    /// Where each container was, and where it is.
+    /// The old range and the new range of each container.
     moves: Vec<(Range<u64>, Range<u64>)>,
 }
 
 impl<'data> Run<'data> {
-    /// The section is at `start` in the file. A container at an offset that `is_fixed` stays there.
+    /// Packs the containers of the section at file offset `start`. A container stays at its offset if `is_fixed`
+    /// returns true for it.
     pub(super) fn pack(
         slots: Vec<Slot<'data>>,
         start: u64,
@@ -68,12 +70,12 @@ impl<'data> Run<'data> {
         self.moves.len() > 1
     }
 
-    /// Where the container is that started at this offset.
+    /// Returns the new offset of the container that started at `old`.
     pub(super) fn moved(&self, old: u64) -> Option<u64> {
         self.starting_at(old).map(|(_, new)| new.start)
     }
 
-    /// The offset and the size of a symbol that lay on a container, or at either end of the section.
+    /// Returns the new offset and size of a symbol that marked a container, or either end of the section.
     pub(super) fn symbol(&self, offset: u64, size: u64) -> (u64, u64) {
         match self.starting_at(offset) {
             Some((_, new)) => (new.start, if size == 0 { 0 } else { new.end - new.start }),
@@ -81,7 +83,7 @@ impl<'data> Run<'data> {
         }
     }
 
-    /// For the target of a relocation, which may be a few bytes short of what is meant.
+    /// Maps the target of a relocation. A PC-relative addend may point a few bytes before the container that is meant.
     pub(super) fn near(&self, offset: u64) -> u64 {
         const REACH: u64 = 8;
         let meant = offset.wrapping_add(REACH);

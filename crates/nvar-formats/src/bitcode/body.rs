@@ -1,7 +1,8 @@
-//! A function's instructions, as far as they show what depends on what.
+//! Reads the instructions of an LLVM function, in just enough detail to show what depends on what.
 //!
-//! Values are numbered in order: the module's, the parameters, the function's constants, then each result. An operand
-//! is the distance back from the next number, and most that point forward are followed by their type.
+//! LLVM numbers values in order: the module's values, the parameters, the function's constants, then the result of each
+//! instruction. An operand is stored as its distance back from the next number. Most forward references are followed by
+//! their type.
 
 use super::constants::Constants;
 use super::stream::{Block, Item, index};
@@ -10,59 +11,64 @@ use crate::Result;
 
 pub(super) const CONSTANTS_BLOCK: u64 = 11;
 
+/// The instructions and the control-flow graph of a function.
 pub struct Body {
     pub instructions: Vec<Instruction>,
-    /// Of each basic block. The first is the entry.
+    /// The successors of each basic block. Block 0 is the entry block.
     pub successors: Vec<Vec<usize>>,
 }
 
+/// One instruction, with the index of its basic block.
 pub struct Instruction {
     pub operation: Operation,
     pub block: usize,
     pub operands: Vec<Operand>,
 }
 
+/// The classes of instruction that matter for constant folding and dead-code elimination.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Operation {
     Compute,
-    /// A constant operand can settle the result: and, or, a product.
+    /// An `and`, `or` or `mul`, whose result one constant operand can decide.
     Mask,
-    /// The condition is the last operand.
+    /// A `select`. The condition is the last operand.
     Select,
-    /// A cast or an offset of its first operand.
+    /// A cast or a `getelementptr` of the first operand.
     Address,
-    /// Memory of the function's own.
+    /// An `alloca`.
     Allocate,
     Load,
-    /// The place, then the value.
+    /// A `store`. The operands are the address and then the value.
     Store,
-    /// Volatile or atomic.
+    /// An instruction with a side effect, such as a volatile or atomic access.
     Effect,
-    /// The callee, then the arguments.
+    /// A `call`. The operands are the callee and then the arguments.
     Call,
     Return,
-    /// Its operand, if it has one, chooses the successor.
+    /// A `br`, `switch` or `unreachable`. The operand, if there is one, selects the successor.
     Branch,
 }
 
+/// What an instruction's operand refers to.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Operand {
     Constant,
-    /// Or a constant in which this global comes first.
+    /// The global with this index, or a constant expression whose first global it is.
     Global(usize),
     Parameter(usize),
-    /// By the position of its instruction.
+    /// The result of the instruction with this index.
     Result(usize),
 }
 
+/// What was read from one function block. `uses` lists the globals that the function refers to.
 pub(super) struct Function {
     pub(super) uses: Vec<usize>,
-    /// Those of them that it does not only call.
+    /// The globals that the function uses other than as a callee.
     pub(super) addresses: Vec<usize>,
     pub(super) body: Option<Body>,
 }
 
-/// `None` if an instruction is not known, which leaves the numbers of all later values in doubt.
+/// Reads a function block. Returns `None` at an unknown instruction, since later values can then not be numbered.
 pub(super) fn read(
     mut block: Block,
     parameter_count: usize,
@@ -76,7 +82,7 @@ pub(super) fn read(
     while let Some(item) = block.next()? {
         let code = match item {
             Item::Block(inner) if inner.kind == CONSTANTS_BLOCK => constants.read(inner).map(|()| None)?,
-            // The count of blocks, operand bundles and debug information.
+            // Skip the count of basic blocks, operand bundles and debug information.
             Item::Block(_) | Item::Record(1 | 33 | 35 | 55 | 60..=66) => None,
             Item::Record(code) => Some(code),
         };
@@ -121,16 +127,17 @@ pub(super) fn read(
     Ok(Some(Function { uses, addresses, body: (keeps_body && is_sound).then_some(body) }))
 }
 
+/// A cursor over the fields of one instruction. It appends the operands that it reads to `values`.
 struct Record<'a> {
     fields: &'a [u64],
     next: usize,
     values: &'a mut Vec<usize>,
-    /// If it ends its block.
+    /// The successor blocks, if the instruction is a terminator.
     successors: Option<Vec<usize>>,
 }
 
 impl Record<'_> {
-    /// Also tells whether it has a result.
+    /// Reads the operands of the instruction `code`. Returns its class and whether it has a result.
     fn decode(&mut self, code: u64, types: &Types) -> Option<(Operation, bool)> {
         const MASKING_OPCODES: [u64; 3] = [2, 10, 11];
         let unless_volatile = |plain, rest: &[u64]| if rest.last() == Some(&0) { plain } else { Operation::Effect };
@@ -163,8 +170,8 @@ impl Record<'_> {
         })
     }
 
-    /// `v` is a value, `T` one with a type if it points forward, `*` as many of those as there are, and `-` no value.
-    /// Gives the fields that are left.
+    /// Consumes fields as `layout` describes them, and returns the remaining fields. `v` is a value, `T` is a value
+    /// that is followed by a type if it is a forward reference, `*` is any number of `T`, and `-` is a field to skip.
     fn take(&mut self, layout: &str) -> Option<&[u64]> {
         for letter in layout.bytes() {
             match letter {
@@ -184,7 +191,7 @@ impl Record<'_> {
         Some(self.fields)
     }
 
-    /// A type, then pairs of a distance with its sign in the lowest bit, and a block.
+    /// Reads a `phi`: a type, then pairs of a relative value (with its sign in the lowest bit) and a block.
     fn phi(&mut self) -> Option<()> {
         for &[signed, _] in self.fields.get(1..)?.as_chunks().0 {
             let distance = index(signed >> 1);
@@ -197,7 +204,8 @@ impl Record<'_> {
         Some(())
     }
 
-    /// Attributes, convention, perhaps flags, the function's type, the callee, the arguments.
+    /// Reads a `call`: attributes, calling convention, optional flags, function type, callee and arguments. Returns
+    /// whether the call has a result.
     fn call(&mut self, types: &Types) -> Option<bool> {
         let has_flags = self.fields.get(1)? >> 17 & 1 == 1;
         let signature = types.signature(*self.take(if has_flags { "---" } else { "--" })?.first()?).ok()?;
@@ -214,7 +222,7 @@ impl Record<'_> {
             (10, _) => (Operation::Return, "*", Vec::new()),
             (11, &[only]) => (Operation::Branch, "", vec![only]),
             (11, &[one, other, _]) => (Operation::Branch, "--v", vec![one, other]),
-            // A switch: type, condition, default, then pairs of a constant and a block.
+            // A `switch` has a type, a condition, a default block, then pairs of a constant and a block.
             (12, _) => (Operation::Branch, "-v", fields.iter().skip(2).step_by(2).copied().collect()),
             (15, _) => (Operation::Branch, "", Vec::new()),
             _ => return None,

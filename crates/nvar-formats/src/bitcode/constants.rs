@@ -1,4 +1,5 @@
-//! The values that exist before a function's instructions: globals first, then constants, which may name them.
+//! Tracks the LLVM values that precede a function's instructions: first the globals, then the constants, which may
+//! refer to globals.
 
 use hashbrown::HashSet;
 
@@ -6,11 +7,12 @@ use super::stream::{Block, index};
 use crate::allowance::Allowance;
 use crate::{Error, Result};
 
+/// The table of values, reduced to which value is built from which.
 pub(super) struct Constants {
-    /// For each value, those that it is made of. A global is made of none.
+    /// The operands of each value. A global has none.
     parts: Vec<Box<[usize]>>,
     pub(super) global_count: usize,
-    /// Uses of one constant may each walk all of it.
+    /// Bounds the work of `globals_in`, since every use of a large constant walks all of it.
     pub(super) allowance: Allowance,
 }
 
@@ -19,7 +21,7 @@ impl Constants {
         Self { parts: Vec::new(), global_count: 0, allowance: Allowance::for_file(file, "LLVM bitcode") }
     }
 
-    /// The number of the next value.
+    /// Returns the number of values, which is also the number that the next value gets.
     pub(super) fn count(&self) -> usize {
         self.parts.len()
     }
@@ -32,14 +34,14 @@ impl Constants {
         self.add_opaque(1)
     }
 
-    /// A function's parameters take numbers too.
+    /// Adds values without operands, such as a function's parameters.
     pub(super) fn add_opaque(&mut self, count: usize) -> Result<()> {
         self.allowance.spend(count)?;
         self.parts.resize_with(self.count() + count, Box::default);
         Ok(())
     }
 
-    /// Forgets a function's own values.
+    /// Drops the values from `count` on, which are local to the function that was just read.
     pub(super) fn truncate(&mut self, count: usize) {
         self.parts.truncate(count);
     }
@@ -49,17 +51,17 @@ impl Constants {
         while let Some(code) = block.next_record()? {
             let (first, step, count) = match code {
                 SET_TYPE => continue,
-                // An aggregate, a select, a shuffle.
+                // These are an aggregate, `select` and `shufflevector`.
                 7 | 13 | 16 => (0, 1, usize::MAX),
-                // A binary operation, a comparison.
+                // These are a binary operation and a comparison.
                 10 | 17 => (1, 1, 2),
-                // A cast.
+                // This is a cast.
                 11 => (2, 1, 1),
-                // The forms of getelementptr end in pairs of a type and a value.
+                // All forms of `getelementptr` end in pairs of a type and a value.
                 12 | 20 => (2, 2, usize::MAX),
                 24 | 32 => (3, 2, usize::MAX),
                 31 => (6, 2, usize::MAX),
-                // A block's address, a unary operation, and two wrappers of a function.
+                // These are `blockaddress`, a unary operation, `dso_local_equivalent` and `no_cfi`.
                 21 | 25 | 27 | 29 => (1, 1, 1),
                 _ => (0, 1, 0),
             };
@@ -68,7 +70,7 @@ impl Constants {
         Ok(())
     }
 
-    /// The globals that these values name, each once, in the order met.
+    /// Returns the globals that `values` refer to, directly or through constants, each once and in order of first use.
     pub(super) fn globals_in(&self, values: &[usize]) -> Result<Vec<usize>> {
         let mut pending = Vec::from_iter(values.iter().rev().copied());
         let (mut seen, mut globals) = (HashSet::new(), Vec::new());

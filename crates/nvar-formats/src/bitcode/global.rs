@@ -1,4 +1,5 @@
-//! A module's functions, variables and aliases. Each record starts with the offset and the length of a name.
+//! Reads the records of an LLVM module's functions, variables and aliases. Each record starts with the offset and the
+//! length of its name in the string table.
 //!
 //! | record | further fields |
 //! |---|---|
@@ -19,38 +20,39 @@ pub(super) const VARIABLE: u64 = 7;
 pub(super) const FUNCTION: u64 = 8;
 pub(super) const ALIAS: u64 = 14;
 
-/// Other globals are given as positions in the same module.
+/// A function, variable or alias of an LLVM module. It refers to other globals by their index in the same module.
 pub struct Global {
     pub name: BString,
     pub kind: GlobalKind,
     pub strength: Strength,
-    /// For a linker, to which a body that is only there to be inlined is no definition.
+    /// Whether a linker sees a definition. An `available_externally` body, which exists only to be inlined, is none.
     pub is_defined: bool,
     pub has_inline_copy: bool,
     pub visibility: Visibility,
-    /// Listed in `llvm.used` or `llvm.compiler.used`, or as a constructor.
+    /// Whether the global is listed in `llvm.used` or `llvm.compiler.used`, or is a constructor.
     pub is_kept: bool,
-    /// Every user has a copy and none compares addresses, so no link need export it.
+    /// Whether the global is `linkonce_odr` with an insignificant address, so that a link need not export it.
     pub may_be_omitted: bool,
-    /// Of a declaration, this means `__attribute__((const))` or `pure`.
+    /// Whether the function is `willreturn`. On a declaration, that means `__attribute__((const))` or `pure`.
     pub will_return: bool,
-    /// Compiled with `-O0`.
+    /// Whether the function is `optnone`, as it is when compiled with `-O0`.
     pub is_unoptimised: bool,
-    /// All that its body or initialiser names.
+    /// The globals that the body or the initialiser refers to.
     pub uses: Vec<usize>,
-    /// By an instruction of this module, other than to call it.
+    /// Whether an instruction of this module uses the global other than as a callee.
     pub is_address_taken: bool,
-    /// Its body has an instruction that nvar does not know, and may name anything.
+    /// Whether the body has an instruction that nvar does not know, so that it may refer to any global.
     pub is_unread: bool,
-    /// If bodies were asked for.
+    /// The instructions, if the module was read by `Bitcode::with_bodies`.
     pub body: Option<Body>,
 }
 
+/// What kind of entity a global is.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum GlobalKind {
     Kernel,
     Function,
-    /// `is_fixed` if not even the host can change it.
+    /// A variable. `is_fixed` means that it is constant and that the host cannot change it either.
     Variable {
         space: MemorySpace,
         is_fixed: bool,
@@ -58,13 +60,14 @@ pub enum GlobalKind {
     Alias,
 }
 
+/// A global's LLVM linkage, reduced to what symbol resolution needs.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Strength {
     Strong,
-    /// A definition that yields to another, or a reference that may stay open.
+    /// A definition that another may override, or a reference that may stay unresolved.
     Weak,
     Local,
-    /// In no table of symbols: private data, intrinsics and LLVM's own lists.
+    /// A global that no symbol table lists: private data, an intrinsic, or one of LLVM's own lists.
     Unlisted,
 }
 
@@ -78,7 +81,7 @@ impl Global {
         let field = |position: usize| record.field(position + 2);
         let (kind, has_contents, visibility, unnamed_address) = match code {
             FUNCTION => {
-                // The conventions of PTX, SPIR and AMDGPU kernels.
+                // These are the calling conventions of PTX, SPIR and AMDGPU kernels.
                 let kind = if matches!(field(1), 71 | 76 | 91) { GlobalKind::Kernel } else { GlobalKind::Function };
                 (kind, field(2) == 0, field(7), field(9))
             }
@@ -103,7 +106,7 @@ impl Global {
         let can_change = matches!(kind, GlobalKind::Variable { is_fixed: false, .. });
         let traits = attributes.of_function(if code == FUNCTION { field(4) } else { 0 });
         Ok(Self {
-            // That byte marks a name from `asm("...")`.
+            // A leading `\x01` marks a name that was given with `asm("...")`.
             name: name.strip_prefix(b"\x01").unwrap_or(name).into(),
             kind,
             strength,
@@ -121,18 +124,18 @@ impl Global {
         })
     }
 
-    /// Whether other modules can name it.
+    /// Whether other modules can refer to this global.
     pub fn is_shared(&self) -> bool {
         matches!(self.strength, Strength::Strong | Strength::Weak)
     }
 
-    /// A reference that fails a link if live code makes it and nothing defines it.
+    /// Whether this is an undefined symbol that fails the link if live code refers to it and nothing defines it.
     pub fn is_required(&self) -> bool {
         let is_bound_at_launch = matches!(self.kind, GlobalKind::Variable { space: MemorySpace::Shared, .. });
         !self.is_defined && self.strength == Strength::Strong && !is_bound_at_launch
     }
 
-    /// Sizes are not read, and so are 0.
+    /// Converts the kind to that of a device symbol. The size of a variable is not read, and is given as 0.
     pub fn device_kind(&self) -> DeviceSymbolKind {
         match self.kind {
             GlobalKind::Kernel => DeviceSymbolKind::Kernel,
@@ -151,7 +154,7 @@ impl From<Global> for DeviceSymbol {
             false => Linkage::BoundAtLaunch,
         };
         let symbol = Self::new(&global.name, global.device_kind(), linkage, global.strength == Strength::Weak);
-        // LLVM's lists of what to keep are no users.
+        // An entry in a list such as `llvm.used` does not count as a use.
         Self {
             uses: if global.name.starts_with_str("llvm.") { Default::default() } else { global.uses.into() },
             ..symbol

@@ -1,4 +1,5 @@
-//! LLVM bitcode, read without LLVM: a host object's symbol table, and what device code defines and uses.
+//! Reads LLVM bitcode without LLVM: the symbol table of a host LTO object, and the globals that device code defines and
+//! uses. This file walks the blocks of a module; `stream` decodes the bitstream under them.
 
 mod body;
 mod constants;
@@ -14,7 +15,7 @@ pub use module::Bitcode;
 pub(crate) use module::producer;
 pub(crate) use symbol_table::SymbolTable;
 
-/// The triple of a module that has a symbol table.
+/// Returns the target triple of a bitcode file. The file must have a symbol table.
 pub fn triple(data: &[u8]) -> crate::Result<&bstr::BStr> {
     SymbolTable::parse(data)?.triple()
 }

@@ -19,12 +19,13 @@ const FUNCTION_BLOCK: u64 = 12;
 const IDENTIFICATION_BLOCK: u64 = 13;
 const TYPES_BLOCK: u64 = 17;
 
+/// An LLVM module, reduced to its globals and the references between them.
 #[derive(Default)]
 pub struct Bitcode {
-    /// The major version of the LLVM that wrote it.
+    /// The major version of the LLVM that wrote the module.
     pub producer: Option<u32>,
     pub source_file: BString,
-    /// Assembly outside any function, which may define symbols too.
+    /// Whether the module has module-level assembly, which may define further symbols.
     pub has_assembly: bool,
     pub globals: Vec<Global>,
 }
@@ -61,7 +62,7 @@ impl Bitcode {
         Ok(this)
     }
 
-    /// As LLVM does, which counts functions first.
+    /// Gives unnamed globals the names that LLVM would, which numbers the functions first.
     fn name_the_unnamed(&mut self) {
         let mut unnamed = Vec::from_iter(self.globals.iter_mut().filter(|global| global.name.is_empty()));
         unnamed.sort_by_key(|global| !matches!(global.kind, GlobalKind::Kernel | GlobalKind::Function));
@@ -81,7 +82,7 @@ impl Bitcode {
         const IFUNC: u64 = 15;
         const SOURCE_FILE: u64 = 16;
         let (mut types, mut attributes) = (Types::default(), Attributes::default());
-        // Bodies come in the order of their functions' records.
+        // Function blocks come in the same order as the records of the functions that they define.
         let mut bodiless = std::collections::VecDeque::new();
         let mut initialisers = Vec::new();
         while let Some(item) = module.next()? {
@@ -136,13 +137,14 @@ impl Bitcode {
     }
 }
 
+/// Replaces `error` with a clearer one if `ld -r` has concatenated several bitcode files.
 fn cause(data: &[u8], error: Error) -> Error {
-    // The magic, and the start of the block that names the producer.
+    // A bitcode file starts with the magic and the start of its identification block.
     let mut starts = data.find_iter(b"BC\xc0\xde\x35\x14\0\0");
     if starts.nth(1).is_some() { Error::JoinedBitcode } else { error }
 }
 
-/// The major version of the LLVM that wrote it, from its first block alone.
+/// Returns the major version of the LLVM that wrote `data`. Only the first block is read.
 pub(crate) fn producer(data: &[u8]) -> Result<Option<u32>> {
     Ok(match Block::top_level(data)?.next()? {
         Some(Item::Block(mut block)) if block.kind == IDENTIFICATION_BLOCK => major_version(&mut block)?,
@@ -150,7 +152,7 @@ pub(crate) fn producer(data: &[u8]) -> Result<Option<u32>> {
     })
 }
 
-/// Of `LLVM15.0.6`.
+/// Parses an identification string such as `LLVM15.0.6`.
 fn major_version(identification: &mut Block) -> Result<Option<u32>> {
     let major = |text: &[u8]| text.strip_prefix(b"LLVM")?.split_str(".").next()?.to_str().ok()?.parse().ok();
     Ok(identification.next_record()?.and_then(|_| major(&identification.text())))

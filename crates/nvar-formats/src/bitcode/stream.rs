@@ -1,7 +1,8 @@
-//! LLVM's bitstream: nested blocks of records, each a code and a list of numbers.
+//! Decodes LLVM's bitstream: nested blocks of records, each of which is a code and a list of numbers.
 //!
-//! An item starts with an id: 0 ends a block, 1 starts one, 2 defines an abbreviation, 3 spells a record out, and
-//! the rest use the abbreviations in order, starting with those that block 0 defines for each kind of block.
+//! Each item starts with an id: 0 ends a block, 1 starts one, 2 defines an abbreviation and 3 is an unabbreviated
+//! record. Higher ids select an abbreviation, starting with those that BLOCKINFO (block 0) defines for this kind of
+//! block.
 
 use std::rc::Rc;
 
@@ -11,7 +12,8 @@ use crate::bytes::View;
 use crate::{Error, Result, magic};
 
 const ABBREVIATIONS_BLOCK: u64 = 0;
-/// LLVM's longest has about twenty. A literal takes no bits, so many would make a small file slow.
+/// LLVM's longest abbreviation has about twenty operands. A literal operand takes no bits, so without a limit a small
+/// file could be slow to read.
 const MOST_ENCODINGS: u64 = 64;
 
 #[derive(Clone, Copy)]
@@ -19,7 +21,7 @@ enum Encoding {
     Literal(u64),
     Fixed(u32),
     Variable(u32),
-    /// Of the encoding that follows.
+    /// An array, whose elements have the next encoding.
     Array,
     Char6,
     Blob,
@@ -27,7 +29,7 @@ enum Encoding {
 
 type Abbreviations = Vec<Rc<[Encoding]>>;
 
-/// The top level is a block too.
+/// A cursor over the items of one block. The top level of the file is treated as a block too.
 pub(super) struct Block<'data> {
     pub(super) kind: u64,
     bits: Bits<'data>,
@@ -35,13 +37,14 @@ pub(super) struct Block<'data> {
     inherited: Rc<Abbreviations>,
     own: Abbreviations,
     shared: Rc<HashMap<u64, Rc<Abbreviations>>>,
-    /// Of the last record.
+    /// The fields of the record that was read last.
     pub(super) fields: Vec<u64>,
     pub(super) blob: View<'data>,
 }
 
+/// A nested block, or the code of a record whose fields are in `Block::fields`.
 pub(super) enum Item<'data> {
-    /// To drop it is to skip it.
+    /// A nested block, which the caller may skip by dropping it.
     Block(Block<'data>),
     Record(u64),
 }
@@ -73,7 +76,7 @@ impl<'data> Block<'data> {
         Ok(None)
     }
 
-    /// Skips inner blocks.
+    /// Reads the next record and returns its code. Nested blocks are skipped.
     pub(super) fn next_record(&mut self) -> Result<Option<u64>> {
         while let Some(item) = self.next()? {
             if let Item::Record(code) = item {
@@ -83,7 +86,7 @@ impl<'data> Block<'data> {
         Ok(None)
     }
 
-    /// A field that an older writer leaves out is 0.
+    /// Returns a field of the last record, or 0 if an older LLVM did not write that field.
     pub(super) fn field(&self, position: usize) -> u64 {
         self.fields.get(position).copied().unwrap_or(0)
     }
@@ -99,7 +102,7 @@ impl<'data> Block<'data> {
         Ok(Self::new(kind, self.bits.bytes(words * 4)?, id_width, Rc::clone(&self.shared)))
     }
 
-    /// A record there names the kind of block that the next abbreviations are for.
+    /// Reads a BLOCKINFO block, in which a record selects the kind of block that the next abbreviations apply to.
     fn shared_abbreviations(mut self) -> Result<HashMap<u64, Rc<Abbreviations>>> {
         let mut shared: HashMap<u64, Abbreviations> = HashMap::new();
         let mut kind = 0;
@@ -148,7 +151,7 @@ impl<'data> Block<'data> {
     }
 }
 
-/// A number that is too large is past the end of any list.
+/// Converts a number to an index. A number that is too large becomes an index past the end of any list.
 pub(super) fn index(number: u64) -> usize {
     usize::try_from(number).unwrap_or(usize::MAX)
 }
@@ -177,7 +180,7 @@ impl<'data> Bits<'data> {
         Ok(bytes)
     }
 
-    /// Of 32 bits at most.
+    /// Reads a fixed-width field of at most 32 bits.
     fn fixed(&mut self, width: u32) -> Result<u64> {
         let (start, shift) = (self.position / 8, self.position % 8);
         let word = match self.left() {
@@ -191,7 +194,7 @@ impl<'data> Bits<'data> {
         Ok(word >> shift & ((1 << width) - 1))
     }
 
-    /// Chunks of `width` bits, whose top bit says that another follows.
+    /// Reads a variable-width (VBR) field: chunks of `width` bits, whose top bit says that another chunk follows.
     fn variable(&mut self, width: u32) -> Result<u64> {
         let (more, mut value) = (1 << (width - 1), 0);
         for shift in (0..u64::BITS).step_by(width as usize - 1) {

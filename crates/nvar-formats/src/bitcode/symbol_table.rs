@@ -1,4 +1,4 @@
-//! The symbol table that LLVM stores beside a bitcode module, for linkers and archivers.
+//! Reads the symbol table that LLVM stores beside a bitcode module for linkers and archivers.
 //!
 //! Two blocks at the top level hold one blob each: the table, and its strings.
 //!
@@ -24,6 +24,7 @@ const COMMON: u32 = 1 << 5;
 const GLOBAL: u32 = 1 << 10;
 const LLVM_INTERNAL: u32 = 1 << 11;
 
+/// The symbol table of a bitcode file, with its strings.
 pub(crate) struct SymbolTable<'data> {
     table: View<'data>,
     strings: View<'data>,
@@ -80,6 +81,7 @@ impl<'data> SymbolTable<'data> {
     }
 }
 
+/// Returns the blob of a block's first record.
 pub(super) fn blob(mut block: Block<'_>) -> Result<View<'_>> {
     block.next_record()?;
     Ok(block.blob)

@@ -1,4 +1,4 @@
-//! As much of a module's types and attributes as it takes to read a call.
+//! Reads as much of an LLVM module's types and attributes as is needed to decode calls.
 
 use hashbrown::HashMap;
 
@@ -7,16 +7,18 @@ use crate::Result;
 
 enum Type {
     Void,
-    /// A label or metadata, which is passed like a value and is numbered apart.
+    /// A label or metadata. Such an argument is passed like a value, but is numbered separately.
     NoValue,
-    /// The result, then the parameters.
+    /// A function type: the result type, then the parameter types.
     Function(Vec<u64>),
     Other,
 }
 
+/// The module's type table.
 #[derive(Default)]
 pub(super) struct Types(Vec<Type>);
 
+/// A function type, with the type number of each parameter.
 pub(super) struct Signature<'a> {
     pub(super) has_result: bool,
     pub(super) parameters: &'a [u64],
@@ -53,13 +55,14 @@ impl Types {
     }
 }
 
+/// The function attributes that nvar uses.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Traits {
     pub(super) will_return: bool,
     pub(super) is_unoptimised: bool,
 }
 
-/// A function names a list, and a list names groups.
+/// The module's attribute tables. A function refers to an attribute list, and a list refers to attribute groups.
 #[derive(Default)]
 pub(super) struct Attributes {
     lists: Vec<Option<u64>>,
@@ -69,13 +72,14 @@ pub(super) struct Attributes {
 impl Attributes {
     pub(super) fn read_lists(&mut self, mut block: Block) -> Result<()> {
         while block.next_record()?.is_some() {
-            // The function's own group comes first.
+            // The group of the function itself comes before those of its result and parameters.
             self.lists.push(block.fields.first().copied());
         }
         Ok(())
     }
 
-    /// A group is its number, whom it is for, and attributes. Those without a value come first, each after a 0.
+    /// Reads the attribute groups. A record has the group's number, the parameter that it applies to, and the
+    /// attributes. Attributes without a value come first, each preceded by a 0.
     pub(super) fn read_groups(&mut self, mut block: Block) -> Result<()> {
         const FOR_FUNCTION: u64 = u32::MAX as u64;
         const OPTNONE: u64 = 37;
@@ -90,7 +94,7 @@ impl Attributes {
         Ok(())
     }
 
-    /// Lists count from 1.
+    /// Returns the function attributes of a list. Lists are numbered from 1, and 0 means no attributes.
     pub(super) fn of_function(&self, list: u64) -> Traits {
         let group = list.checked_sub(1).and_then(|list| self.lists.get(index(list))).copied().flatten();
         group.and_then(|group| self.groups.get(&group)).copied().unwrap_or_default()

@@ -1,34 +1,36 @@
-//! Decompressed bytes, in a buffer that the next image will use again: fresh pages cost as much as filling them.
+//! Holds decompressed bytes in a buffer that the thread reuses for its next image, because faulting in fresh pages
+//! costs as much as decompressing into them.
 
 use std::borrow::Cow;
 use std::cell::Cell;
 use std::ops::{Deref, Range};
 
-/// Each thread keeps one for good.
+/// The largest buffer that is kept for reuse. Each thread keeps one until it exits.
 const LARGEST_SPARE: usize = 128 << 20;
 
 thread_local! {
     static SPARE: Cell<Vec<u8>> = const { Cell::new(Vec::new()) };
 }
 
+/// The plain bytes of an image: borrowed from the file if it is not compressed, and in a reusable buffer if it is.
 pub struct Decoded<'data> {
     bytes: Cow<'data, [u8]>,
     range: Range<usize>,
 }
 
 impl<'data> Decoded<'data> {
-    /// `size` bytes of no meaning, with `lead` more ahead of them. `None` if there is no memory for them.
+    /// Returns a buffer of `size` unspecified bytes, preceded by `lead` more, or `None` if memory runs out.
     pub(super) fn blank(lead: usize, size: usize) -> Option<Self> {
         let mut buffer = SPARE.take();
         if buffer.len() < (lead + size) / 2 {
-            // To grow it would be to copy it.
+            // Growing the old buffer would copy contents that nobody needs.
             buffer = Vec::new();
         }
         let mut this = Self { bytes: buffer.into(), range: lead..lead };
         this.grow(size).map(|()| this)
     }
 
-    /// Keeps the bytes that it has.
+    /// Extends the buffer to `size` bytes, and keeps its contents.
     pub(super) fn grow(&mut self, size: usize) -> Option<()> {
         let (buffer, end) = (self.bytes.to_mut(), self.range.start + size);
         buffer.try_reserve_exact(end.saturating_sub(buffer.len())).ok()?;
@@ -41,7 +43,7 @@ impl<'data> Decoded<'data> {
         &mut self.bytes.to_mut()[..self.range.end]
     }
 
-    /// `None` if it has no such part.
+    /// Narrows the bytes to a subrange. Returns `None` if that is out of bounds.
     pub(crate) fn part(mut self, offset: u64, size: u64) -> Option<Self> {
         let start = self.range.start.checked_add(offset.try_into().ok()?)?;
         self.range = start..start.checked_add(size.try_into().ok()?).filter(|&end| end <= self.range.end)?;
@@ -53,7 +55,7 @@ impl<'data> Decoded<'data> {
         self
     }
 
-    /// For bytes that are to be kept.
+    /// Converts to bytes that can be kept for long: an owned buffer is trimmed, and is not reused.
     pub fn into_cow(mut self) -> Cow<'data, [u8]> {
         match std::mem::take(&mut self.bytes) {
             Cow::Borrowed(bytes) => Cow::Borrowed(&bytes[self.range.clone()]),

@@ -1,18 +1,26 @@
-//! A decoder of LZ4 blocks that can stop early. It is half as fast again as lz4_flex on cubins, whose sequences are short.
+//! Decodes LZ4 blocks.
 //!
-//! A sequence is a token, literals, a `u16` distance, and a match that repeats what lies so far back. The token's halves
-//! are the two lengths; after a half of 15 come bytes to add to it, up to one below 255. The last sequence has no match.
+//! The decoder is written by hand because it must be able to stop early, so that a listing decompresses only the start
+//! of an image; `lz4_flex` cannot. It is also 1.5 times as fast on cubins, whose sequences are short. It uses no
+//! `unsafe`, and the tests compare it with `lz4_flex`.
+//!
+//! A sequence is a token, literals, a `u16` distance, and a match that copies earlier output from that distance back.
+//! The two halves of the token are the literal length and the match length. A half of 15 is followed by bytes to add to
+//! it, up to and including the first that is below 255. The last sequence has no match.
 
-/// The output starts this far into the buffer, so that no distance can lead out of it and none needs a check for that.
+/// The output starts this far into the buffer, so that no 16-bit distance can point outside it and the fast path needs
+/// no bounds check.
 pub(super) const LEAD: usize = 1 << 16;
 const SHORTEST_MATCH: usize = 4;
 const EXTENDED: usize = 15;
-/// A short sequence has at most 14 literals, and one byte that extends its match.
+/// A short sequence has at most 14 literals, and at most one byte that extends its match length.
 const SHORT_INPUT: usize = 20;
 const SHORT_OUTPUT: usize = 352;
-/// Copies of a fixed size are quickest. What they write too much, the next sequence writes over.
+/// Matches are copied in pieces of this size, since fixed-size copies are fastest. The next sequence overwrites any
+/// excess.
 const STRIDE: usize = 32;
 
+/// The position of a decoder in its input and its output, from which it can resume.
 pub(super) struct Decoder<'data> {
     input: &'data [u8],
     read: usize,
@@ -24,7 +32,8 @@ impl<'data> Decoder<'data> {
         Self { input, read: 0, written: 0 }
     }
 
-    /// Goes on until it has `wanted` bytes or the input ends, and tells how many it has. `None` for damage.
+    /// Decodes until `wanted` bytes are written or the input ends. Returns the bytes written so far, or `None` if the
+    /// input is damaged.
     pub(super) fn advance(&mut self, buffer: &mut [u8], wanted: usize) -> Option<usize> {
         while self.written < wanted && self.read < self.input.len() {
             self.short_sequences(buffer, wanted)?;
@@ -33,7 +42,8 @@ impl<'data> Decoder<'data> {
         Some(self.written)
     }
 
-    /// Stops ahead of a long one, and near either end.
+    /// Decodes short sequences on a fast path. It stops before a long sequence, and near the end of the input or the
+    /// output.
     fn short_sequences(&mut self, buffer: &mut [u8], wanted: usize) -> Option<()> {
         let (input, mut read, mut written) = (self.input, self.read, self.written);
         let input_end = input.len().saturating_sub(SHORT_INPUT);
@@ -84,7 +94,7 @@ impl<'data> Decoder<'data> {
         let distance = u16::from_le_bytes(self.take(2)?.try_into().ok()?);
         let from = self.written.checked_sub(distance.into()).filter(|_| distance > 0)?;
         let end = Some(self.written + self.extended(length)? + SHORTEST_MATCH).filter(|&end| end <= output.len())?;
-        // A match may overlap its own output, and so each copy can be twice as long as the last.
+        // A match may overlap its own output, so each copy can be twice as long as the previous one.
         while self.written < end {
             let count = (self.written - from).min(end - self.written);
             output.copy_within(from..from + count, self.written);
@@ -140,7 +150,7 @@ fn repeat_in_strides(window: &mut [u8; LEAD + SHORT_OUTPUT], from: usize, to: us
 mod tests {
     use super::*;
 
-    /// Literals and matches of all lengths, at distances from 1 up.
+    /// Generates data with literals and matches of all lengths, at distances from 1 up.
     fn sample(seed: usize) -> Vec<u8> {
         let mut state = seed;
         let mut below = |limit: usize| {

@@ -1,4 +1,5 @@
-//! All compression, so that one place bounds what is decompressed.
+//! Compresses and decompresses GPU images. All decompression goes through this module, so that its size limits always
+//! apply.
 
 mod decoded;
 mod lz4;
@@ -10,25 +11,27 @@ use std::io::Read;
 pub use self::decoded::Decoded;
 use crate::{Error, Result};
 
-/// The largest cubin in NVIDIA's own libraries has about 90 MB.
+/// The limit for one image. The largest cubin in NVIDIA's own libraries is about 90 MB.
 const MAX_DECOMPRESSED_SIZE: usize = 512 << 20;
 
-/// Of all the images of a file: this many bytes, and so many more for each byte of it. Real code gains about tenfold.
+/// The limit for all images of a file: a base size in bytes, plus this multiple of the stored size. Real code expands
+/// about tenfold.
 const MAX_TOTAL_SIZE: (u64, u64) = (2 << 30, 256);
 
-/// The highest that zrip has.
+/// This is the highest level that zrip offers.
 const ZSTD_LEVEL: i32 = 4;
 
-/// A smaller image costs nothing to decompress whole, which also shows any damage to it.
+/// An image below this size is cheap to decompress in full, which also reveals any damage.
 const SMALLEST_PEEKED: usize = 16 << 10;
 const FIRST_PEEK: usize = 256;
-/// LZ4 stops only between its sequences.
+/// The LZ4 decoder stops only between sequences, so it may write this much more than was asked for.
 const ROOM_BEYOND_PEEK: usize = 64 << 10;
 
 thread_local! {
     static ZSTD: RefCell<zrip::DecompressContext> = RefCell::default();
 }
 
+/// The codec of a fatbin entry or an offload bundle.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Compression {
     None,
@@ -38,7 +41,7 @@ pub enum Compression {
 }
 
 impl Compression {
-    /// Decodes `input`, whose header promised `size` bytes.
+    /// Decompresses `input`, which according to its header gives `size` bytes.
     pub(crate) fn decode(self, input: &[u8], size: u64) -> Result<Decoded<'_>> {
         type Decoder = fn(&[u8], &mut [u8]) -> Option<usize>;
         let (lead, decoder): (_, Decoder) = match self {
@@ -61,26 +64,27 @@ impl Compression {
         if decoder(input, output.with_lead()) == Some(size) { Ok(output) } else { Err(damaged()) }
     }
 
-    /// So that a false header cannot ask for memory.
+    /// Returns the most that `input` can expand to, so that a corrupt header cannot cause a huge allocation.
     fn most_from(self, input: &[u8]) -> usize {
         input.len().saturating_mul(match self {
             Self::None => 1,
             Self::Lz4Block => 255,
             Self::Zlib => 1032,
-            // A block that repeats one byte takes four.
+            // An RLE block, which repeats one byte, is stored in four bytes.
             Self::Zstd => zrip::frame::MAX_BLOCK_SIZE / 4,
         })
     }
 
-    /// The bytes that `decode` writes for this promise. It refuses one that is over the limit.
+    /// Returns how many bytes `decode` would write for a declared `size`. That is 0 for a size that it refuses.
     pub(crate) fn cost(self, size: u64) -> u64 {
         if self == Self::None || size > MAX_DECOMPRESSED_SIZE as u64 { 0 } else { size }
     }
 
-    /// Shows `look` ever more of the start, until it has its answer. `None` leaves the matter to `decode`.
+    /// Calls `look` with ever longer decompressed prefixes until it returns an answer. On `None`, the caller must fall
+    /// back to `decode`.
     pub(crate) fn peek<T>(self, input: &[u8], size: u64, mut look: impl FnMut(&[u8]) -> Option<T>) -> Option<T> {
         let size = within_limit(size).ok().filter(|&size| size >= SMALLEST_PEEKED)?;
-        /// Takes a buffer from so many bytes to at least so many, and tells how many it has.
+        /// Fills a buffer from the first offset to at least the second, and returns the offset that it reached.
         type Advance<'a> = &'a mut dyn FnMut(&mut [u8], usize, usize) -> Option<usize>;
         let mut search = |lead, advance: Advance| {
             let (mut output, mut written) = (Decoded::blank(lead, 0)?, 0);
@@ -100,7 +104,7 @@ impl Compression {
                 let mut decoder = lz4::Decoder::new(input);
                 search(lz4::LEAD, &mut |buffer, _, wanted| decoder.advance(buffer, wanted))
             }
-            // zstd decodes whole blocks.
+            // zstd decodes whole blocks, so peeking at an image of one block saves nothing.
             Self::Zstd if size > zrip::frame::MAX_BLOCK_SIZE => {
                 let mut decoder = zrip::FrameDecoder::with_limit(input, size);
                 search(0, &mut |output, from, to| decoder.read_exact(&mut output[from..to]).ok().map(|()| to))
@@ -109,7 +113,7 @@ impl Compression {
         }
     }
 
-    /// Refuses what `decode` would.
+    /// Compresses `plain`. An image that is too large for `decode` is refused.
     pub fn encode(self, plain: Vec<u8>) -> Result<Vec<u8>> {
         within_limit(plain.len() as u64)?;
         match self {
@@ -125,7 +129,7 @@ impl Compression {
         }
     }
 
-    /// As options and JSON spell it.
+    /// Returns the codec's name in options and JSON.
     pub fn name(self) -> &'static str {
         match self {
             Self::None => "none",
@@ -135,7 +139,7 @@ impl Compression {
         }
     }
 
-    /// Where the zstd or zlib stream at the start of `input` ends.
+    /// Returns the length of the zstd or zlib stream at the start of `input`.
     pub(crate) fn stream_size(self, input: &[u8]) -> Result<u64> {
         let size = if self == Self::Zlib {
             let mut decoder = flate2::bufread::ZlibDecoder::new(input);
@@ -154,7 +158,7 @@ impl fmt::Display for Compression {
     }
 }
 
-/// `costs` are those of all the compressed data among so many bytes.
+/// Refuses a decompression bomb. `costs` are the decompressed sizes of all compressed data within `stored` bytes.
 pub fn check_total_size(costs: impl Iterator<Item = u64>, stored: u64) -> Result<()> {
     let (total, (base, gain)) = (costs.sum::<u64>(), MAX_TOTAL_SIZE);
     if total > stored.saturating_mul(gain).saturating_add(base) {

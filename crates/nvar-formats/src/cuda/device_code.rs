@@ -1,4 +1,4 @@
-//! What device code defines and needs, in one form for cubins, PTX and bitcode.
+//! Models the symbols that device code defines and refers to, in one form for cubins, PTX and LLVM bitcode.
 
 use std::hash::BuildHasher;
 use std::sync::{Arc, LazyLock};
@@ -9,45 +9,46 @@ use smallvec::SmallVec;
 
 use super::{CudaVersion, Prototype};
 
-/// Cheap to clone.
+/// The symbols and the origin of one image. Cloning is cheap, since the symbols are shared.
 #[derive(Clone)]
 pub struct DeviceCode {
     pub symbols: Arc<[DeviceSymbol]>,
-    /// The toolkit that wrote a cubin, or the first that reads this version of PTX.
+    /// The toolkit that wrote a cubin, or the oldest toolkit that reads this version of PTX.
     pub toolkit: Option<CudaVersion>,
-    /// The number of the virtual architecture that it was compiled for.
+    /// The number of the virtual architecture (`compute_NN`) that the code was compiled for.
     pub virtual_number: u32,
-    /// A cubin that was linked already, or compiled as a whole program.
+    /// Whether this is a cubin that is already device-linked, or was compiled without `-dc`.
     pub is_finished: bool,
 }
 
-/// Most are short, and a link that walks a million of them should not have to fetch each from elsewhere.
+/// A list of indices into the same symbol table. Most lists are short and are stored inline, which avoids a cache miss
+/// for each of the million symbols that a link may visit.
 pub type Positions = SmallVec<[usize; 3]>;
 
-/// Other symbols are given as positions in the same list.
+/// A kernel, device function or device variable. It refers to other symbols by their index in the same table.
 #[derive(Debug, Clone)]
 pub struct DeviceSymbol {
     pub name: BString,
-    /// Taken once, while the name is in the cache. It holds for this process alone.
+    /// The hash of `name`, computed once while the name is in the CPU cache. It is valid only within this process.
     pub name_hash: u64,
     pub kind: DeviceSymbolKind,
     pub linkage: Linkage,
-    /// A template or an inline definition, of which a link may meet several.
+    /// Whether this is a template instance or an inline definition, of which a link may see several copies.
     pub is_weak: bool,
-    /// All that its body or initialiser names.
+    /// The symbols that the body or the initialiser refers to.
     pub uses: Positions,
-    /// The functions that it calls by name.
+    /// The functions that this one calls directly.
     pub calls: Positions,
-    /// The prototypes of the functions that it calls through pointers.
+    /// The prototypes of the calls that this function makes through pointers.
     pub indirect_calls: Vec<Prototype>,
-    /// Somewhere in this module, in dead code too. A launch from the device counts.
+    /// Whether any code in this module, live or dead, takes the address. A device-side launch counts.
     pub is_address_taken: bool,
-    /// Debug information holds its address.
+    /// Whether debug information has a relocation against this symbol.
     pub is_in_debug_info: bool,
     pub prototype: Option<Prototype>,
-    /// How many a function takes. PTX does not say.
+    /// The number of registers that the function uses. PTX does not record it.
     pub registers: Option<u32>,
-    /// What a kernel's launch bounds or `-maxrregcount` allow.
+    /// The register limit that a kernel's launch bounds or `-maxrregcount` impose.
     pub register_limit: Option<u32>,
 }
 
@@ -83,6 +84,7 @@ impl DeviceSymbol {
     }
 }
 
+/// What kind of entity a device symbol is.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum DeviceSymbolKind {
     Kernel,
@@ -90,32 +92,35 @@ pub enum DeviceSymbolKind {
     Variable(Storage),
 }
 
+/// The memory space, size and alignment of a device variable.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Storage {
     pub space: MemorySpace,
-    /// 0 for `extern T a[]`.
+    /// The size in bytes, which is 0 for `extern T a[]`.
     pub size: u64,
-    /// No less than it needs.
+    /// An alignment that is at least what the variable requires.
     pub alignment: u64,
 }
 
+/// Where a device variable lives: `__device__`, `__managed__`, `__constant__` or `__shared__` memory.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum MemorySpace {
     Global,
     Managed,
     Constant,
     Shared,
-    /// A kernel's parameters, and other banks that the compiler fills.
+    /// A kernel's parameters, or another bank that the compiler fills.
     Other,
 }
 
+/// Whether a device symbol is defined, and which modules can see it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Linkage {
-    /// Defined for other modules too.
+    /// The symbol is defined, and other modules can refer to it.
     Exported,
     Local,
     Undefined,
-    /// In need of no definition, as `extern __shared__ T a[]` is.
+    /// The symbol needs no definition, like `extern __shared__ T a[]`.
     BoundAtLaunch,
 }
 

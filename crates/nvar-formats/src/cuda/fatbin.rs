@@ -1,4 +1,5 @@
-//! Fatbins: `u32 magic`, `u16 version`, `u16 header size`, `u64 size of the entries`, then entries.
+//! Reads fatbins, NVIDIA's containers of images for several GPUs. A fatbin is `u32 magic`, `u16 version`,
+//! `u16 header size` and `u64 size of the entries`, followed by the entries.
 //!
 //! | offset in an entry | field |
 //! |---|---|
@@ -26,7 +27,7 @@ use crate::bytes::View;
 use crate::compression::{Compression, check_total_size};
 use crate::{Error, Result, magic};
 
-/// The magic, the version and the header's size, as every toolkit writes them.
+/// The magic, the version and the header size, as every toolkit writes them.
 pub const START: &[u8] = b"\x50\xed\x55\xba\x01\x00\x10\x00";
 const HEADER_SIZE: u16 = 16;
 const ENTRY_HEADER_SIZE: u64 = 64;
@@ -45,15 +46,15 @@ pub const ZSTD: u64 = 0x8000;
 const OBFUSCATED: u64 = 0x1_0000;
 pub const A_SUFFIX: u64 = 0x10_0000;
 pub const F_SUFFIX: u64 = 0x20_0000;
-/// Set on the cubins that have `.nv.merc` sections: those for sm_100 and later.
+/// This flag is set on cubins that have `.nv.merc` sections, which are those for sm_100 and later.
 pub const MERCURY: u64 = 0x100_0000;
 
-/// The images of each fatbin in a section. Reads headers only.
+/// Returns the images of each fatbin in a section. Only headers are read.
 pub(super) fn parse_all(section: &[u8]) -> Result<Vec<Vec<Image<'_>>>> {
     Ok(parse_placed(section)?.into_values().collect())
 }
 
-/// By each fatbin's offset.
+/// Returns the images of each fatbin in a section, keyed by the fatbin's offset.
 pub(super) fn parse_placed(section: &[u8]) -> Result<BTreeMap<u64, Vec<Image<'_>>>> {
     let placed = split(section)?.into_iter().map(|(offset, fatbin)| Ok((offset as u64, parse(fatbin)?)));
     let placed: BTreeMap<_, _> = placed.collect::<Result<_>>()?;
@@ -61,13 +62,13 @@ pub(super) fn parse_placed(section: &[u8]) -> Result<BTreeMap<u64, Vec<Image<'_>
     Ok(placed)
 }
 
-/// What the compressed ones among one fatbin's images say that they will take.
+/// Returns the total decompressed size that the headers of one fatbin's compressed images declare.
 pub(crate) fn promised_size(images: &[Image]) -> u64 {
     let payloads = images.chunk_by(Image::shares_payload_with).map(|sharers| sharers[0].payload);
     payloads.map(|payload| payload.compression.cost(payload.decoded_size)).sum()
 }
 
-/// A run of fatbins with zeros between them, each with its offset.
+/// Splits a section of fatbins and zero padding into the fatbins, each with its offset.
 pub(crate) fn split(section: &[u8]) -> Result<Vec<(usize, &[u8])>> {
     let mut rest = View::new(section, "a fatbin").skip_zeros();
     let mut fatbins = Vec::new();
@@ -82,14 +83,15 @@ pub(crate) fn split(section: &[u8]) -> Result<Vec<(usize, &[u8])>> {
     Ok(fatbins)
 }
 
-/// The fatbins among other data, each with its offset. The entries of one must fill it exactly.
+/// Finds the fatbins that are embedded in other data, each with its offset. A candidate counts only if its entries fill
+/// it exactly.
 pub(crate) fn find_all(data: &[u8]) -> Vec<(usize, &[u8])> {
     static FINDER: LazyLock<Finder> = LazyLock::new(|| Finder::new(START));
     let (mut fatbins, mut next) = (Vec::new(), 0);
     while let Some(start) = FINDER.find(&data[next..]).map(|found| next + found) {
         let candidate = View::new(&data[start..], "a fatbin");
         let mut rest = candidate.u64(8).and_then(|size| candidate.slice(HEADER_SIZE, size)).ok();
-        // The search goes on after what was walked, so that no entry is walked twice.
+        // The search resumes after the entries that were walked, so that no entry is walked twice.
         let mut end = start + usize::from(HEADER_SIZE);
         while let Some((entry, others)) = rest.and_then(first_entry) {
             (end, rest) = (end + entry.len(), Some(others));
@@ -109,13 +111,13 @@ fn first_entry(entries: View<'_>) -> Option<(&[u8], View<'_>)> {
     (header_size >= ENTRY_HEADER_SIZE && entries.u16(2).ok()? == ENTRY_VERSION).then_some(entry)
 }
 
-/// The images of a fatbin that `split` or `find_all` gave. Reads headers only.
+/// Returns the images of a fatbin that `split` or `find_all` found. Only headers are read.
 pub(crate) fn parse(fatbin: &[u8]) -> Result<Vec<Image<'_>>> {
     let fatbin = View::new(fatbin, "a fatbin");
     images(fatbin.skip(fatbin.u16(6)?)?)
 }
 
-/// The CUDA release whose bytecode an entry holds, if the entry is Tile IR.
+/// Returns the CUDA release of an entry's bytecode, if the entry is Tile IR.
 pub(crate) fn tile_ir_version(header: &[u8]) -> Option<CudaVersion> {
     let header = View::new(header, "a fatbin");
     let [minor, major] = header.u16(26).ok()?.to_le_bytes();
@@ -124,7 +126,7 @@ pub(crate) fn tile_ir_version(header: &[u8]) -> Option<CudaVersion> {
 
 /// The strings that follow the fixed part of an entry's header.
 pub struct Strings<'data> {
-    /// With `-G` or `-lineinfo`, the source's path.
+    /// The path of the source file, if it was compiled with `-G` or `-lineinfo`.
     pub identifier: &'data [u8],
     pub options: &'data [u8],
 }
@@ -168,7 +170,7 @@ fn read_group<'data>(list: View<'data>, payload: Payload<'data>, images: &mut Ve
     let is_plain = payload.compression == Compression::None;
     let mut room = if is_plain { payload.stored.len() as u64 } else { payload.decoded_size };
     for _ in 0..list.u32(0)? {
-        // No field gives this header's size: it ends after the last of its strings.
+        // No field gives the size of this header. It ends after the last of its strings.
         let string_end =
             |field: u64| Ok::<_, Error>(u64::from(header.u32(field)?) + u64::from(header.u32(field + 4)?) + 1);
         let mut end = ENTRY_HEADER_SIZE.max(string_end(32)?);

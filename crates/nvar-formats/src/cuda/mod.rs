@@ -1,4 +1,5 @@
-//! CUDA's formats. They nest: host ELF > section > fatbin > image > cubin, PTX or LTO code.
+//! Reads CUDA's formats. A host ELF file has sections of fatbins, a fatbin has images, and each image is a cubin, PTX
+//! or LTO code.
 
 mod contents;
 pub(crate) mod cubin;

@@ -1,4 +1,5 @@
-//! Modules: the relocatable device code of one `nvcc -dc` compilation.
+//! Reads the host sections in which nvcc stores device code. A module is the relocatable device code of one `nvcc -dc`
+//! compilation.
 //!
 //! | host section | holds |
 //! |---|---|
@@ -24,17 +25,18 @@ pub(crate) const TILE_WRAPPERS: &str = ".nvFatBinSegmentAlt";
 pub(super) const WRAPPER_SIZE: usize = 24;
 pub(super) const IDS: &str = "__nv_module_id";
 const LINKED_PREFIX: &[u8] = b"def ";
-/// What an object compiled without `-dc` has in place of an id.
+/// An object that was compiled without `-dc` has this string in place of an id.
 const NO_ID: &[u8] = b"__NV_MODULE_ID";
 
+/// The relocatable device code of one compilation, with an image for each target.
 pub struct Module<'data> {
     pub id: Option<ModuleId>,
     pub images: Vec<Image<'data>>,
-    /// Its host object has no `.nvFatBinSegment`.
+    /// Whether the host object has no `.nvFatBinSegment` section.
     pub lacks_wrapper: bool,
 }
 
-/// The modules of a host object, or of a linked file, which keeps those of its inputs.
+/// Returns the modules of a host object, or of a linked file, which keeps the modules of its inputs.
 pub fn modules<'data>(elf: &Elf<'data>) -> Result<Vec<Module<'data>>> {
     let fatbins = fatbin::parse_all(elf.section_data(RELOCATABLE).unwrap_or_default())?;
     let mut ids = paired_ids(elf, fatbins.len());
@@ -42,12 +44,12 @@ pub fn modules<'data>(elf: &Elf<'data>) -> Result<Vec<Module<'data>>> {
     Ok(fatbins.into_iter().map(|images| Module { id: ids.next(), images, lacks_wrapper }).collect())
 }
 
-/// Only their order pairs ids with fatbins, so there are none unless there is one for each.
+/// Returns the id of each fatbin. Only their order pairs them, so no ids are returned unless the counts are equal.
 pub(crate) fn paired_ids(elf: &Elf, fatbins: usize) -> impl Iterator<Item = ModuleId> + use<> {
     Some(module_ids(elf)).filter(|ids| ids.len() == fatbins).into_iter().flatten()
 }
 
-/// The modules of a host ELF file, or the one that a bare cubin, fatbin or PTX file is.
+/// Returns the modules of a host ELF file. A bare cubin or PTX file counts as one module, and so does each bare fatbin.
 pub fn modules_of_file(data: &[u8]) -> Result<Vec<Module<'_>>> {
     let fatbins = match FileKind::of(data) {
         FileKind::Elf => match Elf::parse(data)? {
@@ -63,13 +65,15 @@ pub fn modules_of_file(data: &[u8]) -> Result<Vec<Module<'_>>> {
     Ok(fatbins.into_iter().map(|images| Module { id: None, images, lacks_wrapper: false }).collect())
 }
 
+/// A string of `__nv_module_id`: the id of a module in this file, a device link's `def <id>`, or the marker of non-RDC
+/// code.
 pub(super) enum Id {
     Held(ModuleId),
     Linked(ModuleId),
     Whole,
 }
 
-/// Each with its offset in their section.
+/// Returns the strings of `__nv_module_id`, each with its offset in the section.
 pub(super) fn ids(elf: &Elf) -> impl Iterator<Item = (u64, Id)> {
     let texts = elf.section_data(IDS).unwrap_or_default().split(|&byte| byte == 0);
     let placed = texts.scan(0, |next, text| Some((std::mem::replace(next, *next + text.len() as u64 + 1), text)));
@@ -80,28 +84,28 @@ pub(super) fn ids(elf: &Elf) -> impl Iterator<Item = (u64, Id)> {
     })
 }
 
-/// The ids of the modules whose relocatable code is in this file.
+/// Returns the ids of the modules whose relocatable code is in this file.
 pub fn module_ids(elf: &Elf) -> Vec<ModuleId> {
     ids(elf).filter_map(|(_, id)| if let Id::Held(id) = id { Some(id) } else { None }).collect()
 }
 
-/// The ids of the modules that this file's device links cover.
+/// Returns the ids of the modules that this file's device links cover.
 pub fn linked_module_ids(elf: &Elf) -> Vec<ModuleId> {
     ids(elf).filter_map(|(_, id)| if let Id::Linked(id) = id { Some(id) } else { None }).collect()
 }
 
-/// The name and contents of the section in which a device link lists its modules.
+/// Returns the name and the contents of the section in which a device link lists its modules.
 pub fn linked_ids_section(modules: &[ModuleId]) -> (&'static str, Vec<u8>) {
     (IDS, modules.iter().flat_map(|id| [LINKED_PREFIX, id.as_bytes(), b"\0"]).flatten().copied().collect())
 }
 
-/// Patterns for mangled names, in which `*` stands for any text.
+/// The device symbols that host code refers to, as patterns for mangled names in which `*` matches any text.
 pub struct HostReferences<'data> {
     pub kernels: Vec<&'data [u8]>,
     pub variables: Vec<&'data [u8]>,
 }
 
-/// What an object's host code names. `None` if it does not say.
+/// Reads an object's `.nvHR*` sections. Returns `None` if the object has none.
 pub fn host_references<'data>(elf: &Elf<'data>) -> Option<HostReferences<'data>> {
     elf.section_data(".nvHRKE")?;
     let patterns = |sections: &[&str]| sections.iter().flat_map(|section| strings(elf, section)).collect();
@@ -111,14 +115,16 @@ pub fn host_references<'data>(elf: &Elf<'data>) -> Option<HostReferences<'data>>
     })
 }
 
-/// Host code gives the runtime the name of each kernel and device variable, as a string.
+/// Whether host code registers the kernel or device variable `name`. It passes each name to the runtime as a string in
+/// `.rodata`.
 pub fn registers(elf: &Elf, name: &[u8]) -> bool {
     let text = [name, b"\0"].concat();
     let mut constants = elf.sections().iter().filter(|section| section.name.starts_with(b".rodata"));
     elf.section_data(WRAPPERS).is_some() && constants.any(|section| section.data.contains_str(&text))
 }
 
-/// All the strings among which `registers` looks, but for those that a linker has merged into longer ones.
+/// Returns all the strings that `registers` searches, except those that a linker has merged into the tail of longer
+/// ones.
 pub fn host_strings<'data>(elf: &Elf<'data>) -> HashSet<&'data [u8]> {
     let constants = elf.sections().iter().filter(|section| section.name.starts_with(b".rodata"));
     constants.flat_map(|section| section.data.split(|&byte| byte == 0)).collect()
@@ -128,16 +134,17 @@ fn strings<'data>(elf: &Elf<'data>, section: &str) -> impl Iterator<Item = &'dat
     elf.section_data(section).unwrap_or_default().split(|&byte| byte == 0).filter(|text| !text.is_empty())
 }
 
-/// A device link of no modules has no ids, but its wrapper is of version 2 all the same.
+/// Whether the file has a device link's wrapper (version 2). The ids would not do, since a link of no modules has none.
 pub(crate) fn is_device_link(elf: &Elf) -> bool {
     elf.section_data(WRAPPERS).unwrap_or_default().chunks_exact(WRAPPER_SIZE).any(|wrapper| wrapper[4] == 2)
 }
 
+/// Whether the file has `.nv_fatbin`, which holds device-linked or non-RDC code.
 pub fn has_finished_code(elf: &Elf) -> bool {
     elf.section_data(FINISHED).is_some()
 }
 
-/// By the offset of each fatbin in `.nv_fatbin` that has a wrapper, whether a device link wrote it.
+/// Maps the offset of each fatbin in `.nv_fatbin` that has a wrapper to whether a device link wrote it.
 pub(crate) fn finished_origins(elf: &Elf) -> Result<HashMap<u64, bool>> {
     let wrappers = View::new(elf.section_data(WRAPPERS).unwrap_or_default(), "a fatbin's wrapper");
     let pointers = elf.pointers(WRAPPERS, FINISHED)?.into_iter();

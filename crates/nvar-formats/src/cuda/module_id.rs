@@ -1,4 +1,4 @@
-//! Module ids, and the two host symbols that end in one.
+//! Parses module ids, and the two host symbols whose names end in one.
 //!
 //! | producer | spelling |
 //! |---|---|
@@ -6,8 +6,8 @@
 //! | early CUDA 11 | `_<length>_[tmpxft_<pid>_<8 hex>_<number>_]<stem>[_compute_<N>]_cpp1_ii_<tail>` |
 //! | clang | `__nv_<hash>`, which tells nothing |
 //!
-//! Punctuation in a file name is turned into `_`, so decoding it is partly a guess. The tail comes
-//! from the file's first definition; without one, from nvcc's process id.
+//! Punctuation in a file name is turned into `_`, so decoding it is partly a guess. The tail comes from the file's
+//! first definition, or from nvcc's process id if the file has none.
 
 use std::fmt;
 
@@ -16,9 +16,11 @@ use bstr::{BString, ByteSlice};
 const REGISTER_PREFIX: &[u8] = b"__cudaRegisterLinkedBinary";
 const WRAPPER_PREFIX: &[u8] = b"__fatbinwrap";
 
+/// The id that nvcc or clang gives to one compilation of relocatable device code.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct ModuleId(BString);
 
+/// A host symbol that ties a module's object to the device link that covers it.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum ModuleSymbol {
     /// `__cudaRegisterLinkedBinary<id>`: a device link defines it, and the module's constructor calls it.
@@ -33,7 +35,7 @@ impl ModuleSymbol {
         id(REGISTER_PREFIX).map(Self::Register).or_else(|| id(WRAPPER_PREFIX).map(Self::Wrapper))
     }
 
-    /// The module, if this is its `__cudaRegisterLinkedBinary`.
+    /// Returns the module's id if this is a `__cudaRegisterLinkedBinary` symbol.
     pub fn registered(self) -> Option<ModuleId> {
         match self {
             Self::Register(id) => Some(id),
@@ -41,7 +43,7 @@ impl ModuleSymbol {
         }
     }
 
-    /// The module, if this is its `__fatbinwrap`.
+    /// Returns the module's id if this is a `__fatbinwrap` symbol.
     pub fn wrapped(self) -> Option<ModuleId> {
         match self {
             Self::Register(_) => None,
@@ -61,7 +63,7 @@ impl ModuleSymbol {
 }
 
 struct Parts<'id> {
-    /// Absent from the early spelling, whose `file` also lacks the extension.
+    /// The checksum of the source path. The early spelling has none, and its `file` also lacks the extension.
     path_checksum: Option<&'id str>,
     file: &'id str,
     tail: &'id str,
@@ -76,7 +78,7 @@ impl ModuleId {
         &self.0
     }
 
-    /// The source file's name. One of `known_names` that fits the id is preferred to a guess.
+    /// Decodes the source file's name. If one of `known_names` matches the id, it is preferred to a guess.
     pub fn source_file<'name>(&self, known_names: impl IntoIterator<Item = &'name str>) -> Option<String> {
         let Parts { path_checksum, file, .. } = self.parts()?;
         let fits = |name: &&str| name.replace(|letter: char| !letter.is_ascii_alphanumeric(), "_") == file;
@@ -94,8 +96,8 @@ impl ModuleId {
         self.parts().is_some_and(|parts| matches!(parts.file, "cuda_device_runtime" | "cuda_device_runtime_cu"))
     }
 
-    /// Whether two ids differ and yet stand for one source file. Its name alone does not show
-    /// that, since many directories have a `kernels.cu`.
+    /// Whether two different ids come from the same source file. The file name alone does not prove that, since many
+    /// directories have a `kernels.cu`.
     pub fn is_other_build_of(&self, other: &Self) -> bool {
         let (Some(a), Some(b)) = (self.parts(), other.parts()) else { return false };
         let same_path = a.path_checksum.is_some() && a.path_checksum == b.path_checksum;
@@ -127,7 +129,7 @@ fn early_parts(id: &str) -> Option<Parts<'_>> {
     Some(Parts { path_checksum: None, file, tail })
 }
 
-/// Splits `<length>_<text><rest>`. The text may itself hold `_`.
+/// Splits `<length>_<text><rest>` into the text and the rest. The text may itself contain `_`.
 fn counted(text: &str) -> Option<(&str, &str)> {
     let (length, rest) = text.split_once('_')?;
     rest.split_at_checked(length.parse().ok()?)

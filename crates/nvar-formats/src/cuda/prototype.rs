@@ -8,11 +8,16 @@ use std::fmt;
 use bstr::ByteSlice;
 use smallvec::SmallVec;
 
+/// A function's prototype as a cubin stores it: `#`, the result, then the parameters.
+///
+/// Each type is a letter, followed by a count if it is an array. `v` is void; `b`, `h`, `i` and `l` are 1, 2, 4 and 8
+/// bytes; `f` and `d` are PTX's floating-point types. nvcc passes a `float` as `i`, and a struct of 24 bytes as `b24`.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Prototype(SmallVec<[u8; 16]>);
 
 impl Prototype {
-    /// A system call has its registers after a `|`, which PTX does not show.
+    /// Parses a prototype. A system call lists its registers after a `|`; they are dropped, since PTX does not have
+    /// them.
     pub(super) fn new(text: &[u8]) -> Self {
         Self(SmallVec::from_slice(text.split(|&byte| byte == b'|').next().unwrap_or(text)))
     }
@@ -24,7 +29,7 @@ impl fmt::Debug for Prototype {
     }
 }
 
-/// As in `4 bytes (8 bytes, 24 bytes)`.
+/// Formats a prototype as `4 bytes (8 bytes, 24 bytes)`.
 impl fmt::Display for Prototype {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut types =

@@ -1,3 +1,5 @@
+//! Names NVIDIA GPU architectures and releases of the CUDA toolkit.
+
 use std::fmt;
 
 /// An NVIDIA GPU architecture, such as `sm_90a`.
@@ -7,12 +9,13 @@ pub struct Target {
     pub suffix: Suffix,
 }
 
+/// The letter after an architecture's number, which restricts the GPUs that the code runs on.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Suffix {
     None,
-    /// `f`: uses features of one family.
+    /// The suffix `f`: the code uses features of one GPU family.
     Family,
-    /// `a`: uses features of one architecture.
+    /// The suffix `a`: the code uses features of one architecture.
     Architecture,
 }
 
@@ -25,7 +28,7 @@ impl Target {
         Self::parse_after("sm_", name)
     }
 
-    /// For the other spellings, `compute_90a` and `lto_90a`.
+    /// Parses a name with the given prefix, such as `compute_90a` or `lto_90a`.
     pub fn parse_after(prefix: &str, name: &str) -> Option<Self> {
         let name = name.strip_prefix(prefix)?;
         let (digits, suffix) = match (name.strip_suffix('a'), name.strip_suffix('f')) {
@@ -37,7 +40,7 @@ impl Target {
         Some(Self { number, suffix })
     }
 
-    /// As in `compute_90a`.
+    /// Returns the name of the virtual architecture, such as `compute_90a`.
     pub fn virtual_name(self) -> String {
         self.to_string().replace("sm_", "compute_")
     }

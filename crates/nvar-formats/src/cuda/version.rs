@@ -13,18 +13,19 @@ impl CudaVersion {
         Self { major, minor }
     }
 
-    /// From a cubin's way to write it: 124.
+    /// Converts the form that a cubin stores, in which 124 means 12.4.
     pub(super) fn from_number(number: u32) -> Self {
         Self::new(number / 10, number % 10)
     }
 
-    /// PTX 8.4 came with CUDA 12.4, and so on; but 8.6 with 12.7, 8.7 with 12.8 and 8.8 with 12.9.
+    /// Maps a PTX ISA version to the release that introduced it. PTX 8.4 came with CUDA 12.4, and so on, except that
+    /// 8.6 came with 12.7, 8.7 with 12.8 and 8.8 with 12.9.
     pub(super) fn first_to_read_ptx(Self { major, minor }: Self) -> Option<Self> {
         Some(Self::new(major.checked_add(4)?, minor.checked_add((major == 8 && minor >= 6).into())?))
     }
 }
 
-/// Takes `12`, `12.4` and `12.4.131`.
+/// Parses `12`, `12.4` or `12.4.131`.
 impl FromStr for CudaVersion {
     type Err = &'static str;
 

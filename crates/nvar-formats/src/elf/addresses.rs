@@ -1,4 +1,5 @@
-//! What points where in a linked file, which may have no symbols to tell it.
+//! Finds the pointers and the instructions that refer to an address. It works without symbols, since a linked file may
+//! be stripped.
 
 use hashbrown::{HashMap, HashSet};
 use object::{LittleEndian as LE, elf};
@@ -13,7 +14,8 @@ impl Section<'_> {
 }
 
 impl Elf<'_> {
-    /// For the pointers in one section that lead into another: each one's offset, and the offset that it leads to.
+    /// Maps the offset of each pointer in section `from` that points into section `into` to the offset that it points
+    /// at.
     pub(crate) fn pointers(&self, from: &str, into: &str) -> Result<HashMap<u64, u64>> {
         let find = |name| self.sections().iter().enumerate().find(|(_, section)| section.name == name);
         let (Some((number, from)), Some((target, into))) = (find(from), find(into)) else { return Ok(HashMap::new()) };
@@ -48,8 +50,8 @@ impl Elf<'_> {
         Ok(pointers)
     }
 
-    /// For each of these addresses, where the code computes it. It decodes no more than that, and so may find a use too many,
-    /// but none too few. `None` for a processor whose instructions it does not know.
+    /// Maps each wanted address to the instructions that compute it. The code is scanned, not disassembled, so there
+    /// may be false positives but no misses. Returns `None` for an architecture other than x86-64 and AArch64.
     pub fn uses_of(&self, wanted: &HashSet<u64>) -> Option<HashMap<u64, Vec<u64>>> {
         let range = *wanted.iter().min().unwrap_or(&0)..=*wanted.iter().max().unwrap_or(&0);
         let mut uses: HashMap<_, Vec<_>> = HashMap::new();
@@ -58,7 +60,7 @@ impl Elf<'_> {
                 uses.entry(to).or_default().push(from);
             }
         };
-        // The large code model has distances from the GOT.
+        // The large code model addresses data by its offset from the GOT.
         let tables = self.sections().iter().filter(|section| section.name == ".got.plt" || section.name == ".got");
         let bases = Vec::from_iter(tables.map(Section::address));
         let is_fixed = self.header.e_type.get(LE) == elf::ET_EXEC;
@@ -74,7 +76,7 @@ impl Elf<'_> {
     }
 }
 
-/// `lea` from the instruction pointer, `mov` of a constant, and in a fixed program any constant at all.
+/// Finds RIP-relative `lea`, `mov` of a GOT-relative immediate and, in a non-PIE executable, any 32-bit constant.
 fn scan_x86_64(code: &Section, bases: &[u64], is_fixed: bool, note: &mut impl FnMut(u64, u64)) {
     for (offset, &[opcode, next, a, b, c, d]) in code.data.array_windows().enumerate() {
         let here = code.address().wrapping_add(offset as u64);
@@ -90,7 +92,7 @@ fn scan_x86_64(code: &Section, bases: &[u64], is_fixed: bool, note: &mut impl Fn
     }
 }
 
-/// `adrp` or `adr`, and then `add`. Any two words may also be an address among the code.
+/// Finds `adr`, and `adrp` or `adr` followed by `add`. Any other word may be an address in a literal pool.
 fn scan_aarch64(code: &Section, note: &mut impl FnMut(u64, u64)) {
     let mut registers = [0u64; 32];
     for (offset, &word) in code.data.as_chunks::<4>().0.iter().enumerate() {

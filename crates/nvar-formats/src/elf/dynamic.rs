@@ -1,5 +1,7 @@
-//! A program or shared library as the loader sees it: through its segments, with no use of
-//! section headers, which may have been stripped.
+//! Reads an executable or a shared library as the dynamic loader does, through its program headers.
+//!
+//! Section headers may have been stripped, and the loader never looks at them. The `object` crate finds symbol and
+//! version tables through the sections, so this reader is written by hand.
 
 use bstr::BStr;
 use object::read::elf::FileHeader;
@@ -13,6 +15,7 @@ use crate::{Error, Home, LinkSymbol, Machine, Result};
 
 const HIDDEN_VERSION: u16 = 0x8000;
 
+/// The dynamic section of an executable or a shared library, with the tables that it points to.
 pub struct Dynamic<'data> {
     header: &'data elf::FileHeader64<LE>,
     file: View<'data>,
@@ -25,35 +28,35 @@ pub struct Dynamic<'data> {
     hash: Option<HashTable<'data>>,
 }
 
-/// A symbol that the loader must look up for a relocation.
+/// A symbol that the loader must look up for a dynamic relocation.
 pub struct Import<'data> {
     pub name: &'data BStr,
     pub version: Option<&'data BStr>,
     pub is_weak: bool,
-    /// It is only called, and is looked up at the first call.
+    /// Whether the symbol is bound lazily through the PLT, at its first call.
     pub is_lazy: bool,
 }
 
-/// An entry of the dynamic symbol table, as a linker reads it.
+/// An entry of `.dynsym`, as a linker reads it.
 pub struct LibrarySymbol<'data> {
     pub symbol: LinkSymbol<'data>,
     pub version: Option<&'data BStr>,
-    /// `name@V`, as against `name@@V`.
+    /// Whether the version is not the default one: `name@V` rather than `name@@V`.
     pub is_hidden_version: bool,
 }
 
-/// One definition of a name.
+/// One definition of a dynamic symbol. A library may define a name once for each version.
 pub struct Export<'data> {
     pub(crate) address: u64,
     pub version: Option<&'data BStr>,
-    /// Not the default version: `name@V`, as against `name@@V`.
+    /// Whether the version is not the default one: `name@V` rather than `name@@V`.
     pub is_hidden: bool,
-    /// Without a version, or with the library's first one.
+    /// Whether the definition is unversioned or has the library's first version.
     pub is_oldest: bool,
 }
 
 impl<'data> Dynamic<'data> {
-    /// A static program gives a value that needs and exports nothing.
+    /// Parses the file. A static executable is accepted, and has no dependencies and no exports.
     pub fn parse(data: &'data [u8]) -> Result<Self> {
         let header = file_header(data)?;
         if !matches!(header.e_type(LE), elf::ET_EXEC | elf::ET_DYN) {
@@ -100,7 +103,7 @@ impl<'data> Dynamic<'data> {
     }
 
     pub fn is_program(&self) -> bool {
-        // Older linkers do not mark a position-independent program, but only programs get DT_DEBUG.
+        // Older linkers do not set DF_1_PIE, but only executables get DT_DEBUG.
         self.header.e_type(LE) == elf::ET_EXEC
             || self.has_flag(elf::DF_1_PIE)
             || self.values(elf::DT_DEBUG).next().is_some()
@@ -110,12 +113,12 @@ impl<'data> Dynamic<'data> {
         self.segments_of(elf::PT_INTERP).next().map(|segment| segment?.c_string(0u64)).transpose()
     }
 
-    /// Its DT_NEEDED entries, then the libraries that it is a filter for.
+    /// Returns the DT_NEEDED entries, followed by the DT_FILTER entries.
     pub fn needed(&self) -> Result<Vec<&'data BStr>> {
         self.values(elf::DT_NEEDED).chain(self.values(elf::DT_FILTER)).map(self.names()).collect()
     }
 
-    /// The libraries that it is an auxiliary filter for, which the loader takes if it finds them.
+    /// Returns the DT_AUXILIARY entries, which the loader loads only if it finds them.
     pub fn auxiliaries(&self) -> Result<Vec<&'data BStr>> {
         self.values(elf::DT_AUXILIARY).map(self.names()).collect()
     }
@@ -136,12 +139,12 @@ impl<'data> Dynamic<'data> {
         self.string(elf::DT_RUNPATH)
     }
 
-    /// Linked with `-z nodefaultlib`.
+    /// Whether the file was linked with `-z nodefaultlib`.
     pub fn skips_system_directories(&self) -> bool {
         self.has_flag(elf::DF_1_NODEFLIB)
     }
 
-    /// Whether glibc can tell that it is a program, and so refuses it as a library.
+    /// Whether glibc can tell that the file is an executable, and so refuses to load it as a library.
     pub fn is_marked_as_program(&self) -> bool {
         self.header.e_type(LE) == elf::ET_EXEC || self.has_flag(elf::DF_1_PIE)
     }
@@ -170,19 +173,21 @@ impl<'data> Dynamic<'data> {
         &self.versions.defined
     }
 
-    /// The symbols that relocations name. The loader looks up no others.
+    /// Returns the symbols that dynamic relocations refer to. The loader looks up no others.
     pub fn imports(&self) -> Result<Vec<Import<'data>>> {
         self.imports_where(|_, _| true)
     }
 
-    /// Those of them that some other binary must define.
+    /// Returns the imports that another binary must define: those that are not weak, and are undefined or
+    /// copy-relocated.
     pub fn needed_imports(&self) -> Result<Vec<Import<'data>>> {
         self.imports_where(|symbol, is_copy| {
             symbol.st_bind() != elf::STB_WEAK && (is_copy || symbol.st_shndx.get(LE) == elf::SHN_UNDEF)
         })
     }
 
-    /// `is_wanted` is also told whether the relocation is a copy.
+    /// Returns the imports that `is_wanted` accepts. Its second argument says whether the relocation is a copy
+    /// relocation.
     fn imports_where(&self, is_wanted: impl Fn(&elf::Sym64<LE>, bool) -> bool) -> Result<Vec<Import<'data>>> {
         let mut named = Vec::new();
         for (table, size) in [(elf::DT_RELA, elf::DT_RELASZ), (elf::DT_JMPREL, elf::DT_PLTRELSZ)] {
@@ -214,7 +219,8 @@ impl<'data> Dynamic<'data> {
         Ok(imports)
     }
 
-    /// The symbols that are not local. Linkers find them through the section headers.
+    /// Returns the non-local symbols of `.dynsym`. Unlike the loader, linkers find that table through the section
+    /// headers.
     pub fn linker_symbols(&self) -> Result<Vec<LibrarySymbol<'data>>> {
         let elf = Elf::parse(self.file.bytes())?;
         let table = elf.sections().iter().find(|section| section.header.sh_type.get(LE) == elf::SHT_DYNSYM);
@@ -234,7 +240,7 @@ impl<'data> Dynamic<'data> {
         Ok(symbols)
     }
 
-    /// The definitions of a name, found through the hash table.
+    /// Looks up the definitions of `name` in the hash table.
     pub fn exports(&self, name: &[u8]) -> Result<Vec<Export<'data>>> {
         let mut exports = Vec::new();
         for index in self.hash.map_or(Ok(Vec::new()), |table| table.candidates(name))? {
@@ -253,7 +259,7 @@ impl<'data> Dynamic<'data> {
         Ok(exports)
     }
 
-    /// Of every name for which `exports` finds something, and perhaps of others.
+    /// Returns the hash of every name that `exports` can find, and possibly of other names.
     pub fn export_hashes(&self) -> Result<Vec<NameHash>> {
         if let Some(stored) = self.hash.map(HashTable::stored_hashes).transpose()?.flatten() {
             return Ok(stored);
@@ -268,7 +274,7 @@ impl<'data> Dynamic<'data> {
         Ok(hashes)
     }
 
-    /// Gives the name at an offset, for one walk over a table.
+    /// Returns a function from a string table offset to a name. It has the work budget for one pass over a table.
     fn names<T: Into<u64>>(&self) -> impl Fn(T) -> Result<&'data BStr> + use<'data, T> {
         let (strings, allowance) = (self.strings, allowance(self.file.bytes()));
         move |offset| allowance.c_string(strings, offset)
@@ -313,7 +319,7 @@ impl<'data> Dynamic<'data> {
         self.values(tag).last().map(|offset| self.strings.c_string(offset)).transpose()
     }
 
-    /// The bytes from the address that `tag` gives to the end of its segment.
+    /// Returns the bytes from the address that `tag` gives to the end of that segment.
     fn table(&self, tag: elf::DynamicTag) -> Result<Option<View<'data>>> {
         let Some(address) = self.values(tag).next() else { return Ok(None) };
         for segment in self.segments.iter().filter(|segment| segment.p_type.get(LE) == elf::PT_LOAD) {
@@ -327,7 +333,7 @@ impl<'data> Dynamic<'data> {
     }
 
     fn segments_of(&self, kind: elf::ProgramType) -> impl Iterator<Item = Result<View<'data>>> {
-        // A file of debug information keeps the headers of segments whose bytes are gone.
+        // A separate debug file keeps the headers of segments whose contents were removed.
         let is_wanted =
             move |segment: &&elf::ProgramHeader64<LE>| segment.p_type.get(LE) == kind && segment.p_filesz.get(LE) > 0;
         self.segments.iter().filter(is_wanted).map(|segment| self.contents(segment))

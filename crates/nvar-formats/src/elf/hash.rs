@@ -1,4 +1,4 @@
-//! The two hash tables that lead from a name to dynamic symbols.
+//! Reads the tables behind a dynamic symbol lookup: the two kinds of hash table, and the GNU symbol versions.
 
 use std::ops::Range;
 
@@ -7,16 +7,17 @@ use object::{LittleEndian as LE, U32, elf};
 use crate::bytes::View;
 use crate::{Error, Result};
 
+/// The table that maps a name to indices in `.dynsym`.
 #[derive(Clone, Copy)]
 pub(super) enum HashTable<'data> {
-    /// `u32` counts of buckets, unhashed symbols and filter words, a shift; the filter, the
-    /// buckets, then each symbol's hash, whose lowest bit ends a bucket.
+    /// DT_GNU_HASH has `u32` counts of buckets, unhashed symbols and Bloom filter words, and a shift. Then come the
+    /// filter, the buckets, and each symbol's hash, whose lowest bit ends a chain.
     Gnu(View<'data>),
-    /// `u32` counts of buckets and symbols; the buckets, then each symbol's successor.
+    /// DT_HASH has `u32` counts of buckets and symbols, the buckets, and then each symbol's successor in its chain.
     SystemV(View<'data>),
 }
 
-/// Equal for equal names, in whatever binary. It is what GNU's table has of the hash.
+/// The 31 bits of a name's GNU hash that DT_GNU_HASH stores. Equal names have equal hashes in every binary.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct NameHash(u32);
 
@@ -25,14 +26,14 @@ impl NameHash {
         Self(elf::gnu_hash(name) >> 1)
     }
 
-    /// One of `1 << bits`, evenly for names that differ only in a few letters.
+    /// Maps the hash to one of `1 << bits` buckets, evenly even for names that differ in only a few letters.
     pub fn bucket(self, bits: u32) -> usize {
         (u64::from(self.0.wrapping_mul(0x9e37_79b1)) >> (32 - bits)).try_into().unwrap_or(0)
     }
 }
 
 impl HashTable<'_> {
-    /// The numbers of all the symbols that it can lead to.
+    /// Returns the indices of all the symbols that the table can find.
     pub(super) fn symbols(self) -> Result<Range<u32>> {
         let table = match self {
             Self::SystemV(table) => return Ok(0..table.u32(4)?),
@@ -48,7 +49,7 @@ impl HashTable<'_> {
         Ok(unhashed..last.saturating_add(1))
     }
 
-    /// Of all the symbols that it can lead to, if it has them.
+    /// Returns the hashes of all the symbols that the table can find, if it stores them. Only DT_GNU_HASH does.
     pub(super) fn stored_hashes(self) -> Result<Option<Vec<NameHash>>> {
         let Self::Gnu(table) = self else { return Ok(None) };
         let start = 16 + u64::from(table.u32(8)?) * 8 + u64::from(table.u32(0)?) * 4;
@@ -56,7 +57,7 @@ impl HashTable<'_> {
         Ok(Some(hashes.iter().map(|hash| NameHash(hash.get(LE) >> 1)).collect()))
     }
 
-    /// The numbers of the symbols that may have this name.
+    /// Returns the indices of the symbols that may have this name.
     pub(super) fn candidates(self, name: &[u8]) -> Result<Vec<u32>> {
         let (Self::Gnu(table) | Self::SystemV(table)) = self;
         let word = |list: View, index: u32| list.u32(u64::from(index) * 4);

@@ -1,4 +1,4 @@
-//! Little-endian ELF64, the container of host code and of cubins.
+//! Reads little-endian ELF64, which is the format of host objects, cubins and AMDGPU code objects.
 
 mod addresses;
 mod dynamic;

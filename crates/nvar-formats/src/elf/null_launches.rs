@@ -1,4 +1,4 @@
-//! The launches of kernels that nvcc's device pass never saw.
+//! Finds launches of kernel template instances that nvcc's device pass never saw.
 //!
 //! For each kernel template, nvcc gives the host a stub that calls `cudaLaunchKernel(0, 0, 0, 0, 0, 0)`, and replaces
 //! it for the instances that the device pass has made. An instance of the host pass alone keeps that call, and is
@@ -13,12 +13,13 @@ use crate::Result;
 
 const LAUNCH: [&str; 2] = ["cudaLaunchKernel", "cudaLaunchKernel_ptsz"];
 const STUB_PREFIX: &[u8] = b"__wrapper__device_stub_";
-/// The arguments of the call are set within this many bytes before it.
+/// The arguments of the call are set up within this many bytes before it.
 const ARGUMENTS_SPAN: usize = 96;
 
+/// A call of `cudaLaunchKernel` with a null kernel, identified as well as the file's symbols allow.
 pub enum NullLaunch<'data> {
     OfKernel(&'data BStr),
-    /// The compiler has put the stub into this function, if the file names that.
+    /// The compiler inlined the stub into this function. The name is `None` if no symbol covers the call.
     InFunction(Option<&'data BStr>),
 }
 
@@ -45,7 +46,8 @@ impl<'data> Elf<'data> {
         Ok(launches)
     }
 
-    /// Gives the address of the static runtime's function, or those of its GOT slot and its PLT entry.
+    /// Returns the address of `cudaLaunchKernel` in a static runtime, or the addresses of its GOT entry and its PLT
+    /// entry.
     fn launch_addresses(&self, symbols: &[Symbol]) -> Result<HashSet<u64>> {
         let is_launch = |symbol: &Symbol| LAUNCH.iter().any(|&name| symbol.name == name);
         let own = symbols.iter().filter(|symbol| is_launch(symbol) && symbol.is_defined());
@@ -62,7 +64,7 @@ impl<'data> Elf<'data> {
                 .data
                 .find_iter(b"\xff\x25")
                 .filter(|&at| target(table, at + 2).is_some_and(|slot| addresses.contains(&slot)));
-            // An entry has 8 or 16 bytes, and `endbr64` or `mov` may come before its jump.
+            // A PLT entry has 8 or 16 bytes, and `endbr64` or `mov` may come before its jump.
             let starts = Vec::from_iter(jumps.flat_map(|at| [at & !7, at & !15]));
             let is_other_entry = |start: usize| {
                 table.data[start..].starts_with(b"\xff\x25")
@@ -79,7 +81,7 @@ fn is_code(section: &Section) -> bool {
     section.header.sh_flags.get(LE).contains(elf::SHF_EXECINSTR)
 }
 
-/// Gives the address that the PC-relative operand at this offset stands for.
+/// Returns the address that the PC-relative operand at this offset refers to.
 fn target(code: &Section, operand: usize) -> Option<u64> {
     let distance = i32::from_le_bytes(*code.data.get(operand..)?.first_chunk()?);
     Some(code.address().wrapping_add(operand as u64 + 4).wrapping_add_signed(distance.into()))
@@ -121,7 +123,8 @@ fn describe<'data>(call: u64, symbols: &[Symbol<'data>]) -> NullLaunch<'data> {
     }
 }
 
-/// A stub is named as its kernel is, but for a prefix and for taking its arguments by reference.
+/// Finds a stub's kernel. Their mangled names differ only in the stub's prefix and in that it takes its arguments by
+/// reference.
 fn kernel_of<'data>(stub: &[u8], symbols: &[Symbol<'data>]) -> Option<&'data BStr> {
     let (before, rest) = stub.split_once_str(STUB_PREFIX)?;
     // The length of the stub's own name has two digits or three, and a namespace before it may end in a digit too.

@@ -1,4 +1,4 @@
-//! Who refers to whom, read from relocations.
+//! Derives the references between the symbols of a relocatable file from its relocations.
 
 use std::cell::LazyCell;
 use std::cmp::Reverse;
@@ -9,16 +9,16 @@ use super::sections::{Elf, Section};
 use super::symbols::Symbol;
 use crate::{Error, Result};
 
-/// Two numbers in the symbol table.
+/// A reference from one symbol to another, as two indices into the symbol table.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Reference {
-    /// The function or variable that holds the reference, if a symbol covers that place.
+    /// The function or variable that contains the relocation, if a symbol covers its offset.
     pub from: Option<usize>,
     pub to: usize,
 }
 
 impl Elf<'_> {
-    /// The references made by code and data, but not by debug information, sorted and each once.
+    /// Returns the references from allocated sections, which excludes debug information, sorted and without duplicates.
     pub fn references(&self, symbols: &[Symbol]) -> Result<Vec<Reference>> {
         let extents = Extents::new(symbols);
         let mut references = Vec::new();
@@ -35,7 +35,8 @@ impl Elf<'_> {
                     return Err(Error::damaged(format!("section {} names a symbol that does not exist", section.name)));
                 }
                 let reference = Reference { from: symbol_at(&extents, offset), to };
-                // An address takes two relocations, and a function's are together.
+                // Duplicates are usually close together: an address takes two relocations, and a function's relocations
+                // are adjacent.
                 if !references.iter().rev().take(4).any(|&recent| recent == reference) {
                     references.push(reference);
                 }
@@ -46,7 +47,7 @@ impl Elf<'_> {
         Ok(references)
     }
 
-    /// The numbers of the symbols whose addresses `.debug_info` holds.
+    /// Returns the indices of the symbols that the relocations of `.debug_info` refer to.
     pub(crate) fn symbols_in_debug_info(&self) -> Result<Vec<u64>> {
         let tables = self
             .sections()
@@ -62,7 +63,7 @@ impl Elf<'_> {
     }
 }
 
-/// The offset and info fields, with which both forms of relocation start.
+/// Returns `r_offset` and `r_info` of each relocation in a `SHT_REL` or `SHT_RELA` section.
 pub(crate) fn relocations<'data>(section: &Section<'data>) -> Result<impl Iterator<Item = (u64, u64)> + use<'data>> {
     let (short, long): (&[elf::Rel64<LE>], &[elf::Rela64<LE>]) = match section.header.sh_type.get(LE) {
         elf::SHT_REL => (section.records()?, &[]),
@@ -81,7 +82,7 @@ struct Extent {
     symbol: usize,
 }
 
-/// The outermost symbols, in order of place.
+/// The ranges of the symbols that are not nested in others, sorted by section and offset.
 struct Extents(Vec<Extent>);
 
 impl Extents {
@@ -108,7 +109,7 @@ impl Extents {
     }
 }
 
-/// `extents` are those of one section.
+/// Returns the symbol that covers `offset`. `extents` must all belong to one section.
 fn symbol_at(extents: &[Extent], offset: u64) -> Option<usize> {
     let last = extents[..extents.partition_point(|extent| extent.start <= offset)].last()?;
     (offset < last.end).then_some(last.symbol)

@@ -1,4 +1,4 @@
-//! The kernels that a linked file's host code registers, found without any symbol table.
+//! Finds the kernels that a linked file's host code registers, without using any symbol table.
 //!
 //! A constructor passes each kernel's name to `__cudaRegisterFunction` or `__hipRegisterFunction`. The fifth argument
 //! of both is always -1, which tells such a call from other uses of a mangled name, such as a call of `dlsym`.
@@ -12,20 +12,20 @@ use super::Elf;
 /// The arguments of one call are set within this many bytes of each other.
 const ARGUMENTS_SPAN: u64 = 48;
 
-/// The instructions that set the fifth argument to -1.
+/// Returns the instructions that set the fifth argument to -1.
 fn fifth_arguments(machine: elf::Machine) -> &'static [&'static [u8]] {
     match machine {
-        // `mov $-1, %r8d`, and with -Os `or $-1, %r8d`.
+        // These are `mov $-1, %r8d` and, with -Os, `or $-1, %r8d`.
         elf::EM_X86_64 => &[b"\x41\xb8\xff\xff\xff\xff", b"\x41\x83\xc8\xff"],
-        // `mov w4, #-1`
+        // This is `mov w4, #-1`.
         elf::EM_AARCH64 => &[b"\x04\x00\x80\x12"],
         _ => &[],
     }
 }
 
 impl<'data> Elf<'data> {
-    /// Gives those of the registered kernels with C++ names that `is_wanted` admits, sorted. The code is read only if
-    /// some string is admitted.
+    /// Returns the sorted names of the registered C++ kernels that `is_wanted` accepts. The code is scanned only if it
+    /// accepts some string.
     pub fn registered_kernels(&self, is_wanted: impl Fn(&[u8]) -> bool) -> Vec<&'data [u8]> {
         let mut names = HashMap::new();
         for section in self.sections().iter().filter(|section| section.name.starts_with(b".rodata")) {

@@ -1,4 +1,4 @@
-//! The file header and the sections.
+//! Reads the file header, the sections and the symbol tables of an ELF file.
 
 use bstr::BStr;
 use object::read::elf::{FileHeader, SectionHeader, SectionTable};
@@ -10,9 +10,10 @@ use crate::{Error, FileKind, Machine, Result};
 
 pub(super) type Header = elf::FileHeader64<LE>;
 
-/// The type of `.nv.info`, and the first of those that are NVIDIA's.
+/// The section type of `.nv.info`, which is the first of NVIDIA's processor-specific types.
 const CUBIN_ATTRIBUTES: u32 = 0x7000_0000;
 
+/// A parsed ELF file, whose sections are known to lie within it.
 pub struct Elf<'data> {
     pub header: &'data Header,
     pub(super) data: &'data [u8],
@@ -20,6 +21,7 @@ pub struct Elf<'data> {
     sections: Vec<Section<'data>>,
 }
 
+/// A section's name, header and contents.
 pub struct Section<'data> {
     pub name: &'data BStr,
     pub header: &'data elf::SectionHeader64<LE>,
@@ -41,12 +43,12 @@ impl<'data> Elf<'data> {
         Ok(Self { header, data, table, sections })
     }
 
-    /// The machine of a little-endian ELF64 file, from its header alone.
+    /// Returns the machine of a little-endian ELF64 file. Only the header is read.
     pub fn machine_of(data: &[u8]) -> Result<Machine> {
         file_header(data).map(|header| Machine(header.e_machine(LE)))
     }
 
-    /// Whether it is a program or a shared library, from its header alone.
+    /// Whether `data` is an executable or a shared library. Only the header is read.
     pub fn is_linked(data: &[u8]) -> bool {
         file_header(data).is_ok_and(|header| header.e_type(LE) != elf::ET_REL)
     }
@@ -73,7 +75,7 @@ impl<'data> Elf<'data> {
         self.data
     }
 
-    /// All sections, each at its own number.
+    /// Returns all sections, indexed by section number.
     pub fn sections(&self) -> &[Section<'data>] {
         &self.sections
     }
@@ -82,7 +84,7 @@ impl<'data> Elf<'data> {
         Ok(self.header.program_headers(LE, self.data)?)
     }
 
-    /// The number of the section that has the sections' names.
+    /// Returns the index of the section name table (`e_shstrndx`).
     pub fn names_section(&self) -> Result<usize> {
         Ok(self.header.shstrndx(LE, self.data)? as usize)
     }
@@ -93,7 +95,7 @@ impl<'data> Elf<'data> {
 }
 
 impl<'data> Section<'data> {
-    /// The section's contents as a table of records.
+    /// Returns the section's contents as a table of records.
     pub fn records<T: object::Pod>(&self) -> Result<&'data [T]> {
         object::pod::slice_from_all_bytes(self.data).map_err(|()| Error::truncated(format!("section {}", self.name)))
     }
@@ -115,7 +117,7 @@ pub(crate) fn file_header(data: &[u8]) -> Result<&Header> {
     Ok(header)
 }
 
-/// Section headers come last in a file, so this is where most truncation shows.
+/// Checks that the section headers are present. They come last in a file, so most truncation is detected here.
 pub(crate) fn check_section_table<H: FileHeader>(data: &[u8]) -> Result<&H> {
     View::new(data, "the ELF header").record::<H>(0)?;
     let header = H::parse(data)?;
@@ -132,10 +134,10 @@ pub(crate) fn section_data<'data, H: FileHeader>(
 ) -> Result<&'data [u8]> {
     let endian = file.endian()?;
     let kind = section.sh_type(endian);
-    // A cubin's uninitialised memory has types of its own, with a size and no bytes.
+    // A cubin's uninitialised memory has section types of its own, with a size but no contents.
     let may_be_memory = file.e_machine(endian) == elf::EM_CUDA && kind.0 > CUBIN_ATTRIBUTES;
     match section.data(endian, data) {
-        // The null section's size field holds the count of sections, when that is large.
+        // The null section has no contents: its `sh_size` holds the section count when that is too large for `e_shnum`.
         _ if kind == elf::SHT_NULL => Ok(&[]),
         contents if may_be_memory => Ok(contents.unwrap_or_default()),
         Ok(contents) => allowance.spend(contents.len()).map(|()| contents),

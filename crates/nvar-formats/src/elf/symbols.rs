@@ -6,10 +6,11 @@ use object::{LittleEndian as LE, elf};
 use super::sections::{Elf, allowance};
 use crate::Result;
 
+/// An entry of an ELF symbol table, with its name and section resolved.
 pub struct Symbol<'data> {
     pub name: &'data BStr,
     pub entry: &'data elf::Sym64<LE>,
-    /// The number of its section. Undefined, absolute and common symbols have none.
+    /// The index of the symbol's section. Undefined, absolute and common symbols have none.
     pub section: Option<usize>,
 }
 
@@ -28,7 +29,7 @@ impl Symbol<'_> {
 }
 
 impl<'data> Elf<'data> {
-    /// All symbols of `.symtab`, each at its own number.
+    /// Returns all symbols of `.symtab`, indexed by symbol number.
     pub fn symbols(&self) -> Result<Vec<Symbol<'data>>> {
         self.symbols_in(elf::SHT_SYMTAB)
     }

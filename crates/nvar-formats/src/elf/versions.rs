@@ -8,13 +8,14 @@ use object::{LittleEndian as LE, elf};
 use crate::Result;
 use crate::bytes::View;
 
-/// A version that a binary asks of one of its libraries.
+/// A symbol version that a binary requires from one of its libraries (DT_VERNEED).
 pub struct VersionNeed<'data> {
     pub library: &'data BStr,
     pub version: &'data BStr,
     pub is_weak: bool,
 }
 
+/// The versions that a binary defines and requires, and the name of each version index.
 #[derive(Default)]
 pub(super) struct Versions<'data> {
     pub(super) names: BTreeMap<u16, &'data BStr>,
@@ -32,7 +33,7 @@ impl<'data> Versions<'data> {
             let name: &elf::Verdaux<LE> = place.record(definition.vd_aux.get(LE).into())?;
             let name = name_at(name.vda_name.get(LE))?;
             self.defined.push(name);
-            // The base entry names the file, and stands for "no version".
+            // The base entry is the file's own name, and means "no version".
             if !definition.vd_flags.get(LE).contains(elf::VER_FLG_BASE) {
                 self.names.insert(definition.vd_ndx.get(LE).0, name);
             }
@@ -64,7 +65,7 @@ impl<'data> Versions<'data> {
     }
 }
 
-/// Records that each give the distance to the next, or 0 at the end.
+/// Follows a list of records, each of which has the offset to the next, or 0 at the end.
 fn chain<'data, T: object::Pod>(
     mut place: View<'data>,
     next: impl Fn(&T) -> u32,

@@ -1,4 +1,4 @@
-//! Offload bundles: one piece of code for each target, and one for the host.
+//! Reads clang's offload bundles, which have one entry for each GPU target and one for the host.
 //!
 //! | form | layout |
 //! |---|---|
@@ -15,17 +15,19 @@ use crate::bytes::View;
 use crate::compression::{Compression, check_total_size};
 use crate::{Error, Result, magic};
 
+/// An offload bundle in its plain, decompressed form.
 pub struct Bundle<'data>(pub(crate) Cow<'data, [u8]>);
 
-/// A bundle as a section has it, perhaps compressed.
+/// An offload bundle as it is stored in a section, possibly compressed.
 #[derive(Clone, Copy)]
 pub struct StoredBundle<'data>(pub(crate) &'data [u8]);
 
+/// The code of a bundle for one target, or for the host.
 pub struct BundleEntry<'data> {
-    /// `<kind>-<triple>[-<target id>]`
+    /// The entry id, of the form `<kind>-<triple>[-<target id>]`.
     pub id: &'data BStr,
     pub code: &'data [u8],
-    /// Of its code, in the plain bundle.
+    /// The offset of `code` in the plain bundle.
     pub offset: u64,
 }
 
@@ -55,12 +57,12 @@ impl<'data> Bundle<'data> {
 }
 
 impl<'data> StoredBundle<'data> {
-    /// A run of bundles, with zeros between them.
+    /// Splits a section of bundles and zero padding into the bundles.
     pub fn all_in(section: &'data [u8]) -> Result<Vec<Self>> {
         Ok(Self::placed_in(section)?.into_iter().map(|(_, bundle)| bundle).collect())
     }
 
-    /// Each with its offset.
+    /// Splits a section into its bundles, each with its offset.
     pub(crate) fn placed_in(section: &'data [u8]) -> Result<Vec<(usize, Self)>> {
         let mut rest = View::new(section, "an offload bundle").skip_zeros();
         let mut bundles = Vec::new();
@@ -81,20 +83,20 @@ impl<'data> StoredBundle<'data> {
         Bundle::parse(self.0)
     }
 
-    /// How many bytes it takes to decompress it.
+    /// Returns the size of the buffer that decompressing this bundle needs, or 0 if it is not compressed.
     pub fn cost(self) -> u64 {
         let packed = self.0.starts_with(magic::COMPRESSED_BUNDLE).then(|| Packed::parse(self.0).ok()).flatten();
         packed.map_or(0, |packed| packed.compression.cost(packed.plain_size))
     }
 }
 
-/// How the bundle at the start of `data` is compressed, and by which version of that form.
+/// Returns the codec and the `CCOB` version of the bundle at the start of `data`, or `None` if it is plain.
 pub fn packing(data: &[u8]) -> Result<Option<(Compression, u16)>> {
     let packed = data.starts_with(magic::COMPRESSED_BUNDLE).then(|| Packed::parse(data)).transpose()?;
     Ok(packed.map(|packed| (packed.compression, packed.version)))
 }
 
-/// Also gives the bundle's size, which no field holds.
+/// Returns the entries of a plain bundle and the bundle's total size, which no field records.
 fn entries(data: &[u8]) -> Result<(Vec<BundleEntry<'_>>, u64)> {
     let bundle = View::new(data, "an offload bundle");
     let mut rest = bundle.skip(32u64)?;
@@ -111,6 +113,7 @@ fn entries(data: &[u8]) -> Result<(Vec<BundleEntry<'_>>, u64)> {
     Ok((entries, end.max(bundle.len() - rest.len())))
 }
 
+/// The header fields and the stream of a compressed (`CCOB`) bundle.
 struct Packed<'data> {
     compression: Compression,
     version: u16,

@@ -1,4 +1,5 @@
-//! AMDGPU code objects: linked ELF files, in which each kernel has a descriptor named `<kernel>.kd`.
+//! Reads AMDGPU code objects: linked ELF files in which each kernel has a descriptor named `<kernel>.kd`. A note holds
+//! the resource usage of each kernel, as MessagePack.
 //!
 //! `e_flags` has the processor in bits 0-7, and from version 4 of the format xnack in 8-9 and sramecc in 10-11.
 
@@ -10,7 +11,7 @@ use crate::elf::Elf;
 use crate::{Error, Result};
 
 const FIRST_PROCESSOR: u32 = 0x20;
-/// By their numbers, with `-` for one that is not in use.
+/// The processor names in order of their `EF_AMDGPU_MACH` numbers, with `-` for an unused number.
 pub(super) const PROCESSORS: &str = "\
     600 601 700 701 702 703 704 - 801 802 803 810 900 902 904 906 \
     908 909 90c 1010 1011 1012 1030 1031 1032 1033 602 705 805 1035 1034 90a \
@@ -18,8 +19,9 @@ pub(super) const PROCESSORS: &str = "\
     1310 9-generic 10-1-generic 10-3-generic 11-generic 1152 - 1154 1153 12-generic 1251 12-5-generic 1172 1170 1171 \
     9-4-generic - - 11-7-generic 13-generic";
 
+/// The target and the kernel names of a linked code object.
 pub struct CodeObject<'data> {
-    /// `None` for a processor that is newer than nvar.
+    /// The target, or `None` for a processor that is newer than nvar.
     pub target: Option<TargetId>,
     pub kernels: Vec<&'data BStr>,
 }

@@ -1,4 +1,4 @@
-//! The sections and symbols by which a host file holds clang's device code.
+//! Recognises the sections and symbols with which clang embeds device code in a host file.
 
 use bstr::ByteSlice;
 
@@ -6,50 +6,51 @@ use super::bundle::{self, StoredBundle};
 use crate::elf::Elf;
 use crate::{FileKind, Result};
 
-/// The old driver gives each target of an `-fgpu-rdc` object a section: this, then an entry id.
+/// The old offload driver gives each target of an `-fgpu-rdc` object a section, named with this prefix and an entry id.
 pub const BUNDLE_SECTION_PREFIX: &str = "__CLANG_OFFLOAD_BUNDLE__";
-/// The new driver's one section for relocatable code.
+/// The new offload driver keeps all relocatable device code in this section.
 pub const OFFLOADING_SECTION: &str = ".llvm.offloading";
 pub(crate) const FINISHED_CODE_SECTION: &str = ".hip_fatbin";
-/// For each bundle, 24 bytes that start with a magic, which ROCm's kpack changes.
+/// This section has a 24-byte wrapper for each bundle. A wrapper starts with a magic, which ROCm's kpack changes.
 pub(crate) const WRAPPERS_SECTION: &str = ".hipFatBinSegment";
 const KPACK_SECTION: &str = ".rocm_kpack_ref";
-/// The new driver's list of what its link is to register.
+/// In these sections the new offload driver lists the symbols that its link must register.
 const ENTRIES_SECTIONS: [&str; 3] = ["llvm_offload_entries", "hip_offloading_entries", "cuda_offloading_entries"];
 
-/// Whether a HIP device link is what defines this host symbol.
+/// Whether this host symbol is one that a HIP device link defines.
 pub fn is_device_link_symbol(name: &[u8]) -> bool {
     name.starts_with(b"__hip_fatbin") || name.starts_with(b"__hip_gpubin_handle")
 }
 
-/// Whether it is the variable that clang defines once in each compilation.
+/// Whether this is the `__hip_cuid_*` variable, which clang defines once in each compilation.
 pub fn is_compilation_id(name: &[u8]) -> bool {
     name.starts_with(b"__hip_cuid_")
 }
 
-/// Whether it is the host's bitcode, as `-flto` makes it, with the new driver's section inside.
+/// Whether `object` is host bitcode from `-flto` with a `.llvm.offloading` section embedded in it.
 pub fn hides_offloading(object: &[u8]) -> bool {
     FileKind::of(object) == FileKind::Bitcode && object.contains_str(OFFLOADING_SECTION)
 }
 
-/// Whether it has host code that counts on device code being registered.
+/// Whether the file has host code that depends on device code being registered.
 pub fn has_host_code(elf: &Elf) -> bool {
     let mut sections = ENTRIES_SECTIONS.iter().chain([&WRAPPERS_SECTION]);
     sections.any(|name| elf.section_data(name).is_some_and(|entries| !entries.is_empty()))
 }
 
-/// Whether the new driver compiled some of its host code with `-fgpu-rdc`.
+/// Whether the new offload driver compiled some of the file's host code with `-fgpu-rdc`.
 pub(crate) fn has_offload_entries(elf: &Elf) -> bool {
     ENTRIES_SECTIONS.iter().any(|name| elf.section_data(name).is_some())
 }
 
-/// Whether ROCm's kpack has moved the finished code into an archive of its own.
+/// Whether ROCm's kpack has moved the file's code objects into a separate archive.
 pub fn is_kpacked(elf: &Elf) -> bool {
     let mut wrappers = elf.section_data(WRAPPERS_SECTION).unwrap_or_default().chunks(24);
     elf.section_data(KPACK_SECTION).is_some() || wrappers.any(|wrapper| wrapper.starts_with(b"HIPK"))
 }
 
-/// One for each object that was compiled without `-fgpu-rdc`, and one for each device link.
+/// Returns the bundles of `.hip_fatbin`: one for each object compiled without `-fgpu-rdc`, and one for each device
+/// link.
 pub fn finished_bundles<'data>(elf: &Elf<'data>) -> Result<Vec<StoredBundle<'data>>> {
     StoredBundle::all_in(elf.section_data(FINISHED_CODE_SECTION).unwrap_or_default())
 }

@@ -89,7 +89,7 @@ fn field<'v>(map: &'v ValueRef, key: &str) -> Option<&'v ValueRef<'v>> {
     pairs.iter().find(|(own, _)| *own == ValueRef::from(key)).map(|(_, value)| value)
 }
 
-/// The major version of the clang that compiled it.
+/// Returns the major version of the clang that compiled a code object, from its `.comment`.
 pub(crate) fn clang_version(object: &Elf) -> Option<u32> {
     let (_, rest) = object.section_data(".comment")?.split_once_str("clang version ")?;
     rest.split_str(".").next()?.to_str().ok()?.parse().ok()

@@ -1,4 +1,5 @@
-//! The containers in which clang keeps device code: HIP's, and with the new driver CUDA's too.
+//! Reads the containers in which clang stores device code. They hold HIP code and, with the new offload driver, CUDA
+//! code too.
 
 pub mod bundle;
 pub(crate) mod code_object;

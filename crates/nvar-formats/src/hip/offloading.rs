@@ -1,4 +1,5 @@
-//! The new offload driver's section: a run of binaries, one for each target.
+//! Reads `.llvm.offloading`, the new offload driver's section. It is a sequence of offload binaries, one for each
+//! target.
 //!
 //! | record | fields; offsets count from the binary's magic |
 //! |---|---|
@@ -13,18 +14,19 @@ use crate::bytes::View;
 use crate::{Error, Result, magic};
 
 pub const ENTRY_SIZE: u64 = 40;
-/// clang writes two or three.
+/// A bound on the key-value strings of an entry. clang writes two or three.
 const MOST_STRINGS: u64 = 64;
 
+/// One image of an offload binary, with its metadata.
 #[derive(Clone)]
 pub struct Entry<'data> {
     pub image_kind: u16,
     pub producer: u16,
     pub flags: u32,
-    /// Keys and values.
+    /// The key-value pairs, such as `triple` and `arch`.
     pub strings: Vec<(&'data [u8], &'data [u8])>,
     pub code: &'data [u8],
-    /// The whole binary, if it has no other entry.
+    /// The entire offload binary, if this is its only entry.
     pub binary: Option<&'data [u8]>,
 }
 
@@ -46,8 +48,9 @@ impl<'data> Entry<'data> {
     }
 }
 
+/// One offload binary.
 pub(crate) struct Binary<'data> {
-    /// In its section.
+    /// The binary's byte range in its section.
     pub(crate) range: Range<usize>,
     pub(crate) entries: Vec<Entry<'data>>,
 }

@@ -1,4 +1,4 @@
-//! The relocatable device code of an object that clang compiled with `-fgpu-rdc`, one piece for each target.
+//! Extracts the relocatable device code of an object that clang compiled with `-fgpu-rdc`, one image for each target.
 
 use std::borrow::Cow;
 use std::sync::Arc;
@@ -12,15 +12,16 @@ use crate::cuda::{self, DeviceSymbol, Target};
 use crate::elf::Elf;
 use crate::{FileKind, GpuTarget, Platform, Result};
 
-/// The numbers of the other producers differ between releases.
+/// The producer number of OpenMP. Those of the other producers differ between LLVM releases.
 const OPENMP: u16 = 1;
 
+/// The format in which an object stores its relocatable device code.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Container {
-    /// Of the old offload driver, in the releases that put one dash before the target id.
+    /// A bundle of the old offload driver, from a release that puts only one dash before the target id.
     EarlyBundle,
     Bundle,
-    /// Of the new offload driver.
+    /// An offload binary of the new offload driver.
     Offloading,
 }
 
@@ -30,21 +31,22 @@ impl Container {
     }
 }
 
+/// An object's relocatable device code for one target.
 pub struct Piece<'data> {
     pub container: Container,
-    /// As in `hip-amdgcn-amd-amdhsa--gfx906`.
+    /// The name of the image, such as `hip-amdgcn-amd-amdhsa--gfx906`.
     pub label: BString,
-    /// `None` for code that nvar only passes through, such as SPIR-V or OpenMP's.
+    /// The target, or `None` for code that nvar only copies, such as SPIR-V or OpenMP code.
     pub target: Option<GpuTarget>,
     pub code: Cow<'data, [u8]>,
 }
 
 impl<'data> Piece<'data> {
-    /// None for a file that is no such object.
+    /// Returns the images of an object. The list is empty for a file that has no such code.
     pub fn all_of(object: &'data [u8]) -> Result<Vec<Self>> {
         match FileKind::of(object) {
             FileKind::Elf => Self::in_sections(&Elf::parse(object)?),
-            // With `-flto` the old driver writes a bare bundle.
+            // With `-flto`, the old offload driver writes a bare bundle in place of an ELF object.
             FileKind::OffloadBundle => {
                 let bundle = Bundle::parse(object)?;
                 let entries = bundle.entries()?.into_iter();
@@ -84,7 +86,7 @@ impl<'data> Piece<'data> {
         (!id.starts_with(b"host-")).then(|| Self { container: Container::of_entry(id), label: id.into(), target, code })
     }
 
-    /// `None` if it is of a kind that nvar does not read.
+    /// Reads the device symbols. Returns `None` for a kind of code that nvar does not read.
     pub fn symbols(&self) -> Result<Option<Arc<[DeviceSymbol]>>> {
         match (self.target, FileKind::of(&self.code)) {
             (Some(_), FileKind::Bitcode) => {
@@ -100,7 +102,7 @@ impl<'data> Piece<'data> {
     }
 }
 
-/// Whose relocatable code an object holds in either driver's sections.
+/// Returns the platform of the relocatable code in an object's sections, for either offload driver.
 pub(crate) fn offloaded_platform(elf: &Elf) -> Result<Option<Platform>> {
     let is_cuda = |piece: &Piece| piece.label.contains_str("-nvptx");
     Ok(Piece::in_sections(elf)?.first().map(|piece| if is_cuda(piece) { Platform::Cuda } else { Platform::Hip }))

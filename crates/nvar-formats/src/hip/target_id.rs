@@ -1,10 +1,12 @@
+//! Parses AMD target ids such as `gfx90a:xnack+`, and decides which ids are compatible.
+
 use std::fmt;
 
 use bstr::ByteSlice;
 
 use super::code_object::PROCESSORS;
 
-/// The processors that run each generic one's code.
+/// Each generic target, with the processors that run its code.
 const GENERIC: [(&str, &str); 9] = [
     ("gfx9-generic", "gfx900 gfx902 gfx904 gfx906 gfx909 gfx90c"),
     ("gfx9-4-generic", "gfx940 gfx941 gfx942 gfx950"),
@@ -17,10 +19,11 @@ const GENERIC: [(&str, &str); 9] = [
     ("gfx13-generic", "gfx1310"),
 ];
 
-/// An AMD GPU and its settings, such as `gfx90a:xnack+`. Code that names no setting runs with either.
+/// An AMD processor and its feature settings, such as `gfx90a:xnack+`. Code that leaves a feature unset runs with it on
+/// or off.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct TargetId {
-    /// Its name, padded with zeros, so that a processor need not be known to be named.
+    /// The processor's name, padded with zeros. It is stored as text so that unknown processors can be represented.
     processor: [u8; 22],
     pub sramecc: Option<bool>,
     pub xnack: Option<bool>,
@@ -46,13 +49,13 @@ impl TargetId {
         name.iter().all(|&byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-')).then_some(id)
     }
 
-    /// From the end of a bundle's entry id. The triple before it is spelled in several ways.
+    /// Parses the target id at the end of a bundle's entry id. The triple before it has several spellings.
     pub fn of_entry(id: &[u8]) -> Option<Self> {
         let is_hip = id.strip_prefix(b"hip-").or(id.strip_prefix(b"hipv4-")).is_some_and(is_amd_triple);
         Self::parse(&id[id.find("-gfx").filter(|_| is_hip)? + 1..])
     }
 
-    /// Without its settings.
+    /// Returns the id without its feature settings.
     pub fn processor(self) -> Self {
         Self { sramecc: None, xnack: None, ..self }
     }
@@ -61,18 +64,19 @@ impl TargetId {
         Self { sramecc: Some(sramecc), xnack: Some(xnack), ..self }
     }
 
-    /// Whether a link for `target` can use code of this id: each setting that the code names is the target's too.
+    /// Whether a link for `target` can use code with this id: `target` must have each setting that the code specifies.
     pub fn fits(self, target: Self) -> bool {
         self.processor == target.processor
             && self.settings().zip(target.settings()).all(|(own, its)| own.is_none() || own == its)
     }
 
-    /// Whether no setting is on in one and off in the other.
+    /// Whether no feature is on in one id and off in the other.
     pub fn agrees_with(self, other: Self) -> bool {
         self.settings().zip(other.settings()).all(|(own, its)| own.zip(its).is_none_or(|(own, its)| own == its))
     }
 
-    /// The same code, as the runtime takes it on this GPU. `None` if it is for another.
+    /// Returns this id with a generic processor replaced by that of `gpu`, or `None` if the code is for another
+    /// processor.
     pub fn as_run_on(self, gpu: Self) -> Option<Self> {
         let is_member = |(generic, members): &(&str, &str)| {
             self.name() == generic.as_bytes() && members.split(' ').any(|member| member.as_bytes() == gpu.name())
@@ -99,7 +103,7 @@ impl TargetId {
     }
 }
 
-/// LLVM writes `amdgcn-amd-amdhsa`, and after release 23 `amdgpu9.0a-amd-amdhsa`.
+/// Whether a triple is for an AMD GPU. LLVM writes `amdgcn-amd-amdhsa`, and after release 23 `amdgpu9.0a-amd-amdhsa`.
 pub(super) fn is_amd_triple(triple: &[u8]) -> bool {
     triple.starts_with(b"amdgcn") || triple.starts_with(b"amdgpu")
 }

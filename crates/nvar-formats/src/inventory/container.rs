@@ -1,4 +1,4 @@
-//! The code of one compilation or one device link, for all its targets.
+//! Models a container, which holds the code of one compilation or one device link for all its targets.
 
 use std::borrow::Cow;
 use std::sync::Arc;
@@ -14,41 +14,44 @@ use crate::cuda::{Image, ModuleId, fatbin};
 use crate::hip::{Bundle, Piece, StoredBundle, TargetId, bundle, offloading};
 use crate::{Compression, Result};
 
+/// The format of a container.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Form {
     Fatbin,
     Bundle,
-    /// A section for each target.
+    /// A bundle that is stored as one ELF section for each target.
     BundleSections,
     OffloadBinaries,
-    /// One image that is a file of its own.
+    /// A single image that is a file of its own.
     Bare,
 }
 
+/// Where in its file a container is stored.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Home<'data> {
-    /// The file is nothing but containers, or has a section for each image.
+    /// The file consists of nothing but containers, or has a section for each image.
     File,
-    /// A section for GPU code, with its number.
+    /// The container is in a section for GPU code, with this index and name.
     Section(usize, &'data BStr),
-    /// Among other data, in this section. Only the host code knows what it is for.
+    /// The container is embedded in other data, in the named section. Only the host code knows what it is for.
     Data(Option<&'data BStr>),
 }
 
-/// A section's number, the id in its name, and its contents.
+/// A section's index, the entry id in its name, and its contents.
 type BundleSection<'data> = (usize, &'data BStr, &'data [u8]);
 
+/// A fatbin, a bundle, the offload binaries of one module, or a bare image. Its images are read on request.
 pub struct Container<'data> {
     pub form: Form,
     pub home: Home<'data>,
-    /// In its holder.
+    /// The offset of `bytes` in the host file.
     pub offset: usize,
-    /// Empty for `BundleSections`.
+    /// The container's stored bytes, which are empty for `Form::BundleSections`.
     pub bytes: &'data [u8],
     pub id: Option<ModuleId>,
-    /// Its stage, if its place tells that.
+    /// The stage of the code, if the container's section or wrapper shows it.
     pub placed_stage: Option<CodeStage>,
-    /// What `nvar prune` wrote after it, if anything.
+    /// The record that `nvar prune` wrote after the container, if there is one.
     pub record: Option<PruneRecord>,
     pub(super) has_tile_kernels: bool,
     pub(super) sections: Vec<BundleSection<'data>>,
@@ -80,12 +83,12 @@ impl<'data> Container<'data> {
         matches!(self.home, Home::Data(_))
     }
 
-    /// The bytes of the holder that it takes.
+    /// Returns how many bytes of the host file the container occupies.
     pub fn size(&self) -> u64 {
         (self.bytes.len() + self.sections.iter().map(|(.., code)| code.len()).sum::<usize>()) as u64
     }
 
-    /// What its headers say that decompression will give. Damage shows in `images`.
+    /// Returns the decompressed size that the headers declare. Damage is ignored here, and is reported by `images`.
     pub fn promised_size(&self) -> u64 {
         match self.form {
             Form::Fatbin => fatbin::parse(self.bytes).map_or(0, |images| fatbin::promised_size(&images)),
@@ -94,7 +97,7 @@ impl<'data> Container<'data> {
         }
     }
 
-    /// `images` are its own.
+    /// Returns the stage of the code, and reads an image if it has to. `images` must be this container's.
     pub fn stage(&self, images: &[StoredImage]) -> Result<CodeStage> {
         let telling = images.iter().min_by_key(|image| image.kind);
         Ok(match (self.placed_stage, telling) {
@@ -104,12 +107,13 @@ impl<'data> Container<'data> {
         })
     }
 
-    /// Whether any of `images`, which are its own, defines a symbol that `counts` and that is not the compiler's own.
-    /// A function always counts, and so does an image that nvar cannot read.
+    /// Whether any of this container's `images` defines a symbol that `counts` accepts and that is not internal to the
+    /// compiler. A function always counts, and so does an image that nvar cannot read.
     pub fn defines(&self, images: &[StoredImage], counts: impl Fn(&ListedSymbol) -> bool) -> Result<bool> {
         let mut images = Vec::from_iter(images);
         images.sort_by_key(|image| (image.kind, image.size));
-        // The first bytes of a cubin name its functions, but nvlink keeps the names of the code that it drops.
+        // The first bytes of a cubin name its functions. That shortcut is wrong after a device link, since nvlink keeps
+        // the names of the code that it drops.
         let is_compiled = matches!(self.placed_stage, Some(CodeStage::Relocatable | CodeStage::WholeProgram));
         if is_compiled && images.first().is_some_and(|image| image.names_function()) {
             return Ok(true);
@@ -124,12 +128,12 @@ impl<'data> Container<'data> {
         Ok(false)
     }
 
-    /// Decompresses only what several images share.
+    /// Lists the images. Only data that several images share is decompressed.
     pub fn images(&self) -> Result<Vec<StoredImage<'data>>> {
         match self.form {
             Form::Fatbin => {
                 let mut images = of_fatbin(&fatbin::parse(self.bytes)?)?;
-                // A tile kernel's cubin may be for sm_100a, where its entry says sm_100.
+                // A tile kernel's cubin may be for sm_100a although its fatbin entry says sm_100.
                 for image in images.iter_mut().filter(|image| self.has_tile_kernels && image.kind == CodeKind::Cubin) {
                     let target = LooseImage::target_of(&image.code()?)?;
                     image.target = target.or(image.target);
@@ -221,7 +225,7 @@ fn of_bundle(bytes: &[u8]) -> Result<Vec<StoredImage<'_>>> {
     Ok(images)
 }
 
-/// Images that were compressed as one are each given a share, by their sizes.
+/// Divides the stored size of images that were compressed together, in proportion to their plain sizes.
 fn share_out(images: &mut [StoredImage], stored_size: usize) {
     let sizes = Vec::from_iter(images.iter().map(|image| image.size.max(1)));
     for (image, share) in images.iter_mut().zip(super::shares(stored_size as u64, &sizes)) {

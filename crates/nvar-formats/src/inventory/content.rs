@@ -1,4 +1,4 @@
-//! What the bytes of a decompressed image are.
+//! Breaks a decompressed image down by what its bytes are for.
 
 use bstr::ByteSlice;
 use hashbrown::HashSet;
@@ -8,17 +8,18 @@ use super::CodeKind;
 use crate::Result;
 use crate::elf::{Elf, Section};
 
+/// A category of bytes in a size report.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Content {
     MachineCode,
-    /// All of an image that is no ELF file.
+    /// The entire contents of an image that is not an ELF file.
     Intermediate,
     Data,
     DebugInformation,
     Relocations,
     Symbols,
     Attributes,
-    /// With padding.
+    /// The ELF headers and all padding.
     Headers,
 }
 
@@ -36,13 +37,13 @@ impl Content {
         }
     }
 
-    /// With the size of each part.
+    /// Returns the category and the size of each part of an image.
     pub fn all_in(kind: CodeKind, code: &[u8]) -> Result<Vec<(Self, u64)>> {
         if !matches!(kind, CodeKind::Cubin | CodeKind::CodeObject) {
             return Ok(vec![(Self::Intermediate, code.len() as u64)]);
         }
         let (elf, mut offsets) = (Elf::parse(code)?, HashSet::new());
-        // From sm_100 on, two sections may have the same bytes.
+        // From sm_100 on, two sections may share the same bytes.
         let stored = elf
             .sections()
             .iter()
@@ -74,7 +75,8 @@ impl Content {
     }
 }
 
-/// A relocatable cubin's uninitialised memory has a size and an offset all the same.
+/// Whether a section occupies space in the file. A relocatable cubin's uninitialised memory does not, though it has a
+/// size and an offset.
 fn has_bytes(section: &Section) -> bool {
     const GLOBAL: u32 = 0x7000_0007;
     const SHARED: u32 = 0x7000_000a;

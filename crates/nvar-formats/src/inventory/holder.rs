@@ -1,4 +1,4 @@
-//! Finds the containers of a file that is no archive.
+//! Finds the GPU containers in a file or an archive member.
 
 use bstr::ByteSlice;
 use hashbrown::{HashMap, HashSet};
@@ -13,27 +13,29 @@ use crate::elf::{Elf, Section};
 use crate::hip::{self, BUNDLE_SECTION_PREFIX, OFFLOADING_SECTION, Piece, StoredBundle, offloading};
 use crate::{Error, FileKind, Result, host_machine, host_object, magic};
 
+/// A file or an archive member, with the GPU containers that were found in it.
 pub struct Holder<'data> {
     pub bytes: &'data [u8],
-    /// In the order of the sections.
+    /// The containers, in section order.
     pub containers: Vec<Container<'data>>,
-    /// A program or a shared library.
+    /// Whether the file is an executable or a shared library.
     pub is_linked: bool,
-    /// Compiled with the host's `-flto`, whose intermediate code has any GPU code out of sight.
+    /// Whether the file was compiled with host `-flto`, which hides any GPU code inside the LTO code.
     pub has_host_lto: bool,
-    /// ROCm's kpack has moved its GPU code into another file.
+    /// Whether ROCm's kpack has moved the GPU code into another file.
     pub is_kpacked: bool,
 }
 
 impl<'data> Holder<'data> {
-    /// The sections whose pointers hand containers to a runtime.
+    /// The sections of the wrappers that point at containers, through which a runtime receives them.
     pub const WRAPPER_SECTIONS: [&'static str; 3] = [WRAPPERS, TILE_WRAPPERS, hip::WRAPPERS_SECTION];
 
     pub fn parse(bytes: &'data [u8]) -> Result<Self> {
         Self::read(bytes, true)
     }
 
-    /// Leaves out the fatbins that lie among other data, which take a pass over that data to find.
+    /// Like `parse`, but skips the fatbins that are embedded in other data, since finding those means scanning that
+    /// data.
     pub fn parse_without_data(bytes: &'data [u8]) -> Result<Self> {
         Self::read(bytes, false)
     }
@@ -63,14 +65,14 @@ impl<'data> Holder<'data> {
         Ok(holder)
     }
 
-    /// The modules of a linked file that came from device-only archives, and so have no host code in it.
+    /// Returns the modules of a linked file that came from device-only archives, and so have no host code in it.
     pub fn device_only_modules(&self) -> Result<HashSet<ModuleId>> {
         let (elf, called) = (Elf::parse(self.bytes)?, HashSet::new());
         let modules = cuda::Contents::of(&elf, &cuda::Layout::of(&elf, &called)?, &called)?.modules.into_iter();
         Ok(modules.filter(|module| module.has_constructor == Some(false)).map(|module| module.id).collect())
     }
 
-    /// For a member of an archive that is nothing that nvar reads.
+    /// Describes a file without containers, such as an archive member of unknown format.
     pub fn opaque(bytes: &'data [u8]) -> Self {
         Self { bytes, containers: Vec::new(), is_linked: false, has_host_lto: false, is_kpacked: false }
     }
@@ -82,7 +84,7 @@ fn in_sections<'data>(elf: &Elf<'data>, searches_data: bool) -> Result<Vec<Conta
     }
     let mut containers = Vec::new();
     let mut bundle_sections = Vec::new();
-    // Sections that overlap would have the same bytes read, and rewritten, more than once.
+    // Overlapping sections are refused, since the same bytes would be read and rewritten more than once.
     let mut unread = elf.bytes().len();
     for (number, section) in elf.sections().iter().enumerate().filter(|(_, section)| !section.data.is_empty()) {
         unread = unread.checked_sub(section.data.len()).ok_or_else(|| Error::damaged("its sections overlap"))?;
@@ -120,7 +122,7 @@ fn fatbins<'data>(placed: Vec<(usize, &'data [u8])>, home: Home<'data>) -> Vec<C
     with_records(placed.into_iter().map(|(offset, bytes)| Container::new(Form::Fatbin, home, offset, bytes)))
 }
 
-/// Gives each record of `nvar prune` to the container before it.
+/// Attaches each `nvar prune` record to the container before it.
 fn with_records<'data>(run: impl Iterator<Item = Container<'data>>) -> Vec<Container<'data>> {
     let mut containers: Vec<Container> = Vec::new();
     for container in run {
@@ -137,7 +139,8 @@ fn bundles<'data>(run: &'data [u8], home: Home<'data>) -> Result<Vec<Container<'
     Ok(with_records(placed.map(|(offset, bundle)| Container::new(Form::Bundle, home, offset, bundle.0))))
 }
 
-/// After `ld -r` the targets start over for each module.
+/// Groups offload binaries into modules. After `ld -r` a section has several modules, and a repeated target starts the
+/// next.
 fn offloaded<'data>(run: &'data [u8], home: Home<'data>) -> Result<Vec<Container<'data>>> {
     let mut containers: Vec<Container> = Vec::new();
     let mut labels = HashSet::new();
@@ -179,7 +182,8 @@ fn finished_fatbins<'data>(elf: &Elf, mut fatbins: Vec<Container<'data>>) -> Res
     Ok(fatbins)
 }
 
-/// The old driver's link names its bundle, and each of the link's objects has a wrapper for it.
+/// Sets the stage of each bundle in `.hip_fatbin`. The old driver's device link defines a symbol for its bundle, and
+/// each object of that link has a wrapper that points at it.
 fn finished_bundles<'data>(
     elf: &Elf,
     section: &Section,

@@ -1,4 +1,4 @@
-//! The code for one target, as a container stores it.
+//! Models an image, which is the code for one target, both as a container stores it and as a file of its own.
 
 use std::borrow::Cow;
 use std::fmt;
@@ -16,27 +16,28 @@ use crate::elf::Elf;
 use crate::hip::{self, Piece, offloading};
 use crate::{Compression, Decoded, GpuTarget, ListedSymbol, Result};
 
+/// An image inside a container. It is decompressed on request.
 pub struct StoredImage<'data> {
     pub kind: CodeKind,
-    /// `None` for code that is for no one GPU, such as SPIR-V, and for OpenMP's.
+    /// The target, or `None` for OpenMP code and for code that is not for one GPU, such as SPIR-V.
     pub target: Option<GpuTarget>,
     pub compression: Compression,
-    /// Without its header. Of images that were compressed as one, each has a share.
+    /// The stored size without the entry's header. Images that were compressed together each get a proportional share.
     pub stored_size: u64,
     pub size: u64,
     pub entry: Entry<'data>,
-    /// The oldest driver that can compile it, if it is PTX or Tile IR and its header tells.
+    /// The oldest driver that can compile the image, if it is PTX or Tile IR and its header has a version.
     pub first_driver: Option<CudaVersion>,
     pub(super) source: Source<'data>,
 }
 
-/// What its container says of it.
+/// The container's own metadata for an image.
 pub enum Entry<'data> {
     Fatbin {
         header: &'data [u8],
-        /// With the payload: for an image in a group, the group's.
+        /// The header together with the payload. For an image in a group, this is the group's entry.
         whole: &'data [u8],
-        /// How many images its group has.
+        /// The number of images in the group, if the image is in one.
         sharers: Option<usize>,
     },
     Bundled {
@@ -50,20 +51,23 @@ pub enum Entry<'data> {
     Bare,
 }
 
+/// Where an image's bytes come from.
 pub(super) enum Source<'data> {
     Own(&'data [u8], Compression),
-    /// At this offset.
+    /// The image is at this offset in decompressed data that it shares with other images.
     Shared(Arc<Cow<'data, [u8]>>, u64),
 }
 
+/// The compiler that produced an image, and whether the image is relocatable.
 pub struct Origin {
     pub toolkit: Option<Toolkit>,
     pub(super) is_relocatable: bool,
 }
 
+/// The release of the compiler that produced an image.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Toolkit {
-    /// For PTX, the release that brought its version of the instruction set.
+    /// A CUDA release. For PTX, it is the release that introduced the PTX ISA version.
     Cuda(CudaVersion),
     Clang(u32),
 }
@@ -93,7 +97,7 @@ impl<'data> StoredImage<'data> {
         }
     }
 
-    /// As a file of its own would hold it. Obfuscated code is given as it is stored.
+    /// Returns the image as a file of its own would hold it. Obfuscated code is returned as it is stored.
     pub fn code(&self) -> Result<Decoded<'_>> {
         let code = match &self.source {
             Source::Own(stored, compression) => compression.decode(stored, self.size)?,
@@ -104,7 +108,7 @@ impl<'data> StoredImage<'data> {
         Ok(if self.kind == CodeKind::Ptx { code.without_final_zeros() } else { code })
     }
 
-    /// The bytes of its entry beside its own, where it has one to itself.
+    /// Returns the size of the entry's header and padding, or 0 if the image has no entry to itself.
     pub fn overhead(&self) -> u64 {
         match &self.entry {
             Entry::Fatbin { whole, sharers: None, .. }
@@ -113,7 +117,7 @@ impl<'data> StoredImage<'data> {
         }
     }
 
-    /// Its target as a compiler's options name it, or else what its container calls it.
+    /// Returns the target as compiler options spell it, or else the container's name for the image.
     pub fn label(&self) -> String {
         match (self.target, self.kind, &self.entry) {
             (Some(GpuTarget::Cuda(target)), CodeKind::Ptx, _) => target.virtual_name(),
@@ -126,7 +130,7 @@ impl<'data> StoredImage<'data> {
         }
     }
 
-    /// The path of its source, which `-G` and `-lineinfo` record.
+    /// Returns the path of the source file, which `-G` and `-lineinfo` record.
     pub fn source_path(&self) -> Option<&'data BStr> {
         Some(self.strings()?.identifier.as_bstr()).filter(|path| !path.is_empty() && *path != "lto")
     }
@@ -164,12 +168,12 @@ impl<'data> StoredImage<'data> {
         Ok(Origin { toolkit, is_relocatable })
     }
 
-    /// `None` if it is of a kind that nvar does not read.
+    /// Lists the image's symbols. Returns `None` for a kind of code that nvar does not read.
     pub fn symbols(&self) -> Result<Option<Vec<ListedSymbol>>> {
         if self.is_readable() { self.symbols_in(&self.code()?) } else { Ok(None) }
     }
 
-    /// `code` is its own.
+    /// Like `symbols`, for a caller that already has the result of `code`.
     pub fn symbols_in(&self, code: &[u8]) -> Result<Option<Vec<ListedSymbol>>> {
         Ok(Some(match self.kind {
             CodeKind::Cubin => cubin::listed_symbols(&cubin::parse(code)?)?,

@@ -1,7 +1,10 @@
+//! Classifies GPU code by its format and by its stage in the build.
+
 use crate::FileKind;
 use crate::cuda::ImageKind;
 use crate::elf::Elf;
 
+/// The format of an image.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum CodeKind {
     Cubin,
@@ -19,12 +22,12 @@ impl CodeKind {
     pub const ALL: [Self; 8] =
         [Self::Cubin, Self::Ptx, Self::Lto, Self::CodeObject, Self::Bitcode, Self::SpirV, Self::TileIr, Self::Unknown];
 
-    /// Whether it is one of the kinds in a fatbin that nvar can copy, and can neither read nor compress again.
+    /// Whether this is a kind of fatbin image that nvar can copy, but can neither read nor recompress.
     pub fn is_opaque(self) -> bool {
         matches!(self, Self::Lto | Self::TileIr | Self::Unknown)
     }
 
-    /// From its content. LTO code is known only by its entry in a fatbin.
+    /// Identifies the format from the contents. LTO code can be recognised only by its fatbin entry.
     pub fn of(code: &[u8]) -> Self {
         match (FileKind::of(code), Elf::machine_of(code).map(|machine| machine.0)) {
             (_, Ok(object::elf::EM_CUDA)) => Self::Cubin,
@@ -36,7 +39,7 @@ impl CodeKind {
         }
     }
 
-    /// As options and JSON spell it.
+    /// Returns the kind's name in options and JSON.
     pub fn name(self) -> &'static str {
         match self {
             Self::Cubin => "cubin",
@@ -72,16 +75,16 @@ impl From<ImageKind> for CodeKind {
     }
 }
 
-/// How far along its code is.
+/// The stage of the build that a container's code has reached.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum CodeStage {
-    /// It awaits a device link.
+    /// The code still needs a device link.
     Relocatable,
-    /// A device link wrote it.
+    /// The code is the output of a device link.
     Linked,
-    /// It was compiled to need no device link.
+    /// The code is non-RDC, and needs no device link.
     WholeProgram,
-    /// Linked or whole-program: the file does not tell which.
+    /// The code is either device-linked or non-RDC, and the file does not show which.
     Finished,
 }
 

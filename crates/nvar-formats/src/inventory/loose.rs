@@ -6,27 +6,29 @@ use crate::elf::Elf;
 use crate::hip::code_object;
 use crate::{Error, GpuTarget, Result};
 
+/// An image that is a file of its own, with the facts that a container's entry must record about it.
 pub struct LooseImage {
     pub code: Vec<u8>,
     pub kind: CodeKind,
-    /// Bitcode does not tell, and a cubin does not tell that it is for a family.
+    /// The target. It is not read from bitcode, and a cubin does not record the `f` suffix.
     pub target: Option<GpuTarget>,
-    /// `None` for PTX, which may be either.
+    /// Whether the code is relocatable, or `None` for PTX, which may be either.
     pub is_relocatable: Option<bool>,
-    /// Of PTX's instruction set.
+    /// The PTX ISA version, if the image is PTX.
     pub ptx_version: Option<CudaVersion>,
     pub cubin: Option<CubinTraits>,
 }
 
+/// The properties of a cubin that its fatbin entry repeats.
 pub struct CubinTraits {
     pub abi_version: u8,
     pub has_debug_info: bool,
-    /// For sm_100 and later, its `.nv.compat`, of which the fatbin has a copy.
+    /// For sm_100 and later, the contents of `.nv.compat`, of which the fatbin entry has a copy.
     pub compatibility: Option<Vec<u8>>,
 }
 
 impl LooseImage {
-    /// Reads all its symbols, so that damage is an error here.
+    /// Parses an image. All its symbols are read, so damage is an error here.
     pub fn parse(code: Vec<u8>) -> Result<Self> {
         let target = Self::target_of(&code)?;
         let stored = StoredImage::plain(&code, target, Entry::Bare);

@@ -1,4 +1,5 @@
-//! All the GPU code of a file in one form, whichever compiler stored it: a holder has containers, and those have images.
+//! Presents all the GPU code of a file in one form, whichever compiler stored it: a host file has containers, and a
+//! container has images.
 
 mod container;
 mod content;
@@ -16,7 +17,7 @@ pub use kind::{CodeKind, CodeStage};
 pub use loose::{CubinTraits, LooseImage};
 pub use prune_record::PruneRecord;
 
-/// Splits `total` in proportion to `weights`, into parts that add up to it if any weight counts.
+/// Splits `total` in proportion to `weights`. The parts add up to `total` unless all the weights are 0.
 pub fn shares(total: u64, weights: &[u64]) -> impl Iterator<Item = u64> {
     let all = weights.iter().map(|&weight| u128::from(weight)).sum::<u128>().max(1);
     weights.iter().scan((0, 0), move |(weighed, given), &weight| {

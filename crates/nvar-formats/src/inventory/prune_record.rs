@@ -1,8 +1,9 @@
-//! The targets that a fatbin or a bundle had before `nvar prune` took images from it.
+//! Reads and writes the record of the targets that a fatbin or a bundle had before `nvar prune` removed images from it.
 //!
-//! Those targets tell code that every GPU needs from code that is launched only on some, which the images that are
-//! left no longer show. The record follows its container, and is made of containers without images. So cuobjdump,
-//! nvprune and llvm-objdump can still walk the section, and no runtime reads the record, since no wrapper points at it.
+//! The original targets distinguish code that every GPU needs from code that is launched only on some, which the
+//! remaining images no longer show. The record follows its container, and consists of containers without images. So
+//! cuobjdump, nvprune and llvm-objdump can still walk the section, and no runtime reads the record, since no wrapper
+//! points at it.
 //!
 //! | after | for each target |
 //! |---|---|
@@ -22,13 +23,14 @@ const BUNDLE_MARK: &str = "nvar-pruned-";
 /// The id of a bundle's first entry starts here.
 const FIRST_ID_OFFSET: usize = 56;
 
+/// The targets that a container had before it was pruned.
 #[derive(Default)]
 pub struct PruneRecord {
     pub targets: Vec<GpuTarget>,
 }
 
 impl PruneRecord {
-    /// Gives `None` for an ordinary container.
+    /// Returns the targets that `container` records, or `None` if it is an ordinary container.
     pub(super) fn targets_in(container: &Container) -> Option<Vec<GpuTarget>> {
         if container.form == Form::Fatbin {
             let &[_, _, _, _, low, high, ..] = <&[u8; 16]>::try_from(container.bytes).ok()?;
@@ -43,7 +45,7 @@ impl PruneRecord {
         entries.map(|entry| Some(TargetId::parse(entry.id.strip_prefix(BUNDLE_MARK.as_bytes())?)?.into())).collect()
     }
 
-    /// Gives the bytes that are to follow a fatbin or a bundle.
+    /// Returns the bytes to append to the pruned fatbin or bundle.
     pub fn to_bytes(&self) -> Vec<u8> {
         let fatbin = |target: Target| {
             let suffix =

@@ -1,4 +1,5 @@
-//! Text that host linkers read: scripts that stand in for a library, and version scripts.
+//! Parses the text files that host linkers read: implicit linker scripts such as `libc.so`, which only name other
+//! inputs, and version scripts and dynamic lists.
 
 mod stub;
 mod tokens;

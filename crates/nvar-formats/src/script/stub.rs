@@ -9,19 +9,21 @@ const OTHER_COMMANDS: &str = "\
     ASSERT ENTRY EXTERN FORCE_COMMON_ALLOCATION FORCE_GROUP_ALLOCATION INCLUDE INHIBIT_COMMON_ALLOCATION INSERT MEMORY \
     PHDRS SECTIONS VERSION";
 
-/// `INPUT(...)` or `GROUP(...)`.
+/// An `INPUT(...)` or `GROUP(...)` command of a linker script.
 pub struct StubCommand<'text> {
     pub is_group: bool,
     pub inputs: Vec<ScriptInput<'text>>,
 }
 
+/// One input of an `INPUT` or `GROUP` command.
 pub struct ScriptInput<'text> {
     /// A path, or `-lNAME`.
     pub name: &'text BStr,
     pub is_as_needed: bool,
 }
 
-/// `Error::Damaged` means that the text is no script at all.
+/// Parses a linker script that only names other inputs. `Error::Damaged` means that the text is not a linker script at
+/// all.
 pub fn parse_stub(text: &[u8]) -> Result<Vec<StubCommand<'_>>> {
     let mut tokens = Tokens::new(text, b"(){},;");
     let mut commands = Vec::new();
@@ -44,7 +46,7 @@ pub fn parse_stub(text: &[u8]) -> Result<Vec<StubCommand<'_>>> {
 fn may_start_command(word: &[u8], next: Option<&[u8]>) -> bool {
     let assigns = [Some(word), next].iter().flatten().any(|token| token.contains(&b'='));
     let is_call = next == Some(b"(") && word.iter().all(|&byte| byte.is_ascii_uppercase() || byte == b'_');
-    // GNU ld skips a byte order mark, and the others do not.
+    // GNU ld skips a byte order mark, and the other linkers do not.
     word.starts_with("\u{feff}".as_bytes())
         || word.is_ascii()
             && (assigns || is_call || OTHER_COMMANDS.split(' ').any(|command| command.as_bytes() == word))

@@ -2,7 +2,7 @@ use bstr::{BStr, ByteSlice};
 
 use crate::{Error, Result};
 
-/// Words, quoted strings with their quotes, and single marks.
+/// Splits a script into words, quoted strings (with their quotes) and single punctuation marks.
 pub(super) struct Tokens<'text> {
     rest: &'text [u8],
     marks: &'static [u8],
@@ -30,7 +30,7 @@ impl<'text> Tokens<'text> {
         self.next().ok_or_else(|| Error::truncated("the script"))
     }
 
-    /// Takes the next token only if it is this one.
+    /// Consumes the next token if it equals `token`, and returns whether it did.
     pub(super) fn accept(&mut self, token: &str) -> bool {
         let before = self.rest;
         let is_next = self.next() == Some(token.as_bytes());
@@ -52,7 +52,7 @@ impl<'text> Tokens<'text> {
         }
     }
 
-    /// `::` is part of a C++ name.
+    /// Whether a word ends at this offset. `::` does not end one, since it is part of a C++ name.
     fn ends_word(&self, end: usize) -> bool {
         match self.rest[end - 1..] {
             [b':', b':', ..] | [_, b':', b':', ..] => false,

@@ -5,21 +5,24 @@ use bstr::BStr;
 use super::tokens::Tokens;
 use crate::Result;
 
+/// One node of a version script or a dynamic list: `NAME { global: a; b*; local: *; } PARENT;`
 #[derive(Default)]
 pub struct VersionNode<'text> {
     pub name: Option<&'text BStr>,
     pub patterns: Vec<SymbolPattern<'text>>,
 }
 
+/// A symbol name or a glob in a version node.
 #[derive(Clone, Copy)]
 pub struct SymbolPattern<'text> {
     pub text: &'text BStr,
     pub is_local: bool,
     pub has_wildcards: bool,
-    /// It stands in `extern "C++"`, and so is matched with demangled names.
+    /// Whether the pattern is inside `extern "C++"`, and so is matched against demangled names.
     pub is_demangled: bool,
 }
 
+/// Parses a version script or a dynamic list.
 pub fn parse_versions(text: &[u8]) -> Result<Vec<VersionNode<'_>>> {
     let mut tokens = Tokens::new(text, b"{}:;");
     let mut nodes = Vec::new();
@@ -56,7 +59,7 @@ fn patterns<'text>(tokens: &mut Tokens<'text>) -> Result<Vec<SymbolPattern<'text
                     has_wildcards: !token.starts_with(b"\"") && token.iter().any(|byte| b"*?[".contains(byte)),
                     is_demangled: language.is_some_and(|language| language != b"\"C\""),
                 });
-                // The last in an `extern` block may do without.
+                // The last pattern in an `extern` block needs no semicolon.
                 if !tokens.accept(";") && language.is_none() {
                     tokens.expect(";")?;
                 }

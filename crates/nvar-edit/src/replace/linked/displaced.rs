@@ -1,9 +1,9 @@
-//! The sections that make way for more program headers.
+//! Makes room for more program headers by moving the sections that follow them.
 //!
-//! The headers stay where they are, since `strip` and older kernels count on that. What follows them is the loader's
-//! own: notes, `.interp`, and tables that only the dynamic section points at. One small table is evicted to a new
-//! segment, and all that lies before it shifts by a few bytes. So the build id stays in the first page, which is the
-//! only one that a core dump keeps.
+//! The program headers stay where they are, since `strip` and older kernels rely on that. They are followed by the
+//! loader's own data: notes, `.interp`, and tables that only the dynamic section points at. One small table is evicted
+//! to a new segment, and the sections before it shift by a few bytes. That keeps the build id in the first page, which
+//! is the only page that a core dump keeps.
 
 use std::ops::Range;
 
@@ -17,26 +17,27 @@ use crate::splice::Splice;
 use crate::{Error, Output};
 
 const FIRST_PAGE: u64 = 4096;
-/// Linkers write about a dozen, and every run of them is tried.
+/// Linkers write about a dozen such sections. The limit bounds the search, which tries every consecutive range of them.
 const MOST_MOVABLE: usize = 64;
-/// None of the loader's sections is aligned to more.
+/// None of the loader's sections has a larger alignment.
 const SHIFT_ALIGNMENT: u64 = 16;
 
+/// The sections that move: `shifted` ones move `shift` bytes later, and `evicted` ones go to the new segment.
 #[derive(Default)]
 pub(super) struct Displaced {
     shifted: Move,
     shift: u64,
     evicted: Move,
-    /// The tables behind the evicted one close up by so many bytes, where patchelf would be misled by the gap.
+    /// The tables after the evicted one, which move `pull` bytes earlier if the gap would mislead patchelf.
     pulled: Move,
     pull: u64,
 }
 
-/// Neighbouring sections that move together.
+/// Adjacent sections that move together.
 #[derive(Default)]
 struct Move {
     sections: Vec<usize>,
-    /// Their place in the old file.
+    /// The sections' byte range in the old file.
     old: Range<u64>,
     old_address: u64,
     offset: u64,
@@ -44,7 +45,7 @@ struct Move {
 }
 
 impl Displaced {
-    /// For a table of this many headers.
+    /// Plans the moves that make room for `count` program headers, and that evict the fewest bytes.
     pub(super) fn by_table_of(elf: &Elf, count: usize) -> Result<Self, Error> {
         let start = elf.header.e_phoff.get(LE);
         let table = start..start + (count * size_of::<Segment>()) as u64;
@@ -93,7 +94,7 @@ impl Displaced {
         best.or_else(|| closed_up.filter_map(plan).min_by_key(Self::size)).ok_or_else(|| no_room(&obstacle()))
     }
 
-    /// The bytes that go to the new segment.
+    /// Returns the number of bytes that go to the new segment.
     pub(super) fn size(&self) -> u64 {
         self.evicted.size()
     }
@@ -122,7 +123,7 @@ impl Displaced {
         self.moves().iter().any(|each| each.sections.contains(&section))
     }
 
-    /// The new address of what was at this one, if it has moved.
+    /// Returns the new address of the data at address `old`, if it has moved.
     pub(super) fn moved(&self, old: u64) -> Option<u64> {
         self.moves().iter().find_map(|each| {
             let within = old.checked_sub(each.old_address).filter(|&within| within < each.size())?;
@@ -130,7 +131,7 @@ impl Displaced {
         })
     }
 
-    /// Moves a segment that lay in these sections, and says whether it did.
+    /// Updates a segment that lies within the moved sections, such as PT_NOTE, and returns whether it did.
     pub(super) fn follow(&self, segment: &mut Segment) -> bool {
         let is_inside =
             |each: &&Move| !is_load(segment) && !in_file(segment).is_empty() && contains(&each.old, &in_file(segment));
@@ -142,12 +143,12 @@ impl Displaced {
         true
     }
 
-    /// Gives the contents of the new segment.
+    /// Takes the evicted sections out of `file`, for the new segment.
     pub(super) fn take<'data>(&self, file: &mut Splice<'data>) -> Result<Output<'data>, Error> {
         file.take(self.evicted.old.clone())
     }
 
-    /// Writes the shifted sections after the table, and leaves zeros in the rest of the old places.
+    /// Writes the program headers and the shifted sections after them, and zeroes the rest of the old ranges.
     pub(super) fn write_table(&self, elf: &Elf, segments: &[Segment], file: &mut Splice) -> Result<(), Error> {
         let start = elf.header.e_phoff.get(LE);
         let mut table = Output::from(bytes_of_slice(segments).to_vec());
@@ -182,8 +183,8 @@ impl Move {
     }
 }
 
-/// Whether patchelf 0.14 to 0.18 can edit the result. `gap` is what stays empty before the first section that does not
-/// move.
+/// Whether patchelf 0.14 to 0.18 can edit the result. `gap` is the range that stays empty before the first section that
+/// does not move.
 fn suits_patchelf(
     elf: &Elf,
     table: &Range<u64>,
@@ -193,12 +194,12 @@ fn suits_patchelf(
 ) -> bool {
     let of_type = |kind| elf.sections().iter().filter(move |section| section.header.sh_type.get(LE) == kind);
     if elf.header.e_type.get(LE) != elf::ET_EXEC {
-        // patchelf adds a header for each note and one more. It clears their way by moving sections in the order of the
-        // section table, and stops at the first that is far off, as an evicted one is.
+        // patchelf adds a program header for each note, and one more. It makes room by moving sections in the order of
+        // the section table, and stops at the first that is far away, as an evicted one is.
         let added = of_type(elf::SHT_NOTE).count() + 2;
         return gap.end >= table.end + (added * size_of::<Segment>()) as u64;
     }
-    // In a program at a fixed address, patchelf rewrites all up to the section after `.dynstr`, and aborts if there is
+    // In a non-PIE executable, patchelf rewrites everything up to the section after `.dynstr`, and aborts if there is
     // none. If `.dynamic` fits there too, patchelf puts it in that read-only segment, and the loader crashes.
     let is_dynstr = |(_, section): &(usize, &Section)| section.name == ".dynstr";
     let is_past_rewritten = in_front.iter().rev().skip(1).any(is_dynstr);

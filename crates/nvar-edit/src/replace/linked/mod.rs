@@ -1,8 +1,8 @@
-//! Rewrites a program or a shared library. No host code or data changes its address.
+//! Rewrites the GPU sections of an executable or a shared library. No host code or data changes its address.
 //!
-//! A section of GPU code that shrinks stays where it is. The pages that it frees are cut from the file, which splits
-//! their segment in two; where the program headers cannot grow, as in a static program, they stay as zeros.
-//! One that grows moves to a new segment, after all others in memory and in the file.
+//! A section that shrinks stays where it is. The pages that it frees are cut from the file, which splits their segment
+//! in two. If the program headers cannot grow, as in a static executable, those pages stay as zeros. A section that
+//! grows moves to a new segment, after all others in memory and in the file.
 
 mod changed;
 mod displaced;
@@ -32,7 +32,7 @@ pub(super) fn rewrite<'data>(
     let mut cuts = Cuts::new(elf, changed.values().map(Changed::freed))?;
     let has_grown = changed.values().any(Changed::has_grown);
     let mut displaced = Displaced::by_table_of(elf, cuts.segments(elf)?.len() + 1);
-    // Cuts that save less than they cost are not worth new segments.
+    // Cutting pages is not worthwhile if the new segment costs more bytes than the cuts save.
     if !has_grown && !displaced.as_ref().is_ok_and(|displaced| displaced.size() + segments::OVERHEAD < cuts.total()) {
         cuts.clear();
     }

@@ -1,5 +1,5 @@
-//! What points at the containers of a linked file: wrappers, relocations and symbols, which can be fixed, and
-//! host code or data, which cannot.
+//! Finds and updates the references to the containers of a linked file. Wrappers, relocations and symbols can be
+//! updated. A reference from other host code or data cannot, and pins its container to its address.
 
 use std::collections::BTreeMap;
 
@@ -15,7 +15,7 @@ use crate::Error;
 use crate::replace::run::Slot;
 use crate::splice::Splice;
 
-/// Those of the containers that must stay where they are.
+/// Returns the addresses of the containers that must not move.
 pub(super) fn fixed_addresses(elf: &Elf, runs: &BTreeMap<usize, Vec<Slot>>) -> HashSet<u64> {
     let addresses = |(&number, slots): (&usize, &Vec<Slot>)| {
         let section = &elf.sections()[number];
@@ -24,14 +24,14 @@ pub(super) fn fixed_addresses(elf: &Elf, runs: &BTreeMap<usize, Vec<Slot>>) -> H
     };
     let all: HashSet<_> = runs.iter().flat_map(addresses).collect();
     let Some(uses) = elf.uses_of(&all) else {
-        // The code of this processor is not read: one that has no wrapper may be named by it.
+        // This machine's code cannot be scanned, so assume that it refers to every container without a wrapper.
         let wrapped: HashSet<_> =
             elf.sections().iter().filter(|section| has_wrappers(section)).flat_map(words).collect();
         return &all - &wrapped;
     };
     let mut fixed: HashSet<_> = uses.into_keys().collect();
     fixed.extend(ambiguous_starts(elf, runs.keys().map(|&number| elf.sections()[number].address()).collect()));
-    // Here a pointer needs no relocation with an addend, and cannot be told from a number.
+    // In a non-PIE executable, or with `SHT_RELR`, a pointer has no RELA relocation and cannot be told from a number.
     let has_bare_pointers = elf.header.e_type.get(LE) == elf::ET_EXEC
         || elf.sections().iter().any(|section| section.header.sh_type.get(LE) == elf::SHT_RELR);
     let is_data = |&(number, section): &(usize, &Section)| {
@@ -47,7 +47,8 @@ pub(super) fn fixed_addresses(elf: &Elf, runs: &BTreeMap<usize, Vec<Slot>>) -> H
     fixed
 }
 
-/// A pointer to the start of a section, if it is no wrapper's, may mean the end of the section before.
+/// Returns the section starts that a pointer outside a wrapper points at. Such a pointer may mean the end of the
+/// previous section.
 fn ambiguous_starts(elf: &Elf, starts: Vec<u64>) -> Vec<u64> {
     let wrappers = Vec::from_iter(elf.sections().iter().filter(|section| has_wrappers(section)));
     let is_in = |place: u64, section: &Section| place.wrapping_sub(section.address()) < section.data.len() as u64;
@@ -64,6 +65,7 @@ fn is_loaders_table(section: &Section) -> bool {
     section.header.sh_type.get(LE) == elf::SHT_RELA && section.header.sh_flags.get(LE).contains(elf::SHF_ALLOC)
 }
 
+/// Updates the wrappers, relocations, symbols and dynamic entries that point at anything that has moved.
 pub(super) fn fix(
     elf: &Elf,
     changed: &BTreeMap<usize, Changed>,

@@ -1,4 +1,4 @@
-//! The program headers of a file that has lost pages, and gained a segment at its end.
+//! Computes the program headers of a file that has had pages cut out, and a new segment added at its end.
 
 use std::ops::Range;
 
@@ -9,17 +9,19 @@ use crate::object_writer::MAX_ALIGNMENT;
 use crate::splice::misplaced;
 use crate::{Error, Output};
 
+/// A little-endian ELF64 program header.
 pub(super) type Segment = elf::ProgramHeader64<LE>;
 
-/// The most padding that the new segment takes for what the program headers displace.
+/// The most padding that the new segment needs for the sections that the program headers evict.
 pub(super) const OVERHEAD: u64 = 64;
-/// No address space is larger, so sums of a few such numbers do not overflow.
+/// No address space is larger than this, and sums of a few such numbers do not overflow.
 const MAX_ADDRESS: u64 = 1 << 60;
 
+/// The pages that are removed from the file.
 pub(super) struct Cuts {
-    /// In the order of the file. The whole pages of each are cut.
+    /// The freed byte ranges, in file order. A whole number of pages is cut from each.
     freed: Vec<Range<u64>>,
-    /// Offsets and addresses must stay equal modulo this.
+    /// Offsets and addresses must stay congruent modulo this size.
     page: u64,
 }
 
@@ -30,7 +32,7 @@ impl Cuts {
         if elf.segments()?.iter().flat_map(fields).any(|field| field.get(LE) > MAX_ADDRESS) {
             return Err(misplaced());
         }
-        // Older linkers align for huge pages, which nothing needs.
+        // Older linkers align segments for huge pages, which is not required, so `p_align` is ignored.
         let largest_page = if elf.header.e_machine.get(LE) == elf::EM_X86_64 { 4 << 10 } else { 64 << 10 };
         let loaded = elf.sections().iter().filter(|section| section.header.sh_flags.get(LE).contains(elf::SHF_ALLOC));
         let page = loaded.map(|section| section.header.sh_addralign.get(LE)).fold(largest_page, u64::max);
@@ -57,12 +59,12 @@ impl Cuts {
         inside.map(|freed| (freed.end - freed.start) / self.page * self.page).sum()
     }
 
-    /// Where what was at this offset is now.
+    /// Maps an offset in the old file to its offset after the cuts.
     pub(super) fn offset(&self, old: u64) -> u64 {
         old - self.within(&(0..old))
     }
 
-    /// The old segments, split, and still with their old offsets.
+    /// Returns the old segments, split at the cuts. They still have their old offsets.
     pub(super) fn segments(&self, elf: &Elf) -> Result<Vec<Segment>, Error> {
         let mut segments = Vec::new();
         for &segment in elf.segments()? {
@@ -84,12 +86,12 @@ impl Cuts {
     }
 }
 
-/// The new segment.
+/// The new segment at the end of the file.
 pub(super) struct Tail {
-    /// The offset of each thing in it.
+    /// The file offset of each reservation.
     places: Vec<u64>,
     end: u64,
-    /// From an offset to its address.
+    /// The value to add to a file offset to get its address.
     distance: u64,
     page: u64,
 }
@@ -102,7 +104,8 @@ impl Tail {
         Ok(Self { places: Vec::new(), end, distance: free.wrapping_sub(end - end % cuts.page), page: cuts.page })
     }
 
-    /// Gives an offset and an address that lie `skew` bytes past a multiple of `alignment`.
+    /// Reserves `size` bytes, and returns their offset and address, which are `skew` bytes past a multiple of
+    /// `alignment`.
     pub(super) fn reserve(&mut self, size: u64, alignment: u64, skew: u64) -> (u64, u64) {
         let offset = self.end.next_multiple_of(alignment.max(1)) + skew;
         self.places.push(offset);
@@ -110,7 +113,8 @@ impl Tail {
         (offset, offset.wrapping_add(self.distance))
     }
 
-    /// `follow` moves a segment whose contents are displaced, and says whether it did.
+    /// Returns the final program headers. `follow` updates a segment whose sections have moved, and returns whether it
+    /// did.
     pub(super) fn segments(
         &self,
         elf: &Elf,
@@ -147,7 +151,7 @@ impl Tail {
         Ok(segments)
     }
 
-    /// `contents` are in the order in which they were reserved, and may have empty ones among them.
+    /// Appends the segment to `file`. `contents` must be in the order of their reservations; empty ones are ignored.
     pub(super) fn append<'data>(&self, mut file: Output<'data>, contents: Vec<Output<'data>>) -> Output<'data> {
         for (&offset, contents) in self.places.iter().zip(contents.into_iter().filter(|each| each.size() > 0)) {
             file.pad_to(offset);

@@ -11,26 +11,30 @@ pub(super) const FATBIN_POINTER: u64 = 8;
 const TABLE_POINTER: u64 = 16;
 const TABLES: &str = ".bss";
 
-/// A file's ids and wrappers, by their addresses. In an object those are offsets. It can take long to find.
+/// The addresses of a file's module ids and fatbin wrappers, and of the code that refers to them. In a relocatable
+/// object the addresses are section offsets. Building this may scan all host code, so it is worth caching.
 #[derive(Default)]
 pub struct Layout {
     pub(super) held: Vec<(u64, ModuleId)>,
-    /// Nothing parts the lists of two links that are neighbours.
+    /// Each run of consecutive `def <id>` strings. The lists of two adjacent device links form one run, since nothing
+    /// separates them.
     pub(super) linked: Vec<Vec<(u64, ModuleId)>>,
     wrappers_start: u64,
     module_wrappers: Vec<u64>,
     pub(super) link_wrappers: Vec<u64>,
-    /// By a link's wrapper, the table in which it collects its modules.
+    /// Maps the wrapper of each device link to the table in which that link collects its modules.
     pub(super) link_tables: HashMap<u64, u64>,
-    /// For each of those that host code names, where it does, in order. `None` if the code was not read.
+    /// Maps each id, wrapper and table that host code refers to, to the sorted addresses of those references. It is
+    /// `None` if the code was not scanned.
     pub(super) uses: Option<HashMap<u64, Vec<u64>>>,
 }
 
 impl Layout {
-    /// `called` are the modules whose `__cudaRegisterLinkedBinary` the file's symbols show a call to.
+    /// Finds the layout. `called` has the modules whose `__cudaRegisterLinkedBinary` the file calls, according to its
+    /// symbols.
     pub fn of(elf: &Elf, called: &HashSet<ModuleId>) -> Result<Self> {
         let mut layout = Self::of_sections(elf);
-        // Reading the code is slow, and most files need none of it.
+        // Scanning the code is slow, and for most files the sections and symbols say enough.
         let is_plain = layout.held.len() == fatbin::split(elf.section_data(RELOCATABLE).unwrap_or_default())?.len()
             && layout.held.iter().all(|(_, id)| called.contains(id))
             && layout.link_wrappers.len() < 2;
@@ -66,14 +70,15 @@ impl Layout {
         this
     }
 
-    /// Otherwise `--gc-sections` may have removed one, of which mold keeps the ids.
+    /// Whether the file exports the registration function of every linked module. If not, `--gc-sections` may have
+    /// removed a device link, whose ids mold keeps.
     fn exports_all_links(&self, elf: &Elf) -> Result<bool> {
         let binary = Dynamic::parse(elf.bytes())?;
         let mut names = self.linked.iter().flatten().map(|(_, id)| ModuleSymbol::Register(id.clone()).name());
         names.try_fold(true, |all, name| Ok(all && !binary.exports(&name)?.is_empty()))
     }
 
-    /// For each wrapper whose pointer at `field` leads into this section, the offset there.
+    /// Maps each wrapper whose pointer at offset `field` points into `section` to the offset that it points at.
     pub(super) fn targets(&self, elf: &Elf, field: u64, section: &str) -> Result<HashMap<u64, u64>> {
         let wrapper = |pointer: u64| self.wrappers_start.wrapping_add(pointer).wrapping_sub(field);
         Ok(elf.pointers(WRAPPERS, section)?.into_iter().map(|(pointer, offset)| (wrapper(pointer), offset)).collect())

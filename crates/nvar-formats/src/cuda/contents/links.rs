@@ -11,14 +11,19 @@ use crate::cuda::module::FINISHED;
 use crate::cuda::{Image, ModuleId};
 use crate::elf::Elf;
 
+/// One device link inside a host file: the ids of the modules that it covers, and its images if they were found.
 pub struct HeldLink<'data> {
     pub ids: Vec<ModuleId>,
     pub images: Option<Vec<Image<'data>>>,
-    /// It may be several links that cannot be told apart.
+    /// Whether this may be several device links that cannot be told apart.
     pub may_be_several: bool,
 }
 
-/// Takes the links' fatbins out of `finished`.
+/// Finds the file's device links, and removes their fatbins from `finished`.
+///
+/// A device link has one registration function for each module, which refers to the module's id, and one helper that
+/// they all call, which refers to the link's table. The compiler puts the helper after the others or before them, or
+/// inlines it.
 pub(super) fn read<'data>(
     elf: &Elf<'data>,
     layout: &Layout,
@@ -30,12 +35,13 @@ pub(super) fn read<'data>(
     for wrapper in &layout.link_wrappers {
         let images = fatbins.get(wrapper).and_then(|offset| finished.remove(offset));
         let uses = layout.link_tables.get(wrapper).map_or(&[][..], |&table| layout.uses_of(table));
-        // A device link of no modules, which nvcc adds unasked, never names its table.
+        // nvcc adds a device link of no modules by default, and such a link never refers to its table.
         if layout.link_wrappers.len() == 1 || layout.uses.is_none() || !uses.is_empty() {
             links.push((uses, images));
         }
     }
-    // A function that is gone was part of a link that is gone too, or else of one that can never be complete.
+    // A registration function that was discarded belonged to a link that was discarded too, or to one that can never
+    // register.
     let is_gone = |(address, _): &(u64, ModuleId)| layout.uses.is_some() && layout.uses_of(*address).is_empty();
     let lists = Vec::from_iter(layout.linked.iter().filter(|list| !list.iter().all(is_gone)));
     let ids = |list: &&Vec<(u64, ModuleId)>| Vec::from_iter(list.iter().map(|(_, id)| id.clone()));
@@ -48,7 +54,8 @@ pub(super) fn read<'data>(
     Ok(split.map_or_else(|| lists.iter().map(joined).collect(), |all| all.into_iter().zip(links).map(link).collect()))
 }
 
-/// `links` are the places that name each table.
+/// Assigns the ids to device links by the order of the code. `links` has, for each link, the addresses that refer to
+/// its table.
 fn split<'l>(
     layout: &Layout,
     ids: impl Iterator<Item = &'l (u64, ModuleId)>,

@@ -10,21 +10,25 @@ use crate::cuda::module::RELOCATABLE;
 use crate::cuda::{Image, ModuleId, ModuleSymbol};
 use crate::elf::{Dynamic, Elf};
 
+/// One relocatable module inside a host file.
 pub struct HeldModule<'data> {
     pub id: ModuleId,
-    /// `None` if its fatbin is gone, or cannot be told from the others.
+    /// The module's images, or `None` if its fatbin was discarded or cannot be identified.
     pub images: Option<Vec<Image<'data>>>,
-    /// A device-only copy has none. `None` if the file does not tell.
+    /// Whether a constructor registers the module; a device-only copy has none. It is `None` if the file does not show
+    /// this.
     pub has_constructor: Option<bool>,
 }
 
+/// Pairs each module id with its fatbin. Only a module's constructor refers to its id, so a reference shows that there
+/// is one.
 pub(super) fn read<'data>(
     elf: &Elf<'data>,
     layout: &Layout,
     mut fatbins: BTreeMap<u64, Vec<Image<'data>>>,
     called: &HashSet<ModuleId>,
 ) -> Result<Vec<HeldModule<'data>>> {
-    // `--gc-sections` drops the id of a module without host code, and keeps its fatbin.
+    // `--gc-sections` drops the id of a module without host code but keeps its fatbin, so the counts may differ.
     let offsets = match layout.held.len() == fatbins.len() {
         true => fatbins.keys().copied().map(Some).collect(),
         false => by_wrappers(elf, layout)?,
@@ -41,7 +45,8 @@ pub(super) fn read<'data>(
     Ok(layout.held.iter().zip(offsets).map(module).collect())
 }
 
-/// A module's wrapper is exported, or else its constructor names it beside the id.
+/// Finds each module's fatbin through its wrapper. The wrapper is either exported, or is the one that the code refers
+/// to nearest to the module's id.
 fn by_wrappers(elf: &Elf, layout: &Layout) -> Result<Vec<Option<u64>>> {
     let fatbins = layout.targets(elf, FATBIN_POINTER, RELOCATABLE)?;
     let exports = (!elf.is_relocatable()).then(|| Dynamic::parse(elf.bytes())).transpose()?;

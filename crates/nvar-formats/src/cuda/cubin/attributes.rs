@@ -6,13 +6,15 @@ use crate::{Error, Result};
 
 const WHAT: &str = "a cubin's list of attributes";
 
+/// A record of `.nv.info` or `.nv.compat`: `u8 format`, `u8 attribute`, `u16 value`. In format 4, the value is the size
+/// of the data that follows.
 pub(super) struct Attribute<'data> {
     pub(super) number: u8,
     pub(super) value: u16,
     pub(super) data: View<'data>,
 }
 
-/// An error is the last item.
+/// Iterates over the attributes of a section. The iteration ends after an error.
 pub(super) fn parse(section: &[u8]) -> impl Iterator<Item = Result<Attribute<'_>>> {
     let mut rest = section;
     std::iter::from_fn(move || {

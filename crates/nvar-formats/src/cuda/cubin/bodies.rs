@@ -1,7 +1,8 @@
-//! The bytes of a cubin's functions and variables, to tell whether a linked image was made from it.
+//! Compares the bytes of functions and variables, to tell whether a linked cubin was made from a given relocatable one.
 //!
-//! nvlink changes only what relocations name. But from sm_100 on it schedules each function anew, and may add or
-//! remove instructions, so that there only other operands in the same run of operations are sure to be an edit.
+//! nvlink normally changes only the bytes that relocations apply to. From sm_100 on it also reschedules each function,
+//! and may add or remove instructions. For those targets, only the same opcodes with different operands prove that the
+//! source changed.
 
 use std::ops::Range;
 
@@ -14,37 +15,41 @@ use crate::Result;
 use crate::cuda::{CudaVersion, DeviceSymbolKind, MemorySpace};
 use crate::elf::{Elf, Symbol, relocations};
 
-/// The constants that the compiler takes out of a function. nvlink pools them for each kernel.
+/// The prefix of the sections for the constants that the compiler takes out of a function. nvlink pools them for each
+/// kernel.
 const LITERALS: &[u8] = b".nv.constant2";
-/// An instruction has 16 bytes, of which the last 3 are for the scheduler. Before sm_70, these are two instructions.
+/// An instruction has 16 bytes, of which the last 3 are scheduling control. Before sm_70, 16 bytes are two
+/// instructions.
 const INSTRUCTION: usize = 16;
 const UNSCHEDULED: usize = 13;
 const POINTER: usize = 8;
 
+/// The function and variable definitions of one cubin.
 pub struct Bodies<'data> {
     pub toolkit: Option<CudaVersion>,
     pub list: Vec<Body<'data>>,
-    /// All that the pools of literals hold, at each multiple of four bytes.
+    /// Every aligned four-byte word of the literal pools.
     literals: HashSet<[u8; 4]>,
     is_rescheduled: bool,
 }
 
+/// The contents of one function or variable.
 pub struct Body<'data> {
     pub name: &'data BStr,
     pub kind: DeviceSymbolKind,
-    /// No other module can have a definition of this name.
+    /// Whether the symbol is `STB_GLOBAL`, so that no other module can define it.
     pub is_strong: bool,
     size: u64,
-    /// Empty for a variable without an initialiser.
+    /// The contents, which are empty for a variable without an initialiser.
     bytes: &'data [u8],
     relocated: Vec<Range<usize>>,
-    /// The symbols of the program's own that those relocations name, sorted.
+    /// The user symbols that the relocations refer to, sorted.
     names: Vec<&'data BStr>,
     literals: Vec<[u8; 4]>,
 }
 
 impl<'data> Bodies<'data> {
-    /// From this target on, only small changes to a function show.
+    /// From this architecture on nvlink reschedules code, so only small changes to a function can be detected.
     pub const FIRST_RESCHEDULED: u32 = 100;
 
     pub fn read(data: &'data [u8]) -> Result<Self> {
@@ -66,7 +71,8 @@ impl<'data> Bodies<'data> {
             from.map(move |&(offset, name)| (offset - start, name)).take_while(move |&(offset, _)| offset < size)
         };
 
-        // A pool has its function's section in `sh_info`. Larger pieces are tables of jumps, which move.
+        // A pool's `sh_info` is the section of its function. Entries over 8 bytes are jump tables, which change in a
+        // link.
         let mut literals: HashMap<usize, Vec<[u8; 4]>> = HashMap::new();
         for symbol in symbols.iter().filter(|symbol| symbol.entry.st_size.get(LE) <= 8) {
             if let Some(pool) = symbol.section.and_then(|section| cubin.sections().get(section))
@@ -88,7 +94,7 @@ impl<'data> Bodies<'data> {
                 DeviceSymbolKind::Kernel | DeviceSymbolKind::Function => INSTRUCTION,
             };
             let bytes = contents(&cubin, symbol);
-            // Only aliases overlap, and a damaged file may have any number of them.
+            // Only aliases overlap, but a damaged file may have any number of them, so the total size is bounded.
             let Some(rest) = budget.checked_sub(bytes.len()) else { continue };
             budget = rest;
             let starts = relocations_of(symbol).filter_map(|(offset, _)| usize::try_from(offset & !7).ok());
@@ -116,12 +122,13 @@ impl<'data> Bodies<'data> {
         })
     }
 
-    /// Another release of nvlink may also choose other instructions.
+    /// Whether a comparison is meaningful. Where code is rescheduled, another nvlink release may choose other
+    /// instructions.
     pub fn can_be_compared_with(&self, linked: &Bodies) -> bool {
         !self.is_rescheduled || self.toolkit == linked.toolkit
     }
 
-    /// Whether `linked`, one of these, may be what nvlink makes of `own`.
+    /// Whether `linked`, which is a body of this cubin, could be what nvlink makes of the relocatable body `own`.
     pub fn has_as(&self, own: &Body, linked: &Body) -> bool {
         let is_variable = matches!(own.kind, DeviceSymbolKind::Variable(_));
         let comparable = |body: &Body| {
@@ -137,25 +144,26 @@ impl<'data> Bodies<'data> {
             bytes
         };
         let may_be_rewritten = self.is_rescheduled && !is_variable && !own.operations().eq(linked.operations());
-        // nvlink resolves some relocations, and so the linked names may be fewer.
+        // nvlink resolves some relocations, so the linked body may refer to fewer symbols.
         linked.names.iter().all(|name| own.names.binary_search(name).is_ok())
             && (may_be_rewritten || own.size == linked.size && comparable(own) == comparable(linked))
     }
 
-    /// Has meaning only for a function that some kernel reaches.
+    /// Whether this cubin's pools have all the literals of `own`. This is meaningful only if a kernel can reach `own`.
     pub fn has_literals_of(&self, own: &Body) -> bool {
         own.literals.iter().all(|literal| self.literals.contains(literal))
     }
 }
 
 impl Body<'_> {
-    /// The low 12 bits of each instruction.
+    /// Returns the opcodes, which are the low 12 bits of each instruction.
     fn operations(&self) -> impl Iterator<Item = (u8, u8)> {
         self.bytes.chunks_exact(INSTRUCTION).map(|instruction| (instruction[0], instruction[1] & 0xf))
     }
 }
 
-/// The compiler's helpers and strings have the same names in every module.
+/// Whether a symbol comes from the user's source. The compiler's helpers and strings have the same names in every
+/// module.
 fn is_programs_own(name: &[u8]) -> bool {
     let is_helper = name.starts_with(b"__") && !name.starts_with(b"__nv_static_");
     !(is_helper || name.is_empty() || name.find_byteset(b"$.").is_some() || matches!(name, b"_param" | b"_SREG"))

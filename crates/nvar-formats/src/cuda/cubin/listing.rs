@@ -1,4 +1,5 @@
-//! A cubin's symbols with their sizes. What belongs to one function is in sections named `<stem>.<function>`.
+//! Lists a cubin's symbols with their sizes and resource usage. The data of one function is in sections named
+//! `<stem>.<function>`.
 
 use bstr::ByteSlice;
 use hashbrown::HashMap;
@@ -10,11 +11,12 @@ use crate::cuda::{DeviceSymbol, DeviceSymbolKind, Linkage, MemorySpace, Storage}
 use crate::elf::{Elf, Section, Symbol};
 use crate::{ListedSymbol, Resources, Result};
 
-/// In `.nv.info`: a kernel, and the stack that it needs with its callees.
+/// This `.nv.info` attribute has a kernel's symbol index and the stack that it needs, including its callees.
 const STACK_SIZE: u8 = 0x12;
-/// In `.nv.info`: a function, and the stack that it needs itself.
+/// This `.nv.info` attribute has a function's symbol index and the size of its own stack frame.
 const FRAME_SIZE: u8 = 0x11;
 
+/// The totals of the sections that belong to one function.
 #[derive(Default)]
 struct Owned {
     footprint: u64,
@@ -49,7 +51,7 @@ pub(crate) fn listed_symbols(cubin: &Elf) -> Result<Vec<ListedSymbol>> {
                 symbol.size = Some(size);
                 if let Some(Owned { footprint, mut resources }) = owned.remove(entry.name.as_bytes()) {
                     let count = |attribute| counts.get(&(attribute, number)).copied();
-                    // Before sm_90 the top byte of `sh_info` has it too.
+                    // Before sm_90, the top byte of `sh_info` also has the register count.
                     resources.registers = count(REGISTER_COUNT).unwrap_or(section.header.sh_info.get(LE) >> 24).into();
                     resources.stack =
                         Some(count(STACK_SIZE).unwrap_or(0)).filter(|&size| size != u32::MAX).map(u64::from);
@@ -88,7 +90,8 @@ fn bank(name: &[u8]) -> Option<u32> {
     name.strip_prefix(b".nv.constant")?.to_str().ok()?.parse().ok()
 }
 
-/// A link clears the bits of `st_other` that tell it, but for that of managed memory.
+/// Derives a variable's memory space from its section. nvlink clears the `st_other` bits for it, except the managed
+/// bit.
 fn space_after_linking(symbol: &Symbol, section: &Section) -> MemorySpace {
     match section.name {
         _ if symbol.entry.st_other.0 & 0x4 != 0 => MemorySpace::Managed,
@@ -99,7 +102,8 @@ fn space_after_linking(symbol: &Symbol, section: &Section) -> MemorySpace {
     }
 }
 
-/// Such as an alias without a type, or a texture reference, which has no section even where it is defined.
+/// Describes a symbol that is neither a function nor a variable, such as an alias without a type, or a texture
+/// reference, which has no section even where it is defined.
 fn other(symbol: &Symbol) -> Option<DeviceSymbol> {
     let size = symbol.entry.st_size.get(LE);
     let kind = DeviceSymbolKind::Variable(Storage { space: MemorySpace::Other, size, alignment: 1 });

@@ -1,4 +1,5 @@
-//! Cubins: ELF files of GPU machine code.
+//! Reads cubins, which are ELF files of NVIDIA GPU machine code. Where a header field is stored depends on the ABI
+//! version:
 //!
 //! | | ABI 7 (CUDA 12 up to sm_90) | ABI 8 |
 //! |---|---|---|
@@ -56,7 +57,7 @@ pub(crate) fn parse(data: &[u8]) -> Result<Elf<'_>> {
     Elf::parse(data).ok().filter(Elf::is_cubin).ok_or_else(|| Error::damaged("a cubin is not valid ELF"))
 }
 
-/// The toolkit that wrote it, and the number of its virtual architecture.
+/// Returns the toolkit that wrote the cubin, and the number of its virtual architecture.
 pub(crate) fn origin(cubin: &Elf) -> Result<(Option<CudaVersion>, Option<u32>)> {
     let info = note(cubin, ".note.nv.cuinfo");
     let (toolkit, virtual_number) = if cubin.header.e_ident.abi_version == 7 {
@@ -69,7 +70,7 @@ pub(crate) fn origin(cubin: &Elf) -> Result<(Option<CudaVersion>, Option<u32>)> 
     Ok((toolkit.map(CudaVersion::from_number), virtual_number))
 }
 
-/// What follows a note's header and its owner's name.
+/// Returns the descriptor of a note, which follows the header and the owner's name.
 fn note<'data>(cubin: &Elf<'data>, section: &str) -> Option<View<'data>> {
     let note = View::new(cubin.section_data(section)?, "a cubin's note");
     note.skip(12 + u64::from(note.u32(0).ok()?).next_multiple_of(4)).ok()

@@ -1,7 +1,8 @@
-//! What the first bytes of a cubin tell. Its section table comes last, and so takes all of it to be decompressed.
+//! Answers questions about a cubin from its first bytes. The section table comes last, so a normal parse would have to
+//! decompress the entire image.
 //!
-//! ptxas and nvlink write the header, the names of the sections, the symbols, any debug information, the notes, and then the code.
-//! Each function here gives `None` until it has seen enough, and for good if the layout is another.
+//! ptxas and nvlink write the header, the section names, the symbols, any debug information, the notes, and then the
+//! code. Each method here returns `None` until it has seen enough, and always if the layout is different.
 
 use bstr::ByteSlice;
 use object::{LittleEndian as LE, elf};
@@ -12,20 +13,20 @@ use crate::elf::file_header;
 use crate::listed_symbol::is_internal;
 
 const NAMES: &[u8] = b"\0.shstrtab\0";
-/// A note has the sizes of its owner and its contents, and then these: its type and its owner.
+/// The type and the owner of a note, which follow its two size fields.
 const TOOLS_NOTE: &[u8] = b"\xd0\x07\0\0NVIDIA Corp\0";
 const TARGET_NOTE: &[u8] = b"\xe8\x03\0\0NVIDIA Corp\0";
-/// In this version of the tools' note, the toolkit has moved to the target's note, which follows it.
+/// In this version of the tools note, the toolkit has moved to the target note that follows it.
 const NOTE_WITHOUT_TOOLKIT: u32 = 2;
 
-/// For ever longer starts of one cubin.
+/// A scanner that is called with ever longer prefixes of one cubin, and remembers how far it has searched.
 #[derive(Default)]
 pub(crate) struct Start {
     searched: usize,
 }
 
 impl Start {
-    /// The toolkit that wrote it, and whether it is relocatable.
+    /// Returns the toolkit that wrote the cubin, and whether the cubin is relocatable.
     pub(crate) fn origin(&mut self, start: &[u8]) -> Option<(CudaVersion, bool)> {
         let header = file_header(start).ok().filter(|header| header.e_machine.get(LE) == elf::EM_CUDA)?;
         let toolkit = match header.e_ident.abi_version {
@@ -35,7 +36,7 @@ impl Start {
         Some((CudaVersion::from_number(toolkit), header.e_type.get(LE) == elf::ET_REL))
     }
 
-    /// Whether a section is named for the code of a function that is not the compiler's own.
+    /// Whether there is a `.text.<function>` section for a function that is not internal to the compiler.
     pub(crate) fn names_function(&mut self, start: &[u8]) -> Option<bool> {
         let (first, names) = start.get(size_of::<elf::FileHeader64<LE>>()..)?.split_at_checked(NAMES.len())?;
         if first != NAMES {
@@ -52,7 +53,7 @@ impl Start {
     }
 
     fn toolkit_in_notes(&mut self, start: &[u8]) -> Option<u32> {
-        // No name has the note's first byte.
+        // The search is fast because the note's first byte occurs in no section or symbol name.
         let rest = &start[self.searched..];
         let mut candidates = std::iter::successors(rest.find_byte(TOOLS_NOTE[0]), |&at| {
             Some(at + 1 + rest[at + 1..].find_byte(TOOLS_NOTE[0])?)

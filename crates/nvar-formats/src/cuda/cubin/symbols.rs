@@ -1,4 +1,4 @@
-//! A cubin's symbols, with what its other tables say of each. Those tables hold pairs of `i32`.
+//! Reads a cubin's symbols with their references, calls and prototypes. The call tables consist of pairs of `i32`:
 //!
 //! | table | pairs |
 //! |---|---|
@@ -19,11 +19,11 @@ use crate::cuda::{DeviceSymbol, DeviceSymbolKind, Linkage, MemorySpace, Prototyp
 use crate::elf::{Elf, Symbol, allowance};
 
 const VARIABLE_TYPE: elf::SymbolType = elf::SymbolType(13);
-/// A bit of `st_other`.
+/// The bit of `st_other` that marks a kernel.
 const KERNEL: u8 = 0x10;
-/// In `.nv.info`: a symbol and its count.
+/// This `.nv.info` attribute has a function's symbol index and its register count.
 pub(super) const REGISTER_COUNT: u8 = 0x2f;
-/// In `.nv.info.<kernel>`. All that a GPU has stands for no limit.
+/// This `.nv.info.<kernel>` attribute has the kernel's register limit. `ALL_REGISTERS` means that there is no limit.
 const REGISTER_LIMIT: u8 = 0x1b;
 const ALL_REGISTERS: u16 = 255;
 
@@ -35,7 +35,7 @@ pub(super) fn read(cubin: &Elf) -> Result<Vec<DeviceSymbol>> {
         table.positions.push(symbol.is_some().then_some(table.symbols.len()));
         table.symbols.extend(symbol);
     }
-    // `.nv.callgraph` leaves out variables and initialisers; relocations cover both.
+    // `.nv.callgraph` omits variables and initialisers, so uses are read from the relocations.
     for reference in cubin.references(&entries)? {
         if let (Some(from), Some(to)) =
             (reference.from.and_then(|from| table.position(from)), table.position(reference.to))
@@ -54,7 +54,7 @@ pub(super) fn read(cubin: &Elf) -> Result<Vec<DeviceSymbol>> {
 
 struct Table {
     symbols: Vec<DeviceSymbol>,
-    /// By number in `.symtab`.
+    /// Maps an index in `.symtab` to a position in `symbols`.
     positions: Vec<Option<usize>>,
 }
 
@@ -90,13 +90,14 @@ impl Table {
         Ok(())
     }
 
-    /// A section that belongs to one kernel has that kernel's text section in `sh_info`.
+    /// Adds register counts, register limits and shared variables. A section that belongs to one kernel has that
+    /// kernel's text section in `sh_info`.
     fn add_resources(&mut self, cubin: &Elf, entries: &[Symbol]) -> Result<()> {
         let described = || entries.iter().zip(&self.positions).filter_map(|(entry, at)| Some((entry.section?, (*at)?)));
         let kernels: HashMap<_, _> =
             described().filter(|&(_, at)| self.symbols[at].kind == DeviceSymbolKind::Kernel).collect();
         let owner = |section: usize| kernels.get(&(cubin.sections().get(section)?.header.sh_info.get(LE) as usize));
-        // A kernel's own shared variables have fixed places, and so no relocations.
+        // A kernel's own shared variables have fixed addresses, so no relocation refers to them.
         for (section, variable) in described() {
             if self.symbols[variable].storage().is_some_and(|storage| storage.space == MemorySpace::Shared)
                 && let Some(&kernel) = owner(section)

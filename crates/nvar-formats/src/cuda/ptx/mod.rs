@@ -1,4 +1,4 @@
-//! The module-level declarations of PTX, as the symbols that ptxas would make of them.
+//! Reads the module-level declarations of PTX, and turns them into the symbols that ptxas would generate.
 
 mod parser;
 mod tokens;
@@ -24,12 +24,12 @@ pub(crate) fn target(text: &[u8]) -> Result<Target> {
         .ok_or_else(|| Error::unsupported(format!("PTX for unknown target {}", name.as_bstr())))
 }
 
-/// Of the instruction set, as its first line gives it.
+/// Returns the PTX ISA version from the `.version` directive.
 pub(crate) fn version(text: &[u8]) -> Option<CudaVersion> {
     Tokens(text).nth(1)?.to_str().ok()?.parse().ok()
 }
 
-/// The first toolkit or driver that reads it.
+/// Returns the oldest toolkit or driver that reads this PTX.
 pub(crate) fn toolkit(text: &[u8]) -> Option<CudaVersion> {
     version(text).and_then(CudaVersion::first_to_read_ptx)
 }
@@ -47,7 +47,7 @@ pub(super) fn code(text: &[u8], ptxas_options: &[u8]) -> Result<DeviceCode> {
     })
 }
 
-/// Those at the level of the module. A function's size is that of its text.
+/// Lists the module-level symbols. The size of a function is the length of its text.
 pub(crate) fn listed_symbols(text: &[u8]) -> Result<Vec<ListedSymbol>> {
     let list = |declaration: parser::Declaration| {
         let (symbol, footprint) = (ListedSymbol::from(declaration.symbol), declaration.length as u64);
@@ -73,7 +73,7 @@ fn max_register_count(ptxas_options: &[u8]) -> Option<u32> {
 }
 
 fn symbols(mut declarations: Declarations) -> Vec<DeviceSymbol> {
-    // ptxas drops the declaration of a function that nothing uses, but not that of a variable.
+    // ptxas drops an unused declaration of a function, but keeps that of a variable.
     let used: HashSet<_> = declarations.values().flat_map(|declaration| declaration.body.all_names()).collect();
     declarations.retain(|name, declaration| {
         declaration.symbol.linkage != Linkage::Undefined
@@ -96,7 +96,7 @@ fn symbols(mut declarations: Declarations) -> Vec<DeviceSymbol> {
         for named in positions(&mut body.named.iter().copied()) {
             symbols[named].is_address_taken = !matches!(symbols[named].kind, DeviceSymbolKind::Variable(_));
         }
-        // A variable declared in a body is that function's alone, whatever its name.
+        // A variable that is declared in a body is local to that function, even if another has the same name.
         for variable in &body.variables {
             let next = symbols.len();
             symbols[position].uses.push(next);

@@ -1,4 +1,4 @@
-//! Reads PTX's declarations, and of each body only the names in it.
+//! Parses PTX declarations. From a function body it collects only the names that the body refers to.
 
 use hashbrown::HashSet;
 use indexmap::IndexMap;
@@ -9,25 +9,27 @@ use super::types::{number, prototype, width};
 use crate::cuda::{DeviceSymbol, DeviceSymbolKind, Linkage, MemorySpace, Prototype, Storage};
 use crate::{Error, Result};
 
-/// Of a multiprocessor, and at most of one thread.
+/// The number of registers in a multiprocessor. `ALL_REGISTERS` is the most that one thread can use.
 const REGISTER_FILE: u64 = 65536;
 const ALL_REGISTERS: u64 = 255;
 
+/// The module-level declarations by name, in order of first appearance.
 pub(super) type Declarations<'text> = IndexMap<&'text [u8], Declaration<'text>, hashbrown::DefaultHashBuilder>;
 
+/// A module-level function or variable.
 pub(super) struct Declaration<'text> {
-    /// Without its relations to others, which `body` has by name.
+    /// The symbol without its references to others, which `body` holds by name.
     pub(super) symbol: DeviceSymbol,
     pub(super) body: Body<'text>,
-    /// Of a function's text, or of a variable's initialiser.
+    /// The length of a function's text, or of a variable's initialiser.
     pub(super) length: usize,
 }
 
-/// A function's body, or a variable's initialiser.
+/// What a function's body or a variable's initialiser refers to.
 #[derive(Default)]
 pub(super) struct Body<'text> {
     pub(super) called: HashSet<&'text [u8]>,
-    /// Every other name: labels and opcodes too.
+    /// Every name that is not a callee, including labels and opcodes.
     pub(super) named: HashSet<&'text [u8]>,
     pub(super) indirect_calls: Vec<Prototype>,
     pub(super) variables: Vec<DeviceSymbol>,
@@ -39,7 +41,8 @@ impl<'text> Body<'text> {
     }
 }
 
-/// What is wanted of the functions' bodies, which are nearly all of the text.
+/// What the caller needs from function bodies. They are nearly all of the text, so skimming them for `Lengths` is much
+/// faster.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Detail {
     Names,
@@ -84,7 +87,7 @@ impl<'text> Parser<'text> {
                     self.declare(name, declaration);
                 }
             }
-            // `.alias A, B;` gives a body to A, which was declared before.
+            // `.alias A, B;` defines A, which was declared earlier, as B.
             b".alias" => {
                 if let [alias, _, original] = self.until(b";")?[..]
                     && let Some(declaration) = self.declarations.get_mut(alias)
@@ -92,7 +95,7 @@ impl<'text> Parser<'text> {
                     declaration.body.called.insert(original);
                 }
             }
-            // The body of a debug section.
+            // A brace at module level starts a debug section.
             b"{" => {
                 while let token = self.next()?
                     && token != b"}"
@@ -118,7 +121,7 @@ impl<'text> Parser<'text> {
             match self.next()? {
                 b"{" => break self.body()?,
                 b";" => break Body::default(),
-                // It may stand before a body, and has a semicolon of its own.
+                // A `.pragma` may precede the body, and has a semicolon of its own.
                 b".pragma" => drop(self.until(b";")?),
                 b".maxntid" | b".reqntid" => threads = self.product(),
                 b".minnctapersm" => blocks = self.product(),
@@ -132,7 +135,7 @@ impl<'text> Parser<'text> {
         Ok(())
     }
 
-    /// `[attributes] [(result)] name [(parameters)]`
+    /// Parses `[attributes] [(result)] name [(parameters)]`.
     fn signature(&mut self) -> Result<(&'text [u8], Prototype)> {
         let mut result = Vec::new();
         let name = loop {
@@ -150,7 +153,7 @@ impl<'text> Parser<'text> {
         let mut body = Body::default();
         let mut depth = 0usize;
         loop {
-            // One name tells a body from a declaration.
+            // One name is enough to tell a definition from a declaration, so the rest can be skipped.
             let is_skimmed = self.detail == Detail::Lengths && !body.named.is_empty();
             if is_skimmed {
                 self.tokens.approach_brace();
@@ -168,13 +171,13 @@ impl<'text> Parser<'text> {
                 space @ b".shared" => {
                     body.variables.extend(self.variables(space, LOCAL)?.into_iter().map(|(_, local)| local.symbol));
                 }
-                // Registers are most of the names, and never a symbol.
+                // Most names are registers, which are never symbols.
                 token => body.named.extend((is_name(token) && token[0] != b'%').then_some(token)),
             }
         }
     }
 
-    /// `[attributes] type name[dimensions] [= initialiser], ...;`
+    /// Parses `[attributes] type name[dimensions] [= initialiser], ...;`.
     fn variables(&mut self, space: &[u8], binding: Binding) -> Result<Vec<(&'text [u8], Declaration<'text>)>> {
         let element = self.element(space)?;
         let mut variables = Vec::new();
@@ -209,7 +212,7 @@ impl<'text> Parser<'text> {
         }
     }
 
-    /// What precedes a variable's name.
+    /// Parses the attributes and the type that precede a variable's name.
     fn element(&mut self, space: &[u8]) -> Result<Storage> {
         let space = match space {
             b".const" => MemorySpace::Constant,
@@ -229,7 +232,7 @@ impl<'text> Parser<'text> {
         Ok(Storage { alignment: element.alignment.max(element.size), ..element })
     }
 
-    /// Of the numbers in a list such as `32, 4, 1`.
+    /// Parses a list of numbers such as `32, 4, 1`, and returns their product.
     fn product(&mut self) -> u64 {
         let mut product = 1u64;
         while let Some(factor) =
@@ -241,7 +244,7 @@ impl<'text> Parser<'text> {
         product
     }
 
-    /// The tokens in the parentheses that come next, if any do.
+    /// Consumes a parenthesised list if one comes next, and returns the tokens inside it.
     fn parenthesised(&mut self) -> Result<Vec<&'text [u8]>> {
         if self.tokens.peek() != Some(b"(") {
             return Ok(Vec::new());
@@ -250,7 +253,7 @@ impl<'text> Parser<'text> {
         self.until(b")")
     }
 
-    /// The tokens up to `end`, where that stands outside any parenthesis opened on the way.
+    /// Consumes and returns the tokens up to `end`. An `end` inside nested parentheses does not count.
     fn until(&mut self, end: &[u8]) -> Result<Vec<&'text [u8]>> {
         let mut tokens = Vec::new();
         let mut depth = 0usize;
@@ -270,7 +273,7 @@ impl<'text> Parser<'text> {
         self.tokens.next().ok_or_else(|| Error::truncated("a PTX declaration"))
     }
 
-    /// A name may be declared before and after its definition.
+    /// Records a declaration. A name may be declared both before and after its definition, and the definition wins.
     fn declare(&mut self, name: &'text [u8], declaration: Declaration<'text>) {
         match self.declarations.entry(name) {
             Entry::Vacant(entry) => drop(entry.insert(declaration)),

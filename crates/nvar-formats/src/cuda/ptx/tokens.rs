@@ -1,4 +1,4 @@
-//! Splits PTX into tokens. Where its lines break differs between producers and means nothing.
+//! Splits PTX into tokens. Line breaks carry no meaning, and differ between compilers.
 
 use bstr::ByteSlice;
 
@@ -11,8 +11,8 @@ const IS_IN_WORD: [bool; 256] = {
     table
 };
 
-/// Yields words (`.func`, `name`, `ld.param.f32`, `%r1`, `16`) and single marks.
-/// Leaves out comments and strings, and ends at a NUL.
+/// An iterator over words (`.func`, `name`, `ld.param.f32`, `%r1`, `16`) and single punctuation marks. It skips
+/// comments and strings, and ends at a NUL.
 #[derive(Clone)]
 pub(super) struct Tokens<'text>(pub(super) &'text [u8]);
 
@@ -21,9 +21,10 @@ impl<'text> Tokens<'text> {
         self.clone().next()
     }
 
-    /// Steps over what cannot bear on the next brace, far faster than token by token.
+    /// Skips ahead to the next brace, comment or string, which is far faster than reading token by token.
     pub(super) fn approach_brace(&mut self) {
-        // Only so far, or text with many strings and no brace would be searched anew after each.
+        // The search is done in chunks. Otherwise, text with many strings and no brace would be searched again after
+        // each string.
         for stretch in self.0.chunks(1024) {
             let plain = &stretch[..stretch.find_byteset(b"{}/").unwrap_or(stretch.len())];
             let skipped = plain.find_byteset(b"\"\0").unwrap_or(plain.len());

@@ -4,7 +4,7 @@ use bstr::ByteSlice;
 
 use crate::cuda::Prototype;
 
-/// The bytes of a type such as `.b32`.
+/// Returns the size in bytes of a type such as `.b32`.
 pub(super) fn width(token: &[u8]) -> Option<u64> {
     match token {
         [b'.', b'b' | b's' | b'u' | b'f', bits @ ..] => Some(number(bits)? / 8),
@@ -17,7 +17,7 @@ pub(super) fn number(token: &[u8]) -> Option<u64> {
     text.strip_prefix("0x").map_or_else(|| text.parse(), |digits| u64::from_str_radix(digits, 16)).ok()
 }
 
-/// Each is the tokens between a pair of parentheses.
+/// Spells a prototype as a cubin would, from the tokens inside the parentheses of the result and of the parameters.
 pub(super) fn prototype(result: &[&[u8]], parameters: &[&[u8]]) -> Prototype {
     let mut text = Vec::from(if result.is_empty() { "#v" } else { "#" });
     let mut previous: &[u8] = &[];
