@@ -1,4 +1,4 @@
-"""Each job: its commands for nvar and for the peer, and the check that their results agree."""
+"""The benchmark's jobs. Each has commands for nvar and for a peer tool, and a check that their results agree."""
 
 import dataclasses
 import filecmp
@@ -9,7 +9,8 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from measure import Side, Words
+from measure import Side
+from nvar_tools.common import Command
 from workloads import LIBRARIES, LZ4_TOOLKIT, ZSTD_TOOLKIT, Workloads, call, link_lines, toolchain
 
 DEVICE_SECTIONS = ["-j", ".nv*", "-j", "__nv*"]
@@ -18,22 +19,26 @@ PACKAGED_LIBRARIES = 20
 
 @dataclasses.dataclass(frozen=True)
 class Job:
+    """One comparison of nvar with a peer."""
+
     own: Side
-    # The name and commands of the tool that nvar is measured against, or of the same job at a tenth of the size.
+    # The peer is the tool that nvar is measured against. For the scale jobs it is nvar on a tenth of the input.
     peer: tuple[str, Side]
     inputs: Sequence[Path]
-    # Called after both have run.
+    # This compares the outputs, and is called after both sides have run.
     agrees: Callable[[], bool]
-    # Of the peer's time to nvar's.
+    # This is the desired ratio of the peer's time to nvar's.
     target: float
-    # What no tool can do without.
+    # The floor is a program that does only the work that no tool could avoid.
     floor: tuple[str, Side] | None = None
 
 
 class Jobs:
-    def __init__(self, nvar: Path, workloads: Workloads) -> None:
+    """Defines the jobs for one nvar executable. A job builds its workloads when it is created."""
+
+    def __init__(self, nvar: Path, workloads: Workloads, output: str = "nvar") -> None:
         self.nvar, self.workloads = nvar, workloads
-        self.ours, self.theirs, self.bare = (workloads.top / "output" / name for name in ("nvar", "peer", "floor"))
+        self.ours, self.theirs, self.bare = (workloads.top / "output" / name for name in (output, "peer", "floor"))
 
     def all(self) -> dict[str, Callable[[], Job]]:
         return {
@@ -56,22 +61,26 @@ class Jobs:
             "scale-audit": self.scaled_audit,
         }
 
-    def own(self, words: Words, directory: Path, toolkit: str = LZ4_TOOLKIT, status: int = 0) -> Side:
-        return Side([[self.nvar, *words]], directory, self.ours, toolchain(toolkit), status)
+    def own(self, argv: Command, directory: Path, toolkit: str = LZ4_TOOLKIT, status: int = 0) -> Side:
+        return Side([[self.nvar, *argv]], directory, self.ours, toolchain(toolkit), status)
 
-    def peer(self, words: Words, directory: Path, toolkit: str = LZ4_TOOLKIT, status: int = 0) -> Side:
-        return Side([words], directory, self.theirs, toolchain(toolkit), status)
+    def peer(self, argv: Command, directory: Path, toolkit: str = LZ4_TOOLKIT, status: int = 0) -> Side:
+        return Side([argv], directory, self.theirs, toolchain(toolkit), status)
 
     def floor(self, name: str, kinds: str, targets: str, files: Sequence[Path]) -> tuple[str, Side]:
-        command: Words = [self.workloads.helper("inflate", "-fopenmp", "-llz4"), kinds, targets, *files]
+        command: Command = [self.workloads.helper("inflate", "-fopenmp", "-llz4"), kinds, targets, *files]
         return name, Side([command], self.workloads.top, self.bare, toolchain(LZ4_TOOLKIT))
 
     def link_floor(self, own: Side) -> tuple[str, Side]:
         targets = re.findall(r"sm_(\d+)", " ".join(map(str, own.commands[0])))
         return self.floor("liblz4 on the targets' cubins", "c", " ".join(targets), archives(own.directory))
 
-    def ask(self, *words: str | Path) -> Any:
-        return json.loads(call([self.nvar, *words, "--format", "json"], self.workloads.top))
+    def query(self, *argv: str | Path) -> Any:
+        return json.loads(call([self.nvar, *argv, "--format", "json"], self.workloads.top))
+
+    def visible_modules(self, library: Path) -> list[Any]:
+        """Returns the modules that cuobjdump finds too, which excludes fatbins that are embedded as plain data."""
+        return [module for module in self.query("list", library)["files"][0]["modules"] if not module["kept_as_data"]]
 
     def same_file(self, name: str) -> bool:
         return filecmp.cmp(self.ours / name, self.theirs / name, shallow=False)
@@ -79,8 +88,8 @@ class Jobs:
     def package(self) -> Job:
         release, gnu = self.workloads.release(), self.workloads.binutils()
         libraries = sorted((release / "obj").iterdir())[1 : 1 + PACKAGED_LIBRARIES]
-        own: list[Words] = []
-        peer: list[Words] = []
+        own: list[Command] = []
+        peer: list[Command] = []
         for library in libraries:
             copies = {source: self.theirs / f"{source.stem}_nv.o" for source in sorted(library.iterdir())}
             peer += [[gnu / "objcopy", *DEVICE_SECTIONS, source, copy] for source, copy in copies.items()]
@@ -88,7 +97,7 @@ class Jobs:
             own.append([self.nvar, "extract", "--archive", self.ours / f"{library.name}.a", *copies])
 
         def agrees() -> bool:
-            # Only nvar keeps the stack note.
+            # Only nvar keeps .note.GNU-stack, so objcopy removes it before the comparison.
             for archive in self.ours.glob("*.a"):
                 call([gnu / "objcopy", *DEVICE_SECTIONS, archive], release)
             return all(self.same_file(f"{library.name}.a") for library in libraries)
@@ -115,9 +124,9 @@ class Jobs:
         return Job(own, ("llvm-ar", peer), members, lambda: self.same_file("x.a"), 3, ("a copy of the members", floor))
 
     def link(self, release: Path, name: str, line: int, toolkit: str, statuses: tuple[int, int]) -> tuple[Side, Side]:
-        *words, output = link_lines(release, name)[line]
-        own = self.own(["check", "--format", "json", "--", *words, output], release, toolkit, statuses[0])
-        return own, self.peer([*words, self.theirs / output], release, toolkit, statuses[1])
+        *argv, output = link_lines(release, name)[line]
+        own = self.own(["check", "--format", "json", "--", *argv, output], release, toolkit, statuses[0])
+        return own, self.peer([*argv, self.theirs / output], release, toolkit, statuses[1])
 
     def passing_link(self, toolkit: str, tool: str, line: int, target: float) -> Job:
         release = self.workloads.release(toolkit=toolkit)
@@ -144,7 +153,7 @@ class Jobs:
 
         return Job(own, ("ldd -r", peer), [library], agrees, 1)
 
-    def inspection(self, ours: Words, theirs: Words, name: str = "cusparse12.a") -> tuple[Side, Side, Path]:
+    def inspection(self, ours: Command, theirs: Command, name: str = "cusparse12.a") -> tuple[Side, Side, Path]:
         library, top = self.workloads.nvidia_library(name), self.workloads.top
         return self.own([*ours, library], top), self.peer([*theirs, library], top, ZSTD_TOOLKIT), library
 
@@ -153,7 +162,8 @@ class Jobs:
 
         def agrees() -> bool:
             cubins = re.findall(r"\.(sm_\w+)\.cubin$", peer.text(), re.M)
-            return bool(cubins) and cubins == re.findall(r" cubin +(sm_\w+) (?!.*\(data in)", own.text())
+            images = [image for module in self.visible_modules(library) for image in module["images"]]
+            return bool(cubins) and cubins == [image["target"] for image in images if image["kind"] == "cubin"]
 
         floor = self.floor("a walk of the headers", "", "all", [library])
         return Job(own, ("cuobjdump -lelf", peer), [library], agrees, 100, floor)
@@ -163,9 +173,8 @@ class Jobs:
 
         def agrees() -> bool:
             theirs = Counter(re.findall(r"^STT_(?!SECTION)\S+ +\w+ +\S+ +(?:U +)?(\S+)$", peer.text(), re.M))
-            modules = self.ask("list", library)["files"][0]["modules"]
-            seen = {module["number"] for module in modules if not module["kept_as_data"]}
-            images = [each for each in self.ask("symbols", "--kind", "cubin", library)["images"] if each["module"] in seen]
+            seen = {module["number"] for module in self.visible_modules(library)}
+            images = [each for each in self.query("symbols", "--kind", "cubin", library)["images"] if each["module"] in seen]
             return bool(theirs) and theirs == Counter(each["symbol"] for image in images for each in image["symbols"])
 
         images, kinds = ("cubins", "c") if "cubin" in options else ("images", "cp")
@@ -194,7 +203,7 @@ class Jobs:
 
         def agrees() -> bool:
             theirs = json.loads(call(["cubloaty", "--format", "json", library], own.directory))["architectures"]
-            rows = self.ask("size", "--by", "target", library)["breakdowns"][0]["rows"]
+            rows = self.query("size", "--by", "target", library)["breakdowns"][0]["rows"]
             ours = {row["name"]: (row["count"], row["size"]) for row in rows if "rest" not in row}
             return ours == {target: (each["images"], each["size"]) for target, each in theirs.items()}
 
@@ -226,7 +235,7 @@ def passes(side: Side) -> bool:
 
 
 def is_fixed(side: Side) -> bool:
-    """The fix must give the command that passes, with the base library in any spelling."""
+    """Checks that the corrected command has the same libraries as the passing link, however it spells the base library."""
     fixed = json.loads(side.text())["findings"][0]["fixes"][0]["command"]
     libraries = [re.findall(r"Pkg\d+_nv", " ".join(line)) for line in (fixed, link_lines(side.directory, "link.txt")[2])]
     return sorted(libraries[0]) == sorted(libraries[1])

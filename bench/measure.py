@@ -1,4 +1,4 @@
-"""Runs commands, and takes their time, their memory and their use of files."""
+"""Runs commands, and measures their time, their memory and their use of files."""
 
 import dataclasses
 import os
@@ -11,35 +11,38 @@ import time
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-Words = Sequence[str | Path]
+from nvar_tools.common import Command, Environment
 
-# A run this long is not repeated, unless it waited for the disk: the noise is small beside it.
+# A run longer than this is not repeated unless it waited for the disk, since the noise is small in comparison.
 LONG_SECONDS = 20.0
 SECONDS_FOR_REPEATS = 15.0
-FEWEST_RUNS, MOST_RUNS = 9, 201
+MIN_RUNS, MAX_RUNS = 9, 201
 
 
 @dataclasses.dataclass(frozen=True)
 class Side:
-    """One tool's way to do a job: commands that run one after another."""
+    """One side of a comparison: the commands with which one tool does a job, in order."""
 
-    commands: Sequence[Words]
+    commands: Sequence[Command]
     directory: Path
-    # Emptied before each run. It gets the files `stdout` and `stderr` too.
+    # This directory is emptied before each run. It also receives the files `stdout` and `stderr`.
     output: Path
-    variables: dict[str, str]
+    variables: Environment
     status: int = 0
 
     def text(self, stream: str = "stdout") -> str:
         return (self.output / stream).read_text(errors="replace")
 
     def under(self, *prefix: str | Path, **variables: str) -> "Side":
+        """Returns this side with a launcher before each command, and with extra environment variables."""
         commands = [[*prefix, *command] for command in self.commands]
         return dataclasses.replace(self, commands=commands, variables=self.variables | variables)
 
 
 @dataclasses.dataclass(frozen=True)
 class Cost:
+    """The measurements of a single run."""
+
     wall: float
     cpu: float
     bytes_from_disk: int = 0
@@ -47,9 +50,11 @@ class Cost:
 
 @dataclasses.dataclass(frozen=True)
 class Figures:
+    """The measurements that are reported for a side. The times are medians."""
+
     wall: float
     cpu: float
-    # Of the largest process, with the pages of mapped files.
+    # This is the peak resident size of the largest process, including the pages of mapped files.
     resident: int
 
 
@@ -57,7 +62,7 @@ def run(side: Side) -> Cost:
     shutil.rmtree(side.output, ignore_errors=True)
     side.output.mkdir(parents=True)
     os.chdir(side.directory)
-    lines = [[os.fspath(word) for word in command] for command in side.commands]
+    lines = [[os.fspath(arg) for arg in command] for command in side.commands]
     programs = [shutil.which(line[0], path=side.variables["PATH"]) or sys.exit(f"bench: no {line[0]}") for line in lines]
     with open(side.output / "stdout", "wb") as stdout, open(side.output / "stderr", "wb") as stderr:
         streams = [(os.POSIX_SPAWN_DUP2, stdout.fileno(), 1), (os.POSIX_SPAWN_DUP2, stderr.fileno(), 2)]
@@ -75,7 +80,10 @@ def run(side: Side) -> Cost:
 
 
 def first_run(side: Side) -> tuple[Cost, int]:
-    """Warms the caches, and takes the peak. A child of Python would start with Python's own, so GNU time stands between."""
+    """Warms the caches, and measures the peak resident size.
+
+    GNU time starts the commands, because a direct child would inherit Python's own peak.
+    """
     log = side.output / "peaks"
     cost = run(side.under("time", "--quiet", "--append", "--format=%M", f"--output={log}"))
     peak = max(map(int, log.read_text().split())) << 10
@@ -84,12 +92,12 @@ def first_run(side: Side) -> tuple[Cost, int]:
 
 
 def figures(sides: Sequence[Side]) -> list[Figures]:
-    """Medians. The sides take turns, so that a change in the machine's load meets all alike."""
+    """Measures the sides in alternation, so that a change in the machine's load affects them all alike."""
     firsts = [first_run(side) for side in sides]
     costs = [[cost] if cost.wall > LONG_SECONDS and cost.cpu > cost.wall / 2 else [] for cost, _ in firsts]
     short = [position for position, own in enumerate(costs) if not own]
-    a_round = sum(firsts[position][0].wall for position in short) or 1
-    for _ in range(min(max(FEWEST_RUNS, int(SECONDS_FOR_REPEATS / a_round)), MOST_RUNS)):
+    round_seconds = sum(firsts[position][0].wall for position in short) or 1
+    for _ in range(min(max(MIN_RUNS, int(SECONDS_FOR_REPEATS / round_seconds)), MAX_RUNS)):
         for position in short:
             costs[position].append(run(sides[position]))
     return [
@@ -99,13 +107,13 @@ def figures(sides: Sequence[Side]) -> list[Figures]:
 
 
 def heap_peak(side: Side) -> int:
-    """Memory beyond mapped files, as glibc's own profiler counts it."""
+    """Returns the peak heap size by glibc's memusage, which excludes mapped files."""
     run(side.under(LD_PRELOAD="libmemusage.so", MEMUSAGE_PROG_NAME=Path(side.commands[0][0]).name))
     return max(map(int, re.findall(r"heap peak: (\d+)", side.text("stderr"))))
 
 
 def files_opened(side: Side, inputs: Iterable[Path]) -> tuple[int, int]:
-    """How often the inputs were opened, and how many of them."""
+    """Returns how many times inputs were opened, and how many distinct inputs were."""
     trace = side.output / "trace"
     run(side.under("strace", "-f", "-A", "-z", "-y", "--seccomp-bpf", "-e", "trace=openat", "-o", trace))
     known = {str(path.resolve()) for path in inputs}
@@ -114,7 +122,7 @@ def files_opened(side: Side, inputs: Iterable[Path]) -> tuple[int, int]:
 
 
 def bytes_from_disk(side: Side, inputs: Iterable[Path]) -> int:
-    """With none of the inputs in the page cache. What the kernel reads ahead counts, as it would over a network."""
+    """Evicts the inputs from the page cache and counts the bytes read. Read-ahead counts, as it would over a network."""
     subprocess.run("sync", check=True)
     for path in inputs:
         with open(path, "rb") as file:

@@ -1,4 +1,4 @@
-"""A profile: the shares of a command's CPU time, by the kind of work."""
+"""Profiles a command with perf, and attributes its CPU time to kinds of work."""
 
 import re
 import subprocess
@@ -7,11 +7,11 @@ from collections import Counter
 import measure
 
 RUNS = 5
-SMALLEST_SHOWN = 0.03
-# The first that fits a function's name has it. Inlined code counts for its caller.
+MIN_SHARE = 0.03
+# A sample belongs to the first kind whose pattern matches the function's name. Inlined code counts for its caller.
 KINDS = {
     "kernel": r"^\[k\]",
-    # zrip's inner loops go by the name of its SIMD library.
+    # zrip's inner loops carry the name of its SIMD library.
     "decompression": r"compression::|zrip|fearless_simd",
     "demangling": r"demangle",
     "allocation": r"alloc$|_int_|free|malloc|unlink_chunk",
@@ -19,7 +19,7 @@ KINDS = {
     "reading PTX": r"::ptx::",
     "reading ELF and fatbins": r"nvar_formats::",
     "merging and following references": r"nvar_link::(nvlink|patterns)",
-    "search": r"nvar_link::search",
+    "search": r"nvar_\w+::search",
     "laying out the output": r"nvar_edit::",
     "printing": r"nvar::(render|terminal)|core::fmt|core::str",
 }
@@ -35,4 +35,4 @@ def profile(side: measure.Side) -> str:
             marked = f"[k] {name}" if address.startswith("ffff") else name
             samples[next((kind for kind, pattern in KINDS.items() if re.search(pattern, marked)), "")] += 1
     shares = ((kind, count / samples.total()) for kind, count in samples.most_common())
-    return ", ".join(f"{kind} {share:.0%}" for kind, share in shares if kind and share >= SMALLEST_SHOWN)
+    return ", ".join(f"{kind} {share:.0%}" for kind, share in shares if kind and share >= MIN_SHARE)

@@ -1,44 +1,41 @@
-"""The files that the jobs work on. Each is made once, and kept for the next run."""
+"""The input files of the benchmark's jobs. Each workload is built once, and kept for later runs."""
 
 import concurrent.futures
-import functools
 import os
 import shlex
 import shutil
-import subprocess
 import sys
 from collections.abc import Callable
 from pathlib import Path
 
-from measure import Words
+from nvar_tools import common
+from nvar_tools.common import TOOLS, Command, Environment
 
-TOOLS = Path(__file__).resolve().parent.parent / "tools"
 LZ4_TOOLKIT, ZSTD_TOOLKIT = "12.4", "13.2"
 LIBRARIES = 200
-LIBRARIES_FOR_A_PROGRAM = 8
+LIBRARIES_PER_PROGRAM = 8
 
 
-@functools.cache
-def toolchain(name: str) -> dict[str, str]:
-    script = 'set -e; exports=$("$0" "$1"; "$0" peers); eval "$exports"; env -0'
-    listed = subprocess.check_output(["sh", "-c", script, TOOLS / "toolchain", name], text=True)
-    return dict(entry.split("=", 1) for entry in listed.split("\0") if entry)
+def toolchain(cuda: str) -> Environment:
+    return common.toolchain(cuda, "peers")
 
 
-def call(words: Words, directory: Path, toolkit: str = LZ4_TOOLKIT) -> str:
-    return subprocess.check_output(words, cwd=directory, env=toolchain(toolkit), text=True)
+def call(command: Command, directory: Path, toolkit: str = LZ4_TOOLKIT) -> str:
+    return common.run_checked(command, directory, toolchain(toolkit))
 
 
 def link_lines(release: Path, name: str) -> list[list[str]]:
-    """For nvlink, for nvcc with one target, and for nvcc with four."""
+    """Returns a release's three link commands: nvlink, nvcc with one target, and nvcc with four."""
     return [shlex.split(line) for line in (release / name).read_text().splitlines()]
 
 
 class Workloads:
+    """The workloads under one directory. Each method builds its workload if it is missing, and returns its path."""
+
     def __init__(self, top: Path) -> None:
         self.top = top
 
-    def _kept(self, name: str, make: Callable[[Path], object]) -> Path:
+    def _cached(self, name: str, make: Callable[[Path], object]) -> Path:
         done, partial = self.top / name, self.top / f"{name}.partial"
         if not done.exists():
             print(f"making {done}", file=sys.stderr)
@@ -52,26 +49,29 @@ class Workloads:
         def make(directory: Path) -> None:
             call([TOOLS / "run", "make-release", directory, str(libraries)], directory, toolkit)
 
-        return self._kept(f"release-{toolkit}-{libraries}", make)
+        return self._cached(f"release-{toolkit}-{libraries}", make)
 
     def nvidia_library(self, name: str) -> Path:
-        return self._kept(name, lambda directory: call([TOOLS / "get-corpus", directory, name], directory)) / name
+        return self._cached(name, lambda directory: call([TOOLS / "get-corpus", directory, name], directory)) / name
 
     def members(self, count: int) -> Path:
-        """Device-only objects of one function each."""
+        """Builds device-only objects with one function each."""
 
         def make(directory: Path) -> None:
             (directory / "unit00000.cu").write_text("__device__ float unit00000(float x) { return x * x + 1; }\n")
-            call(["nvcc", "-dc", "--no-compress", "-arch=sm_75", "unit00000.cu", "-o", "whole"], directory)
-            call(["objcopy", "-j", ".nv*", "-j", "__nv*", "whole", "template"], directory)
+            call(["nvcc", "-dc", "--no-compress", "-arch=sm_75", "unit00000.cu", "-o", "full"], directory)
+            call(["objcopy", "-j", ".nv*", "-j", "__nv*", "full", "template"], directory)
             template = (directory / "template").read_bytes()
             for name in (f"unit{number:05}" for number in range(count)):
                 (directory / f"{name}.o").write_bytes(template.replace(b"unit00000", name.encode()))
 
-        return self._kept(f"members-{count}", make)
+        return self._cached(f"members-{count}", make)
 
     def binutils(self) -> Path:
-        """GNU ar loads every plugin in its bfd-plugins, which can make it 15 times slower. This copy has only GCC's."""
+        """Copies GNU ar and objcopy to a prefix that has only GCC's LTO plugin.
+
+        GNU ar loads every plugin in its bfd-plugins directory, which can make it 15 times slower.
+        """
 
         def make(directory: Path) -> None:
             plugin = Path(call(["gcc", "-print-file-name=liblto_plugin.so"], directory).strip())
@@ -81,17 +81,17 @@ class Workloads:
             for tool in "ar", "objcopy":
                 shutil.copy(shutil.which(tool) or sys.exit(f"bench: no {tool}"), directory / "bin" / tool)
 
-        return self._kept("binutils", make) / "bin"
+        return self._cached("binutils", make) / "bin"
 
     def helper(self, name: str, *options: str) -> Path:
-        """Compiled each time from the C file of that name, which may have changed."""
+        """Compiles the C file of that name. The result is not cached, because the source may have changed."""
         source = Path(__file__).with_name(f"{name}.c")
         call(["gcc", "-O2", source, *options, "-o", self.top / name], self.top)
         return self.top / name
 
     def installed(self, libraries: int) -> Path:
-        """Shared libraries, their device archives and programs. Each 200 libraries are a copy under other names."""
-        first = self._kept(f"installed-{LIBRARIES}", lambda directory: _install(self.release(), directory))
+        """Builds shared libraries, their device archives and programs. Each 200 libraries are a renamed copy of the first."""
+        first = self._cached(f"installed-{LIBRARIES}", lambda directory: _install(self.release(), directory))
 
         def make(directory: Path) -> None:
             for source in first.glob("*/*"):
@@ -102,26 +102,26 @@ class Workloads:
                     copy.write_bytes(contents.replace(b"libPkg0", f"libPkg{digit}".encode()))
                     shutil.copymode(source, copy)
 
-        return self._kept(f"installed-{libraries}", make)
+        return self._cached(f"installed-{libraries}", make)
 
 
 def _install(release: Path, area: Path) -> None:
-    """One more library has the device link of all the others, and each program loads that."""
+    """Links a release's objects. One extra library holds the device link of all the others, and each program loads it."""
     for directory in "lib", "bin":
         (area / directory).mkdir()
     shutil.copytree(release / "lib", area / "static")
     cuda = toolchain(LZ4_TOOLKIT)["CUDA_LIB"]
     compiler = ["g++", "-Wl,--no-as-needed,-rpath,$ORIGIN/../lib", f"-L{area}/lib", f"-L{cuda}", f"-Wl,-rpath,{cuda}"]
 
-    def link_library(name: str, inputs: Words) -> None:
+    def link_library(name: str, inputs: Command) -> None:
         call([*compiler, "-shared", f"-Wl,-soname,lib{name}.so", *inputs, "-lcudart", "-o", f"lib/lib{name}.so"], area)
 
-    needs = [line.split() for line in (release / "deps.txt").read_text().splitlines()]
-    for name, *dependencies in needs:
+    graph = [line.split() for line in (release / "deps.txt").read_text().splitlines()]
+    for name, *dependencies in graph:
         link_library(name, [*sorted((release / "obj" / name).iterdir()), *(f"-l{each}" for each in dependencies)])
-    targets = [word for word in link_lines(release, "link.txt")[2] if word.startswith("-gencode")]
+    targets = [arg for arg in link_lines(release, "link.txt")[2] if arg.startswith("-gencode")]
     call(["nvcc", "-dlink", "-Xcompiler", "-fPIC", *targets, *sorted(area.glob("static/*")), "-o", "dlink.o"], area)
-    link_library("Pkg0Link", ["dlink.o", *(f"-l{name}" for name, *_ in needs)])
+    link_library("Pkg0Link", ["dlink.o", *(f"-l{name}" for name, *_ in graph)])
     (area / "dlink.o").unlink()
 
     def link_program(name: str) -> None:
@@ -131,4 +131,4 @@ def _install(release: Path, area: Path) -> None:
         source.unlink()
 
     with concurrent.futures.ThreadPoolExecutor(os.cpu_count()) as pool:
-        list(pool.map(link_program, [name for name, *_ in needs[::LIBRARIES_FOR_A_PROGRAM]]))
+        list(pool.map(link_program, [name for name, *_ in graph[::LIBRARIES_PER_PROGRAM]]))

@@ -1,9 +1,14 @@
-"""Writes a case of random HIP links from a seed: modules that use each other, archives of them, and commands."""
-import argparse
+"""Writes a case of random HIP links for the oracle. A seed always gives the same case.
+
+The case has modules that use each other's symbols, archives of those modules, and link commands.
+"""
+
 import random
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
+
+from . import common
 
 HEADER = """\
 #define __device__ __attribute__((device))
@@ -21,9 +26,11 @@ TARGET_SETS = [["gfx906"], ["gfx90a"], ["gfx906", "gfx90a"], ["gfx90a:xnack+"], 
 
 @dataclass
 class Module:
+    """One HIP source file, and the numbers of the modules whose symbols it uses."""
+
     number: int
     flags: list[str]
-    needs: set[int] = field(default_factory=set)
+    dependencies: set[int] = field(default_factory=set)
     lines: list[str] = field(default_factory=list)
 
     @property
@@ -36,6 +43,8 @@ def arch_flags(targets: list[str]) -> list[str]:
 
 
 class Generator:
+    """One generated case. Any change to the order of random draws changes the case that a seed gives."""
+
     def __init__(self, seed: int, count: int, folding: float) -> None:
         self.random = random.Random(seed)
         self.folding = folding
@@ -44,14 +53,14 @@ class Generator:
         for module in self.modules:
             self.fill(module)
 
-    def chance(self, share: float) -> bool:
-        return self.random.random() < share
+    def chance(self, probability: float) -> bool:
+        return self.random.random() < probability
 
     def compile_flags(self) -> list[str]:
         targets = self.random.choice(TARGET_SETS) if self.chance(0.12) else self.targets
         flags = [*arch_flags(targets), self.random.choice(["-O3", "-O3", "-O3", "-O2", "-O1", "-O0"])]
         extras = [("-fgpu-rdc", 0.96), ("-g", 0.2), ("-fvisibility=default", 0.1)]
-        return flags + [flag for flag, share in extras if self.chance(share)]
+        return flags + [flag for flag, probability in extras if self.chance(probability)]
 
     def declarations(self) -> str:
         return "".join(
@@ -64,11 +73,11 @@ class Generator:
 
     def other(self, module: Module) -> int:
         number = self.random.randrange(module.number + 1)
-        module.needs.add(number)
+        module.dependencies.add(number)
         return number
 
     def statement(self, module: Module) -> str:
-        """Changes `x`, and may name another module's symbols."""
+        """Returns a statement that changes `x`, and that may refer to another module's symbols."""
         n = self.other(module)
         if n == module.number:
             return self.random.choice(["x += scratch[x];", "x = maybe ? maybe(x) : x + 1;", "x = x * x + 7;"])
@@ -84,8 +93,8 @@ class Generator:
             f"switch (x) {{ case 1: x = f{n}(x + 9); break; case 4: x += v{n}; break; case 9: x = 2; }}",
             f"{{ int (*volatile call)(int) = f{n}; x = call(x); }}", f"x += __atomic_fetch_add(&v{n}, x, __ATOMIC_RELAXED);"])
 
-    def body(self, module: Module, most: int) -> str:
-        return " ".join(self.statement(module) for _ in range(self.random.randint(0, most)))
+    def body(self, module: Module, max_statements: int) -> str:
+        return " ".join(self.statement(module) for _ in range(self.random.randint(0, max_statements)))
 
     def fill(self, module: Module) -> None:
         n, add = module.number, module.lines.append
@@ -97,9 +106,9 @@ class Generator:
         add(f"__device__ __attribute__((weak)) int w{n}(int x) {{ {self.body(module, 1)} return x + 2; }}")
         add(f"__device__ int S{n}::a(int x) {{ return x + 1; }} __device__ int S{n}::b(int x) {{ {self.body(module, 1)} return x; }}")
         add(f"__global__ void k{n}(int *p) {{ int x = *p; {self.body(module, 3) if self.chance(0.7) else ''} *p = x; }}")
-        rival = self.random.randrange(len(self.modules))
+        other_number = self.random.randrange(len(self.modules))
         extras: list[tuple[float, Callable[[], str]]] = [
-            (0.3, lambda: f"__device__ int dead{n}(int x) {{ return absent(x) + f{rival}(x); }}"),
+            (0.3, lambda: f"__device__ int dead{n}(int x) {{ return absent(x) + f{other_number}(x); }}"),
             (0.12, lambda: f"__device__ int (*hook{n})(int) = f{self.other(module)};"),
             (0.1, lambda: f"__attribute__((used)) __device__ int kept{n}(int x) {{ {self.body(module, 2)} return x; }}"),
             (0.15, lambda: f"__global__ void make{n}(void *p) {{ new (p) S{self.other(module)}; }}"),
@@ -109,29 +118,30 @@ class Generator:
                           f"void *own{n}() {{ return (void *)own; }}"),
             (0.2, lambda: f"void *handle{n}() {{ return (void *)k{self.other(module)}; }}"),
             (0.15, lambda: f"void *shadow{n}() {{ return &v{self.other(module)}; }}"),
-            (0.06 * (rival != n), lambda: f"__device__ int g{rival}(int x) {{ return x - 1; }}"),
-            (0.15 * (rival != n), lambda: f"__device__ int w{rival}(int x) {{ {self.body(module, 1)} return x - 2; }}"),
+            (0.06 * (other_number != n), lambda: f"__device__ int g{other_number}(int x) {{ return x - 1; }}"),
+            (0.15 * (other_number != n), lambda: f"__device__ int w{other_number}(int x) {{ {self.body(module, 1)} return x - 2; }}"),
             (0.03, lambda: f"__global__ void broken{n}(int *p) {{ *p = absent(*p); }}"),
         ]
-        module.lines.extend(text() for share, text in extras if self.chance(share))
-        # Without that flag the compilation links, and so must find all that it names.
-        if "-fgpu-rdc" not in module.flags and (module.needs - {n} or "absent" in "".join(module.lines)):
+        module.lines.extend(text() for probability, text in extras if self.chance(probability))
+        # Without -fgpu-rdc, the compilation also links the device code, so it could not use an external symbol.
+        if "-fgpu-rdc" not in module.flags and (module.dependencies - {n} or "absent" in "".join(module.lines)):
             module.flags.append("-fgpu-rdc")
 
     def build_script(self) -> str:
         lines = ["# Generated.", "mkdir lib static both", "echo 'int main() {}' | c++ -c -x c++ - -o main.o",
                  "keep() { objcopy -j '__CLANG_OFFLOAD_BUNDLE*' -j .llvm.offloading \"$@\"; }"]
         for module in self.modules:
-            name, twin = module.name, self.random.choice(self.modules).name
+            name, second_member = module.name, self.random.choice(self.modules).name
             copy = name + self.random.choice([".rocm_o", "_rocm.o"])
             lines += [f"hipcc -nogpuinc -nogpulib -std=c++17 -w -fPIC {' '.join(module.flags)} -c {name}.hip -o {name}.o",
                       f"keep {name}.o {copy}; ar crs static/lib{name}_rocm.a {copy}; keep {name}.o {name}.rocm_o",
                       f"ar crs{'T' if self.chance(0.15) else ''} lib/lib{name}.a {name}.o",
                       f"ar crs both/lib{name}.a {name}.o; c++ -shared -x c++ /dev/null -o both/lib{name}.so",
-                      f"pairs=\"$pairs lib/libpair{module.number}.a,{name}.o,{twin}.o\""]
+                      f"pairs=\"$pairs lib/libpair{module.number}.a,{name}.o,{second_member}.o\""]
         return "\n".join([*lines, "for pair in $pairs; do ar crs $(echo $pair | tr , ' '); done", ""])
 
     def spelling(self, number: int) -> str:
+        """Returns one of the ways to put a module on a link line."""
         name = f"m{number}"
         usual = [f"{name}.o", f"{name}.o", f"-l{name}", f"lib/lib{name}.a", f"-l{name}_rocm"]
         rare = [f"static/lib{name}_rocm.a", f"-l:lib{name}.a", f"-Wl,-l{name}", f"{name}.rocm_o", f"-lpair{number}", f"-Wl,{name}.o",
@@ -142,7 +152,7 @@ class Generator:
     def link(self) -> str:
         numbers = self.random.sample(range(len(self.modules)), self.random.choice([1, 1, 2]))
         for number in numbers:
-            numbers += sorted(self.modules[number].needs.difference(numbers))
+            numbers += sorted(self.modules[number].dependencies.difference(numbers))
         first, *rest = numbers
         if rest and self.chance(0.4):
             rest.remove(self.random.choice(rest))
@@ -155,13 +165,13 @@ class Generator:
         return " ".join([*driver, product, directories, *inputs, "-lamdhip64", "-o", "out"])
 
 
-def main() -> None:
-    cli = argparse.ArgumentParser(description=__doc__)
+def main() -> int:
+    cli = common.argument_parser(__doc__)
     cli.add_argument("directory", type=Path)
     cli.add_argument("--seed", type=int, default=1)
     cli.add_argument("--modules", type=int, default=10)
     cli.add_argument("--links", type=int, default=50)
-    cli.add_argument("--folding", type=float, default=0.0, help="the share of uses that an optimiser may remove (0)")
+    cli.add_argument("--folding", type=float, default=0.0, help="the fraction of references that an optimiser may remove (default: 0)")
     args = cli.parse_args()
     generator = Generator(args.seed, args.modules, args.folding)
     args.directory.mkdir(parents=True, exist_ok=True)
@@ -172,7 +182,4 @@ def main() -> None:
         files[f"{module.name}.rsp"] = f"lib/lib{module.name}.a\n"
     for name, text in files.items():
         (args.directory / name).write_text(text)
-
-
-if __name__ == "__main__":
-    main()
+    return 0

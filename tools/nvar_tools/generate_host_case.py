@@ -1,12 +1,14 @@
-"""Writes cases of random host links and loads, for the oracle. A seed always gives the same case.
+"""Writes cases of random host links and loads for the oracle. A seed always gives the same case.
 
-The units of C, C++ and CUDA call each other in layers. They are packed into archives, shared libraries and
-scripts. Each link starts from inputs that would serve, and then loses, gains or moves some.
+C, C++ and CUDA translation units call each other in layers. They are packed into archives, shared libraries and
+linker scripts. Each link starts with inputs that resolve its references, and some are then removed, added or moved.
 """
-import argparse
+
 import random
 from dataclasses import dataclass, field
 from pathlib import Path
+
+from . import common
 
 LINKERS = ["", "-fuse-ld=gold", "-B$LINKERS/lld-19 -fuse-ld=lld", "-fuse-ld=mold"]
 OTHER_RELEASES = ["-B$LINKERS/gnu-2.46 -fuse-ld=bfd", "-B$LINKERS/lld-15 -fuse-ld=lld",
@@ -25,26 +27,31 @@ HIDDEN = '__attribute__((visibility("hidden"))) '
 
 @dataclass
 class Unit:
+    """One translation unit, with the symbols that it defines and those that it references."""
+
     name: str
     defines: set[str] = field(default_factory=set)
-    needs: set[str] = field(default_factory=set)
+    references: set[str] = field(default_factory=set)
     is_pic: bool = True
 
 
 @dataclass
 class Package:
-    """Something to put on a link line, in one of several spellings."""
+    """An input of a link (an object, an archive or a shared library), with the ways to name it on the command line."""
+
     spellings: list[str]
     units: list[Unit]
     is_shared: bool = False
 
 
 class Case:
+    """One generated case. Any change to the order of random draws changes the case that a seed gives."""
+
     def __init__(self, seed: int, directory: Path) -> None:
         self.random = random.Random(seed)
         self.directory = directory
-        # How much rarer than in the worst cases the faults are that fail every link of a unit.
-        self.care = self.random.choice([1, 4, 4, 12])
+        # Some injected errors make every link of a unit fail. Their probabilities are divided by this number.
+        self.rarity = self.random.choice([1, 4, 4, 12])
         self.script = [f"# Generated from seed {seed}.", "mkdir a b old", "PIC='-arch=sm_75 -Xcompiler -fPIC'"]
         self.packages: list[Package] = []
         self.loadable: list[str] = []
@@ -70,16 +77,16 @@ class Case:
         return f"{version or ''} {{ global: {''.join(f'{name}; ' for name in names)}{'local: *; ' * self.chance(0.7)}}};\n"
 
     def uses(self, unit: Unit, numbers: list[int], declarations: dict[str, str]) -> str:
-        """An expression that refers to something of each of these units. Unit UNITS does not exist."""
+        """Returns an expression that references a symbol of each numbered unit. The number UNITS is never defined."""
         terms = ["0"]
         for number in numbers:
             kind = self.random.choice("fffffvvct")
             name = f"{kind}{number}"
-            attribute = self.random.choices(["", "__attribute__((weak)) ", HIDDEN], [24, 3 * (kind in "fv"), 1 / self.care])[0]
+            attribute = self.random.choices(["", "__attribute__((weak)) ", HIDDEN], [24, 3 * (kind in "fv"), 1 / self.rarity])[0]
             shape = {"f": f"int {name}(void)", "t": f"__thread int {name}"}.get(kind, f"int {name}")
             declarations.setdefault(name, f"extern {attribute}{shape};")
             terms.append(name if kind != "f" else f"(int)(long)&{name}" if self.chance(0.1) else f"{name}()")
-            unit.needs.add(name)
+            unit.references.add(name)
         return " + ".join(terms)
 
     def host_unit(self, number: int) -> Unit:
@@ -87,18 +94,18 @@ class Case:
         declarations: dict[str, str] = {}
         others = [other for other in range(UNITS) if other > number or other < number and self.chance(0.08)]
         called = self.random.sample(others, min(len(others), self.random.choice([0, 1, 1, 2])))
-        unused = [self.random.choice(others + [UNITS] * 2)] if self.chance(0.25 / self.care ** 0.5) else []
-        attribute = self.random.choices(["", "__attribute__((weak)) ", HIDDEN, '__attribute__((visibility("protected"))) '], [20, 3, 1 / self.care, 1])[0]
+        unused = [self.random.choice(others + [UNITS] * 2)] if self.chance(0.25 / self.rarity ** 0.5) else []
+        attribute = self.random.choices(["", "__attribute__((weak)) ", HIDDEN, '__attribute__((visibility("protected"))) '], [20, 3, 1 / self.rarity, 1])[0]
         body = [f"{attribute}int v{number} = 1;", f"int c{number};", f"__thread int t{number};",
                 f"{attribute}int f{number}(void) {{ return v{number} + {self.uses(unit, called, declarations)}; }}"]
         kept = "__attribute__((constructor)) " * self.chance(0.2)
         body.append(f"{kept}void idle{number}(void) {{ c{number} = {self.uses(unit, unused, declarations)}; }}")
-        if self.chance(0.2 / self.care ** 0.5) and others and (twin := self.random.choice(others)) not in called + unused:
+        if self.chance(0.2 / self.rarity ** 0.5) and others and (duplicated := self.random.choice(others)) not in called + unused:
             weak = "__attribute__((weak)) " * self.chance(0.6)
-            body.append(self.random.choice([f"{weak}int f{twin}(void) {{ return 0; }}", f"int c{twin};"]))
+            body.append(self.random.choice([f"{weak}int f{duplicated}(void) {{ return 0; }}", f"int c{duplicated};"]))
         if self.chance(0.15):
             body.append(f'__attribute__((section("listed"), used)) static void (*entry)(void) = idle{number};')
-        elif self.chance(0.08 / self.care):
+        elif self.chance(0.08 / self.rarity):
             body.append(f"extern char __start_listed[]; char *first{number}(void) {{ return __start_listed; }}")
         text = "\n".join([*declarations.values(), *body]) + "\n"
         if self.chance(0.25):
@@ -114,22 +121,22 @@ class Case:
         if number < 2:
             declarations["launch"] = f"void launch{number}(void);"
             value = f"launch{number}(), {value}"
-            unit.needs.add(f"launch{number}")
+            unit.references.add(f"launch{number}")
         self.compile(unit, "\n".join(declarations.values()) + f"\nint main(void) {{ return {value}; }}\n")
         return unit
 
     def compile(self, unit: Unit, text: str) -> None:
         source = unit.name + (".cc" if "#include" in text else ".c")
         self.write(source, text)
-        model = self.random.choices(["-fPIC", "-fPIE", "-fno-pic"], [20 * self.care, 3, 1])[0]
+        model = self.random.choices(["-fPIC", "-fPIE", "-fno-pic"], [20 * self.rarity, 3, 1])[0]
         unit.is_pic = model == "-fPIC"
-        flags = [model, self.random.choice(["-O0", "-O2"])] + ["-flto -ffat-lto-objects"] * self.chance(0.04 / self.care)
+        flags = [model, self.random.choice(["-O0", "-O2"])] + ["-flto -ffat-lto-objects"] * self.chance(0.04 / self.rarity)
         flags += [flag for flag, probability in [("-ffunction-sections -fdata-sections", 0.6), ("-fcommon", 0.3), ("-g", 0.2),
-                                                 ("-fvisibility=hidden", 0.03 / self.care)] if self.chance(probability)]
+                                                 ("-fvisibility=hidden", 0.03 / self.rarity)] if self.chance(probability)]
         self.script.append(f"gcc {' '.join(flags)} -c {source}")
 
     def package_host_units(self) -> None:
-        """From the lowest layer up, so that a library can be linked with those below it."""
+        """Packages the units from the lowest layer up, so that a library can be linked against those below it."""
         rest = self.units[::-1]
         while rest:
             count = self.random.randint(1, 3)
@@ -144,20 +151,20 @@ class Case:
 
     def archive(self, name: str, units: list[Unit]) -> None:
         path = f"{self.random.choice(DIRECTORIES)}/lib{name}.a"
-        self.script.append(f"ar {self.random.choices(['crs', 'crsT', 'crS'], [20, 3, 1 / self.care])[0]} {path} {objects(units)}")
+        self.script.append(f"ar {self.random.choices(['crs', 'crsT', 'crS'], [20, 3, 1 / self.rarity])[0]} {path} {objects(units)}")
         spellings = [path, path, f"-l{name}", f"-l:lib{name}.a", f"-Wl,-Bstatic -l{name} -Wl,-Bdynamic",
                      f"-Wl,--whole-archive {path} -Wl,--no-whole-archive"]
         self.packages.append(Package(spellings, units))
 
     def shared_library(self, name: str, units: list[Unit], extra: str = "") -> None:
-        """One that does not link, as for a hidden reference, becomes a library of nothing."""
+        """Adds a shared library. If its link fails, as it does on an undefined hidden symbol, an empty one replaces it."""
         directory = self.random.choice(DIRECTORIES)
         path = f"{directory}/lib{name}.so"
-        needs = {need for unit in units for need in unit.needs}
-        below = [package for package in self.packages if package.is_shared and defined(package.units) & needs and self.chance(0.85)]
+        references = {reference for unit in units for reference in unit.references}
+        below = [package for package in self.packages if package.is_shared and defined(package.units) & references and self.chance(0.85)]
         flags = [f"-Wl,-soname,lib{name}.so"] * self.chance(0.8) + ["-Wl,-z,muldefs", "-La -Lb"] + self.run_path(0.7)
         versions = f"-Wl,--version-script={name}.map" if self.chance(0.3) and not extra else ""
-        exported = [each for each in sorted(defined(units)) if not self.chance(0.1 / self.care)] or ["none"]
+        exported = [each for each in sorted(defined(units)) if not self.chance(0.1 / self.rarity)] or ["none"]
         self.write(f"{name}.map", self.version_script("NEW", exported))
         self.write(f"{name}.old", self.version_script("OLD", exported))
         libraries = " ".join(package.spellings[0] for package in below)
@@ -185,7 +192,7 @@ class Case:
         return [f"-Wl,{tags},-rpath,'{':'.join(chosen)}'"] * self.chance(probability)
 
     def package_modules(self) -> None:
-        """Each module calls the next on the device, and so a device link covers one and all after it."""
+        """Adds the CUDA modules. Each calls the next on the device, so a device link covers one and all that follow it."""
         modules = []
         for number in range(MODULES):
             callee = f"device{number + 1}(x)" if number + 1 < MODULES else "x"
@@ -207,42 +214,43 @@ class Case:
         self.packages.append(Package([RUNTIME, RUNTIME, "-L$CUDA_LIB -lcudart_static"], [Unit("runtime", {"runtime"})]))
 
     def inputs(self, main: Unit, is_static: bool = False, prefers_shared: bool = False) -> list[str]:
+        """Chooses inputs that resolve the references of `main`, and then may remove, add or move one."""
         chosen = [Package([f"{main.name}.o"], [main])]
         for package in chosen:
-            for need in sorted(need for unit in package.units for need in unit.needs):
-                offers = [offer for offer in self.packages if need in defined(offer.units) and not (is_static and offer.is_shared)]
-                is_served = need in defined([unit for each in chosen for unit in each.units])
-                if offers and not is_served and not (package.is_shared and self.chance(0.3)):
-                    chosen.append(self.random.choices(offers, [1 + 9 * prefers_shared * offer.is_shared for offer in offers])[0])
+            for reference in sorted(reference for unit in package.units for reference in unit.references):
+                providers = [provider for provider in self.packages if reference in defined(provider.units) and not (is_static and provider.is_shared)]
+                is_resolved = reference in defined([unit for each in chosen for unit in each.units])
+                if providers and not is_resolved and not (package.is_shared and self.chance(0.3)):
+                    chosen.append(self.random.choices(providers, [1 + 9 * prefers_shared * provider.is_shared for provider in providers])[0])
         chosen.sort(key=lambda package: "runtime" in defined(package.units))
-        words = [self.random.choice(package.spellings) for package in chosen]
-        if self.chance(0.15) and len(words) > 1:
-            words.pop(self.random.randrange(1, len(words)))
+        args = [self.random.choice(package.spellings) for package in chosen]
+        if self.chance(0.15) and len(args) > 1:
+            args.pop(self.random.randrange(1, len(args)))
         if self.chance(0.25):
-            words.insert(self.random.randint(0, len(words)), self.random.choice(self.random.choice(self.packages).spellings))
+            args.insert(self.random.randint(0, len(args)), self.random.choice(self.random.choice(self.packages).spellings))
         if self.chance(0.3):
-            words.insert(self.random.randrange(len(words)), words.pop(self.random.randrange(len(words))))
-        return words
+            args.insert(self.random.randrange(len(args)), args.pop(self.random.randrange(len(args))))
+        return args
 
-    def enclose(self, words: list[str], name: str) -> None:
-        """Puts a stretch of the line under some option, or into some file."""
-        start = self.random.randrange(len(words))
-        end = self.random.randint(start + 1, len(words))
-        text = " ".join(words[start:end])
-        forms = [f"-Wl,--start-group {text} -Wl,--end-group"] * ("-group" not in " ".join(words)) + [
+    def enclose(self, args: list[str], name: str) -> None:
+        """Wraps a range of the arguments in a linker option, or moves it into a response file or a linker script."""
+        start = self.random.randrange(len(args))
+        end = self.random.randint(start + 1, len(args))
+        text = " ".join(args[start:end])
+        forms = [f"-Wl,--start-group {text} -Wl,--end-group"] * ("-group" not in " ".join(args)) + [
             f"-Wl,--push-state,--no-as-needed {text} -Wl,--pop-state", f"-Wl,--no-as-needed {text}"]
         if "$" not in text and "@" not in text and self.chance(0.4):
             kinds = ["@"] + ["GROUP", "INPUT"] * ("-Wl" not in text and ".ld" not in text and "-l:" not in text)
             kind = self.random.choice(kinds)
             self.write(f"{name}.ld", text.replace(" ", "\n") if kind == "@" else f"{kind} ( {text} )\n")
             forms = ["@" * (kind == "@") + f"{name}.ld"]
-        words[start:end] = [self.random.choice(forms)]
+        args[start:end] = [self.random.choice(forms)]
 
     def link(self, number: int) -> str:
         kind = self.random.choices(["", "-no-pie", "-shared", "-static"], [10, 3, 5, 1])[0]
-        words = self.inputs(self.random.choice(self.mains), is_static=kind == "-static")
+        args = self.inputs(self.random.choice(self.mains), is_static=kind == "-static")
         for step in range(self.random.choice([0, 1, 1, 2])):
-            self.enclose(words, f"part{number}_{step}")
+            self.enclose(args, f"part{number}_{step}")
         options = [f"-Wl,{option}" for option in self.random.sample(OPTIONS, self.random.choice([0, 1, 1, 2]))]
         name = f"f{self.random.randrange(UNITS)}"
         if self.chance(0.07):
@@ -252,13 +260,13 @@ class Case:
             self.script.append(f"gcc -fPIC -c wrap{number}.c")
             options.append(f"-Wl,--wrap={name} wrap{number}.o")
         options += ["-Wl,-z,defs"] * (kind == "-shared" and self.chance(0.5)) + ["-Wl,-rpath,a:b"] * self.chance(0.6)
-        return " ".join(filter(None, [kind, *options, "-La -Lb", *words, "-o out"]))
+        return " ".join(filter(None, [kind, *options, "-La -Lb", *args, "-o out"]))
 
     def program(self, number: int) -> None:
-        words = self.inputs(self.random.choice(self.mains), prefers_shared=True)
+        args = self.inputs(self.random.choice(self.mains), prefers_shared=True)
         flags = self.run_path(0.95) + [flag for flag in ["-no-pie", "-Wl,-E", "-Wl,--no-as-needed"] if self.chance(0.4)]
         self.script.append(f"g++ {' '.join(flags)} -Wl,-rpath,$CUDA_LIB,--unresolved-symbols=ignore-all,-z,muldefs -La -Lb"
-                           f" {' '.join(words)} -o app{number} 2>/dev/null || gcc empty.c -o app{number}")
+                           f" {' '.join(args)} -o app{number} 2>/dev/null || gcc empty.c -o app{number}")
         self.loadable.append(f"app{number}")
 
     def finish(self, links: int, programs: int, linkers: list[str]) -> None:
@@ -278,20 +286,17 @@ def defined(units: list[Unit]) -> set[str]:
     return {name for unit in units for name in unit.defines}
 
 
-def main() -> None:
-    cli = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    cli.add_argument("directory", type=Path, help="gets a directory host-SEED for each case")
-    cli.add_argument("--seed", type=int, default=1, help="of the first case (1)")
-    cli.add_argument("--cases", type=int, default=1, help="how many cases (1)")
-    cli.add_argument("--links", type=int, default=25, help="links, each of which is given to four linkers (25)")
-    cli.add_argument("--programs", type=int, default=40, help="programs to load, besides the libraries (40)")
-    cli.add_argument("--other-releases", action="store_true", help="use the linkers of `toolchain linkers`")
+def main() -> int:
+    cli = common.argument_parser(__doc__)
+    cli.add_argument("directory", type=Path, help="receives a directory host-SEED for each case")
+    cli.add_argument("--seed", type=int, default=1, help="the seed of the first case (default: 1)")
+    cli.add_argument("--cases", type=int, default=1, help="how many cases (default: 1)")
+    cli.add_argument("--links", type=int, default=25, help="links, each of which is given to four linkers (default: 25)")
+    cli.add_argument("--programs", type=int, default=40, help="programs to load, besides the libraries (default: 40)")
+    cli.add_argument("--other-releases", action="store_true", help="use the linkers of `tools/toolchain linkers`")
     args = cli.parse_args()
     for seed in range(args.seed, args.seed + args.cases):
         directory = args.directory / f"host-{seed}"
         directory.mkdir(parents=True)
         Case(seed, directory).finish(args.links, args.programs, OTHER_RELEASES if args.other_releases else LINKERS)
-
-
-if __name__ == "__main__":
-    main()
+    return 0

@@ -1,9 +1,10 @@
-"""Builds layouts of libraries and plugins, and compares `nvar check` with what their kernels do.
+"""Builds layouts of libraries and plugins, and compares `nvar check` with what their kernel launches do.
 
-testdata/launches/README.md has the form of a layout. The truth is the result recorded on a layout's line, or else
-what the registration probe shows. Objects and device links are cached in $NVAR_ORACLE_CACHE (~/.cache/nvar-oracle).
+testdata/launches/README.md describes the syntax of a layout. The expected result is the one recorded on the layout's
+line, which came from a GPU. A layout without one is run with probe.cc, which shows the kernels that get registered.
+Objects and device links are cached in $NVAR_ORACLE_CACHE (default: ~/.cache/nvar-oracle).
 """
-import argparse
+
 import hashlib
 import json
 import os
@@ -17,14 +18,14 @@ from collections import Counter, defaultdict
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
-from typing import Any
 
-TESTDATA = Path(__file__).resolve().parents[2] / "testdata"
+from . import common
+from .common import TESTDATA, Finding, Report, Result
+
 SOURCES = TESTDATA / "launches"
 DIGEST = hashlib.sha256(b"".join((SOURCES / name).read_bytes() for name in ("module.cu", "main.cc", "probe.cc")))
-CACHE = Path(os.environ.get("NVAR_ORACLE_CACHE", Path.home() / ".cache/nvar-oracle")) / f"launches-{DIGEST.hexdigest()[:10]}"
+CACHE = common.CACHE / f"launches-{DIGEST.hexdigest()[:10]}"
 RECORDED_ON = ["--gpu", "sm_90", "--driver", "13.0"]
 COMPILE_FLAGS = {"new": "-DVALUE=2", "renamed": "-DRENAMED", "debug": "-G", "opt": "-O2", "whole": "", "dlto": "-dlto",
                  "visible": "-device-entity-has-hidden-visibility=false"}
@@ -33,17 +34,27 @@ LINK_FLAGS = {"symbolic": "-Wl,-Bsymbolic", "functions": "-Wl,-Bsymbolic-functio
               "gold": "-fuse-ld=gold", "mold": "-fuse-ld=mold", "lld": "-fuse-ld=lld -B$LINKERS/lld-19",
               "hide": "-Wl,--version-script=hide.map", "private": "-Wl,--version-script=private.map", "static": ""}
 SCRIPTS = {"hide.map": "{ local: __cudaRegisterLinkedBinary*; __fatbinwrap*; };", "private.map": "{ local: *; };"}
+# A launch fix has no JSON field but its description, so these patterns must follow nvar's wording. The first match counts.
+# The kind "final-link" is recognised but not applied, because it is more than one change to a layout.
+FIX_KINDS = {
+    "final-link": r"final device link",
+    "hide": r"local: __cudaRegisterLinkedBinary",
+    "open-first": r"^(dl)?open\b",
+    "link-first": r"^(put|link|list|move) \S+ (first|before)\b",
+    "drop-link": r"^(do without|remove|drop|omit) the device link",
+}
 
-Report = dict[str, Any]
 LOCKS: defaultdict[Path, threading.Lock] = defaultdict(threading.Lock)
 
 
 class BuildError(Exception):
-    pass
+    """A layout does not compile, link or load."""
 
 
 @dataclass
 class Layout:
+    """One line of a layout file. A binary is its name followed by its link arguments, and the program comes last."""
+
     name: str
     toolkit: str
     binaries: list[list[str]]
@@ -66,35 +77,27 @@ class Layout:
         return [f"{name[0]}./lib{name[1:]}.so" for name in self.opened]
 
 
-@cache
-def select(toolkit: str) -> dict[str, str]:
-    script = f'exports=$({shlex.quote(str(TESTDATA.parent / "tools/toolchain"))} {shlex.quote(toolkit)}) && eval "$exports" && env -0'
-    text = subprocess.run(script, shell=True, check=True, stdout=subprocess.PIPE, text=True).stdout
-    return dict(item.split("=", 1) for item in text.split("\0") if item) | {"LC_ALL": "C"}
-
-
 def sh(command: str, directory: Path, toolkit: str) -> subprocess.CompletedProcess[str]:
-    return subprocess.run(command, shell=True, cwd=directory, env=select(toolkit), text=True, errors="replace",
-                          capture_output=True, timeout=300, check=False)
+    return common.sh(command, directory, common.toolchain(toolkit), timeout=300)
 
 
-def run(command: str, directory: Path, toolkit: str) -> None:
+def build_step(command: str, directory: Path, toolkit: str) -> None:
     if (done := sh(command, directory, toolkit)).returncode:
         raise BuildError(f"{command}\n{done.stderr[-600:]}")
 
 
 def cached(toolkit: str, name: str, command: Callable[[], str]) -> str:
-    """The path of a file that `command`, given its output last, makes once."""
+    """Returns the path of a file in the cache. If it is missing, `command` is run with the output's name appended."""
     path = CACHE / toolkit / name
     with LOCKS[path]:
         if not path.exists():
             path.parent.mkdir(parents=True, exist_ok=True)
-            run(f"{command()} new-{name} && mv new-{name} {name}", path.parent, toolkit)
+            build_step(f"{command()} new-{name} && mv new-{name} {name}", path.parent, toolkit)
     return str(path)
 
 
 def code_flags(traits: list[str], toolkit: str) -> tuple[str, str]:
-    """nvcc's flags for these traits, and the toolkit that they name."""
+    """Returns nvcc's flags for the traits, and the toolkit that the traits select."""
     flags = [COMPILE_FLAGS[trait] for trait in traits if trait in COMPILE_FLAGS]
     targets = [match.groups() for trait in traits if (match := re.fullmatch(r"(sm|ptx|lto)(\d+[af]?)", trait))]
     for kind, number in targets or [("sm", "90")]:
@@ -102,63 +105,64 @@ def code_flags(traits: list[str], toolkit: str) -> tuple[str, str]:
     return " ".join(flags), next((trait.removeprefix("cuda") for trait in traits if trait.startswith("cuda")), toolkit)
 
 
-def module(word: str, toolkit: str) -> str:
-    name, *traits = word.split("/")
+def module(spec: str, toolkit: str) -> str:
+    name, *traits = spec.split("/")
     flags, toolkit = code_flags(traits, toolkit)
     source = cached("12.4", f"{name}.cu", lambda: f"cp {shlex.quote(str(SOURCES / 'module.cu'))}")
     mode = "-c" if "whole" in traits else "-dc"
-    return cached(toolkit, word.replace("/", "-") + ".o",
+    return cached(toolkit, spec.replace("/", "-") + ".o",
                   lambda: f"nvcc {mode} -Xcompiler -fPIC {flags} -DNAME={name} -DKIND_{name} {source} -o")
 
 
-def device_link(word: str, toolkit: str) -> str:
-    modules, _, traits = word.partition("@")
+def device_link(spec: str, toolkit: str) -> str:
+    modules, _, traits = spec.partition("@")
     flags, linking_toolkit = code_flags(traits.split("/"), toolkit)
     objects = " ".join(module(each, toolkit) for each in modules.split(","))
     name = f"link-{hashlib.sha256(objects.encode() + flags.encode()).hexdigest()[:12]}.o"
     return cached(linking_toolkit, name, lambda: f"nvcc -dlink -Xcompiler -fPIC {flags} {objects} -o")
 
 
-def host_link(words: list[str], toolkit: str, directory: Path) -> str:
-    name, *words = words
+def host_link(args: list[str], toolkit: str, directory: Path) -> str:
+    """Builds the inputs of one binary, and returns the command that links it."""
+    name, *args = args
     is_program = name == "prog"
     main = cached(toolkit, "main.o", lambda: f"g++ -fPIC -c {shlex.quote(str(SOURCES / 'main.cc'))} -o")
     line = [f"{main} -Wl,--export-dynamic-symbol=announce" if is_program else "-shared", "-L. '-Wl,-rpath,$ORIGIN:$ORIGIN/..'",
             "-Wl,--no-as-needed,--allow-shlib-undefined,-z,noexecstack"]
     runtime_toolkit = toolkit
-    for word in words:
-        kind, _, value = word.partition("=")
-        if word in LINK_FLAGS:
-            line.append(LINK_FLAGS[word])
+    for arg in args:
+        kind, _, value = arg.partition("=")
+        if arg in LINK_FLAGS:
+            line.append(LINK_FLAGS[arg])
         elif kind == "link":
             line.append(device_link(value, toolkit))
         elif kind == "nv":
-            whole = module(value, toolkit)
-            line.append(cached(toolkit, Path(whole).stem + "_nv.o", lambda: f"objcopy -j '.nv*' -j '__nv*' {whole}"))
+            original = module(value, toolkit)
+            line.append(cached(toolkit, Path(original).stem + "_nv.o", lambda: f"objcopy -j '.nv*' -j '__nv*' {original}"))
         elif kind == "needs":
             line += [f"-l{library}" for library in value.split(",")]
         elif kind == "runtime":
             runtime_toolkit = value
         else:
-            line.append(module(word, toolkit))
-    libraries = Path(select(runtime_toolkit)["CUDA_LIB"])
+            line.append(module(arg, toolkit))
+    libraries = Path(common.toolchain(runtime_toolkit)["CUDA_LIB"])
     shared = min(libraries.glob("libcudart.so.*"))
     with LOCKS[directory.parent]:
         if not (directory.parent / shared.name).exists():
             shutil.copy(shared, directory.parent)
-    runtime = f"{libraries}/libcudart_static.a" if "static" in words else f"../{shared.name}"
+    runtime = f"{libraries}/libcudart_static.a" if "static" in args else f"../{shared.name}"
     return f"g++ {' '.join(line)} {libraries}/libcudadevrt.a {runtime} -o {name if is_program else f'lib{name}.so'}"
 
 
 def build(layout: Layout, top: Path) -> tuple[Path, str]:
-    """Gives the layout's directory, and the command that linked its program."""
+    """Builds a layout. Returns its directory, and the command that linked its program."""
     directory = top / layout.toolkit / layout.name
     shutil.rmtree(directory, ignore_errors=True)
     directory.mkdir(parents=True)
     for name, text in SCRIPTS.items():
         (directory / name).write_text(text)
-    commands = [host_link(words, layout.toolkit, directory) for words in layout.binaries]
-    run(" && ".join(commands), directory, layout.toolkit)
+    commands = [host_link(args, layout.toolkit, directory) for args in layout.binaries]
+    build_step(" && ".join(commands), directory, layout.toolkit)
     return directory, commands[-1]
 
 
@@ -170,75 +174,83 @@ def start(layout: Layout, directory: Path, variable: str) -> str:
 
 
 def probe(layout: Layout, directory: Path) -> str:
+    """Runs the program with probe.cc preloaded, and returns which kernels were registered."""
     if any("static" in binary for binary in layout.binaries):
         raise BuildError("the probe cannot see into a static runtime")
     library = cached("12.4", "probe.so", lambda: f"g++ -shared -fPIC {shlex.quote(str(SOURCES / 'probe.cc'))} -o")
     return start(layout, directory, f"LD_PRELOAD={library}")
 
 
-def listed(report: Report, admits: Callable[[Report], bool]) -> set[str]:
-    """The copies of modules, as `a@libp.so`, whose kernel a finding lists."""
+def listed_copies(report: Report, admits: Callable[[Finding], bool]) -> set[str]:
+    """Returns the copies of modules, written as `a@libp.so`, whose kernel an admitted finding lists."""
     modules = (module for finding in report["findings"] if admits(finding) for module in finding.get("modules", []))
     return {f"{module['source_file'][0] if 'source_file' in module else match[1]}@{Path(module['file']).name}"
             for module in modules for kernel in module["kernels"] if (match := re.search(r"\d([a-z])_kernel", kernel))}
 
 
-def judge(layout: Layout, truth: str, report: Report) -> tuple[str, str]:
-    """Gives an outcome and its detail."""
-    errors = listed(report, lambda finding: finding["severity"] == "error")
-    warned = listed(report, lambda finding: finding["code"] not in ("device-variable-copies", "registration-overflow"))
-    words = [word for binary in layout.binaries for word in binary[1:]]
-    copies = Counter(word.split("/")[0].replace("u", "t") for word in words)
+def classify(layout: Layout, expected: str, report: Report) -> Result:
+    """Compares nvar's report with the expected result of each launch."""
+    errors = listed_copies(report, lambda finding: finding["severity"] == "error")
+    warned = listed_copies(report, lambda finding: finding["code"] not in ("device-variable-copies", "registration-overflow"))
+    args = [arg for binary in layout.binaries for arg in binary[1:]]
+    copies = Counter(arg.split("/")[0].replace("u", "t") for arg in args)
     if report["verdict"] == "unknown":
         return "unknown", report["findings"][0]["message"]
     if any(finding["stage"] != "launch" for finding in report["findings"]):
         return "false alarm", report["findings"][0]["message"]
-    if truth == "start=crashes":
-        foreseen = any(finding["code"] == "registration-overflow" for finding in report["findings"])
-        return ("agrees, may crash" if foreseen else "missed"), "it crashes as it starts"
+    if expected == "start=crashes":
+        is_predicted = any(finding["code"] == "registration-overflow" for finding in report["findings"])
+        return ("agrees, may crash" if is_predicted else "missed"), "it crashes as it starts"
     failed = set()
-    for copy, result in re.findall(r"(\w@\S+)=(\S+)", truth):
-        is_new = any(re.match(f"{copy[0].replace('k', 'f')}/.*new", word) for word in words)
+    for copy, result in re.findall(r"(\w@\S+)=(\S+)", expected):
+        is_new = any(re.match(f"{copy[0].replace('k', 'f')}/.*new", arg) for arg in args)
         if result not in ("registered", "2" if is_new else "1"):
             failed.add(copy)
-    # A warning is enough for a kernel that another module has too.
+    # A warning is enough for a kernel that has a second copy in another module.
     if missed := {copy for copy in failed - errors if copy not in warned or copies[copy[0].replace("u", "t")] < 2}:
         return "missed", f"{sorted(missed)} fail"
     if errors - failed:
         return "false alarm", f"{sorted(errors - failed)} launch"
-    if needless := warned - failed - listed(report, lambda finding: finding["code"] == "runtime-mix"):
+    if needless := warned - failed - listed_copies(report, lambda finding: finding["code"] == "runtime-mix"):
         return "needless warning", f"{sorted(needless)} launch"
     if (report["verdict"] == "fail") != bool(errors):
         return "wrong verdict", report["verdict"]
     return "agrees, " + ("fails" if errors else "fails from one copy" if failed else "launches"), ""
 
 
-def fixed(layout: Layout, fix: str) -> Layout | None:
-    """The layout with a fix applied, for the kinds that are one change to its line."""
+def apply_fix(layout: Layout, kind: str | None, fix: str) -> Layout | None:
+    """Returns the layout with the fix applied, or None if the fix is not a single change to the layout."""
     named = [name or "prog" for name in re.findall(r"lib(\w)\.so|prog", fix)]
-    binaries, opened = [list(words) for words in layout.binaries], layout.opened
-    chosen = [words for words in binaries if words[0] in named]
-    if fix.startswith("put "):
+    binaries, opened = [list(args) for args in layout.binaries], layout.opened
+    chosen = [args for args in binaries if args[0] in named]
+    if kind == "link-first":
         binaries[-1].insert(1, f"needs={named[0]}")
-    elif fix.startswith("open "):
+    elif kind == "open-first":
         opened = [f"-{named[0]}", *opened]
-    elif fix.startswith("hide "):
-        for words in chosen:
-            words += [] if {"hide", "private"} & set(words) else ["hide"]
-    elif fix.startswith("do without ") and len(links := [word for word in chosen[0] if word.startswith("link=")]) == 1:
+    elif kind == "hide":
+        for args in chosen:
+            args += [] if {"hide", "private"} & set(args) else ["hide"]
+    elif kind == "drop-link" and len(links := [arg for arg in chosen[0] if arg.startswith("link=")]) == 1:
         chosen[0].remove(links[0])
     else:
         return None
     return Layout(f"{layout.name}-fixed", layout.toolkit, binaries, opened, "")
 
 
-def try_fixes(layout: Layout, truth: str, report: Report, top: Path) -> tuple[int, str | None]:
-    """Gives how many were tried, and what is wrong with the first that leaves its kernels failing or breaks others."""
+def try_fixes(layout: Layout, expected: str, report: Report, top: Path) -> tuple[int, str | None]:
+    """Builds and probes each fix. Returns how many worked, and describes the first that did not.
+
+    A fix must register the kernels that its finding lists, and keep those that were registered before.
+    """
     count = 0
     for finding in report["findings"]:
-        wanted = listed({"findings": [finding]}, bool) | set(re.findall(r"(\S+)=registered", truth))
+        wanted = listed_copies({"findings": [finding]}, bool) | set(re.findall(r"(\S+)=registered", expected))
         for fix in (fix["description"] for fix in finding["fixes"]):
-            if changed := fixed(layout, fix):
+            kind = next((kind for kind, pattern in FIX_KINDS.items() if re.search(pattern, fix)), None)
+            # Otherwise a change of wording would silently stop the fixes from being tested.
+            if kind is None and (finding["code"], finding["stage"]) == ("registered-twice", "launch"):
+                return count, f"no pattern in FIX_KINDS matches: {fix}"
+            if changed := apply_fix(layout, kind, fix):
                 try:
                     directory, _ = build(changed, top)
                     result = probe(changed, directory)
@@ -251,11 +263,13 @@ def try_fixes(layout: Layout, truth: str, report: Report, top: Path) -> tuple[in
     return count, None
 
 
-def compare(nvar: str, layout: Layout, top: Path) -> tuple[str, str]:
+def compare(nvar: str, layout: Layout, top: Path) -> Result:
+    """Checks one layout. `nvar check` on the program's link command must also agree with `nvar check` on the program."""
+
     def check(arguments: str) -> Report:
         done = sh(f"{shlex.quote(nvar)} check --format json {shlex.join(RECORDED_ON)} {arguments}", directory, layout.toolkit)
         if done.returncode not in (0, 1):
-            sys.exit(f"launch-oracle: {layout.key()}: {done.stderr}")
+            common.fail(f"{layout.key()}: {done.stderr}")
         return dict(json.loads(done.stdout))
 
     def summary(report: Report) -> set[tuple[str, str]]:
@@ -264,23 +278,23 @@ def compare(nvar: str, layout: Layout, top: Path) -> tuple[str, str]:
 
     try:
         directory, link = build(layout, top)
-        truth = layout.recorded or probe(layout, directory)
+        expected = layout.recorded or probe(layout, directory)
     except BuildError as error:
         return "not built" if layout.recorded else "skipped", str(error)
     opened = " ".join(f"--dlopen{'-global' * (name[0] == '+')} {name[1:]}" for name in layout.arguments())
     report = check(f"prog {opened}")
-    outcome, detail = judge(layout, truth, report)
+    outcome, detail = classify(layout, expected, report)
     if outcome.startswith("agrees"):
-        ahead, started = check(f"-- {link}"), check("prog") if opened else report
-        loads = all(finding["stage"] == "launch" for finding in started["findings"])
-        if ahead["verdict"] == "fail" or loads and summary(ahead) != summary(started):
-            outcome, detail = "host link differs", f"{summary(ahead)} and then {summary(started)}\n    {link}"
+        from_link, from_program = check(f"-- {link}"), check("prog") if opened else report
+        loads = all(finding["stage"] == "launch" for finding in from_program["findings"])
+        if from_link["verdict"] == "fail" or loads and summary(from_link) != summary(from_program):
+            outcome, detail = "host link differs", f"{summary(from_link)} and then {summary(from_program)}\n    {link}"
     if outcome.startswith("agrees") and not layout.recorded:
-        count, wrong = try_fixes(layout, truth, report, top)
+        count, wrong = try_fixes(layout, expected, report, top)
         outcome, detail = ("bad fix", wrong) if wrong else (outcome + ", fixed" * bool(count), detail)
     if outcome.startswith("agrees"):
         shutil.rmtree(directory)
-    return outcome, f"{detail}\n    real: {truth}"
+    return outcome, f"{detail}\n    real: {expected}"
 
 
 def read(path: Path) -> list[Layout]:
@@ -288,7 +302,8 @@ def read(path: Path) -> list[Layout]:
 
 
 def pack(layouts: list[Layout], top: Path) -> None:
-    """Leaves out the layouts that do not link or load."""
+    """Builds the layouts for launch.sh, and leaves out those that do not link or load."""
+
     def line(layout: Layout) -> str:
         try:
             directory, _ = build(layout, top)
@@ -305,7 +320,8 @@ def pack(layouts: list[Layout], top: Path) -> None:
 
 
 def record(path: Path, results: Path) -> None:
-    found = {key: " ".join(sorted(words)) or "no kernels" for key, *words in map(str.split, results.read_text().splitlines())}
+    """Rewrites a layout file with the results that launch.sh printed."""
+    found = {key: " ".join(sorted(fields)) or "no kernels" for key, *fields in map(str.split, results.read_text().splitlines())}
 
     def recorded(line: str) -> str:
         result = line and not line.startswith("#") and found.get(Layout.parse(line).key())
@@ -314,35 +330,33 @@ def record(path: Path, results: Path) -> None:
     path.write_text("".join(map(recorded, path.read_text().splitlines())))
 
 
-def main() -> None:
-    cli = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+def main() -> int:
+    cli = common.argument_parser(__doc__)
     cli.add_argument("files", metavar="LAYOUTS", nargs="+", type=Path)
-    cli.add_argument("--nvar", default="target/release/nvar")
+    common.add_nvar_option(cli)
     cli.add_argument("--only", default="", metavar="REGEX", help="only the layouts whose NAME-TOOLKIT matches")
-    cli.add_argument("--most-unknown", type=int, default=0, metavar="N", help="accept `unknown` of this many (0)")
-    cli.add_argument("--pack", type=Path, metavar="DIR", help="build those without a result there, for DIR/launch.sh on a GPU")
-    cli.add_argument("--record", type=Path, metavar="RESULTS", help="write what launch.sh printed into the files")
+    cli.add_argument("--most-unknown", type=int, default=0, metavar="N", help="accept `unknown` on this many layouts (default: 0)")
+    cli.add_argument("--pack", type=Path, metavar="DIR", help="build the layouts that have no result in DIR, to run DIR/launch.sh on a GPU")
+    cli.add_argument("--record", type=Path, metavar="RESULTS", help="copy the output of launch.sh into the layout files")
     args = cli.parse_args()
     layouts = [layout for path in args.files for layout in read(path) if re.search(args.only, layout.key())]
     for toolkit in {layout.toolkit for layout in layouts}:
-        select(toolkit)
+        common.toolchain(toolkit)
     if args.pack:
-        return pack([layout for layout in layouts if not layout.recorded], args.pack.resolve())
+        pack([layout for layout in layouts if not layout.recorded], args.pack.resolve())
+        return 0
     if args.record:
         for path in args.files:
             record(path, args.record)
-        return
-    tally: Counter[str] = Counter()
+        return 0
+    nvar = common.find_nvar(args.nvar)
+    outcomes: Counter[str] = Counter()
     with ThreadPoolExecutor(os.cpu_count()) as pool:
-        results = pool.map(lambda layout: compare(os.path.abspath(args.nvar), layout, CACHE / "layouts"), layouts)
+        results = pool.map(lambda layout: compare(nvar, layout, CACHE / "layouts"), layouts)
         for layout, (outcome, detail) in zip(layouts, results):
-            tally[outcome] += 1
+            outcomes[outcome] += 1
             if not outcome.startswith(("agrees", "skipped")):
                 print(f"{layout.key()} {outcome}: {detail}", flush=True)
-    print(f"{tally.total()} layouts: " + "; ".join(f"{count} {outcome}" for outcome, count in sorted(tally.items())))
-    agreeing = sum(count for outcome, count in tally.items() if outcome.startswith("agrees"))
-    sys.exit(not agreeing or agreeing + tally["skipped"] + min(tally["unknown"], args.most_unknown) < tally.total())
-
-
-if __name__ == "__main__":
-    main()
+    common.print_totals(outcomes, "layouts")
+    agreeing = sum(count for outcome, count in outcomes.items() if outcome.startswith("agrees"))
+    return int(not agreeing or agreeing + outcomes["skipped"] + min(outcomes["unknown"], args.most_unknown) < outcomes.total())
