@@ -1,5 +1,5 @@
 // usage: concatenate FILE...
-// A floor. It reads small files on all cores, and writes them to standard output with one call.
+// This is the lower bound for `ar`. It reads small files on all cores, and writes them to standard output with one call.
 
 #include <err.h>
 #include <fcntl.h>
@@ -9,7 +9,7 @@
 
 enum { LARGEST_FILE = 64 << 10 };
 
-int main(int count, char **words) {
+int main(int count, char **argv) {
     char *all = malloc((size_t)count * LARGEST_FILE);
     ssize_t total = 0;
     if (!all)
@@ -17,10 +17,10 @@ int main(int count, char **words) {
 #pragma omp parallel for schedule(dynamic, 16)
     for (int position = 1; position < count; position++) {
         char contents[LARGEST_FILE];
-        int file = open(words[position], O_RDONLY);
+        int file = open(argv[position], O_RDONLY);
         ssize_t offset, size = file < 0 ? -1 : read(file, contents, sizeof contents);
         if (size < 0 || size == LARGEST_FILE)
-            errx(1, "%s: unreadable or too large", words[position]);
+            errx(1, "%s: unreadable or too large", argv[position]);
         close(file);
 #pragma omp atomic capture
         offset = total += size;

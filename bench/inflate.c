@@ -1,6 +1,7 @@
 // usage: inflate KINDS TARGETS FILE...
-// A floor. It maps ELF files and archives, walks their fatbins, and has liblz4 decompress on all cores the images of
-// KINDS (any of c for cubins and p for PTX) and TARGETS (such as "75 80", or "all"). It trusts its input.
+// This is the lower bound for the jobs that decompress images. It maps ELF files and archives, and walks their fatbins.
+// On all cores, liblz4 decompresses the images of the given KINDS (any of c for cubins and p for PTX)
+// and TARGETS (such as "75 80", or "all"). It trusts its input.
 
 #include <ar.h>
 #include <elf.h>
@@ -105,14 +106,14 @@ static void walk_file(const char *path) {
     }
 }
 
-int main(int count, char **words) {
+int main(int count, char **argv) {
     if (count < 4)
         errx(2, "usage: inflate KINDS TARGETS FILE...");
-    kinds = words[1];
-    targets = words[2];
+    kinds = argv[1];
+    targets = argv[2];
 #pragma omp parallel for schedule(dynamic)
     for (int position = 3; position < count; position++)
-        walk_file(words[position]);
+        walk_file(argv[position]);
     printf("%lu images, %lu bytes decompressed\n", images, decompressed);
     return !images;
 }

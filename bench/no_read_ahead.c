@@ -1,4 +1,4 @@
-// Preloaded, this has the kernel read only those pages of a mapped file that a program touches.
+// When this library is preloaded, the kernel reads only the pages of a mapped file that a program touches.
 
 #include <sys/mman.h>
 

@@ -1,4 +1,4 @@
-# nvar's functions for CMake 3.18 and later. docs/builds.md has examples.
+# nvar's functions for CMake 3.18 and later. docs/guide/builds.md has examples.
 include_guard(GLOBAL)
 cmake_policy(VERSION 3.18...4.4)
 
@@ -6,8 +6,9 @@ find_program(NVAR_EXECUTABLE nvar REQUIRED)
 
 # Builds lib<library>_nv.a, with the device code of a library's own objects.
 #
-# It lies in the current build directory, or at OUTPUT. The target <library>_nv
-# builds it, and the library's property NVAR_DEVICE_ARCHIVE has its path.
+# The archive is written to the current build directory, or to OUTPUT. The
+# target <library>_nv builds it, and the library's property NVAR_DEVICE_ARCHIVE
+# holds its path.
 function(nvar_device_archive library)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "OUTPUT" "")
   if(NOT arg_OUTPUT)
@@ -31,10 +32,10 @@ function(nvar_device_archive library)
   set_property(TARGET ${library} PROPERTY NVAR_DEVICE_ARCHIVE "${archive}")
 endfunction()
 
-# Links shared libraries to a target, and gives their device archives to its
-# device link alone. All of them then use the shared CUDA runtime.
+# Links shared libraries to a target, and passes their device archives to its
+# device link only. The target and the libraries use the shared CUDA runtime.
 #
-# The target must have been made under policy CMP0105, as it is after
+# The target must have been created under policy CMP0105, as it is after
 # cmake_minimum_required(VERSION 3.18).
 function(nvar_link_device_archives target)
   find_package(CUDAToolkit REQUIRED)
@@ -51,8 +52,8 @@ function(nvar_link_device_archives target)
   set_property(TARGET ${target} ${ARGN} PROPERTY CUDA_RUNTIME_LIBRARY Shared)
 endfunction()
 
-# Adds a test, named nvar or NAME, that runs `nvar check --build` on the whole
-# tree with these OPTIONS.
+# Adds a test, named nvar or NAME, that runs `nvar check --build` on the entire
+# build tree with these OPTIONS.
 function(nvar_add_check)
   cmake_parse_arguments(PARSE_ARGV 0 arg "" "NAME" "OPTIONS")
   if(NOT arg_NAME)

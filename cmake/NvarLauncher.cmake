@@ -1,5 +1,5 @@
-# Runs every link of a project through `nvar run`, with no edit to the project.
-# Name this file in CMAKE_PROJECT_INCLUDE.
+# Runs every link of a project through `nvar run`, without editing the project.
+# To use it, set CMAKE_PROJECT_INCLUDE to the path of this file.
 include_guard(GLOBAL)
 
 find_program(NVAR_EXECUTABLE nvar REQUIRED)
@@ -7,7 +7,8 @@ set(NVAR_RUN_OPTIONS
     ""
     CACHE STRING "Options of nvar run, such as --pre")
 
-# CMAKE_<LANG>_LINKER_LAUNCHER does not reach the device link. This does.
+# CMAKE_<LANG>_LINKER_LAUNCHER does not apply to the device link, but
+# RULE_LAUNCH_LINK does.
 get_property(_nvar_earlier GLOBAL PROPERTY RULE_LAUNCH_LINK)
 set_property(
   GLOBAL

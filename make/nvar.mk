@@ -1,17 +1,17 @@
-# Rules in the style of SCRAM for CUDA code that spans shared libraries. For GNU Make 4.2 and later;
-# docs/builds.md has an example.
+# Rules in the style of SCRAM for CUDA code that spans shared libraries. They require GNU Make 4.2 or later.
+# docs/guide/builds.md has an example.
 #
 #   $(call nvar_library,NAME,SOURCES,USES)   lib/libNAME.so, and static/libNAME_nv.a
 #   $(call nvar_plugin,NAME,SOURCES,USES)    lib/pluginNAME.so
 #   $(call nvar_program,NAME,SOURCES,USES)   bin/NAME
 #
-# USES are the libraries that the sources call. Those of the same makefile must be declared first.
+# USES are the libraries that the sources call. A library of the same makefile must be declared before its users.
 
 NVAR ?= nvar
 NVCC ?= nvcc
-# Precedes each device link and host link.
+# This launcher precedes each device link and host link.
 NVAR_LAUNCHER ?= $(NVAR) run --
-# Products go to the first area, and all are searched in order.
+# Outputs are written to the first release area, and all areas are searched in order.
 NVAR_AREAS ?= $(or $(CMSSW_BASE),.) $(CMSSW_RELEASE_BASE) $(CMSSW_FULL_RELEASE_BASE)
 
 nvar_in_areas = $(addsuffix /$1$(addprefix /,$(SCRAM_ARCH)),$(NVAR_AREAS))
@@ -19,10 +19,11 @@ nvar_own = $(firstword $(call nvar_in_areas,$1))
 nvar_objects = $(patsubst %,$(call nvar_own,tmp)/$1/%.o,$2)
 nvar_comma := ,
 
-# The flags that complete a device link, with the indirect libraries of every area. NAME_DEVICE_LIBS overrides them.
+# This command prints the flags that a device link requires, including indirect libraries from any area.
+# Setting NAME_DEVICE_LIBS overrides its output.
 nvar_device_libs = $(NVAR) libs $1 $(addprefix --search ,$(wildcard $(call nvar_in_areas,static))) -- $(CUDA_FLAGS)
 
-# NAME, SOURCES, USES, the product, and its own flags for the host link
+# The arguments are NAME, SOURCES, USES, the output file, and extra flags for the host link.
 define nvar_product
 NVAR_PRODUCTS += $4
 
@@ -42,7 +43,7 @@ $(call nvar_own,tmp)/$1/$1_cudadlink.o: $(call nvar_own,tmp)/$1/device.libs
 	$$(NVAR_LAUNCHER) $$(NVCC) -dlink -Xcompiler -fPIC $$(CUDA_FLAGS) $(call nvar_objects,$1,$2) \
 		$(addprefix -L,$(call nvar_in_areas,static)) $$(file <$$<) -o $$@
 
-# Each libX_nv.a of the device link needs its libX.so here. The archive itself would keep the kernels from registering.
+# The host link gets libX.so for each libX_nv.a of the device link. Linking the archive itself would stop the kernels from registering.
 $4: $(call nvar_own,tmp)/$1/$1_cudadlink.o
 	@mkdir -p $$(@D)
 	$$(NVAR_LAUNCHER) $$(CXX) $5 $$(LDFLAGS) $(call nvar_objects,$1,$2) $$< -o $$@ \

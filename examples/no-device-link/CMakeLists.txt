@@ -1,4 +1,4 @@
-# Shared libraries with relocatable code that no device link covers. The
+# No device link covers the relocatable code of these shared libraries. The
 # program's link fails on __cudaRegisterLinkedBinary_...
 cmake_minimum_required(VERSION 3.18)
 project(no_device_link CXX CUDA)

@@ -1,5 +1,5 @@
-# The developer's plugin, built by CMake against the two releases that the
-# Makefile builds. Its device link lacks what only the full release has.
+# CMake builds the developer's plugin against the two releases that the
+# Makefile builds. Its device link lacks a library of the full release.
 cmake_minimum_required(VERSION 3.18)
 project(patch_release CXX CUDA)
 option(HEALTHY "Build the variant that works" OFF)

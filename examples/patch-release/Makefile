@@ -1,5 +1,5 @@
-# Three areas: a full release has Calib and Digi, a patch release builds Digi again, and a developer adds a plugin.
-# The plugin's device link fails if it takes only the archives that the patch release has.
+# There are three areas: a full release has Calib and Digi, a patch release rebuilds Digi, and a developer adds a plugin.
+# The plugin's device link fails if it is given only the archives of the patch release.
 #
 #   make AREA=full && make AREA=patch && make AREA=dev [HEALTHY=1]
 

@@ -1,5 +1,5 @@
-# A static library is in the device link of a shared library, and in that of the
-# program too. All links and loads, and the library's kernels do not launch.
+# A static library is in the device links of both a shared library and the
+# program. Everything links and loads, but the library's kernels do not launch.
 cmake_minimum_required(VERSION 3.18)
 project(registered_twice CXX CUDA)
 option(HEALTHY "Build the variant that works" OFF)

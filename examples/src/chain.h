@@ -8,7 +8,7 @@ namespace digi {
 __device__ int energy(int channel);
 }
 
-// Runs a kernel on one thread. Gives what it wrote, or else the runtime's error, negated.
+// Runs a kernel on one thread. Returns what it wrote, or the runtime's error code, negated.
 inline int result_of(void (*kernel)(int *)) {
     int *result = nullptr;
     if (cudaError_t error = cudaMallocManaged(&result, sizeof *result)) return -error;

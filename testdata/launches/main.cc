@@ -1,4 +1,4 @@
-// Opens its arguments, +path globally and -path locally. Then launches the kernel of each module from each binary
+// Opens its arguments, +path with RTLD_GLOBAL and -path with RTLD_LOCAL. It then launches each module's kernel from each binary
 // that has a copy of it, and prints `module@binary=result` for each. With probe.cc preloaded it needs no GPU.
 #include <cstdio>
 #include <cstdlib>
@@ -41,7 +41,7 @@ int main(int argc, char **argv) {
   for (int i = 1; i < argc; ++i)
     if (!dlopen(argv[i] + 1, RTLD_NOW | (*argv[i] == '+' ? RTLD_GLOBAL : RTLD_LOCAL))) return puts(dlerror()), 127;
   if (getenv("LOAD_ONLY")) _exit(0);
-  // A launch may crash or hang. A new child then goes on with the next.
+  // A launch may crash or hang. A new child process then continues with the next launch.
   int &next = *static_cast<int *>(mmap(nullptr, sizeof(int), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0));
   while (next < count) {
     if (!fork()) {

@@ -1,6 +1,6 @@
-// One module of a layout, compiled from a copy that has its name, with -DNAME=a -DKIND_a.
+// This is one module of a layout. Module a is compiled from a copy called a.cu, with -DNAME=a -DKIND_a.
 //
-// f has no kernel. k calls its function, and g does in dead code. s has a static kernel. t and u share an instance of a template.
+// f has no kernel. k calls f's function, and g calls it in dead code. s has a static kernel. t and u share a template instance.
 // v has a device variable, and m a managed one. x and z launch from the device. Any other has a plain kernel.
 #define JOIN_(a, b) a##b
 #define JOIN(a, b) JOIN_(a, b)
@@ -20,7 +20,7 @@ __device__ int g_unused() { return f_value(); }
 #endif
 
 #ifndef KIND_f
-// RENAMED stands for a kernel that was added after the device link.
+// RENAMED simulates a kernel that was added after the device link.
 #ifdef RENAMED
 #define KERNEL OWN(_kernel_2)
 #elif defined KIND_t || defined KIND_u

@@ -1,4 +1,4 @@
-// Preloaded, it stands in for the shared runtime's registration calls, and remembers the kernels that they name.
+// When preloaded, this library replaces the shared runtime's registration functions, and records the kernels that they name.
 static const void *kernels[1024];
 static int count;
 

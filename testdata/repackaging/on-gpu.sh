@@ -1,6 +1,6 @@
 #!/bin/sh
 # usage: on-gpu.sh NVAR GPU LIBCURAND
-# Runs programs before and after nvar has rewritten them, and compares what they compute. Needs nvcc 12.9 or later and
+# Runs programs before and after nvar has rewritten them, and compares what they compute. It requires nvcc 12.9 or later and
 # a GPU such as sm_90, newer than sm_80.
 set -eu
 nvar=$(realpath "$1") gpu=$2 curand=$(realpath "$3")
@@ -33,7 +33,7 @@ rewritten() {
 build() {
     name=$1 targets=$2
     shift 2
-    # shellcheck disable=SC2086 # several words
+    # shellcheck disable=SC2086 # The variable holds several arguments.
     {
         for part in 1 2; do nvcc -c $targets "$@" -DPART=$part sums.cu -o "$name$part.o"; done
         nvcc $targets "$@" main.cc "${name}1.o" "${name}2.o" -o "$name"
@@ -44,12 +44,12 @@ build() {
 
 old="-gencode arch=compute_75,code=sm_75 -gencode arch=compute_80,code=[sm_80,compute_80]"
 all="$old -gencode arch=compute_${gpu#sm_},code=$gpu"
-build whole "$all"
+build non-rdc "$all"
 build fixed "$all" -Xcompiler -no-pie
 build linked "$all" -rdc=true
-build whole-ptx "$old"
+build non-rdc-ptx "$old"
 build linked-ptx "$old" -rdc=true
-for program in whole fixed linked whole-ptx linked-ptx; do
+for program in non-rdc fixed linked non-rdc-ptx linked-ptx; do
     for codec in none lz4 zstd; do rewritten same "$program" repack --compress $codec; done
     rewritten same "$program" prune --arch "$gpu"
     strip new
@@ -60,16 +60,16 @@ rewritten same linked prune --drop-relocatable
 rewritten same linked prune --drop-relocatable --arch "$gpu"
 rewritten other linked-ptx prune --drop-relocatable
 
-"$nvar" unpack whole -o all 2>/dev/null
+"$nvar" unpack non-rdc -o all 2>/dev/null
 for kind in "$gpu.cubin" sm_80.ptx; do
-    "$nvar" prune whole --arch sm_75 -o narrow 2>/dev/null
+    "$nvar" prune non-rdc --arch sm_75 -o narrow 2>/dev/null
     rm -rf some
     "$nvar" unpack narrow -o some 2>/dev/null
     for module in all/*/; do
         find "$module" -name "*.$kind" -exec cp {} "some/$(basename "$module")/added.$kind" ';'
     done
     "$nvar" pack some -o new 2>/dev/null
-    expect same "whole: pruned to sm_75, then packed with $kind" whole ./new
+    expect same "non-rdc: pruned to sm_75, then packed with $kind" non-rdc ./new
 done
 
 mkdir lib
@@ -79,7 +79,7 @@ cp "$curand" "lib/$soname"
 export LD_LIBRARY_PATH="$work/lib:${LD_LIBRARY_PATH:-}"
 ./random >random.txt
 for command in "prune --arch $gpu" "repack --compress lz4" "repack --compress zstd" "prune --arch sm_75"; do
-    # shellcheck disable=SC2086 # several words
+    # shellcheck disable=SC2086 # The variable holds several arguments.
     "$nvar" $command "$curand" -o "lib/$soname" 2>/dev/null
     case $command in *sm_75) wanted=other ;; *) wanted=same ;; esac
     expect $wanted "cuRAND: $command ($(wc -c <"$curand") to $(wc -c <"lib/$soname") bytes)" random ./random

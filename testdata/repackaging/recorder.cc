@@ -1,4 +1,4 @@
-// Stands in for both runtimes, and writes each container that it is handed to standard output.
+// This mock of the CUDA and HIP runtimes writes each container that is registered with it to standard output.
 #include <unistd.h>
 
 #include <cstdint>

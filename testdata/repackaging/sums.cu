@@ -1,4 +1,4 @@
-// Built once for each PART. Each has a kernel, and a table that makes its image large enough to free pages.
+// This file is built once for each PART. Each part has a kernel, and a table so large that removing its image frees pages.
 #include <cstdio>
 
 #define JOIN(a, b) a##b

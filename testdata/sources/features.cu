@@ -1,4 +1,4 @@
-// A whole program that uses much of the language. Nothing in it is undefined, so any finding is a false alarm.
+// This complete program uses much of the language. Nothing in it is undefined, so any finding is a false alarm.
 #include <cassert>
 #include <cooperative_groups.h>
 #include <cstdio>

@@ -1,4 +1,4 @@
-// One function of field.cu, for the host only.
+// This is one function of field.cu, defined only for the host.
 namespace field {
 float at(float z) { return z; }
 }

@@ -1,4 +1,4 @@
-// Whether these uses survive the link depends on what switch.hip shows.
+// Whether these references survive link-time optimisation depends on the definitions in switch.hip.
 #include "hip_lite.h"
 __device__ int enabled(), first(int, int), twice(int);
 __device__ int gated(int), mixed(int), always(int);

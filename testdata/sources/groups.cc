@@ -1,4 +1,4 @@
-// Inline functions and templates, which bring section groups and unique symbols.
+// Inline functions and templates produce section groups and unique symbols.
 struct Shape {
   virtual ~Shape() {}
   virtual int sides() const { return 0; }

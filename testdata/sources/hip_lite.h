@@ -1,4 +1,4 @@
-// The little of hip_runtime.h that these sources need. Without it and ROCm's libraries, an object stays small.
+// This is the part of hip_runtime.h that these sources use. Without that header and ROCm's libraries, an object stays small.
 #define __device__ __attribute__((device))
 #define __global__ __attribute__((global))
 #define __constant__ __attribute__((constant))

@@ -1,4 +1,4 @@
-// Stands in for libamdhip64, so that linked fixtures load anywhere.
+// This stub of libamdhip64 lets the linked fixtures load anywhere.
 #define STUB(name) void name(void) {}
 STUB(__hipRegisterFatBinary)
 STUB(__hipUnregisterFatBinary)

@@ -1,4 +1,4 @@
-// One kernel named NAME, and a function that launches it. The other macros each add a kernel that some GPU lacks.
+// Defines one kernel named NAME, and a function that launches it. The other macros each add a kernel that some GPU lacks.
 #define JOINED(name, suffix) name##suffix
 #define NAMED(name, suffix) JOINED(name, suffix)
 

@@ -1,4 +1,4 @@
-/* One symbol of each linkage that an archive index must list or leave out. */
+/* Defines one symbol of each linkage that an archive index must list or leave out. */
 int initialised = 1;
 int tentative;
 __thread int per_thread;

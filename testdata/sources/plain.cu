@@ -1,4 +1,4 @@
-// For clang without the CUDA headers.
+// This source is for clang without the CUDA headers.
 #define __device__ __attribute__((device))
 #define __global__ __attribute__((global))
 struct dim3 { unsigned x, y, z; };

@@ -1,4 +1,4 @@
-// One symbol of each kind, and references from live code, from dead code and from an initialiser.
+// Defines one symbol of each kind, with references from live code, from dead code and from an initialiser.
 #include "hip_lite.h"
 __device__ float field_at(float);
 __device__ float retired(float);

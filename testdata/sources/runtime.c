@@ -1,4 +1,4 @@
-/* Stands in for libcudart.so, so that linked fixtures load without any NVIDIA library. */
+/* This stub of libcudart.so lets the linked fixtures load without any NVIDIA library. */
 void __cudaInitModule(void) {}
 void __cudaPopCallConfiguration(void) {}
 void __cudaPushCallConfiguration(void) {}

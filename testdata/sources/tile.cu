@@ -1,4 +1,4 @@
-// A tile kernel, whose code nvcc keeps in a fatbin of its own.
+// nvcc puts the code of this tile kernel in a fatbin of its own.
 #include "cuda_tile.h"
 
 __tile_global__ void tile(int *value) { *value = 1; }

@@ -1,4 +1,4 @@
-// Needs one of each kind of device symbol from field.cu, and several that need no definition.
+// References one device symbol of each kind from field.cu, and several that require no definition.
 #include <cassert>
 #include <cstdio>
 

@@ -1,4 +1,4 @@
-# Objects that were joined, optimised otherwise or packed oddly, and the rarer forms of a link.
+# Tests objects that were merged, optimised differently or packed unusually, and the rarer forms of a link.
 HIP="hipcc -nogpuinc -nogpulib -fgpu-rdc -fPIC"
 for f in scale resize shapes; do $HIP --offload-arch=gfx906 -c $f.hip -o $f.o; done
 $HIP --offload-arch=gfx906 -fvisibility=default -c shapes.hip -o shapes_visible.o

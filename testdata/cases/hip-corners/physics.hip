@@ -1,4 +1,4 @@
-// With the real headers, and so with what ROCm's device libraries add.
+// This source uses the real headers, and so also what ROCm's device libraries add.
 #include <hip/hip_runtime.h>
 #include <cassert>
 __device__ int scale(int);

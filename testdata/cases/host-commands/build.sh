@@ -1,4 +1,4 @@
-# How compilers and linkers read their commands: drivers, response files, scripts, odd inputs and options. No GPU code.
+# Tests how compilers and linkers parse their commands: drivers, response files, scripts, unusual inputs and options. It has no GPU code.
 command -v clang++-22 >/dev/null && [ -d "$LINKERS" ] || exit 77
 part() { name=$1; macro=$2; shift 2; gcc -fPIC -ffunction-sections "$@" -c parts.c -D$macro -o $name.o; }
 part main MAIN; part top TOP; part base BASE; part start START; part wrap WRAP; part unused UNUSED

@@ -1,4 +1,4 @@
-# Whole links by nvcc, the order of the two runtimes, host LTO, and kernels that CUDA 13 hides.
+# Tests nvcc commands that do both links, the link order of the two runtimes, host LTO, and kernels that CUDA 13 hides.
 [ -e "$CUDA_LIB/libcudart.so" ] && [ -d "$LINKERS" ] || exit 77
 part() { name=$1; macro=$2; shift 2; nvcc -arch=sm_75 -Xcompiler -fPIC "$@" parts.cu -D$macro -o $name.o; }
 part low LOW -dc; part high HIGH -dc; part nested NESTED -dc; part caller CALLER -c; part other OTHER -c

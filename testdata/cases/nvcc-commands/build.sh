@@ -1,4 +1,4 @@
-# Command lines as builds write them, and odd files on them. Only gain.o defines what main.o needs, and only for sm_80.
+# Tests command lines as real builds write them, and unusual input files. Only gain.o defines what main.o references, and only for sm_80.
 nvcc -dc -arch=compute_75 main.cu -o main.o
 nvcc -dc -gencode arch=compute_80,code=sm_80 gain.cu -o gain.o
 nvcc -dlink -arch=sm_80 gain.o -o linked.o

@@ -1,4 +1,4 @@
-# Which __constant__ variables count towards the 64 KiB, and how -Werror fares beside PTX.
+# Tests which __constant__ variables count towards the limit of 64 KiB, and how -Werror behaves with PTX inputs.
 unit() {
   name=$1; printf '%s\n' "$2" > "$name.cu"; shift 2
   nvcc -w -dc "${@:--gencode=arch=compute_80,code=sm_80}" "$name.cu" -o "$name.o"; rm "$name.cu"

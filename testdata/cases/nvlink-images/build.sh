@@ -1,4 +1,4 @@
-# Which of several images nvlink takes. Each needs a variable named after its virtual architecture.
+# Tests which of several images nvlink selects. Each image references a variable that is named after its virtual architecture.
 image() { out=$1; shift; nvcc -dc -Wno-deprecated-gpu-targets "$@" marked.cu -o "$out.o"; }
 image sass80_ptx86 -gencode arch=compute_80,code=sm_80 -gencode arch=compute_86,code=compute_86
 image sass80_sass87 -gencode arch=compute_80,code=sm_80 -gencode arch=compute_87,code=sm_87

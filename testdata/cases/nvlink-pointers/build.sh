@@ -1,4 +1,4 @@
-# Functions and kernels whose address is taken: what they keep, what they are charged with, and their prototypes.
+# Tests functions and kernels whose address is taken: what they keep alive, which resources count against them, and their prototypes.
 unit() { printf '%s\n' "$2" > "$1.cu"; nvcc -dc -gencode arch=compute_80,code=sm_80 "$1.cu" -o "$1.o"; rm "$1.cu"; }
 unit main '__global__ void run() {} void launch() { run<<<1, 1>>>(); }'
 unit table '__device__ int outer(int *); __device__ auto table = outer;'

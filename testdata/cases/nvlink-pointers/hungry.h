@@ -1,4 +1,4 @@
-// Takes far more than 64 registers.
+// This code uses far more than 64 registers.
 static __forceinline__ __device__ int hungry(volatile int *p) {
   int held[90], sum = 0;
 #pragma unroll

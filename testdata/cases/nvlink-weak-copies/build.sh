@@ -1,4 +1,4 @@
-# Which copy of an inline function wins. Each calls its own undefined function, which shows whether it counts.
+# Tests which copy of an inline function nvlink keeps. Each copy calls its own undefined function, which shows whether it was kept.
 both="-gencode arch=compute_80,code=sm_80 -gencode arch=compute_90,code=sm_90"
 nvcc -dc $both user.cu -o user.o
 nvcc -dc $both -DNAME=lean copy.cu -o lean.o
