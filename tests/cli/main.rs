@@ -1,54 +1,28 @@
-//! Tests of the `nvar` program. Those that need a compiler or binutils are ignored by default;
-//! CONTRIBUTING.md tells how to run them.
+//! Tests of the `nvar` program, grouped by subject. Those that need a real toolchain, and the stress tests that are slow
+//! in an unoptimised build, are ignored by default; CONTRIBUTING.md says how to run them.
+//!
+//! Most tests run shell scripts (`sh -e`) in a temporary directory, a [`support::Scratch`]. These conventions apply:
+//!
+//! - `nvar` is on the PATH, and `$F` is the directory testdata/fixtures. The environment is otherwise empty.
+//! - `PATH= '{NVAR}' ...` runs nvar by its full path with an empty PATH, so that it finds none of the machine's compilers
+//!   and linkers and recognises a tool by its name alone.
+//! - `Scratch::report` replaces the word `FORMAT` with `--format json`, or else appends that option. `FORMAT` is needed
+//!   where the script ends in `-- LINK COMMAND`.
+//! - `set FILE; nvar list $1` sets the shell's `$1`, so that one list of commands can be run on many files.
+//! - `Scratch::using` selects a real toolchain through tools/toolchain. Only ignored tests call it.
+//! - The linked fixtures are x86-64 binaries that need the machine's glibc, so tests that load them are ignored elsewhere.
 #![expect(clippy::unwrap_used, reason = "a failed step fails the test")]
 
-mod ar;
 mod audit;
-mod bad_input;
-mod baselines;
-mod bitcode;
-mod builds;
-mod check_causes;
-mod check_commands;
-mod check_fixes;
-mod ci_formats;
-mod cycles;
-mod device_symbols;
-mod extract;
-mod gnu_cases;
-mod gpu_support;
-mod hip_launches;
-mod hip_links;
-mod host_links;
-mod host_symbols;
-mod inspection;
-mod launcher;
-mod launches;
-mod limits;
-mod link_limits;
-mod loads;
-mod logs;
+mod build;
+mod check;
+mod explain;
+mod inspect;
 mod manual;
-mod mutations;
-mod real_binutils;
-mod real_builds;
-mod real_device_links;
-mod real_hip_links;
-mod real_host_links;
-mod real_launches;
-mod real_loader;
-mod real_logs;
-mod real_nvlink;
-mod real_repackaging;
-mod real_rewriting;
-mod real_verdicts;
-mod recorded_links;
-mod repackaging;
-mod safe_output;
+mod oracle;
+mod package;
+mod reports;
+mod robustness;
 mod snapshots;
-mod stress;
 mod support;
-mod synthetic;
-mod threads;
-mod unpacking;
-mod verdicts;
+mod why_undefined;

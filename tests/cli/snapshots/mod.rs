@@ -16,8 +16,8 @@ use std::path::Path;
 
 use serde_json::Value;
 
+use crate::support::synthetic::{SharedLibrary, host_object, with_huge_fatbin};
 use crate::support::{Scratch, fixture, items, section_offset, testdata};
-use crate::synthetic::{SharedLibrary, host_object, with_huge_fatbin};
 
 const DLINK: &str = "nvar check --cuda-version 12.4 -- nvcc -dlink -arch=sm_75 -o out.o";
 const HIPLINK: &str = "nvar check -- hipcc -fgpu-rdc --hip-link --offload-arch=gfx906 -o out";

@@ -1,0 +1,4 @@
+//! Tests of the commands that diagnose a link after it has failed: `explain` and `run`.
+
+mod logs;
+mod run;

@@ -1,0 +1,4 @@
+//! Tests of the commands that show what GPU code a file holds.
+
+mod bitcode;
+mod commands;

@@ -1,0 +1,4 @@
+//! Tests of `why-undefined`.
+
+mod device_symbols;
+mod host_symbols;
