@@ -72,7 +72,9 @@ pub fn write(members: Vec<NewMember<'_>>, style: Style) -> Result<Output<'_>, Er
         }
     }
     let mut output = Output::from(if style.is_thin { magic::THIN_ARCHIVE } else { magic::ARCHIVE });
-    if let Some(date) = style.index_date.filter(|_| has_objects) {
+    if let Some(date) = style.index_date
+        && has_objects
+    {
         output.push(index(&symbols, date)?);
     }
     output.append(body);
@@ -104,8 +106,8 @@ fn name_members(members: &[NewMember], is_thin: bool) -> (Vec<Vec<u8>>, Vec<u8>)
             None => (format!("/{offset}"), base_name(&member.name)),
         };
         // GNU ar writes the short name first, and then overwrites all of it except the last column.
-        let leftover = if is_thin && own_name.len() == MAX_SHORT_NAME { "/" } else { "" };
-        fields.push(format!("{reference:MAX_SHORT_NAME$}{leftover}").into_bytes());
+        let last_column = if is_thin && own_name.len() == MAX_SHORT_NAME { "/" } else { "" };
+        fields.push(format!("{reference:MAX_SHORT_NAME$}{last_column}").into_bytes());
     }
     table.resize(table.len().next_multiple_of(2), b'\n');
     (fields, table)

@@ -7,20 +7,22 @@ use bstr::BString;
 pub enum Error {
     #[error(transparent)]
     Format(#[from] nvar_formats::Error),
-    #[error("a program or shared library; sections can be copied only from relocatable objects")]
+    #[error("an executable or shared library; sections can be copied only from relocatable objects")]
     NotRelocatable,
     #[error("symbol `{symbol}' required but not present: section {section} refers to it, and it is in no kept section")]
     DroppedSymbol { symbol: BString, section: BString },
-    #[error("section {0} is tied to a section that is not kept")]
+    #[error("section {0} depends on a section that is not kept")]
     DroppedLink(BString),
     #[error("{0} is too large for its format")]
     TooLarge(String),
     #[error("{0} cannot go into {1}")]
     Misfit(&'static str, &'static str),
-    #[error("its GPU is not known; put it in the file's name, as in 3.gfx90a.bc")]
+    #[error("its GPU target is unknown; put the target in the file name, as in 3.gfx90a.bc")]
     NoTarget,
-    #[error("{new} bytes of GPU code do not fit the {room} at {place:#x}, which cannot move, since host code names it")]
+    #[error(
+        "{new} bytes of GPU code do not fit in the {room} bytes at {place:#x}, and cannot move, since host code refers to that address"
+    )]
     NoRoom { place: u64, room: u64, new: u64 },
-    #[error("its program headers cannot grow, since {0} follows them")]
+    #[error("no room for another program header, since {0} follows the program headers")]
     NoRoomForSegments(BString),
 }

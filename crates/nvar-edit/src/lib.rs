@@ -6,28 +6,24 @@
 #![doc(hidden)]
 
 pub mod archive;
-mod binary_stand_in;
+mod binary_stub;
 mod container;
+mod device_link_stub;
 mod error;
 mod extract;
 pub mod member_list;
 mod new_object;
 mod object_writer;
 mod output;
-mod patterns;
 mod replace;
 mod section_filter;
-mod splice;
-mod stand_in;
-mod string_table;
 
-pub use binary_stand_in::{BinaryStandIn, DynamicSymbol};
+pub use binary_stub::{BinaryStandIn, DynamicSymbol};
 pub use container::{Part, Rebuilt, rebuild};
+pub use device_link_stub::{device_link_stand_in, hip_link_stand_in};
 pub use error::Error;
 pub use extract::extract;
 pub use new_object::NewObject;
 pub use output::Output;
-pub use patterns::SectionPatterns;
 pub use replace::replace_containers;
-pub use section_filter::keep_sections;
-pub use stand_in::{device_link_stand_in, hip_link_stand_in};
+pub use section_filter::{SectionPatterns, keep_sections};

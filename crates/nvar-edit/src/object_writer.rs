@@ -7,6 +7,7 @@
 use std::borrow::Cow;
 
 use bstr::ByteSlice;
+use indexmap::IndexSet;
 use nvar_formats::Error as FormatError;
 use object::pod::{bytes_of, bytes_of_slice};
 use object::{LittleEndian as LE, U32, elf};
@@ -14,7 +15,6 @@ use object::{LittleEndian as LE, U32, elf};
 use crate::new_object::{
     Group, HEADER_SIZE, NewObject, NewSection, NewSymbol, Relocations, SectionHeader, section_header,
 };
-use crate::string_table::StringTable;
 use crate::{Error, Output};
 
 /// The largest section alignment that is accepted. No compiler asks for more, and padding costs disk space.
@@ -26,7 +26,7 @@ const FIRST_RESERVED: u32 = 0xff00;
 
 impl<'data> NewObject<'data> {
     pub fn write(self) -> Result<Output<'data>, Error> {
-        let numbers = Numbers::assign(&self.sections, !self.symbols.is_empty())?;
+        let numbers = SectionIndices::assign(&self.sections, !self.symbols.is_empty())?;
         let relocation_names: Vec<_> = self.sections.iter().map(relocation_name).collect();
         let mut names: Vec<(u32, &[u8])> = numbers.symbols.iter().map(|&number| (number, &b".symtab"[..])).collect();
         names.extend(numbers.symbols.map(|_| (numbers.symbol_names(), &b".strtab"[..])));
@@ -56,7 +56,7 @@ impl<'data> NewObject<'data> {
 }
 
 /// The section indices of the output.
-struct Numbers {
+struct SectionIndices {
     /// The index of each section, by its position in the object. Its relocation section has the next index.
     sections: Vec<u32>,
     has_relocations: Vec<bool>,
@@ -64,7 +64,7 @@ struct Numbers {
     section_names: u32,
 }
 
-impl Numbers {
+impl SectionIndices {
     fn assign(sections: &[NewSection], has_symbols: bool) -> Result<Self, Error> {
         field(sections.len().saturating_mul(2).saturating_add(5))?;
         let has_relocations: Vec<_> = sections.iter().map(|section| section.relocations.is_some()).collect();
@@ -113,7 +113,7 @@ impl<'data> Layout<'data> {
     fn place_sections(
         &mut self,
         sections: Vec<NewSection<'data>>,
-        numbers: &Numbers,
+        numbers: &SectionIndices,
     ) -> Result<Vec<(u32, SectionHeader, Vec<u8>)>, Error> {
         let symbol_table = numbers.symbols.unwrap_or(0);
         let mut numbered: Vec<_> = numbers.sections.iter().copied().zip(sections).collect();
@@ -146,7 +146,7 @@ impl<'data> Layout<'data> {
         Ok(relocations)
     }
 
-    fn place_symbols(&mut self, symbols: &[NewSymbol], numbers: &Numbers) -> Result<(), Error> {
+    fn place_symbols(&mut self, symbols: &[NewSymbol], numbers: &SectionIndices) -> Result<(), Error> {
         let Some(number) = numbers.symbols else { return Ok(()) };
         let stored_name = |symbol: &NewSymbol<'_>| symbol.entry.st_type() != elf::STT_SECTION;
         let names = StringTable::new(
@@ -201,7 +201,7 @@ impl<'data> Layout<'data> {
         if self.padding > MAX_PADDING {
             let limit = MAX_PADDING >> 20;
             return Err(FormatError::unsupported(format!(
-                "its sections' alignment takes over the limit of {limit} MiB"
+                "the padding for its sections' alignment is over the limit of {limit} MiB"
             ))
             .into());
         }
@@ -222,7 +222,7 @@ pub(crate) fn assemble(
     header.e_shentsize.set(LE, HEADER_SIZE);
     // A count or an index that does not fit the file header goes into the header of the null section.
     let count = field(headers.len())?;
-    let short_count = u16::try_from(count).ok().filter(|_| count < FIRST_RESERVED);
+    let short_count = if count < FIRST_RESERVED { u16::try_from(count).ok() } else { None };
     header.e_shnum.set(LE, short_count.unwrap_or(0));
     headers[0].sh_size.set(LE, short_count.map_or(count.into(), |_| 0));
     header.e_shstrndx.set(LE, elf::SymbolSection::new(section_names));
@@ -240,4 +240,40 @@ fn relocation_name(section: &NewSection) -> Option<Vec<u8>> {
 
 pub(crate) fn field(number: usize) -> Result<u32, Error> {
     u32::try_from(number).map_err(|_| Error::TooLarge("the count of sections or symbols".into()))
+}
+
+/// An ELF string table as BFD lays it out. Names are in order of first use, and a name that is a suffix of another
+/// shares its bytes.
+pub(crate) struct StringTable {
+    pub(crate) bytes: Vec<u8>,
+    /// The offset of each name, in the order in which the names were given.
+    pub(crate) offsets: Vec<u32>,
+}
+
+impl StringTable {
+    pub(crate) fn new<'name>(names: impl IntoIterator<Item = &'name [u8]>) -> Result<Self, Error> {
+        let mut distinct = IndexSet::from([&b""[..]]);
+        let uses: Vec<usize> = names.into_iter().map(|name| distinct.insert_full(name).0).collect();
+
+        // When sorted by reversed text, a name comes directly before the names that end in it.
+        let mut by_ending: Vec<usize> = (1..distinct.len()).collect();
+        by_ending.sort_unstable_by(|&a, &b| distinct[a].iter().rev().cmp(distinct[b].iter().rev()));
+        let mut shares_with: Vec<usize> = (0..distinct.len()).collect();
+        for pair in by_ending.windows(2).rev() {
+            if distinct[pair[1]].ends_with(distinct[pair[0]]) {
+                shares_with[pair[0]] = shares_with[pair[1]];
+            }
+        }
+
+        let mut bytes = Vec::new();
+        let mut ends = vec![0; distinct.len()];
+        for (index, name) in distinct.iter().enumerate().filter(|&(index, _)| shares_with[index] == index) {
+            bytes.extend_from_slice(name);
+            ends[index] = bytes.len();
+            bytes.push(0);
+        }
+        let offsets = uses.iter().map(|&name| u32::try_from(ends[shares_with[name]] - distinct[name].len()));
+        let offsets = offsets.collect::<Result<_, _>>().map_err(|_| Error::TooLarge("a string table".into()))?;
+        Ok(Self { bytes, offsets })
+    }
 }

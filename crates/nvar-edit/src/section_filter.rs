@@ -6,13 +6,14 @@
 
 use std::borrow::Cow;
 
-use bstr::BString;
+use bstr::{BString, ByteSlice};
+use glob::Pattern;
 use nvar_formats::Error as FormatError;
 use nvar_formats::elf::{Elf, Section, Symbol};
 use object::{LittleEndian as LE, U32, elf};
 
 use crate::new_object::{Group, NewSection, NewSymbol, Relocations};
-use crate::{Error, NewObject, SectionPatterns};
+use crate::{Error, NewObject};
 
 /// Returns an object with only the sections that `patterns` match.
 pub fn keep_sections<'data>(object: &'data [u8], patterns: &SectionPatterns) -> Result<NewObject<'data>, Error> {
@@ -51,7 +52,7 @@ impl<'elf, 'data> Filter<'elf, 'data> {
                 elf::SHT_REL | elf::SHT_RELA => {
                     let patched = relocations.get_mut(section.header.sh_info.get(LE) as usize);
                     *patched.ok_or_else(|| dangling(section, "section"))? =
-                        Some(section).filter(|section| !section.data.is_empty());
+                        if section.data.is_empty() { None } else { Some(section) };
                     false
                 }
                 // The writer generates these sections again.
@@ -119,7 +120,7 @@ impl<'elf, 'data> Filter<'elf, 'data> {
             header,
             data: Cow::Borrowed(section.data),
             relocations: self.relocations[index].map(|table| self.copy_relocations(table, section)).transpose()?,
-            group: is_group.then(|| self.copy_group(section)).transpose()?,
+            group: if is_group { Some(self.copy_group(section)?) } else { None },
             ordered_by,
         })
     }
@@ -153,8 +154,10 @@ impl<'elf, 'data> Filter<'elf, 'data> {
     /// Returns a symbol's name for a message. A section symbol is called by the name of its section.
     fn symbol_name(&self, index: usize) -> BString {
         let symbol = &self.input_symbols[index];
-        let section = symbol.section.and_then(|section| self.input.get(section)).filter(|_| symbol.name.is_empty());
-        section.map_or(symbol.name, |section| section.name).to_owned()
+        match symbol.section.and_then(|section| self.input.get(section)) {
+            Some(section) if symbol.name.is_empty() => section.name.to_owned(),
+            _ => symbol.name.to_owned(),
+        }
     }
 }
 
@@ -163,5 +166,47 @@ fn group_members(group: &Section) -> Result<impl Iterator<Item = usize>, Error> 
 }
 
 fn dangling(section: &Section, what: &str) -> FormatError {
-    FormatError::damaged(format!("section {} names a {what} that does not exist", section.name))
+    FormatError::damaged(format!("section {} refers to a {what} that does not exist", section.name))
+}
+
+/// The shell patterns of `objcopy -j` for section names. A pattern that starts with `!` excludes sections, regardless
+/// of its position.
+pub struct SectionPatterns {
+    included: Vec<Pattern>,
+    excluded: Vec<Pattern>,
+}
+
+impl SectionPatterns {
+    pub fn new(patterns: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
+        let mut this = Self { included: Vec::new(), excluded: Vec::new() };
+        for pattern in patterns {
+            match pattern.as_ref().strip_prefix('!') {
+                Some(pattern) => this.excluded.extend(compile(pattern)),
+                None => this.included.extend(compile(pattern.as_ref())),
+            }
+        }
+        this
+    }
+
+    pub fn matches(&self, name: &[u8]) -> bool {
+        let name = name.to_str_lossy();
+        let any = |patterns: &[Pattern]| patterns.iter().any(|pattern| pattern.matches(&name));
+        any(&self.included) && !any(&self.excluded)
+    }
+}
+
+/// Translates a pattern for `glob`. objcopy uses `fnmatch`, where `**` is `*`, `[^` is `[!`, and `\` quotes. A pattern
+/// with an unclosed bracket matches nothing.
+fn compile(pattern: &str) -> Option<Pattern> {
+    let mut glob = String::new();
+    let mut letters = pattern.chars();
+    while let Some(letter) = letters.next() {
+        match letter {
+            '\\' => glob.push_str(&Pattern::escape(&letters.next()?.to_string())),
+            '*' if glob.ends_with('*') => {}
+            '^' if glob.ends_with('[') => glob.push('!'),
+            _ => glob.push(letter),
+        }
+    }
+    Pattern::new(&glob).ok()
 }

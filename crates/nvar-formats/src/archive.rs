@@ -18,7 +18,7 @@ use std::ops::Range;
 
 use bstr::{BStr, ByteSlice};
 
-use crate::allowance::Allowance;
+use crate::budget::Budget;
 use crate::{Error, FileKind, Result, magic};
 
 pub const HEADER_SIZE: usize = 60;
@@ -106,7 +106,7 @@ impl<'data> Archive<'data> {
         let mut archive = Self::empty(data);
         // If the file was truncated exactly between two members, only the index reveals it.
         if archive.read_members(data)? >= data.len() as u64 {
-            return Err(Error::truncated("the list of members that the index names"));
+            return Err(Error::truncated("the list of members that the symbol index refers to"));
         }
         Ok(archive)
     }
@@ -123,7 +123,10 @@ impl<'data> Archive<'data> {
         let Some((offsets, names)) = self.index.parts() else { return Ok(Vec::new()) };
         let locate = |(offset, name): (u64, &'data [u8])| {
             let member = self.members.binary_search_by_key(&offset, |member| member.header_offset);
-            Ok((name.as_bstr(), member.map_err(|_| Error::damaged("its index names a member that does not exist"))?))
+            Ok((
+                name.as_bstr(),
+                member.map_err(|_| Error::damaged("its symbol index refers to a member that does not exist"))?,
+            ))
         };
         offsets.zip(names.split_str("\0")).map(locate).collect()
     }
@@ -140,7 +143,7 @@ impl<'data> Archive<'data> {
     /// Reads all member headers, and returns the offset of the last member that the index refers to.
     fn read_members(&mut self, data: &'data [u8]) -> Result<u64> {
         let mut long_names: &[u8] = &[];
-        let allowance = Allowance::for_file(data, "an archive");
+        let budget = Budget::for_file(data, "an archive");
 
         let mut offset = magic::ARCHIVE.len();
         while offset < data.len() {
@@ -150,9 +153,9 @@ impl<'data> Archive<'data> {
             let is_inline = is_table || !self.is_thin;
             let end = if is_inline { start.saturating_add(header.size) } else { start };
             let (name, nested) = if is_table { (header.name.as_bstr(), None) } else { header.full_name(long_names)? };
-            allowance.spend(name.len())?;
+            budget.spend(name.len())?;
             let body = data.get(start..end).ok_or_else(|| match header.name {
-                b"//" => Error::truncated("the table of names"),
+                b"//" => Error::truncated("the long name table"),
                 _ if is_table => Error::truncated("the index"),
                 _ => Error::truncated(format!("member {name}")),
             })?;
@@ -188,10 +191,10 @@ struct Header<'data> {
 
 impl<'data> Header<'data> {
     fn parse(data: &'data [u8], offset: usize) -> Result<Self> {
-        let place = || format!("the member header at offset {offset}");
-        let text = data[offset..].first_chunk::<HEADER_SIZE>().ok_or_else(|| Error::truncated(place()))?;
-        let size = number(&text[48..58], 10).filter(|_| text.ends_with(HEADER_END));
-        let size = size.ok_or_else(|| Error::damaged(format!("{} is not valid", place())))?;
+        let describe = || format!("the member header at offset {offset}");
+        let text = data[offset..].first_chunk::<HEADER_SIZE>().ok_or_else(|| Error::truncated(describe()))?;
+        let size = if text.ends_with(HEADER_END) { number(&text[48..58], 10) } else { None };
+        let size = size.ok_or_else(|| Error::damaged(format!("{} is not valid", describe())))?;
         let mut stamp = Stamp::BLANK;
         stamp.0.copy_from_slice(&text[16..48]);
         Ok(Self { name: text[..16].trim_ascii_end(), stamp, size })
@@ -210,7 +213,7 @@ impl<'data> Header<'data> {
         let entry = offsets.next().and_then(|offset| long_names.get(number::<usize>(offset, 10)?..));
         let (long_name, _) = entry
             .and_then(|entry| entry.split_once_str("\n"))
-            .ok_or_else(|| Error::damaged(format!("the table of names has no entry {}", name.as_bstr())))?;
+            .ok_or_else(|| Error::damaged(format!("the long name table has no entry {}", name.as_bstr())))?;
         Ok((without_slash(long_name).as_bstr(), offsets.next().and_then(|offset| number(offset, 10))))
     }
 }

@@ -7,41 +7,28 @@
 //! linking. The crate is internal to nvar, and no item in it is a stable interface.
 #![doc(hidden)]
 
-mod addressing;
-mod allowance;
 pub mod archive;
 pub mod bitcode;
+mod budget;
 mod bytes;
 mod compression;
 pub mod cuda;
 pub mod elf;
 mod error;
 mod file_kind;
-mod gcc_lto;
-mod gpu_code;
-mod gpu_target;
+mod gpu;
 pub mod hip;
-mod host_object;
+mod host;
 pub mod inventory;
-mod linkable;
-mod linker_symbol;
 mod listed_symbol;
-mod loader_cache;
-mod machine;
 pub mod magic;
-mod placed_symbol;
-pub mod script;
 
-pub use addressing::Addressing;
 pub use compression::{Compression, Decoded, check_total_size};
 pub use error::{Error, Result};
 pub use file_kind::FileKind;
-pub use gpu_code::GpuCode;
-pub use gpu_target::{GpuTarget, Platform};
-pub use host_object::{host_machine, linker_symbols};
-pub use linkable::{LinkSection, Linkable, Relocation};
-pub use linker_symbol::{Intermediate, LinkerSymbol, SymbolState, Visibility};
+pub use gpu::{GpuCode, GpuTarget, Platform};
+pub use host::{
+    Addressing, Binding, Home, Intermediate, LinkSection, LinkSymbol, Linkable, LinkerSymbol, LoaderCache, Machine,
+    Relocation, SymbolKind, SymbolState, Visibility, host_machine, linker_symbols, script,
+};
 pub use listed_symbol::{ListedSymbol, Resources};
-pub use loader_cache::LoaderCache;
-pub use machine::Machine;
-pub use placed_symbol::{Binding, Home, LinkSymbol, SymbolKind};

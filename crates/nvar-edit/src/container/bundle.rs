@@ -8,7 +8,7 @@ use nvar_formats::hip::{Bundle, BundleEntry, bundle};
 use nvar_formats::inventory::{CodeKind, Container, Entry, LooseImage, StoredImage};
 use nvar_formats::{Compression, magic};
 
-use super::part::{Part, misfit, narrow};
+use super::{Part, size_field, unsupported_image};
 use crate::{Error, Output};
 
 const NAME: &str = "an offload bundle";
@@ -28,22 +28,22 @@ pub(super) fn write<'data>(
     let alignment = 1 << old.iter().fold(PAGE, |bits, entry| bits | entry.offset).trailing_zeros();
     let is_host = |entry: &&BundleEntry| entry.host_triple().is_some();
     let leading = old.iter().take_while(is_host).count();
-    let mut entries = Vec::from_iter(old[..leading].iter().map(as_it_is));
+    let mut entries = Vec::from_iter(old[..leading].iter().map(unchanged));
     let devices = Vec::from_iter(old.iter().filter(|entry| !is_host(entry)));
     for part in parts {
         entries.push(match part {
-            Part::Kept(position) => as_it_is(devices[position]),
+            Part::Kept(position) => unchanged(devices[position]),
             Part::New { image, replaces } => {
                 (entry_id(&image, replaces.map(|old| &images[old]), images)?, image.code.into())
             }
         });
     }
-    entries.extend(old[leading..].iter().filter(is_host).map(as_it_is));
+    entries.extend(old[leading..].iter().filter(is_host).map(unchanged));
     let (own, version) = bundle::packing(container.bytes)?.unwrap_or((Compression::None, USUAL_VERSION));
     Ok(compressed(plain(&entries, alignment), compression.unwrap_or(own), version)?.into())
 }
 
-fn as_it_is<'data>(entry: &BundleEntry<'data>) -> (BString, Cow<'data, [u8]>) {
+fn unchanged<'data>(entry: &BundleEntry<'data>) -> (BString, Cow<'data, [u8]>) {
     (entry.id.to_owned(), entry.code.into())
 }
 
@@ -70,11 +70,11 @@ fn compressed(plain: Vec<u8>, compression: Compression, version: u16) -> Result<
         Compression::Zstd => 1,
         Compression::Lz4Block => return Err(Error::Misfit("LZ4 data", NAME)),
     };
-    let (plain_size, hash) = (narrow(plain.len())?, Md5::digest(&plain));
+    let (plain_size, hash) = (size_field(plain.len())?, Md5::digest(&plain));
     let stream = compression.encode(plain)?;
     let sizes = match version {
         1 => plain_size.to_le_bytes().to_vec(),
-        2 => [narrow(24 + stream.len())?, plain_size].map(u32::to_le_bytes).concat(),
+        2 => [size_field(24 + stream.len())?, plain_size].map(u32::to_le_bytes).concat(),
         _ => [32 + stream.len() as u64, plain_size.into()].map(u64::to_le_bytes).concat(),
     };
     Ok([magic::COMPRESSED_BUNDLE, &version.to_le_bytes(), &method.to_le_bytes(), &sizes, &hash[..8], &stream].concat())
@@ -90,7 +90,7 @@ pub(super) fn entry_id(
     let usual: &[u8] = match image.kind {
         CodeKind::CodeObject => b"hipv4-amdgcn-amd-amdhsa-",
         CodeKind::Bitcode | CodeKind::SpirV => b"hip-amdgcn-amd-amdhsa-",
-        kind => return Err(misfit(kind, NAME)),
+        kind => return Err(unsupported_image(kind, NAME)),
     };
     if let Some(id) = replaced.filter(|old| old.target.is_none() || old.target == image.target).and_then(id_of) {
         return Ok(id.to_owned());

@@ -5,7 +5,7 @@ use nvar_formats::cuda::{CudaVersion, Suffix};
 use nvar_formats::inventory::{CodeKind, CodeStage, Container, Entry, LooseImage, StoredImage};
 use nvar_formats::{Compression, GpuTarget};
 
-use super::part::{Part, misfit, narrow};
+use super::{Part, size_field, unsupported_image};
 use crate::{Error, Output};
 
 const NAME: &str = "a fatbin";
@@ -25,14 +25,18 @@ pub(super) fn write<'data>(
             Part::Kept(position) => {
                 let image = &images[position];
                 let Entry::Fatbin { header, whole, sharers } = image.entry else { continue };
-                let wanted = compression.filter(|_| !image.kind.is_opaque()).unwrap_or(image.compression);
+                let wanted =
+                    if image.kind.is_opaque() { image.compression } else { compression.unwrap_or(image.compression) };
                 let others = sharers.map_or(0, |count| count - 1);
                 let is_sharer = |part: &&Part| matches!(part, Part::Kept(other) if shares(&images[*other], whole));
                 if wanted == image.compression && parts.as_slice().iter().take_while(is_sharer).count() == others {
-                    parts.by_ref().take(others).for_each(drop);
+                    // The entry is copied once for all the images of its group.
+                    for _ in 0..others {
+                        parts.next();
+                    }
                     entries.push(whole);
                 } else if image.kind == CodeKind::Unknown {
-                    return Err(misfit(image.kind, NAME));
+                    return Err(unsupported_image(image.kind, NAME));
                 } else {
                     entries.append(entry(header.to_vec(), image.kind, image.code()?.to_vec(), wanted)?);
                 }
@@ -64,16 +68,18 @@ fn entry(
     mut code: Vec<u8>,
     compression: Compression,
 ) -> Result<Output<'static>, Error> {
-    code.extend((kind == CodeKind::Ptx).then_some(0));
+    if kind == CodeKind::Ptx {
+        code.push(0);
+    }
     let plain_size = code.len() as u64;
     let payload = compression.encode(code)?;
     let (flag, stored_size, plain_size) = match compression {
         Compression::None => (0, 0, 0),
-        Compression::Lz4Block => (fatbin::LZ4, narrow(payload.len())?, plain_size),
-        Compression::Zstd => (fatbin::ZSTD, narrow(payload.len())?, plain_size),
+        Compression::Lz4Block => (fatbin::LZ4, size_field(payload.len())?, plain_size),
+        Compression::Zstd => (fatbin::ZSTD, size_field(payload.len())?, plain_size),
         Compression::Zlib => return Err(Error::Misfit("zlib data", NAME)),
     };
-    let (header_size, padded_size) = (narrow(header.len())?, payload.len().next_multiple_of(8) as u64);
+    let (header_size, padded_size) = (size_field(header.len())?, payload.len().next_multiple_of(8) as u64);
     let flags = u64::from_le_bytes(header.as_chunks().0[5]) & !(fatbin::LZ4 | fatbin::ZSTD) | flag;
     set(&mut header, 4, header_size.to_le_bytes());
     set(&mut header, 8, padded_size.to_le_bytes());
@@ -93,7 +99,7 @@ fn header(image: &LooseImage, model: Option<&StoredImage>, stage: CodeStage) -> 
         model.and_then(|model| if let Entry::Fatbin { header, .. } = model.entry { Some(header) } else { None });
     let usual_options = if stage == CodeStage::Relocatable { RELOCATABLE_OPTIONS } else { b"" };
     let strings = model.map_or(Ok(Strings { identifier: b"", options: usual_options }), Strings::of)?;
-    let target = image.target.and_then(GpuTarget::cuda).ok_or_else(|| misfit(image.kind, NAME))?;
+    let target = image.target.and_then(GpuTarget::cuda).ok_or_else(|| unsupported_image(image.kind, NAME))?;
     let mut flags = fatbin::FOR_64_BIT_LINUX
         | match target.suffix {
             Suffix::None => 0,
@@ -111,7 +117,7 @@ fn header(image: &LooseImage, model: Option<&StoredImage>, stage: CodeStage) -> 
             // nvlink crashes on PTX that has no options field, so one is written even if it is empty.
             (fatbin::PTX_KIND, image.ptx_version.unwrap_or(CudaVersion::new(0, 0)), Some(strings.options))
         }
-        (kind, _) => return Err(misfit(kind, NAME)),
+        (kind, _) => return Err(unsupported_image(kind, NAME)),
     };
     let mut header = vec![0; 64];
     set(&mut header, 0, kind.to_le_bytes());
@@ -124,7 +130,7 @@ fn header(image: &LooseImage, model: Option<&StoredImage>, stage: CodeStage) -> 
     }
     if let Some(options) = options {
         let descriptor = header.len();
-        set(&mut header, 20, narrow(descriptor)?.to_le_bytes());
+        set(&mut header, 20, size_field(descriptor)?.to_le_bytes());
         header.resize(descriptor + 8, 0);
         add_string(&mut header, descriptor, options)?;
         // A cubin's attributes have their NUL before them, not after them.
@@ -137,9 +143,9 @@ fn header(image: &LooseImage, model: Option<&StoredImage>, stage: CodeStage) -> 
 
 /// Appends a string to the header, and writes its offset and length at `field`.
 fn add_string(header: &mut Vec<u8>, field: usize, text: &[u8]) -> Result<(), Error> {
-    let offset = narrow(header.len())?;
+    let offset = size_field(header.len())?;
     set(header, field, offset.to_le_bytes());
-    set(header, field + 4, narrow(text.len())?.to_le_bytes());
+    set(header, field + 4, size_field(text.len())?.to_le_bytes());
     header.extend_from_slice(text);
     header.resize((header.len() + 1).next_multiple_of(8), 0);
     Ok(())

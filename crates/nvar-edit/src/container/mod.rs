@@ -4,21 +4,18 @@
 mod bundle;
 mod fatbin;
 mod offloading;
-mod part;
 
 use std::collections::BTreeSet;
 
 use bstr::BString;
 use nvar_formats::Compression;
-use nvar_formats::inventory::PruneRecord;
-use nvar_formats::inventory::{Container, Entry, Form, StoredImage};
+use nvar_formats::inventory::{CodeKind, Container, Entry, Form, LooseImage, PruneRecord, StoredImage};
 
-pub use self::part::Part;
 use crate::{Error, Output};
 
 /// The new contents of a container, to be passed to `replace_containers`.
 pub struct Rebuilt<'data> {
-    pub(crate) contents: Contents<'data>,
+    pub(crate) contents: RebuiltContents<'data>,
     pub(crate) record: Option<PruneRecord>,
 }
 
@@ -34,7 +31,7 @@ impl Rebuilt<'_> {
 }
 
 /// A rebuilt container: either its bytes, or the changes to a bundle that is stored as sections.
-pub(crate) enum Contents<'data> {
+pub(crate) enum RebuiltContents<'data> {
     Bytes(Output<'data>),
     Sections(SectionChanges<'data>),
 }
@@ -56,14 +53,16 @@ pub fn rebuild<'data>(
     compression: Option<Compression>,
 ) -> Result<Rebuilt<'data>, Error> {
     let contents = match container.form {
-        Form::Fatbin => Contents::Bytes(fatbin::write(container, images, parts, compression)?),
-        Form::Bundle => Contents::Bytes(bundle::write(container, images, parts, compression)?),
-        Form::OffloadBinaries => Contents::Bytes(offloading::write(images, parts)?),
-        Form::BundleSections => Contents::Sections(sections(images, parts)?),
-        Form::Bare => Contents::Bytes(match <[Part; 1]>::try_from(parts) {
+        Form::Fatbin => RebuiltContents::Bytes(fatbin::write(container, images, parts, compression)?),
+        Form::Bundle => RebuiltContents::Bytes(bundle::write(container, images, parts, compression)?),
+        Form::OffloadBinaries => RebuiltContents::Bytes(offloading::write(images, parts)?),
+        Form::BundleSections => RebuiltContents::Sections(sections(images, parts)?),
+        Form::Bare => RebuiltContents::Bytes(match <[Part; 1]>::try_from(parts) {
             Ok([Part::Kept(_)]) => container.bytes.into(),
             Ok([Part::New { image, .. }]) => image.code.into(),
-            Err(_) => return Err(nvar_formats::Error::unsupported("it is one image, and can be nothing else").into()),
+            Err(_) => {
+                return Err(nvar_formats::Error::unsupported("a bare image file must hold exactly one image").into());
+            }
         }),
     };
     Ok(Rebuilt { contents, record: None })
@@ -88,4 +87,27 @@ fn sections<'data>(images: &[StoredImage<'data>], parts: Vec<Part>) -> Result<Se
         }
     }
     Ok(changes)
+}
+
+/// One image of a rebuilt container. Existing images are identified by their index in the old container.
+pub enum Part {
+    Kept(usize),
+    New { image: LooseImage, replaces: Option<usize> },
+}
+
+/// Returns the error for an image of a kind that `container` cannot hold.
+fn unsupported_image(kind: CodeKind, container: &'static str) -> Error {
+    let image = match kind {
+        CodeKind::Cubin => "a cubin",
+        CodeKind::Ptx => "PTX",
+        CodeKind::CodeObject => "a code object",
+        CodeKind::Bitcode => "bitcode",
+        CodeKind::SpirV => "SPIR-V",
+        CodeKind::Lto | CodeKind::TileIr | CodeKind::Unknown => "a part of an obfuscated group",
+    };
+    Error::Misfit(image, container)
+}
+
+fn size_field(size: usize) -> Result<u32, Error> {
+    u32::try_from(size).map_err(|_| Error::TooLarge(format!("GPU code of {size} bytes")))
 }

@@ -4,7 +4,7 @@ use nvar_formats::hip::offloading::{self, ENTRY_SIZE};
 use nvar_formats::inventory::{CodeKind, Entry, LooseImage, StoredImage};
 use nvar_formats::magic;
 
-use super::part::{Part, misfit};
+use super::{Part, unsupported_image};
 use crate::{Error, Output};
 
 const HEADER_SIZE: u64 = 32;
@@ -26,7 +26,7 @@ pub(super) fn write<'data>(images: &[StoredImage<'data>], parts: Vec<Part>) -> R
 
 /// Builds the offload binary of a new image. The triple and the producer are copied from `model`.
 fn new_binary(image: &LooseImage, model: Option<&StoredImage>) -> Result<Vec<u8>, Error> {
-    let refusal = || misfit(image.kind, "this offload binary");
+    let refusal = || unsupported_image(image.kind, "this offload binary");
     let model = model.ok_or_else(refusal)?;
     let Entry::Offload(old) = &model.entry else { return Err(refusal()) };
     if image.target.zip(model.target).is_some_and(|(new, old)| new.platform() != old.platform()) {

@@ -6,16 +6,16 @@ use nvar_formats::elf::{Elf, Section, Symbol};
 use object::pod::{bytes_of, bytes_of_slice};
 use object::{LittleEndian as LE, U32, elf};
 
-use super::run::{Run, Slot};
+use super::layout::{SectionLayout, StoredContainer};
 use crate::container::SectionChanges;
 use crate::new_object::{HEADER_SIZE, SectionHeader, section_header};
 use crate::object_writer::{MAX_ALIGNMENT, assemble, field};
-use crate::splice::{Splice, misplaced};
+use crate::output::{Splice, bad_layout};
 use crate::{Error, Output};
 
 /// The changes to an object. Sections are identified by their old indices.
 struct Changes<'data> {
-    runs: BTreeMap<usize, Run<'data>>,
+    layouts: BTreeMap<usize, SectionLayout<'data>>,
     /// The new index of each section, or `None` if it is removed.
     numbers: Vec<Option<u32>>,
     has_removed: bool,
@@ -25,36 +25,36 @@ struct Changes<'data> {
 pub(super) fn rewrite<'data>(
     elf: &Elf<'data>,
     mut file: Splice<'data>,
-    runs: BTreeMap<usize, Vec<Slot<'data>>>,
+    layouts: BTreeMap<usize, Vec<StoredContainer<'data>>>,
     sections: SectionChanges<'data>,
 ) -> Result<Output<'data>, Error> {
-    let pack = |(number, slots): (usize, _)| {
+    let pack = |(number, containers): (usize, _)| {
         let header = elf.sections()[number].header;
-        Ok((number, Run::pack(slots, header.sh_offset.get(LE), header.sh_addralign.get(LE), |_| false)?))
+        Ok((number, SectionLayout::pack(containers, header.sh_offset.get(LE), header.sh_addralign.get(LE), |_| false)?))
     };
-    let runs = runs.into_iter().map(pack).collect::<Result<_, Error>>()?;
+    let layouts = layouts.into_iter().map(pack).collect::<Result<_, Error>>()?;
     let (numbers, has_removed) = (renumbered(elf.sections().len(), &sections.removed), !sections.removed.is_empty());
-    let mut changes = Changes { runs, numbers, has_removed, symbols: elf.symbols()? };
+    let mut changes = Changes { layouts, numbers, has_removed, symbols: elf.symbols()? };
     let mut kept = Vec::with_capacity(elf.sections().len());
     for (number, section) in elf.sections().iter().enumerate().filter(|&(number, _)| changes.numbers[number].is_some())
     {
         let start = if section.data.is_empty() { 0 } else { section.header.sh_offset.get(LE) };
         let contents = match changes.table(section)? {
-            _ if changes.runs.contains_key(&number) => Output::default(),
+            _ if changes.layouts.contains_key(&number) => Output::default(),
             Some(table) => table.into(),
             None => file.take(start..start + section.data.len() as u64)?,
         };
         kept.push((changes.header(section)?, contents));
     }
     let names = changes.number(field(elf.names_section()?)?)?;
-    // The new contents are moved in only now, because building the tables above needed `changes.runs`.
-    for (number, run) in std::mem::take(&mut changes.runs) {
-        kept[changes.number(field(number)?)? as usize].1 = run.contents;
+    // The new contents are moved in only now, because building the tables above needed `changes.layouts`.
+    for (number, layout) in std::mem::take(&mut changes.layouts) {
+        kept[changes.number(field(number)?)? as usize].1 = layout.contents;
     }
     for (name, contents) in sections.added {
         let mut header = section_header(elf::SHT_PROGBITS, 1, 0);
         let table = &mut kept[names as usize].1;
-        header.sh_name.set(LE, u32::try_from(table.size()).map_err(|_| misplaced())?);
+        header.sh_name.set(LE, u32::try_from(table.size()).map_err(|_| bad_layout())?);
         header.sh_flags.set(LE, elf::SHF_EXCLUDE);
         header.sh_offset.set(LE, u64::MAX);
         table.push([&name[..], b"\0"].concat());
@@ -66,8 +66,12 @@ pub(super) fn rewrite<'data>(
 
 fn renumbered(count: usize, removed: &[usize]) -> Vec<Option<u32>> {
     let mut numbers = vec![Some(0); count];
-    removed.iter().for_each(|&number| numbers[number] = None);
-    numbers.iter_mut().flatten().zip(0..).for_each(|(number, next)| *number = next);
+    for &number in removed {
+        numbers[number] = None;
+    }
+    for (number, next) in numbers.iter_mut().flatten().zip(0..) {
+        *number = next;
+    }
     numbers
 }
 
@@ -94,7 +98,11 @@ fn lay_out(sections: Vec<(SectionHeader, Output<'_>)>) -> (Output<'_>, Vec<Secti
 
 impl Changes<'_> {
     fn number(&self, old: u32) -> Result<u32, Error> {
-        let refusal = || nvar_formats::Error::unsupported(format!("something refers to section {old}, which is gone"));
+        let refusal = || {
+            nvar_formats::Error::unsupported(format!(
+                "section {old} is still referred to, but is removed or does not exist"
+            ))
+        };
         Ok(self.numbers.get(old as usize).copied().flatten().ok_or_else(refusal)?)
     }
 
@@ -125,9 +133,11 @@ impl Changes<'_> {
             elf::SHT_SYMTAB => self.symbol_table()?,
             elf::SHT_SYMTAB_SHNDX => numbers(0)?,
             elf::SHT_GROUP if self.has_removed => numbers(1)?,
-            elf::SHT_RELA if self.leads_into_run(section)? => self.relocations(section)?,
-            elf::SHT_CREL if self.runs.values().any(Run::has_several) => {
-                return Err(nvar_formats::Error::unsupported("its compact relocations cannot be rewritten").into());
+            elf::SHT_RELA if self.refers_to_changed_section(section)? => self.relocations(section)?,
+            elf::SHT_CREL if self.layouts.values().any(SectionLayout::has_several) => {
+                return Err(
+                    nvar_formats::Error::unsupported("its compact relocations (SHT_CREL) cannot be rewritten").into()
+                );
             }
             _ => return Ok(None),
         }))
@@ -137,8 +147,8 @@ impl Changes<'_> {
         let mut entries = Vec::with_capacity(size_of::<elf::Sym64<LE>>() * self.symbols.len());
         for symbol in &self.symbols {
             let mut entry = *symbol.entry;
-            if let Some(run) = symbol.section.and_then(|section| self.runs.get(&section)) {
-                let (value, size) = run.symbol(entry.st_value.get(LE), entry.st_size.get(LE));
+            if let Some(layout) = symbol.section.and_then(|section| self.layouts.get(&section)) {
+                let (value, size) = layout.symbol(entry.st_value.get(LE), entry.st_size.get(LE));
                 entry.st_value.set(LE, value);
                 entry.st_size.set(LE, size);
             }
@@ -159,22 +169,22 @@ impl Changes<'_> {
         Ok(entries)
     }
 
-    fn run_named_by(&self, relocation: &elf::Rela64<LE>) -> Option<(&Symbol<'_>, &Run<'_>)> {
+    fn layout_referenced_by(&self, relocation: &elf::Rela64<LE>) -> Option<(&Symbol<'_>, &SectionLayout<'_>)> {
         let symbol = self.symbols.get(relocation.r_sym(LE, false) as usize)?;
-        Some((symbol, self.runs.get(&symbol.section?)?))
+        Some((symbol, self.layouts.get(&symbol.section?)?))
     }
 
-    fn leads_into_run(&self, relocations: &Section) -> Result<bool, Error> {
-        Ok(relocations.records()?.iter().any(|relocation| self.run_named_by(relocation).is_some()))
+    fn refers_to_changed_section(&self, relocations: &Section) -> Result<bool, Error> {
+        Ok(relocations.records()?.iter().any(|relocation| self.layout_referenced_by(relocation).is_some()))
     }
 
     fn relocations(&self, section: &Section) -> Result<Vec<u8>, Error> {
         let mut relocations = section.records::<elf::Rela64<LE>>()?.to_vec();
         for relocation in &mut relocations {
-            let Some((symbol, run)) = self.run_named_by(relocation) else { continue };
+            let Some((symbol, layout)) = self.layout_referenced_by(relocation) else { continue };
             let old = symbol.entry.st_value.get(LE);
-            let target = run.near(old.wrapping_add_signed(relocation.r_addend.get(LE)));
-            relocation.r_addend.set(LE, target.wrapping_sub(run.symbol(old, 0).0).cast_signed());
+            let target = layout.near(old.wrapping_add_signed(relocation.r_addend.get(LE)));
+            relocation.r_addend.set(LE, target.wrapping_sub(layout.symbol(old, 0).0).cast_signed());
         }
         Ok(bytes_of_slice(&relocations).to_vec())
     }

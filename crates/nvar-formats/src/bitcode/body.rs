@@ -61,7 +61,7 @@ pub enum Operand {
 }
 
 /// What was read from one function block. `uses` lists the globals that the function refers to.
-pub(super) struct Function {
+pub(super) struct FunctionBlock {
     pub(super) uses: Vec<usize>,
     /// The globals that the function uses other than as a callee.
     pub(super) addresses: Vec<usize>,
@@ -74,7 +74,7 @@ pub(super) fn read(
     parameter_count: usize,
     (types, constants): (&Types, &mut Constants),
     keeps_body: bool,
-) -> Result<Option<Function>> {
+) -> Result<Option<FunctionBlock>> {
     let parameters = constants.count()..constants.count() + parameter_count;
     constants.add_opaque(parameter_count)?;
     let mut body = Body { instructions: Vec::new(), successors: Vec::new() };
@@ -88,19 +88,19 @@ pub(super) fn read(
         };
         let Some(code) = code else { continue };
         let (next, first) = (constants.count() + results.len(), values.len());
-        let mut record = Record { fields: &block.fields, next, values: &mut values, successors: None };
+        let mut record = InstructionReader { fields: &block.fields, next, values: &mut values, successors: None };
         let Some((operation, has_result)) = record.decode(code, types) else { return Ok(None) };
         let basic_block = body.successors.len();
         body.successors.extend(record.successors);
         let passed = &values[first + usize::from(operation == Operation::Call)..];
         addresses.extend(passed.iter().filter(|&&value| value < constants.count()));
-        results.extend(has_result.then_some(ends.len()));
+        if has_result {
+            results.push(ends.len());
+        }
         ends.push(values.len());
-        body.instructions.extend(keeps_body.then(|| Instruction {
-            operation,
-            block: basic_block,
-            operands: Vec::new(),
-        }));
+        if keeps_body {
+            body.instructions.push(Instruction { operation, block: basic_block, operands: Vec::new() });
+        }
     }
 
     let operand = |&value: &usize| -> Result<Operand> {
@@ -116,7 +116,7 @@ pub(super) fn read(
             values[std::mem::replace(&mut start, end)..end].iter().map(operand).collect::<Result<_>>()?;
     }
     let count = body.successors.len();
-    let is_sound = body
+    let is_valid = body
         .successors
         .iter()
         .flatten()
@@ -124,11 +124,11 @@ pub(super) fn read(
         .all(|&block| block < count);
     values.retain(|&value| value < constants.count());
     let (uses, addresses) = (constants.globals_in(&values)?, constants.globals_in(&addresses)?);
-    Ok(Some(Function { uses, addresses, body: (keeps_body && is_sound).then_some(body) }))
+    Ok(Some(FunctionBlock { uses, addresses, body: (keeps_body && is_valid).then_some(body) }))
 }
 
 /// A cursor over the fields of one instruction. It appends the operands that it reads to `values`.
-struct Record<'a> {
+struct InstructionReader<'a> {
     fields: &'a [u64],
     next: usize,
     values: &'a mut Vec<usize>,
@@ -136,7 +136,7 @@ struct Record<'a> {
     successors: Option<Vec<usize>>,
 }
 
-impl Record<'_> {
+impl InstructionReader<'_> {
     /// Reads the operands of the instruction `code`. Returns its class and whether it has a result.
     fn decode(&mut self, code: u64, types: &Types) -> Option<(Operation, bool)> {
         const MASKING_OPCODES: [u64; 3] = [2, 10, 11];

@@ -4,7 +4,7 @@
 use hashbrown::HashSet;
 
 use super::stream::{Block, index};
-use crate::allowance::Allowance;
+use crate::budget::Budget;
 use crate::{Error, Result};
 
 /// The table of values, reduced to which value is built from which.
@@ -13,12 +13,12 @@ pub(super) struct Constants {
     parts: Vec<Box<[usize]>>,
     pub(super) global_count: usize,
     /// Bounds the work of `globals_in`, since every use of a large constant walks all of it.
-    pub(super) allowance: Allowance,
+    pub(super) budget: Budget,
 }
 
 impl Constants {
     pub(super) fn new(file: &[u8]) -> Self {
-        Self { parts: Vec::new(), global_count: 0, allowance: Allowance::for_file(file, "LLVM bitcode") }
+        Self { parts: Vec::new(), global_count: 0, budget: Budget::for_file(file, "LLVM bitcode") }
     }
 
     /// Returns the number of values, which is also the number that the next value gets.
@@ -36,7 +36,7 @@ impl Constants {
 
     /// Adds values without operands, such as a function's parameters.
     pub(super) fn add_opaque(&mut self, count: usize) -> Result<()> {
-        self.allowance.spend(count)?;
+        self.budget.spend(count)?;
         self.parts.resize_with(self.count() + count, Box::default);
         Ok(())
     }
@@ -78,8 +78,10 @@ impl Constants {
             let parts = self.parts.get(value).map_or(&[][..], |parts| parts);
             let is_global = value < self.global_count;
             if (is_global || !parts.is_empty()) && seen.insert(value) {
-                self.allowance.spend(parts.len())?;
-                globals.extend(is_global.then_some(value));
+                self.budget.spend(parts.len())?;
+                if is_global {
+                    globals.push(value);
+                }
                 pending.extend(parts.iter().rev());
             }
         }

@@ -147,11 +147,12 @@ impl Global {
 
 impl From<Global> for DeviceSymbol {
     fn from(global: Global) -> Self {
-        let linkage = match global.is_defined {
-            true if global.is_shared() => Linkage::Exported,
-            true => Linkage::Local,
-            false if global.is_required() => Linkage::Undefined,
-            false => Linkage::BoundAtLaunch,
+        let linkage = if global.is_defined {
+            if global.is_shared() { Linkage::Exported } else { Linkage::Local }
+        } else if global.is_required() {
+            Linkage::Undefined
+        } else {
+            Linkage::BoundAtLaunch
         };
         let symbol = Self::new(&global.name, global.device_kind(), linkage, global.strength == Strength::Weak);
         // An entry in a list such as `llvm.used` does not count as a use.

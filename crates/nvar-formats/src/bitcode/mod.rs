@@ -4,18 +4,175 @@
 mod body;
 mod constants;
 mod global;
-mod module;
 mod stream;
 mod symbol_table;
 mod types;
 
-pub use body::{Body, Instruction, Operand, Operation};
-pub use global::{Global, GlobalKind, Strength};
-pub use module::Bitcode;
-pub(crate) use module::producer;
-pub(crate) use symbol_table::SymbolTable;
+use bstr::{BStr, BString, ByteSlice};
+
+use self::body::CONSTANTS_BLOCK;
+pub use self::body::{Body, Instruction, Operand, Operation};
+use self::constants::Constants;
+use self::global::{ALIAS, FUNCTION, VARIABLE};
+pub use self::global::{Global, GlobalKind, Strength};
+use self::stream::{Block, Item, damaged, index};
+pub(crate) use self::symbol_table::SymbolTable;
+use self::symbol_table::{STRINGS_BLOCK, blob};
+use self::types::{Attributes, Types};
+use crate::bytes::View;
+use crate::{Error, FileKind, Result};
 
 /// Returns the target triple of a bitcode file. The file must have a symbol table.
-pub fn triple(data: &[u8]) -> crate::Result<&bstr::BStr> {
+pub fn triple(data: &[u8]) -> Result<&BStr> {
     SymbolTable::parse(data)?.triple()
+}
+
+const MODULE_BLOCK: u64 = 8;
+const ATTRIBUTE_LISTS_BLOCK: u64 = 9;
+const ATTRIBUTE_GROUPS_BLOCK: u64 = 10;
+const FUNCTION_BLOCK: u64 = 12;
+const IDENTIFICATION_BLOCK: u64 = 13;
+const TYPES_BLOCK: u64 = 17;
+
+/// An LLVM module, reduced to its globals and the references between them.
+#[derive(Default)]
+pub struct Bitcode {
+    /// The major version of the LLVM that wrote the module.
+    pub producer: Option<u32>,
+    pub source_file: BString,
+    /// Whether the module has module-level assembly, which may define further symbols.
+    pub has_assembly: bool,
+    pub globals: Vec<Global>,
+}
+
+impl Bitcode {
+    pub fn parse(data: &[u8]) -> Result<Self> {
+        Self::read(data, false).map_err(|error| explain_error(data, error))
+    }
+
+    pub fn with_bodies(data: &[u8]) -> Result<Self> {
+        Self::read(data, true).map_err(|error| explain_error(data, error))
+    }
+
+    fn read(data: &[u8], keeps_bodies: bool) -> Result<Self> {
+        if FileKind::of(data) != FileKind::Bitcode {
+            return Err(Error::unsupported(format!("not LLVM bitcode, but {}", FileKind::of(data))));
+        }
+        let mut this = Self::default();
+        let (mut module, mut names) = (None, None);
+        let mut file = Block::top_level(data)?;
+        while let Some(item) = file.next()? {
+            let Item::Block(mut block) = item else { return Err(damaged("has trailing data after its last block")) };
+            match block.kind {
+                IDENTIFICATION_BLOCK => this.producer = major_version(&mut block)?,
+                MODULE_BLOCK if module.is_some() => return Err(Error::unsupported("LLVM bitcode of several modules")),
+                MODULE_BLOCK => module = Some(block),
+                STRINGS_BLOCK => names = Some(blob(block)?),
+                _ => {}
+            }
+        }
+        let (module, names) = module.zip(names).ok_or_else(|| damaged("has no module block or no string table"))?;
+        this.read_module(module, names, Constants::new(data), keeps_bodies)?;
+        this.name_the_unnamed();
+        Ok(this)
+    }
+
+    /// Gives unnamed globals the names that LLVM would, which numbers the functions first.
+    fn name_the_unnamed(&mut self) {
+        let mut unnamed = Vec::from_iter(self.globals.iter_mut().filter(|global| global.name.is_empty()));
+        unnamed.sort_by_key(|global| !matches!(global.kind, GlobalKind::Kernel | GlobalKind::Function));
+        for (number, global) in (1..).zip(unnamed) {
+            global.name = format!("__unnamed_{number}").into();
+        }
+    }
+
+    fn read_module(
+        &mut self,
+        mut module: Block,
+        names: View,
+        mut constants: Constants,
+        keeps_bodies: bool,
+    ) -> Result<()> {
+        const ASSEMBLY: u64 = 4;
+        const IFUNC: u64 = 15;
+        const SOURCE_FILE: u64 = 16;
+        let (mut types, mut attributes) = (Types::default(), Attributes::default());
+        // Function blocks come in the same order as the records of the functions that they define.
+        let mut awaiting_body = std::collections::VecDeque::new();
+        let mut initialisers = Vec::new();
+        while let Some(item) = module.next()? {
+            match item {
+                Item::Record(ASSEMBLY) => self.has_assembly = true,
+                Item::Record(SOURCE_FILE) => self.source_file = module.text().into(),
+                Item::Record(code @ (VARIABLE | FUNCTION | ALIAS | IFUNC)) => {
+                    let (position, contents) = (self.globals.len(), module.field(4));
+                    match code {
+                        FUNCTION if contents == 0 => awaiting_body.push_back((position, module.field(2))),
+                        FUNCTION => {}
+                        VARIABLE => initialisers.extend(contents.checked_sub(1).map(|value| (position, value))),
+                        _ => initialisers.push((position, contents)),
+                    }
+                    constants.budget.spend(index(module.field(1)))?;
+                    constants.add_global()?;
+                    self.globals.push(Global::read(code, &module, names, &attributes)?);
+                }
+                Item::Record(_) => {}
+                Item::Block(block) => match block.kind {
+                    ATTRIBUTE_LISTS_BLOCK => attributes.read_lists(block)?,
+                    ATTRIBUTE_GROUPS_BLOCK => attributes.read_groups(block)?,
+                    TYPES_BLOCK => types = Types::read(block)?,
+                    CONSTANTS_BLOCK => constants.read(block)?,
+                    FUNCTION_BLOCK => {
+                        let (position, kind) = awaiting_body
+                            .pop_front()
+                            .ok_or_else(|| damaged("has more function bodies than function definitions"))?;
+                        let (count, parameters) = (constants.count(), types.signature(kind)?.parameters.len());
+                        let global = &mut self.globals[position];
+                        match body::read(block, parameters, (&types, &mut constants), keeps_bodies)? {
+                            Some(function) => {
+                                (global.uses, global.body) = (function.uses, function.body);
+                                for target in function.addresses {
+                                    self.globals[target].is_address_taken = true;
+                                }
+                            }
+                            None => global.is_unread = true,
+                        }
+                        constants.truncate(count);
+                    }
+                    _ => {}
+                },
+            }
+        }
+        for (position, value) in initialisers {
+            let uses = constants.globals_in(&[index(value)])?;
+            if self.globals[position].name.starts_with_str("llvm.") {
+                for &used in &uses {
+                    self.globals[used].is_kept = true;
+                }
+            }
+            self.globals[position].uses = uses;
+        }
+        Ok(())
+    }
+}
+
+/// Replaces `error` with a clearer one if `ld -r` has concatenated several bitcode files.
+fn explain_error(data: &[u8], error: Error) -> Error {
+    // A bitcode file starts with the magic and the start of its identification block.
+    let mut starts = data.find_iter(b"BC\xc0\xde\x35\x14\0\0");
+    if starts.nth(1).is_some() { Error::JoinedBitcode } else { error }
+}
+
+/// Returns the major version of the LLVM that wrote `data`. Only the first block is read.
+pub(crate) fn producer(data: &[u8]) -> Result<Option<u32>> {
+    Ok(match Block::top_level(data)?.next()? {
+        Some(Item::Block(mut block)) if block.kind == IDENTIFICATION_BLOCK => major_version(&mut block)?,
+        _ => None,
+    })
+}
+
+/// Parses an identification string such as `LLVM15.0.6`.
+fn major_version(identification: &mut Block) -> Result<Option<u32>> {
+    let major = |text: &[u8]| text.strip_prefix(b"LLVM")?.split_str(".").next()?.to_str().ok()?.parse().ok();
+    Ok(identification.next_record()?.and_then(|_| major(&identification.text())))
 }

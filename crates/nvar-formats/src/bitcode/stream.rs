@@ -14,7 +14,7 @@ use crate::{Error, Result, magic};
 const ABBREVIATIONS_BLOCK: u64 = 0;
 /// LLVM's longest abbreviation has about twenty operands. A literal operand takes no bits, so without a limit a small
 /// file could be slow to read.
-const MOST_ENCODINGS: u64 = 64;
+const MAX_ENCODINGS: u64 = 64;
 
 #[derive(Clone, Copy)]
 enum Encoding {
@@ -109,7 +109,9 @@ impl<'data> Block<'data> {
         loop {
             match self.bits.fixed(self.id_width)? {
                 0 => return Ok(shared.into_iter().map(|(kind, list)| (kind, Rc::new(list))).collect()),
-                1 => drop(self.inner()?),
+                1 => {
+                    self.inner()?;
+                }
                 2 => shared.entry(kind).or_default().push(self.bits.abbreviation()?),
                 id if self.record(id)? == 1 => kind = self.field(0),
                 _ => {}
@@ -225,7 +227,7 @@ impl<'data> Bits<'data> {
 
     fn abbreviation(&mut self) -> Result<Rc<[Encoding]>> {
         match self.variable(5)? {
-            count @ ..=MOST_ENCODINGS => (0..count).map(|_| self.encoding()).collect(),
+            count @ ..=MAX_ENCODINGS => (0..count).map(|_| self.encoding()).collect(),
             _ => Err(damaged("has a malformed abbreviation")),
         }
     }

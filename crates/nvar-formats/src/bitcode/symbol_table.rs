@@ -10,7 +10,7 @@
 use bstr::BStr;
 
 use super::stream::{Block, Item};
-use crate::allowance::Allowance;
+use crate::budget::Budget;
 use crate::bytes::View;
 use crate::{Error, LinkerSymbol, Result, SymbolState, Visibility};
 
@@ -28,7 +28,7 @@ const LLVM_INTERNAL: u32 = 1 << 11;
 pub(crate) struct SymbolTable<'data> {
     table: View<'data>,
     strings: View<'data>,
-    allowance: Allowance,
+    budget: Budget,
 }
 
 impl<'data> SymbolTable<'data> {
@@ -49,7 +49,7 @@ impl<'data> SymbolTable<'data> {
             return Err(Error::unsupported("LLVM bitcode without a symbol table"));
         };
         match table.u32(0)? {
-            ..=3 => Ok(Self { table, strings, allowance: Allowance::for_file(data, "LLVM bitcode") }),
+            ..=3 => Ok(Self { table, strings, budget: Budget::for_file(data, "LLVM bitcode") }),
             version => {
                 Err(Error::unsupported(format!("LLVM bitcode with a symbol table of unknown version {version}")))
             }
@@ -77,7 +77,7 @@ impl<'data> SymbolTable<'data> {
     }
 
     fn string(&self, field: View<'data>) -> Result<&'data BStr> {
-        self.allowance.take(self.strings.slice(field.u32(0)?, field.u32(4)?)?.bytes())
+        self.budget.take(self.strings.slice(field.u32(0)?, field.u32(4)?)?.bytes())
     }
 }
 

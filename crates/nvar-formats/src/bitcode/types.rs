@@ -46,7 +46,7 @@ impl Types {
             Some(Type::Function(types)) if let [result, parameters @ ..] = &types[..] => {
                 Ok(Signature { has_result: !matches!(self.0.get(index(*result)), Some(Type::Void)), parameters })
             }
-            _ => Err(damaged("has a function without a function's type")),
+            _ => Err(damaged("has a function whose type is not a function type")),
         }
     }
 
@@ -57,7 +57,7 @@ impl Types {
 
 /// The function attributes that nvar uses.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Traits {
+pub(super) struct FunctionAttributes {
     pub(super) will_return: bool,
     pub(super) is_unoptimised: bool,
 }
@@ -66,7 +66,7 @@ pub(super) struct Traits {
 #[derive(Default)]
 pub(super) struct Attributes {
     lists: Vec<Option<u64>>,
-    groups: HashMap<u64, Traits>,
+    groups: HashMap<u64, FunctionAttributes>,
 }
 
 impl Attributes {
@@ -88,14 +88,15 @@ impl Attributes {
             if let [number, FOR_FUNCTION, attributes @ ..] = &block.fields[..] {
                 let plain = attributes.as_chunks::<2>().0.iter().take_while(|[form, _]| *form == 0);
                 let has = |wanted| plain.clone().any(|&[_, kind]| kind == wanted);
-                self.groups.insert(*number, Traits { will_return: has(WILLRETURN), is_unoptimised: has(OPTNONE) });
+                self.groups
+                    .insert(*number, FunctionAttributes { will_return: has(WILLRETURN), is_unoptimised: has(OPTNONE) });
             }
         }
         Ok(())
     }
 
     /// Returns the function attributes of a list. Lists are numbered from 1, and 0 means no attributes.
-    pub(super) fn of_function(&self, list: u64) -> Traits {
+    pub(super) fn of_function(&self, list: u64) -> FunctionAttributes {
         let group = list.checked_sub(1).and_then(|list| self.lists.get(index(list))).copied().flatten();
         group.and_then(|group| self.groups.get(&group)).copied().unwrap_or_default()
     }

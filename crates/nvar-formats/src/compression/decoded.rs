@@ -6,7 +6,7 @@ use std::cell::Cell;
 use std::ops::{Deref, Range};
 
 /// The largest buffer that is kept for reuse. Each thread keeps one until it exits.
-const LARGEST_SPARE: usize = 128 << 20;
+const MAX_SPARE_SIZE: usize = 128 << 20;
 
 thread_local! {
     static SPARE: Cell<Vec<u8>> = const { Cell::new(Vec::new()) };
@@ -92,7 +92,7 @@ impl PartialEq for Decoded<'_> {
 impl Drop for Decoded<'_> {
     fn drop(&mut self) {
         if let Cow::Owned(buffer) = std::mem::take(&mut self.bytes)
-            && buffer.len() <= LARGEST_SPARE
+            && buffer.len() <= MAX_SPARE_SIZE
         {
             SPARE.set(std::cmp::max_by_key(SPARE.take(), buffer, Vec::len));
         }

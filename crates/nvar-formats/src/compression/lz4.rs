@@ -11,7 +11,7 @@
 /// The output starts this far into the buffer, so that no 16-bit distance can point outside it and the fast path needs
 /// no bounds check.
 pub(super) const LEAD: usize = 1 << 16;
-const SHORTEST_MATCH: usize = 4;
+const MIN_MATCH: usize = 4;
 const EXTENDED: usize = 15;
 /// A short sequence has at most 14 literals, and at most one byte that extends its match length.
 const SHORT_INPUT: usize = 20;
@@ -62,8 +62,8 @@ impl<'data> Decoder<'data> {
                 return None;
             }
             let (from, to) = (LEAD + literals - distance, LEAD + literals);
-            if length < EXTENDED && length + SHORTEST_MATCH <= distance {
-                window.copy_within(from..from + EXTENDED - 1 + SHORTEST_MATCH, to);
+            if length < EXTENDED && length + MIN_MATCH <= distance {
+                window.copy_within(from..from + EXTENDED - 1 + MIN_MATCH, to);
             } else {
                 if length == EXTENDED {
                     let more = sequence[3 + literals];
@@ -73,10 +73,10 @@ impl<'data> Decoder<'data> {
                     length += usize::from(more);
                     read += 1;
                 }
-                repeat_in_strides(window, from, to, length + SHORTEST_MATCH)?;
+                repeat_in_strides(window, from, to, length + MIN_MATCH)?;
             }
             read += 3 + literals;
-            written += literals + length + SHORTEST_MATCH;
+            written += literals + length + MIN_MATCH;
         }
         (self.read, self.written) = (read, written);
         Some(())
@@ -92,15 +92,19 @@ impl<'data> Decoder<'data> {
             return Some(());
         }
         let distance = u16::from_le_bytes(self.take(2)?.try_into().ok()?);
-        let from = self.written.checked_sub(distance.into()).filter(|_| distance > 0)?;
-        let end = Some(self.written + self.extended(length)? + SHORTEST_MATCH).filter(|&end| end <= output.len())?;
+        let from = self.written.checked_sub(distance.into())?;
+        let end = self.written + self.extended(length)? + MIN_MATCH;
+        if distance == 0 || end > output.len() {
+            return None;
+        }
         // A match may overlap its own output, so each copy can be twice as long as the previous one.
         while self.written < end {
             let count = (self.written - from).min(end - self.written);
             output.copy_within(from..from + count, self.written);
             self.written += count;
         }
-        (self.read < self.input.len()).then_some(())
+        // The last sequence of a block must not have a match.
+        if self.read < self.input.len() { Some(()) } else { None }
     }
 
     fn extended(&mut self, mut length: usize) -> Option<usize> {

@@ -22,7 +22,7 @@ const MAX_TOTAL_SIZE: (u64, u64) = (2 << 30, 256);
 const ZSTD_LEVEL: i32 = 4;
 
 /// An image below this size is cheap to decompress in full, which also reveals any damage.
-const SMALLEST_PEEKED: usize = 16 << 10;
+const MIN_PEEKED_SIZE: usize = 16 << 10;
 const FIRST_PEEK: usize = 256;
 /// The LZ4 decoder stops only between sequences, so it may write this much more than was asked for.
 const ROOM_BEYOND_PEEK: usize = 64 << 10;
@@ -56,7 +56,7 @@ impl Compression {
         };
         let size = within_limit(size)?;
         let damaged = || Error::damaged(format!("the {self} data of a GPU image does not decompress"));
-        if size > self.most_from(input) {
+        if size > self.max_output(input) {
             return Err(damaged());
         }
         let mut output = Decoded::blank(lead, size)
@@ -65,7 +65,7 @@ impl Compression {
     }
 
     /// Returns the most that `input` can expand to, so that a corrupt header cannot cause a huge allocation.
-    fn most_from(self, input: &[u8]) -> usize {
+    fn max_output(self, input: &[u8]) -> usize {
         input.len().saturating_mul(match self {
             Self::None => 1,
             Self::Lz4Block => 255,
@@ -83,7 +83,7 @@ impl Compression {
     /// Calls `look` with ever longer decompressed prefixes until it returns an answer. On `None`, the caller must fall
     /// back to `decode`.
     pub(crate) fn peek<T>(self, input: &[u8], size: u64, mut look: impl FnMut(&[u8]) -> Option<T>) -> Option<T> {
-        let size = within_limit(size).ok().filter(|&size| size >= SMALLEST_PEEKED)?;
+        let size = within_limit(size).ok().filter(|&size| size >= MIN_PEEKED_SIZE)?;
         /// Fills a buffer from the first offset to at least the second, and returns the offset that it reached.
         type Advance<'a> = &'a mut dyn FnMut(&mut [u8], usize, usize) -> Option<usize>;
         let mut search = |lead, advance: Advance| {
@@ -91,9 +91,13 @@ impl Compression {
             loop {
                 let wanted = written + FIRST_PEEK + written / 8;
                 output.grow(size.min(wanted + ROOM_BEYOND_PEEK))?;
-                written = (wanted < size)
-                    .then(|| advance(output.with_lead(), written, wanted))?
-                    .filter(|&end| end >= wanted)?;
+                if wanted >= size {
+                    return None;
+                }
+                written = advance(output.with_lead(), written, wanted)?;
+                if written < wanted {
+                    return None;
+                }
                 if let Some(answer) = look(&output[..written]) {
                     return Some(answer);
                 }

@@ -51,11 +51,11 @@ pub const MERCURY: u64 = 0x100_0000;
 
 /// Returns the images of each fatbin in a section. Only headers are read.
 pub(super) fn parse_all(section: &[u8]) -> Result<Vec<Vec<Image<'_>>>> {
-    Ok(parse_placed(section)?.into_values().collect())
+    Ok(parse_by_offset(section)?.into_values().collect())
 }
 
 /// Returns the images of each fatbin in a section, keyed by the fatbin's offset.
-pub(super) fn parse_placed(section: &[u8]) -> Result<BTreeMap<u64, Vec<Image<'_>>>> {
+pub(super) fn parse_by_offset(section: &[u8]) -> Result<BTreeMap<u64, Vec<Image<'_>>>> {
     let placed = split(section)?.into_iter().map(|(offset, fatbin)| Ok((offset as u64, parse(fatbin)?)));
     let placed: BTreeMap<_, _> = placed.collect::<Result<_>>()?;
     check_total_size(placed.values().map(|images| promised_size(images)), section.len() as u64)?;
@@ -96,9 +96,12 @@ pub(crate) fn find_all(data: &[u8]) -> Vec<(usize, &[u8])> {
         while let Some((entry, others)) = rest.and_then(first_entry) {
             (end, rest) = (end + entry.len(), Some(others));
         }
-        let fatbin = data.get(start..end).filter(|_| rest.is_some_and(View::is_empty));
-        let fatbin = fatbin.filter(|fatbin| parse(fatbin).is_ok_and(|images| !images.is_empty()));
-        fatbins.extend(fatbin.map(|fatbin| (start, fatbin)));
+        if rest.is_some_and(View::is_empty)
+            && let Some(fatbin) = data.get(start..end)
+            && parse(fatbin).is_ok_and(|images| !images.is_empty())
+        {
+            fatbins.push((start, fatbin));
+        }
         next = if end > start + usize::from(HEADER_SIZE) { end } else { start + 1 };
     }
     fatbins
@@ -135,8 +138,11 @@ impl<'data> Strings<'data> {
     pub fn of(header: &'data [u8]) -> Result<Self> {
         let header = View::new(header, "a fatbin");
         let string = |field: u64| Ok::<_, Error>(header.slice(header.u32(field)?, header.u32(field + 4)?)?.bytes());
-        let options = Some(header.u32(20)?).filter(|&at| at > 0).map(|at| string(at.into())).transpose()?;
-        Ok(Self { identifier: string(32)?, options: options.unwrap_or_default() })
+        let options = match header.u32(20)? {
+            0 => &[],
+            at => string(at.into())?,
+        };
+        Ok(Self { identifier: string(32)?, options })
     }
 }
 
@@ -205,7 +211,7 @@ fn image<'data>(header: View<'data>, payload: Payload<'data>, part: Option<(u64,
     };
     let version = CudaVersion::new(header.u16(26)?.into(), header.u16(24)?.into());
     let first_to_read_ptx =
-        CudaVersion::first_to_read_ptx(version).filter(|_| kind == ImageKind::Ptx && version.major > 0);
+        if kind == ImageKind::Ptx && version.major > 0 { CudaVersion::first_to_read_ptx(version) } else { None };
     let target = Target { number: header.u32(28)?, suffix };
     Ok(Image { kind, target, first_to_read_ptx, header: header.bytes(), payload, part, options })
 }

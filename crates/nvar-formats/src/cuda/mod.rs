@@ -8,14 +8,14 @@ pub mod fatbin;
 mod image;
 pub(crate) mod module;
 mod module_id;
-mod prototype;
 pub(crate) mod ptx;
 mod target;
-mod version;
 
 pub use contents::{Contents, HeldLink, HeldModule, Layout, has_modules, hides_contents};
 pub use cubin::{Bodies, Body};
-pub use device_code::{DeviceCode, DeviceSymbol, DeviceSymbolKind, Linkage, MemorySpace, Positions, Storage};
+pub use device_code::{
+    DeviceCode, DeviceSymbol, DeviceSymbolKind, Linkage, MemorySpace, Positions, Prototype, Storage,
+};
 pub use image::{Image, ImageKind};
 pub(crate) use module::is_device_link;
 pub use module::{
@@ -23,6 +23,4 @@ pub use module::{
     module_ids, modules, modules_of_file, registers,
 };
 pub use module_id::{ModuleId, ModuleSymbol};
-pub use prototype::Prototype;
-pub use target::{Suffix, Target};
-pub use version::CudaVersion;
+pub use target::{CudaVersion, Suffix, Target};

@@ -46,7 +46,8 @@ pub fn modules<'data>(elf: &Elf<'data>) -> Result<Vec<Module<'data>>> {
 
 /// Returns the id of each fatbin. Only their order pairs them, so no ids are returned unless the counts are equal.
 pub(crate) fn paired_ids(elf: &Elf, fatbins: usize) -> impl Iterator<Item = ModuleId> + use<> {
-    Some(module_ids(elf)).filter(|ids| ids.len() == fatbins).into_iter().flatten()
+    let ids = module_ids(elf);
+    if ids.len() == fatbins { ids.into_iter() } else { Vec::new().into_iter() }
 }
 
 /// Returns the modules of a host ELF file. A bare cubin or PTX file counts as one module, and so does each bare fatbin.
@@ -67,31 +68,31 @@ pub fn modules_of_file(data: &[u8]) -> Result<Vec<Module<'_>>> {
 
 /// A string of `__nv_module_id`: the id of a module in this file, a device link's `def <id>`, or the marker of non-RDC
 /// code.
-pub(super) enum Id {
-    Held(ModuleId),
+pub(super) enum IdString {
+    Relocatable(ModuleId),
     Linked(ModuleId),
-    Whole,
+    NonRdc,
 }
 
 /// Returns the strings of `__nv_module_id`, each with its offset in the section.
-pub(super) fn ids(elf: &Elf) -> impl Iterator<Item = (u64, Id)> {
+pub(super) fn ids(elf: &Elf) -> impl Iterator<Item = (u64, IdString)> {
     let texts = elf.section_data(IDS).unwrap_or_default().split(|&byte| byte == 0);
     let placed = texts.scan(0, |next, text| Some((std::mem::replace(next, *next + text.len() as u64 + 1), text)));
     placed.filter(|(_, text)| !text.is_empty()).map(|(offset, text)| match text.strip_prefix(LINKED_PREFIX) {
-        Some(id) => (offset, Id::Linked(ModuleId::new(id))),
-        None if text == NO_ID => (offset, Id::Whole),
-        None => (offset, Id::Held(ModuleId::new(text))),
+        Some(id) => (offset, IdString::Linked(ModuleId::new(id))),
+        None if text == NO_ID => (offset, IdString::NonRdc),
+        None => (offset, IdString::Relocatable(ModuleId::new(text))),
     })
 }
 
 /// Returns the ids of the modules whose relocatable code is in this file.
 pub fn module_ids(elf: &Elf) -> Vec<ModuleId> {
-    ids(elf).filter_map(|(_, id)| if let Id::Held(id) = id { Some(id) } else { None }).collect()
+    ids(elf).filter_map(|(_, id)| if let IdString::Relocatable(id) = id { Some(id) } else { None }).collect()
 }
 
 /// Returns the ids of the modules that this file's device links cover.
 pub fn linked_module_ids(elf: &Elf) -> Vec<ModuleId> {
-    ids(elf).filter_map(|(_, id)| if let Id::Linked(id) = id { Some(id) } else { None }).collect()
+    ids(elf).filter_map(|(_, id)| if let IdString::Linked(id) = id { Some(id) } else { None }).collect()
 }
 
 /// Returns the name and the contents of the section in which a device link lists its modules.

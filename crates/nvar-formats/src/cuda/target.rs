@@ -1,6 +1,7 @@
 //! Names NVIDIA GPU architectures and releases of the CUDA toolkit.
 
 use std::fmt;
+use std::str::FromStr;
 
 /// An NVIDIA GPU architecture, such as `sm_90a`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -36,8 +37,10 @@ impl Target {
             (_, Some(digits)) => (digits, Suffix::Family),
             _ => (name, Suffix::None),
         };
-        let number = digits.parse().ok().filter(|_| !digits.starts_with(['+', '0']))?;
-        Some(Self { number, suffix })
+        if digits.starts_with(['+', '0']) {
+            return None;
+        }
+        Some(Self { number: digits.parse().ok()?, suffix })
     }
 
     /// Returns the name of the virtual architecture, such as `compute_90a`.
@@ -58,5 +61,48 @@ impl fmt::Display for Target {
             Suffix::Architecture => "a",
         };
         write!(f, "sm_{}{suffix}", self.number)
+    }
+}
+
+/// A release of the CUDA toolkit, such as 12.4.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct CudaVersion {
+    pub major: u32,
+    pub minor: u32,
+}
+
+impl CudaVersion {
+    pub const fn new(major: u32, minor: u32) -> Self {
+        Self { major, minor }
+    }
+
+    /// Converts the form that a cubin stores, in which 124 means 12.4.
+    pub(super) fn from_number(number: u32) -> Self {
+        Self::new(number / 10, number % 10)
+    }
+
+    /// Maps a PTX ISA version to the release that introduced it. PTX 8.4 came with CUDA 12.4, and so on, except that
+    /// 8.6 came with 12.7, 8.7 with 12.8 and 8.8 with 12.9.
+    pub(super) fn first_to_read_ptx(Self { major, minor }: Self) -> Option<Self> {
+        Some(Self::new(major.checked_add(4)?, minor.checked_add((major == 8 && minor >= 6).into())?))
+    }
+}
+
+/// Parses `12`, `12.4` or `12.4.131`.
+impl FromStr for CudaVersion {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        match text.split('.').map(str::parse).collect::<Result<Vec<_>, _>>().as_deref() {
+            Ok(&[major]) => Ok(Self::new(major, 0)),
+            Ok(&[major, minor] | &[major, minor, _]) => Ok(Self::new(major, minor)),
+            _ => Err("not a version such as 12.4"),
+        }
+    }
+}
+
+impl fmt::Display for CudaVersion {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}.{}", self.major, self.minor)
     }
 }

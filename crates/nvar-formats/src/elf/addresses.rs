@@ -4,7 +4,7 @@
 use hashbrown::{HashMap, HashSet};
 use object::{LittleEndian as LE, elf};
 
-use super::sections::{Elf, Section};
+use super::{Elf, Section};
 use crate::Result;
 
 impl Section<'_> {
@@ -22,19 +22,28 @@ impl Elf<'_> {
         let offset_in = |section: &Section, address: u64| {
             address.checked_sub(section.address()).filter(|&offset| offset < section.header.sh_size.get(LE))
         };
-        let stored = from.data.as_chunks::<8>().0.iter().map(|&word| offset_in(into, u64::from_le_bytes(word)));
-        let stored = (0..).step_by(8).zip(stored).filter(|_| !self.is_relocatable());
-        let mut pointers: HashMap<_, _> = stored.filter_map(|(at, to)| Some((at, to?))).collect();
-
-        let symbols = self.is_relocatable().then(|| self.table.symbols(LE, self.data, elf::SHT_SYMTAB)).transpose()?;
+        let mut pointers = HashMap::new();
+        let mut symbols = None;
+        if self.is_relocatable() {
+            symbols = Some(self.table.symbols(LE, self.data, elf::SHT_SYMTAB)?);
+        } else {
+            for (at, &word) in (0..).step_by(8).zip(from.data.as_chunks::<8>().0) {
+                if let Some(to) = offset_in(into, u64::from_le_bytes(word)) {
+                    pointers.insert(at, to);
+                }
+            }
+        }
         let value_in_target = |number| {
             let (symbols, number) = (symbols.as_ref()?, object::SymbolIndex(number));
             let symbol = symbols.symbol(number).ok()?;
             (symbols.symbol_section(LE, symbol, number).ok()??.0 == target).then(|| symbol.st_value.get(LE))
         };
-        let applies = |table: &&Section| match self.is_relocatable() {
-            true => table.header.sh_info.get(LE) as usize == number,
-            false => table.header.sh_flags.get(LE).contains(elf::SHF_ALLOC),
+        let applies = |table: &&Section| {
+            if self.is_relocatable() {
+                table.header.sh_info.get(LE) as usize == number
+            } else {
+                table.header.sh_flags.get(LE).contains(elf::SHF_ALLOC)
+            }
         };
         let tables = self.sections().iter().filter(|table| table.header.sh_type.get(LE) == elf::SHT_RELA);
         for table in tables.filter(applies) {
@@ -63,11 +72,11 @@ impl Elf<'_> {
         // The large code model addresses data by its offset from the GOT.
         let tables = self.sections().iter().filter(|section| section.name == ".got.plt" || section.name == ".got");
         let bases = Vec::from_iter(tables.map(Section::address));
-        let is_fixed = self.header.e_type.get(LE) == elf::ET_EXEC;
+        let is_non_pie = self.header.e_type.get(LE) == elf::ET_EXEC;
         let is_code = |section: &&Section| section.header.sh_flags.get(LE).contains(elf::SHF_EXECINSTR);
         for section in self.sections().iter().filter(is_code) {
             match self.header.e_machine.get(LE) {
-                elf::EM_X86_64 => scan_x86_64(section, &bases, is_fixed, &mut note),
+                elf::EM_X86_64 => scan_x86_64(section, &bases, is_non_pie, &mut note),
                 elf::EM_AARCH64 => scan_aarch64(section, &mut note),
                 _ => return None,
             }
@@ -77,17 +86,19 @@ impl Elf<'_> {
 }
 
 /// Finds RIP-relative `lea`, `mov` of a GOT-relative immediate and, in a non-PIE executable, any 32-bit constant.
-fn scan_x86_64(code: &Section, bases: &[u64], is_fixed: bool, note: &mut impl FnMut(u64, u64)) {
+fn scan_x86_64(code: &Section, bases: &[u64], is_non_pie: bool, note: &mut impl FnMut(u64, u64)) {
     for (offset, &[opcode, next, a, b, c, d]) in code.data.array_windows().enumerate() {
         let here = code.address().wrapping_add(offset as u64);
-        if is_fixed {
+        if is_non_pie {
             note(here, u32::from_le_bytes([a, b, c, d]).into());
         }
         if opcode == 0x8d && next & 0xc7 == 0x05 {
             note(here, here.wrapping_add(6).wrapping_add_signed(i32::from_le_bytes([a, b, c, d]).into()));
         } else if opcode & 0xf8 == 0xb8 {
             let constant = i32::from_le_bytes([next, a, b, c]).into();
-            bases.iter().for_each(|base| note(here, base.wrapping_add_signed(constant)));
+            for base in bases {
+                note(here, base.wrapping_add_signed(constant));
+            }
         }
     }
 }

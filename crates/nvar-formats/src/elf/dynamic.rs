@@ -7,9 +7,9 @@ use bstr::BStr;
 use object::read::elf::FileHeader;
 use object::{LittleEndian as LE, elf};
 
-use super::hash::{HashTable, NameHash};
-use super::sections::{Elf, allowance, file_header};
-use super::versions::{VersionNeed, Versions};
+use super::dynamic_tables::{HashTable, NameHash, VersionNeed, Versions};
+use super::file::{Elf, budget, file_header};
+
 use crate::bytes::View;
 use crate::{Error, Home, LinkSymbol, Machine, Result};
 
@@ -60,10 +60,11 @@ impl<'data> Dynamic<'data> {
     pub fn parse(data: &'data [u8]) -> Result<Self> {
         let header = file_header(data)?;
         if !matches!(header.e_type(LE), elf::ET_EXEC | elf::ET_DYN) {
-            return Err(Error::unsupported("an ELF file that is neither a program nor a shared library"));
+            return Err(Error::unsupported("an ELF file that is neither an executable nor a shared library"));
         }
-        let file = View::new(data, "a segment that the loader reads");
-        let segments = header.program_headers(LE, data).map_err(|_| Error::truncated("the table of ELF segments"))?;
+        let file = View::new(data, "a loadable segment");
+        let segments =
+            header.program_headers(LE, data).map_err(|_| Error::truncated("the ELF program header table"))?;
         let empty = file.slice(0u64, 0u64)?;
         let mut this = Self {
             header,
@@ -224,7 +225,7 @@ impl<'data> Dynamic<'data> {
     pub fn linker_symbols(&self) -> Result<Vec<LibrarySymbol<'data>>> {
         let elf = Elf::parse(self.file.bytes())?;
         let table = elf.sections().iter().find(|section| section.header.sh_type.get(LE) == elf::SHT_DYNSYM);
-        let table = table.ok_or_else(|| Error::unsupported("a shared library without a section of symbols"))?;
+        let table = table.ok_or_else(|| Error::unsupported("a shared library without a .dynsym section"))?;
         let (mut symbols, name_at) = (Vec::new(), self.names());
         for (index, entry) in (0..).zip(table.records::<elf::Sym64<LE>>()?) {
             if entry.st_bind() != elf::STB_LOCAL {
@@ -276,8 +277,8 @@ impl<'data> Dynamic<'data> {
 
     /// Returns a function from a string table offset to a name. It has the work budget for one pass over a table.
     fn names<T: Into<u64>>(&self) -> impl Fn(T) -> Result<&'data BStr> + use<'data, T> {
-        let (strings, allowance) = (self.strings, allowance(self.file.bytes()));
-        move |offset| allowance.c_string(strings, offset)
+        let (strings, budget) = (self.strings, budget(self.file.bytes()));
+        move |offset| budget.c_string(strings, offset)
     }
 
     fn is_copy(&self, kind: elf::RelocationType) -> bool {
@@ -329,7 +330,7 @@ impl<'data> Dynamic<'data> {
                 return self.contents(segment)?.skip(offset).map(Some);
             }
         }
-        Err(Error::damaged(format!("the dynamic table points to {address:#x}, outside every segment")))
+        Err(Error::damaged(format!("the dynamic section points to {address:#x}, outside every segment")))
     }
 
     fn segments_of(&self, kind: elf::ProgramType) -> impl Iterator<Item = Result<View<'data>>> {

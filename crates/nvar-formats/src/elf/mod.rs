@@ -2,20 +2,15 @@
 
 mod addresses;
 mod dynamic;
-mod hash;
+mod dynamic_tables;
+mod file;
 mod null_launches;
 mod references;
 mod registered_kernels;
-mod sections;
-mod symbols;
-mod versions;
 
 pub use dynamic::{Dynamic, Export, Import, LibrarySymbol};
-pub use hash::NameHash;
+pub use dynamic_tables::{NameHash, VersionNeed};
+pub use file::{Elf, Section, Symbol};
+pub(crate) use file::{budget, check_section_table, file_header, section_data};
 pub use null_launches::NullLaunch;
 pub(crate) use references::relocations;
-
-pub use sections::{Elf, Section};
-pub(crate) use sections::{allowance, check_section_table, file_header, section_data};
-pub use symbols::Symbol;
-pub use versions::VersionNeed;

@@ -63,12 +63,12 @@ impl<'data> Elf<'data> {
             let jumps = table
                 .data
                 .find_iter(b"\xff\x25")
-                .filter(|&at| target(table, at + 2).is_some_and(|slot| addresses.contains(&slot)));
+                .filter(|&at| target(table, at + 2).is_some_and(|got_entry| addresses.contains(&got_entry)));
             // A PLT entry has 8 or 16 bytes, and `endbr64` or `mov` may come before its jump.
             let starts = Vec::from_iter(jumps.flat_map(|at| [at & !7, at & !15]));
             let is_other_entry = |start: usize| {
                 table.data[start..].starts_with(b"\xff\x25")
-                    && !target(table, start + 2).is_some_and(|slot| addresses.contains(&slot))
+                    && !target(table, start + 2).is_some_and(|got_entry| addresses.contains(&got_entry))
             };
             let starts = Vec::from_iter(starts.into_iter().filter(|&start| !is_other_entry(start)));
             addresses.extend(starts.into_iter().map(|start| table.address().wrapping_add(start as u64)));

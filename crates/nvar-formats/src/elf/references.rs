@@ -5,8 +5,7 @@ use std::cmp::Reverse;
 
 use object::{LittleEndian as LE, elf};
 
-use super::sections::{Elf, Section};
-use super::symbols::Symbol;
+use super::{Elf, Section, Symbol};
 use crate::{Error, Result};
 
 /// A reference from one symbol to another, as two indices into the symbol table.
@@ -32,7 +31,10 @@ impl Elf<'_> {
             for (offset, info) in relocations(section)? {
                 let to = (info >> 32) as usize;
                 if to >= symbols.len() {
-                    return Err(Error::damaged(format!("section {} names a symbol that does not exist", section.name)));
+                    return Err(Error::damaged(format!(
+                        "section {} refers to a symbol that does not exist",
+                        section.name
+                    )));
                 }
                 let reference = Reference { from: symbol_at(&extents, offset), to };
                 // Duplicates are usually close together: an address takes two relocations, and a function's relocations

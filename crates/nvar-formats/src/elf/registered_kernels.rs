@@ -41,7 +41,7 @@ impl<'data> Elf<'data> {
             return Vec::new();
         }
         let uses = self.uses_of(&names.keys().copied().collect()).unwrap_or_default();
-        let registered = uses.iter().filter(|(_, places)| places.iter().any(|&place| self.registers_at(place)));
+        let registered = uses.iter().filter(|(_, references)| references.iter().any(|&at| self.registers_at(at)));
         let mut kernels = Vec::from_iter(registered.map(|(address, _)| names[address]));
         kernels.sort_unstable();
         kernels.dedup();

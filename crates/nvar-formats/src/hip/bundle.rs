@@ -46,7 +46,7 @@ impl<'data> Bundle<'data> {
     pub fn parse(data: &'data [u8]) -> Result<Self> {
         let plain = if data.starts_with(magic::COMPRESSED_BUNDLE) { decompress(data)? } else { Cow::Borrowed(data) };
         if !plain.starts_with(magic::BUNDLE) {
-            return Err(Error::damaged("an offload bundle lacks its magic"));
+            return Err(Error::damaged("an offload bundle has a bad magic number"));
         }
         Ok(Self(plain))
     }
@@ -59,18 +59,18 @@ impl<'data> Bundle<'data> {
 impl<'data> StoredBundle<'data> {
     /// Splits a section of bundles and zero padding into the bundles.
     pub fn all_in(section: &'data [u8]) -> Result<Vec<Self>> {
-        Ok(Self::placed_in(section)?.into_iter().map(|(_, bundle)| bundle).collect())
+        Ok(Self::with_offsets(section)?.into_iter().map(|(_, bundle)| bundle).collect())
     }
 
     /// Splits a section into its bundles, each with its offset.
-    pub(crate) fn placed_in(section: &'data [u8]) -> Result<Vec<(usize, Self)>> {
+    pub(crate) fn with_offsets(section: &'data [u8]) -> Result<Vec<(usize, Self)>> {
         let mut rest = View::new(section, "an offload bundle").skip_zeros();
         let mut bundles = Vec::new();
         while !rest.is_empty() {
             let size = match rest.bytes() {
-                data if data.starts_with(magic::COMPRESSED_BUNDLE) => Packed::parse(data)?.total_size,
+                data if data.starts_with(magic::COMPRESSED_BUNDLE) => CompressedBundle::parse(data)?.total_size,
                 data if data.starts_with(magic::BUNDLE) => entries(data)?.1,
-                _ => return Err(Error::damaged("an offload bundle lacks its magic")),
+                _ => return Err(Error::damaged("an offload bundle has a bad magic number")),
             };
             bundles.push((section.len() - rest.bytes().len(), Self(rest.slice(0u64, size)?.bytes())));
             rest = rest.skip(size)?.skip_zeros();
@@ -85,15 +85,20 @@ impl<'data> StoredBundle<'data> {
 
     /// Returns the size of the buffer that decompressing this bundle needs, or 0 if it is not compressed.
     pub fn cost(self) -> u64 {
-        let packed = self.0.starts_with(magic::COMPRESSED_BUNDLE).then(|| Packed::parse(self.0).ok()).flatten();
-        packed.map_or(0, |packed| packed.compression.cost(packed.plain_size))
+        if !self.0.starts_with(magic::COMPRESSED_BUNDLE) {
+            return 0;
+        }
+        CompressedBundle::parse(self.0).map_or(0, |bundle| bundle.compression.cost(bundle.plain_size))
     }
 }
 
 /// Returns the codec and the `CCOB` version of the bundle at the start of `data`, or `None` if it is plain.
 pub fn packing(data: &[u8]) -> Result<Option<(Compression, u16)>> {
-    let packed = data.starts_with(magic::COMPRESSED_BUNDLE).then(|| Packed::parse(data)).transpose()?;
-    Ok(packed.map(|packed| (packed.compression, packed.version)))
+    if !data.starts_with(magic::COMPRESSED_BUNDLE) {
+        return Ok(None);
+    }
+    let bundle = CompressedBundle::parse(data)?;
+    Ok(Some((bundle.compression, bundle.version)))
 }
 
 /// Returns the entries of a plain bundle and the bundle's total size, which no field records.
@@ -114,7 +119,7 @@ fn entries(data: &[u8]) -> Result<(Vec<BundleEntry<'_>>, u64)> {
 }
 
 /// The header fields and the stream of a compressed (`CCOB`) bundle.
-struct Packed<'data> {
+struct CompressedBundle<'data> {
     compression: Compression,
     version: u16,
     stream: &'data [u8],
@@ -122,7 +127,7 @@ struct Packed<'data> {
     plain_size: u64,
 }
 
-impl<'data> Packed<'data> {
+impl<'data> CompressedBundle<'data> {
     fn parse(data: &'data [u8]) -> Result<Self> {
         let header = View::new(data, "a compressed offload bundle");
         let compression = match header.u16(6)? {
@@ -151,6 +156,6 @@ impl<'data> Packed<'data> {
 }
 
 fn decompress(data: &[u8]) -> Result<Cow<'_, [u8]>> {
-    let Packed { compression, stream, plain_size, .. } = Packed::parse(data)?;
+    let CompressedBundle { compression, stream, plain_size, .. } = CompressedBundle::parse(data)?;
     Ok(compression.decode(stream, plain_size)?.into_cow())
 }

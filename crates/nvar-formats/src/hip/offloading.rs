@@ -9,13 +9,13 @@
 
 use std::ops::Range;
 
-use crate::allowance::Allowance;
+use crate::budget::Budget;
 use crate::bytes::View;
 use crate::{Error, Result, magic};
 
 pub const ENTRY_SIZE: u64 = 40;
 /// A bound on the key-value strings of an entry. clang writes two or three.
-const MOST_STRINGS: u64 = 64;
+const MAX_STRINGS: u64 = 64;
 
 /// One image of an offload binary, with its metadata.
 #[derive(Clone)]
@@ -31,36 +31,36 @@ pub struct Entry<'data> {
 }
 
 impl<'data> Entry<'data> {
-    fn parse(binary: View<'data>, entry: View, string_size: u64, allowance: &Allowance) -> Result<Self> {
+    fn parse(binary: View<'data>, entry: View, string_size: u64, budget: &Budget) -> Result<Self> {
         let table = binary.skip(entry.u64(8)?)?;
         let string = |index: u64| {
-            let text = |field| Ok::<_, Error>(&**allowance.c_string(binary, table.u64(index * string_size + field)?)?);
+            let text = |field| Ok::<_, Error>(&**budget.c_string(binary, table.u64(index * string_size + field)?)?);
             Ok((text(0)?, text(8)?))
         };
         Ok(Self {
             image_kind: entry.u16(0)?,
             producer: entry.u16(2)?,
             flags: entry.u32(4)?,
-            code: allowance.take(binary.slice(entry.u64(24)?, entry.u64(32)?)?.bytes())?,
-            strings: (0..entry.u64(16)?.min(MOST_STRINGS)).map(string).collect::<Result<_>>()?,
+            code: budget.take(binary.slice(entry.u64(24)?, entry.u64(32)?)?.bytes())?,
+            strings: (0..entry.u64(16)?.min(MAX_STRINGS)).map(string).collect::<Result<_>>()?,
             binary: None,
         })
     }
 }
 
 /// One offload binary.
-pub(crate) struct Binary<'data> {
+pub(crate) struct OffloadBinary<'data> {
     /// The binary's byte range in its section.
     pub(crate) range: Range<usize>,
     pub(crate) entries: Vec<Entry<'data>>,
 }
 
-pub(crate) fn binaries(section: &[u8]) -> Result<Vec<Binary<'_>>> {
+pub(crate) fn binaries(section: &[u8]) -> Result<Vec<OffloadBinary<'_>>> {
     let mut rest = View::new(section, "an offload binary");
-    let (mut binaries, allowance) = (Vec::new(), Allowance::for_file(section, "an offload binary"));
+    let (mut binaries, budget) = (Vec::new(), Budget::for_file(section, "an offload binary"));
     while !rest.is_empty() {
         if !rest.bytes().starts_with(magic::OFFLOAD_BINARY) {
-            return Err(Error::damaged("an offload binary lacks its magic"));
+            return Err(Error::damaged("an offload binary has a bad magic number"));
         }
         let binary = rest.slice(0u64, rest.u64(8)?)?;
         let (count, string_size) = match binary.u32(4)? {
@@ -70,12 +70,12 @@ pub(crate) fn binaries(section: &[u8]) -> Result<Vec<Binary<'_>>> {
         };
         let table = binary.skip(binary.u64(16)?)?;
         let entry = |index: u64| {
-            let entry = Entry::parse(binary, table.skip(index * ENTRY_SIZE)?, string_size, &allowance)?;
+            let entry = Entry::parse(binary, table.skip(index * ENTRY_SIZE)?, string_size, &budget)?;
             Ok(Entry { binary: (count == 1).then_some(binary.bytes()), ..entry })
         };
         let start = section.len() - rest.bytes().len();
         let entries = (0..count).map(entry).collect::<Result<_>>()?;
-        binaries.push(Binary { range: start..start + binary.bytes().len(), entries });
+        binaries.push(OffloadBinary { range: start..start + binary.bytes().len(), entries });
         rest = rest.skip(binary.len())?.skip_zeros();
     }
     Ok(binaries)

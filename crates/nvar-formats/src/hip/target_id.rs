@@ -52,7 +52,7 @@ impl TargetId {
     /// Parses the target id at the end of a bundle's entry id. The triple before it has several spellings.
     pub fn of_entry(id: &[u8]) -> Option<Self> {
         let is_hip = id.strip_prefix(b"hip-").or(id.strip_prefix(b"hipv4-")).is_some_and(is_amd_triple);
-        Self::parse(&id[id.find("-gfx").filter(|_| is_hip)? + 1..])
+        if is_hip { Self::parse(&id[id.find("-gfx")? + 1..]) } else { None }
     }
 
     /// Returns the id without its feature settings.
@@ -112,7 +112,9 @@ impl fmt::Display for TargetId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.name().as_bstr().fmt(f)?;
         for (feature, setting) in ["sramecc", "xnack"].into_iter().zip(self.settings()) {
-            setting.iter().try_for_each(|&is_on| write!(f, ":{feature}{}", if is_on { '+' } else { '-' }))?;
+            if let Some(is_on) = setting {
+                write!(f, ":{feature}{}", if is_on { '+' } else { '-' })?;
+            }
         }
         Ok(())
     }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use bstr::{BStr, ByteSlice};
 
 use super::PruneRecord;
-use super::image::Source;
+use super::image::ImageBytes;
 use super::{CodeKind, CodeStage, Entry, LooseImage, StoredImage};
 use crate::Error;
 use crate::ListedSymbol;
@@ -73,10 +73,12 @@ impl<'data> Container<'data> {
     }
 
     pub(super) fn of_sections(mut sections: Vec<BundleSection<'data>>) -> Option<Self> {
+        if sections.is_empty() {
+            return None;
+        }
         let placed_stage = Some(CodeStage::Relocatable);
-        let is_one = !sections.is_empty();
         sections.retain(|(_, id, _)| !id.starts_with(b"host-"));
-        is_one.then(|| Self { sections, placed_stage, ..Self::new(Form::BundleSections, Home::File, 0, &[]) })
+        Some(Self { sections, placed_stage, ..Self::new(Form::BundleSections, Home::File, 0, &[]) })
     }
 
     pub fn is_data(&self) -> bool {
@@ -99,8 +101,8 @@ impl<'data> Container<'data> {
 
     /// Returns the stage of the code, and reads an image if it has to. `images` must be this container's.
     pub fn stage(&self, images: &[StoredImage]) -> Result<CodeStage> {
-        let telling = images.iter().min_by_key(|image| image.kind);
-        Ok(match (self.placed_stage, telling) {
+        let best_image = images.iter().min_by_key(|image| image.kind);
+        Ok(match (self.placed_stage, best_image) {
             (Some(stage), _) => stage,
             (None, Some(image)) if image.origin()?.is_relocatable => CodeStage::Relocatable,
             (None, _) => CodeStage::Finished,
@@ -165,16 +167,18 @@ fn of_fatbin<'data>(images: &[Image<'data>]) -> Result<Vec<StoredImage<'data>>> 
     for sharers in images.chunk_by(Image::shares_payload_with) {
         let (payload, is_grouped) = (sharers[0].payload, sharers[0].is_grouped());
         let is_plain = payload.compression == Compression::None;
-        let whole_size = if is_plain { payload.stored.len() as u64 } else { payload.decoded_size };
-        let group =
-            (is_grouped && !payload.is_obfuscated).then(|| payload.compression.decode(payload.stored, whole_size));
-        let group = group.transpose()?.map(|all| Arc::new(all.into_cow()));
+        let plain_size = if is_plain { payload.stored.len() as u64 } else { payload.decoded_size };
+        let group = if is_grouped && !payload.is_obfuscated {
+            Some(Arc::new(payload.compression.decode(payload.stored, plain_size)?.into_cow()))
+        } else {
+            None
+        };
         let first = stored.len();
         for image in sharers {
             let (source, size) = match (&group, image.part) {
-                (Some(group), Some((offset, size))) => (Source::Shared(Arc::clone(group), offset), size),
-                _ if payload.is_obfuscated => (Source::Own(payload.stored, Compression::None), whole_size),
-                _ => (Source::Own(payload.stored, payload.compression), whole_size),
+                (Some(group), Some((offset, size))) => (ImageBytes::Shared(Arc::clone(group), offset), size),
+                _ if payload.is_obfuscated => (ImageBytes::Own(payload.stored, Compression::None), plain_size),
+                _ => (ImageBytes::Own(payload.stored, payload.compression), plain_size),
             };
             let tile_ir_version = fatbin::tile_ir_version(image.header);
             stored.push(StoredImage {
@@ -196,7 +200,7 @@ fn of_fatbin<'data>(images: &[Image<'data>]) -> Result<Vec<StoredImage<'data>>> 
                 source,
             });
         }
-        share_out(&mut stored[first..], payload.stored.len());
+        divide_stored_size(&mut stored[first..], payload.stored.len());
     }
     Ok(stored)
 }
@@ -217,16 +221,16 @@ fn of_bundle(bytes: &[u8]) -> Result<Vec<StoredImage<'_>>> {
         size: size as u64,
         entry: Entry::Bundled { id },
         first_driver: None,
-        source: Source::Shared(Arc::clone(&plain), offset),
+        source: ImageBytes::Shared(Arc::clone(&plain), offset),
     }));
     if compression != Compression::None {
-        share_out(&mut images, bytes.len());
+        divide_stored_size(&mut images, bytes.len());
     }
     Ok(images)
 }
 
 /// Divides the stored size of images that were compressed together, in proportion to their plain sizes.
-fn share_out(images: &mut [StoredImage], stored_size: usize) {
+fn divide_stored_size(images: &mut [StoredImage], stored_size: usize) {
     let sizes = Vec::from_iter(images.iter().map(|image| image.size.max(1)));
     for (image, share) in images.iter_mut().zip(super::shares(stored_size as u64, &sizes)) {
         image.stored_size = share;

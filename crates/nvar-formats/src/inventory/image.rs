@@ -9,12 +9,11 @@ use bstr::{BStr, BString, ByteSlice};
 use super::CodeKind;
 use crate::bitcode::{self, Bitcode};
 use crate::bytes::View;
-use crate::cuda::fatbin::Strings;
-use crate::cuda::fatbin::tile_ir_version;
+use crate::cuda::fatbin::{Strings, tile_ir_version};
 use crate::cuda::{CudaVersion, DeviceSymbol, cubin, ptx};
 use crate::elf::Elf;
-use crate::hip::{self, Piece, offloading};
-use crate::{Compression, Decoded, GpuTarget, ListedSymbol, Result};
+use crate::hip::{self, Piece, code_object, offloading};
+use crate::{Compression, Decoded, Error, GpuTarget, ListedSymbol, Result};
 
 /// An image inside a container. It is decompressed on request.
 pub struct StoredImage<'data> {
@@ -28,7 +27,7 @@ pub struct StoredImage<'data> {
     pub entry: Entry<'data>,
     /// The oldest driver that can compile the image, if it is PTX or Tile IR and its header has a version.
     pub first_driver: Option<CudaVersion>,
-    pub(super) source: Source<'data>,
+    pub(super) source: ImageBytes<'data>,
 }
 
 /// The container's own metadata for an image.
@@ -52,7 +51,7 @@ pub enum Entry<'data> {
 }
 
 /// Where an image's bytes come from.
-pub(super) enum Source<'data> {
+pub(super) enum ImageBytes<'data> {
     Own(&'data [u8], Compression),
     /// The image is at this offset in decompressed data that it shares with other images.
     Shared(Arc<Cow<'data, [u8]>>, u64),
@@ -84,7 +83,7 @@ impl fmt::Display for Toolkit {
 impl<'data> StoredImage<'data> {
     pub(super) fn plain(code: &'data [u8], target: Option<GpuTarget>, entry: Entry<'data>) -> Self {
         let (size, compression) = (code.len() as u64, Compression::None);
-        let source = Source::Own(code, compression);
+        let source = ImageBytes::Own(code, compression);
         Self {
             kind: CodeKind::of(code),
             target,
@@ -100,8 +99,8 @@ impl<'data> StoredImage<'data> {
     /// Returns the image as a file of its own would hold it. Obfuscated code is returned as it is stored.
     pub fn code(&self) -> Result<Decoded<'_>> {
         let code = match &self.source {
-            Source::Own(stored, compression) => compression.decode(stored, self.size)?,
-            Source::Shared(all, offset) => {
+            ImageBytes::Own(stored, compression) => compression.decode(stored, self.size)?,
+            ImageBytes::Shared(all, offset) => {
                 View::new(all, "a group of GPU images").slice(*offset, self.size)?.bytes().into()
             }
         };
@@ -141,7 +140,7 @@ impl<'data> StoredImage<'data> {
             return Ok(Origin { toolkit: toolkit.map(Toolkit::Cuda), is_relocatable: self.kind == CodeKind::Lto });
         }
         let (toolkit, is_relocatable) = match self.kind {
-            CodeKind::Cubin if let Some((toolkit, is_relocatable)) = self.peek(cubin::Start::origin) => {
+            CodeKind::Cubin if let Some((toolkit, is_relocatable)) = self.peek(cubin::PrefixScanner::origin) => {
                 (Some(Toolkit::Cuda(toolkit)), is_relocatable)
             }
             CodeKind::Cubin => {
@@ -188,11 +187,11 @@ impl<'data> StoredImage<'data> {
     }
 
     pub(super) fn names_function(&self) -> bool {
-        self.kind == CodeKind::Cubin && self.peek(cubin::Start::names_function) == Some(true)
+        self.kind == CodeKind::Cubin && self.peek(cubin::PrefixScanner::names_function) == Some(true)
     }
 
     fn peek<State: Default, T>(&self, look: impl Fn(&mut State, &[u8]) -> Option<T>) -> Option<T> {
-        let (Source::Own(stored, compression), mut state) = (&self.source, State::default()) else { return None };
+        let (ImageBytes::Own(stored, compression), mut state) = (&self.source, State::default()) else { return None };
         compression.peek(stored, self.size, |start| look(&mut state, start))
     }
 
@@ -203,6 +202,65 @@ impl<'data> StoredImage<'data> {
     fn strings(&self) -> Option<Strings<'data>> {
         let Entry::Fatbin { header, .. } = self.entry else { return None };
         Strings::of(header).ok()
+    }
+}
+
+/// An image that is a file of its own, with the facts that a container's entry must record about it.
+pub struct LooseImage {
+    pub code: Vec<u8>,
+    pub kind: CodeKind,
+    /// The target. It is not read from bitcode, and a cubin does not record the `f` suffix.
+    pub target: Option<GpuTarget>,
+    /// Whether the code is relocatable, or `None` for PTX, which may be either.
+    pub is_relocatable: Option<bool>,
+    /// The PTX ISA version, if the image is PTX.
+    pub ptx_version: Option<CudaVersion>,
+    pub cubin: Option<CubinTraits>,
+}
+
+/// The properties of a cubin that its fatbin entry repeats.
+pub struct CubinTraits {
+    pub abi_version: u8,
+    pub has_debug_info: bool,
+    /// For sm_100 and later, the contents of `.nv.compat`, of which the fatbin entry has a copy.
+    pub compatibility: Option<Vec<u8>>,
+}
+
+impl LooseImage {
+    /// Parses an image. All its symbols are read, so damage is an error here.
+    pub fn parse(code: Vec<u8>) -> Result<Self> {
+        let target = Self::target_of(&code)?;
+        let stored = StoredImage::plain(&code, target, Entry::Bare);
+        let kind = stored.kind;
+        if kind == CodeKind::Unknown {
+            return Err(Error::unsupported("not a cubin, PTX, a code object, bitcode or SPIR-V"));
+        }
+        let is_readable = stored.symbols()?.is_some();
+        let is_relocatable =
+            if is_readable && kind != CodeKind::Ptx { Some(stored.origin()?.is_relocatable) } else { None };
+        let cubin = if kind == CodeKind::Cubin { Some(CubinTraits::of(&cubin::parse(&code)?)) } else { None };
+        let ptx_version = if kind == CodeKind::Ptx { ptx::version(&code) } else { None };
+        Ok(Self { kind, target, is_relocatable, ptx_version, cubin, code })
+    }
+
+    pub(super) fn target_of(code: &[u8]) -> Result<Option<GpuTarget>> {
+        Ok(match CodeKind::of(code) {
+            CodeKind::Cubin => Some(cubin::target(&Elf::parse(code)?)?.into()),
+            CodeKind::Ptx => Some(ptx::target(code)?.into()),
+            CodeKind::CodeObject => code_object::target(&Elf::parse(code)?).map(Into::into),
+            _ => None,
+        })
+    }
+}
+
+impl CubinTraits {
+    fn of(cubin: &Elf) -> Self {
+        let has_mercury = cubin.sections().iter().any(|section| section.name.starts_with(b".nv.merc."));
+        Self {
+            abi_version: cubin.header.e_ident.abi_version,
+            has_debug_info: cubin.section_data(".debug_info").is_some(),
+            compatibility: has_mercury.then(|| cubin.section_data(".nv.compat").unwrap_or_default().to_vec()),
+        }
     }
 }
 
@@ -218,7 +276,7 @@ mod tests {
             for compression in [Compression::Lz4Block, Compression::Zstd] {
                 let plain = [start, &filler].concat();
                 let packed = compression.encode(plain.clone()).unwrap();
-                let source = Source::Own(&packed[..packed.len() - 9], compression);
+                let source = ImageBytes::Own(&packed[..packed.len() - 9], compression);
                 let image = StoredImage { source, ..StoredImage::plain(&plain, None, Entry::Bare) };
                 assert!(image.code().is_err());
                 assert_eq!(image.origin().unwrap().toolkit.unwrap().to_string(), toolkit);

@@ -3,18 +3,16 @@
 
 mod container;
 mod content;
-mod holder;
+mod host_file;
 mod image;
 mod kind;
-mod loose;
 mod prune_record;
 
 pub use container::{Container, Form, Home};
 pub use content::Content;
-pub use holder::Holder;
-pub use image::{Entry, Origin, StoredImage, Toolkit};
+pub use host_file::Holder;
+pub use image::{CubinTraits, Entry, LooseImage, Origin, StoredImage, Toolkit};
 pub use kind::{CodeKind, CodeStage};
-pub use loose::{CubinTraits, LooseImage};
 pub use prune_record::PruneRecord;
 
 /// Splits `total` in proportion to `weights`. The parts add up to `total` unless all the weights are 0.

@@ -40,7 +40,10 @@ impl PruneRecord {
         }
         let is_record = container.bytes.starts_with(magic::BUNDLE)
             && container.bytes.get(FIRST_ID_OFFSET..)?.starts_with(BUNDLE_MARK.as_bytes());
-        let bundle = is_record.then(|| Bundle::parse(container.bytes))?.ok()?;
+        if !is_record {
+            return None;
+        }
+        let bundle = Bundle::parse(container.bytes).ok()?;
         let entries = bundle.entries().ok()?.into_iter();
         entries.map(|entry| Some(TargetId::parse(entry.id.strip_prefix(BUNDLE_MARK.as_bytes())?)?.into())).collect()
     }

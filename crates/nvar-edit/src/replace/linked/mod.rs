@@ -4,63 +4,68 @@
 //! in two. If the program headers cannot grow, as in a static executable, those pages stay as zeros. A section that
 //! grows moves to a new segment, after all others in memory and in the file.
 
-mod changed;
-mod displaced;
+mod moved_sections;
 mod pointers;
 mod segments;
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use nvar_formats::elf::Elf;
 use object::pod::{bytes_of, bytes_of_slice};
 use object::{LittleEndian as LE, elf};
 
-use self::changed::Changed;
-use self::displaced::Displaced;
-use self::segments::{Cuts, Tail};
-use super::run::{Run, Slot};
-use crate::splice::{Splice, misplaced};
+use self::moved_sections::MovedSections;
+use self::segments::{Cuts, NewSegment};
+use super::layout::{SectionLayout, StoredContainer};
+use crate::output::{Splice, bad_layout};
 use crate::{Error, Output};
 
 pub(super) fn rewrite<'data>(
     elf: &Elf<'data>,
     mut file: Splice<'data>,
-    runs: BTreeMap<usize, Vec<Slot<'data>>>,
+    layouts: BTreeMap<usize, Vec<StoredContainer<'data>>>,
 ) -> Result<Output<'data>, Error> {
     elf.host_machine()?;
-    let mut changed = lay_out(elf, runs)?;
-    let mut cuts = Cuts::new(elf, changed.values().map(Changed::freed))?;
-    let has_grown = changed.values().any(Changed::has_grown);
-    let mut displaced = Displaced::by_table_of(elf, cuts.segments(elf)?.len() + 1);
+    let mut changed = lay_out(elf, layouts)?;
+    let mut cuts = Cuts::new(elf, changed.values().map(ChangedSection::freed))?;
+    let has_grown = changed.values().any(ChangedSection::has_grown);
+    let mut moved_sections = MovedSections::for_header_count(elf, cuts.segments(elf)?.len() + 1);
     // Cutting pages is not worthwhile if the new segment costs more bytes than the cuts save.
-    if !has_grown && !displaced.as_ref().is_ok_and(|displaced| displaced.size() + segments::OVERHEAD < cuts.total()) {
+    if !has_grown
+        && !moved_sections
+            .as_ref()
+            .is_ok_and(|moved_sections| moved_sections.size() + segments::OVERHEAD < cuts.total())
+    {
         cuts.clear();
     }
     if !has_grown && cuts.total() == 0 {
-        displaced = Ok(Displaced::default());
+        moved_sections = Ok(MovedSections::default());
     }
-    let mut displaced = displaced?;
+    let mut moved_sections = moved_sections?;
 
-    let mut tail = Tail::new(elf, &cuts)?;
+    let mut new_segment = NewSegment::new(elf, &cuts)?;
     let mut headers = Vec::from_iter(elf.sections().iter().map(|section| *section.header));
-    headers.iter_mut().for_each(|header| header.sh_offset.set(LE, cuts.offset(header.sh_offset.get(LE))));
-    displaced.place(&cuts, &mut tail, &mut headers);
+    for header in &mut headers {
+        header.sh_offset.set(LE, cuts.offset(header.sh_offset.get(LE)));
+    }
+    moved_sections.place(&cuts, &mut new_segment, &mut headers);
     for (&number, section) in &mut changed {
         let header = &mut headers[number];
-        header.sh_size.set(LE, section.run.contents.size());
+        header.sh_size.set(LE, section.layout.contents.size());
         if section.has_grown() {
-            let (offset, address) = tail.reserve(section.run.contents.size(), header.sh_addralign.get(LE), 0);
+            let (offset, address) = new_segment.reserve(section.layout.contents.size(), header.sh_addralign.get(LE), 0);
             header.sh_offset.set(LE, offset);
             header.sh_addr.set(LE, address);
             section.address = address;
         }
     }
-    pointers::fix(elf, &changed, &displaced, &mut file)?;
+    pointers::fix(elf, &changed, &moved_sections, &mut file)?;
 
-    let mut contents = vec![displaced.take(&mut file)?];
+    let mut contents = vec![moved_sections.take(&mut file)?];
     for section in changed.into_values() {
         let (room, has_grown) = (section.old.end - section.old.start - cuts.within(&section.old), section.has_grown());
-        let mut left = section.run.contents;
+        let mut left = section.layout.contents;
         if has_grown {
             contents.push(std::mem::take(&mut left));
         }
@@ -69,36 +74,60 @@ pub(super) fn rewrite<'data>(
     }
     let mut header = *elf.header;
     if cuts.total() > 0 || has_grown {
-        let segments = tail.segments(elf, &cuts, |segment| displaced.follow(segment))?;
-        header.e_phnum.set(LE, u16::try_from(segments.len()).map_err(|_| misplaced())?);
-        displaced.write_table(elf, &segments, &mut file)?;
+        let segments = new_segment.segments(elf, &cuts, |segment| moved_sections.follow(segment))?;
+        header.e_phnum.set(LE, u16::try_from(segments.len()).map_err(|_| bad_layout())?);
+        moved_sections.write_table(elf, &segments, &mut file)?;
     }
     header.e_shoff.set(LE, cuts.offset(header.e_shoff.get(LE)));
     header.e_phoff.set(LE, cuts.offset(header.e_phoff.get(LE)));
     file.overwrite(0, bytes_of(&header))?;
     file.overwrite(elf.header.e_shoff.get(LE), bytes_of_slice(&headers))?;
-    Ok(tail.append(file.finish()?, contents))
+    Ok(new_segment.append(file.finish()?, contents))
 }
 
 fn lay_out<'data>(
     elf: &Elf,
-    runs: BTreeMap<usize, Vec<Slot<'data>>>,
-) -> Result<BTreeMap<usize, Changed<'data>>, Error> {
-    let fixed = pointers::fixed_addresses(elf, &runs);
+    layouts: BTreeMap<usize, Vec<StoredContainer<'data>>>,
+) -> Result<BTreeMap<usize, ChangedSection<'data>>, Error> {
+    let pinned = pointers::pinned_addresses(elf, &layouts);
     let mut changed = BTreeMap::new();
-    for (number, slots) in runs {
+    for (number, containers) in layouts {
         let section = &elf.sections()[number];
         if !section.header.sh_flags.get(LE).contains(elf::SHF_ALLOC) {
-            return Err(nvar_formats::Error::unsupported(format!("section {} is not loaded", section.name)).into());
+            return Err(nvar_formats::Error::unsupported(format!(
+                "section {} is not allocated (no SHF_ALLOC)",
+                section.name
+            ))
+            .into());
         }
         let (start, room, address) = (section.header.sh_offset.get(LE), section.data.len() as u64, section.address());
-        let is_fixed = |offset: u64| fixed.contains(&address.wrapping_add(offset));
-        let has_fixed = slots.iter().any(|slot| is_fixed(slot.offset - start));
-        let run = Run::pack(slots, start, section.header.sh_addralign.get(LE), is_fixed)?;
-        if has_fixed && run.contents.size() > room {
-            return Err(Error::NoRoom { place: start, room, new: run.contents.size() });
+        let is_pinned = |offset: u64| pinned.contains(&address.wrapping_add(offset));
+        let has_pinned = containers.iter().any(|stored| is_pinned(stored.offset - start));
+        let layout = SectionLayout::pack(containers, start, section.header.sh_addralign.get(LE), is_pinned)?;
+        if has_pinned && layout.contents.size() > room {
+            return Err(Error::NoRoom { place: start, room, new: layout.contents.size() });
         }
-        changed.insert(number, Changed { run, old: start..start + room, old_address: address, address });
+        changed.insert(number, ChangedSection { layout, old: start..start + room, old_address: address, address });
     }
     Ok(changed)
+}
+
+/// A section of GPU code, with its new contents.
+struct ChangedSection<'data> {
+    layout: SectionLayout<'data>,
+    /// The section's byte range in the old file.
+    old: Range<u64>,
+    old_address: u64,
+    address: u64,
+}
+
+impl ChangedSection<'_> {
+    fn has_grown(&self) -> bool {
+        self.layout.contents.size() > self.old.end - self.old.start
+    }
+
+    /// Returns the part of the old range that the section no longer needs.
+    fn freed(&self) -> Range<u64> {
+        if self.has_grown() { self.old.clone() } else { self.old.start + self.layout.contents.size()..self.old.end }
+    }
 }

@@ -9,28 +9,28 @@ use nvar_formats::inventory::Holder;
 use object::pod::{Pod, bytes_of};
 use object::{LittleEndian as LE, U64, elf};
 
-use super::changed::Changed;
-use super::displaced::Displaced;
+use super::ChangedSection;
+use super::moved_sections::MovedSections;
 use crate::Error;
-use crate::replace::run::Slot;
-use crate::splice::Splice;
+use crate::output::Splice;
+use crate::replace::layout::StoredContainer;
 
 /// Returns the addresses of the containers that must not move.
-pub(super) fn fixed_addresses(elf: &Elf, runs: &BTreeMap<usize, Vec<Slot>>) -> HashSet<u64> {
-    let addresses = |(&number, slots): (&usize, &Vec<Slot>)| {
+pub(super) fn pinned_addresses(elf: &Elf, layouts: &BTreeMap<usize, Vec<StoredContainer>>) -> HashSet<u64> {
+    let addresses = |(&number, containers): (&usize, &Vec<StoredContainer>)| {
         let section = &elf.sections()[number];
         let distance = section.address().wrapping_sub(section.header.sh_offset.get(LE));
-        Vec::from_iter(slots.iter().map(|slot| slot.offset.wrapping_add(distance)))
+        Vec::from_iter(containers.iter().map(|stored| stored.offset.wrapping_add(distance)))
     };
-    let all: HashSet<_> = runs.iter().flat_map(addresses).collect();
+    let all: HashSet<_> = layouts.iter().flat_map(addresses).collect();
     let Some(uses) = elf.uses_of(&all) else {
         // This machine's code cannot be scanned, so assume that it refers to every container without a wrapper.
         let wrapped: HashSet<_> =
             elf.sections().iter().filter(|section| has_wrappers(section)).flat_map(words).collect();
         return &all - &wrapped;
     };
-    let mut fixed: HashSet<_> = uses.into_keys().collect();
-    fixed.extend(ambiguous_starts(elf, runs.keys().map(|&number| elf.sections()[number].address()).collect()));
+    let mut pinned: HashSet<_> = uses.into_keys().collect();
+    pinned.extend(ambiguous_starts(elf, layouts.keys().map(|&number| elf.sections()[number].address()).collect()));
     // In a non-PIE executable, or with `SHT_RELR`, a pointer has no RELA relocation and cannot be told from a number.
     let has_bare_pointers = elf.header.e_type.get(LE) == elf::ET_EXEC
         || elf.sections().iter().any(|section| section.header.sh_type.get(LE) == elf::SHT_RELR);
@@ -38,21 +38,21 @@ pub(super) fn fixed_addresses(elf: &Elf, runs: &BTreeMap<usize, Vec<Slot>>) -> H
         let flags = section.header.sh_flags.get(LE);
         section.header.sh_type.get(LE) == elf::SHT_PROGBITS
             && flags.contains(elf::SHF_ALLOC)
-            && !(runs.contains_key(&number) || has_wrappers(section))
+            && !(layouts.contains_key(&number) || has_wrappers(section))
     };
     let data = elf.sections().iter().enumerate().filter(|section| has_bare_pointers && is_data(section));
     let range = *all.iter().min().unwrap_or(&0)..=*all.iter().max().unwrap_or(&0);
-    fixed
+    pinned
         .extend(data.flat_map(|(_, section)| words(section)).filter(|word| range.contains(word) && all.contains(word)));
-    fixed
+    pinned
 }
 
 /// Returns the section starts that a pointer outside a wrapper points at. Such a pointer may mean the end of the
 /// previous section.
 fn ambiguous_starts(elf: &Elf, starts: Vec<u64>) -> Vec<u64> {
     let wrappers = Vec::from_iter(elf.sections().iter().filter(|section| has_wrappers(section)));
-    let is_in = |place: u64, section: &Section| place.wrapping_sub(section.address()) < section.data.len() as u64;
-    let tables = elf.sections().iter().filter(|section| is_loaders_table(section));
+    let is_in = |address: u64, section: &Section| address.wrapping_sub(section.address()) < section.data.len() as u64;
+    let tables = elf.sections().iter().filter(|section| is_dynamic_relocations(section));
     let relocations = tables.flat_map(|table| table.records::<elf::Rela64<LE>>().unwrap_or_default());
     relocations
         .filter(|each| is_relative(elf, each) && !wrappers.iter().any(|section| is_in(each.r_offset.get(LE), section)))
@@ -61,20 +61,20 @@ fn ambiguous_starts(elf: &Elf, starts: Vec<u64>) -> Vec<u64> {
         .collect()
 }
 
-fn is_loaders_table(section: &Section) -> bool {
+fn is_dynamic_relocations(section: &Section) -> bool {
     section.header.sh_type.get(LE) == elf::SHT_RELA && section.header.sh_flags.get(LE).contains(elf::SHF_ALLOC)
 }
 
 /// Updates the wrappers, relocations, symbols and dynamic entries that point at anything that has moved.
 pub(super) fn fix(
     elf: &Elf,
-    changed: &BTreeMap<usize, Changed>,
-    displaced: &Displaced,
+    changed: &BTreeMap<usize, ChangedSection>,
+    moved_sections: &MovedSections,
     file: &mut Splice,
 ) -> Result<(), Error> {
     let moved = |old: u64| {
-        let own = |section: &Changed| {
-            Some(section.address.wrapping_add(section.run.moved(old.checked_sub(section.old_address)?)?))
+        let own = |section: &ChangedSection| {
+            Some(section.address.wrapping_add(section.layout.moved(old.checked_sub(section.old_address)?)?))
         };
         changed.values().find_map(own).unwrap_or(old)
     };
@@ -83,7 +83,7 @@ pub(super) fn fix(
             elf::SHT_PROGBITS if has_wrappers(section) => {
                 each_record(section, file, |word: &mut U64<LE>| word.set(LE, moved(word.get(LE))))?;
             }
-            _ if is_loaders_table(section) => {
+            _ if is_dynamic_relocations(section) => {
                 each_record(section, file, |relocation: &mut elf::Rela64<LE>| {
                     if is_relative(elf, relocation) {
                         relocation.r_addend.set(LE, moved(relocation.r_addend.get(LE).cast_unsigned()).cast_signed());
@@ -91,13 +91,13 @@ pub(super) fn fix(
                 })?;
             }
             elf::SHT_SYMTAB | elf::SHT_DYNSYM => {
-                each_record(section, file, |symbol| fix_symbol(symbol, changed, displaced))?;
+                each_record(section, file, |symbol| fix_symbol(symbol, changed, moved_sections))?;
             }
             elf::SHT_DYNAMIC => each_record(section, file, |entry: &mut elf::Dyn64<LE>| {
                 let tag = entry.d_tag.get(LE);
                 let tables = [elf::DT_HASH, elf::DT_GNU_HASH, elf::DT_SYMTAB, elf::DT_STRTAB];
                 if tables.contains(&tag) || [elf::DT_VERSYM, elf::DT_VERDEF, elf::DT_VERNEED].contains(&tag) {
-                    entry.d_val.set(LE, displaced.moved(entry.d_val.get(LE)).unwrap_or(entry.d_val.get(LE)));
+                    entry.d_val.set(LE, moved_sections.moved(entry.d_val.get(LE)).unwrap_or(entry.d_val.get(LE)));
                 }
             })?,
             _ => {}
@@ -106,16 +106,16 @@ pub(super) fn fix(
     Ok(())
 }
 
-fn fix_symbol(symbol: &mut elf::Sym64<LE>, changed: &BTreeMap<usize, Changed>, displaced: &Displaced) {
+fn fix_symbol(symbol: &mut elf::Sym64<LE>, changed: &BTreeMap<usize, ChangedSection>, moved_sections: &MovedSections) {
     let (Some(number), old) = (symbol.st_shndx.get(LE).index().map(usize::from), symbol.st_value.get(LE)) else {
         return;
     };
     if let Some(section) = changed.get(&number) {
-        let (offset, size) = section.run.symbol(old.wrapping_sub(section.old_address), symbol.st_size.get(LE));
+        let (offset, size) = section.layout.symbol(old.wrapping_sub(section.old_address), symbol.st_size.get(LE));
         symbol.st_value.set(LE, section.address.wrapping_add(offset));
         symbol.st_size.set(LE, size);
-    } else if displaced.has(number) {
-        symbol.st_value.set(LE, displaced.moved(old).unwrap_or(old));
+    } else if moved_sections.has(number) {
+        symbol.st_value.set(LE, moved_sections.moved(old).unwrap_or(old));
     }
 }
 

@@ -6,7 +6,7 @@ use nvar_formats::elf::Elf;
 use object::{LittleEndian as LE, U32, U64, elf};
 
 use crate::object_writer::MAX_ALIGNMENT;
-use crate::splice::misplaced;
+use crate::output::bad_layout;
 use crate::{Error, Output};
 
 /// A little-endian ELF64 program header.
@@ -30,7 +30,7 @@ impl Cuts {
         let loads = Vec::from_iter(elf.segments()?.iter().filter(|segment| is_load(segment)));
         let fields = |segment: &Segment| [segment.p_offset, segment.p_vaddr, segment.p_filesz, segment.p_memsz];
         if elf.segments()?.iter().flat_map(fields).any(|field| field.get(LE) > MAX_ADDRESS) {
-            return Err(misplaced());
+            return Err(bad_layout());
         }
         // Older linkers align segments for huge pages, which is not required, so `p_align` is ignored.
         let largest_page = if elf.header.e_machine.get(LE) == elf::EM_X86_64 { 4 << 10 } else { 64 << 10 };
@@ -42,8 +42,8 @@ impl Cuts {
         let mut freed = Vec::from_iter(freed.filter(|range| range.end - range.start >= page));
         freed.sort_by_key(|range| range.start);
         let is_loaded = |range: &Range<u64>| loads.iter().any(|load| contains(&in_file(load), range));
-        let is_sound = freed.iter().all(is_loaded) && freed.is_sorted_by(|one, next| one.end <= next.start);
-        is_sound.then_some(Self { freed, page }).ok_or_else(misplaced)
+        let is_valid = freed.iter().all(is_loaded) && freed.is_sorted_by(|one, next| one.end <= next.start);
+        if is_valid { Ok(Self { freed, page }) } else { Err(bad_layout()) }
     }
 
     pub(super) fn clear(&mut self) {
@@ -87,28 +87,28 @@ impl Cuts {
 }
 
 /// The new segment at the end of the file.
-pub(super) struct Tail {
+pub(super) struct NewSegment {
     /// The file offset of each reservation.
-    places: Vec<u64>,
+    offsets: Vec<u64>,
     end: u64,
     /// The value to add to a file offset to get its address.
     distance: u64,
     page: u64,
 }
 
-impl Tail {
+impl NewSegment {
     pub(super) fn new(elf: &Elf, cuts: &Cuts) -> Result<Self, Error> {
         let ends = elf.segments()?.iter().map(|segment| segment.p_vaddr.get(LE) + segment.p_memsz.get(LE));
         let (free, end) =
             (ends.max().unwrap_or(0).next_multiple_of(cuts.page), elf.bytes().len() as u64 - cuts.total());
-        Ok(Self { places: Vec::new(), end, distance: free.wrapping_sub(end - end % cuts.page), page: cuts.page })
+        Ok(Self { offsets: Vec::new(), end, distance: free.wrapping_sub(end - end % cuts.page), page: cuts.page })
     }
 
     /// Reserves `size` bytes, and returns their offset and address, which are `skew` bytes past a multiple of
     /// `alignment`.
     pub(super) fn reserve(&mut self, size: u64, alignment: u64, skew: u64) -> (u64, u64) {
         let offset = self.end.next_multiple_of(alignment.max(1)) + skew;
-        self.places.push(offset);
+        self.offsets.push(offset);
         self.end = offset + size;
         (offset, offset.wrapping_add(self.distance))
     }
@@ -130,7 +130,7 @@ impl Tail {
                 segment.p_align.set(LE, segment.p_align.get(LE).min(self.page));
             }
         }
-        if let Some(&start) = self.places.first() {
+        if let Some(&start) = self.offsets.first() {
             let (address, size) = (U64::new(LE, start.wrapping_add(self.distance)), U64::new(LE, self.end - start));
             let own = Segment {
                 p_type: U32::new(LE, elf::PT_LOAD),
@@ -153,7 +153,7 @@ impl Tail {
 
     /// Appends the segment to `file`. `contents` must be in the order of their reservations; empty ones are ignored.
     pub(super) fn append<'data>(&self, mut file: Output<'data>, contents: Vec<Output<'data>>) -> Output<'data> {
-        for (&offset, contents) in self.places.iter().zip(contents.into_iter().filter(|each| each.size() > 0)) {
+        for (&offset, contents) in self.offsets.iter().zip(contents.into_iter().filter(|each| each.size() > 0)) {
             file.pad_to(offset);
             file.append(contents);
         }

@@ -63,7 +63,9 @@ impl<'data> Bodies<'data> {
             let entries = relocations(table)?.map(|(offset, info)| (offset, name(info)));
             by_section.entry(table.header.sh_info.get(LE) as usize).or_default().extend(entries);
         }
-        by_section.values_mut().for_each(|entries| entries.sort_unstable_by_key(|&(offset, _)| offset));
+        for entries in by_section.values_mut() {
+            entries.sort_unstable_by_key(|&(offset, _)| offset);
+        }
         let relocations_of = |symbol: &Symbol| {
             let all = symbol.section.and_then(|section| by_section.get(&section)).map_or(&[][..], Vec::as_slice);
             let (start, size) = (symbol.entry.st_value.get(LE), symbol.entry.st_size.get(LE));
@@ -86,7 +88,7 @@ impl<'data> Bodies<'data> {
 
         let mut list = Vec::new();
         let mut budget = data.len();
-        for symbol in symbols.iter().filter(|symbol| symbol.section.is_some() && is_programs_own(symbol.name)) {
+        for symbol in symbols.iter().filter(|symbol| symbol.section.is_some() && is_user_symbol(symbol.name)) {
             let Some(kind) = describe(&cubin, symbol).map(|described| described.kind) else { continue };
             let width = match kind {
                 DeviceSymbolKind::Variable(storage) if storage.space == MemorySpace::Shared => continue,
@@ -100,7 +102,7 @@ impl<'data> Bodies<'data> {
             let starts = relocations_of(symbol).filter_map(|(offset, _)| usize::try_from(offset & !7).ok());
             let mut names = Vec::from_iter(relocations_of(symbol).map(|(_, name)| name));
             names.dedup();
-            names.retain(|name| is_programs_own(name));
+            names.retain(|name| is_user_symbol(name));
             names.sort_unstable();
             list.push(Body {
                 name: symbol.name,
@@ -134,12 +136,14 @@ impl<'data> Bodies<'data> {
         let comparable = |body: &Body| {
             let mut bytes = body.bytes.to_vec();
             bytes.resize(own.bytes.len().max(linked.bytes.len()), 0);
-            for place in &own.relocated {
-                let end = place.end.min(bytes.len());
-                bytes[place.start.min(end)..end].fill(0);
+            for range in &own.relocated {
+                let end = range.end.min(bytes.len());
+                bytes[range.start.min(end)..end].fill(0);
             }
             if self.is_rescheduled && !is_variable {
-                bytes.chunks_exact_mut(INSTRUCTION).for_each(|instruction| instruction[UNSCHEDULED..].fill(0));
+                for instruction in bytes.chunks_exact_mut(INSTRUCTION) {
+                    instruction[UNSCHEDULED..].fill(0);
+                }
             }
             bytes
         };
@@ -164,7 +168,7 @@ impl Body<'_> {
 
 /// Whether a symbol comes from the user's source. The compiler's helpers and strings have the same names in every
 /// module.
-fn is_programs_own(name: &[u8]) -> bool {
+fn is_user_symbol(name: &[u8]) -> bool {
     let is_helper = name.starts_with(b"__") && !name.starts_with(b"__nv_static_");
     !(is_helper || name.is_empty() || name.find_byteset(b"$.").is_some() || matches!(name, b"_param" | b"_SREG"))
 }
@@ -172,10 +176,12 @@ fn is_programs_own(name: &[u8]) -> bool {
 fn contents<'data>(cubin: &Elf<'data>, symbol: &Symbol) -> &'data [u8] {
     let part = || {
         let section = cubin.sections().get(symbol.section?)?;
-        let has_bytes = section.name != ".nv.global" && section.header.sh_type.get(LE) != elf::SHT_NOBITS;
+        if section.name == ".nv.global" || section.header.sh_type.get(LE) == elf::SHT_NOBITS {
+            return None;
+        }
         let [start, size] =
             [symbol.entry.st_value, symbol.entry.st_size].map(|field| usize::try_from(field.get(LE)).ok());
-        section.data.get(start?..)?.get(..size?).filter(|_| has_bytes)
+        section.data.get(start?..)?.get(..size?)
     };
     part().unwrap_or_default()
 }

@@ -18,7 +18,7 @@ const FRAME_SIZE: u8 = 0x11;
 
 /// The totals of the sections that belong to one function.
 #[derive(Default)]
-struct Owned {
+struct FunctionSections {
     footprint: u64,
     resources: Resources,
 }
@@ -26,7 +26,7 @@ struct Owned {
 pub(crate) fn listed_symbols(cubin: &Elf) -> Result<Vec<ListedSymbol>> {
     let mut owned = by_function(cubin);
     let mut counts: HashMap<(u8, usize), u32> = HashMap::new();
-    for attribute in attributes::parse(cubin.section_data(".nv.info").unwrap_or_default()) {
+    for attribute in attributes(cubin.section_data(".nv.info").unwrap_or_default()) {
         let attribute = attribute?;
         if matches!(attribute.number, REGISTER_COUNT | STACK_SIZE | FRAME_SIZE) {
             counts.insert((attribute.number, attribute.data.u32(0)? as usize), attribute.data.u32(4)?);
@@ -49,12 +49,12 @@ pub(crate) fn listed_symbols(cubin: &Elf) -> Result<Vec<ListedSymbol>> {
             }
             (_, Some(section)) => {
                 symbol.size = Some(size);
-                if let Some(Owned { footprint, mut resources }) = owned.remove(entry.name.as_bytes()) {
+                if let Some(FunctionSections { footprint, mut resources }) = owned.remove(entry.name.as_bytes()) {
                     let count = |attribute| counts.get(&(attribute, number)).copied();
                     // Before sm_90, the top byte of `sh_info` also has the register count.
                     resources.registers = count(REGISTER_COUNT).unwrap_or(section.header.sh_info.get(LE) >> 24).into();
-                    resources.stack =
-                        Some(count(STACK_SIZE).unwrap_or(0)).filter(|&size| size != u32::MAX).map(u64::from);
+                    let stack = count(STACK_SIZE).unwrap_or(0);
+                    resources.stack = if stack == u32::MAX { None } else { Some(stack.into()) };
                     resources.frame = count(FRAME_SIZE).unwrap_or(0).into();
                     (symbol.footprint, symbol.resources) = (footprint, Some(resources));
                 }
@@ -65,8 +65,8 @@ pub(crate) fn listed_symbols(cubin: &Elf) -> Result<Vec<ListedSymbol>> {
     Ok(listed)
 }
 
-fn by_function<'data>(cubin: &Elf<'data>) -> HashMap<&'data [u8], Owned> {
-    let mut owned: HashMap<_, Owned> = HashMap::new();
+fn by_function<'data>(cubin: &Elf<'data>) -> HashMap<&'data [u8], FunctionSections> {
+    let mut owned: HashMap<_, FunctionSections> = HashMap::new();
     for section in cubin.sections() {
         let Some(dot) = section.name.rfind_byte(b'.') else { continue };
         let (stem, function) = (section.name[..dot].as_bytes(), section.name[dot + 1..].as_bytes());
@@ -82,7 +82,9 @@ fn by_function<'data>(cubin: &Elf<'data>) -> HashMap<&'data [u8], Owned> {
             own.resources.constant_banks.extend(bank(stem).map(|bank| (bank, size)));
         }
     }
-    owned.values_mut().for_each(|own| own.resources.constant_banks.sort_unstable());
+    for own in owned.values_mut() {
+        own.resources.constant_banks.sort_unstable();
+    }
     owned
 }
 
@@ -107,10 +109,12 @@ fn space_after_linking(symbol: &Symbol, section: &Section) -> MemorySpace {
 fn other(symbol: &Symbol) -> Option<DeviceSymbol> {
     let size = symbol.entry.st_size.get(LE);
     let kind = DeviceSymbolKind::Variable(Storage { space: MemorySpace::Other, size, alignment: 1 });
-    let linkage = match symbol.is_defined() {
-        true if symbol.is_local() => Linkage::Local,
-        true => Linkage::Exported,
-        false => Linkage::BoundAtLaunch,
+    let linkage = if !symbol.is_defined() {
+        Linkage::BoundAtLaunch
+    } else if symbol.is_local() {
+        Linkage::Local
+    } else {
+        Linkage::Exported
     };
     let is_listed = !(symbol.name.is_empty() || matches!(symbol.entry.st_type(), elf::STT_SECTION | elf::STT_FILE));
     is_listed.then(|| DeviceSymbol::new(symbol.name, kind, linkage, symbol.entry.st_bind() == elf::STB_WEAK))

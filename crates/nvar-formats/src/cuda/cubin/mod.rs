@@ -9,7 +9,6 @@
 //! | virtual architecture | `e_flags` bits 16 to 23 | at 2 in `.note.nv.cuver` in 12.9; later, in `.note.nv.cuinfo` |
 //! | toolkit | `e_version` | first in `.note.nv.tkinfo` in 12.9; later, at 4 in `.note.nv.cuinfo` |
 
-mod attributes;
 mod bodies;
 mod listing;
 mod start;
@@ -19,7 +18,7 @@ use object::LittleEndian as LE;
 
 pub use self::bodies::{Bodies, Body};
 pub(crate) use self::listing::listed_symbols;
-pub(crate) use self::start::Start;
+pub(crate) use self::start::PrefixScanner;
 use super::{CudaVersion, DeviceCode, Suffix, Target};
 use crate::bytes::View;
 use crate::elf::Elf;
@@ -30,7 +29,7 @@ pub(crate) fn target(cubin: &Elf) -> Result<Target> {
     let (number, is_specific) = match cubin.header.e_ident.abi_version {
         7 => (flags & 0xff, flags & 0x800 != 0),
         8 => {
-            let attributes = attributes::parse(cubin.section_data(".nv.compat").unwrap_or_default());
+            let attributes = attributes(cubin.section_data(".nv.compat").unwrap_or_default());
             let attributes = attributes.collect::<Result<Vec<_>>>()?;
             let is_marked = attributes.iter().any(|attribute| attribute.number == 9 && attribute.value == 1);
             (flags >> 8 & 0xff, flags & 0x8 != 0 || is_marked)
@@ -74,4 +73,37 @@ pub(crate) fn origin(cubin: &Elf) -> Result<(Option<CudaVersion>, Option<u32>)> 
 fn note<'data>(cubin: &Elf<'data>, section: &str) -> Option<View<'data>> {
     let note = View::new(cubin.section_data(section)?, "a cubin's note");
     note.skip(12 + u64::from(note.u32(0).ok()?).next_multiple_of(4)).ok()
+}
+
+const ATTRIBUTES: &str = "a cubin's list of attributes";
+
+/// A record of `.nv.info` or `.nv.compat`: `u8 format`, `u8 attribute`, `u16 value`. In format 4, the value is the size
+/// of the data that follows.
+struct Attribute<'data> {
+    number: u8,
+    value: u16,
+    data: View<'data>,
+}
+
+/// Iterates over the attributes of a section. The iteration ends after an error.
+fn attributes(section: &[u8]) -> impl Iterator<Item = Result<Attribute<'_>>> {
+    let mut rest = section;
+    std::iter::from_fn(move || {
+        if rest.is_empty() {
+            return None;
+        }
+        let list = std::mem::take(&mut rest);
+        let first = first_attribute(list).ok_or_else(|| Error::truncated(ATTRIBUTES));
+        Some(first.map(|(attribute, others)| {
+            rest = others;
+            attribute
+        }))
+    })
+}
+
+fn first_attribute(list: &[u8]) -> Option<(Attribute<'_>, &[u8])> {
+    let (&[format, number, low, high], rest) = list.split_first_chunk()?;
+    let value = u16::from_le_bytes([low, high]);
+    let (data, rest) = rest.split_at_checked(if format == 4 { value.into() } else { 0 })?;
+    Some((Attribute { number, value, data: View::new(data, ATTRIBUTES) }, rest))
 }

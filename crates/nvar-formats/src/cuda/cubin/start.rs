@@ -21,11 +21,11 @@ const NOTE_WITHOUT_TOOLKIT: u32 = 2;
 
 /// A scanner that is called with ever longer prefixes of one cubin, and remembers how far it has searched.
 #[derive(Default)]
-pub(crate) struct Start {
+pub(crate) struct PrefixScanner {
     searched: usize,
 }
 
-impl Start {
+impl PrefixScanner {
     /// Returns the toolkit that wrote the cubin, and whether the cubin is relocatable.
     pub(crate) fn origin(&mut self, start: &[u8]) -> Option<(CudaVersion, bool)> {
         let header = file_header(start).ok().filter(|header| header.e_machine.get(LE) == elf::EM_CUDA)?;
@@ -68,9 +68,10 @@ impl Start {
         match contents.u32(0).ok()? {
             NOTE_WITHOUT_TOOLKIT => {
                 let next = contents.skip(u64::from(note.u32(0).ok()?).next_multiple_of(4) + 8).ok()?;
-                next.u32(TARGET_NOTE.len() as u64 + 4).ok().filter(|_| next.bytes().starts_with(TARGET_NOTE))
+                if next.bytes().starts_with(TARGET_NOTE) { next.u32(TARGET_NOTE.len() as u64 + 4).ok() } else { None }
             }
-            toolkit => Some(toolkit).filter(|&toolkit| toolkit > 100),
+            toolkit if toolkit > 100 => Some(toolkit),
+            _ => None,
         }
     }
 }
@@ -88,8 +89,8 @@ mod tests {
         entries.map_or_else(|_| vec![path.to_owned()], Iterator::collect)
     }
 
-    fn first_answer<T>(code: &[u8], look: fn(&mut Start, &[u8]) -> Option<T>) -> Option<T> {
-        let mut start = Start::default();
+    fn first_answer<T>(code: &[u8], look: fn(&mut PrefixScanner, &[u8]) -> Option<T>) -> Option<T> {
+        let mut start = PrefixScanner::default();
         (0..code.len()).step_by(7).find_map(|end| look(&mut start, &code[..end]))
     }
 
@@ -98,24 +99,24 @@ mod tests {
         let mut kinds = hashbrown::HashSet::new();
         for path in files_in(&Path::new(env!("CARGO_MANIFEST_DIR")).join("../../testdata/fixtures")) {
             let bytes = std::fs::read(&path).unwrap_or_default();
-            let containers = Holder::parse(&bytes).into_iter().flat_map(|holder| holder.containers);
+            let containers = Holder::parse(&bytes).into_iter().flat_map(|file| file.containers);
             let images = containers.flat_map(|container| {
                 container.images().unwrap_or_default().into_iter().map(move |image| (container.placed_stage, image))
             });
             for (stage, image) in images.filter(|(_, image)| image.kind == CodeKind::Cubin) {
                 let Ok(code) = image.code() else { continue };
-                let whole = cubin::parse(&code).unwrap();
-                let origin = (cubin::origin(&whole).unwrap().0.unwrap(), whole.is_relocatable());
-                assert_eq!(first_answer(&code, Start::origin), Some(origin), "{path:?}");
-                let has_function = cubin::listed_symbols(&whole).unwrap().iter().any(|symbol| {
+                let parsed = cubin::parse(&code).unwrap();
+                let origin = (cubin::origin(&parsed).unwrap().0.unwrap(), parsed.is_relocatable());
+                assert_eq!(first_answer(&code, PrefixScanner::origin), Some(origin), "{path:?}");
+                let has_function = cubin::listed_symbols(&parsed).unwrap().iter().any(|symbol| {
                     symbol.is_defined()
                         && !symbol.is_internal()
                         && !matches!(symbol.kind, DeviceSymbolKind::Variable(_))
                 });
                 let is_compiled = matches!(stage, Some(CodeStage::Relocatable | CodeStage::WholeProgram));
-                let shows_function = is_compiled && first_answer(&code, Start::names_function) == Some(true);
+                let shows_function = is_compiled && first_answer(&code, PrefixScanner::names_function) == Some(true);
                 assert!(has_function || !shows_function, "{path:?}");
-                kinds.insert((whole.header.e_ident.abi_version, shows_function));
+                kinds.insert((parsed.header.e_ident.abi_version, shows_function));
             }
         }
         assert_eq!(kinds.len(), 4, "{kinds:?}");

@@ -16,7 +16,7 @@ use super::attributes;
 use crate::Result;
 use crate::bytes::View;
 use crate::cuda::{DeviceSymbol, DeviceSymbolKind, Linkage, MemorySpace, Prototype, Storage};
-use crate::elf::{Elf, Symbol, allowance};
+use crate::elf::{Elf, Symbol, budget};
 
 const VARIABLE_TYPE: elf::SymbolType = elf::SymbolType(13);
 /// The bit of `st_other` that marks a kernel.
@@ -29,7 +29,8 @@ const ALL_REGISTERS: u16 = 255;
 
 pub(super) fn read(cubin: &Elf) -> Result<Vec<DeviceSymbol>> {
     let entries = cubin.symbols()?;
-    let mut table = Table { symbols: Vec::with_capacity(entries.len()), positions: Vec::with_capacity(entries.len()) };
+    let mut table =
+        SymbolTable { symbols: Vec::with_capacity(entries.len()), positions: Vec::with_capacity(entries.len()) };
     for entry in &entries {
         let symbol = describe(cubin, entry);
         table.positions.push(symbol.is_some().then_some(table.symbols.len()));
@@ -45,29 +46,30 @@ pub(super) fn read(cubin: &Elf) -> Result<Vec<DeviceSymbol>> {
         }
     }
     for number in cubin.symbols_in_debug_info()? {
-        table.position(number).into_iter().for_each(|position| table.symbols[position].is_in_debug_info = true);
+        if let Some(position) = table.position(number) {
+            table.symbols[position].is_in_debug_info = true;
+        }
     }
     table.add_calls(cubin)?;
     table.add_resources(cubin, &entries)?;
     Ok(table.symbols)
 }
 
-struct Table {
+struct SymbolTable {
     symbols: Vec<DeviceSymbol>,
     /// Maps an index in `.symtab` to a position in `symbols`.
     positions: Vec<Option<usize>>,
 }
 
-impl Table {
+impl SymbolTable {
     fn position(&self, number: impl TryInto<usize>) -> Option<usize> {
         *self.positions.get(number.try_into().ok()?)?
     }
 
     fn add_calls(&mut self, cubin: &Elf) -> Result<()> {
         let strings = View::new(cubin.section_data(".strtab").unwrap_or_default(), "a cubin's prototype");
-        let allowance = allowance(cubin.bytes());
-        let prototype =
-            |offset: i32| allowance.c_string(strings, offset.cast_unsigned()).map(|text| Prototype::new(text));
+        let budget = budget(cubin.bytes());
+        let prototype = |offset: i32| budget.c_string(strings, offset.cast_unsigned()).map(|text| Prototype::new(text));
         for (function, offset) in pairs(cubin, ".nv.prototype") {
             if let Some(function) = self.position(function) {
                 self.symbols[function].prototype = Some(prototype(offset)?);
@@ -110,7 +112,7 @@ impl Table {
             if !section.name.starts_with(b".nv.info") {
                 continue;
             }
-            for attribute in attributes::parse(section.data) {
+            for attribute in attributes(section.data) {
                 let attribute = attribute?;
                 if attribute.number == REGISTER_COUNT
                     && let Some(function) = self.position(attribute.data.u32(0)?)

@@ -2,7 +2,6 @@
 
 mod parser;
 mod tokens;
-mod types;
 
 use bstr::ByteSlice;
 use hashbrown::HashSet;
@@ -52,10 +51,10 @@ pub(crate) fn listed_symbols(text: &[u8]) -> Result<Vec<ListedSymbol>> {
     let list = |declaration: parser::Declaration| {
         let (symbol, footprint) = (ListedSymbol::from(declaration.symbol), declaration.length as u64);
         let is_function = !matches!(symbol.kind, DeviceSymbolKind::Variable(_));
-        match symbol.is_defined() {
-            true => ListedSymbol { size: if is_function { Some(footprint) } else { symbol.size }, footprint, ..symbol },
-            false => symbol,
+        if !symbol.is_defined() {
+            return symbol;
         }
+        ListedSymbol { size: if is_function { Some(footprint) } else { symbol.size }, footprint, ..symbol }
     };
     Ok(declarations(text, Detail::Lengths)?.into_values().map(list).collect())
 }

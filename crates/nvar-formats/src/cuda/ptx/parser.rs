@@ -1,11 +1,11 @@
 //! Parses PTX declarations. From a function body it collects only the names that the body refers to.
 
+use bstr::ByteSlice;
 use hashbrown::HashSet;
 use indexmap::IndexMap;
 use indexmap::map::Entry;
 
 use super::tokens::{Tokens, is_name};
-use super::types::{number, prototype, width};
 use crate::cuda::{DeviceSymbol, DeviceSymbolKind, Linkage, MemorySpace, Prototype, Storage};
 use crate::{Error, Result};
 
@@ -20,14 +20,14 @@ pub(super) type Declarations<'text> = IndexMap<&'text [u8], Declaration<'text>, 
 pub(super) struct Declaration<'text> {
     /// The symbol without its references to others, which `body` holds by name.
     pub(super) symbol: DeviceSymbol,
-    pub(super) body: Body<'text>,
+    pub(super) body: References<'text>,
     /// The length of a function's text, or of a variable's initialiser.
     pub(super) length: usize,
 }
 
 /// What a function's body or a variable's initialiser refers to.
 #[derive(Default)]
-pub(super) struct Body<'text> {
+pub(super) struct References<'text> {
     pub(super) called: HashSet<&'text [u8]>,
     /// Every name that is not a callee, including labels and opcodes.
     pub(super) named: HashSet<&'text [u8]>,
@@ -35,7 +35,7 @@ pub(super) struct Body<'text> {
     pub(super) variables: Vec<DeviceSymbol>,
 }
 
-impl<'text> Body<'text> {
+impl<'text> References<'text> {
     pub(super) fn all_names(&self) -> impl Iterator<Item = &'text [u8]> {
         self.called.iter().chain(&self.named).copied()
     }
@@ -100,10 +100,9 @@ impl<'text> Parser<'text> {
                 while let token = self.next()?
                     && token != b"}"
                 {
-                    self.declarations
-                        .get_mut(token)
-                        .into_iter()
-                        .for_each(|declaration| declaration.symbol.is_in_debug_info = true);
+                    if let Some(declaration) = self.declarations.get_mut(token) {
+                        declaration.symbol.is_in_debug_info = true;
+                    }
                 }
             }
             _ => {}
@@ -115,14 +114,18 @@ impl<'text> Parser<'text> {
         let left = self.tokens.0.len();
         let (name, prototype) = self.signature()?;
         let mut symbol = DeviceSymbol::new(name, kind, binding.linkage, binding.is_weak);
-        symbol.prototype = (kind == DeviceSymbolKind::Function).then_some(prototype);
+        if kind == DeviceSymbolKind::Function {
+            symbol.prototype = Some(prototype);
+        }
         let (mut threads, mut blocks, mut limit) = (1, 1, ALL_REGISTERS);
         let body = loop {
             match self.next()? {
                 b"{" => break self.body()?,
-                b";" => break Body::default(),
+                b";" => break References::default(),
                 // A `.pragma` may precede the body, and has a semicolon of its own.
-                b".pragma" => drop(self.until(b";")?),
+                b".pragma" => {
+                    self.until(b";")?;
+                }
                 b".maxntid" | b".reqntid" => threads = self.product(),
                 b".minnctapersm" => blocks = self.product(),
                 b".maxnreg" => limit = self.product(),
@@ -130,7 +133,9 @@ impl<'text> Parser<'text> {
             }
         };
         let limit = limit.min(REGISTER_FILE / threads.saturating_mul(blocks).max(1));
-        symbol.register_limit = u32::try_from(limit).ok().filter(|_| limit < ALL_REGISTERS);
+        if limit < ALL_REGISTERS {
+            symbol.register_limit = u32::try_from(limit).ok();
+        }
         self.declare(name, Declaration { symbol, body, length: left - self.tokens.0.len() });
         Ok(())
     }
@@ -140,7 +145,9 @@ impl<'text> Parser<'text> {
         let mut result = Vec::new();
         let name = loop {
             match self.next()? {
-                b".attribute" => drop(self.parenthesised()?),
+                b".attribute" => {
+                    self.parenthesised()?;
+                }
                 b"(" => result = self.until(b")")?,
                 token if is_name(token) => break token,
                 _ => {}
@@ -149,8 +156,8 @@ impl<'text> Parser<'text> {
         Ok((name, prototype(&result, &self.parenthesised()?)))
     }
 
-    fn body(&mut self) -> Result<Body<'text>> {
-        let mut body = Body::default();
+    fn body(&mut self) -> Result<References<'text>> {
+        let mut body = References::default();
         let mut depth = 0usize;
         loop {
             // One name is enough to tell a definition from a declaration, so the rest can be skipped.
@@ -172,7 +179,10 @@ impl<'text> Parser<'text> {
                     body.variables.extend(self.variables(space, LOCAL)?.into_iter().map(|(_, local)| local.symbol));
                 }
                 // Most names are registers, which are never symbols.
-                token => body.named.extend((is_name(token) && token[0] != b'%').then_some(token)),
+                token if is_name(token) && token[0] != b'%' => {
+                    body.named.insert(token);
+                }
+                _ => {}
             }
         }
     }
@@ -195,14 +205,17 @@ impl<'text> Parser<'text> {
                 binding.linkage
             };
             let symbol = DeviceSymbol::new(name, DeviceSymbolKind::Variable(storage), linkage, binding.is_weak);
-            let mut body = Body::default();
+            let mut body = References::default();
             let (left, mut depth) = (self.tokens.0.len(), 0usize);
             let end = loop {
                 match self.next()? {
                     end @ (b"," | b";") if depth == 0 => break end,
                     b"{" => depth += 1,
                     b"}" => depth = depth.saturating_sub(1),
-                    token => body.named.extend(is_name(token).then_some(token)),
+                    token if is_name(token) => {
+                        body.named.insert(token);
+                    }
+                    _ => {}
                 }
             };
             variables.push((name, Declaration { symbol, body, length: left - self.tokens.0.len() - end.len() }));
@@ -276,7 +289,9 @@ impl<'text> Parser<'text> {
     /// Records a declaration. A name may be declared both before and after its definition, and the definition wins.
     fn declare(&mut self, name: &'text [u8], declaration: Declaration<'text>) {
         match self.declarations.entry(name) {
-            Entry::Vacant(entry) => drop(entry.insert(declaration)),
+            Entry::Vacant(entry) => {
+                entry.insert(declaration);
+            }
             Entry::Occupied(mut earlier) => {
                 let has_body = |declaration: &Declaration| declaration.body.all_names().next().is_some();
                 if declaration.symbol.linkage != Linkage::Undefined && !has_body(earlier.get()) {
@@ -285,4 +300,37 @@ impl<'text> Parser<'text> {
             }
         }
     }
+}
+
+/// Returns the size in bytes of a type such as `.b32`.
+fn width(token: &[u8]) -> Option<u64> {
+    match token {
+        [b'.', b'b' | b's' | b'u' | b'f', bits @ ..] => Some(number(bits)? / 8),
+        _ => None,
+    }
+}
+
+fn number(token: &[u8]) -> Option<u64> {
+    let text = token.to_str().ok()?;
+    text.strip_prefix("0x").map_or_else(|| text.parse(), |digits| u64::from_str_radix(digits, 16)).ok()
+}
+
+/// Spells a prototype as a cubin would, from the tokens inside the parentheses of the result and of the parameters.
+fn prototype(result: &[&[u8]], parameters: &[&[u8]]) -> Prototype {
+    let mut text = Vec::from(if result.is_empty() { "#v" } else { "#" });
+    let mut previous: &[u8] = &[];
+    for &token in result.iter().chain(parameters) {
+        match (token, width(token)) {
+            _ if previous == b"[" && token != b"]" => text.extend(token),
+            (b".f32", _) => text.push(b'f'),
+            (b".f64", _) => text.push(b'd'),
+            (_, Some(1)) => text.push(b'b'),
+            (_, Some(2)) => text.push(b'h'),
+            (_, Some(4)) => text.push(b'i'),
+            (_, Some(_)) => text.push(b'l'),
+            (_, None) => {}
+        }
+        previous = token;
+    }
+    Prototype::new(&text)
 }

@@ -11,7 +11,7 @@ use crate::cuda::module::{FINISHED, RELOCATABLE, WRAPPERS, finished_origins, pai
 use crate::cuda::{self, ModuleId, fatbin};
 use crate::elf::{Elf, Section};
 use crate::hip::{self, BUNDLE_SECTION_PREFIX, OFFLOADING_SECTION, Piece, StoredBundle, offloading};
-use crate::{Error, FileKind, Result, host_machine, host_object, magic};
+use crate::{Error, FileKind, Result, host, host_machine, magic};
 
 /// A file or an archive member, with the GPU containers that were found in it.
 pub struct Holder<'data> {
@@ -41,18 +41,18 @@ impl<'data> Holder<'data> {
     }
 
     fn read(bytes: &'data [u8], searches_data: bool) -> Result<Self> {
-        let mut holder = Self::opaque(bytes);
+        let mut file = Self::opaque(bytes);
         let bare = || vec![Container::new(Form::Bare, Home::File, 0, bytes)];
-        holder.containers = match FileKind::of(bytes) {
+        file.containers = match FileKind::of(bytes) {
             FileKind::Elf if CodeKind::of(bytes) == CodeKind::Unknown => {
                 let elf = Elf::parse(bytes)?;
-                holder.is_linked = !elf.is_relocatable();
-                holder.has_host_lto = elf.is_relocatable() && host_object::has_gcc_lto(&elf);
-                holder.is_kpacked = hip::is_kpacked(&elf);
-                if holder.is_kpacked { Vec::new() } else { in_sections(&elf, searches_data)? }
+                file.is_linked = !elf.is_relocatable();
+                file.has_host_lto = elf.is_relocatable() && host::has_gcc_lto(&elf);
+                file.is_kpacked = hip::is_kpacked(&elf);
+                if file.is_kpacked { Vec::new() } else { in_sections(&elf, searches_data)? }
             }
             FileKind::Bitcode if host_machine(bytes).is_ok() => {
-                holder.has_host_lto = true;
+                file.has_host_lto = true;
                 Vec::new()
             }
             FileKind::Elf | FileKind::Ptx | FileKind::Bitcode => bare(),
@@ -62,7 +62,7 @@ impl<'data> Holder<'data> {
             _ if CodeKind::of(bytes) == CodeKind::SpirV => bare(),
             kind => return Err(Error::unsupported(format!("not an ELF file, an archive or GPU code, but {kind}"))),
         };
-        Ok(holder)
+        Ok(file)
     }
 
     /// Returns the modules of a linked file that came from device-only archives, and so have no host code in it.
@@ -104,7 +104,9 @@ fn in_sections<'data>(elf: &Elf<'data>, searches_data: bool) -> Result<Vec<Conta
             _ => continue,
         };
         let start = usize::try_from(section.header.sh_offset.get(LE)).map_err(Error::damaged)?;
-        found.iter_mut().for_each(|container| container.offset += start);
+        for container in &mut found {
+            container.offset += start;
+        }
         containers.append(&mut found);
     }
     containers.extend(Container::of_sections(bundle_sections));
@@ -135,7 +137,7 @@ fn with_records<'data>(run: impl Iterator<Item = Container<'data>>) -> Vec<Conta
 }
 
 fn bundles<'data>(run: &'data [u8], home: Home<'data>) -> Result<Vec<Container<'data>>> {
-    let placed = StoredBundle::placed_in(run)?.into_iter();
+    let placed = StoredBundle::with_offsets(run)?.into_iter();
     Ok(with_records(placed.map(|(offset, bundle)| Container::new(Form::Bundle, home, offset, bundle.0))))
 }
 

@@ -11,20 +11,20 @@ use nvar_formats::elf::{Elf, Section};
 use object::pod::bytes_of_slice;
 use object::{LittleEndian as LE, elf};
 
-use super::segments::{Cuts, OVERHEAD, Segment, Tail, contains, in_file, is_load};
+use super::segments::{Cuts, NewSegment, OVERHEAD, Segment, contains, in_file, is_load};
 use crate::new_object::SectionHeader;
-use crate::splice::Splice;
+use crate::output::Splice;
 use crate::{Error, Output};
 
 const FIRST_PAGE: u64 = 4096;
 /// Linkers write about a dozen such sections. The limit bounds the search, which tries every consecutive range of them.
-const MOST_MOVABLE: usize = 64;
+const MAX_MOVABLE: usize = 64;
 /// None of the loader's sections has a larger alignment.
 const SHIFT_ALIGNMENT: u64 = 16;
 
 /// The sections that move: `shifted` ones move `shift` bytes later, and `evicted` ones go to the new segment.
 #[derive(Default)]
-pub(super) struct Displaced {
+pub(super) struct MovedSections {
     shifted: Move,
     shift: u64,
     evicted: Move,
@@ -44,21 +44,23 @@ struct Move {
     address: u64,
 }
 
-impl Displaced {
+impl MovedSections {
     /// Plans the moves that make room for `count` program headers, and that evict the fewest bytes.
-    pub(super) fn by_table_of(elf: &Elf, count: usize) -> Result<Self, Error> {
+    pub(super) fn for_header_count(elf: &Elf, count: usize) -> Result<Self, Error> {
         let start = elf.header.e_phoff.get(LE);
         let table = start..start + (count * size_of::<Segment>()) as u64;
         let load = elf.segments()?.iter().find(|segment| is_load(segment) && contains(&in_file(segment), &table));
-        let no_room = |obstacle: &str| Error::NoRoomForSegments(obstacle.into());
+        let no_room = |blocker: &str| Error::NoRoomForSegments(blocker.into());
         let load = in_file(load.ok_or_else(|| no_room("the end of their segment"))?);
         let stored = elf.sections().iter().enumerate().filter(|(_, section)| !section.data.is_empty());
-        let mut following =
-            Vec::from_iter(stored.filter(|(_, section)| place(section).end > start && place(section).start < load.end));
-        following.sort_by_key(|(_, section)| place(section).start);
+        let mut following = Vec::from_iter(
+            stored.filter(|(_, section)| file_range(section).end > start && file_range(section).start < load.end),
+        );
+        following.sort_by_key(|(_, section)| file_range(section).start);
         let is_movable = |(_, section): &&(usize, &Section)| stays_in_front(section) || is_loaders_table(section);
-        let movable = following.iter().take(MOST_MOVABLE).take_while(is_movable).count();
-        let start_of = |position: usize| following.get(position).map_or(load.end, |(_, section)| place(section).start);
+        let movable = following.iter().take(MAX_MOVABLE).take_while(is_movable).count();
+        let start_of =
+            |position: usize| following.get(position).map_or(load.end, |(_, section)| file_range(section).start);
         let shift = table.end.saturating_sub(start_of(0)).next_multiple_of(SHIFT_ALIGNMENT);
 
         let plan = |(evicted, end): (Range<usize>, usize)| {
@@ -74,24 +76,27 @@ impl Displaced {
             let gap = if pulled.is_empty() { freed } else { this.pulled.old.end - this.pull..start_of(end) };
             let leaves_first_page = |&(_, note): &(usize, &Section)| {
                 note.header.sh_type.get(LE) == elf::SHT_NOTE
-                    && (FIRST_PAGE + 1..=FIRST_PAGE + shift).contains(&(place(note).end + shift))
+                    && (FIRST_PAGE + 1..=FIRST_PAGE + shift).contains(&(file_range(note).end + shift))
             };
-            let is_sound = gap.start <= gap.end
+            let is_valid = gap.start <= gap.end
                 && following[evicted.start..end].iter().all(|(_, section)| is_loaders_table(section))
                 && !shifted.iter().any(leaves_first_page);
             let in_front = [shifted, pulled].concat();
-            (is_sound && suits_patchelf(elf, &table, &gap, &in_front, &following[evicted])).then_some(this)
+            (is_valid && suits_patchelf(elf, &table, &gap, &in_front, &following[evicted])).then_some(this)
         };
-        let runs = (0..=movable).flat_map(|first| (first..=movable).map(move |end| first..end));
-        let in_place = runs.clone().map(|run| (run.clone(), run.end));
-        let closed_up = runs.filter(|_| elf.header.e_type.get(LE) == elf::ET_EXEC).map(|run| (run, movable));
-        let obstacle = || {
+        let ranges = (0..=movable).flat_map(|first| (first..=movable).map(move |end| first..end));
+        let in_place = ranges.clone().map(|range| (range.clone(), range.end));
+
+        let blocker = || {
             following
                 .get(movable)
                 .map_or("the end of their segment".to_owned(), |(_, next)| format!("section {}", next.name))
         };
-        let best = in_place.filter_map(plan).min_by_key(Self::size);
-        best.or_else(|| closed_up.filter_map(plan).min_by_key(Self::size)).ok_or_else(|| no_room(&obstacle()))
+        let mut best = in_place.filter_map(plan).min_by_key(Self::size);
+        if best.is_none() && elf.header.e_type.get(LE) == elf::ET_EXEC {
+            best = ranges.filter_map(|range| plan((range, movable))).min_by_key(Self::size);
+        }
+        best.ok_or_else(|| no_room(&blocker()))
     }
 
     /// Returns the number of bytes that go to the new segment.
@@ -99,7 +104,7 @@ impl Displaced {
         self.evicted.size()
     }
 
-    pub(super) fn place(&mut self, cuts: &Cuts, tail: &mut Tail, headers: &mut [SectionHeader]) {
+    pub(super) fn place(&mut self, cuts: &Cuts, new_segment: &mut NewSegment, headers: &mut [SectionHeader]) {
         let Self { shifted, shift, evicted, pulled, pull } = self;
         (pulled.offset, pulled.address) =
             (cuts.offset(pulled.old.start).wrapping_sub(*pull), pulled.old_address.wrapping_sub(*pull));
@@ -107,7 +112,7 @@ impl Displaced {
             (cuts.offset(shifted.old.start) + *shift, shifted.old_address.wrapping_add(*shift));
         if !evicted.sections.is_empty() {
             (evicted.offset, evicted.address) =
-                tail.reserve(evicted.size(), OVERHEAD / 2, evicted.old_address % (OVERHEAD / 2));
+                new_segment.reserve(evicted.size(), OVERHEAD / 2, evicted.old_address % (OVERHEAD / 2));
         }
         for each in self.moves() {
             for &number in &each.sections {
@@ -173,9 +178,9 @@ impl Displaced {
 impl Move {
     fn of(sections: &[(usize, &Section)]) -> Self {
         let Some((_, first)) = sections.first() else { return Self::default() };
-        let end = sections.iter().map(|(_, section)| place(section).end).max().unwrap_or(0);
+        let end = sections.iter().map(|(_, section)| file_range(section).end).max().unwrap_or(0);
         let sections = sections.iter().map(|&(number, _)| number).collect();
-        Self { sections, old: place(first).start..end, old_address: first.address(), ..Self::default() }
+        Self { sections, old: file_range(first).start..end, old_address: first.address(), ..Self::default() }
     }
 
     fn size(&self) -> u64 {
@@ -207,7 +212,7 @@ fn suits_patchelf(
     !evicted.iter().any(is_dynstr) && (is_past_rewritten || !holds_dynamic)
 }
 
-fn place(section: &Section) -> Range<u64> {
+fn file_range(section: &Section) -> Range<u64> {
     section.header.sh_offset.get(LE)..section.header.sh_offset.get(LE) + section.data.len() as u64
 }
 

@@ -9,7 +9,7 @@ use object::pod::{bytes_of, bytes_of_slice};
 use object::{LittleEndian as LE, U16, U32, U64, elf};
 
 use crate::new_object::{HEADER_SIZE, SectionHeader, section_header};
-use crate::string_table::StringTable;
+use crate::object_writer::StringTable;
 use crate::{Error, NewObject};
 
 const SEGMENT_SIZE: u16 = 56;
@@ -76,7 +76,7 @@ impl<'a> BinaryStandIn<'a> {
             Vec::from_iter(looked_up.flat_map(|(index, _)| [0, index << 32, 0]).flat_map(u64::to_le_bytes));
         let hidden = self.hidden.iter().map(|name| strings.entry(name, Binding::Local, SymbolKind::Untyped, true));
 
-        let mut file = File { bytes: vec![0; usize::from(HEADER_SIZE + 2 * SEGMENT_SIZE)], sections: Vec::new() };
+        let mut file = StubFile { bytes: vec![0; usize::from(HEADER_SIZE + 2 * SEGMENT_SIZE)], sections: Vec::new() };
         let mut tags = vec![
             (elf::DT_STRTAB, file.add(elf::SHT_STRTAB, 0, &table.bytes)),
             (elf::DT_SYMTAB, file.add_symbols(elf::SHT_DYNSYM, self.symbols.iter().map(|each| each.entry(&strings)))),
@@ -85,7 +85,9 @@ impl<'a> BinaryStandIn<'a> {
         tags.push((elf::DT_HASH, file.add(elf::SHT_HASH, 4, &self.hash_table()?)));
         tags.push((elf::DT_VERSYM, file.add(elf::SHT_GNU_VERSYM, 2, bytes_of_slice(&numbers))));
         let needs = file.add(elf::SHT_GNU_VERNEED, 0, &version_needs(&by_library, &strings)?);
-        tags.extend((!by_library.is_empty()).then_some((elf::DT_VERNEED, needs)));
+        if !by_library.is_empty() {
+            tags.push((elf::DT_VERNEED, needs));
+        }
         tags.push((elf::DT_RELA, file.add(elf::SHT_RELA, 24, &relocations)));
         tags.push((elf::DT_RELASZ, relocations.len() as u64));
         let path_tag = if self.is_path_inherited { elf::DT_RPATH } else { elf::DT_RUNPATH };
@@ -93,7 +95,9 @@ impl<'a> BinaryStandIn<'a> {
         let named = named.chain(self.soname.map(|name| (elf::DT_SONAME, name)));
         let named = named.chain(self.own_path.map(|path| (path_tag, path)));
         tags.extend(named.map(|(tag, name)| (tag, strings.0[name].into())));
-        tags.extend(self.is_program.then_some((elf::DT_DEBUG, 0)));
+        if self.is_program {
+            tags.push((elf::DT_DEBUG, 0));
+        }
         tags.push((elf::DT_NULL, 0));
         let entries = tags.iter().flat_map(|(tag, value)| [tag.0.to_le_bytes(), value.to_le_bytes()]).flatten();
         let dynamic = file.add(elf::SHT_DYNAMIC, 16, &Vec::from_iter(entries));
@@ -112,7 +116,7 @@ impl<'a> BinaryStandIn<'a> {
 }
 
 fn too_large() -> Error {
-    Error::TooLarge("the table of dynamic symbols".into())
+    Error::TooLarge("the dynamic symbol table".into())
 }
 
 fn version_needs(by_library: &IndexMap<&[u8], Vec<(&[u8], u16)>>, strings: &Strings) -> Result<Vec<u8>, Error> {
@@ -163,12 +167,12 @@ impl Strings<'_> {
 }
 
 /// The file under construction. It is one segment at address 0, so file offsets are addresses too.
-struct File {
+struct StubFile {
     bytes: Vec<u8>,
     sections: Vec<SectionHeader>,
 }
 
-impl File {
+impl StubFile {
     /// Appends a section, and returns its address.
     fn add(&mut self, kind: elf::SectionType, entry_size: u64, data: &[u8]) -> u64 {
         let (mut header, start) = (section_header(kind, 8, entry_size), self.bytes.len() as u64);
@@ -183,7 +187,9 @@ impl File {
     fn add_symbols(&mut self, kind: elf::SectionType, symbols: impl Iterator<Item = elf::Sym64<LE>>) -> u64 {
         let symbols = Vec::from_iter(std::iter::once(Default::default()).chain(symbols));
         let start = self.add(kind, 24, bytes_of_slice(&symbols));
-        self.sections.last_mut().into_iter().for_each(|header| header.sh_link.set(LE, 1));
+        if let Some(header) = self.sections.last_mut() {
+            header.sh_link.set(LE, 1);
+        }
         start
     }
 

@@ -4,7 +4,7 @@ use bstr::BStr;
 use object::read::elf::{FileHeader, SectionHeader, SectionTable};
 use object::{LittleEndian as LE, elf};
 
-use crate::allowance::Allowance;
+use crate::budget::Budget;
 use crate::bytes::View;
 use crate::{Error, FileKind, Machine, Result};
 
@@ -33,13 +33,12 @@ impl<'data> Elf<'data> {
         let header = file_header(data)?;
         check_section_table::<Header>(data)?;
         let table = header.sections(LE, data)?;
-        let allowance = allowance(data);
-        let describe = |section| -> Result<_> {
-            let name = allowance.take(table.section_name(LE, section)?)?;
-            Ok(Section { name, header: section, data: section_data(header, section, name, data, &allowance)? })
-        };
+        let budget = budget(data);
         let mut sections = Vec::with_capacity(table.len());
-        table.iter().try_for_each(|section| describe(section).map(|section| sections.push(section)))?;
+        for section in table.iter() {
+            let name = budget.take(table.section_name(LE, section)?)?;
+            sections.push(Section { name, header: section, data: section_data(header, section, name, data, &budget)? });
+        }
         Ok(Self { header, data, table, sections })
     }
 
@@ -101,8 +100,8 @@ impl<'data> Section<'data> {
     }
 }
 
-pub(crate) fn allowance(data: &[u8]) -> Allowance {
-    Allowance::for_file(data, "an ELF file")
+pub(crate) fn budget(data: &[u8]) -> Budget {
+    Budget::for_file(data, "an ELF file")
 }
 
 pub(crate) fn file_header(data: &[u8]) -> Result<&Header> {
@@ -121,7 +120,7 @@ pub(crate) fn file_header(data: &[u8]) -> Result<&Header> {
 pub(crate) fn check_section_table<H: FileHeader>(data: &[u8]) -> Result<&H> {
     View::new(data, "the ELF header").record::<H>(0)?;
     let header = H::parse(data)?;
-    header.section_headers(header.endian()?, data).map_err(|_| Error::truncated("the table of ELF sections"))?;
+    header.section_headers(header.endian()?, data).map_err(|_| Error::truncated("the ELF section header table"))?;
     Ok(header)
 }
 
@@ -130,7 +129,7 @@ pub(crate) fn section_data<'data, H: FileHeader>(
     section: &H::SectionHeader,
     name: &BStr,
     data: &'data [u8],
-    allowance: &Allowance,
+    budget: &Budget,
 ) -> Result<&'data [u8]> {
     let endian = file.endian()?;
     let kind = section.sh_type(endian);
@@ -140,7 +139,46 @@ pub(crate) fn section_data<'data, H: FileHeader>(
         // The null section has no contents: its `sh_size` holds the section count when that is too large for `e_shnum`.
         _ if kind == elf::SHT_NULL => Ok(&[]),
         contents if may_be_memory => Ok(contents.unwrap_or_default()),
-        Ok(contents) => allowance.spend(contents.len()).map(|()| contents),
+        Ok(contents) => budget.spend(contents.len()).map(|()| contents),
         Err(_) => Err(Error::truncated(format!("section {name}"))),
+    }
+}
+
+/// An entry of an ELF symbol table, with its name and section resolved.
+pub struct Symbol<'data> {
+    pub name: &'data BStr,
+    pub entry: &'data elf::Sym64<LE>,
+    /// The index of the symbol's section. Undefined, absolute and common symbols have none.
+    pub section: Option<usize>,
+}
+
+impl Symbol<'_> {
+    pub fn is_defined(&self) -> bool {
+        self.entry.st_shndx.get(LE) != elf::SHN_UNDEF
+    }
+
+    pub fn is_strong(&self) -> bool {
+        self.entry.st_bind() == elf::STB_GLOBAL
+    }
+
+    pub fn is_local(&self) -> bool {
+        self.entry.st_bind() == elf::STB_LOCAL
+    }
+}
+
+impl<'data> Elf<'data> {
+    /// Returns all symbols of `.symtab`, indexed by symbol number.
+    pub fn symbols(&self) -> Result<Vec<Symbol<'data>>> {
+        self.symbols_in(elf::SHT_SYMTAB)
+    }
+
+    pub(crate) fn symbols_in(&self, kind: elf::SectionType) -> Result<Vec<Symbol<'data>>> {
+        let table = self.table.symbols(LE, self.data, kind)?;
+        let (mut symbols, budget) = (Vec::with_capacity(table.len()), budget(self.data));
+        for (index, entry) in table.enumerate() {
+            let section = table.symbol_section(LE, entry, index)?.map(|section| section.0);
+            symbols.push(Symbol { name: budget.take(table.symbol_name(LE, entry)?)?, entry, section });
+        }
+        Ok(symbols)
     }
 }

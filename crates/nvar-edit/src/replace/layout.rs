@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::splice::Splice;
+use crate::output::Splice;
 use crate::{Error, Output};
 
 /// A bundle is aligned to a page, and a fatbin to 8 bytes.
@@ -10,7 +10,7 @@ const BUNDLE_ALIGNMENT: u64 = 4096;
 const ALIGNMENT: u64 = 8;
 
 /// A container's old bytes and position, with its new bytes if it changes.
-pub(super) struct Slot<'data> {
+pub(super) struct StoredContainer<'data> {
     pub(super) old: &'data [u8],
     /// The offset of `old` in the file.
     pub(super) offset: u64,
@@ -19,7 +19,7 @@ pub(super) struct Slot<'data> {
     pub(super) record: Option<Output<'data>>,
 }
 
-impl<'data> Slot<'data> {
+impl<'data> StoredContainer<'data> {
     pub(super) fn write_in_place(self, file: &mut Splice<'data>) -> Result<(), Error> {
         let (Some(mut new), room) = (self.new, self.old.len() as u64) else { return Ok(()) };
         if new.size() > room {
@@ -31,39 +31,39 @@ impl<'data> Slot<'data> {
 }
 
 /// The new contents of a section of containers. Offsets are relative to the start of the section.
-pub(super) struct Run<'data> {
+pub(super) struct SectionLayout<'data> {
     pub(super) contents: Output<'data>,
     /// The old range and the new range of each container.
     moves: Vec<(Range<u64>, Range<u64>)>,
 }
 
-impl<'data> Run<'data> {
-    /// Packs the containers of the section at file offset `start`. A container stays at its offset if `is_fixed`
+impl<'data> SectionLayout<'data> {
+    /// Packs the containers of the section at file offset `start`. A container stays at its offset if `is_pinned`
     /// returns true for it.
     pub(super) fn pack(
-        slots: Vec<Slot<'data>>,
+        containers: Vec<StoredContainer<'data>>,
         start: u64,
         alignment: u64,
-        is_fixed: impl Fn(u64) -> bool,
+        is_pinned: impl Fn(u64) -> bool,
     ) -> Result<Self, Error> {
-        let mut run = Self { contents: Output::default(), moves: Vec::new() };
-        for Slot { old, offset, new, record } in slots {
+        let mut layout = Self { contents: Output::default(), moves: Vec::new() };
+        for StoredContainer { old, offset, new, record } in containers {
             let is_bundle = nvar_formats::FileKind::of(old) == nvar_formats::FileKind::OffloadBundle;
             let alignment = if is_bundle { BUNDLE_ALIGNMENT } else { ALIGNMENT }.min(alignment.max(1));
-            let (was, free) = (offset - start, run.contents.size());
-            if is_fixed(was) && free > was {
+            let (was, free) = (offset - start, layout.contents.size());
+            if is_pinned(was) && free > was {
                 return Err(Error::NoRoom { place: start, room: was, new: free });
             }
-            let place = if is_fixed(was) { was } else { free.next_multiple_of(alignment) };
-            run.contents.pad_to(place);
-            run.contents.append(new.unwrap_or_else(|| old.into()));
-            run.moves.push((was..was + old.len() as u64, place..run.contents.size()));
+            let place = if is_pinned(was) { was } else { free.next_multiple_of(alignment) };
+            layout.contents.pad_to(place);
+            layout.contents.append(new.unwrap_or_else(|| old.into()));
+            layout.moves.push((was..was + old.len() as u64, place..layout.contents.size()));
             if let Some(record) = record {
-                run.contents.pad_to(run.contents.size().next_multiple_of(alignment));
-                run.contents.append(record);
+                layout.contents.pad_to(layout.contents.size().next_multiple_of(alignment));
+                layout.contents.append(record);
             }
         }
-        Ok(run)
+        Ok(layout)
     }
 
     pub(super) fn has_several(&self) -> bool {
@@ -85,8 +85,8 @@ impl<'data> Run<'data> {
 
     /// Maps the target of a relocation. A PC-relative addend may point a few bytes before the container that is meant.
     pub(super) fn near(&self, offset: u64) -> u64 {
-        const REACH: u64 = 8;
-        let meant = offset.wrapping_add(REACH);
+        const MAX_UNDERSHOOT: u64 = 8;
+        let meant = offset.wrapping_add(MAX_UNDERSHOOT);
         let following = self.moves.partition_point(|(old, _)| old.start <= meant);
         match following.checked_sub(1).map(|at| &self.moves[at]) {
             Some((old, new)) if meant >= old.end => offset.wrapping_sub(old.end).wrapping_add(new.end),

@@ -1,7 +1,9 @@
 //! Reads the tables behind a dynamic symbol lookup: the two kinds of hash table, and the GNU symbol versions.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 
+use bstr::BStr;
 use object::{LittleEndian as LE, U32, elf};
 
 use crate::bytes::View;
@@ -90,7 +92,7 @@ impl HashTable<'_> {
                 let mut index = word(buckets, elf::hash(name) % bucket_count)?;
                 while index != 0 {
                     if candidates.len() as u64 * 4 > successors.len() {
-                        return Err(Error::damaged("the hash table of symbols has a cycle"));
+                        return Err(Error::damaged("the symbol hash table has a cycle"));
                     }
                     candidates.push(index);
                     index = word(successors, index)?;
@@ -98,5 +100,81 @@ impl HashTable<'_> {
             }
         }
         Ok(candidates)
+    }
+}
+
+/// A symbol version that a binary requires from one of its libraries (DT_VERNEED).
+pub struct VersionNeed<'data> {
+    pub library: &'data BStr,
+    pub version: &'data BStr,
+    pub is_weak: bool,
+}
+
+/// The versions that a binary defines and requires, and the name of each version index.
+#[derive(Default)]
+pub(super) struct Versions<'data> {
+    pub(super) names: BTreeMap<u16, &'data BStr>,
+    pub(super) defined: Vec<&'data BStr>,
+    pub(super) needed: Vec<VersionNeed<'data>>,
+}
+
+impl<'data> Versions<'data> {
+    pub(super) fn read_definitions(
+        &mut self,
+        table: View<'data>,
+        name_at: impl Fn(u32) -> Result<&'data BStr>,
+    ) -> Result<()> {
+        for (record_start, definition) in chain(table, |entry: &elf::Verdef<LE>| entry.vd_next.get(LE))? {
+            let name: &elf::Verdaux<LE> = record_start.record(definition.vd_aux.get(LE).into())?;
+            let name = name_at(name.vda_name.get(LE))?;
+            self.defined.push(name);
+            // The base entry is the file's own name, and means "no version".
+            if !definition.vd_flags.get(LE).contains(elf::VER_FLG_BASE) {
+                self.names.insert(definition.vd_ndx.get(LE).0, name);
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn read_needs(
+        &mut self,
+        table: View<'data>,
+        name_at: impl Fn(u32) -> Result<&'data BStr>,
+    ) -> Result<()> {
+        for (record_start, file) in chain(table, |entry: &elf::Verneed<LE>| entry.vn_next.get(LE))? {
+            let library = name_at(file.vn_file.get(LE))?;
+            for (_, need) in
+                chain(record_start.skip(file.vn_aux.get(LE))?, |entry: &elf::Vernaux<LE>| entry.vna_next.get(LE))?
+            {
+                let version = name_at(need.vna_name.get(LE))?;
+                if self.names.insert(need.vna_other.get(LE).0 & 0x7fff, version).is_some() {
+                    return Err(Error::damaged(format!(
+                        "symbol version {version} has the same index as another version"
+                    )));
+                }
+                self.needed.push(VersionNeed {
+                    library,
+                    version,
+                    is_weak: need.vna_flags.get(LE).contains(elf::VER_FLG_WEAK),
+                });
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Follows a list of records, each of which has the offset to the next, or 0 at the end.
+fn chain<'data, T: object::Pod>(
+    mut record_start: View<'data>,
+    next: impl Fn(&T) -> u32,
+) -> Result<Vec<(View<'data>, &'data T)>> {
+    let mut records = Vec::new();
+    loop {
+        let record = record_start.record(0)?;
+        records.push((record_start, record));
+        match next(record) {
+            0 => return Ok(records),
+            distance => record_start = record_start.skip(distance)?,
+        }
     }
 }

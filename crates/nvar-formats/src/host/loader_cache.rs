@@ -7,7 +7,7 @@
 use bstr::BStr;
 use hashbrown::HashMap;
 
-use crate::allowance::Allowance;
+use crate::budget::Budget;
 use crate::bytes::View;
 use crate::{Error, Result};
 
@@ -19,18 +19,18 @@ pub struct LoaderCache<'data> {
 
 impl<'data> LoaderCache<'data> {
     pub fn parse(data: &'data [u8]) -> Result<Self> {
-        let mut cache = View::new(data, "the loader's cache");
+        let mut cache = View::new(data, "ld.so.cache");
         if data.starts_with(b"ld.so-1.7.0") {
             cache = cache.skip((16 + 12 * u64::from(cache.u32(12)?)).next_multiple_of(8))?;
         }
         if !cache.bytes().starts_with(b"glibc-ld.so.cache1.1") {
-            return Err(Error::unsupported("not a cache of glibc's loader"));
+            return Err(Error::unsupported("not a glibc ld.so.cache file"));
         }
         let mut paths: HashMap<_, Vec<_>> = HashMap::new();
-        let allowance = Allowance::for_file(data, "a cache of the loader");
+        let budget = Budget::for_file(data, "an ld.so.cache file");
         for index in 0..u64::from(cache.u32(20)?) {
             let entry = cache.skip(48 + 24 * index)?;
-            let string = |field| allowance.c_string(cache, entry.u32(field)?);
+            let string = |field| budget.c_string(cache, entry.u32(field)?);
             paths.entry(string(4)?).or_default().push(string(8)?);
         }
         Ok(Self { paths })

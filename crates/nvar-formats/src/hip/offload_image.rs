@@ -75,15 +75,19 @@ impl<'data> Piece<'data> {
             _ if triple.starts_with(b"nvptx") => {
                 ("cuda", str::from_utf8(arch).ok().and_then(Target::parse).map(GpuTarget::from))
             }
-            _ => ("hip", TargetId::parse(arch).filter(|_| is_amd_triple(triple)).map(GpuTarget::from)),
+            _ if is_amd_triple(triple) => ("hip", TargetId::parse(arch).map(GpuTarget::from)),
+            _ => ("hip", None),
         };
         let label = bstr::join("-", [producer.as_bytes(), triple, b"", arch]).into();
         Self { container: Container::Offloading, label, target, code: entry.code.into() }
     }
 
     fn bundled(id: &[u8], code: Cow<'data, [u8]>) -> Option<Self> {
+        if id.starts_with(b"host-") {
+            return None;
+        }
         let target = TargetId::of_entry(id).map(GpuTarget::from);
-        (!id.starts_with(b"host-")).then(|| Self { container: Container::of_entry(id), label: id.into(), target, code })
+        Some(Self { container: Container::of_entry(id), label: id.into(), target, code })
     }
 
     /// Reads the device symbols. Returns `None` for a kind of code that nvar does not read.

@@ -9,23 +9,23 @@ use crate::bytes::View;
 use crate::{Error, Result};
 
 /// Real files take up to three steps for each byte.
-const MOST_STEPS_PER_BYTE: usize = 32;
+const MAX_STEPS_PER_BYTE: usize = 32;
 
 /// The steps that a parser may still take, in proportion to the size of its input.
-pub(crate) struct Allowance {
+pub(crate) struct Budget {
     steps_left: Cell<usize>,
     what: &'static str,
 }
 
-impl Allowance {
+impl Budget {
     pub(crate) fn for_file(data: &[u8], what: &'static str) -> Self {
-        Self { steps_left: Cell::new(data.len().saturating_mul(MOST_STEPS_PER_BYTE)), what }
+        Self { steps_left: Cell::new(data.len().saturating_mul(MAX_STEPS_PER_BYTE)), what }
     }
 
     /// Charges the budget, and fails when it is used up. One step is one byte or one value.
     #[inline]
     pub(crate) fn spend(&self, steps: usize) -> Result<()> {
-        self.steps_left.set(self.steps_left.get().checked_sub(steps).ok_or_else(|| self.refusal())?);
+        self.steps_left.set(self.steps_left.get().checked_sub(steps).ok_or_else(|| self.exhausted())?);
         Ok(())
     }
 
@@ -40,9 +40,9 @@ impl Allowance {
     }
 
     #[cold]
-    fn refusal(&self) -> Error {
+    fn exhausted(&self) -> Error {
         Error::unsupported(format!(
-            "{} that is too intricate for its size: its parts overlap, past the limit of {MOST_STEPS_PER_BYTE} times",
+            "{} whose entries overlap: reading it is over the limit of {MAX_STEPS_PER_BYTE} times its size",
             self.what
         ))
     }

@@ -17,36 +17,38 @@ pub fn device_link_stand_in(machine: Machine, modules: &[ModuleId]) -> Result<Ve
     let names = |symbol: fn(ModuleId) -> ModuleSymbol| modules.iter().map(move |id| symbol(id.clone()).name());
     let defined: Vec<_> = names(ModuleSymbol::Register).collect();
     let calls = RUNTIME_CALLS[..if modules.is_empty() { 1 } else { RUNTIME_CALLS.len() }].iter();
-    let needed: Vec<_> = names(ModuleSymbol::Wrapper).chain(calls.map(|&name| BString::from(name))).collect();
+    let undefined: Vec<_> = names(ModuleSymbol::Wrapper).chain(calls.map(|&name| BString::from(name))).collect();
 
     let (name, ids) = cuda::linked_ids_section(modules);
-    let mut object = object_with(machine, &needed, &defined, elf::STV_DEFAULT);
+    let mut object = object_with(machine, &undefined, &defined, elf::STV_DEFAULT);
     object.sections.push(NewSection::new(name.as_bytes(), elf::SHF_ALLOC, ids));
     Ok(object.write()?.into_bytes())
 }
 
 /// Writes a stub of the temporary object that a HIP driver passes from its device link to the host link.
-pub fn hip_link_stand_in(machine: Machine, needed: &[BString], defined: &[BString]) -> Result<Vec<u8>, Error> {
-    Ok(object_with(machine, needed, defined, elf::STV_PROTECTED).write()?.into_bytes())
+pub fn hip_link_stand_in(machine: Machine, undefined: &[BString], defined: &[BString]) -> Result<Vec<u8>, Error> {
+    Ok(object_with(machine, undefined, defined, elf::STV_PROTECTED).write()?.into_bytes())
 }
 
 fn object_with<'a>(
     machine: Machine,
-    needed: &'a [BString],
+    undefined: &'a [BString],
     defined: &'a [BString],
     visibility: elf::SymbolVisibility,
 ) -> NewObject<'a> {
     let mut object = NewObject::empty(machine);
     let mut relocations = Vec::new();
-    for (name, section) in needed.iter().map(|name| (name, None)).chain(defined.iter().map(|name| (name, Some(0)))) {
+    for (name, section) in undefined.iter().map(|name| (name, None)).chain(defined.iter().map(|name| (name, Some(0)))) {
         let mut entry = elf::Sym64::default();
         entry.set_st_info(elf::STB_GLOBAL, elf::STT_NOTYPE);
         entry.st_other = entry.st_other.with_visibility(if section.is_some() { visibility } else { elf::STV_DEFAULT });
         object.symbols.push(NewSymbol { name: name.as_bstr(), entry, section });
         // A relocation is an offset, a symbol and type, and an addend. Type 0 is `R_*_NONE`, which suits every machine
         // and address.
-        let fields = section.is_none().then_some([0, (object.symbols.len() as u64) << 32, 0]);
-        relocations.extend(fields.into_iter().flatten().flat_map(u64::to_le_bytes));
+        if section.is_none() {
+            let fields = [0, (object.symbols.len() as u64) << 32, 0];
+            relocations.extend(fields.into_iter().flat_map(u64::to_le_bytes));
+        }
     }
     let mut text = NewSection::new(&b".text"[..], elf::SHF_ALLOC | elf::SHF_EXECINSTR, vec![0]);
     text.relocations = Some(Relocations { has_addends: true, bytes: relocations });

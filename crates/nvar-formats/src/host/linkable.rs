@@ -3,11 +3,12 @@
 use bstr::BStr;
 use object::{LittleEndian as LE, elf};
 
+use super::objects::{gcc_lto_options, has_gcc_offload_code, is_lto};
 use crate::bytes::View;
 use crate::elf::{Elf, Section};
 use crate::{
-    Addressing, Binding, Error, FileKind, Home, Intermediate, LinkSymbol, LinkerSymbol, Machine, Result, SymbolKind,
-    SymbolState, gcc_lto, host_machine,
+    Binding, Error, FileKind, Home, Intermediate, LinkSymbol, LinkerSymbol, Machine, Result, SymbolKind, SymbolState,
+    host_machine,
 };
 
 /// A relocatable host object, as a linker sees it.
@@ -59,21 +60,28 @@ impl<'data> Linkable<'data> {
             symbols: elf.symbols()?.iter().map(describe).collect(),
             groups: Vec::new(),
             intermediate: None,
-            has_gcc_offload_code: gcc_lto::has_offload_code(&elf),
+            has_gcc_offload_code: has_gcc_offload_code(&elf),
         };
         let count = this.sections.len();
-        let is_astray = |symbol: &LinkSymbol| matches!(symbol.home, Home::Section(number) if number >= count);
-        if this.symbols.iter().any(is_astray) || this.sections.iter().any(|section| section.follows >= Some(count)) {
+        let is_dangling = |symbol: &LinkSymbol| matches!(symbol.home, Home::Section(number) if number >= count);
+        if this.symbols.iter().any(is_dangling) || this.sections.iter().any(|section| section.follows >= Some(count)) {
             return Err(Error::damaged("it refers to a section that does not exist"));
         }
         for section in elf.sections() {
-            let astray = || Error::damaged(format!("section {} refers to something that does not exist", section.name));
+            let dangling = || {
+                Error::damaged(format!("section {} refers to a section or symbol that does not exist", section.name))
+            };
             let subject = section.header.sh_info.get(LE) as usize;
             match section.header.sh_type.get(LE) {
-                elf::SHT_RELA => this.sections.get_mut(subject).ok_or_else(astray)?.relocations = section.records()?,
-                elf::SHT_GROUP => this.groups.push(this.group(section, subject).ok_or_else(astray)?),
+                elf::SHT_RELA => {
+                    this.sections.get_mut(subject).ok_or_else(dangling)?.relocations = section.records()?
+                }
+                elf::SHT_GROUP => this.groups.push(this.group(section, subject).ok_or_else(dangling)?),
                 elf::SHT_REL | SHT_CREL => {
-                    return Err(Error::unsupported(format!("the form of the relocations in {}", section.name)));
+                    return Err(Error::unsupported(format!(
+                        "unsupported relocation format (SHT_REL or SHT_CREL) in section {}",
+                        section.name
+                    )));
                 }
                 _ => {}
             }
@@ -84,8 +92,8 @@ impl<'data> Linkable<'data> {
     /// Reads the symbols of an object's LTO code. Returns `None` if it has none.
     pub fn of_intermediate(data: &'data [u8]) -> Result<Option<Self>> {
         let intermediate = match FileKind::of(data) {
-            _ if !crate::host_object::is_lto(data)? => return Ok(None),
-            FileKind::Elf => gcc_lto::describe(&Elf::parse(data)?),
+            _ if !is_lto(data)? => return Ok(None),
+            FileKind::Elf => gcc_lto_options(&Elf::parse(data)?),
             _ => Intermediate::Llvm,
         };
         let describe = |symbol: LinkerSymbol<'data>| LinkSymbol {
@@ -101,7 +109,7 @@ impl<'data> Linkable<'data> {
             symbols: crate::linker_symbols(data)?.unwrap_or_default().into_iter().map(describe).collect(),
             groups: Vec::new(),
             intermediate: Some(intermediate),
-            has_gcc_offload_code: Elf::parse(data).is_ok_and(|elf| gcc_lto::has_offload_code(&elf)),
+            has_gcc_offload_code: Elf::parse(data).is_ok_and(|elf| has_gcc_offload_code(&elf)),
         }))
     }
 
@@ -113,10 +121,10 @@ impl<'data> Linkable<'data> {
     /// Checks the symbol index of every relocation, which `relocations` and `unwind_references` rely on. It is separate
     /// from parsing because most archive members are never extracted.
     pub fn check_relocations(&self) -> Result<()> {
-        let is_astray = |relocation: &elf::Rela64<LE>| relocation.r_sym(LE, false) as usize >= self.symbols.len();
-        match self.sections.iter().find(|section| section.relocations.iter().any(is_astray)) {
+        let is_dangling = |relocation: &elf::Rela64<LE>| relocation.r_sym(LE, false) as usize >= self.symbols.len();
+        match self.sections.iter().find(|section| section.relocations.iter().any(is_dangling)) {
             Some(section) => {
-                Err(Error::damaged(format!("section {} names a symbol that does not exist", section.name)))
+                Err(Error::damaged(format!("section {} refers to a symbol that does not exist", section.name)))
             }
             None => Ok(()),
         }
@@ -149,7 +157,9 @@ impl<'data> Linkable<'data> {
             let named = std::iter::from_fn(|| relocations.next_if(|relocation| relocation.r_offset.get(LE) < end));
             let named: Vec<_> = named.map(|relocation| relocation.r_sym(LE, false) as usize).collect();
             match (table.u32(start + 4)?, named.first().map(|&first| self.symbols[first].home)) {
-                (0, _) => drop(shared.insert(start, named.first().copied())),
+                (0, _) => {
+                    shared.insert(start, named.first().copied());
+                }
                 (distance, Some(Home::Section(code))) => {
                     let personality = shared.get(&(start + 4).wrapping_sub(distance.into())).copied().flatten();
                     references.extend(named[1..].iter().copied().chain(personality).map(|symbol| (code, symbol)));
@@ -178,8 +188,9 @@ const SHT_CREL: elf::SectionType = elf::SectionType(0x4000_0014);
 
 impl<'data> LinkSection<'data> {
     fn new(&Section { name, header, data }: &Section<'data>) -> Self {
-        let is_follower = header.sh_flags.get(LE).contains(elf::SHF_LINK_ORDER);
-        let follows = Some(header.sh_link.get(LE) as usize).filter(|&leader| is_follower && leader != 0);
+        let link = header.sh_link.get(LE) as usize;
+        let follows =
+            if link != 0 && header.sh_flags.get(LE).contains(elf::SHF_LINK_ORDER) { Some(link) } else { None };
         Self { name, size: header.sh_size.get(LE), follows, header, data, relocations: &[] }
     }
 
@@ -213,5 +224,39 @@ impl<'data> LinkSection<'data> {
 
     fn has(&self, flag: elf::SectionFlags) -> bool {
         self.header.sh_flags.get(LE).contains(flag)
+    }
+}
+
+/// How a relocation refers to its symbol. This decides whether the symbol may be preemptible or in another binary.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Addressing {
+    /// An absolute address of fewer than 64 bits, such as `R_X86_64_32`.
+    ShortAbsolute,
+    Absolute,
+    /// A PC-relative (on ppc64, TOC-relative) offset of at most 32 bits, such as `R_X86_64_PC32`.
+    Relative,
+    /// A local-exec TLS offset, such as `R_X86_64_TPOFF32`, which only an executable can use.
+    ProgramThreadLocal,
+    /// A reference through the GOT or the PLT, or any other relocation that works for every symbol.
+    Indirect,
+}
+
+impl Addressing {
+    fn of(machine: Machine, kind: elf::RelocationType) -> Self {
+        match (machine.0, kind) {
+            (elf::EM_X86_64, elf::R_X86_64_8 | elf::R_X86_64_16 | elf::R_X86_64_32 | elf::R_X86_64_32S)
+            | (elf::EM_AARCH64, elf::R_AARCH64_ABS32 | elf::R_AARCH64_MOVW_UABS_G0_NC)
+            | (elf::EM_PPC64, elf::R_PPC64_ADDR32 | elf::R_PPC64_ADDR16_HA) => Self::ShortAbsolute,
+            (elf::EM_X86_64, elf::R_X86_64_64)
+            | (elf::EM_AARCH64, elf::R_AARCH64_ABS64)
+            | (elf::EM_PPC64, elf::R_PPC64_ADDR64) => Self::Absolute,
+            (elf::EM_X86_64, elf::R_X86_64_PC8 | elf::R_X86_64_PC16 | elf::R_X86_64_PC32)
+            | (elf::EM_AARCH64, elf::R_AARCH64_ADR_PREL_PG_HI21 | elf::R_AARCH64_ADR_PREL_LO21)
+            | (elf::EM_PPC64, elf::R_PPC64_TOC16_HA) => Self::Relative,
+            (elf::EM_X86_64, elf::R_X86_64_TPOFF32)
+            | (elf::EM_AARCH64, elf::R_AARCH64_TLSLE_ADD_TPREL_HI12)
+            | (elf::EM_PPC64, elf::R_PPC64_TPREL16_HA) => Self::ProgramThreadLocal,
+            _ => Self::Indirect,
+        }
     }
 }
