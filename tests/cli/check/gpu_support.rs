@@ -100,9 +100,9 @@ fn list_check_and_audit_agree() {
     let (scratch, answers) = (libraries(), RefCell::new(BTreeSet::new()));
     for_any(40, file_and_gpus(linked_binaries(&scratch), 1), |(file, gpus)| {
         let answer = agreed_answer(&scratch, &file, gpus[0]);
-        answers.borrow_mut().extend(answer);
+        answers.borrow_mut().extend(answer.map(|answer| (answer.is_hip, answer.lacks_code)));
     });
-    assert_eq!(answers.borrow().len(), 6, "{answers:?}");
+    assert_eq!(answers.borrow().len(), 4, "both answers must occur for both vendors: {answers:?}");
 }
 
 #[test]
