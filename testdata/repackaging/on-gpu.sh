@@ -45,11 +45,11 @@ build() {
 old="-gencode arch=compute_75,code=sm_75 -gencode arch=compute_80,code=[sm_80,compute_80]"
 all="$old -gencode arch=compute_${gpu#sm_},code=$gpu"
 build non-rdc "$all"
-build fixed "$all" -Xcompiler -no-pie
+build no-pie "$all" -Xcompiler -no-pie
 build linked "$all" -rdc=true
 build non-rdc-ptx "$old"
 build linked-ptx "$old" -rdc=true
-for program in non-rdc fixed linked non-rdc-ptx linked-ptx; do
+for program in non-rdc no-pie linked non-rdc-ptx linked-ptx; do
     for codec in none lz4 zstd; do rewritten same "$program" repack --compress $codec; done
     rewritten same "$program" prune --arch "$gpu"
     strip new
