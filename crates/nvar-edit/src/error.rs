@@ -16,13 +16,13 @@ pub enum Error {
     #[error("{0} is too large for its format")]
     TooLarge(String),
     #[error("{0} cannot go into {1}")]
-    Misfit(&'static str, &'static str),
+    UnsupportedInContainer(&'static str, &'static str),
     #[error("its GPU target is unknown; put the target in the file name, as in 3.gfx90a.bc")]
     NoTarget,
     #[error(
-        "{new} bytes of GPU code do not fit in the {room} bytes at {place:#x}, and cannot move, since host code refers to that address"
+        "{new} bytes of GPU code do not fit in the {room} bytes at {offset:#x}, and cannot move, since host code refers to that address"
     )]
-    NoRoom { place: u64, room: u64, new: u64 },
+    NoRoom { offset: u64, room: u64, new: u64 },
     #[error("no room for another program header, since {0} follows the program headers")]
     NoRoomForSegments(BString),
 }

@@ -36,17 +36,17 @@ pub struct MemberList<T> {
     old: Vec<Option<T>>,
     anchor: Option<Anchor>,
     /// The batches of members to insert at the anchor.
-    placed: Vec<Vec<T>>,
+    inserted: Vec<Vec<T>>,
 }
 
 impl<T> MemberList<T> {
     /// Starts an edit. Without an anchor, replacements stay in place and new members go to the end.
     pub fn new(old: Vec<T>, anchor: Option<Anchor>) -> Self {
-        Self { old: old.into_iter().map(Some).collect(), anchor, placed: Vec::new() }
+        Self { old: old.into_iter().map(Some).collect(), anchor, inserted: Vec::new() }
     }
 
     pub fn add(&mut self, members: Vec<T>) {
-        self.placed.push(members);
+        self.inserted.push(members);
     }
 
     pub fn remove(&mut self, position: usize) -> Option<T> {
@@ -67,12 +67,12 @@ impl<T> MemberList<T> {
             Anchor::Before(position) => position,
             Anchor::After(position) => {
                 // Each batch goes directly after the anchor, and so ahead of the previous batch.
-                self.placed.reverse();
+                self.inserted.reverse();
                 position + 1
             }
             Anchor::End => self.old.len(),
         };
         let tail = self.old.split_off(split).into_iter().flatten();
-        self.old.into_iter().flatten().chain(self.placed.into_iter().flatten()).chain(tail).collect()
+        self.old.into_iter().flatten().chain(self.inserted.into_iter().flatten()).chain(tail).collect()
     }
 }

@@ -68,7 +68,7 @@ fn compressed(plain: Vec<u8>, compression: Compression, version: u16) -> Result<
         Compression::None => return Ok(plain),
         Compression::Zlib => 0,
         Compression::Zstd => 1,
-        Compression::Lz4Block => return Err(Error::Misfit("LZ4 data", NAME)),
+        Compression::Lz4Block => return Err(Error::UnsupportedInContainer("LZ4 data", NAME)),
     };
     let (plain_size, hash) = (size_field(plain.len())?, Md5::digest(&plain));
     let stream = compression.encode(plain)?;

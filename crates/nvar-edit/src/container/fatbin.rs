@@ -24,17 +24,18 @@ pub(super) fn write<'data>(
         match part {
             Part::Kept(position) => {
                 let image = &images[position];
-                let Entry::Fatbin { header, whole, sharers } = image.entry else { continue };
+                let Entry::Fatbin { header, full_entry, group_size } = image.entry else { continue };
                 let wanted =
                     if image.kind.is_opaque() { image.compression } else { compression.unwrap_or(image.compression) };
-                let others = sharers.map_or(0, |count| count - 1);
-                let is_sharer = |part: &&Part| matches!(part, Part::Kept(other) if shares(&images[*other], whole));
-                if wanted == image.compression && parts.as_slice().iter().take_while(is_sharer).count() == others {
+                let others = group_size.map_or(0, |count| count - 1);
+                let is_in_group =
+                    |part: &&Part| matches!(part, Part::Kept(other) if belongs_to(&images[*other], full_entry));
+                if wanted == image.compression && parts.as_slice().iter().take_while(is_in_group).count() == others {
                     // The entry is copied once for all the images of its group.
                     for _ in 0..others {
                         parts.next();
                     }
-                    entries.push(whole);
+                    entries.push(full_entry);
                 } else if image.kind == CodeKind::Unknown {
                     return Err(unsupported_image(image.kind, NAME));
                 } else {
@@ -57,8 +58,8 @@ pub(super) fn write<'data>(
     Ok(output)
 }
 
-fn shares(image: &StoredImage, group: &[u8]) -> bool {
-    matches!(image.entry, Entry::Fatbin { whole, .. } if std::ptr::eq(whole, group))
+fn belongs_to(image: &StoredImage, group: &[u8]) -> bool {
+    matches!(image.entry, Entry::Fatbin { full_entry, .. } if std::ptr::eq(full_entry, group))
 }
 
 /// Builds an entry. It sets the header's sizes and compression, and leaves the other fields as they are.
@@ -77,7 +78,7 @@ fn entry(
         Compression::None => (0, 0, 0),
         Compression::Lz4Block => (fatbin::LZ4, size_field(payload.len())?, plain_size),
         Compression::Zstd => (fatbin::ZSTD, size_field(payload.len())?, plain_size),
-        Compression::Zlib => return Err(Error::Misfit("zlib data", NAME)),
+        Compression::Zlib => return Err(Error::UnsupportedInContainer("zlib data", NAME)),
     };
     let (header_size, padded_size) = (size_field(header.len())?, payload.len().next_multiple_of(8) as u64);
     let flags = u64::from_le_bytes(header.as_chunks().0[5]) & !(fatbin::LZ4 | fatbin::ZSTD) | flag;

@@ -105,7 +105,7 @@ fn unsupported_image(kind: CodeKind, container: &'static str) -> Error {
         CodeKind::SpirV => "SPIR-V",
         CodeKind::Lto | CodeKind::TileIr | CodeKind::Unknown => "a part of an obfuscated group",
     };
-    Error::Misfit(image, container)
+    Error::UnsupportedInContainer(image, container)
 }
 
 fn size_field(size: usize) -> Result<u32, Error> {

@@ -23,7 +23,7 @@ impl<'data> StoredContainer<'data> {
     pub(super) fn write_in_place(self, file: &mut Splice<'data>) -> Result<(), Error> {
         let (Some(mut new), room) = (self.new, self.old.len() as u64) else { return Ok(()) };
         if new.size() > room {
-            return Err(Error::NoRoom { place: self.offset, room, new: new.size() });
+            return Err(Error::NoRoom { offset: self.offset, room, new: new.size() });
         }
         new.pad_to(room);
         file.replace(self.offset..self.offset + room, new)
@@ -52,7 +52,7 @@ impl<'data> SectionLayout<'data> {
             let alignment = if is_bundle { BUNDLE_ALIGNMENT } else { ALIGNMENT }.min(alignment.max(1));
             let (was, free) = (offset - start, layout.contents.size());
             if is_pinned(was) && free > was {
-                return Err(Error::NoRoom { place: start, room: was, new: free });
+                return Err(Error::NoRoom { offset: start, room: was, new: free });
             }
             let place = if is_pinned(was) { was } else { free.next_multiple_of(alignment) };
             layout.contents.pad_to(place);

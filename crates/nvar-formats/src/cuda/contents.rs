@@ -249,8 +249,8 @@ fn split_by_link<'l>(
     ids: impl Iterator<Item = &'l (u64, ModuleId)>,
     links: &[&[u64]],
 ) -> Option<Vec<(Vec<ModuleId>, bool)>> {
-    let placed = ids.map(|(address, id)| Some((*layout.uses_of(*address).first()?, id)));
-    let mut ids = placed.collect::<Option<BTreeMap<_, _>>>()?;
+    let located = ids.map(|(address, id)| Some((*layout.uses_of(*address).first()?, id)));
+    let mut ids = located.collect::<Option<BTreeMap<_, _>>>()?;
     let mut lists = Vec::new();
     for (position, uses) in links.iter().enumerate() {
         let has_ids_before = ids.first_key_value()?.0 < uses.first()?;

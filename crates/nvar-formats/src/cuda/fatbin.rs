@@ -56,15 +56,15 @@ pub(super) fn parse_all(section: &[u8]) -> Result<Vec<Vec<Image<'_>>>> {
 
 /// Returns the images of each fatbin in a section, keyed by the fatbin's offset.
 pub(super) fn parse_by_offset(section: &[u8]) -> Result<BTreeMap<u64, Vec<Image<'_>>>> {
-    let placed = split(section)?.into_iter().map(|(offset, fatbin)| Ok((offset as u64, parse(fatbin)?)));
-    let placed: BTreeMap<_, _> = placed.collect::<Result<_>>()?;
-    check_total_size(placed.values().map(|images| promised_size(images)), section.len() as u64)?;
-    Ok(placed)
+    let by_offset = split(section)?.into_iter().map(|(offset, fatbin)| Ok((offset as u64, parse(fatbin)?)));
+    let by_offset: BTreeMap<_, _> = by_offset.collect::<Result<_>>()?;
+    check_total_size(by_offset.values().map(|images| promised_size(images)), section.len() as u64)?;
+    Ok(by_offset)
 }
 
 /// Returns the total decompressed size that the headers of one fatbin's compressed images declare.
 pub(crate) fn promised_size(images: &[Image]) -> u64 {
-    let payloads = images.chunk_by(Image::shares_payload_with).map(|sharers| sharers[0].payload);
+    let payloads = images.chunk_by(Image::shares_payload_with).map(|same_payload| same_payload[0].payload);
     payloads.map(|payload| payload.compression.cost(payload.decoded_size)).sum()
 }
 

@@ -77,8 +77,8 @@ pub(super) enum IdString {
 /// Returns the strings of `__nv_module_id`, each with its offset in the section.
 pub(super) fn ids(elf: &Elf) -> impl Iterator<Item = (u64, IdString)> {
     let texts = elf.section_data(IDS).unwrap_or_default().split(|&byte| byte == 0);
-    let placed = texts.scan(0, |next, text| Some((std::mem::replace(next, *next + text.len() as u64 + 1), text)));
-    placed.filter(|(_, text)| !text.is_empty()).map(|(offset, text)| match text.strip_prefix(LINKED_PREFIX) {
+    let located = texts.scan(0, |next, text| Some((std::mem::replace(next, *next + text.len() as u64 + 1), text)));
+    located.filter(|(_, text)| !text.is_empty()).map(|(offset, text)| match text.strip_prefix(LINKED_PREFIX) {
         Some(id) => (offset, IdString::Linked(ModuleId::new(id))),
         None if text == NO_ID => (offset, IdString::NonRdc),
         None => (offset, IdString::Relocatable(ModuleId::new(text))),

@@ -164,8 +164,8 @@ impl<'data> Container<'data> {
 
 fn of_fatbin<'data>(images: &[Image<'data>]) -> Result<Vec<StoredImage<'data>>> {
     let mut stored = Vec::with_capacity(images.len());
-    for sharers in images.chunk_by(Image::shares_payload_with) {
-        let (payload, is_grouped) = (sharers[0].payload, sharers[0].is_grouped());
+    for same_payload in images.chunk_by(Image::shares_payload_with) {
+        let (payload, is_grouped) = (same_payload[0].payload, same_payload[0].is_grouped());
         let is_plain = payload.compression == Compression::None;
         let plain_size = if is_plain { payload.stored.len() as u64 } else { payload.decoded_size };
         let group = if is_grouped && !payload.is_obfuscated {
@@ -174,7 +174,7 @@ fn of_fatbin<'data>(images: &[Image<'data>]) -> Result<Vec<StoredImage<'data>>> 
             None
         };
         let first = stored.len();
-        for image in sharers {
+        for image in same_payload {
             let (source, size) = match (&group, image.part) {
                 (Some(group), Some((offset, size))) => (ImageBytes::Shared(Arc::clone(group), offset), size),
                 _ if payload.is_obfuscated => (ImageBytes::Own(payload.stored, Compression::None), plain_size),
@@ -194,8 +194,8 @@ fn of_fatbin<'data>(images: &[Image<'data>]) -> Result<Vec<StoredImage<'data>>> 
                 size,
                 entry: Entry::Fatbin {
                     header: image.header,
-                    whole: payload.entry,
-                    sharers: is_grouped.then_some(sharers.len()),
+                    full_entry: payload.entry,
+                    group_size: is_grouped.then_some(same_payload.len()),
                 },
                 source,
             });

@@ -120,8 +120,8 @@ fn is_plain_data(section: &Section) -> bool {
         && !flags.contains(elf::SHF_EXECINSTR)
 }
 
-fn fatbins<'data>(placed: Vec<(usize, &'data [u8])>, home: Home<'data>) -> Vec<Container<'data>> {
-    with_records(placed.into_iter().map(|(offset, bytes)| Container::new(Form::Fatbin, home, offset, bytes)))
+fn fatbins<'data>(located: Vec<(usize, &'data [u8])>, home: Home<'data>) -> Vec<Container<'data>> {
+    with_records(located.into_iter().map(|(offset, bytes)| Container::new(Form::Fatbin, home, offset, bytes)))
 }
 
 /// Attaches each `nvar prune` record to the container before it.
@@ -137,8 +137,8 @@ fn with_records<'data>(run: impl Iterator<Item = Container<'data>>) -> Vec<Conta
 }
 
 fn bundles<'data>(run: &'data [u8], home: Home<'data>) -> Result<Vec<Container<'data>>> {
-    let placed = StoredBundle::with_offsets(run)?.into_iter();
-    Ok(with_records(placed.map(|(offset, bundle)| Container::new(Form::Bundle, home, offset, bundle.0))))
+    let located = StoredBundle::with_offsets(run)?.into_iter();
+    Ok(with_records(located.map(|(offset, bundle)| Container::new(Form::Bundle, home, offset, bundle.0))))
 }
 
 /// Groups offload binaries into modules. After `ld -r` a section has several modules, and a repeated target starts the

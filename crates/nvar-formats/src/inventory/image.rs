@@ -35,9 +35,9 @@ pub enum Entry<'data> {
     Fatbin {
         header: &'data [u8],
         /// The header together with the payload. For an image in a group, this is the group's entry.
-        whole: &'data [u8],
+        full_entry: &'data [u8],
         /// The number of images in the group, if the image is in one.
-        sharers: Option<usize>,
+        group_size: Option<usize>,
     },
     Bundled {
         id: BString,
@@ -110,8 +110,10 @@ impl<'data> StoredImage<'data> {
     /// Returns the size of the entry's header and padding, or 0 if the image has no entry to itself.
     pub fn overhead(&self) -> u64 {
         match &self.entry {
-            Entry::Fatbin { whole, sharers: None, .. }
-            | Entry::Offload(offloading::Entry { binary: Some(whole), .. }) => whole.len() as u64 - self.stored_size,
+            Entry::Fatbin { full_entry, group_size: None, .. }
+            | Entry::Offload(offloading::Entry { binary: Some(full_entry), .. }) => {
+                full_entry.len() as u64 - self.stored_size
+            }
             _ => 0,
         }
     }

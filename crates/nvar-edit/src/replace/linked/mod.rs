@@ -105,7 +105,7 @@ fn lay_out<'data>(
         let has_pinned = containers.iter().any(|stored| is_pinned(stored.offset - start));
         let layout = SectionLayout::pack(containers, start, section.header.sh_addralign.get(LE), is_pinned)?;
         if has_pinned && layout.contents.size() > room {
-            return Err(Error::NoRoom { place: start, room, new: layout.contents.size() });
+            return Err(Error::NoRoom { offset: start, room, new: layout.contents.size() });
         }
         changed.insert(number, ChangedSection { layout, old: start..start + room, old_address: address, address });
     }

@@ -1,4 +1,4 @@
-//! Answers questions about a cubin from its first bytes. The section table comes last, so a normal parse would have to
+//! Reads basic facts about a cubin from its first bytes. The section table comes last, so a normal parse would have to
 //! decompress the entire image.
 //!
 //! ptxas and nvlink write the header, the section names, the symbols, any debug information, the notes, and then the

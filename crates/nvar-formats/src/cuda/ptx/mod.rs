@@ -121,13 +121,13 @@ mod tests {
         let text = b"// .extern .func commented;\r\n.version 8.4 .target sm_90a, debug .address_size 64
             .file 1 \"a{.func b.cu\"
             .extern .func (.param .b32 result)\n far\n(\n.param .b32 x\n)\n;
-            .visible .func later; .visible .func twin; .extern .func unused();
+            .visible .func later; .visible .func other; .extern .func unused();
             .extern .shared .align 4 .b8 dynamic[]; .extern .shared .b8 fixed[8];
             .visible .global .attribute(.managed) .u64 table[2] = {generic(far), 0}, plain;
             .weak .entry k$1() .maxntid 1, 1, 1 .pragma \"nounroll\";
             { .shared .align 8 .v2 .b32 tile[3][0x10]; { call.uni later, (); } ld.u8 %r, [fixed+4]; }
             .visible .func later { /* far */ ret; }
-            .alias twin, later;
+            .alias other, later;
             .section .debug_info { .b64 far }\0";
         let described = describe(text, |symbol, names| {
             let kind =
@@ -139,7 +139,7 @@ mod tests {
             [
                 "Undefined Function far()",
                 "Exported Function later()",
-                "Exported Function twin(later)",
+                "Exported Function other(later)",
                 "BoundAtLaunch Shared:0 dynamic()",
                 "Undefined Shared:8 fixed()",
                 "Exported Managed:16 table(far)",
