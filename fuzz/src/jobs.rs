@@ -1,23 +1,27 @@
 //! What nvar's commands do, short of printing and of writing files.
 
 use std::path::{Path, PathBuf};
-use std::sync::Mutex;
+use std::sync::{LazyLock, Mutex};
 
 use bstr::BString;
-use nvar_diagnose::{Checker, SymbolFilter};
+use nvar_check::{Checker, Sides};
 use nvar_edit::{Output, SectionPatterns};
 use nvar_formats::cuda::Target;
 use nvar_formats::hip::TargetId;
 use nvar_formats::{Compression, GpuTarget};
-use nvar_inspect::size::{Axis, Sizes};
-use nvar_inspect::{Binary, Contents, Filter, diff};
-use nvar_link::{Command, DeviceLinker, FileSystem, Hardware, HipSimulator, HostObject, InputError, Sides, Site};
-use nvar_repack::{Directory, Pruning, Request, Wanted};
+use nvar_gpu::inspect::size::{Axis, Sizes};
+use nvar_gpu::inspect::{Binary, Contents, Filter, diff};
+use nvar_gpu::repack::{Directory, Pruning, Request, Wanted};
+use nvar_gpu::{Hardware, HostObject};
+use nvar_input::{FileSystem, InputError, SymbolFilter};
+use nvar_link::{Command, DeviceLinker, HipSimulator, LaunchSimulator, LoaderEnv};
 
 use crate::memory::Memory;
 
+static FOR_ANY_GPU: LazyLock<LaunchSimulator> = LazyLock::new(LaunchSimulator::default);
+
 pub(crate) fn checker(files: &Memory) -> Checker<'_> {
-    Checker { system: files, trees: &[], directories: &[], cuda_version: None, hardware: Hardware::UNKNOWN }
+    Checker { system: files, trees: &[], directories: &[], cuda_version: None, launcher: &FOR_ANY_GPU }
 }
 
 pub(crate) fn link(files: &Memory, line: &str) {
@@ -31,9 +35,13 @@ pub(crate) fn link_words(files: &Memory, words: &[BString]) {
 }
 
 pub(crate) fn load(files: &Memory, name: &str) {
-    let site = Site { library_path: "/".into(), ..Site::default() };
-    for hardware in [Hardware { wants_coverage: true, ..Hardware::UNKNOWN.clone() }, Hardware::with_gpus(&gpus())] {
-        let _ = Checker { hardware: &hardware, ..checker(files) }.load(Path::new(name), &[], &site);
+    let loader_env = LoaderEnv { library_path: "/".into(), ..LoaderEnv::default() };
+    for hardware in [Hardware { wants_coverage: true, ..Hardware::default() }, Hardware::with_gpus(&gpus())] {
+        let _ = Checker { launcher: &LaunchSimulator::new(hardware), ..checker(files) }.load(
+            Path::new(name),
+            &[],
+            &loader_env,
+        );
     }
 }
 
@@ -44,7 +52,7 @@ fn gpus() -> Vec<GpuTarget> {
 
 pub(crate) fn why_undefined(files: &Memory, name: &str) {
     let (inputs, sides) = ([PathBuf::from(name)], Sides { host: true, device: true });
-    if let Ok(outcomes) = nvar_link::resolve(files, &inputs, &[], &Site::default(), sides) {
+    if let Ok(outcomes) = nvar_check::resolve(files, &inputs, &[], &LoaderEnv::default(), sides) {
         checker(files).explain(&outcomes, &inputs, &SymbolFilter::new(&[]));
     }
 }
@@ -54,7 +62,7 @@ pub(crate) fn extract(files: &Memory, name: &str) {
     let _ = nvar_edit::keep_sections(&bytes, &SectionPatterns::new(["*"])).and_then(|object| object.write());
     let _ = nvar_edit::archive::NewMember::from_bytes(name.into(), &bytes);
     if let Ok(objects) = HostObject::all_in(files, Path::new(name), bytes) {
-        let _ = nvar_link::device_archive(Path::new("out.a"), &objects, &[]);
+        let _ = nvar_gpu::device_archive(Path::new("out.a"), &objects, &[]);
     }
 }
 
@@ -71,11 +79,13 @@ pub(crate) fn look_inside(files: &Memory, name: &str) {
         let _ = (sizes.savings(), sizes.duplicates());
     }
     let request = Request { wanted: gpus().into_iter().map(Wanted::Gpu).collect(), drops_relocatable: false };
-    if let Ok(pruned) = Pruning::of(&contents, &request).and_then(|all| nvar_repack::rewrite(&contents, all.modules)) {
+    if let Ok(pruned) =
+        Pruning::of(&contents, &request).and_then(|all| nvar_gpu::repack::rewrite(&contents, all.modules))
+    {
         compare(&contents, pruned);
     }
-    let _ = nvar_repack::recompress(&contents, Compression::None)
-        .and_then(|plain| nvar_repack::rewrite(&contents, plain.modules));
+    let _ = nvar_gpu::repack::recompress(&contents, Compression::None)
+        .and_then(|plain| nvar_gpu::repack::rewrite(&contents, plain.modules));
     if let Ok(directory) = unpack(&contents)
         && !binary.is_thin
     {
@@ -91,7 +101,7 @@ fn compare(old: &Contents, new: Output) {
 
 pub(crate) fn unpack(contents: &Contents) -> Result<Memory, InputError> {
     let directory = Mutex::new(Memory::default());
-    nvar_repack::unpack::<InputError>(contents, |name, file| {
+    nvar_gpu::repack::unpack::<InputError>(contents, |name, file| {
         let mut directory = directory.lock().expect("no writer panics");
         *directory = std::mem::take(&mut *directory).with(name, &file.clone().into_bytes());
         Ok(())
@@ -102,7 +112,7 @@ pub(crate) fn unpack(contents: &Contents) -> Result<Memory, InputError> {
 pub(crate) fn pack(files: &Memory) -> Result<Vec<u8>, InputError> {
     let directory = Directory::open(files, Path::new("/"))?;
     let contents = directory.original.contents()?;
-    Ok(nvar_repack::rewrite(&contents, directory.changes(&contents)?.modules)?.into_bytes())
+    Ok(nvar_gpu::repack::rewrite(&contents, directory.changes(&contents)?.modules)?.into_bytes())
 }
 
 /// With no compiler to ask, and so by the rules of the clang that the object shows.

@@ -7,7 +7,7 @@ use std::path::{Component, Path, PathBuf};
 use std::time::SystemTime;
 
 use bstr::BString;
-use nvar_link::{Bytes, Entry, FileId, FileSystem, System, Variables};
+use nvar_input::{Bytes, Entry, FileId, FileSystem, System, Variables};
 
 /// The working directory is the root.
 #[derive(Clone, Default)]
@@ -76,7 +76,7 @@ impl System for Memory {
         None
     }
 
-    fn ask_in(&self, _: &Path, _: &Path, _: &[BString], _: &Variables) -> Option<BString> {
+    fn probe_in(&self, _: &Path, _: &Path, _: &[BString], _: &Variables) -> Option<BString> {
         None
     }
 }

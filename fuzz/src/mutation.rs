@@ -45,8 +45,8 @@ impl Mutator {
             0 => bytes.truncate(at),
             1 => drop(bytes.drain(piece)),
             2 => {
-                let (copy, place) = (bytes[piece].to_vec(), self.below(bytes.len()));
-                bytes.splice(place..place, copy);
+                let (copy, location) = (bytes[piece].to_vec(), self.below(bytes.len()));
+                bytes.splice(location..location, copy);
             }
             3..8 => {
                 let (width, value) = (1 << self.below(4), self.pick(&EDGES).to_le_bytes());

@@ -8,8 +8,8 @@ use std::sync::LazyLock;
 use bstr::ByteSlice;
 use nvar_formats::FileKind;
 use nvar_formats::inventory::{CodeKind, Container, Form, Holder, PruneRecord, StoredImage};
-use nvar_inspect::Binary;
-use nvar_link::FileSystem;
+use nvar_gpu::inspect::Binary;
+use nvar_input::FileSystem;
 
 use crate::jobs::unpack;
 use crate::memory::Memory;
@@ -133,7 +133,7 @@ pub(crate) fn logs() -> Vec<Vec<u8>> {
 }
 
 pub(crate) fn manifests() -> Vec<Vec<u8>> {
-    Vec::from_iter(unpacked().read(Path::new(nvar_repack::MANIFEST)).map(|text| text.to_vec()))
+    Vec::from_iter(unpacked().read(Path::new(nvar_gpu::repack::MANIFEST)).map(|text| text.to_vec()))
 }
 
 pub(crate) fn build_files() -> Vec<Vec<u8>> {

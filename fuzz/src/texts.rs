@@ -3,9 +3,10 @@
 use std::path::Path;
 
 use nvar_build::{Tree, commands_in};
-use nvar_diagnose::log::{Log, guess};
+use nvar_check::log::{Log, guess};
 use nvar_formats::LoaderCache;
-use nvar_link::{Command, split_words};
+use nvar_input::{Dialect, ResponseFiles};
+use nvar_link::Command;
 
 use crate::binaries::host_link;
 use crate::jobs::{checker, link_words, pack};
@@ -21,7 +22,7 @@ pub(crate) fn script(data: &[u8]) {
 
 /// The line is its own response file too, which it may name.
 pub(crate) fn command(data: &[u8]) {
-    let words = split_words(data, b"'\"");
+    let words = ResponseFiles::default().read(Dialect::Gnu, || Ok(data)).unwrap_or_default();
     Command::is_link(&words);
     link_words(&surroundings().with("line.rsp", data), &words);
 }
@@ -35,7 +36,7 @@ pub(crate) fn log(data: &[u8]) {
 }
 
 pub(crate) fn manifest(data: &[u8]) {
-    let _ = pack(&unpacked().with(nvar_repack::MANIFEST, data));
+    let _ = pack(&unpacked().with(nvar_gpu::repack::MANIFEST, data));
 }
 
 /// As Ninja's file, and as CMake's Makefile for a target.

@@ -3,28 +3,29 @@
 use std::path::Path;
 
 use bstr::BString;
-use nvar_diagnose::{Checker, Report, Verdict, diagnose_other_program};
-use nvar_link::{Command, as_path};
+use nvar_check::{Checker, Report, Verdict, diagnose_other_program};
+use nvar_input::as_path;
+use nvar_link::Command;
 
 use crate::Tree;
 use crate::cmake::Project;
-use crate::forecast::{Forecast, absolute, resolve};
+use crate::overlay::{OverlayFs, absolute, resolve};
 use crate::step::{Action, named_output};
 
 /// If it fails in a CMake tree, the tree's other targets are searched, and the fixes are worded for CMake.
-pub fn check_in_place(checker: Checker, words: &[BString], directory: &Path) -> Report {
+pub fn check_in_place(checker: Checker, args: &[BString], directory: &Path) -> Report {
     let from_here = absolute(checker.system, checker.trees);
     let checker = if directory == "." { checker } else { Checker { trees: &from_here, ..checker } };
-    let real = Forecast::new(checker.system);
+    let real = OverlayFs::new(checker.system);
     let system = &real.in_directory(directory);
-    let command = match Command::read(words, system) {
+    let command = match Command::read(args, system) {
         Ok(command) => command,
         Err(program) => return diagnose_other_program(program),
     };
     let report = Checker { system, ..checker }.link(&command);
     let in_tree = || {
         let tree = Tree::read(checker.system, &Tree::around(checker.system, directory)?).ok()?;
-        let output = resolve(system, as_path(named_output(words)?));
+        let output = resolve(system, as_path(named_output(args)?));
         let step = tree.steps.iter().find(|step| step.output == output)?;
         let directories = &tree.directories_for(matches!(step.action, Action::DeviceLink(_)));
         let mut report = Checker { system, directories, ..checker }.link(&command);

@@ -6,9 +6,10 @@ use std::path::PathBuf;
 use bstr::ByteSlice;
 use hashbrown::HashSet;
 use indexmap::IndexSet;
-use nvar_diagnose::{Change, Checker, Code, Finding, Product};
+use nvar_check::{Checker, Code, Finding, FixAction, Product};
 use nvar_formats::elf::Dynamic;
-use nvar_link::{Site, System, as_path, as_word, directory_of, reached};
+use nvar_input::{System, as_path, directory_of, path_bytes, reached};
+use nvar_link::LoaderEnv;
 
 use crate::step::{Action, Step};
 
@@ -20,7 +21,7 @@ struct Load {
     is_program: bool,
     /// It has a SONAME, and so is meant for links outside the tree.
     is_for_linking: bool,
-    site: Site,
+    loader_env: LoaderEnv,
 }
 
 impl Loads {
@@ -49,7 +50,7 @@ impl Loads {
                 path: steps[step].output.clone(),
                 is_program: binary.is_program(),
                 is_for_linking: binary.soname().ok()?.is_some(),
-                site: Site { fallback: fallback.into_iter().collect(), ..Site::default() },
+                loader_env: LoaderEnv { fallback: fallback.into_iter().collect(), ..LoaderEnv::default() },
             })
         };
         Self(made.filter_map(load).collect())
@@ -64,7 +65,7 @@ impl Loads {
         let products = self.0.iter().map(|load| Product {
             path: load.path.clone(),
             is_program: load.is_program,
-            site: &load.site,
+            loader_env: &load.loader_env,
         });
         let found = checker.products(&Vec::from_iter(products), &|| {});
         let lacking = found.iter().filter(|(_, finding)| finding.code == Code::MissingSharedLibrary);
@@ -72,7 +73,7 @@ impl Loads {
         let settle = |(position, finding): (usize, Finding)| {
             let load = &self.0[position];
             let is_left_to_users =
-                load.is_for_linking && finding.changes.contains(&Change::AddDeviceLink { has_twins: true });
+                load.is_for_linking && finding.changes.contains(&FixAction::AddDeviceLink { has_twins: true });
             let finding = match is_left_to_users {
                 true => finding
                     .note("that is sound if whoever links this library gives those archives to a device link")
@@ -87,7 +88,7 @@ impl Loads {
 }
 
 fn library_directories(step: &Step) -> IndexSet<PathBuf> {
-    let searched = step.words.iter().filter_map(|word| word.strip_prefix(b"-L")).map(as_path);
-    let libraries = step.inputs.iter().chain([&step.output]).filter(|path| as_word(path).contains_str(".so"));
+    let searched = step.args.iter().filter_map(|arg| arg.strip_prefix(b"-L")).map(as_path);
+    let libraries = step.inputs.iter().chain([&step.output]).filter(|path| path_bytes(path).contains_str(".so"));
     libraries.map(|path| directory_of(path)).chain(searched).map(|directory| step.directory.join(directory)).collect()
 }

@@ -12,7 +12,7 @@ pub(crate) struct Step {
     pub(crate) target_directory: Option<PathBuf>,
     pub(crate) action: Action,
     /// Those of a link, with its response files spelled out.
-    pub(crate) words: Vec<BString>,
+    pub(crate) args: Vec<BString>,
     /// A program in front of the link, of which nvar does not know whether it leaves that as it is.
     pub(crate) unknown_launcher: Option<BString>,
     /// Its rule runs another link too, which is not checked.
@@ -34,8 +34,7 @@ impl Step {
     }
 
     pub(crate) fn makes_library(&self) -> bool {
-        matches!(self.action, Action::HostLink(_))
-            && self.words.iter().any(|word| word == "-shared" || word == "--shared")
+        matches!(self.action, Action::HostLink(_)) && self.args.iter().any(|arg| arg == "-shared" || arg == "--shared")
     }
 }
 
@@ -46,6 +45,6 @@ pub(crate) fn target_name(path: &Path) -> Option<String> {
     own.file_name()?.to_str()?.strip_suffix(".dir").map(str::to_owned)
 }
 
-pub(crate) fn named_output(words: &[BString]) -> Option<&BString> {
-    words.array_windows().rfind(|[option, _]| option == "-o").map(|[_, name]| name)
+pub(crate) fn named_output(args: &[BString]) -> Option<&BString> {
+    args.array_windows().rfind(|[option, _]| option == "-o").map(|[_, name]| name)
 }

@@ -6,13 +6,12 @@ use std::path::{Path, PathBuf};
 use bstr::{BString, ByteSlice};
 use hashbrown::HashSet;
 use nvar_formats::archive::base_name;
-use nvar_link::Purpose;
-use nvar_link::as_word;
-use nvar_link::{Command, FileSystem, Tool, as_path, most_words_in, split_words};
+use nvar_input::{Dialect, FileSystem, ResponseFiles, as_path, max_args_in, path_bytes};
+use nvar_link::{Command, Purpose, Tool};
 
 use crate::ShellCommand;
-use crate::allowance::Allowance;
-use crate::forecast::resolve;
+use crate::budget::Budget;
+use crate::overlay::resolve;
 use crate::rules::rule::Rule;
 use crate::step::{Action, Step, named_output};
 
@@ -26,18 +25,18 @@ impl Step {
         rule: &Rule,
         top: &Path,
         files: &dyn FileSystem,
-        allowance: &Allowance,
+        budget: &Budget,
     ) -> Result<Option<Self>, &'static str> {
-        let reader = Reader { rule, top, files, allowance, outputs: OnceCell::new() };
+        let reader = Reader { rule, top, files, budget, outputs: OnceCell::new() };
         let Some(Work { directory, output, action, unknown_launcher }) = reader.work()? else { return Ok(None) };
-        allowance.spend_on_words(rule.inputs.len())?;
+        budget.spend_on_args(rule.inputs.len())?;
         let inputs = match &action {
             // What else it waits for, it does not read.
             Action::Archive(members) | Action::DeviceArchive(members) => members.clone(),
             _ => rule.inputs.iter().map(|input| reader.below_top(input)).collect(),
         };
-        let words = match &action {
-            Action::DeviceLink(words) | Action::HostLink(words) => reader.spelled_out(words, directory)?,
+        let args = match &action {
+            Action::DeviceLink(args) | Action::HostLink(args) => reader.spelled_out(args, directory)?,
             _ => Vec::new(),
         };
         let target_directory = rule.target_directory.as_ref().map(|directory| reader.below_top(directory));
@@ -51,7 +50,7 @@ impl Step {
             inputs,
             target_directory,
             action,
-            words,
+            args,
             unknown_launcher,
             has_further_link,
         }))
@@ -62,7 +61,7 @@ struct Reader<'a> {
     rule: &'a Rule,
     top: &'a Path,
     files: &'a dyn FileSystem,
-    allowance: &'a Allowance,
+    budget: &'a Budget,
     /// Resolved. Most rules compile, and never need them.
     outputs: OnceCell<HashSet<PathBuf>>,
 }
@@ -80,10 +79,10 @@ impl<'a> Reader<'a> {
     fn work(&self) -> Result<Option<Work<'a>>, &'static str> {
         let mut found: Option<Work> = None;
         for command in self.rule.commands.iter().filter(|command| command.is_literal) {
-            let (unknown, words) = self.split_launcher(command);
-            if Command::purpose(words) != Purpose::Other {
-                found = found.or_else(|| self.linking(command, unknown, words));
-            } else if let Some(new) = self.archiving(words, &command.directory)? {
+            let (unknown, args) = self.split_launcher(command);
+            if Command::purpose(args) != Purpose::Other {
+                found = found.or_else(|| self.linking(command, unknown, args));
+            } else if let Some(new) = self.archiving(args, &command.directory)? {
                 match (&mut found, new) {
                     (
                         Some(Work { action: Action::Archive(earlier), .. }),
@@ -98,23 +97,23 @@ impl<'a> Reader<'a> {
 
     /// The words of a launcher that nvar does not know, and those from the tool on.
     fn split_launcher(&self, command: &'a ShellCommand) -> (&'a [BString], &'a [BString]) {
-        let words = Command::behind_launchers(&command.words);
-        let is_tool = |word: &BString| !word.starts_with(b"-") && (Tool::named_by(word).is_some() || is_archiver(word));
-        let may_have_one = self.rule.is_declared_link && words.first().is_some_and(|first| base_name(first) != b"nvar");
-        words.split_at(may_have_one.then(|| words.iter().position(is_tool)).flatten().unwrap_or(0))
+        let args = Command::behind_launchers(&command.args);
+        let is_tool = |arg: &BString| !arg.starts_with(b"-") && (Tool::named_by(arg).is_some() || is_archiver(arg));
+        let may_have_one = self.rule.is_declared_link && args.first().is_some_and(|first| base_name(first) != b"nvar");
+        args.split_at(may_have_one.then(|| args.iter().position(is_tool)).flatten().unwrap_or(0))
     }
 
-    fn linking(&self, command: &'a ShellCommand, unknown: &[BString], words: &[BString]) -> Option<Work<'a>> {
-        let output = match named_output(words) {
+    fn linking(&self, command: &'a ShellCommand, unknown: &[BString], args: &[BString]) -> Option<Work<'a>> {
+        let output = match named_output(args) {
             Some(name) => self.as_output(&command.directory, name)?,
             None => self.below_top(self.rule.outputs.first()?),
         };
-        let action = link(if unknown.is_empty() { &command.words } else { words }.to_vec());
+        let action = link(if unknown.is_empty() { &command.args } else { args }.to_vec());
         Some(Work { directory: &command.directory, output, action, unknown_launcher: unknown.first().cloned() })
     }
 
-    fn archiving(&self, words: &[BString], directory: &'a Path) -> Result<Option<Work<'a>>, &'static str> {
-        let (tool, rest) = match words {
+    fn archiving(&self, args: &[BString], directory: &'a Path) -> Result<Option<Work<'a>>, &'static str> {
+        let (tool, rest) = match args {
             [program, tool, rest @ ..] if base_name(program) == b"nvar" => (&tool[..], rest),
             [program, rest @ ..] if is_archiver(program) => (&b"ar"[..], rest),
             _ => return Ok(None),
@@ -124,7 +123,7 @@ impl<'a> Reader<'a> {
         let only_adds =
             key.iter().all(|letter| b"-qrcsuvDUT".contains(letter)) && key.iter().any(|letter| b"qr".contains(letter));
         let action = match tool {
-            _ if rest[1..].iter().any(|word| word.starts_with(b"-")) => return Ok(None),
+            _ if rest[1..].iter().any(|arg| arg.starts_with(b"-")) => return Ok(None),
             b"extract" if key == "--archive" => Action::DeviceArchive,
             b"ar" if only_adds => Action::Archive,
             _ => return Ok(None),
@@ -157,32 +156,40 @@ impl<'a> Reader<'a> {
     }
 
     /// Build tools nest no response files.
-    fn spelled_out(&self, words: &[BString], directory: &Path) -> Result<Vec<BString>, &'static str> {
-        self.allowance.spend_on_words(words.len())?;
-        let mut all = Vec::new();
-        for (position, word) in words.iter().enumerate() {
-            let is_named =
-                words[..position].last().is_some_and(|option| option == "--options-file" || option == "-optf");
-            let file = word.strip_prefix(b"@").or(word.strip_prefix(b"--options-file=")).or(is_named.then_some(word));
-            match file.map(|name| self.files.read(&directory.join(as_path(name)))) {
-                Some(Ok(text)) => {
-                    self.allowance.spend_on_text(&text)?;
-                    self.allowance.spend_on_words(most_words_in(&text))?;
-                    all.extend(split_words(&text, b"'\""));
+    fn spelled_out(&self, args: &[BString], directory: &Path) -> Result<Vec<BString>, &'static str> {
+        self.budget.spend_on_args(args.len())?;
+        let (mut all, mut response_files) = (Vec::new(), ResponseFiles::default());
+        for (position, arg) in args.iter().enumerate() {
+            let follows_option =
+                args[..position].last().is_some_and(|last| last == "--options-file" || last == "-optf");
+            let (name, dialect) = match (arg.strip_prefix(b"@"), arg.strip_prefix(b"--options-file=")) {
+                (Some(name), _) => (name, Dialect::Gnu),
+                (_, Some(name)) => (name, Dialect::Nvidia),
+                _ if follows_option => (&arg[..], Dialect::Nvidia),
+                _ => {
+                    all.push(arg.clone());
+                    continue;
                 }
-                _ => all.push(word.clone()),
-            }
+            };
+            let Ok(text) = self.files.read(&directory.join(as_path(name))) else {
+                all.push(arg.clone());
+                continue;
+            };
+            self.budget.spend_on_text(&text)?;
+            self.budget.spend_on_args(max_args_in(&text))?;
+            // The check of the link reports a file that is over the limits of one command.
+            all.extend(response_files.read(dialect, || Ok(text)).unwrap_or_else(|_| vec![arg.clone()]));
         }
         Ok(all)
     }
 }
 
-fn link(words: Vec<BString>) -> Action {
+fn link(args: Vec<BString>) -> Action {
     let is_nvlink =
-        Command::behind_launchers(&words).first().and_then(|program| Tool::named_by(program)) == Some(Tool::Nvlink);
-    match is_nvlink || words.iter().any(|word| word == "-dlink" || word == "--device-link") {
-        true => Action::DeviceLink(words),
-        false => Action::HostLink(words),
+        Command::behind_launchers(&args).first().and_then(|program| Tool::named_by(program)) == Some(Tool::Nvlink);
+    match is_nvlink || args.iter().any(|arg| arg == "-dlink" || arg == "--device-link") {
+        true => Action::DeviceLink(args),
+        false => Action::HostLink(args),
     }
 }
 
@@ -195,22 +202,22 @@ fn is_archiver(program: &[u8]) -> bool {
 fn may_link(rule: &Rule) -> bool {
     let is_object = |name: &[u8]| [".o", ".obj", ".lo"].iter().any(|ending| name.ends_with_str(ending));
     let is_binary = |path: &PathBuf| {
-        let name = base_name(as_word(path));
+        let name = base_name(path_bytes(path));
         !name.contains(&b'.')
             || name.contains_str(".so.")
             || [".so", ".exe", ".out", ".x", ".la"].iter().any(|ending| name.ends_with_str(ending))
     };
     let (has_objects, makes_binary) =
-        (rule.inputs.iter().any(|input| is_object(as_word(input))), rule.outputs.iter().any(is_binary));
+        (rule.inputs.iter().any(|input| is_object(path_bytes(input))), rule.outputs.iter().any(is_binary));
     let may_be_linker = |command: &ShellCommand| {
-        let words = Command::behind_launchers(&command.words);
-        let has = |option: &str| words.iter().any(|word| word == option);
-        let Some(program) = words.first().map(|program| base_name(program)) else { return false };
+        let args = Command::behind_launchers(&command.args);
+        let has = |option: &str| args.iter().any(|arg| arg == option);
+        let Some(program) = args.first().map(|program| base_name(program)) else { return false };
         let is_driver =
             [&b"cc"[..], b"cxx", b"++", b"CC", b"fort", b"f90", b"ftn"].iter().any(|ending| program.ends_with(ending));
         let by_files = has_objects && (makes_binary || has("-o")) || is_driver && makes_binary && has("-o");
-        let compiles = has("-c") && named_output(words).is_some_and(|output| is_object(output));
-        Command::purpose(words) != Purpose::Other
+        let compiles = has("-c") && named_output(args).is_some_and(|output| is_object(output));
+        Command::purpose(args) != Purpose::Other
             || by_files && !compiles && !FILE_TOOLS.iter().any(|tool| program == tool.as_bytes())
     };
     rule.is_declared_link || rule.commands.iter().any(may_be_linker)
@@ -218,7 +225,7 @@ fn may_link(rule: &Rule) -> bool {
 
 /// That of the longest command, since the others only tidy up.
 fn main_program(rule: &Rule) -> BString {
-    let commands = rule.commands.iter().map(|command| Command::behind_launchers(&command.words));
-    let own = commands.filter(|words| words.first().is_some_and(|first| first != ":" && base_name(first) != b"cmake"));
-    own.max_by_key(|words| words.len()).map_or_else(|| "a shell".into(), |words| words[0].clone())
+    let commands = rule.commands.iter().map(|command| Command::behind_launchers(&command.args));
+    let own = commands.filter(|args| args.first().is_some_and(|first| first != ":" && base_name(first) != b"cmake"));
+    own.max_by_key(|args| args.len()).map_or_else(|| "a shell".into(), |args| args[0].clone())
 }

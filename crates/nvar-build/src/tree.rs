@@ -4,16 +4,16 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use bstr::ByteSlice;
-use hashbrown::HashMap;
-use hashbrown::HashSet;
+use hashbrown::{HashMap, HashSet};
 use indexmap::IndexSet;
 use nvar_formats::archive::base_name;
-use nvar_link::reached;
-use nvar_link::{AtPlace, Bytes, FileSystem, InputError, Place, System, as_path, as_word, directory_of};
+use nvar_input::{
+    AtLocation, Bytes, FileSystem, InputError, Location, System, as_path, directory_of, path_bytes, reached,
+};
 
 use crate::ShellCommand;
-use crate::allowance::Allowance;
-use crate::forecast::{Forecast, Planned, resolve};
+use crate::budget::Budget;
+use crate::overlay::{OverlayFs, Planned, resolve};
 use crate::rules::rule::Rule;
 use crate::rules::{makefiles, ninja};
 use crate::step::{Action, Step};
@@ -50,14 +50,14 @@ impl<'a> Tree<'a> {
     }
 
     pub fn read(system: &'a dyn System, directory: &Path) -> Result<Self, InputError> {
-        let place = Place::file(directory);
-        let top = system.list(directory).and_then(|_| system.real_path(directory)).at(&place)?;
+        let location = Location::file(directory);
+        let top = system.list(directory).and_then(|_| system.real_path(directory)).at(&location)?;
         let cache = system.read(&top.join(CMAKE_CACHE)).ok();
         let setting = |name: &str| cache.as_ref()?.lines().find_map(|line| line.strip_prefix(name.as_bytes()));
         let written_for = setting("CMAKE_CACHEFILE_DIR:INTERNAL=").map(as_path);
         if let Some(other) = written_for.filter(|other| system.real_path(other).ok().as_ref() != Some(&top)) {
             return Err(format!("CMake wrote this tree for {}, and its commands hold only there", other.display()))
-                .at(&place);
+                .at(&location);
         }
         let has = |name| system.identity(&top.join(name)).is_ok();
         let uses_make = setting("CMAKE_GENERATOR:INTERNAL=").is_some_and(|name| name.ends_with(b"Makefiles"));
@@ -65,7 +65,8 @@ impl<'a> Tree<'a> {
             true => makefiles::read,
             false if has(ninja::MANIFEST) => ninja::read,
             false => {
-                return Err("not the top of a build tree: it has neither build.ninja nor CMake's Makefiles").at(&place);
+                return Err("not the top of a build tree: it has neither build.ninja nor CMake's Makefiles")
+                    .at(&location);
             }
         };
         let sources = setting("CMAKE_HOME_DIRECTORY:INTERNAL=").map(|path| as_path(path).to_owned());
@@ -83,21 +84,21 @@ impl<'a> Tree<'a> {
             aliases,
             has_other_configurations,
         };
-        let allowance = Allowance::new();
-        read_rules(system, &top, &allowance, &mut |rule| tree.add(rule, &allowance))?;
+        let budget = Budget::new();
+        read_rules(system, &top, &budget, &mut |rule| tree.add(rule, &budget))?;
         // Several of CMake's targets may have one custom command.
         let mut seen = HashSet::new();
         tree.steps.retain(|step| seen.insert(step.output.clone()));
-        tree.expand_aliases(&allowance).at(&place)?;
+        tree.expand_aliases(&budget).at(&location)?;
         Ok(tree)
     }
 
     /// A phony output without inputs only tells Ninja that the file may be absent.
-    fn expand_aliases(&mut self, allowance: &Allowance) -> Result<(), &'static str> {
+    fn expand_aliases(&mut self, budget: &Budget) -> Result<(), &'static str> {
         let aliases = std::mem::take(&mut self.aliases);
         for step in self.steps.iter_mut().filter(|step| step.inputs.iter().any(|input| aliases.contains_key(input))) {
             let all = reached(&step.inputs, |input| aliases.get(input).into_iter().flatten());
-            allowance.spend_on_words(all.len())?;
+            budget.spend_on_args(all.len())?;
             let files =
                 all.into_iter().filter(|&path| !aliases.contains_key(path) || self.system.identity(path).is_ok());
             step.inputs = files.map(|path| resolve(self.system, path)).collect();
@@ -110,25 +111,25 @@ impl<'a> Tree<'a> {
         self.sources.as_ref().map_or_else(|| self.top.join(ninja::MANIFEST), |sources| sources.join("CMakeLists.txt"))
     }
 
-    fn add(&mut self, rule: Rule, allowance: &Allowance) -> Result<(), &'static str> {
+    fn add(&mut self, rule: Rule, budget: &Budget) -> Result<(), &'static str> {
         let (system, top) = (self.system, &self.top);
         if rule.is_alias {
-            allowance.spend_on_words(rule.outputs.len().saturating_mul(rule.inputs.len()))?;
+            budget.spend_on_args(rule.outputs.len().saturating_mul(rule.inputs.len()))?;
             let inputs = Vec::from_iter(rule.inputs.iter().map(|input| top.join(input)));
             self.aliases.extend(rule.outputs.iter().map(|output| (top.join(output), inputs.clone())));
             return Ok(());
         }
-        let mut with_own = Forecast::new(system);
+        let mut with_own = OverlayFs::new(system);
         if let Some((path, text)) = &rule.response_file {
             let (path, bytes) = (resolve(system, &top.join(path)), Bytes::new(text.to_vec()));
             with_own.put(&path, Planned::File(bytes.clone()));
             self.by_products.push((path, ByProduct::File(bytes)));
         }
-        for ShellCommand { directory, words, .. } in &rule.commands {
-            if let [_, _, mode, file, links @ ..] = &words[..]
+        for ShellCommand { directory, args, .. } in &rule.commands {
+            if let [_, _, mode, file, links @ ..] = &args[..]
                 && mode == "cmake_symlink_library"
             {
-                allowance.spend_on_words(links.len())?;
+                budget.spend_on_args(links.len())?;
                 let links = links
                     .iter()
                     .filter(|&link| link != file)
@@ -136,12 +137,12 @@ impl<'a> Tree<'a> {
                 self.by_products.extend(links.map(|link| (link, ByProduct::Link(as_path(base_name(file)).into()))));
             }
         }
-        if let Some(step) = Step::of(&rule, top, &with_own.in_directory(top), allowance)? {
+        if let Some(step) = Step::of(&rule, top, &with_own.in_directory(top), budget)? {
             self.steps.push(step);
             return Ok(());
         }
         for output in rule.outputs.iter().map(|output| top.join(output)) {
-            let name = base_name(as_word(&output));
+            let name = base_name(path_bytes(&output));
             if name.ends_with(b".o") {
                 self.object_directories.extend(output.parent().map(Path::to_owned));
             // The last is how an ExternalProject ends, which need not tell what it makes.
@@ -160,17 +161,17 @@ impl<'a> Tree<'a> {
     }
 
     /// As before the first step.
-    pub(crate) fn start(&self) -> Forecast<'a> {
-        let mut forecast = Forecast::new(self.system);
-        self.steps.iter().for_each(|step| forecast.put(&step.output, Planned::Absent));
+    pub(crate) fn start(&self) -> OverlayFs<'a> {
+        let mut overlay = OverlayFs::new(self.system);
+        self.steps.iter().for_each(|step| overlay.put(&step.output, Planned::Absent));
         for (path, by_product) in &self.by_products {
             let planned = match by_product {
                 ByProduct::File(bytes) => Planned::File(bytes.clone()),
                 ByProduct::Link(target) => Planned::Link(target.clone()),
             };
-            forecast.put(path, planned);
+            overlay.put(path, planned);
         }
-        forecast
+        overlay
     }
 }
 

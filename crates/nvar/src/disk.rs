@@ -2,20 +2,18 @@
 
 use std::ffi::OsString;
 use std::fs::{self, File};
-use std::io::ErrorKind;
-use std::io::{self, Read};
+use std::io::{self, ErrorKind, Read};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::sync::LazyLock;
-use std::sync::{Mutex, PoisonError};
-use std::time::Duration;
-use std::time::SystemTime;
+use std::sync::{LazyLock, Mutex, PoisonError};
+use std::time::{Duration, SystemTime};
 
 use bstr::BString;
-use nvar_inspect::Binary;
-use nvar_link::{
-    AtPlace, Bytes, Entry, FileId, FileSystem, InputError, Opened, Place, SAMPLE_OBJECT, System, Variables, as_path,
+use nvar_gpu::inspect::Binary;
+use nvar_input::{
+    AtLocation, Bytes, CachedFs, Entry, FileId, FileSystem, InputError, Location, SAMPLE_OBJECT, System, Variables,
+    as_path,
 };
 use rustix::fs::OFlags;
 
@@ -33,18 +31,18 @@ pub(crate) struct Disk;
 impl Disk {
     /// For a command that only reads. It is never freed, since the end of the process does that faster.
     pub(crate) fn opened_once() -> &'static dyn System {
-        static OPENED: LazyLock<Opened> = LazyLock::new(|| Opened::new(&Disk));
+        static OPENED: LazyLock<CachedFs> = LazyLock::new(|| CachedFs::new(&Disk));
         &*OPENED
     }
 
     /// Reads a file that the user named.
     pub(crate) fn input(path: &Path) -> Result<Bytes, InputError> {
-        Self.read(path).at(&Place::file(path))
+        Self.read(path).at(&Location::file(path))
     }
 
     /// A thin archive may name one file any number of times.
     pub(crate) fn binary(path: &Path) -> Result<Binary, InputError> {
-        Binary::open(&Opened::new(&Disk), path)
+        Binary::open(&CachedFs::new(&Disk), path)
     }
 }
 
@@ -104,7 +102,13 @@ impl System for Disk {
         std::env::var_os(name)
     }
 
-    fn ask_in(&self, directory: &Path, driver: &Path, question: &[BString], variables: &Variables) -> Option<BString> {
+    fn probe_in(
+        &self,
+        directory: &Path,
+        driver: &Path,
+        probe_args: &[BString],
+        variables: &Variables,
+    ) -> Option<BString> {
         static HANGING: Mutex<Vec<PathBuf>> = Mutex::new(Vec::new());
         let hanging = || HANGING.lock().unwrap_or_else(PoisonError::into_inner);
         if hanging().iter().any(|known| known == driver) {
@@ -119,12 +123,12 @@ impl System for Disk {
             };
         }
         // While it plans an offloading link, clang makes temporary directories that it never removes.
-        let scratch = question.iter().any(|word| word == SAMPLE_OBJECT).then(tempfile::tempdir).transpose().ok()?;
+        let scratch = probe_args.iter().any(|word| word == SAMPLE_OBJECT).then(tempfile::tempdir).transpose().ok()?;
         let sample = scratch.as_ref().map(|scratch| scratch.path().join(SAMPLE_OBJECT));
         sample.iter().try_for_each(|sample| fs::write(sample, "")).ok()?;
         command.envs(scratch.iter().map(|scratch| ("TMPDIR", scratch.path())));
         command.args(
-            question.iter().map(|word| sample.as_deref().filter(|_| word == SAMPLE_OBJECT).unwrap_or(as_path(word))),
+            probe_args.iter().map(|word| sample.as_deref().filter(|_| word == SAMPLE_OBJECT).unwrap_or(as_path(word))),
         );
         let output = time_limit::run(command.env("LC_ALL", "C"), LONGEST_ANSWER);
         if output.as_ref().is_err_and(|error| error.kind() == ErrorKind::TimedOut) {

@@ -4,7 +4,7 @@ use nvar_formats::GpuTarget;
 use nvar_formats::cuda::Target;
 use nvar_formats::hip::TargetId;
 use nvar_formats::inventory::CodeKind;
-use nvar_inspect::{Contents, Filter, Patterns};
+use nvar_gpu::inspect::{Contents, Filter, NamePatterns};
 
 use crate::options::one_of;
 use crate::terminal;
@@ -27,8 +27,8 @@ impl Filtering {
         Filter {
             targets: self.targets.clone(),
             kinds: self.kinds.clone(),
-            modules: Patterns(self.modules.clone()),
-            symbols: Patterns(symbols.to_vec()),
+            modules: NamePatterns(self.modules.clone()),
+            symbols: NamePatterns(symbols.to_vec()),
         }
     }
 }
@@ -50,6 +50,6 @@ pub(crate) fn warn_of_hidden_code(contents: &Contents) {
         } else {
             "it was compiled with the host's -flto"
         };
-        terminal::warning(format_args!("{}: its GPU code cannot be read, since {why}", unit.place));
+        terminal::warning(format_args!("{}: its GPU code cannot be read, since {why}", unit.location));
     }
 }

@@ -1,6 +1,5 @@
 //! The `nvar` program: arguments, files and text. Formats and rules are in the other crates.
 
-mod baseline;
 mod child;
 mod commands;
 mod disk;
@@ -70,7 +69,7 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    getrlimit(Resource::As).current.into_iter().for_each(nvar_link::fit_threads_to);
+    getrlimit(Resource::As).current.into_iter().for_each(nvar_input::fit_threads_to);
     match run() {
         Ok(status) => status,
         Err(error) => {

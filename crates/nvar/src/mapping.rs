@@ -6,7 +6,7 @@ use std::io;
 use std::ops::Range;
 
 use memmap2::{Mmap, UncheckedAdvice};
-use nvar_link::Backing;
+use nvar_input::Backing;
 
 pub(crate) struct Mapping(Mmap);
 
@@ -24,7 +24,7 @@ impl AsRef<[u8]> for Mapping {
 }
 
 impl Backing for Mapping {
-    fn set_aside(&self, range: Range<usize>) {
+    fn release_pages(&self, range: Range<usize>) {
         // SAFETY: the mapping is shared and read-only, so a page that is touched again has the same bytes.
         let _ = unsafe { self.0.unchecked_advise_range(UncheckedAdvice::DontNeed, range.start, range.len()) };
     }

@@ -1,20 +1,24 @@
 //! Options that several commands have.
 
 use std::collections::BTreeMap;
-
 use std::path::PathBuf;
+use std::sync::LazyLock;
 
 use anyhow::Result;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Arg, ArgAction, ArgMatches, value_parser};
-use nvar_diagnose::Checker;
+use nvar_check::Checker;
 use nvar_formats::GpuTarget;
 use nvar_formats::cuda::{CudaVersion, Target};
 use nvar_formats::hip::TargetId;
-use nvar_link::models;
-use nvar_link::{AtPlace, Hardware, Place, Plugin, Site};
+use nvar_gpu::{Hardware, models};
+use nvar_input::{AtLocation, Location};
+use nvar_link::{LaunchSimulator, LoaderEnv, Plugin};
 
 use crate::disk::Disk;
+
+/// The launch simulator of the commands that take no `--gpu`.
+static FOR_ANY_GPU: LazyLock<LaunchSimulator> = LazyLock::new(LaunchSimulator::default);
 
 #[derive(clap::Args)]
 pub(crate) struct Searching {
@@ -26,13 +30,13 @@ pub(crate) struct Searching {
 impl Searching {
     /// A mistyped directory is an error even when nothing has to be looked for.
     pub(crate) fn checker(&self) -> Result<Checker<'_>> {
-        self.trees.iter().try_for_each(|tree| std::fs::read_dir(tree).map(drop).at(&Place::file(tree)))?;
+        self.trees.iter().try_for_each(|tree| std::fs::read_dir(tree).map(drop).at(&Location::file(tree)))?;
         Ok(Checker {
             system: Disk::opened_once(),
             trees: &self.trees,
             directories: &[],
             cuda_version: None,
-            hardware: Hardware::UNKNOWN,
+            launcher: &FOR_ANY_GPU,
         })
     }
 }
@@ -49,12 +53,12 @@ pub(crate) struct Loading {
 impl Loading {
     pub(crate) const OPTIONS: [&str; 3] = [LOCAL, GLOBAL, "sysroot"];
 
-    pub(crate) fn site(&self) -> Result<Site> {
-        let real = |root: &PathBuf| std::fs::read_dir(root).and_then(|_| root.canonicalize()).at(&Place::file(root));
+    pub(crate) fn loader_env(&self) -> Result<LoaderEnv> {
+        let real = |root: &PathBuf| std::fs::read_dir(root).and_then(|_| root.canonicalize()).at(&Location::file(root));
         let [library_path, preload, tunables] =
             ["LD_LIBRARY_PATH", "LD_PRELOAD", "GLIBC_TUNABLES"].map(|name| std::env::var_os(name).unwrap_or_default());
         let sysroot = self.sysroot.as_ref().map(real).transpose()?;
-        Ok(Site { library_path, preload, tunables, sysroot, ..Site::default() })
+        Ok(LoaderEnv { library_path, preload, tunables, sysroot, ..LoaderEnv::default() })
     }
 }
 

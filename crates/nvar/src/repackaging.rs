@@ -3,16 +3,15 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use nvar_inspect::Contents;
-use nvar_link::FileSystem;
-use nvar_repack::{Rewritten, rewrite};
+use nvar_gpu::inspect::Contents;
+use nvar_gpu::repack::{Rewritten, rewrite};
+use nvar_input::FileSystem;
 use serde::Serialize;
 
 use crate::disk::Disk;
 use crate::output::StagedFile;
 use crate::render::{Format, bytes};
-use crate::stdout;
-use crate::terminal;
+use crate::{stdout, terminal};
 
 #[derive(clap::Args)]
 pub(crate) struct Repackaging {
@@ -79,7 +78,7 @@ pub(crate) fn caveats(contents: &Contents) -> Vec<String> {
     let hidden = contents.with_host_lto().map(|unit| {
         format!(
             "{} was compiled with the host's -flto; the GPU code in its intermediate code stays as it is",
-            unit.place
+            unit.location
         )
     });
     let thin =

@@ -3,14 +3,14 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::Result;
-use nvar_diagnose::{Code, Report, Verdict};
+use anyhow::{Context, Result};
+use nvar_check::{Baseline, Code, Report, Verdict};
 
-use crate::baseline::Baseline;
+use crate::disk::Disk;
 use crate::options::one_of;
+use crate::output::StagedFile;
 use crate::render::{self, ReportFormat, counted};
-use crate::stdout;
-use crate::terminal;
+use crate::{stdout, terminal};
 
 #[derive(clap::Args)]
 pub(crate) struct Reporting {
@@ -50,7 +50,8 @@ impl Reporting {
         self.allowing.apply(&mut report);
         if let Some(path) = &self.write_baseline {
             let baseline = Baseline::of(&report);
-            baseline.write(path)?;
+            let text = serde_json::to_string_pretty(&baseline)? + "\n";
+            StagedFile::new(path, &text.as_bytes().into())?.commit()?;
             terminal::note(format_args!(
                 "{} now accepts {}",
                 path.display(),
@@ -59,7 +60,7 @@ impl Reporting {
             baseline.apply(&mut report);
         }
         if let Some(path) = &self.baseline {
-            Baseline::read(path)?.apply(&mut report);
+            Baseline::parse(&Disk::input(path)?).with_context(|| path.display().to_string())?.apply(&mut report);
         }
         stdout::text(&render::report(&report, self.format, all_clear)?)?;
         let fails = report.verdict() == Verdict::Fail || self.strict && !report.findings.is_empty();

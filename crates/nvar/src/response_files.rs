@@ -1,59 +1,39 @@
-//! `@FILE` arguments, in the syntax of the GNU tools.
+//! Expands the `@FILE` arguments of nvar's own command line, as the GNU tools do.
 
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsString;
 use std::fs::File;
-use std::io::Read;
+use std::io::{self, Read};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
-use nvar_link::split_words;
+use anyhow::{Context, Result};
+use nvar_input::{Dialect, ResponseFiles, as_path};
 
-/// Each is of all files together, which also stops those that name each other twice over.
-const MAX_FILES: usize = 2000;
-const MAX_BYTES: usize = 64 << 20;
-const MAX_WORDS: usize = 2_000_000;
+/// An archive may have far more members than a link has arguments.
+const MAX_ARGS: usize = 2_000_000;
 
-#[derive(Default)]
-struct Totals {
-    files: usize,
-    bytes: usize,
-    words: usize,
-}
-
-pub(crate) fn expand(words: impl IntoIterator<Item = OsString>) -> Result<Vec<OsString>> {
-    let mut pending: Vec<_> = words.into_iter().collect();
+pub(crate) fn expand(args: impl IntoIterator<Item = OsString>) -> Result<Vec<OsString>> {
+    let mut pending: Vec<_> = args.into_iter().collect();
     pending.reverse();
-    let (mut expanded, mut totals) = (Vec::new(), Totals::default());
-    while let Some(word) = pending.pop() {
-        // Without such a file the word is an ordinary one, which may itself name a file.
-        let named = word.as_bytes().strip_prefix(b"@").map(|path| Path::new(OsStr::from_bytes(path)));
-        let Some(path) = named.filter(|path| path.exists()) else {
-            expanded.push(word);
+    let (mut expanded, mut files) = (Vec::new(), ResponseFiles::with_max_args(MAX_ARGS));
+    while let Some(arg) = pending.pop() {
+        // If there is no such file, the argument is an ordinary one, such as a member whose name starts with `@`.
+        let Some(path) = arg.as_bytes().strip_prefix(b"@").map(as_path).filter(|path| path.exists()) else {
+            expanded.push(arg);
             continue;
         };
-        let text = totals.read(path).with_context(|| path.display().to_string())?;
-        let words = split_words(text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&text), b"'\"");
-        pending.extend(words.into_iter().rev().map(|word| OsString::from_vec(word.into())));
+        let inner = files.read(Dialect::Gnu, || read_text(path)).with_context(|| path.display().to_string())?;
+        pending.extend(inner.into_iter().rev().map(|arg| OsString::from_vec(arg.into())));
     }
     Ok(expanded)
 }
 
-impl Totals {
-    /// It may be a pipe.
-    fn read(&mut self, path: &Path) -> Result<Vec<u8>> {
-        let mut text = Vec::new();
-        File::open(path)?.take(MAX_BYTES as u64 + 1).read_to_end(&mut text)?;
-        ensure!(!text.contains(&0), "not a response file: it holds NUL bytes, as binary files and UTF-16 text do");
-        self.files += 1;
-        self.bytes += text.len();
-        self.words += text.split(u8::is_ascii_whitespace).filter(|word| !word.is_empty()).count();
-        ensure!(self.files <= MAX_FILES, "over {MAX_FILES} response files; does one name itself?");
-        ensure!(
-            self.bytes <= MAX_BYTES && self.words <= MAX_WORDS,
-            "the response files are over the limit of {} MiB or {MAX_WORDS} words; does one name itself?",
-            MAX_BYTES >> 20
-        );
-        Ok(text)
+/// The file is read and not mapped, since it may be a pipe.
+fn read_text(path: &Path) -> io::Result<Vec<u8>> {
+    let mut text = Vec::new();
+    File::open(path)?.take(ResponseFiles::MAX_BYTES as u64 + 1).read_to_end(&mut text)?;
+    if text.contains(&0) {
+        return Err(io::Error::other("not a response file: it holds NUL bytes, as binary files and UTF-16 text do"));
     }
+    Ok(text.strip_prefix("\u{feff}".as_bytes()).map(<[u8]>::to_vec).unwrap_or(text))
 }

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::process::{Pid, Signal, kill_process_group};
 
-const MOST_BYTES_PRINTED: u64 = 256 << 20;
+const MAX_BYTES_PRINTED: u64 = 256 << 20;
 const LONGEST_PAUSE: Duration = Duration::from_millis(20);
 
 pub(crate) struct Printed {
@@ -31,7 +31,7 @@ pub(crate) fn run(command: &mut Command, limit: Duration) -> io::Result<Printed>
             Ok(None) => {}
             ended => break ended.ok().flatten(),
         }
-        if start.elapsed() > limit || stdout.metadata()?.len() + stderr.metadata()?.len() > MOST_BYTES_PRINTED {
+        if start.elapsed() > limit || stdout.metadata()?.len() + stderr.metadata()?.len() > MAX_BYTES_PRINTED {
             kill_process_group(Pid::from_child(&child), Signal::KILL)?;
             return Err(ErrorKind::TimedOut.into());
         }
@@ -43,6 +43,6 @@ pub(crate) fn run(command: &mut Command, limit: Duration) -> io::Result<Printed>
 fn contents(mut file: File) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
     file.rewind()?;
-    file.take(MOST_BYTES_PRINTED).read_to_end(&mut bytes)?;
+    file.take(MAX_BYTES_PRINTED).read_to_end(&mut bytes)?;
     Ok(bytes)
 }

@@ -3,16 +3,18 @@
 use std::path::{Path, PathBuf};
 
 use hashbrown::HashMap;
+use nvar_check::{Sides, resolve};
 use nvar_formats::GpuCode;
-use nvar_link::{FileSystem, Sides, Site, as_word, resolve};
+use nvar_input::{FileSystem, path_bytes};
+use nvar_link::LoaderEnv;
 
 use crate::Tree;
-use crate::forecast::{self, Forecast};
+use crate::overlay::{self, OverlayFs};
 use crate::step::{Action, Step, target_name};
 
 pub(crate) struct Project<'p> {
     pub(super) tree: &'p Tree<'p>,
-    forecast: &'p Forecast<'p>,
+    overlay: &'p OverlayFs<'p>,
     /// The step that makes each target's file.
     by_name: HashMap<String, &'p Step>,
     by_output: HashMap<&'p Path, &'p Step>,
@@ -33,13 +35,13 @@ pub(super) struct Target {
 }
 
 impl<'p> Project<'p> {
-    pub(crate) fn of(tree: &'p Tree, forecast: &'p Forecast) -> Self {
+    pub(crate) fn of(tree: &'p Tree, overlay: &'p OverlayFs) -> Self {
         let is_own =
             |step: &&Step| matches!(step.action, Action::HostLink(_) | Action::Archive(_) | Action::Unknown(_));
         let products = || tree.steps.iter().filter(is_own);
         Self {
             tree,
-            forecast,
+            overlay,
             by_name: products().filter_map(|step| Some((step.target_name()?, step))).collect(),
             by_output: products().map(|step| (step.output.as_path(), step)).collect(),
         }
@@ -57,8 +59,8 @@ impl<'p> Project<'p> {
 
     /// The one whose product or object this is. `path` is absolute.
     pub(super) fn owner(&self, path: &Path) -> Option<Target> {
-        let files = self.forecast.in_directory(&self.tree.top);
-        let path = files.real_path(path).unwrap_or_else(|_| forecast::resolve(&files, path));
+        let files = self.overlay.in_directory(&self.tree.top);
+        let path = files.real_path(path).unwrap_or_else(|_| overlay::resolve(&files, path));
         let name = match self.by_output.get(path.as_path()) {
             Some(step) => step.target_name(),
             None => target_name(self.tree.steps.iter().find_map(|step| extracted_from(step, &path)).unwrap_or(&path)),
@@ -83,7 +85,7 @@ impl<'p> Project<'p> {
     pub(super) fn objects(&self, target: &Target) -> impl Iterator<Item = &'p PathBuf> + use<'p> {
         self.inputs(target)
             .iter()
-            .filter(|input| as_word(input).ends_with(b".o") && !input.ends_with("cmake_device_link.o"))
+            .filter(|input| path_bytes(input).ends_with(b".o") && !input.ends_with("cmake_device_link.o"))
     }
 
     pub(super) fn has_modules(&self, target: &Target) -> bool {
@@ -93,10 +95,10 @@ impl<'p> Project<'p> {
 
     /// Whether its objects and archives have all the device code that they call.
     pub(super) fn is_self_contained(&self, target: &Target) -> bool {
-        let archives = self.inputs(target).iter().filter(|input| as_word(input).ends_with(b".a"));
+        let archives = self.inputs(target).iter().filter(|input| path_bytes(input).ends_with(b".a"));
         let inputs = Vec::from_iter(self.objects(target).chain(archives).cloned());
-        let files = self.forecast.in_directory(&self.tree.top);
-        resolve(&files, &inputs, &[], &Site::default(), Sides { host: false, device: true })
+        let files = self.overlay.in_directory(&self.tree.top);
+        resolve(&files, &inputs, &[], &LoaderEnv::default(), Sides { host: false, device: true })
             .is_ok_and(|outcomes| outcomes.iter().all(|outcome| outcome.device.is_empty()))
     }
 }

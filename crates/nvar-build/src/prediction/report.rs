@@ -1,10 +1,8 @@
 //! The findings of all steps, and of the loads of what they make.
 
 use indexmap::IndexSet;
-use nvar_diagnose::{Checker, Code, Finding, Origin, Report, file_name, list};
-use nvar_diagnose::{Count, Facts};
-use nvar_link::Stage;
-use nvar_link::as_path;
+use nvar_check::{Checker, Code, Count, Facts, Finding, Origin, Report, Stage, file_name, list};
+use nvar_input::as_path;
 
 use super::waves::{Fate, Prediction, undecided};
 use crate::cmake::Project;
@@ -31,11 +29,11 @@ impl Prediction<'_> {
         }
         let has_output = |&step: &usize| matches!(self.fates[step], Fate::Checked { has_output: true, .. });
         let made = self.order.iter().copied().filter(has_output);
-        let system = &self.forecast.in_directory(&tree.top);
+        let system = &self.overlay.in_directory(&tree.top);
         let loads = Loads::of(&tree.steps, &self.needs, made, system);
         placed.extend(loads.check(Checker { system, directories: &for_host, ..self.checker }));
 
-        let project = Project::of(tree, &self.forecast);
+        let project = Project::of(tree, &self.overlay);
         let launchers: IndexSet<_> = tree.steps.iter().filter_map(|step| step.unknown_launcher.as_ref()).collect();
         let describe = |(step, finding): (usize, Finding)| {
             let step = &tree.steps[step];
@@ -51,7 +49,7 @@ impl Prediction<'_> {
                 .note("they were checked as they are written, and any error is given as a warning")
         }));
         let tells_why = findings.iter().any(|finding| finding.is_error() || finding.hides_verdict);
-        findings.extend(self.unreached().filter(|_| !tells_why));
+        findings.extend(self.skipped_by_driver().filter(|_| !tells_why));
         findings.extend(tree.has_other_configurations.then(|| {
             let cause = "of this Ninja Multi-Config tree, only the default configuration was checked".to_owned();
             undecided(cause, Facts::new("other-configurations"))
@@ -65,7 +63,8 @@ impl Prediction<'_> {
             (Count::Loads, loads.count()),
         ];
         let unchecked = tree.steps.len() - count(|action| !matches!(action, Action::Unknown(_)));
-        let mut report = Report::new(findings, checked.clone()).with_gpus(self.checker.hardware.all_gpus().len());
+        let mut report =
+            Report::new(findings, checked.clone()).with_gpus(self.checker.launcher.hardware.all_gpus().len());
         report.counts = [checked, vec![(Count::UncheckedSteps, unchecked)]].concat();
         report.files = vec![tree.main_file(), tree.top.clone()];
         report
@@ -81,10 +80,12 @@ impl Prediction<'_> {
             .then(|| undecided(cause, facts).fix("compile the objects, and build what custom commands make"))
     }
 
-    fn unreached(&self) -> Option<Finding> {
-        let unreached = self.tree.steps.iter().zip(&self.fates).filter(|(_, fate)| matches!(fate, Fate::Unreached));
-        let facts = unreached.clone().fold(Facts::new("unreached"), |facts, (step, _)| facts.file(&step.output));
-        let names = list(unreached.map(|(step, _)| file_name(&step.output)));
+    fn skipped_by_driver(&self) -> Option<Finding> {
+        let skipped_by_driver =
+            self.tree.steps.iter().zip(&self.fates).filter(|(_, fate)| matches!(fate, Fate::SkippedByDriver));
+        let facts =
+            skipped_by_driver.clone().fold(Facts::new("unreached"), |facts, (step, _)| facts.file(&step.output));
+        let names = list(skipped_by_driver.map(|(step, _)| file_name(&step.output)));
         let cause = format!("the links of {names} wait for each other, or for an output that nvar cannot foresee");
         (!names.is_empty()).then(|| undecided(cause, facts))
     }

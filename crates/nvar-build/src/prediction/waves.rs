@@ -4,21 +4,18 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use bstr::{BString, ByteSlice};
-use nvar_diagnose::Facts;
-use nvar_diagnose::{Checker, Code, Finding, diagnose_other_program, file_name};
-use nvar_link::Tool;
-use nvar_link::{
-    AtPlace, Bytes, Command, FileSystem, HostObject, InputError, Place, Stage, archive_stand_in, device_archive,
-    map_in_order,
-};
+use nvar_check::{Checker, Code, Facts, Finding, Stage, diagnose_other_program, file_name};
+use nvar_gpu::{HostObject, device_archive};
+use nvar_input::{AtLocation, Bytes, FileSystem, InputError, Location, archive_stub, map_in_order};
+use nvar_link::{Command, Tool};
 
 use crate::Tree;
-use crate::forecast::{Forecast, Planned};
+use crate::overlay::{OverlayFs, Planned};
 use crate::step::{Action, Step};
 
 pub(super) enum Fate {
     /// A step that it needs has no output.
-    Unreached,
+    SkippedByDriver,
     /// It needs this file, which is not built and which nvar cannot stand in for.
     Waiting(PathBuf),
     Checked {
@@ -31,7 +28,7 @@ pub(super) struct Prediction<'p> {
     pub(super) tree: &'p Tree<'p>,
     /// Its own system is not used.
     pub(super) checker: Checker<'p>,
-    pub(super) forecast: Forecast<'p>,
+    pub(super) overlay: OverlayFs<'p>,
     /// By step, the steps whose outputs it takes.
     pub(super) needs: Vec<BTreeSet<usize>>,
     pub(super) fates: Vec<Fate>,
@@ -58,11 +55,11 @@ impl Prediction<'_> {
                 if let Fate::Checked { findings, has_output } = &mut fate {
                     match output {
                         _ if findings.iter().any(Finding::is_error) => {}
-                        Some(bytes) => self.forecast.put(path, Planned::File(bytes)),
-                        None if is_current[step] => self.forecast.uncover(path),
+                        Some(bytes) => self.overlay.put(path, Planned::File(bytes)),
+                        None if is_current[step] => self.overlay.uncover(path),
                         None => {}
                     }
-                    *has_output = self.forecast.in_directory(&self.tree.top).identity(path).is_ok();
+                    *has_output = self.overlay.in_directory(&self.tree.top).identity(path).is_ok();
                     self.order.push(step);
                     for &user in users[step].iter().filter(|_| *has_output) {
                         lacking[user] -= 1;
@@ -76,7 +73,7 @@ impl Prediction<'_> {
     }
 
     pub(super) fn take(&self, step: &Step, directories: &[PathBuf]) -> (Fate, Option<Bytes>) {
-        let system = &self.forecast.in_directory(&step.directory);
+        let system = &self.overlay.in_directory(&step.directory);
         if let Some(missing) = step.inputs.iter().find(|input| system.identity(input).is_err()) {
             return (Fate::Waiting(missing.clone()), None);
         }
@@ -84,11 +81,11 @@ impl Prediction<'_> {
             Ok(bytes) => (Vec::new(), Some(bytes)),
             Err(error) => {
                 let cause = format!("nvar cannot tell what the archive makes of {error}");
-                (vec![undecided(cause, Facts::new("archive-member").place(&error.place))], None)
+                (vec![undecided(cause, Facts::new("archive-member").location(&error.location))], None)
             }
         };
         let (mut findings, output) = match &step.action {
-            Action::Archive(members) => of_archive(archive_stand_in(system, &step.output, members)),
+            Action::Archive(members) => of_archive(archive_stub(system, &step.output, members)),
             Action::DeviceArchive(inputs) => of_archive(extracted(system, &step.output, inputs)),
             Action::Unknown(program) if Tool::named_by(program).is_some() => {
                 let cause = format!(
@@ -98,7 +95,7 @@ impl Prediction<'_> {
                 (vec![finding.about(Facts::new("shell-command").file(&step.output))], None)
             }
             Action::Unknown(program) => (diagnose_other_program(program.clone()).findings, None),
-            Action::DeviceLink(words) | Action::HostLink(words) => match Command::read(words, system) {
+            Action::DeviceLink(args) | Action::HostLink(args) => match Command::read(args, system) {
                 Ok(command) => {
                     let (report, output) = Checker { system, directories, ..self.checker }.step(&command);
                     (report.findings, output)
@@ -127,9 +124,9 @@ impl Prediction<'_> {
         let name = file_name(unbuilt);
         let flag = name.strip_prefix("lib").and_then(|rest| rest.rsplit_once('.')).map(|(stem, _)| format!("-l{stem}"));
         let names_it =
-            |word: &BString| word.ends_with_str(&name) || flag.as_ref().is_some_and(|flag| word == flag.as_str());
-        let is_planned = self.forecast.find(unbuilt).is_some();
-        !is_planned && (name.ends_with("-complete") || step.words.iter().any(names_it))
+            |arg: &BString| arg.ends_with_str(&name) || flag.as_ref().is_some_and(|flag| arg == flag.as_str());
+        let is_planned = self.overlay.find(unbuilt).is_some();
+        !is_planned && (name.ends_with("-complete") || step.args.iter().any(names_it))
     }
 }
 
@@ -140,7 +137,7 @@ pub(super) fn undecided(cause: String, facts: Facts) -> Finding {
 fn extracted(files: &dyn FileSystem, archive: &Path, inputs: &[PathBuf]) -> Result<Bytes, InputError> {
     let mut objects = Vec::new();
     for path in inputs {
-        objects.extend(HostObject::all_in(files, path, files.read(path).at(&Place::file(path))?)?);
+        objects.extend(HostObject::all_in(files, path, files.read(path).at(&Location::file(path))?)?);
     }
     Ok(Bytes::new(device_archive(archive, &objects, &[])?.into_bytes()))
 }

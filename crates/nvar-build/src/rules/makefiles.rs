@@ -5,47 +5,47 @@ use std::path::{Path, PathBuf};
 use bstr::ByteSlice;
 use hashbrown::HashMap;
 use indexmap::IndexMap;
-use nvar_link::{AtPlace, FileSystem, InputError, Place, as_path};
+use nvar_input::{AtLocation, FileSystem, InputError, Location, as_path};
 
 use super::rule::{Rule, Sink, checked_commands, checked_path};
 use super::shell::ShellCommand;
-use crate::allowance::Allowance;
+use crate::budget::Budget;
 
 /// The directory of a target that is gone stays behind, and so only this list tells which count.
 pub(crate) const TARGET_LIST: &str = "CMakeFiles/TargetDirectories.txt";
 
 type Variables<'a> = HashMap<&'a [u8], &'a [u8]>;
 
-pub(crate) fn read(files: &dyn FileSystem, top: &Path, allowance: &Allowance, sink: Sink) -> Result<(), InputError> {
-    for directory in allowance.read(files, &top.join(TARGET_LIST))?.lines().map(as_path) {
-        let place = Place::file(top.join(directory).join("build.make"));
+pub(crate) fn read(files: &dyn FileSystem, top: &Path, budget: &Budget, sink: Sink) -> Result<(), InputError> {
+    for directory in budget.read(files, &top.join(TARGET_LIST))?.lines().map(as_path) {
+        let location = Location::file(top.join(directory).join("build.make"));
         // Targets such as `install` have none.
-        if files.identity(&place.file).is_err() {
+        if files.identity(&location.file).is_err() {
             continue;
         }
-        for (output, mut rule) in parse(&allowance.read(files, &place.file)?, top, allowance).at(&place)? {
+        for (output, mut rule) in parse(&budget.read(files, &location.file)?, top, budget).at(&location)? {
             (rule.outputs, rule.target_directory) = (vec![output], Some(directory.to_owned()));
-            sink(with_link_scripts(rule, files, allowance)?).at(&place)?;
+            sink(with_link_scripts(rule, files, budget)?).at(&location)?;
         }
     }
     Ok(())
 }
 
 /// CMake gives each prerequisite a line of its own, and the commands follow the last.
-fn parse(text: &[u8], top: &Path, allowance: &Allowance) -> Result<IndexMap<PathBuf, Rule>, &'static str> {
+fn parse(text: &[u8], top: &Path, budget: &Budget) -> Result<IndexMap<PathBuf, Rule>, &'static str> {
     let mut variables = Variables::new();
     let mut rules: IndexMap<PathBuf, Rule> = IndexMap::new();
     let mut current = None::<usize>;
     for line in text.lines().filter(|line| !line.starts_with(b"#")) {
         let path = |text| {
             checked_path(
-                &expand(text, &variables, allowance)?.replace("\\ ", " ").replace("\\#", "#").replace("\\\\", "\\"),
+                &expand(text, &variables, budget)?.replace("\\ ", " ").replace("\\#", "#").replace("\\\\", "\\"),
             )
         };
         if let Some(command) = line.strip_prefix(b"\t") {
-            let command = expand(command.trim_start_with(|letter| "@+-".contains(letter)), &variables, allowance)?;
+            let command = expand(command.trim_start_with(|letter| "@+-".contains(letter)), &variables, budget)?;
             if let Some(rule) = current {
-                rules[rule].commands.extend(kept_commands(&command, top, allowance)?);
+                rules[rule].commands.extend(kept_commands(&command, top, budget)?);
             }
         } else if let Some((output, input)) =
             line.split_once_str(": ").or(line.strip_suffix(b":").map(|all| (all, &[][..])))
@@ -63,7 +63,7 @@ fn parse(text: &[u8], top: &Path, allowance: &Allowance) -> Result<IndexMap<Path
 }
 
 /// A variable that the file does not set is empty, as `VERBOSE` is.
-fn expand(mut text: &[u8], variables: &Variables, allowance: &Allowance) -> Result<Vec<u8>, &'static str> {
+fn expand(mut text: &[u8], variables: &Variables, budget: &Budget) -> Result<Vec<u8>, &'static str> {
     let mut expanded = Vec::new();
     let mut may_close = true;
     while let Some((before, after)) = text.split_once_str("$") {
@@ -74,7 +74,7 @@ fn expand(mut text: &[u8], variables: &Variables, allowance: &Allowance) -> Resu
             Some((name, rest)) => (variables.get(name).copied().unwrap_or_default(), rest),
             None => (&b"$"[..], after.strip_prefix(b"$").unwrap_or(after)),
         };
-        allowance.spend_on_text(value)?;
+        budget.spend_on_text(value)?;
         expanded.extend_from_slice(value);
         text = rest;
     }
@@ -83,21 +83,21 @@ fn expand(mut text: &[u8], variables: &Variables, allowance: &Allowance) -> Resu
 }
 
 /// A rule holds them until its whole file is read.
-fn kept_commands(line: &[u8], directory: &Path, allowance: &Allowance) -> Result<Vec<ShellCommand>, &'static str> {
+fn kept_commands(line: &[u8], directory: &Path, budget: &Budget) -> Result<Vec<ShellCommand>, &'static str> {
     let commands = checked_commands(line, directory)?;
-    allowance.spend_on_words(commands.iter().map(|command| command.words.len()).sum())?;
+    budget.spend_on_args(commands.iter().map(|command| command.args.len()).sum())?;
     Ok(commands)
 }
 
 /// Puts the lines of `link.txt` and `dlink.txt` in place of the command that runs them.
-fn with_link_scripts(mut rule: Rule, files: &dyn FileSystem, allowance: &Allowance) -> Result<Rule, InputError> {
+fn with_link_scripts(mut rule: Rule, files: &dyn FileSystem, budget: &Budget) -> Result<Rule, InputError> {
     for command in std::mem::take(&mut rule.commands) {
-        let ShellCommand { directory, words, .. } = &command;
-        match &words[..] {
+        let ShellCommand { directory, args, .. } = &command;
+        match &args[..] {
             [_, _, mode, script, ..] if mode == "cmake_link_script" => {
-                let script = Place::file(directory.join(as_path(script)));
-                for line in allowance.read(files, &script.file)?.lines() {
-                    rule.commands.extend(kept_commands(line, directory, allowance).at(&script)?);
+                let script = Location::file(directory.join(as_path(script)));
+                for line in budget.read(files, &script.file)?.lines() {
+                    rule.commands.extend(kept_commands(line, directory, budget).at(&script)?);
                 }
                 rule.is_declared_link = true;
             }

@@ -5,11 +5,11 @@ use std::rc::Rc;
 
 use bstr::{BString, ByteSlice};
 use hashbrown::HashMap;
-use nvar_diagnose::shell_line;
-use nvar_link::{AtPlace, FileSystem, InputError, Place, as_path};
+use nvar_check::shell_line;
+use nvar_input::{AtLocation, FileSystem, InputError, Location, as_path};
 
 use super::rule::{Rule, Sink, checked_commands, checked_path};
-use crate::allowance::Allowance;
+use crate::budget::Budget;
 
 pub(crate) const MANIFEST: &str = "build.ninja";
 const MAX_NESTING: usize = 32;
@@ -33,26 +33,25 @@ struct Reader<'a> {
     top: &'a Path,
     scopes: Vec<Scope>,
     files_read: usize,
-    allowance: &'a Allowance,
+    budget: &'a Budget,
     sink: Sink<'a>,
 }
 
-pub(crate) fn read(files: &dyn FileSystem, top: &Path, allowance: &Allowance, sink: Sink) -> Result<(), InputError> {
-    Reader { files, top, scopes: vec![Scope::default()], files_read: 0, allowance, sink }
-        .read_file(Path::new(MANIFEST), 0)
+pub(crate) fn read(files: &dyn FileSystem, top: &Path, budget: &Budget, sink: Sink) -> Result<(), InputError> {
+    Reader { files, top, scopes: vec![Scope::default()], files_read: 0, budget, sink }.read_file(Path::new(MANIFEST), 0)
 }
 
 impl Reader<'_> {
     fn read_file(&mut self, path: &Path, depth: usize) -> Result<(), InputError> {
-        let place = Place::file(self.top.join(path));
+        let location = Location::file(self.top.join(path));
         self.files_read += 1;
         if depth > MAX_NESTING || self.files_read > MAX_FILES {
-            return Err(format!("includes nest over {MAX_NESTING} deep, or number over {MAX_FILES}")).at(&place);
+            return Err(format!("includes nest over {MAX_NESTING} deep, or number over {MAX_FILES}")).at(&location);
         }
-        let text = self.allowance.read(self.files, &place.file)?;
+        let text = self.budget.read(self.files, &location.file)?;
         let mut lines = logical_lines(&text).peekable();
         while let Some((number, line)) = lines.next() {
-            let at_line = |cause: &str| InputError { place: place.clone(), cause: format!("line {number}: {cause}") };
+            let at_line = |cause: &str| location.error(format!("line {number}: {cause}"));
             let block = std::iter::from_fn(|| lines.next_if(|(_, line)| line.starts_with(b" ")));
             let block = block.map(|(_, line)| binding(&line)).collect::<Option<Vec<_>>>();
             let block = block.ok_or_else(|| at_line("an indented line after it sets no variable"))?;
@@ -90,7 +89,7 @@ impl Reader<'_> {
     }
 
     fn evaluate(&self, text: &[u8], own: &Bindings) -> Result<BString, &'static str> {
-        evaluate(text, self.allowance, &mut |name| Ok(own.get(name).cloned().unwrap_or_else(|| self.variable(name))))
+        evaluate(text, self.budget, &mut |name| Ok(own.get(name).cloned().unwrap_or_else(|| self.variable(name))))
     }
 
     /// `OUTPUTS [| IMPLICIT]: RULE INPUTS [| IMPLICIT] [|| ORDER] [|@ CHECKS]`
@@ -152,7 +151,7 @@ impl Reader<'_> {
         match (own.get(name), rule.get(name)) {
             (Some(value), _) => Ok(value.clone()),
             (_, Some(text)) => {
-                evaluate(text, self.allowance, &mut |name| self.of_build(name, own, rule, budget, depth + 1))
+                evaluate(text, self.budget, &mut |name| self.of_build(name, own, rule, budget, depth + 1))
             }
             _ => Ok(self.variable(name)),
         }
@@ -208,8 +207,8 @@ fn tokens(mut text: &[u8]) -> Vec<&[u8]> {
 
 type Lookup<'a> = dyn FnMut(&[u8]) -> Result<BString, &'static str> + 'a;
 
-fn evaluate(mut text: &[u8], allowance: &Allowance, lookup: &mut Lookup) -> Result<BString, &'static str> {
-    allowance.spend_on_text(text)?;
+fn evaluate(mut text: &[u8], budget: &Budget, lookup: &mut Lookup) -> Result<BString, &'static str> {
+    budget.spend_on_text(text)?;
     let mut value = BString::default();
     while let Some((before, after)) = text.split_once_str("$") {
         value.extend_from_slice(before);
@@ -226,7 +225,7 @@ fn evaluate(mut text: &[u8], allowance: &Allowance, lookup: &mut Lookup) -> Resu
         if value.len() + piece.len() > MAX_VALUE_SIZE {
             return Err("a value grows past 64 MiB");
         }
-        allowance.spend_on_text(&piece)?;
+        budget.spend_on_text(&piece)?;
         value.extend_from_slice(&piece);
         text = rest;
     }

@@ -3,11 +3,11 @@
 use std::path::{Path, PathBuf};
 
 use bstr::BString;
-use nvar_link::{as_path, most_words_in};
+use nvar_input::{as_path, max_args_in};
 
 use super::shell::{LONGEST_PATH, ShellCommand, commands_in};
 
-const MOST_WORDS: usize = 500_000;
+const MAX_ARGS: usize = 500_000;
 
 /// Takes each rule as it is read, since all of a large tree's commands would not fit in memory.
 pub(crate) type Sink<'a> = &'a mut dyn FnMut(Rule) -> Result<(), &'static str>;
@@ -33,8 +33,8 @@ pub(super) fn checked_path(name: &[u8]) -> Result<PathBuf, &'static str> {
 }
 
 pub(super) fn checked_commands(line: &[u8], directory: &Path) -> Result<Vec<ShellCommand>, &'static str> {
-    let may_have_too_many = line.len() > 2 * MOST_WORDS;
-    match may_have_too_many && most_words_in(line) > MOST_WORDS {
+    let may_have_too_many = line.len() > 2 * MAX_ARGS;
+    match may_have_too_many && max_args_in(line) > MAX_ARGS {
         true => Err("a command has over 500,000 words"),
         false => Ok(commands_in(line, directory)),
     }

@@ -3,15 +3,15 @@
 use std::path::{Path, PathBuf};
 
 use bstr::BString;
-use nvar_link::{as_path, as_word};
+use nvar_input::{as_path, path_bytes};
 
 /// As in Linux.
 pub(crate) const LONGEST_PATH: usize = 4096;
-const MOST_COMMANDS: usize = 10_000;
+const MAX_COMMANDS: usize = 10_000;
 
 pub struct ShellCommand {
     pub directory: PathBuf,
-    pub words: Vec<BString>,
+    pub args: Vec<BString>,
     /// Otherwise only a running shell can tell its words, or its directory.
     pub is_literal: bool,
 }
@@ -19,20 +19,20 @@ pub struct ShellCommand {
 pub fn commands_in(line: &[u8], directory: &Path) -> Vec<ShellCommand> {
     let (mut directory, mut is_directory_known, mut commands) = (directory.to_owned(), true, Vec::new());
     for (text, is_literal) in split(line) {
-        let words = shlex::bytes::split(text);
-        let is_literal = is_literal && is_directory_known && words.is_some();
-        let words = words.unwrap_or_else(|| {
-            text.split(u8::is_ascii_whitespace).filter(|word| !word.is_empty()).map(Vec::from).collect()
+        let args = shlex::bytes::split(text);
+        let is_literal = is_literal && is_directory_known && args.is_some();
+        let args = args.unwrap_or_else(|| {
+            text.split(u8::is_ascii_whitespace).filter(|arg| !arg.is_empty()).map(Vec::from).collect()
         });
-        match &words[..] {
+        match &args[..] {
             [] => {}
-            [cd, to] if cd == b"cd" && is_literal && as_word(&directory).len() + to.len() < LONGEST_PATH => {
+            [cd, to] if cd == b"cd" && is_literal && path_bytes(&directory).len() + to.len() < LONGEST_PATH => {
                 directory.push(as_path(to))
             }
             [cd, ..] if cd == b"cd" => is_directory_known = false,
             _ => commands.push(ShellCommand {
                 directory: directory.clone(),
-                words: words.into_iter().map(Into::into).collect(),
+                args: args.into_iter().map(Into::into).collect(),
                 is_literal,
             }),
         }
@@ -62,7 +62,7 @@ fn split(line: &[u8]) -> Vec<(&[u8], bool)> {
                 let text = &line[start..end.take().unwrap_or(position)];
                 commands.extend((!text.is_empty()).then_some((text, is_literal)));
                 (start, is_literal) = (position + 1, true);
-                if commands.len() == MOST_COMMANDS {
+                if commands.len() == MAX_COMMANDS {
                     return commands;
                 }
             }
@@ -78,7 +78,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_line_gives_the_commands_whose_words_are_certain() {
+    fn a_line_gives_the_commands_whose_args_are_certain() {
         for (line, expected) in [
             (
                 r#": && cd "a b" && ld -rpath "\$ORIGIN" '$x;y' && :"#,
@@ -89,7 +89,7 @@ mod tests {
             ("cd $HOME && ld a.o", ""),
         ] {
             let shown = |each: &ShellCommand| {
-                format!("{}: {}", each.directory.display(), BString::from(bstr::join(",", &each.words)))
+                format!("{}: {}", each.directory.display(), BString::from(bstr::join(",", &each.args)))
             };
             let mut commands = commands_in(line.as_bytes(), Path::new("top"));
             commands.retain(|command| command.is_literal);

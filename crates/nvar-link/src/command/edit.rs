@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use bstr::{BString, ByteSlice};
 use nvar_formats::GpuTarget;
 use nvar_formats::archive::base_name;
+use nvar_input::{System, path_bytes};
 
 use super::arguments::Changes;
 use super::invocation::Command;
@@ -12,7 +13,6 @@ use super::named::ArgumentId;
 use super::nvcc::{self, DEVICE_RUNTIME};
 use super::syntax::Meaning;
 use super::tool::Tool;
-use crate::{System, as_word};
 
 #[derive(Clone)]
 pub enum Edit {
@@ -61,24 +61,24 @@ impl Command {
         let last_library = || self.arguments.last_outermost(|meaning| matches!(meaning, Meaning::Option("l", _)));
         match edit {
             Edit::Remove(id) => drop(changes.removed.insert(*id)),
-            Edit::Replace(id, words) => {
+            Edit::Replace(id, args) => {
                 changes.removed.insert(*id);
-                add_after(Some(*id), words.iter().cloned(), changes);
+                add_after(Some(*id), args.iter().cloned(), changes);
             }
-            Edit::Insert(id, words) => add_after(*id, words.iter().cloned(), changes),
-            Edit::InsertBefore(id, words) => changes.before.entry(*id).or_default().extend(words.iter().cloned()),
+            Edit::Insert(id, args) => add_after(*id, args.iter().cloned(), changes),
+            Edit::InsertBefore(id, args) => changes.before.entry(*id).or_default().extend(args.iter().cloned()),
             Edit::RemoveLto => changes
                 .removed
                 .extend(find(|meaning| matches!(meaning, Meaning::Option("dlto" | "lto", _))).map(|(id, _)| id)),
             Edit::AddDirectories(directories) => {
                 let last_directory =
                     self.arguments.last_outermost(|meaning| matches!(meaning, Meaning::Option("L", _)));
-                let words = directories.iter().map(|directory| [b"-L", as_word(directory)].concat().into());
-                add_after(last_directory.or_else(last_library).or_else(last_input), words, changes);
+                let args = directories.iter().map(|directory| [b"-L", path_bytes(directory)].concat().into());
+                add_after(last_directory.or_else(last_library).or_else(last_input), args, changes);
             }
-            Edit::AddInputs(words) => match find(is_runtime).next() {
-                Some((runtime, _)) => changes.before.entry(runtime).or_default().extend(words.iter().cloned()),
-                None => add_after(last_library().or_else(last_input), words.iter().cloned(), changes),
+            Edit::AddInputs(args) => match find(is_runtime).next() {
+                Some((runtime, _)) => changes.before.entry(runtime).or_default().extend(args.iter().cloned()),
+                None => add_after(last_library().or_else(last_input), args.iter().cloned(), changes),
             },
             Edit::PutRuntimeLast => {
                 changes.removed.extend(find(is_runtime).map(|(id, _)| id));
@@ -92,23 +92,23 @@ impl Command {
                 let of_nvcc = find(|meaning| matches!(meaning, Meaning::Option("arch" | "code" | "gencode", _)));
                 let all = Vec::from_iter(of_nvcc.map(|(id, _)| id).chain(self.offload_targets().map(|(id, _)| id)));
                 changes.removed.extend(all.iter().filter(|id| !kept.contains(id)));
-                let words = added.iter().flat_map(|target| match (target, self.tool, &added[..], &kept[..]) {
+                let args = added.iter().flat_map(|target| match (target, self.tool, &added[..], &kept[..]) {
                     (GpuTarget::Hip(_), ..) => vec![format!("--offload-arch={target}")],
                     (_, Tool::Nvlink, ..) | (_, _, [_], []) => vec![format!("-arch={target}")],
                     (GpuTarget::Cuda(own), ..) => {
                         vec!["-gencode".to_owned(), format!("arch={},code={target}", own.virtual_name())]
                     }
                 });
-                add_after(all.last().copied(), words.map(BString::from), changes);
+                add_after(all.last().copied(), args.map(BString::from), changes);
             }
         }
     }
 }
 
-fn add_after(argument: Option<ArgumentId>, words: impl Iterator<Item = BString>, changes: &mut Changes) {
+fn add_after(argument: Option<ArgumentId>, args: impl Iterator<Item = BString>, changes: &mut Changes) {
     match argument {
-        Some(argument) => changes.after.entry(argument).or_default().extend(words),
-        None => changes.at_end.extend(words),
+        Some(argument) => changes.after.entry(argument).or_default().extend(args),
+        None => changes.at_end.extend(args),
     }
 }
 
@@ -130,10 +130,9 @@ impl Command {
             Tool::Nvcc | Tool::Nvlink | Tool::Linker => return None,
         }
         command.tool = Tool::Hip;
-        let options = ["-fgpu-rdc", "--hip-link"].into_iter().filter(|option| !self.has_word(option));
+        let options = ["-fgpu-rdc", "--hip-link"].into_iter().filter(|option| !self.has_arg(option));
         let mut edits = vec![Edit::Insert(None, options.map(BString::from).collect())];
-        edits
-            .extend(self.arguments.plain().filter(|(_, word)| *word == "-fno-gpu-rdc").map(|(id, _)| Edit::Remove(id)));
+        edits.extend(self.arguments.plain().filter(|(_, arg)| *arg == "-fno-gpu-rdc").map(|(id, _)| Edit::Remove(id)));
         Some(command.edited(&edits, system))
     }
 }

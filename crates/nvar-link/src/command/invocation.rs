@@ -4,6 +4,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 use bstr::{BString, ByteSlice};
+use nvar_input::{System, as_path};
 
 use super::arguments::Arguments;
 use super::launchers::{self, Environment};
@@ -11,8 +12,7 @@ use super::named::ArgumentId;
 use super::request::{Product, Request};
 use super::tool::Tool;
 use super::{host, nvcc, nvlink};
-use crate::obstacles::Obstacle;
-use crate::{System, as_path};
+use crate::problem::Problem;
 
 #[derive(Clone)]
 pub struct Command {
@@ -26,13 +26,13 @@ pub struct Command {
 
 impl Command {
     /// The error is the program, if it is not one that nvar knows.
-    pub fn read(words: &[BString], system: &dyn System) -> Result<Self, BString> {
-        let (start, environment) = launchers::skip(words);
-        let (launcher, rest) = words.split_at(start);
+    pub fn read(args: &[BString], system: &dyn System) -> Result<Self, BString> {
+        let (start, environment) = launchers::skip(args);
+        let (launcher, rest) = args.split_at(start);
         let Some((tool, (program, rest))) =
             rest.split_first().and_then(|parts| Some((Tool::named_by(parts.0)?, parts)))
         else {
-            return Err(rest.first().or(words.last()).cloned().unwrap_or_default());
+            return Err(rest.first().or(args.last()).cloned().unwrap_or_default());
         };
         let mut command = Self {
             tool,
@@ -48,13 +48,13 @@ impl Command {
 
     /// The arguments that are no options, and so may be files. Those in its options files count too.
     pub fn named_files(&self) -> Vec<PathBuf> {
-        let files = self.arguments.plain().filter(|(_, word)| !word.starts_with(b"-"));
-        files.map(|(_, word)| as_path(word).to_owned()).collect()
+        let files = self.arguments.plain().filter(|(_, arg)| !arg.starts_with(b"-"));
+        files.map(|(_, arg)| as_path(arg).to_owned()).collect()
     }
 
     /// The program and its arguments.
-    pub fn behind_launchers(words: &[BString]) -> &[BString] {
-        &words[launchers::skip(words).0..]
+    pub fn behind_launchers(args: &[BString]) -> &[BString] {
+        &args[launchers::skip(args).0..]
     }
 
     /// With those in its options files.
@@ -62,7 +62,7 @@ impl Command {
         self.arguments.meanings().count()
     }
 
-    pub fn words(&self) -> Vec<BString> {
+    pub fn args(&self) -> Vec<BString> {
         let arguments = self.arguments.rewritten(&Default::default());
         self.launcher.iter().chain([&self.program]).cloned().chain(arguments).collect()
     }
@@ -75,7 +75,7 @@ impl Command {
     pub fn links_host(&self) -> bool {
         match self.tool {
             Tool::Nvcc | Tool::Nvlink => matches!(self.request.product, Product::Binary | Product::BinaryAlone),
-            Tool::Hip => !self.has_word("--emit-static-lib"),
+            Tool::Hip => !self.has_arg("--emit-static-lib"),
             Tool::Compiler | Tool::Linker => true,
         }
     }
@@ -101,8 +101,8 @@ impl Command {
     }
 
     /// For any tool but NVIDIA's.
-    pub(crate) fn line(&self) -> Result<host::Line, Obstacle> {
-        Ok(host::Line { program: self.program.clone(), words: self.arguments.plain_words()? })
+    pub(crate) fn line(&self) -> Result<host::Line, Problem> {
+        Ok(host::Line { program: self.program.clone(), args: self.arguments.plain_args()? })
     }
 
     pub fn names_targets(&self) -> bool {
@@ -111,14 +111,14 @@ impl Command {
 
     /// What each `--offload-arch` and its like names.
     pub(crate) fn offload_targets(&self) -> impl Iterator<Item = (ArgumentId, &[u8])> {
-        self.arguments.plain().filter_map(|(id, word)| {
+        self.arguments.plain().filter_map(|(id, arg)| {
             let options = ["--offload-arch=", "--cuda-gpu-arch=", "--amdgpu-target="];
-            Some((id, options.iter().find_map(|option| word.strip_prefix(option.as_bytes()))?))
+            Some((id, options.iter().find_map(|option| arg.strip_prefix(option.as_bytes()))?))
         })
     }
 
-    pub(crate) fn has_word(&self, wanted: &str) -> bool {
-        self.arguments.plain().any(|(_, word)| word == wanted)
+    pub(crate) fn has_arg(&self, wanted: &str) -> bool {
+        self.arguments.plain().any(|(_, arg)| arg == wanted)
     }
 
     pub fn program(&self) -> &BString {
@@ -129,7 +129,7 @@ impl Command {
         self.arguments.is_grouped(argument)
     }
 
-    pub(super) fn read_arguments(&mut self, words: &[BString], system: &dyn System) {
+    pub(super) fn read_arguments(&mut self, args: &[BString], system: &dyn System) {
         let variable = |name| self.environment.get(system, name);
         // nvcc knows no quoting in these.
         let flags = |name| {
@@ -144,11 +144,11 @@ impl Command {
         match self.tool {
             Tool::Nvcc => {
                 arguments.add_implied(&flags("NVCC_PREPEND_FLAGS"), &nvcc::SYNTAX, system);
-                arguments.add_typed(words, &nvcc::SYNTAX, system);
+                arguments.add_typed(args, &nvcc::SYNTAX, system);
                 arguments.add_implied(&flags("NVCC_APPEND_FLAGS"), &nvcc::SYNTAX, system);
             }
-            Tool::Nvlink => arguments.add_typed(words, &nvlink::SYNTAX, system),
-            Tool::Hip | Tool::Compiler | Tool::Linker => arguments.add_plain(words, system),
+            Tool::Nvlink => arguments.add_typed(args, &nvlink::SYNTAX, system),
+            Tool::Hip | Tool::Compiler | Tool::Linker => arguments.add_plain(args, system),
         }
         arguments.limit_search();
         self.request = match self.tool {
@@ -157,7 +157,7 @@ impl Command {
             Tool::Hip | Tool::Compiler | Tool::Linker => Request::default(),
         };
         self.arguments = arguments;
-        let offloads = ["--hip-link", "--offload-link", "--offload-new-driver"].iter().any(|word| self.has_word(word));
+        let offloads = ["--hip-link", "--offload-link", "--offload-new-driver"].iter().any(|arg| self.has_arg(arg));
         if self.tool == Tool::Compiler && offloads {
             self.tool = Tool::Hip;
         }

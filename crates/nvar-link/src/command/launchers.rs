@@ -5,8 +5,7 @@ use std::path::PathBuf;
 use bstr::{BString, ByteSlice};
 use hashbrown::HashMap;
 use nvar_formats::archive::base_name;
-
-use crate::{System, as_path};
+use nvar_input::{System, as_path};
 
 const BEARING_ON_PLANS: [&str; 4] = ["PATH", "LIBRARY_PATH", "COMPILER_PATH", "GCC_EXEC_PREFIX"];
 
@@ -54,19 +53,19 @@ impl Environment {
 
 /// Gives the position of the first word that is no part of a launcher. An option that is not known
 /// here counts as that word, so nothing is guessed past it.
-pub(super) fn skip(words: &[BString]) -> (usize, Environment) {
+pub(super) fn skip(args: &[BString]) -> (usize, Environment) {
     let mut environment = Environment::default();
     let mut launcher: &[u8] = b"";
     let mut position = 0;
-    while let Some(word) = words.get(position) {
-        let next = words.get(position + 1).map(|word| word.as_slice());
+    while let Some(arg) = args.get(position) {
+        let next = args.get(position + 1).map(|arg| arg.as_slice());
         let mut set =
             |name: &[u8], value: Option<&[u8]>| environment.changes.insert(name.into(), value.map(Into::into));
-        match (launcher, word.as_slice(), next) {
+        match (launcher, arg.as_slice(), next) {
             (b"cmake", b"-E", Some(b"env")) => (launcher, position) = (b"env", position + 1),
             (b"cmake", b"-E", Some(b"time")) => (launcher, position) = (b"", position + 1),
             (b"nvar", b"run", _) | (b"ctest", b"--launch", _) => {
-                let Some(own) = words[position..].iter().position(|word| word == "--") else { break };
+                let Some(own) = args[position..].iter().position(|arg| arg == "--") else { break };
                 (launcher, position) = (b"", position + own);
             }
             (b"env", b"-u" | b"--unset", Some(name)) => {
@@ -79,7 +78,7 @@ pub(super) fn skip(words: &[BString]) -> (usize, Environment) {
             }
             (b"nice", b"-n", _) | (b"time", b"-f", _) => position += 1,
             (b"time", b"-p" | b"-v", _) | (b"env" | b"nice" | b"time", b"--", _) => {}
-            (_, word, _) => match (assignment(word), base_name(word)) {
+            (_, arg, _) => match (assignment(arg), base_name(arg)) {
                 (Some((name, value)), _) => drop(set(name, Some(value))),
                 (
                     _,
@@ -94,9 +93,9 @@ pub(super) fn skip(words: &[BString]) -> (usize, Environment) {
         }
         position += 1;
     }
-    (position.min(words.len()), environment)
+    (position.min(args.len()), environment)
 }
 
-fn assignment(word: &[u8]) -> Option<(&[u8], &[u8])> {
-    word.split_once_str("=").filter(|(name, _)| name.iter().all(|&byte| byte.is_ascii_alphanumeric() || byte == b'_'))
+fn assignment(arg: &[u8]) -> Option<(&[u8], &[u8])> {
+    arg.split_once_str("=").filter(|(name, _)| name.iter().all(|&byte| byte.is_ascii_alphanumeric() || byte == b'_'))
 }

@@ -16,9 +16,9 @@ pub(crate) struct Named<T> {
 }
 
 /// It has an argument only if that is this word and nothing more, so that a fix can move it.
-pub(crate) type Word = Named<BString>;
+pub(crate) type Arg = Named<BString>;
 
-impl Word {
+impl Arg {
     pub(crate) fn fixed(text: impl Into<BString>) -> Self {
         Self { value: text.into(), argument: None }
     }

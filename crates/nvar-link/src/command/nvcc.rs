@@ -1,6 +1,7 @@
 //! nvcc's options, and what it makes of them for nvlink.
 
 use bstr::{BString, ByteSlice};
+use nvar_input::{FileSystem, Unknown, as_path, has_ending, shell_items, split_list};
 
 use super::arguments::Arguments;
 use super::named::{ArgumentId, Named};
@@ -8,9 +9,6 @@ use super::nvlink;
 use super::rejection::Rejection;
 use super::request::{Product, Request};
 use super::syntax::{Meaning, Syntax, is_among};
-use super::words::{shell_items, split_list};
-use crate::files::has_ending;
-use crate::{Doubt, FileSystem, as_path};
 
 pub const DEVICE_RUNTIME: &str = "cudadevrt";
 
@@ -69,9 +67,9 @@ const COMPILED_EXTENSIONS: [&str; 12] =
     ["cu", "c", "cc", "cpp", "cxx", "C", "i", "ii", "cup", "gpu", "ltoir", "tilebc"];
 
 /// Whether this argument has nvcc do something other than link.
-pub(super) fn does_other_job(word: &[u8]) -> bool {
+pub(super) fn does_other_job(arg: &[u8]) -> bool {
     let jobs = ["-dc", "--device-c", "-dw", "--device-w", "--compile", "-ptx", "--ptx", "-lib", "--lib", "-V"];
-    jobs.iter().any(|job| word == job.as_bytes())
+    jobs.iter().any(|job| arg == job.as_bytes())
 }
 
 /// `nvlink_flags` is the environment's `NVLINK_FLAGS`.
@@ -90,9 +88,9 @@ pub(super) fn read(arguments: &Arguments, nvlink_flags: Option<BString>, files: 
     // They come first on nvlink's line, by way of a shell.
     let from_variable =
         nvlink_flags.and_then(|flags| shlex::bytes::split(&flags)).into_iter().flatten().map(BString::from);
-    let words = options.values("Xnvlink").flat_map(|(_, list)| shell_items(list)).flatten().chain(from_variable);
+    let args = options.values("Xnvlink").flat_map(|(_, list)| shell_items(list)).flatten().chain(from_variable);
     let mut passed_on = Arguments::default();
-    passed_on.add_implied(&Vec::from_iter(words), &nvlink::SYNTAX, files);
+    passed_on.add_implied(&Vec::from_iter(args), &nvlink::SYNTAX, files);
     nvlink::apply(&passed_on, &mut request);
 
     add_in_order(arguments, &mut request);
@@ -122,24 +120,24 @@ fn add_in_order(arguments: &Arguments, request: &mut Request) {
             Meaning::Option("code", value) => request.targets.add_code(value, id),
             Meaning::Option("gencode", value) => request.targets.add_gencode(value, id),
             Meaning::Option(name, value) if !is_usual_value(name, value) => {
-                request.doubts.push(Doubt::Option(format!("-{name}={value}").into()));
+                request.unknowns.push(Unknown::Option(format!("-{name}={value}").into()));
             }
             Meaning::Option(name, _) if is_among(UNMODELLED_FLAGS, name) || is_among(UNMODELLED_VALUED, name) => {
-                request.doubts.push(Doubt::Option(format!("-{name}").into()));
+                request.unknowns.push(Unknown::Option(format!("-{name}").into()));
             }
-            Meaning::Unknown(word) if forwards_unknown && !word.starts_with(b"-X") => {}
-            Meaning::Unknown(word) if HOST_OPTIONS.iter().any(|option| word.starts_with_str(option)) => {
-                request.rejections.push(Rejection::HostOption(word.clone(), id));
+            Meaning::Unknown(arg) if forwards_unknown && !arg.starts_with(b"-X") => {}
+            Meaning::Unknown(arg) if HOST_OPTIONS.iter().any(|option| arg.starts_with_str(option)) => {
+                request.rejections.push(Rejection::HostOption(arg.clone(), id));
             }
-            Meaning::Unknown(word) => request.doubts.push(Doubt::Option(word.clone())),
-            Meaning::MissingValue(word) => request.rejections.push(Rejection::MissingValue(word.clone())),
-            Meaning::Unread(error) => request.doubts.push(Doubt::Input(error.clone())),
+            Meaning::Unknown(arg) => request.unknowns.push(Unknown::Option(arg.clone())),
+            Meaning::MissingValue(arg) => request.rejections.push(Rejection::MissingValue(arg.clone())),
+            Meaning::Unread(error) => request.unknowns.push(Unknown::Input(error.clone())),
             Meaning::UnreadableOptionsFile(error) => {
                 request.rejections.push(Rejection::UnreadableOptionsFile(error.clone()))
             }
             Meaning::Option(..) | Meaning::Group => {}
         }
-        unknown_before = if let Meaning::Unknown(word) = meaning { Some(word) } else { None };
+        unknown_before = if let Meaning::Unknown(arg) = meaning { Some(arg) } else { None };
     }
 }
 
@@ -166,7 +164,7 @@ fn product(options: &Options, request: &mut Request) -> Product {
     let other_product = ["cubin", "fatbin", "lib"].into_iter().find(|name| options.has(name));
     if !options.has("dlink") {
         let option = other_product.or(["r", "stdlib"].into_iter().find(|name| options.has(name)));
-        request.doubts.extend(option.map(|name| Doubt::Option(format!("-{name}").into())));
+        request.unknowns.extend(option.map(|name| Unknown::Option(format!("-{name}").into())));
         return if no_device_link.is_some() { Product::BinaryAlone } else { Product::Binary };
     }
     request.rejections.extend(no_device_link.map(|(name, id)| Rejection::Conflict("-dlink", name, Some(id))));
@@ -185,10 +183,10 @@ fn add_file(
     if has_ending(name, &LINKED_EXTENSIONS) {
         request.files.push(Named { value: path.into(), argument });
     } else if has_ending(name, &COMPILED_EXTENSIONS) {
-        request.doubts.push(Doubt::Source(path.into()));
+        request.unknowns.push(Unknown::Source(path.into()));
     } else if let Some(option) = unknown_before {
         // It may be that option's value.
-        request.doubts.push(Doubt::Option(option.clone()));
+        request.unknowns.push(Unknown::Option(option.clone()));
     } else {
         request.rejections.push(Rejection::UnknownFileType(name.clone(), id));
     }

@@ -2,14 +2,13 @@
 
 use bstr::ByteSlice;
 use nvar_formats::Machine;
+use nvar_input::{Unknown, as_path, split_list};
 
 use super::arguments::Arguments;
 use super::named::Named;
 use super::rejection::Rejection;
 use super::request::{Product, Request};
 use super::syntax::{Meaning, Syntax};
-use super::words::split_list;
-use crate::{Doubt, as_path};
 
 const MODELLED_FLAGS: &str = "\
     debug/g disable-warnings/w dlto link-time-opt/lto ignore-host-info use-host-info keep-system-libraries \
@@ -77,9 +76,9 @@ pub(super) fn apply(arguments: &Arguments, request: &mut Request) {
                 "extrawarn" => has_extra_warnings = true,
                 _ => {}
             },
-            Meaning::Unknown(word) => request.doubts.push(Doubt::Option(word.clone())),
-            Meaning::MissingValue(word) => request.rejections.push(Rejection::MissingValue(word.clone())),
-            Meaning::Unread(error) => request.doubts.push(Doubt::Input(error.clone())),
+            Meaning::Unknown(arg) => request.unknowns.push(Unknown::Option(arg.clone())),
+            Meaning::MissingValue(arg) => request.rejections.push(Rejection::MissingValue(arg.clone())),
+            Meaning::Unread(error) => request.unknowns.push(Unknown::Input(error.clone())),
             Meaning::UnreadableOptionsFile(error) => {
                 request.rejections.push(Rejection::UnreadableOptionsFile(error.clone()))
             }
@@ -90,6 +89,6 @@ pub(super) fn apply(arguments: &Arguments, request: &mut Request) {
         request.rejections.push(Rejection::Conflict("--ignore-host-info", "--use-host-info", argument));
     }
     if has_extra_warnings && request.switches.warnings_are_errors {
-        request.doubts.push(Doubt::Option("--extra-warnings".into()));
+        request.unknowns.push(Unknown::Option("--extra-warnings".into()));
     }
 }

@@ -39,31 +39,30 @@ pub enum Purpose {
 
 impl Command {
     /// Whether the words are those of a link of compiled code. Opens no file.
-    pub fn is_link(words: &[BString]) -> bool {
-        Self::purpose(words) == Purpose::Link
+    pub fn is_link(args: &[BString]) -> bool {
+        Self::purpose(args) == Purpose::Link
     }
 
-    pub fn purpose(words: &[BString]) -> Purpose {
-        let Some((program, rest)) = Self::behind_launchers(words).split_first() else { return Purpose::Other };
+    pub fn purpose(args: &[BString]) -> Purpose {
+        let Some((program, rest)) = Self::behind_launchers(args).split_first() else { return Purpose::Other };
         let Some(tool) = Tool::named_by(program) else { return Purpose::Other };
         let is_driver = !matches!(tool, Tool::Linker | Tool::Nvlink);
         let (mut has_input, mut compiles) = (false, false);
         let mut rest = rest.iter();
-        while let Some(word) = rest.next() {
+        while let Some(arg) = rest.next() {
             let takes_value =
-                is_driver && (host::takes_value(word) || tool == Tool::Nvcc && nvcc::SYNTAX.takes_value(word));
+                is_driver && (host::takes_value(arg) || tool == Tool::Nvcc && nvcc::SYNTAX.takes_value(arg));
             let value = if takes_value { rest.next() } else { None };
-            let for_linker =
-                word.strip_prefix(b"-Wl,").or(value.filter(|_| word == "-Xlinker").map(|value| &value[..]));
-            let is_other_job = is_driver && (host::does_other_job(word) || nvcc::does_other_job(word));
-            if is_other_job || is_query(word) || for_linker.is_some_and(|list| list.split_str(",").any(is_query)) {
+            let for_linker = arg.strip_prefix(b"-Wl,").or(value.filter(|_| arg == "-Xlinker").map(|value| &value[..]));
+            let is_other_job = is_driver && (host::does_other_job(arg) || nvcc::does_other_job(arg));
+            if is_other_job || is_query(arg) || for_linker.is_some_and(|list| list.split_str(",").any(is_query)) {
                 return Purpose::Other;
             }
-            let is_file = !word.starts_with(b"-");
-            compiles |= is_driver && (word == "-x" || is_file && host::is_source(word));
+            let is_file = !arg.starts_with(b"-");
+            compiles |= is_driver && (arg == "-x" || is_file && host::is_source(arg));
             // `gcc -v` and `ld -V` have no input, and are no failed links.
-            let is_options_file = word.starts_with(b"-optf") || word.starts_with(b"--options-file");
-            has_input |= is_file || word.starts_with(b"-l") || is_options_file || for_linker.is_some_and(names_input);
+            let is_options_file = arg.starts_with(b"-optf") || arg.starts_with(b"--options-file");
+            has_input |= is_file || arg.starts_with(b"-l") || is_options_file || for_linker.is_some_and(names_input);
         }
         match (has_input, compiles) {
             (false, _) => Purpose::Other,
@@ -81,6 +80,6 @@ fn is_query(option: &[u8]) -> bool {
         .any(|query| name == query.as_bytes() || query.ends_with('-') && name.starts_with_str(query) && !is_report())
 }
 
-fn names_input(linker_words: &[u8]) -> bool {
-    linker_words.split_str(",").any(|word| !word.starts_with(b"-") || word.starts_with(b"-l"))
+fn names_input(linker_args: &[u8]) -> bool {
+    linker_args.split_str(",").any(|arg| !arg.starts_with(b"-") || arg.starts_with(b"-l"))
 }

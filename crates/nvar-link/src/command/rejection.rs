@@ -3,10 +3,10 @@
 use std::path::PathBuf;
 
 use bstr::BString;
+use nvar_input::InputError;
 
 use super::named::ArgumentId;
-use crate::InputError;
-use crate::Refusal;
+use crate::problem::Refusal;
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub enum Rejection {
@@ -22,7 +22,7 @@ pub enum Rejection {
     HostOption(BString, ArgumentId),
     /// Two options that exclude each other, and the second one's argument.
     Conflict(&'static str, &'static str, Option<ArgumentId>),
-    Target(BString, TargetFault, ArgumentId),
+    Target(BString, TargetError, ArgumentId),
     /// In the words of a compiler driver.
     ByDriver(Refusal),
     /// The same, of its `--offload-arch` options.
@@ -30,7 +30,7 @@ pub enum Rejection {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub enum TargetFault {
+pub enum TargetError {
     /// Not one of this toolkit's.
     Unsupported,
     /// `-code`, or `code=`, needs a virtual architecture beside it.

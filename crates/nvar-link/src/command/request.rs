@@ -4,11 +4,11 @@ use std::path::PathBuf;
 
 use bstr::BString;
 use nvar_formats::Machine;
+use nvar_input::Unknown;
 
 use super::named::Named;
 use super::rejection::Rejection;
 use super::targets::TargetOptions;
-use crate::Doubt;
 
 #[derive(Clone, Default)]
 pub(crate) struct Request {
@@ -25,7 +25,7 @@ pub(crate) struct Request {
     pub(crate) variables_used: Option<Vec<BString>>,
     pub(crate) rejections: Vec<Rejection>,
     /// With any of these, nothing else about the command is certain.
-    pub(crate) doubts: Vec<Doubt>,
+    pub(crate) unknowns: Vec<Unknown>,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]

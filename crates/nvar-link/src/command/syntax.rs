@@ -1,8 +1,7 @@
 //! How nvcc and nvlink spell their options, and what one argument means.
 
 use bstr::{BString, ByteSlice};
-
-use crate::InputError;
+use nvar_input::InputError;
 
 /// A tool's options, each as `long/short`, or as the one name that it has.
 pub(super) struct Syntax {
@@ -26,43 +25,43 @@ pub(super) enum Meaning {
 }
 
 impl Syntax {
-    pub(super) fn takes_value(&self, word: &[u8]) -> bool {
-        word.starts_with(b"-") && find(self.valued, word).is_some()
+    pub(super) fn takes_value(&self, arg: &[u8]) -> bool {
+        arg.starts_with(b"-") && find(self.valued, arg).is_some()
     }
 
     /// Also gives how many words that took.
-    pub(super) fn read(&self, word: &BString, next: Option<&BString>) -> (Meaning, usize) {
-        if !word.starts_with(b"-") {
-            return (Meaning::File(word.clone()), 1);
+    pub(super) fn read(&self, arg: &BString, next: Option<&BString>) -> (Meaning, usize) {
+        if !arg.starts_with(b"-") {
+            return (Meaning::File(arg.clone()), 1);
         }
-        if let Some(name) = find(self.flags, word) {
+        if let Some(name) = find(self.flags, arg) {
             return (Meaning::Option(name, BString::default()), 1);
         }
-        if let Some(name) = find(self.valued, word) {
+        if let Some(name) = find(self.valued, arg) {
             return next
-                .map_or((Meaning::MissingValue(word.clone()), 1), |value| (Meaning::Option(name, value.clone()), 2));
+                .map_or((Meaning::MissingValue(arg.clone()), 1), |value| (Meaning::Option(name, value.clone()), 2));
         }
-        let attached = match word.as_slice() {
+        let attached = match arg.as_slice() {
             // `-lineinfo=true` is a flag that was given a value, and no library.
-            _ if word.split_once_str("=").is_some_and(|(flag, _)| find(self.flags, flag).is_some()) => None,
+            _ if arg.split_once_str("=").is_some_and(|(flag, _)| find(self.flags, flag).is_some()) => None,
             [_, b'l' | b'L' | b'D' | b'U' | b'I', ..] | [_, b'O' | b'm' | b't', b'0'..=b'9', ..] => {
-                Some(word.split_at(2))
+                Some(arg.split_at(2))
             }
             _ => None,
         };
         let option = |(option, value): (&[u8], &[u8])| Some(Meaning::Option(find(self.valued, option)?, value.into()));
-        let meaning = word.split_once_str("=").and_then(option).or_else(|| attached.and_then(option));
-        (meaning.unwrap_or_else(|| Meaning::Unknown(word.clone())), 1)
+        let meaning = arg.split_once_str("=").and_then(option).or_else(|| attached.and_then(option));
+        (meaning.unwrap_or_else(|| Meaning::Unknown(arg.clone())), 1)
     }
 }
 
-/// The short name of the option that `word` spells.
-fn find(lists: &[&'static str], word: &[u8]) -> Option<&'static str> {
+/// The short name of the option that `arg` spells.
+fn find(lists: &[&'static str], arg: &[u8]) -> Option<&'static str> {
     let mut options =
         lists.iter().flat_map(|list| list.split(' ')).map(|names| names.split_once('/').unwrap_or((names, names)));
-    let (_, short) = match word {
+    let (_, short) = match arg {
         [b'-', b'-', name @ ..] => options.find(|(long, _)| long.as_bytes() == name),
-        _ => options.find(|(_, short)| Some(short.as_bytes()) == word.get(1..)),
+        _ => options.find(|(_, short)| Some(short.as_bytes()) == arg.get(1..)),
     }?;
     Some(short)
 }

@@ -2,12 +2,12 @@
 
 use bstr::{BString, ByteSlice};
 use nvar_formats::cuda::{Suffix, Target};
+use nvar_gpu::Release;
+use nvar_input::split_list;
 
 use super::named::ArgumentId;
-use super::rejection::{Rejection, TargetFault};
+use super::rejection::{Rejection, TargetError};
 use super::tool::Tool;
-use super::words::split_list;
-use crate::Release;
 
 #[derive(Clone, Default)]
 pub(crate) struct TargetOptions {
@@ -104,13 +104,13 @@ impl Reader<'_> {
             (Some(architecture), Some(codes)) if parts.len() == 2 && !codes.is_empty() => {
                 split_list(codes).iter().for_each(|code| self.pair(Some(architecture), code, id));
             }
-            _ => self.reject(value, TargetFault::Malformed, id),
+            _ => self.reject(value, TargetError::Malformed, id),
         }
     }
 
     fn pair(&mut self, architecture: Option<&[u8]>, code: &[u8], id: ArgumentId) {
         let Some(architecture) = architecture else {
-            return self.reject(code, TargetFault::NeedsVirtualArchitecture, id);
+            return self.reject(code, TargetError::NeedsVirtualArchitecture, id);
         };
         let Some((source_form, source)) = self.parse(architecture, id) else { return };
         let Some((form, mut target)) = self.parse(code, id) else { return };
@@ -122,9 +122,9 @@ impl Reader<'_> {
             Suffix::Architecture => target.number >= source.number && target.suffix == Suffix::Architecture,
         };
         if source_form == Form::Real {
-            return self.reject(code, TargetFault::NeedsVirtualArchitecture, id);
+            return self.reject(code, TargetError::NeedsVirtualArchitecture, id);
         } else if !is_compatible {
-            return self.reject(code, TargetFault::Incompatible, id);
+            return self.reject(code, TargetError::Incompatible, id);
         }
         // The `f` comes from the virtual architecture.
         if target.suffix != Suffix::Architecture {
@@ -140,7 +140,7 @@ impl Reader<'_> {
             .find_map(|(prefix, form)| Some((form, Target::parse_after(prefix, name.to_str().ok()?)?)));
         let known = parsed.filter(|&(_, target)| self.release.may_know(target));
         if known.is_none() {
-            self.reject(name, TargetFault::Unsupported, id);
+            self.reject(name, TargetError::Unsupported, id);
         }
         known
     }
@@ -149,11 +149,11 @@ impl Reader<'_> {
         match form {
             Form::Real => self.targets.real.push((target, Some(id))),
             Form::Virtual => drop(self.targets.first_virtual.get_or_insert(target)),
-            Form::Lto => drop(self.lto.get_or_insert(Rejection::Target(name.into(), TargetFault::NotLinkable, id))),
+            Form::Lto => drop(self.lto.get_or_insert(Rejection::Target(name.into(), TargetError::NotLinkable, id))),
         }
     }
 
-    fn reject(&mut self, name: &[u8], fault: TargetFault, id: ArgumentId) {
-        self.targets.rejections.push(Rejection::Target(name.into(), fault, id));
+    fn reject(&mut self, name: &[u8], error: TargetError, id: ArgumentId) {
+        self.targets.rejections.push(Rejection::Target(name.into(), error, id));
     }
 }

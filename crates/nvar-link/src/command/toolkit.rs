@@ -6,10 +6,10 @@ use bstr::{BString, ByteSlice};
 use hashbrown::HashMap;
 use nvar_formats::Machine;
 use nvar_formats::cuda::CudaVersion;
+use nvar_input::{System, as_path, directory_of, path_bytes};
 
 use super::invocation::Command;
 use super::tool::Tool;
-use crate::{System, as_path, as_word, directory_of};
 
 /// These bound a profile that doubles a value on each line. NVIDIA's are under 1 KiB.
 const MAX_PROFILE_SIZE: usize = 16 << 10;
@@ -41,7 +41,7 @@ impl Toolkit {
             // nvcc would read these too, and stop at a fault in them.
             let unset = ["NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS"].map(|name| (name.into(), None));
             system
-                .ask(&driver, &["--version".into()], &unset)?
+                .probe(&driver, &["--version".into()], &unset)?
                 .to_string()
                 .split_once("release ")?
                 .1
@@ -66,7 +66,7 @@ impl Toolkit {
             (String::new(), "64")
         };
         let given: [(&str, &[u8]); 5] = [
-            ("_HERE_", as_word(home)),
+            ("_HERE_", path_bytes(home)),
             ("_TARGET_DIR_", target_directory.as_bytes()),
             ("_TARGET_SIZE_", word_size.as_bytes()),
             ("_SPACE_", b" "),
@@ -80,7 +80,7 @@ impl Toolkit {
         let nvvm = variables.get(&b"TOP"[..]).map(|top| as_path(top).join("nvvm")).filter(|nvvm| exists(nvvm));
         let lacks_nvvm = |directory: &PathBuf| {
             let entries = system.list(directory).unwrap_or_default();
-            !entries.iter().any(|entry| as_word(&entry.path).contains_str("/libnvvm.so"))
+            !entries.iter().any(|entry| path_bytes(&entry.path).contains_str("/libnvvm.so"))
         };
         Some(Self {
             version: None,

@@ -5,9 +5,10 @@ use std::path::{Path, PathBuf};
 use bstr::BString;
 use hashbrown::HashSet;
 use nvar_formats::GpuTarget;
+use nvar_input::{Symbol, System, path_bytes};
 
 use super::outcome::DeviceLink;
-use crate::{Command, Symbol, System, as_word};
+use crate::Command;
 
 /// Simulates one command's device link, and then the changes to it that a fix tries.
 pub trait DeviceLinker {
@@ -35,7 +36,7 @@ pub trait DeviceLinker {
     }
 
     /// The arguments that bring a file's device code into a link like this one, if any can.
-    fn words_for(&self, file: &Path, _link: &DeviceLink) -> Option<Vec<BString>> {
-        Some(vec![as_word(file).into()])
+    fn args_for(&self, file: &Path, _link: &DeviceLink) -> Option<Vec<BString>> {
+        Some(vec![path_bytes(file).into()])
     }
 }

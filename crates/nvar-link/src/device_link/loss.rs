@@ -4,47 +4,46 @@ use std::path::PathBuf;
 
 use bstr::BString;
 use nvar_formats::GpuTarget;
-
-use crate::{InputError, Place};
+use nvar_input::{InputError, Location};
 
 /// Device code that the link leaves out, without failing for that.
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub enum Lost {
+pub enum SkippedInput {
     NoImage {
-        place: Place,
+        location: Location,
         own_targets: Vec<GpuTarget>,
         /// Without any, it is missed only if other code needs it.
         may_have_kernels: bool,
     },
     /// Compiled without `-fgpu-rdc`, which is no loss unless other code needs it.
-    NotRelocatable(Place),
+    NotRelocatable(Location),
     /// A CUDA object of clang's new offload driver, in a link by nvlink.
-    Offloaded(Place),
+    Offloaded(Location),
     HiddenArchive {
         archive: PathBuf,
         shared: PathBuf,
         name: BString,
     },
     /// The place of the member that is not ELF, and how many members with device code go with it.
-    AfterForeignMember(Place, usize),
+    AfterForeignMember(Location, usize),
     Truncated(InputError),
     /// A file that is named as an object or an archive and is neither, as a killed compiler or ar may leave it.
     Misnamed(InputError),
     /// An `ld -r` object, and how many modules it has.
-    LaterModules(Place, usize),
-    NoWrapper(Place),
-    HiddenByHostLto(Place),
+    LaterModules(Location, usize),
+    NoWrapper(Location),
+    HiddenByHostLto(Location),
     /// A cubin in an archive, or a file of PTX that this release does not read.
-    BareImage(Place),
+    BareImage(Location),
     AlreadyLinked {
-        place: Place,
-        by: Place,
+        location: Location,
+        by: Location,
     },
 }
 
 /// Why a HIP driver does not see an input's device code.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub enum Unreached {
+pub enum SkippedByDriver {
     /// An object that is not named `*.o`.
     Suffix,
     /// The same, in an archive that hipcc takes apart.

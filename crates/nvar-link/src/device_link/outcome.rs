@@ -8,15 +8,15 @@ use indexmap::{IndexMap, IndexSet};
 use nvar_edit::device_link_stand_in;
 use nvar_formats::cuda::ModuleId;
 use nvar_formats::{GpuTarget, Machine};
-
-use super::fault::Fault;
-use super::loss::{Lost, Unreached};
-use crate::command::host::Line;
-use crate::files::NVCC_DEVICE_LINK;
-use crate::files::PlannedTargets;
-use crate::{
-    ArgumentId, AtPlace, Bytes, DeviceNeed, Doubt, HostDoubt, Input, InputError, Kept, Place, Symbol, Toolchain,
+use nvar_input::{
+    AtLocation, Bytes, InputCause, InputError, Kept, Location, NVCC_DEVICE_LINK, Stub, Symbol, UndefinedDeviceSymbol,
+    Unknown,
 };
+
+use super::error::DeviceLinkError;
+use super::loss::{SkippedByDriver, SkippedInput};
+use crate::command::host::Line;
+use crate::{ArgumentId, Input, Toolchain};
 
 pub struct DeviceLink {
     pub toolchain: Toolchain,
@@ -31,12 +31,12 @@ pub struct DeviceLink {
     /// In the linker's order, under each spelling.
     pub inputs: Vec<Input>,
     /// Each with the targets that it holds for, or none if it holds for any.
-    pub faults: IndexMap<Fault, Vec<GpuTarget>>,
-    pub undefined: Vec<DeviceNeed>,
+    pub errors: IndexMap<DeviceLinkError, Vec<GpuTarget>>,
+    pub undefined: Vec<UndefinedDeviceSymbol>,
     /// Those of them whose every use hangs on something that the optimiser may learn in the link.
     pub foldable: HashSet<Symbol>,
     /// Undefined too, and so likely to be optimised away that they are only a doubt.
-    pub unsettled: Vec<DeviceNeed>,
+    pub unsettled: Vec<UndefinedDeviceSymbol>,
     /// The first target that fails, where the driver goes no further.
     pub stops_at: Option<GpuTarget>,
     /// Why the code that needs an undefined function was not dropped, where no launch explains it.
@@ -45,9 +45,9 @@ pub struct DeviceLink {
     pub runtime_lacks: Vec<GpuTarget>,
     /// Some symbols are those of the code that was compiled beside an LTO image.
     pub has_lto: bool,
-    pub lost: IndexMap<Lost, Vec<GpuTarget>>,
+    pub lost: IndexMap<SkippedInput, Vec<GpuTarget>>,
     /// The inputs whose device code a HIP driver does not see.
-    pub unreached: IndexMap<Place, Unreached>,
+    pub skipped_by_driver: IndexMap<Location, SkippedByDriver>,
     /// The modules of the host object that it writes, if it writes one.
     pub registered: Option<Vec<RegisteredModule>>,
     /// `None` if nvar cannot see them.
@@ -55,8 +55,8 @@ pub struct DeviceLink {
     /// For the last target, which is the one whose list of modules counts.
     pub(crate) keeps_runtime: bool,
     /// The host link that a HIP driver goes on to.
-    pub(crate) host_half: Option<Result<HostHalf, HostDoubt>>,
-    pub doubts: IndexSet<Doubt>,
+    pub(crate) host_half: Option<Result<HostHalf, Unknown>>,
+    pub unknowns: IndexSet<Unknown>,
 }
 
 impl DeviceLink {
@@ -69,7 +69,7 @@ impl DeviceLink {
             own_directories: Vec::new(),
             libraries: Vec::new(),
             inputs: Vec::new(),
-            faults: IndexMap::new(),
+            errors: IndexMap::new(),
             undefined: Vec::new(),
             foldable: HashSet::new(),
             unsettled: Vec::new(),
@@ -78,17 +78,17 @@ impl DeviceLink {
             runtime_lacks: Vec::new(),
             has_lto: false,
             lost: IndexMap::new(),
-            unreached: IndexMap::new(),
+            skipped_by_driver: IndexMap::new(),
             registered: None,
             toolkit_directories: None,
             keeps_runtime: false,
             host_half: None,
-            doubts: IndexSet::new(),
+            unknowns: IndexSet::new(),
         }
     }
 
     pub fn fails(&self) -> bool {
-        !self.faults.is_empty() || !self.undefined.is_empty()
+        !self.errors.is_empty() || !self.undefined.is_empty()
     }
 
     /// Each once.
@@ -108,18 +108,18 @@ impl DeviceLink {
     }
 
     /// The device-link object among the inputs that makes nvlink leave this module out.
-    pub fn earlier_link_of(&self, module: &Place) -> Option<&Place> {
+    pub fn earlier_link_of(&self, module: &Location) -> Option<&Location> {
         self.lost.keys().find_map(|lost| match lost {
-            Lost::AlreadyLinked { place, by } if place == module => Some(by),
+            SkippedInput::AlreadyLinked { location, by } if location == module => Some(by),
             _ => None,
         })
     }
 
-    pub(crate) fn add_fault(&mut self, fault: Fault, target: Option<GpuTarget>) {
-        add_target(self.faults.entry(fault).or_default(), target);
+    pub(crate) fn add_error(&mut self, error: DeviceLinkError, target: Option<GpuTarget>) {
+        add_target(self.errors.entry(error).or_default(), target);
     }
 
-    pub(crate) fn add_loss(&mut self, lost: Lost, target: Option<GpuTarget>) {
+    pub(crate) fn add_skipped(&mut self, lost: SkippedInput, target: Option<GpuTarget>) {
         add_target(self.lost.entry(lost).or_default(), target);
     }
 }
@@ -130,7 +130,7 @@ fn add_target(targets: &mut Vec<GpuTarget>, target: Option<GpuTarget>) {
 
 pub struct RegisteredModule {
     pub id: Option<ModuleId>,
-    pub place: Place,
+    pub location: Location,
     /// A device-only copy does not.
     pub has_host_code: bool,
 }
@@ -160,13 +160,11 @@ pub(crate) struct HostHalf {
 
 impl DeviceLink {
     /// For the host object that nvcc writes, if it writes one.
-    pub fn stand_in(&self) -> Result<Option<Bytes>, InputError> {
+    pub fn stub(&self) -> Result<Option<Bytes>, InputError> {
         let (Some(modules), Some(machine)) = (&self.registered, self.machine) else { return Ok(None) };
-        let ids = modules
-            .iter()
-            .map(|module| module.id.clone().ok_or("it has device code without a module id").at(&module.place));
-        let bytes =
-            device_link_stand_in(machine, &ids.collect::<Result<Vec<_>, _>>()?).at(&Place::file(NVCC_DEVICE_LINK))?;
-        Ok(Some(Bytes::standing_for(bytes, PlannedTargets(self.real_targets()))))
+        let ids = modules.iter().map(|module| module.id.clone().ok_or(InputCause::NoModuleId).at(&module.location));
+        let bytes = device_link_stand_in(machine, &ids.collect::<Result<Vec<_>, _>>()?)
+            .at(&Location::file(NVCC_DEVICE_LINK))?;
+        Ok(Some(Bytes::of_stub(bytes, Stub::DeviceLink(self.real_targets()))))
     }
 }

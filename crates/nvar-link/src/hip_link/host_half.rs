@@ -6,16 +6,14 @@ use indexmap::IndexSet;
 use nvar_edit::hip_link_stand_in;
 use nvar_formats::hip::{self, Bundle};
 use nvar_formats::{FileKind, GpuTarget, Machine, SymbolState, linker_symbols};
+use nvar_input::{AtLocation, Bytes, HIP_DEVICE_LINK, Location, Stub, Unknown, as_path, path_bytes};
 
 use super::inputs::Inputs;
 use super::plan::Plan;
 use super::store::Object;
-use crate::command::Word;
+use crate::command::Arg;
 use crate::command::host::Line;
 use crate::device_link::HostHalf;
-use crate::files::HIP_DEVICE_LINK;
-use crate::files::PlannedTargets;
-use crate::{AtPlace, Bytes, HostDoubt, Place, as_path, as_word};
 
 const REGISTRATION_CALLS: &str = "\
     __hipRegisterFatBinary __hipRegisterFunction __hipRegisterManagedVar __hipRegisterSurface __hipRegisterTexture \
@@ -28,8 +26,8 @@ pub(super) fn after(
     inputs: &Inputs,
     targets: Vec<GpuTarget>,
     machine: Machine,
-) -> Result<HostHalf, HostDoubt> {
-    let mut half = HostHalf { line: Line { program: line.program.clone(), words: Vec::new() }, unwritten: Vec::new() };
+) -> Result<HostHalf, Unknown> {
+    let mut half = HostHalf { line: Line { program: line.program.clone(), args: Vec::new() }, unwritten: Vec::new() };
     let has_code = !targets.is_empty();
     if has_code {
         let (needed, defined) = match plan.clang.has_new_driver {
@@ -37,23 +35,28 @@ pub(super) fn after(
             false => (Vec::new(), handles(plan, inputs)),
         };
         let bytes = hip_link_stand_in(machine, &needed, &defined)
-            .at(&Place::file(HIP_DEVICE_LINK))
-            .map_err(HostDoubt::Input)?;
-        half.unwritten.push((HIP_DEVICE_LINK.into(), Bytes::standing_for(bytes, PlannedTargets(targets))));
-        half.line.words.extend(plan.clang.has_new_driver.then(|| Word::fixed(HIP_DEVICE_LINK)));
+            .at(&Location::file(HIP_DEVICE_LINK))
+            .map_err(Unknown::Input)?;
+        half.unwritten.push((HIP_DEVICE_LINK.into(), Bytes::of_stub(bytes, Stub::DeviceLink(targets))));
+        half.line.args.extend(plan.clang.has_new_driver.then(|| Arg::fixed(HIP_DEVICE_LINK)));
     }
-    for word in line.words.iter().filter(|word| has_code || word.value != HIP_DEVICE_LINK) {
+    for arg in line.args.iter().filter(|arg| has_code || arg.value != HIP_DEVICE_LINK) {
         // The rest of such an archive stays one. Its members that are linked already cannot be wanted again.
-        for member in word.argument.and_then(|argument| inputs.unpacked.get(&argument)).into_iter().flatten() {
-            let name = [as_word(&member.place.file), b"(", member.place.member.as_ref().map_or(&[], |name| name), b")"]
-                .concat();
+        for member in arg.argument.and_then(|argument| inputs.unpacked.get(&argument)).into_iter().flatten() {
+            let name = [
+                path_bytes(&member.location.file),
+                b"(",
+                member.location.member.as_ref().map_or(&[], |name| name),
+                b")",
+            ]
+            .concat();
             half.unwritten.push((as_path(&name).into(), member.bytes.clone()));
-            half.line.words.push(Word::fixed(name));
+            half.line.args.push(Arg::fixed(name));
         }
-        half.line.words.push(word.clone());
+        half.line.args.push(arg.clone());
     }
     half.unwritten
-        .extend(inputs.objects.iter().filter_map(|object| Some((object.place.file.clone(), host_entry(object)?))));
+        .extend(inputs.objects.iter().filter_map(|object| Some((object.location.file.clone(), host_entry(object)?))));
     Ok(half)
 }
 
@@ -79,7 +82,7 @@ fn handles(plan: &Plan, inputs: &Inputs) -> Vec<BString> {
 
 /// The host's code in an object that is a bare bundle.
 fn host_entry(object: &Object) -> Option<Bytes> {
-    let is_bundle = FileKind::of(&object.bytes) == FileKind::OffloadBundle && object.place.member.is_none();
+    let is_bundle = FileKind::of(&object.bytes) == FileKind::OffloadBundle && object.location.member.is_none();
     let bundle = is_bundle.then(|| Bundle::parse(&object.bytes).ok())??;
     let entries = bundle.entries().ok()?;
     entries.iter().find(|entry| entry.host_triple().is_some()).map(|entry| Bytes::new(entry.code.to_vec()))

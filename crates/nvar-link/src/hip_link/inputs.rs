@@ -6,17 +6,15 @@ use std::sync::Arc;
 use bstr::{BStr, BString};
 use hashbrown::{HashMap, HashSet};
 use nvar_formats::FileKind;
+use nvar_input::{Flavour, InputCause, InputError, Unknown, has_ending, map_in_order, path_bytes};
 
 use super::plan::Plan;
 use super::simulator::HipSimulator;
 use super::store::{Content, Object};
-use crate::command::Word;
+use crate::command::Arg;
 use crate::command::host::{self, Item, Source};
-use crate::files::{Mentions, has_ending};
-use crate::{
-    ArgumentId, Command, DeviceLink, Doubt, Fault, Flavour, Input, InputError, LibrarySearch, Lost, Unreached, as_word,
-    map_in_order,
-};
+use crate::mentions::Mentions;
+use crate::{ArgumentId, Command, DeviceLink, DeviceLinkError, Input, LibrarySearch, SkippedByDriver, SkippedInput};
 
 #[derive(Default)]
 pub(super) struct Inputs {
@@ -43,9 +41,11 @@ pub(super) fn list(simulator: &HipSimulator, command: &Command, plan: &Plan, lin
         .iter()
         .filter_map(|input| if let Source::File(path) = &input.value { Some(path) } else { None });
     let (system, contents) = (simulator.system, &simulator.contents);
-    for content in map_in_order(&Vec::from_iter(named), |path| contents.get(path, || Content::read(system, path))) {
+    for content in
+        map_in_order(&Vec::from_iter(named), |&path| contents.get(path, || Arc::new(Content::read(system, path))))
+    {
         if let Content::Absent(error) = &*content {
-            link.add_fault(Fault::Unusable(error.clone()), None);
+            link.add_error(DeviceLinkError::Unusable(error.clone()), None);
         }
     }
     let mut reader =
@@ -73,7 +73,7 @@ impl Reader<'_> {
     fn list_for_wrapper(&mut self) {
         let typed = self.linker_request(&self.plan.sorted.typed());
         self.link.directories = match &self.plan.host {
-            Some(line) => self.linker_request(&line.words).directories,
+            Some(line) => self.linker_request(&line.args).directories,
             None => [typed.directories, self.library_path()].concat(),
         };
         for item in typed.items {
@@ -93,13 +93,13 @@ impl Reader<'_> {
         let [archive, first] = [&["a"][..], &["so", "a"]]
             .map(|endings| self.simulator.find(name.as_ref(), endings, &self.link.directories));
         if first.is_none() && self.plan.host.is_some() {
-            self.link.add_fault(Fault::NoLibrary(name.clone()), None);
+            self.link.add_error(DeviceLinkError::NoLibrary(name.clone()), None);
         }
         let shared = first.filter(|first| Some(first) != archive.as_ref());
         if let Some((archive, shared)) = archive.clone().zip(shared.clone())
             && self.simulator.read(&archive).objects().iter().any(|member| !member.pieces.is_empty())
         {
-            self.link.add_loss(Lost::HiddenArchive { archive, shared, name: name.clone() }, None);
+            self.link.add_skipped(SkippedInput::HiddenArchive { archive, shared, name: name.clone() }, None);
         }
         let search = LibrarySearch { name, argument, archive, shared };
         let taken = search.taken().cloned();
@@ -121,7 +121,7 @@ impl Reader<'_> {
                 Source::Library(_) => {}
                 Source::File(path) => {
                     let members = self.add_file(path, input.argument);
-                    if paths.insert(as_word(path)) {
+                    if paths.insert(path_bytes(path)) {
                         by_path.extend(members);
                     }
                 }
@@ -135,7 +135,7 @@ impl Reader<'_> {
             self.note_the_linkers_own();
             if !self.inputs.has_object {
                 let members = std::mem::take(&mut self.inputs.members);
-                self.pass_over(&members, Unreached::NoObject);
+                self.pass_over(&members, SkippedByDriver::NoObject);
             }
         }
     }
@@ -155,7 +155,7 @@ impl Reader<'_> {
         let shared = shared.filter(|_| archive.is_none());
         match archive.as_ref().map(|archive| self.open(archive, argument)).as_deref() {
             Some(content) if name.starts_with(b":") && !clang.takes_any_archive() => {
-                self.pass_over(content.objects(), Unreached::ArchiveSpelling);
+                self.pass_over(content.objects(), SkippedByDriver::ArchiveSpelling);
             }
             Some(Content::Archive { members, .. }) => self.inputs.members.extend_from_slice(members),
             _ => {}
@@ -169,19 +169,19 @@ impl Reader<'_> {
         self.inputs.scanned.extend_from_slice(content.objects());
         let is_seen_by_hipcc = |argument: &ArgumentId| {
             self.plan.clang.unpacks_archives
-                && has_ending(as_word(path), &["a", "lo"])
+                && has_ending(path_bytes(path), &["a", "lo"])
                 && !self.command.is_in_response_file(*argument)
         };
         match (&*content, argument.filter(is_seen_by_hipcc)) {
-            (Content::Object(object), _) => self.add_object(object, as_word(path), Unreached::Suffix),
+            (Content::Object(object), _) => self.add_object(object, path_bytes(path), SkippedByDriver::Suffix),
             (Content::Archive { members, is_thin: false }, Some(argument)) => self.unpack(members, argument),
             (Content::Archive { members, .. }, _) if self.plan.clang.takes_any_archive() => return members.clone(),
-            (content, _) => self.pass_over(content.objects(), Unreached::ArchiveSpelling),
+            (content, _) => self.pass_over(content.objects(), SkippedByDriver::ArchiveSpelling),
         }
         Vec::new()
     }
 
-    fn add_object(&mut self, object: &Arc<Object>, name: &[u8], otherwise: Unreached) {
+    fn add_object(&mut self, object: &Arc<Object>, name: &[u8], otherwise: SkippedByDriver) {
         if has_ending(name, &["o", "obj"]) {
             self.inputs.objects.push(Arc::clone(object));
             self.inputs.has_object = true;
@@ -192,23 +192,25 @@ impl Reader<'_> {
 
     /// hipcc runs `ar x`, and puts the members with device code on the line.
     fn unpack(&mut self, members: &[Arc<Object>], argument: ArgumentId) {
-        let last_by_name: HashMap<_, _> = members.iter().map(|member| (&member.place.member, member)).collect();
+        let last_by_name: HashMap<_, _> = members.iter().map(|member| (&member.location.member, member)).collect();
         for member in members {
             let (name, written) =
-                (member.place.member.as_ref().map_or(&[][..], |name| name), last_by_name[&member.place.member]);
+                (member.location.member.as_ref().map_or(&[][..], |name| name), last_by_name[&member.location.member]);
             let is_plain =
                 |text: &[u8]| text.iter().all(|byte| byte.is_ascii_alphanumeric() || b"-_=+,./@:".contains(byte));
-            if FileKind::of(&member.bytes) != FileKind::Elf || !is_plain(name) || !is_plain(as_word(&member.place.file))
+            if FileKind::of(&member.bytes) != FileKind::Elf
+                || !is_plain(name)
+                || !is_plain(path_bytes(&member.location.file))
             {
-                let cause = "hipcc takes this archive apart, and may not cope with this member or its name".to_owned();
-                self.link.doubts.insert(Doubt::Input(InputError { place: member.place.clone(), cause }));
+                let cause = InputCause::HipccUnpacks;
+                self.link.unknowns.insert(Unknown::Input(InputError { location: member.location.clone(), cause }));
             }
             if !Arc::ptr_eq(member, written) {
-                self.pass_over(std::slice::from_ref(member), Unreached::MemberTwice);
+                self.pass_over(std::slice::from_ref(member), SkippedByDriver::MemberTwice);
             }
             if !written.pieces.is_empty() {
                 self.inputs.unpacked.entry(argument).or_default().push(Arc::clone(written));
-                self.add_object(written, name, Unreached::MemberSuffix);
+                self.add_object(written, name, SkippedByDriver::MemberSuffix);
             }
         }
     }
@@ -226,7 +228,7 @@ impl Reader<'_> {
             };
             if let Some(path) = path.filter(|path| seen.insert(self.simulator.system.identity(path).ok())) {
                 self.link.inputs.push(Input { path: path.clone(), argument });
-                self.pass_over(self.simulator.read(&path).objects(), Unreached::ForLinkerOnly);
+                self.pass_over(self.simulator.read(&path).objects(), SkippedByDriver::ForLinkerOnly);
             }
         }
     }
@@ -242,19 +244,19 @@ impl Reader<'_> {
             content = Arc::new(Content::Unread(error));
         }
         if let Content::Unread(error) = &*content {
-            self.link.doubts.insert(Doubt::Input(error.clone()));
+            self.link.unknowns.insert(Unknown::Input(error.clone()));
         }
         content
     }
 
-    fn pass_over(&mut self, objects: &[Arc<Object>], why: Unreached) {
+    fn pass_over(&mut self, objects: &[Arc<Object>], why: SkippedByDriver) {
         for object in objects.iter().filter(|object| !object.pieces.is_empty() && self.plan.links_device()) {
-            self.link.unreached.entry(object.place.clone()).or_insert(why);
+            self.link.skipped_by_driver.entry(object.location.clone()).or_insert(why);
         }
     }
 
-    fn linker_request(&self, words: &[Word]) -> host::HostRequest {
-        host::read_linker_line(words, Flavour::Gnu, self.simulator.system)
+    fn linker_request(&self, args: &[Arg]) -> host::HostRequest {
+        host::read_linker_line(args, Flavour::Gnu, self.simulator.system)
     }
 
     fn library_path(&self) -> Vec<PathBuf> {

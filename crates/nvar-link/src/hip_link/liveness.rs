@@ -6,10 +6,10 @@ use hashbrown::HashSet;
 use indexmap::IndexMap;
 use nvar_formats::bitcode::GlobalKind;
 use nvar_formats::hip::TargetId;
+use nvar_input::{InputCause, InputError, Kept, Symbol, UndefinedDeviceSymbol, Unknown};
 
 use super::plan::Plan;
 use super::table::{Node, Table};
-use crate::{DeviceNeed, Doubt, InputError, Kept, Symbol};
 
 /// How each definition came to be live.
 #[derive(Clone, Copy)]
@@ -112,7 +112,7 @@ impl<'t, 'a> Walk<'t, 'a> {
         users: &[Node],
         chain: &[Node],
         target: TargetId,
-    ) -> (DeviceNeed, Option<Kept>) {
+    ) -> (UndefinedDeviceSymbol, Option<Kept>) {
         let kept = chain.first().and_then(|root| match self.causes[root] {
             Cause::Used => Some(Kept::Used),
             Cause::Exported => Some(Kept::Exported),
@@ -120,7 +120,7 @@ impl<'t, 'a> Walk<'t, 'a> {
             Cause::Kernel | Cause::Caller(_) => None,
         });
         let global = self.table.global(declaration);
-        let need = DeviceNeed {
+        let need = UndefinedDeviceSymbol {
             symbol: Symbol::new(&global.name),
             is_variable: matches!(global.kind, GlobalKind::Variable { .. }),
             targets: vec![target.into()],
@@ -131,9 +131,9 @@ impl<'t, 'a> Walk<'t, 'a> {
     }
 
     /// A live function that was not read may name whatever its module declares.
-    pub(super) fn unread_function(&self) -> Option<Doubt> {
+    pub(super) fn unread_function(&self) -> Option<Unknown> {
         let reference = self.table.reference(*self.causes.keys().find(|&&node| self.table.global(node).is_unread)?);
-        let cause = format!("{} has an instruction that nvar does not know", reference.from?);
-        Some(Doubt::Input(InputError { place: reference.place, cause }))
+        let cause = InputCause::UnknownInstruction(reference.from?);
+        Some(Unknown::Input(InputError { location: reference.location, cause }))
     }
 }

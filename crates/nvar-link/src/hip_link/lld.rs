@@ -3,6 +3,7 @@
 use hashbrown::{HashMap, HashSet};
 use nvar_formats::bitcode::GlobalKind;
 use nvar_formats::hip::TargetId;
+use nvar_input::{CallChains, InputCause, InputError, Symbol, UndefinedDeviceSymbol, Unknown, map_in_order};
 
 use super::folding::{self, Certainty};
 use super::liveness::{Cause, Unused, Walk, is_entry};
@@ -10,8 +11,7 @@ use super::plan::Plan;
 use super::store::Unread;
 use super::table::{Module, Node, Table};
 use super::targets::Share;
-use crate::symbols::CallChains;
-use crate::{Clash, ClashKind, DeviceLink, DeviceNeed, Doubt, Fault, InputError, Symbol, map_in_order};
+use crate::{Clash, ClashKind, DeviceLink, DeviceLinkError};
 
 /// Gives each undefined symbol that live code names.
 pub(super) fn run(
@@ -19,14 +19,14 @@ pub(super) fn run(
     target: TargetId,
     shares: &[Share],
     link: &mut DeviceLink,
-) -> Vec<(DeviceNeed, Certainty)> {
+) -> Vec<(UndefinedDeviceSymbol, Certainty)> {
     if shares.is_empty() && plan.clang.needs_bitcode() {
-        link.add_fault(Fault::NoBitcode, Some(target.into()));
+        link.add_error(DeviceLinkError::NoBitcode, Some(target.into()));
     }
     let Some(offered) = read(plan, target, shares, link) else { return Vec::new() };
     let table = Table::new(&offered, plan.takes_whole_archives);
     for &nodes in &table.duplicates {
-        link.add_fault(Fault::Clash(Box::new(clash(&table, nodes))), Some(target.into()));
+        link.add_error(DeviceLinkError::Clash(Box::new(clash(&table, nodes))), Some(target.into()));
     }
     // lld goes no further.
     if !table.duplicates.is_empty() {
@@ -34,8 +34,8 @@ pub(super) fn run(
     }
 
     if let Some(module) = contradicting(&table) {
-        let cause = format!("it joins the link for {target} beside code of the opposite setting, which lld may refuse");
-        link.doubts.insert(Doubt::Input(InputError { place: module.share.object.place.clone(), cause }));
+        let cause = InputCause::OppositeSetting(target);
+        link.unknowns.insert(Unknown::Input(InputError { location: module.share.object.location.clone(), cause }));
         return Vec::new();
     }
 
@@ -50,11 +50,11 @@ pub(super) fn run(
     if let Some(dead) =
         table.definitions().find(is_dead_function).filter(|_| !plan.optimises && plan.clang.crashes_unoptimised())
     {
-        let cause = "it has a function that nothing calls, on which this release of lld can crash with -O0".to_owned();
-        link.doubts.insert(Doubt::Input(InputError { place: table.reference(dead).place, cause }));
+        let cause = InputCause::UncalledFunction;
+        link.unknowns.insert(Unknown::Input(InputError { location: table.reference(dead).location, cause }));
     }
     if walk.users.is_empty() {
-        link.doubts.extend(walk.unread_function());
+        link.unknowns.extend(walk.unread_function());
         return Vec::new();
     }
 
@@ -88,16 +88,15 @@ fn contradicting<'a>(table: &Table<'a>) -> Option<Module<'a>> {
 fn read<'a>(plan: &Plan, target: TargetId, shares: &'a [Share<'a>], link: &mut DeviceLink) -> Option<Vec<Module<'a>>> {
     let mut modules = Vec::new();
     for (&share, code) in shares.iter().zip(map_in_order(shares, |share| share.object.bitcode(share.piece, false))) {
-        let place = || share.object.place.clone();
+        let location = || share.object.location.clone();
         match code {
             Ok(code) if code.producer.is_some_and(|producer| producer > plan.clang.version) => {
-                let cause =
-                    format!("a later clang than {} compiled it, whose bitcode this one may refuse", plan.clang.version);
-                link.doubts.insert(Doubt::Input(InputError { place: place(), cause }));
+                let cause = InputCause::NewerBitcode(plan.clang.version);
+                link.unknowns.insert(Unknown::Input(InputError { location: location(), cause }));
             }
             Ok(code) => modules.push(Module { share, code }),
-            Err(Unread::Joined) => link.add_fault(Fault::JoinedBitcode(place()), Some(target.into())),
-            Err(Unread::Other(error)) => drop(link.doubts.insert(Doubt::Input(error.clone()))),
+            Err(Unread::Joined) => link.add_error(DeviceLinkError::JoinedBitcode(location()), Some(target.into())),
+            Err(Unread::Other(error)) => drop(link.unknowns.insert(Unknown::Input(error.clone()))),
         }
     }
     (modules.len() == shares.len()).then_some(modules)
@@ -109,7 +108,7 @@ fn clash(table: &Table, nodes: [Node; 2]) -> Clash {
     Clash {
         symbol: Symbol::new(&global.name),
         kind: ClashKind::Duplicate(global.device_kind()),
-        places: nodes.map(|node| table.reference(node).place),
+        locations: nodes.map(|node| table.reference(node).location),
         ids: [None, None],
         source_file: (one == other).then(|| one.clone()),
         is_defined: [true; 2],

@@ -12,7 +12,10 @@ mod survey;
 mod table;
 mod targets;
 
+use nvar_input::InputCause;
+use nvar_input::Unknown;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use bstr::ByteSlice;
 use hashbrown::HashSet;
@@ -25,7 +28,8 @@ use self::plan::{Plan, Stop};
 pub use self::simulator::HipSimulator;
 use self::store::bitcode_libraries;
 use self::targets::Groups;
-use crate::{Clang, Command, DeviceLink, Doubt, Fault, HostDoubt, InputError, Place, Toolchain, as_word};
+use crate::{Clang, Command, DeviceLink, DeviceLinkError, Toolchain};
+use nvar_input::{InputError, Location, path_bytes};
 
 impl HipSimulator<'_> {
     fn link(&self, command: &Command) -> DeviceLink {
@@ -43,13 +47,13 @@ impl HipSimulator<'_> {
             let groups = targets::group(&plan, &inputs, &mut link);
             let argument = command.offload_targets().next().map(|(argument, _)| argument);
             link.targets = groups.keys().map(|&target| (target.into(), argument)).collect();
-            if link.doubts.is_empty() {
+            if link.unknowns.is_empty() {
                 self.link_targets(&plan, &groups, &mut link);
             }
         }
         link.host_half = Some(match plan.host.as_ref().zip(link.machine) {
             Some((line, machine)) => host_half::after(&plan, line, &inputs, link.real_targets(), machine),
-            None => Err(HostDoubt::NoPlan(command.program().clone())),
+            None => Err(Unknown::NoPlan(command.program().clone())),
         });
         link
     }
@@ -60,9 +64,9 @@ impl HipSimulator<'_> {
         };
         match stop {
             Stop::Rejected(rejection, clang) => {
-                DeviceLink { faults: [(Fault::Rejected(rejection), Vec::new())].into(), ..blank(clang) }
+                DeviceLink { errors: [(DeviceLinkError::Rejected(rejection), Vec::new())].into(), ..blank(clang) }
             }
-            Stop::Doubt(doubt, clang) => DeviceLink { doubts: [doubt].into(), ..blank(clang) },
+            Stop::Unknown(unknown, clang) => DeviceLink { unknowns: [unknown].into(), ..blank(clang) },
         }
     }
 
@@ -81,20 +85,21 @@ impl HipSimulator<'_> {
             && !plan.clang.has_new_driver
             && let Some(library) = self.bitcode_library(link)
         {
-            let cause = "-l may find this library of bare bitcode, which nvar does not read".to_owned();
-            return link.doubts.extend([Doubt::Input(InputError { place: library, cause })]);
+            let cause = InputCause::BitcodeLibrary;
+            return link.unknowns.extend([Unknown::Input(InputError { location: library, cause })]);
         }
         unsettled.retain(|symbol, _| !undefined.contains_key(symbol));
-        link.doubts.extend((!unsettled.is_empty()).then_some(Doubt::Folding));
+        link.unknowns.extend((!unsettled.is_empty()).then_some(Unknown::Folding));
         link.foldable = undefined.keys().filter(|&symbol| !certain.contains(symbol)).cloned().collect();
         (link.undefined, link.unsettled) = (undefined.into_values().collect(), unsettled.into_values().collect());
     }
 
-    fn bitcode_library(&self, link: &DeviceLink) -> Option<Place> {
-        let in_directory =
-            |directory: &PathBuf| self.bitcode_libraries.get(directory, || bitcode_libraries(self.system, directory));
+    fn bitcode_library(&self, link: &DeviceLink) -> Option<Location> {
+        let in_directory = |directory: &PathBuf| {
+            self.bitcode_libraries.get(directory, || Arc::new(bitcode_libraries(self.system, directory)))
+        };
         let mut files = link.directories.iter().flat_map(|directory| in_directory(directory).to_vec());
         let is_meant = |name: &[u8]| link.libraries.iter().any(|library| name.contains_str(&library.name));
-        files.find(|path| is_meant(base_name(as_word(path)))).map(Place::file)
+        files.find(|path| is_meant(base_name(path_bytes(path)))).map(Location::file)
     }
 }

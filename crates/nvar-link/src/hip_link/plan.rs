@@ -8,14 +8,13 @@ use std::path::Path;
 use bstr::{BString, ByteSlice};
 use nvar_formats::archive::base_name;
 use nvar_formats::hip::TargetId;
+use nvar_input::{HIP_DEVICE_LINK, SAMPLE_OBJECT, Unknown, path_bytes};
 
 use super::simulator::HipSimulator;
-use crate::Refusal;
-use crate::command::Word;
+use crate::command::Arg;
 use crate::command::host::{Answer, Line, Sorted};
-use crate::files::HIP_DEVICE_LINK;
-use crate::obstacles::Obstacle;
-use crate::{Clang, Command, Doubt, HostDoubt, HostFault, Rejection, SAMPLE_OBJECT, as_word};
+use crate::problem::{HostLinkError, Problem, Refusal};
+use crate::{Clang, Command, Rejection};
 
 /// How the options of a device link start that bear on no symbol.
 const HARMLESS_TO_LLD: &str = "--no-undefined -shared -plugin-opt= --lto- --whole-archive --no-whole-archive -mllvm=";
@@ -39,39 +38,39 @@ pub(super) struct Plan {
 /// Why there is no plan, with the clang if it was asked.
 pub(super) enum Stop {
     Rejected(Rejection, Option<Clang>),
-    Doubt(Doubt, Option<Clang>),
+    Unknown(Unknown, Option<Clang>),
 }
 
 impl HipSimulator<'_> {
     pub(super) fn plan(&self, command: &Command) -> Result<Plan, Stop> {
-        let no_plan = || Stop::from(Doubt::NoPlan(command.program().clone()));
+        let no_plan = || Stop::from(Unknown::NoPlan(command.program().clone()));
         let driver = command.environment.programs(self.system, command.program()).into_iter().next();
         let driver = driver.filter(|_| self.asks_driver);
         let unpacks = driver.as_deref().is_some_and(|driver| self.unpacks_archives(driver));
-        let mut words = command.line()?.words;
+        let mut args = command.line()?.args;
         if unpacks {
-            words = as_early_hipcc_passes(&words, command)?;
+            args = as_early_hipcc_passes(&args, command)?;
         }
-        let sorted = Sorted::of(&words, self.system)?;
+        let sorted = Sorted::of(&args, self.system)?;
         if driver.is_none() {
             return self.assume(command, sorted).ok_or_else(no_plan);
         }
         let appended = command.environment.get(self.system, "HIPCC_LINK_FLAGS_APPEND").unwrap_or_default();
-        if appended.split_str(" ").any(|word| word.starts_with(b"-l") || !(word.is_empty() || word.starts_with(b"-"))) {
-            return Err(Doubt::Option(format!("HIPCC_LINK_FLAGS_APPEND={appended}").into()).into());
+        if appended.split_str(" ").any(|arg| arg.starts_with(b"-l") || !(arg.is_empty() || arg.starts_with(b"-"))) {
+            return Err(Unknown::Option(format!("HIPCC_LINK_FLAGS_APPEND={appended}").into()).into());
         }
 
-        let mut question = sorted.question.clone();
+        let mut probe_args = sorted.probe_args.clone();
         // With this option the driver writes a file even while it only plans.
-        question.retain(|word| !starts_as_one_of("-save-temps --save-temps", word));
-        question.insert(1, SAMPLE_OBJECT.into());
+        probe_args.retain(|arg| !starts_as_one_of("-save-temps --save-temps", arg));
+        probe_args.insert(1, SAMPLE_OBJECT.into());
         let answer =
-            self.plans.ask(command.program(), &question, &command.environment, self.system).ok_or_else(no_plan)?;
+            self.plans.probe(command.program(), &probe_args, &command.environment, self.system).ok_or_else(no_plan)?;
         if let Some(error) = answer.error() {
             let of_targets =
                 ["invalid offload arch combinations", "invalid target ID", "unsupported HIP gpu architecture"];
             let is_of_targets = of_targets.iter().any(|start| error.starts_with_str(start));
-            let rejection = is_of_targets.then(|| Rejection::OffloadTargets(Refusal::by_tool(error.to_string())));
+            let rejection = is_of_targets.then(|| Rejection::OffloadTargets(Refusal::ByDriver(error.to_string())));
             let rejection = rejection.or(answer.refusal().map(Rejection::ByDriver));
             return Err(
                 rejection.map_or_else(no_plan, |rejection| Stop::Rejected(rejection, identify(&answer, unpacks)))
@@ -85,17 +84,17 @@ impl HipSimulator<'_> {
             [device @ .., host] => plan.read_jobs(device, host),
             [] => Ok(Vec::new()),
         };
-        let host = host.map_err(|doubt| Stop::Doubt(doubt, Some(plan.clang)))?;
+        let host = host.map_err(|unknown| Stop::Unknown(unknown, Some(plan.clang)))?;
         let (program, planned) = host.split_first().ok_or_else(no_plan)?;
         if command.links_host() {
-            plan.host = Some(Line { program: program.clone(), words: plan.sorted.fill(planned).ok_or_else(no_plan)? });
+            plan.host = Some(Line { program: program.clone(), args: plan.sorted.fill(planned).ok_or_else(no_plan)? });
         }
         Ok(plan)
     }
 
     /// The Perl script of ROCm 5 does.
     fn unpacks_archives(&self, driver: &Path) -> bool {
-        let real = self.system.real_path(driver).ok().filter(|real| base_name(as_word(real)).starts_with(b"hipcc"));
+        let real = self.system.real_path(driver).ok().filter(|real| base_name(path_bytes(real)).starts_with(b"hipcc"));
         let mut scripts = real.into_iter().flat_map(|real| [real.with_extension("pl"), real]);
         scripts.any(|script| self.system.read(&script).is_ok_and(|text| text.contains_str("ar xv")))
     }
@@ -109,11 +108,11 @@ impl HipSimulator<'_> {
         targets.dedup();
         match clang.has_new_driver {
             true => {}
-            false if !command.has_word("-fgpu-rdc") => targets.clear(),
+            false if !command.has_arg("-fgpu-rdc") => targets.clear(),
             false if targets.is_empty() && self.asks_driver => return None,
             false => {}
         }
-        let optimises = sorted.question.iter().rfind(|word| word.starts_with(b"-O")).is_none_or(|level| level != "-O0");
+        let optimises = sorted.probe_args.iter().rfind(|arg| arg.starts_with(b"-O")).is_none_or(|level| level != "-O0");
         Some(Plan { clang, sorted, targets, optimises, takes_whole_archives: clang.version >= 17, host: None })
     }
 }
@@ -124,39 +123,39 @@ impl Plan {
     }
 
     /// Gives the host link's job.
-    fn read_jobs(&mut self, device: &[Vec<BString>], host: &[BString]) -> Result<Vec<BString>, Doubt> {
+    fn read_jobs(&mut self, device: &[Vec<BString>], host: &[BString]) -> Result<Vec<BString>, Unknown> {
         let mut assembled = None;
         for job in device {
-            if job.iter().any(|word| word == "-plugin-opt=-amdgpu-internalize-symbols") {
-                check_lld_options(job[1..].iter().map(|word| &word[..]))?;
-                self.optimises = !job.iter().any(|word| word == "-plugin-opt=O0");
-                self.takes_whole_archives = job.iter().any(|word| word == "--whole-archive");
-            } else if job.iter().any(|word| word.starts_with(b"-bundle-align")) {
-                let lists = job.iter().filter_map(|word| word.strip_prefix(b"-targets="));
+            if job.iter().any(|arg| arg == "-plugin-opt=-amdgpu-internalize-symbols") {
+                check_lld_options(job[1..].iter().map(|arg| &arg[..]))?;
+                self.optimises = !job.iter().any(|arg| arg == "-plugin-opt=O0");
+                self.takes_whole_archives = job.iter().any(|arg| arg == "--whole-archive");
+            } else if job.iter().any(|arg| arg.starts_with(b"-bundle-align")) {
+                let lists = job.iter().filter_map(|arg| arg.strip_prefix(b"-targets="));
                 for id in lists.flat_map(|list| list.split_str(",")).filter(|id| !id.starts_with(b"host-")) {
                     self.targets.push(TargetId::of_entry(id).ok_or_else(|| passed_through(id))?);
                 }
-            } else if job.iter().any(|word| word.ends_with(b".mcin")) {
-                assembled = job.iter().skip_while(|word| *word != "-o").nth(1);
+            } else if job.iter().any(|arg| arg.ends_with(b".mcin")) {
+                assembled = job.iter().skip_while(|arg| *arg != "-o").nth(1);
             }
         }
         // Some other kind of offloading, or a result that is no object.
         if let Some(job) = device.iter().find(|job| assembled.is_none() && !runs(job, "clang-offload-bundler")) {
-            return Err(Doubt::NoPlan(job[0].clone()));
+            return Err(Unknown::NoPlan(job[0].clone()));
         }
-        let word = |word: &BString| match Some(word) == assembled {
+        let arg = |arg: &BString| match Some(arg) == assembled {
             true => Some(HIP_DEVICE_LINK.into()),
-            false => (!is_temporary(word)).then(|| word.clone()),
+            false => (!is_temporary(arg)).then(|| arg.clone()),
         };
-        Ok(host.iter().filter_map(word).collect())
+        Ok(host.iter().filter_map(arg).collect())
     }
 
     /// Gives the host link's job.
-    fn read_wrapper(&mut self, job: &[BString]) -> Result<Vec<BString>, Doubt> {
+    fn read_wrapper(&mut self, job: &[BString]) -> Result<Vec<BString>, Unknown> {
         self.clang.has_new_driver = true;
         let (mut host, mut for_lld) = (Vec::new(), Vec::new());
-        for word in &job[1..] {
-            match word.split_once_str("=").unwrap_or((word, b"")) {
+        for arg in &job[1..] {
+            match arg.split_once_str("=").unwrap_or((arg, b"")) {
                 (b"--linker-path", linker) => host.insert(0, linker.into()),
                 (b"--should-extract", id) => self.targets.push(TargetId::parse(id).ok_or_else(|| passed_through(id))?),
                 (b"--opt-level" | b"--device-compiler", value)
@@ -168,38 +167,38 @@ impl Plan {
                     for_lld.push(option.strip_prefix(b"amdgcn-amd-amdhsa=").unwrap_or(option))
                 }
                 (b"-mllvm" | b"--", _) => {}
-                _ if is_temporary(word)
-                    || starts_as_one_of(WRAPPER_OPTIONS, word) && !word.starts_with(b"--compress-") => {}
-                _ => host.push(word.clone()),
+                _ if is_temporary(arg)
+                    || starts_as_one_of(WRAPPER_OPTIONS, arg) && !arg.starts_with(b"--compress-") => {}
+                _ => host.push(arg.clone()),
             }
         }
         check_lld_options(for_lld.into_iter()).map(|()| host)
     }
 }
 
-fn check_lld_options<'a>(mut words: impl Iterator<Item = &'a [u8]>) -> Result<(), Doubt> {
-    while let Some(word) = words.next() {
-        if VALUED_FOR_LLD.iter().any(|option| option.as_bytes() == word) {
-            words.next();
-        } else if !is_temporary(word) && !starts_as_one_of(HARMLESS_TO_LLD, word) {
-            return Err(Doubt::Option([b"-Xoffload-linker ", word].concat().into()));
+fn check_lld_options<'a>(mut args: impl Iterator<Item = &'a [u8]>) -> Result<(), Unknown> {
+    while let Some(arg) = args.next() {
+        if VALUED_FOR_LLD.iter().any(|option| option.as_bytes() == arg) {
+            args.next();
+        } else if !is_temporary(arg) && !starts_as_one_of(HARMLESS_TO_LLD, arg) {
+            return Err(Unknown::Option([b"-Xoffload-linker ", arg].concat().into()));
         }
     }
     Ok(())
 }
 
 /// It drops an `-Xlinker` before an archive, and does not look for its own options in response files.
-fn as_early_hipcc_passes(words: &[Word], command: &Command) -> Result<Vec<Word>, Stop> {
-    let is_hidden = |word: &Word| word.argument.is_some_and(|argument| command.is_in_response_file(argument));
-    let is_own_option = |word: &&Word| word.value == "-fgpu-rdc" || word.value.starts_with(b"--offload-arch");
-    if let Some(option) = words.iter().filter(is_own_option).find(|word| is_hidden(word)) {
-        return Err(Doubt::Option(format!("{} in a response file", option.value).into()).into());
+fn as_early_hipcc_passes(args: &[Arg], command: &Command) -> Result<Vec<Arg>, Stop> {
+    let is_hidden = |arg: &Arg| arg.argument.is_some_and(|argument| command.is_in_response_file(argument));
+    let is_own_option = |arg: &&Arg| arg.value == "-fgpu-rdc" || arg.value.starts_with(b"--offload-arch");
+    if let Some(option) = args.iter().filter(is_own_option).find(|arg| is_hidden(arg)) {
+        return Err(Unknown::Option(format!("{} in a response file", option.value).into()).into());
     }
     let is_dropped = |position: usize| {
-        let before_archive = words.get(position + 1).is_some_and(|next| next.value.ends_with(b".a"));
-        words[position].value == "-Xlinker" && before_archive && !is_hidden(&words[position])
+        let before_archive = args.get(position + 1).is_some_and(|next| next.value.ends_with(b".a"));
+        args[position].value == "-Xlinker" && before_archive && !is_hidden(&args[position])
     };
-    Ok((0..words.len()).filter(|&position| !is_dropped(position)).map(|position| words[position].clone()).collect())
+    Ok((0..args.len()).filter(|&position| !is_dropped(position)).map(|position| args[position].clone()).collect())
 }
 
 fn identify(answer: &Answer, unpacks_archives: bool) -> Option<Clang> {
@@ -219,37 +218,35 @@ fn runs(job: &[BString], program: &str) -> bool {
 }
 
 /// The sample, or a file that the driver makes of it or of an archive of its own.
-fn is_temporary(word: &[u8]) -> bool {
-    let name = base_name(word);
+fn is_temporary(arg: &[u8]) -> bool {
+    let name = base_name(arg);
     name.starts_with_str(SAMPLE_OBJECT.trim_end_matches(".o")) || name.starts_with(b"libbc-")
 }
 
-fn starts_as_one_of(list: &str, word: &[u8]) -> bool {
-    list.split(' ').any(|start| word.starts_with_str(start))
+fn starts_as_one_of(list: &str, arg: &[u8]) -> bool {
+    list.split(' ').any(|start| arg.starts_with_str(start))
 }
 
-fn passed_through(label: &[u8]) -> Doubt {
-    Doubt::PassedThrough(None, label.into())
+fn passed_through(label: &[u8]) -> Unknown {
+    Unknown::UnreadTarget(label.into())
 }
 
-impl From<Doubt> for Stop {
-    fn from(doubt: Doubt) -> Self {
-        Self::Doubt(doubt, None)
+impl From<Unknown> for Stop {
+    fn from(unknown: Unknown) -> Self {
+        Self::Unknown(unknown, None)
     }
 }
 
-impl From<Obstacle> for Stop {
-    fn from(obstacle: Obstacle) -> Self {
-        match obstacle {
-            Obstacle::Fault(HostFault::Rejected(cause)) => Self::Rejected(Rejection::ByDriver(cause), None),
-            Obstacle::Fault(HostFault::Unusable(error)) => {
+impl From<Problem> for Stop {
+    fn from(problem: Problem) -> Self {
+        match problem {
+            Problem::Error(HostLinkError::Rejected(cause)) => Self::Rejected(Rejection::ByDriver(cause), None),
+            Problem::Error(HostLinkError::Unusable(error)) => {
                 Self::Rejected(Rejection::UnreadableOptionsFile(error), None)
             }
-            Obstacle::Doubt(HostDoubt::Source(path)) => Doubt::Source(path).into(),
-            Obstacle::Doubt(HostDoubt::Option(option)) => Doubt::Option(option).into(),
-            Obstacle::Doubt(HostDoubt::Input(error)) => Doubt::Input(error).into(),
-            // Sorting a line meets no other.
-            _ => Doubt::Option("its line".into()).into(),
+            Problem::Unknown(unknown) => unknown.into(),
+            // Splitting a driver's arguments reports no other error.
+            Problem::Error(_) => Unknown::Option("its line".into()).into(),
         }
     }
 }

@@ -5,17 +5,16 @@ use std::sync::Arc;
 
 use bstr::BStr;
 use nvar_formats::Platform;
+use nvar_input::{Memo, System, as_path, library_file_names};
 
 use super::store::Content;
 use crate::command::host::Plans;
-use crate::files::ByPath;
-use crate::{System, as_path, library_file_names};
 
 pub struct HipSimulator<'a> {
     pub(super) system: &'a dyn System,
-    pub(super) contents: ByPath<Content>,
+    pub(super) contents: Memo<PathBuf, Arc<Content>>,
     /// By directory.
-    pub(super) bitcode_libraries: ByPath<Vec<PathBuf>>,
+    pub(super) bitcode_libraries: Memo<PathBuf, Arc<Vec<PathBuf>>>,
     pub(super) plans: Plans,
     pub(super) asks_driver: bool,
 }
@@ -24,8 +23,8 @@ impl<'a> HipSimulator<'a> {
     pub fn new(system: &'a dyn System) -> Self {
         Self {
             system,
-            contents: ByPath::new(),
-            bitcode_libraries: ByPath::new(),
+            contents: Memo::default(),
+            bitcode_libraries: Memo::default(),
             plans: Plans::default(),
             asks_driver: true,
         }
@@ -43,7 +42,7 @@ impl<'a> HipSimulator<'a> {
     }
 
     pub(super) fn read(&self, path: &Path) -> Arc<Content> {
-        self.contents.get(path, || Content::read(self.system, path))
+        self.contents.get(path, || Arc::new(Content::read(self.system, path)))
     }
 }
 

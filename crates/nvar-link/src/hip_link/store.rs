@@ -5,14 +5,14 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 use bstr::BString;
-use nvar_formats::archive::{Archive, base_name};
+use nvar_formats::archive::base_name;
 use nvar_formats::bitcode::Bitcode;
 use nvar_formats::elf::Elf;
 use nvar_formats::hip::{self, Container, Piece, TargetId};
 use nvar_formats::{Error, FileKind, GpuCode, GpuTarget, Platform};
-
-use crate::files::is_foreign_elf;
-use crate::{AtPlace, Bytes, FileSystem, InputError, Place, archive_members, as_word, map_in_order};
+use nvar_input::{
+    AtLocation, Bytes, FileSystem, InputError, InputFile, Location, is_foreign_elf, map_in_order, path_bytes,
+};
 
 pub(super) enum Content {
     Absent(InputError),
@@ -27,7 +27,7 @@ pub(super) enum Content {
 }
 
 pub(super) struct Object {
-    pub(super) place: Place,
+    pub(super) location: Location,
     pub(super) bytes: Bytes,
     pub(super) code: GpuCode,
     pub(super) pieces: Vec<StoredPiece>,
@@ -54,7 +54,7 @@ pub(super) enum Unread {
 pub(super) fn bitcode_libraries(files: &dyn FileSystem, directory: &Path) -> Vec<PathBuf> {
     let list = |directory: &Path| files.list(directory).into_iter().flatten().map(|entry| entry.path);
     let is_bitcode = |path: &PathBuf| {
-        let name = base_name(as_word(path));
+        let name = base_name(path_bytes(path));
         name.starts_with(b"libbc-") || name.ends_with(b".bc")
     };
     list(&directory.join("libdevice")).chain(list(directory).filter(is_bitcode)).collect()
@@ -62,22 +62,20 @@ pub(super) fn bitcode_libraries(files: &dyn FileSystem, directory: &Path) -> Vec
 
 impl Content {
     pub(super) fn read(files: &dyn FileSystem, path: &Path) -> Self {
-        let place = Place::file(path);
-        match files.read(path).at(&place) {
-            Err(error) => Self::Absent(error),
-            Ok(bytes) if FileKind::of(&bytes) == FileKind::Archive => {
-                Self::of_archive(files, &place, &bytes).unwrap_or_else(Self::Unread)
-            }
-            Ok(bytes) => Self::Object(Object::read(place, bytes)),
+        let bytes = match files.read(path).at(&Location::file(path)) {
+            Ok(bytes) => bytes,
+            Err(error) => return Self::Absent(error),
+        };
+        match InputFile::new(files, path, bytes) {
+            Ok(file) if file.is_archive() => Self::Archive {
+                members: map_in_order(&file.objects(), |&(ref location, bytes)| {
+                    Object::read(location.clone(), bytes.clone())
+                }),
+                is_thin: file.is_thin && !file.bytes.is_stub(),
+            },
+            Ok(file) => Self::Object(Object::read(Location::file(path), file.bytes)),
+            Err(error) => Self::Unread(error),
         }
-    }
-
-    fn of_archive(files: &dyn FileSystem, place: &Place, bytes: &Bytes) -> Result<Self, InputError> {
-        let archive = Archive::parse(bytes).at(place)?;
-        let members = map_in_order(&archive_members(files, &place.file, bytes, &archive)?, |member| {
-            Object::read(Place::member(&place.file, &member.name), member.bytes.clone())
-        });
-        Ok(Self::Archive { members, is_thin: archive.is_thin && !bytes.is_stand_in() })
     }
 
     pub(super) fn objects(&self) -> &[Arc<Object>] {
@@ -90,7 +88,7 @@ impl Content {
 }
 
 impl Object {
-    fn read(place: Place, bytes: Bytes) -> Arc<Self> {
+    fn read(location: Location, bytes: Bytes) -> Arc<Self> {
         let store = |piece: Piece| StoredPiece {
             container: piece.container,
             target: piece.target.and_then(GpuTarget::hip).filter(|_| FileKind::of(&piece.code) == FileKind::Bitcode),
@@ -103,11 +101,11 @@ impl Object {
                 false => Ok((GpuCode::of(&bytes)?, Piece::all_of(&bytes)?.into_iter().map(store).collect())),
             }
         };
-        let ((code, pieces), damage) = match read().at(&place) {
+        let ((code, pieces), damage) = match read().at(&location) {
             Ok(contents) => (contents, None),
             Err(error) => ((GpuCode::None, Vec::new()), Some(error)),
         };
-        Arc::new(Self { hides_offloading: hip::hides_offloading(&bytes), place, bytes, code, pieces, damage })
+        Arc::new(Self { hides_offloading: hip::hides_offloading(&bytes), location, bytes, code, pieces, damage })
     }
 
     pub(super) fn targets(&self) -> impl Iterator<Item = TargetId> {
@@ -125,12 +123,12 @@ impl Object {
 
     pub(super) fn bitcode(&self, piece: usize, with_bodies: bool) -> Result<&Bitcode, &Unread> {
         let parse = || {
-            let pieces = Piece::all_of(&self.bytes).at(&self.place).map_err(Unread::Other)?;
+            let pieces = Piece::all_of(&self.bytes).at(&self.location).map_err(Unread::Other)?;
             let code = pieces.get(piece).map_or(&[][..], |piece| &piece.code);
             let parsed = if with_bodies { Bitcode::with_bodies(code) } else { Bitcode::parse(code) };
             match parsed {
                 Err(Error::JoinedBitcode) => Err(Unread::Joined),
-                other => other.at(&self.place).map_err(Unread::Other),
+                other => other.at(&self.location).map_err(Unread::Other),
             }
         };
         self.pieces[piece].parsed[usize::from(with_bodies)].get_or_init(parse).as_ref()

@@ -9,15 +9,15 @@ use nvar_formats::GpuTarget;
 use nvar_formats::archive::base_name;
 use nvar_formats::bitcode::{Global, Strength};
 use nvar_formats::hip::{self, Container, TargetId};
+use nvar_input::{Symbol, System, directory_of, has_ending, path_bytes};
 
 use super::inputs::{self, Inputs};
 use super::plan::Plan;
 use super::simulator::HipSimulator;
 use super::store::{Content, Object};
 use crate::command::host::{Sorted, Source};
-use crate::files::has_ending;
 use crate::toolchain::NEWEST_TRIED;
-use crate::{Clang, Command, DeviceLink, DeviceLinker, Symbol, System, Toolchain, as_word, directory_of};
+use crate::{Clang, Command, DeviceLink, DeviceLinker, Toolchain};
 
 impl DeviceLinker for HipSimulator<'_> {
     fn system(&self) -> &dyn System {
@@ -53,31 +53,31 @@ impl DeviceLinker for HipSimulator<'_> {
         let inputs = self.inputs_of(command);
         let is_essential =
             |global: &Global| global.strength == Strength::Strong && !hip::is_compilation_id(&global.name);
-        defined(inputs.all().filter(|object| object.place.member.is_none()), is_essential)
+        defined(inputs.all().filter(|object| object.location.member.is_none()), is_essential)
     }
 
     fn find_library(&self, name: &[u8], directories: &[PathBuf]) -> Option<PathBuf> {
-        self.find(name.as_bstr(), &["so", "a"], directories).filter(|found| has_ending(as_word(found), &["a"]))
+        self.find(name.as_bstr(), &["so", "a"], directories).filter(|found| has_ending(path_bytes(found), &["a"]))
     }
 
-    fn words_for(&self, file: &Path, link: &DeviceLink) -> Option<Vec<BString>> {
+    fn args_for(&self, file: &Path, link: &DeviceLink) -> Option<Vec<BString>> {
         let Toolchain::Hip(clang) = link.toolchain else { return None };
-        let by_path = vec![as_word(file).into()];
+        let by_path = vec![path_bytes(file).into()];
         match &*self.read(file) {
             _ if clang.has_new_driver => Some(by_path),
             Content::Archive { .. } if clang.takes_any_archive() && !clang.unpacks_archives => Some(by_path),
             Content::Archive { .. } => {
-                let name = base_name(as_word(file)).strip_prefix(b"lib")?.strip_suffix(b".a")?;
+                let name = base_name(path_bytes(file)).strip_prefix(b"lib")?.strip_suffix(b".a")?;
                 let flag = |option: &str, value: &[u8]| BString::from([option.as_bytes(), value].concat());
                 match self.find(name.as_bstr(), &["a"], &link.directories) {
-                    None => Some(vec![flag("-L", as_word(directory_of(file))), flag("-l", name)]),
+                    None => Some(vec![flag("-L", path_bytes(directory_of(file))), flag("-l", name)]),
                     Some(found) if self.system.identity(&found).ok() == self.system.identity(file).ok() => {
                         Some(vec![flag("-l", name)])
                     }
                     Some(_) => clang.unpacks_archives.then_some(by_path),
                 }
             }
-            _ => has_ending(as_word(file), &["o", "obj"]).then_some(by_path),
+            _ => has_ending(path_bytes(file), &["o", "obj"]).then_some(by_path),
         }
     }
 }
@@ -92,8 +92,8 @@ impl HipSimulator<'_> {
             objects().flat_map(|object| &object.pieces).any(|piece| piece.container == Container::Offloading);
         Clang {
             version,
-            has_new_driver: command.has_word("--offload-new-driver")
-                || is_offloading && !command.has_word("--no-offload-new-driver"),
+            has_new_driver: command.has_arg("--offload-new-driver")
+                || is_offloading && !command.has_arg("--no-offload-new-driver"),
             is_assumed: true,
             is_amds: false,
             unpacks_archives: version <= 15 && base_name(command.program()).starts_with(b"hipcc"),
@@ -101,7 +101,7 @@ impl HipSimulator<'_> {
     }
 
     fn named_by_path(&self, command: &Command) -> Vec<std::sync::Arc<Content>> {
-        let sorted = command.line().ok().and_then(|line| Sorted::of(&line.words, self.system).ok());
+        let sorted = command.line().ok().and_then(|line| Sorted::of(&line.args, self.system).ok());
         let read = |source: &Source| if let Source::File(path) = source { Some(self.read(path)) } else { None };
         sorted.iter().flat_map(|sorted| &sorted.direct).filter_map(|input| read(&input.value)).collect()
     }

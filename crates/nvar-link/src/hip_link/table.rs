@@ -3,9 +3,9 @@
 use hashbrown::HashMap;
 use nvar_formats::Visibility;
 use nvar_formats::bitcode::{Bitcode, Global, Strength};
+use nvar_input::{Reference, Symbol};
 
 use super::targets::Share;
-use crate::{Reference, Symbol};
 
 /// A module's position, and a global's position in it.
 pub(super) type Node = (usize, usize);
@@ -114,8 +114,8 @@ impl<'a> Table<'a> {
     }
 
     pub(super) fn reference(&self, node: Node) -> Reference {
-        let place = self.modules[node.0].share.object.place.clone();
-        Reference { place, from: Some(Symbol::new(&self.global(node).name)) }
+        let location = self.modules[node.0].share.object.location.clone();
+        Reference { location, from: Some(Symbol::new(&self.global(node).name)) }
     }
 
     fn slot(&self, node: Node) -> Option<&Slot> {

@@ -5,12 +5,13 @@ use indexmap::IndexMap;
 use nvar_formats::bitcode::GlobalKind;
 use nvar_formats::hip::{Container, TargetId};
 use nvar_formats::{GpuCode, Platform};
+use nvar_gpu::images::MAX_TARGETS;
+use nvar_input::{InputCause, InputError, Unknown};
 
 use super::inputs::Inputs;
 use super::plan::Plan;
 use super::store::Object;
-use crate::gpu::images::MOST_TARGETS;
-use crate::{Clang, DeviceLink, Doubt, Fault, InputError, Lost, Unreached};
+use crate::{Clang, DeviceLink, DeviceLinkError, SkippedByDriver, SkippedInput};
 
 #[derive(Clone, Copy)]
 pub(super) struct Share<'a> {
@@ -24,17 +25,17 @@ pub(super) type Groups<'a> = IndexMap<TargetId, Vec<Share<'a>>>;
 pub(super) fn group<'a>(plan: &Plan, inputs: &'a Inputs, link: &mut DeviceLink) -> Groups<'a> {
     let mut shares = Vec::new();
     for (position, object) in inputs.all().enumerate() {
-        link.doubts.extend(object.damage.clone().map(Doubt::Input));
+        link.unknowns.extend(object.damage.clone().map(Unknown::Input));
         if object.is_whole_program() {
-            link.add_loss(Lost::NotRelocatable(object.place.clone()), None);
+            link.add_skipped(SkippedInput::NotRelocatable(object.location.clone()), None);
         }
         if plan.clang.has_new_driver && object.hides_offloading {
-            link.doubts.insert(doubt(object, "its device code lies within the host's LTO code"));
+            link.unknowns.insert(unknown(object, InputCause::DeviceCodeInHostLto));
         }
         let own = (0..object.pieces.len()).filter(|&piece| is_readable_by(plan.clang, object, piece));
         let own = Vec::from_iter(own.map(|piece| Share { object, piece, is_member: position >= inputs.objects.len() }));
         if own.is_empty() && !object.pieces.is_empty() {
-            link.unreached.insert(object.place.clone(), Unreached::OtherDriver);
+            link.skipped_by_driver.insert(object.location.clone(), SkippedByDriver::OtherDriver);
         }
         shares.extend((!own.is_empty()).then_some(own));
     }
@@ -58,10 +59,7 @@ fn for_bundler<'a>(plan: &Plan, shares: &[Vec<Share<'a>>], link: &mut DeviceLink
             match own.iter().find(|share| share.target().is_some_and(fits)) {
                 Some(&share) => {
                     if !used.insert(share.piece) && !share.is_member {
-                        link.doubts.insert(doubt(
-                            share.object,
-                            "its code fits two targets, and the driver gives it to only one",
-                        ));
+                        link.unknowns.insert(unknown(share.object, InputCause::FitsTwoTargets));
                     }
                     group.push(share);
                 }
@@ -73,7 +71,7 @@ fn for_bundler<'a>(plan: &Plan, shares: &[Vec<Share<'a>>], link: &mut DeviceLink
             share.target().is_none()
                 && TargetId::of_entry(label).is_some_and(|id| plan.targets.iter().any(|&target| id.fits(target)))
         };
-        link.doubts.extend(own.iter().filter(is_opaque).map(Share::passed_through));
+        link.unknowns.extend(own.iter().filter(is_opaque).map(Share::passed_through));
     }
     groups
 }
@@ -83,8 +81,8 @@ fn for_bundler<'a>(plan: &Plan, shares: &[Vec<Share<'a>>], link: &mut DeviceLink
 fn for_wrapper<'a>(plan: &Plan, shares: &[Vec<Share<'a>>], link: &mut DeviceLink) -> Groups<'a> {
     let mut groups = Groups::new();
     for &share in shares.iter().flatten() {
-        let Some(own) = share.target().filter(|_| groups.len() < MOST_TARGETS) else {
-            link.doubts.insert(share.passed_through());
+        let Some(own) = share.target().filter(|_| groups.len() < MAX_TARGETS) else {
+            link.unknowns.insert(share.passed_through());
             continue;
         };
         if !share.is_member {
@@ -93,13 +91,15 @@ fn for_wrapper<'a>(plan: &Plan, shares: &[Vec<Share<'a>>], link: &mut DeviceLink
             match plan.clang.overlooks(own) {
                 Some(false) => drop(groups.insert(own, Vec::new())),
                 Some(true) if groups.keys().any(|&target| is_compatible(own, target)) => {}
-                Some(true) => drop(link.unreached.insert(share.object.place.clone(), Unreached::LongTargetId)),
-                None => drop(link.doubts.insert(doubt(share.object, "some releases overlook so long a target id"))),
+                Some(true) => {
+                    link.skipped_by_driver.insert(share.object.location.clone(), SkippedByDriver::LongTargetId);
+                }
+                None => drop(link.unknowns.insert(unknown(share.object, InputCause::LongTargetId))),
             }
         }
         for (&target, group) in groups.iter_mut().filter(|(target, _)| is_compatible(own, **target)) {
             if !plan.clang.has_known_wrapper(!share.is_member && target == own) {
-                link.doubts.insert(doubt(share.object, "this release's new driver links by rules of its own"));
+                link.unknowns.insert(unknown(share.object, InputCause::UntestedOffloadDriver));
             }
             group.push(share);
         }
@@ -111,7 +111,7 @@ fn for_wrapper<'a>(plan: &Plan, shares: &[Vec<Share<'a>>], link: &mut DeviceLink
             }
         }
     }
-    link.faults.extend(conflict(&groups).map(|fault| (fault, Vec::new())));
+    link.errors.extend(conflict(&groups).map(|error| (error, Vec::new())));
     groups
 }
 
@@ -120,18 +120,18 @@ fn is_compatible(one: TargetId, other: TargetId) -> bool {
 }
 
 /// The bundler holds each id to the first of its processor, in the order of their names.
-fn conflict(groups: &Groups) -> Option<Fault> {
+fn conflict(groups: &Groups) -> Option<DeviceLinkError> {
     let mut ids = Vec::from_iter(groups.keys().copied());
     ids.sort_by_cached_key(TargetId::to_string);
-    let with_place = |id: TargetId| {
+    let with_location = |id: TargetId| {
         let share = groups[&id].iter().find(|share| share.target() == Some(id))?;
-        Some((id, share.object.place.clone()))
+        Some((id, share.object.location.clone()))
     };
     ids.iter().find_map(|&id| {
         let first = *ids.iter().find(|first| first.processor() == id.processor())?;
         let names_more = id.xnack.is_some() && first.xnack.is_none() || id.sramecc.is_some() && first.sramecc.is_none();
         names_more.then_some(())?;
-        Some(Fault::ConflictingTargets(Box::new([with_place(first)?, with_place(id)?])))
+        Some(DeviceLinkError::ConflictingTargets(Box::new([with_location(first)?, with_location(id)?])))
     })
 }
 
@@ -139,16 +139,16 @@ fn lacks(object: &Object, target: TargetId, link: &mut DeviceLink) {
     let has_kernels = |code: &nvar_formats::bitcode::Bitcode| {
         code.globals.iter().any(|global| global.kind == GlobalKind::Kernel && global.is_defined)
     };
-    let lost = Lost::NoImage {
-        place: object.place.clone(),
+    let lost = SkippedInput::NoImage {
+        location: object.location.clone(),
         own_targets: object.targets().map(Into::into).collect(),
         may_have_kernels: object.sample().is_none_or(has_kernels),
     };
-    link.add_loss(lost, Some(target.into()));
+    link.add_skipped(lost, Some(target.into()));
 }
 
-fn doubt(object: &Object, cause: &str) -> Doubt {
-    Doubt::Input(InputError { place: object.place.clone(), cause: cause.to_owned() })
+fn unknown(object: &Object, cause: InputCause) -> Unknown {
+    Unknown::Input(InputError { location: object.location.clone(), cause })
 }
 
 impl Share<'_> {
@@ -156,11 +156,11 @@ impl Share<'_> {
         self.object.pieces[self.piece].target
     }
 
-    fn passed_through(&self) -> Doubt {
-        let place = self.object.place.clone();
+    fn passed_through(&self) -> Unknown {
+        let location = self.object.location.clone();
         match self.object.code {
-            GpuCode::Offloaded(Platform::Cuda) => Doubt::OffloadedCuda(place),
-            _ => Doubt::PassedThrough(Some(place), self.object.pieces[self.piece].label.clone()),
+            GpuCode::Offloaded(Platform::Cuda) => Unknown::OffloadedCuda(location),
+            _ => Unknown::UnreadCode(location, self.object.pieces[self.piece].label.clone()),
         }
     }
 }

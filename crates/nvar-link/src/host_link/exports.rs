@@ -8,17 +8,18 @@ use glob::Pattern;
 use hashbrown::{HashMap, HashSet};
 use nvar_formats::script::{SymbolPattern, VersionNode, parse_versions};
 use nvar_formats::{Binding, SymbolKind, Visibility};
+use nvar_input::{AtLocation, Flavour, InputCause, InputError, Location, Symbol, Unknown};
 
 use super::inputs::{Entry, flat};
 use super::job::Job;
-use super::store::Flaw;
+use super::store::BadInput;
 use super::table::{Name, Need, Slot, Table};
+use crate::OutputKind;
 use crate::command::host::Symbolic;
-use crate::obstacles::Obstacle;
-use crate::{AtPlace, Flavour, HostDoubt, HostFault, InputError, OutputKind, Place, Symbol};
+use crate::problem::{HostLinkError, Problem};
 
 /// The matcher takes a frame of the stack for each `*`.
-const MOST_STARS: usize = 256;
+const MAX_STARS: usize = 256;
 
 /// The version scripts and dynamic lists of a command.
 pub(super) struct Scripts<'a> {
@@ -38,7 +39,7 @@ struct Patterns<'a> {
 }
 
 impl<'a> Scripts<'a> {
-    pub(super) fn read(job: &Job<'_, 'a>) -> Result<Self, Obstacle> {
+    pub(super) fn read(job: &Job<'_, 'a>) -> Result<Self, Problem> {
         let nodes_of = |paths: &[PathBuf]| {
             paths
                 .iter()
@@ -49,7 +50,7 @@ impl<'a> Scripts<'a> {
         let (nodes, lists) = (nodes_of(&job.request.version_scripts)?, nodes_of(&job.request.dynamic_lists)?);
         let mut listed = Patterns::of(&lists);
         if let Some(name) = job.request.exported.iter().find(|name| has_too_many_stars(name)) {
-            return Err(HostDoubt::Option(format!("--export-dynamic-symbol={name}").into()).into());
+            return Err(Unknown::Option(format!("--export-dynamic-symbol={name}").into()).into());
         }
         let named = job.request.exported.iter().filter_map(|name| Pattern::new(&name.to_str_lossy()).ok());
         listed.wild.extend(named.map(|pattern| (pattern, false)));
@@ -58,9 +59,9 @@ impl<'a> Scripts<'a> {
         Ok(Self { versions: Patterns::of(&nodes), nodes, listed, demangling })
     }
 
-    pub(super) fn faults(&self, table: &Table<'_, 'a>, entries: &[Entry<'a>]) -> Vec<Obstacle> {
+    pub(super) fn errors(&self, table: &Table<'_, 'a>, entries: &[Entry<'a>]) -> Vec<Problem> {
         let job = table.job;
-        let mut faults = Vec::new();
+        let mut errors = Vec::new();
         let allows_undefined = job.request.allows_undefined_versions.unwrap_or(job.rules.allows_undefined_versions);
         // For lld it is enough that an archive offers it.
         let on_offer = LazyCell::new(|| {
@@ -77,10 +78,11 @@ impl<'a> Scripts<'a> {
             for pattern in node.patterns.iter().filter(is_checked) {
                 let is_own = |version| table.slots.get(&Name { text: pattern.text, version }).is_some_and(Slot::is_own);
                 if pattern.is_demangled {
-                    faults.push(HostDoubt::DemangledPatterns(script.clone()).into());
+                    errors.push(Unknown::DemangledPatterns(script.clone()).into());
                 } else if !is_own(None) && !is_own(node.name) && !on_offer.contains(pattern.text) {
-                    faults.push(
-                        HostFault::UndefinedExport { symbol: Symbol::new(pattern.text), script: script.clone() }.into(),
+                    errors.push(
+                        HostLinkError::UndefinedExport { symbol: Symbol::new(pattern.text), script: script.clone() }
+                            .into(),
                     );
                 }
             }
@@ -90,31 +92,33 @@ impl<'a> Scripts<'a> {
             if let Some(definition) =
                 slot.in_object.filter(|_| name.version.is_some_and(|version| !versions.contains(version)))
             {
-                let place = table.objects[definition.file].object.unit.place.clone();
-                faults.push(HostFault::UndefinedVersion { symbol: Symbol::new(definition.symbol.name), place }.into());
+                let location = table.objects[definition.file].object.unit.location.clone();
+                errors.push(
+                    HostLinkError::UndefinedVersion { symbol: Symbol::new(definition.symbol.name), location }.into(),
+                );
             }
         }
-        faults
+        errors
     }
 }
 
-fn read_nodes<'a>(job: &Job<'_, 'a>, path: &Path) -> Result<Vec<(PathBuf, VersionNode<'a>)>, Obstacle> {
-    let (files, place) = (job.store.files, Place::file(path));
+fn read_nodes<'a>(job: &Job<'_, 'a>, path: &Path) -> Result<Vec<(PathBuf, VersionNode<'a>)>, Problem> {
+    let (files, location) = (job.store.files, Location::file(path));
     let in_directories = || job.directories.iter().find_map(|directory| files.read(&directory.join(path)).ok());
     let text = files
         .read(path)
         .or_else(|error| in_directories().ok_or(error))
-        .map_err(|error| Flaw::of_reading(&error, path))?;
-    let nodes = parse_versions(job.store.keep(text)).at(&place).map_err(HostDoubt::Input)?;
+        .map_err(|error| BadInput::of_reading(&error, path))?;
+    let nodes = parse_versions(job.store.keep(text)).at(&location).map_err(Unknown::Input)?;
     if nodes.iter().flat_map(|node| &node.patterns).any(|pattern| has_too_many_stars(pattern.text)) {
-        let cause = format!("a pattern has over {MOST_STARS} wildcards");
-        return Err(HostDoubt::Input(InputError { place, cause }).into());
+        let cause = InputCause::TooManyWildcards(MAX_STARS);
+        return Err(Unknown::Input(InputError { location, cause }).into());
     }
     Ok(nodes.into_iter().map(|node| (path.to_owned(), node)).collect())
 }
 
 fn has_too_many_stars(pattern: &[u8]) -> bool {
-    pattern.find_iter("*").nth(MOST_STARS).is_some()
+    pattern.find_iter("*").nth(MAX_STARS).is_some()
 }
 
 impl<'a> Patterns<'a> {
@@ -175,7 +179,7 @@ impl Exports<'_, '_> {
         slot.is_own() && is_offered && !self.is_local(name, slot)
     }
 
-    pub(super) fn is_displaceable(&self, name: Name, slot: &Slot) -> bool {
+    pub(super) fn is_preemptible(&self, name: Name, slot: &Slot) -> bool {
         let request = self.job.request;
         let is_function = slot.in_object.is_some_and(|definition| definition.symbol.kind == SymbolKind::Function);
         let is_unique = slot.in_object.is_some_and(|definition| definition.symbol.binding == Binding::Unique);

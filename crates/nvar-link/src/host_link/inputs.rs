@@ -6,17 +6,17 @@ use std::rc::Rc;
 use bstr::{BStr, BString};
 use hashbrown::HashSet;
 use nvar_formats::script::StubCommand;
+use nvar_input::{
+    Flavour, InputCause, InputError, Location, Unknown, as_path, directory_of, library_file_names, path_bytes,
+};
 
 use super::job::Job;
 use super::outcome::HostLink;
 use super::store::{Content, Library, Members, Object};
 use crate::command::host::{Item, Mode, Source};
-use crate::files::Mentions;
-use crate::obstacles::Obstacle;
-use crate::{
-    ArgumentId, Flavour, HostDoubt, HostFault, Input, InputError, Place, as_path, as_word, directory_of,
-    library_file_names,
-};
+use crate::mentions::Mentions;
+use crate::problem::{HostLinkError, Problem};
+use crate::{ArgumentId, Input};
 
 /// With the depth alone, scripts could name each other twice over.
 const MAX_SCRIPTS: usize = 10_000;
@@ -76,8 +76,8 @@ struct Reader<'r, 'a> {
 
 impl<'a> Reader<'_, 'a> {
     fn add(&mut self, source: &Source, mode: Mode, argument: Option<ArgumentId>, entries: &mut Vec<Entry<'a>>) {
-        if let Err(obstacle) = self.try_add(source, mode, argument, entries) {
-            self.link.add(obstacle);
+        if let Err(problem) = self.try_add(source, mode, argument, entries) {
+            self.link.add(problem);
         }
     }
 
@@ -87,45 +87,45 @@ impl<'a> Reader<'_, 'a> {
         mode: Mode,
         argument: Option<ArgumentId>,
         entries: &mut Vec<Entry<'a>>,
-    ) -> Result<(), Obstacle> {
+    ) -> Result<(), Problem> {
         let (path, name) = match source {
-            Source::File(path) => (path.clone(), as_word(path).into()),
+            Source::File(path) => (path.clone(), path_bytes(path).into()),
             Source::Library(name) => self.search(name.as_ref(), mode)?,
         };
         self.link.inputs.push(Input { path: path.clone(), argument });
-        let error = |cause: &str| InputError { place: Place::file(&path), cause: cause.to_owned() };
-        let unusable = |cause: &str| Obstacle::from(HostFault::Unusable(error(cause)));
+        let error = |cause: InputCause| InputError { location: Location::file(&path), cause };
+        let unusable = |cause: InputCause| Problem::from(HostLinkError::Unusable(error(cause)));
         let flavour = self.job.flavour;
         let content = self.job.store.get(&path);
         if !matches!(content, Content::Archive(_)) && !content.is_for(self.job.machine) {
-            return Err(unusable(&format!("it is not for {}", self.job.machine)));
+            return Err(unusable(InputCause::WrongMachine(self.job.machine)));
         }
         if let Content::Object(_) | Content::Library(_) | Content::Archive(_) = content {
             let is_whole =
                 matches!(content, Content::Object(_)) || matches!(content, Content::Archive(_)) && mode.whole_archive;
-            self.mentions.count(self.job.store.files, &path, is_whole).map_err(HostDoubt::Input)?;
+            self.mentions.count(self.job.store.files, &path, is_whole).map_err(Unknown::Input)?;
         }
         match content {
             Content::Object(object) => entries.push(Entry::Object(object)),
             Content::Library(library) => {
                 self.link
-                    .faults
-                    .extend(self.refuses_libraries(mode).then(|| HostFault::SharedInStaticLink(path.clone())));
+                    .errors
+                    .extend(self.refuses_libraries(mode).then(|| HostLinkError::SharedInStaticLink(path.clone())));
                 let name = library.soname.map_or(name, BString::from);
                 entries.push(Entry::Library(Offered { library, name, as_needed: mode.as_needed }));
             }
             Content::Archive(members) => {
                 let needs_index = matches!(flavour, Flavour::Gnu | Flavour::Gold) && !mode.whole_archive;
                 if needs_index && members.index.is_none() && !members.list.is_empty() {
-                    return Err(HostFault::NoIndex(path).into());
+                    return Err(HostLinkError::NoIndex(path).into());
                 }
                 entries.push(Entry::Archive { members, is_whole: mode.whole_archive });
             }
             Content::Script(commands) => self.add_script(&path, &commands, mode, entries)?,
             Content::Empty if matches!(flavour, Flavour::Gnu | Flavour::Lld) => {}
-            Content::Empty if flavour == Flavour::Gold => return Err(unusable("an empty file")),
-            Content::Empty | Content::Foreign => return Err(HostDoubt::Input(error("an empty file")).into()),
-            Content::Bad(flaw) => return Err(flaw.into()),
+            Content::Empty if flavour == Flavour::Gold => return Err(unusable(InputCause::Empty)),
+            Content::Empty | Content::Foreign => return Err(Unknown::Input(error(InputCause::Empty)).into()),
+            Content::Bad(bad_input) => return Err(bad_input.into()),
         }
         Ok(())
     }
@@ -143,7 +143,7 @@ impl<'a> Reader<'_, 'a> {
     }
 
     /// The file, and its name within its directory.
-    fn search(&self, name: &BStr, mode: Mode) -> Result<(PathBuf, BString), HostFault> {
+    fn search(&self, name: &BStr, mode: Mode) -> Result<(PathBuf, BString), HostLinkError> {
         let only_archives = mode.only_archives || self.job.flavour == Flavour::Gold && self.job.request.is_static;
         let names = library_file_names(name, if only_archives { &["a"] } else { &["so", "a"] });
         let candidates = self
@@ -152,7 +152,7 @@ impl<'a> Reader<'_, 'a> {
             .iter()
             .flat_map(|directory| names.iter().map(|name| (directory.join(as_path(name)), name)));
         let mut found = candidates.filter(|(path, _)| self.is_candidate(path)).map(|(path, name)| (path, name.clone()));
-        found.next().ok_or_else(|| HostFault::NoLibrary { name: name.into(), only_archives })
+        found.next().ok_or_else(|| HostLinkError::NoLibrary { name: name.into(), only_archives })
     }
 
     /// All but lld pass over a library for another processor.
@@ -170,13 +170,13 @@ impl<'a> Reader<'_, 'a> {
         commands: &[StubCommand],
         mode: Mode,
         entries: &mut Vec<Entry<'a>>,
-    ) -> Result<(), HostDoubt> {
+    ) -> Result<(), Unknown> {
         self.scripts += 1;
         self.inputs_of_scripts += commands.iter().map(|command| command.inputs.len()).sum::<usize>();
         if self.scripts > MAX_SCRIPTS || self.inputs_of_scripts > MAX_INPUTS_OF_SCRIPTS || self.depth >= MAX_DEPTH {
             self.scripts = MAX_SCRIPTS;
-            let cause = "too many linker scripts, or inputs in them; does one name itself?".to_owned();
-            return Err(HostDoubt::Input(InputError { place: Place::file(script), cause }));
+            let cause = InputCause::TooManyScripts;
+            return Err(Unknown::Input(InputError { location: Location::file(script), cause }));
         }
         self.depth += 1;
         for command in commands {

@@ -4,12 +4,13 @@ use std::path::{Path, PathBuf};
 
 use bstr::BString;
 use nvar_formats::Machine;
+use nvar_input::{Flavour, System};
 
 use super::rules::Rules;
 use super::store::Store;
+use crate::LaunchSimulator;
 use crate::command::Environment;
 use crate::command::host::HostRequest;
-use crate::{Flavour, Hardware, System};
 
 pub(super) struct Job<'j, 'a> {
     pub(super) request: &'j HostRequest,
@@ -18,10 +19,10 @@ pub(super) struct Job<'j, 'a> {
     pub(super) machine: Machine,
     /// Those of `-L`, then the linker's own.
     pub(super) directories: &'j [PathBuf],
-    pub(super) has_stand_in: bool,
+    pub(super) has_stub: bool,
     /// Whether to stand in for the output, and not to look ahead to its load.
     pub(super) stands_in: bool,
-    pub(super) hardware: Option<&'j Hardware>,
+    pub(super) launcher: Option<&'j LaunchSimulator>,
     /// Whether to take it that LTO keeps every reference of intermediate code, or as few as it may.
     pub(super) lto_keeps_all: bool,
     pub(super) store: &'j Store<'a>,

@@ -4,10 +4,10 @@ use std::path::PathBuf;
 
 use bstr::{BStr, ByteSlice};
 use nvar_formats::Machine;
+use nvar_input::{Bytes, Flavour, System, as_path, path_bytes};
 
 use super::rules::{Rules, TRIED};
 use crate::command::Environment;
-use crate::{Bytes, Flavour, System, as_path, as_word};
 
 pub(super) struct Linker {
     pub(super) flavour: Flavour,
@@ -23,7 +23,7 @@ impl Linker {
         let text = file.as_deref().unwrap_or_default();
         let marks = [("GNU ld %s", Flavour::Gnu), ("GNU gold (", Flavour::Gold)];
         let flavour = path
-            .and_then(|path| Flavour::named_by(as_word(&path)))
+            .and_then(|path| Flavour::named_by(path_bytes(&path)))
             .or_else(|| marks.into_iter().find(|(mark, _)| text.contains_str(mark)).map(|(_, flavour)| flavour))
             .or_else(|| Flavour::named_by(program))?;
 

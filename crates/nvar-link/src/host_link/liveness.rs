@@ -3,10 +3,10 @@
 use bstr::{BStr, ByteSlice};
 use hashbrown::HashMap;
 use nvar_formats::{Home, LinkSection, Linkable};
+use nvar_input::Flavour;
 
 use super::exports::Exports;
 use super::table::{Name, Table};
-use crate::Flavour;
 
 const UNWIND_TABLE: &str = ".eh_frame";
 /// The start-up code finds these by their place.

@@ -4,28 +4,28 @@ use bstr::BStr;
 use hashbrown::HashMap;
 use indexmap::IndexMap;
 use nvar_formats::Visibility;
+use nvar_input::{Flavour, Location, Reference, Symbol, UndefinedHostSymbol};
 
 use super::inputs::{Entry, flat};
 use super::outcome::{PassedOver, Reason};
 use super::table::{Name, Slot, Table};
 use super::verdict::{User, Users};
 use crate::loader::functions_using;
-use crate::{Flavour, HostNeed, Place, Reference, Symbol};
 
-pub(super) fn describe(table: &Table, open: &Users) -> Vec<HostNeed> {
+pub(super) fn describe(table: &Table, open: &Users) -> Vec<UndefinedHostSymbol> {
     let mut references: IndexMap<usize, Vec<Reference>> = open.keys().map(|&position| (position, Vec::new())).collect();
     let mut by_object: IndexMap<usize, Vec<usize>> = IndexMap::new();
     for (&position, users) in open {
         for user in users {
-            let place = match *user {
+            let location = match *user {
                 User::Object(file) => {
                     by_object.entry(file).or_default().push(position);
                     continue;
                 }
-                User::Library(number) => table.libraries[number].offered.library.unit.place.clone(),
-                User::Command => Place::command_line(),
+                User::Library(number) => table.libraries[number].offered.library.unit.location.clone(),
+                User::Command => Location::command_line(),
             };
-            let reference = Reference { place, from: None };
+            let reference = Reference { location, from: None };
             if references[&position].last() != Some(&reference) {
                 references[&position].push(reference);
             }
@@ -45,13 +45,13 @@ pub(super) fn describe(table: &Table, open: &Users) -> Vec<HostNeed> {
         for (spelling, from) in
             functions_using(&taken.object.unit, &Vec::from_iter(by_spelling.keys().copied())).unwrap_or_default()
         {
-            references[&by_spelling[spelling]].push(Reference { place: taken.object.unit.place.clone(), from });
+            references[&by_spelling[spelling]].push(Reference { location: taken.object.unit.location.clone(), from });
         }
     }
     let need = |(position, referenced_by)| {
         let (name, _) = table.slots.get_index(position)?;
         let version = name.version.map(BStr::to_owned);
-        Some(HostNeed { symbol: Symbol::new(name.text), version, versioned_by: None, referenced_by })
+        Some(UndefinedHostSymbol { symbol: Symbol::new(name.text), version, versioned_by: None, referenced_by })
     };
     references.into_iter().filter_map(need).collect()
 }
@@ -60,7 +60,7 @@ pub(super) fn describe(table: &Table, open: &Users) -> Vec<HostNeed> {
 pub(super) fn passed_over<'n>(
     table: &Table,
     entries: &[Entry],
-    needs: impl Iterator<Item = &'n HostNeed>,
+    needs: impl Iterator<Item = &'n UndefinedHostSymbol>,
 ) -> HashMap<Symbol, PassedOver> {
     let slots: &IndexMap<Name, Slot> = &table.slots;
     let mut reasons = HashMap::new();
@@ -80,21 +80,22 @@ pub(super) fn passed_over<'n>(
             _ if open.is_empty() => break,
             Entry::Library(offered) => {
                 let names = offered.library.definitions().flat_map(Name::all_of);
-                offers.extend(names.map(|name| (name, &offered.library.unit.place, Reason::Dropped)));
+                offers.extend(names.map(|name| (name, &offered.library.unit.location, Reason::Dropped)));
             }
             Entry::Archive { members, .. } if goes_in_order => {
                 for &(name, position) in members.index.iter().flatten() {
-                    offers.push((Name::plain(name), &members.list[position].place, Reason::TooEarly));
+                    offers.push((Name::plain(name), &members.list[position].location, Reason::TooEarly));
                 }
-                offers
-                    .extend(members.definitions().map(|(name, place)| (Name::plain(name), place, Reason::NotInIndex)));
+                offers.extend(
+                    members.definitions().map(|(name, location)| (Name::plain(name), location, Reason::NotInIndex)),
+                );
             }
             _ => {}
         }
-        for (name, place, reason) in offers {
+        for (name, location, reason) in offers {
             let Some(is_hidden) = open.remove(&name) else { continue };
             let reason = if is_hidden && reason == Reason::Dropped { Reason::HiddenReference } else { reason };
-            reasons.insert(Symbol::new(name.text), PassedOver { place: place.clone(), reason });
+            reasons.insert(Symbol::new(name.text), PassedOver { location: location.clone(), reason });
         }
     }
     reasons
@@ -103,7 +104,7 @@ pub(super) fn passed_over<'n>(
 fn known_to_table(table: &Table, slot: &Slot) -> Option<PassedOver> {
     if let Some(own) = slot.in_object {
         return Some(PassedOver {
-            place: table.objects[own.file].object.unit.place.clone(),
+            location: table.objects[own.file].object.unit.location.clone(),
             reason: Reason::NotExported,
         });
     }
@@ -113,5 +114,5 @@ fn known_to_table(table: &Table, slot: &Slot) -> Option<PassedOver> {
         Visibility::Default => Reason::Dropped,
         _ => Reason::HiddenReference,
     };
-    Some(PassedOver { place: loaded.offered.library.unit.place.clone(), reason })
+    Some(PassedOver { location: loaded.offered.library.unit.location.clone(), reason })
 }

@@ -6,9 +6,11 @@ use bstr::BString;
 use hashbrown::{HashMap, HashSet};
 use indexmap::{IndexMap, IndexSet};
 use nvar_formats::Machine;
+use nvar_gpu::Launch;
+use nvar_input::{Bytes, Flavour, Location, Symbol, UndefinedHostSymbol, Unknown};
 
-use crate::obstacles::Obstacle;
-use crate::{ArgumentId, Bytes, Flavour, HostDoubt, HostFault, HostNeed, Input, Launch, OutputKind, Place, Symbol};
+use crate::problem::{HostLinkError, Problem};
+use crate::{ArgumentId, Input, OutputKind};
 
 #[derive(Default)]
 pub struct HostLink {
@@ -23,27 +25,27 @@ pub struct HostLink {
     /// In the linker's order, with those that the driver and scripts add.
     pub inputs: Vec<Input>,
     /// The shared libraries that those need in turn, as far as they were found.
-    pub(crate) indirect: Vec<PathBuf>,
-    pub faults: IndexSet<HostFault>,
-    pub undefined: Vec<HostNeed>,
+    pub indirect: Vec<PathBuf>,
+    pub errors: IndexSet<HostLinkError>,
+    pub undefined: Vec<UndefinedHostSymbol>,
     /// What the link accepts and the loader will not.
-    pub deferred: Vec<HostNeed>,
+    pub deferred: Vec<UndefinedHostSymbol>,
     /// Why a symbol of those two lists is open though an input has it.
     pub passed_over: HashMap<Symbol, PassedOver>,
     /// The libraries that GNU ld looked for in vain, each with the one that needs it.
     pub unfound: IndexMap<BString, PathBuf>,
-    pub(super) first_intermediate: Option<Place>,
-    pub(crate) hidden_by_lto: HashSet<Place>,
+    pub(super) first_intermediate: Option<Location>,
+    pub hidden_by_lto: HashSet<Location>,
     /// Of the output, if it is loaded with the libraries that the link can see.
     pub launch: Launch,
     /// If one was asked for, and the link gets as far as writing a program or a shared library.
-    pub stand_in: Option<Bytes>,
-    pub doubts: IndexSet<HostDoubt>,
+    pub stub: Option<Bytes>,
+    pub unknowns: IndexSet<Unknown>,
 }
 
 impl HostLink {
     pub fn fails(&self) -> bool {
-        !self.faults.is_empty() || !self.undefined.is_empty()
+        !self.errors.is_empty() || !self.undefined.is_empty()
     }
 
     pub fn argument_of(&self, file: &std::path::Path) -> Option<ArgumentId> {
@@ -51,29 +53,29 @@ impl HostLink {
     }
 
     /// Of two simulations under other assumptions, only what both object to is certain.
-    pub(super) fn shared_with(mut self, other: &Self, doubt: HostDoubt) -> Self {
+    pub(super) fn shared_with(mut self, other: &Self, unknown: Unknown) -> Self {
         let either_fails = self.fails() || other.fails();
         let undefined: HashSet<_> = other.undefined.iter().map(|need| &need.symbol).collect();
-        let count = |link: &Self| link.undefined.len() + link.faults.len();
+        let count = |link: &Self| link.undefined.len() + link.errors.len();
         let before = count(&self);
         self.undefined.retain(|need| undefined.contains(&need.symbol));
-        self.faults.retain(|fault| other.faults.contains(fault));
-        self.doubts.extend(other.doubts.iter().cloned());
-        self.doubts.extend((either_fails && !self.fails() || count(&self) < before).then_some(doubt));
+        self.errors.retain(|error| other.errors.contains(error));
+        self.unknowns.extend(other.unknowns.iter().cloned());
+        self.unknowns.extend((either_fails && !self.fails() || count(&self) < before).then_some(unknown));
         self
     }
 
-    pub(super) fn add(&mut self, obstacle: Obstacle) {
-        match obstacle {
-            Obstacle::Fault(fault) => self.faults.insert(fault),
-            Obstacle::Doubt(doubt) => self.doubts.insert(doubt),
+    pub(super) fn add(&mut self, problem: Problem) {
+        match problem {
+            Problem::Error(error) => self.errors.insert(error),
+            Problem::Unknown(unknown) => self.unknowns.insert(unknown),
         };
     }
 }
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct PassedOver {
-    pub place: Place,
+    pub location: Location,
     pub reason: Reason,
 }
 

@@ -1,16 +1,15 @@
 //! The symbols that a linker makes itself.
 
-use bstr::BStr;
 use hashbrown::HashSet;
+use nvar_input::{Flavour, InputCause, InputError, Unknown, supplied};
 
 use super::exports::Exports;
 use super::liveness::{bounded_section, live_sections};
 use super::table::{Name, Need, Slot, Table};
-use crate::symbols::supplied;
-use crate::{Flavour, HostDoubt, InputError, OutputKind};
+use crate::OutputKind;
 
 /// Marks them. Gives a doubt if intermediate code may hold a section that one needs.
-pub(super) fn assign<'a>(table: &mut Table<'_, 'a>, exports: &Exports<'_, 'a>) -> Option<HostDoubt> {
+pub(super) fn assign<'a>(table: &mut Table<'_, 'a>, exports: &Exports<'_, 'a>) -> Option<Unknown> {
     let flavour = table.job.flavour;
     // What a library exports of its own does not serve an object.
     let is_open = |slot: &Slot| !slot.is_own() && (slot.by_object != Need::None || !slot.is_defined());
@@ -27,8 +26,8 @@ pub(super) fn assign<'a>(table: &mut Table<'_, 'a>, exports: &Exports<'_, 'a>) -
     }
     let intermediate = table.objects.iter().find(|taken| taken.object.code.intermediate.is_some());
     let is_dynamic =
-        table.job.request.kind != OutputKind::FixedProgram || !table.libraries.is_empty() || flavour == Flavour::Mold;
-    let mut doubt = None;
+        table.job.request.kind != OutputKind::Executable || !table.libraries.is_empty() || flavour == Flavour::Mold;
+    let mut unknown = None;
     for (name, slot) in table.slots.iter_mut().filter(|(_, slot)| is_open(slot)) {
         let section = bounded_section(name.text);
         slot.is_assigned = supplied::by_linker(name.text, flavour) && (is_dynamic || name.text != b"_DYNAMIC")
@@ -38,9 +37,9 @@ pub(super) fn assign<'a>(table: &mut Table<'_, 'a>, exports: &Exports<'_, 'a>) -
             section.zip(intermediate).filter(|_| !slot.is_defined() && slot.is_required(flavour))
         {
             slot.is_assigned = true;
-            let cause = format!("its intermediate code may or may not have a section {}", BStr::new(section));
-            doubt = Some(HostDoubt::Input(InputError { place: taken.object.unit.place.clone(), cause }));
+            let cause = InputCause::LtoSection(section.into());
+            unknown = Some(Unknown::Input(InputError { location: taken.object.unit.location.clone(), cause }));
         }
     }
-    doubt
+    unknown
 }

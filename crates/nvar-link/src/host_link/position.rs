@@ -1,10 +1,11 @@
 //! References that cannot be filled in once the output may be loaded anywhere: "recompile with -fPIC".
 
 use nvar_formats::{Addressing, Home, LinkSection, LinkSymbol, SymbolKind, Visibility};
+use nvar_input::Flavour;
 
 use super::exports::Exports;
 use super::table::{Name, Slot};
-use crate::{Flavour, OutputKind};
+use crate::OutputKind;
 
 /// Where a reference leads, as far as the link can know.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -34,7 +35,7 @@ impl Reach {
         };
         match (slot.in_object, slot.in_library) {
             (Some(own), _) if own.symbol.home == Home::Absolute => Self::Number,
-            (Some(own), _) if exports.is_displaceable(name, slot) => elsewhere(own.symbol),
+            (Some(own), _) if exports.is_preemptible(name, slot) => elsewhere(own.symbol),
             _ if slot.is_own() || slot.visibility != Visibility::Default => Self::Within,
             (_, Some(other)) => elsewhere(other.symbol),
             _ if exports.job.request.kind.is_program() => {
@@ -52,7 +53,7 @@ impl Reach {
 /// By the rules for x86-64.
 pub(super) fn is_refused(addressing: Addressing, reach: Reach, section: &LinkSection, exports: &Exports) -> bool {
     let (flavour, request) = (exports.job.flavour, exports.job.request);
-    let (is_movable, is_library) = (request.kind != OutputKind::FixedProgram, request.kind == OutputKind::Library);
+    let (is_movable, is_library) = (request.kind != OutputKind::Executable, request.kind == OutputKind::Library);
     match (addressing, reach) {
         (Addressing::Indirect, _) | (_, Reach::Number) => false,
         (Addressing::ProgramThreadLocal, _) => is_library,

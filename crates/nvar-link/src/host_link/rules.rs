@@ -1,6 +1,6 @@
 //! Where releases of one linker differ. What sets the four apart stands beside each rule.
 
-use crate::Flavour;
+use nvar_input::Flavour;
 
 pub(super) struct Rules {
     pub(super) flavour: Flavour,

@@ -11,15 +11,16 @@ use nvar_formats::archive::Archive;
 use nvar_formats::elf::{Dynamic, Elf, LibrarySymbol};
 use nvar_formats::script::{StubCommand, parse_stub};
 use nvar_formats::{Binding, Error, FileKind, Intermediate, Linkable, Machine};
+use nvar_input::{
+    AtLocation, Bytes, FileSystem, InputCause, InputError, InputFile, Location, Role, Unit, Unknown, is_foreign_elf,
+};
 use typed_arena::Arena;
 
-use crate::files::{Unit, is_foreign_elf};
-use crate::obstacles::Obstacle;
-use crate::{AtPlace, Bytes, FileSystem, HostDoubt, HostFault, InputError, Place, Role, archive_members};
+use crate::problem::{HostLinkError, Problem};
 
 /// Keeps the bytes that all names in a simulation borrow from.
 #[derive(Default)]
-pub struct Shelf(Arena<Bytes>);
+pub struct BytesArena(Arena<Bytes>);
 
 /// The kinds of intermediate code that the linker can compile.
 #[derive(Clone, Copy)]
@@ -30,7 +31,7 @@ pub(super) struct LtoSupport {
 
 pub(super) struct Store<'a> {
     pub(super) files: &'a dyn FileSystem,
-    shelf: &'a Shelf,
+    arena: &'a BytesArena,
     lto: LtoSupport,
     known: RefCell<HashMap<PathBuf, Content<'a>>>,
 }
@@ -44,11 +45,11 @@ pub(super) enum Content<'a> {
     Empty,
     /// ELF for a processor that is no supported host, or of another class.
     Foreign,
-    Bad(Flaw),
+    Bad(BadInput),
 }
 
 #[derive(Clone)]
-pub(super) enum Flaw {
+pub(super) enum BadInput {
     /// Every linker stops at it.
     Fatal(InputError),
     Unknown(InputError),
@@ -75,19 +76,19 @@ pub(super) struct Members<'a> {
 }
 
 pub(super) struct Member<'a> {
-    pub(super) place: Place,
+    pub(super) location: Location,
     bytes: &'a Bytes,
     lto: LtoSupport,
     content: OnceCell<Content<'a>>,
 }
 
 impl<'a> Store<'a> {
-    pub(super) fn new(files: &'a dyn FileSystem, shelf: &'a Shelf, lto: LtoSupport) -> Self {
-        Self { files, shelf, lto, known: RefCell::default() }
+    pub(super) fn new(files: &'a dyn FileSystem, arena: &'a BytesArena, lto: LtoSupport) -> Self {
+        Self { files, arena, lto, known: RefCell::default() }
     }
 
     pub(super) fn keep(&self, bytes: Bytes) -> &'a Bytes {
-        self.shelf.0.alloc(bytes)
+        self.arena.0.alloc(bytes)
     }
 
     pub(super) fn get(&self, path: &Path) -> Content<'a> {
@@ -96,22 +97,22 @@ impl<'a> Store<'a> {
         }
         match self.files.read(path) {
             Ok(bytes) => self.put(path, bytes),
-            Err(error) => Content::Bad(Flaw::of_reading(&error, path)),
+            Err(error) => Content::Bad(BadInput::of_reading(&error, path)),
         }
     }
 
     /// Also for a file that does not exist yet.
     pub(super) fn put(&self, path: &Path, bytes: Bytes) -> Content<'a> {
-        let (place, bytes) = (Place::file(path), self.keep(bytes));
+        let (location, bytes) = (Location::file(path), self.keep(bytes));
         let content = match FileKind::of(bytes) {
             FileKind::Empty => Ok(Content::Empty),
             FileKind::Archive => self.members(path, bytes).map(|members| Content::Archive(Rc::new(members))),
             FileKind::Other | FileKind::Ptx | FileKind::Fatbin => match parse_stub(bytes) {
                 Ok(commands) => Ok(Content::Script(Rc::new(commands))),
-                Err(Error::Damaged(cause)) => Err(Flaw::Fatal(InputError { place, cause })),
-                Err(error) => Err(Flaw::of(error, &place)),
+                Err(Error::Damaged(cause)) => Err(BadInput::Fatal(location.error(cause))),
+                Err(error) => Err(BadInput::of(error, &location)),
             },
-            _ => Ok(Content::of_binary(&place, bytes, self.lto)),
+            _ => Ok(Content::of_binary(&location, bytes, self.lto)),
         };
         let content = content.unwrap_or_else(Content::Bad);
         self.known.borrow_mut().insert(path.to_owned(), content.clone());
@@ -119,15 +120,19 @@ impl<'a> Store<'a> {
     }
 
     /// A linker that goes by the index never sees damage to the members that it leaves.
-    fn members(&self, path: &Path, bytes: &'a Bytes) -> Result<Members<'a>, Flaw> {
-        let place = Place::file(path);
-        let archive = Archive::parse(bytes).at(&place).map_err(Flaw::Unknown)?;
-        let index =
-            archive.has_index.then(|| archive.indexed_symbols()).transpose().at(&place).map_err(Flaw::Unknown)?;
-        let members = archive_members(self.files, path, bytes, &archive).map_err(Flaw::Unknown)?;
-        let list = members.into_iter().map(|member| Member {
-            place: Place::member(path, &member.name),
-            bytes: self.keep(member.bytes),
+    fn members(&self, path: &Path, bytes: &'a Bytes) -> Result<Members<'a>, BadInput> {
+        let location = Location::file(path);
+        let archive = Archive::parse(bytes).at(&location).map_err(BadInput::Unknown)?;
+        let index = archive
+            .has_index
+            .then(|| archive.indexed_symbols())
+            .transpose()
+            .at(&location)
+            .map_err(BadInput::Unknown)?;
+        let file = InputFile::of_archive(self.files, path, bytes, &archive).map_err(BadInput::Unknown)?;
+        let list = file.objects().into_iter().map(|(location, bytes)| Member {
+            location,
+            bytes: self.keep(bytes.clone()),
             lto: self.lto,
             content: OnceCell::new(),
         });
@@ -136,13 +141,13 @@ impl<'a> Store<'a> {
 }
 
 impl<'a> Content<'a> {
-    fn of_binary(place: &Place, bytes: &'a Bytes, lto: LtoSupport) -> Self {
+    fn of_binary(location: &Location, bytes: &'a Bytes, lto: LtoSupport) -> Self {
         let content = match Elf::is_linked(bytes) {
             _ if is_foreign_elf(bytes) => Ok(Self::Foreign),
-            true => Library::read(place, bytes),
-            false => Object::read(place, bytes, lto),
+            true => Library::read(location, bytes),
+            false => Object::read(location, bytes, lto),
         };
-        content.unwrap_or_else(|error| Self::Bad(Flaw::of(error, place)))
+        content.unwrap_or_else(|error| Self::Bad(BadInput::of(error, location)))
     }
 
     /// For an archive, that of its first object.
@@ -157,50 +162,53 @@ impl<'a> Content<'a> {
     }
 }
 
-impl Flaw {
+impl BadInput {
     /// The linker can read a pipe or a device, and nvar must not.
     pub(super) fn of_reading(error: &std::io::Error, path: &Path) -> Self {
-        let at_place = InputError { place: Place::file(path), cause: error.to_string() };
-        if error.kind() == ErrorKind::Unsupported { Self::Unknown(at_place) } else { Self::Fatal(at_place) }
+        let at_location = InputError { location: Location::file(path), cause: InputCause::other(error) };
+        if error.kind() == ErrorKind::Unsupported { Self::Unknown(at_location) } else { Self::Fatal(at_location) }
     }
 
-    fn of(error: Error, place: &Place) -> Self {
-        let at_place = InputError { place: place.clone(), cause: error.to_string() };
-        if let Error::Truncated(_) = error { Self::Fatal(at_place) } else { Self::Unknown(at_place) }
+    fn of(error: Error, location: &Location) -> Self {
+        let at_location = InputError { location: location.clone(), cause: InputCause::other(&error) };
+        if let Error::Truncated(_) = error { Self::Fatal(at_location) } else { Self::Unknown(at_location) }
     }
 }
 
-impl From<Flaw> for Obstacle {
-    fn from(flaw: Flaw) -> Self {
-        match flaw {
-            Flaw::Fatal(error) => HostFault::Unusable(error).into(),
-            Flaw::Unknown(error) => HostDoubt::Input(error).into(),
+impl From<BadInput> for Problem {
+    fn from(bad_input: BadInput) -> Self {
+        match bad_input {
+            BadInput::Fatal(error) => HostLinkError::Unusable(error).into(),
+            BadInput::Unknown(error) => Unknown::Input(error).into(),
         }
     }
 }
 
 impl<'a> Object<'a> {
-    fn read(place: &Place, bytes: &'a Bytes, lto: LtoSupport) -> nvar_formats::Result<Content<'a>> {
+    fn read(location: &Location, bytes: &'a Bytes, lto: LtoSupport) -> nvar_formats::Result<Content<'a>> {
         let code = match Linkable::of_intermediate(bytes)? {
             Some(code) if if code.intermediate == Some(Intermediate::Llvm) { lto.llvm } else { lto.gcc } => code,
             _ => Linkable::of_code(bytes)?,
         };
         if code.is_slim() {
-            return Err(Error::unsupported("it holds only GCC's LTO code, and this link does not run GCC's plugin"));
+            return Err(Error::unsupported(InputCause::SlimLto));
         }
-        let role = if place.member.is_some() { Role::Member } else { Role::Object };
-        Ok(Content::Object(Rc::new(Self { unit: Unit::new(place.clone(), role, code.machine, bytes.clone()), code })))
+        let role = if location.member.is_some() { Role::Member } else { Role::Object };
+        Ok(Content::Object(Rc::new(Self {
+            unit: Unit::new(location.clone(), role, code.machine, bytes.clone()),
+            code,
+        })))
     }
 }
 
 impl<'a> Library<'a> {
-    fn read(place: &Place, bytes: &'a Bytes) -> nvar_formats::Result<Content<'a>> {
+    fn read(location: &Location, bytes: &'a Bytes) -> nvar_formats::Result<Content<'a>> {
         let dynamic = Dynamic::parse(bytes)?;
         if dynamic.is_program() {
-            return Err(Error::unsupported("it is a program"));
+            return Err(Error::unsupported(InputCause::Program));
         }
         Ok(Content::Library(Rc::new(Self {
-            unit: Unit::new(place.clone(), Role::SharedLibrary, dynamic.machine(), bytes.clone()),
+            unit: Unit::new(location.clone(), Role::SharedLibrary, dynamic.machine(), bytes.clone()),
             soname: dynamic.soname()?,
             needed: dynamic.needed()?,
             own_path: dynamic.runpath()?.or(dynamic.rpath()?),
@@ -213,17 +221,17 @@ impl<'a> Library<'a> {
     }
 
     pub(super) fn path(&self) -> &Path {
-        &self.unit.place.file
+        &self.unit.location.file
     }
 }
 
 impl<'a> Members<'a> {
     /// By the members' own tables.
-    pub(super) fn definitions(&self) -> impl Iterator<Item = (&'a BStr, &Place)> {
+    pub(super) fn definitions(&self) -> impl Iterator<Item = (&'a BStr, &Location)> {
         self.list.iter().filter_map(Member::object).flat_map(|object| {
             let defined =
                 object.code.symbols.iter().filter(|symbol| symbol.is_defined() && symbol.binding != Binding::Local);
-            defined.map(|symbol| (symbol.name, &object.unit.place))
+            defined.map(|symbol| (symbol.name, &object.unit.location))
         })
     }
 }
@@ -232,7 +240,7 @@ impl<'a> Member<'a> {
     /// `Empty` for whatever is no object.
     pub(super) fn content(&self) -> &Content<'a> {
         self.content.get_or_init(|| match FileKind::of(self.bytes) {
-            FileKind::Elf | FileKind::Bitcode => Content::of_binary(&self.place, self.bytes, self.lto),
+            FileKind::Elf | FileKind::Bitcode => Content::of_binary(&self.location, self.bytes, self.lto),
             _ => Content::Empty,
         })
     }

@@ -6,16 +6,14 @@ use bstr::{BStr, BString};
 use hashbrown::{DefaultHashBuilder, HashMap, HashSet};
 use indexmap::IndexMap;
 use nvar_formats::cuda::{Bodies, Body, DeviceSymbolKind, ImageKind, Target};
-
-use super::binaries::Module;
-use super::code::Code;
-use crate::{Place, map_in_order};
+use nvar_gpu::compat::{Code, ModuleCopy};
+use nvar_input::{CacheKey, Location, Memo, map_in_order};
 
 /// A cubin that a GPU would run, and the loaded modules that it stands for.
 pub(super) struct Comparison<'s, 'a> {
     pub(super) link: usize,
     /// The device-only copy that it is of, if the driver does the linking.
-    pub(super) copy: Option<&'s Place>,
+    pub(super) copy: Option<&'s Location>,
     pub(super) code: &'s Code<'a>,
     pub(super) image: usize,
     pub(super) modules: Vec<usize>,
@@ -66,18 +64,26 @@ struct Linked<'b> {
     target: Target,
 }
 
+/// The results of earlier comparisons, by the device link's image and by each module's code.
+#[derive(Default)]
+pub(super) struct ComparisonCache(Memo<(Option<CacheKey>, Vec<ModuleKey>), Result<Answer, String>>);
+
+/// Identifies a module's code, and tells whether the module is the device runtime.
+type ModuleKey = (Option<CacheKey>, bool);
+
 /// nvlink makes new code from PTX and from LTO images.
-pub(super) fn is_comparable(module: &Module, target: Target) -> bool {
+pub(super) fn is_comparable(module: &ModuleCopy, target: Target) -> bool {
     module.code.as_ref().is_some_and(|code| !code.has(ImageKind::Lto) && code.cubins().any(|(_, own)| own == target))
 }
 
 impl Comparison<'_, '_> {
-    pub(super) fn run(&self, all: &[Module]) -> Option<Differences> {
+    pub(super) fn run(&self, all: &[ModuleCopy], cache: &ComparisonCache) -> Option<Differences> {
         let modules = Vec::from_iter(self.modules.iter().map(|&module| &all[module]));
-        let spot =
-            |module: &&Module| (module.code.as_ref().and_then(|code| code.spot(0)), module.id.is_device_runtime());
-        let question = (self.code.spot(self.image), Vec::from_iter(modules.iter().map(spot)));
-        let answer = self.code.file.recall(question, || self.compare(&modules).map_err(|error| error.to_string()));
+        let cache_key = |module: &&ModuleCopy| {
+            (module.code.as_ref().and_then(|code| code.cache_key(0)), module.id.is_device_runtime())
+        };
+        let key = (self.code.cache_key(self.image), Vec::from_iter(modules.iter().map(cache_key)));
+        let answer = cache.0.get(&key, || self.compare(&modules).map_err(|error| error.to_string()));
         let Answer { mut differences, damage } =
             answer.map_err(|error| self.code.note_error(self.image, &error)).ok()?;
         for (position, Damage { image, error }) in damage {
@@ -90,7 +96,7 @@ impl Comparison<'_, '_> {
         Some(differences)
     }
 
-    fn compare(&self, modules: &[&Module]) -> nvar_formats::Result<Answer> {
+    fn compare(&self, modules: &[&ModuleCopy]) -> nvar_formats::Result<Answer> {
         let image = &self.code.images[self.image];
         let cubin = image.decoded()?;
         let bodies = &Bodies::read(&cubin)?;
@@ -129,7 +135,7 @@ impl Comparison<'_, '_> {
 
 impl Linked<'_> {
     /// `None` if it cannot be compared.
-    fn judge(&self, module: &Module) -> Result<Option<Vec<Definition>>, Damage> {
+    fn judge(&self, module: &ModuleCopy) -> Result<Option<Vec<Definition>>, Damage> {
         let Some(code) = module.code.as_ref().filter(|_| is_comparable(module, self.target)) else { return Ok(None) };
         let mut definitions = Vec::new();
         // Which of a module's cubins for one number nvlink takes differs between releases.

@@ -2,7 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use super::binaries::{Binaries, Module};
+use nvar_gpu::compat::{Binaries, ModuleCopy};
+
 use super::symbols::Symbols;
 use crate::loader::Order;
 
@@ -21,7 +22,7 @@ pub(super) enum Change {
 
 impl Change {
     /// The binary that a module's constructor calls into.
-    fn definer(&self, module: &Module, binaries: &Binaries, symbols: &Symbols, order: &Order) -> Option<usize> {
+    fn definer(&self, module: &ModuleCopy, binaries: &Binaries, symbols: &Symbols, order: &Order) -> Option<usize> {
         let (name, user) = (module.register_symbol(), module.binary);
         let link_in = |binary| binaries.link_in(binary, &module.id);
         let first = |counts: &dyn Fn(usize) -> bool| order.first(user, &symbols.definers(user, &name), counts);
@@ -98,6 +99,6 @@ impl Counts {
 
     /// Whether a module gets to register its kernels.
     pub(super) fn is_counted(&self, module: usize) -> bool {
-        self.called[module].is_some_and(|(link, place)| self.is_registered(link) && place < self.wanted[link])
+        self.called[module].is_some_and(|(link, location)| self.is_registered(link) && location < self.wanted[link])
     }
 }

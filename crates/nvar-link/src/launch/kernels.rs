@@ -6,13 +6,12 @@
 use bstr::BString;
 use hashbrown::{HashMap, HashSet};
 use nvar_formats::cuda::{self, CudaVersion, DeviceSymbol, Linkage};
+use nvar_gpu::compat::{is_state, kernels};
+use nvar_gpu::{Certainty, Hardware, Launch};
+use nvar_input::{Location, map_in_order};
 
-use super::code::{is_state, kernels};
-use super::hardware::Hardware;
-use super::outcome::{Harm, Launch};
-use super::started::Started;
-use super::troubles::{Cause, Groups, Victims};
-use crate::{Place, map_in_order};
+use super::problems::{Cause, Groups, Victims};
+use super::process::ProcessState;
 
 /// A device link's tables have room for one call too many.
 const SURPLUS_THAT_OVERFLOWS: usize = 2;
@@ -25,7 +24,7 @@ struct Kernel<'s> {
     stub: usize,
 }
 
-impl<'s> Started<'s, '_> {
+impl<'s> ProcessState<'s, '_> {
     pub(super) fn judge_kernels(&self, hardware: Option<&Hardware>, launch: &mut Launch) {
         let driver = hardware.and_then(|hardware| hardware.driver);
         let gpus = match hardware.map(|hardware| &hardware.gpus[..]) {
@@ -51,30 +50,30 @@ impl<'s> Started<'s, '_> {
             gpu.inspect(|&gpu| self.binaries.decode_links_for(gpu, driver));
             let fit = |link| Some((link, self.fit(link, gpu?, driver)));
             let fits: HashMap<_, _> = self.counts.registered().filter_map(fit).collect();
-            launch.doubts.extend(self.counts.registered().filter_map(|link| fits.get(&link)?.doubt.clone()));
+            launch.unknowns.extend(self.counts.registered().filter_map(|link| fits.get(&link)?.unknown.clone()));
             // A link of variables and device functions alone stops no launch, but host code cannot reach its variables.
             for link in self.counts.registered() {
                 if let Some(fit) = fits.get(&link).filter(|fit| fit.has_pruned_kernels || !with_kernels.contains(&link))
-                    && let Some(fault) = fit.fault.clone()
+                    && let Some(error) = fit.error.clone()
                 {
-                    let harm = if fit.has_pruned_kernels { Harm::Certain } else { Harm::Possible };
-                    groups.entry((Cause::Image { link, fault }, harm)).or_default().gpus.extend(gpu);
+                    let certainty = if fit.has_pruned_kernels { Certainty::Certain } else { Certainty::Possible };
+                    groups.entry((Cause::Image { link, error }, certainty)).or_default().gpus.extend(gpu);
                 }
             }
             let cause = |kernel: &Kernel| {
                 let (link, _) = self.counts.called[kernel.module]?;
-                let of_image = || Some(Cause::Image { link, fault: fits.get(&link)?.fault_for(kernel.name)? });
+                let of_image = || Some(Cause::Image { link, error: fits.get(&link)?.error_for(kernel.name)? });
                 let of_mix = || self.mix_cause(kernel.stub, kernel.module).filter(|cause| !cause.is_harmless());
                 of_modules[kernel.module].clone().or_else(of_mix).or_else(of_image)
             };
-            for (kernel, cause, harm) in self.failures(&all, &Vec::from_iter(all.iter().map(cause))) {
-                let victims = groups.entry((cause, harm)).or_default();
+            for (kernel, cause, certainty) in self.failures(&all, &Vec::from_iter(all.iter().map(cause))) {
+                let victims = groups.entry((cause, certainty)).or_default();
                 victims.add(kernel.module, Some(kernel.name));
                 victims.gpus.extend(gpu);
             }
         }
-        self.add_lesser_harm(&all, &of_modules, &mut groups);
-        launch.troubles.extend(self.troubles(groups));
+        self.add_lesser_certainty(&all, &of_modules, &mut groups);
+        launch.problems.extend(self.problems(groups));
     }
 
     /// In the order in which they are registered.
@@ -99,10 +98,10 @@ impl<'s> Started<'s, '_> {
     }
 
     /// The kernels of its link that its file's host code names. The first such module there gets them all.
-    fn kernels_of_opaque(&self, module: usize, taken: &mut HashSet<(usize, &'s Place)>) -> Vec<&'s DeviceSymbol> {
+    fn kernels_of_opaque(&self, module: usize, taken: &mut HashSet<(usize, &'s Location)>) -> Vec<&'s DeviceSymbol> {
         let unit = self.binaries.modules[module].unit;
         let mut find = || {
-            let (link, _) = self.counts.called[module].filter(|&(link, _)| taken.insert((link, &unit.place)))?;
+            let (link, _) = self.counts.called[module].filter(|&(link, _)| taken.insert((link, &unit.location)))?;
             let (linked, named) =
                 (self.binaries.links[link].code.as_ref()?.sample()?, cuda::host_strings(&unit.elf().ok()??));
             Some(kernels(linked).filter(|kernel| named.contains(&kernel.name[..])).collect())
@@ -112,9 +111,9 @@ impl<'s> Started<'s, '_> {
 
     /// By module, what ails all its kernels on any GPU.
     fn module_causes(&self, driver: Option<CudaVersion>) -> Vec<Option<Cause>> {
-        let in_doubt = Vec::from_iter((0..self.binaries.links.len()).map(|link| self.is_in_doubt(link)));
+        let in_unknown = Vec::from_iter((0..self.binaries.links.len()).map(|link| self.is_in_unknown(link)));
         let cause = |module: usize| {
-            let (link, _) = self.counts.called[module].filter(|&(link, _)| !in_doubt[link])?;
+            let (link, _) = self.counts.called[module].filter(|&(link, _)| !in_unknown[link])?;
             let own = &self.binaries.modules[module];
             let is_old = |driver: CudaVersion| {
                 let runtime_major = self.runtime_major(own.binary, own.code.as_ref())?;
@@ -135,7 +134,7 @@ impl<'s> Started<'s, '_> {
     }
 
     /// `causes` are those of each kernel's own registration.
-    fn failures<'k>(&self, all: &'k [Kernel<'s>], causes: &[Option<Cause>]) -> Vec<(&'k Kernel<'s>, Cause, Harm)> {
+    fn failures<'k>(&self, all: &'k [Kernel<'s>], causes: &[Option<Cause>]) -> Vec<(&'k Kernel<'s>, Cause, Certainty)> {
         let module = |kernel: &Kernel| &self.binaries.modules[kernel.module];
         let runtime = |binary: usize| self.runtimes[binary].as_ref();
         let is_foreign = |kernel: &Kernel| {
@@ -159,16 +158,16 @@ impl<'s> Started<'s, '_> {
             let own = module(kernel);
             let cause = first_registered(kernel).map_or(cause, |first| first).clone();
             let cause = cause.unwrap_or(Cause::ForeignStub { user: own.binary, owner: kernel.stub });
-            let harm = match cause {
+            let certainty = match cause {
                 Cause::Surplus(_) | Cause::Mix { .. } | Cause::ForeignStub { .. } if self.has_twin(kernel.module) => {
-                    Harm::FromSomeCopies
+                    Certainty::FromSomeCopies
                 }
                 // The compiler may have put the stub's code in the caller.
-                Cause::ForeignStub { .. } => Harm::Possible,
-                _ if launching.contains(&(&own.id, kernel.name)) => Harm::FromSomeCopies,
-                _ => Harm::Certain,
+                Cause::ForeignStub { .. } => Certainty::Possible,
+                _ if launching.contains(&(&own.id, kernel.name)) => Certainty::FromSomeCopies,
+                _ => Certainty::Certain,
             };
-            (kernel, cause, harm)
+            (kernel, cause, certainty)
         };
         all.iter().zip(causes).filter(|(kernel, _)| !launches(kernel)).map(failure).collect()
     }
@@ -179,8 +178,8 @@ impl<'s> Started<'s, '_> {
 
     fn add_overflows(&self, all: &[Kernel<'s>], groups: &mut Groups<'s>) {
         let key = |link| {
-            let overflows = self.counts.surplus(link) >= SURPLUS_THAT_OVERFLOWS && !self.is_in_doubt(link);
-            overflows.then_some((Cause::Overflow(link), Harm::Possible))
+            let overflows = self.counts.surplus(link) >= SURPLUS_THAT_OVERFLOWS && !self.is_in_unknown(link);
+            overflows.then_some((Cause::Overflow(link), Certainty::Possible))
         };
         let keys = Vec::from_iter((0..self.binaries.links.len()).map(key));
         groups.extend(keys.iter().flatten().map(|key| (key.clone(), Victims::default())));
@@ -192,11 +191,11 @@ impl<'s> Started<'s, '_> {
     }
 
     /// Mixes that happen to work, and causes that no kernel suffers from but that keep host code from a variable.
-    fn add_lesser_harm(&self, all: &[Kernel<'s>], of_modules: &[Option<Cause>], groups: &mut Groups<'s>) {
+    fn add_lesser_certainty(&self, all: &[Kernel<'s>], of_modules: &[Option<Cause>], groups: &mut Groups<'s>) {
         let known: HashSet<_> = groups.keys().map(|(cause, _)| cause.clone()).collect();
         for kernel in all.iter().filter(|kernel| !self.has_twin(kernel.module)) {
             if let Some(cause) = self.mix_cause(kernel.stub, kernel.module).filter(Cause::is_harmless) {
-                groups.entry((cause, Harm::Possible)).or_default().add(kernel.module, Some(kernel.name));
+                groups.entry((cause, Certainty::Possible)).or_default().add(kernel.module, Some(kernel.name));
             }
         }
         for (position, (module, cause)) in self.binaries.modules.iter().zip(of_modules).enumerate() {
@@ -207,7 +206,7 @@ impl<'s> Started<'s, '_> {
                 cause.clone().or_else(of_mix).filter(|cause| is_new(cause) && !module.id.is_device_runtime())
                 && module.sample().is_none_or(|code| code.symbols.iter().any(is_state))
             {
-                groups.entry((cause, Harm::Possible)).or_default().add(position, None);
+                groups.entry((cause, Certainty::Possible)).or_default().add(position, None);
             }
         }
     }

@@ -5,12 +5,12 @@ use std::collections::BTreeSet;
 use hashbrown::HashSet;
 use indexmap::IndexMap;
 use nvar_formats::cuda::{ModuleId, ModuleSymbol};
+use nvar_gpu::{Absence, Diversion, Repeats};
+use nvar_input::{Location, Reference, Symbol, UndefinedHostSymbol, Unknown};
 
-use super::outcome::{Absence, Diversion, LaunchDoubt, Repeats};
-use super::started::Started;
-use crate::{HostNeed, Place, Reference, Symbol};
+use super::process::ProcessState;
 
-impl Started<'_, '_> {
+impl ProcessState<'_, '_> {
     /// Why each module that does not call this link does not.
     pub(super) fn absences(&self, link: usize) -> Vec<Absence> {
         let present: HashSet<_> =
@@ -40,9 +40,9 @@ impl Started<'_, '_> {
         let is_meant = |&host: &usize| (binaries.modules[host].binary == own.binary, Some(host) == wrapped);
         let Some(host) = binaries.hosts_of(id).max_by_key(is_meant) else {
             let symbol = Symbol::new(&ModuleSymbol::Wrapper(id.clone()).name());
-            let referenced_by = vec![Reference { place: own.unit.place.clone(), from: None }];
-            let need = HostNeed { symbol, version: None, versioned_by: None, referenced_by };
-            return Some(Absence::NoHostCode { module, need, copy: self.wrapper_place(link, id) });
+            let referenced_by = vec![Reference { location: own.unit.location.clone(), from: None }];
+            let need = UndefinedHostSymbol { symbol, version: None, versioned_by: None, referenced_by };
+            return Some(Absence::NoHostCode { module, need, copy: self.wrapper_location(link, id) });
         };
         let (taker, _) = self.counts.called[host]?;
         let user = binaries.modules[host].binary;
@@ -68,27 +68,27 @@ impl Started<'_, '_> {
     }
 
     /// A copy whose id the linker has dropped is known only by its binary.
-    fn wrapper_place(&self, link: usize, id: &ModuleId) -> Option<Place> {
-        let known = self.wrapped(link, id).map(|copy| self.binaries.modules[copy].unit.place.clone());
-        known.or_else(|| Some(Place::file(self.binaries.paths[self.wrapper_holder(link, id)?])))
+    fn wrapper_location(&self, link: usize, id: &ModuleId) -> Option<Location> {
+        let known = self.wrapped(link, id).map(|copy| self.binaries.modules[copy].unit.location.clone());
+        known.or_else(|| Some(Location::file(self.binaries.paths[self.wrapper_holder(link, id)?])))
     }
 
     /// Whether a link's count, which is amiss, may be so only on paper.
-    pub(super) fn is_in_doubt(&self, link: usize) -> bool {
+    pub(super) fn is_in_unknown(&self, link: usize) -> bool {
         let own = &self.binaries.links[link];
         let is_own = |&(module, _): &(usize, _)| own.ids.contains(&self.binaries.modules[module].id);
         !self.counts.is_sound(link)
             && (own.may_be_several || self.binaries.has_unread || self.counts.strays.iter().any(is_own))
     }
 
-    pub(super) fn counting_doubts(&self) -> impl Iterator<Item = LaunchDoubt> {
+    pub(super) fn counting_unknowns(&self) -> impl Iterator<Item = Unknown> {
         let links = self.binaries.links.iter().enumerate();
-        let merged = links.filter(|(position, link)| link.may_be_several && self.is_in_doubt(*position));
+        let merged = links.filter(|(position, link)| link.may_be_several && self.is_in_unknown(*position));
         // A call that nothing serves is a fault of the load.
         let strays = self.counts.strays.iter().filter_map(|&(module, definer)| {
             let (module, definer) = (self.binaries.modules[module].id.clone(), self.binaries.paths[definer?]);
-            Some(LaunchDoubt::NoLink { module, definer: Place::file(definer) })
+            Some(Unknown::NoLink { module, definer: Location::file(definer) })
         });
-        merged.map(|(_, link)| LaunchDoubt::Lists(link.unit.place.clone())).chain(strays)
+        merged.map(|(_, link)| Unknown::SeveralLinks(link.unit.location.clone())).chain(strays)
     }
 }

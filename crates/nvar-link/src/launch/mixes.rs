@@ -3,19 +3,18 @@
 use std::path::PathBuf;
 
 use nvar_formats::cuda::CudaVersion;
+use nvar_gpu::compat::Code;
+use nvar_gpu::{LaunchError, Mix};
+use nvar_input::Unit;
 
-use super::LaunchFault;
-use super::code::Code;
-use super::outcome::Mix;
+use super::process::ProcessState;
 use super::runtimes::RuntimeCopy;
-use super::started::Started;
-use crate::files::Unit;
 
 /// From this version on, a runtime can launch from an image that another has registered. A static one
 /// can only if that is a static one of the same release.
 const FIRST_TO_SHARE: u32 = 13;
 
-impl Started<'_, '_> {
+impl ProcessState<'_, '_> {
     /// A static runtime is taken to be of the toolkit that compiled `code`, which is beside it.
     pub(super) fn runtime_major(&self, binary: usize, code: Option<&Code>) -> Option<u32> {
         let by_name = |path: &PathBuf| path.file_name()?.to_str()?.split_once(".so.")?.1.parse::<CudaVersion>().ok();
@@ -24,11 +23,11 @@ impl Started<'_, '_> {
     }
 
     /// Gives the fault if the runtime of a file that was compiled without `-dc` refuses the driver.
-    pub(super) fn refuses(&self, unit: &Unit, driver: CudaVersion) -> Option<LaunchFault> {
+    pub(super) fn refuses(&self, unit: &Unit, driver: CudaVersion) -> Option<LaunchError> {
         let whole = self.binaries.whole.iter().find(|whole| std::ptr::eq(whole.unit, unit))?;
         let runtime_major = self.runtime_major(whole.binary, whole.sample.as_ref())?;
-        (runtime_major > driver.major).then(|| LaunchFault::OldDriver {
-            place: unit.place.clone(),
+        (runtime_major > driver.major).then(|| LaunchError::OldDriver {
+            location: unit.location.clone(),
             runtime_major,
             driver,
         })

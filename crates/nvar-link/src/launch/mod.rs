@@ -2,72 +2,76 @@
 //!
 //! docs/launch.md has the rules, and testdata/launches the experiments behind them.
 
-mod binaries;
-mod code;
 mod comparison;
 mod counting;
-mod coverage;
-mod device_links;
-mod file_code;
-mod fit;
-mod hardware;
+mod fixes;
 mod kernels;
 mod miscounts;
 mod mixes;
-mod outcome;
 mod output;
+mod problems;
+mod process;
 mod process_code;
-mod reach;
-mod remedies;
 mod runtimes;
-mod single_file;
 mod stale;
-mod started;
 mod symbols;
-mod troubles;
 mod variables;
 
 use indexmap::IndexSet;
+use nvar_input::Unknown;
 
-use self::binaries::Binaries;
+use self::comparison::ComparisonCache;
 use self::counting::{Change, Counts};
-pub use self::coverage::Coverage;
-pub use self::file_code::{HipRuntime, PlacedContainer};
-pub use self::hardware::Hardware;
-pub use self::outcome::{
-    Absence, Affected, Diversion, Harm, HipFault, ImageFault, Launch, LaunchDoubt, LaunchFault, LinkName, Mix,
-    Remedies, Remedy, Repeats, Runtime, Stale, Trouble,
-};
-pub(crate) use self::output::Output;
-pub(crate) use self::single_file::of_device_code;
-pub use self::single_file::{coverage, has_optional_modules, launch_of_file};
-use self::started::Started;
+pub use self::output::Output;
+use self::process::ProcessState;
 use self::symbols::Symbols;
-use crate::InputError;
 use crate::loader::Scope;
+use nvar_gpu::compat::Binaries;
+use nvar_gpu::{Hardware, HipRuntime, Launch};
+use nvar_input::InputError;
+use nvar_input::{CacheKey, Location, Memo};
+
+/// The hardware that launches are checked for, and the results that the processes of one run can share.
+#[derive(Default)]
+pub struct LaunchSimulator {
+    pub hardware: Hardware,
+    comparisons: ComparisonCache,
+    /// The result for each file's non-RDC code. Many processes load the same large library.
+    files: Memo<(CacheKey, Location, Option<HipRuntime>), Result<Launch, InputError>>,
+}
+
+impl LaunchSimulator {
+    pub fn new(hardware: Hardware) -> Self {
+        Self { hardware, ..Self::default() }
+    }
+}
 
 /// Judges the code that needs no device link, in a process that lacks a library or a module.
-pub(crate) fn without_device_links(scope: &Scope, hardware: &Hardware) -> Launch {
+pub fn without_device_links(scope: &Scope, simulator: &LaunchSimulator) -> Launch {
     let mut launch = Launch::default();
-    process_code::judge(scope, None, None, hardware, &mut launch);
+    process_code::judge(scope, None, None, simulator, &mut launch);
     launch
 }
 
-/// `output` is a binary yet to be linked, which will need the roots of the process. Without `hardware`, the answer is
+/// `output` is a binary yet to be linked, which will need the roots of the process. Without `simulator`, the answer is
 /// only which device links register.
-pub(crate) fn simulate<'a>(
+pub fn simulate<'a>(
     scope: &'a Scope<'a>,
     output: Option<&'a Output<'a>>,
-    hardware: Option<&Hardware>,
+    simulator: Option<&LaunchSimulator>,
 ) -> Result<Launch, InputError> {
-    let mut doubts = IndexSet::new();
+    let hardware = simulator.map(|simulator| &simulator.hardware);
+    let mut unknowns = IndexSet::new();
     // Even the headers of the large libraries take time to read.
     let wants_whole =
         hardware.is_some_and(|named| output.is_none() || !named.gpus.is_empty() || named.driver.is_some());
-    let binaries = Binaries::read(scope, output, wants_whole, &mut doubts)?;
+    let paths = scope.tables.iter().map(|(unit, _)| &*unit.location.file).chain(output.map(|output| output.path));
+    let binaries = Binaries::of_units(paths.collect(), &output::all_units(scope, output), wants_whole, &mut unknowns)?;
     if binaries.with_code.is_empty() {
-        let mut launch = Launch { doubts, ..Launch::default() };
-        hardware.inspect(|hardware| process_code::judge(scope, output, None, hardware, &mut launch));
+        let mut launch = Launch { unknowns, ..Launch::default() };
+        if let Some(simulator) = simulator {
+            process_code::judge(scope, output, None, simulator, &mut launch);
+        }
         return Ok(launch);
     }
     let symbols = Symbols::new(scope, output, &binaries)?;
@@ -76,16 +80,16 @@ pub(crate) fn simulate<'a>(
     let counts = Counts::new(&binaries, &symbols, order, &Change::None);
     let runtimes =
         (0..binaries.paths.len()).map(|binary| runtimes::used_by(binary, &binaries, &symbols, order)).collect();
-    let process = Started { binaries: &binaries, symbols: &symbols, order, counts, runtimes };
+    let process = ProcessState { binaries: &binaries, symbols: &symbols, order, counts, runtimes };
 
-    doubts.extend(process.counting_doubts());
-    let mut launch = Launch { doubts, ..Launch::default() };
+    unknowns.extend(process.counting_unknowns());
+    let mut launch = Launch { unknowns, ..Launch::default() };
     process.judge_kernels(hardware, &mut launch);
-    if let Some(hardware) = hardware {
-        process_code::judge(scope, output, Some(&process), hardware, &mut launch);
-        launch.troubles.extend(process.stale_links(hardware));
-        launch.troubles.extend(process.variable_copies());
+    if let Some(simulator) = simulator {
+        process_code::judge(scope, output, Some(&process), simulator, &mut launch);
+        launch.problems.extend(process.stale_links(&simulator.hardware, &simulator.comparisons));
+        launch.problems.extend(process.variable_copies());
     }
-    launch.doubts.extend(binaries.unreadable().map(LaunchDoubt::Unreadable));
+    launch.unknowns.extend(binaries.unreadable().map(Unknown::UnreadableGpuCode));
     Ok(launch)
 }

@@ -2,16 +2,17 @@
 
 use std::path::Path;
 
-use crate::files::Unit;
+use nvar_input::Unit;
+
 use crate::loader::Scope;
 
 /// What a host link would write.
-pub(crate) struct Output<'a> {
-    pub(crate) path: &'a Path,
-    pub(crate) objects: Vec<&'a Unit>,
-    pub(crate) exports: &'a dyn Fn(&[u8]) -> bool,
+pub struct Output<'a> {
+    pub path: &'a Path,
+    pub objects: Vec<&'a Unit>,
+    pub exports: &'a dyn Fn(&[u8]) -> bool,
     /// Whether its own references to a name will be left to the loader.
-    pub(crate) looks_up: &'a dyn Fn(&[u8]) -> bool,
+    pub looks_up: &'a dyn Fn(&[u8]) -> bool,
 }
 
 /// The units that hold the code of a process, each with the position of its binary. The output comes last.

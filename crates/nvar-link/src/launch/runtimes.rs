@@ -3,12 +3,11 @@
 use std::path::PathBuf;
 
 use nvar_formats::cuda::DeviceCode;
+use nvar_gpu::Runtime;
+use nvar_gpu::compat::{Binaries, is_state, kernels};
+use nvar_input::as_path;
 
-use super::binaries::Binaries;
-use super::code::{is_state, kernels};
-use super::outcome::Runtime;
 use super::symbols::Symbols;
-use crate::as_path;
 use crate::loader::Order;
 
 /// A binary with CUDA code calls at least one of these, unless it has device functions only.

@@ -4,28 +4,25 @@ use bstr::BString;
 use hashbrown::{HashMap, HashSet};
 use indexmap::{IndexMap, IndexSet};
 use nvar_formats::cuda::{self, Bodies, Target};
+use nvar_gpu::compat::{Code, Route, reachability};
+use nvar_gpu::{Certainty, Hardware, LaunchError, LaunchProblem, Stale};
+use nvar_input::{Location, Patterns, Symbol, map_in_order};
 
-use super::code::Code;
-use super::comparison::{Comparison, Differences, is_comparable};
-use super::hardware::Hardware;
-use super::outcome::{Harm, LaunchFault, Stale, Trouble};
-use super::reach::{self, Route};
-use super::started::Started;
-use crate::symbols::Patterns;
-use crate::{Place, Symbol, map_in_order};
+use super::comparison::{Comparison, ComparisonCache, Differences, is_comparable};
+use super::process::ProcessState;
 
-impl<'s, 'a> Started<'s, 'a> {
-    pub(super) fn stale_links(&self, hardware: &Hardware) -> Vec<Trouble> {
+impl<'s, 'a> ProcessState<'s, 'a> {
+    pub(super) fn stale_links(&self, hardware: &Hardware, cache: &ComparisonCache) -> Vec<LaunchProblem> {
         let comparisons = Vec::from_iter(self.counts.registered().flat_map(|link| self.comparisons(link, hardware)));
         let modules = &self.binaries.modules;
-        let differences = map_in_order(&comparisons, |comparison| comparison.run(modules));
+        let differences = map_in_order(&comparisons, |comparison| comparison.run(modules, cache));
         let mut launched = HashMap::new();
         let mut reported = HashSet::new();
-        let troubles = comparisons.iter().zip(differences).filter_map(|(comparison, differences)| {
+        let problems = comparisons.iter().zip(differences).filter_map(|(comparison, differences)| {
             self.describe(comparison, differences?, &mut launched)
                 .filter(|_| reported.insert((comparison.link, comparison.copy)))
         });
-        troubles.collect()
+        problems.collect()
     }
 
     fn comparisons(&self, link: usize, Hardware { gpus, driver, .. }: &Hardware) -> Vec<Comparison<'s, 'a>> {
@@ -48,7 +45,7 @@ impl<'s, 'a> Started<'s, 'a> {
                 && let Some(code) = copy.code.as_ref().filter(|_| !copy.has_constructor)
                 && let Some(image) = first_shared(code, &[module])
             {
-                all.push(Comparison { link, copy: Some(&copy.unit.place), code, image, modules: vec![module] });
+                all.push(Comparison { link, copy: Some(&copy.unit.location), code, image, modules: vec![module] });
             }
         }
         all
@@ -59,22 +56,22 @@ impl<'s, 'a> Started<'s, 'a> {
         &self,
         comparison: &Comparison,
         found: Differences,
-        launched: &mut HashMap<&'s Place, Patterns>,
-    ) -> Option<Trouble> {
+        launched: &mut HashMap<&'s Location, Patterns>,
+    ) -> Option<LaunchProblem> {
         let Differences { mut changed, with_other_literals, mut absent_kernels, linked_kernels } = found;
         let calls = &self.counts.calls[comparison.link];
         let is_live = |kernel: &BString| comparison.copy.is_some() || linked_kernels.contains(kernel);
         if !with_other_literals.is_empty() {
             let samples = self.samples(calls);
-            let live = reach::kernel_names(samples.values().copied()).filter(|name| is_live(name));
-            let called = reach::follow(samples.values().copied(), live, Route::Calls);
+            let live = reachability::kernel_names(samples.values().copied()).filter(|name| is_live(name));
+            let called = reachability::follow(samples.values().copied(), live, Route::Calls);
             changed.extend(with_other_literals.into_iter().filter(|(name, _)| called.contains(name)));
         }
         // nvlink drops a kernel that no host code names.
         absent_kernels.retain(|name, &mut module| {
             let unit = self.binaries.modules[module].unit;
             let read = || Some(cuda::host_references(&unit.elf().ok()??)?.kernels.into_iter().collect());
-            launched.entry(&unit.place).or_insert_with(|| read().unwrap_or_default()).matches(name)
+            launched.entry(&unit.location).or_insert_with(|| read().unwrap_or_default()).matches(name)
         });
         if changed.is_empty() && absent_kernels.is_empty() {
             return None;
@@ -87,19 +84,19 @@ impl<'s, 'a> Started<'s, 'a> {
         let stale: IndexSet<_> = changed.values().chain(absent_kernels.values()).copied().collect();
         let stale = stale.iter().map(|&module| &self.binaries.modules[module]);
         let symbols = |names: &IndexMap<BString, usize>| names.keys().map(|name| Symbol::new(name)).collect();
-        Some(Trouble {
-            fault: LaunchFault::Stale(Stale {
+        Some(LaunchProblem {
+            error: LaunchError::Stale(Stale {
                 link: self.binaries.link_name(comparison.link),
                 copy: comparison.copy.cloned(),
                 target: comparison.code.images[comparison.image].target,
                 modules: stale.clone().map(|module| module.id.clone()).collect(),
-                holders: stale.map(|module| module.unit.place.clone()).collect(),
+                holders: stale.map(|module| module.unit.location.clone()).collect(),
                 changed: symbols(&changed),
                 added: symbols(&absent_kernels),
             }),
-            harm: if kernels.is_empty() { Harm::Possible } else { Harm::Certain },
+            certainty: if kernels.is_empty() { Certainty::Possible } else { Certainty::Certain },
             affected: kernels.into_iter().map(|(module, names)| self.affected(module, names)).collect(),
-            remedies: Default::default(),
+            fixes: Default::default(),
         })
     }
 }

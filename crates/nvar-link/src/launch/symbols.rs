@@ -7,11 +7,11 @@ use std::sync::Arc;
 use bstr::{BStr, BString};
 use hashbrown::HashMap;
 use nvar_formats::elf::Import;
+use nvar_gpu::compat::Binaries;
+use nvar_input::{AtLocation, Imports, InputCause, InputError};
 
-use super::binaries::Binaries;
 use super::output::Output;
 use crate::loader::{Order, Scope};
-use crate::{AtPlace, InputError};
 
 pub(super) struct Symbols<'a> {
     pub(super) scope: &'a Scope<'a>,
@@ -21,7 +21,6 @@ pub(super) struct Symbols<'a> {
     known: RefCell<HashMap<VersionedName, Rc<[usize]>>>,
 }
 
-type Imports = HashMap<BString, Option<BString>>;
 type VersionedName = (BString, Option<BString>);
 
 impl<'a> Symbols<'a> {
@@ -35,8 +34,14 @@ impl<'a> Symbols<'a> {
             if let Some((unit, table)) = scope.tables.get(user) {
                 let owned = |import: &Import| (import.name.to_owned(), import.version.map(BStr::to_owned));
                 let read = || table.imports().map(|all| Arc::new(Imports::from_iter(all.iter().map(owned))));
-                imports
-                    .insert(user, unit.bytes.recall_own(|| read().map_err(|error| error.to_string())).at(&unit.place)?);
+                imports.insert(
+                    user,
+                    unit.bytes
+                        .cache()
+                        .imports
+                        .get(&unit.bytes.cache_key(), || read().map_err(InputCause::other))
+                        .at(&unit.location)?,
+                );
             }
         }
         Ok(Self { scope, output, imports, known: RefCell::default() })

@@ -4,15 +4,14 @@ use bstr::BString;
 use hashbrown::{HashMap, HashSet};
 use indexmap::{IndexMap, IndexSet};
 use nvar_formats::cuda;
+use nvar_gpu::compat::{defined_names, is_state};
+use nvar_gpu::{Certainty, LaunchError, LaunchProblem};
+use nvar_input::{Symbol, map_in_order, supplied};
 
-use super::code::{defined_names, is_state};
-use super::outcome::{Harm, LaunchFault, Trouble};
-use super::started::Started;
-use crate::symbols::supplied;
-use crate::{Symbol, map_in_order};
+use super::process::ProcessState;
 
-impl Started<'_, '_> {
-    pub(super) fn variable_copies(&self) -> Vec<Trouble> {
+impl ProcessState<'_, '_> {
+    pub(super) fn variable_copies(&self) -> Vec<LaunchProblem> {
         let (binaries, calls) = (self.binaries, &self.counts.calls);
         // NVSHMEM gives each link its own state on purpose.
         let is_users = |&link: &usize| !supplied::is_nvidia_library(binaries.paths[binaries.links[link].binary]);
@@ -37,7 +36,7 @@ impl Started<'_, '_> {
             by_links.entry(Vec::from_iter(links)).or_default().push((name, is_weak));
         }
         let mut strings = HashMap::new();
-        let mut troubles = Vec::new();
+        let mut problems = Vec::new();
         for (links, mut variables) in by_links {
             let modules = Vec::from_iter(links.iter().flat_map(|&link| &calls[link]).copied());
             let own = || {
@@ -47,28 +46,28 @@ impl Started<'_, '_> {
             let mut seen = HashSet::new();
             let repeated = own().filter(|module| !seen.insert(&module.id)).filter_map(|module| module.sample());
             let of_repeated: HashSet<_> = repeated.flat_map(defined_names).collect();
-            let units: IndexMap<_, _> = own().map(|module| (&module.unit.place, module.unit)).collect();
+            let units: IndexMap<_, _> = own().map(|module| (&module.unit.location, module.unit)).collect();
             variables.retain(|&(name, is_weak)| {
                 (is_weak || of_repeated.contains(name))
-                    && units.iter().any(|(&place, unit)| {
+                    && units.iter().any(|(&location, unit)| {
                         let read = || unit.elf().ok().flatten().as_ref().map(cuda::host_strings).unwrap_or_default();
-                        strings.entry(place).or_insert_with(read).contains(&name[..])
+                        strings.entry(location).or_insert_with(read).contains(&name[..])
                     })
             });
             if variables.is_empty() {
                 continue;
             }
             let kernels = self.kernels_reaching(&modules, variables.iter().map(|&(name, _)| name));
-            troubles.push(Trouble {
-                fault: LaunchFault::VariableCopies {
+            problems.push(LaunchProblem {
+                error: LaunchError::VariableCopies {
                     links: links.iter().map(|&link| binaries.link_name(link)).collect(),
                     variables: variables.iter().map(|(name, _)| Symbol::new(name)).collect(),
                 },
-                harm: Harm::Possible,
+                certainty: Certainty::Possible,
                 affected: kernels.into_iter().map(|(module, names)| self.affected(module, names)).collect(),
-                remedies: Default::default(),
+                fixes: Default::default(),
             });
         }
-        troubles
+        problems
     }
 }

@@ -5,43 +5,42 @@ use std::path::PathBuf;
 use bstr::{BStr, BString};
 use nvar_formats::cuda::ModuleSymbol;
 use nvar_formats::elf::{Dynamic, Export, Import};
+use nvar_gpu::HipRuntime;
+use nvar_input::{AtLocation, InputError, Unit};
 
 use super::index::Index;
 use super::order::Order;
 use super::process::Process;
-use crate::files::Unit;
-use crate::launch::HipRuntime;
-use crate::{AtPlace, InputError};
 
 /// With fewer, it is quicker to ask each binary than to index them all.
-const FEWEST_INDEXED: usize = 32;
+const MIN_INDEXED: usize = 32;
 
 /// The symbol tables of a process's binaries.
-pub(crate) struct Scope<'a> {
+pub struct Scope<'a> {
     process: &'a Process,
-    pub(crate) order: Order,
-    pub(crate) tables: Vec<(&'a Unit, Dynamic<'a>)>,
+    pub order: Order,
+    pub tables: Vec<(&'a Unit, Dynamic<'a>)>,
     index: Option<Index>,
 }
 
 impl<'a> Scope<'a> {
-    pub(crate) fn new(process: &'a Process) -> Result<Self, InputError> {
+    pub fn new(process: &'a Process) -> Result<Self, InputError> {
         let tables = process.binaries.iter().map(|binary| Ok((&binary.unit, binary.unit.dynamic()?)));
         let tables = tables.collect::<Result<Vec<_>, InputError>>()?;
-        let hashes = || tables.iter().map(|(unit, binary)| binary.export_hashes().at(&unit.place)).collect();
-        let hashes: Option<Result<Vec<_>, _>> = (tables.len() >= FEWEST_INDEXED).then(hashes);
+        let hashes = || tables.iter().map(|(unit, binary)| binary.export_hashes().at(&unit.location)).collect();
+        let hashes: Option<Result<Vec<_>, _>> = (tables.len() >= MIN_INDEXED).then(hashes);
         let index = hashes.transpose()?.map(|hashes| Index::new(&hashes));
         Ok(Self { process, order: process.order(), tables, index })
     }
 
     /// The name of the file itself tells more of its release than the SONAME that it was asked for by.
-    pub(crate) fn hip_runtime(&self) -> Option<HipRuntime> {
+    pub fn hip_runtime(&self) -> Option<HipRuntime> {
         let of_files = self.process.binaries.iter().filter_map(|binary| HipRuntime::named(&binary.real_path));
         let names = self.process.by_name.keys().chain(self.process.missing.keys());
-        of_files.chain(names.filter_map(|name| HipRuntime::named(crate::as_path(name)))).next()
+        of_files.chain(names.filter_map(|name| HipRuntime::named(nvar_input::as_path(name)))).next()
     }
 
-    pub(crate) fn defines(&self, name: &[u8], version: Option<&BStr>) -> Result<bool, InputError> {
+    pub fn defines(&self, name: &[u8], version: Option<&BStr>) -> Result<bool, InputError> {
         self.any_defines(|member| self.order.global.contains(&member), name, version)
     }
 
@@ -58,9 +57,9 @@ impl<'a> Scope<'a> {
     /// Whether `provider` is the first to have some symbol that `user` wants in this version.
     fn binds_version_to(&self, provider: usize, version: &BStr, user: usize) -> Result<bool, InputError> {
         let (unit, binary) = &self.tables[user];
-        let place = |member| self.order.rank(user, member);
-        let is_earlier = |member| member != user && place(member).is_some_and(|own| Some(own) < place(provider));
-        for import in binary.imports().at(&unit.place)?.iter().filter(|import| import.version == Some(version)) {
+        let location = |member| self.order.rank(user, member);
+        let is_earlier = |member| member != user && location(member).is_some_and(|own| Some(own) < location(provider));
+        for import in binary.imports().at(&unit.location)?.iter().filter(|import| import.version == Some(version)) {
             if self.any_defines(|member| member == provider, import.name, None)?
                 && !self.any_defines(is_earlier, import.name, import.version)?
             {
@@ -80,7 +79,7 @@ impl<'a> Scope<'a> {
     }
 
     /// In the order in which they were loaded.
-    pub(crate) fn definers(&self, name: &[u8], version: Option<&BStr>) -> Result<Vec<usize>, InputError> {
+    pub fn definers(&self, name: &[u8], version: Option<&BStr>) -> Result<Vec<usize>, InputError> {
         self.definers_among(|_| true, name, version).collect()
     }
 
@@ -96,13 +95,13 @@ impl<'a> Scope<'a> {
         };
         candidates.into_iter().filter(move |&member| is_member(member)).filter_map(move |member| {
             let (unit, binary) = &self.tables[member];
-            let exports = binary.exports(name).at(&unit.place);
+            let exports = binary.exports(name).at(&unit.location);
             exports.map(|exports| exports.iter().any(|export| satisfies(export, version)).then_some(member)).transpose()
         })
     }
 }
 
-pub(crate) fn satisfies(export: &Export, wanted: Option<&BStr>) -> bool {
+pub fn satisfies(export: &Export, wanted: Option<&BStr>) -> bool {
     match (wanted, export.version) {
         (Some(wanted), Some(offered)) => wanted == offered,
         (Some(_), None) => !export.is_hidden,
@@ -112,7 +111,7 @@ pub(crate) fn satisfies(export: &Export, wanted: Option<&BStr>) -> bool {
 
 /// The loader checks these before it binds any symbol. A library that defines no versions passes, but if it has no
 /// table of them at all, a loader that `is_strict` aborts as it binds a symbol there.
-pub(crate) fn missing_versions(scope: &Scope, is_strict: impl Fn() -> bool) -> Result<Vec<MissingVersion>, InputError> {
+pub fn missing_versions(scope: &Scope, is_strict: impl Fn() -> bool) -> Result<Vec<MissingVersion>, InputError> {
     let mut missing = Vec::new();
     for (position, (user, binary)) in scope.tables.iter().enumerate() {
         for need in binary.needed_versions().iter().filter(|need| !need.is_weak) {
@@ -129,8 +128,8 @@ pub(crate) fn missing_versions(scope: &Scope, is_strict: impl Fn() -> bool) -> R
             if is_missing {
                 missing.push(MissingVersion {
                     version: need.version.to_owned(),
-                    library: library.place.file.clone(),
-                    needed_by: user.place.file.clone(),
+                    library: library.location.file.clone(),
+                    needed_by: user.location.file.clone(),
                 });
             }
         }

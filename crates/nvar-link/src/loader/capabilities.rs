@@ -4,8 +4,7 @@ use std::path::{Path, PathBuf};
 
 use bstr::ByteSlice;
 use nvar_formats::Machine;
-
-use crate::files::FileSystem;
+use nvar_input::FileSystem;
 
 /// The best level comes first.
 pub(super) const LEVELS: [&str; 5] = ["x86-64-v4", "x86-64-v3", "x86-64-v2", "power10", "power9"];

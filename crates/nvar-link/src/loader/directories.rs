@@ -4,8 +4,7 @@ use std::path::{Component, Path, PathBuf};
 
 use bstr::ByteSlice;
 use nvar_formats::Machine;
-
-use crate::{FileSystem, as_path};
+use nvar_input::{FileSystem, as_path};
 
 /// Expands one element of a search path. An empty one is the working directory.
 /// `$LIB` and `$PLATFORM` are built into the loader, so each likely value is given.

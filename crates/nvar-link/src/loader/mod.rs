@@ -4,12 +4,13 @@ mod binding;
 mod capabilities;
 mod directories;
 mod index;
+mod loader_env;
 mod order;
 mod process;
 mod refusals;
-mod site;
 mod undefined;
 
+use nvar_input::InputCause;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
@@ -20,26 +21,27 @@ use nvar_formats::elf::{Dynamic, Elf};
 use nvar_formats::{Error, FileKind, LoaderCache, Machine};
 
 pub use self::binding::MissingVersion;
-pub(crate) use self::binding::{Scope, missing_versions, satisfies};
+pub use self::binding::{Scope, missing_versions, satisfies};
 pub(crate) use self::directories::expand_directory;
+pub use self::loader_env::LoaderEnv;
+pub(crate) use self::loader_env::configured_directories;
 use self::order::Opening;
 pub(crate) use self::order::Order;
 use self::process::own_directories;
-pub(crate) use self::process::{Binary, Process};
+pub use self::process::{Binary, Process};
 pub use self::process::{LoadFailure, MissingLibrary};
-pub use self::site::Site;
-pub(crate) use self::site::configured_directories;
-pub(crate) use self::undefined::{functions_using, unbound_symbols, undefined_host_symbols};
-use crate::files::Bytes;
-use crate::files::{Unit, linked_role};
-use crate::{AtPlace, FileSystem, InputError, Place, Role, as_path, as_word, directory_of};
+pub use self::undefined::undefined_host_symbols;
+pub(crate) use self::undefined::{functions_using, unbound_symbols};
+use nvar_input::Bytes;
+use nvar_input::{AtLocation, FileSystem, InputError, Location, Role, as_path, directory_of, path_bytes};
+use nvar_input::{Unit, linked_role};
 
 /// Each library is looked for in each directory, and one file can name many thousands of both.
-const MOST_PATHS_TRIED: usize = 2_000_000;
+const MAX_PATHS_TRIED: usize = 2_000_000;
 
-pub(crate) struct Loader<'a> {
-    pub(crate) files: &'a dyn FileSystem,
-    site: &'a Site,
+pub struct Loader<'a> {
+    pub files: &'a dyn FileSystem,
+    loader_env: &'a LoaderEnv,
     cache: LoaderCache<'a>,
 }
 
@@ -51,23 +53,23 @@ pub struct Plugin {
 }
 
 impl<'a> Loader<'a> {
-    pub(crate) fn new(files: &'a dyn FileSystem, site: &'a Site, cache: Option<&'a [u8]>) -> Self {
-        Self { files, site, cache: cache.and_then(|cache| LoaderCache::parse(cache).ok()).unwrap_or_default() }
+    pub fn new(files: &'a dyn FileSystem, loader_env: &'a LoaderEnv, cache: Option<&'a [u8]>) -> Self {
+        Self { files, loader_env, cache: cache.and_then(|cache| LoaderCache::parse(cache).ok()).unwrap_or_default() }
     }
 
     /// Whether a library that is not found is missing indeed.
-    pub(crate) fn has_system_of(&self, machine: Machine) -> bool {
-        self.site.sysroot.is_some() || Some(machine) == Machine::native()
+    pub fn has_system_of(&self, machine: Machine) -> bool {
+        self.loader_env.sysroot.is_some() || Some(machine) == Machine::native()
     }
 
     /// Only some builds of the loader have this assertion, and its text with it.
-    pub(crate) fn asserts_versions(&self, machine: Machine) -> bool {
+    pub fn asserts_versions(&self, machine: Machine) -> bool {
         let has_it = |binary: &Binary| binary.unit.bytes.contains_str("_dl_name_match_p (version->filename, map)");
         self.load(machine, &[], &["libc.so.6"]).is_ok_and(|process| process.binaries.iter().any(has_it))
     }
 
     /// Loads the binaries given, then the libraries named, then all that those need, breadth first.
-    pub(crate) fn load(&self, machine: Machine, roots: &[&Unit], names: &[&str]) -> Result<Process, InputError> {
+    pub fn load(&self, machine: Machine, roots: &[&Unit], names: &[&str]) -> Result<Process, InputError> {
         let mut process = Process {
             machine,
             binaries: Vec::new(),
@@ -85,10 +87,10 @@ impl<'a> Loader<'a> {
             self.add(&mut process, root.clone(), None)?;
         }
         let origin = process.binaries.first().map_or(Path::new("."), |first| &first.origin);
-        let list = self.site.library_path.as_encoded_bytes().replace(";", ":");
+        let list = self.loader_env.library_path.as_encoded_bytes().replace(";", ":");
         process.library_path = self.directories(&list, origin, machine);
         // One that it cannot preload, the loader passes over.
-        let preloaded = self.site.preload.as_encoded_bytes().fields_with(|letter| letter == ' ' || letter == ':');
+        let preloaded = self.loader_env.preload.as_encoded_bytes().fields_with(|letter| letter == ' ' || letter == ':');
         for name in preloaded.chain(names.iter().map(|name| name.as_bytes())) {
             self.require(&mut process, name.as_bstr(), None);
         }
@@ -100,18 +102,18 @@ impl<'a> Loader<'a> {
 
     fn interpreter_of(&self, process: &Process) -> Option<Bytes> {
         let path = process.interpreter.as_deref().unwrap_or(directories::usual_interpreter(process.machine));
-        self.files.read(&self.site.follow(self.files, &self.site.rooted(path))).ok()
+        self.files.read(&self.loader_env.follow(self.files, &self.loader_env.rooted(path))).ok()
     }
 
     /// A file at that path is taken. Any other name is looked for as `dlopen` in the program would.
-    pub(crate) fn open_plugin(&self, process: &mut Process, plugin: &Plugin) -> Result<(), InputError> {
-        let name = as_word(&plugin.name).as_bstr();
+    pub fn open_plugin(&self, process: &mut Process, plugin: &Plugin) -> Result<(), InputError> {
+        let name = path_bytes(&plugin.name).as_bstr();
         let position = if name.contains(&b'/') || self.files.identity(&plugin.name).is_ok() {
-            let place = Place::file(&plugin.name);
-            self.files.identity(&plugin.name).at(&place)?;
+            let location = Location::file(&plugin.name);
+            self.files.identity(&plugin.name).at(&location)?;
             let unit = self.open(&plugin.name, process.machine);
             let unit =
-                unit.and_then(|unit| unit.ok_or_else(|| format!("it is not for {}", process.machine)).at(&place));
+                unit.and_then(|unit| unit.ok_or_else(|| InputCause::WrongMachine(process.machine)).at(&location));
             let position = unit.and_then(|unit| self.add(process, unit, Some(0)));
             position.map_err(|error| process.miss(name, 0, Vec::new(), LoadFailure::Unusable(error))).ok()
         } else {
@@ -128,9 +130,9 @@ impl<'a> Loader<'a> {
             for name in std::mem::take(&mut process.binaries[user].needed) {
                 let found = self.require(process, name.as_ref(), Some(user));
                 process.binaries[user].dependencies.extend(found);
-                if process.paths_tried > MOST_PATHS_TRIED {
-                    let cause = "the search for its libraries goes through over 2,000,000 paths";
-                    return Err(cause).at(&process.binaries[user].unit.place);
+                if process.paths_tried > MAX_PATHS_TRIED {
+                    let cause = InputCause::TooManySearchPaths;
+                    return Err(cause).at(&process.binaries[user].unit.location);
                 }
             }
             for name in std::mem::take(&mut process.binaries[user].auxiliaries) {
@@ -171,11 +173,11 @@ impl<'a> Loader<'a> {
         let mut found = None;
         if name.contains(&b'/') {
             let origin = user.map_or(Path::new("."), |user| &process.binaries[user].origin);
-            let paths = expand_directory(as_word(&self.site.rooted(file)), origin, machine);
+            let paths = expand_directory(path_bytes(&self.loader_env.rooted(file)), origin, machine);
             found = self.first_of(process, paths, user)?;
         } else {
             if let Some(interpreter) = process.interpreter.as_ref().filter(|path| path.ends_with(file)) {
-                found = self.first_of(process, vec![self.site.rooted(interpreter)], user)?;
+                found = self.first_of(process, vec![self.loader_env.rooted(interpreter)], user)?;
             }
             let (mut directories, mut last_resorts) = (own.iter(), Vec::new());
             while let (None, Some(directory)) = (found, directories.next()) {
@@ -185,7 +187,7 @@ impl<'a> Loader<'a> {
                 last_resorts.extend(after);
             }
             if found.is_none() {
-                let fallback = self.site.fallback.iter().map(|directory| directory.join(file));
+                let fallback = self.loader_env.fallback.iter().map(|directory| directory.join(file));
                 let paths = fallback.chain(self.system_paths(process, name, user));
                 found = self.first_of(process, paths.chain(last_resorts.iter().map(|each| each.join(file))), user)?;
             }
@@ -231,13 +233,13 @@ impl<'a> Loader<'a> {
         let is_allowed = |path: &PathBuf| may_use_system || !system.iter().any(|directory| path.starts_with(directory));
         let cached = self.cache.paths(name).iter().map(|path| as_path(path).to_owned());
         let paths = cached.chain(system.iter().map(|directory| directory.join(file))).filter(is_allowed);
-        paths.map(|path| self.site.rooted(&path)).collect()
+        paths.map(|path| self.loader_env.rooted(&path)).collect()
     }
 
     /// The loader passes over a file that is absent or for another processor, and stops at any other fault.
     fn open(&self, path: &Path, machine: Machine) -> Result<Option<Unit>, InputError> {
-        let place = Place::file(path.strip_prefix(".").unwrap_or(path));
-        let bytes = match self.files.read(&self.site.follow(self.files, path)) {
+        let location = Location::file(path.strip_prefix(".").unwrap_or(path));
+        let bytes = match self.files.read(&self.loader_env.follow(self.files, path)) {
             Err(error)
                 if matches!(
                     error.kind(),
@@ -246,48 +248,48 @@ impl<'a> Loader<'a> {
             {
                 return Ok(None);
             }
-            result => result.at(&place)?,
+            result => result.at(&location)?,
         };
         match Elf::machine_of(&bytes) {
             Ok(other) if other != machine => return Ok(None),
             Err(Error::Unsupported(_)) if FileKind::of(&bytes) == FileKind::Elf => return Ok(None),
             _ => {}
         }
-        let role = linked_role(&Dynamic::parse(&bytes).at(&place)?);
-        Ok(Some(Unit::new(place, role, machine, bytes)))
+        let role = linked_role(&Dynamic::parse(&bytes).at(&location)?);
+        Ok(Some(Unit::new(location, role, machine, bytes)))
     }
 
     /// Returns the binary's position. A file is loaded once, under however many names.
     fn add(&self, process: &mut Process, unit: Unit, loaded_by: Option<usize>) -> Result<usize, InputError> {
-        let place = &unit.place;
-        let real_path = self.files.real_path(&self.site.follow(self.files, &place.file)).at(place)?;
+        let location = &unit.location;
+        let real_path = self.files.real_path(&self.loader_env.follow(self.files, &location.file)).at(location)?;
         if let Some(&position) = process.by_real_path.get(&real_path) {
             return Ok(position);
         }
         let position = process.binaries.len();
         let dynamic = unit.dynamic()?;
         if loaded_by.is_some() && dynamic.is_marked_as_program() {
-            let cause = if process.is_running() { "dlopen may not open it" } else { "it is a program, and no library" };
-            return Err(cause).at(place);
+            let cause = if process.is_running() { InputCause::DlopenOfProgram } else { InputCause::ProgramAsLibrary };
+            return Err(cause).at(location);
         }
         if process.is_running() && dynamic.refuses_dlopen() {
-            return Err("dlopen may not open it, since it was linked with -z nodlopen").at(place);
+            return Err(InputCause::NoDlopen).at(location);
         }
         // The kernel resolves links to a program; a library's origin is the path that led to it.
         let is_program = unit.role == Role::Program;
-        let mut origin = directory_of(&place.file);
-        if is_program && self.files.real_path(origin).at(place)? != directory_of(&real_path) {
+        let mut origin = directory_of(&location.file);
+        if is_program && self.files.real_path(origin).at(location)? != directory_of(&real_path) {
             origin = directory_of(&real_path);
         }
         if is_program && position == 0 {
-            process.interpreter = dynamic.interpreter().at(place)?.map(|path| as_path(path).to_owned());
+            process.interpreter = dynamic.interpreter().at(location)?.map(|path| as_path(path).to_owned());
         }
         let expand = |list: &BStr| self.directories(list, origin, process.machine);
-        let runpath = dynamic.runpath().at(place)?.map(expand);
-        let rpath = dynamic.rpath().at(place)?.filter(|_| runpath.is_none()).map(expand).unwrap_or_default();
-        let needed = dynamic.needed().at(place)?.into_iter().map(BStr::to_owned).collect();
-        let auxiliaries = dynamic.auxiliaries().at(place)?.into_iter().map(BStr::to_owned).collect();
-        if let Some(soname) = dynamic.soname().at(place)? {
+        let runpath = dynamic.runpath().at(location)?.map(expand);
+        let rpath = dynamic.rpath().at(location)?.filter(|_| runpath.is_none()).map(expand).unwrap_or_default();
+        let needed = dynamic.needed().at(location)?.into_iter().map(BStr::to_owned).collect();
+        let auxiliaries = dynamic.auxiliaries().at(location)?.into_iter().map(BStr::to_owned).collect();
+        if let Some(soname) = dynamic.soname().at(location)? {
             process.by_name.entry(soname.to_owned()).or_insert(position);
         }
         let (origin, skips_system_directories) = (origin.to_owned(), dynamic.skips_system_directories());
@@ -310,7 +312,9 @@ impl<'a> Loader<'a> {
     fn directories(&self, list: &[u8], origin: &Path, machine: Machine) -> Vec<PathBuf> {
         let elements = list.split_str(":").filter(|_| !list.is_empty());
         elements
-            .flat_map(|element| expand_directory(as_word(&self.site.rooted(as_path(element))), origin, machine))
+            .flat_map(|element| {
+                expand_directory(path_bytes(&self.loader_env.rooted(as_path(element))), origin, machine)
+            })
             .map(|directory| directories::tidy(self.files, directory))
             .collect()
     }

@@ -1,8 +1,7 @@
 //! The order in which the loader looks through a process's binaries, and that in which it runs their constructors.
 
 use indexmap::IndexSet;
-
-use crate::reached;
+use nvar_input::reached;
 
 /// With so many, it is quicker to walk a scope than to rank them all.
 const MANY_DEFINERS: usize = 16;
@@ -15,7 +14,7 @@ pub(super) struct Opening {
 }
 
 /// Binaries are given by their positions in the process.
-pub(crate) struct Order {
+pub struct Order {
     dependencies: Vec<Vec<usize>>,
     openings: Vec<Opening>,
     /// For each opening, where its symbols are looked up: in so many of the global binaries, and then in its own.
@@ -23,7 +22,7 @@ pub(crate) struct Order {
     /// The scope of the start, and then that of each global plugin.
     pub(super) global: IndexSet<usize>,
     opening_of: Vec<usize>,
-    pub(crate) constructed: IndexSet<usize>,
+    pub constructed: IndexSet<usize>,
 }
 
 impl Order {
@@ -62,7 +61,7 @@ impl Order {
     }
 
     /// Where `user` comes to a binary as it looks up a symbol, if it does.
-    pub(crate) fn rank(&self, user: usize, binary: usize) -> Option<usize> {
+    pub fn rank(&self, user: usize, binary: usize) -> Option<usize> {
         let (earlier, own) = &self.scopes[self.opening_of[user]];
         self.global
             .get_index_of(&binary)
@@ -70,21 +69,21 @@ impl Order {
             .or_else(|| Some(earlier + own.get_index_of(&binary)?))
     }
 
-    pub(crate) fn root(&self) -> Option<usize> {
+    pub fn root(&self) -> Option<usize> {
         self.openings.first()?.roots.first().copied()
     }
 
-    pub(crate) fn needs(&self, user: usize, library: usize) -> bool {
+    pub fn needs(&self, user: usize, library: usize) -> bool {
         self.dependencies[user].contains(&library)
     }
 
     /// 0 for a binary that is there from the start.
-    pub(crate) fn opening_of(&self, binary: usize) -> usize {
+    pub fn opening_of(&self, binary: usize) -> usize {
         self.opening_of[binary]
     }
 
     /// Which of the binaries that define a symbol serves `user`. `definers` is sorted.
-    pub(crate) fn first(&self, user: usize, definers: &[usize], counts: impl Fn(usize) -> bool) -> Option<usize> {
+    pub fn first(&self, user: usize, definers: &[usize], counts: impl Fn(usize) -> bool) -> Option<usize> {
         if definers.len() < MANY_DEFINERS {
             let ranked = definers.iter().filter_map(|&definer| Some((self.rank(user, definer)?, definer)));
             return ranked.filter(|&(_, definer)| counts(definer)).min().map(|(_, definer)| definer);
@@ -95,14 +94,14 @@ impl Order {
     }
 
     /// With one more binary, which needs the roots of the start and takes their place.
-    pub(crate) fn with_new_root(&self) -> Self {
+    pub fn with_new_root(&self) -> Self {
         let needed = self.openings.first().map(|start| start.roots.clone()).unwrap_or_default();
         let start = Opening { roots: vec![self.dependencies.len()], is_global: true };
         Self::new([self.dependencies.clone(), vec![needed]].concat(), vec![start])
     }
 
     /// With a library at the head of those that the first binary needs.
-    pub(crate) fn with_first_needed(&self, library: usize) -> Option<Self> {
+    pub fn with_first_needed(&self, library: usize) -> Option<Self> {
         let root = self.root()?;
         let mut dependencies = self.dependencies.clone();
         dependencies[root].insert(0, library);
@@ -110,7 +109,7 @@ impl Order {
     }
 
     /// With a library opened ahead of all plugins.
-    pub(crate) fn with_first_opened(&self, library: usize) -> Option<Self> {
+    pub fn with_first_opened(&self, library: usize) -> Option<Self> {
         let mut openings = self.openings.clone();
         openings.insert(1, Opening { roots: vec![library], is_global: false });
         let can_move = self.opening_of[library] > 0 && self.is_self_sufficient(library);

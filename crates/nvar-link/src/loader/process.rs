@@ -1,23 +1,20 @@
 //! The binaries that the loader has brought together, and the libraries that it has missed.
 
-use std::path::Path;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use bstr::{BStr, BString, ByteSlice};
 use hashbrown::HashMap;
 use indexmap::IndexMap;
 use nvar_formats::Machine;
+use nvar_input::{InputError, Unit, as_path, supplied};
 
 use super::order::{Opening, Order};
-use crate::files::Unit;
-use crate::symbols::supplied;
-use crate::{InputError, as_path};
 
 /// The binaries of a process, in the order in which they are loaded.
-pub(crate) struct Process {
+pub struct Process {
     pub(super) machine: Machine,
-    pub(crate) binaries: Vec<Binary>,
-    pub(crate) missing: IndexMap<BString, MissingLibrary>,
+    pub binaries: Vec<Binary>,
+    pub missing: IndexMap<BString, MissingLibrary>,
     pub(super) openings: Vec<Opening>,
     /// Each name that a binary was asked for by, and each SONAME.
     pub(super) by_name: HashMap<BString, usize>,
@@ -31,9 +28,9 @@ pub(crate) struct Process {
     pub(super) loaded_at_start: Option<usize>,
 }
 
-pub(crate) struct Binary {
-    pub(crate) unit: Unit,
-    pub(crate) real_path: PathBuf,
+pub struct Binary {
+    pub unit: Unit,
+    pub real_path: PathBuf,
     pub(super) loaded_by: Option<usize>,
     pub(super) origin: PathBuf,
     pub(super) needed: Vec<BString>,
@@ -49,7 +46,7 @@ pub(crate) struct Binary {
 impl Process {
     pub(super) fn miss(&mut self, name: &BStr, user: usize, searched: Vec<PathBuf>, failure: LoadFailure) {
         let missing = MissingLibrary { name: name.to_owned(), needed_by: Vec::new(), searched, failure };
-        let user = self.binaries[user].unit.place.file.clone();
+        let user = self.binaries[user].unit.location.file.clone();
         self.missing.entry(name.to_owned()).or_insert(missing).needed_by.push(user);
     }
 
@@ -62,12 +59,12 @@ impl Process {
     }
 
     /// A library that is not at hand may have anything, but NVIDIA's have none of the user's modules.
-    pub(crate) fn has_all_modules(&self) -> bool {
+    pub fn has_all_modules(&self) -> bool {
         self.missing.keys().all(|name| supplied::is_nvidia_library(as_path(name)))
     }
 
     /// Whether the first binary is for musl or another C library, whose loader has other rules than glibc's.
-    pub(crate) fn is_for_other_libc(&self) -> bool {
+    pub fn is_for_other_libc(&self) -> bool {
         let by_interpreter = self
             .interpreter
             .as_deref()
@@ -78,7 +75,7 @@ impl Process {
         by_interpreter || needed.iter().any(|name| *name == "libc.so" || name.starts_with(b"libc.musl-"))
     }
 
-    pub(crate) fn has(&self, name: &str) -> bool {
+    pub fn has(&self, name: &str) -> bool {
         self.by_name.contains_key(name.as_bytes().as_bstr())
     }
 }

@@ -4,19 +4,17 @@ use bstr::{BStr, ByteSlice};
 use hashbrown::{HashMap, HashSet};
 use indexmap::{IndexMap, IndexSet};
 use nvar_formats::{LinkerSymbol, SymbolState};
+use nvar_input::{AtLocation, InputError, Reference, Symbol, UndefinedHostSymbol, Unit, supplied, try_map_in_order};
 
 use super::binding::Scope;
-use crate::files::Unit;
-use crate::symbols::supplied;
-use crate::{AtPlace, HostNeed, InputError, Reference, Symbol, try_map_in_order};
 
 /// Every archive member counts, needed or not, and order plays no part.
 /// `implicit` is what a compiler would add to the objects' link.
-pub(crate) fn undefined_host_symbols(
+pub fn undefined_host_symbols(
     objects: &[&Unit],
     loaded: &Scope,
     implicit: &Scope,
-) -> Result<Vec<HostNeed>, InputError> {
+) -> Result<Vec<UndefinedHostSymbol>, InputError> {
     let tables = try_map_in_order(objects, |object| object.linker_symbols())?;
     let is_defined = |symbol: &&LinkerSymbol| symbol.state == SymbolState::Defined;
     let defined: HashSet<&[u8]> =
@@ -42,7 +40,7 @@ pub(crate) fn undefined_host_symbols(
         }
         for (spelling, from) in functions_using(object, &open)? {
             let (name, version) = unversioned(spelling);
-            needs.add(name, version, None, Reference { place: object.place.clone(), from });
+            needs.add(name, version, None, Reference { location: object.location.clone(), from });
         }
     }
 
@@ -54,7 +52,7 @@ pub(crate) fn undefined_host_symbols(
 pub(crate) fn unbound_symbols(
     loaded: &Scope,
     is_supplied: impl Fn(&[u8]) -> bool,
-) -> Result<Vec<HostNeed>, InputError> {
+) -> Result<Vec<UndefinedHostSymbol>, InputError> {
     let mut needs = Needs::default();
     add_unbound(loaded, is_supplied, &mut needs)?;
     Ok(needs.0.into_values().collect())
@@ -66,14 +64,19 @@ fn add_unbound<'a>(
     needs: &mut Needs<'a>,
 ) -> Result<(), InputError> {
     for (position, (unit, binary)) in loaded.tables.iter().enumerate() {
-        for import in binary.needed_imports().at(&unit.place)? {
+        for import in binary.needed_imports().at(&unit.location)? {
             if !(is_supplied(import.name) || loaded.binds(&import, position)?) {
                 let library = binary
                     .needed_versions()
                     .iter()
                     .find(|need| Some(need.version) == import.version)
                     .map(|need| need.library);
-                needs.add(import.name, import.version, library, Reference { place: unit.place.clone(), from: None });
+                needs.add(
+                    import.name,
+                    import.version,
+                    library,
+                    Reference { location: unit.location.clone(), from: None },
+                );
             }
         }
     }
@@ -81,11 +84,11 @@ fn add_unbound<'a>(
 }
 
 #[derive(Default)]
-struct Needs<'a>(IndexMap<(&'a [u8], Option<&'a BStr>), HostNeed>);
+struct Needs<'a>(IndexMap<(&'a [u8], Option<&'a BStr>), UndefinedHostSymbol>);
 
 impl<'a> Needs<'a> {
     fn add(&mut self, name: &'a [u8], version: Option<&'a BStr>, library: Option<&BStr>, reference: Reference) {
-        let new = || HostNeed {
+        let new = || UndefinedHostSymbol {
             symbol: Symbol::new(name),
             version: version.map(BStr::to_owned),
             versioned_by: library.map(BStr::to_owned),
@@ -112,8 +115,8 @@ pub(crate) fn functions_using<'a>(
     if !names.is_empty()
         && let Some(elf) = object.elf()?
     {
-        let symbols = elf.symbols().at(&object.place)?;
-        for reference in elf.references(&symbols).at(&object.place)? {
+        let symbols = elf.symbols().at(&object.location)?;
+        for reference in elf.references(&symbols).at(&object.location)? {
             if let Some(functions) = functions.get_mut(symbols[reference.to].name) {
                 functions.extend(reference.from.map(|from| Symbol::new(symbols[from].name)));
             }

@@ -1,11 +1,10 @@
 //! Which kernels and variables nvlink keeps because host code may name them.
 
 use bstr::BString;
+use nvar_input::{Kept, Location, Patterns, as_path};
 
 use super::inputs::{Entry, Inputs};
 use crate::command::Request;
-use crate::symbols::Patterns;
-use crate::{Kept, Place, as_path};
 
 pub(super) struct HostUse {
     pub(super) kernels: Patterns,
@@ -33,9 +32,9 @@ impl HostUse {
         let lists = || inputs.objects().filter_map(|object| object.host_lists.as_ref());
         let unlisted = inputs.entries.iter().find_map(|entry| match entry {
             Entry::Object(object) if object.host_lists.is_none() && !object.is_device_runtime => {
-                Some(object.place.clone())
+                Some(object.location.clone())
             }
-            Entry::AssumedLibrary(name) => Some(Place::file(as_path(&[b"lib", &name[..], b".a"].concat()))),
+            Entry::AssumedLibrary(name) => Some(Location::file(as_path(&[b"lib", &name[..], b".a"].concat()))),
             _ => None,
         });
         let mut own_lists =

@@ -8,13 +8,13 @@ use bstr::{BString, ByteSlice};
 use hashbrown::HashSet;
 use nvar_formats::cuda::Target;
 use nvar_formats::{Error, FileKind};
+use nvar_input::{FileId, InputCause, InputError, Location, Unknown, as_path, map_in_order};
 
-use super::simulator::Simulator;
+use super::simulator::NvlinkSimulator;
 use super::store::{Content, Members, Object};
-use crate::files::Mentions;
+use crate::mentions::Mentions;
 use crate::{
-    ArgumentId, Command, DEVICE_RUNTIME, DeviceLink, Doubt, Fault, FileId, Input, InputError, LibrarySearch, Lost,
-    Place, Tool, Warning, as_path, map_in_order,
+    ArgumentId, Command, DEVICE_RUNTIME, DeviceLink, DeviceLinkError, Input, LibrarySearch, SkippedInput, Tool, Warning,
 };
 
 pub(super) enum Entry {
@@ -29,7 +29,7 @@ pub(super) enum Entry {
 pub(super) struct Inputs {
     pub(super) entries: Vec<Entry>,
     /// An archive that ends in part of a member, which counts as an object without host lists.
-    pub(super) truncated: Option<Place>,
+    pub(super) truncated: Option<Location>,
     pub(super) warnings: Vec<Warning>,
 }
 
@@ -43,7 +43,12 @@ impl Inputs {
 }
 
 /// Decodes the code for `targets` as it goes, so that only a few files are in memory at a time.
-pub(super) fn list(simulator: &Simulator, command: &Command, targets: &[Target], link: &mut DeviceLink) -> Inputs {
+pub(super) fn list(
+    simulator: &NvlinkSimulator,
+    command: &Command,
+    targets: &[Target],
+    link: &mut DeviceLink,
+) -> Inputs {
     let request = &command.request;
     let mut reader =
         Reader { simulator, tool: command.tool, inputs: Inputs::default(), archives: HashSet::new(), link };
@@ -53,7 +58,7 @@ pub(super) fn list(simulator: &Simulator, command: &Command, targets: &[Target],
         // Most links never need the runtime's code, which is large.
         let wanted = Vec::from_iter(content.objects().iter().filter(|object| !object.is_device_runtime));
         map_in_order(&wanted, |object| selectors.iter().for_each(|selector| drop(selector.select(object))));
-        wanted.last().into_iter().for_each(|object| object.bytes.set_aside());
+        wanted.last().into_iter().for_each(|object| object.bytes.release_pages());
         content
     };
     let contents = map_in_order(&request.files, |file| read(&file.value));
@@ -62,7 +67,7 @@ pub(super) fn list(simulator: &Simulator, command: &Command, targets: &[Target],
         match mentions.count(simulator.system, &file.value, matches!(*content, Content::Object(_) | Content::Image(..)))
         {
             Ok(()) => reader.add_file(&file.value, file.argument, &content),
-            Err(error) => reader.doubt(error),
+            Err(error) => reader.unknown(error),
         }
     }
     let searches = map_in_order(&request.libraries, |library| {
@@ -77,7 +82,7 @@ pub(super) fn list(simulator: &Simulator, command: &Command, targets: &[Target],
     reader.inputs
 }
 
-impl Simulator<'_> {
+impl NvlinkSimulator<'_> {
     /// Also gives the files passed over on the way.
     pub(super) fn search(
         &self,
@@ -104,7 +109,7 @@ impl Simulator<'_> {
     /// nvlink takes what follows the first eight bytes for a member, and looks at its processor.
     fn is_incompatible(&self, content: &Content) -> bool {
         match content {
-            Content::Archive(members) if members.fault.is_some() => false,
+            Content::Archive(members) if members.error.is_some() => false,
             Content::Archive(members) => match members.objects.first() {
                 Some(first) => first.machine.is_none() || first.machine != self.machine,
                 None => members.damage.is_none() || !self.release.rules.checks_archive_bounds,
@@ -116,7 +121,7 @@ impl Simulator<'_> {
 }
 
 struct Reader<'a> {
-    simulator: &'a Simulator<'a>,
+    simulator: &'a NvlinkSimulator<'a>,
     tool: Tool,
     inputs: Inputs,
     archives: HashSet<FileId>,
@@ -135,8 +140,8 @@ impl Reader<'_> {
             _ => None,
         };
         let own_kind = if let Content::Image(kind, _) = content { Some(*kind) } else { None };
-        let error = |cause: &str| InputError { place: Place::file(path), cause: cause.to_owned() };
-        let neither = |bytes: &[u8]| error(&format!("not an object or an archive, but {}", FileKind::of(bytes)));
+        let error = |cause: InputCause| InputError { location: Location::file(path), cause };
+        let neither = |bytes: &[u8]| error(InputCause::NotLinkable(FileKind::of(bytes).to_string()));
         let is_ignored = |bytes: &[u8]| bytes.is_empty() && rules.ignores_empty_files;
         match content {
             Content::Unreadable(error) => self.fail(error.clone()),
@@ -144,17 +149,17 @@ impl Reader<'_> {
                 self.fail(neither(bytes));
             }
             Content::Other(bytes) if matches!(extension, Some(b"o" | b"a")) => {
-                self.link.add_loss(Lost::Misnamed(neither(bytes)), None);
+                self.link.add_skipped(SkippedInput::Misnamed(neither(bytes)), None);
             }
             Content::Other(bytes) if is_ignored(bytes) => {}
             _ if matches!(extension, None | Some(b"so")) => {}
-            _ if named_kind != own_kind => self.doubt(error("its name does not fit its content")),
+            _ if named_kind != own_kind => self.unknown(error(InputCause::Misnamed)),
             Content::Linked | Content::Other(_) => {}
             Content::Image(FileKind::Ptx, object) if self.tool == Tool::Nvlink && !rules.reads_ptx_files => {
-                self.link.add_loss(Lost::BareImage(object.place.clone()), None);
+                self.link.add_skipped(SkippedInput::BareImage(object.location.clone()), None);
             }
             Content::Object(object) if let Some(damage @ Error::Truncated(_)) = &object.damage => {
-                self.fail(error(&damage.to_string()))
+                self.fail(error(InputCause::other(damage)))
             }
             Content::Object(object) | Content::Image(_, object) => self.add_object(object),
             Content::Archive(members) => self.add_archive(path, members),
@@ -168,12 +173,12 @@ impl Reader<'_> {
         }
         if let Some(path) = search.taken() {
             self.link.inputs.push(Input { path: path.clone(), argument: search.argument });
-            let error = || InputError { place: Place::file(path), cause: "not an archive".to_owned() };
+            let error = || InputError { location: Location::file(path), cause: InputCause::NotAnArchive };
             match &*self.simulator.read(path) {
                 Content::Archive(members) => self.add_archive(path, members),
                 Content::Unreadable(error) => self.fail(error.clone()),
                 // It is passed over or fatal, as its bytes happen to read.
-                Content::Other(_) => self.doubt(error()),
+                Content::Other(_) => self.unknown(error()),
                 _ => self.fail(error()),
             }
         } else if search.shared.is_none() && self.simulator.toolkit.library_directories.is_none() {
@@ -198,31 +203,31 @@ impl Reader<'_> {
             return;
         }
         members.objects.iter().for_each(|object| self.add_object(object));
-        members.lost.iter().for_each(|lost| self.link.add_loss(lost.clone(), None));
-        members.fault.iter().for_each(|fault| self.link.add_fault(fault.clone(), None));
+        members.lost.iter().for_each(|lost| self.link.add_skipped(lost.clone(), None));
+        members.error.iter().for_each(|error| self.link.add_error(error.clone(), None));
         match &members.damage {
             Some(damage) if self.simulator.release.rules.checks_archive_bounds => self.fail(damage.clone()),
             Some(damage) => {
-                self.inputs.truncated = Some(damage.place.clone());
-                self.link.add_loss(Lost::Truncated(damage.clone()), None);
+                self.inputs.truncated = Some(damage.location.clone());
+                self.link.add_skipped(SkippedInput::Truncated(damage.clone()), None);
             }
             None => {}
         }
     }
 
     fn add_object(&mut self, object: &Arc<Object>) {
-        let error = |cause: String| InputError { place: object.place.clone(), cause };
+        let error = |cause: InputCause| InputError { location: object.location.clone(), cause };
         match &object.damage {
-            Some(damage @ Error::Truncated(_)) if object.place.member.is_some() => {
-                self.link.add_loss(Lost::Truncated(error(damage.to_string())), None);
+            Some(damage @ Error::Truncated(_)) if object.location.member.is_some() => {
+                self.link.add_skipped(SkippedInput::Truncated(error(InputCause::other(damage))), None);
             }
-            Some(damage) => self.doubt(error(damage.to_string())),
+            Some(damage) => self.unknown(error(InputCause::other(damage))),
             None if !object.ids.is_empty() && !object.linked_ids.is_empty() => {
-                self.doubt(error("`ld -r` joined a module and a device link in it".to_owned()));
+                self.unknown(error(InputCause::ModuleAndDeviceLink));
             }
             None => {}
         }
-        object.lost.iter().for_each(|lost| self.link.add_loss(lost.clone(), None));
+        object.lost.iter().for_each(|lost| self.link.add_skipped(lost.clone(), None));
         self.inputs.entries.push(Entry::Object(Arc::clone(object)));
     }
 
@@ -234,18 +239,18 @@ impl Reader<'_> {
         let hidden = self.link.libraries.iter().filter_map(|search| {
             let (shared, archive) = (search.shared.clone()?, search.archive.clone()?);
             let is_loss = self.simulator.read(&archive).objects().iter().any(is_missed);
-            is_loss.then(|| Lost::HiddenArchive { archive, shared, name: search.name.clone() })
+            is_loss.then(|| SkippedInput::HiddenArchive { archive, shared, name: search.name.clone() })
         });
         for lost in Vec::from_iter(hidden) {
-            self.link.add_loss(lost, None);
+            self.link.add_skipped(lost, None);
         }
     }
 
     fn fail(&mut self, error: InputError) {
-        self.link.add_fault(Fault::Unusable(error), None);
+        self.link.add_error(DeviceLinkError::Unusable(error), None);
     }
 
-    fn doubt(&mut self, error: InputError) {
-        self.link.doubts.insert(Doubt::Input(error));
+    fn unknown(&mut self, error: InputError) {
+        self.link.unknowns.insert(Unknown::Input(error));
     }
 }

@@ -5,11 +5,10 @@ use std::collections::VecDeque;
 use hashbrown::HashMap;
 use indexmap::{IndexMap, IndexSet};
 use nvar_formats::cuda::{Prototype, Target};
+use nvar_input::{CallChains, Kept, Reference, Symbol, UndefinedDeviceSymbol};
 
 use super::host_lists::HostUse;
 use super::merge::{Mention, NodeId, Table};
-use crate::symbols::CallChains;
-use crate::{DeviceNeed, Kept, Reference, Symbol};
 
 pub(super) struct Liveness<'a> {
     pub(super) table: &'a Table<'a>,
@@ -171,7 +170,11 @@ impl<'a> Liveness<'a> {
     }
 
     /// Each with why its users stay, where no launch explains that.
-    pub(super) fn describe(&self, undefined: &IndexSet<NodeId>, target: Target) -> Vec<(DeviceNeed, Option<Kept>)> {
+    pub(super) fn describe(
+        &self,
+        undefined: &IndexSet<NodeId>,
+        target: Target,
+    ) -> Vec<(UndefinedDeviceSymbol, Option<Kept>)> {
         let table = self.table;
         let mut users: HashMap<NodeId, IndexMap<Reference, bool>> = HashMap::new();
         for (mention, user) in table.mentions_beside(undefined) {
@@ -185,11 +188,11 @@ impl<'a> Liveness<'a> {
             let mut users = users.remove(&id).unwrap_or_default();
             users.sort_by_key(|_, &is_live| !is_live);
             let declarer =
-                Reference { place: table.modules[table.nodes[id].first.module].object.place.clone(), from: None };
+                Reference { location: table.modules[table.nodes[id].first.module].object.location.clone(), from: None };
             let (root, is_variable) = (self.reached[id].map(|reached| reached.root), table.is_variable(id));
             let last_call = step(id).filter(|_| matches!(root, Some(Root::NamedKernel | Root::OtherKernel)));
             let chain = last_call.map(|call| chains.to(call)).unwrap_or_default();
-            let need = DeviceNeed {
+            let need = UndefinedDeviceSymbol {
                 symbol: Symbol::new(&table.of(id).name),
                 is_variable,
                 targets: vec![target.into()],

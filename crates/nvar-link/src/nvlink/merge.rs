@@ -5,14 +5,14 @@ use std::cmp::Reverse;
 use hashbrown::{HashMap, HashTable};
 use indexmap::IndexSet;
 use nvar_formats::cuda::{DeviceCode, DeviceSymbol, DeviceSymbolKind, Linkage, MemorySpace, Prototype, Target};
+use nvar_gpu::Rules;
+use nvar_input::{Location, Reference, Symbol, supplied};
 
 use super::store::Object;
-use crate::symbols::supplied;
-use crate::toolchain::Rules;
-use crate::{Clash, ClashKind, Place, Reference, Symbol};
+use crate::{Clash, ClashKind};
 
 /// From sm_70 on, ptxas counts this many even for an empty function.
-const FEWEST_REGISTERS: u32 = 24;
+const MIN_REGISTERS: u32 = 24;
 
 /// A position among the nodes of a table.
 pub(super) type NodeId = usize;
@@ -111,7 +111,8 @@ impl<'a> Table<'a> {
                     rivals: Vec::new(),
                     is_address_taken: false,
                     prototype: None,
-                    is_supplied: !symbol.is_defined() && supplied::by_driver(&symbol.name, self.rules),
+                    is_supplied: !symbol.is_defined()
+                        && supplied::by_driver(&symbol.name, self.rules.driver_supplies_graph_calls),
                 });
             } else if let Some((kind, earlier)) = self.clash(id, mention) {
                 clashes.extend(self.describe(kind, [earlier, mention]));
@@ -165,7 +166,7 @@ impl<'a> Table<'a> {
         Some(Clash {
             symbol: Symbol::new(&self.symbol(mentions[1]).name),
             kind,
-            places: mentions.map(|mention| self.modules[mention.module].object.place.clone()),
+            locations: mentions.map(|mention| self.modules[mention.module].object.location.clone()),
             ids: mentions.map(|mention| self.modules[mention.module].object.ids.first().cloned()),
             source_file: None,
             is_defined: mentions.map(|mention| self.symbol(mention).is_defined()),
@@ -209,7 +210,7 @@ impl<'a> Table<'a> {
             let first = node.replaced.first().copied().unwrap_or(definition);
             (Reverse(registers), self.modules[if copy == mention { copy } else { first }.module].virtual_number)
         };
-        let fewest = if self.target.number >= 70 { FEWEST_REGISTERS } else { 0 };
+        let fewest = if self.target.number >= 70 { MIN_REGISTERS } else { 0 };
         let can_win = merit(mention, fewest) > merit(definition, u32::MAX);
         let mut holders = node.rivals.iter().chain([&definition]);
         let must_win = can_win && holders.all(|&holder| merit(mention, u32::MAX) > merit(holder, fewest));
@@ -257,8 +258,8 @@ impl<'a> Table<'a> {
         self.ids().filter(move |&id| self.is_variable_in(space, id))
     }
 
-    pub(super) fn located(&self, mention: Mention) -> (&'a Place, &'a DeviceSymbol) {
-        (&self.modules[mention.module].object.place, self.symbol(mention))
+    pub(super) fn located(&self, mention: Mention) -> (&'a Location, &'a DeviceSymbol) {
+        (&self.modules[mention.module].object.location, self.symbol(mention))
     }
 
     pub(super) fn symbol(&self, mention: Mention) -> &'a DeviceSymbol {
@@ -306,7 +307,7 @@ impl<'a> Table<'a> {
 
     pub(super) fn reference(&self, mention: Mention) -> Reference {
         Reference {
-            place: self.modules[mention.module].object.place.clone(),
+            location: self.modules[mention.module].object.location.clone(),
             from: Some(Symbol::new(&self.symbol(mention).name)),
         }
     }

@@ -12,6 +12,7 @@ mod simulator;
 mod store;
 mod survey;
 
+use nvar_input::Unknown;
 use std::path::Path;
 
 use indexmap::IndexMap;
@@ -20,38 +21,39 @@ use nvar_formats::cuda::{ImageKind, Target};
 use self::host_lists::HostUse;
 use self::registration::Covered;
 use self::run::Job;
-pub use self::simulator::Simulator;
+pub use self::simulator::NvlinkSimulator;
 use self::store::Object;
-use crate::VersionSource;
 use crate::command::Product;
-use crate::gpu::images::MOST_TARGETS;
-use crate::{Command, DeviceLink, DeviceNeed, Doubt, Fault, Rejection, Symbol, Tool, directory_of};
+use crate::{Command, DeviceLink, DeviceLinkError, Rejection, Tool};
+use nvar_gpu::VersionSource;
+use nvar_gpu::images::MAX_TARGETS;
+use nvar_input::{Symbol, UndefinedDeviceSymbol, directory_of};
 
 /// Exists wherever NVIDIA's driver has a GPU.
 const GPU_DEVICE: &str = "/dev/nvidiactl";
 
-impl Simulator<'_> {
+impl NvlinkSimulator<'_> {
     fn link(&self, command: &Command) -> DeviceLink {
         let request = &command.request;
         let mut link = self.blank(command);
-        link.doubts.extend(request.doubts.iter().cloned());
+        link.unknowns.extend(request.unknowns.iter().cloned());
         let targets = request.targets.resolve(command.tool, &self.release);
         link.targets = targets.real.into_iter().map(|(target, argument)| (target.into(), argument)).collect();
         if targets.is_native && self.system.identity(Path::new(GPU_DEVICE)).is_ok() {
-            link.doubts.insert(Doubt::NativeTarget);
+            link.unknowns.insert(Unknown::NativeTarget);
         }
         let real = Vec::from_iter(link.real_targets().into_iter().filter_map(|target| target.cuda()));
         if command.tool == Tool::Nvcc && request.product == Product::Image && real.len() != 1 {
-            link.doubts.insert(Doubt::Option("-cubin or -fatbin".into()));
+            link.unknowns.insert(Unknown::Option("-cubin or -fatbin".into()));
         }
-        if real.len() > MOST_TARGETS {
-            link.doubts.insert(Doubt::Option(format!("a list of over {MOST_TARGETS} targets").into()));
+        if real.len() > MAX_TARGETS {
+            link.unknowns.insert(Unknown::Option(format!("a list of over {MAX_TARGETS} targets").into()));
         }
-        if !link.doubts.is_empty() {
+        if !link.unknowns.is_empty() {
             return link;
         }
         for rejection in self.rejections(command).into_iter().chain(targets.rejections) {
-            link.add_fault(Fault::Rejected(rejection), None);
+            link.add_error(DeviceLinkError::Rejected(rejection), None);
         }
         if request.product == Product::BinaryAlone {
             return link;
@@ -66,7 +68,7 @@ impl Simulator<'_> {
         let lists_modules = request.product != Product::Image && !relinks;
         let covered = if lists_modules { Covered::by(&inputs) } else { Covered::default() };
         let is_foreign = |object: &Object| {
-            let directory = self.system.real_path(directory_of(&object.place.file)).unwrap_or_default();
+            let directory = self.system.real_path(directory_of(&object.location.file)).unwrap_or_default();
             !self.toolkit.library_directories.iter().flatten().any(|own| *own == directory)
         };
         let has_foreign_runtime = self.release.source == VersionSource::Compiler
@@ -76,7 +78,7 @@ impl Simulator<'_> {
         self.link_targets(&job, &real, targets.first_virtual, &mut link);
         if lists_modules && command.tool == Tool::Nvcc && !link.fails() {
             let repeats = registration::repeats(&inputs, &job.covered, self.release.rules);
-            repeats.into_iter().for_each(|fault| link.add_fault(fault, None));
+            repeats.into_iter().for_each(|error| link.add_error(error, None));
             link.registered =
                 Some(registration::registered(&inputs, &job.covered, self.release.rules, link.keeps_runtime));
         }
@@ -85,14 +87,17 @@ impl Simulator<'_> {
 
     fn link_targets(&self, job: &Job, real: &[Target], first_virtual: Option<Target>, link: &mut DeviceLink) {
         let switches = &job.request.switches;
-        job.inputs.objects().filter_map(|object| job.covered.loss(object)).for_each(|lost| link.add_loss(lost, None));
+        job.inputs
+            .objects()
+            .filter_map(|object| job.covered.loss(object))
+            .for_each(|lost| link.add_skipped(lost, None));
         for warning in job.inputs.warnings.iter().filter(|_| job.warnings_are_errors()) {
-            link.add_fault(Fault::Warning(warning.clone()), None);
+            link.add_error(DeviceLinkError::Warning(warning.clone()), None);
         }
         if let Some(directory) =
             self.toolkit.missing_nvvm.as_ref().filter(|_| switches.lto && !switches.has_own_nvvm && !real.is_empty())
         {
-            link.add_fault(Fault::NoNvvm(directory.clone()), None);
+            link.add_error(DeviceLinkError::NoNvvm(directory.clone()), None);
         }
         // With only virtual targets nothing is linked, and only PTX counts as an image. The first ends `-Werror`.
         if let Some(target) = first_virtual.filter(|_| real.is_empty()) {
@@ -104,10 +109,10 @@ impl Simulator<'_> {
             {
                 job.missing_image_error(object)
                     .into_iter()
-                    .for_each(|fault| link.add_fault(fault, Some(target.into())));
+                    .for_each(|error| link.add_error(error, Some(target.into())));
             }
         }
-        let mut needs: IndexMap<Symbol, DeviceNeed> = IndexMap::new();
+        let mut needs: IndexMap<Symbol, UndefinedDeviceSymbol> = IndexMap::new();
         for (need, kept) in job.run_all(real, link) {
             link.kept_because.extend(kept.map(|kept| (need.symbol.clone(), kept)));
             need.add_to(&mut needs);

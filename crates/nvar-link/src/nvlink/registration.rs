@@ -3,28 +3,29 @@
 use hashbrown::{HashMap, HashSet};
 use nvar_formats::cuda::{ModuleId, ModuleSymbol};
 use nvar_formats::elf::Elf;
+use nvar_gpu::Rules;
+use nvar_input::{Location, Symbol};
 
 use super::inputs::Inputs;
 use super::store::Object;
-use crate::toolchain::Rules;
-use crate::{Fault, Lost, Place, RegisteredModule, Symbol};
+use crate::{DeviceLinkError, RegisteredModule, SkippedInput};
 
 /// The modules that a device-link object among the inputs has registered. nvlink leaves them out.
 #[derive(Default)]
-pub(super) struct Covered<'a>(HashMap<&'a ModuleId, &'a Place>);
+pub(super) struct Covered<'a>(HashMap<&'a ModuleId, &'a Location>);
 
 impl<'a> Covered<'a> {
     pub(super) fn by(inputs: &'a Inputs) -> Self {
-        Self(inputs.objects().flat_map(|object| object.linked_ids.iter().map(|id| (id, &object.place))).collect())
+        Self(inputs.objects().flat_map(|object| object.linked_ids.iter().map(|id| (id, &object.location))).collect())
     }
 
     pub(super) fn has(&self, object: &Object) -> bool {
         self.loss(object).is_some()
     }
 
-    pub(super) fn loss(&self, object: &Object) -> Option<Lost> {
+    pub(super) fn loss(&self, object: &Object) -> Option<SkippedInput> {
         let &by = self.0.get(object.ids.first()?)?;
-        Some(Lost::AlreadyLinked { place: object.place.clone(), by: by.clone() })
+        Some(SkippedInput::AlreadyLinked { location: object.location.clone(), by: by.clone() })
     }
 }
 
@@ -46,28 +47,32 @@ pub(super) fn registered(
 ) -> Vec<RegisteredModule> {
     let describe = |(object, id): (&Object, Option<&ModuleId>)| RegisteredModule {
         id: id.cloned(),
-        place: object.place.clone(),
+        location: object.location.clone(),
         has_host_code: object.has_host_code,
     };
     let modules = listed(inputs, covered, rules).into_iter();
     modules.filter(|(object, _)| keeps_runtime || !object.is_device_runtime).map(describe).collect()
 }
 
-pub(super) fn repeats(inputs: &Inputs, covered: &Covered, rules: &Rules) -> Vec<Fault> {
+pub(super) fn repeats(inputs: &Inputs, covered: &Covered, rules: &Rules) -> Vec<DeviceLinkError> {
     let mut seen: HashMap<ModuleId, &Object> = HashMap::new();
-    let mut faults = Vec::new();
+    let mut errors = Vec::new();
     for (object, id) in listed(inputs, covered, rules).into_iter().filter(|(object, _)| !object.is_device_runtime) {
-        let id = id.cloned().unwrap_or_else(|| ModuleId::new(object.place.to_string().as_bytes()));
+        let id = id.cloned().unwrap_or_else(|| ModuleId::new(object.location.to_string().as_bytes()));
         // Members without ids may share a name, and what nvlink makes of those was not tried.
         if let Some(first) =
-            seen.insert(id.clone(), object).filter(|_| !object.ids.is_empty() || object.place.member.is_none())
+            seen.insert(id.clone(), object).filter(|_| !object.ids.is_empty() || object.location.member.is_none())
         {
             let earlier: HashSet<_> = HashSet::from_iter(strong_definitions(first));
             let symbols = strong_definitions(object).into_iter().filter(|symbol| earlier.contains(symbol)).collect();
-            faults.push(Fault::ModuleTwice { id, places: [first.place.clone(), object.place.clone()], symbols });
+            errors.push(DeviceLinkError::ModuleTwice {
+                id,
+                locations: [first.location.clone(), object.location.clone()],
+                symbols,
+            });
         }
     }
-    faults
+    errors
 }
 
 /// The host keeps a stub or a shadow under the name of each kernel, device function and variable.

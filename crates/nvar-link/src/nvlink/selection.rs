@@ -2,11 +2,12 @@
 
 use nvar_formats::FileKind;
 use nvar_formats::cuda::{DeviceCode, DeviceSymbol, ImageKind, Target};
+use nvar_gpu::images::{choose, compiles};
+use nvar_gpu::{Groups, Release};
+use nvar_input::Unknown;
 
 use super::store::Object;
-use crate::gpu::images::{choose, compiles};
-use crate::toolchain::Groups;
-use crate::{Doubt, Fault, Release};
+use crate::DeviceLinkError;
 
 pub(super) enum Selection<'a> {
     Nothing,
@@ -14,8 +15,8 @@ pub(super) enum Selection<'a> {
     Ptx(&'a DeviceCode),
     /// With the PTX or cubin that was compiled beside it.
     Lto(Option<&'a DeviceCode>),
-    Fatal(Fault),
-    Doubtful(Doubt),
+    Fatal(DeviceLinkError),
+    Doubtful(Unknown),
 }
 
 impl<'a> Selection<'a> {
@@ -43,18 +44,20 @@ impl Selector<'_> {
     }
 
     pub(super) fn select<'a>(&self, object: &'a Object) -> Selection<'a> {
-        let (place, rules) = (|| object.place.clone(), self.release.rules);
+        let (location, rules) = (|| object.location.clone(), self.release.rules);
         let has_lto = self.has_kind(object, ImageKind::Lto);
         if rules.groups == Groups::Fatal && object.images().iter().any(|image| image.is_grouped) {
-            return Selection::Fatal(Fault::TooNew(place(), None));
+            return Selection::Fatal(DeviceLinkError::TooNew(location(), None));
         }
         let Some(position) = self.readable(object) else {
             return match object.images() {
                 _ if has_lto && self.lto => Selection::Lto(None),
-                _ if has_lto => Selection::Fatal(Fault::NeedsLto(place())),
-                _ if self.has_kind(object, ImageKind::Unknown) => Selection::Doubtful(Doubt::Opaque(place())),
+                _ if has_lto => Selection::Fatal(DeviceLinkError::NeedsLto(location())),
+                _ if self.has_kind(object, ImageKind::Unknown) => {
+                    Selection::Doubtful(Unknown::OpaqueImage { location: location(), might_define: Vec::new() })
+                }
                 [only] if object.machine.is_none() && FileKind::of(&object.bytes) != FileKind::Fatbin => {
-                    Selection::Fatal(Fault::WrongTarget(place(), only.target))
+                    Selection::Fatal(DeviceLinkError::WrongTarget(location(), only.target))
                 }
                 _ => Selection::Nothing,
             };
@@ -62,16 +65,18 @@ impl Selector<'_> {
         let image = &object.images()[position];
         let code = match object.code(position) {
             Ok(Some(code)) => code,
-            Ok(None) => return Selection::Doubtful(Doubt::Opaque(place())),
-            Err(error) => return Selection::Doubtful(Doubt::Input(error.clone())),
+            Ok(None) => {
+                return Selection::Doubtful(Unknown::OpaqueImage { location: location(), might_define: Vec::new() });
+            }
+            Err(error) => return Selection::Doubtful(Unknown::Input(error.clone())),
         };
         // Under `--cuda-version`, the runtime that is found may be another release's.
         let too_new = (!object.is_device_runtime).then(|| self.too_new(object)).flatten();
         match image.kind {
             _ if has_lto && self.lto => Selection::Lto(Some(code).filter(|_| too_new.is_none())),
-            _ if let Some(fault) = too_new => Selection::Fatal(fault),
+            _ if let Some(error) = too_new => Selection::Fatal(error),
             ImageKind::Ptx if !compiles(rules.name_of(image.target), self.target) => {
-                Selection::Fatal(Fault::WrongTarget(place(), image.target))
+                Selection::Fatal(DeviceLinkError::WrongTarget(location(), image.target))
             }
             ImageKind::Ptx => Selection::Ptx(code),
             _ if code.is_finished => Selection::Nothing,
@@ -80,11 +85,11 @@ impl Selector<'_> {
     }
 
     /// Gives the fault if the image that this release takes was written by a later one.
-    pub(super) fn too_new(&self, object: &Object) -> Option<Fault> {
+    pub(super) fn too_new(&self, object: &Object) -> Option<DeviceLinkError> {
         let position = self.readable(object).filter(|_| self.release.is_known())?;
         let needed = object.code(position).ok()??.toolkit.filter(|&needed| needed > self.release.version);
         let is_unreadable = object.images()[position].is_zstd && !self.release.rules.reads_zstd;
-        (needed.is_some() || is_unreadable).then(|| Fault::TooNew(object.place.clone(), needed))
+        (needed.is_some() || is_unreadable).then(|| DeviceLinkError::TooNew(object.location.clone(), needed))
     }
 
     fn readable(&self, object: &Object) -> Option<usize> {

@@ -1,27 +1,28 @@
 //! The toolkit that a command runs, and the files that have been read for it.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use nvar_formats::Machine;
 use nvar_formats::cuda::{CudaVersion, Target};
+use nvar_gpu::{Release, VersionSource};
+use nvar_input::{Memo, System};
 
 use super::selection::Selector;
 use super::store::Content;
 use crate::command::Toolkit;
-use crate::files::ByPath;
-use crate::{Command, DeviceLink, Release, System, Tool, Toolchain, VersionSource};
+use crate::{Command, DeviceLink, Tool, Toolchain};
 
-pub struct Simulator<'a> {
+pub struct NvlinkSimulator<'a> {
     pub(super) system: &'a dyn System,
-    pub(super) contents: ByPath<Content>,
+    pub(super) contents: Memo<PathBuf, Arc<Content>>,
     pub(super) toolkit: Toolkit,
     pub(super) release: Release,
     /// What `-l` accepts archives for.
     pub(super) machine: Option<Machine>,
 }
 
-impl<'a> Simulator<'a> {
+impl<'a> NvlinkSimulator<'a> {
     /// `version` overrides that of the command's own toolkit.
     pub fn new(system: &'a dyn System, command: &Command, version: Option<CudaVersion>) -> Self {
         let mut simulator = Self::without_toolkit(system, command);
@@ -44,7 +45,7 @@ impl<'a> Simulator<'a> {
     fn without_toolkit(system: &'a dyn System, command: &Command) -> Self {
         let mut simulator = Self {
             system,
-            contents: ByPath::new(),
+            contents: Memo::default(),
             toolkit: Toolkit::default(),
             release: Release::new(None),
             machine: None,
@@ -80,7 +81,7 @@ impl<'a> Simulator<'a> {
     }
 
     pub(super) fn read(&self, path: &Path) -> Arc<Content> {
-        self.contents.get(path, || Content::read(self.system, path))
+        self.contents.get(path, || Arc::new(Content::read(self.system, path)))
     }
 
     pub(super) fn selector(&self, command: &Command, target: Target) -> Selector<'_> {

@@ -9,12 +9,11 @@ use nvar_formats::archive::{Archive, Storage};
 use nvar_formats::cuda::{self, DeviceCode, ImageKind, ModuleId, Target};
 use nvar_formats::elf::Elf;
 use nvar_formats::{Error, FileKind, GpuCode, Machine, Platform};
+use nvar_gpu::has_hidden_module;
+use nvar_gpu::images::{self, Label};
+use nvar_input::{AtLocation, Bytes, FileSystem, InputError, Location, as_path, map_in_order, path_bytes};
 
-use crate::gpu::has_hidden_module;
-use crate::gpu::images::{self, Label};
-use crate::{
-    AtPlace, Bytes, DEVICE_RUNTIME, Fault, FileSystem, InputError, Lost, Place, as_path, as_word, map_in_order,
-};
+use crate::{DEVICE_RUNTIME, DeviceLinkError, SkippedInput};
 
 pub(super) enum Content {
     Unreadable(InputError),
@@ -31,13 +30,13 @@ pub(super) enum Content {
 pub(super) struct Members {
     /// Those that nvlink reaches.
     pub(super) objects: Vec<Arc<Object>>,
-    pub(super) lost: Vec<Lost>,
+    pub(super) lost: Vec<SkippedInput>,
     pub(super) damage: Option<InputError>,
-    pub(super) fault: Option<Fault>,
+    pub(super) error: Option<DeviceLinkError>,
 }
 
 pub(super) struct Object {
-    pub(super) place: Place,
+    pub(super) location: Location,
     pub(super) bytes: Bytes,
     pub(super) machine: Option<Machine>,
     pub(super) host_lists: Option<HostLists>,
@@ -47,7 +46,7 @@ pub(super) struct Object {
     /// The modules that it is the device link of.
     pub(super) linked_ids: Vec<ModuleId>,
     pub(super) has_host_code: bool,
-    pub(super) lost: Option<Lost>,
+    pub(super) lost: Option<SkippedInput>,
     pub(super) damage: Option<Error>,
     /// nvlink tells it by one word, anywhere in the path or the member's name.
     pub(super) is_device_runtime: bool,
@@ -73,17 +72,17 @@ pub(super) struct StoredImage {
 
 impl Content {
     pub(super) fn read(files: &dyn FileSystem, path: &Path) -> Self {
-        let place = Place::file(path);
-        let bytes = match files.read(path).at(&place) {
+        let location = Location::file(path);
+        let bytes = match files.read(path).at(&location) {
             Ok(bytes) => bytes,
             Err(error) => return Self::Unreadable(error),
         };
         match FileKind::of(&bytes) {
             FileKind::Archive => Self::Archive(Members::read(files, path, &bytes)),
-            FileKind::Elf if is_cubin(&bytes) => Self::Image(FileKind::Elf, Object::of_image(place, bytes)),
+            FileKind::Elf if is_cubin(&bytes) => Self::Image(FileKind::Elf, Object::of_image(location, bytes)),
             FileKind::Elf if Elf::is_linked(&bytes) => Self::Linked,
-            FileKind::Elf => Self::Object(Object::of_host(place, bytes)),
-            kind @ (FileKind::Fatbin | FileKind::Ptx) => Self::Image(kind, Object::of_image(place, bytes)),
+            FileKind::Elf => Self::Object(Object::of_host(location, bytes)),
+            kind @ (FileKind::Fatbin | FileKind::Ptx) => Self::Image(kind, Object::of_image(location, bytes)),
             _ => Self::Other(bytes),
         }
     }
@@ -107,26 +106,29 @@ impl Members {
         let mut members = Self::default();
         let mut stored = Vec::new();
         for (position, member) in archive.members.iter().enumerate() {
-            let place = Place::member(path, member.name);
+            let location = Location::member(path, member.name);
             let by_name = as_path(member.name.split_str("/").next().unwrap_or_default());
-            let opened = bytes.unwritten_member(position).unwrap_or(by_name);
+            let opened = bytes.stub_member(position).unwrap_or(by_name);
             match &member.storage {
-                Storage::Inline(range) => stored.push((place, bytes.part(range))),
-                Storage::File if let Ok(bytes) = files.read(opened) => stored.push((place, bytes)),
-                Storage::File | Storage::Nested(_) => drop(members.fault.get_or_insert(Fault::ThinMember(place))),
+                Storage::Inline(range) => stored.push((location, bytes.part(range))),
+                Storage::File if let Ok(bytes) = files.read(opened) => stored.push((location, bytes)),
+                Storage::File | Storage::Nested(_) => {
+                    members.error.get_or_insert(DeviceLinkError::ThinMember(location));
+                }
             }
         }
         let end = stored.iter().position(|(_, bytes)| FileKind::of(bytes) != FileKind::Elf).unwrap_or(stored.len());
         let (reached, beyond) = stored.split_at(end);
-        members.objects = map_in_order(reached, |(place, bytes)| Object::of_host(place.clone(), bytes.clone()));
+        members.objects = map_in_order(reached, |(location, bytes)| Object::of_host(location.clone(), bytes.clone()));
         let cubins = reached.iter().filter(|(_, bytes)| is_cubin(bytes));
-        members.lost.extend(cubins.map(|(place, _)| Lost::BareImage(place.clone())));
+        members.lost.extend(cubins.map(|(location, _)| SkippedInput::BareImage(location.clone())));
         if let count @ 1.. = beyond.iter().filter(|(_, bytes)| may_hold_modules(bytes)).count() {
-            members.lost.push(Lost::AfterForeignMember(beyond[0].0.clone(), count));
+            members.lost.push(SkippedInput::AfterForeignMember(beyond[0].0.clone(), count));
         }
         // To nvlink the names of a BSD archive are members that are not ELF.
-        members.damage =
-            damage.filter(|_| beyond.is_empty()).and_then(|damage| Err::<(), _>(damage).at(&Place::file(path)).err());
+        members.damage = damage
+            .filter(|_| beyond.is_empty())
+            .and_then(|damage| Err::<(), _>(damage).at(&Location::file(path)).err());
         members
     }
 }
@@ -136,13 +138,13 @@ fn may_hold_modules(data: &[u8]) -> bool {
 }
 
 impl Object {
-    fn new(place: Place, bytes: Bytes) -> Self {
-        static WORD: LazyLock<Finder> = LazyLock::new(|| Finder::new(DEVICE_RUNTIME));
-        let names = [as_word(&place.file), place.member.as_ref().map_or(&[], |name| name)];
+    fn new(location: Location, bytes: Bytes) -> Self {
+        static ARG: LazyLock<Finder> = LazyLock::new(|| Finder::new(DEVICE_RUNTIME));
+        let names = [path_bytes(&location.file), location.member.as_ref().map_or(&[], |name| name)];
         let (ids, linked_ids) = Default::default();
         Self {
-            is_device_runtime: names.iter().any(|name| WORD.find(name).is_some()),
-            place,
+            is_device_runtime: names.iter().any(|name| ARG.find(name).is_some()),
+            location,
             bytes,
             machine: None,
             host_lists: None,
@@ -155,14 +157,14 @@ impl Object {
         }
     }
 
-    fn of_image(place: Place, bytes: Bytes) -> Arc<Self> {
-        let mut object = Self::new(place, bytes.clone());
+    fn of_image(location: Location, bytes: Bytes) -> Arc<Self> {
+        let mut object = Self::new(location, bytes.clone());
         object.damage = cuda::modules_of_file(&bytes).map(|modules| object.take_first(&modules)).err();
         Arc::new(object)
     }
 
-    fn of_host(place: Place, bytes: Bytes) -> Arc<Self> {
-        let mut object = Self::new(place, bytes.clone());
+    fn of_host(location: Location, bytes: Bytes) -> Arc<Self> {
+        let mut object = Self::new(location, bytes.clone());
         // A file of another class or byte order is sound, and holds nothing for nvlink.
         if !matches!(Elf::machine_of(&bytes), Err(Error::Unsupported(_))) {
             object.damage = object.read_sections(&bytes).err();
@@ -192,13 +194,16 @@ impl Object {
         };
         match modules {
             [] if matches!(GpuCode::of(&self.bytes), Ok(GpuCode::Offloaded(Platform::Cuda))) => {
-                self.lost = Some(Lost::Offloaded(self.place.clone()));
+                self.lost = Some(SkippedInput::Offloaded(self.location.clone()));
             }
-            [] => self.lost = has_hidden_module(&self.bytes).then(|| Lost::HiddenByHostLto(self.place.clone())),
-            [first, ..] if first.lacks_wrapper => self.lost = Some(Lost::NoWrapper(self.place.clone())),
+            [] => {
+                self.lost = has_hidden_module(&self.bytes).then(|| SkippedInput::HiddenByHostLto(self.location.clone()))
+            }
+            [first, ..] if first.lacks_wrapper => self.lost = Some(SkippedInput::NoWrapper(self.location.clone())),
             [first, later @ ..] => {
                 self.module = Some(Module { images: first.images.iter().map(store).collect() });
-                self.lost = (!later.is_empty()).then(|| Lost::LaterModules(self.place.clone(), modules.len()));
+                self.lost =
+                    (!later.is_empty()).then(|| SkippedInput::LaterModules(self.location.clone(), modules.len()));
             }
         }
     }
@@ -220,9 +225,10 @@ impl Object {
     /// `None` for an opaque image.
     pub(super) fn code(&self, image: usize) -> Result<Option<&DeviceCode>, &InputError> {
         let decode = || {
-            let modules = cuda::modules_of_file(&self.bytes).at(&self.place)?;
+            let modules = cuda::modules_of_file(&self.bytes).at(&self.location)?;
             let image = modules.first().and_then(|module| module.images.get(image));
-            images::decode(&self.bytes, image.ok_or("it changed while nvar read it").at(&self.place)?).at(&self.place)
+            images::decode(&self.bytes, image.ok_or("it changed while nvar read it").at(&self.location)?)
+                .at(&self.location)
         };
         self.images()[image].code.get_or_init(decode).as_ref().map(Option::as_ref)
     }

@@ -6,16 +6,17 @@ use std::path::PathBuf;
 use hashbrown::HashSet;
 use nvar_formats::GpuTarget;
 use nvar_formats::cuda::{CudaVersion, DeviceSymbol, ImageKind, Linkage, Target};
+use nvar_gpu::images;
+use nvar_input::{Symbol, System, map_in_order};
 
 use super::host_lists::HostUse;
 use super::inputs::{self, Inputs};
-use super::simulator::Simulator;
+use super::simulator::NvlinkSimulator;
 use super::store::Object;
 use crate::command::Request;
-use crate::gpu::images;
-use crate::{Command, DeviceLink, DeviceLinker, Symbol, System, map_in_order};
+use crate::{Command, DeviceLink, DeviceLinker};
 
-impl DeviceLinker for Simulator<'_> {
+impl DeviceLinker for NvlinkSimulator<'_> {
     fn system(&self) -> &dyn System {
         self.system
     }
@@ -35,7 +36,7 @@ impl DeviceLinker for Simulator<'_> {
             |&target: &Target| modules(&inputs).all(|object| self.selector(command, target).has_image(object));
         own.into_iter()
             .filter(|&target| self.release.may_know(target))
-            .take(images::MOST_TARGETS)
+            .take(images::MAX_TARGETS)
             .filter(serves_all)
             .map(Into::into)
             .collect()
@@ -49,7 +50,7 @@ impl DeviceLinker for Simulator<'_> {
         let host = HostUse::of(&Request::default(), &self.inputs_of(command));
         self.definitions_where(command, |object, symbol| {
             let is_objects_own =
-                object.place.member.is_none() && symbol.linkage == Linkage::Exported && !symbol.is_weak;
+                object.location.member.is_none() && symbol.linkage == Linkage::Exported && !symbol.is_weak;
             is_objects_own || host.kernels.matches(&symbol.name) || host.variables.matches(&symbol.name)
         })
     }
@@ -63,7 +64,7 @@ impl DeviceLinker for Simulator<'_> {
     }
 }
 
-impl Simulator<'_> {
+impl NvlinkSimulator<'_> {
     /// For the command's targets, or for a module's own if it serves none of those.
     fn definitions_where(
         &self,
@@ -79,7 +80,7 @@ impl Simulator<'_> {
             let served: Vec<_> =
                 targets.iter().copied().filter(|&target| self.selector(command, target).has_image(object)).collect();
             let own = if served.is_empty() { images::own_targets(object.labels()) } else { served };
-            for target in own.into_iter().take(images::MOST_TARGETS) {
+            for target in own.into_iter().take(images::MAX_TARGETS) {
                 let symbols = self.selector(command, target).select(object).symbols().iter();
                 defined.extend(
                     symbols

@@ -1,18 +1,14 @@
 //! The tools whose verdicts are predicted, and how their releases differ.
 
 mod clang;
-mod cuda;
-mod flavour;
 
+use nvar_gpu::Release;
 use std::fmt;
 
 use nvar_formats::Platform;
 
 pub use self::clang::Clang;
 pub(crate) use self::clang::NEWEST_TRIED;
-pub(crate) use self::cuda::{Groups, Rules, TRIED, UnusedConstants};
-pub use self::cuda::{Release, VersionSource};
-pub use self::flavour::Flavour;
 
 /// Whose verdict is predicted.
 #[derive(Clone, Copy)]

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use indicatif::{ProgressBar, ProgressStyle};
-use nvar_audit::{Progress, audit};
+use nvar_check::audit::{Progress, audit};
 use nvar_formats::GpuTarget;
 
 use crate::options::{Searching, gpu};

@@ -8,10 +8,10 @@ use std::process::ExitCode;
 use anyhow::Result;
 use bstr::BString;
 use nvar_build::Tree;
-use nvar_diagnose::{Checker, Verdict, diagnose_other_program};
+use nvar_check::{Checker, Verdict, diagnose_other_program};
 use nvar_formats::cuda::CudaVersion;
-use nvar_link::Command;
-use nvar_link::as_path;
+use nvar_input::as_path;
+use nvar_link::{Command, LaunchSimulator};
 
 use crate::options::{Launching, Loading, Searching};
 use crate::reporting::Reporting;
@@ -50,9 +50,9 @@ pub(crate) struct Arguments {
 }
 
 pub(crate) fn run(arguments: &Arguments) -> Result<ExitCode> {
-    let (reporting, hardware) = (&arguments.reporting, arguments.launching.hardware());
+    let (reporting, launcher) = (&arguments.reporting, LaunchSimulator::new(arguments.launching.hardware()));
     let checker =
-        Checker { cuda_version: arguments.cuda_version, hardware: &hardware, ..arguments.searching.checker()? };
+        Checker { cuda_version: arguments.cuda_version, launcher: &launcher, ..arguments.searching.checker()? };
     if let Some(directory) = &arguments.build {
         return reporting.finish(
             Tree::read(checker.system, directory)?.check(checker),
@@ -60,7 +60,7 @@ pub(crate) fn run(arguments: &Arguments) -> Result<ExitCode> {
         );
     }
     if let Some(file) = &arguments.file {
-        let report = checker.load(file, &arguments.loading.plugins.0, &arguments.loading.site()?)?;
+        let report = checker.load(file, &arguments.loading.plugins.0, &arguments.loading.loader_env()?)?;
         let has_warnings = report.verdict() == Verdict::Pass && !report.findings.is_empty();
         let stops = if has_warnings { "is certain to stop" } else { "stops" };
         return reporting.finish(report, &format!("nothing {stops} this load or a launch"));

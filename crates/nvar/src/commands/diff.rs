@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use nvar_inspect::diff::{self, Sides, Verdict};
+use nvar_gpu::inspect::diff::{self, Sides, Verdict};
 use serde::Serialize;
 
 use crate::disk::Disk;
@@ -16,7 +16,7 @@ use crate::stdout;
 use crate::terminal::{STRONG, printable};
 
 /// For each image. The JSON has all.
-const MOST_SYMBOLS: usize = 20;
+const MAX_SYMBOLS: usize = 20;
 
 /// Compare the device code of two files; exits with status 1 if it differs
 ///
@@ -105,7 +105,7 @@ pub(crate) fn run(arguments: &Arguments) -> Result<ExitCode> {
         files: binaries.each_ref().map(|binary| binary.path.display().to_string()).into(),
         stored_size: difference.sizes.into(),
         same_modules: difference.same,
-        set_aside_modules: difference.set_aside,
+        set_aside_modules: difference.release_pages,
         modules: difference.modules.into_iter().map(module).collect(),
     };
     match arguments.format {
@@ -161,8 +161,8 @@ fn image_lines(ImageChange { kind, target, size, symbols }: &ImageChange) -> Vec
         (Some(old), None) => format!("  - {kind} for {target}: {old} bytes"),
         (None, new) => format!("  + {kind} for {target}: {} bytes", or_dash(new)),
     }];
-    lines.extend(symbols.iter().take(MOST_SYMBOLS).filter_map(symbol_line));
-    lines.extend((symbols.len() > MOST_SYMBOLS).then(|| format!("      and {} more", symbols.len() - MOST_SYMBOLS)));
+    lines.extend(symbols.iter().take(MAX_SYMBOLS).filter_map(symbol_line));
+    lines.extend((symbols.len() > MAX_SYMBOLS).then(|| format!("      and {} more", symbols.len() - MAX_SYMBOLS)));
     lines
 }
 

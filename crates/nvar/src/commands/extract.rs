@@ -7,11 +7,12 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
-use nvar_diagnose::{extraction_warning, new_driver_notice};
+use nvar_check::{extraction_warning, new_driver_notice};
 use nvar_edit::{SectionPatterns, extract};
 use nvar_formats::hip::OFFLOADING_SECTION;
 use nvar_formats::{FileKind, Platform};
-use nvar_link::{AtPlace, Bytes, HostObject, InputError, Opened, Place, device_archive, try_map_in_order};
+use nvar_gpu::{HostObject, device_archive};
+use nvar_input::{AtLocation, Bytes, CachedFs, InputError, Location, try_map_in_order};
 
 use crate::disk::Disk;
 use crate::output::{StagedFile, in_turn};
@@ -55,12 +56,12 @@ pub(crate) fn run(arguments: &Arguments) -> Result<()> {
     };
     for object in &objects {
         if let Some(warning) = extraction_warning(object.code) {
-            terminal::warning(format_args!("{}: {warning}", object.place));
+            terminal::warning(format_args!("{}: {warning}", object.location));
         }
     }
     let patterns = &arguments.patterns;
     let is_kept = patterns.is_empty() || SectionPatterns::new(patterns).matches(OFFLOADING_SECTION.as_bytes());
-    match new_driver_notice(objects.iter().map(|object| (object.place.clone(), &object.bytes[..])), is_kept) {
+    match new_driver_notice(objects.iter().map(|object| (object.location.clone(), &object.bytes[..])), is_kept) {
         Some(notice) if is_kept => terminal::note(notice),
         Some(notice) => terminal::warning(notice),
         None => {}
@@ -78,17 +79,17 @@ fn read(path: &Path, takes_archives: bool) -> Result<Vec<HostObject>, InputError
     let bytes = Disk::input(path)?;
     if FileKind::of(&bytes) == FileKind::Archive && !takes_archives {
         return Err("an archive, whose device code can only go into another: add --archive LIB.a")
-            .at(&Place::file(path));
+            .at(&Location::file(path));
     }
-    HostObject::all_in(&Opened::new(&Disk), path, bytes)
+    HostObject::all_in(&CachedFs::new(&Disk), path, bytes)
 }
 
 fn stage_object(object: &HostObject, arguments: &Arguments) -> Result<StagedFile> {
     let contents =
-        extract(&object.bytes, object.code, &arguments.patterns).and_then(|new| new.write()).at(&object.place)?;
+        extract(&object.bytes, object.code, &arguments.patterns).and_then(|new| new.write()).at(&object.location)?;
     let suffix = if object.code.platform() == Some(Platform::Hip) { ".rocm_o" } else { "_nv.o" };
     let beside_input =
-        || object.place.file.with_file_name(OsStr::from_bytes(&[object.stem(), suffix.as_bytes()].concat()));
+        || object.location.file.with_file_name(OsStr::from_bytes(&[object.stem(), suffix.as_bytes()].concat()));
     StagedFile::new(&arguments.output.clone().unwrap_or_else(beside_input), &contents)
 }
 

@@ -3,18 +3,17 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use nvar_diagnose::{demangle, list};
+use nvar_check::{Dependencies, Dependency, dependencies, list};
 use nvar_formats::GpuTarget;
-use nvar_inspect::Patterns;
-use nvar_link::{Dependencies, Dependency, Symbol, dependencies};
+use nvar_gpu::inspect::NamePatterns;
+use nvar_input::{Symbol, demangle};
 use serde::Serialize;
 
 use crate::disk::Disk;
-use crate::filtering;
 use crate::options::Searching;
 use crate::render::counted;
-use crate::stdout;
 use crate::terminal::{self, ERROR, printable};
+use crate::{filtering, stdout};
 
 /// Show which libraries' relocatable device code uses which others', and what is missing
 #[derive(clap::Args)]
@@ -50,12 +49,12 @@ enum Format {
 pub(crate) fn run(arguments: &Arguments) -> Result<()> {
     let path = arguments.searching.checker()?.path_around(&arguments.inputs);
     let mut graph = dependencies(Disk::opened_once(), &arguments.inputs, &arguments.targets, &path)?;
-    let names = Patterns(arguments.names.clone());
+    let names = NamePatterns(arguments.names.clone());
     graph.edges.iter_mut().for_each(|edge| edge.symbols.retain(|symbol| names.admit_symbol(symbol.as_bytes())));
     graph.edges.retain(|edge| !edge.symbols.is_empty());
     graph.skipped.iter().for_each(|error| terminal::warning(format_args!("skipped {error}")));
-    for place in &graph.unread {
-        terminal::warning(format_args!("{place}: its device symbols cannot be read, so edges may be lacking"));
+    for location in &graph.unread {
+        terminal::warning(format_args!("{location}: its device symbols cannot be read, so edges may be lacking"));
     }
     match arguments.format {
         Format::Human => stdout::text(&tree(&graph)),

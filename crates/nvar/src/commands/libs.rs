@@ -7,9 +7,9 @@ use std::process::ExitCode;
 
 use anyhow::{Result, anyhow, ensure};
 use bstr::BString;
-use nvar_diagnose::{FixSearch, Verdict, diagnose_device_link};
+use nvar_check::{FixSearch, Outcome, Verdict, diagnose_device_link};
 use nvar_formats::cuda::CudaVersion;
-use nvar_link::{Command, DeviceLinker, Edit, HipSimulator, Outcome, Simulator};
+use nvar_link::{Command, DeviceLinker, Edit, HipSimulator, NvlinkSimulator};
 
 use crate::disk::Disk;
 use crate::options::Searching;
@@ -51,7 +51,7 @@ pub(crate) fn run(arguments: &Arguments) -> Result<ExitCode> {
     let mut command = Command::read(&words, system).map_err(|program| anyhow!("cannot read a command of {program}"))?;
     let simulator: &dyn DeviceLinker = match is_hip {
         true => &HipSimulator::from_inputs(system),
-        false => &Simulator::from_inputs(system, &command, arguments.cuda_version),
+        false => &NvlinkSimulator::from_inputs(system, &command, arguments.cuda_version),
     };
     if !command.names_targets() && simulator.has_modules(&command) {
         let targets = simulator.common_targets(&command);
@@ -68,7 +68,7 @@ pub(crate) fn run(arguments: &Arguments) -> Result<ExitCode> {
     // What is left to say concerns the link with all that could be added to it.
     let link = simulator.simulate(&fix.as_ref().map_or_else(|| fix_search.furthest(), |fix| fix.command.clone()));
     let outcome = Outcome::of_device_link(&link, system);
-    let mut found = nvar_link::search(system, &search_path, std::slice::from_ref(&outcome));
+    let mut found = nvar_check::search(system, &search_path, std::slice::from_ref(&outcome));
     if found.skipped.is_empty() {
         found.skipped.clone_from(&first_search.skipped);
     }

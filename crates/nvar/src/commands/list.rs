@@ -4,9 +4,9 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use nvar_formats::inventory::{Form, Home, StoredImage};
-use nvar_inspect::{Binary, Filter, Module};
-use nvar_link::Coverage;
-use nvar_link::{InputError, try_map_in_order};
+use nvar_gpu::Coverage;
+use nvar_gpu::inspect::{Binary, Filter, ListedModule};
+use nvar_input::{InputError, try_map_in_order};
 use serde::Serialize;
 
 use crate::disk::Disk;
@@ -43,7 +43,7 @@ struct ListedFile {
     file: String,
     size: u64,
     runs_on: Gpus,
-    modules: Vec<ListedModule>,
+    modules: Vec<ModuleRow>,
     #[serde(skip)]
     has_code: bool,
     #[serde(skip)]
@@ -59,7 +59,7 @@ struct Gpus {
 }
 
 #[derive(Serialize)]
-struct ListedModule {
+struct ModuleRow {
     number: usize,
     name: String,
     member: Option<String>,
@@ -68,11 +68,11 @@ struct ListedModule {
     section: Option<String>,
     kept_as_data: bool,
     code: &'static str,
-    images: Vec<ListedImage>,
+    images: Vec<ImageRow>,
 }
 
 #[derive(Serialize)]
-struct ListedImage {
+struct ImageRow {
     number: usize,
     kind: &'static str,
     target: String,
@@ -113,10 +113,10 @@ fn list(binary: &Binary, filter: &Filter) -> Result<ListedFile, InputError> {
     })
 }
 
-fn list_module(module: &Module, filter: &Filter) -> Result<Option<ListedModule>, InputError> {
+fn list_module(module: &ListedModule, filter: &Filter) -> Result<Option<ModuleRow>, InputError> {
     let (images, container) = (module.images()?, module.container);
     let list_image = |(image, number): (&StoredImage, _)| {
-        Ok(ListedImage {
+        Ok(ImageRow {
             number,
             kind: image.kind.name(),
             target: image.label(),
@@ -130,10 +130,10 @@ fn list_module(module: &Module, filter: &Filter) -> Result<Option<ListedModule>,
     if !filter.admits_module(module, &images) || admitted.is_empty() && !filter.is_empty() {
         return Ok(None);
     }
-    Ok(Some(ListedModule {
+    Ok(Some(ModuleRow {
         number: module.number,
         name: module.name(&images),
-        member: module.unit.place.member.as_ref().map(ToString::to_string),
+        member: module.unit.location.member.as_ref().map(ToString::to_string),
         id: container.id.as_ref().map(ToString::to_string),
         container: match container.form {
             Form::Fatbin => "fatbin",
@@ -173,7 +173,7 @@ fn human(file: &ListedFile) -> String {
         if module.images.is_empty() {
             add(["empty", "-", "-", "-", "-", "-"].map(str::to_owned));
         }
-        for ListedImage { kind, target, compression, stored_size, size, toolkit, .. } in &module.images {
+        for ImageRow { kind, target, compression, stored_size, size, toolkit, .. } in &module.images {
             let [stored, size] = [stored_size, size].map(u64::to_string);
             add([
                 (*kind).to_owned(),

@@ -3,14 +3,14 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
-use nvar_diagnose::new_driver_notice;
+use nvar_check::new_driver_notice;
 use nvar_edit::archive::{self, NewMember, Style};
 use nvar_edit::{Output, SectionPatterns, keep_sections};
 use nvar_formats::FileKind;
 use nvar_formats::archive::Archive;
 use nvar_formats::elf::Elf;
 use nvar_formats::hip::{BUNDLE_SECTION_PREFIX, OFFLOADING_SECTION};
-use nvar_link::{ArchiveMember, AtPlace, Bytes, Place, archive_members, try_map_in_order};
+use nvar_input::{ArchiveMember, AtLocation, Bytes, InputFile, Location, try_map_in_order};
 
 use crate::disk::Disk;
 use crate::output::StagedFile;
@@ -42,13 +42,13 @@ pub(crate) fn run(arguments: &Arguments) -> Result<()> {
     if FileKind::of(&bytes) == FileKind::Archive {
         return copy_archive(input, &bytes, &patterns, output);
     }
-    let object = keep_sections(&bytes, &patterns).and_then(|object| object.write()).at(&Place::file(input))?;
-    warn_of_lost_code([(Place::file(input), &bytes[..])].into_iter(), &patterns);
+    let object = keep_sections(&bytes, &patterns).and_then(|object| object.write()).at(&Location::file(input))?;
+    warn_of_lost_code([(Location::file(input), &bytes[..])].into_iter(), &patterns);
     write(input, output, &object)
 }
 
 /// Where the patterns are those that keep HIP code of the old driver alone.
-fn warn_of_lost_code<'a>(objects: impl Iterator<Item = (Place, &'a [u8])>, patterns: &SectionPatterns) {
+fn warn_of_lost_code<'a>(objects: impl Iterator<Item = (Location, &'a [u8])>, patterns: &SectionPatterns) {
     let is_old_recipe = patterns.matches(format!("{BUNDLE_SECTION_PREFIX}hip-amdgcn").as_bytes())
         && !patterns.matches(OFFLOADING_SECTION.as_bytes());
     if is_old_recipe && let Some(notice) = new_driver_notice(objects, false) {
@@ -57,13 +57,13 @@ fn warn_of_lost_code<'a>(objects: impl Iterator<Item = (Place, &'a [u8])>, patte
 }
 
 fn copy_archive(input: &Path, bytes: &Bytes, patterns: &SectionPatterns, output: &Path) -> Result<()> {
-    let archive = Archive::parse(bytes).at(&Place::file(input))?;
+    let archive = Archive::parse(bytes).at(&Location::file(input))?;
     ensure!(
         !archive.is_thin,
         "{}: objcopy does not copy thin archives; `nvar extract --archive` reads them",
         input.display()
     );
-    let members = archive_members(&Disk, input, bytes, &archive)?;
+    let members = InputFile::of_archive(&Disk, input, bytes, &archive)?.members.unwrap_or_default();
     // GNU objcopy passes over cubins too.
     let is_object = |member: &ArchiveMember| {
         FileKind::of(&member.bytes) == FileKind::Elf
@@ -76,14 +76,20 @@ fn copy_archive(input: &Path, bytes: &Bytes, patterns: &SectionPatterns, output:
         } else {
             NewMember::from_bytes(name, &member.bytes)
         };
-        copy.at(&Place::member(input, &member.name))
+        copy.at(&Location::member(input, &member.name))
     })?;
     for member in members.iter().filter(|member| !is_object(member)) {
-        terminal::warning(format_args!("{}: not a host object; copied as it is", Place::member(input, &member.name)));
+        terminal::warning(format_args!(
+            "{}: not a host object; copied as it is",
+            Location::member(input, &member.name)
+        ));
     }
-    warn_of_lost_code(members.iter().map(|member| (Place::member(input, &member.name), &member.bytes[..])), patterns);
+    warn_of_lost_code(
+        members.iter().map(|member| (Location::member(input, &member.name), &member.bytes[..])),
+        patterns,
+    );
     let style = Style { is_thin: false, index_date: archive.has_index.then_some(0) };
-    write(input, output, &archive::write(copies, style).at(&Place::file(output))?)
+    write(input, output, &archive::write(copies, style).at(&Location::file(output))?)
 }
 
 /// GNU objcopy tells a change in place by the two names alone.

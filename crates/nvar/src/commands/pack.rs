@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use nvar_diagnose::list;
-use nvar_repack::{Changes, Directory};
+use nvar_check::list;
+use nvar_gpu::repack::{Changes, Directory};
 use serde::Serialize;
 
 use crate::disk::Disk;

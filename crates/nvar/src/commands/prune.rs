@@ -4,11 +4,11 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
-use nvar_diagnose::list;
+use nvar_check::list;
 use nvar_formats::GpuTarget;
-use nvar_inspect::Contents;
-use nvar_link::models;
-use nvar_repack::{Pruning, Request, Wanted};
+use nvar_gpu::inspect::Contents;
+use nvar_gpu::models;
+use nvar_gpu::repack::{Pruning, Request, Wanted};
 use serde::Serialize;
 
 use crate::disk::Disk;

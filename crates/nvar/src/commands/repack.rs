@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use nvar_formats::Compression;
-use nvar_repack::{Recompression, recompress};
+use nvar_gpu::repack::{Recompression, recompress};
 use serde::Serialize;
 
 use crate::disk::Disk;

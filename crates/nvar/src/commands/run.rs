@@ -14,18 +14,16 @@ use anyhow::Result;
 use bstr::BString;
 use clap::ValueEnum;
 use nvar_build::check_in_place;
-use nvar_diagnose::Verdict;
-use nvar_diagnose::log::NOT_RUN_MARK;
+use nvar_check::Verdict;
+use nvar_check::log::NOT_RUN_MARK;
+use nvar_input::as_path;
 use nvar_link::Command;
-use nvar_link::as_path;
 
-use crate::child::{Child, end_as};
-use crate::child::{forgo_core_file, keep_statuses};
+use crate::child::{Child, end_as, forgo_core_file, keep_statuses};
 use crate::options::Searching;
 use crate::render::{self, ReportFormat};
 use crate::reporting::Allowing;
-use crate::terminal;
-use crate::{stdout, time_limit};
+use crate::{stdout, terminal, time_limit};
 
 /// Run a command, and if it is a link that fails, say why and what fixes it
 ///
@@ -99,7 +97,7 @@ fn diagnose_apart(moment: Moment) -> bool {
     words.splice(1..1, option);
     let printed = std::env::current_exe()
         .and_then(|nvar| time_limit::run(std::process::Command::new(nvar).args(words), LONGEST_DIAGNOSIS));
-    let trouble = match printed {
+    let problem = match printed {
         Ok(printed) => match printed.status.and_then(|status| status.code()) {
             Some(status) if status == 0 || status == i32::from(HAS_REPORT) => {
                 terminal::write(&String::from_utf8_lossy(&[printed.stderr, printed.stdout].concat()));
@@ -110,7 +108,7 @@ fn diagnose_apart(moment: Moment) -> bool {
         Err(error) if error.kind() == ErrorKind::TimedOut => "took too long".to_owned(),
         Err(error) => format!("could not start: {error}"),
     };
-    terminal::note(format_args!("the diagnosis of this link {trouble}"));
+    terminal::note(format_args!("the diagnosis of this link {problem}"));
     false
 }
 

@@ -3,9 +3,8 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use nvar_diagnose::demangle;
-use nvar_inspect::size::{Amount, Axis, Label, Rest, Row, Sizes};
-use nvar_link::Symbol;
+use nvar_gpu::inspect::size::{Amount, Axis, Rest, Row, RowLabel, Sizes};
+use nvar_input::{Symbol, demangle};
 use serde::Serialize;
 
 use crate::disk::Disk;
@@ -105,12 +104,12 @@ pub(crate) fn run(arguments: &Arguments) -> Result<()> {
     let contents = binary.contents()?;
     warn_of_hidden_code(&contents);
     let sizes = Sizes::of(&contents, &arguments.filtering.filter(&arguments.names), looks_inside)?;
-    let saving = |own: nvar_inspect::size::Saving| Saving {
+    let saving = |own: nvar_gpu::inspect::size::Saving| Saving {
         target: own.target,
         stored_size: own.bytes,
         emptied_modules: own.emptied,
     };
-    let duplicate = |own: nvar_inspect::size::Duplicate| Duplicate {
+    let duplicate = |own: nvar_gpu::inspect::size::Duplicate| Duplicate {
         symbol: own.kernel.to_string(),
         demangled: demangle(&own.kernel),
         copies: own.copies,
@@ -135,7 +134,7 @@ pub(crate) fn run(arguments: &Arguments) -> Result<()> {
 
 fn headings(axis: Axis) -> [&'static str; 2] {
     match axis {
-        Axis::Target | Axis::Kind | Axis::Module => [">images", axis.name()],
+        Axis::Target | Axis::Kind | Axis::ListedModule => [">images", axis.name()],
         Axis::Content => ["", axis.name()],
         Axis::Kernel => [">copies", "kernel, function or variable"],
         Axis::Template => [">copies", axis.name()],
@@ -158,7 +157,7 @@ impl Arguments {
 }
 
 fn shown(mut rows: Vec<Row>, most: usize) -> Vec<ShownRow> {
-    let own = rows.iter().filter(|row| !matches!(row.label, Label::Rest(_))).count();
+    let own = rows.iter().filter(|row| !matches!(row.label, RowLabel::Rest(_))).count();
     let others = Vec::from_iter(rows.drain(most.min(own)..own).map(|row| row.amount));
     let row = |name, symbol, rest, Amount { stored, plain, count }| ShownRow {
         name,
@@ -169,9 +168,9 @@ fn shown(mut rows: Vec<Row>, most: usize) -> Vec<ShownRow> {
         count,
     };
     let show = |Row { label, amount }| match label {
-        Label::Text(name) => row(name, None, None, amount),
-        Label::Symbol(symbol) => row(demangle(&symbol), Some(Symbol::to_string(&symbol)), None, amount),
-        Label::Rest(rest) => {
+        RowLabel::Text(name) => row(name, None, None, amount),
+        RowLabel::Symbol(symbol) => row(demangle(&symbol), Some(Symbol::to_string(&symbol)), None, amount),
+        RowLabel::Rest(rest) => {
             let (key, name) = match rest {
                 Rest::InImages => ("in-images", "[symbol tables, debug information and unread code]"),
                 Rest::Filtered => ("filtered", "[filtered out]"),

@@ -4,11 +4,10 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use hashbrown::HashMap;
-use nvar_diagnose::demangle;
 use nvar_formats::ListedSymbol;
 use nvar_formats::cuda::DeviceSymbolKind;
-use nvar_inspect::{Filter, Module};
-use nvar_link::{InputError, Symbol, try_map_in_order, try_map_sized};
+use nvar_gpu::inspect::{Filter, ListedModule};
+use nvar_input::{InputError, Symbol, demangle, try_map_in_order, try_map_sized};
 use serde::Serialize;
 
 use crate::disk::Disk;
@@ -98,7 +97,8 @@ fn list_all<T: Send>(arguments: &Arguments, finish: impl Fn(ListedImage) -> T + 
         if modules.is_empty() {
             terminal::note(format_args!("{} has no GPU code", path.display()));
         }
-        let finished = |module: &Module| Ok(Vec::from_iter(list(module, &filter, arguments)?.into_iter().map(&finish)));
+        let finished =
+            |module: &ListedModule| Ok(Vec::from_iter(list(module, &filter, arguments)?.into_iter().map(&finish)));
         images.extend(try_map_in_order::<_, _, InputError>(&modules, finished)?.into_iter().flatten());
     }
     Ok(images)
@@ -117,9 +117,10 @@ impl Arguments {
     }
 }
 
-fn list(module: &Module, filter: &Filter, arguments: &Arguments) -> Result<Vec<ListedImage>, InputError> {
+fn list(module: &ListedModule, filter: &Filter, arguments: &Arguments) -> Result<Vec<ListedImage>, InputError> {
     let images = module.images()?;
-    let (place, name, is_admitted) = (&module.unit.place, module.name(&images), filter.admits_module(module, &images));
+    let (location, name, is_admitted) =
+        (&module.unit.location, module.name(&images), filter.admits_module(module, &images));
     let admitted = images.iter().zip(1..).filter(|(image, _)| is_admitted && filter.admits_image(image));
     let admitted = Vec::from_iter(admitted);
     let lists = try_map_sized(&admitted, |(image, _)| image.size, |(image, _)| module.symbols(image))?;
@@ -138,8 +139,8 @@ fn list(module: &Module, filter: &Filter, arguments: &Arguments) -> Result<Vec<L
             }))
         });
         listed.push(ListedImage {
-            file: place.file.display().to_string(),
-            member: place.member.as_ref().map(ToString::to_string),
+            file: location.file.display().to_string(),
+            member: location.member.as_ref().map(ToString::to_string),
             module: module.number,
             name: name.clone(),
             number,

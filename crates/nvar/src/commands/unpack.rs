@@ -3,15 +3,14 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use nvar_repack::{MANIFEST, ORIGINAL, unpack};
+use nvar_gpu::repack::{MANIFEST, ORIGINAL, unpack};
 use serde::Serialize;
 
 use crate::disk::Disk;
 use crate::output::{StagedDirectory, run_bits};
 use crate::render::{Format, counted};
 use crate::repackaging::caveats;
-use crate::stdout;
-use crate::terminal;
+use crate::{stdout, terminal};
 
 /// Write each GPU image of a file into a directory, from which `pack` makes the file again
 #[derive(clap::Args)]

@@ -4,8 +4,8 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use nvar_diagnose::SymbolFilter;
-use nvar_link::{Sides, resolve};
+use nvar_check::{Sides, resolve};
+use nvar_input::SymbolFilter;
 
 use crate::options::{Loading, Searching};
 use crate::reporting::Reporting;
@@ -43,8 +43,13 @@ enum Side {
 pub(crate) fn run(arguments: &Arguments) -> Result<ExitCode> {
     let checker = arguments.searching.checker()?;
     let sides = Sides { host: arguments.only != Some(Side::Device), device: arguments.only != Some(Side::Host) };
-    let mut outcomes =
-        resolve(checker.system, &arguments.inputs, &arguments.loading.plugins.0, &arguments.loading.site()?, sides)?;
+    let mut outcomes = resolve(
+        checker.system,
+        &arguments.inputs,
+        &arguments.loading.plugins.0,
+        &arguments.loading.loader_env()?,
+        sides,
+    )?;
     let filter = SymbolFilter::new(&arguments.symbols);
     for outcome in &mut outcomes {
         outcome.host.retain(|need| filter.admits(&need.symbol));

@@ -1,6 +1,6 @@
 //! The page of each code.
 
-use nvar_diagnose::Code;
+use nvar_check::Code;
 
 const CODES: &str = include_str!("../../../../docs/reference/codes.md");
 

@@ -17,7 +17,7 @@ const OF_CONTENTS: [&str; 2] = ["security.ima", "security.evm"];
 /// The policy may forbid a label, and then gives the file its own.
 const SELINUX_LABEL: &str = "security.selinux";
 /// Linux allows no longer value, and no longer list of names.
-const MOST_BYTES: usize = 64 << 10;
+const MAX_BYTES: usize = 64 << 10;
 
 /// Only root may give a file away. The set-id bits must not pass to another owner, nor the group's rights to another
 /// group.
@@ -34,7 +34,7 @@ pub(super) fn inherit(file: &File, old_path: &Path, old: &Metadata) -> io::Resul
 }
 
 fn copy_extended_attributes(file: &File, old: &Path) -> io::Result<()> {
-    let (mut list, mut value) = (vec![0; MOST_BYTES], vec![0; MOST_BYTES]);
+    let (mut list, mut value) = (vec![0; MAX_BYTES], vec![0; MAX_BYTES]);
     let size = match listxattr(old, &mut list[..]) {
         Err(Errno::NOTSUP) => return Ok(()),
         size => size?,

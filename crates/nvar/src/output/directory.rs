@@ -19,7 +19,7 @@ pub(crate) struct StagedDirectory {
     near: PathBuf,
     drafts: Mutex<Vec<(PathBuf, Draft)>>,
     /// Where drafts need names, this keeps them together.
-    hiding_place: Option<TempDir>,
+    hiding_location: Option<TempDir>,
 }
 
 impl StagedDirectory {
@@ -34,13 +34,13 @@ impl StagedDirectory {
         };
         ensure!(is_empty, "{} is not empty; name a new directory", path.display());
         let near = path.ancestors().find(|directory| directory.is_dir()).unwrap_or(Path::new(".")).to_owned();
-        let hiding_place = nameless_in(&near, DATA_MODE).is_none().then(|| hidden().tempdir_in(&near)).transpose();
-        let hiding_place = hiding_place.with_context(|| cannot_write(path))?;
-        Ok(Self { path: path.to_owned(), near, drafts: Mutex::default(), hiding_place })
+        let hiding_location = nameless_in(&near, DATA_MODE).is_none().then(|| hidden().tempdir_in(&near)).transpose();
+        let hiding_location = hiding_location.with_context(|| cannot_write(path))?;
+        Ok(Self { path: path.to_owned(), near, drafts: Mutex::default(), hiding_location })
     }
 
     pub(crate) fn write(&self, name: &Path, contents: &Output, run_bits: u32) -> Result<()> {
-        let directory = self.hiding_place.as_ref().map_or(&*self.near, TempDir::path);
+        let directory = self.hiding_location.as_ref().map_or(&*self.near, TempDir::path);
         let draft = Draft::write(directory, DATA_MODE | run_bits, |file| contents.write_to(file));
         let draft = draft.with_context(|| cannot_write(&self.path.join(name)))?;
         self.drafts.lock().unwrap_or_else(PoisonError::into_inner).push((name.to_owned(), draft));
@@ -49,7 +49,7 @@ impl StagedDirectory {
 
     /// A directory that exists is filled a name at a time, and there the file named `last` shows that it is whole.
     pub(crate) fn commit(self, last: &str) -> Result<()> {
-        let place = || {
+        let location = || {
             let tree = hidden().permissions(Permissions::from_mode(0o777)).tempdir_in(&self.near)?;
             for (name, draft) in self.drafts.into_inner().unwrap_or_else(PoisonError::into_inner) {
                 let path = tree.path().join(name);
@@ -64,7 +64,7 @@ impl StagedDirectory {
             names.sort_by_key(|name| name == last);
             names.iter().try_for_each(|name| fs::rename(tree.path().join(name), self.path.join(name)))
         };
-        place().with_context(|| cannot_write(&self.path))
+        location().with_context(|| cannot_write(&self.path))
     }
 }
 

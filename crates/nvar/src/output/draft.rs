@@ -83,11 +83,11 @@ pub(super) fn nameless_in(directory: &Path, mode: u32) -> Option<File> {
 
 /// Drafts take at most half of what a process may open.
 fn may_stay_open(file: &File) -> bool {
-    static MOST_OPEN: LazyLock<Option<u64>> = LazyLock::new(|| {
+    static MAX_OPEN: LazyLock<Option<u64>> = LazyLock::new(|| {
         let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
         setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }).map_or(current, |()| maximum)
     });
-    MOST_OPEN.is_none_or(|most| u64::from(file.as_raw_fd().unsigned_abs()) < most / 2)
+    MAX_OPEN.is_none_or(|most| u64::from(file.as_raw_fd().unsigned_abs()) < most / 2)
 }
 
 fn hide(file: &File, directory: &Path) -> io::Result<TempPath> {

@@ -8,7 +8,7 @@ use std::time::SystemTime;
 
 use anyhow::{Context, Result};
 use nvar_edit::Output;
-use nvar_link::directory_of;
+use nvar_input::directory_of;
 
 use super::attributes::inherit;
 use super::draft::{DATA_MODE, Draft, cannot_write};

@@ -9,7 +9,7 @@ use rustix::fs::{FlockOperation, fcntl_lock};
 
 /// Lasts until it is dropped. A file that does not exist, cannot be written or has no locks is anyone's at any time.
 #[must_use]
-pub(crate) struct Turn {
+pub(crate) struct FileLock {
     _locked: Option<File>,
 }
 
@@ -17,7 +17,7 @@ pub(crate) struct Turn {
 ///
 /// The lock is fcntl's, which works over NFS and does not wait for a `flock` around nvar. Closing the file anywhere
 /// in the process ends it, and so reading comes first, and again if the file has been replaced since.
-pub(crate) fn in_turn<T>(path: &Path, read: impl Fn() -> Result<T>) -> Result<(T, Turn)> {
+pub(crate) fn in_turn<T>(path: &Path, read: impl Fn() -> Result<T>) -> Result<(T, FileLock)> {
     let identity = |file: Metadata| file.is_file().then(|| (file.dev(), file.ino()));
     let current = || fs::metadata(path).ok().and_then(identity);
     loop {
@@ -28,7 +28,7 @@ pub(crate) fn in_turn<T>(path: &Path, read: impl Fn() -> Result<T>) -> Result<(T
         let contents = read()?;
         file.iter().for_each(|file| _ = fcntl_lock(file, FlockOperation::LockExclusive));
         if current() == seen {
-            return Ok((contents, Turn { _locked: file }));
+            return Ok((contents, FileLock { _locked: file }));
         }
     }
 }

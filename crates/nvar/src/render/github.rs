@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use nvar_diagnose::Report;
+use nvar_check::Report;
 
 use super::human;
 use super::location::Location;

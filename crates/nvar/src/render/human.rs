@@ -2,22 +2,22 @@
 
 use std::collections::BTreeMap;
 
-use nvar_diagnose::Code;
-use nvar_diagnose::SkipReason;
-use nvar_diagnose::{
-    Finding, Fix, HostInput, Origin, Report, Severity, Subject, Verdict, demangle, module_name, shell_line,
+use nvar_check::{
+    Code, Finding, Fix, HostInput, Origin, Report, Severity, SkipReason, Subject, Verdict, module_name, shell_line,
 };
 use nvar_formats::GpuTarget;
-use nvar_link::{Affected, Coverage, Reference, Share, Toolchain, VersionSource};
+use nvar_gpu::{Affected, Coverage, VersionSource};
+use nvar_input::{Reference, demangle};
+use nvar_link::{Share, Toolchain};
 
 use super::location::from_here;
 use super::words::counted;
 use crate::terminal::{ERROR, FIX, STRONG, WARNING, printable};
 
 /// Further symbols of one cause get a line each, and further places a count. The JSON has all.
-const MOST_DETAILED: usize = 5;
-const MOST_PLACES: usize = 4;
-const MOST_SHARES: usize = 10;
+const MAX_DETAILED: usize = 5;
+const MAX_LOCATIONS: usize = 4;
+const MAX_SHARES: usize = 10;
 
 pub(super) fn render(report: &Report, all_clear: &str) -> String {
     let mut blocks: Vec<_> = report.findings.iter().map(|finding| block(finding).join("\n")).collect();
@@ -87,12 +87,13 @@ pub(super) fn alone(finding: &Finding, report: &Report) -> [Vec<String>; 3] {
 
 fn fixed(report: &Report) -> Option<String> {
     let fix = report.fix.as_ref().filter(|_| report.verdict() == Verdict::Fail)?;
-    let (description, command) = (printable(&fix.description), printable(shell_line(&fix.command.words())));
+    let (description, command) = (printable(&fix.description), printable(shell_line(&fix.command.args())));
     Some(format!("{FIX}this command links{FIX:#}: {description}\n  {command}"))
 }
 
 fn follow_ons(lines: &[(u64, String)]) -> String {
-    let shown = lines.iter().take(MOST_PLACES).map(|(number, line)| format!("\n  line {number}: {}", printable(line)));
+    let shown =
+        lines.iter().take(MAX_LOCATIONS).map(|(number, line)| format!("\n  line {number}: {}", printable(line)));
     format!("set aside, since they follow from errors before them:{}", String::from_iter(shown))
 }
 
@@ -116,13 +117,13 @@ fn coverage(Coverage { compiled, just_in_time, driver, .. }: &Coverage) -> Strin
 
 fn affected(all: &[Affected]) -> Vec<String> {
     let mut lines = Vec::new();
-    for Affected { module, place, kernels } in all.iter().take(MOST_DETAILED) {
+    for Affected { module, location, kernels } in all.iter().take(MAX_DETAILED) {
         let module = module.iter().map(|id| format!("{}, in ", module_name(id))).collect::<String>();
-        lines.push(format!("  {}", printable(format_args!("{module}{place}"))));
-        let names = kernels.iter().take(MOST_PLACES).map(|kernel| printable(demangle(kernel)));
+        lines.push(format!("  {}", printable(format_args!("{module}{location}"))));
+        let names = kernels.iter().take(MAX_LOCATIONS).map(|kernel| printable(demangle(kernel)));
         lines.extend(labelled("kernels", names.chain(count_beyond_shown(kernels.len())).collect()));
     }
-    lines.extend((all.len() > MOST_DETAILED).then(|| format!("  and {} more modules", all.len() - MOST_DETAILED)));
+    lines.extend((all.len() > MAX_DETAILED).then(|| format!("  and {} more modules", all.len() - MAX_DETAILED)));
     lines
 }
 
@@ -139,7 +140,7 @@ fn toolchain(toolchain: &Toolchain) -> String {
         VersionSource::Inputs => ", going by the inputs",
         VersionSource::Nothing => ", assumed",
     };
-    let rules = release.stand_in().map(|tried| format!(", by the rules of {tried}")).unwrap_or_default();
+    let rules = release.stub().map(|tried| format!(", by the rules of {tried}")).unwrap_or_default();
     format!("{toolchain}{source}{rules}")
 }
 
@@ -155,7 +156,7 @@ fn body(finding: &Finding) -> Vec<String> {
     let mut lines = Vec::from_iter(finding.origin.as_ref().map(origin));
     for (position, subject) in finding.subjects.iter().enumerate() {
         lines.push(format!("  {}", printable(title(subject))));
-        if position < MOST_DETAILED {
+        if position < MAX_DETAILED {
             lines.extend(details(subject));
         }
     }
@@ -170,7 +171,7 @@ fn fixes(finding: &Finding) -> Vec<String> {
         let label = if position == 0 { "fix" } else { " or" };
         let (text, code) = match fix {
             Fix::Plain(text) => (printable(text), &[][..]),
-            Fix::Recipe(recipe) => (printable(recipe.heading()), &recipe.lines[..]),
+            Fix::BuildSnippet(snippet) => (printable(snippet.heading()), &snippet.lines[..]),
         };
         lines.push(format!("  {FIX}{label}{FIX:#}: {text}"));
         lines.extend(code.iter().map(|line| format!("         {}", printable(line))));
@@ -205,18 +206,18 @@ fn details(subject: &Subject) -> Vec<String> {
     let step = |(position, link)| (if position == 0 { "kernel " } else { "→ " }.to_owned(), link);
     let others: Vec<_> = subject.referenced_by.iter().filter(|&user| Some(user) != subject.call_chain.last()).collect();
     let chain = subject.call_chain.iter().enumerate().map(step);
-    let mut users = aligned(chain.chain(others.iter().take(MOST_PLACES).map(|&user| (String::new(), user))));
+    let mut users = aligned(chain.chain(others.iter().take(MAX_LOCATIONS).map(|&user| (String::new(), user))));
     users.extend(count_beyond_shown(others.len()));
-    let mut places: Vec<_> = subject.defined_in.iter().take(MOST_PLACES).map(printable).collect();
-    places.extend(count_beyond_shown(subject.defined_in.len()));
+    let mut locations: Vec<_> = subject.defined_in.iter().take(MAX_LOCATIONS).map(printable).collect();
+    locations.extend(count_beyond_shown(subject.defined_in.len()));
     labelled(if subject.kernel.is_some() { "calls" } else { "needed by" }, users)
-        .chain(labelled(if subject.symbol.is_some() { "defined in" } else { "found at" }, places))
+        .chain(labelled(if subject.symbol.is_some() { "defined in" } else { "found at" }, locations))
         .chain(labelled("taken by", shares(&subject.shares)))
         .collect()
 }
 
 fn shares(shares: &[Share]) -> Vec<String> {
-    let (shown, rest) = shares.split_at(shares.len().min(MOST_SHARES));
+    let (shown, rest) = shares.split_at(shares.len().min(MAX_SHARES));
     let mut lines = aligned(shown.iter().map(|share| (format!("{} bytes: ", share.bytes), &share.variable)));
     lines.extend((!rest.is_empty()).then(|| format!("{} bytes: {} more", Share::total(rest), rest.len())));
     lines
@@ -225,19 +226,19 @@ fn shares(shares: &[Share]) -> Vec<String> {
 /// Functions in one column, their files in the next.
 fn aligned<'a>(references: impl Iterator<Item = (String, &'a Reference)>) -> Vec<String> {
     let (mut rows, mut bare) = (Vec::new(), Vec::new());
-    for (prefix, Reference { place, from }) in references {
+    for (prefix, Reference { location, from }) in references {
         match from {
-            Some(from) => rows.push((printable(format_args!("{prefix}{}", demangle(from))), printable(place))),
-            None => bare.push(printable(format_args!("{prefix}{place}"))),
+            Some(from) => rows.push((printable(format_args!("{prefix}{}", demangle(from))), printable(location))),
+            None => bare.push(printable(format_args!("{prefix}{location}"))),
         }
     }
     // A format takes no width beyond that.
     let width = rows.iter().map(|(function, _)| function.chars().count()).max().unwrap_or(0).min(u16::MAX.into());
-    rows.iter().map(|(function, place)| format!("{function:width$}  in {place}")).chain(bare).collect()
+    rows.iter().map(|(function, location)| format!("{function:width$}  in {location}")).chain(bare).collect()
 }
 
 fn count_beyond_shown(count: usize) -> Option<String> {
-    (count > MOST_PLACES).then(|| format!("and {} more", count - MOST_PLACES))
+    (count > MAX_LOCATIONS).then(|| format!("and {} more", count - MAX_LOCATIONS))
 }
 
 fn labelled(label: &'static str, lines: Vec<String>) -> impl Iterator<Item = String> {

@@ -5,19 +5,17 @@ use std::collections::BTreeMap;
 
 use bstr::{BString, ByteSlice};
 use hashbrown::HashSet;
-use nvar_diagnose::{
-    Finding, Fix, HostInput, Language, Origin, Report, Severity, Subject, Verdict, demangle, module_name,
-};
-use nvar_link::{
-    Affected, Clang, Coverage, Flavour, Place, Reference, Release, Share, Stage, Toolchain, VersionSource,
-};
+use nvar_check::{Finding, Fix, HostInput, Language, Origin, Report, Severity, Stage, Subject, Verdict, module_name};
+use nvar_gpu::{Affected, Coverage, Release, VersionSource};
+use nvar_input::{Flavour, Location, Reference, demangle};
+use nvar_link::{Clang, Share, Toolchain};
 use serde::Serialize;
 
 use super::words::texts;
 use crate::stdout::SCHEMA;
 
 /// A long command in each of thousands of findings would be most of the report.
-const MOST_COMMANDS: usize = 100;
+const MAX_COMMANDS: usize = 100;
 
 #[derive(Serialize)]
 struct JsonReport<'a> {
@@ -119,7 +117,7 @@ struct JsonCoverage {
 #[derive(Serialize)]
 struct JsonModule {
     #[serde(flatten)]
-    place: JsonPlace,
+    location: JsonLocation,
     #[serde(skip_serializing_if = "Option::is_none")]
     source_file: Option<String>,
     kernels: Vec<String>,
@@ -159,9 +157,9 @@ struct JsonFinding<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     source_file: Option<&'a str>,
     targets: Vec<String>,
-    referenced_by: Vec<JsonPlace>,
-    call_chain: Vec<JsonPlace>,
-    defined_in: Vec<JsonPlace>,
+    referenced_by: Vec<JsonLocation>,
+    call_chain: Vec<JsonLocation>,
+    defined_in: Vec<JsonLocation>,
     #[serde(skip_serializing_if = "Option::is_none")]
     kernels: Option<Vec<String>>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -173,7 +171,7 @@ struct JsonFinding<'a> {
 }
 
 #[derive(Serialize)]
-struct JsonPlace {
+struct JsonLocation {
     file: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     member: Option<String>,
@@ -195,7 +193,7 @@ struct JsonFix<'a> {
 #[derive(Serialize)]
 struct JsonShare {
     #[serde(flatten)]
-    place: JsonPlace,
+    location: JsonLocation,
     variable: Option<String>,
     bytes: u64,
 }
@@ -210,10 +208,10 @@ pub(super) fn render(report: &Report, flags: Option<&[BString]>) -> serde_json::
         findings.extend(subjects.iter().zip(affected).map(|(subject, affected)| entry(finding, subject, affected)));
     }
     // With a byte replaced, it would be another command.
-    let words = report.fix.as_ref().map(|fix| fix.command.words()).unwrap_or_default();
+    let words = report.fix.as_ref().map(|fix| fix.command.args()).unwrap_or_default();
     let command: Option<Vec<_>> = words.iter().map(|word| word.to_str().ok()).collect();
     if let Some(fix) = &report.fix {
-        for error in findings.iter_mut().filter(|entry| entry.severity == Severity::Error.name()).take(MOST_COMMANDS) {
+        for error in findings.iter_mut().filter(|entry| entry.severity == Severity::Error.name()).take(MAX_COMMANDS) {
             error.fixes.insert(
                 0,
                 JsonFix { description: (&fix.description).into(), command: command.as_deref(), ..JsonFix::default() },
@@ -271,7 +269,7 @@ fn coverage(Coverage { compiled, just_in_time, driver, .. }: &Coverage) -> JsonC
 
 fn module(affected: &Affected) -> JsonModule {
     JsonModule {
-        place: place(&affected.place),
+        location: location(&affected.location),
         source_file: affected.module.as_ref().map(module_name),
         kernels: texts(&affected.kernels),
     }
@@ -287,7 +285,7 @@ fn toolkit(release: &Release) -> JsonToolkit {
     JsonToolkit {
         version: release.version.to_string(),
         source,
-        rules: release.stand_in().unwrap_or(release.version).to_string(),
+        rules: release.stub().unwrap_or(release.version).to_string(),
     }
 }
 
@@ -323,7 +321,7 @@ fn entry<'a>(finding: &'a Finding, subject: &'a Subject, affected: &[Affected]) 
         targets: texts(&subject.targets),
         referenced_by: subject.referenced_by.iter().map(reference).collect(),
         call_chain: subject.call_chain.iter().map(reference).collect(),
-        defined_in: subject.defined_in.iter().map(place).collect(),
+        defined_in: subject.defined_in.iter().map(location).collect(),
         kernels: (finding.stage == Stage::Launch || !kernels.is_empty()).then_some(kernels),
         modules: affected.iter().map(module).collect(),
         shares: subject.shares.iter().map(share).collect(),
@@ -335,10 +333,10 @@ fn entry<'a>(finding: &'a Finding, subject: &'a Subject, affected: &[Affected]) 
 fn fix(fix: Fix<'_>) -> JsonFix<'_> {
     match fix {
         Fix::Plain(text) => JsonFix { description: text.into(), ..JsonFix::default() },
-        Fix::Recipe(recipe) => {
+        Fix::BuildSnippet(snippet) => {
             let lines =
-                |language| (recipe.language == language && !recipe.lines.is_empty()).then_some(&recipe.lines[..]);
-            let description = recipe.lines.iter().fold(recipe.heading(), |text, line| text + "\n" + line).into();
+                |language| (snippet.language == language && !snippet.lines.is_empty()).then_some(&snippet.lines[..]);
+            let description = snippet.lines.iter().fold(snippet.heading(), |text, line| text + "\n" + line).into();
             JsonFix { description, cmake: lines(Language::Cmake), buildfile: lines(Language::Scram), command: None }
         }
     }
@@ -355,18 +353,18 @@ fn origin(origin: &Origin) -> JsonOrigin<'_> {
     }
 }
 
-fn place(place: &Place) -> JsonPlace {
-    JsonPlace {
-        file: place.file.display().to_string(),
-        member: place.member.as_ref().map(ToString::to_string),
+fn location(location: &Location) -> JsonLocation {
+    JsonLocation {
+        file: location.file.display().to_string(),
+        member: location.member.as_ref().map(ToString::to_string),
         function: None,
     }
 }
 
 fn share(Share { variable, bytes }: &Share) -> JsonShare {
-    JsonShare { place: place(&variable.place), variable: variable.from.as_ref().map(demangle), bytes: *bytes }
+    JsonShare { location: location(&variable.location), variable: variable.from.as_ref().map(demangle), bytes: *bytes }
 }
 
-fn reference(reference: &Reference) -> JsonPlace {
-    JsonPlace { function: reference.from.as_ref().map(demangle), ..place(&reference.place) }
+fn reference(reference: &Reference) -> JsonLocation {
+    JsonLocation { function: reference.from.as_ref().map(demangle), ..location(&reference.location) }
 }

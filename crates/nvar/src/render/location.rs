@@ -2,8 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use nvar_diagnose::Finding;
-use nvar_diagnose::Report;
+use nvar_check::{Finding, Report};
 
 pub(super) struct Location {
     /// From the working directory if it is below that, which in CI is the top of the checkout.
@@ -16,10 +15,11 @@ impl Location {
     /// result without a location. If none does, it is the working directory.
     pub(super) fn of(finding: &Finding, report: &Report) -> Self {
         let origin = finding.origin.as_ref();
-        let users = finding.subjects.iter().flat_map(|subject| &subject.referenced_by).map(|user| &user.place);
+        let users = finding.subjects.iter().flat_map(|subject| &subject.referenced_by).map(|user| &user.location);
         let holders = finding.subjects.iter().flat_map(|subject| &subject.defined_in);
-        let places = users.chain(finding.affected.iter().map(|each| &each.place)).chain(holders);
-        let files = places.filter_map(|place| place.path()).chain(finding.facts.files.iter().map(PathBuf::as_path));
+        let locations = users.chain(finding.affected.iter().map(|each| &each.location)).chain(holders);
+        let files =
+            locations.filter_map(|location| location.path()).chain(finding.facts.files.iter().map(PathBuf::as_path));
         let directory = origin.and_then(|origin| origin.directory.clone()).unwrap_or_default();
         let own = origin.and_then(|origin| Some((origin.file.clone()?, origin.line)));
         let others =

@@ -11,7 +11,7 @@ mod words;
 
 use anyhow::Result;
 use bstr::BString;
-use nvar_diagnose::{Report, shell_line};
+use nvar_check::{Report, shell_line};
 
 pub(crate) use self::words::{bytes, counted, texts};
 use crate::{stdout, terminal};

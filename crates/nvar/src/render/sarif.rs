@@ -2,7 +2,7 @@
 
 use std::os::unix::ffi::OsStrExt;
 
-use nvar_diagnose::{Code, Finding, Report};
+use nvar_check::{Code, Finding, Report};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
 use serde_json::{Value, json};
 

@@ -3,10 +3,9 @@
 use std::collections::BTreeMap;
 
 use bstr::ByteSlice;
-use nvar_diagnose::demangle;
 use nvar_formats::ListedSymbol;
 use nvar_formats::cuda::{DeviceSymbolKind, Linkage, MemorySpace};
-use nvar_link::Symbol;
+use nvar_input::{Symbol, demangle};
 use serde::Serialize;
 
 #[derive(Serialize)]

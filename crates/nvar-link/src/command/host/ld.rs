@@ -4,14 +4,14 @@ use std::path::PathBuf;
 
 use bstr::{BStr, BString, ByteSlice};
 use nvar_formats::Machine;
+use nvar_input::{FileSystem, Flavour, Unknown, as_path, path_bytes};
 
 use super::ld_options::{self, find};
 use super::request::{HostRequest, Item, Mode, OutputKind, Source, Symbolic};
-use crate::Refusal;
-use crate::command::named::{ArgumentId, Word};
-use crate::{FileSystem, Flavour, HostDoubt, HostFault, as_path, as_word};
+use crate::command::named::{Arg, ArgumentId};
+use crate::problem::{HostLinkError, Refusal};
 
-pub(crate) fn read_linker_line(mut words: &[Word], flavour: Flavour, files: &dyn FileSystem) -> HostRequest {
+pub(crate) fn read_linker_line(mut args: &[Arg], flavour: Flavour, files: &dyn FileSystem) -> HostRequest {
     let mut reader = Reader {
         request: HostRequest::default(),
         flavour,
@@ -21,38 +21,38 @@ pub(crate) fn read_linker_line(mut words: &[Word], flavour: Flavour, files: &dyn
         open_groups: 0,
         overrides_defs: false,
     };
-    while let [word, rest @ ..] = words {
-        words = rest;
-        if !word.value.starts_with(b"-") {
-            reader.add(Source::File(as_path(&word.value).into()), word.argument);
+    while let [arg, rest @ ..] = args {
+        args = rest;
+        if !arg.value.starts_with(b"-") {
+            reader.add(Source::File(as_path(&arg.value).into()), arg.argument);
             continue;
         }
-        let is_known = match spelled(&word.value).filter(|(name, _)| reader.supports(name.as_bytes())) {
-            Some((name, Some(value))) => reader.apply(name, value.as_bstr(), word.argument).is_some(),
+        let is_known = match spelled(&arg.value).filter(|(name, _)| reader.supports(name.as_bytes())) {
+            Some((name, Some(value))) => reader.apply(name, value.as_bstr(), arg.argument).is_some(),
             Some((name, None)) => {
-                let Some((value, rest)) = words.split_first() else {
-                    reader.refuse(Refusal::new("missing-value", &word.value, format!("{} needs a value", word.value)));
+                let Some((value, rest)) = args.split_first() else {
+                    reader.refuse(Refusal::MissingValue(arg.value.clone()));
                     break;
                 };
-                words = rest;
+                args = rest;
                 // A fix can move neither word alone, but a directory is the user's own all the same.
-                let argument = word.argument.filter(|_| name == "L");
+                let argument = arg.argument.filter(|_| name == "L");
                 let is_known = reader.apply(name, value.value.as_bstr(), argument).is_some();
-                let both = || HostDoubt::Option(format!("{} {}", word.value, value.value).into());
-                reader.request.doubts.extend((!is_known).then(both));
+                let both = || Unknown::Option(format!("{} {}", arg.value, value.value).into());
+                reader.request.unknowns.extend((!is_known).then(both));
                 true
             }
             None => false,
         };
-        reader.request.doubts.extend((!is_known).then(|| HostDoubt::Option(word.value.clone())));
+        reader.request.unknowns.extend((!is_known).then(|| Unknown::Option(arg.value.clone())));
     }
     reader.finish()
 }
 
 /// An option's name, and its value unless that is the next word. Long names take one dash or two.
-fn spelled(word: &[u8]) -> Option<(&'static str, Option<&[u8]>)> {
-    let is_long = word.starts_with(b"--");
-    let text = &word[1 + usize::from(is_long)..];
+fn spelled(arg: &[u8]) -> Option<(&'static str, Option<&[u8]>)> {
+    let is_long = arg.starts_with(b"--");
+    let text = &arg[1 + usize::from(is_long)..];
     let (name, value) = text.split_once_str("=").map_or((text, None), |(name, value)| (name, Some(value)));
     let among = |lists: &[&'static str], name: &[u8]| lists.iter().find_map(|list| find(list, name));
     let valued = [ld_options::MODELLED_VALUED, ld_options::HARMLESS_VALUED];
@@ -111,8 +111,8 @@ impl Reader<'_> {
             "nostdlib" => request.no_default_directories = true,
             "shared" | "Bshareable" => request.kind = OutputKind::Library,
             "pie" | "pic-executable" if request.kind == OutputKind::Library => return None,
-            "pie" | "pic-executable" => request.kind = OutputKind::MovableProgram,
-            "no-pie" if request.kind == OutputKind::MovableProgram => request.kind = OutputKind::FixedProgram,
+            "pie" | "pic-executable" => request.kind = OutputKind::Pie,
+            "no-pie" if request.kind == OutputKind::Pie => request.kind = OutputKind::Executable,
             "r" | "relocatable" => (request.kind, self.mode.only_archives) = (OutputKind::Object, true),
             "plugin" if value.contains_str("LLVMgold") => request.has_llvm_plugin = true,
             "plugin" if value.contains_str("lto_plugin") => request.has_gcc_plugin = true,
@@ -141,17 +141,11 @@ impl Reader<'_> {
             "push-state" => self.saved.push(self.mode),
             "pop-state" => match self.saved.pop() {
                 Some(mode) => self.mode = mode,
-                None => {
-                    self.refuse(Refusal::new("unbalanced", "--pop-state", "--pop-state has no --push-state before it"))
-                }
+                None => self.refuse(Refusal::Unbalanced { option: "--pop-state", partner: "--push-state" }),
             },
             "start-group" | "(" => {
                 if self.open_groups > 0 && matches!(self.flavour, Flavour::Gold | Flavour::Lld) {
-                    self.refuse(Refusal::new(
-                        "unbalanced",
-                        "--start-group",
-                        "--start-group stands inside another group",
-                    ));
+                    self.refuse(Refusal::NestedGroup);
                 }
                 self.open_groups += 1;
                 self.request.items.extend((self.open_groups == 1).then_some(Item::StartGroup));
@@ -161,7 +155,7 @@ impl Reader<'_> {
                 self.request.items.extend((self.open_groups == 0).then_some(Item::EndGroup));
             }
             "end-group" | ")" if self.flavour != Flavour::Mold => {
-                self.refuse(Refusal::new("unbalanced", "--end-group", "--end-group has no --start-group before it"))
+                self.refuse(Refusal::Unbalanced { option: "--end-group", partner: "--start-group" })
             }
             _ => {}
         }
@@ -244,21 +238,21 @@ impl Reader<'_> {
     }
 
     fn refuse(&mut self, refusal: Refusal) {
-        self.request.faults.push(HostFault::Rejected(refusal));
+        self.request.errors.push(HostLinkError::Rejected(refusal));
     }
 
     fn finish(mut self) -> HostRequest {
         if self.open_groups > 0 {
             self.request.items.push(Item::EndGroup);
             if self.flavour == Flavour::Gold {
-                self.refuse(Refusal::new("unbalanced", "--start-group", "--start-group has no --end-group"));
+                self.refuse(Refusal::Unbalanced { option: "--start-group", partner: "--end-group" });
             }
         }
         if self.overrides_defs {
             self.request.checks_objects = Some(false);
         }
         let placed = |directory: &PathBuf| {
-            let rest = as_word(directory).strip_prefix(b"=").or(as_word(directory).strip_prefix(b"$SYSROOT"));
+            let rest = path_bytes(directory).strip_prefix(b"=").or(path_bytes(directory).strip_prefix(b"$SYSROOT"));
             rest.map_or_else(|| directory.clone(), |rest| self.request.below_sysroot(rest))
         };
         HostRequest { directories: self.request.directories.iter().map(placed).collect(), ..self.request }

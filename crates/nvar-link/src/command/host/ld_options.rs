@@ -1,6 +1,6 @@
 //! The names of the linkers' options. All others give the verdict `unknown`.
 
-use crate::Flavour;
+use nvar_input::Flavour;
 
 pub(super) const MODELLED_FLAGS: &str = "\
     shared Bshareable pie pic-executable no-pie r relocatable static Bstatic dn non_shared Bdynamic dy call_shared \

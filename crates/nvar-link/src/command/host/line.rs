@@ -2,11 +2,11 @@
 
 use bstr::BString;
 
-use crate::command::named::Word;
+use crate::command::named::Arg;
 
 /// A program and its arguments, with response files spelled out.
 #[derive(Clone)]
 pub(crate) struct Line {
     pub(crate) program: BString,
-    pub(crate) words: Vec<Word>,
+    pub(crate) args: Vec<Arg>,
 }

@@ -4,10 +4,10 @@ use std::cell::RefCell;
 
 use bstr::{BStr, BString, ByteSlice};
 use hashbrown::HashMap;
+use nvar_input::System;
 
-use crate::Refusal;
-use crate::System;
 use crate::command::launchers::Environment;
+use crate::problem::Refusal;
 
 /// A driver's answers, by question.
 #[derive(Default)]
@@ -19,16 +19,16 @@ pub(crate) struct Answer {
 
 impl Plans {
     /// `None` if the driver is not there, or does not run.
-    pub(crate) fn ask(
+    pub(crate) fn probe(
         &self,
         program: &[u8],
-        question: &[BString],
+        probe_args: &[BString],
         environment: &Environment,
         system: &dyn System,
     ) -> Option<Answer> {
         let driver = environment.programs(system, program).into_iter().next()?;
-        let ask = |question: &Vec<BString>| system.ask(&driver, question, &environment.variables(system));
-        let text = self.0.borrow_mut().entry(question.to_vec()).or_insert_with_key(ask).clone()?;
+        let probe = |probe_args: &Vec<BString>| system.probe(&driver, probe_args, &environment.variables(system));
+        let text = self.0.borrow_mut().entry(probe_args.to_vec()).or_insert_with_key(probe).clone()?;
         Some(Answer { text })
     }
 }
@@ -43,7 +43,7 @@ impl Answer {
         let refusals = ["unrecognized command", "unknown argument", "unsupported option '", "invalid linker name"];
         self.error()
             .filter(|error| refusals.iter().any(|start| error.starts_with_str(start)))
-            .map(|error| Refusal::by_tool(error.to_string()))
+            .map(|error| Refusal::ByDriver(error.to_string()))
     }
 
     /// Each a program and its arguments. clang quotes its own, unlike the scripts that may run before it.

@@ -4,9 +4,10 @@ use std::path::PathBuf;
 
 use bstr::BString;
 use nvar_formats::Machine;
+use nvar_input::{Unknown, as_path, path_bytes};
 
 use crate::command::named::ArgumentId;
-use crate::{HostDoubt, HostFault, as_path, as_word};
+use crate::problem::HostLinkError;
 
 #[derive(Default)]
 pub(crate) struct HostRequest {
@@ -54,30 +55,30 @@ pub(crate) struct HostRequest {
     pub(crate) has_llvm_plugin: bool,
     /// An option that can fail a link for reasons that nvar does not see.
     pub(crate) risky_option: Option<BString>,
-    pub(crate) faults: Vec<HostFault>,
+    pub(crate) errors: Vec<HostLinkError>,
     /// With any of these, nothing else about the command is certain.
-    pub(crate) doubts: Vec<HostDoubt>,
+    pub(crate) unknowns: Vec<Unknown>,
 }
 
 impl HostRequest {
     /// The linkers join the two as text.
     pub(crate) fn below_sysroot(&self, path: &[u8]) -> PathBuf {
-        as_path(&[self.sysroot.as_deref().map_or(&[][..], as_word), path].concat()).into()
+        as_path(&[self.sysroot.as_deref().map_or(&[][..], path_bytes), path].concat()).into()
     }
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum OutputKind {
     #[default]
-    FixedProgram,
-    MovableProgram,
+    Executable,
+    Pie,
     Library,
     Object,
 }
 
 impl OutputKind {
     pub fn is_program(self) -> bool {
-        matches!(self, Self::FixedProgram | Self::MovableProgram)
+        matches!(self, Self::Executable | Self::Pie)
     }
 }
 

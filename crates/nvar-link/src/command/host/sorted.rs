@@ -6,14 +6,13 @@
 use std::path::PathBuf;
 
 use bstr::{BString, ByteSlice};
+use nvar_input::{System, Unknown, as_path};
 
 use super::ld_options::find;
 use super::request::Source;
-use crate::Refusal;
 use crate::command::arguments::Arguments;
-use crate::command::named::{Named, Word};
-use crate::obstacles::Obstacle;
-use crate::{HostDoubt, HostFault, System, as_path};
+use crate::command::named::{Arg, Named};
+use crate::problem::{HostLinkError, Problem, Refusal};
 
 const INPUTS_MARKER: &str = "-lnvar-inputs-";
 const DIRECTORIES_MARKER: &str = "-Lnvar-directories";
@@ -30,14 +29,14 @@ const SOURCE_EXTENSIONS: &str = "c cc cp cpp cxx c++ C CPP i ii s S sx cu hip f 
 /// A driver's line, parted into the question and what the markers stand for.
 #[derive(Default)]
 pub(crate) struct Sorted {
-    pub(crate) question: Vec<BString>,
-    runs: Vec<Vec<Word>>,
+    pub(crate) probe_args: Vec<BString>,
+    runs: Vec<Vec<Arg>>,
     /// The inputs that the driver itself sees, unlike those behind `-Wl,` and `-Xlinker`.
     pub(crate) direct: Vec<Named<Source>>,
     /// The first word of each of those, which a HIP driver tries to open all the same.
     pub(crate) leading: Vec<PathBuf>,
-    pub(crate) directories: Vec<Word>,
-    output: Vec<Word>,
+    pub(crate) directories: Vec<Arg>,
+    output: Vec<Arg>,
     /// Reads the response files behind `-Wl,` and `-Xlinker`.
     passed_on: Arguments,
 }
@@ -47,8 +46,8 @@ pub(crate) fn is_source(file: &[u8]) -> bool {
 }
 
 /// Whether this option has a driver stop before the link, or run something other than what it prints.
-pub(crate) fn does_other_job(word: &[u8]) -> bool {
-    word != b"-x" && find(UNMODELLED, word).is_some()
+pub(crate) fn does_other_job(arg: &[u8]) -> bool {
+    arg != b"-x" && find(UNMODELLED, arg).is_some()
 }
 
 pub(crate) fn takes_value(option: &[u8]) -> bool {
@@ -56,27 +55,22 @@ pub(crate) fn takes_value(option: &[u8]) -> bool {
 }
 
 impl Sorted {
-    pub(crate) fn of(mut words: &[Word], system: &dyn System) -> Result<Self, Obstacle> {
-        let mut sorted = Self { question: vec!["-###".into(), DIRECTORIES_MARKER.into()], ..Self::default() };
-        while let [word, rest @ ..] = words {
-            let text = word.value.as_slice();
+    pub(crate) fn of(mut args: &[Arg], system: &dyn System) -> Result<Self, Problem> {
+        let mut sorted = Self { probe_args: vec!["-###".into(), DIRECTORIES_MARKER.into()], ..Self::default() };
+        while let [arg, rest @ ..] = args {
+            let text = arg.value.as_slice();
 
-            let Some((typed, after)) = words.split_at_checked(1 + usize::from(takes_value(text))) else {
-                return Err(HostFault::Rejected(Refusal::new(
-                    "missing-value",
-                    &word.value,
-                    format!("{} needs a value", word.value),
-                ))
-                .into());
+            let Some((typed, after)) = args.split_at_checked(1 + usize::from(takes_value(text))) else {
+                return Err(HostLinkError::Rejected(Refusal::MissingValue(arg.value.clone())).into());
             };
-            let both = || typed.iter().map(|word| Word::fixed(word.value.clone()));
+            let both = || typed.iter().map(|arg| Arg::fixed(arg.value.clone()));
             match text {
                 // GCC hands an empty word on, and clang drops it.
                 _ if text.is_empty() || text.starts_with(b"-Wl,") && text.split_str(",").any(<[u8]>::is_empty) => {
-                    return Err(HostDoubt::Option(format!("'{}'", word.value).into()).into());
+                    return Err(Unknown::Option(format!("'{}'", arg.value).into()).into());
                 }
                 _ if find(UNMODELLED, text).is_some() || text.starts_with(b"-x") => {
-                    return Err(HostDoubt::Option(word.value.clone()).into());
+                    return Err(Unknown::Option(arg.value.clone()).into());
                 }
                 [b'-', b'o', ..] => sorted.output = both().collect(),
                 [b'-', b'L', ..] => sorted.directories.extend_from_slice(typed),
@@ -88,66 +82,66 @@ impl Sorted {
                 _ if let Some(list) = text.strip_prefix(b"-Wl,") => {
                     sorted.add_passed(list.split_str(",").map(BString::from).collect(), system)?;
                 }
-                [b'-', b'l', name @ ..] => sorted.add_direct(word, Source::Library(name.into())),
-                [b'-', ..] => sorted.question.extend(both().map(|word| word.value)),
+                [b'-', b'l', name @ ..] => sorted.add_direct(arg, Source::Library(name.into())),
+                [b'-', ..] => sorted.probe_args.extend(both().map(|arg| arg.value)),
                 _ if is_source(text) => {
-                    return Err(HostDoubt::Source(as_path(text).into()).into());
+                    return Err(Unknown::Source(as_path(text).into()).into());
                 }
-                _ => sorted.add_direct(word, Source::File(as_path(text).into())),
+                _ => sorted.add_direct(arg, Source::File(as_path(text).into())),
             }
-            words = after;
+            args = after;
         }
         if sorted.runs.is_empty() {
-            return Err(HostFault::Rejected(Refusal::no_inputs()).into());
+            return Err(HostLinkError::Rejected(Refusal::NoInputs).into());
         }
         Ok(sorted)
     }
 
     /// What the linker gets from the command itself.
-    pub(crate) fn typed(&self) -> Vec<Word> {
+    pub(crate) fn typed(&self) -> Vec<Arg> {
         self.directories.iter().chain(self.runs.iter().flatten()).cloned().collect()
     }
 
     /// A planned linker's arguments with the markers replaced. `None` if an option that is not known here has taken
     /// a marker for its value.
-    pub(crate) fn fill(&self, planned: &[BString]) -> Option<Vec<Word>> {
+    pub(crate) fn fill(&self, planned: &[BString]) -> Option<Vec<Arg>> {
         let (mut runs, mut directories) = (self.runs.clone(), self.directories.clone());
-        let mut words = Vec::new();
-        for word in planned {
+        let mut args = Vec::new();
+        for arg in planned {
             let number =
-                word.strip_prefix(INPUTS_MARKER.as_bytes()).and_then(|number| number.to_str().ok()?.parse().ok());
+                arg.strip_prefix(INPUTS_MARKER.as_bytes()).and_then(|number| number.to_str().ok()?.parse().ok());
             match number.and_then(|number: usize| runs.get_mut(number)) {
-                Some(run) => words.append(run),
-                None if word == DIRECTORIES_MARKER => words.append(&mut directories),
+                Some(run) => args.append(run),
+                None if arg == DIRECTORIES_MARKER => args.append(&mut directories),
                 // These are for collect2.
-                None if word.starts_with(b"-fuse-ld=") || word.starts_with(b"-flto") || word == "-fno-lto" => {}
-                None => words.push(Word::fixed(word.clone())),
+                None if arg.starts_with(b"-fuse-ld=") || arg.starts_with(b"-flto") || arg == "-fno-lto" => {}
+                None => args.push(Arg::fixed(arg.clone())),
             }
         }
-        words.extend_from_slice(&self.output);
-        runs.iter().chain([&directories]).all(Vec::is_empty).then_some(words)
+        args.extend_from_slice(&self.output);
+        runs.iter().chain([&directories]).all(Vec::is_empty).then_some(args)
     }
 
     /// The linker reads `@FILE` too.
-    fn add_passed(&mut self, words: Vec<BString>, system: &dyn System) -> Result<(), Obstacle> {
-        self.leading.extend(words.first().map(|first| as_path(first).into()));
-        let words = self.passed_on.spell_out(&words, system)?;
-        self.add_inputs(words.into_iter().map(|word| Word::fixed(word.value)));
+    fn add_passed(&mut self, args: Vec<BString>, system: &dyn System) -> Result<(), Problem> {
+        self.leading.extend(args.first().map(|first| as_path(first).into()));
+        let args = self.passed_on.spell_out(&args, system)?;
+        self.add_inputs(args.into_iter().map(|arg| Arg::fixed(arg.value)));
         Ok(())
     }
 
-    fn add_direct(&mut self, word: &Word, value: Source) {
-        self.direct.push(Named { value, argument: word.argument });
-        self.add_inputs([word.clone()]);
+    fn add_direct(&mut self, arg: &Arg, value: Source) {
+        self.direct.push(Named { value, argument: arg.argument });
+        self.add_inputs([arg.clone()]);
     }
 
-    fn add_inputs(&mut self, words: impl IntoIterator<Item = Word>) {
-        if !self.question.last().is_some_and(|last| last.starts_with_str(INPUTS_MARKER)) {
-            self.question.push(format!("{INPUTS_MARKER}{}", self.runs.len()).into());
+    fn add_inputs(&mut self, args: impl IntoIterator<Item = Arg>) {
+        if !self.probe_args.last().is_some_and(|last| last.starts_with_str(INPUTS_MARKER)) {
+            self.probe_args.push(format!("{INPUTS_MARKER}{}", self.runs.len()).into());
             self.runs.push(Vec::new());
         }
         if let Some(run) = self.runs.last_mut() {
-            run.extend(words);
+            run.extend(args);
         }
     }
 }

@@ -10,7 +10,7 @@ use super::sources::Sources;
 use crate::hip_link::table::{Node, Table};
 
 /// A pass carries values round one more level of loops. To stop early only makes more uses doubtful.
-const MOST_PASSES: usize = 6;
+const MAX_PASSES: usize = 6;
 
 pub(super) struct Flow<'a> {
     pub(super) body: &'a Body,
@@ -152,7 +152,7 @@ impl<'t, 'a> Flows<'t, 'a> {
         let global = share.object.bitcode(share.piece, true).ok()?.globals.get(node.1)?;
         let mut flow =
             Flow::new(global.body.as_ref().filter(|body| !body.successors.is_empty())?, global.is_unoptimised);
-        for _ in 0..MOST_PASSES {
+        for _ in 0..MAX_PASSES {
             let before = flow.sources.clone();
             (0..before.len()).for_each(|position| self.propagate(node, &mut flow, position));
             if flow.sources == before {

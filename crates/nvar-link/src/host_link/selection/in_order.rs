@@ -6,11 +6,11 @@ use std::ptr;
 use bstr::{BStr, BString};
 use hashbrown::{HashMap, HashSet};
 use nvar_formats::{Binding, Home, SymbolKind, Visibility};
+use nvar_input::{Flavour, InputCause, InputError, Unknown};
 
 use crate::host_link::inputs::{Entry, Offered};
 use crate::host_link::store::{Member, Members};
 use crate::host_link::table::{Name, Need, Table};
-use crate::{Flavour, HostDoubt, InputError};
 
 const PLAIN_ROUNDS: usize = 3;
 
@@ -119,10 +119,10 @@ impl<'a> Pass<'_, '_, 'a> {
         for (line, &(spelling, _)) in index.iter().enumerate() {
             Name::all_in(spelling).take(1).for_each(|name| lines_of.entry(name.text).or_default().push(line));
         }
-        let (mut due, mut place) = (BTreeSet::from_iter(0..index.len()), 0);
-        while let Some(&line) = due.range(place..).next().or(due.first()) {
+        let (mut due, mut location) = (BTreeSet::from_iter(0..index.len()), 0);
+        while let Some(&line) = due.range(location..).next().or(due.first()) {
             due.remove(&line);
-            place = line + 1;
+            location = line + 1;
             let before = self.counts();
             self.consider(entry, members, index[line]);
             due.extend(self.needs_since(before).filter_map(|name| lines_of.get(name)).flatten());
@@ -141,9 +141,8 @@ impl<'a> Pass<'_, '_, 'a> {
     /// Once LTO has run, GNU ld takes any machine code that an intermediate object has too, and nothing else of it.
     fn take(&mut self, member: &Member<'a>) {
         if self.is_after_lto && member.is_intermediate() {
-            let error =
-                InputError { place: member.place.clone(), cause: "it is needed only after LTO has run".to_owned() };
-            return self.table.obstacles.push(HostDoubt::Input(error).into());
+            let error = InputError { location: member.location.clone(), cause: InputCause::ExtractedAfterLto };
+            return self.table.problems.push(Unknown::Input(error).into());
         }
         self.table.add_member(member);
     }

@@ -6,6 +6,7 @@ use std::rc::Rc;
 use bstr::{BStr, BString, ByteSlice};
 use hashbrown::{HashMap, HashSet};
 use nvar_formats::Visibility;
+use nvar_input::{as_path, directory_of, path_bytes};
 
 use crate::host_link::inputs::{Entry, Offered, flat};
 use crate::host_link::job::Job;
@@ -13,13 +14,12 @@ use crate::host_link::outcome::HostLink;
 use crate::host_link::store::{Content, Library};
 use crate::host_link::table::{Name, Need, Table};
 use crate::loader::{configured_directories, expand_directory};
-use crate::{as_path, as_word, directory_of};
 
 pub(super) fn load<'a>(table: &mut Table<'_, 'a>, entries: &[Entry<'a>], link: &mut HostLink) {
     let mut on_line = HashMap::new();
     for entry in flat(entries) {
         if let Entry::Library(offered) = entry {
-            for name in [&offered.name[..], as_word(offered.library.path())] {
+            for name in [&offered.name[..], path_bytes(offered.library.path())] {
                 on_line.entry(name.as_bstr()).or_insert(&offered.library);
             }
         }
@@ -89,7 +89,7 @@ impl<'j, 'a> Search<'j, 'a> {
 
 fn below_sysroot(job: &Job, list: &[u8]) -> BString {
     let below = |directory: &[u8]| match directory {
-        [b'/', ..] => as_word(&job.request.below_sysroot(directory)).to_vec(),
+        [b'/', ..] => path_bytes(&job.request.below_sysroot(directory)).to_vec(),
         _ => directory.to_vec(),
     };
     bstr::join(":", list.split_str(":").map(below)).into()

@@ -5,11 +5,12 @@ mod in_order;
 mod indirect;
 mod lazily;
 
+use nvar_input::Flavour;
+
 use super::inputs::Entry;
 use super::job::Job;
 use super::outcome::HostLink;
 use super::table::Table;
-use crate::Flavour;
 
 pub(super) fn select<'j, 'a>(job: &'j Job<'j, 'a>, entries: &[Entry<'a>], link: &mut HostLink) -> Table<'j, 'a> {
     let mut table = Table::new(job);

@@ -2,6 +2,8 @@
 
 mod slot;
 
+use nvar_input::InputCause;
+use nvar_input::Unknown;
 use std::rc::Rc;
 
 use bstr::{BStr, ByteSlice};
@@ -15,9 +17,9 @@ use self::slot::{Definition, Referrer, Strength, strength};
 pub(super) use self::slot::{Name, Need, Slot};
 use super::inputs::Offered;
 use super::job::Job;
-use super::store::{Content, Flaw, Member, Object};
-use crate::obstacles::Obstacle;
-use crate::{AtPlace, Bytes, Flavour, HostDoubt, InputError, Symbol, as_word};
+use super::store::{BadInput, Content, Member, Object};
+use crate::problem::Problem;
+use nvar_input::{AtLocation, Bytes, Flavour, InputError, Symbol, path_bytes};
 
 pub(super) struct Taken<'a> {
     pub(super) object: Rc<Object<'a>>,
@@ -39,7 +41,7 @@ pub(super) struct Table<'j, 'a> {
     pub(super) slots: IndexMap<Name<'a>, Slot<'a>>,
     pub(super) objects: Vec<Taken<'a>>,
     pub(super) libraries: Vec<Loaded<'a>>,
-    pub(super) obstacles: Vec<Obstacle>,
+    pub(super) problems: Vec<Problem>,
     /// Each name with its first definition and a later one.
     pub(super) duplicates: Vec<(Name<'a>, [Definition<'a>; 2])>,
     signatures: HashSet<&'a BStr>,
@@ -49,8 +51,8 @@ pub(super) struct Table<'j, 'a> {
 
 impl<'j, 'a> Table<'j, 'a> {
     pub(super) fn new(job: &'j Job<'j, 'a>) -> Self {
-        let (slots, objects, libraries, obstacles, duplicates, signatures, renamed) = Default::default();
-        let mut table = Self { job, slots, objects, libraries, obstacles, duplicates, signatures, renamed };
+        let (slots, objects, libraries, problems, duplicates, signatures, renamed) = Default::default();
+        let mut table = Self { job, slots, objects, libraries, problems, duplicates, signatures, renamed };
         let kept = |prefix: &str, name: &[u8]| &job.store.keep(Bytes::new([prefix.as_bytes(), name].concat()))[..];
         for name in &job.request.wrapped {
             table.renamed.extend([(kept("", name), kept("__wrap_", name)), (kept("__real_", name), kept("", name))]);
@@ -81,14 +83,14 @@ impl<'j, 'a> Table<'j, 'a> {
     }
 
     /// lld redirects references only after it has chosen its inputs, and also those within the defining object.
-    pub(super) fn doubtful_wrap(&self) -> Option<HostDoubt> {
+    pub(super) fn doubtful_wrap(&self) -> Option<Unknown> {
         let lacks_wrapper = |(name, wrapper): &(&&'a [u8], &&'a [u8])| {
             let [name, wrapper] = [**name, **wrapper].map(|text| self.slots.get(&Name::plain(text)));
             name.or(wrapper).is_some() && !wrapper.is_some_and(Slot::is_defined)
         };
         let wraps =
             self.renamed.iter().filter(|(_, to)| self.job.flavour == Flavour::Lld && to.starts_with(b"__wrap_"));
-        wraps.into_iter().find(lacks_wrapper).map(|(name, _)| HostDoubt::Option([b"--wrap=", *name].concat().into()))
+        wraps.into_iter().find(lacks_wrapper).map(|(name, _)| Unknown::Option([b"--wrap=", *name].concat().into()))
     }
 
     pub(super) fn symbol_at(&self, position: usize) -> Option<Symbol> {
@@ -103,21 +105,21 @@ impl<'j, 'a> Table<'j, 'a> {
     }
 
     pub(super) fn add_member(&mut self, member: &Member<'a>) {
-        let error = |cause: &str| InputError { place: member.place.clone(), cause: cause.to_owned() };
+        let error = |cause: InputCause| InputError { location: member.location.clone(), cause };
         match member.content() {
             Content::Object(object) if object.code.machine == self.job.machine => self.add_object(object),
-            Content::Bad(flaw) => self.obstacles.push(flaw.clone().into()),
+            Content::Bad(bad_input) => self.problems.push(bad_input.clone().into()),
             Content::Empty if matches!(self.job.flavour, Flavour::Gnu | Flavour::Gold) => {
-                self.obstacles.push(Flaw::Fatal(error("not an object")).into());
+                self.problems.push(BadInput::Fatal(error(InputCause::NotAnObject)).into());
             }
-            _ => self.obstacles.push(Flaw::Unknown(error(&format!("not an object for {}", self.job.machine))).into()),
+            _ => self.problems.push(BadInput::Unknown(error(InputCause::NotAnObjectFor(self.job.machine))).into()),
         }
     }
 
     pub(super) fn add_object(&mut self, object: &Rc<Object<'a>>) {
         let code = &object.code;
-        if let Err(error) = code.check_relocations().at(&object.unit.place) {
-            return self.obstacles.push(HostDoubt::Input(error).into());
+        if let Err(error) = code.check_relocations().at(&object.unit.location) {
+            return self.problems.push(Unknown::Input(error).into());
         }
         let mut is_discarded = vec![false; code.sections.len()];
         for group in
@@ -191,11 +193,11 @@ impl<'j, 'a> Table<'j, 'a> {
 
     /// By `--exclude-libs`.
     fn hides_definitions_of(&self, object: &Object) -> bool {
-        let place = &object.unit.place;
-        let archive = base_name(as_word(&place.file));
+        let location = &object.unit.location;
+        let archive = base_name(path_bytes(&location.file));
         let takes_stem = matches!(self.job.flavour, Flavour::Gnu | Flavour::Gold);
         let names_it =
             |name: &[u8]| name == b"ALL" || name == archive || takes_stem && archive.strip_suffix(b".a") == Some(name);
-        place.member.is_some() && self.job.request.hidden_archives.iter().any(|name| names_it(name))
+        location.member.is_some() && self.job.request.hidden_archives.iter().any(|name| names_it(name))
     }
 }

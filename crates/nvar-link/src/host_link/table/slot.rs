@@ -3,8 +3,7 @@
 use bstr::{BStr, ByteSlice};
 use nvar_formats::elf::LibrarySymbol;
 use nvar_formats::{Home, LinkSymbol, Visibility};
-
-use crate::Flavour;
+use nvar_input::Flavour;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) struct Name<'a> {

@@ -1,13 +1,13 @@
 //! The references of an object's machine code.
 
 use nvar_formats::{LinkSymbol, Machine, SymbolKind};
+use nvar_input::{Flavour, InputCause, InputError, Symbol, Unknown};
 
 use super::judge::{Judge, User};
 use crate::host_link::liveness::note_on_dead_code;
 use crate::host_link::position::{self, Reach};
 use crate::host_link::table::{Slot, Taken};
-use crate::obstacles::Obstacle;
-use crate::{Flavour, HostDoubt, HostFault, InputError, Symbol};
+use crate::problem::{HostLinkError, Problem};
 
 impl Judge<'_, '_> {
     pub(super) fn check_code(&mut self, file: usize, is_live: &[bool], reaches: &[Reach]) {
@@ -28,31 +28,29 @@ impl Judge<'_, '_> {
                 }
             }
         }
-        let place = || object.unit.place.clone();
-        let doubt = |cause: String| Obstacle::from(HostDoubt::Input(InputError { place: place(), cause }));
+        let location = || object.unit.location.clone();
+        let unknown = |cause: InputCause| Problem::from(Unknown::Input(InputError { location: location(), cause }));
         if self.table.job.flavour == Flavour::Gold && self.table.job.request.collects_garbage {
             let note = note_on_dead_code(&object.code, is_live);
-            self.verdict
-                .obstacles
-                .extend(note.map(|name| doubt(format!("its {name} refers to code that --gc-sections drops"))));
+            self.verdict.problems.extend(note.map(|name| unknown(InputCause::RefersToDiscardedCode(name.into()))));
         }
-        self.verdict.obstacles.extend(refused.map(|(name, addressing)| {
+        self.verdict.problems.extend(refused.map(|(name, addressing)| {
             if Some(self.table.job.machine) != Machine::from_triple(b"x86_64") {
-                return doubt("its code may not be position-independent enough".to_owned());
+                return unknown(InputCause::MaybeNotPic);
             }
             let symbol = (!name.is_empty()).then(|| Symbol::new(name));
-            HostFault::NotPositionIndependent { place: place(), symbol, addressing }.into()
+            HostLinkError::NotPositionIndependent { location: location(), symbol, addressing }.into()
         }));
         for ((symbol, slot), _) in object.code.symbols.iter().zip(slots).zip(is_used).filter(|&(_, is_used)| is_used) {
             let Some(position) = *slot else { continue };
             self.note_use(symbol, position, User::Object(file));
             if self.may_be_copied(&self.table.slots[position]) {
-                let cause = format!("{} is declared hidden, and only a shared library has it", symbol.name);
-                self.verdict.obstacles.push(doubt(cause));
+                let cause = InputCause::HiddenInSharedLibrary(Symbol::new(symbol.name));
+                self.verdict.problems.push(unknown(cause));
             }
             if differs_in_storage(symbol, &self.table.slots[position]) {
-                let cause = format!("it and the definition disagree on whether {} is thread-local", symbol.name);
-                self.verdict.obstacles.push(doubt(cause));
+                let cause = InputCause::TlsMismatch(Symbol::new(symbol.name));
+                self.verdict.problems.push(unknown(cause));
             }
         }
     }

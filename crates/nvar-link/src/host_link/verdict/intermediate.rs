@@ -3,11 +3,12 @@
 use indexmap::IndexSet;
 use nvar_formats::cuda::ModuleSymbol;
 use nvar_formats::{Intermediate, hip};
+use nvar_input::{InputCause, InputError, Unknown, supplied};
 
 use super::judge::{Judge, User};
+use crate::OutputKind;
 use crate::host_link::table::Taken;
-use crate::symbols::supplied;
-use crate::{HostDoubt, HostFault, InputError, OutputKind};
+use crate::problem::HostLinkError;
 
 impl Judge<'_, '_> {
     /// The optimiser drops what nothing outside needs, and the references with it. So an undefined one is certain
@@ -23,16 +24,16 @@ impl Judge<'_, '_> {
             if table.job.request.kind == OutputKind::Library
                 && let Some(Intermediate::Gcc { is_for_libraries: false, .. }) = taken.object.code.intermediate
             {
-                let cause = "it was compiled without -fPIC, and its code is yet to be made".to_owned();
+                let cause = InputCause::LtoWithoutPic;
                 self.verdict
-                    .obstacles
-                    .push(HostDoubt::Input(InputError { place: taken.object.unit.place.clone(), cause }).into());
+                    .problems
+                    .push(Unknown::Input(InputError { location: taken.object.unit.location.clone(), cause }).into());
             }
             let is_whole = self.is_kept_whole(file);
             let named = taken.object.code.symbols.iter().zip(&taken.slots);
             for (symbol, position) in named.filter_map(|(symbol, slot)| Some((symbol, (*slot)?))) {
                 if symbol.name == supplied::FATBIN_LABEL {
-                    with_fatbin.push(taken.object.unit.place.clone());
+                    with_fatbin.push(taken.object.unit.location.clone());
                 }
                 // A constructor needs these, and so they outlast any optimiser.
                 let registers = matches!(ModuleSymbol::parse(symbol.name), Some(ModuleSymbol::Register(_)))
@@ -46,8 +47,8 @@ impl Judge<'_, '_> {
         }
         uncertain.retain(|position| !self.verdict.undefined.contains_key(position));
         let symbols = Vec::from_iter(uncertain.iter().filter_map(|&position| table.symbol_at(position)));
-        self.verdict.obstacles.extend((!symbols.is_empty()).then(|| HostDoubt::Optimiser(symbols).into()));
-        self.verdict.obstacles.extend((with_fatbin.len() > 1).then(|| HostFault::LtoModules(with_fatbin).into()));
+        self.verdict.problems.extend((!symbols.is_empty()).then(|| Unknown::HostLto(symbols).into()));
+        self.verdict.problems.extend((with_fatbin.len() > 1).then(|| HostLinkError::LtoModules(with_fatbin).into()));
     }
 
     /// At -O0 GCC keeps all that an object defines, unless another definition wins.

@@ -3,11 +3,11 @@
 use hashbrown::HashSet;
 use indexmap::{IndexMap, IndexSet};
 use nvar_formats::{Home, LinkSymbol, SymbolKind, Visibility};
+use nvar_input::{Flavour, Symbol};
 
 use crate::host_link::exports::Exports;
 use crate::host_link::table::{Name, Slot, Table};
-use crate::obstacles::Obstacle;
-use crate::{Flavour, HostFault, Symbol};
+use crate::problem::{HostLinkError, Problem};
 
 /// An object or a library, by its position in the table.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -22,7 +22,7 @@ pub(crate) type Users = IndexMap<usize, IndexSet<User>>;
 
 #[derive(Default)]
 pub(crate) struct Verdict {
-    pub(crate) obstacles: Vec<Obstacle>,
+    pub(crate) problems: Vec<Problem>,
     pub(crate) undefined: Users,
     /// What the output's code leaves to the loader.
     pub(crate) imports: Users,
@@ -31,10 +31,10 @@ pub(crate) struct Verdict {
 impl Verdict {
     /// Drops the objections that `other` does not share. Tells whether that leaves the outcome open.
     pub(crate) fn keep_shared_with(&mut self, other: &Self) -> bool {
-        let objects = |verdict: &Self| !verdict.obstacles.is_empty() || !verdict.undefined.is_empty();
+        let objects = |verdict: &Self| !verdict.problems.is_empty() || !verdict.undefined.is_empty();
         let either_objects = objects(self) || objects(other);
-        let shared = HashSet::<_>::from_iter(&other.obstacles);
-        self.obstacles.retain(|obstacle| shared.contains(obstacle));
+        let shared = HashSet::<_>::from_iter(&other.problems);
+        self.problems.retain(|problem| shared.contains(problem));
         self.undefined.retain(|position, _| other.undefined.contains_key(position));
         either_objects && !objects(self)
     }
@@ -53,8 +53,10 @@ impl Judge<'_, '_> {
             // mold lets LTO drop the loser, and looks for duplicates afterwards.
             let is_dropped = table.job.flavour == Flavour::Mold && later.symbol.home == Home::Unplaced;
             if !is_dropped && (!later.is_dead(is_live) || table.job.rules.checks_dead_duplicates) {
-                let places = both.map(|definition| table.objects[definition.file].object.unit.place.clone());
-                self.verdict.obstacles.push(HostFault::Duplicate { symbol: Symbol::new(name.text), places }.into());
+                let locations = both.map(|definition| table.objects[definition.file].object.unit.location.clone());
+                self.verdict
+                    .problems
+                    .push(HostLinkError::Duplicate { symbol: Symbol::new(name.text), locations }.into());
             }
         }
     }

@@ -2,11 +2,12 @@
 
 use hashbrown::HashSet;
 use nvar_formats::{Home, Visibility};
+use nvar_input::{Flavour, InputCause, InputError, Symbol, Unknown};
 
 use super::judge::{Judge, User};
 use crate::host_link::liveness::bounded_section;
 use crate::host_link::table::{Loaded, Need};
-use crate::{Flavour, HostDoubt, HostFault, InputError, Symbol};
+use crate::problem::HostLinkError;
 
 impl Judge<'_, '_> {
     /// `offered` has the names of the libraries on the line.
@@ -40,21 +41,18 @@ impl Judge<'_, '_> {
             let is_checked = job.rules.checks_hidden
                 && if job.flavour == Flavour::Gnu { job.request.kind.is_program() } else { is_examined };
             if is_checked && self.exports.is_local(name, slot) {
-                let place = table.objects[definition.file].object.unit.place.clone();
+                let location = table.objects[definition.file].object.unit.location.clone();
                 // Whether GNU ld has hidden it by the time that it collects garbage depends on the order of the inputs.
                 let may_be_collected =
                     job.flavour == Flavour::Gnu && slot.visibility == Visibility::Hidden && definition.is_dead(is_live);
                 if may_be_collected || definition.symbol.home == Home::Unplaced {
-                    let cause = format!(
-                        "only a shared library needs its hidden {}, which --gc-sections or LTO may drop",
-                        definition.symbol.name
-                    );
-                    return self.verdict.obstacles.push(HostDoubt::Input(InputError { place, cause }).into());
+                    let cause = InputCause::HiddenDefinitionMayBeDropped(Symbol::new(definition.symbol.name));
+                    return self.verdict.problems.push(Unknown::Input(InputError { location, cause }).into());
                 }
                 let library = table.libraries[library].offered.library.path().to_owned();
-                self.verdict
-                    .obstacles
-                    .push(HostFault::HiddenFromLibrary { symbol: Symbol::new(name.text), place, library }.into());
+                self.verdict.problems.push(
+                    HostLinkError::HiddenFromLibrary { symbol: Symbol::new(name.text), location, library }.into(),
+                );
             }
             return;
         }

@@ -14,7 +14,8 @@ use super::liveness::live_sections;
 use super::position::Reach;
 use super::size;
 use super::table::Table;
-use crate::{Flavour, OutputKind};
+use crate::OutputKind;
+use nvar_input::Flavour;
 
 pub(super) fn judge<'a>(table: &Table<'_, 'a>, exports: &Exports<'_, 'a>, offered: &HashSet<&[u8]>) -> Verdict {
     let mut judge = Judge { table, exports, verdict: Verdict::default() };
@@ -33,6 +34,6 @@ pub(super) fn judge<'a>(table: &Table<'_, 'a>, exports: &Exports<'_, 'a>, offere
     judge.check_intermediate_code();
     judge.check_mentions();
     judge.check_libraries(offered, &is_live);
-    judge.verdict.obstacles.extend(size::check(table, &is_live));
+    judge.verdict.problems.extend(size::check(table, &is_live));
     judge.verdict
 }

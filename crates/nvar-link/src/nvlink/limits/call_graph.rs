@@ -4,11 +4,10 @@ use std::collections::VecDeque;
 
 use hashbrown::HashMap;
 use indexmap::IndexSet;
+use nvar_input::{Reference, longest_of};
 
-use crate::Reference;
 use crate::nvlink::liveness::Liveness;
 use crate::nvlink::merge::{NodeId, Table};
-use crate::symbols::longest_of;
 
 /// Its nodes are the table's, and then one for each prototype, through which a call by pointer
 /// reaches every function of that prototype whose address is taken.

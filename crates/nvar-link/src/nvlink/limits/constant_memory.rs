@@ -2,19 +2,24 @@
 
 use hashbrown::HashSet;
 use nvar_formats::cuda::{DeviceCode, DeviceSymbol, Linkage, MemorySpace};
+use nvar_gpu::{Rules, UnusedConstants};
+use nvar_input::{Location, Unknown};
 
 use super::excess::{Excess, at_most, shares};
 use crate::nvlink::liveness::Liveness;
 use crate::nvlink::merge::{Mention, NodeId, Table};
-use crate::toolchain::{Rules, UnusedConstants};
-use crate::{Doubt, Fault, Place, Share};
+use crate::{DeviceLinkError, Share};
 
 const LIMIT: u64 = 64 << 10;
 
 /// ptxas holds each module to the limit, before anything is dropped.
-pub(in crate::nvlink) fn check_ptx(place: &Place, code: &DeviceCode) -> Option<Fault> {
-    let shares = shares(code.symbols.iter().filter(|symbol| is_constant(symbol)).map(|symbol| (place, symbol)));
-    (Share::total(&shares) > LIMIT).then_some(Fault::ConstantMemory { limit: LIMIT, shares, crashes_on: None })
+pub(in crate::nvlink) fn check_ptx(location: &Location, code: &DeviceCode) -> Option<DeviceLinkError> {
+    let shares = shares(code.symbols.iter().filter(|symbol| is_constant(symbol)).map(|symbol| (location, symbol)));
+    (Share::total(&shares) > LIMIT).then_some(DeviceLinkError::ConstantMemory {
+        limit: LIMIT,
+        shares,
+        crashes_on: None,
+    })
 }
 
 /// `liveness` is absent where nothing is dropped.
@@ -34,9 +39,9 @@ pub(in crate::nvlink) fn check(table: &Table, rules: &Rules, liveness: Option<&L
     let counted = if crashes_on.is_some() { &all_copies } else { &kept };
     let shares = shares(counted.iter().map(|&variable| table.located(variable)));
     if Share::total(&shares) > LIMIT {
-        return Some(Excess::Certain(Fault::ConstantMemory { limit: LIMIT, shares, crashes_on }));
+        return Some(Excess::Certain(DeviceLinkError::ConstantMemory { limit: LIMIT, shares, crashes_on }));
     }
-    may_exceed(counted).then_some(Excess::Possible(Doubt::NearConstantLimit))
+    may_exceed(counted).then_some(Excess::Possible(Unknown::NearConstantLimit))
 }
 
 /// Besides code and the host, an initialiser or debug information keeps a variable by holding its address.

@@ -3,12 +3,13 @@
 use std::cmp::Reverse;
 
 use nvar_formats::cuda::{DeviceSymbol, Storage, Target};
+use nvar_input::{Location, Reference, Symbol, Unknown};
 
-use crate::{DeviceLink, Doubt, Fault, Place, Reference, Share, Symbol};
+use crate::{DeviceLink, DeviceLinkError, Share};
 
 pub(crate) enum Excess {
-    Certain(Fault),
-    Possible(Doubt),
+    Certain(DeviceLinkError),
+    Possible(Unknown),
 }
 
 /// The room that these variables take in the worst order.
@@ -21,9 +22,9 @@ pub(super) fn at_most<'a>(variables: impl Iterator<Item = &'a DeviceSymbol>) -> 
 }
 
 /// The largest first.
-pub(super) fn shares<'a>(variables: impl Iterator<Item = (&'a Place, &'a DeviceSymbol)>) -> Vec<Share> {
-    let share = |(place, symbol): (&Place, &DeviceSymbol)| {
-        let variable = Reference { place: place.clone(), from: Some(Symbol::new(&symbol.name)) };
+pub(super) fn shares<'a>(variables: impl Iterator<Item = (&'a Location, &'a DeviceSymbol)>) -> Vec<Share> {
+    let share = |(location, symbol): (&Location, &DeviceSymbol)| {
+        let variable = Reference { location: location.clone(), from: Some(Symbol::new(&symbol.name)) };
         Some(Share { variable, bytes: symbol.storage()?.size })
     };
     let mut shares: Vec<_> = variables.filter_map(share).collect();
@@ -34,8 +35,8 @@ pub(super) fn shares<'a>(variables: impl Iterator<Item = (&'a Place, &'a DeviceS
 pub(crate) fn add_excesses(link: &mut DeviceLink, excesses: impl IntoIterator<Item = Excess>, target: Target) {
     for excess in excesses {
         match excess {
-            Excess::Certain(fault) => link.add_fault(fault, Some(target.into())),
-            Excess::Possible(doubt) => link.doubts.extend([doubt]),
+            Excess::Certain(error) => link.add_error(error, Some(target.into())),
+            Excess::Possible(unknown) => link.unknowns.extend([unknown]),
         }
     }
 }

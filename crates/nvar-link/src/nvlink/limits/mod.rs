@@ -17,8 +17,8 @@ use self::call_graph::CallGraph;
 use self::excess::at_most;
 pub(super) use self::excess::{Excess, add_excesses};
 use super::liveness::Liveness;
-use crate::toolchain::Rules;
-use crate::{Fault, Warning};
+use crate::{DeviceLinkError, Warning};
+use nvar_gpu::Rules;
 
 /// Recursion is no more than a warning, so it is looked for only if that matters.
 pub(super) fn check(liveness: &Liveness, target: Target, rules: &Rules, recursion_is_error: bool) -> Vec<Excess> {
@@ -39,7 +39,7 @@ pub(super) fn check(liveness: &Liveness, target: Target, rules: &Rules, recursio
         let cycles = graph.routes_into_cycles();
         let recursive = Vec::from_iter(liveness.kernels().filter(|&kernel| cycles.starts_at(kernel)));
         let chains = recursive.iter().map(|&kernel| cycles.chain(kernel, recursive.len(), table));
-        excesses.extend(chains.map(|chain| Excess::Certain(Fault::Warning(Warning::Recursion(chain)))));
+        excesses.extend(chains.map(|chain| Excess::Certain(DeviceLinkError::Warning(Warning::Recursion(chain)))));
     }
     excesses
 }

@@ -3,11 +3,13 @@
 use std::cell::LazyCell;
 use std::cmp::Reverse;
 
+use nvar_input::{Unknown, reached};
+
 use super::call_graph::CallGraph;
 use super::excess::Excess;
+use crate::DeviceLinkError;
 use crate::nvlink::liveness::Liveness;
 use crate::nvlink::merge::NodeId;
-use crate::{Doubt, Fault, reached};
 
 /// ptxas rounds a limit in PTX down to a multiple of this.
 const GRANULE: u32 = 8;
@@ -38,12 +40,12 @@ pub(super) fn check(liveness: &Liveness, graph: &LazyCell<CallGraph, impl FnOnce
         let is_limit_exact = count(kernel).is_some();
         if is_limit_exact && needed > limit {
             let chain = to_hungriest.chain(kernel, limited.len(), table);
-            return Some(Excess::Certain(Fault::Registers { chain, limit, needed }));
+            return Some(Excess::Certain(DeviceLinkError::Registers { chain, limit, needed }));
         }
         let function =
             to_uncounted.end(kernel).or(hungriest.filter(|_| !is_limit_exact && needed > limit / GRANULE * GRANULE))?;
         let [kernel, function] = [kernel, function].map(|id| Box::new(table.reference(table.current(id))));
-        Some(Excess::Possible(Doubt::Registers { kernel, function }))
+        Some(Excess::Possible(Unknown::Registers { kernel, function }))
     };
     limited.iter().copied().filter_map(excess).collect()
 }

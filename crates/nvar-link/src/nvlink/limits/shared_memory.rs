@@ -10,12 +10,13 @@ use std::collections::BTreeMap;
 use hashbrown::{HashMap, HashSet};
 use indexmap::IndexSet;
 use nvar_formats::cuda::MemorySpace;
+use nvar_input::{Unknown, reached};
 
 use super::call_graph::{CallGraph, Routes};
 use super::excess::{Excess, at_most, shares};
 use crate::nvlink::liveness::Liveness;
 use crate::nvlink::merge::{Mention, NodeId, Table};
-use crate::{Doubt, Fault, Share, reached};
+use crate::{DeviceLinkError, Share};
 
 struct Usage {
     kernel: NodeId,
@@ -35,13 +36,13 @@ pub(super) fn check(liveness: &Liveness, graph: &CallGraph, limit: u64) -> Vec<E
         let kernel = table.reference(table.current(*kernel));
         let shares = shares(certain.iter().map(|&id| table.located(table.current(id))));
         if Share::total(&shares) > limit {
-            return Some(Excess::Certain(Fault::SharedMemory { kernel, limit, shares }));
+            return Some(Excess::Certain(DeviceLinkError::SharedMemory { kernel, limit, shares }));
         }
         let own = || possible.iter().filter(|&id| !ends.contains_key(id)).map(|&id| table.of(id));
         let start = possible.iter().filter_map(|id| ends.get(id)).max().copied().unwrap_or(0);
         let alignment = own().filter_map(|symbol| Some(symbol.storage()?.alignment)).fold(1, u64::max);
         let end = start.div_ceil(alignment).saturating_mul(alignment).saturating_add(at_most(own()));
-        (end > limit).then_some(Excess::Possible(Doubt::NearSharedLimit(kernel)))
+        (end > limit).then_some(Excess::Possible(Unknown::NearSharedLimit(kernel)))
     };
     usages.iter().filter_map(excess).collect()
 }

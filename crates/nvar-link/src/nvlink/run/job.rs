@@ -1,11 +1,13 @@
 //! What the runs of one command have in common.
 
+use nvar_gpu::Release;
+
 use crate::command::Request;
 use crate::nvlink::host_lists::HostUse;
 use crate::nvlink::inputs::Inputs;
 use crate::nvlink::registration::Covered;
 use crate::nvlink::store::Object;
-use crate::{Fault, Release, Warning};
+use crate::{DeviceLinkError, Warning};
 
 pub(crate) struct Job<'a> {
     pub(crate) release: &'a Release,
@@ -24,8 +26,9 @@ impl Job<'_> {
     }
 
     /// nvlink warns of an object, and says nothing of a member.
-    pub(crate) fn missing_image_error(&self, object: &Object) -> Option<Fault> {
-        let is_warned_of = object.place.member.is_none() && !self.request.switches.no_target_warning;
-        (is_warned_of && self.warnings_are_errors()).then(|| Fault::Warning(Warning::NoImage(object.place.clone())))
+    pub(crate) fn missing_image_error(&self, object: &Object) -> Option<DeviceLinkError> {
+        let is_warned_of = object.location.member.is_none() && !self.request.switches.no_target_warning;
+        (is_warned_of && self.warnings_are_errors())
+            .then(|| DeviceLinkError::Warning(Warning::NoImage(object.location.clone())))
     }
 }

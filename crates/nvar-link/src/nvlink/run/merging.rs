@@ -4,21 +4,22 @@ use std::ops::ControlFlow::{self, Break, Continue};
 use std::path::Path;
 
 use nvar_formats::cuda::DeviceCode;
+use nvar_gpu::images;
+use nvar_input::{Location, Unknown};
 
 use super::job::Job;
-use crate::gpu::images;
 use crate::nvlink::inputs::Entry;
 use crate::nvlink::limits::constant_memory;
 use crate::nvlink::merge::Table;
 use crate::nvlink::selection::{Selection, Selector};
 use crate::nvlink::store::Object;
-use crate::{DeviceLink, Doubt, Fault, Lost, Place, Warning};
+use crate::{DeviceLink, DeviceLinkError, SkippedInput, Warning};
 
 pub(super) enum Runtime {
     NotMet,
-    Dropped(Place),
+    Dropped(Location),
     /// With the first module that came after it.
-    Linked(Place, Option<Place>),
+    Linked(Location, Option<Location>),
 }
 
 pub(super) struct Run<'a> {
@@ -51,11 +52,11 @@ impl<'a> Run<'a> {
     fn take_module(&mut self, object: &'a Object) -> ControlFlow<()> {
         let has_image = self.selector.has_image(object);
         if object.is_device_runtime {
-            let is_kept = self.keeps_runtime(&object.place, has_image);
+            let is_kept = self.keeps_runtime(&object.location, has_image);
             // nvlink reads the runtime before it drops it, unless the runtime leads.
             let is_read = self.job.has_foreign_runtime && !matches!(self.runtime, Runtime::NotMet);
             let too_new = is_read.then(|| self.selector.too_new(object)).flatten();
-            if too_new.map(|fault| self.fail(fault)).is_some() || !is_kept {
+            if too_new.map(|error| self.fail(error)).is_some() || !is_kept {
                 return Continue(());
             }
         }
@@ -68,22 +69,26 @@ impl<'a> Run<'a> {
                 self.skip(object);
                 return Continue(());
             }
-            Selection::Fatal(fault) => {
-                self.fail(fault);
+            Selection::Fatal(error) => {
+                self.fail(error);
                 return Continue(());
             }
-            Selection::Doubtful(doubt) => {
-                self.link.doubts.insert(doubt);
+            Selection::Doubtful(unknown) => {
+                self.link.unknowns.insert(unknown);
                 (None, false)
             }
             Selection::Cubin(code) => (Some(code), false),
             Selection::Ptx(code) => {
                 self.warnings_are_errors = false;
-                constant_memory::check_ptx(&object.place, code).into_iter().for_each(|fault| self.fail(fault));
+                constant_memory::check_ptx(&object.location, code).into_iter().for_each(|error| self.fail(error));
                 (Some(code), false)
             }
             Selection::Lto(sibling) => {
-                self.link.doubts.extend(sibling.is_none().then(|| Doubt::Opaque(object.place.clone())));
+                self.link.unknowns.extend(
+                    sibling
+                        .is_none()
+                        .then(|| Unknown::OpaqueImage { location: object.location.clone(), might_define: Vec::new() }),
+                );
                 (sibling, true)
             }
         };
@@ -96,33 +101,34 @@ impl<'a> Run<'a> {
             *(if is_lto { &mut self.lto_modules } else { &mut self.ordinary_modules }) += 1;
             match &mut self.runtime {
                 Runtime::NotMet => {}
-                Runtime::Linked(_, follower) => drop(follower.get_or_insert_with(|| object.place.clone())),
+                Runtime::Linked(_, follower) => drop(follower.get_or_insert_with(|| object.location.clone())),
                 Runtime::Dropped(runtime) => {
-                    let fault = Fault::AfterRuntime { runtime: runtime.clone(), module: object.place.clone() };
-                    self.fail(fault);
+                    let error =
+                        DeviceLinkError::AfterRuntime { runtime: runtime.clone(), module: object.location.clone() };
+                    self.fail(error);
                     return Break(());
                 }
             }
         }
         let clashes = code.map(|code| self.table.merge(object, code, is_lto)).unwrap_or_default();
         let goes_on = clashes.is_empty();
-        clashes.into_iter().for_each(|clash| self.fail(Fault::Clash(Box::new(clash))));
+        clashes.into_iter().for_each(|clash| self.fail(DeviceLinkError::Clash(Box::new(clash))));
         if goes_on { Continue(()) } else { Break(()) }
     }
 
     fn skip(&mut self, object: &Object) {
         let own_targets = images::own_targets(object.labels()).into_iter().map(Into::into).collect();
-        let lost = Lost::NoImage { place: object.place.clone(), own_targets, may_have_kernels: true };
-        self.link.add_loss(lost, Some(self.selector.target.into()));
-        if let Some(fault) = self.job.missing_image_error(object).filter(|_| self.warnings_are_errors) {
-            self.link.add_fault(fault, Some(self.selector.target.into()));
+        let lost = SkippedInput::NoImage { location: object.location.clone(), own_targets, may_have_kernels: true };
+        self.link.add_skipped(lost, Some(self.selector.target.into()));
+        if let Some(error) = self.job.missing_image_error(object).filter(|_| self.warnings_are_errors) {
+            self.link.add_error(error, Some(self.selector.target.into()));
             // With `-w` too, it is an error after which nvlink goes on.
             self.has_stopped |= !self.job.request.switches.no_warnings;
         }
     }
 
     /// Any function that is undefined so far keeps it, be that one of its own or not.
-    pub(super) fn keeps_runtime(&mut self, place: &Place, has_image: bool) -> bool {
+    pub(super) fn keeps_runtime(&mut self, location: &Location, has_image: bool) -> bool {
         if !has_image {
             self.link.runtime_lacks.push(self.selector.target.into());
             return false;
@@ -130,9 +136,9 @@ impl<'a> Run<'a> {
         let is_kept =
             self.job.request.switches.keep_system_libraries || self.is_blind || self.table.has_undefined_function();
         if is_kept {
-            self.runtime = Runtime::Linked(place.clone(), None);
-        } else if self.has_met_module || place.member.is_none() || !self.job.release.rules.runtime_may_lead {
-            self.runtime = Runtime::Dropped(place.clone());
+            self.runtime = Runtime::Linked(location.clone(), None);
+        } else if self.has_met_module || location.member.is_none() || !self.job.release.rules.runtime_may_lead {
+            self.runtime = Runtime::Dropped(location.clone());
         }
         is_kept
     }
@@ -140,28 +146,28 @@ impl<'a> Run<'a> {
     /// The real one has a cubin for every target but the isolated ones.
     pub(super) fn assume_runtime(&mut self) {
         let has_image = !self.job.release.rules.isolated_targets.contains(&self.selector.target.number);
-        self.keeps_runtime(&Place::member(Path::new("libcudadevrt.a"), b"cuda_device_runtime.o"), has_image);
+        self.keeps_runtime(&Location::member(Path::new("libcudadevrt.a"), b"cuda_device_runtime.o"), has_image);
     }
 
     pub(super) fn check_lto(&mut self) {
         let switches = &self.job.request.switches;
         if switches.lto && self.lto_modules == 0 && !self.is_blind && self.warnings_are_errors {
-            self.fail(Fault::Warning(Warning::NoLtoInput));
+            self.fail(DeviceLinkError::Warning(Warning::NoLtoInput));
         }
         if self.lto_modules == 0 || self.ordinary_modules > 0 || switches.keep_system_libraries {
             return;
         }
         match &self.runtime {
-            Runtime::NotMet => self.fail(Fault::LtoWithoutRuntime),
+            Runtime::NotMet => self.fail(DeviceLinkError::LtoWithoutRuntime),
             Runtime::Linked(runtime, Some(module)) => {
-                self.fail(Fault::AfterRuntime { runtime: runtime.clone(), module: module.clone() })
+                self.fail(DeviceLinkError::AfterRuntime { runtime: runtime.clone(), module: module.clone() })
             }
             Runtime::Linked(_, None) | Runtime::Dropped(_) => {}
         }
     }
 
-    fn fail(&mut self, fault: Fault) {
+    fn fail(&mut self, error: DeviceLinkError) {
         self.has_stopped = true;
-        self.link.add_fault(fault, Some(self.selector.target.into()));
+        self.link.add_error(error, Some(self.selector.target.into()));
     }
 }

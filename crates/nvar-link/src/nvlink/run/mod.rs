@@ -5,30 +5,36 @@ mod merging;
 mod report;
 
 use nvar_formats::cuda::Target;
+use nvar_input::Unknown;
 
 pub(super) use self::job::Job;
 use self::merging::{Run, Runtime};
 use super::merge::Table;
 use super::selection::Selector;
 use super::store::Object;
-use crate::{DeviceLink, DeviceNeed, Doubt, Fault, Kept, Warning, parallel};
+use crate::{DeviceLink, DeviceLinkError, Warning};
+use nvar_input::{Kept, UndefinedDeviceSymbol, parallel};
 
-const FEWEST_MODULES_FOR_THREADS: usize = 64;
+const MIN_MODULES_FOR_THREADS: usize = 64;
 
 impl Job<'_> {
     /// Gives the undefined symbols of all targets, and adds all else to `link`.
-    pub(super) fn run_all(&self, targets: &[Target], link: &mut DeviceLink) -> Vec<(DeviceNeed, Option<Kept>)> {
-        let is_large = self.inputs.entries.len() >= FEWEST_MODULES_FOR_THREADS;
+    pub(super) fn run_all(
+        &self,
+        targets: &[Target],
+        link: &mut DeviceLink,
+    ) -> Vec<(UndefinedDeviceSymbol, Option<Kept>)> {
+        let is_large = self.inputs.entries.len() >= MIN_MODULES_FOR_THREADS;
         let mut undefined = Vec::new();
         for (needs, own) in parallel::map(targets.to_vec(), is_large, |target| self.run(target, link)) {
             undefined.extend(needs);
-            for (fault, targets) in own.faults {
-                link.add_fault(fault, targets.first().copied());
+            for (error, targets) in own.errors {
+                link.add_error(error, targets.first().copied());
             }
             for (lost, targets) in own.lost {
-                link.add_loss(lost, targets.first().copied());
+                link.add_skipped(lost, targets.first().copied());
             }
-            link.doubts.extend(own.doubts);
+            link.unknowns.extend(own.unknowns);
             link.runtime_lacks.extend(own.runtime_lacks);
             link.has_lto |= own.has_lto;
             link.keeps_runtime = own.keeps_runtime;
@@ -37,14 +43,14 @@ impl Job<'_> {
     }
 
     /// `listed` has what is wrong with the inputs. The link that it gives has only what this run meets.
-    fn run(&self, target: Target, listed: &DeviceLink) -> (Vec<(DeviceNeed, Option<Kept>)>, DeviceLink) {
+    fn run(&self, target: Target, listed: &DeviceLink) -> (Vec<(UndefinedDeviceSymbol, Option<Kept>)>, DeviceLink) {
         let mut link = DeviceLink::new(listed.toolchain, listed.machine);
         let mut run = Run {
             job: self,
             selector: Selector { release: self.release, target, lto: self.request.switches.lto },
             table: Table::new(self.release.rules, target, self.inputs.objects().map(Object::most_symbols).sum()),
-            has_stopped: listed.faults.keys().any(is_fatal),
-            is_blind: listed.doubts.iter().any(|doubt| matches!(doubt, Doubt::Input(_))),
+            has_stopped: listed.errors.keys().any(is_fatal),
+            is_blind: listed.unknowns.iter().any(|unknown| matches!(unknown, Unknown::Input(_))),
             warnings_are_errors: self.warnings_are_errors(),
             runtime: Runtime::NotMet,
             has_met_module: false,
@@ -62,9 +68,12 @@ impl Job<'_> {
 }
 
 /// Whether nvlink meets it as it lists its inputs, and ends there.
-fn is_fatal(fault: &Fault) -> bool {
+fn is_fatal(error: &DeviceLinkError) -> bool {
     matches!(
-        fault,
-        Fault::Unusable(_) | Fault::ThinMember(_) | Fault::NoNvvm(_) | Fault::Warning(Warning::SkippedLibrary { .. })
+        error,
+        DeviceLinkError::Unusable(_)
+            | DeviceLinkError::ThinMember(_)
+            | DeviceLinkError::NoNvvm(_)
+            | DeviceLinkError::Warning(Warning::SkippedLibrary { .. })
     )
 }

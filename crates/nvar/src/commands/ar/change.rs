@@ -9,7 +9,7 @@ use anyhow::{Context, Result, ensure};
 use nvar_edit::member_list::{Anchor, MemberList};
 use nvar_formats::FileKind;
 use nvar_formats::archive::Stamp;
-use nvar_link::{ArchiveMember, AtPlace, Origin, Place, try_map_in_order};
+use nvar_input::{ArchiveMember, AtLocation, Location, Origin, try_map_in_order};
 
 use super::options::Options;
 use super::read::print_names;
@@ -26,7 +26,7 @@ const MAX_NESTED_MEMBERS: usize = 200_000;
 
 pub(super) fn insert(options: &Options, replaces: bool) -> Result<()> {
     let path = &options.archive;
-    let open = || path.try_exists().at(&Place::file(path))?.then(|| StoredArchive::open(path)).transpose();
+    let open = || path.try_exists().at(&Location::file(path))?.then(|| StoredArchive::open(path)).transpose();
     let (archive, _turn) = in_turn(path, open)?;
     let (is_new, archive) = (archive.is_none(), archive.unwrap_or_default());
     let (is_now, is_asked) = if archive.is_thin { ("thin", "without") } else { ("not thin", "with") };
@@ -126,7 +126,7 @@ fn member_list(archive: StoredArchive, options: &Options) -> MemberList<ArchiveM
 fn member_from_file(path: &Path, is_dated: bool) -> Result<ArchiveMember> {
     let bytes = Disk::input(path)?;
     let stamp = if is_dated {
-        let file = fs::metadata(path).at(&Place::file(path))?;
+        let file = fs::metadata(path).at(&Location::file(path))?;
         Stamp::new(file.mtime(), file.uid(), file.gid(), file.mode())
     } else {
         Stamp::DETERMINISTIC

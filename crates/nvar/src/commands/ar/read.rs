@@ -11,7 +11,7 @@ use anyhow::{Context, Result, ensure};
 use bstr::ByteSlice;
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
-use nvar_link::{ArchiveMember, Place};
+use nvar_input::{ArchiveMember, Location};
 
 use super::options::Options;
 use super::stored::{StoredArchive, listed_name};
@@ -77,14 +77,14 @@ fn chosen<'a>(archive: &'a StoredArchive, options: &Options) -> Vec<&'a ArchiveM
 /// A name that would lead out of the directory is cut to its last part.
 fn safe_name<'a>(member: &'a ArchiveMember, archive: &Path) -> Result<&'a Path> {
     let name = Path::new(OsStr::from_bytes(&member.name));
-    let place = || Place::member(archive, &member.name);
-    let last_part = Path::new(name.file_name().with_context(|| format!("{}: this name is no file's", place()))?);
+    let location = || Location::member(archive, &member.name);
+    let last_part = Path::new(name.file_name().with_context(|| format!("{}: this name is no file's", location()))?);
     if name.components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir)) {
         return Ok(name);
     }
     terminal::warning(format_args!(
         "{}: this name leads out of the directory; extracted as {}",
-        place(),
+        location(),
         last_part.display()
     ));
     Ok(last_part)
@@ -92,8 +92,8 @@ fn safe_name<'a>(member: &'a ArchiveMember, archive: &Path) -> Result<&'a Path> 
 
 fn long_form(member: &ArchiveMember) -> String {
     let stamp = member.stamp;
-    let granted = |(place, letter): (usize, char)| {
-        if stamp.mode() & (0o400_u32 >> place) == 0 { '-' } else { letter }
+    let granted = |(location, letter): (usize, char)| {
+        if stamp.mode() & (0o400_u32 >> location) == 0 { '-' } else { letter }
     };
     let mode: String = "rwxrwxrwx".chars().enumerate().map(granted).collect();
     let date = Timestamp::from_second(stamp.date()).unwrap_or_default().to_zoned_datetime(TimeZone::system());

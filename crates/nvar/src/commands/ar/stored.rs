@@ -6,7 +6,7 @@ use std::path::Path;
 use anyhow::Result;
 use nvar_edit::member_list::Finder;
 use nvar_formats::archive::Archive;
-use nvar_link::{ArchiveMember, AtPlace, Origin, Place, archive_members};
+use nvar_input::{ArchiveMember, AtLocation, InputFile, Location, Origin};
 
 use super::options::Options;
 use crate::disk::Disk;
@@ -20,8 +20,9 @@ pub(super) struct StoredArchive {
 impl StoredArchive {
     pub(super) fn open(path: &Path) -> Result<Self> {
         let bytes = Disk::input(path)?;
-        let archive = Archive::parse(&bytes).at(&Place::file(path))?;
-        Ok(Self { is_thin: archive.is_thin, members: archive_members(Disk::opened_once(), path, &bytes, &archive)? })
+        let archive = Archive::parse(&bytes).at(&Location::file(path))?;
+        let file = InputFile::of_archive(Disk::opened_once(), path, &bytes, &archive)?;
+        Ok(Self { is_thin: file.is_thin, members: file.members.unwrap_or_default() })
     }
 
     /// For each file of the command line, the position of its member. None is found twice.

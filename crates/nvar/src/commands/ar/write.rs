@@ -1,14 +1,13 @@
 //! Turns a list of members into a new archive file.
 
-use std::fs;
-use std::io;
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
 use anyhow::{Result, anyhow, ensure};
 use nvar_edit::archive::{self, NewMember, Style};
 use nvar_formats::FileKind;
-use nvar_link::{ArchiveMember, AtPlace, Origin, Place, try_map_in_order};
+use nvar_input::{ArchiveMember, AtLocation, Location, Origin, try_map_in_order};
 
 use super::options::Options;
 use super::stored::{StoredArchive, listed_name};
@@ -23,7 +22,7 @@ pub(super) fn stage(options: &Options, is_thin: bool, members: &[ArchiveMember])
     }
     let date = if options.is_dated { jiff::Timestamp::now().as_second() } else { 0 };
     let style = Style { is_thin, index_date: has_index.then_some(date) };
-    StagedFile::new(&options.archive, &archive::write(new_members, style).at(&Place::file(&options.archive))?)
+    StagedFile::new(&options.archive, &archive::write(new_members, style).at(&Location::file(&options.archive))?)
 }
 
 pub(super) fn check_indexable(options: &Options, archive: &StoredArchive) -> Result<()> {
@@ -43,10 +42,10 @@ fn new_member<'a>(
             (thin_name(path, &options.archive)?, Some((*header_offset, member.name.clone())))
         }
     };
-    ensure!(!name.is_empty() && !name.contains(&b'\n'), "{}: an archive cannot store this name", place(member));
+    ensure!(!name.is_empty() && !name.contains(&b'\n'), "{}: an archive cannot store this name", location(member));
     let new = if has_index {
         NewMember::from_bytes(name.into(), &member.bytes)
-            .map_err(|error| anyhow!("{}: cannot be indexed: {error}", place(member)))?
+            .map_err(|error| anyhow!("{}: cannot be indexed: {error}", location(member)))?
     } else {
         NewMember::unindexed(name.into(), (*member.bytes).into())
     };
@@ -59,20 +58,20 @@ fn warn_if_meant_as_object(member: &ArchiveMember) {
     if member.name.ends_with(b".o") || matches!(kind, FileKind::Archive | FileKind::OffloadBundle) {
         terminal::warning(format_args!(
             "{}: not an object but {kind}; the index lists no symbols for it",
-            place(member)
+            location(member)
         ));
     }
 }
 
-fn place(member: &ArchiveMember) -> Place {
+fn location(member: &ArchiveMember) -> Location {
     match &member.origin {
-        Origin::File(path) => Place::file(path),
-        Origin::Archive { path, .. } => Place::member(path, &member.name),
+        Origin::File(path) => Location::file(path),
+        Origin::Archive { path, .. } => Location::member(path, &member.name),
     }
 }
 
 fn thin_name(file: &Path, archive: &Path) -> Result<Vec<u8>> {
-    Ok(path_from_archive(file, archive).at(&Place::file(archive))?.into_os_string().into_vec())
+    Ok(path_from_archive(file, archive).at(&Location::file(archive))?.into_os_string().into_vec())
 }
 
 /// How a thin archive names a file: by an absolute path as given, or else from the archive's directory.

@@ -7,25 +7,28 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use bstr::BString;
-use nvar_link::{Bytes, Entry, FileId, FileSystem, System, Variables};
+use nvar_input::{Bytes, Entry, FileId, FileSystem, System, Variables};
 
 use crate::disk::Disk;
 
-pub(super) struct Installed;
+pub(super) struct RestrictedDrivers;
 
-impl System for Installed {
+impl System for RestrictedDrivers {
     fn variable(&self, name: &str) -> Option<OsString> {
         Disk.variable(name)
     }
 
     /// Only a program of the PATH is asked, and with no option that has it run or load another.
-    fn ask_in(&self, directory: &Path, driver: &Path, question: &[BString], _: &Variables) -> Option<BString> {
+    fn probe_in(&self, directory: &Path, driver: &Path, probe_args: &[BString], _: &Variables) -> Option<BString> {
         let (own, name) = (Disk.identity(&directory.join(driver)).ok()?, driver.file_name()?);
         let path = Disk.variable("PATH")?;
         let on_path = std::env::split_paths(&path).filter(|each| each.is_absolute()).map(|each| each.join(name));
         let installed = on_path.into_iter().find(|each| Disk.identity(each).is_ok_and(|found| found == own))?;
         // The log chose the directory too, and an empty element of a search path stands for the working directory.
-        question.iter().all(|word| is_inert(word)).then(|| Disk.ask_in(Path::new("/"), &installed, question, &[]))?
+        probe_args
+            .iter()
+            .all(|word| is_inert(word))
+            .then(|| Disk.probe_in(Path::new("/"), &installed, probe_args, &[]))?
     }
 }
 
@@ -54,7 +57,7 @@ fn is_inert(word: &[u8]) -> bool {
         && (is_value || INERT_OPTIONS.split_whitespace().any(matches) && !is_passed_on)
 }
 
-impl FileSystem for Installed {
+impl FileSystem for RestrictedDrivers {
     fn read(&self, path: &Path) -> io::Result<Bytes> {
         Disk.read(path)
     }

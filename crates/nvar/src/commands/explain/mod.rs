@@ -1,6 +1,5 @@
 //! `nvar explain`: the errors of a log by their causes, or the page of a code.
 
-mod at_hand;
 mod installed;
 
 use std::fs::File;
@@ -10,19 +9,16 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
 use encoding_rs_io::DecodeReaderBytesBuilder;
-use nvar_diagnose::Count;
-use nvar_diagnose::log::{Log, guess};
-use nvar_diagnose::{Checker, Code, Origin, Report};
-use nvar_link::Opened;
-use nvar_link::directory_of;
+use nvar_build::LocalDiagnosis;
+use nvar_check::log::{Log, guess};
+use nvar_check::{Checker, Code, Count, Origin, Report};
+use nvar_input::{CachedFs, directory_of};
 
-use self::at_hand::AtHand;
-use self::installed::Installed;
+use self::installed::RestrictedDrivers;
 use crate::disk::Disk;
-use crate::manual;
 use crate::options::Searching;
 use crate::reporting::Reporting;
-use crate::stdout;
+use crate::{manual, stdout};
 
 /// Those of gzip, zstd, xz, bzip2, LZ4, zip and ELF. To find no error in such a file would mislead.
 const NOT_TEXT: [&[u8]; 7] =
@@ -48,14 +44,15 @@ pub(crate) fn run(arguments: &Arguments) -> Result<ExitCode> {
         stdout::text(&format!("{}\n\n{}\n", code.name(), manual::page(code)))?;
         return Ok(ExitCode::SUCCESS);
     }
-    let checker = Checker { system: &Opened::new(&Installed), ..arguments.searching.checker()? };
+    let checker = Checker { system: &CachedFs::new(&RestrictedDrivers), ..arguments.searching.checker()? };
     let file = Some(arguments.log.as_path()).filter(|&path| path != "-");
     let name = file.map_or_else(|| "standard input".to_owned(), |file| file.display().to_string());
     let log = read(file).with_context(|| name.clone())?;
 
     let directories =
         [Path::new(".")].into_iter().chain(file.map(directory_of)).chain(checker.trees.iter().map(PathBuf::as_path));
-    let AtHand { mut found, unexplained, fix, .. } = AtHand::diagnose(&log, checker, directories.collect());
+    let LocalDiagnosis { mut found, unexplained, fix, .. } =
+        LocalDiagnosis::diagnose(&log, checker, directories.collect());
     let fix = fix.filter(|_| unexplained.is_empty());
     found.extend(guess(&unexplained));
     found.extend(log.unexplained());

@@ -1,0 +1,64 @@
+//! The files of a release that are no programs or shared libraries for a supported host.
+
+use bstr::ByteSlice;
+use nvar_formats::cuda::fatbin;
+use nvar_formats::inventory::CodeKind;
+use nvar_formats::script::parse_stub;
+use nvar_formats::{FileKind, magic};
+
+use super::listing::{File, Kind};
+use crate::report::SkipReason;
+
+/// The header of a member in a zip file's directory: its magic, and where it has its name's length and its name.
+const ZIP_MEMBER: (&[u8], usize, usize) = (b"PK\x01\x02", 28, 46);
+
+/// Tells why a file may be left out, or gives `None` for a script or data. It is an error if the file is a broken
+/// library, or may have GPU code that nvar cannot judge.
+pub(crate) fn judge(file: &File, bytes: &[u8]) -> Result<Option<SkipReason>, &'static str> {
+    let is_version = |version: &str| version.bytes().all(|byte| byte.is_ascii_digit() || byte == b'.');
+    let is_library =
+        file.kind == Kind::Library && file.name.rsplit_once(".so").is_some_and(|(_, rest)| is_version(rest));
+    let has_gpu_code = || [fatbin::START, magic::BUNDLE].iter().any(|magic| bytes.contains_str(magic));
+    match FileKind::of(bytes) {
+        _ if CodeKind::of(bytes) != CodeKind::Unknown => Ok(Some(SkipReason::NotLoaded)),
+        FileKind::Elf
+            if nvar_formats::elf::Elf::machine_of(bytes).is_ok_and(|machine| machine.is_host()) && !is_library =>
+        {
+            Ok(Some(SkipReason::NotLoaded))
+        }
+        FileKind::Elf if bytes.len() < 52 => Err("it is too short for an ELF file"),
+        FileKind::Elf if has_gpu_code() => Err("it has GPU code, and is no binary that a supported host can load"),
+        FileKind::Elf => Ok(Some(SkipReason::OtherProcessor)),
+        FileKind::Fatbin | FileKind::OffloadBundle | FileKind::Archive => Ok(Some(SkipReason::NotLoaded)),
+        _ if bytes.starts_with(b"MZ") && has_gpu_code() => {
+            Err("it is a Windows binary with GPU code, which nvar does not read")
+        }
+        _ if bytes.starts_with(b"PK") && zip_has_library(bytes) => {
+            Err("it is a wheel or another zip file with libraries; unpack it")
+        }
+        _ if !is_library => Ok(None),
+        FileKind::Empty => Err("it is named as a library, and is empty"),
+        _ if is_link_as_text(bytes) || parse_stub(bytes).is_ok() => Ok(Some(SkipReason::Text)),
+        _ if bytes.starts_with(b"version https://git-lfs") => {
+            Err("it is a pointer of Git LFS, and not the library itself")
+        }
+        _ => Err("it is named as a library, and is neither ELF nor a linker script"),
+    }
+}
+
+/// Some tools store a symbolic link as a file that has its target's name.
+fn is_link_as_text(bytes: &[u8]) -> bool {
+    bytes.len() < 256 && bytes.trim_ascii_end().iter().all(u8::is_ascii_graphic)
+}
+
+fn zip_has_library(bytes: &[u8]) -> bool {
+    let (magic, length_offset, name_offset) = ZIP_MEMBER;
+    let name_at = |start: usize| {
+        let length = u16::from_le_bytes(*bytes.get(start + length_offset..)?.first_chunk()?);
+        bytes.get(start + name_offset..)?.get(..length.into())
+    };
+    let is_library = |name: &[u8]| {
+        name.contains_str(".so.") || [".so", ".dll", ".pyd"].iter().any(|ending| name.ends_with_str(ending))
+    };
+    bytes.rfind_iter(magic).filter_map(name_at).any(is_library)
+}

@@ -1,0 +1,184 @@
+//! The binaries that the overlay of the areas leaves in sight, and which of them need which.
+
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+
+use bstr::BString;
+use hashbrown::{HashMap, HashSet};
+use indexmap::{IndexMap, IndexSet};
+use nvar_formats::cuda::{self, ModuleId};
+use nvar_formats::elf::{Dynamic, Elf};
+use nvar_formats::hip;
+use nvar_input::conventions::CUDA_ARCHIVE_ENDING;
+use nvar_input::{AtLocation, InputError, Location, System, as_path, directory_of, path_bytes, reached};
+use nvar_link::LoaderEnv;
+
+use super::listing::{self, File, Kind};
+use super::other_files;
+use super::progress::{Progress, in_turn};
+use crate::report::{SkipReason, Skipped};
+
+pub(crate) struct Release<'a> {
+    pub(crate) system: &'a dyn System,
+    /// Hidden ones too.
+    pub(crate) files: Vec<File>,
+    pub(crate) binaries: Vec<Binary>,
+    /// The device archives of each variant and name, of which the first hides the others.
+    pub(crate) archives: IndexMap<(PathBuf, String), Vec<File>>,
+    /// All that have a file, in order.
+    pub(crate) directories: Vec<PathBuf>,
+    /// By variant.
+    sites: HashMap<PathBuf, LoaderEnv>,
+    /// By binary, those that it names.
+    dependencies: Vec<Vec<usize>>,
+    /// What could not be read, and may hide a fault.
+    pub(crate) unread: Vec<InputError>,
+    pub(crate) skipped: Vec<Skipped>,
+}
+
+pub(crate) struct Binary {
+    pub(crate) file: File,
+    pub(crate) is_program: bool,
+    pub(crate) soname: Option<BString>,
+    needed: Vec<BString>,
+    pub(crate) has_gpu_code: bool,
+    pub(crate) modules: Vec<ModuleId>,
+    /// Those that its device links cover.
+    pub(crate) linked: Vec<ModuleId>,
+}
+
+impl<'a> Release<'a> {
+    pub(crate) fn read(system: &'a dyn System, areas: &[PathBuf], progress: &dyn Progress) -> Result<Self, InputError> {
+        let (mut unread, mut skipped) = (Vec::new(), Vec::new());
+        let files = listing::list(system, areas, &mut unread, &mut skipped)?;
+        let mut first_area = IndexMap::new();
+        let mut by_real_path: IndexMap<_, Vec<&File>> = IndexMap::new();
+        let mut archives: IndexMap<_, Vec<_>> = IndexMap::new();
+        for file in files.iter().filter(|file| !file.is_external) {
+            let is_in_sight = *first_area.entry((&file.variant, &file.name)).or_insert(file.area) == file.area;
+            if file.name.ends_with(CUDA_ARCHIVE_ENDING) {
+                archives.entry((file.variant.clone(), file.name.clone())).or_default().push(file.clone());
+            } else if is_in_sight && file.kind == Kind::Archive {
+                skipped.push(Skipped { reason: SkipReason::NotLoaded, path: file.path.clone() });
+            } else if is_in_sight {
+                match system.real_path(&file.path) {
+                    Ok(real) => by_real_path.entry(real).or_default().push(file),
+                    Err(error) if error.kind() == ErrorKind::PermissionDenied => {
+                        unread.push(Location::file(&file.path).error(error.to_string()));
+                    }
+                    Err(_) => skipped.push(Skipped { reason: SkipReason::DanglingLink, path: file.path.clone() }),
+                }
+            }
+        }
+        let all_names = Vec::from_iter(by_real_path.into_values());
+        let (mut binaries, mut by_name) = (Vec::new(), IndexMap::<&[u8], Vec<usize>>::new());
+        for (names, read) in
+            all_names.iter().zip(in_turn(progress, "reading", &all_names, |names| Binary::read(system, names[0])))
+        {
+            match read {
+                Ok(Content::Binary(binary)) => {
+                    names.iter().for_each(|file| by_name.entry(file.name.as_bytes()).or_default().push(binaries.len()));
+                    binaries.push(*binary);
+                }
+                Ok(Content::Other(reason)) => {
+                    skipped.extend(reason.map(|reason| Skipped { reason, path: names[0].path.clone() }))
+                }
+                Err(error) => unread.push(error),
+            }
+        }
+        let find = |user: &Binary, name: &BString| {
+            let namesakes = by_name.get(nvar_formats::archive::base_name(name))?;
+            namesakes
+                .iter()
+                .find(|&&each| binaries[each].file.variant == user.file.variant)
+                .or(namesakes.first())
+                .copied()
+        };
+        let dependencies =
+            binaries.iter().map(|user| user.needed.iter().filter_map(|name| find(user, name)).collect()).collect();
+        let directories: IndexSet<_> = files.iter().map(|file| directory_of(&file.path).to_owned()).collect();
+        let variants: HashSet<_> = binaries.iter().map(|binary| &binary.file.variant).collect();
+        let sites =
+            variants.into_iter().map(|variant| (variant.clone(), loader_env(system, &files, variant))).collect();
+        Ok(Self {
+            system,
+            files,
+            binaries,
+            archives,
+            directories: directories.into_iter().collect(),
+            sites,
+            dependencies,
+            unread,
+            skipped,
+        })
+    }
+
+    pub(crate) fn loader_env_of(&self, binary: &Binary) -> &LoaderEnv {
+        &self.sites[&binary.file.variant]
+    }
+
+    /// The binaries that no other needs, and that bring some GPU code into a process. A library that others need may
+    /// count on them for its device link.
+    pub(crate) fn tops(&self) -> Vec<usize> {
+        let mut users = vec![Vec::new(); self.binaries.len()];
+        for (user, dependencies) in self.dependencies.iter().enumerate() {
+            dependencies.iter().filter(|&&each| each != user).for_each(|&each| users[each].push(user));
+        }
+        let with_code = reached((0..users.len()).filter(|&each| self.binaries[each].has_gpu_code), |each| {
+            users[each].iter().copied()
+        });
+        (0..users.len()).filter(|each| users[*each].is_empty() && with_code.contains(each)).collect()
+    }
+
+    /// With the binary itself.
+    pub(crate) fn loaded_by(&self, binary: usize) -> IndexSet<usize> {
+        reached([binary], |each| self.dependencies[each].iter().copied())
+    }
+}
+
+/// The directories of one variant are the library path, in the order of their areas. All others are a last resort.
+fn loader_env(system: &dyn System, files: &[File], variant: &Path) -> LoaderEnv {
+    let libraries = || files.iter().filter(|file| file.kind == Kind::Library);
+    let own: IndexSet<_> =
+        libraries().filter(|file| file.variant == variant).map(|file| directory_of(&file.path)).collect();
+    let mut library_path = bstr::join(":", own.into_iter().map(path_bytes));
+    let inherited = system.variable("LD_LIBRARY_PATH").filter(|path| !path.is_empty());
+    library_path.extend(inherited.iter().flat_map(|path| [b":", path.as_encoded_bytes()].concat()));
+    let fallback: IndexSet<_> = libraries().map(|file| directory_of(&file.path).to_owned()).collect();
+    let library_path = as_path(library_path.strip_prefix(b":").unwrap_or(&library_path)).into();
+    LoaderEnv { library_path, fallback: fallback.into_iter().collect(), ..LoaderEnv::default() }
+}
+
+enum Content {
+    Binary(Box<Binary>),
+    /// A script or data has no reason, since nobody expects it to be checked.
+    Other(Option<SkipReason>),
+}
+
+impl Binary {
+    fn read(system: &dyn System, file: &File) -> Result<Content, InputError> {
+        let location = Location::file(&file.path);
+        let bytes = match system.read(&file.path) {
+            Err(error) if error.kind() == ErrorKind::Unsupported && file.kind != Kind::Library => {
+                return Ok(Content::Other(None));
+            }
+            bytes => bytes.at(&location)?,
+        };
+        if !Elf::is_linked(&bytes) || !Elf::machine_of(&bytes).is_ok_and(|machine| machine.is_host()) {
+            return other_files::judge(file, &bytes).map(Content::Other).at(&location);
+        }
+        let (elf, dynamic) = (Elf::parse(&bytes).at(&location)?, Dynamic::parse(&bytes).at(&location)?);
+        let has_cuda = cuda::has_modules(&elf) || cuda::has_finished_code(&elf) || cuda::hides_contents(&elf);
+        Ok(Content::Binary(Box::new(Self {
+            file: file.clone(),
+            is_program: dynamic.is_program(),
+            soname: dynamic.soname().at(&location)?.map(Into::into),
+            needed: dynamic.needed().at(&location)?.into_iter().map(Into::into).collect(),
+            has_gpu_code: has_cuda
+                || hip::has_host_code(&elf)
+                || hip::finished_bundles(&elf).is_ok_and(|all| !all.is_empty()),
+            modules: cuda::module_ids(&elf),
+            linked: cuda::linked_module_ids(&elf),
+        })))
+    }
+}

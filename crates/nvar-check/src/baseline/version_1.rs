@@ -1,0 +1,71 @@
+//! Matches findings with the entries of a version 1 baseline.
+//!
+//! For a finding without a symbol or a library, such an entry's subject has the files, options and GPUs that the
+//! message named, with spaces between them. The finding's facts name the same things, and perhaps fewer.
+
+use std::path::Path;
+
+use crate::Code;
+use hashbrown::HashSet;
+use nvar_input::{Symbol, demangle};
+
+use crate::baseline::{Baseline, Entry, lasting_file, of_modules};
+use crate::code::Severity;
+use crate::finding::Finding;
+
+/// Of a list that was longer than six, a message named so many.
+const NAMED_OF_LONG_LIST: usize = 5;
+
+pub(super) fn accepts_whole(baseline: &Baseline, finding: &Finding) -> bool {
+    let modules = of_modules(finding);
+    if finding.has_named_subject() {
+        // `audit` listed a library without code for a GPU, and not its modules.
+        return finding.code == Code::NoKernelImage || modules.iter().all(|entry| baseline.accepts(entry));
+    }
+    let own = Entry::of(finding);
+    let of_code = baseline.findings.range(Entry { code: own.code.clone(), ..Entry::default() }..);
+    let mut candidates = of_code.take_while(|entry| entry.code == own.code).filter(|entry| {
+        // A binary that no offloading link had covered was listed as a warning.
+        let is_as_severe = entry.severity == own.severity
+            || finding.facts.cause == "never-linked"
+            || entry.severity == Severity::Error.name();
+        entry.target == own.target && is_as_severe && entry.file.is_empty() && entry.gpu.is_empty()
+    });
+    modules.iter().all(|entry| baseline.accepts(entry)) && candidates.any(|entry| lists(entry, finding))
+}
+
+fn lists(entry: &Entry, finding: &Finding) -> bool {
+    let facts = &finding.facts;
+    let listed: HashSet<_> = entry.subject.split(' ').collect();
+    let lists_all = |items: Vec<String>| {
+        let distinct: HashSet<_> = items.iter().collect();
+        let count = distinct.iter().filter(|item| names_in(item).all(|name| listed.contains(name.as_str()))).count();
+        count == distinct.len() || distinct.len() > NAMED_OF_LONG_LIST + 1 && count >= NAMED_OF_LONG_LIST
+    };
+    let names = Vec::from_iter(facts.names.iter().map(|name| demangle(&Symbol::new(name.as_bytes()))));
+    let is_other_message = finding.code == Code::LoggedError
+        && names.iter().all(|name| names_in(name).next().is_none())
+        && entry.subject.contains('.');
+    match facts.cause {
+        // Version 1 had no finding for these errors.
+        "further-errors" => false,
+        // The message of a log's error with a code of its own did not quote the log.
+        "logged" if facts.files.is_empty() => true,
+        "logged" if entry.subject.is_empty() => true,
+        _ => {
+            !is_other_message
+                && lists_all(names)
+                && lists_all(facts.files.iter().map(|file| lasting_file(file)).collect())
+                && lists_all(facts.gpus.iter().map(ToString::to_string).collect())
+        }
+    }
+}
+
+/// Gives the words of a text that version 1 took for names.
+fn names_in(text: &str) -> impl Iterator<Item = String> {
+    let is_name = |word: &&str| word.contains(['.', '/', '_']) || word.starts_with('-') || word.starts_with("gfx");
+    let words = text.split([' ', ',', ':', ';', '(', ')', '\'']).filter(is_name);
+    words
+        .filter(|word| !word.starts_with(|letter: char| letter.is_ascii_digit()))
+        .map(|word| lasting_file(Path::new(word)))
+}

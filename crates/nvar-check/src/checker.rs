@@ -1,0 +1,136 @@
+//! One link or load from end to end: simulate, search, fix, diagnose.
+
+use std::path::{Path, PathBuf};
+
+use nvar_formats::cuda::CudaVersion;
+use nvar_input::{Bytes, InputError, SymbolFilter, System};
+use nvar_link::{
+    BytesArena, Command, DeviceLink, DeviceLinker, HipSimulator, HostSimulator, Input, LaunchSimulator, LoaderEnv,
+    NvlinkSimulator, Plugin, Tool,
+};
+
+use crate::fix::{HostFixSearch, relink_with_hip};
+use crate::outcome::Outcome;
+use crate::rules::diagnose_host_link;
+use crate::search::{SearchPath, search};
+use crate::unresolved::load;
+use crate::{FixSearch, Report, diagnose, diagnose_device_link, scram};
+
+#[derive(Clone, Copy)]
+pub struct Checker<'a> {
+    pub system: &'a dyn System,
+    /// Where else to look for what is missing: in all below the first, and in the second alone.
+    pub trees: &'a [PathBuf],
+    pub directories: &'a [PathBuf],
+    /// In place of the command's own.
+    pub cuda_version: Option<CudaVersion>,
+    pub launcher: &'a LaunchSimulator,
+}
+
+/// What a host link is checked for, beside its verdict.
+#[derive(Clone, Copy, PartialEq)]
+enum Purpose {
+    /// Trouble that it stores up for the load and the launch.
+    LookAhead,
+    Stub,
+}
+
+impl Checker<'_> {
+    pub fn link(&self, command: &Command) -> Report {
+        let (mut report, _) = self.whole_link(command, Purpose::LookAhead);
+        if report.fix.is_none() {
+            let check = |relink: &Command| self.whole_link(relink, Purpose::LookAhead).0;
+            report.fix = relink_with_hip(command, &report, self.system, check);
+        }
+        report.files = command.named_files();
+        report
+    }
+
+    /// For a link that others follow. Gives a stand-in for its output too, if it can tell what that will be.
+    pub fn step(&self, command: &Command) -> (Report, Option<Bytes>) {
+        self.whole_link(command, Purpose::Stub)
+    }
+
+    pub fn load(&self, file: &Path, plugins: &[Plugin], loader_env: &LoaderEnv) -> Result<Report, InputError> {
+        let outcome = load(self.system, file, plugins, loader_env, self.launcher)?;
+        let inputs = [file.to_owned()].into_iter().chain(plugins.iter().map(|plugin| plugin.name.clone()));
+        let gpus = if outcome.launch.platforms.is_empty() { 0 } else { self.launcher.hardware.all_gpus().len() };
+        Ok(self.explain(&[outcome], &Vec::from_iter(inputs), &SymbolFilter::new(&[])).with_gpus(gpus))
+    }
+
+    /// `outcomes` are those of `inputs`, and hold only the symbols that `filter` admits.
+    pub fn explain(&self, outcomes: &[Outcome], inputs: &[PathBuf], filter: &SymbolFilter) -> Report {
+        let path = self.path_around(inputs);
+        let mut report = diagnose(outcomes, &search(self.system, &path, outcomes), &path.areas, filter);
+        report.files = inputs.to_vec();
+        self.worded(report, &path)
+    }
+
+    pub fn path_around(&self, inputs: &[PathBuf]) -> SearchPath {
+        SearchPath::new(inputs, self.trees, |name| self.system.variable(name))
+            .with_directories(self.directories.to_vec())
+    }
+
+    /// `directories` are the command's own.
+    pub fn path_of(&self, command: &Command, inputs: &[Input], directories: &[PathBuf]) -> SearchPath {
+        let typed = inputs.iter().filter(|input| input.argument.is_some()).map(|input| input.path.clone());
+        SearchPath::new(&Vec::from_iter(typed), self.trees, |name| command.variable(self.system, name))
+            .with_library_directories(directories)
+            .with_directories(self.directories.to_vec())
+    }
+
+    pub fn worded(&self, mut report: Report, path: &SearchPath) -> Report {
+        scram::add_snippets(&mut report.findings, &path.areas, self.system);
+        report
+    }
+
+    fn whole_link(&self, command: &Command, purpose: Purpose) -> (Report, Option<Bytes>) {
+        let arena = BytesArena::default();
+        let host = HostSimulator::new(self.system, &arena);
+        let host = if purpose == Purpose::Stub { host.writing_stubs() } else { host };
+        let simulator: &dyn DeviceLinker = match command.tool {
+            Tool::Nvcc | Tool::Nvlink => &NvlinkSimulator::new(self.system, command, self.cuda_version),
+            Tool::Hip => &HipSimulator::new(self.system),
+            Tool::Compiler | Tool::Linker => return self.host_link(command, &host, None, purpose),
+        };
+        let link = simulator.simulate(command);
+
+        let path = self.path_of(command, &link.inputs, &link.own_directories);
+        let fix_search = FixSearch::new(simulator, &path, command, &link);
+        let outcome = Outcome::of_device_link(&link, self.system);
+        let found = fix_search.search(&outcome);
+        let mut fix = (link.fails() && purpose == Purpose::LookAhead).then(|| fix_search.fix()).flatten();
+        if command.links_host() {
+            fix = fix.and_then(|fix| HostFixSearch { host: &host, device: Some(simulator), path: &path }.complete(fix));
+        }
+        let report = self.worded(diagnose_device_link(&link, &outcome, &found, &path.areas, fix), &path);
+        if !command.links_host() {
+            // With a doubt, which modules it registers may be a guess.
+            let is_wanted = purpose == Purpose::Stub && link.unknowns.is_empty();
+            return (report, is_wanted.then(|| link.stub().ok().flatten()).flatten());
+        }
+        if link.fails() || !link.unknowns.is_empty() {
+            return (report, None);
+        }
+        let (of_host, stub) = self.host_link(command, &host, Some((simulator, &link)), purpose);
+        (report.followed_by(of_host), stub)
+    }
+
+    fn host_link(
+        &self,
+        command: &Command,
+        host: &HostSimulator,
+        device: Option<(&dyn DeviceLinker, &DeviceLink)>,
+        purpose: Purpose,
+    ) -> (Report, Option<Bytes>) {
+        let (device, device_link) = device.unzip();
+        let link = host.simulate(command, device_link, Some(self.launcher));
+        let path = self.path_of(command, &link.inputs, &link.directories).without(link.output.as_deref());
+        let fix_search = HostFixSearch { host, device, path: &path };
+        let outcome = Outcome::of_host_link(&link, self.system);
+        let found = fix_search.search(&outcome);
+        let fix =
+            (link.fails() && purpose == Purpose::LookAhead).then(|| fix_search.fix(command, &link, &found)).flatten();
+        (self.worded(diagnose_host_link(&link, &outcome, &found, &path.areas, fix), &path), link.stub)
+    }
+}

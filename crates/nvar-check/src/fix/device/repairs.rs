@@ -1,0 +1,213 @@
+//! Trials for a link that fails on something other than a missing symbol, the likeliest first.
+
+use std::path::{Path, PathBuf};
+
+use bstr::{BString, ByteSlice};
+use nvar_formats::{FileKind, GpuTarget};
+use nvar_input::{InputFile, Location, Origin, directory_of, path_bytes};
+use nvar_link::{ArgumentId, DEVICE_RUNTIME, DeviceLink, DeviceLinkError, Edit, Rejection, Tool, Warning};
+
+use super::fix_search::{FixSearch, MAX_SETBACKS};
+use super::trial::Trial;
+use crate::providers::files_for_flag;
+use crate::wording::shell_arg;
+use crate::{file_name, list, shell_line};
+
+impl FixSearch<'_> {
+    pub(super) fn repair(
+        &self,
+        trial: &Trial,
+        link: &DeviceLink,
+        error: &DeviceLinkError,
+        targets: &[GpuTarget],
+    ) -> Vec<Trial> {
+        let without = |locations: Vec<&Location>| self.without_one_of(trial, link, &locations);
+        let without_added =
+            |locations: Vec<&Location>| self.bar(trial, locations.into_iter().map(|location| &location.file));
+        // An object is the build's own work, and a library may be there for no reason.
+        let without_library = |locations: Vec<&Location>| {
+            without(
+                locations
+                    .into_iter()
+                    .filter(|location| location.member.is_some() || trial.added.contains_key(&location.file))
+                    .collect(),
+            )
+        };
+        match error {
+            DeviceLinkError::Rejected(rejection) => Vec::from_iter(self.reword(trial, link, rejection)),
+            DeviceLinkError::Unusable(error) => self.without_unusable(trial, link, &error.location.file),
+            DeviceLinkError::ThinMember(location) => {
+                without_added(vec![location]).into_iter().chain(self.unpack(trial, link, &location.file)).collect()
+            }
+            DeviceLinkError::TooNew(location, _) | DeviceLinkError::NeedsLto(location) => {
+                without_library(vec![location])
+            }
+            DeviceLinkError::WrongTarget(location, _) | DeviceLinkError::Warning(Warning::NoImage(location)) => {
+                without_library(vec![location]).into_iter().chain(self.retarget(trial, link, targets)).collect()
+            }
+            DeviceLinkError::AfterRuntime { .. } | DeviceLinkError::LtoWithoutRuntime => {
+                Vec::from_iter(self.put_runtime_last(trial, link))
+            }
+            DeviceLinkError::Clash(clash) => without(clash.locations.iter().rev().collect()),
+            DeviceLinkError::ModuleTwice { locations, .. } => without(locations.iter().rev().collect()),
+            DeviceLinkError::Registers { chain, .. } | DeviceLinkError::Warning(Warning::Recursion(chain)) => {
+                without_added(chain.iter().rev().map(|step| &step.location).collect())
+            }
+            DeviceLinkError::SharedMemory { shares, .. } => {
+                without_added(shares.iter().map(|share| &share.variable.location).collect())
+            }
+            DeviceLinkError::ConstantMemory { shares, .. } => {
+                without_library(shares.iter().map(|share| &share.variable.location).collect())
+            }
+            DeviceLinkError::Warning(Warning::SkippedLibrary { name, .. }) => {
+                let library = link.libraries.iter().find(|library| library.name == *name && library.argument.is_some());
+                let by_path = library.and_then(|library| {
+                    let path = Vec::from_iter(library.taken().map(|path| path_bytes(path).into()));
+                    self.replace(trial, library.argument?, format!("-l{name}"), path)
+                });
+                Vec::from_iter(by_path)
+            }
+            DeviceLinkError::Warning(Warning::NoLtoInput) => {
+                Vec::from_iter(self.change(trial, "remove -dlto".to_owned(), &[Edit::RemoveLto]))
+            }
+            DeviceLinkError::NoBitcode => Vec::from_iter(self.retarget(trial, link, targets)),
+            DeviceLinkError::ConflictingTargets(sides) => {
+                without_added(sides.iter().map(|(_, location)| location).collect())
+            }
+            DeviceLinkError::NoLibrary(name) => Vec::from_iter(self.add_directory_for(trial, name)),
+            DeviceLinkError::NoNvvm(_) | DeviceLinkError::JoinedBitcode(_) => Vec::new(),
+        }
+    }
+
+    /// A file that a fix added goes before one of the user's, and a library before an object.
+    fn without_one_of(&self, trial: &Trial, link: &DeviceLink, locations: &[&Location]) -> Vec<Trial> {
+        let mut given: Vec<_> =
+            locations.iter().filter(|location| !trial.added.contains_key(&location.file)).take(MAX_SETBACKS).collect();
+        given.sort_by_key(|location| location.member.is_none());
+        let removals = given.into_iter().filter_map(|location| self.remove(trial, link, &location.file));
+        self.bar(trial, locations.iter().map(|location| &location.file)).into_iter().chain(removals).collect()
+    }
+
+    /// An object that is missing or cut short has to be built, since no one can tell what it held.
+    fn without_unusable(&self, trial: &Trial, link: &DeviceLink, file: &PathBuf) -> Vec<Trial> {
+        let system = self.simulator.system();
+        let has_ending =
+            |endings: &[&str]| endings.iter().any(|&ending| file.extension().is_some_and(|own| own == ending));
+        if !has_ending(&["a", "lib", "so"])
+            && !system.read(file).is_ok_and(|bytes| FileKind::of(&bytes) != FileKind::Elf)
+        {
+            return Vec::new();
+        }
+        let listed = if has_ending(&["a"]) { self.path.files(system, &mut Vec::new()) } else { Vec::new() };
+        let is_namesake =
+            |other: &&PathBuf| other.file_name() == file.file_name() && self.real_path(other) != self.real_path(file);
+        let substitute = |other: &PathBuf| {
+            self.replace(trial, link.argument_of(file)?, file.display().to_string(), vec![path_bytes(other).into()])
+        };
+        listed.iter().find(is_namesake).and_then(substitute).into_iter().chain(self.remove(trial, link, file)).collect()
+    }
+
+    fn add_directory_for(&self, trial: &Trial, library: &BString) -> Option<Trial> {
+        let files = self.path.files(self.simulator.system(), &mut Vec::new());
+        let directory = directory_of(files_for_flag(&files, library.as_ref(), false).next()?);
+        let step = format!("add -L{}", shell_arg(directory.display()));
+        let is_new = !trial.steps.contains(&step);
+        self.change(trial, step, &[Edit::AddDirectories(vec![directory.to_owned()])]).filter(|_| is_new)
+    }
+
+    fn unpack(&self, trial: &Trial, link: &DeviceLink, archive: &Path) -> Option<Trial> {
+        let members = InputFile::open(self.simulator.system(), archive).ok()?.members?;
+        // A thin archive may name itself.
+        if members.iter().any(|member| FileKind::of(&member.bytes) == FileKind::Archive) {
+            return None;
+        }
+        let paths = members.iter().map(|member| match &member.origin {
+            Origin::File(path) | Origin::Archive { path, .. } => BString::from(path_bytes(path)),
+        });
+        self.replace(trial, link.argument_of(archive)?, archive.display().to_string(), paths.collect())
+    }
+
+    fn reword(&self, trial: &Trial, link: &DeviceLink, rejection: &Rejection) -> Option<Trial> {
+        let replace = |argument: &ArgumentId, old: &BString, new: &[&[u8]]| {
+            self.replace(trial, *argument, old.to_string(), new.iter().copied().map(BString::from).collect())
+        };
+        match rejection {
+            Rejection::UnknownFileType(name, argument) => match name.strip_prefix(b"@") {
+                Some(file) => replace(argument, name, &[b"--options-file", file]),
+                None => replace(argument, name, &[]).filter(|_| name.contains_str(".so.")),
+            },
+            Rejection::HostOption(option, argument) => match option.strip_prefix(b"-Wl,") {
+                Some(options) => replace(argument, option, &[b"-Xlinker", options]),
+                None => replace(argument, option, &[b"-Xcompiler", option]),
+            },
+            Rejection::Conflict(_, option, argument) => replace(argument.as_ref()?, &BString::from(*option), &[]),
+            Rejection::NoInputs => link.libraries.iter().find_map(|library| {
+                replace(&library.argument?, &format!("-l{}", library.name).into(), &[path_bytes(library.taken()?)])
+            }),
+            Rejection::Target(..) | Rejection::OffloadTargets(_) | Rejection::Lacks("-arch") => {
+                self.retarget(trial, link, &[])
+            }
+            Rejection::Lacks(_)
+            | Rejection::ByDriver(_)
+            | Rejection::MissingValue(_)
+            | Rejection::UnreadableOptionsFile(_)
+            | Rejection::NoOutputDirectory(_) => None,
+        }
+    }
+
+    fn replace(&self, trial: &Trial, argument: ArgumentId, old: String, new: Vec<BString>) -> Option<Trial> {
+        let step =
+            if new.is_empty() { format!("remove {old}") } else { format!("replace {old} with {}", shell_line(&new)) };
+        self.change(trial, step, &[Edit::Replace(argument, new)])
+    }
+
+    pub(super) fn put_runtime_last(&self, trial: &Trial, link: &DeviceLink) -> Option<Trial> {
+        let mut edits = vec![Edit::PutRuntimeLast];
+        let name = DEVICE_RUNTIME.as_bytes();
+        if self.simulator.find_library(name, &link.directories).is_none() {
+            let given = link
+                .inputs
+                .iter()
+                .map(|input| input.path.clone())
+                .find(|path| file_name(path).contains(DEVICE_RUNTIME));
+            let runtime = given.or_else(|| self.simulator.find_library(name, self.simulator.toolkit_directories()));
+            edits.extend(runtime.map(|runtime| Edit::AddDirectories(vec![directory_of(&runtime).to_owned()])));
+        }
+        let step = match trial.command.tool {
+            Tool::Nvcc => "leave it to nvcc to link cudadevrt, which it does last",
+            _ => "link cudadevrt last",
+        };
+        self.change(trial, step.to_owned(), &edits)
+    }
+
+    /// Drops the failing and the refused targets. If that leaves none, takes those that all modules have.
+    pub(super) fn retarget(&self, trial: &Trial, link: &DeviceLink, failing: &[GpuTarget]) -> Option<Trial> {
+        let mut targets = link.real_targets();
+        targets.retain(|target| !failing.contains(target));
+        if targets.is_empty() {
+            targets = self.simulator.common_targets(&trial.command);
+            targets.retain(|target| !failing.contains(target));
+            targets.truncate(if trial.command.tool == Tool::Nvlink { 1 } else { usize::MAX });
+        }
+        let is_refused = |argument| {
+            link.errors
+                .keys()
+                .any(|error| matches!(error, DeviceLinkError::Rejected(Rejection::Target(.., own)) if *own == argument))
+        };
+        let stays = |argument: ArgumentId| {
+            let mut own = link.targets.iter().filter(|(_, other)| *other == Some(argument));
+            trial.command.is_gencode(argument)
+                && !is_refused(argument)
+                && own.all(|(target, _)| targets.contains(target))
+        };
+        let (covered, kept): (Vec<_>, Vec<_>) = link
+            .targets
+            .iter()
+            .filter_map(|&(target, argument)| Some((target, argument.filter(|&argument| stays(argument))?)))
+            .unzip();
+        let added = targets.iter().copied().filter(|target| !covered.contains(target)).collect();
+        let dropped = if failing.is_empty() { String::new() } else { format!(", and not for {}", list(failing)) };
+        let step = format!("link for {}{dropped}", list(&targets));
+        self.change(trial, step, &[Edit::SetTargets { kept, added }]).filter(|_| !targets.is_empty())
+    }
+}

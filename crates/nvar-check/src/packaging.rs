@@ -1,0 +1,43 @@
+//! Why an object gives less than its packager expects.
+
+use nvar_formats::hip::{Container, OFFLOADING_SECTION, Piece};
+use nvar_formats::{GpuCode, Platform};
+use nvar_input::Location;
+
+use crate::list;
+
+/// What to tell someone who extracts the device code of such an object.
+pub fn extraction_warning(code: GpuCode) -> Option<String> {
+    let reason = match code {
+        GpuCode::CudaModules(1) | GpuCode::Offloaded(_) => return None,
+        GpuCode::CudaModules(count) => {
+            return Some(format!(
+                "holds {count} modules, joined by `ld -r`, and nvlink links only the first; extract the originals"
+            ));
+        }
+        GpuCode::None => "it holds no GPU code at all",
+        GpuCode::WholeProgram(Platform::Cuda) => "it was compiled without -dc (-rdc=true)",
+        GpuCode::WholeProgram(Platform::Hip) => "it was compiled without -fgpu-rdc",
+        GpuCode::DeviceLink => "it is the output of a device link (nvcc -dlink), not an input to one",
+        GpuCode::HiddenByHostLto(Platform::Cuda) => {
+            "host LTO (-flto) hides it; compile with -Xcompiler -fno-lto, or add -ffat-lto-objects"
+        }
+        GpuCode::HiddenByHostLto(Platform::Hip) => "host LTO (-flto) hides it; compile with -fno-lto",
+    };
+    Some(format!("no relocatable device code: {reason}"))
+}
+
+/// Whether an object is one whose device code `objcopy -j '__CLANG_OFFLOAD_BUNDLE*'` drops in silence.
+fn is_of_new_driver(object: &[u8]) -> bool {
+    Piece::all_of(object).is_ok_and(|pieces| pieces.iter().any(|piece| piece.container == Container::Offloading))
+}
+
+/// One sentence for all such objects. `is_kept` says whether the patterns at hand keep their code.
+pub fn new_driver_notice<'a>(objects: impl Iterator<Item = (Location, &'a [u8])>, is_kept: bool) -> Option<String> {
+    let locations = list(objects.filter(|(_, bytes)| is_of_new_driver(bytes)).map(|(location, _)| location));
+    let origin = format!("clang's new offload driver put the device code of {locations} in {OFFLOADING_SECTION}");
+    (!locations.is_empty()).then(|| match is_kept {
+        true => format!("{origin}; nvar keeps it, and objcopy -j '__CLANG_OFFLOAD_BUNDLE*' would have dropped it"),
+        false => format!("{origin}, which these patterns drop; add -j {OFFLOADING_SECTION}"),
+    })
+}

@@ -1,0 +1,54 @@
+//! Binaries that work together on a launch use different copies of the CUDA runtime.
+
+use std::path::Path;
+
+use nvar_gpu::{Certainty, LinkName, Mix, Runtime};
+
+use crate::{Code, Finding, FixAction, file_name, list};
+
+pub(super) const SHARED: &str = "the shared runtime: -lcudart, or nvcc's --cudart shared";
+
+pub(super) fn mix(link: &LinkName, of_link: &Runtime, user: &Path, of_user: &Runtime, mix: Mix) -> Finding {
+    let name = |runtime: &Runtime| match runtime {
+        Runtime::Static => "a static one of its own".to_owned(),
+        Runtime::Shared(path) => file_name(path),
+    };
+    let change = FixAction::ShareRuntime(vec![link.binary.clone(), user.to_owned()]);
+    let (owner, user) = (file_name(&link.binary), file_name(user));
+    let cause = format!(
+        "the device link in {owner} spans two CUDA runtimes: {owner} uses {}, and {user} {}",
+        name(of_link),
+        name(of_user)
+    );
+    let effect = match mix {
+        Mix::Fails => {
+            "before CUDA 13, a runtime does not know an image that another has registered, and the launch fails"
+        }
+        Mix::Hangs => {
+            "with CUDA 13, a launch from a static runtime hangs or crashes if the image is with the shared one, or with another release"
+        }
+        Mix::Works => "this happens to work with CUDA 13, and fails with CUDA 12",
+    };
+    let sides = [(&owner, of_link), (&user, of_user)].into_iter();
+    let fix = match list(sides.filter(|(_, runtime)| **runtime == Runtime::Static).map(|(binary, _)| binary)) {
+        binaries if binaries.is_empty() => format!("build {owner} and {user} with one major version of CUDA"),
+        binaries => format!("link {binaries} with {SHARED}"),
+    };
+    Finding::of_launch(Code::RuntimeMix, cause)
+        .note(effect)
+        .fix(fix)
+        .changing((*of_link == Runtime::Static || *of_user == Runtime::Static).then_some(change))
+}
+
+pub(super) fn foreign_stub(user: &Path, owner: &Path, certainty: Certainty) -> Finding {
+    let code = if certainty == Certainty::FromSomeCopies { Code::ModuleCopies } else { Code::RuntimeMix };
+    let change = FixAction::ShareRuntime(vec![user.to_owned(), owner.to_owned()]);
+    let (user, owner) = (file_name(user), file_name(owner));
+    Finding::of_launch(
+        code,
+        format!("the loader binds kernels of {user} to their copies in {owner}, which uses another CUDA runtime"),
+    )
+    .note("unless the compiler has inlined the call, such a launch does nothing, and its caller sees no error")
+    .fix(format!("link both with {SHARED}"))
+    .changing(change)
+}

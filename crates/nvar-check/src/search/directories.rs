@@ -1,0 +1,131 @@
+//! Which files a search opens, and in what order.
+
+use std::ffi::OsString;
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+
+use bstr::ByteSlice;
+use hashbrown::HashSet;
+use nvar_input::{AtLocation, FileSystem, InputError, Location, conventions, directory_of};
+
+/// One of the areas of CMS's build tool, SCRAM.
+pub struct ReleaseArea {
+    /// The environment variable that names it.
+    pub variable: &'static str,
+    pub root: PathBuf,
+}
+
+pub struct SearchPath {
+    pub areas: Vec<ReleaseArea>,
+    scram_arch: Option<OsString>,
+    neighbourhoods: Vec<PathBuf>,
+    trees: Vec<PathBuf>,
+    output: Option<PathBuf>,
+}
+
+impl SearchPath {
+    /// The SCRAM areas in their order, the directories of the inputs, then all that is below `trees`.
+    pub fn new(inputs: &[PathBuf], trees: &[PathBuf], variable: impl Fn(&str) -> Option<OsString>) -> Self {
+        let variable = |name| variable(name).filter(|value| !value.is_empty());
+        let area = |name| Some(ReleaseArea { variable: name, root: variable(name)?.into() });
+        Self {
+            areas: conventions::AREA_VARIABLES.into_iter().filter_map(area).collect(),
+            scram_arch: variable(conventions::ARCHITECTURE_VARIABLE),
+            neighbourhoods: inputs.iter().map(|input| directory_of(input).to_owned()).collect(),
+            trees: trees.to_vec(),
+            output: None,
+        }
+    }
+
+    /// Puts a command's `-L` directories ahead of those of its inputs. Beside a `lib` or `lib/<arch>`,
+    /// the SCRAM layout has the device archives in `static` or `static/<arch>`.
+    pub fn with_library_directories(mut self, directories: &[PathBuf]) -> Self {
+        let twin = |directory: &PathBuf| {
+            let library = directory.ancestors().take(2).find(|ancestor| ancestor.ends_with("lib"))?;
+            Some(
+                library
+                    .with_file_name(conventions::ARCHIVE_DIRECTORY)
+                    .join(directory.strip_prefix(library).ok()?)
+                    .components()
+                    .collect(),
+            )
+        };
+        self.neighbourhoods.splice(..0, directories.iter().cloned().chain(directories.iter().filter_map(twin)));
+        self
+    }
+
+    /// Looks in these directories too, and not below them.
+    pub fn with_directories(mut self, directories: impl IntoIterator<Item = PathBuf>) -> Self {
+        self.neighbourhoods.extend(directories);
+        self
+    }
+
+    /// What an earlier run of a link wrote cannot serve this one.
+    pub fn without(self, output: Option<&Path>) -> Self {
+        Self { output: output.map(Path::to_owned), ..self }
+    }
+
+    /// The files that are named like libraries or objects. Directories that cannot be read go to `skipped`.
+    pub fn files(&self, files: &dyn FileSystem, skipped: &mut Vec<InputError>) -> Vec<PathBuf> {
+        let flat = self
+            .area_directories(files)
+            .into_iter()
+            .chain(self.neighbourhoods.iter().cloned())
+            .map(|directory| (directory, false));
+        let mut pending: Vec<_> = flat.chain(self.trees.iter().map(|tree| (tree.clone(), true))).collect();
+        pending.reverse();
+        let mut visited = HashSet::new();
+        let mut found = Vec::new();
+        while let Some((directory, is_recursive)) = pending.pop() {
+            let entries = files.real_path(&directory).and_then(|real| {
+                if visited.insert((real, is_recursive)) { files.list(&directory) } else { Ok(Vec::new()) }
+            });
+            match entries {
+                Ok(entries) => {
+                    let (below, here): (Vec<_>, Vec<_>) = entries.into_iter().partition(|entry| entry.is_directory);
+                    let here = here.into_iter().map(|entry| entry.path).filter(|path| is_linkable(path));
+                    found.extend(here.map(|path| path.strip_prefix(".").unwrap_or(&path).to_owned()));
+                    pending.extend(below.into_iter().rev().filter(|_| is_recursive).map(|entry| (entry.path, true)));
+                }
+                // An area need not have every directory.
+                Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {}
+                error => skipped.extend(error.at(&Location::file(&directory)).err()),
+            }
+        }
+        if let Some(output) = self.output.as_ref().and_then(|output| files.identity(output).ok()) {
+            found.retain(|path| files.identity(path).ok() != Some(output));
+        }
+        found
+    }
+
+    fn area_directories(&self, files: &dyn FileSystem) -> Vec<PathBuf> {
+        let mut directories = Vec::new();
+        for area in &self.areas {
+            for kind in [conventions::ARCHIVE_DIRECTORY, "biglib", "lib", "external"] {
+                let parent = area.root.join(kind);
+                let by_arch = match &self.scram_arch {
+                    Some(arch) => vec![parent.join(arch)],
+                    None => files
+                        .list(&parent)
+                        .into_iter()
+                        .flatten()
+                        .filter(|entry| entry.is_directory)
+                        .map(|entry| entry.path)
+                        .collect(),
+                };
+                directories.extend(
+                    by_arch
+                        .into_iter()
+                        .map(|directory| if kind == "external" { directory.join("lib") } else { directory }),
+                );
+            }
+        }
+        directories
+    }
+}
+
+/// Told by name, because a release is on a network file system where each open is dear.
+fn is_linkable(path: &Path) -> bool {
+    let name = path.file_name().unwrap_or_default().as_encoded_bytes();
+    [".a", ".so", ".o", ".obj", ".rocm_o"].iter().any(|ending| name.ends_with_str(ending)) || name.contains_str(".so.")
+}

@@ -1,0 +1,231 @@
+//! One fatbin or bundle, and what becomes of it on one GPU.
+
+use std::sync::OnceLock;
+
+use bstr::BString;
+use nvar_formats::cuda::{CudaVersion, DeviceSymbolKind, Target};
+use nvar_formats::hip::{CodeObject, TargetId, bundle};
+use nvar_formats::inventory::{CodeKind, CodeStage, Container, Form, StoredImage, Toolkit};
+use nvar_formats::{Compression, GpuTarget, ListedSymbol, Platform, Result};
+use nvar_input::{Location, Unknown};
+
+use super::hip_runtime::HipRuntime;
+use crate::compat::launch::{HipError, ImageError};
+use crate::compat::spread::ArchSpread;
+use crate::models;
+use crate::serving::{self, Chooser, Label};
+
+pub(super) struct Module<'a> {
+    pub location: &'a Location,
+    /// A device link that has yet to run has none.
+    pub container: Option<&'a Container<'a>>,
+    pub stage: CodeStage,
+    pub platform: Option<Platform>,
+    pub labels: Vec<Label>,
+    pub images: Vec<Image>,
+    pub spread: ArchSpread,
+    /// For relocatable code, any definition counts. Code that nvar cannot read is taken to have kernels.
+    pub has_kernels: bool,
+    /// The version of its form, if it is a compressed bundle.
+    bundle_compression: Option<u16>,
+}
+
+#[derive(Default)]
+pub(super) struct Image {
+    pub size: u64,
+    name: String,
+    is_zstd: bool,
+    first_driver: Option<CudaVersion>,
+    /// A HIP device link writes a code object even for a target that none of its inputs has.
+    is_empty_code_object: bool,
+    definitions: OnceLock<std::result::Result<Option<Definitions>, String>>,
+}
+
+pub(super) struct Definitions {
+    pub kernels: Vec<BString>,
+    pub others: Vec<BString>,
+}
+
+pub(super) enum Fate {
+    /// The GPU runs the machine code at this position.
+    Compiled(usize),
+    /// The image at this position has yet to be compiled, by this driver or a later one.
+    JustInTime(usize, Option<CudaVersion>),
+    Fails(ModuleError),
+    Unknown(Unknown),
+}
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(super) enum ModuleError {
+    Cuda(ImageError),
+    Hip(HipError),
+}
+
+impl<'a> Module<'a> {
+    pub(super) fn read(location: &'a Location, container: &'a Container<'a>) -> Result<Self> {
+        let stored = container.images()?;
+        let stage = container.stage(&stored)?;
+        let images = stored.iter().map(Image::read).collect::<Result<Vec<_>>>()?;
+        let labels = Vec::from_iter(stored.iter().map(serving::label));
+        let mut targets = Vec::from_iter(labels.iter().filter_map(|&(_, target)| target));
+        targets.extend(container.record.iter().flat_map(|record| &record.targets));
+        let has_kernels = match container.form {
+            // `nvar prune` records only the modules that have kernels.
+            _ if container.record.is_some() => true,
+            Form::Bundle if stage != CodeStage::Relocatable => images.iter().any(|image| !image.is_empty_code_object),
+            _ if stage == CodeStage::Relocatable => container.defines(&stored, |_| true)?,
+            _ => container.defines(&stored, |symbol| symbol.kind == DeviceSymbolKind::Kernel)?,
+        };
+        let platform = match container.form {
+            Form::Fatbin => Some(Platform::Cuda),
+            Form::Bundle => Some(Platform::Hip),
+            _ => targets.first().map(|target| target.platform()),
+        };
+        let packing = if container.form == Form::Bundle { bundle::packing(container.bytes)? } else { None };
+        Ok(Self {
+            location,
+            container: Some(container),
+            stage,
+            platform,
+            labels,
+            images,
+            spread: ArchSpread::of(&targets),
+            has_kernels,
+            bundle_compression: packing.map(|(_, version)| version),
+        })
+    }
+
+    /// Gives the bundle of a HIP device link that has yet to run.
+    pub(super) fn planned(location: &'a Location, targets: &[GpuTarget]) -> Self {
+        Self {
+            location,
+            container: None,
+            stage: CodeStage::Linked,
+            platform: Some(Platform::Hip),
+            labels: targets.iter().map(|&target| (CodeKind::CodeObject, Some(target))).collect(),
+            images: targets.iter().map(|_| Image::default()).collect(),
+            spread: ArchSpread::of(targets),
+            has_kernels: true,
+            bundle_compression: None,
+        }
+    }
+
+    /// Whether it defines anything at all, such as a variable or a device function.
+    pub(super) fn has_definitions(&self) -> Result<bool> {
+        self.container.map_or(Ok(true), |container| container.defines(&container.images()?, |_| true))
+    }
+
+    pub(super) fn is_data(&self) -> bool {
+        self.container.is_some_and(Container::is_data)
+    }
+
+    pub(super) fn targets(&self) -> impl Iterator<Item = GpuTarget> {
+        self.labels.iter().filter_map(|&(_, target)| target)
+    }
+
+    /// Decodes an image, once. Gives `None` for a kind of image that nvar does not read.
+    pub(super) fn definitions(&self, image: usize) -> std::result::Result<Option<&Definitions>, &String> {
+        let read = || -> Result<_> {
+            let Some(container) = self.container else { return Ok(None) };
+            Ok(container.images()?[image].symbols()?.map(Definitions::among))
+        };
+        let own = &self.images[image];
+        let describe = |error| format!("in the code for {}: {error}", own.name);
+        own.definitions.get_or_init(|| read().map_err(describe)).as_ref().map(Option::as_ref)
+    }
+
+    /// Gives the kernels of the first image that shows any. Machine code is the quickest to read.
+    pub(super) fn kernels(&self) -> &[BString] {
+        let mut positions = Vec::from_iter(0..self.labels.len());
+        positions.sort_by_key(|&at| self.labels[at].0);
+        let mut all = positions.into_iter().filter_map(|at| Some(&self.definitions(at).ok()??.kernels[..]));
+        all.find(|kernels| !kernels.is_empty()).unwrap_or_default()
+    }
+
+    pub(super) fn on_nvidia_gpu(&self, gpu: Target, driver: Option<CudaVersion>, chooser: Chooser) -> Fate {
+        // nvlink or nvJitLink compiles LTO code, and the driver never does.
+        let may_be_linked = self.is_data() || self.stage == CodeStage::Relocatable;
+        let by_lto = || serving::compiled_for(&self.labels, CodeKind::Lto, gpu).filter(|_| may_be_linked);
+        let Some(taken) = serving::for_nvidia_gpu(&self.labels, gpu, driver, chooser).or_else(by_lto) else {
+            let cubins = self.labels.iter().filter(|(kind, _)| *kind == CodeKind::Cubin);
+            let cubins = cubins.filter_map(|(_, target)| target.as_ref()?.cuda()).collect();
+            return self.without_image(gpu.into(), ModuleError::Cuda(ImageError::NoCode { cubins }));
+        };
+        let image = &self.images[taken];
+        match ImageError::of_driver(driver, image.is_zstd, image.first_driver) {
+            Some(error) => Fate::Fails(ModuleError::Cuda(error)),
+            None if self.labels[taken].0 == CodeKind::Cubin => Fate::Compiled(taken),
+            None => {
+                Fate::JustInTime(taken, image.first_driver.max(image.is_zstd.then_some(models::FIRST_TO_READ_ZSTD)))
+            }
+        }
+    }
+
+    /// These rules come from the documents of LLVM and ROCm, and were not tried on a GPU.
+    pub(super) fn on_amd_gpu(&self, gpu: TargetId, runtime: Option<HipRuntime>) -> Fate {
+        let reads =
+            self.bundle_compression.zip(runtime).map(|(version, runtime)| (version, runtime, runtime.reads(version)));
+        if let Some((version, runtime, Some(false))) = reads {
+            return Fate::Fails(ModuleError::Hip(HipError::Compressed { version, runtime }));
+        }
+        let taken = serving::for_amd_gpu(&self.labels, gpu);
+        let runs = |taken: &Option<usize>| taken.is_some_and(|at| !self.images[at].is_empty_code_object);
+        let best = taken.iter().copied().find(runs).flatten().or(taken.iter().find_map(|&at| at));
+        let Some((at, own)) = best.and_then(|at| Some((at, self.labels[at].1?.hip()?))) else {
+            let targets = self.targets().filter_map(GpuTarget::hip).collect();
+            return self.without_image(gpu.into(), ModuleError::Hip(HipError::NoCode(targets)));
+        };
+        if self.images[at].is_empty_code_object {
+            Fate::Fails(ModuleError::Hip(HipError::NoKernels(own)))
+        } else if !taken.iter().all(runs) {
+            Fate::Fails(ModuleError::Hip(HipError::NeedsSetting(own)))
+        } else if let Some((version, runtime, None)) = reads {
+            Fate::Unknown(Unknown::HipCompression {
+                location: self.location.clone(),
+                version,
+                runtime: runtime.to_string(),
+            })
+        } else {
+            Fate::Compiled(at)
+        }
+    }
+
+    fn without_image(&self, gpu: GpuTarget, error: ModuleError) -> Fate {
+        match self.labels.iter().position(|&label| serving::may_serve(label, gpu)) {
+            Some(at) => Fate::Unknown(Unknown::UnmatchedImage(self.location.clone(), self.images[at].name[..].into())),
+            None => Fate::Fails(error),
+        }
+    }
+}
+
+impl Image {
+    fn read(stored: &StoredImage) -> Result<Self> {
+        let mut first_driver = stored.first_driver;
+        if let (None, CodeKind::Ptx) = (first_driver, stored.kind)
+            && let Some(Toolkit::Cuda(version)) = stored.origin()?.toolkit
+        {
+            first_driver = Some(version);
+        }
+        let code = (stored.kind == CodeKind::CodeObject).then(|| stored.code()).transpose()?;
+        let object = code.as_deref().filter(|code| CodeObject::is_one(code)).map(CodeObject::parse).transpose()?;
+        Ok(Self {
+            size: stored.size,
+            name: stored.label(),
+            is_zstd: stored.compression == Compression::Zstd,
+            first_driver,
+            is_empty_code_object: object.is_some_and(|object| object.kernels.is_empty()),
+            definitions: OnceLock::new(),
+        })
+    }
+}
+
+impl Definitions {
+    fn among(symbols: Vec<ListedSymbol>) -> Self {
+        let mut this = Self { kernels: Vec::new(), others: Vec::new() };
+        for symbol in symbols.into_iter().filter(ListedSymbol::is_defined) {
+            if symbol.kind == DeviceSymbolKind::Kernel { &mut this.kernels } else { &mut this.others }
+                .push(symbol.name);
+        }
+        this
+    }
+}

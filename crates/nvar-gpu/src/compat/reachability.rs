@@ -1,0 +1,42 @@
+//! Which kernels of some modules use which functions and variables. Modules are joined by names alone.
+
+use bstr::BString;
+use hashbrown::HashMap;
+use indexmap::IndexSet;
+use nvar_formats::cuda::DeviceCode;
+use nvar_input::reached;
+
+use super::code::kernels;
+
+#[derive(Clone, Copy)]
+pub enum Route {
+    /// From a function to those that it calls by name.
+    Calls,
+    /// To all that it names.
+    Uses,
+    /// The other way.
+    Users,
+}
+
+/// Gives the names to start from, and all that they lead to.
+pub fn follow<'c>(
+    modules: impl IntoIterator<Item = &'c DeviceCode>,
+    start: impl Iterator<Item = &'c BString>,
+    route: Route,
+) -> IndexSet<&'c BString> {
+    let mut steps: HashMap<&BString, Vec<&BString>> = HashMap::new();
+    for code in modules {
+        for symbol in code.symbols.iter() {
+            let others = if let Route::Calls = route { &symbol.calls } else { &symbol.uses };
+            for other in others.iter().map(|&other| &code.symbols[other].name) {
+                let (from, to) = if let Route::Users = route { (other, &symbol.name) } else { (&symbol.name, other) };
+                steps.entry(from).or_default().push(to);
+            }
+        }
+    }
+    reached(start, |name| steps.get(name).into_iter().flatten().copied())
+}
+
+pub fn kernel_names<'c>(modules: impl IntoIterator<Item = &'c DeviceCode>) -> impl Iterator<Item = &'c BString> {
+    modules.into_iter().flat_map(kernels).map(|kernel| &kernel.name)
+}

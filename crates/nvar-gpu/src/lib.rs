@@ -1,0 +1,28 @@
+//! The GPU code of a file: its modules and images, the GPUs that they run on, and how to inspect and repackage them.
+//!
+//! `module` is the one model of a module and its images. `images` chooses among a module's images as nvlink or a driver
+//! does, and `compat` builds on that choice to tell whether a whole file runs on a GPU.
+//!
+//! This crate is internal to nvar: no item in it is a stable interface.
+#![doc(hidden)]
+
+pub mod compat;
+mod device_archive;
+pub mod images;
+pub mod inspect;
+pub mod models;
+mod module;
+mod module_ids;
+mod releases;
+pub mod repack;
+pub mod serving;
+
+pub use compat::{
+    Absence, Affected, Certainty, Coverage, Diversion, Hardware, HipError, HipRuntime, ImageError, Launch, LaunchError,
+    LaunchFix, LaunchFixes, LaunchProblem, LinkName, LocatedContainer, Mix, Repeats, Runtime, Stale, coverage,
+    has_optional_modules, launch_of_file, of_device_code,
+};
+pub use device_archive::{HostObject, device_archive};
+pub use module::{Module, SkippedModule, Symbols};
+pub use module_ids::{HeldModules, has_hidden_module};
+pub use releases::{Groups, Release, Rules, TRIED, UnusedConstants, VersionSource};

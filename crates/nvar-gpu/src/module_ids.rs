@@ -1,0 +1,70 @@
+//! What part a file plays for CUDA modules.
+
+use std::sync::Arc;
+
+use hashbrown::HashSet;
+use indexmap::IndexSet;
+use nvar_formats::cuda::{self, ModuleId, ModuleSymbol};
+use nvar_formats::{GpuCode, LinkerSymbol, linker_symbols};
+use nvar_input::{AtLocation, InputError, Unit};
+
+#[derive(Default)]
+pub struct HeldModules {
+    /// The modules whose device code it has.
+    pub modules: IndexSet<ModuleId>,
+    /// Those of them whose host code it has too, which a device-only copy lacks.
+    pub hosted: IndexSet<ModuleId>,
+    /// The modules that its device links cover.
+    pub linked: IndexSet<ModuleId>,
+}
+
+impl HeldModules {
+    pub fn of(unit: &Unit) -> Result<Self, InputError> {
+        let mut all = Self::default();
+        for part in unit.parts() {
+            let Self { modules, hosted, linked } = Self::of_part(part)?;
+            all.modules.extend(modules);
+            all.hosted.extend(hosted);
+            all.linked.extend(linked);
+        }
+        Ok(all)
+    }
+
+    fn of_part(unit: &Unit) -> Result<Self, InputError> {
+        let Some(elf) = unit.elf()? else { return Ok(Self::default()) };
+        let [modules, linked] = [cuda::module_ids(&elf), cuda::linked_module_ids(&elf)].map(IndexSet::from_iter);
+        if modules.is_empty() && linked.is_empty() {
+            return Ok(Self::default());
+        }
+        let called = called_modules(unit)?;
+        // -Bsymbolic binds all those calls in the link, and leaves no trace of them.
+        let is_bound = unit.role.is_linked() && called.is_empty();
+        let hosted = modules.iter().filter(|&id| is_bound || called.contains(id)).cloned().collect();
+        Ok(Self { modules, hosted, linked })
+    }
+}
+
+/// The modules whose constructor's call to the device link is left for a linker or the loader to bind.
+pub(crate) fn called_modules(unit: &Unit) -> Result<Arc<HashSet<ModuleId>>, InputError> {
+    let read = || {
+        let mut names: Vec<_> = unit.linker_symbols()?.iter().map(|symbol| symbol.name).collect();
+        if unit.role.is_linked() {
+            names.extend(unit.dynamic()?.imports().at(&unit.location)?.iter().map(|import| import.name));
+        }
+        Ok(Arc::new(names.into_iter().filter_map(|name| ModuleSymbol::parse(name)?.registered()).collect()))
+    };
+    // The next to ask may know the file by another name.
+    unit.bytes
+        .cache()
+        .called_modules
+        .get(&unit.bytes.cache_key(), || read().map_err(|error: InputError| error.cause))
+        .at(&unit.location)
+}
+
+/// Whether an object is of `nvcc -dc`, with all its device code still in the host compiler's intermediate code.
+pub fn has_hidden_module(object: &[u8]) -> bool {
+    let is_of_module =
+        |symbols: Vec<LinkerSymbol>| symbols.iter().any(|symbol| ModuleSymbol::parse(symbol.name).is_some());
+    matches!(GpuCode::of(object), Ok(GpuCode::HiddenByHostLto(_)))
+        && linker_symbols(object).ok().flatten().is_some_and(is_of_module)
+}

@@ -1,0 +1,239 @@
+//! All that differs between releases of nvcc and nvlink. Each row was found by running that release.
+
+use nvar_formats::cuda::{CudaVersion, Suffix, Target};
+
+use crate::models;
+
+pub struct Rules {
+    pub version: CudaVersion,
+
+    pub targets: &'static [u32],
+    pub default_target: u32,
+    /// Otherwise nvcc links `sm_90a` as `sm_90`.
+    pub nvcc_passes_a_suffix: bool,
+    /// The GPUs of embedded boards, whose cubins mix with no others.
+    pub isolated_targets: &'static [u32],
+    /// Whether it takes code for sm_101 as code for sm_110.
+    renames_sm_101: bool,
+    /// Otherwise an `a` cubin serves the plain target too, and PTX is chosen by its number alone.
+    pub heeds_suffixes: bool,
+
+    pub searches_library_path: bool,
+    pub ignores_empty_files: bool,
+    /// A file of unknown content is fatal below this size, and ignored from it on.
+    pub smallest_ignored_file: usize,
+    pub reads_ptx_files: bool,
+    pub reads_zstd: bool,
+    pub groups: Groups,
+    /// Otherwise a truncated archive just ends early.
+    pub checks_archive_bounds: bool,
+    /// Of an `ld -r` object; otherwise only the first.
+    pub registers_every_module: bool,
+
+    /// Whether cudadevrt may stand ahead of the first module.
+    pub runtime_may_lead: bool,
+    pub driver_supplies_graph_calls: bool,
+    /// From this target on, registers play no part in the choice among copies of a weak function.
+    pub weak_registers_compared_below: u32,
+    /// From this target on, nvlink may fail inside when it replaces a weak copy that uses a variable.
+    pub replacing_is_unsound_from: u32,
+    /// Otherwise `-r` changes no verdict.
+    pub links_relocatably: bool,
+    /// Otherwise `-Werror` beats `-w`.
+    pub silence_beats_errors: bool,
+
+    pub unused_constants: UnusedConstants,
+    /// Bytes of static shared memory for one kernel.
+    pub shared_limit: fn(Target) -> u64,
+}
+
+impl Rules {
+    /// The target for which this release takes an image to be.
+    pub fn name_of(&self, target: Target) -> Target {
+        if self.renames_sm_101 { models::current_name(target) } else { target }
+    }
+}
+
+/// What becomes of the images that `nvcc --concat` compressed together.
+#[derive(PartialEq)]
+pub enum Groups {
+    Fatal,
+    Skipped,
+    Read,
+}
+
+/// What happens once all constants together are over the limit.
+#[derive(PartialEq)]
+pub enum UnusedConstants {
+    Kept,
+    /// nvlink crashes if a static or a template constant stays.
+    DroppedUnlessPrivateOnesStay,
+    Dropped,
+}
+
+const V12_1: Rules = Rules {
+    version: CudaVersion::new(12, 1),
+    targets: &[50, 52, 53, 60, 61, 62, 70, 72, 75, 80, 86, 87, 89, 90],
+    default_target: 52,
+    nvcc_passes_a_suffix: false,
+    isolated_targets: &[53, 62, 72, 87, 101],
+    renames_sm_101: false,
+    heeds_suffixes: false,
+    searches_library_path: false,
+    ignores_empty_files: false,
+    smallest_ignored_file: 52,
+    reads_ptx_files: true,
+    reads_zstd: false,
+    groups: Groups::Fatal,
+    checks_archive_bounds: false,
+    registers_every_module: false,
+    runtime_may_lead: false,
+    driver_supplies_graph_calls: false,
+    weak_registers_compared_below: 90,
+    replacing_is_unsound_from: 100,
+    links_relocatably: false,
+    silence_beats_errors: true,
+    unused_constants: UnusedConstants::Kept,
+    shared_limit: |_| 48 << 10,
+};
+
+const V12_4: Rules = Rules {
+    version: CudaVersion::new(12, 4),
+    searches_library_path: true,
+    ignores_empty_files: true,
+    driver_supplies_graph_calls: true,
+    unused_constants: UnusedConstants::DroppedUnlessPrivateOnesStay,
+    shared_limit: |target| match target.number {
+        52 | 61 | 70 => 96 << 10,
+        ..80 => 64 << 10,
+        86 => 100 << 10,
+        _ => 164 << 10,
+    },
+    ..V12_1
+};
+
+const V12_9: Rules = Rules {
+    version: CudaVersion::new(12, 9),
+    targets: &[50, 52, 53, 60, 61, 62, 70, 72, 75, 80, 86, 87, 89, 90, 100, 101, 103, 120, 121],
+    nvcc_passes_a_suffix: true,
+    smallest_ignored_file: 56,
+    reads_ptx_files: false,
+    reads_zstd: true,
+    groups: Groups::Skipped,
+    runtime_may_lead: true,
+    silence_beats_errors: false,
+    shared_limit: V12_1.shared_limit,
+    ..V12_4
+};
+
+const V13_2: Rules = Rules {
+    version: CudaVersion::new(13, 2),
+    targets: &[75, 80, 86, 87, 88, 89, 90, 100, 103, 110, 120, 121],
+    default_target: 75,
+    isolated_targets: &[],
+    renames_sm_101: true,
+    heeds_suffixes: true,
+    groups: Groups::Read,
+    registers_every_module: true,
+    weak_registers_compared_below: u32::MAX,
+    links_relocatably: true,
+    shared_limit: |target| match (target.suffix, target.major()) {
+        (Suffix::Architecture, 12) => 99 << 10,
+        (Suffix::Architecture, _) => 227 << 10,
+        _ => 48 << 10,
+    },
+    ..V12_9
+};
+
+const V13_5: Rules = Rules {
+    version: CudaVersion::new(13, 5),
+    targets: &[75, 80, 86, 87, 88, 89, 90, 100, 103, 107, 110, 120, 121],
+    checks_archive_bounds: true,
+    replacing_is_unsound_from: u32::MAX,
+    unused_constants: UnusedConstants::Dropped,
+    ..V13_2
+};
+
+/// Oldest first.
+pub static TRIED: [Rules; 5] = [V12_1, V12_4, V12_9, V13_2, V13_5];
+
+/// The toolkit whose verdict is predicted.
+#[derive(Clone, Copy)]
+pub struct Release {
+    pub version: CudaVersion,
+    pub source: VersionSource,
+    pub rules: &'static Rules,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum VersionSource {
+    User,
+    Compiler,
+    /// The newest that wrote one of them, so the real one may be newer.
+    Inputs,
+    /// Nothing told, so it is the newest that was tried.
+    Nothing,
+}
+
+impl Release {
+    /// A release that was not tried takes the rules of the nearest one, within its major version if it can.
+    pub fn new(version: Option<(CudaVersion, VersionSource)>) -> Self {
+        let newest = &TRIED[TRIED.len() - 1];
+        let (version, source) = version.unwrap_or((newest.version, VersionSource::Nothing));
+        let distance = |rules: &&Rules| {
+            let tried = rules.version;
+            (
+                tried.major.abs_diff(version.major),
+                if tried.major == version.major { tried.minor.abs_diff(version.minor) } else { 0 },
+            )
+        };
+        let nearest = TRIED.iter().min_by_key(distance).filter(|_| version < newest.version);
+        Self { version, source, rules: nearest.unwrap_or(newest) }
+    }
+
+    /// The release whose rules stand in for this one's, if that is another.
+    pub fn stub(&self) -> Option<CudaVersion> {
+        Some(self.rules.version).filter(|&tried| tried != self.version)
+    }
+
+    pub fn is_trusted(&self) -> bool {
+        self.is_known() && self.version <= TRIED[TRIED.len() - 1].version
+    }
+
+    pub fn is_known(&self) -> bool {
+        matches!(self.source, VersionSource::User | VersionSource::Compiler)
+    }
+
+    /// Targets come and go between minor releases, so only one that was tried is held to its list.
+    pub fn may_know(&self, target: Target) -> bool {
+        let first_with_suffix = match target.suffix {
+            Suffix::None => 0,
+            Suffix::Architecture => 90,
+            Suffix::Family => 100,
+        };
+        let is_exact = self.is_known() && self.stub().is_none();
+        target.number >= first_with_suffix && (!is_exact || self.rules.targets.contains(&target.number))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_untried_release_takes_its_nearest_neighbours_rules() {
+        for (version, nearest) in [
+            ("11.8", "12.1"),
+            ("12.2", "12.1"),
+            ("12.3", "12.4"),
+            ("12.6", "12.4"),
+            ("12.8", "12.9"),
+            ("13.0", "13.2"),
+            ("13.4", "13.5"),
+            ("14.0", "13.5"),
+        ] {
+            let release = Release::new(Some((version.parse().unwrap(), VersionSource::User)));
+            assert_eq!(release.stub().unwrap().to_string(), nearest, "{version}");
+        }
+    }
+}

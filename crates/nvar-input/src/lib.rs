@@ -1,0 +1,42 @@
+//! What all of nvar's commands share: file systems, input files and archive members, symbols, response files, threads,
+//! and the reasons why an input is unusable or a verdict is unknown.
+//!
+//! This crate is internal to nvar: no item in it is a stable interface.
+#![doc(hidden)]
+
+mod bytes;
+pub mod conventions;
+mod demangle;
+mod error;
+mod file;
+mod file_system;
+mod graph;
+mod linker;
+mod location;
+mod memo;
+pub mod parallel;
+mod paths;
+mod patterns;
+mod response_files;
+pub mod supplied;
+mod symbol;
+mod unit;
+mod unknown;
+mod watchdog;
+
+pub use bytes::{Backing, Bytes, CacheKey, FileCache, Imports, Stub};
+pub use demangle::{SymbolFilter, demangle, qualified_name};
+pub use error::{AtLocation, InputCause, InputError};
+pub use file::{ArchiveMember, InputFile, Origin, archive_stub};
+pub use file_system::{CachedFs, Entry, FileId, FileSystem, SAMPLE_OBJECT, System, Variables};
+pub use graph::{CallChains, longest_of, reached};
+pub use linker::Flavour;
+pub use location::{HIP_DEVICE_LINK, Location, NVCC_DEVICE_LINK};
+pub use memo::Memo;
+pub use parallel::{consume_in_order, fit_threads_to, map_in_order, try_map_in_order, try_map_sized};
+pub use paths::{as_path, directory_of, has_ending, library_file_names, path_bytes};
+pub use patterns::{Patterns, occurs_in};
+pub use response_files::{Dialect, ResponseFileError, ResponseFiles, max_args_in, shell_items, split_list};
+pub use symbol::{Kept, Reference, Symbol, UndefinedDeviceSymbol, UndefinedHostSymbol};
+pub use unit::{Role, Unit, is_foreign_elf, linked_role};
+pub use unknown::Unknown;
