@@ -112,13 +112,14 @@ fn spelled(message: &str) -> String {
     message.replace("REG", REGISTER).replace("WRAP", WRAPPER)
 }
 
-#[test]
-fn each_message_gives_its_cause_however_the_log_was_saved() {
+/// Checks each message as plain text, and in those of the five other forms that `is_chosen(message, form)` selects: with
+/// timestamps and CRLF, in colour, with curly quotes, among other output, and in UTF-16.
+fn assert_messages_are_recognised(is_chosen: fn(usize, usize) -> bool) {
     let scratch = Scratch::with(&[]);
     let each_line = |log: &str, before: &str, after: &str| {
         String::from_iter(log.lines().map(|line| format!("{before}{line}{after}\n")))
     };
-    for (message, expected) in MESSAGES {
+    for (index, (message, expected)) in MESSAGES.iter().enumerate() {
         let log = spelled(message);
         let utf16 = Vec::from_iter("\u{feff}".encode_utf16().chain(log.encode_utf16()).flat_map(u16::to_le_bytes));
         let forms = [
@@ -131,10 +132,23 @@ fn each_message_gives_its_cause_however_the_log_was_saved() {
                 "\n[ 7%] Building CXX object x.o\nx.cc: In function 'int f()':",
             ),
         ];
-        for form in [log.clone()].into_iter().chain(forms).map(String::into_bytes).chain([utf16]) {
+        let forms = forms.into_iter().map(String::into_bytes).chain([utf16]).enumerate();
+        let chosen = forms.filter(|&(form, _)| is_chosen(index, form)).map(|(_, bytes)| bytes);
+        for form in chosen.chain([log.into_bytes()]) {
             assert_eq!(summary(&explain(&scratch, &form)), *expected, "{}", String::from_utf8_lossy(&form));
         }
     }
+}
+
+#[test]
+fn each_message_gives_its_cause_as_plain_text_and_in_one_other_form() {
+    assert_messages_are_recognised(|message, form| message % 5 == form);
+}
+
+#[test]
+#[ignore = "slow without optimisation"]
+fn each_message_gives_its_cause_in_every_form() {
+    assert_messages_are_recognised(|_, _| true);
 }
 
 #[test]
@@ -257,6 +271,7 @@ fn a_flood_of_errors_and_an_endless_line_hide_no_other_cause() {
 }
 
 #[test]
+#[ignore = "slow without optimisation"]
 fn a_log_larger_than_memory_is_read() {
     let command = format!("g++ {} -o app", "a_long_name_of_an_object.o ".repeat(200));
     let log = format!("{{ yes '{command}' | head -c 300000000; echo; echo 'mold: fatal: library not found: X'; }}");

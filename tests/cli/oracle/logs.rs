@@ -1,4 +1,4 @@
-//! `explain` on what the real tools print: from the text alone, and with the files at hand.
+//! Tests `explain` on what the real tools print, both from the text alone and while the files still exist.
 
 use crate::support::Scratch;
 

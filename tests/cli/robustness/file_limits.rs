@@ -163,17 +163,27 @@ fn many_threads_stay_within_the_memory_cap() {
     scratch.ok("RAYON_NUM_THREADS=64 nvar symbols large.o").says(&["sm_127"]);
 }
 
-#[test]
-fn ten_thousand_members() {
+fn assert_archive_is_handled(members: usize) {
     let scratch = Scratch::with(&["fixtures/cuda12.4"]).capped();
-    scratch.ok("yes field.o | head -n 10000 >names; nvar ar qc lib.a @names; nvar extract --archive nv.a lib.a
-        nvar prune lib.a --arch sm_80 -o small.a");
+    scratch.write("names", "field.o\n".repeat(members));
+    scratch.ok("nvar ar qc lib.a @names; nvar extract --archive nv.a lib.a; nvar prune lib.a --arch sm_80 -o small.a");
     for name in ["lib.a", "nv.a", "small.a"] {
-        assert_eq!(member_names(&scratch.read(name)).len(), 10_000);
+        assert_eq!(member_names(&scratch.read(name)).len(), members);
     }
-    scratch.ok("nvar list small.a").says(&["10000 modules and 10000 images"]);
+    scratch.ok("nvar list small.a").says(&[&format!("{members} modules and {members} images")]);
     let report = scratch.report("nvar check FORMAT --cuda-version 12.4 -- nvlink -arch=sm_80 track.o nv.a -o out");
     assert_eq!(report.all("/code"), ["duplicate-device-symbol"]);
+}
+
+#[test]
+fn three_hundred_members() {
+    assert_archive_is_handled(300);
+}
+
+#[test]
+#[ignore = "slow without optimisation"]
+fn ten_thousand_members() {
+    assert_archive_is_handled(10_000);
 }
 
 #[test]

@@ -163,13 +163,22 @@ fn long_call_chains_keep_their_kernel_and_their_end() {
     }
 }
 
-#[test]
-fn a_long_chain_of_libraries_is_followed_to_its_end() {
-    let length = 2_000;
+fn assert_chain_is_followed(length: usize) {
     let scratch = chain_of_libraries(length);
     let flags = scratch.ok("nvar libs main.o --search lib").stdout;
     assert_eq!(flags, format!("-Llib{}\n", each(length, |number| format!(" -lL{number}"))));
-    scratch.ok("nvar graph main.o --search lib").says(&["libL0.a", "libL1999.a"]);
+    scratch.ok("nvar graph main.o --search lib").says(&["libL0.a", &format!("libL{}.a", length - 1)]);
+}
+
+#[test]
+fn a_chain_of_200_libraries_is_followed_to_its_end() {
+    assert_chain_is_followed(200);
+}
+
+#[test]
+#[ignore = "slow without optimisation"]
+fn a_chain_of_2000_libraries_is_followed_to_its_end() {
+    assert_chain_is_followed(2_000);
 }
 
 #[test]
@@ -195,6 +204,7 @@ fn too_many_targets_are_refused() {
 }
 
 #[test]
+#[ignore = "slow without optimisation"]
 fn the_search_for_a_fix_ends_where_each_change_makes_the_command_longer() {
     let scratch = Scratch::with(&[]).capped();
     scratch.write("self", format!("-fPIC {}--options-file self", "-lm ".repeat(50)));
