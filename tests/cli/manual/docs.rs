@@ -1,15 +1,21 @@
-//! The manual agrees with the program.
+//! Checks the manual's links, its list of commands, the code map and the JSON schema.
 
 use std::fs;
 use std::path::Path;
 
 use crate::support::{ROOT, Scratch};
 
-fn read(path: &str) -> String {
+pub(crate) fn read(path: &str) -> String {
     fs::read_to_string(Path::new(ROOT).join(path)).unwrap()
 }
 
-/// The first block of code on a page that has this text.
+/// Returns the paths of all Markdown pages, relative to the top of the checkout.
+pub(crate) fn pages() -> Vec<String> {
+    let list = Scratch::with(&[]).ok(&format!("cd '{ROOT}'; ls *.md */*.md docs/*/*.md testdata/*/README.md")).stdout;
+    list.lines().map(str::to_owned).collect()
+}
+
+/// Returns the first code block of a page that contains this text.
 #[track_caller]
 pub(crate) fn block(page: &str, text: &str) -> String {
     let page = read(page);
@@ -19,12 +25,11 @@ pub(crate) fn block(page: &str, text: &str) -> String {
 
 #[test]
 fn every_link_leads_to_a_file_and_a_heading() {
-    let pages = Scratch::with(&[]).ok(&format!("cd '{ROOT}'; ls *.md */*.md docs/*/*.md testdata/*/README.md")).stdout;
     let anchor = |heading: &str| {
         let text = heading.trim_start_matches('#').trim().to_lowercase().replace(' ', "-");
         text.replace(|letter: char| !letter.is_alphanumeric() && letter != '-', "")
     };
-    for page in pages.lines() {
+    for page in &pages() {
         let text = read(page);
         let links = text.split("](").skip(1).filter_map(|rest| Some(rest.split_once(')')?.0));
         for link in links.filter(|link| !link.starts_with("https:")) {
@@ -57,24 +62,23 @@ fn the_code_map_names_what_is_there() {
 }
 
 #[test]
-fn every_command_is_listed() {
+fn the_index_links_every_command_to_its_page() {
     let page = read("docs/commands/README.md");
     for command in crate::manual::help::commands() {
-        assert!(page.contains(&format!("`{command}`")) || page.contains(&format!("`{command} ")), "{command}");
+        let (_, link) = page.split_once(&format!("[`{command}`](")).unwrap_or_else(|| panic!("{command} is missing"));
+        let own_page = read(&format!("docs/commands/{}", link.split_once(')').unwrap().0));
+        assert!(own_page.lines().next().unwrap().contains(&format!("nvar {command}")), "{command}");
     }
 }
 
 #[test]
-#[ignore = "needs a validator of JSON"]
+#[ignore = "needs a JSON Schema validator"]
 fn reports_have_the_fields_of_their_schema_and_no_others() {
     let scratch = Scratch::with(&[]).using("sarif");
     let closed =
         read("docs/report.schema.json").replace("\"properties\"", "\"additionalProperties\": false, \"properties\"");
     scratch.write("schema", closed);
-    scratch.write(
-        "log",
-        block("docs/commands/explain.md", "nvar explain") + "nvlink fatal   : odd\nmake: *** [a] Error 1\n",
-    );
+    scratch.write("log", block("docs/commands/explain.md", "$ echo") + "nvlink fatal   : odd\nmake: *** [a] Error 1\n");
     let commands = [
         "why-undefined $F/cuda12.4/track.o",
         "libs $F/chain/tmp/plugin.cu.o --search $F/chain",
@@ -93,55 +97,6 @@ fn reports_have_the_fields_of_their_schema_and_no_others() {
     }
     scratch.ok("check-jsonschema --schemafile schema *.json");
     scratch.sh("sed -i s/notes/remarks/ 0.json; check-jsonschema --schemafile schema 0.json").exits(1);
-}
-
-#[test]
-fn the_readme_example_prints_what_it_shows() {
-    let readme = read("README.md");
-    let after = |start, end| readme.split_once(start).unwrap().1.split_once(end).unwrap().0;
-    let command = after("```sh\n", "```").replace("cargo run -q --", "nvar");
-    assert_eq!(Scratch::with(&[]).sh(&format!("cd '{ROOT}'; {command}")).exits(1).stdout, after("```text\n", "```"));
-}
-
-#[test]
-#[cfg_attr(not(target_arch = "x86_64"), ignore = "needs glibc for x86-64")]
-fn the_examples_of_launches_are_what_nvar_prints() {
-    let page = read("docs/reference/launch.md");
-    let shown = Vec::from_iter(page.split("```text\n").skip(1).map(|rest| rest.split_once("```").unwrap().0));
-    assert_eq!(shown.len(), 2);
-    for (scenario, shown) in ["two-links-base-left", "arch-ptx-in-all"].into_iter().zip(shown) {
-        Scratch::with(&[]).sh(&format!("cd $F/scenarios/{scenario}; nvar check prog")).says(&[shown]);
-    }
-}
-
-#[test]
-fn the_examples_of_looking_inside_are_what_nvar_prints() {
-    let page = read("docs/commands/list.md");
-    let examples = Vec::from_iter(page.split("```console\n$ ").skip(1).map(|rest| rest.split_once("```").unwrap().0));
-    assert_eq!(examples.len(), 5);
-    for (command, shown) in examples.into_iter().map(|example| example.split_once('\n').unwrap()) {
-        assert_eq!(Scratch::with(&[]).sh(&format!("cd $F; {command}")).stdout, shown);
-    }
-}
-
-#[test]
-fn the_example_of_a_log_is_what_nvar_prints() {
-    let page = read("docs/commands/explain.md");
-    let example = page.split_once("```console\n$ ").unwrap().1.split_once("```").unwrap().0;
-    let (command, shown) = example.split_once('\n').unwrap();
-    assert_eq!(Scratch::with(&[]).sh(command).exits(1).stdout, shown);
-}
-
-#[test]
-fn every_code_has_its_section() {
-    let source = read("crates/nvar-diagnose/src/code.rs");
-    let codes: Vec<_> = source
-        .lines()
-        .filter_map(|line| line.split_once("=> \"")?.1.strip_suffix("\","))
-        .filter(|name| name.contains('-'))
-        .collect();
-    let page = read("docs/reference/codes.md");
-    assert_eq!(Vec::from_iter(page.lines().filter_map(|line| line.strip_prefix("## "))), codes);
 }
 
 #[test]

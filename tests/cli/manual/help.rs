@@ -1,4 +1,4 @@
-//! `--help`, man pages, completions and colour.
+//! Tests `--help`, the man pages, the shell completions and colour.
 
 use crate::support::{ROOT, Scratch};
 
@@ -29,7 +29,7 @@ fn each_command_has_an_example_and_explains_each_option() {
 }
 
 #[test]
-fn colour_is_for_those_who_ask() {
+fn colour_follows_the_environment() {
     let scratch = Scratch::with(&["fixtures/cuda12.4"]);
     for command in ["why-undefined track.o", "list track.o", "list absent.o", "--help", "list --mistyped"] {
         let has_colour = |setting: &str| scratch.sh(&format!("{setting} nvar {command} 2>&1")).stdout.contains('\x1b');
@@ -38,7 +38,7 @@ fn colour_is_for_those_who_ask() {
 }
 
 #[test]
-fn the_program_carries_its_pages_completions_and_files_for_builds() {
+fn install_data_writes_man_pages_completions_and_build_files() {
     let scratch = Scratch::with(&[]);
     scratch.ok(&format!(
         "nvar install-data 'a b'; nvar install-data 'a b'; cd 'a b/share'
@@ -53,7 +53,7 @@ fn the_program_carries_its_pages_completions_and_files_for_builds() {
 
 #[test]
 #[ignore = "needs man, zsh and fish"]
-fn man_and_the_shells_read_them() {
+fn man_and_the_shells_read_the_installed_files() {
     let scratch = Scratch::with(&[]).using("shells");
     scratch.ok("nvar install-data .");
     let ran = scratch.ok("for page in share/man/man1/*; do MANWIDTH=200 man --warnings -l $page; done");

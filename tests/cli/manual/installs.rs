@@ -1,5 +1,5 @@
-//! Each way to install gives an nvar that does the main job outside the checkout. Each builds nvar for release, which
-//! takes minutes, so CI leaves them out.
+//! Tests that each installation method gives an nvar that works outside the checkout. Each test makes a release
+//! build, which takes minutes, so CI skips them.
 
 use std::process::Command;
 use std::sync::{LazyLock, Mutex};
@@ -9,7 +9,7 @@ use crate::support::{NVAR, ROOT, Scratch, succeed};
 
 const BUILDS: &str = concat!(env!("CARGO_TARGET_TMPDIR"), "/installs");
 
-/// With the caller's environment, which tells where Rust and the packages are.
+/// Runs a script with the caller's environment, which locates Rust and the package registries.
 fn run(scratch: &Scratch, script: &str) {
     static BUILDER: Mutex<()> = Mutex::new(());
     let _one_at_a_time = BUILDER.lock();
@@ -23,13 +23,13 @@ fn clean_directory() -> Scratch {
     Scratch::with(&["fixtures/links/field-missing-device-archive"])
 }
 
-/// It finds the missing archive, makes one that fixes the link, and has its manual with it.
+/// Checks that this nvar finds a missing archive, makes one that fixes the link, and includes its manual.
 #[track_caller]
 fn does_the_main_job(scratch: &Scratch, nvar: &str) {
     let check = format!(
         "{nvar} check --cuda-version 12.4 --search release -- nvcc -dlink -arch=sm_80 tmp/Producer.cu.o -Ldev/static -lCaloHits_nv"
     );
-    let expected = scratch.sh(&check.replacen(nvar, "nvar", 1)).exits(1).says(&["needs libCaloEnergy_nv.a"]).stdout;
+    let expected = scratch.sh(&check.replacen(nvar, "nvar", 1)).exits(1).says(&["libCaloEnergy_nv.a"]).stdout;
     assert_eq!(scratch.sh(&check).exits(1).stdout, expected);
     scratch.ok(&format!("{nvar} extract --archive libOwn.a release/static/libCaloEnergy_nv.a; {check} libOwn.a"));
     scratch
@@ -83,7 +83,7 @@ fn cargo_installs_from_the_packaged_crates() {
 
 fn released() -> Scratch {
     static BUILT: LazyLock<()> = LazyLock::new(|| {
-        let tools = r#"exports=$("$ROOT/testdata/bin/toolchain" release); eval "$exports"; out=$CARGO_TARGET_DIR/dist"#;
+        let tools = r#"exports=$("$ROOT/tools/toolchain" release); eval "$exports"; out=$CARGO_TARGET_DIR/dist"#;
         run(
             &clean_directory(),
             &format!(r#"{tools}; rm -rf "$out"; "$ROOT/packaging/release" "$out" --nvar '{NVAR}'"#),
@@ -107,7 +107,7 @@ fn unpacked(processor: &str) -> Scratch {
 #[ignore = "builds nvar for release"]
 fn the_static_program_needs_no_library_no_new_kernel_and_no_new_processor() {
     let in_empty_root = "unshare -r chroot . prefix/bin/nvar";
-    // What Linux has gained since 3.10, the kernel of RHEL 7.
+    // Linux gained these system calls after 3.10, the kernel of RHEL 7.
     let new_calls = "statx,getrandom,renameat2,clone3,rseq,memfd_create,copy_file_range,openat2,faccessat2,pidfd_open";
     let on_old_kernel = format!("strace -fo /dev/null -e inject={new_calls}:error=ENOSYS prefix/bin/nvar");
     for nvar in ["prefix/bin/nvar", in_empty_root, &on_old_kernel, "qemu-x86_64 -cpu core2duo prefix/bin/nvar"] {
@@ -118,7 +118,7 @@ fn the_static_program_needs_no_library_no_new_kernel_and_no_new_processor() {
 
 #[test]
 #[ignore = "builds nvar for release"]
-fn so_does_that_for_aarch64() {
+fn the_static_program_for_aarch64_runs() {
     does_the_main_job(&unpacked("aarch64"), "qemu-aarch64 -cpu cortex-a53 prefix/bin/nvar");
 }
 

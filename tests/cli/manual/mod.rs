@@ -1,6 +1,8 @@
-//! Tests that the manual, the help and the install routes match the program.
+//! Tests that the manual, the help and the installation methods match the program.
 
+mod codes;
 pub(crate) mod docs;
 pub(crate) mod help;
 mod installs;
-mod real_recipes;
+mod real_examples;
+mod transcripts;

@@ -1,19 +1,15 @@
-//! The page of each code.
+//! Gives each finding code's section of the manual, for `nvar explain CODE` and for the rules in a SARIF report.
 
 use nvar_check::Code;
 
 const CODES: &str = include_str!("../../../../docs/reference/codes.md");
 
-/// In Markdown, without its heading. A link to another page becomes that page's name.
+/// Returns the code's section as Markdown, without its heading.
+///
+/// A section keeps its links in a final "See also" paragraph. That paragraph is dropped, because an installed nvar
+/// may not have the pages that it names.
 pub(crate) fn page(code: Code) -> String {
     let section = CODES.split("\n## ").find_map(|section| section.strip_prefix(code.name())?.strip_prefix('\n'));
-    let mut rest = section.unwrap_or_default().trim();
-    let mut text = String::new();
-    while let Some((before, after)) = rest.split_once("](")
-        && let Some(((plain, label), (target, after))) = before.rsplit_once('[').zip(after.split_once(')'))
-    {
-        text += &format!("{plain}{label} (docs/{})", target.split('#').next().unwrap_or(target));
-        rest = after;
-    }
-    text + rest
+    let section = section.unwrap_or_default();
+    section.split_once("\nSee also:").map_or(section, |(text, _links)| text).trim().to_owned()
 }

@@ -1,11 +1,11 @@
-//! The commands of the README and of the recipes, as they are printed, on what real tools build.
+//! Runs the example commands of the README and the guide, exactly as printed, with the real toolchain.
 
 use crate::manual::docs::block;
 use crate::support::{ROOT, Scratch};
 
 const COMPILE: &str = "nvcc -dc -arch=sm_80 -Xcompiler -fPIC";
 
-/// In `examples/src` of a copy of the checkout.
+/// Returns a scratch directory whose scripts start in `examples/src` of a copy of the checkout.
 fn with_sources() -> Scratch {
     let scratch = Scratch::with(&[]).using("13.2").using("cmake");
     scratch.ok(&format!("cd '{ROOT}'; cp -r examples cmake make \"$OLDPWD\""));
@@ -13,13 +13,23 @@ fn with_sources() -> Scratch {
     scratch.with_prelude(&format!("{variables}; cd examples/src\n"))
 }
 
-fn recipe(page: &str, text: &str) -> String {
+fn example(page: &str, text: &str) -> String {
     block(page, text).replace("/path/to/nvar", "$top")
 }
 
 #[test]
+#[ignore = "needs nvcc"]
+fn the_readme_quotes_the_real_error_and_its_corrected_command_links() {
+    let scratch = Scratch::with(&["fixtures/links/field-missing-device-archive"]).using("12.4");
+    let example = block("README.md", "$ nvar check");
+    let check = example.lines().find_map(|line| line.strip_prefix("$ nvar check")).unwrap();
+    assert_eq!(scratch.sh(check.split_once(" -- ").unwrap().1).exits(255).stderr, block("README.md", "nvlink error"));
+    scratch.ok(&scratch.report(&format!("nvar check FORMAT{check}")).command().unwrap());
+}
+
+#[test]
 #[ignore = "needs nvcc and CMake"]
-fn the_tour_of_the_readme_and_the_rule_with_libs() {
+fn the_common_commands_of_the_readme_and_the_make_rule_with_libs_work() {
     let scratch = with_sources();
     scratch.ok(&format!(
         "{COMPILE} calib.cu digi.cu; g++ -c main.cc; g++ -shared calib.o -lcudart -o libCalib.so
@@ -29,10 +39,10 @@ fn the_tour_of_the_readme_and_the_rule_with_libs() {
     let results = [
         (0, ""),
         (0, "-L. -lCalib_nv"),
-        (0, "nothing stops this link"),
+        (0, "checked 1 "),
         (0, ""),
-        (0, "nothing stops this link"),
-        (0, "nothing stops this load or a launch"),
+        (0, "checked 1 "),
+        (0, "1 GPU"),
         (1, "missing-device-link"),
         (1, "calib::gain(int)"),
         (0, "runs on sm_80"),
@@ -40,24 +50,26 @@ fn the_tour_of_the_readme_and_the_rule_with_libs() {
     assert_eq!(tour.lines().count(), results.len());
     for (line, (status, text)) in tour.lines().zip(results) {
         scratch.sh(line).exits(status).says(&[text]);
-        line.strip_prefix("nvar check -- g++").iter().for_each(|link| drop(scratch.ok(&format!("g++ {link}"))));
+        if let Some(arguments) = line.strip_prefix("nvar check -- g++") {
+            scratch.ok(&format!("g++ {arguments}"));
+        }
     }
 
-    scratch.write("examples/src/rule.mk", block("docs/commands/check.md", "nvar libs $^"));
+    scratch.write("examples/src/rule.mk", block("docs/commands/libs.md", "nvar libs $^"));
     scratch.ok("mkdir -p release/static; mv libCalib_nv.a release/static; rm calib.o
         make -f rule.mk OBJECTS=digi.o GENCODE=-arch=sm_80 RELEASE=release; test -s plugin_dlink.o");
 }
 
 #[test]
 #[ignore = "needs nvcc and CMake"]
-fn the_recipes_for_cmake_and_ci() {
+fn the_examples_for_cmake_and_ci_work() {
     let scratch = with_sources();
-    let launched = format!("cd ../no-device-link; {}cmake --build build", recipe("README.md", "cmake -B"));
-    scratch.sh(&launched).exits(2).says(&["error[missing-device-link]"]);
-    let ahead = scratch.sh(&format!("cd $top; {}", recipe("docs/guide/builds.md", "compile-objects")));
+    let launched = format!("cd ../no-device-link; {}cmake --build build", example("README.md", "cmake -B"));
+    scratch.sh(&launched).exits(2).says_on_stderr(&["error[missing-device-link]"]);
+    let ahead = scratch.sh(&format!("cd $top; {}", example("docs/guide/builds.md", "compile-objects")));
     ahead.exits(1).says(&["error[registered-twice]"]);
 
-    let steps = recipe("docs/guide/ci.md", "- run: ").replace("- run: ", "");
+    let steps = example("docs/guide/ci.md", "- run: ").replace("- run: ", "");
     let job = |baseline: &str| scratch.sh(&format!("cd ../registered-twice; {baseline} >nvar-baseline.json\n{steps}"));
     job(r#"echo '{"nvar_baseline": 1, "findings": []}'"#).exits(1).says(&["::error title=nvar%3A registered-twice"]);
     job("nvar check --build build --write-baseline accepted; cat accepted").exits(0).says(&["Linking CXX executable"]);
@@ -65,7 +77,7 @@ fn the_recipes_for_cmake_and_ci() {
 
 #[test]
 #[ignore = "needs nvcc and CMake"]
-fn the_recipes_for_make() {
+fn the_examples_for_make_work() {
     let scratch = with_sources();
     scratch.write(
         "examples/src/Makefile",
@@ -74,7 +86,7 @@ fn the_recipes_for_make() {
     scratch.ok("make all; LD_LIBRARY_PATH=$CUDA_LIB:lib nvar check --strict lib/pluginRecoCluster.so --gpu sm_80");
 
     scratch.write("Makefile", "lib.a: lib.a(field.o)\n\t$(RANLIB) $@\n");
-    let drop_in = block("docs/commands/extract.md", "make AR=");
+    let drop_in = block("docs/commands/ar.md", "make AR=");
     let ran = scratch.ok(&format!("cd $top; cp $F/cuda12.4/field.o .; rm ../bin/nvar-*; {drop_in}ar t lib.a"));
     ran.says(&["nvar-ar rv lib.a field.o", "nvar-ranlib lib.a", "\nfield.o"]);
 }
