@@ -128,7 +128,7 @@ fn assert_pruning_keeps_answers(scratch: &Scratch, file: &str, gpus: &[&str]) ->
     let is_binary = !file.starts_with('$') && !file.ends_with(".o");
     let output = if is_binary { format!("{file}.pruned") } else { "pruned".to_owned() };
     let ran = scratch.sh(&format!("nvar prune {file} --arch {} --allow-empty -o {output}", gpus.join(",")));
-    if ran.stderr.contains("it is one image") {
+    if ran.stderr.contains("one image") {
         assert!(!gpus.iter().any(|gpu| is_listed(&before, gpu)), "{file} on {gpus:?}");
         return false;
     }

@@ -282,9 +282,7 @@ fn a_log_larger_than_memory_is_read() {
 #[test]
 fn a_code_gives_its_page_and_a_file_that_is_no_log_an_error() {
     let scratch = Scratch::with(&[]);
-    scratch
-        .ok("nvar explain runtime-mix")
-        .says(&["two copies of the CUDA runtime (docs/launch.md)", "CUDA_RUNTIME_LIBRARY"]);
+    scratch.ok("nvar explain runtime-mix").says(&["copies of the CUDA runtime", "CUDA_RUNTIME_LIBRARY"]);
     scratch.sh("nvar explain no-such-code").exits(2).says_on_stderr(&["no-such-code: No such file"]);
     scratch.sh("nvar explain .").exits(2).says_on_stderr(&["Is a directory"]);
     scratch.sh(r"printf '\037\213 packed' >log.gz; nvar explain log.gz").exits(2).says_on_stderr(&["log.gz: not text"]);

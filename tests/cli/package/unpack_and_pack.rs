@@ -81,7 +81,7 @@ fn hip_images_are_added_and_removed_in_each_container() {
     for file in ["hip/field.o", "hip-new/field.o", "hip-clang/field_host_lto.o"] {
         let scratch = Scratch::with(&[]);
         scratch.ok(&format!("nvar unpack $F/{file} -o u; cd u/1-*; mv 1.gfx906.bc new.bc"));
-        scratch.sh("nvar pack u -o out").exits(2).says_on_stderr(&["its GPU is not known"]);
+        scratch.sh("nvar pack u -o out").exits(2).says_on_stderr(&["its GPU target is unknown"]);
         scratch.ok(
             "(cd u/1-*; cp new.bc 2.*.bc; mv new.bc new.gfx908:xnack-.bc); nvar pack u -o out; nvar unpack out -o back",
         );
@@ -105,7 +105,7 @@ fn an_image_that_does_not_fit_its_module_is_refused() {
         ("cuda12.4/track.o", "cuda12.4/track.cubin", "is for sm_75 too"),
         ("cuda12.4/field_whole.o", "hip-linked/bare.hsaco", "a code object cannot go into a fatbin"),
         ("hip/field.o", "hip-linked/bare.hsaco", "finished code cannot go into"),
-        ("cuda12.4/track.cubin", "cuda13.2/track.cubin", "it is one image"),
+        ("cuda12.4/track.cubin", "cuda13.2/track.cubin", "must hold exactly one image"),
     ] {
         let scratch = Scratch::with(&[]);
         scratch

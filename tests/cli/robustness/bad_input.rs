@@ -53,7 +53,7 @@ fn missing_and_foreign_files() {
     scratch
         .sh("nvar extract $F/chain/lib/libField.so -o out")
         .exits(2)
-        .says_on_stderr(&["libField.so: a program or shared library"]);
+        .says_on_stderr(&["libField.so: an executable or shared library"]);
     scratch.sh("nvar why-undefined corners.o --search absent").exits(2).says_on_stderr(&["absent: No such file"]);
     scratch
         .sh("nvar why-undefined corners.o clang_aarch64.o")

@@ -108,8 +108,8 @@ fn tables_that_name_the_same_bytes_over_and_over() {
     let (headers, long_name) = (usize::try_from(elf.header.e_shoff).unwrap(), elf.syms.get(1).unwrap().st_name);
     let symbols = elf.section_headers.iter().find(|section| section.sh_type == 2).unwrap().file_range().unwrap();
     let changes: [(_, _, _, &[u8], _); 3] = [
-        (symbols, 24, 0, &long_name.to_le_bytes()[..4], "past the limit of 32 times"),
-        (headers..headers + 64 * 50_000, 64, 32, &MIB.to_le_bytes(), "past the limit of 32 times"),
+        (symbols, 24, 0, &long_name.to_le_bytes()[..4], "over the limit of 32 times"),
+        (headers..headers + 64 * 50_000, 64, 32, &MIB.to_le_bytes(), "over the limit of 32 times"),
         (headers..headers + 64 * 50_000, 64, 48, &(16 * MIB).to_le_bytes(), "over the limit of 256 MiB"),
     ];
     for (table, record_size, field, value, cause) in changes {
@@ -125,7 +125,7 @@ fn tables_that_name_the_same_bytes_over_and_over() {
     let header = |name: &str, size: usize| format!("{name:16}{:32}{size:<10}`\n", "");
     let names = format!("{}{}/\n", header("//", MIB + 2), "a".repeat(MIB));
     scratch.write("dense.a", format!("!<arch>\n{names}{}", header("/0", 0).repeat(50_000)));
-    scratch.sh("nvar ar t dense.a").exits(2).says_on_stderr(&["dense.a", "past the limit of 32 times"]);
+    scratch.sh("nvar ar t dense.a").exits(2).says_on_stderr(&["dense.a", "over the limit of 32 times"]);
 }
 
 #[test]
