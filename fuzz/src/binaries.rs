@@ -22,7 +22,7 @@ pub(crate) fn fatbin(data: &[u8]) {
 pub(crate) fn cubin(data: &[u8]) {
     device_code("in.cubin", data);
     if let Ok(bodies) = Bodies::read(data) {
-        assert!(bodies.list.iter().all(|body| bodies.has_as(body, body)), "a body differs from itself");
+        assert!(bodies.list.iter().all(|body| bodies.could_link_to(body, body)), "a body differs from itself");
     }
 }
 

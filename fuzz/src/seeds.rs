@@ -7,7 +7,7 @@ use std::sync::LazyLock;
 
 use bstr::ByteSlice;
 use nvar_formats::FileKind;
-use nvar_formats::inventory::{CodeKind, Container, Form, Holder, PruneRecord, StoredImage};
+use nvar_formats::inventory::{CodeKind, Container, Form, HostFile, PruneRecord, StoredImage};
 use nvar_gpu::inspect::Binary;
 use nvar_input::FileSystem;
 
@@ -42,7 +42,7 @@ fn fixtures(is_wanted: fn(&[u8]) -> bool) -> impl Iterator<Item = Vec<u8>> {
 
 fn from_containers(take: impl Fn(&Container) -> Vec<Vec<u8>>) -> Vec<Vec<u8>> {
     let containers = |bytes: &Vec<u8>| {
-        Vec::from_iter(Holder::parse(bytes).iter().flat_map(|holder| &holder.containers).flat_map(&take))
+        Vec::from_iter(HostFile::parse(bytes).iter().flat_map(|host_file| &host_file.containers).flat_map(&take))
     };
     distinct(contents_of(FIXTURES).iter().flat_map(containers))
 }

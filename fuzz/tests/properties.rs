@@ -1,7 +1,7 @@
 //! The fuzz targets on seeded input. Each also checks that sizes add up, and that `pack` undoes `unpack`.
 
 use nvar_formats::archive::Archive;
-use nvar_formats::inventory::Holder;
+use nvar_formats::inventory::HostFile;
 use nvar_formats::{Compression, magic};
 use nvar_fuzz::{Mutator, TARGETS, Target};
 
@@ -45,7 +45,7 @@ fn so_are_flipped_and_misplaced_bytes() {
 fn no_cut_of_a_file_with_gpu_code_passes_for_whole() {
     for name in ["fatbin", "cubin", "bundle", "elf"] {
         let is_whole = |bytes: &[u8]| {
-            Holder::parse(bytes).is_ok_and(|holder| holder.containers.iter().all(|each| each.images().is_ok()))
+            HostFile::parse(bytes).is_ok_and(|host_file| host_file.containers.iter().all(|each| each.images().is_ok()))
         };
         // A run of offload binaries may end after any of them, and nothing reads a cubin's last table.
         let seeds =
@@ -78,17 +78,17 @@ fn each_image_comes_back_from_each_compression() {
     let mut count = 0;
     for fatbin in seeds_of("fatbin").iter().step_by(3) {
         let codes = |bytes: &[u8]| {
-            let images = Holder::parse(bytes).unwrap().containers[0].images().unwrap();
+            let images = HostFile::parse(bytes).unwrap().containers[0].images().unwrap();
             Vec::from_iter(images.iter().map(|image| (image.label(), image.code().map(|code| code.to_vec()).ok())))
         };
-        let holder = Holder::parse(fatbin).unwrap();
-        let images = holder.containers[0].images().unwrap();
+        let host_file = HostFile::parse(fatbin).unwrap();
+        let images = host_file.containers[0].images().unwrap();
         for compression in [Compression::None, Compression::Lz4Block, Compression::Zstd] {
             let parts = (0..images.len()).map(nvar_edit::Part::Kept).collect();
-            let Ok(rebuilt) = nvar_edit::rebuild(&holder.containers[0], &images, parts, Some(compression)) else {
+            let Ok(rebuilt) = nvar_edit::rebuild(&host_file.containers[0], &images, parts, Some(compression)) else {
                 continue;
             };
-            let new = nvar_edit::replace_containers(&holder, vec![Some(rebuilt)]).unwrap().into_bytes();
+            let new = nvar_edit::replace_containers(&host_file, vec![Some(rebuilt)]).unwrap().into_bytes();
             assert_eq!(codes(&new), codes(fatbin));
             count += 1;
         }

@@ -1,6 +1,6 @@
 //! Why an object gives less than its packager expects.
 
-use nvar_formats::hip::{Container, OFFLOADING_SECTION, Piece};
+use nvar_formats::hip::{OFFLOADING_SECTION, OffloadFormat, OffloadImage};
 use nvar_formats::{GpuCode, Platform};
 use nvar_input::Location;
 
@@ -29,7 +29,8 @@ pub fn extraction_warning(code: GpuCode) -> Option<String> {
 
 /// Whether an object is one whose device code `objcopy -j '__CLANG_OFFLOAD_BUNDLE*'` drops in silence.
 fn is_of_new_driver(object: &[u8]) -> bool {
-    Piece::all_of(object).is_ok_and(|pieces| pieces.iter().any(|piece| piece.container == Container::Offloading))
+    OffloadImage::all_of(object)
+        .is_ok_and(|pieces| pieces.iter().any(|piece| piece.format == OffloadFormat::Offloading))
 }
 
 /// One sentence for all such objects. `is_kept` says whether the patterns at hand keep their code.

@@ -20,15 +20,15 @@ const SECTIONS: [&str; 8] =
     [".dynstr", ".dynsym", ".symtab", ".hash", ".gnu.version", ".gnu.version_r", ".rela.dyn", ".dynamic"];
 
 /// The description of a stub executable or shared library.
-pub struct BinaryStandIn<'a> {
+pub struct BinaryStub<'a> {
     pub machine: Machine,
     pub is_program: bool,
     pub soname: Option<&'a [u8]>,
     pub needed: Vec<&'a [u8]>,
     /// The library search path, as a colon-separated list.
-    pub own_path: Option<&'a [u8]>,
+    pub search_path: Option<&'a [u8]>,
     /// Whether the search path is written as DT_RPATH rather than DT_RUNPATH.
-    pub is_path_inherited: bool,
+    pub is_rpath: bool,
     pub symbols: Vec<DynamicSymbol<'a>>,
     /// The symbols that the binary defines but does not export. They are written to `.symtab` as local symbols.
     pub hidden: Vec<&'a [u8]>,
@@ -49,11 +49,11 @@ pub struct DynamicSymbol<'a> {
 
 struct Strings<'a>(HashMap<&'a [u8], u32>);
 
-impl<'a> BinaryStandIn<'a> {
+impl<'a> BinaryStub<'a> {
     pub fn write(&self) -> Result<Vec<u8>, Error> {
         let versions: IndexSet<_> = self.symbols.iter().filter_map(|symbol| symbol.version).collect();
         let names = (SECTIONS.iter().map(|name| name.as_bytes()))
-            .chain(self.soname.into_iter().chain(self.own_path))
+            .chain(self.soname.into_iter().chain(self.search_path))
             .chain(self.needed.iter().chain(&self.hidden).copied())
             .chain(self.symbols.iter().map(|symbol| symbol.name))
             .chain(versions.iter().flat_map(|&(library, version)| [library, version.as_bytes()]));
@@ -90,10 +90,10 @@ impl<'a> BinaryStandIn<'a> {
         }
         tags.push((elf::DT_RELA, file.add(elf::SHT_RELA, 24, &relocations)));
         tags.push((elf::DT_RELASZ, relocations.len() as u64));
-        let path_tag = if self.is_path_inherited { elf::DT_RPATH } else { elf::DT_RUNPATH };
+        let path_tag = if self.is_rpath { elf::DT_RPATH } else { elf::DT_RUNPATH };
         let named = self.needed.iter().map(|&name| (elf::DT_NEEDED, name));
         let named = named.chain(self.soname.map(|name| (elf::DT_SONAME, name)));
-        let named = named.chain(self.own_path.map(|path| (path_tag, path)));
+        let named = named.chain(self.search_path.map(|path| (path_tag, path)));
         tags.extend(named.map(|(tag, name)| (tag, strings.0[name].into())));
         if self.is_program {
             tags.push((elf::DT_DEBUG, 0));

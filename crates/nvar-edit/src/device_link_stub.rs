@@ -13,7 +13,7 @@ const RUNTIME_CALLS: [&str; 4] =
     ["__cudaUnregisterFatBinary", "__cudaRegisterFatBinary", "__cudaRegisterFatBinaryEnd", "atexit"];
 
 /// Writes a stub of the object that `nvcc -dlink` produces for `modules`.
-pub fn device_link_stand_in(machine: Machine, modules: &[ModuleId]) -> Result<Vec<u8>, Error> {
+pub fn device_link_stub(machine: Machine, modules: &[ModuleId]) -> Result<Vec<u8>, Error> {
     let names = |symbol: fn(ModuleId) -> ModuleSymbol| modules.iter().map(move |id| symbol(id.clone()).name());
     let defined: Vec<_> = names(ModuleSymbol::Register).collect();
     let calls = RUNTIME_CALLS[..if modules.is_empty() { 1 } else { RUNTIME_CALLS.len() }].iter();
@@ -26,7 +26,7 @@ pub fn device_link_stand_in(machine: Machine, modules: &[ModuleId]) -> Result<Ve
 }
 
 /// Writes a stub of the temporary object that a HIP driver passes from its device link to the host link.
-pub fn hip_link_stand_in(machine: Machine, undefined: &[BString], defined: &[BString]) -> Result<Vec<u8>, Error> {
+pub fn hip_link_stub(machine: Machine, undefined: &[BString], defined: &[BString]) -> Result<Vec<u8>, Error> {
     Ok(object_with(machine, undefined, defined, elf::STV_PROTECTED).write()?.into_bytes())
 }
 

@@ -18,9 +18,9 @@ mod output;
 mod replace;
 mod section_filter;
 
-pub use binary_stub::{BinaryStandIn, DynamicSymbol};
+pub use binary_stub::{BinaryStub, DynamicSymbol};
 pub use container::{Part, Rebuilt, rebuild};
-pub use device_link_stub::{device_link_stand_in, hip_link_stand_in};
+pub use device_link_stub::{device_link_stub, hip_link_stub};
 pub use error::Error;
 pub use extract::extract;
 pub use new_object::NewObject;

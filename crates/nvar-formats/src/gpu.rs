@@ -48,7 +48,7 @@ impl GpuTarget {
 
     /// Whether the filter `named` selects this target. A filter without a suffix or settings selects all variants of
     /// its processor.
-    pub fn is_meant_by(self, named: Self) -> bool {
+    pub fn is_selected_by(self, named: Self) -> bool {
         self == named || self.processor() == named
     }
 
@@ -133,7 +133,7 @@ impl GpuCode {
     }
 
     fn in_sections(elf: &Elf) -> Result<Self> {
-        let modules = cuda::modules(elf)?.len();
+        let modules = cuda::module::count_modules(elf)?;
         let offloaded = hip::offloaded_platform(elf)?;
         Ok(match offloaded {
             Some(Platform::Hip) if modules > 0 => {

@@ -28,7 +28,7 @@ pub use error::{Error, Result};
 pub use file_kind::FileKind;
 pub use gpu::{GpuCode, GpuTarget, Platform};
 pub use host::{
-    Addressing, Binding, Home, Intermediate, LinkSection, LinkSymbol, Linkable, LinkerSymbol, LoaderCache, Machine,
-    Relocation, SymbolKind, SymbolState, Visibility, host_machine, linker_symbols, script,
+    Addressing, Binding, IndexSymbol, LinkSection, Linkable, LoaderCache, LtoKind, Machine, ObjectSymbol, Relocation,
+    SymbolKind, SymbolSection, SymbolState, Visibility, host_machine, linker_symbols, script,
 };
 pub use listed_symbol::{ListedSymbol, Resources};

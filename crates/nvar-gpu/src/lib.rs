@@ -9,13 +9,13 @@
 pub mod compat;
 mod device_archive;
 pub mod images;
+mod input_module;
 pub mod inspect;
 pub mod models;
 mod module;
 mod module_ids;
 mod releases;
 pub mod repack;
-pub mod serving;
 
 pub use compat::{
     Absence, Affected, Certainty, Coverage, Diversion, Hardware, HipError, HipRuntime, ImageError, Launch, LaunchError,
@@ -23,6 +23,7 @@ pub use compat::{
     has_optional_modules, launch_of_file, of_device_code,
 };
 pub use device_archive::{HostObject, device_archive};
-pub use module::{Module, SkippedModule, Symbols};
-pub use module_ids::{HeldModules, has_hidden_module};
+pub use input_module::{InputModule, SkippedModule};
+pub use module::{Image, Module, Symbols};
+pub use module_ids::{ModuleIds, has_hidden_module};
 pub use releases::{Groups, Release, Rules, TRIED, UnusedConstants, VersionSource};

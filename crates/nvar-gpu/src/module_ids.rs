@@ -5,11 +5,11 @@ use std::sync::Arc;
 use hashbrown::HashSet;
 use indexmap::IndexSet;
 use nvar_formats::cuda::{self, ModuleId, ModuleSymbol};
-use nvar_formats::{GpuCode, LinkerSymbol, linker_symbols};
+use nvar_formats::{GpuCode, IndexSymbol, linker_symbols};
 use nvar_input::{AtLocation, InputError, Unit};
 
 #[derive(Default)]
-pub struct HeldModules {
+pub struct ModuleIds {
     /// The modules whose device code it has.
     pub modules: IndexSet<ModuleId>,
     /// Those of them whose host code it has too, which a device-only copy lacks.
@@ -18,7 +18,7 @@ pub struct HeldModules {
     pub linked: IndexSet<ModuleId>,
 }
 
-impl HeldModules {
+impl ModuleIds {
     pub fn of(unit: &Unit) -> Result<Self, InputError> {
         let mut all = Self::default();
         for part in unit.parts() {
@@ -64,7 +64,7 @@ pub(crate) fn called_modules(unit: &Unit) -> Result<Arc<HashSet<ModuleId>>, Inpu
 /// Whether an object is of `nvcc -dc`, with all its device code still in the host compiler's intermediate code.
 pub fn has_hidden_module(object: &[u8]) -> bool {
     let is_of_module =
-        |symbols: Vec<LinkerSymbol>| symbols.iter().any(|symbol| ModuleSymbol::parse(symbol.name).is_some());
+        |symbols: Vec<IndexSymbol>| symbols.iter().any(|symbol| ModuleSymbol::parse(symbol.name).is_some());
     matches!(GpuCode::of(object), Ok(GpuCode::HiddenByHostLto(_)))
         && linker_symbols(object).ok().flatten().is_some_and(is_of_module)
 }

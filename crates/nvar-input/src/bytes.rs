@@ -52,8 +52,8 @@ pub enum Stub {
 /// Errors are kept without a location, because the next caller may know the file by another path.
 #[derive(Default)]
 pub struct FileCache {
-    /// The decoded symbols of each cubin or PTX image.
-    pub device_code: Memo<CacheKey, Result<Option<DeviceCode>, InputCause>>,
+    /// The decoded symbols of each cubin or PTX image, by its container and its position in that.
+    pub device_code: Memo<(CacheKey, usize), Result<Option<DeviceCode>, InputCause>>,
     /// The modules whose `__cudaRegisterLinkedBinary` symbol each object or binary refers to.
     pub called_modules: Memo<CacheKey, Result<Arc<HashSet<ModuleId>>, InputCause>>,
     /// The positions of the CUDA modules and device links in each object or binary.

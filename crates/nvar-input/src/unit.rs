@@ -4,7 +4,7 @@ use std::path::Path;
 
 use bstr::BString;
 use nvar_formats::elf::{Dynamic, Elf};
-use nvar_formats::{FileKind, LinkerSymbol, Machine, host_machine, linker_symbols};
+use nvar_formats::{FileKind, IndexSymbol, Machine, host_machine, linker_symbols};
 
 use crate::{AtLocation, Bytes, FileSystem, InputError, InputFile, Location, Stub};
 
@@ -81,7 +81,7 @@ impl Unit {
     }
 
     /// What an object or member shows to the host linker.
-    pub fn linker_symbols(&self) -> Result<Vec<LinkerSymbol<'_>>, InputError> {
+    pub fn linker_symbols(&self) -> Result<Vec<IndexSymbol<'_>>, InputError> {
         if !matches!(self.role, Role::Object | Role::Member) {
             return Ok(Vec::new());
         }

@@ -45,7 +45,7 @@ pub(crate) fn target(name: &str) -> Result<(GpuTarget, Option<CodeKind>), &'stat
 /// Of the code that no filter can bring into sight.
 pub(crate) fn warn_of_hidden_code(contents: &Contents) {
     for unit in contents.hiding() {
-        let why = if unit.holder.is_kpacked {
+        let why = if unit.host_file.is_kpacked {
             "ROCm's kpack has moved it to another file"
         } else {
             "it was compiled with the host's -flto"

@@ -168,7 +168,8 @@ impl Binary {
             return other_files::judge(file, &bytes).map(Content::Other).at(&location);
         }
         let (elf, dynamic) = (Elf::parse(&bytes).at(&location)?, Dynamic::parse(&bytes).at(&location)?);
-        let has_cuda = cuda::has_modules(&elf) || cuda::has_finished_code(&elf) || cuda::hides_contents(&elf);
+        let has_cuda =
+            cuda::has_modules(&elf) || cuda::has_finished_code(&elf) || cuda::has_code_without_sections(&elf);
         Ok(Content::Binary(Box::new(Self {
             file: file.clone(),
             is_program: dynamic.is_program(),

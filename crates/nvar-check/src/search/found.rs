@@ -93,7 +93,7 @@ pub struct DeviceDefinition {
     pub targets: Vec<GpuTarget>,
     /// Those of the wanted targets that it serves.
     pub serves: Vec<GpuTarget>,
-    pub unseen: Option<SkippedModule>,
+    pub skipped: Option<SkippedModule>,
 }
 
 /// The images of a module that a device link would take for these of the wanted targets, and that export alike.

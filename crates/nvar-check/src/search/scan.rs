@@ -8,7 +8,7 @@ use hashbrown::HashSet;
 use indexmap::{IndexMap, IndexSet};
 use nvar_formats::cuda::{self, Linkage};
 use nvar_formats::{FileKind, GpuCode, GpuTarget, Machine, SymbolState, bitcode};
-use nvar_gpu::{HeldModules, Module, Rules, SkippedModule};
+use nvar_gpu::{InputModule, ModuleIds, Rules, SkippedModule};
 use nvar_input::{AtLocation, FileSystem, InputError, Location, Symbol, Unit, is_foreign_elf};
 use nvar_link::satisfies;
 
@@ -74,8 +74,8 @@ impl Wanted {
                 found.holders.extend(self.holder(&unit, &source, is_input)?);
             }
             if !self.device.is_empty() {
-                for mut module in Module::all_of(&unit)?.0 {
-                    module.unseen.take_if(|unseen| *unseen == SkippedModule::Offloaded && self.takes_offloaded_cuda);
+                for mut module in InputModule::all_of(&unit)?.0 {
+                    module.skipped.take_if(|skipped| *skipped == SkippedModule::Offloaded && self.takes_offloaded_cuda);
                     self.scan_module(&module, &source, is_input, &mut found)?;
                 }
             }
@@ -141,22 +141,22 @@ impl Wanted {
     }
 
     fn holder(&self, unit: &Unit, source: &Source, is_input: bool) -> Result<Option<ModuleHolder>, InputError> {
-        let HeldModules { modules, hosted, linked } = HeldModules::of(unit)?;
+        let ModuleIds { modules, hosted, linked } = ModuleIds::of(unit)?;
         let is_wanted = modules.iter().chain(&linked).any(|id| is_input || self.sources.contains(&source_key(id)));
         Ok(is_wanted.then(|| ModuleHolder { source: source.clone(), modules, hosted, linked }))
     }
 
     fn scan_module(
         &self,
-        module: &Module,
+        module: &InputModule,
         source: &Source,
         is_input: bool,
         found: &mut InFile,
     ) -> Result<(), InputError> {
-        let part_for = |&target| Some((target, module.part_for(target, self.rules)?));
-        let taken: Vec<_> = self.targets.iter().filter_map(part_for).collect();
+        let for_link = |&target| Some((target, module.for_link(target, self.rules)?));
+        let taken: Vec<_> = self.targets.iter().filter_map(for_link).collect();
         let served_by = |image| taken.iter().filter(move |&&(_, taken)| taken == image).map(|&(target, _)| target);
-        let targets = module.targets();
+        let targets = Vec::from_iter(module.targets());
         let (serving, others): (Vec<_>, Vec<_>) =
             (0..targets.len()).partition(|&image| served_by(image).next().is_some());
         let mut definitions = IndexMap::new();
@@ -167,12 +167,12 @@ impl Wanted {
                 break;
             }
             let is_serving = position < serving.len();
-            let read = if is_serving { image } else { module.product_of(image).unwrap_or(image) };
+            let read = if is_serving { image } else { module.cubin_compiled_from(image).unwrap_or(image) };
             let all = module.symbols(read)?.unwrap_or_default();
             let symbols = all.iter().filter(|symbol| symbol.linkage == Linkage::Exported);
             let names = || symbols.clone().map(|symbol| &symbol.name[..]);
             match exported.last_mut() {
-                _ if !is_serving || module.unseen.is_some() => {}
+                _ if !is_serving || module.skipped.is_some() => {}
                 Some((last, own)) if names().eq(own.iter().map(Symbol::as_bytes)) => {
                     last.serves.extend(served_by(image))
                 }
@@ -187,7 +187,7 @@ impl Wanted {
                     source: source.clone(),
                     targets: Vec::new(),
                     serves: Vec::new(),
-                    unseen: module.unseen.clone(),
+                    skipped: module.skipped.clone(),
                 };
                 let definition = definitions.entry(symbol.clone()).or_insert_with(new);
                 definition.targets.push(targets[image]);

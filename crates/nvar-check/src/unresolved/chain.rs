@@ -4,7 +4,7 @@ use std::path::Path;
 
 use indexmap::{IndexMap, IndexSet};
 use nvar_formats::GpuTarget;
-use nvar_gpu::Module;
+use nvar_gpu::InputModule;
 use nvar_input::{FileSystem, Symbol, Unit, reached};
 
 use super::graph::{Graph, code_for, is_supplied};
@@ -60,7 +60,7 @@ fn needs_of(
     let units = Unit::all_in(files, path, files.read(path).ok()?).ok()?;
     let mut modules = Vec::new();
     for unit in &units {
-        modules.extend(Module::all_of(unit).ok()?.0);
+        modules.extend(InputModule::all_of(unit).ok()?.0);
     }
     let code = Vec::from_iter(code_for(&modules, target).ok()?.into_iter().map(Option::unwrap_or_default));
     let graph = &Graph::new(&modules, &code);

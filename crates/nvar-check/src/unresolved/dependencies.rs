@@ -7,7 +7,7 @@ use hashbrown::{HashMap, HashSet};
 use indexmap::{IndexMap, IndexSet};
 use nvar_formats::GpuTarget;
 use nvar_formats::cuda::Linkage;
-use nvar_gpu::Module;
+use nvar_gpu::InputModule;
 use nvar_input::{
     AtLocation, FileSystem, InputError, Location, Symbol, UndefinedDeviceSymbol, Unit, Unknown, try_map_in_order,
 };
@@ -82,7 +82,8 @@ impl Survey<'_> {
     /// Adds the libraries that the known ones need. Gives the answer once there are none.
     fn add_layer(&mut self) -> Result<Option<Dependencies>, InputError> {
         let (files, targets) = (self.files, self.targets);
-        let is_wanted = |own: &GpuTarget| targets.is_empty() || targets.iter().any(|&wanted| own.is_meant_by(wanted));
+        let is_wanted =
+            |own: &GpuTarget| targets.is_empty() || targets.iter().any(|&wanted| own.is_selected_by(wanted));
         let unread = Vec::from_iter(self.known.values().skip(self.units.len()));
         self.units.extend(try_map_in_order(&unread, |path| {
             Unit::all_in(files, path, files.read(path).at(&Location::file(path))?)
@@ -124,7 +125,7 @@ impl Survey<'_> {
         let best = |need: &UndefinedDeviceSymbol| {
             let fitting =
                 found.device.get(&need.symbol)?.iter().filter(|each| will_do(&each.source) && !each.serves.is_empty());
-            fitting.min_by_key(|each| (each.unseen.is_some(), each.source.role)).map(|best| &best.source)
+            fitting.min_by_key(|each| (each.skipped.is_some(), each.source.role)).map(|best| &best.source)
         };
         let mut providers = Vec::from_iter(outcome.device.iter().filter_map(best));
         let target = outcome.device.iter().flat_map(|need| &need.targets).find(|own| is_wanted(own));
@@ -153,11 +154,11 @@ impl Survey<'_> {
 }
 
 /// Each with the position of its library.
-fn modules_of(libraries: &[Vec<Unit>]) -> Result<(Vec<Module<'_>>, Vec<usize>), InputError> {
+fn modules_of(libraries: &[Vec<Unit>]) -> Result<(Vec<InputModule<'_>>, Vec<usize>), InputError> {
     let (mut modules, mut owners) = (Vec::new(), Vec::new());
     for (position, units) in libraries.iter().enumerate() {
         for unit in units {
-            modules.extend(Module::all_of(unit)?.0);
+            modules.extend(InputModule::all_of(unit)?.0);
         }
         owners.resize(modules.len(), position);
     }
@@ -165,14 +166,14 @@ fn modules_of(libraries: &[Vec<Unit>]) -> Result<(Vec<Module<'_>>, Vec<usize>), 
 }
 
 fn edges(
-    modules: &[Module],
+    modules: &[InputModule],
     owners: &[usize],
     outcome: &Outcome,
     libraries: &IndexMap<PathBuf, PathBuf>,
     is_wanted: impl Fn(&GpuTarget) -> bool,
 ) -> Result<Vec<Dependency>, InputError> {
     let mut edges: IndexMap<(usize, Option<usize>), IndexSet<Symbol>> = IndexMap::new();
-    let own_targets = Vec::from_iter(modules.iter().map(Module::own_targets));
+    let own_targets = Vec::from_iter(modules.iter().map(|module| module.own_targets()));
     for &target in own_targets.iter().flatten().filter(|own| is_wanted(own)).collect::<BTreeSet<_>>() {
         let code = code_for(modules, target)?.into_iter().map(Option::unwrap_or_default).collect::<Vec<_>>();
         let graph = Graph::new(modules, &code);

@@ -8,7 +8,7 @@ use hashbrown::HashSet;
 use indexmap::{IndexMap, IndexSet};
 use nvar_formats::GpuTarget;
 use nvar_formats::cuda::ModuleId;
-use nvar_gpu::Module;
+use nvar_gpu::InputModule;
 use nvar_gpu::images::MAX_TARGETS;
 use nvar_input::{AtLocation, InputError, Location, Reference, Symbol, UndefinedDeviceSymbol, Unknown};
 
@@ -18,12 +18,12 @@ use crate::outcome::Outcome;
 /// Adds the device side to `outcome`. All modules define; only those that `awaits_link` count as
 /// users, each for its own targets. `unlinked` are the modules whose host code asks for a device link.
 pub(super) fn add_undefined(
-    modules: &[Module],
-    awaits_link: impl Fn(&Module) -> bool,
+    modules: &[InputModule],
+    awaits_link: impl Fn(&InputModule) -> bool,
     unlinked: &HashSet<ModuleId>,
     outcome: &mut Outcome,
 ) -> Result<(), InputError> {
-    let own_targets = |module: &Module| if awaits_link(module) { module.own_targets() } else { Vec::new() };
+    let own_targets = |module: &InputModule| if awaits_link(module) { module.own_targets() } else { Vec::new() };
     let own_targets: Vec<_> = modules.iter().map(own_targets).collect();
     let is_unlinked = |position: &usize| modules[*position].id.as_ref().is_some_and(|id| unlinked.contains(id));
     let mut needs: IndexMap<Symbol, UndefinedDeviceSymbol> = IndexMap::new();
@@ -55,7 +55,10 @@ pub(super) fn add_undefined(
 }
 
 /// `own_targets` are by module.
-fn distinct_targets(modules: &[Module], own_targets: &[Vec<GpuTarget>]) -> Result<BTreeSet<GpuTarget>, InputError> {
+fn distinct_targets(
+    modules: &[InputModule],
+    own_targets: &[Vec<GpuTarget>],
+) -> Result<BTreeSet<GpuTarget>, InputError> {
     let mut targets = BTreeSet::new();
     for (module, own) in modules.iter().zip(own_targets) {
         targets.extend(own);
@@ -68,7 +71,7 @@ fn distinct_targets(modules: &[Module], own_targets: &[Vec<GpuTarget>]) -> Resul
 }
 
 fn for_target(
-    modules: &[Module],
+    modules: &[InputModule],
     graph: &Graph,
     users: impl Iterator<Item = usize>,
     target: GpuTarget,

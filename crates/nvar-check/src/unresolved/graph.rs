@@ -6,25 +6,25 @@ use hashbrown::HashMap;
 use indexmap::IndexSet;
 use nvar_formats::GpuTarget;
 use nvar_formats::cuda::{DeviceSymbol, DeviceSymbolKind, Linkage};
-use nvar_gpu::{Module, Symbols};
+use nvar_gpu::{InputModule, Symbols};
 use nvar_input::{CallChains, InputError, reached, supplied, try_map_in_order};
 
 /// A module's position, and a symbol's position in it.
 pub(super) type Node = (usize, usize);
 
 pub(super) struct Graph<'a> {
-    pub(super) modules: &'a [Module<'a>],
+    pub(super) modules: &'a [InputModule<'a>],
     /// By module. Empty for one without readable code for the target.
     pub(super) code: &'a [Symbols],
     definitions: HashMap<&'a [u8], Node>,
 }
 
 impl<'a> Graph<'a> {
-    pub(super) fn new(modules: &'a [Module<'a>], code: &'a [Symbols]) -> Self {
+    pub(super) fn new(modules: &'a [InputModule<'a>], code: &'a [Symbols]) -> Self {
         let mut graph = Self { modules, code, definitions: HashMap::new() };
         let mut exported: Vec<_> =
             graph.nodes().filter(|&node| graph.symbol(node).linkage == Linkage::Exported).collect();
-        exported.sort_by_key(|&(module, _)| modules[module].unseen.is_some());
+        exported.sort_by_key(|&(module, _)| modules[module].skipped.is_some());
         for node in exported {
             graph.definitions.entry(&graph.symbol(node).name).or_insert(node);
         }
@@ -41,7 +41,7 @@ impl<'a> Graph<'a> {
         if symbol.linkage != Linkage::Undefined {
             return Some(node);
         }
-        let is_unseen = |(module, _): Node| self.modules[module].unseen.is_some();
+        let is_unseen = |(module, _): Node| self.modules[module].skipped.is_some();
         self.definitions.get(&symbol.name[..]).copied().filter(|&found| !is_unseen(found) || is_unseen(node))
     }
 
@@ -98,8 +98,8 @@ impl Reach<'_> {
 }
 
 /// By module: `None` if it is opaque, and nothing if it has no code for the target.
-pub(super) fn code_for(modules: &[Module], target: GpuTarget) -> Result<Vec<Option<Symbols>>, InputError> {
-    try_map_in_order(modules, |module| match module.part_for(target, None) {
+pub(super) fn code_for(modules: &[InputModule], target: GpuTarget) -> Result<Vec<Option<Symbols>>, InputError> {
+    try_map_in_order(modules, |module| match module.for_link(target, None) {
         Some(part) => module.symbols(part),
         None => Ok(Some(Symbols::default())),
     })

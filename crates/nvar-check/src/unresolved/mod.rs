@@ -20,7 +20,7 @@ pub use self::dependencies::{Dependencies, Dependency, Library, dependencies};
 use self::device::add_undefined;
 use crate::outcome::{Outcome, Stage};
 use nvar_gpu::SkippedModule;
-use nvar_gpu::{Module, has_hidden_module};
+use nvar_gpu::{InputModule, has_hidden_module};
 use nvar_input::supplied::{IMPLICIT_LIBRARIES, SPLIT_LIBRARIES};
 use nvar_input::{AtLocation, FileSystem, InputError, Location, try_map_in_order};
 use nvar_input::{Unit, is_foreign_elf};
@@ -232,16 +232,16 @@ fn resolve_device(
     let mut modules = Vec::new();
     for &object in objects {
         covered.extend(object.elf()?.iter().flat_map(cuda::linked_module_ids));
-        let (own, unread) = Module::all_of(object)?;
+        let (own, unread) = InputModule::all_of(object)?;
         modules.extend(own);
         let passed_through = |label| Unknown::UnreadCode(object.location.clone(), label);
         outcome.unknowns.extend(unread.into_iter().map(passed_through));
     }
     for binary in loaded.iter().filter(|_| !unlinked.is_empty()) {
-        modules.extend(Module::all_of(binary)?.0);
+        modules.extend(InputModule::all_of(binary)?.0);
     }
-    outcome.has_offloaded_cuda = modules.iter().any(|module| module.unseen == Some(SkippedModule::Offloaded));
-    let awaits_link = |module: &Module| match &module.id {
+    outcome.has_offloaded_cuda = modules.iter().any(|module| module.skipped == Some(SkippedModule::Offloaded));
+    let awaits_link = |module: &InputModule| match &module.id {
         Some(id) if module.unit.role.is_linked() => unlinked.contains(id),
         Some(id) => !covered.contains(id),
         None => !module.unit.role.is_linked(),

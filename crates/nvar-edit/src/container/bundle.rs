@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use bstr::{BStr, BString, ByteSlice};
 use md5::{Digest, Md5};
 use nvar_formats::hip::{Bundle, BundleEntry, bundle};
-use nvar_formats::inventory::{CodeKind, Container, Entry, LooseImage, StoredImage};
+use nvar_formats::inventory::{CodeKind, Container, Entry, StandaloneImage, StoredImage};
 use nvar_formats::{Compression, magic};
 
 use super::{Part, size_field, unsupported_image};
@@ -83,7 +83,7 @@ fn compressed(plain: Vec<u8>, compression: Compression, version: u16) -> Result<
 /// Chooses the entry id of a new image. It copies the spelling of the other entries, since each clang release looks for
 /// its own.
 pub(super) fn entry_id(
-    image: &LooseImage,
+    image: &StandaloneImage,
     replaced: Option<&StoredImage>,
     others: &[StoredImage],
 ) -> Result<BString, Error> {

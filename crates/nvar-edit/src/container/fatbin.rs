@@ -2,7 +2,7 @@
 
 use nvar_formats::cuda::fatbin::{self, Strings};
 use nvar_formats::cuda::{CudaVersion, Suffix};
-use nvar_formats::inventory::{CodeKind, CodeStage, Container, Entry, LooseImage, StoredImage};
+use nvar_formats::inventory::{CodeKind, CodeStage, Container, Entry, StandaloneImage, StoredImage};
 use nvar_formats::{Compression, GpuTarget};
 
 use super::{Part, size_field, unsupported_image};
@@ -24,7 +24,7 @@ pub(super) fn write<'data>(
         match part {
             Part::Kept(position) => {
                 let image = &images[position];
-                let Entry::Fatbin { header, full_entry, group_size } = image.entry else { continue };
+                let Entry::Fatbin { header, full_entry, group_size, .. } = image.entry else { continue };
                 let wanted =
                     if image.kind.is_opaque() { image.compression } else { compression.unwrap_or(image.compression) };
                 let others = group_size.map_or(0, |count| count - 1);
@@ -95,7 +95,7 @@ fn entry(
 
 /// Builds the header of a new entry. Fields that the image does not determine are copied from `model`, an entry of the
 /// same kind.
-fn header(image: &LooseImage, model: Option<&StoredImage>, stage: CodeStage) -> Result<Vec<u8>, Error> {
+fn header(image: &StandaloneImage, model: Option<&StoredImage>, stage: CodeStage) -> Result<Vec<u8>, Error> {
     let model =
         model.and_then(|model| if let Entry::Fatbin { header, .. } = model.entry { Some(header) } else { None });
     let usual_options = if stage == CodeStage::Relocatable { RELOCATABLE_OPTIONS } else { b"" };

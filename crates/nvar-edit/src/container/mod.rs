@@ -9,7 +9,7 @@ use std::collections::BTreeSet;
 
 use bstr::BString;
 use nvar_formats::Compression;
-use nvar_formats::inventory::{CodeKind, Container, Entry, Form, LooseImage, PruneRecord, StoredImage};
+use nvar_formats::inventory::{CodeKind, Container, Entry, Form, PruneRecord, StandaloneImage, StoredImage};
 
 use crate::{Error, Output};
 
@@ -92,7 +92,7 @@ fn sections<'data>(images: &[StoredImage<'data>], parts: Vec<Part>) -> Result<Se
 /// One image of a rebuilt container. Existing images are identified by their index in the old container.
 pub enum Part {
     Kept(usize),
-    New { image: LooseImage, replaces: Option<usize> },
+    New { image: StandaloneImage, replaces: Option<usize> },
 }
 
 /// Returns the error for an image of a kind that `container` cannot hold.

@@ -1,7 +1,7 @@
 //! Writes offload binaries of version 1. `nvar_formats::hip::offloading` describes the layout.
 
 use nvar_formats::hip::offloading::{self, ENTRY_SIZE};
-use nvar_formats::inventory::{CodeKind, Entry, LooseImage, StoredImage};
+use nvar_formats::inventory::{CodeKind, Entry, StandaloneImage, StoredImage};
 use nvar_formats::magic;
 
 use super::{Part, unsupported_image};
@@ -25,7 +25,7 @@ pub(super) fn write<'data>(images: &[StoredImage<'data>], parts: Vec<Part>) -> R
 }
 
 /// Builds the offload binary of a new image. The triple and the producer are copied from `model`.
-fn new_binary(image: &LooseImage, model: Option<&StoredImage>) -> Result<Vec<u8>, Error> {
+fn new_binary(image: &StandaloneImage, model: Option<&StoredImage>) -> Result<Vec<u8>, Error> {
     let refusal = || unsupported_image(image.kind, "this offload binary");
     let model = model.ok_or_else(refusal)?;
     let Entry::Offload(old) = &model.entry else { return Err(refusal()) };

@@ -7,7 +7,7 @@ mod object;
 use std::collections::BTreeMap;
 
 use nvar_formats::elf::Elf;
-use nvar_formats::inventory::{Form, Holder, Home};
+use nvar_formats::inventory::{ContainerLocation, Form, HostFile};
 
 use self::layout::{SectionLayout, StoredContainer};
 use crate::container::RebuiltContents;
@@ -17,7 +17,7 @@ use crate::{Error, Output, Rebuilt};
 /// Returns the file with its containers replaced. `rebuilt` has one item for each container, which is `None` if it is
 /// unchanged.
 pub fn replace_containers<'data>(
-    host_file: &Holder<'data>,
+    host_file: &HostFile<'data>,
     rebuilt: Vec<Option<Rebuilt<'data>>>,
 ) -> Result<Output<'data>, Error> {
     let mut file = Splice::new(host_file.bytes);
@@ -35,11 +35,11 @@ pub fn replace_containers<'data>(
         };
         let record = record.flatten().as_ref().or(container.record.as_ref()).map(|record| record.to_bytes().into());
         let stored = StoredContainer { old: container.bytes, offset: container.offset as u64, new, record };
-        match container.home {
+        match container.location {
             _ if container.form == Form::BundleSections => {}
-            Home::File => layouts.entry(None).or_default().push(stored),
-            Home::Section(number, _) => layouts.entry(Some(number)).or_default().push(stored),
-            Home::Data(_) => stored.write_in_place(&mut file)?,
+            ContainerLocation::File => layouts.entry(None).or_default().push(stored),
+            ContainerLocation::Section(number, _) => layouts.entry(Some(number)).or_default().push(stored),
+            ContainerLocation::Data(_) => stored.write_in_place(&mut file)?,
         }
     }
     if let Some(containers) = layouts.remove(&None) {

@@ -12,7 +12,7 @@ use bstr::BStr;
 use super::stream::{Block, Item};
 use crate::budget::Budget;
 use crate::bytes::View;
-use crate::{Error, LinkerSymbol, Result, SymbolState, Visibility};
+use crate::{Error, IndexSymbol, Result, SymbolState, Visibility};
 
 pub(super) const STRINGS_BLOCK: u64 = 23;
 const SYMBOLS_BLOCK: u64 = 25;
@@ -60,7 +60,7 @@ impl<'data> SymbolTable<'data> {
         self.string(self.table.skip(44u64)?)
     }
 
-    pub(crate) fn symbols(&self) -> Result<Vec<LinkerSymbol<'data>>> {
+    pub(crate) fn symbols(&self) -> Result<Vec<IndexSymbol<'data>>> {
         let records = self.table.skip(self.table.u32(28)?)?;
         let mut symbols = Vec::new();
         for index in 0..u64::from(self.table.u32(32)?) {
@@ -70,7 +70,7 @@ impl<'data> SymbolTable<'data> {
                 let state = SymbolState::new(flags & UNDEFINED == 0, flags & WEAK != 0);
                 let is_weak = flags & (WEAK | COMMON) != 0 || record.u32(16)? != u32::MAX;
                 let visibility = Visibility::of_bitcode((flags & 3).into());
-                symbols.push(LinkerSymbol { name: self.string(record)?, state, is_weak, visibility });
+                symbols.push(IndexSymbol { name: self.string(record)?, state, is_weak, visibility });
             }
         }
         Ok(symbols)

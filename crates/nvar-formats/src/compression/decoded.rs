@@ -43,13 +43,6 @@ impl<'data> Decoded<'data> {
         &mut self.bytes.to_mut()[..self.range.end]
     }
 
-    /// Narrows the bytes to a subrange. Returns `None` if that is out of bounds.
-    pub(crate) fn part(mut self, offset: u64, size: u64) -> Option<Self> {
-        let start = self.range.start.checked_add(offset.try_into().ok()?)?;
-        self.range = start..start.checked_add(size.try_into().ok()?).filter(|&end| end <= self.range.end)?;
-        Some(self)
-    }
-
     pub(crate) fn without_final_zeros(mut self) -> Self {
         self.range.end -= self.iter().rev().take_while(|&&byte| byte == 0).count();
         self

@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 use hashbrown::{HashMap, HashSet};
 
 use super::module::{FINISHED, IDS, IdString, RELOCATABLE, WRAPPER_SIZE, WRAPPERS, ids};
-use super::{Image, ModuleId, ModuleSymbol, fatbin};
+use super::{ModuleId, ModuleSymbol, fatbin};
 use crate::Result;
 use crate::elf::{Dynamic, Elf, Section};
 
@@ -19,22 +19,22 @@ const WRAPPER_MAGIC: [u8; 4] = 0x4662_43b1_u32.to_le_bytes();
 #[derive(Default)]
 pub struct Contents<'data> {
     /// The relocatable modules, in the order in which their constructors run.
-    pub modules: Vec<HeldModule<'data>>,
-    pub links: Vec<HeldLink<'data>>,
-    /// The images of each source file that was compiled without `-dc`.
-    pub whole: Vec<Vec<Image<'data>>>,
+    pub modules: Vec<EmbeddedModule<'data>>,
+    pub links: Vec<EmbeddedLink<'data>>,
+    /// The fatbin of each source file that was compiled without `-dc`.
+    pub non_rdc: Vec<&'data [u8]>,
 }
 
 impl<'data> Contents<'data> {
     /// Reads the contents. `called` must be the set that `layout` was built with.
     pub fn of(elf: &Elf<'data>, layout: &Layout, called: &HashSet<ModuleId>) -> Result<Self> {
-        let mut finished = fatbin::parse_by_offset(elf.section_data(FINISHED).unwrap_or_default())?;
-        let relocatable = fatbin::parse_by_offset(elf.section_data(RELOCATABLE).unwrap_or_default())?;
+        let mut finished = fatbin::split_checked(elf.section_data(FINISHED).unwrap_or_default())?;
+        let relocatable = fatbin::split_checked(elf.section_data(RELOCATABLE).unwrap_or_default())?;
         let links = read_links(elf, layout, &mut finished)?;
         Ok(Self {
             modules: read_modules(elf, layout, relocatable, called)?,
             links,
-            whole: finished.into_values().collect(),
+            non_rdc: finished.into_values().collect(),
         })
     }
 }
@@ -45,7 +45,7 @@ pub fn has_modules(elf: &Elf) -> bool {
 }
 
 /// Whether the file has CUDA code but no section headers, without which `Contents` cannot find the code.
-pub fn hides_contents(elf: &Elf) -> bool {
+pub fn has_code_without_sections(elf: &Elf) -> bool {
     let is_wrapper = |word: &[u8; 8]| word[..4] == WRAPPER_MAGIC && matches!(word[4..], [1 | 2, 0, 0, 0]);
     elf.sections().is_empty() && elf.bytes().as_chunks().0.iter().any(is_wrapper)
 }
@@ -141,10 +141,10 @@ fn section_start(elf: &Elf, section: &str) -> u64 {
 }
 
 /// One relocatable module inside a host file.
-pub struct HeldModule<'data> {
+pub struct EmbeddedModule<'data> {
     pub id: ModuleId,
-    /// The module's images, or `None` if its fatbin was discarded or cannot be identified.
-    pub images: Option<Vec<Image<'data>>>,
+    /// The module's fatbin, or `None` if it was discarded or cannot be identified.
+    pub fatbin: Option<&'data [u8]>,
     /// Whether a constructor registers the module; a device-only copy has none. It is `None` if the file does not show
     /// this.
     pub has_constructor: Option<bool>,
@@ -155,18 +155,18 @@ pub struct HeldModule<'data> {
 fn read_modules<'data>(
     elf: &Elf<'data>,
     layout: &Layout,
-    mut fatbins: BTreeMap<u64, Vec<Image<'data>>>,
+    mut fatbins: BTreeMap<u64, &'data [u8]>,
     called: &HashSet<ModuleId>,
-) -> Result<Vec<HeldModule<'data>>> {
+) -> Result<Vec<EmbeddedModule<'data>>> {
     // `--gc-sections` drops the id of a module without host code but keeps its fatbin, so the counts may differ.
     let offsets = if layout.relocatable_ids.len() == fatbins.len() {
         fatbins.keys().copied().map(Some).collect()
     } else {
         by_wrappers(elf, layout)?
     };
-    let module = |((address, id), offset): (&(u64, ModuleId), Option<u64>)| HeldModule {
+    let module = |((address, id), offset): (&(u64, ModuleId), Option<u64>)| EmbeddedModule {
         id: id.clone(),
-        images: offset.and_then(|offset| fatbins.remove(&offset)),
+        fatbin: offset.and_then(|offset| fatbins.remove(&offset)),
         has_constructor: match &layout.uses {
             _ if called.contains(id) => Some(true),
             _ if elf.is_relocatable() => Some(false),
@@ -197,10 +197,10 @@ fn by_wrappers(elf: &Elf, layout: &Layout) -> Result<Vec<Option<u64>>> {
     layout.relocatable_ids.iter().map(offset).collect()
 }
 
-/// One device link inside a host file: the ids of the modules that it covers, and its images if they were found.
-pub struct HeldLink<'data> {
+/// One device link inside a host file: the ids of the modules that it covers, and its fatbin if that was found.
+pub struct EmbeddedLink<'data> {
     pub ids: Vec<ModuleId>,
-    pub images: Option<Vec<Image<'data>>>,
+    pub fatbin: Option<&'data [u8]>,
     /// Whether this may be several device links that cannot be told apart.
     pub may_be_several: bool,
 }
@@ -213,17 +213,17 @@ pub struct HeldLink<'data> {
 fn read_links<'data>(
     elf: &Elf<'data>,
     layout: &Layout,
-    finished: &mut BTreeMap<u64, Vec<Image<'data>>>,
-) -> Result<Vec<HeldLink<'data>>> {
+    finished: &mut BTreeMap<u64, &'data [u8]>,
+) -> Result<Vec<EmbeddedLink<'data>>> {
     let has_links = !layout.link_wrappers.is_empty();
     let fatbins = if has_links { layout.targets(elf, FATBIN_POINTER, FINISHED)? } else { Default::default() };
     let mut links = Vec::new();
     for wrapper in &layout.link_wrappers {
-        let images = fatbins.get(wrapper).and_then(|offset| finished.remove(offset));
+        let fatbin = fatbins.get(wrapper).and_then(|offset| finished.remove(offset));
         let uses = layout.link_tables.get(wrapper).map_or(&[][..], |&table| layout.uses_of(table));
         // nvcc adds a device link of no modules by default, and such a link never refers to its table.
         if layout.link_wrappers.len() == 1 || layout.uses.is_none() || !uses.is_empty() {
-            links.push((uses, images));
+            links.push((uses, fatbin));
         }
     }
     // A registration function that was discarded belonged to a link that was discarded too, or to one that can never
@@ -237,8 +237,8 @@ fn read_links<'data>(
         let table_uses = Vec::from_iter(links.iter().map(|&(uses, _)| uses));
         split_by_link(layout, lists.iter().copied().flatten(), &table_uses)
     };
-    let link = |((ids, may_be_several), (_, images))| HeldLink { ids, images, may_be_several };
-    let joined = |list| HeldLink { ids: ids(list), images: None, may_be_several: layout.link_wrappers.len() > 1 };
+    let link = |((ids, may_be_several), (_, fatbin))| EmbeddedLink { ids, fatbin, may_be_several };
+    let joined = |list| EmbeddedLink { ids: ids(list), fatbin: None, may_be_several: layout.link_wrappers.len() > 1 };
     Ok(split.map_or_else(|| lists.iter().map(joined).collect(), |all| all.into_iter().zip(links).map(link).collect()))
 }
 

@@ -21,10 +21,10 @@ use std::sync::LazyLock;
 
 use bstr::Finder;
 
-use super::image::Payload;
-use super::{CudaVersion, Image, ImageKind, Suffix, Target};
+use super::{CudaVersion, Suffix, Target};
 use crate::bytes::View;
 use crate::compression::{Compression, check_total_size};
+use crate::inventory::CodeKind;
 use crate::{Error, Result, magic};
 
 /// The magic, the version and the header size, as every toolkit writes them.
@@ -49,22 +49,49 @@ pub const F_SUFFIX: u64 = 0x20_0000;
 /// This flag is set on cubins that have `.nv.merc` sections, which are those for sm_100 and later.
 pub const MERCURY: u64 = 0x100_0000;
 
-/// Returns the images of each fatbin in a section. Only headers are read.
-pub(super) fn parse_all(section: &[u8]) -> Result<Vec<Vec<Image<'_>>>> {
-    Ok(parse_by_offset(section)?.into_values().collect())
+/// What the header of a fatbin entry says about one image.
+#[derive(Clone, Copy)]
+pub(crate) struct EntryHeader<'data> {
+    pub(crate) kind: CodeKind,
+    pub(crate) target: Target,
+    /// The oldest toolkit or driver that reads the image, if it is PTX and the header has its version.
+    pub(crate) min_toolkit_for_ptx: Option<CudaVersion>,
+    pub(crate) header: &'data [u8],
+    pub(crate) payload: Payload<'data>,
+    /// The image's offset and size in the decompressed payload, if it is part of a group.
+    pub(crate) part: Option<(u64, u64)>,
+    /// The options for ptxas, if the image is PTX.
+    pub(crate) options: &'data [u8],
 }
 
-/// Returns the images of each fatbin in a section, keyed by the fatbin's offset.
-pub(super) fn parse_by_offset(section: &[u8]) -> Result<BTreeMap<u64, Vec<Image<'_>>>> {
-    let by_offset = split(section)?.into_iter().map(|(offset, fatbin)| Ok((offset as u64, parse(fatbin)?)));
-    let by_offset: BTreeMap<_, _> = by_offset.collect::<Result<_>>()?;
-    check_total_size(by_offset.values().map(|images| promised_size(images)), section.len() as u64)?;
-    Ok(by_offset)
+/// The data that follows an entry's header. The images of a group share one payload.
+#[derive(Clone, Copy)]
+pub(crate) struct Payload<'data> {
+    /// The header together with the padded payload.
+    pub(crate) entry: &'data [u8],
+    pub(crate) stored: &'data [u8],
+    pub(crate) compression: Compression,
+    pub(crate) decoded_size: u64,
+    pub(crate) is_obfuscated: bool,
+}
+
+impl EntryHeader<'_> {
+    pub(crate) fn shares_payload_with(&self, other: &Self) -> bool {
+        std::ptr::eq(self.payload.entry, other.payload.entry)
+    }
+}
+
+/// Returns each fatbin of a section by its offset, after checking its headers and the total size that they declare.
+pub(crate) fn split_checked(section: &[u8]) -> Result<BTreeMap<u64, &[u8]>> {
+    let fatbins = split(section)?;
+    let sizes = fatbins.iter().map(|(_, fatbin)| Ok(declared_size(&parse(fatbin)?))).collect::<Result<Vec<_>>>()?;
+    check_total_size(sizes.into_iter(), section.len() as u64)?;
+    Ok(fatbins.into_iter().map(|(offset, fatbin)| (offset as u64, fatbin)).collect())
 }
 
 /// Returns the total decompressed size that the headers of one fatbin's compressed images declare.
-pub(crate) fn promised_size(images: &[Image]) -> u64 {
-    let payloads = images.chunk_by(Image::shares_payload_with).map(|same_payload| same_payload[0].payload);
+pub(crate) fn declared_size(images: &[EntryHeader]) -> u64 {
+    let payloads = images.chunk_by(EntryHeader::shares_payload_with).map(|same_payload| same_payload[0].payload);
     payloads.map(|payload| payload.compression.cost(payload.decoded_size)).sum()
 }
 
@@ -115,7 +142,7 @@ fn first_entry(entries: View<'_>) -> Option<(&[u8], View<'_>)> {
 }
 
 /// Returns the images of a fatbin that `split` or `find_all` found. Only headers are read.
-pub(crate) fn parse(fatbin: &[u8]) -> Result<Vec<Image<'_>>> {
+pub(crate) fn parse(fatbin: &[u8]) -> Result<Vec<EntryHeader<'_>>> {
     let fatbin = View::new(fatbin, "a fatbin");
     images(fatbin.skip(fatbin.u16(6)?)?)
 }
@@ -146,7 +173,7 @@ impl<'data> Strings<'data> {
     }
 }
 
-fn images(mut entries: View<'_>) -> Result<Vec<Image<'_>>> {
+fn images(mut entries: View<'_>) -> Result<Vec<EntryHeader<'_>>> {
     let mut images = Vec::new();
     while !entries.is_empty() {
         let header = entries.slice(0u64, entries.u32(4)?)?;
@@ -171,7 +198,7 @@ fn images(mut entries: View<'_>) -> Result<Vec<Image<'_>>> {
     Ok(images)
 }
 
-fn read_group<'data>(list: View<'data>, payload: Payload<'data>, images: &mut Vec<Image<'data>>) -> Result<()> {
+fn read_group<'data>(list: View<'data>, payload: Payload<'data>, images: &mut Vec<EntryHeader<'data>>) -> Result<()> {
     let mut header = list.skip(8u64)?;
     let is_plain = payload.compression == Compression::None;
     let mut room = if is_plain { payload.stored.len() as u64 } else { payload.decoded_size };
@@ -191,14 +218,14 @@ fn read_group<'data>(list: View<'data>, payload: Payload<'data>, images: &mut Ve
     Ok(())
 }
 
-fn image<'data>(header: View<'data>, payload: Payload<'data>, part: Option<(u64, u64)>) -> Result<Image<'data>> {
+fn image<'data>(header: View<'data>, payload: Payload<'data>, part: Option<(u64, u64)>) -> Result<EntryHeader<'data>> {
     let flags = header.u64(40)?;
     let kind = match header.u16(0)? {
-        LTO_KIND => ImageKind::Lto,
-        _ if flags & OBFUSCATED != 0 => ImageKind::Unknown,
-        PTX_KIND => ImageKind::Ptx,
-        CUBIN_KIND => ImageKind::Cubin,
-        _ => ImageKind::Unknown,
+        LTO_KIND => CodeKind::Lto,
+        _ if flags & OBFUSCATED != 0 => CodeKind::Unknown,
+        PTX_KIND => CodeKind::Ptx,
+        CUBIN_KIND => CodeKind::Cubin,
+        _ => CodeKind::Unknown,
     };
     let suffix = match flags {
         _ if flags & A_SUFFIX != 0 => Suffix::Architecture,
@@ -206,12 +233,12 @@ fn image<'data>(header: View<'data>, payload: Payload<'data>, part: Option<(u64,
         _ => Suffix::None,
     };
     let options = match u64::from(header.u32(20)?) {
-        at @ 1.. if kind == ImageKind::Ptx => header.slice(header.u32(at)?, header.u32(at + 4)?)?.bytes(),
+        at @ 1.. if kind == CodeKind::Ptx => header.slice(header.u32(at)?, header.u32(at + 4)?)?.bytes(),
         _ => &[],
     };
     let version = CudaVersion::new(header.u16(26)?.into(), header.u16(24)?.into());
-    let first_to_read_ptx =
-        if kind == ImageKind::Ptx && version.major > 0 { CudaVersion::first_to_read_ptx(version) } else { None };
+    let min_toolkit_for_ptx =
+        if kind == CodeKind::Ptx && version.major > 0 { CudaVersion::min_toolkit_for_ptx(version) } else { None };
     let target = Target { number: header.u32(28)?, suffix };
-    Ok(Image { kind, target, first_to_read_ptx, header: header.bytes(), payload, part, options })
+    Ok(EntryHeader { kind, target, min_toolkit_for_ptx, header: header.bytes(), payload, part, options })
 }

@@ -12,10 +12,10 @@
 use bstr::ByteSlice;
 use hashbrown::{HashMap, HashSet};
 
-use super::{Image, ImageKind, ModuleId, cubin, fatbin, ptx};
+use super::{ModuleId, fatbin};
+use crate::Result;
 use crate::bytes::View;
 use crate::elf::Elf;
-use crate::{FileKind, Result};
 
 pub(crate) const RELOCATABLE: &str = "__nv_relfatbin";
 pub(crate) const FINISHED: &str = ".nv_fatbin";
@@ -28,42 +28,20 @@ const LINKED_PREFIX: &[u8] = b"def ";
 /// An object that was compiled without `-dc` has this string in place of an id.
 const NO_ID: &[u8] = b"__NV_MODULE_ID";
 
-/// The relocatable device code of one compilation, with an image for each target.
-pub struct Module<'data> {
-    pub id: Option<ModuleId>,
-    pub images: Vec<Image<'data>>,
-    /// Whether the host object has no `.nvFatBinSegment` section.
-    pub lacks_wrapper: bool,
+/// Counts the relocatable modules of a host file.
+pub(crate) fn count_modules(elf: &Elf) -> Result<usize> {
+    Ok(fatbin::split_checked(elf.section_data(RELOCATABLE).unwrap_or_default())?.len())
 }
 
-/// Returns the modules of a host object, or of a linked file, which keeps the modules of its inputs.
-pub fn modules<'data>(elf: &Elf<'data>) -> Result<Vec<Module<'data>>> {
-    let fatbins = fatbin::parse_all(elf.section_data(RELOCATABLE).unwrap_or_default())?;
-    let mut ids = paired_ids(elf, fatbins.len());
-    let lacks_wrapper = elf.section_data(WRAPPERS).is_none();
-    Ok(fatbins.into_iter().map(|images| Module { id: ids.next(), images, lacks_wrapper }).collect())
+/// Whether the file has a `.nvFatBinSegment` section, by which nvlink recognises a CUDA object.
+pub fn has_wrappers(elf: &Elf) -> bool {
+    elf.section_data(WRAPPERS).is_some()
 }
 
 /// Returns the id of each fatbin. Only their order pairs them, so no ids are returned unless the counts are equal.
 pub(crate) fn paired_ids(elf: &Elf, fatbins: usize) -> impl Iterator<Item = ModuleId> + use<> {
     let ids = module_ids(elf);
     if ids.len() == fatbins { ids.into_iter() } else { Vec::new().into_iter() }
-}
-
-/// Returns the modules of a host ELF file. A bare cubin or PTX file counts as one module, and so does each bare fatbin.
-pub fn modules_of_file(data: &[u8]) -> Result<Vec<Module<'_>>> {
-    let fatbins = match FileKind::of(data) {
-        FileKind::Elf => match Elf::parse(data)? {
-            elf if elf.is_cubin() => {
-                vec![vec![Image::bare(ImageKind::Cubin, cubin::target(&elf)?, data)]]
-            }
-            elf => return modules(&elf),
-        },
-        FileKind::Ptx => vec![vec![Image::bare(ImageKind::Ptx, ptx::target(data)?, data)]],
-        FileKind::Fatbin => fatbin::parse_all(data)?,
-        _ => Vec::new(),
-    };
-    Ok(fatbins.into_iter().map(|images| Module { id: None, images, lacks_wrapper: false }).collect())
 }
 
 /// A string of `__nv_module_id`: the id of a module in this file, a device link's `def <id>`, or the marker of non-RDC

@@ -83,7 +83,7 @@ impl CudaVersion {
 
     /// Maps a PTX ISA version to the release that introduced it. PTX 8.4 came with CUDA 12.4, and so on, except that
     /// 8.6 came with 12.7, 8.7 with 12.8 and 8.8 with 12.9.
-    pub(super) fn first_to_read_ptx(Self { major, minor }: Self) -> Option<Self> {
+    pub(super) fn min_toolkit_for_ptx(Self { major, minor }: Self) -> Option<Self> {
         Some(Self::new(major.checked_add(4)?, minor.checked_add((major == 8 && minor >= 6).into())?))
     }
 }

@@ -11,7 +11,7 @@ use super::dynamic_tables::{HashTable, NameHash, VersionNeed, Versions};
 use super::file::{Elf, budget, file_header};
 
 use crate::bytes::View;
-use crate::{Error, Home, LinkSymbol, Machine, Result};
+use crate::{Error, Machine, ObjectSymbol, Result, SymbolSection};
 
 const HIDDEN_VERSION: u16 = 0x8000;
 
@@ -39,7 +39,7 @@ pub struct Import<'data> {
 
 /// An entry of `.dynsym`, as a linker reads it.
 pub struct LibrarySymbol<'data> {
-    pub symbol: LinkSymbol<'data>,
+    pub symbol: ObjectSymbol<'data>,
     pub version: Option<&'data BStr>,
     /// Whether the version is not the default one: `name@V` rather than `name@@V`.
     pub is_hidden_version: bool,
@@ -229,9 +229,9 @@ impl<'data> Dynamic<'data> {
         let (mut symbols, name_at) = (Vec::new(), self.names());
         for (index, entry) in (0..).zip(table.records::<elf::Sym64<LE>>()?) {
             if entry.st_bind() != elf::STB_LOCAL {
-                let mut symbol = LinkSymbol::new(name_at(entry.st_name.get(LE))?, entry, None);
+                let mut symbol = ObjectSymbol::new(name_at(entry.st_name.get(LE))?, entry, None);
                 if symbol.is_defined() {
-                    symbol.home = Home::Unplaced;
+                    symbol.section = SymbolSection::NoInputSection;
                 }
                 let number = self.version_number(index)?;
                 let is_hidden_version = number & HIDDEN_VERSION != 0;

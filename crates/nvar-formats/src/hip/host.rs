@@ -28,7 +28,7 @@ pub fn is_compilation_id(name: &[u8]) -> bool {
 }
 
 /// Whether `object` is host bitcode from `-flto` with a `.llvm.offloading` section embedded in it.
-pub fn hides_offloading(object: &[u8]) -> bool {
+pub fn has_offloading_in_bitcode(object: &[u8]) -> bool {
     FileKind::of(object) == FileKind::Bitcode && object.contains_str(OFFLOADING_SECTION)
 }
 

@@ -12,10 +12,10 @@ pub use bundle::{Bundle, BundleEntry, StoredBundle};
 pub use code_object::CodeObject;
 pub(crate) use code_object::{clang_version, listed_symbols};
 pub use host::{
-    BUNDLE_SECTION_PREFIX, OFFLOADING_SECTION, finished_bundles, has_device_sections, has_host_code, hides_offloading,
-    is_compilation_id, is_device_link_symbol, is_kpacked,
+    BUNDLE_SECTION_PREFIX, OFFLOADING_SECTION, finished_bundles, has_device_sections, has_host_code,
+    has_offloading_in_bitcode, is_compilation_id, is_device_link_symbol, is_kpacked,
 };
 pub(crate) use host::{FINISHED_CODE_SECTION, WRAPPERS_SECTION, has_finished_code, has_offload_entries};
 pub(crate) use offload_image::offloaded_platform;
-pub use offload_image::{Container, Piece};
+pub use offload_image::{OffloadFormat, OffloadImage};
 pub use target_id::TargetId;

@@ -1,14 +1,12 @@
 //! Extracts the relocatable device code of an object that clang compiled with `-fgpu-rdc`, one image for each target.
 
 use std::borrow::Cow;
-use std::sync::Arc;
 
 use bstr::{BString, ByteSlice};
 
 use super::target_id::is_amd_triple;
 use super::{BUNDLE_SECTION_PREFIX, Bundle, OFFLOADING_SECTION, TargetId, offloading};
-use crate::bitcode::Bitcode;
-use crate::cuda::{self, DeviceSymbol, Target};
+use crate::cuda::Target;
 use crate::elf::Elf;
 use crate::{FileKind, GpuTarget, Platform, Result};
 
@@ -17,7 +15,7 @@ const OPENMP: u16 = 1;
 
 /// The format in which an object stores its relocatable device code.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub enum Container {
+pub enum OffloadFormat {
     /// A bundle of the old offload driver, from a release that puts only one dash before the target id.
     EarlyBundle,
     Bundle,
@@ -25,15 +23,15 @@ pub enum Container {
     Offloading,
 }
 
-impl Container {
+impl OffloadFormat {
     pub fn of_entry(id: &[u8]) -> Self {
         if id.contains_str("-amdhsa-gfx") { Self::EarlyBundle } else { Self::Bundle }
     }
 }
 
 /// An object's relocatable device code for one target.
-pub struct Piece<'data> {
-    pub container: Container,
+pub struct OffloadImage<'data> {
+    pub format: OffloadFormat,
     /// The name of the image, such as `hip-amdgcn-amd-amdhsa--gfx906`.
     pub label: BString,
     /// The target, or `None` for code that nvar only copies, such as SPIR-V or OpenMP code.
@@ -41,7 +39,7 @@ pub struct Piece<'data> {
     pub code: Cow<'data, [u8]>,
 }
 
-impl<'data> Piece<'data> {
+impl<'data> OffloadImage<'data> {
     /// Returns the images of an object. The list is empty for a file that has no such code.
     pub fn all_of(object: &'data [u8]) -> Result<Vec<Self>> {
         match FileKind::of(object) {
@@ -79,7 +77,7 @@ impl<'data> Piece<'data> {
             _ => ("hip", None),
         };
         let label = bstr::join("-", [producer.as_bytes(), triple, b"", arch]).into();
-        Self { container: Container::Offloading, label, target, code: entry.code.into() }
+        Self { format: OffloadFormat::Offloading, label, target, code: entry.code.into() }
     }
 
     fn bundled(id: &[u8], code: Cow<'data, [u8]>) -> Option<Self> {
@@ -87,27 +85,12 @@ impl<'data> Piece<'data> {
             return None;
         }
         let target = TargetId::of_entry(id).map(GpuTarget::from);
-        Some(Self { container: Container::of_entry(id), label: id.into(), target, code })
-    }
-
-    /// Reads the device symbols. Returns `None` for a kind of code that nvar does not read.
-    pub fn symbols(&self) -> Result<Option<Arc<[DeviceSymbol]>>> {
-        match (self.target, FileKind::of(&self.code)) {
-            (Some(_), FileKind::Bitcode) => {
-                Ok(Some(Bitcode::parse(&self.code)?.globals.into_iter().map(DeviceSymbol::from).collect()))
-            }
-            (Some(GpuTarget::Cuda(_)), _) => {
-                let modules = cuda::modules_of_file(&self.code)?;
-                let image = modules.first().and_then(|module| module.images.first());
-                Ok(image.map(cuda::Image::code).transpose()?.flatten().map(|code| code.symbols))
-            }
-            _ => Ok(None),
-        }
+        Some(Self { format: OffloadFormat::of_entry(id), label: id.into(), target, code })
     }
 }
 
 /// Returns the platform of the relocatable code in an object's sections, for either offload driver.
 pub(crate) fn offloaded_platform(elf: &Elf) -> Result<Option<Platform>> {
-    let is_cuda = |piece: &Piece| piece.label.contains_str("-nvptx");
-    Ok(Piece::in_sections(elf)?.first().map(|piece| if is_cuda(piece) { Platform::Cuda } else { Platform::Hip }))
+    let is_cuda = |piece: &OffloadImage| piece.label.contains_str("-nvptx");
+    Ok(OffloadImage::in_sections(elf)?.first().map(|piece| if is_cuda(piece) { Platform::Cuda } else { Platform::Hip }))
 }

@@ -7,8 +7,8 @@ use super::objects::{gcc_lto_options, has_gcc_offload_code, is_lto};
 use crate::bytes::View;
 use crate::elf::{Elf, Section};
 use crate::{
-    Binding, Error, FileKind, Home, Intermediate, LinkSymbol, LinkerSymbol, Machine, Result, SymbolKind, SymbolState,
-    host_machine,
+    Binding, Error, FileKind, IndexSymbol, LtoKind, Machine, ObjectSymbol, Result, SymbolKind, SymbolSection,
+    SymbolState, host_machine,
 };
 
 /// A relocatable host object, as a linker sees it.
@@ -16,10 +16,10 @@ pub struct Linkable<'data> {
     pub machine: Machine,
     /// The sections, indexed by section number. `symbols` is likewise indexed by symbol number.
     pub sections: Vec<LinkSection<'data>>,
-    pub symbols: Vec<LinkSymbol<'data>>,
+    pub symbols: Vec<ObjectSymbol<'data>>,
     pub groups: Vec<SectionGroup<'data>>,
     /// The kind of LTO code, if this describes an object's LTO symbols in place of its machine code.
-    pub intermediate: Option<Intermediate>,
+    pub intermediate: Option<LtoKind>,
     /// Whether the object has OpenMP or OpenACC code, which GCC device-links during the host link.
     pub has_gcc_offload_code: bool,
 }
@@ -53,7 +53,8 @@ impl<'data> Linkable<'data> {
     /// Reads the machine code of an ELF object.
     pub fn of_code(data: &'data [u8]) -> Result<Self> {
         let elf = Elf::parse(data)?;
-        let describe = |symbol: &crate::elf::Symbol<'data>| LinkSymbol::new(symbol.name, symbol.entry, symbol.section);
+        let describe =
+            |symbol: &crate::elf::Symbol<'data>| ObjectSymbol::new(symbol.name, symbol.entry, symbol.section);
         let mut this = Self {
             machine: elf.host_machine()?,
             sections: elf.sections().iter().map(LinkSection::new).collect(),
@@ -63,7 +64,8 @@ impl<'data> Linkable<'data> {
             has_gcc_offload_code: has_gcc_offload_code(&elf),
         };
         let count = this.sections.len();
-        let is_dangling = |symbol: &LinkSymbol| matches!(symbol.home, Home::Section(number) if number >= count);
+        let is_dangling =
+            |symbol: &ObjectSymbol| matches!(symbol.section, SymbolSection::Section(number) if number >= count);
         if this.symbols.iter().any(is_dangling) || this.sections.iter().any(|section| section.follows >= Some(count)) {
             return Err(Error::damaged("it refers to a section that does not exist"));
         }
@@ -90,18 +92,22 @@ impl<'data> Linkable<'data> {
     }
 
     /// Reads the symbols of an object's LTO code. Returns `None` if it has none.
-    pub fn of_intermediate(data: &'data [u8]) -> Result<Option<Self>> {
+    pub fn of_lto(data: &'data [u8]) -> Result<Option<Self>> {
         let intermediate = match FileKind::of(data) {
             _ if !is_lto(data)? => return Ok(None),
             FileKind::Elf => gcc_lto_options(&Elf::parse(data)?),
-            _ => Intermediate::Llvm,
+            _ => LtoKind::Llvm,
         };
-        let describe = |symbol: LinkerSymbol<'data>| LinkSymbol {
+        let describe = |symbol: IndexSymbol<'data>| ObjectSymbol {
             name: symbol.name,
             binding: if symbol.is_weak { Binding::Weak } else { Binding::Global },
             visibility: symbol.visibility,
             kind: SymbolKind::Untyped,
-            home: if symbol.state == SymbolState::Defined { Home::Unplaced } else { Home::Undefined },
+            section: if symbol.state == SymbolState::Defined {
+                SymbolSection::NoInputSection
+            } else {
+                SymbolSection::Undefined
+            },
         };
         Ok(Some(Self {
             machine: host_machine(data)?,
@@ -156,11 +162,11 @@ impl<'data> Linkable<'data> {
             let end = start + 4 + u64::from(length);
             let named = std::iter::from_fn(|| relocations.next_if(|relocation| relocation.r_offset.get(LE) < end));
             let named: Vec<_> = named.map(|relocation| relocation.r_sym(LE, false) as usize).collect();
-            match (table.u32(start + 4)?, named.first().map(|&first| self.symbols[first].home)) {
+            match (table.u32(start + 4)?, named.first().map(|&first| self.symbols[first].section)) {
                 (0, _) => {
                     shared.insert(start, named.first().copied());
                 }
-                (distance, Some(Home::Section(code))) => {
+                (distance, Some(SymbolSection::Section(code))) => {
                     let personality = shared.get(&(start + 4).wrapping_sub(distance.into())).copied().flatten();
                     references.extend(named[1..].iter().copied().chain(personality).map(|symbol| (code, symbol)));
                 }
@@ -175,7 +181,9 @@ impl<'data> Linkable<'data> {
         let mut words = section.data.as_chunks().0.iter().map(|&word| u32::from_le_bytes(word));
         let is_comdat = words.next()? & 1 != 0;
         let signature = match *self.symbols.get(signature)? {
-            LinkSymbol { name, home: Home::Section(number), .. } if name.is_empty() => self.sections[number].name,
+            ObjectSymbol { name, section: SymbolSection::Section(number), .. } if name.is_empty() => {
+                self.sections[number].name
+            }
             symbol => symbol.name,
         };
         let members = words.map(|member| Some(member as usize).filter(|&member| member < self.sections.len()));
@@ -231,12 +239,12 @@ impl<'data> LinkSection<'data> {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Addressing {
     /// An absolute address of fewer than 64 bits, such as `R_X86_64_32`.
-    ShortAbsolute,
+    Absolute32,
     Absolute,
     /// A PC-relative (on ppc64, TOC-relative) offset of at most 32 bits, such as `R_X86_64_PC32`.
-    Relative,
+    PcRelative,
     /// A local-exec TLS offset, such as `R_X86_64_TPOFF32`, which only an executable can use.
-    ProgramThreadLocal,
+    LocalExecTls,
     /// A reference through the GOT or the PLT, or any other relocation that works for every symbol.
     Indirect,
 }
@@ -246,16 +254,16 @@ impl Addressing {
         match (machine.0, kind) {
             (elf::EM_X86_64, elf::R_X86_64_8 | elf::R_X86_64_16 | elf::R_X86_64_32 | elf::R_X86_64_32S)
             | (elf::EM_AARCH64, elf::R_AARCH64_ABS32 | elf::R_AARCH64_MOVW_UABS_G0_NC)
-            | (elf::EM_PPC64, elf::R_PPC64_ADDR32 | elf::R_PPC64_ADDR16_HA) => Self::ShortAbsolute,
+            | (elf::EM_PPC64, elf::R_PPC64_ADDR32 | elf::R_PPC64_ADDR16_HA) => Self::Absolute32,
             (elf::EM_X86_64, elf::R_X86_64_64)
             | (elf::EM_AARCH64, elf::R_AARCH64_ABS64)
             | (elf::EM_PPC64, elf::R_PPC64_ADDR64) => Self::Absolute,
             (elf::EM_X86_64, elf::R_X86_64_PC8 | elf::R_X86_64_PC16 | elf::R_X86_64_PC32)
             | (elf::EM_AARCH64, elf::R_AARCH64_ADR_PREL_PG_HI21 | elf::R_AARCH64_ADR_PREL_LO21)
-            | (elf::EM_PPC64, elf::R_PPC64_TOC16_HA) => Self::Relative,
+            | (elf::EM_PPC64, elf::R_PPC64_TOC16_HA) => Self::PcRelative,
             (elf::EM_X86_64, elf::R_X86_64_TPOFF32)
             | (elf::EM_AARCH64, elf::R_AARCH64_TLSLE_ADD_TPREL_HI12)
-            | (elf::EM_PPC64, elf::R_PPC64_TPREL16_HA) => Self::ProgramThreadLocal,
+            | (elf::EM_PPC64, elf::R_PPC64_TPREL16_HA) => Self::LocalExecTls,
             _ => Self::Indirect,
         }
     }

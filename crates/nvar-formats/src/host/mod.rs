@@ -13,4 +13,4 @@ pub use loader_cache::LoaderCache;
 pub use machine::Machine;
 pub(crate) use objects::{has_gcc_lto, is_lto};
 pub use objects::{host_machine, linker_symbols};
-pub use symbol::{Binding, Home, Intermediate, LinkSymbol, LinkerSymbol, SymbolKind, SymbolState, Visibility};
+pub use symbol::{Binding, IndexSymbol, LtoKind, ObjectSymbol, SymbolKind, SymbolSection, SymbolState, Visibility};

@@ -9,13 +9,13 @@ use object::{Endianness, elf};
 use crate::bytes::View;
 use crate::elf::{Elf, budget, check_section_table, section_data};
 use crate::hip::Bundle;
-use crate::{Error, FileKind, Intermediate, LinkerSymbol, Machine, Result, SymbolState, Visibility, bitcode};
+use crate::{Error, FileKind, IndexSymbol, LtoKind, Machine, Result, SymbolState, Visibility, bitcode};
 
 const LTO_SYMBOLS_PREFIX: &[u8] = b".gnu.lto_.symtab";
 
 /// Returns the global symbols in the order in which an archive index lists them, or `None` if `data` is not a host
 /// object.
-pub fn linker_symbols(data: &[u8]) -> Result<Option<Vec<LinkerSymbol<'_>>>> {
+pub fn linker_symbols(data: &[u8]) -> Result<Option<Vec<IndexSymbol<'_>>>> {
     match FileKind::of(data) {
         FileKind::Elf if data.get(4) == Some(&elf::ELFCLASS32.0) => {
             elf_symbols::<elf::FileHeader32<Endianness>>(data).map(Some)
@@ -45,7 +45,7 @@ pub fn host_machine(data: &[u8]) -> Result<Machine> {
     }
 }
 
-fn elf_symbols<Header: FileHeader<Endian = Endianness>>(data: &[u8]) -> Result<Vec<LinkerSymbol<'_>>> {
+fn elf_symbols<Header: FileHeader<Endian = Endianness>>(data: &[u8]) -> Result<Vec<IndexSymbol<'_>>> {
     let header: &Header = check_section_table(data)?;
     let endian = header.endian()?;
     let sections = header.sections(endian, data)?;
@@ -66,7 +66,7 @@ fn elf_symbols<Header: FileHeader<Endian = Endianness>>(data: &[u8]) -> Result<V
     let describe = |symbol: &Header::Sym| {
         let state = SymbolState::new(symbol.st_shndx(endian) != elf::SHN_UNDEF, symbol.is_weak());
         let (is_weak, visibility) = (symbol.is_weak(), Visibility::of(symbol.st_visibility()));
-        Ok(LinkerSymbol { name: budget.take(table.symbol_name(endian, symbol)?)?, state, is_weak, visibility })
+        Ok(IndexSymbol { name: budget.take(table.symbol_name(endian, symbol)?)?, state, is_weak, visibility })
     };
     table.iter().filter(is_visible).map(describe).collect()
 }
@@ -87,8 +87,8 @@ pub(crate) fn has_gcc_lto(elf: &Elf) -> bool {
 ///
 /// An entry is a name and a comdat key, both ending in NUL, then `u8 kind`, `u8 visibility`, `u64 size` and `u32 slot`.
 /// `ld -r` leaves one table for each input; a name is then listed once, at its first mention.
-fn gcc_lto_symbols<'data>(tables: &[&'data [u8]]) -> Result<Vec<LinkerSymbol<'data>>> {
-    let mut symbols: Vec<LinkerSymbol> = Vec::new();
+fn gcc_lto_symbols<'data>(tables: &[&'data [u8]]) -> Result<Vec<IndexSymbol<'data>>> {
+    let mut symbols: Vec<IndexSymbol> = Vec::new();
     let mut positions = HashMap::new();
     for table in tables {
         let mut rest = View::new(table, "GCC's LTO symbol table");
@@ -111,7 +111,7 @@ fn gcc_lto_symbols<'data>(tables: &[&'data [u8]]) -> Result<Vec<LinkerSymbol<'da
                 _ => Visibility::Hidden,
             };
             let symbol =
-                LinkerSymbol { name, state, is_weak: matches!(kind, 1 | 3 | 4) || !comdat.is_empty(), visibility };
+                IndexSymbol { name, state, is_weak: matches!(kind, 1 | 3 | 4) || !comdat.is_empty(), visibility };
             let position =
                 if tables.len() > 1 { *positions.entry(name).or_insert(symbols.len()) } else { symbols.len() };
             match symbols.get_mut(position) {
@@ -126,11 +126,11 @@ fn gcc_lto_symbols<'data>(tables: &[&'data [u8]]) -> Result<Vec<LinkerSymbol<'da
 }
 
 /// Reads the options that GCC recorded, each in single quotes. The last `-O` level wins.
-pub(super) fn gcc_lto_options(elf: &Elf) -> Intermediate {
+pub(super) fn gcc_lto_options(elf: &Elf) -> LtoKind {
     let options = elf.section_data(".gnu.lto_.opts").unwrap_or(b"'-O'");
-    Intermediate::Gcc {
+    LtoKind::Gcc {
         is_optimised: options.rsplit_once_str("'-O").is_some_and(|(_, level)| !level.starts_with(b"0'")),
-        is_for_libraries: options.contains_str("'-fPIC'") || options.contains_str("'-fpic'"),
+        is_pic: options.contains_str("'-fPIC'") || options.contains_str("'-fpic'"),
     }
 }
 

@@ -6,7 +6,7 @@ use object::{LittleEndian as LE, elf};
 /// A global symbol of an object, in the form that machine code and LTO code share. Archive indexes are built from
 /// these.
 #[derive(Debug, Clone, Copy)]
-pub struct LinkerSymbol<'data> {
+pub struct IndexSymbol<'data> {
     pub name: &'data BStr,
     pub state: SymbolState,
     /// Whether the symbol is weak. In LTO code, common symbols and symbols in a COMDAT count as weak too.
@@ -60,21 +60,21 @@ impl Visibility {
     }
 }
 
-/// The compiler whose LTO code an object holds. For GCC, `is_for_libraries` means `-fPIC` or `-fpic`.
+/// The compiler whose LTO code an object holds. For GCC, `is_pic` means `-fPIC` or `-fpic`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Intermediate {
-    Gcc { is_optimised: bool, is_for_libraries: bool },
+pub enum LtoKind {
+    Gcc { is_optimised: bool, is_pic: bool },
     Llvm,
 }
 
 /// A host symbol with its binding, type and section, as an object or a shared library presents it to a link.
 #[derive(Clone, Copy)]
-pub struct LinkSymbol<'data> {
+pub struct ObjectSymbol<'data> {
     pub name: &'data BStr,
     pub binding: Binding,
     pub visibility: Visibility,
     pub kind: SymbolKind,
-    pub home: Home,
+    pub section: SymbolSection,
 }
 
 /// An ELF symbol's binding (`STB_*`).
@@ -98,16 +98,16 @@ pub enum SymbolKind {
 
 /// The section that defines a symbol (`st_shndx`).
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Home {
+pub enum SymbolSection {
     Undefined,
     Common,
     Absolute,
     Section(usize),
     /// The symbol is defined in LTO code or in a shared library, and so has no input section.
-    Unplaced,
+    NoInputSection,
 }
 
-impl<'data> LinkSymbol<'data> {
+impl<'data> ObjectSymbol<'data> {
     pub(crate) fn new(name: &'data BStr, entry: &elf::Sym64<LE>, section: Option<usize>) -> Self {
         Self {
             name,
@@ -124,17 +124,17 @@ impl<'data> LinkSymbol<'data> {
                 elf::STT_TLS => SymbolKind::ThreadLocal,
                 _ => SymbolKind::Untyped,
             },
-            home: match (section, entry.st_shndx.get(LE)) {
-                (Some(section), _) => Home::Section(section),
-                (_, elf::SHN_UNDEF) => Home::Undefined,
-                (_, elf::SHN_ABS) => Home::Absolute,
-                _ => Home::Common,
+            section: match (section, entry.st_shndx.get(LE)) {
+                (Some(section), _) => SymbolSection::Section(section),
+                (_, elf::SHN_UNDEF) => SymbolSection::Undefined,
+                (_, elf::SHN_ABS) => SymbolSection::Absolute,
+                _ => SymbolSection::Common,
             },
         }
     }
 
     pub fn is_defined(&self) -> bool {
-        self.home != Home::Undefined
+        self.section != SymbolSection::Undefined
     }
 
     pub fn is_weak(&self) -> bool {

@@ -5,14 +5,12 @@ use std::sync::Arc;
 
 use bstr::{BStr, ByteSlice};
 
-use super::PruneRecord;
 use super::image::ImageBytes;
-use super::{CodeKind, CodeStage, Entry, LooseImage, StoredImage};
-use crate::Error;
-use crate::ListedSymbol;
-use crate::cuda::{Image, ModuleId, fatbin};
-use crate::hip::{Bundle, Piece, StoredBundle, TargetId, bundle, offloading};
-use crate::{Compression, Result};
+use super::{CodeKind, CodeStage, Entry, PruneRecord, StandaloneImage, StoredImage};
+use crate::cuda::ModuleId;
+use crate::cuda::fatbin::{self, EntryHeader};
+use crate::hip::{Bundle, OffloadImage, StoredBundle, TargetId, bundle, offloading};
+use crate::{Compression, Error, ListedSymbol, Result};
 
 /// The format of a container.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -28,7 +26,7 @@ pub enum Form {
 
 /// Where in its file a container is stored.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Home<'data> {
+pub enum ContainerLocation<'data> {
     /// The file consists of nothing but containers, or has a section for each image.
     File,
     /// The container is in a section for GPU code, with this index and name.
@@ -43,14 +41,14 @@ type BundleSection<'data> = (usize, &'data BStr, &'data [u8]);
 /// A fatbin, a bundle, the offload binaries of one module, or a bare image. Its images are read on request.
 pub struct Container<'data> {
     pub form: Form,
-    pub home: Home<'data>,
+    pub location: ContainerLocation<'data>,
     /// The offset of `bytes` in the host file.
     pub offset: usize,
     /// The container's stored bytes, which are empty for `Form::BundleSections`.
     pub bytes: &'data [u8],
     pub id: Option<ModuleId>,
     /// The stage of the code, if the container's section or wrapper shows it.
-    pub placed_stage: Option<CodeStage>,
+    pub known_stage: Option<CodeStage>,
     /// The record that `nvar prune` wrote after the container, if there is one.
     pub record: Option<PruneRecord>,
     pub(super) has_tile_kernels: bool,
@@ -58,14 +56,14 @@ pub struct Container<'data> {
 }
 
 impl<'data> Container<'data> {
-    pub(super) fn new(form: Form, home: Home<'data>, offset: usize, bytes: &'data [u8]) -> Self {
+    pub(super) fn new(form: Form, location: ContainerLocation<'data>, offset: usize, bytes: &'data [u8]) -> Self {
         Self {
             form,
-            home,
+            location,
             offset,
             bytes,
             id: None,
-            placed_stage: None,
+            known_stage: None,
             record: None,
             has_tile_kernels: false,
             sections: Vec::new(),
@@ -76,13 +74,32 @@ impl<'data> Container<'data> {
         if sections.is_empty() {
             return None;
         }
-        let placed_stage = Some(CodeStage::Relocatable);
+        let known_stage = Some(CodeStage::Relocatable);
         sections.retain(|(_, id, _)| !id.starts_with(b"host-"));
-        Some(Self { sections, placed_stage, ..Self::new(Form::BundleSections, Home::File, 0, &[]) })
+        Some(Self { sections, known_stage, ..Self::new(Form::BundleSections, ContainerLocation::File, 0, &[]) })
+    }
+
+    /// Returns a container for one fatbin that `cuda::Contents` has found.
+    pub fn of_fatbin(bytes: &'data [u8], id: Option<ModuleId>) -> Self {
+        Self { id, ..Self::new(Form::Fatbin, ContainerLocation::File, 0, bytes) }
+    }
+
+    /// Returns the bytes from which `image_in` can read the image at this position again.
+    pub fn source_of(&self, position: usize) -> &'data [u8] {
+        self.sections.get(position).map_or(self.bytes, |&(.., code)| code)
+    }
+
+    /// Reads one image without the file around its container. `source` is what `source_of` returned for it.
+    pub fn image_in(form: Form, source: &'data [u8], position: usize) -> Result<StoredImage<'data>> {
+        if form == Form::BundleSections {
+            return Ok(StoredImage::plain(source, None, Entry::Bare));
+        }
+        let images = Self::new(form, ContainerLocation::File, 0, source).images()?;
+        images.into_iter().nth(position).ok_or_else(|| Error::damaged("it changed while nvar read it"))
     }
 
     pub fn is_data(&self) -> bool {
-        matches!(self.home, Home::Data(_))
+        matches!(self.location, ContainerLocation::Data(_))
     }
 
     /// Returns how many bytes of the host file the container occupies.
@@ -91,9 +108,9 @@ impl<'data> Container<'data> {
     }
 
     /// Returns the decompressed size that the headers declare. Damage is ignored here, and is reported by `images`.
-    pub fn promised_size(&self) -> u64 {
+    pub fn declared_size(&self) -> u64 {
         match self.form {
-            Form::Fatbin => fatbin::parse(self.bytes).map_or(0, |images| fatbin::promised_size(&images)),
+            Form::Fatbin => fatbin::parse(self.bytes).map_or(0, |images| fatbin::declared_size(&images)),
             Form::Bundle => StoredBundle(self.bytes).cost(),
             Form::BundleSections | Form::OffloadBinaries | Form::Bare => 0,
         }
@@ -102,7 +119,7 @@ impl<'data> Container<'data> {
     /// Returns the stage of the code, and reads an image if it has to. `images` must be this container's.
     pub fn stage(&self, images: &[StoredImage]) -> Result<CodeStage> {
         let best_image = images.iter().min_by_key(|image| image.kind);
-        Ok(match (self.placed_stage, best_image) {
+        Ok(match (self.known_stage, best_image) {
             (Some(stage), _) => stage,
             (None, Some(image)) if image.origin()?.is_relocatable => CodeStage::Relocatable,
             (None, _) => CodeStage::Finished,
@@ -116,7 +133,7 @@ impl<'data> Container<'data> {
         images.sort_by_key(|image| (image.kind, image.size));
         // The first bytes of a cubin name its functions. That shortcut is wrong after a device link, since nvlink keeps
         // the names of the code that it drops.
-        let is_compiled = matches!(self.placed_stage, Some(CodeStage::Relocatable | CodeStage::WholeProgram));
+        let is_compiled = matches!(self.known_stage, Some(CodeStage::Relocatable | CodeStage::WholeProgram));
         if is_compiled && images.first().is_some_and(|image| image.names_function()) {
             return Ok(true);
         }
@@ -137,7 +154,7 @@ impl<'data> Container<'data> {
                 let mut images = of_fatbin(&fatbin::parse(self.bytes)?)?;
                 // A tile kernel's cubin may be for sm_100a although its fatbin entry says sm_100.
                 for image in images.iter_mut().filter(|image| self.has_tile_kernels && image.kind == CodeKind::Cubin) {
-                    let target = LooseImage::target_of(&image.code()?)?;
+                    let target = StandaloneImage::target_of(&image.code()?)?;
                     image.target = target.or(image.target);
                 }
                 Ok(images)
@@ -153,19 +170,21 @@ impl<'data> Container<'data> {
             Form::OffloadBinaries => {
                 let entries = offloading::binaries(self.bytes)?.into_iter().flat_map(|binary| binary.entries);
                 let image = |entry: offloading::Entry<'data>| {
-                    StoredImage::plain(entry.code, Piece::offloaded(&entry).target, Entry::Offload(entry))
+                    StoredImage::plain(entry.code, OffloadImage::offloaded(&entry).target, Entry::Offload(entry))
                 };
                 Ok(entries.map(image).collect())
             }
-            Form::Bare => Ok(vec![StoredImage::plain(self.bytes, LooseImage::target_of(self.bytes)?, Entry::Bare)]),
+            Form::Bare => {
+                Ok(vec![StoredImage::plain(self.bytes, StandaloneImage::target_of(self.bytes)?, Entry::Bare)])
+            }
         }
     }
 }
 
-fn of_fatbin<'data>(images: &[Image<'data>]) -> Result<Vec<StoredImage<'data>>> {
+fn of_fatbin<'data>(images: &[EntryHeader<'data>]) -> Result<Vec<StoredImage<'data>>> {
     let mut stored = Vec::with_capacity(images.len());
-    for same_payload in images.chunk_by(Image::shares_payload_with) {
-        let (payload, is_grouped) = (same_payload[0].payload, same_payload[0].is_grouped());
+    for same_payload in images.chunk_by(EntryHeader::shares_payload_with) {
+        let (payload, is_grouped) = (same_payload[0].payload, same_payload[0].part.is_some());
         let is_plain = payload.compression == Compression::None;
         let plain_size = if is_plain { payload.stored.len() as u64 } else { payload.decoded_size };
         let group = if is_grouped && !payload.is_obfuscated {
@@ -185,15 +204,16 @@ fn of_fatbin<'data>(images: &[Image<'data>]) -> Result<Vec<StoredImage<'data>>> 
                 kind: match tile_ir_version {
                     _ if is_grouped && group.is_none() => CodeKind::Unknown,
                     Some(_) => CodeKind::TileIr,
-                    None => image.kind.into(),
+                    None => image.kind,
                 },
-                first_driver: tile_ir_version.or(image.first_to_read_ptx),
+                first_driver: tile_ir_version.or(image.min_toolkit_for_ptx),
                 target: Some(image.target.into()),
                 compression: payload.compression,
                 stored_size: payload.stored.len() as u64,
                 size,
                 entry: Entry::Fatbin {
                     header: image.header,
+                    options: image.options,
                     full_entry: payload.entry,
                     group_size: is_grouped.then_some(same_payload.len()),
                 },

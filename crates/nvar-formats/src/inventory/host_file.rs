@@ -5,16 +5,16 @@ use hashbrown::{HashMap, HashSet};
 use object::{LittleEndian as LE, elf};
 
 use super::PruneRecord;
-use super::{CodeKind, CodeStage, Container, Form, Home};
+use super::{CodeKind, CodeStage, Container, ContainerLocation, Form};
 use crate::cuda::module::TILE_WRAPPERS;
 use crate::cuda::module::{FINISHED, RELOCATABLE, WRAPPERS, finished_origins, paired_ids};
 use crate::cuda::{self, ModuleId, fatbin};
 use crate::elf::{Elf, Section};
-use crate::hip::{self, BUNDLE_SECTION_PREFIX, OFFLOADING_SECTION, Piece, StoredBundle, offloading};
+use crate::hip::{self, BUNDLE_SECTION_PREFIX, OFFLOADING_SECTION, OffloadImage, StoredBundle, offloading};
 use crate::{Error, FileKind, Result, host, host_machine, magic};
 
 /// A file or an archive member, with the GPU containers that were found in it.
-pub struct Holder<'data> {
+pub struct HostFile<'data> {
     pub bytes: &'data [u8],
     /// The containers, in section order.
     pub containers: Vec<Container<'data>>,
@@ -26,7 +26,7 @@ pub struct Holder<'data> {
     pub is_kpacked: bool,
 }
 
-impl<'data> Holder<'data> {
+impl<'data> HostFile<'data> {
     /// The sections of the wrappers that point at containers, through which a runtime receives them.
     pub const WRAPPER_SECTIONS: [&'static str; 3] = [WRAPPERS, TILE_WRAPPERS, hip::WRAPPERS_SECTION];
 
@@ -42,7 +42,7 @@ impl<'data> Holder<'data> {
 
     fn read(bytes: &'data [u8], searches_data: bool) -> Result<Self> {
         let mut file = Self::opaque(bytes);
-        let bare = || vec![Container::new(Form::Bare, Home::File, 0, bytes)];
+        let bare = || vec![Container::new(Form::Bare, ContainerLocation::File, 0, bytes)];
         file.containers = match FileKind::of(bytes) {
             FileKind::Elf if CodeKind::of(bytes) == CodeKind::Unknown => {
                 let elf = Elf::parse(bytes)?;
@@ -56,9 +56,9 @@ impl<'data> Holder<'data> {
                 Vec::new()
             }
             FileKind::Elf | FileKind::Ptx | FileKind::Bitcode => bare(),
-            FileKind::Fatbin => fatbins(fatbin::split(bytes)?, Home::File),
-            FileKind::OffloadBundle => bundles(bytes, Home::File)?,
-            _ if bytes.starts_with(magic::OFFLOAD_BINARY) => offloaded(bytes, Home::File)?,
+            FileKind::Fatbin => fatbins(fatbin::split(bytes)?, ContainerLocation::File),
+            FileKind::OffloadBundle => bundles(bytes, ContainerLocation::File)?,
+            _ if bytes.starts_with(magic::OFFLOAD_BINARY) => offloaded(bytes, ContainerLocation::File)?,
             _ if CodeKind::of(bytes) == CodeKind::SpirV => bare(),
             kind => return Err(Error::unsupported(format!("not an ELF file, an archive or GPU code, but {kind}"))),
         };
@@ -78,9 +78,52 @@ impl<'data> Holder<'data> {
     }
 }
 
+/// Returns the CUDA modules that nvlink may take from a file: the fatbins in `__nv_relfatbin`, the fatbins of a bare
+/// `.fatbin` file, or a bare cubin or PTX file. Unlike `HostFile::parse`, it does not read any other section.
+pub fn cuda_modules(bytes: &[u8]) -> Result<Vec<Container<'_>>> {
+    let bare = || vec![Container::new(Form::Bare, ContainerLocation::File, 0, bytes)];
+    Ok(match FileKind::of(bytes) {
+        FileKind::Elf => match Elf::parse(bytes)? {
+            elf if elf.is_cubin() => bare(),
+            elf => cuda_modules_in(&elf)?,
+        },
+        FileKind::Ptx => bare(),
+        FileKind::Fatbin => checked_fatbins(bytes)?,
+        _ => Vec::new(),
+    })
+}
+
+/// Returns the fatbins in `__nv_relfatbin`, each with its module id.
+pub fn cuda_modules_in<'data>(elf: &Elf<'data>) -> Result<Vec<Container<'data>>> {
+    Ok(modules(elf, checked_fatbins(elf.section_data(RELOCATABLE).unwrap_or_default())?))
+}
+
+fn checked_fatbins(run: &[u8]) -> Result<Vec<Container<'_>>> {
+    Ok(fatbin::split_checked(run)?.into_values().map(|fatbin| Container::of_fatbin(fatbin, None)).collect())
+}
+
+/// Returns the modules that clang's offload drivers take from an object that was compiled with `-fgpu-rdc`.
+pub fn offloaded_modules(object: &[u8]) -> Result<Vec<Container<'_>>> {
+    match FileKind::of(object) {
+        FileKind::Elf => {
+            let elf = Elf::parse(object)?;
+            let mut containers =
+                offloaded(elf.section_data(OFFLOADING_SECTION).unwrap_or_default(), ContainerLocation::File)?;
+            let sections = elf.sections().iter().enumerate().filter_map(|(number, section)| {
+                Some((number, section.name.strip_prefix(BUNDLE_SECTION_PREFIX.as_bytes())?.as_bstr(), section.data))
+            });
+            containers.extend(Container::of_sections(sections.collect()));
+            Ok(containers)
+        }
+        // With `-flto`, the old offload driver writes a bare bundle in place of an ELF object.
+        FileKind::OffloadBundle => Ok(vec![Container::new(Form::Bundle, ContainerLocation::File, 0, object)]),
+        _ => Ok(Vec::new()),
+    }
+}
+
 fn in_sections<'data>(elf: &Elf<'data>, searches_data: bool) -> Result<Vec<Container<'data>>> {
     if elf.sections().is_empty() {
-        return Ok(fatbins(fatbin::find_all(elf.bytes()), Home::Data(None)));
+        return Ok(fatbins(fatbin::find_all(elf.bytes()), ContainerLocation::Data(None)));
     }
     let mut containers = Vec::new();
     let mut bundle_sections = Vec::new();
@@ -88,18 +131,20 @@ fn in_sections<'data>(elf: &Elf<'data>, searches_data: bool) -> Result<Vec<Conta
     let mut unread = elf.bytes().len();
     for (number, section) in elf.sections().iter().enumerate().filter(|(_, section)| !section.data.is_empty()) {
         unread = unread.checked_sub(section.data.len()).ok_or_else(|| Error::damaged("its sections overlap"))?;
-        let home = Home::Section(number, section.name);
+        let location = ContainerLocation::Section(number, section.name);
         let mut found = match section.name {
-            name if name == RELOCATABLE => modules(elf, fatbins(fatbin::split(section.data)?, home)),
-            name if name == FINISHED => finished_fatbins(elf, fatbins(fatbin::split(section.data)?, home))?,
-            name if name == hip::FINISHED_CODE_SECTION => finished_bundles(elf, section, bundles(section.data, home)?)?,
-            name if name == OFFLOADING_SECTION => offloaded(section.data, home)?,
+            name if name == RELOCATABLE => modules(elf, fatbins(fatbin::split(section.data)?, location)),
+            name if name == FINISHED => finished_fatbins(elf, fatbins(fatbin::split(section.data)?, location))?,
+            name if name == hip::FINISHED_CODE_SECTION => {
+                finished_bundles(elf, section, bundles(section.data, location)?)?
+            }
+            name if name == OFFLOADING_SECTION => offloaded(section.data, location)?,
             name if name.starts_with_str(BUNDLE_SECTION_PREFIX) => {
                 bundle_sections.push((number, &section.name[BUNDLE_SECTION_PREFIX.len()..], section.data));
                 continue;
             }
             _ if searches_data && is_plain_data(section) => {
-                fatbins(fatbin::find_all(section.data), Home::Data(Some(section.name)))
+                fatbins(fatbin::find_all(section.data), ContainerLocation::Data(Some(section.name)))
             }
             _ => continue,
         };
@@ -120,8 +165,8 @@ fn is_plain_data(section: &Section) -> bool {
         && !flags.contains(elf::SHF_EXECINSTR)
 }
 
-fn fatbins<'data>(located: Vec<(usize, &'data [u8])>, home: Home<'data>) -> Vec<Container<'data>> {
-    with_records(located.into_iter().map(|(offset, bytes)| Container::new(Form::Fatbin, home, offset, bytes)))
+fn fatbins<'data>(located: Vec<(usize, &'data [u8])>, location: ContainerLocation<'data>) -> Vec<Container<'data>> {
+    with_records(located.into_iter().map(|(offset, bytes)| Container::new(Form::Fatbin, location, offset, bytes)))
 }
 
 /// Attaches each `nvar prune` record to the container before it.
@@ -136,24 +181,24 @@ fn with_records<'data>(run: impl Iterator<Item = Container<'data>>) -> Vec<Conta
     containers
 }
 
-fn bundles<'data>(run: &'data [u8], home: Home<'data>) -> Result<Vec<Container<'data>>> {
+fn bundles<'data>(run: &'data [u8], location: ContainerLocation<'data>) -> Result<Vec<Container<'data>>> {
     let located = StoredBundle::with_offsets(run)?.into_iter();
-    Ok(with_records(located.map(|(offset, bundle)| Container::new(Form::Bundle, home, offset, bundle.0))))
+    Ok(with_records(located.map(|(offset, bundle)| Container::new(Form::Bundle, location, offset, bundle.0))))
 }
 
 /// Groups offload binaries into modules. After `ld -r` a section has several modules, and a repeated target starts the
 /// next.
-fn offloaded<'data>(run: &'data [u8], home: Home<'data>) -> Result<Vec<Container<'data>>> {
+fn offloaded<'data>(run: &'data [u8], location: ContainerLocation<'data>) -> Result<Vec<Container<'data>>> {
     let mut containers: Vec<Container> = Vec::new();
     let mut labels = HashSet::new();
     for binary in offloading::binaries(run)? {
-        let own: HashSet<_> = binary.entries.iter().map(|entry| Piece::offloaded(entry).label).collect();
+        let own: HashSet<_> = binary.entries.iter().map(|entry| OffloadImage::offloaded(entry).label).collect();
         match containers.last_mut() {
             Some(last) if labels.is_disjoint(&own) => last.bytes = &run[last.offset..binary.range.end],
             _ => {
                 labels.clear();
-                let container = Container::new(Form::OffloadBinaries, home, binary.range.start, &run[binary.range]);
-                containers.push(Container { placed_stage: Some(CodeStage::Relocatable), ..container });
+                let container = Container::new(Form::OffloadBinaries, location, binary.range.start, &run[binary.range]);
+                containers.push(Container { known_stage: Some(CodeStage::Relocatable), ..container });
             }
         }
         labels.extend(own);
@@ -164,7 +209,7 @@ fn offloaded<'data>(run: &'data [u8], home: Home<'data>) -> Result<Vec<Container
 fn modules<'data>(elf: &Elf, mut fatbins: Vec<Container<'data>>) -> Vec<Container<'data>> {
     let mut ids = paired_ids(elf, fatbins.len());
     for fatbin in &mut fatbins {
-        (fatbin.id, fatbin.placed_stage) = (ids.next(), Some(CodeStage::Relocatable));
+        (fatbin.id, fatbin.known_stage) = (ids.next(), Some(CodeStage::Relocatable));
     }
     fatbins
 }
@@ -174,7 +219,7 @@ fn finished_fatbins<'data>(elf: &Elf, mut fatbins: Vec<Container<'data>>) -> Res
     let of_tiles: HashSet<_> = elf.pointers(TILE_WRAPPERS, FINISHED)?.into_values().collect();
     for fatbin in &mut fatbins {
         fatbin.has_tile_kernels = of_tiles.contains(&(fatbin.offset as u64));
-        fatbin.placed_stage = Some(match origins.get(&(fatbin.offset as u64)) {
+        fatbin.known_stage = Some(match origins.get(&(fatbin.offset as u64)) {
             Some(true) => CodeStage::Linked,
             Some(false) => CodeStage::WholeProgram,
             None if fatbin.has_tile_kernels => CodeStage::WholeProgram,
@@ -206,7 +251,7 @@ fn finished_bundles<'data>(
     let shows_links = elf.is_relocatable() || !symbols.is_empty() && !hip::has_offload_entries(elf);
     for bundle in &mut bundles {
         let offset = bundle.offset as u64;
-        bundle.placed_stage = Some(match wrappers.get(&offset) {
+        bundle.known_stage = Some(match wrappers.get(&offset) {
             _ if named.contains(&offset) => CodeStage::Linked,
             Some(2..) => CodeStage::Linked,
             Some(_) if shows_links => CodeStage::WholeProgram,

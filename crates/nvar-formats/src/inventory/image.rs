@@ -10,9 +10,9 @@ use super::CodeKind;
 use crate::bitcode::{self, Bitcode};
 use crate::bytes::View;
 use crate::cuda::fatbin::{Strings, tile_ir_version};
-use crate::cuda::{CudaVersion, DeviceSymbol, cubin, ptx};
+use crate::cuda::{CudaVersion, DeviceCode, DeviceSymbol, cubin, ptx};
 use crate::elf::Elf;
-use crate::hip::{self, Piece, code_object, offloading};
+use crate::hip::{self, OffloadFormat, OffloadImage, code_object, offloading};
 use crate::{Compression, Decoded, Error, GpuTarget, ListedSymbol, Result};
 
 /// An image inside a container. It is decompressed on request.
@@ -34,6 +34,8 @@ pub struct StoredImage<'data> {
 pub enum Entry<'data> {
     Fatbin {
         header: &'data [u8],
+        /// The options for ptxas, if the image is PTX.
+        options: &'data [u8],
         /// The header together with the payload. For an image in a group, this is the group's entry.
         full_entry: &'data [u8],
         /// The number of images in the group, if the image is in one.
@@ -120,14 +122,30 @@ impl<'data> StoredImage<'data> {
 
     /// Returns the target as compiler options spell it, or else the container's name for the image.
     pub fn label(&self) -> String {
-        match (self.target, self.kind, &self.entry) {
-            (Some(GpuTarget::Cuda(target)), CodeKind::Ptx, _) => target.virtual_name(),
-            (Some(GpuTarget::Cuda(target)), CodeKind::Lto, _) => target.to_string().replace("sm_", "lto_"),
-            (Some(target), ..) => target.to_string(),
-            (None, _, Entry::Bundled { id }) => id.to_string(),
-            (None, _, Entry::Section { id, .. }) => id.to_string(),
-            (None, _, Entry::Offload(entry)) => Piece::offloaded(entry).label.to_string(),
-            (None, ..) => "unknown".to_owned(),
+        match self.target {
+            Some(target) => self.kind.target_name(target),
+            None => self.offload_id().map_or_else(|| "unknown".to_owned(), |(id, _)| id.to_string()),
+        }
+    }
+
+    /// Returns the id of the image's entry in one of clang's containers, such as `hip-amdgcn-amd-amdhsa--gfx906`, and the
+    /// format of that container.
+    pub fn offload_id(&self) -> Option<(BString, OffloadFormat)> {
+        match &self.entry {
+            Entry::Bundled { id } => Some((id.clone(), OffloadFormat::of_entry(id))),
+            Entry::Section { id, .. } => Some(((*id).into(), OffloadFormat::of_entry(id))),
+            Entry::Offload(entry) => Some((OffloadImage::offloaded(entry).label, OffloadFormat::Offloading)),
+            Entry::Fatbin { .. } | Entry::Bare => None,
+        }
+    }
+
+    /// Decodes what a device linker needs of a cubin or of PTX. Returns `None` for any other kind of code.
+    pub fn device_code(&self) -> Result<Option<DeviceCode>> {
+        let options = if let Entry::Fatbin { options, .. } = self.entry { options } else { &[] };
+        match self.kind {
+            CodeKind::Cubin => cubin::code(&self.code()?).map(Some),
+            CodeKind::Ptx => ptx::code(&self.code()?, options).map(Some),
+            _ => Ok(None),
         }
     }
 
@@ -208,7 +226,7 @@ impl<'data> StoredImage<'data> {
 }
 
 /// An image that is a file of its own, with the facts that a container's entry must record about it.
-pub struct LooseImage {
+pub struct StandaloneImage {
     pub code: Vec<u8>,
     pub kind: CodeKind,
     /// The target. It is not read from bitcode, and a cubin does not record the `f` suffix.
@@ -228,7 +246,7 @@ pub struct CubinTraits {
     pub compatibility: Option<Vec<u8>>,
 }
 
-impl LooseImage {
+impl StandaloneImage {
     /// Parses an image. All its symbols are read, so damage is an error here.
     pub fn parse(code: Vec<u8>) -> Result<Self> {
         let target = Self::target_of(&code)?;

@@ -1,8 +1,7 @@
 //! Classifies GPU code by its format and by its stage in the build.
 
-use crate::FileKind;
-use crate::cuda::ImageKind;
 use crate::elf::Elf;
+use crate::{FileKind, GpuTarget};
 
 /// The format of an image.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -53,6 +52,15 @@ impl CodeKind {
         }
     }
 
+    /// Spells a target as compiler options do for this kind of code: `sm_80`, `compute_80` or `lto_80`.
+    pub fn target_name(self, target: GpuTarget) -> String {
+        match (target, self) {
+            (GpuTarget::Cuda(target), Self::Ptx) => target.virtual_name(),
+            (GpuTarget::Cuda(target), Self::Lto) => target.to_string().replace("sm_", "lto_"),
+            _ => target.to_string(),
+        }
+    }
+
     pub fn extension(self) -> &'static str {
         match self {
             Self::Cubin | Self::Ptx | Self::Lto => self.name(),
@@ -60,17 +68,6 @@ impl CodeKind {
             Self::Bitcode => "bc",
             Self::SpirV => "spv",
             Self::TileIr | Self::Unknown => "bin",
-        }
-    }
-}
-
-impl From<ImageKind> for CodeKind {
-    fn from(kind: ImageKind) -> Self {
-        match kind {
-            ImageKind::Cubin => Self::Cubin,
-            ImageKind::Ptx => Self::Ptx,
-            ImageKind::Lto => Self::Lto,
-            ImageKind::Unknown => Self::Unknown,
         }
     }
 }

@@ -2,18 +2,18 @@
 //! container has images.
 
 mod container;
-mod content;
 mod host_file;
 mod image;
 mod kind;
 mod prune_record;
+mod size_category;
 
-pub use container::{Container, Form, Home};
-pub use content::Content;
-pub use host_file::Holder;
-pub use image::{CubinTraits, Entry, LooseImage, Origin, StoredImage, Toolkit};
+pub use container::{Container, ContainerLocation, Form};
+pub use host_file::{HostFile, cuda_modules, cuda_modules_in, offloaded_modules};
+pub use image::{CubinTraits, Entry, Origin, StandaloneImage, StoredImage, Toolkit};
 pub use kind::{CodeKind, CodeStage};
 pub use prune_record::PruneRecord;
+pub use size_category::SizeCategory;
 
 /// Splits `total` in proportion to `weights`. The parts add up to `total` unless all the weights are 0.
 pub fn shares(total: u64, weights: &[u64]) -> impl Iterator<Item = u64> {

@@ -75,7 +75,7 @@ impl PruneRecord {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::inventory::Holder;
+    use crate::inventory::HostFile;
 
     #[test]
     fn the_bytes_are_those_that_pruned_files_have() {
@@ -93,7 +93,7 @@ mod tests {
         let empty = |start| [start, &[0; 8][..]].concat();
         for (start, targets) in [(fatbin::START, nvidia), (magic::BUNDLE, amd)] {
             let file = [empty(start), PruneRecord { targets: targets.to_vec() }.to_bytes(), empty(start)].concat();
-            let containers = Holder::parse(&file).unwrap().containers;
+            let containers = HostFile::parse(&file).unwrap().containers;
             let records = containers.into_iter().map(|each| each.record.map(|record| record.targets));
             assert_eq!(Vec::from_iter(records), [Some(targets.to_vec()), None]);
         }

@@ -5,16 +5,18 @@ use std::path::Path;
 use std::sync::Arc;
 
 use bstr::BString;
-use hashbrown::HashMap;
+use hashbrown::{HashMap, HashSet};
 use indexmap::IndexSet;
 use nvar_formats::SymbolState;
 use nvar_formats::cuda::{
-    self, Contents, CudaVersion, DeviceCode, HeldLink, HeldModule, Layout, ModuleId, ModuleSymbol, Target,
+    self, Contents, CudaVersion, DeviceCode, EmbeddedLink, EmbeddedModule, Layout, ModuleId, ModuleSymbol, Target,
 };
+use nvar_formats::elf::Elf;
+use nvar_formats::inventory::Container;
 use nvar_input::{AtLocation, InputCause, InputError, Unit, Unknown, try_map_in_order};
 
-use super::code::Code;
 use super::launch::LinkName;
+use crate::Module;
 use crate::module_ids::{called_modules, has_hidden_module};
 
 #[derive(Default)]
@@ -25,7 +27,7 @@ pub struct Binaries<'a> {
     pub has_unread: bool,
     pub modules: Vec<ModuleCopy<'a>>,
     pub links: Vec<Link<'a>>,
-    pub whole: Vec<Whole<'a>>,
+    pub non_rdc: Vec<NonRdcFile<'a>>,
     /// By binary.
     pub modules_of: Vec<Range<usize>>,
     /// In the order of their binaries.
@@ -40,16 +42,16 @@ pub struct ModuleCopy<'a> {
     /// The binary, or the object that will be part of it.
     pub unit: &'a Unit,
     pub id: ModuleId,
-    pub code: Option<Code<'a>>,
+    pub code: Option<Module>,
     pub has_constructor: bool,
 }
 
 /// A file with CUDA code that was compiled without `-dc`.
-pub struct Whole<'a> {
+pub struct NonRdcFile<'a> {
     pub binary: usize,
     pub unit: &'a Unit,
     /// Its first fatbin with an image, which tells the toolkit that built it.
-    pub sample: Option<Code<'a>>,
+    pub sample: Option<Module>,
 }
 
 pub struct Link<'a> {
@@ -57,7 +59,7 @@ pub struct Link<'a> {
     pub unit: &'a Unit,
     pub ids: IndexSet<ModuleId>,
     pub may_be_several: bool,
-    pub code: Option<Code<'a>>,
+    pub code: Option<Module>,
     /// Those of a link that nvcc has yet to make, and that so has no code.
     pub planned_targets: Vec<Target>,
 }
@@ -67,47 +69,42 @@ impl<'a> Binaries<'a> {
     pub fn of_units(
         paths: Vec<&'a Path>,
         units: &[(usize, &'a Unit)],
-        wants_whole: bool,
+        wants_non_rdc: bool,
         unknowns: &mut IndexSet<Unknown>,
     ) -> Result<Self, InputError> {
         let mut this = Self { paths, ..Self::default() };
         this.modules_of.resize(this.paths.len(), 0..0);
 
         for (&(binary, unit), contents) in
-            units.iter().zip(try_map_in_order(units, |&(_, unit)| contents(unit, wants_whole))?)
+            units.iter().zip(try_map_in_order(units, |&(_, unit)| contents(unit, wants_non_rdc))?)
         {
-            let Contents { modules, links, whole } = contents.unwrap_or_else(|unknown| {
+            let FileContents { modules, links, non_rdc } = contents.unwrap_or_else(|unknown| {
                 unknowns.insert(unknown);
                 this.has_unread = true;
-                Contents::default()
+                FileContents::default()
             });
-            if modules.is_empty() && links.is_empty() && whole.is_empty() {
+            if modules.is_empty() && links.is_empty() && non_rdc.is_none() {
                 continue;
             }
             this.with_code.insert(binary);
-            let code = |images| Code::new(&unit.bytes, images);
             let first =
                 if this.modules_of[binary].is_empty() { this.modules.len() } else { this.modules_of[binary].start };
-            for HeldModule { id, images, has_constructor } in modules {
+            for (EmbeddedModule { id, has_constructor, .. }, code) in modules {
                 unknowns.extend(has_constructor.is_none().then(|| Unknown::Constructors(unit.location.clone())));
                 this.copies.entry(id.clone()).or_default().push(this.modules.len());
                 let has_constructor = has_constructor.unwrap_or(true);
-                this.modules.push(ModuleCopy { binary, unit, id, code: images.map(code), has_constructor });
+                this.modules.push(ModuleCopy { binary, unit, id, code, has_constructor });
             }
             this.modules_of[binary] = first..this.modules.len();
-            if !whole.is_empty() {
-                this.whole.push(Whole {
-                    binary,
-                    unit,
-                    sample: whole.into_iter().find(|images| !images.is_empty()).map(code),
-                });
+            if let Some(sample) = non_rdc {
+                this.non_rdc.push(NonRdcFile { binary, unit, sample });
             }
-            for HeldLink { ids, images, may_be_several } in links {
+            for (EmbeddedLink { ids, may_be_several, .. }, code) in links {
                 for id in &ids {
                     this.link_for.entry(id.clone()).or_default().entry(binary).or_insert(this.links.len());
                 }
                 let planned_targets = unit.bytes.stub_targets().iter().filter_map(|target| target.cuda()).collect();
-                let (ids, code) = (ids.into_iter().collect(), images.map(code));
+                let ids = ids.into_iter().collect();
                 this.links.push(Link { binary, unit, ids, may_be_several, code, planned_targets });
             }
         }
@@ -136,7 +133,7 @@ impl<'a> Binaries<'a> {
     /// Reads the image of each device link that a GPU would get, so that any damage to it shows in `unreadable`.
     pub fn decode_links_for(&self, gpu: Target, driver: Option<CudaVersion>) {
         for code in self.links.iter().filter_map(|link| link.code.as_ref()) {
-            code.for_gpu(gpu, driver).and_then(|image| code.read(image));
+            code.for_gpu(gpu, driver).and_then(|image| code.images[image].readable_code());
         }
     }
 
@@ -145,8 +142,8 @@ impl<'a> Binaries<'a> {
         let modules = self.modules.iter().filter_map(|module| Some((module.unit, module.code.as_ref()?)));
         let links = self.links.iter().filter_map(|link| Some((link.unit, link.code.as_ref()?)));
 
-        let error = |(unit, code): (&Unit, &Code)| {
-            Some(InputError { location: unit.location.clone(), cause: code.error()?.clone().into() })
+        let error = |(unit, code): (&Unit, &Module)| {
+            Some(InputError { location: unit.location.clone(), cause: code.error()?.clone() })
         };
         modules.chain(links).filter_map(error)
     }
@@ -162,19 +159,51 @@ impl ModuleCopy<'_> {
     }
 }
 
+/// The CUDA code of one file, with the headers of each fatbin read.
+#[derive(Default)]
+struct FileContents<'a> {
+    modules: Vec<(EmbeddedModule<'a>, Option<Module>)>,
+    links: Vec<(EmbeddedLink<'a>, Option<Module>)>,
+    /// If the file has non-RDC fatbins, this holds the first one with an image.
+    non_rdc: Option<Option<Module>>,
+}
+
+impl<'a> FileContents<'a> {
+    fn read(unit: &Unit, elf: &Elf<'a>, layout: &Layout, called: &HashSet<ModuleId>) -> nvar_formats::Result<Self> {
+        let read = |fatbin| Module::read(&unit.bytes, &Container::of_fatbin(fatbin, None));
+        let (contents, mut this) = (Contents::of(elf, layout, called)?, Self::default());
+        for module in contents.modules {
+            let code = module.fatbin.map(read).transpose()?;
+            this.modules.push((module, code));
+        }
+        for link in contents.links {
+            let code = link.fatbin.map(read).transpose()?;
+            this.links.push((link, code));
+        }
+        if !contents.non_rdc.is_empty() {
+            let mut modules = contents.non_rdc.into_iter().filter_map(|fatbin| read(fatbin).ok());
+            this.non_rdc = Some(modules.find(|module| !module.images.is_empty()));
+        }
+        Ok(this)
+    }
+}
+
 /// Damage to GPU code does not stop a load, and so is only a doubt.
-fn contents(unit: &Unit, wants_whole: bool) -> Result<Result<Contents<'_>, Unknown>, InputError> {
+fn contents(unit: &Unit, wants_non_rdc: bool) -> Result<Result<FileContents<'_>, Unknown>, InputError> {
     let elf = match unit.elf() {
-        Ok(Some(elf)) if cuda::hides_contents(&elf) => return Ok(Err(Unknown::NoSections(unit.location.clone()))),
-        Ok(Some(elf)) if cuda::has_modules(&elf) || wants_whole && cuda::has_finished_code(&elf) => elf,
+        Ok(Some(elf)) if cuda::has_code_without_sections(&elf) => {
+            return Ok(Err(Unknown::NoSections(unit.location.clone())));
+        }
+        Ok(Some(elf)) if cuda::has_modules(&elf) || wants_non_rdc && cuda::has_finished_code(&elf) => elf,
         // Host LTO has yet to write its sections, but its constructor will run.
         _ if !unit.role.is_linked() && has_hidden_module(&unit.bytes) => {
             let calls = unit.linker_symbols()?.into_iter().filter(|symbol| symbol.state != SymbolState::Defined);
             let ids = calls.filter_map(|symbol| ModuleSymbol::parse(symbol.name)?.registered());
-            let modules = ids.map(|id| HeldModule { id, images: None, has_constructor: Some(true) }).collect();
-            return Ok(Ok(Contents { modules, ..Contents::default() }));
+            let modules =
+                ids.map(|id| (EmbeddedModule { id, fatbin: None, has_constructor: Some(true) }, None)).collect();
+            return Ok(Ok(FileContents { modules, ..FileContents::default() }));
         }
-        _ => return Ok(Ok(Contents::default())),
+        _ => return Ok(Ok(FileContents::default())),
     };
     let called = called_modules(unit)?;
     let layout = unit
@@ -182,6 +211,8 @@ fn contents(unit: &Unit, wants_whole: bool) -> Result<Result<Contents<'_>, Unkno
         .cache()
         .cuda_layouts
         .get(&unit.bytes.cache_key(), || Layout::of(&elf, &called).map(Arc::new).map_err(InputCause::other));
-    let contents = layout.at(&unit.location).and_then(|layout| Contents::of(&elf, &layout, &called).at(&unit.location));
+    let contents = layout
+        .at(&unit.location)
+        .and_then(|layout| FileContents::read(unit, &elf, &layout, &called).at(&unit.location));
     Ok(contents.map_err(Unknown::UnreadableGpuCode))
 }

@@ -4,28 +4,29 @@
 
 use bstr::BString;
 use hashbrown::{HashMap, HashSet};
-use nvar_formats::cuda::{self, CudaVersion, DeviceCode, ImageKind, Linkage, ModuleId, Target};
+use nvar_formats::GpuTarget;
+use nvar_formats::cuda::{self, CudaVersion, DeviceCode, Linkage, ModuleId, Target};
+use nvar_formats::inventory::CodeKind;
 use nvar_input::{Patterns, Symbol, Unit, Unknown, supplied};
 
 use super::binaries::Link;
-use super::code::{Code, defined_names};
 use super::launch::ImageError;
-use super::reachability::{Route, follow, kernel_names};
-use crate::images;
+use super::reachability::{Route, defined_names, follow, kernel_names};
 use crate::releases::{Release, VersionSource};
+use crate::{Module, images};
 
 /// A module that calls a device link.
-pub struct Caller<'s, 'a> {
+pub struct Caller<'s> {
     pub id: &'s ModuleId,
     pub unit: &'s Unit,
     /// The code beside the constructor that calls.
-    pub own: Option<&'s Code<'a>>,
+    pub own: Option<&'s Module>,
     /// The code of the copy that the link refers to, which is what the driver gets.
-    pub wrapped: Option<&'s Code<'a>>,
+    pub wrapped: Option<&'s Module>,
 }
 
 impl Link<'_> {
-    pub fn fit<'s>(&'s self, callers: &[Caller<'s, '_>], gpu: Target, driver: Option<CudaVersion>) -> Fit<'s> {
+    pub fn fit<'s>(&'s self, callers: &[Caller<'s>], gpu: Target, driver: Option<CudaVersion>) -> Fit<'s> {
         let Some(code) = &self.code else {
             return if self.planned_targets.is_empty() {
                 Fit {
@@ -46,26 +47,28 @@ impl Link<'_> {
             }
             return Fit { error: fit.error.or(Some(ImageError::LeftOutByDriver)), has_pruned_kernels: true, ..fit };
         };
-        let is_ptx = code.images[image].kind == ImageKind::Ptx;
-        let needed = is_ptx.then(|| code.needed_driver(image)).flatten();
-        let fit = Fit::by_driver(needed, code.images[image].is_zstd(), driver);
+        let is_ptx = code.images[image].kind == CodeKind::Ptx;
+        let needed = is_ptx.then(|| code.images[image].needed_driver()).flatten();
+        let fit = Fit::by_driver(needed, code.images[image].is_zstd, driver);
         if is_ptx || fit.error.is_some() { fit } else { Self::fit_of_cubin(callers, code, image) }
     }
 
     /// nvlink only warns of a module that has no code for the target.
-    fn fit_of_cubin<'s>(callers: &[Caller<'s, '_>], code: &'s Code, image: usize) -> Fit<'s> {
-        let target = code.images[image].target;
+    fn fit_of_cubin<'s>(callers: &[Caller<'s>], code: &'s Module, image: usize) -> Fit<'s> {
+        let Some(GpuTarget::Cuda(target)) = code.images[image].target else { return Fit::default() };
         let modules = callers.iter().filter_map(|caller| caller.own);
         let lacking = Vec::from_iter(modules.filter(|own| own.cubins().all(|(_, own)| own != target)));
-        let Some(linked) = lacking.first().and_then(|_| code.read(image)) else { return Fit::default() };
+        let Some(linked) = lacking.first().and_then(|_| code.images[image].readable_code()) else {
+            return Fit::default();
+        };
         let rules = Release::new(linked.toolkit.map(|version| (version, VersionSource::Inputs))).rules;
-        let left_out = lacking.into_iter().filter(|own| images::best(&own.images, target, Some(rules)).is_none());
-        losing(left_out.filter_map(Code::sample), [linked], ImageError::LeftOutByNvlink)
+        let left_out = lacking.into_iter().filter(|own| images::best(own.labels(), target, Some(rules)).is_none());
+        losing(left_out.filter_map(Module::sample), [linked], ImageError::LeftOutByNvlink)
     }
 
     fn fit_of_modules<'s>(
         &self,
-        callers: &[Caller<'s, '_>],
+        callers: &[Caller<'s>],
         gpu: Target,
         driver: Option<CudaVersion>,
         cubins: Vec<Target>,
@@ -74,7 +77,9 @@ impl Link<'_> {
         for &Caller { id, wrapped, .. } in callers {
             match wrapped.map(|code| (code, code.for_gpu(gpu, driver))) {
                 Some((code, Some(image))) => taken.push((id, code, image)),
-                Some((code, None)) if !code.has(ImageKind::Unknown) => left_out.push((id, code)),
+                Some((code, None)) if !code.has(CodeKind::Unknown) && !code.has(CodeKind::TileIr) => {
+                    left_out.push((id, code))
+                }
                 _ => {
                     let unknown = Unknown::LinkCode { module: Some(id.clone()), link: self.unit.location.clone() };
                     return Fit { unknown: Some(unknown), ..Fit::default() };
@@ -84,8 +89,8 @@ impl Link<'_> {
         if taken.iter().all(|(id, ..)| id.is_device_runtime()) {
             return Fit::failing(ImageError::NoCode { cubins });
         }
-        let needed = taken.iter().filter_map(|&(_, code, image)| code.needed_driver(image)).max();
-        let whole = Fit::by_driver(needed, taken.iter().any(|&(_, code, image)| code.images[image].is_zstd()), driver);
+        let needed = taken.iter().filter_map(|&(_, code, image)| code.images[image].needed_driver()).max();
+        let whole = Fit::by_driver(needed, taken.iter().any(|&(_, code, image)| code.images[image].is_zstd), driver);
         let mut seen = HashSet::new();
         let repeated = taken
             .iter()
@@ -140,7 +145,7 @@ fn has_strong_definition(code: &DeviceCode) -> bool {
 }
 
 /// A reference from dead code is no fault.
-fn undefined(taken: &[&DeviceCode], left_out: &[(&ModuleId, &Code)]) -> Option<ImageError> {
+fn undefined(taken: &[&DeviceCode], left_out: &[(&ModuleId, &Module)]) -> Option<ImageError> {
     let defined: HashSet<_> = taken.iter().flat_map(|code| defined_names(code)).collect();
     let live = follow(taken.iter().copied(), kernel_names(taken.iter().copied()), Route::Uses);
     let open: HashSet<_> = live.into_iter().filter(|name| !defined.contains(name)).collect();

@@ -2,17 +2,18 @@
 
 use indexmap::{IndexMap, IndexSet};
 use nvar_formats::elf::{Dynamic, Elf};
-use nvar_formats::inventory::Holder;
+use nvar_formats::inventory::HostFile;
 use nvar_formats::{FileKind, GpuCode, GpuTarget, Platform, cuda, hip};
 use nvar_input::{AtLocation, Bytes, InputError, Location, Symbol, Unit, Unknown, as_path};
 
 use super::binaries::Binaries;
-use super::code::kernels;
 use super::coverage::{Coverage, Support};
 use super::device_links::{Caller, Fit};
 use super::file_code::{DeviceLinks, FileCode, LocatedContainer};
 use super::hardware::Hardware;
 use super::launch::{Certainty, Launch, LaunchError, LaunchProblem};
+use super::reachability::kernels;
+use crate::Module;
 use crate::compat::file_code::HipRuntime;
 
 /// A listing decodes the images of a file only up to this size, and above it goes by their headers.
@@ -42,12 +43,12 @@ pub fn has_optional_modules(
 
 /// Tells which kernels of a file will not launch on the named hardware.
 pub fn launch_of_file(location: &Location, bytes: &Bytes, hardware: &Hardware) -> Result<Launch, InputError> {
-    let holder = Holder::parse(bytes).at(location)?;
+    let host_file = HostFile::parse(bytes).at(location)?;
     let mut launch = Launch::default();
-    if holder.is_kpacked {
+    if host_file.is_kpacked {
         launch.unknowns.insert(Unknown::Kpacked(location.clone()));
     }
-    let containers = Vec::from_iter(holder.containers.iter().map(|container| (location, container)));
+    let containers = Vec::from_iter(host_file.containers.iter().map(|container| (location, bytes, container)));
     SingleFile::with(location, bytes, &containers, |file| {
         let gpus = hardware.all_gpus();
         file.code.judge(&gpus, hardware.driver, &mut launch);
@@ -108,7 +109,7 @@ impl SingleFile<'_> {
     fn coverage(&self) -> Coverage {
         let decodes = self.code.size() <= MAX_BYTES_DECODED;
         let codes = self.binaries.links.iter().filter_map(|link| link.code.as_ref());
-        let of_links = codes.flat_map(|code| &code.images).map(|image| image.target.into());
+        let of_links = codes.flat_map(Module::targets);
         Coverage::of(self.code.targets().chain(of_links), |gpu| {
             let fits =
                 (0..self.binaries.links.len()).filter_map(|link| Some(self.fit(link, gpu.cuda()?, Hardware::UNKNOWN)));
@@ -117,7 +118,7 @@ impl SingleFile<'_> {
     }
 
     /// The modules of a link that other binaries hold have no code here.
-    fn callers(&self, link: usize) -> Vec<Caller<'_, '_>> {
+    fn callers(&self, link: usize) -> Vec<Caller<'_>> {
         let caller = |id| {
             let code = self.binaries.copy_in(0, id).and_then(|copy| self.binaries.modules[copy].code.as_ref());
             Caller { id, unit: self.binaries.links[link].unit, own: code, wrapped: code }

@@ -3,7 +3,7 @@
 use std::ops::Deref;
 use std::path::Path;
 
-use nvar_formats::inventory::Holder;
+use nvar_formats::inventory::HostFile;
 use nvar_formats::{Error, FileKind, GpuCode, check_total_size};
 use nvar_input::{AtLocation, FileSystem, InputError, InputFile, Location, map_in_order, try_map_in_order};
 
@@ -34,11 +34,11 @@ impl Binary {
 
     pub fn contents(&self) -> Result<Contents<'_>, InputError> {
         let units = try_map_in_order(&self.objects(), |&(ref location, bytes)| {
-            let holder = if self.is_archive() { of_member(bytes) } else { Holder::parse(bytes) };
-            Ok(ListedObject { holder: holder.at(location)?, location: location.clone() })
+            let host_file = if self.is_archive() { of_member(bytes) } else { HostFile::parse(bytes) };
+            Ok(ListedObject { host_file: host_file.at(location)?, location: location.clone(), bytes })
         })?;
-        let containers = Vec::from_iter(units.iter().flat_map(|unit| &unit.holder.containers));
-        let costs = map_in_order(&containers, |container| container.promised_size());
+        let containers = Vec::from_iter(units.iter().flat_map(|unit| &unit.host_file.containers));
+        let costs = map_in_order(&containers, |container| container.declared_size());
         check_total_size(costs.into_iter(), self.size()).at(&Location::file(&self.path))?;
         Ok(Contents { binary: self, units })
     }
@@ -52,24 +52,28 @@ impl Drop for Binary {
 }
 
 /// An archive may hold anything beside its objects.
-fn of_member(bytes: &[u8]) -> nvar_formats::Result<Holder<'_>> {
+fn of_member(bytes: &[u8]) -> nvar_formats::Result<HostFile<'_>> {
     let has_containers = matches!(FileKind::of(bytes), FileKind::Fatbin | FileKind::OffloadBundle);
     let is_read = nvar_formats::elf::Elf::machine_of(bytes).is_ok() || has_containers;
-    match Holder::parse(bytes) {
-        Err(Error::Unsupported(_)) if !is_read => Ok(Holder::opaque(bytes)),
-        holder => holder,
+    match HostFile::parse(bytes) {
+        Err(Error::Unsupported(_)) if !is_read => Ok(HostFile::opaque(bytes)),
+        host_file => host_file,
     }
 }
 
 impl<'b> Contents<'b> {
     /// In the order of the file, and numbered from 1.
     pub fn modules(&self) -> Vec<ListedModule<'_, 'b>> {
-        let containers = self.units.iter().flat_map(|unit| unit.holder.containers.iter().map(move |each| (unit, each)));
+        let containers =
+            self.units.iter().flat_map(|unit| unit.host_file.containers.iter().map(move |each| (unit, each)));
         containers.zip(1..).map(|((unit, container), number)| ListedModule { number, unit, container }).collect()
     }
 
     pub fn containers(&self) -> Vec<LocatedContainer<'_>> {
-        self.units.iter().flat_map(|unit| unit.holder.containers.iter().map(|each| (&unit.location, each))).collect()
+        self.units
+            .iter()
+            .flat_map(|unit| unit.host_file.containers.iter().map(|each| (&unit.location, unit.bytes, each)))
+            .collect()
     }
 
     pub fn coverage(&self) -> Result<Coverage, InputError> {
@@ -77,19 +81,19 @@ impl<'b> Contents<'b> {
     }
 
     pub fn is_linked(&self) -> bool {
-        self.binary.members.is_none() && self.units.iter().any(|unit| unit.holder.is_linked)
+        self.binary.members.is_none() && self.units.iter().any(|unit| unit.host_file.is_linked)
     }
 
     /// The units whose GPU code is out of sight.
     pub fn hiding(&self) -> impl Iterator<Item = &ListedObject<'b>> {
-        let kpacked = self.units.iter().filter(|unit| unit.holder.is_kpacked);
-        self.with_host_lto().filter(|unit| unit.holder.containers.is_empty()).chain(kpacked)
+        let kpacked = self.units.iter().filter(|unit| unit.host_file.is_kpacked);
+        self.with_host_lto().filter(|unit| unit.host_file.containers.is_empty()).chain(kpacked)
     }
 
     /// The units that have GPU code in the host compiler's intermediate code, be it a second copy.
     pub fn with_host_lto(&self) -> impl Iterator<Item = &ListedObject<'b>> {
         let has_gpu_code =
-            |unit: &&ListedObject| GpuCode::of(unit.holder.bytes).is_ok_and(|code| code != GpuCode::None);
-        self.units.iter().filter(|unit| unit.holder.has_host_lto).filter(has_gpu_code)
+            |unit: &&ListedObject| GpuCode::of(unit.host_file.bytes).is_ok_and(|code| code != GpuCode::None);
+        self.units.iter().filter(|unit| unit.host_file.has_host_lto).filter(has_gpu_code)
     }
 }

@@ -42,7 +42,7 @@ impl Filter {
 
     pub fn admits_image(&self, image: &StoredImage) -> bool {
         let is_wanted = |&(wanted, kind): &(GpuTarget, Option<CodeKind>)| {
-            kind.is_none_or(|kind| kind == image.kind) && image.target.is_some_and(|own| own.is_meant_by(wanted))
+            kind.is_none_or(|kind| kind == image.kind) && image.target.is_some_and(|own| own.is_selected_by(wanted))
         };
         (self.targets.is_empty() || self.targets.iter().any(is_wanted))
             && (self.kinds.is_empty() || self.kinds.contains(&image.kind))

@@ -7,7 +7,7 @@ use nvar_formats::{ListedSymbol, Result as FormatResult};
 use nvar_input::InputError;
 
 use super::unit::ListedObject;
-use crate::serving::Chooser;
+use crate::images::Chooser;
 
 #[derive(Clone, Copy)]
 pub struct ListedModule<'c, 'b> {
@@ -40,12 +40,12 @@ impl<'b> ListedModule<'_, 'b> {
     }
 
     pub fn is_device_link(&self) -> bool {
-        self.container.placed_stage == Some(CodeStage::Linked)
+        self.container.known_stage == Some(CodeStage::Linked)
     }
 
     /// Relocatable code that a host link has left behind. Only the driver can still use it.
     pub fn is_residual(&self) -> bool {
-        self.unit.holder.is_linked && self.container.placed_stage == Some(CodeStage::Relocatable)
+        self.unit.host_file.is_linked && self.container.known_stage == Some(CodeStage::Relocatable)
     }
 
     pub fn chooser(&self, stage: CodeStage) -> Chooser {
@@ -67,7 +67,7 @@ impl<'b> ListedModule<'_, 'b> {
     }
 
     pub fn error(&self, cause: impl std::fmt::Display) -> InputError {
-        let cause = match self.unit.holder.containers.len() {
+        let cause = match self.unit.host_file.containers.len() {
             1 => cause.to_string(),
             _ => format!("module {}: {cause}", self.number),
         };

@@ -8,7 +8,7 @@ use nvar_edit::{Part, Rebuilt, rebuild};
 use nvar_formats::GpuTarget;
 use nvar_formats::cuda::{Suffix, Target};
 use nvar_formats::hip::TargetId;
-use nvar_formats::inventory::{CodeKind, CodeStage, Form, Home, LooseImage, StoredImage};
+use nvar_formats::inventory::{CodeKind, CodeStage, ContainerLocation, Form, StandaloneImage, StoredImage};
 use nvar_input::{AtLocation, FileSystem, InputError, Location, path_bytes, try_map_in_order};
 
 use super::manifest::{MANIFEST, Manifest, ManifestModule};
@@ -79,7 +79,7 @@ impl<'f> Directory<'f> {
                 parts.push((location, Part::Kept(old)));
                 continue;
             }
-            let mut image = LooseImage::parse(code.to_vec()).at(&location)?;
+            let mut image = StandaloneImage::parse(code.to_vec()).at(&location)?;
             image.target = target(&image, &path);
             check_stage(&image, module, &images).at(&location)?;
             *(if old.is_some() { &mut changes.replaced } else { &mut changes.added }) += 1;
@@ -139,7 +139,7 @@ impl<'f> Directory<'f> {
 }
 
 /// What its content tells, and for the rest its file's name.
-fn target(image: &LooseImage, path: &Path) -> Option<GpuTarget> {
+fn target(image: &StandaloneImage, path: &Path) -> Option<GpuTarget> {
     let name = String::from_utf8_lossy(path_bytes(Path::new(path.file_name()?))).into_owned();
     let parse = |part: &str| {
         Target::parse(part)
@@ -159,8 +159,9 @@ fn target(image: &LooseImage, path: &Path) -> Option<GpuTarget> {
 }
 
 /// The section that a module is in decides what the tools expect of it.
-fn check_stage(image: &LooseImage, module: &ListedModule, images: &[StoredImage]) -> Result<(), &'static str> {
-    let is_placed = matches!(module.container.home, Home::Section(..)) || module.container.form == Form::BundleSections;
+fn check_stage(image: &StandaloneImage, module: &ListedModule, images: &[StoredImage]) -> Result<(), &'static str> {
+    let is_placed = matches!(module.container.location, ContainerLocation::Section(..))
+        || module.container.form == Form::BundleSections;
     let wanted = module.stage(images).ok().filter(|_| is_placed).map(|stage| stage == CodeStage::Relocatable);
     match (image.is_relocatable, wanted) {
         (Some(true), Some(false)) => Err("relocatable code cannot go into a module of finished code"),

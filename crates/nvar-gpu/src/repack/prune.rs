@@ -10,9 +10,10 @@ use nvar_input::{InputError, Location, try_map_in_order};
 
 use super::rewrite::Rewritten;
 use crate::compat::has_optional_modules;
+use crate::images;
+use crate::images::Chooser;
 use crate::inspect::{Contents, ListedModule};
 use crate::models;
-use crate::serving::{self, Chooser};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Wanted {
@@ -116,7 +117,7 @@ impl<'b> Pruning<'b> {
 fn prune<'b>(module: &ListedModule<'_, 'b>, request: &Request, records_all: bool) -> Result<Pruned<'b>, InputError> {
     let images = module.images()?;
     let stage = module.stage(&images)?;
-    let (chooser, labels) = (module.chooser(stage), Vec::from_iter(images.iter().map(serving::label)));
+    let (chooser, labels) = (module.chooser(stage), Vec::from_iter(images.iter().map(images::label)));
     let oldest = images.iter().filter(|_| chooser == Chooser::DeviceLink).min_by_key(|image| (image.kind, image.size));
     let written_by =
         match oldest.map(|image| module.of_image(image, image.origin())).transpose()?.and_then(|origin| origin.toolkit)
@@ -136,11 +137,11 @@ fn prune<'b>(module: &ListedModule<'_, 'b>, request: &Request, records_all: bool
         let gpu = match wanted {
             Wanted::Gpu(gpu) => gpu,
             Wanted::Source(kind, target) => {
-                kept.extend(serving::compiled_for(&labels, kind, target));
+                kept.extend(images::compiled_for(&labels, kind, target));
                 continue;
             }
         };
-        let mut chosen = serving::possibly_taken(&labels, gpu, chooser, written_by);
+        let mut chosen = images::possibly_taken(&labels, gpu, chooser, written_by);
         // Beside a cubin for sm_90a, the one for sm_90 itself stays too.
         chosen.extend(labels.iter().position(|&label| label == (CodeKind::Cubin, Some(gpu))));
         if chosen.is_empty() && !may_serve_any {

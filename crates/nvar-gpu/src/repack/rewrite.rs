@@ -17,11 +17,11 @@ pub fn rewrite<'b>(contents: &Contents<'b>, modules: Rewritten<'b>) -> Result<Ou
         return Ok(Output::from(&binary.bytes[..]));
     }
     let mut modules = modules.into_iter();
-    let own = |unit: &ListedObject| Vec::from_iter(modules.by_ref().take(unit.holder.containers.len()));
+    let own = |unit: &ListedObject| Vec::from_iter(modules.by_ref().take(unit.host_file.containers.len()));
     let work = Vec::from_iter(contents.units.iter().zip(contents.units.iter().map(own)));
     let replace = |(unit, own): (&ListedObject<'b>, Rewritten<'b>)| match own.iter().any(Option::is_some) {
-        true => replace_containers(&unit.holder, own).at(&unit.location),
-        false => Ok(unit.holder.bytes.into()),
+        true => replace_containers(&unit.host_file, own).at(&unit.location),
+        false => Ok(unit.host_file.bytes.into()),
     };
     let mut units = consume_in_order(work, replace).into_iter().collect::<Result<Vec<_>, _>>()?;
     let Some(members) = &binary.members else { return Ok(units.pop().unwrap_or_default()) };

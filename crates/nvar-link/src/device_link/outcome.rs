@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use bstr::BString;
 use hashbrown::{HashMap, HashSet};
 use indexmap::{IndexMap, IndexSet};
-use nvar_edit::device_link_stand_in;
+use nvar_edit::device_link_stub;
 use nvar_formats::cuda::ModuleId;
 use nvar_formats::{GpuTarget, Machine};
 use nvar_input::{
@@ -163,8 +163,8 @@ impl DeviceLink {
     pub fn stub(&self) -> Result<Option<Bytes>, InputError> {
         let (Some(modules), Some(machine)) = (&self.registered, self.machine) else { return Ok(None) };
         let ids = modules.iter().map(|module| module.id.clone().ok_or(InputCause::NoModuleId).at(&module.location));
-        let bytes = device_link_stand_in(machine, &ids.collect::<Result<Vec<_>, _>>()?)
-            .at(&Location::file(NVCC_DEVICE_LINK))?;
+        let bytes =
+            device_link_stub(machine, &ids.collect::<Result<Vec<_>, _>>()?).at(&Location::file(NVCC_DEVICE_LINK))?;
         Ok(Some(Bytes::of_stub(bytes, Stub::DeviceLink(self.real_targets()))))
     }
 }

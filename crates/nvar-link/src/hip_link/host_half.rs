@@ -3,7 +3,7 @@
 use bstr::{BString, ByteSlice};
 use hashbrown::HashSet;
 use indexmap::IndexSet;
-use nvar_edit::hip_link_stand_in;
+use nvar_edit::hip_link_stub;
 use nvar_formats::hip::{self, Bundle};
 use nvar_formats::{FileKind, GpuTarget, Machine, SymbolState, linker_symbols};
 use nvar_input::{AtLocation, Bytes, HIP_DEVICE_LINK, Location, Stub, Unknown, as_path, path_bytes};
@@ -34,9 +34,8 @@ pub(super) fn after(
             true => (REGISTRATION_CALLS.split(' ').map(BString::from).collect(), Vec::new()),
             false => (Vec::new(), handles(plan, inputs)),
         };
-        let bytes = hip_link_stand_in(machine, &needed, &defined)
-            .at(&Location::file(HIP_DEVICE_LINK))
-            .map_err(Unknown::Input)?;
+        let bytes =
+            hip_link_stub(machine, &needed, &defined).at(&Location::file(HIP_DEVICE_LINK)).map_err(Unknown::Input)?;
         half.unwritten.push((HIP_DEVICE_LINK.into(), Bytes::of_stub(bytes, Stub::DeviceLink(targets))));
         half.line.args.extend(plan.clang.has_new_driver.then(|| Arg::fixed(HIP_DEVICE_LINK)));
     }

@@ -97,7 +97,7 @@ impl Reader<'_> {
         }
         let shared = first.filter(|first| Some(first) != archive.as_ref());
         if let Some((archive, shared)) = archive.clone().zip(shared.clone())
-            && self.simulator.read(&archive).objects().iter().any(|member| !member.pieces.is_empty())
+            && self.simulator.read(&archive).objects().iter().any(|member| !member.images.is_empty())
         {
             self.link.add_skipped(SkippedInput::HiddenArchive { archive, shared, name: name.clone() }, None);
         }
@@ -208,7 +208,7 @@ impl Reader<'_> {
             if !Arc::ptr_eq(member, written) {
                 self.pass_over(std::slice::from_ref(member), SkippedByDriver::MemberTwice);
             }
-            if !written.pieces.is_empty() {
+            if !written.images.is_empty() {
                 self.inputs.unpacked.entry(argument).or_default().push(Arc::clone(written));
                 self.add_object(written, name, SkippedByDriver::MemberSuffix);
             }
@@ -239,7 +239,7 @@ impl Reader<'_> {
         if let Err(error) = self.mentions.count(
             self.simulator.system,
             path,
-            matches!(&*content, Content::Object(object) if !object.pieces.is_empty()),
+            matches!(&*content, Content::Object(object) if !object.images.is_empty()),
         ) {
             content = Arc::new(Content::Unread(error));
         }
@@ -250,7 +250,7 @@ impl Reader<'_> {
     }
 
     fn pass_over(&mut self, objects: &[Arc<Object>], why: SkippedByDriver) {
-        for object in objects.iter().filter(|object| !object.pieces.is_empty() && self.plan.links_device()) {
+        for object in objects.iter().filter(|object| !object.images.is_empty() && self.plan.links_device()) {
             self.link.skipped_by_driver.entry(object.location.clone()).or_insert(why);
         }
     }

@@ -87,7 +87,7 @@ fn contradicting<'a>(table: &Table<'a>) -> Option<Module<'a>> {
 /// `None` if some cannot be read.
 fn read<'a>(plan: &Plan, target: TargetId, shares: &'a [Share<'a>], link: &mut DeviceLink) -> Option<Vec<Module<'a>>> {
     let mut modules = Vec::new();
-    for (&share, code) in shares.iter().zip(map_in_order(shares, |share| share.object.bitcode(share.piece, false))) {
+    for (&share, code) in shares.iter().zip(map_in_order(shares, |share| share.object.bitcode(share.image, false))) {
         let location = || share.object.location.clone();
         match code {
             Ok(code) if code.producer.is_some_and(|producer| producer > plan.clang.version) => {
@@ -96,7 +96,7 @@ fn read<'a>(plan: &Plan, target: TargetId, shares: &'a [Share<'a>], link: &mut D
             }
             Ok(code) => modules.push(Module { share, code }),
             Err(Unread::Joined) => link.add_error(DeviceLinkError::JoinedBitcode(location()), Some(target.into())),
-            Err(Unread::Other(error)) => drop(link.unknowns.insert(Unknown::Input(error.clone()))),
+            Err(Unread::Other(error)) => drop(link.unknowns.insert(Unknown::Input(error))),
         }
     }
     (modules.len() == shares.len()).then_some(modules)

@@ -2,14 +2,16 @@
 //! and trial commands use it.
 
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
-use bstr::BString;
+use bstr::BStr;
 use nvar_formats::archive::base_name;
 use nvar_formats::bitcode::Bitcode;
 use nvar_formats::elf::Elf;
-use nvar_formats::hip::{self, Container, Piece, TargetId};
-use nvar_formats::{Error, FileKind, GpuCode, GpuTarget, Platform};
+use nvar_formats::hip::{self, OffloadFormat, TargetId};
+use nvar_formats::inventory::{self, CodeKind};
+use nvar_formats::{Error, GpuCode, Platform};
+use nvar_gpu::{Image, Module};
 use nvar_input::{
     AtLocation, Bytes, FileSystem, InputError, InputFile, Location, is_foreign_elf, map_in_order, path_bytes,
 };
@@ -30,18 +32,9 @@ pub(super) struct Object {
     pub(super) location: Location,
     pub(super) bytes: Bytes,
     pub(super) code: GpuCode,
-    pub(super) pieces: Vec<StoredPiece>,
-    pub(super) hides_offloading: bool,
+    pub(super) images: Vec<Image>,
+    pub(super) has_offloading_in_bitcode: bool,
     pub(super) damage: Option<InputError>,
-}
-
-pub(super) struct StoredPiece {
-    pub(super) container: Container,
-    pub(super) label: BString,
-    /// `None` for anything but HIP's bitcode.
-    pub(super) target: Option<TargetId>,
-    /// Without bodies, and with them.
-    parsed: [OnceLock<Result<Bitcode, Unread>>; 2],
 }
 
 pub(super) enum Unread {
@@ -89,27 +82,34 @@ impl Content {
 
 impl Object {
     fn read(location: Location, bytes: Bytes) -> Arc<Self> {
-        let store = |piece: Piece| StoredPiece {
-            container: piece.container,
-            target: piece.target.and_then(GpuTarget::hip).filter(|_| FileKind::of(&piece.code) == FileKind::Bitcode),
-            label: piece.label,
-            parsed: Default::default(),
-        };
         let read = || -> nvar_formats::Result<_> {
             match Elf::is_linked(&bytes) || is_foreign_elf(&bytes) {
                 true => Ok((GpuCode::None, Vec::new())),
-                false => Ok((GpuCode::of(&bytes)?, Piece::all_of(&bytes)?.into_iter().map(store).collect())),
+                false => Ok((
+                    GpuCode::of(&bytes)?,
+                    Module::read_all(&bytes, &inventory::offloaded_modules(&bytes)?)?
+                        .into_iter()
+                        .flat_map(|module| module.images)
+                        .collect(),
+                )),
             }
         };
-        let ((code, pieces), damage) = match read().at(&location) {
+        let ((code, images), damage) = match read().at(&location) {
             Ok(contents) => (contents, None),
             Err(error) => ((GpuCode::None, Vec::new()), Some(error)),
         };
-        Arc::new(Self { hides_offloading: hip::hides_offloading(&bytes), location, bytes, code, pieces, damage })
+        Arc::new(Self {
+            has_offloading_in_bitcode: hip::has_offloading_in_bitcode(&bytes),
+            location,
+            bytes,
+            code,
+            images,
+            damage,
+        })
     }
 
     pub(super) fn targets(&self) -> impl Iterator<Item = TargetId> {
-        self.pieces.iter().filter_map(|piece| piece.target)
+        self.images.iter().filter_map(hip_target)
     }
 
     pub(super) fn is_whole_program(&self) -> bool {
@@ -118,19 +118,27 @@ impl Object {
 
     /// The code for any one target.
     pub(super) fn sample(&self) -> Option<&Bitcode> {
-        self.bitcode(self.pieces.iter().position(|piece| piece.target.is_some())?, false).ok()
+        self.bitcode(self.images.iter().position(|image| hip_target(image).is_some())?, false).ok()
     }
 
-    pub(super) fn bitcode(&self, piece: usize, with_bodies: bool) -> Result<&Bitcode, &Unread> {
-        let parse = || {
-            let pieces = Piece::all_of(&self.bytes).at(&self.location).map_err(Unread::Other)?;
-            let code = pieces.get(piece).map_or(&[][..], |piece| &piece.code);
-            let parsed = if with_bodies { Bitcode::with_bodies(code) } else { Bitcode::parse(code) };
-            match parsed {
-                Err(Error::JoinedBitcode) => Err(Unread::Joined),
-                other => other.at(&self.location).map_err(Unread::Other),
-            }
-        };
-        self.pieces[piece].parsed[usize::from(with_bodies)].get_or_init(parse).as_ref()
+    pub(super) fn bitcode(&self, image: usize, with_bodies: bool) -> Result<&Bitcode, Unread> {
+        self.images[image].bitcode(with_bodies).map_err(|error| match error {
+            Error::JoinedBitcode => Unread::Joined,
+            other => Unread::Other(self.location.error(other.to_string())),
+        })
     }
+
+    /// Returns the id of an image's entry, such as `hip-amdgcn-amd-amdhsa--gfx906`.
+    pub(super) fn entry_id(&self, image: usize) -> &BStr {
+        self.images[image].offload.as_ref().map_or_else(<&BStr>::default, |(id, _)| id.as_ref())
+    }
+
+    pub(super) fn format(&self, image: usize) -> Option<OffloadFormat> {
+        self.images[image].offload.as_ref().map(|&(_, format)| format)
+    }
+}
+
+/// Returns the target of an image that is HIP bitcode, which is the only kind that a HIP device link reads.
+pub(super) fn hip_target(image: &Image) -> Option<TargetId> {
+    if image.kind == CodeKind::Bitcode { image.target?.hip() } else { None }
 }

@@ -8,7 +8,7 @@ use hashbrown::HashSet;
 use nvar_formats::GpuTarget;
 use nvar_formats::archive::base_name;
 use nvar_formats::bitcode::{Global, Strength};
-use nvar_formats::hip::{self, Container, TargetId};
+use nvar_formats::hip::{self, OffloadFormat, TargetId};
 use nvar_input::{Symbol, System, directory_of, has_ending, path_bytes};
 
 use super::inputs::{self, Inputs};
@@ -88,8 +88,9 @@ impl HipSimulator<'_> {
         let named = self.named_by_path(command);
         let objects = || named.iter().flat_map(|content| content.objects());
         let version = objects().filter_map(|object| object.sample()?.producer).max().unwrap_or(NEWEST_TRIED);
-        let is_offloading =
-            objects().flat_map(|object| &object.pieces).any(|piece| piece.container == Container::Offloading);
+        let is_offloading = objects()
+            .flat_map(|object| &object.images)
+            .any(|image| matches!(image.offload, Some((_, OffloadFormat::Offloading))));
         Clang {
             version,
             has_new_driver: command.has_arg("--offload-new-driver")
@@ -115,9 +116,9 @@ impl HipSimulator<'_> {
 
 /// For any target.
 fn defined<'a>(objects: impl Iterator<Item = &'a Object>, is_wanted: impl Fn(&Global) -> bool) -> HashSet<Symbol> {
-    let pieces =
-        objects.flat_map(|object| (0..object.pieces.len()).filter_map(|piece| object.bitcode(piece, false).ok()));
-    let globals = pieces
+    let images =
+        objects.flat_map(|object| (0..object.images.len()).filter_map(|image| object.bitcode(image, false).ok()));
+    let globals = images
         .flat_map(|code| &code.globals)
         .filter(|global| global.is_defined && global.is_shared() && is_wanted(global));
     globals.map(|global| Symbol::new(&global.name)).collect()

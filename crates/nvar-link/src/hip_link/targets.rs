@@ -3,20 +3,20 @@
 use hashbrown::HashSet;
 use indexmap::IndexMap;
 use nvar_formats::bitcode::GlobalKind;
-use nvar_formats::hip::{Container, TargetId};
+use nvar_formats::hip::{OffloadFormat, TargetId};
 use nvar_formats::{GpuCode, Platform};
 use nvar_gpu::images::MAX_TARGETS;
 use nvar_input::{InputCause, InputError, Unknown};
 
 use super::inputs::Inputs;
 use super::plan::Plan;
-use super::store::Object;
+use super::store::{Object, hip_target};
 use crate::{Clang, DeviceLink, DeviceLinkError, SkippedByDriver, SkippedInput};
 
 #[derive(Clone, Copy)]
 pub(super) struct Share<'a> {
     pub(super) object: &'a Object,
-    pub(super) piece: usize,
+    pub(super) image: usize,
     pub(super) is_member: bool,
 }
 
@@ -29,12 +29,12 @@ pub(super) fn group<'a>(plan: &Plan, inputs: &'a Inputs, link: &mut DeviceLink) 
         if object.is_whole_program() {
             link.add_skipped(SkippedInput::NotRelocatable(object.location.clone()), None);
         }
-        if plan.clang.has_new_driver && object.hides_offloading {
+        if plan.clang.has_new_driver && object.has_offloading_in_bitcode {
             link.unknowns.insert(unknown(object, InputCause::DeviceCodeInHostLto));
         }
-        let own = (0..object.pieces.len()).filter(|&piece| is_readable_by(plan.clang, object, piece));
-        let own = Vec::from_iter(own.map(|piece| Share { object, piece, is_member: position >= inputs.objects.len() }));
-        if own.is_empty() && !object.pieces.is_empty() {
+        let own = (0..object.images.len()).filter(|&image| is_readable_by(plan.clang, object, image));
+        let own = Vec::from_iter(own.map(|image| Share { object, image, is_member: position >= inputs.objects.len() }));
+        if own.is_empty() && !object.images.is_empty() {
             link.skipped_by_driver.insert(object.location.clone(), SkippedByDriver::OtherDriver);
         }
         shares.extend((!own.is_empty()).then_some(own));
@@ -42,11 +42,11 @@ pub(super) fn group<'a>(plan: &Plan, inputs: &'a Inputs, link: &mut DeviceLink) 
     if plan.clang.has_new_driver { for_wrapper(plan, &shares, link) } else { for_bundler(plan, &shares, link) }
 }
 
-fn is_readable_by(clang: Clang, object: &Object, piece: usize) -> bool {
-    let container = object.pieces[piece].container;
+fn is_readable_by(clang: Clang, object: &Object, image: usize) -> bool {
+    let Some(format) = object.format(image) else { return false };
     // AMD changed the spelling of ids in a release of its own.
     let is_its_own = || object.sample().is_some_and(|code| code.producer == Some(clang.version));
-    container == clang.container() || container != Container::Offloading && !clang.has_new_driver && is_its_own()
+    format == clang.format() || format != OffloadFormat::Offloading && !clang.has_new_driver && is_its_own()
 }
 
 /// `shares` are by object.
@@ -58,7 +58,7 @@ fn for_bundler<'a>(plan: &Plan, shares: &[Vec<Share<'a>>], link: &mut DeviceLink
             let fits = |own: TargetId| own == target || plan.clang.takes_code_that_fits() && own.fits(target);
             match own.iter().find(|share| share.target().is_some_and(fits)) {
                 Some(&share) => {
-                    if !used.insert(share.piece) && !share.is_member {
+                    if !used.insert(share.image) && !share.is_member {
                         link.unknowns.insert(unknown(share.object, InputCause::FitsTwoTargets));
                     }
                     group.push(share);
@@ -67,7 +67,7 @@ fn for_bundler<'a>(plan: &Plan, shares: &[Vec<Share<'a>>], link: &mut DeviceLink
             }
         }
         let is_opaque = |share: &&Share| {
-            let label = &share.object.pieces[share.piece].label;
+            let label = share.object.entry_id(share.image);
             share.target().is_none()
                 && TargetId::of_entry(label).is_some_and(|id| plan.targets.iter().any(|&target| id.fits(target)))
         };
@@ -153,14 +153,14 @@ fn unknown(object: &Object, cause: InputCause) -> Unknown {
 
 impl Share<'_> {
     pub(super) fn target(&self) -> Option<TargetId> {
-        self.object.pieces[self.piece].target
+        hip_target(&self.object.images[self.image])
     }
 
     fn passed_through(&self) -> Unknown {
         let location = self.object.location.clone();
         match self.object.code {
             GpuCode::Offloaded(Platform::Cuda) => Unknown::OffloadedCuda(location),
-            _ => Unknown::UnreadCode(location, self.object.pieces[self.piece].label.clone()),
+            _ => Unknown::UnreadCode(location, self.object.entry_id(self.image).into()),
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use bstr::{BStr, ByteSlice};
 use hashbrown::HashMap;
-use nvar_formats::{Home, LinkSection, Linkable};
+use nvar_formats::{LinkSection, Linkable, SymbolSection};
 use nvar_input::Flavour;
 
 use super::exports::Exports;
@@ -103,9 +103,9 @@ impl Marker<'_, '_> {
 
     fn mark_symbol(&mut self, file: usize, symbol: usize) {
         let taken = &self.table.objects[file];
-        match (taken.slots[symbol], taken.object.code.symbols[symbol].home) {
+        match (taken.slots[symbol], taken.object.code.symbols[symbol].section) {
             (Some(slot), _) => self.mark_slot(slot),
-            (None, Home::Section(section)) => self.mark(file, section),
+            (None, SymbolSection::Section(section)) => self.mark(file, section),
             (None, _) => {}
         }
     }
@@ -115,8 +115,8 @@ impl Marker<'_, '_> {
         if std::mem::replace(&mut self.is_reached[position], true) {
             return;
         }
-        match slot.in_object.map(|definition| (definition.file, definition.symbol.home)) {
-            Some((file, Home::Section(section))) => self.mark(file, section),
+        match slot.in_object.map(|definition| (definition.file, definition.symbol.section)) {
+            Some((file, SymbolSection::Section(section))) => self.mark(file, section),
             Some(_) => {}
             None => {
                 let sections = bounded_section(name.text).and_then(|name| self.by_name.remove(name));
@@ -151,7 +151,7 @@ fn is_root(section: &LinkSection, flavour: Flavour) -> bool {
 
 /// gold stops at such a note, as at the probes in libstdc++.a.
 pub(super) fn note_on_dead_code<'a>(code: &Linkable<'a>, is_live: &[bool]) -> Option<&'a BStr> {
-    let is_dead = |symbol: usize| matches!(code.symbols[symbol].home, Home::Section(section) if code.sections[section].is_code() && !is_live[section]);
+    let is_dead = |symbol: usize| matches!(code.symbols[symbol].section, SymbolSection::Section(section) if code.sections[section].is_code() && !is_live[section]);
     let mut notes = code.sections.iter().enumerate().filter(|(_, section)| section.name.starts_with(b".note"));
     notes
         .find(|&(number, _)| code.relocations(number).any(|relocation| is_dead(relocation.symbol)))

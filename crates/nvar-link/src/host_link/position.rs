@@ -1,6 +1,6 @@
 //! References that cannot be filled in once the output may be loaded anywhere: "recompile with -fPIC".
 
-use nvar_formats::{Addressing, Home, LinkSection, LinkSymbol, SymbolKind, Visibility};
+use nvar_formats::{Addressing, LinkSection, ObjectSymbol, SymbolKind, SymbolSection, Visibility};
 use nvar_input::Flavour;
 
 use super::exports::Exports;
@@ -24,17 +24,17 @@ pub(super) enum Reach {
 }
 
 impl Reach {
-    pub(super) fn of_local(symbol: &LinkSymbol) -> Self {
-        if let Home::Section(_) = symbol.home { Self::Within } else { Self::Number }
+    pub(super) fn of_local(symbol: &ObjectSymbol) -> Self {
+        if let SymbolSection::Section(_) = symbol.section { Self::Within } else { Self::Number }
     }
 
     pub(super) fn of(name: Name, slot: &Slot, exports: &Exports) -> Self {
-        let elsewhere = |symbol: LinkSymbol| Self::Elsewhere {
+        let elsewhere = |symbol: ObjectSymbol| Self::Elsewhere {
             kind: symbol.kind,
             is_protected: symbol.visibility == Visibility::Protected,
         };
         match (slot.in_object, slot.in_library) {
-            (Some(own), _) if own.symbol.home == Home::Absolute => Self::Number,
+            (Some(own), _) if own.symbol.section == SymbolSection::Absolute => Self::Number,
             (Some(own), _) if exports.is_preemptible(name, slot) => elsewhere(own.symbol),
             _ if slot.is_own() || slot.visibility != Visibility::Default => Self::Within,
             (_, Some(other)) => elsewhere(other.symbol),
@@ -56,7 +56,7 @@ pub(super) fn is_refused(addressing: Addressing, reach: Reach, section: &LinkSec
     let (is_movable, is_library) = (request.kind != OutputKind::Executable, request.kind == OutputKind::Library);
     match (addressing, reach) {
         (Addressing::Indirect, _) | (_, Reach::Number) => false,
-        (Addressing::ProgramThreadLocal, _) => is_library,
+        (Addressing::LocalExecTls, _) => is_library,
         (_, Reach::Elsewhere { is_protected, .. }) if flavour == Flavour::Lld && !is_library => {
             is_protected && (addressing != Addressing::Absolute || !section.is_writable())
         }
@@ -64,9 +64,9 @@ pub(super) fn is_refused(addressing: Addressing, reach: Reach, section: &LinkSec
             let allows_text = request.allows_text_relocations.unwrap_or(flavour != Flavour::Lld);
             is_movable && !section.is_writable() && !allows_text && reach != Reach::Nothing
         }
-        (Addressing::ShortAbsolute, Reach::Nothing) => is_movable && flavour == Flavour::Gnu,
-        (Addressing::ShortAbsolute, _) if is_movable => true,
-        (Addressing::Relative, Reach::Nothing) => is_movable && matches!(flavour, Flavour::Gnu | Flavour::Mold),
+        (Addressing::Absolute32, Reach::Nothing) => is_movable && flavour == Flavour::Gnu,
+        (Addressing::Absolute32, _) if is_movable => true,
+        (Addressing::PcRelative, Reach::Nothing) => is_movable && matches!(flavour, Flavour::Gnu | Flavour::Mold),
         (_, Reach::Unresolved) => {
             is_movable
                 && (flavour == Flavour::Lld

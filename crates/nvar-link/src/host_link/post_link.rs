@@ -7,7 +7,7 @@ use hashbrown::{HashMap, HashSet};
 use indexmap::IndexMap;
 use nvar_formats::cuda::{ModuleId, ModuleSymbol};
 use nvar_formats::hip;
-use nvar_gpu::HeldModules;
+use nvar_gpu::ModuleIds;
 use nvar_input::{Flavour, InputError, UndefinedHostSymbol, directory_of, supplied};
 
 use super::exports::Exports;
@@ -142,7 +142,7 @@ fn hosts_on_line(entries: &[Entry]) -> Result<HashMap<ModuleId, PathBuf>, InputE
     for entry in flat(entries).into_iter().rev() {
         if let Entry::Library(offered) = entry {
             hosts.extend(
-                HeldModules::of(&offered.library.unit)?
+                ModuleIds::of(&offered.library.unit)?
                     .hosted
                     .into_iter()
                     .map(|id| (id, offered.library.path().to_owned())),

@@ -10,7 +10,7 @@ use hashbrown::HashMap;
 use nvar_formats::archive::Archive;
 use nvar_formats::elf::{Dynamic, Elf, LibrarySymbol};
 use nvar_formats::script::{StubCommand, parse_stub};
-use nvar_formats::{Binding, Error, FileKind, Intermediate, Linkable, Machine};
+use nvar_formats::{Binding, Error, FileKind, Linkable, LtoKind, Machine};
 use nvar_input::{
     AtLocation, Bytes, FileSystem, InputCause, InputError, InputFile, Location, Role, Unit, Unknown, is_foreign_elf,
 };
@@ -64,7 +64,7 @@ pub(super) struct Library<'a> {
     pub(super) unit: Unit,
     pub(super) soname: Option<&'a BStr>,
     pub(super) needed: Vec<&'a BStr>,
-    pub(super) own_path: Option<&'a BStr>,
+    pub(super) search_path: Option<&'a BStr>,
     pub(super) symbols: Vec<LibrarySymbol<'a>>,
 }
 
@@ -186,8 +186,8 @@ impl From<BadInput> for Problem {
 
 impl<'a> Object<'a> {
     fn read(location: &Location, bytes: &'a Bytes, lto: LtoSupport) -> nvar_formats::Result<Content<'a>> {
-        let code = match Linkable::of_intermediate(bytes)? {
-            Some(code) if if code.intermediate == Some(Intermediate::Llvm) { lto.llvm } else { lto.gcc } => code,
+        let code = match Linkable::of_lto(bytes)? {
+            Some(code) if if code.intermediate == Some(LtoKind::Llvm) { lto.llvm } else { lto.gcc } => code,
             _ => Linkable::of_code(bytes)?,
         };
         if code.is_slim() {
@@ -211,7 +211,7 @@ impl<'a> Library<'a> {
             unit: Unit::new(location.clone(), Role::SharedLibrary, dynamic.machine(), bytes.clone()),
             soname: dynamic.soname()?,
             needed: dynamic.needed()?,
-            own_path: dynamic.runpath()?.or(dynamic.rpath()?),
+            search_path: dynamic.runpath()?.or(dynamic.rpath()?),
             symbols: dynamic.linker_symbols()?,
         })))
     }

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use nvar_edit::{BinaryStandIn, DynamicSymbol};
+use nvar_edit::{BinaryStub, DynamicSymbol};
 use nvar_formats::archive::base_name;
 use nvar_formats::cuda::ModuleSymbol;
 use nvar_formats::{Binding, GpuCode, SymbolKind, Visibility};
@@ -22,14 +22,14 @@ pub(super) fn write<'a>(
     imports: &Users,
 ) -> Option<Bytes> {
     let request = table.job.request;
-    let own_path = bstr::join(":", &request.rpath);
-    let mut binary = BinaryStandIn {
+    let search_path = bstr::join(":", &request.rpath);
+    let mut binary = BinaryStub {
         machine: table.job.machine,
         is_program: request.kind.is_program(),
         soname: request.soname.as_ref().map(|name| &name[..]),
         needed: needed(table, entries, imports).iter().map(|offered| &offered.name[..]).collect(),
-        own_path: (!own_path.is_empty()).then_some(&own_path),
-        is_path_inherited: request.writes_old_rpath,
+        search_path: (!search_path.is_empty()).then_some(&search_path),
+        is_rpath: request.writes_old_rpath,
         symbols: Vec::new(),
         hidden: Vec::new(),
     };

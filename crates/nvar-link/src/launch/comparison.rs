@@ -5,17 +5,20 @@ use std::sync::Arc;
 use bstr::{BStr, BString};
 use hashbrown::{DefaultHashBuilder, HashMap, HashSet};
 use indexmap::IndexMap;
-use nvar_formats::cuda::{Bodies, Body, DeviceSymbolKind, ImageKind, Target};
-use nvar_gpu::compat::{Code, ModuleCopy};
+use nvar_formats::cuda::{Bodies, Body, DeviceSymbolKind, Target};
+use nvar_formats::inventory::CodeKind;
+use nvar_gpu::Module;
+use nvar_gpu::compat::ModuleCopy;
 use nvar_input::{CacheKey, Location, Memo, map_in_order};
 
 /// A cubin that a GPU would run, and the loaded modules that it stands for.
-pub(super) struct Comparison<'s, 'a> {
+pub(super) struct Comparison<'s> {
     pub(super) link: usize,
     /// The device-only copy that it is of, if the driver does the linking.
     pub(super) copy: Option<&'s Location>,
-    pub(super) code: &'s Code<'a>,
+    pub(super) code: &'s Module,
     pub(super) image: usize,
+    pub(super) target: Target,
     pub(super) modules: Vec<usize>,
 }
 
@@ -66,28 +69,28 @@ struct Linked<'b> {
 
 /// The results of earlier comparisons, by the device link's image and by each module's code.
 #[derive(Default)]
-pub(super) struct ComparisonCache(Memo<(Option<CacheKey>, Vec<ModuleKey>), Result<Answer, String>>);
+pub(super) struct ComparisonCache(Memo<(Option<(CacheKey, usize)>, Vec<ModuleKey>), Result<Answer, String>>);
 
 /// Identifies a module's code, and tells whether the module is the device runtime.
-type ModuleKey = (Option<CacheKey>, bool);
+type ModuleKey = (Option<(CacheKey, usize)>, bool);
 
 /// nvlink makes new code from PTX and from LTO images.
 pub(super) fn is_comparable(module: &ModuleCopy, target: Target) -> bool {
-    module.code.as_ref().is_some_and(|code| !code.has(ImageKind::Lto) && code.cubins().any(|(_, own)| own == target))
+    module.code.as_ref().is_some_and(|code| !code.has(CodeKind::Lto) && code.cubins().any(|(_, own)| own == target))
 }
 
-impl Comparison<'_, '_> {
+impl Comparison<'_> {
     pub(super) fn run(&self, all: &[ModuleCopy], cache: &ComparisonCache) -> Option<Differences> {
         let modules = Vec::from_iter(self.modules.iter().map(|&module| &all[module]));
         let cache_key = |module: &&ModuleCopy| {
-            (module.code.as_ref().and_then(|code| code.cache_key(0)), module.id.is_device_runtime())
+            (module.code.as_ref().and_then(|code| code.images.first()?.cache_key()), module.id.is_device_runtime())
         };
-        let key = (self.code.cache_key(self.image), Vec::from_iter(modules.iter().map(cache_key)));
+        let key = (self.code.images[self.image].cache_key(), Vec::from_iter(modules.iter().map(cache_key)));
         let answer = cache.0.get(&key, || self.compare(&modules).map_err(|error| error.to_string()));
         let Answer { mut differences, damage } =
-            answer.map_err(|error| self.code.note_error(self.image, &error)).ok()?;
+            answer.map_err(|error| self.code.images[self.image].note_error(&error)).ok()?;
         for (position, Damage { image, error }) in damage {
-            modules[position].code.iter().for_each(|code| code.note_error(image, &error));
+            modules[position].code.iter().for_each(|code| code.images[image].note_error(&error));
         }
         let Differences { changed, with_other_literals, absent_kernels, .. } = &mut differences;
         for module in [changed, with_other_literals, absent_kernels].into_iter().flat_map(IndexMap::values_mut) {
@@ -97,10 +100,10 @@ impl Comparison<'_, '_> {
     }
 
     fn compare(&self, modules: &[&ModuleCopy]) -> nvar_formats::Result<Answer> {
-        let image = &self.code.images[self.image];
-        let cubin = image.decoded()?;
+        let stored = self.code.images[self.image].stored()?;
+        let cubin = stored.code()?;
         let bodies = &Bodies::read(&cubin)?;
-        let mut linked = Linked { bodies, by_name: HashMap::new(), target: image.target };
+        let mut linked = Linked { bodies, by_name: HashMap::new(), target: self.target };
         bodies.list.iter().for_each(|body| linked.by_name.entry(body.name).or_default().push(body));
         let kernels = bodies.list.iter().filter(|body| body.kind == DeviceSymbolKind::Kernel);
         let mut answer = Answer::default();
@@ -141,7 +144,8 @@ impl Linked<'_> {
         // Which of a module's cubins for one number nvlink takes differs between releases.
         for (image, _) in code.cubins().filter(|(_, own)| own.number == self.target.number) {
             let damage = |error: nvar_formats::Error| Damage { image, error: error.to_string() };
-            let cubin = code.images[image].decoded().map_err(damage)?;
+            let stored = code.images[image].stored().map_err(damage)?;
+            let cubin = stored.code().map_err(damage)?;
             let own = Bodies::read(&cubin).map_err(damage)?;
             if !own.can_be_compared_with(self.bodies) {
                 return Ok(None);
@@ -159,7 +163,7 @@ impl Linked<'_> {
     fn likeness(&self, own: &Body) -> Likeness {
         match self.by_name.get(own.name) {
             None => Likeness::Absent,
-            Some(taken) if !taken.iter().any(|taken| self.bodies.has_as(own, taken)) => Likeness::Changed,
+            Some(taken) if !taken.iter().any(|taken| self.bodies.could_link_to(own, taken)) => Likeness::Changed,
             Some(_) if !self.bodies.has_literals_of(own) => Likeness::WithOtherLiterals,
             Some(_) => Likeness::Same,
         }

@@ -3,8 +3,7 @@
 use std::path::PathBuf;
 
 use nvar_formats::cuda::CudaVersion;
-use nvar_gpu::compat::Code;
-use nvar_gpu::{LaunchError, Mix};
+use nvar_gpu::{LaunchError, Mix, Module};
 use nvar_input::Unit;
 
 use super::process::ProcessState;
@@ -16,7 +15,7 @@ const FIRST_TO_SHARE: u32 = 13;
 
 impl ProcessState<'_, '_> {
     /// A static runtime is taken to be of the toolkit that compiled `code`, which is beside it.
-    pub(super) fn runtime_major(&self, binary: usize, code: Option<&Code>) -> Option<u32> {
+    pub(super) fn runtime_major(&self, binary: usize, code: Option<&Module>) -> Option<u32> {
         let by_name = |path: &PathBuf| path.file_name()?.to_str()?.split_once(".so.")?.1.parse::<CudaVersion>().ok();
         let named = if let RuntimeCopy::Shared(path) = self.runtimes[binary].as_ref()? { by_name(path) } else { None };
         named.or_else(|| code?.toolkit()).map(|version| version.major)
@@ -24,8 +23,8 @@ impl ProcessState<'_, '_> {
 
     /// Gives the fault if the runtime of a file that was compiled without `-dc` refuses the driver.
     pub(super) fn refuses(&self, unit: &Unit, driver: CudaVersion) -> Option<LaunchError> {
-        let whole = self.binaries.whole.iter().find(|whole| std::ptr::eq(whole.unit, unit))?;
-        let runtime_major = self.runtime_major(whole.binary, whole.sample.as_ref())?;
+        let non_rdc = self.binaries.non_rdc.iter().find(|non_rdc| std::ptr::eq(non_rdc.unit, unit))?;
+        let runtime_major = self.runtime_major(non_rdc.binary, non_rdc.sample.as_ref())?;
         (runtime_major > driver.major).then(|| LaunchError::OldDriver {
             location: unit.location.clone(),
             runtime_major,

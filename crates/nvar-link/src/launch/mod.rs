@@ -63,10 +63,11 @@ pub fn simulate<'a>(
     let hardware = simulator.map(|simulator| &simulator.hardware);
     let mut unknowns = IndexSet::new();
     // Even the headers of the large libraries take time to read.
-    let wants_whole =
+    let wants_non_rdc =
         hardware.is_some_and(|named| output.is_none() || !named.gpus.is_empty() || named.driver.is_some());
     let paths = scope.tables.iter().map(|(unit, _)| &*unit.location.file).chain(output.map(|output| output.path));
-    let binaries = Binaries::of_units(paths.collect(), &output::all_units(scope, output), wants_whole, &mut unknowns)?;
+    let binaries =
+        Binaries::of_units(paths.collect(), &output::all_units(scope, output), wants_non_rdc, &mut unknowns)?;
     if binaries.with_code.is_empty() {
         let mut launch = Launch { unknowns, ..Launch::default() };
         if let Some(simulator) = simulator {

@@ -3,7 +3,7 @@
 use hashbrown::HashSet;
 use indexmap::IndexMap;
 use nvar_formats::elf::{Dynamic, Elf};
-use nvar_formats::inventory::Holder;
+use nvar_formats::inventory::HostFile;
 use nvar_formats::{GpuCode, GpuTarget, Platform, cuda, hip};
 use nvar_gpu::compat::{DeviceLinks, FileCode, Support};
 use nvar_gpu::{Certainty, Coverage, Hardware, HipError, HipRuntime, Launch, LaunchError, LaunchProblem, models};
@@ -21,7 +21,7 @@ const MAX_BYTES_UNASKED: u64 = 64 << 20;
 struct File<'a> {
     unit: &'a Unit,
     elf: Elf<'a>,
-    holder: Holder<'a>,
+    host_file: HostFile<'a>,
 }
 
 /// `started` has the CUDA modules and device links of the same process, if there are any.
@@ -97,27 +97,28 @@ impl<'a> File<'a> {
     /// Gives `None` for a file that is too large to read unasked.
     fn read(unit: &'a Unit, elf: Elf<'a>, hardware: &Hardware) -> Result<Option<Self>, Unknown> {
         let unreadable = Unknown::UnreadableGpuCode;
-        let mut holder = Holder::parse_without_data(&unit.bytes).at(&unit.location).map_err(unreadable)?;
-        if holder.is_kpacked {
+        let mut host_file = HostFile::parse_without_data(&unit.bytes).at(&unit.location).map_err(unreadable)?;
+        if host_file.is_kpacked {
             return if hardware.amd_gpus.is_empty() { Ok(None) } else { Err(Unknown::Kpacked(unit.location.clone())) };
         }
         if hip::has_device_sections(&elf) && hardware.amd_gpus.is_empty() {
-            let cost = holder.containers.iter().fold(0u64, |sum, each| sum.saturating_add(each.promised_size()));
+            let cost = host_file.containers.iter().fold(0u64, |sum, each| sum.saturating_add(each.declared_size()));
             if cost > MAX_BYTES_UNASKED && !cuda::has_finished_code(&elf) {
                 return Ok(None);
             }
         }
         // The fatbins among a file's data count only if it has no other kernels, and finding them takes time.
-        let is_small = holder.containers.iter().map(|container| container.size()).sum::<u64>() < MAX_BYTES_UNASKED;
+        let is_small = host_file.containers.iter().map(|container| container.size()).sum::<u64>() < MAX_BYTES_UNASKED;
         if unit.role.is_linked() && is_small && !models::is_part_of_driver(&unit.location.file) {
-            holder = Holder::parse(&unit.bytes).at(&unit.location).map_err(unreadable)?;
+            host_file = HostFile::parse(&unit.bytes).at(&unit.location).map_err(unreadable)?;
         }
-        Ok(Some(Self { unit, elf, holder }))
+        Ok(Some(Self { unit, elf, host_file }))
     }
 
     fn code(&self, hip_runtime: Option<HipRuntime>) -> Result<FileCode<'_>, InputError> {
         let location = &self.unit.location;
-        let containers = Vec::from_iter(self.holder.containers.iter().map(|container| (location, container)));
+        let containers =
+            Vec::from_iter(self.host_file.containers.iter().map(|container| (location, &self.unit.bytes, container)));
         let linked = self.unit.role.is_linked().then_some(&self.elf);
         let mut code = FileCode::read(location, linked, &containers, DeviceLinks::JudgedByCaller)?;
         code.hip_runtime = hip_runtime;

@@ -54,7 +54,7 @@ fn needs_runtime(binary: usize, binaries: &Binaries) -> bool {
         .links
         .iter()
         .map(|link| link.binary)
-        .chain(binaries.whole.iter().map(|whole| whole.binary))
+        .chain(binaries.non_rdc.iter().map(|non_rdc| non_rdc.binary))
         .any(|each| each == binary)
         || binaries.modules[binaries.modules_of[binary].clone()]
             .iter()

@@ -4,8 +4,8 @@ use bstr::BString;
 use hashbrown::{HashMap, HashSet};
 use indexmap::{IndexMap, IndexSet};
 use nvar_formats::cuda::{self, Bodies, Target};
-use nvar_gpu::compat::{Code, Route, reachability};
-use nvar_gpu::{Certainty, Hardware, LaunchError, LaunchProblem, Stale};
+use nvar_gpu::compat::{Route, reachability};
+use nvar_gpu::{Certainty, Hardware, LaunchError, LaunchProblem, Module, Stale};
 use nvar_input::{Location, Patterns, Symbol, map_in_order};
 
 use super::comparison::{Comparison, ComparisonCache, Differences, is_comparable};
@@ -25,27 +25,38 @@ impl<'s, 'a> ProcessState<'s, 'a> {
         problems.collect()
     }
 
-    fn comparisons(&self, link: usize, Hardware { gpus, driver, .. }: &Hardware) -> Vec<Comparison<'s, 'a>> {
+    fn comparisons(&self, link: usize, Hardware { gpus, driver, .. }: &Hardware) -> Vec<Comparison<'s>> {
         let (modules, calls) = (&self.binaries.modules, &self.counts.calls[link]);
         let Some(code) = &self.binaries.links[link].code else { return Vec::new() };
-        let first_shared = |code: &Code, others: &[usize]| {
+        let first_shared = |code: &Module, others: &[usize]| {
             let is_shared =
                 |&(_, target): &(usize, Target)| others.iter().any(|&module| is_comparable(&modules[module], target));
             code.cubins().filter(is_shared).min_by_key(|&(_, target)| target).map(|(image, _)| image)
         };
         let run: IndexSet<_> = gpus.iter().map(|&gpu| code.for_gpu(gpu, *driver)).collect();
-        let shows_little = |&image: &usize| code.images[image].target.number >= Bodies::FIRST_RESCHEDULED;
+        let target_of = |code: &Module, image: usize| code.images[image].target?.cuda();
+        let shows_little =
+            |&image: &usize| target_of(code, image).is_some_and(|target| target.number >= Bodies::FIRST_RESCHEDULED);
         let wants_oldest = gpus.is_empty() || run.iter().flatten().any(shows_little);
         let images = run.iter().flatten().copied().chain(first_shared(code, calls).filter(|_| wants_oldest));
         let images = IndexSet::<usize>::from_iter(images).into_iter();
-        let mut all =
-            Vec::from_iter(images.map(|image| Comparison { link, copy: None, code, image, modules: calls.clone() }));
+        let mut all = Vec::from_iter(images.filter_map(|image| {
+            Some(Comparison { link, copy: None, code, image, target: target_of(code, image)?, modules: calls.clone() })
+        }));
         for &module in calls.iter().filter(|_| run.contains(&None)) {
             if let Some(copy) = self.wrapped(link, &modules[module].id).map(|copy| &modules[copy])
                 && let Some(code) = copy.code.as_ref().filter(|_| !copy.has_constructor)
                 && let Some(image) = first_shared(code, &[module])
+                && let Some(target) = target_of(code, image)
             {
-                all.push(Comparison { link, copy: Some(&copy.unit.location), code, image, modules: vec![module] });
+                all.push(Comparison {
+                    link,
+                    copy: Some(&copy.unit.location),
+                    code,
+                    image,
+                    target,
+                    modules: vec![module],
+                });
             }
         }
         all
@@ -88,7 +99,7 @@ impl<'s, 'a> ProcessState<'s, 'a> {
             error: LaunchError::Stale(Stale {
                 link: self.binaries.link_name(comparison.link),
                 copy: comparison.copy.cloned(),
-                target: comparison.code.images[comparison.image].target,
+                target: comparison.target,
                 modules: stale.clone().map(|module| module.id.clone()).collect(),
                 holders: stale.map(|module| module.unit.location.clone()).collect(),
                 changed: symbols(&changed),

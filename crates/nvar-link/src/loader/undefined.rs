@@ -3,7 +3,7 @@
 use bstr::{BStr, ByteSlice};
 use hashbrown::{HashMap, HashSet};
 use indexmap::{IndexMap, IndexSet};
-use nvar_formats::{LinkerSymbol, SymbolState};
+use nvar_formats::{IndexSymbol, SymbolState};
 use nvar_input::{AtLocation, InputError, Reference, Symbol, UndefinedHostSymbol, Unit, supplied, try_map_in_order};
 
 use super::binding::Scope;
@@ -16,7 +16,7 @@ pub fn undefined_host_symbols(
     implicit: &Scope,
 ) -> Result<Vec<UndefinedHostSymbol>, InputError> {
     let tables = try_map_in_order(objects, |object| object.linker_symbols())?;
-    let is_defined = |symbol: &&LinkerSymbol| symbol.state == SymbolState::Defined;
+    let is_defined = |symbol: &&IndexSymbol| symbol.state == SymbolState::Defined;
     let defined: HashSet<&[u8]> =
         tables.iter().flatten().filter(is_defined).map(|symbol| unversioned(symbol.name).0).collect();
 

@@ -12,11 +12,13 @@ mod simulator;
 mod store;
 mod survey;
 
+use nvar_formats::GpuTarget;
+use nvar_formats::inventory::CodeKind;
 use nvar_input::Unknown;
 use std::path::Path;
 
 use indexmap::IndexMap;
-use nvar_formats::cuda::{ImageKind, Target};
+use nvar_formats::cuda::Target;
 
 use self::host_lists::HostUse;
 use self::registration::Covered;
@@ -102,7 +104,10 @@ impl NvlinkSimulator<'_> {
         // With only virtual targets nothing is linked, and only PTX counts as an image. The first ends `-Werror`.
         if let Some(target) = first_virtual.filter(|_| real.is_empty()) {
             let has_ptx = |object: &Object| {
-                object.labels().any(|(kind, own)| kind == ImageKind::Ptx && own.number <= target.number)
+                object.labels().any(|(kind, own)| {
+                    kind == CodeKind::Ptx
+                        && own.and_then(GpuTarget::cuda).is_some_and(|own| own.number <= target.number)
+                })
             };
             for object in
                 job.inputs.objects().take_while(|object| !has_ptx(object)).filter(|object| object.module.is_some())

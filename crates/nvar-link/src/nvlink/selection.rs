@@ -1,9 +1,10 @@
 //! The code that one run of nvlink takes from a module.
 
-use nvar_formats::FileKind;
-use nvar_formats::cuda::{DeviceCode, DeviceSymbol, ImageKind, Target};
+use nvar_formats::cuda::{DeviceCode, DeviceSymbol, Target};
+use nvar_formats::inventory::CodeKind;
+use nvar_formats::{FileKind, GpuTarget};
 use nvar_gpu::images::{choose, compiles};
-use nvar_gpu::{Groups, Release};
+use nvar_gpu::{Groups, Image, Release};
 use nvar_input::Unknown;
 
 use super::store::Object;
@@ -38,14 +39,12 @@ pub(super) struct Selector<'a> {
 impl Selector<'_> {
     /// From the headers alone.
     pub(super) fn has_image(&self, object: &Object) -> bool {
-        self.readable(object).is_some()
-            || self.has_kind(object, ImageKind::Lto)
-            || self.has_kind(object, ImageKind::Unknown)
+        self.readable(object).is_some() || self.has_kind(object, CodeKind::Lto) || self.has_unknown_kind(object)
     }
 
     pub(super) fn select<'a>(&self, object: &'a Object) -> Selection<'a> {
         let (location, rules) = (|| object.location.clone(), self.release.rules);
-        let has_lto = self.has_kind(object, ImageKind::Lto);
+        let has_lto = self.has_kind(object, CodeKind::Lto);
         if rules.groups == Groups::Fatal && object.images().iter().any(|image| image.is_grouped) {
             return Selection::Fatal(DeviceLinkError::TooNew(location(), None));
         }
@@ -53,11 +52,13 @@ impl Selector<'_> {
             return match object.images() {
                 _ if has_lto && self.lto => Selection::Lto(None),
                 _ if has_lto => Selection::Fatal(DeviceLinkError::NeedsLto(location())),
-                _ if self.has_kind(object, ImageKind::Unknown) => {
+                _ if self.has_unknown_kind(object) => {
                     Selection::Doubtful(Unknown::OpaqueImage { location: location(), might_define: Vec::new() })
                 }
-                [only] if object.machine.is_none() && FileKind::of(&object.bytes) != FileKind::Fatbin => {
-                    Selection::Fatal(DeviceLinkError::WrongTarget(location(), only.target))
+                [Image { target: Some(GpuTarget::Cuda(own)), .. }]
+                    if object.machine.is_none() && FileKind::of(&object.bytes) != FileKind::Fatbin =>
+                {
+                    Selection::Fatal(DeviceLinkError::WrongTarget(location(), *own))
                 }
                 _ => Selection::Nothing,
             };
@@ -68,17 +69,20 @@ impl Selector<'_> {
             Ok(None) => {
                 return Selection::Doubtful(Unknown::OpaqueImage { location: location(), might_define: Vec::new() });
             }
-            Err(error) => return Selection::Doubtful(Unknown::Input(error.clone())),
+            Err(error) => return Selection::Doubtful(Unknown::Input(error)),
         };
         // Under `--cuda-version`, the runtime that is found may be another release's.
         let too_new = (!object.is_device_runtime).then(|| self.too_new(object)).flatten();
         match image.kind {
             _ if has_lto && self.lto => Selection::Lto(Some(code).filter(|_| too_new.is_none())),
             _ if let Some(error) = too_new => Selection::Fatal(error),
-            ImageKind::Ptx if !compiles(rules.name_of(image.target), self.target) => {
-                Selection::Fatal(DeviceLinkError::WrongTarget(location(), image.target))
+            CodeKind::Ptx
+                if let Some(GpuTarget::Cuda(own)) = image.target
+                    && !compiles(rules.name_of(own), self.target) =>
+            {
+                Selection::Fatal(DeviceLinkError::WrongTarget(location(), own))
             }
-            ImageKind::Ptx => Selection::Ptx(code),
+            CodeKind::Ptx => Selection::Ptx(code),
             _ if code.is_finished => Selection::Nothing,
             _ => Selection::Cubin(code),
         }
@@ -95,13 +99,20 @@ impl Selector<'_> {
     fn readable(&self, object: &Object) -> Option<usize> {
         let rules = self.release.rules;
         let labels = object.images().iter().map(|image| match image.is_grouped && rules.groups == Groups::Skipped {
-            true => (ImageKind::Unknown, image.target),
+            true => (CodeKind::Unknown, image.target),
             false => (image.kind, image.target),
         });
         choose(labels, self.target, rules)
     }
 
-    fn has_kind(&self, object: &Object, kind: ImageKind) -> bool {
-        object.labels().any(|label| label.0 == kind && compiles(self.release.rules.name_of(label.1), self.target))
+    fn has_kind(&self, object: &Object, kind: CodeKind) -> bool {
+        let targets =
+            object.images().iter().filter(|image| image.kind == kind).filter_map(|image| image.target?.cuda());
+        targets.map(|own| self.release.rules.name_of(own)).any(|own| compiles(own, self.target))
+    }
+
+    /// nvar knows Tile IR only by its header, so for a link it is as opaque as an image of an unknown kind.
+    fn has_unknown_kind(&self, object: &Object) -> bool {
+        self.has_kind(object, CodeKind::Unknown) || self.has_kind(object, CodeKind::TileIr)
     }
 }

@@ -2,15 +2,16 @@
 //! targets and trial commands use it.
 
 use std::path::Path;
-use std::sync::{Arc, LazyLock, OnceLock};
+use std::sync::{Arc, LazyLock};
 
 use bstr::{BString, ByteSlice, Finder};
 use nvar_formats::archive::{Archive, Storage};
-use nvar_formats::cuda::{self, DeviceCode, ImageKind, ModuleId, Target};
+use nvar_formats::cuda::{self, DeviceCode, ModuleId};
 use nvar_formats::elf::Elf;
+use nvar_formats::inventory::{self, Container};
 use nvar_formats::{Error, FileKind, GpuCode, Machine, Platform};
-use nvar_gpu::has_hidden_module;
-use nvar_gpu::images::{self, Label};
+use nvar_gpu::images::Label;
+use nvar_gpu::{Image, Module, has_hidden_module};
 use nvar_input::{AtLocation, Bytes, FileSystem, InputError, Location, as_path, map_in_order, path_bytes};
 
 use crate::{DEVICE_RUNTIME, DeviceLinkError, SkippedInput};
@@ -56,18 +57,6 @@ pub(super) struct Object {
 pub(super) struct HostLists {
     pub(super) kernels: Vec<BString>,
     pub(super) variables: Vec<BString>,
-}
-
-pub(super) struct Module {
-    pub(super) images: Vec<StoredImage>,
-}
-
-pub(super) struct StoredImage {
-    pub(super) kind: ImageKind,
-    pub(super) target: Target,
-    pub(super) is_zstd: bool,
-    pub(super) is_grouped: bool,
-    code: OnceLock<Result<Option<DeviceCode>, InputError>>,
 }
 
 impl Content {
@@ -134,7 +123,7 @@ impl Members {
 }
 
 fn may_hold_modules(data: &[u8]) -> bool {
-    FileKind::of(data) == FileKind::Archive || cuda::modules_of_file(data).is_ok_and(|modules| !modules.is_empty())
+    FileKind::of(data) == FileKind::Archive || inventory::cuda_modules(data).is_ok_and(|modules| !modules.is_empty())
 }
 
 impl Object {
@@ -159,7 +148,7 @@ impl Object {
 
     fn of_image(location: Location, bytes: Bytes) -> Arc<Self> {
         let mut object = Self::new(location, bytes.clone());
-        object.damage = cuda::modules_of_file(&bytes).map(|modules| object.take_first(&modules)).err();
+        object.damage = inventory::cuda_modules(&bytes).and_then(|modules| object.take_first(&modules, true)).err();
         Arc::new(object)
     }
 
@@ -180,18 +169,10 @@ impl Object {
             .map(|lists| HostLists { kernels: owned(lists.kernels), variables: owned(lists.variables) });
         (self.ids, self.linked_ids) = (cuda::module_ids(&elf), cuda::linked_module_ids(&elf));
         self.has_host_code = elf.sections().iter().any(|section| section.name.starts_with(b".text"));
-        self.take_first(&cuda::modules(&elf)?);
-        Ok(())
+        self.take_first(&inventory::cuda_modules_in(&elf)?, cuda::has_wrappers(&elf))
     }
 
-    fn take_first(&mut self, modules: &[cuda::Module]) {
-        let store = |image: &cuda::Image| StoredImage {
-            kind: image.kind,
-            target: image.target,
-            is_zstd: image.is_zstd(),
-            is_grouped: image.is_grouped(),
-            code: OnceLock::new(),
-        };
+    fn take_first(&mut self, modules: &[Container], has_wrappers: bool) -> nvar_formats::Result<()> {
         match modules {
             [] if matches!(GpuCode::of(&self.bytes), Ok(GpuCode::Offloaded(Platform::Cuda))) => {
                 self.lost = Some(SkippedInput::Offloaded(self.location.clone()));
@@ -199,37 +180,32 @@ impl Object {
             [] => {
                 self.lost = has_hidden_module(&self.bytes).then(|| SkippedInput::HiddenByHostLto(self.location.clone()))
             }
-            [first, ..] if first.lacks_wrapper => self.lost = Some(SkippedInput::NoWrapper(self.location.clone())),
+            _ if !has_wrappers => self.lost = Some(SkippedInput::NoWrapper(self.location.clone())),
             [first, later @ ..] => {
-                self.module = Some(Module { images: first.images.iter().map(store).collect() });
+                self.module = Some(Module::read(&self.bytes, first)?);
                 self.lost =
                     (!later.is_empty()).then(|| SkippedInput::LaterModules(self.location.clone(), modules.len()));
             }
         }
+        Ok(())
     }
 
-    pub(super) fn images(&self) -> &[StoredImage] {
+    pub(super) fn images(&self) -> &[Image] {
         self.module.as_ref().map_or(&[], |module| &module.images)
     }
 
     /// Of the images that have been decoded.
     pub(super) fn most_symbols(&self) -> usize {
-        let codes = self.images().iter().filter_map(|image| image.code.get()?.as_ref().ok()?.as_ref());
+        let codes = self.images().iter().filter_map(Image::decoded_code);
         codes.map(|code| code.symbols.len()).max().unwrap_or(0)
     }
 
     pub(super) fn labels(&self) -> impl Iterator<Item = Label> + Clone {
-        self.images().iter().map(|image| (image.kind, image.target))
+        self.images().iter().map(Image::label)
     }
 
-    /// `None` for an opaque image.
-    pub(super) fn code(&self, image: usize) -> Result<Option<&DeviceCode>, &InputError> {
-        let decode = || {
-            let modules = cuda::modules_of_file(&self.bytes).at(&self.location)?;
-            let image = modules.first().and_then(|module| module.images.get(image));
-            images::decode(&self.bytes, image.ok_or("it changed while nvar read it").at(&self.location)?)
-                .at(&self.location)
-        };
-        self.images()[image].code.get_or_init(decode).as_ref().map(Option::as_ref)
+    /// Decodes an image, or returns `None` if it is opaque.
+    pub(super) fn code(&self, image: usize) -> Result<Option<&DeviceCode>, InputError> {
+        self.images()[image].code().map_err(|cause| self.location.error(cause.clone()))
     }
 }

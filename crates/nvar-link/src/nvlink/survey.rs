@@ -5,7 +5,8 @@ use std::path::PathBuf;
 
 use hashbrown::HashSet;
 use nvar_formats::GpuTarget;
-use nvar_formats::cuda::{CudaVersion, DeviceSymbol, ImageKind, Linkage, Target};
+use nvar_formats::cuda::{CudaVersion, DeviceSymbol, Linkage, Target};
+use nvar_formats::inventory::CodeKind;
 use nvar_gpu::images;
 use nvar_input::{Symbol, System, map_in_order};
 
@@ -108,7 +109,5 @@ fn modules(inputs: &Inputs) -> impl Iterator<Item = &Object> {
 }
 
 fn readable_image(object: &Object) -> Option<usize> {
-    [ImageKind::Cubin, ImageKind::Ptx]
-        .into_iter()
-        .find_map(|wanted| object.labels().position(|(kind, _)| kind == wanted))
+    [CodeKind::Cubin, CodeKind::Ptx].into_iter().find_map(|wanted| object.labels().position(|(kind, _)| kind == wanted))
 }

@@ -1,6 +1,6 @@
 //! Where the releases of clang differ in a HIP link. docs/hip.md has the table.
 
-use nvar_formats::hip::{Container, TargetId};
+use nvar_formats::hip::{OffloadFormat, TargetId};
 
 /// The compiler that links.
 #[derive(Debug, Clone, Copy)]
@@ -19,11 +19,11 @@ pub struct Clang {
 pub(crate) const NEWEST_TRIED: u32 = 22;
 
 impl Clang {
-    pub(crate) fn container(self) -> Container {
+    pub(crate) fn format(self) -> OffloadFormat {
         match self.version {
-            _ if self.has_new_driver => Container::Offloading,
-            ..=16 => Container::EarlyBundle,
-            _ => Container::Bundle,
+            _ if self.has_new_driver => OffloadFormat::Offloading,
+            ..=16 => OffloadFormat::EarlyBundle,
+            _ => OffloadFormat::Bundle,
         }
     }
 

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use nvar_formats::inventory::{Form, Home, StoredImage};
+use nvar_formats::inventory::{ContainerLocation, Form, StoredImage};
 use nvar_gpu::Coverage;
 use nvar_gpu::inspect::{Binary, Filter, ListedModule};
 use nvar_input::{InputError, try_map_in_order};
@@ -142,9 +142,9 @@ fn list_module(module: &ListedModule, filter: &Filter) -> Result<Option<ModuleRo
             Form::OffloadBinaries => "offload-binaries",
             Form::Bare => "none",
         },
-        section: match container.home {
-            Home::Section(_, name) | Home::Data(Some(name)) => Some(name.to_string()),
-            Home::File | Home::Data(None) => None,
+        section: match container.location {
+            ContainerLocation::Section(_, name) | ContainerLocation::Data(Some(name)) => Some(name.to_string()),
+            ContainerLocation::File | ContainerLocation::Data(None) => None,
         },
         kept_as_data: container.is_data(),
         code: module.stage(&images)?.name(),

@@ -99,7 +99,7 @@ struct Duplicate {
 pub(crate) fn run(arguments: &Arguments) -> Result<()> {
     let axes = if arguments.by.is_empty() { &Axis::ALL } else { &arguments.by[..] };
     let shows_kernels = axes.iter().any(|by| matches!(by, Axis::Kernel | Axis::Template));
-    let looks_inside = shows_kernels || axes.contains(&Axis::Content);
+    let looks_inside = shows_kernels || axes.contains(&Axis::SizeCategory);
     let binary = Disk::binary(&arguments.input)?;
     let contents = binary.contents()?;
     warn_of_hidden_code(&contents);
@@ -135,7 +135,7 @@ pub(crate) fn run(arguments: &Arguments) -> Result<()> {
 fn headings(axis: Axis) -> [&'static str; 2] {
     match axis {
         Axis::Target | Axis::Kind | Axis::ListedModule => [">images", axis.name()],
-        Axis::Content => ["", axis.name()],
+        Axis::SizeCategory => ["", axis.name()],
         Axis::Kernel => [">copies", "kernel, function or variable"],
         Axis::Template => [">copies", axis.name()],
     }
@@ -143,7 +143,8 @@ fn headings(axis: Axis) -> [&'static str; 2] {
 
 impl Arguments {
     fn most_rows(&self, by: Axis) -> usize {
-        let is_short = matches!(self.format, Format::Human) && !matches!(by, Axis::Target | Axis::Kind | Axis::Content);
+        let is_short =
+            matches!(self.format, Format::Human) && !matches!(by, Axis::Target | Axis::Kind | Axis::SizeCategory);
         self.top.or(is_short.then_some(USUAL_ROWS)).filter(|&top| top > 0).unwrap_or(usize::MAX)
     }
 

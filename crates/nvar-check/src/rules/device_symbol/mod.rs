@@ -32,10 +32,10 @@ type Cause = (
 const CAUSES: [Cause; 8] = [
     (|context, _, found| why_skipped(context, found).is_some(), skipped_by_driver),
     (|context, _, found| linked_before(context, found).is_some(), already_linked),
-    (|context, need, found| is_input(context, need, found) && found.unseen.is_none(), for_other_targets),
+    (|context, need, found| is_input(context, need, found) && found.skipped.is_none(), for_other_targets),
     (|context, need, found| is_input(context, need, found) && !found.source.role.is_linked(), unseen_by_nvlink),
-    (|_, need, found| found.unseen.is_none() && serves(need, found), left_off::explain),
-    (|_, need, found| found.unseen.is_none() && shares_platform(need, found), for_other_targets),
+    (|_, need, found| found.skipped.is_none() && serves(need, found), left_off::explain),
+    (|_, need, found| found.skipped.is_none() && shares_platform(need, found), for_other_targets),
     (|_, need, found| shares_platform(need, found), unseen_by_nvlink),
     (|_, _, _| true, for_other_platform),
 ];

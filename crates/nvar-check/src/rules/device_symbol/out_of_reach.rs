@@ -85,7 +85,7 @@ pub(super) fn unseen_by_nvlink(
     needs: &[&UndefinedDeviceSymbol],
 ) -> Finding {
     let location = &found.source.location;
-    let (cause, fix) = match &found.unseen {
+    let (cause, fix) = match &found.skipped {
         Some(SkippedModule::Merged) => (
             format!("nvlink takes only the first module of {location}, which `ld -r` made"),
             skipped_code::LINK_ORIGINALS.to_owned(),

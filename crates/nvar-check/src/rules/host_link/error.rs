@@ -169,8 +169,8 @@ fn not_position_independent(link: &HostLink, objects: &[(&Location, &Option<Symb
     let output = if link.kind == OutputKind::Library { "a shared library" } else { "this program" };
     let subject = |&(location, symbol, addressing): &(&Location, &Option<Symbol>, Addressing)| {
         let way = match addressing {
-            Addressing::Relative => "by its distance",
-            Addressing::ProgramThreadLocal => "as a program's own thread-local variable",
+            Addressing::PcRelative => "by its distance",
+            Addressing::LocalExecTls => "as a program's own thread-local variable",
             _ => "by its address",
         };
         let target = symbol.as_ref().map_or_else(|| "its own data".to_owned(), demangle);

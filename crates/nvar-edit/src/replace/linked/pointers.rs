@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use hashbrown::HashSet;
 use nvar_formats::elf::{Elf, Section};
-use nvar_formats::inventory::Holder;
+use nvar_formats::inventory::HostFile;
 use object::pod::{Pod, bytes_of};
 use object::{LittleEndian as LE, U64, elf};
 
@@ -141,7 +141,7 @@ fn each_record<T: Pod>(section: &Section, file: &mut Splice, change: impl Fn(&mu
 }
 
 fn has_wrappers(section: &Section) -> bool {
-    Holder::WRAPPER_SECTIONS.iter().any(|&name| section.name == name)
+    HostFile::WRAPPER_SECTIONS.iter().any(|&name| section.name == name)
 }
 
 fn words<'data>(section: &Section<'data>) -> impl Iterator<Item = u64> + use<'data> {

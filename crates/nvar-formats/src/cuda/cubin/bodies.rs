@@ -131,7 +131,7 @@ impl<'data> Bodies<'data> {
     }
 
     /// Whether `linked`, which is a body of this cubin, could be what nvlink makes of the relocatable body `own`.
-    pub fn has_as(&self, own: &Body, linked: &Body) -> bool {
+    pub fn could_link_to(&self, own: &Body, linked: &Body) -> bool {
         let is_variable = matches!(own.kind, DeviceSymbolKind::Variable(_));
         let comparable = |body: &Body| {
             let mut bytes = body.bytes.to_vec();

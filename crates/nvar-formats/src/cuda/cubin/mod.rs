@@ -41,7 +41,7 @@ pub(crate) fn target(cubin: &Elf) -> Result<Target> {
     Ok(Target { number, suffix: if is_specific { Suffix::Architecture } else { Suffix::None } })
 }
 
-pub(super) fn code(data: &[u8]) -> Result<DeviceCode> {
+pub(crate) fn code(data: &[u8]) -> Result<DeviceCode> {
     let cubin = parse(data)?;
     let (toolkit, virtual_number) = origin(&cubin)?;
     Ok(DeviceCode {

@@ -82,7 +82,7 @@ mod tests {
 
     use super::*;
     use crate::cuda::{DeviceSymbolKind, cubin};
-    use crate::inventory::{CodeKind, CodeStage, Holder};
+    use crate::inventory::{CodeKind, CodeStage, HostFile};
 
     fn files_in(path: &Path) -> Vec<PathBuf> {
         let entries = path.read_dir().map(|entries| entries.flat_map(|entry| files_in(&entry.unwrap().path())));
@@ -99,9 +99,9 @@ mod tests {
         let mut kinds = hashbrown::HashSet::new();
         for path in files_in(&Path::new(env!("CARGO_MANIFEST_DIR")).join("../../testdata/fixtures")) {
             let bytes = std::fs::read(&path).unwrap_or_default();
-            let containers = Holder::parse(&bytes).into_iter().flat_map(|file| file.containers);
+            let containers = HostFile::parse(&bytes).into_iter().flat_map(|file| file.containers);
             let images = containers.flat_map(|container| {
-                container.images().unwrap_or_default().into_iter().map(move |image| (container.placed_stage, image))
+                container.images().unwrap_or_default().into_iter().map(move |image| (container.known_stage, image))
             });
             for (stage, image) in images.filter(|(_, image)| image.kind == CodeKind::Cubin) {
                 let Ok(code) = image.code() else { continue };

@@ -30,10 +30,10 @@ pub(crate) fn version(text: &[u8]) -> Option<CudaVersion> {
 
 /// Returns the oldest toolkit or driver that reads this PTX.
 pub(crate) fn toolkit(text: &[u8]) -> Option<CudaVersion> {
-    version(text).and_then(CudaVersion::first_to_read_ptx)
+    version(text).and_then(CudaVersion::min_toolkit_for_ptx)
 }
 
-pub(super) fn code(text: &[u8], ptxas_options: &[u8]) -> Result<DeviceCode> {
+pub(crate) fn code(text: &[u8], ptxas_options: &[u8]) -> Result<DeviceCode> {
     let mut symbols = symbols(declarations(text, Detail::Names)?);
     for kernel in symbols.iter_mut().filter(|symbol| symbol.kind == DeviceSymbolKind::Kernel) {
         kernel.register_limit = kernel.register_limit.or_else(|| max_register_count(ptxas_options));

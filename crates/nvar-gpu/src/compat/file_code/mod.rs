@@ -8,6 +8,7 @@ mod hip_runtime;
 mod module;
 mod registered;
 
+use nvar_input::Bytes;
 use nvar_input::Unknown;
 use std::collections::BTreeSet;
 use std::sync::OnceLock;
@@ -19,24 +20,24 @@ use nvar_formats::inventory::{CodeStage, Container};
 use nvar_formats::{GpuTarget, Platform};
 
 pub use self::hip_runtime::HipRuntime;
-use self::module::{Fate, Module, ModuleError};
+use self::module::{CheckedModule, Fate, ModuleError};
 use self::registered::Unbacked;
 use super::coverage::Support;
 use super::launch::{Certainty, HipError, ImageError, Launch, LaunchError, LaunchProblem};
 use super::spread::{ArchSpread, Tally};
-use crate::serving::Chooser;
+use crate::images::Chooser;
 use nvar_input::Symbol;
 use nvar_input::{AtLocation, InputError, Location};
 use nvar_input::{map_in_order, try_map_in_order};
 
-/// A container, and the file or the member of an archive that has it.
-pub type LocatedContainer<'a> = (&'a Location, &'a Container<'a>);
+/// A container, with the location and the bytes of the file or archive member that holds it.
+pub type LocatedContainer<'a> = (&'a Location, &'a Bytes, &'a Container<'a>);
 
 pub struct FileCode<'a> {
     location: &'a Location,
     /// The file, if it is a program or a shared library.
     linked: Option<&'a Elf<'a>>,
-    modules: Vec<Module<'a>>,
+    modules: Vec<CheckedModule<'a>>,
     /// The positions of the modules that are judged here.
     judged: Vec<usize>,
     /// Otherwise the judged modules have only variables and device functions, which no launch of its own needs.
@@ -75,14 +76,14 @@ impl<'a> FileCode<'a> {
         links: DeviceLinks,
     ) -> Result<Self, InputError> {
         let read = |is_data: bool| {
-            let chosen = Vec::from_iter(containers.iter().filter(|(_, container)| container.is_data() == is_data));
-            try_map_in_order(&chosen, |&&(location, container)| Module::read(location, container).at(location))
+            let chosen = Vec::from_iter(containers.iter().filter(|(.., container)| container.is_data() == is_data));
+            try_map_in_order(&chosen, |&&located| CheckedModule::read(located).at(located.0))
         };
         let mut modules = read(false)?;
         if !modules.iter().any(|module| module.has_kernels) {
             modules.extend(read(true)?);
         }
-        let is_callers = |module: &Module| match module.stage {
+        let is_callers = |module: &CheckedModule| match module.stage {
             _ if links == DeviceLinks::JudgedHere || module.is_data() => false,
             CodeStage::Relocatable => true,
             CodeStage::Linked => module.platform == Some(Platform::Cuda),
@@ -111,7 +112,7 @@ impl<'a> FileCode<'a> {
 
     /// Gives the code of a HIP device link that has yet to run.
     pub fn planned(location: &'a Location, targets: &[GpuTarget]) -> Self {
-        let modules = vec![Module::planned(location, targets)];
+        let modules = vec![CheckedModule::planned(location, targets)];
         Self {
             location,
             linked: None,
@@ -131,7 +132,7 @@ impl<'a> FileCode<'a> {
 
     /// The size of all the images, decompressed.
     pub fn size(&self) -> u64 {
-        self.modules.iter().flat_map(|module| &module.images).fold(0, |sum, image| sum.saturating_add(image.size))
+        self.modules.iter().flat_map(|module| &module.code.images).fold(0, |sum, image| sum.saturating_add(image.size))
     }
 
     /// Gives `None` if the file has no code for that vendor's GPUs. Without `decodes`, it goes by the headers alone.
@@ -290,7 +291,7 @@ impl<'a> FileCode<'a> {
     fn verify(&self, gpu: GpuTarget, answer: &mut Answer) -> Unbacked {
         let errors = map_in_order(&answer.taken, |&(module, image)| {
             let module = &self.modules[module];
-            module.definitions(image).at(module.location).err()
+            module.code.images[image].definitions().at(module.location).err()
         });
         answer.unknowns.extend(errors.into_iter().flatten().map(Unknown::UnreadableGpuCode));
         let is_for_vendor = self.modules.iter().any(|module| module.platform == Some(gpu.platform()));
@@ -299,7 +300,7 @@ impl<'a> FileCode<'a> {
 }
 
 /// A device link joins all its modules, so only the others can be for some GPUs alone.
-fn may_be_optional(module: &Module) -> bool {
+fn may_be_optional(module: &CheckedModule) -> bool {
     match module.stage {
         CodeStage::WholeProgram | CodeStage::Finished => true,
         CodeStage::Linked => module.platform == Some(Platform::Hip),

@@ -1,49 +1,35 @@
 //! One fatbin or bundle, and what becomes of it on one GPU.
 
-use std::sync::OnceLock;
-
 use bstr::BString;
 use nvar_formats::cuda::{CudaVersion, DeviceSymbolKind, Target};
 use nvar_formats::hip::{CodeObject, TargetId, bundle};
 use nvar_formats::inventory::{CodeKind, CodeStage, Container, Form, StoredImage, Toolkit};
-use nvar_formats::{Compression, GpuTarget, ListedSymbol, Platform, Result};
+use nvar_formats::{GpuTarget, Platform, Result};
 use nvar_input::{Location, Unknown};
 
+use super::LocatedContainer;
 use super::hip_runtime::HipRuntime;
 use crate::compat::launch::{HipError, ImageError};
 use crate::compat::spread::ArchSpread;
-use crate::models;
-use crate::serving::{self, Chooser, Label};
+use crate::images::{self, Chooser, Label};
+use crate::{Module, models};
 
-pub(super) struct Module<'a> {
+pub(super) struct CheckedModule<'a> {
     pub location: &'a Location,
     /// A device link that has yet to run has none.
     pub container: Option<&'a Container<'a>>,
     pub stage: CodeStage,
     pub platform: Option<Platform>,
-    pub labels: Vec<Label>,
-    pub images: Vec<Image>,
+    pub code: Module,
+    labels: Vec<Label>,
+    /// Tells for each image whether it is a code object without kernels. A HIP device link writes one for a target that
+    /// none of its inputs has.
+    is_empty_code_object: Vec<bool>,
     pub spread: ArchSpread,
     /// For relocatable code, any definition counts. Code that nvar cannot read is taken to have kernels.
     pub has_kernels: bool,
     /// The version of its form, if it is a compressed bundle.
     bundle_compression: Option<u16>,
-}
-
-#[derive(Default)]
-pub(super) struct Image {
-    pub size: u64,
-    name: String,
-    is_zstd: bool,
-    first_driver: Option<CudaVersion>,
-    /// A HIP device link writes a code object even for a target that none of its inputs has.
-    is_empty_code_object: bool,
-    definitions: OnceLock<std::result::Result<Option<Definitions>, String>>,
-}
-
-pub(super) struct Definitions {
-    pub kernels: Vec<BString>,
-    pub others: Vec<BString>,
 }
 
 pub(super) enum Fate {
@@ -61,18 +47,27 @@ pub(super) enum ModuleError {
     Hip(HipError),
 }
 
-impl<'a> Module<'a> {
-    pub(super) fn read(location: &'a Location, container: &'a Container<'a>) -> Result<Self> {
+impl<'a> CheckedModule<'a> {
+    pub(super) fn read((location, file, container): LocatedContainer<'a>) -> Result<Self> {
         let stored = container.images()?;
         let stage = container.stage(&stored)?;
-        let images = stored.iter().map(Image::read).collect::<Result<Vec<_>>>()?;
-        let labels = Vec::from_iter(stored.iter().map(serving::label));
+        let mut code = Module::of_images(file, container, &stored);
+        for (image, stored) in code.images.iter_mut().zip(&stored) {
+            // A fatbin entry may lack the PTX version, which the text itself always has.
+            if let (None, CodeKind::Ptx) = (image.first_driver, image.kind)
+                && let Some(Toolkit::Cuda(version)) = stored.origin()?.toolkit
+            {
+                image.first_driver = Some(version);
+            }
+        }
+        let is_empty_code_object = stored.iter().map(is_empty_code_object).collect::<Result<Vec<_>>>()?;
+        let labels = Vec::from_iter(stored.iter().map(images::label));
         let mut targets = Vec::from_iter(labels.iter().filter_map(|&(_, target)| target));
         targets.extend(container.record.iter().flat_map(|record| &record.targets));
         let has_kernels = match container.form {
             // `nvar prune` records only the modules that have kernels.
             _ if container.record.is_some() => true,
-            Form::Bundle if stage != CodeStage::Relocatable => images.iter().any(|image| !image.is_empty_code_object),
+            Form::Bundle if stage != CodeStage::Relocatable => is_empty_code_object.contains(&false),
             _ if stage == CodeStage::Relocatable => container.defines(&stored, |_| true)?,
             _ => container.defines(&stored, |symbol| symbol.kind == DeviceSymbolKind::Kernel)?,
         };
@@ -87,8 +82,9 @@ impl<'a> Module<'a> {
             container: Some(container),
             stage,
             platform,
+            code,
             labels,
-            images,
+            is_empty_code_object,
             spread: ArchSpread::of(&targets),
             has_kernels,
             bundle_compression: packing.map(|(_, version)| version),
@@ -103,7 +99,8 @@ impl<'a> Module<'a> {
             stage: CodeStage::Linked,
             platform: Some(Platform::Hip),
             labels: targets.iter().map(|&target| (CodeKind::CodeObject, Some(target))).collect(),
-            images: targets.iter().map(|_| Image::default()).collect(),
+            code: Module::stub(targets),
+            is_empty_code_object: vec![false; targets.len()],
             spread: ArchSpread::of(targets),
             has_kernels: true,
             bundle_compression: None,
@@ -123,35 +120,25 @@ impl<'a> Module<'a> {
         self.labels.iter().filter_map(|&(_, target)| target)
     }
 
-    /// Decodes an image, once. Gives `None` for a kind of image that nvar does not read.
-    pub(super) fn definitions(&self, image: usize) -> std::result::Result<Option<&Definitions>, &String> {
-        let read = || -> Result<_> {
-            let Some(container) = self.container else { return Ok(None) };
-            Ok(container.images()?[image].symbols()?.map(Definitions::among))
-        };
-        let own = &self.images[image];
-        let describe = |error| format!("in the code for {}: {error}", own.name);
-        own.definitions.get_or_init(|| read().map_err(describe)).as_ref().map(Option::as_ref)
-    }
-
     /// Gives the kernels of the first image that shows any. Machine code is the quickest to read.
     pub(super) fn kernels(&self) -> &[BString] {
         let mut positions = Vec::from_iter(0..self.labels.len());
         positions.sort_by_key(|&at| self.labels[at].0);
-        let mut all = positions.into_iter().filter_map(|at| Some(&self.definitions(at).ok()??.kernels[..]));
+        let mut all =
+            positions.into_iter().filter_map(|at| Some(&self.code.images[at].definitions().ok()??.kernels[..]));
         all.find(|kernels| !kernels.is_empty()).unwrap_or_default()
     }
 
     pub(super) fn on_nvidia_gpu(&self, gpu: Target, driver: Option<CudaVersion>, chooser: Chooser) -> Fate {
         // nvlink or nvJitLink compiles LTO code, and the driver never does.
         let may_be_linked = self.is_data() || self.stage == CodeStage::Relocatable;
-        let by_lto = || serving::compiled_for(&self.labels, CodeKind::Lto, gpu).filter(|_| may_be_linked);
-        let Some(taken) = serving::for_nvidia_gpu(&self.labels, gpu, driver, chooser).or_else(by_lto) else {
+        let by_lto = || images::compiled_for(&self.labels, CodeKind::Lto, gpu).filter(|_| may_be_linked);
+        let Some(taken) = images::for_nvidia_gpu(&self.labels, gpu, driver, chooser).or_else(by_lto) else {
             let cubins = self.labels.iter().filter(|(kind, _)| *kind == CodeKind::Cubin);
             let cubins = cubins.filter_map(|(_, target)| target.as_ref()?.cuda()).collect();
             return self.without_image(gpu.into(), ModuleError::Cuda(ImageError::NoCode { cubins }));
         };
-        let image = &self.images[taken];
+        let image = &self.code.images[taken];
         match ImageError::of_driver(driver, image.is_zstd, image.first_driver) {
             Some(error) => Fate::Fails(ModuleError::Cuda(error)),
             None if self.labels[taken].0 == CodeKind::Cubin => Fate::Compiled(taken),
@@ -168,14 +155,14 @@ impl<'a> Module<'a> {
         if let Some((version, runtime, Some(false))) = reads {
             return Fate::Fails(ModuleError::Hip(HipError::Compressed { version, runtime }));
         }
-        let taken = serving::for_amd_gpu(&self.labels, gpu);
-        let runs = |taken: &Option<usize>| taken.is_some_and(|at| !self.images[at].is_empty_code_object);
+        let taken = images::for_amd_gpu(&self.labels, gpu);
+        let runs = |taken: &Option<usize>| taken.is_some_and(|at| !self.is_empty_code_object[at]);
         let best = taken.iter().copied().find(runs).flatten().or(taken.iter().find_map(|&at| at));
         let Some((at, own)) = best.and_then(|at| Some((at, self.labels[at].1?.hip()?))) else {
             let targets = self.targets().filter_map(GpuTarget::hip).collect();
             return self.without_image(gpu.into(), ModuleError::Hip(HipError::NoCode(targets)));
         };
-        if self.images[at].is_empty_code_object {
+        if self.is_empty_code_object[at] {
             Fate::Fails(ModuleError::Hip(HipError::NoKernels(own)))
         } else if !taken.iter().all(runs) {
             Fate::Fails(ModuleError::Hip(HipError::NeedsSetting(own)))
@@ -191,41 +178,19 @@ impl<'a> Module<'a> {
     }
 
     fn without_image(&self, gpu: GpuTarget, error: ModuleError) -> Fate {
-        match self.labels.iter().position(|&label| serving::may_serve(label, gpu)) {
-            Some(at) => Fate::Unknown(Unknown::UnmatchedImage(self.location.clone(), self.images[at].name[..].into())),
+        match self.labels.iter().position(|&label| images::may_serve(label, gpu)) {
+            Some(at) => {
+                Fate::Unknown(Unknown::UnmatchedImage(self.location.clone(), self.code.images[at].name().into()))
+            }
             None => Fate::Fails(error),
         }
     }
 }
 
-impl Image {
-    fn read(stored: &StoredImage) -> Result<Self> {
-        let mut first_driver = stored.first_driver;
-        if let (None, CodeKind::Ptx) = (first_driver, stored.kind)
-            && let Some(Toolkit::Cuda(version)) = stored.origin()?.toolkit
-        {
-            first_driver = Some(version);
-        }
-        let code = (stored.kind == CodeKind::CodeObject).then(|| stored.code()).transpose()?;
-        let object = code.as_deref().filter(|code| CodeObject::is_one(code)).map(CodeObject::parse).transpose()?;
-        Ok(Self {
-            size: stored.size,
-            name: stored.label(),
-            is_zstd: stored.compression == Compression::Zstd,
-            first_driver,
-            is_empty_code_object: object.is_some_and(|object| object.kernels.is_empty()),
-            definitions: OnceLock::new(),
-        })
+fn is_empty_code_object(image: &StoredImage) -> Result<bool> {
+    if image.kind != CodeKind::CodeObject {
+        return Ok(false);
     }
-}
-
-impl Definitions {
-    fn among(symbols: Vec<ListedSymbol>) -> Self {
-        let mut this = Self { kernels: Vec::new(), others: Vec::new() };
-        for symbol in symbols.into_iter().filter(ListedSymbol::is_defined) {
-            if symbol.kind == DeviceSymbolKind::Kernel { &mut this.kernels } else { &mut this.others }
-                .push(symbol.name);
-        }
-        this
-    }
+    let code = image.code()?;
+    Ok(CodeObject::is_one(&code) && CodeObject::parse(&code)?.kernels.is_empty())
 }

@@ -7,9 +7,9 @@ use nvar_formats::inventory::CodeStage;
 use nvar_formats::{GpuTarget, Platform};
 use nvar_input::Symbol;
 
-use super::module::Definitions;
 use crate::compat::file_code::FileCode;
 use crate::compat::launch::{Certainty, LaunchError, LaunchProblem};
+use crate::module::Definitions;
 
 #[derive(Default)]
 pub struct Unbacked {
@@ -31,7 +31,7 @@ impl FileCode<'_> {
         let elf = self.linked.filter(|_| !self.picks_by_gpu && self.modules.iter().any(|module| !module.is_data()))?;
         let mut held = HashSet::new();
         for (&module, &image) in taken {
-            held.extend(names(self.modules[module].definitions(image).ok()??));
+            held.extend(names(self.modules[module].code.images[image].definitions().ok()??));
         }
         let mut missing = elf.registered_kernels(|name| !held.contains(name));
         let mut elsewhere = Vec::new();
@@ -39,15 +39,15 @@ impl FileCode<'_> {
             let is_pruned = module.container.is_some_and(|container| container.record.is_some());
             // Such a module has lost its code, and the names of its kernels with it.
             if is_pruned && !taken.contains_key(&at)
-                || module.images.is_empty() && module.stage == CodeStage::Relocatable
+                || module.code.images.is_empty() && module.stage == CodeStage::Relocatable
             {
                 return None;
             }
-            for image in 0..module.images.len() {
+            for image in 0..module.code.images.len() {
                 if missing.is_empty() {
                     break;
                 }
-                let own: HashSet<_> = names(module.definitions(image).ok()??).collect();
+                let own: HashSet<_> = names(module.code.images[image].definitions().ok()??).collect();
                 let found = Vec::from_iter(missing.extract_if(.., |name| own.contains(name)));
                 elsewhere.extend(found.into_iter().filter(|_| taken.contains_key(&at)));
             }

@@ -79,7 +79,7 @@ pub fn compare(files: [&Contents; 2], filter: &Filter) -> Result<Difference, Inp
     if let Some(linked) = linked {
         let unit = &files[linked].units[0];
         let is_alone = |pair: &Sides<usize>| pair[1 - linked].is_none();
-        let copies = pairs.iter().any(is_alone).then(|| unit.holder.device_only_modules());
+        let copies = pairs.iter().any(is_alone).then(|| unit.host_file.device_only_modules());
         let copies = copies.transpose().at(&unit.location)?.unwrap_or_default();
         let is_own =
             |digest: &Digest| !digest.is_added_by_link && digest.id.as_ref().is_none_or(|id| !copies.contains(id));

@@ -2,7 +2,7 @@
 
 use bstr::BString;
 use nvar_formats::cuda::DeviceSymbolKind;
-use nvar_formats::inventory::{CodeKind, CodeStage, Content, StoredImage, shares};
+use nvar_formats::inventory::{CodeKind, CodeStage, SizeCategory, StoredImage, shares};
 use nvar_input::{InputError, try_map_sized};
 
 use super::amount::{Amount, IndexMap, tally};
@@ -26,7 +26,7 @@ pub(super) struct ImageSize {
     pub(super) amount: Amount,
     /// With padding: what goes when it goes, beside itself.
     pub(super) header: u64,
-    pub(super) contents: IndexMap<Content, Amount>,
+    pub(super) contents: IndexMap<SizeCategory, Amount>,
     pub(super) symbols: Vec<SymbolSize>,
     /// Its other symbols.
     pub(super) filtered: Amount,
@@ -79,7 +79,7 @@ impl ImageSize {
         let Some(filter) = filter else { return Ok(this) };
         let code = module.of_image(image, image.code())?;
         let (contents, weights): (Vec<_>, Vec<_>) =
-            module.of_image(image, Content::all_in(image.kind, &code))?.into_iter().unzip();
+            module.of_image(image, SizeCategory::all_in(image.kind, &code))?.into_iter().unzip();
         this.contents = tally(contents.into_iter().zip(split(image, &weights, 0)));
 
         let mut symbols = module.of_image(image, image.symbols_in(&code))?.unwrap_or_default();

@@ -23,7 +23,7 @@ use super::filter::Filter;
 pub enum Axis {
     Target,
     Kind,
-    Content,
+    SizeCategory,
     ListedModule,
     Kernel,
     Template,
@@ -31,14 +31,14 @@ pub enum Axis {
 
 impl Axis {
     pub const ALL: [Self; 6] =
-        [Self::Target, Self::Kind, Self::Content, Self::ListedModule, Self::Kernel, Self::Template];
+        [Self::Target, Self::Kind, Self::SizeCategory, Self::ListedModule, Self::Kernel, Self::Template];
 
     /// As options and JSON spell it.
     pub fn name(self) -> &'static str {
         match self {
             Self::Target => "target",
             Self::Kind => "kind",
-            Self::Content => "content",
+            Self::SizeCategory => "content",
             Self::ListedModule => "module",
             Self::Kernel => "kernel",
             Self::Template => "template",
@@ -110,7 +110,7 @@ impl Sizes {
         let mut rows = match axis {
             Axis::Target => text_rows(of_images().map(|(_, image, amount)| (&image.label, amount))),
             Axis::Kind => text_rows(of_images().map(|(module, image, amount)| (kind_name(module, image), amount))),
-            Axis::Content => {
+            Axis::SizeCategory => {
                 let contents = self.images().flat_map(|(_, image)| &image.contents);
                 text_rows(contents.map(|(content, &amount)| (content.name(), amount)))
             }

@@ -149,7 +149,7 @@ impl<'t, 'a> Flows<'t, 'a> {
 
     fn analyse(&self, node: Node) -> Option<Flow<'a>> {
         let share = self.table.modules[node.0].share;
-        let global = share.object.bitcode(share.piece, true).ok()?.globals.get(node.1)?;
+        let global = share.object.bitcode(share.image, true).ok()?.globals.get(node.1)?;
         let mut flow =
             Flow::new(global.body.as_ref().filter(|body| !body.successors.is_empty())?, global.is_unoptimised);
         for _ in 0..MAX_PASSES {

@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use hashbrown::{HashMap, HashSet};
-use nvar_formats::{Binding, Home, LinkSymbol};
+use nvar_formats::{Binding, ObjectSymbol, SymbolSection};
 
 use crate::host_link::inputs::{Entry, Offered, flat};
 use crate::host_link::store::{Content, Member, Object};
@@ -42,15 +42,17 @@ pub(super) fn select<'a>(table: &mut Table<'_, 'a>, entries: &[Entry<'a>]) {
         for symbol in files[position].symbols().iter().filter(|symbol| symbol.binding != Binding::Local) {
             let name = if is_library(position) { Name::plain(symbol.name) } else { table.name_of(symbol) };
             let Some(&(rank, winner)) = winners.get(&name) else { continue };
-            let is_reached = match symbol.home {
-                Home::Undefined if is_library(position) && table.job.rules.checks_libraries => {
+            let is_reached = match symbol.section {
+                SymbolSection::Undefined if is_library(position) && table.job.rules.checks_libraries => {
                     !symbol.is_weak() && (follows_libraries || !is_library(winner))
                 }
-                Home::Undefined if is_library(position) => !is_library(winner),
+                SymbolSection::Undefined if is_library(position) => !is_library(winner),
                 // It chooses the members again after LTO.
-                Home::Undefined if !table.job.lto_keeps_all && files[position].is_intermediate() => is_library(winner),
-                Home::Undefined => !symbol.is_weak() || table.job.rules.checks_libraries && is_library(winner),
-                Home::Common => rank < Rank::Common,
+                SymbolSection::Undefined if !table.job.lto_keeps_all && files[position].is_intermediate() => {
+                    is_library(winner)
+                }
+                SymbolSection::Undefined => !symbol.is_weak() || table.job.rules.checks_libraries && is_library(winner),
+                SymbolSection::Common => rank < Rank::Common,
                 _ => false,
             };
             if is_reached {
@@ -94,8 +96,8 @@ fn list<'e, 'a>(entries: &'e [Entry<'a>], rereads_archives: bool) -> Vec<(File<'
 fn winners<'a>(files: &[File<'_, 'a>], is_taken: &[bool]) -> HashMap<Name<'a>, (Rank, usize)> {
     let mut winners = HashMap::new();
     for (position, file) in files.iter().enumerate() {
-        let mut bid = |name, symbol: &LinkSymbol, is_on_offer| {
-            let rank = match (symbol.home == Home::Common, is_on_offer, symbol.is_weak()) {
+        let mut bid = |name, symbol: &ObjectSymbol, is_on_offer| {
+            let rank = match (symbol.section == SymbolSection::Common, is_on_offer, symbol.is_weak()) {
                 (true, true, _) => Rank::CommonOnOffer,
                 (true, false, _) => Rank::Common,
                 (_, true, true) => Rank::WeakOnOffer,
@@ -128,7 +130,7 @@ impl<'a> File<'_, 'a> {
         }
     }
 
-    fn symbols(&self) -> std::borrow::Cow<'_, [LinkSymbol<'a>]> {
+    fn symbols(&self) -> std::borrow::Cow<'_, [ObjectSymbol<'a>]> {
         match self {
             Self::Object(object) => object.code.symbols[..].into(),
             Self::Member(member) => member.object().map_or(&[][..], |object| &object.code.symbols).into(),

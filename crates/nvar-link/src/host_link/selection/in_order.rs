@@ -5,7 +5,7 @@ use std::ptr;
 
 use bstr::{BStr, BString};
 use hashbrown::{HashMap, HashSet};
-use nvar_formats::{Binding, Home, SymbolKind, Visibility};
+use nvar_formats::{Binding, SymbolKind, SymbolSection, Visibility};
 use nvar_input::{Flavour, InputCause, InputError, Unknown};
 
 use crate::host_link::inputs::{Entry, Offered};
@@ -153,8 +153,8 @@ impl<'a> Pass<'_, '_, 'a> {
             // It takes a member for the data that a common symbol stands for.
             Flavour::Gnu if slot.is_common() => member.object().is_some_and(|object| {
                 object.code.symbols.iter().any(|symbol| {
-                    let is_data =
-                        symbol.kind != SymbolKind::Function && !matches!(symbol.home, Home::Undefined | Home::Common);
+                    let is_data = symbol.kind != SymbolKind::Function
+                        && !matches!(symbol.section, SymbolSection::Undefined | SymbolSection::Common);
                     symbol.name == name.text && symbol.binding == Binding::Global && is_data
                 })
             }),

@@ -73,7 +73,7 @@ impl<'j, 'a> Search<'j, 'a> {
     }
 
     fn find(&self, name: &BStr, user: &Library) -> Option<Rc<Library<'a>>> {
-        let own = user.own_path.map(|list| below_sysroot(self.job, list));
+        let own = user.search_path.map(|list| below_sysroot(self.job, list));
         let listed = self.lists.iter().chain(&own).filter(|list| !list.is_empty()).flat_map(|list| list.split_str(":"));
         let directories =
             listed.flat_map(|directory| expand_directory(directory, directory_of(user.path()), self.job.machine));

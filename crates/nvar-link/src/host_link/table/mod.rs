@@ -11,7 +11,7 @@ use hashbrown::HashSet;
 use indexmap::IndexMap;
 use nvar_formats::archive::base_name;
 use nvar_formats::elf::LibrarySymbol;
-use nvar_formats::{Binding, Home, LinkSymbol, Visibility};
+use nvar_formats::{Binding, ObjectSymbol, SymbolSection, Visibility};
 
 use self::slot::{Definition, Referrer, Strength, strength};
 pub(super) use self::slot::{Name, Need, Slot};
@@ -67,7 +67,7 @@ impl<'j, 'a> Table<'j, 'a> {
     }
 
     /// The name under which an object's symbol is looked up.
-    pub(super) fn name_of(&self, symbol: &LinkSymbol<'a>) -> Name<'a> {
+    pub(super) fn name_of(&self, symbol: &ObjectSymbol<'a>) -> Name<'a> {
         let renamed = self.renamed.get(symbol.name.as_bytes()).filter(|_| !symbol.is_defined());
         Name::all_in(renamed.copied().unwrap_or(symbol.name)).next().unwrap_or(Name::plain(symbol.name))
     }
@@ -141,9 +141,11 @@ impl<'j, 'a> Table<'j, 'a> {
             slots[number] = Some(entry.index());
             let slot = entry.or_default();
             slot.visibility = slot.visibility.max(symbol.visibility);
-            match symbol.home {
-                Home::Undefined => slot.note(symbol, referrer),
-                Home::Section(section) if self.objects[file].is_discarded[section] => slot.note(symbol, referrer),
+            match symbol.section {
+                SymbolSection::Undefined => slot.note(symbol, referrer),
+                SymbolSection::Section(section) if self.objects[file].is_discarded[section] => {
+                    slot.note(symbol, referrer)
+                }
                 _ => Name::all_in(symbol.name)
                     .for_each(|name| self.define(name, Definition { file, symbol: *symbol }, hides)),
             }
@@ -181,7 +183,8 @@ impl<'j, 'a> Table<'j, 'a> {
         }
         match slot.in_object {
             Some(old) if strength(&old.symbol).min(strength(&new.symbol)) == Strength::Strong => {
-                let are_numbers = old.symbol.home == Home::Absolute && new.symbol.home == Home::Absolute;
+                let are_numbers =
+                    old.symbol.section == SymbolSection::Absolute && new.symbol.section == SymbolSection::Absolute;
                 if !self.job.request.allows_duplicates && !are_numbers {
                     self.duplicates.push((name, [old, new]));
                 }

@@ -2,7 +2,7 @@
 
 use bstr::{BStr, ByteSlice};
 use nvar_formats::elf::LibrarySymbol;
-use nvar_formats::{Home, LinkSymbol, Visibility};
+use nvar_formats::{ObjectSymbol, SymbolSection, Visibility};
 use nvar_input::Flavour;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -64,13 +64,13 @@ pub(super) enum Strength {
 #[derive(Clone, Copy)]
 pub(crate) struct Definition<'a> {
     pub(crate) file: usize,
-    pub(crate) symbol: LinkSymbol<'a>,
+    pub(crate) symbol: ObjectSymbol<'a>,
 }
 
 impl Definition<'_> {
     /// For one in an object. `is_live` is by object, then by section.
     pub(crate) fn is_dead(&self, is_live: &[Vec<bool>]) -> bool {
-        matches!(self.symbol.home, Home::Section(section) if !is_live[self.file][section])
+        matches!(self.symbol.section, SymbolSection::Section(section) if !is_live[self.file][section])
     }
 }
 
@@ -107,7 +107,7 @@ impl Slot<'_> {
     }
 
     pub(crate) fn is_common(&self) -> bool {
-        self.in_object.is_some_and(|definition| definition.symbol.home == Home::Common)
+        self.in_object.is_some_and(|definition| definition.symbol.section == SymbolSection::Common)
     }
 
     /// Whether the references so far add up to one that is not weak.
@@ -121,7 +121,7 @@ impl Slot<'_> {
             }
     }
 
-    pub(super) fn note(&mut self, symbol: &LinkSymbol, referrer: Referrer) {
+    pub(super) fn note(&mut self, symbol: &ObjectSymbol, referrer: Referrer) {
         let need = if symbol.is_weak() { Need::Weak } else { Need::Strong };
         let own = if referrer == Referrer::Library { &mut self.by_library } else { &mut self.by_object };
         *own = need.max(*own);
@@ -134,9 +134,9 @@ impl Slot<'_> {
     }
 }
 
-pub(super) fn strength(symbol: &LinkSymbol) -> Strength {
-    match symbol.home {
-        Home::Common => Strength::Common,
+pub(super) fn strength(symbol: &ObjectSymbol) -> Strength {
+    match symbol.section {
+        SymbolSection::Common => Strength::Common,
         _ if symbol.is_weak() => Strength::Weak,
         _ => Strength::Strong,
     }

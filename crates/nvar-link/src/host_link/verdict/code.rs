@@ -1,6 +1,6 @@
 //! The references of an object's machine code.
 
-use nvar_formats::{LinkSymbol, Machine, SymbolKind};
+use nvar_formats::{Machine, ObjectSymbol, SymbolKind};
 use nvar_input::{Flavour, InputCause, InputError, Symbol, Unknown};
 
 use super::judge::{Judge, User};
@@ -56,7 +56,7 @@ impl Judge<'_, '_> {
     }
 }
 
-fn differs_in_storage(symbol: &LinkSymbol, slot: &Slot) -> bool {
+fn differs_in_storage(symbol: &ObjectSymbol, slot: &Slot) -> bool {
     let Some(definition) = slot.in_object.or(slot.in_library).filter(|own| own.symbol.kind != SymbolKind::Untyped)
     else {
         return false;

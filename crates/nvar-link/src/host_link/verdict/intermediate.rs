@@ -2,7 +2,7 @@
 
 use indexmap::IndexSet;
 use nvar_formats::cuda::ModuleSymbol;
-use nvar_formats::{Intermediate, hip};
+use nvar_formats::{LtoKind, hip};
 use nvar_input::{InputCause, InputError, Unknown, supplied};
 
 use super::judge::{Judge, User};
@@ -22,7 +22,7 @@ impl Judge<'_, '_> {
             table.objects.iter().enumerate().filter(|(_, taken)| taken.object.code.intermediate.is_some())
         {
             if table.job.request.kind == OutputKind::Library
-                && let Some(Intermediate::Gcc { is_for_libraries: false, .. }) = taken.object.code.intermediate
+                && let Some(LtoKind::Gcc { is_pic: false, .. }) = taken.object.code.intermediate
             {
                 let cause = InputCause::LtoWithoutPic;
                 self.verdict
@@ -57,7 +57,7 @@ impl Judge<'_, '_> {
         let prevails = |slot: &Option<usize>| {
             slot.and_then(|slot| self.table.slots[slot].in_object).is_some_and(|own| own.file == file)
         };
-        matches!(object.code.intermediate, Some(Intermediate::Gcc { is_optimised: false, .. }))
+        matches!(object.code.intermediate, Some(LtoKind::Gcc { is_optimised: false, .. }))
             && !self.table.job.request.collects_garbage
             && object.code.symbols.iter().zip(slots).all(|(symbol, slot)| !symbol.is_defined() || prevails(slot))
     }

@@ -2,7 +2,7 @@
 
 use hashbrown::HashSet;
 use indexmap::{IndexMap, IndexSet};
-use nvar_formats::{Home, LinkSymbol, SymbolKind, Visibility};
+use nvar_formats::{ObjectSymbol, SymbolKind, SymbolSection, Visibility};
 use nvar_input::{Flavour, Symbol};
 
 use crate::host_link::exports::Exports;
@@ -51,7 +51,8 @@ impl Judge<'_, '_> {
         let table = self.table;
         for &(name, both @ [_, later]) in &table.duplicates {
             // mold lets LTO drop the loser, and looks for duplicates afterwards.
-            let is_dropped = table.job.flavour == Flavour::Mold && later.symbol.home == Home::Unplaced;
+            let is_dropped =
+                table.job.flavour == Flavour::Mold && later.symbol.section == SymbolSection::NoInputSection;
             if !is_dropped && (!later.is_dead(is_live) || table.job.rules.checks_dead_duplicates) {
                 let locations = both.map(|definition| table.objects[definition.file].object.unit.location.clone());
                 self.verdict
@@ -61,7 +62,7 @@ impl Judge<'_, '_> {
         }
     }
 
-    pub(super) fn note_use(&mut self, symbol: &LinkSymbol, position: usize, user: User) {
+    pub(super) fn note_use(&mut self, symbol: &ObjectSymbol, position: usize, user: User) {
         let slot = &self.table.slots[position];
         let list = match self.is_undefined(symbol, slot) {
             // A program's calls to this one are rewritten.
@@ -74,7 +75,7 @@ impl Judge<'_, '_> {
     }
 
     /// Whether a reference from live code is an error. The loader cannot serve a hidden one.
-    pub(super) fn is_undefined(&self, symbol: &LinkSymbol, slot: &Slot) -> bool {
+    pub(super) fn is_undefined(&self, symbol: &ObjectSymbol, slot: &Slot) -> bool {
         let job = self.table.job;
         let is_required = if job.flavour == Flavour::Mold { !symbol.is_weak() } else { slot.is_required(job.flavour) };
         // mold takes a hidden one like any other in a program, and where it only warns.

@@ -1,7 +1,7 @@
 //! What the shared libraries of a link leave undefined. Here the four linkers differ most.
 
 use hashbrown::HashSet;
-use nvar_formats::{Home, Visibility};
+use nvar_formats::{SymbolSection, Visibility};
 use nvar_input::{Flavour, InputCause, InputError, Symbol, Unknown};
 
 use super::judge::{Judge, User};
@@ -45,7 +45,7 @@ impl Judge<'_, '_> {
                 // Whether GNU ld has hidden it by the time that it collects garbage depends on the order of the inputs.
                 let may_be_collected =
                     job.flavour == Flavour::Gnu && slot.visibility == Visibility::Hidden && definition.is_dead(is_live);
-                if may_be_collected || definition.symbol.home == Home::Unplaced {
+                if may_be_collected || definition.symbol.section == SymbolSection::NoInputSection {
                     let cause = InputCause::HiddenDefinitionMayBeDropped(Symbol::new(definition.symbol.name));
                     return self.verdict.problems.push(Unknown::Input(InputError { location, cause }).into());
                 }

@@ -10,7 +10,7 @@ use crate::elf::{Elf, Section};
 
 /// A category of bytes in a size report.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub enum Content {
+pub enum SizeCategory {
     MachineCode,
     /// The entire contents of an image that is not an ELF file.
     Intermediate,
@@ -23,7 +23,7 @@ pub enum Content {
     Headers,
 }
 
-impl Content {
+impl SizeCategory {
     pub fn name(self) -> &'static str {
         match self {
             Self::MachineCode => "machine code",
