@@ -4,13 +4,13 @@ use nvar_formats::bitcode::Bitcode;
 use nvar_formats::cuda::Bodies;
 use nvar_formats::elf::Elf;
 use nvar_formats::magic;
+use nvar_input::MemoryFs;
 
 use crate::jobs::{extract, hip_link, link, load, look_inside, why_undefined};
-use crate::memory::Memory;
 use crate::seeds::surroundings;
 
 fn device_code(name: &str, data: &[u8]) {
-    let files = Memory::default().with(name, data);
+    let files = MemoryFs::default().with(name, data);
     look_inside(&files, name);
     link(&files, &format!("nvlink -arch=sm_80 {name} -o out.cubin"));
 }
@@ -32,7 +32,7 @@ pub(crate) fn ptx(data: &[u8]) {
 
 /// Offload binaries, code objects and the records of `prune` too.
 pub(crate) fn bundle(data: &[u8]) {
-    let files = Memory::default().with("in.o", data);
+    let files = MemoryFs::default().with("in.o", data);
     look_inside(&files, "in.o");
     extract(&files, "in.o");
     load(&files, "in.o");
@@ -40,7 +40,7 @@ pub(crate) fn bundle(data: &[u8]) {
 
 pub(crate) fn bitcode(data: &[u8]) {
     let _ = Bitcode::with_bodies(data);
-    let files = Memory::default().with("in.o", data).with("device.o", &bundled(data));
+    let files = MemoryFs::default().with("in.o", data).with("device.o", &bundled(data));
     look_inside(&files, "in.o");
     extract(&files, "in.o");
     hip_link(&files, "device.o");
@@ -76,7 +76,7 @@ pub(crate) fn archive(data: &[u8]) {
 }
 
 /// By one of the four linkers, which the input's size picks.
-pub(crate) fn host_link(files: &Memory, arguments: &str, data: &[u8]) {
+pub(crate) fn host_link(files: &MemoryFs, arguments: &str, data: &[u8]) {
     let linker = ["ld.bfd", "ld.gold", "ld.lld", "ld.mold"][data.len() / 8 % 4];
     link(files, &format!("{linker} -shared --gc-sections --no-undefined dlink.o {arguments} -L. -lcudart -o out.so"));
 }

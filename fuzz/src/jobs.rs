@@ -13,28 +13,26 @@ use nvar_gpu::inspect::size::{Axis, Sizes};
 use nvar_gpu::inspect::{Binary, Contents, Filter, diff};
 use nvar_gpu::repack::{Directory, Pruning, Request, Wanted};
 use nvar_gpu::{Hardware, HostObject};
-use nvar_input::{FileSystem, InputError, SymbolFilter};
+use nvar_input::{FileSystem, InputError, MemoryFs, SymbolFilter};
 use nvar_link::{Command, DeviceLinker, HipSimulator, LaunchSimulator, LoaderEnv};
-
-use crate::memory::Memory;
 
 static FOR_ANY_GPU: LazyLock<LaunchSimulator> = LazyLock::new(LaunchSimulator::default);
 
-pub(crate) fn checker(files: &Memory) -> Checker<'_> {
+pub(crate) fn checker(files: &MemoryFs) -> Checker<'_> {
     Checker { system: files, trees: &[], directories: &[], cuda_version: None, launcher: &FOR_ANY_GPU }
 }
 
-pub(crate) fn link(files: &Memory, line: &str) {
+pub(crate) fn link(files: &MemoryFs, line: &str) {
     link_words(files, &Vec::from_iter(line.split(' ').map(BString::from)));
 }
 
-pub(crate) fn link_words(files: &Memory, words: &[BString]) {
+pub(crate) fn link_words(files: &MemoryFs, words: &[BString]) {
     if let Ok(command) = Command::read(words, files) {
         checker(files).link(&command);
     }
 }
 
-pub(crate) fn load(files: &Memory, name: &str) {
+pub(crate) fn load(files: &MemoryFs, name: &str) {
     let loader_env = LoaderEnv { library_path: "/".into(), ..LoaderEnv::default() };
     for hardware in [Hardware { wants_coverage: true, ..Hardware::default() }, Hardware::with_gpus(&gpus())] {
         let _ = Checker { launcher: &LaunchSimulator::new(hardware), ..checker(files) }.load(
@@ -50,14 +48,14 @@ fn gpus() -> Vec<GpuTarget> {
     [Target::plain(80).into()].into_iter().chain(TargetId::parse(b"gfx906").map(GpuTarget::from)).collect()
 }
 
-pub(crate) fn why_undefined(files: &Memory, name: &str) {
+pub(crate) fn why_undefined(files: &MemoryFs, name: &str) {
     let (inputs, sides) = ([PathBuf::from(name)], Sides { host: true, device: true });
     if let Ok(outcomes) = nvar_check::resolve(files, &inputs, &[], &LoaderEnv::default(), sides) {
         checker(files).explain(&outcomes, &inputs, &SymbolFilter::new(&[]));
     }
 }
 
-pub(crate) fn extract(files: &Memory, name: &str) {
+pub(crate) fn extract(files: &MemoryFs, name: &str) {
     let Ok(bytes) = files.read(Path::new(name)) else { return };
     let _ = nvar_edit::keep_sections(&bytes, &SectionPatterns::new(["*"])).and_then(|object| object.write());
     let _ = nvar_edit::archive::NewMember::from_bytes(name.into(), &bytes);
@@ -67,7 +65,7 @@ pub(crate) fn extract(files: &Memory, name: &str) {
 }
 
 /// `list`, `symbols`, `size`, `diff`, `prune`, `repack`, `unpack` and `pack`.
-pub(crate) fn look_inside(files: &Memory, name: &str) {
+pub(crate) fn look_inside(files: &MemoryFs, name: &str) {
     let Ok(binary) = Binary::open(files, Path::new(name)) else { return };
     let Ok(contents) = binary.contents() else { return };
     let _ = contents.coverage();
@@ -94,13 +92,13 @@ pub(crate) fn look_inside(files: &Memory, name: &str) {
 }
 
 fn compare(old: &Contents, new: Output) {
-    let files = Memory::default().with("new", &new.into_bytes());
+    let files = MemoryFs::default().with("new", &new.into_bytes());
     let _ = Binary::open(&files, Path::new("new"))
         .and_then(|new| diff::compare([old, &new.contents()?], &Filter::default()));
 }
 
-pub(crate) fn unpack(contents: &Contents) -> Result<Memory, InputError> {
-    let directory = Mutex::new(Memory::default());
+pub(crate) fn unpack(contents: &Contents) -> Result<MemoryFs, InputError> {
+    let directory = Mutex::new(MemoryFs::default());
     nvar_gpu::repack::unpack::<InputError>(contents, |name, file| {
         let mut directory = directory.lock().expect("no writer panics");
         *directory = std::mem::take(&mut *directory).with(name, &file.clone().into_bytes());
@@ -109,14 +107,14 @@ pub(crate) fn unpack(contents: &Contents) -> Result<Memory, InputError> {
     Ok(directory.into_inner().expect("no writer panics"))
 }
 
-pub(crate) fn pack(files: &Memory) -> Result<Vec<u8>, InputError> {
+pub(crate) fn pack(files: &MemoryFs) -> Result<Vec<u8>, InputError> {
     let directory = Directory::open(files, Path::new("/"))?;
     let contents = directory.original.contents()?;
     Ok(nvar_gpu::repack::rewrite(&contents, directory.changes(&contents)?.modules)?.into_bytes())
 }
 
 /// With no compiler to ask, and so by the rules of the clang that the object shows.
-pub(crate) fn hip_link(files: &Memory, name: &str) {
+pub(crate) fn hip_link(files: &MemoryFs, name: &str) {
     let words = ["hipcc", "-fgpu-rdc", "--hip-link", "--offload-arch=gfx906", name].map(BString::from);
     if let Ok(command) = Command::read(&words, files) {
         HipSimulator::from_inputs(files).simulate(&command);

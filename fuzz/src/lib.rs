@@ -4,7 +4,6 @@
 
 mod binaries;
 mod jobs;
-mod memory;
 mod mutation;
 mod seeds;
 mod texts;

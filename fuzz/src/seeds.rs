@@ -9,10 +9,9 @@ use bstr::ByteSlice;
 use nvar_formats::FileKind;
 use nvar_formats::inventory::{CodeKind, Container, Form, HostFile, PruneRecord, StoredImage};
 use nvar_gpu::inspect::Binary;
-use nvar_input::FileSystem;
+use nvar_input::{FileSystem, MemoryFs};
 
 use crate::jobs::unpack;
-use crate::memory::Memory;
 
 const FIXTURES: &str = "../testdata/fixtures";
 
@@ -57,18 +56,18 @@ fn images(kind: CodeKind) -> Vec<Vec<u8>> {
 }
 
 /// The files that the seeds name.
-pub(crate) fn surroundings() -> Memory {
-    static FILES: LazyLock<Memory> = LazyLock::new(|| {
+pub(crate) fn surroundings() -> MemoryFs {
+    static FILES: LazyLock<MemoryFs> = LazyLock::new(|| {
         let names =
             "cuda12.4/track.o cuda12.4/field.o cuda12.4/refine.o cuda12.4/dlink.o runtime chain/lib chain/static";
         let files = names.split(' ').flat_map(|name| files_in(&format!("{FIXTURES}/{name}")));
-        files.fold(Memory::default(), |all, (path, bytes)| all.with(path.file_name().unwrap_or_default(), &bytes))
+        files.fold(MemoryFs::default(), |all, (path, bytes)| all.with(path.file_name().unwrap_or_default(), &bytes))
     });
     FILES.clone()
 }
 
-pub(crate) fn unpacked() -> Memory {
-    static DIRECTORY: LazyLock<Memory> = LazyLock::new(|| {
+pub(crate) fn unpacked() -> MemoryFs {
+    static DIRECTORY: LazyLock<MemoryFs> = LazyLock::new(|| {
         let binary = Binary::open(&surroundings(), Path::new("libStep.so"));
         binary.and_then(|binary| unpack(&binary.contents()?)).expect("the fixture is sound")
     });

@@ -127,9 +127,9 @@ impl Bytes {
     /// Drops the pages of the entire file, which will not be read again soon.
     pub fn release_pages(&self) {
         let (backing, size) = (&self.file.backing, self.file.backing.as_ref().len());
-        let starts = Vec::from_iter((0..size).step_by(RELEASED_AT_ONCE));
-        parallel::map(starts, parallel::has_threads(), |start| {
-            backing.release_pages(start..size.min(start + RELEASED_AT_ONCE))
+        parallel::for_each_position(size.div_ceil(RELEASED_AT_ONCE), parallel::has_threads(), &|position| {
+            let start = position * RELEASED_AT_ONCE;
+            backing.release_pages(start..size.min(start + RELEASED_AT_ONCE));
         });
     }
 }

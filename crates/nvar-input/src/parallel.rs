@@ -1,8 +1,8 @@
 //! All work on threads. Results and errors keep their order, so no output depends on the threads.
 
 use std::num::NonZero;
-use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 
 use rayon::prelude::*;
 use rayon::{ThreadPool, ThreadPoolBuilder};
@@ -34,68 +34,93 @@ fn start_pool() -> Option<ThreadPool> {
     ThreadPoolBuilder::new().num_threads(fitting.unwrap_or(0)).build().ok()
 }
 
-/// Maps on all cores if there are many items. The results keep their order.
-pub fn map_in_order<'items, T: Sync, R: Send>(
+/// Maps `items` on all cores if there are many. The results keep their order.
+pub fn map_in_order<'items, T: Sync, R: Send>(items: &'items [T], work: impl Fn(&'items T) -> R + Sync) -> Vec<R> {
+    map_if_large(items, items.len() >= MIN_FOR_THREADS, work)
+}
+
+/// Works as `map_in_order` does, for a caller that knows whether the job is worth threads.
+pub fn map_if_large<'items, T: Sync, R: Send>(
     items: &'items [T],
-    work: impl Fn(&'items T) -> R + Sync + Send,
+    is_large: bool,
+    work: impl Fn(&'items T) -> R + Sync,
 ) -> Vec<R> {
-    consume_in_order(Vec::from_iter(items), work)
+    map_positions(items.len(), is_large, &|position| work(&items[position]))
 }
 
-/// The same, for items that the work uses up.
-pub fn consume_in_order<T: Send, R: Send>(items: Vec<T>, work: impl Fn(T) -> R + Sync + Send) -> Vec<R> {
-    let is_large = items.len() >= MIN_FOR_THREADS;
-    map(items, is_large, work)
+/// Works as `map_in_order` does, for items that `work` consumes.
+pub fn consume_in_order<T: Send, R: Send>(items: Vec<T>, work: impl Fn(T) -> R + Sync) -> Vec<R> {
+    let items = Vec::from_iter(items.into_iter().map(|item| Mutex::new(Some(item))));
+    map_in_order(&items, |item| lock(item).take().map(&work)).into_iter().flatten().collect()
 }
 
-/// The first error in the order of `items`, whichever thread met it.
+/// Returns the first error in the order of `items`, whichever thread met it.
 pub fn try_map_in_order<'items, T: Sync, R: Send, E: Send>(
     items: &'items [T],
-    work: impl Fn(&'items T) -> Result<R, E> + Sync + Send,
+    work: impl Fn(&'items T) -> Result<R, E> + Sync,
 ) -> Result<Vec<R>, E> {
-    try_map(items, items.len() >= MIN_FOR_THREADS, work)
+    try_map_positions(items.len(), items.len() >= MIN_FOR_THREADS, &|position| work(&items[position]))
 }
 
-/// For items of which a few may be large. `size` tells the bytes that the work on one goes through.
+/// Works as `try_map_in_order` does, for a few items that may be large. `size` gives the bytes that `work` reads for one.
 pub fn try_map_sized<'items, T: Sync, R: Send, E: Send>(
     items: &'items [T],
     size: impl Fn(&T) -> u64,
-    work: impl Fn(&'items T) -> Result<R, E> + Sync + Send,
+    work: impl Fn(&'items T) -> Result<R, E> + Sync,
 ) -> Result<Vec<R>, E> {
     let bytes = items.iter().map(size).fold(0, u64::saturating_add);
-    try_map(items, bytes >= MIN_BYTES_FOR_THREADS, work)
+    try_map_positions(items.len(), bytes >= MIN_BYTES_FOR_THREADS, &|position| work(&items[position]))
 }
 
-/// Begins no item that lies behind an error.
-fn try_map<'items, T: Sync, R: Send, E: Send>(
-    items: &'items [T],
+/// Starts no work on a position that comes after a known error.
+fn try_map_positions<R: Send, E: Send>(
+    count: usize,
     is_large: bool,
-    work: impl Fn(&'items T) -> Result<R, E> + Sync + Send,
+    work: &(dyn Fn(usize) -> Result<R, E> + Sync),
 ) -> Result<Vec<R>, E> {
     let first_error = AtomicUsize::new(usize::MAX);
-    let results = map(Vec::from_iter(items.iter().enumerate()), is_large, |(position, item)| {
-        let result = (position < first_error.load(Ordering::Relaxed)).then(|| work(item));
-        if let Some(Err(_)) = result {
+    let results = map_positions(count, is_large, &|position| {
+        if position > first_error.load(Ordering::Relaxed) {
+            return None;
+        }
+        let result = work(position);
+        if result.is_err() {
             first_error.fetch_min(position, Ordering::Relaxed);
         }
-        result
+        Some(result)
     });
     results.into_iter().flatten().collect()
 }
 
-pub fn map<T: Send, R: Send>(items: Vec<T>, is_large: bool, work: impl Fn(T) -> R + Sync + Send) -> Vec<R> {
-    let pool = || POOL.get_or_init(start_pool).as_ref();
-    let Some(pool) = (is_large && items.len() > 1).then(pool).flatten() else {
-        return items.into_iter().map(work).collect();
-    };
-    // Items differ much in size, so that a thread which took many at once could be left working alone.
-    let most_at_once = 1 + items.len() / 1024;
-    let items = items.into_par_iter().with_max_len(most_at_once);
-    pool.install(|| items.map_init(widen_heap, |(), item| work(item)).collect())
+fn map_positions<R: Send>(count: usize, is_large: bool, work: &(dyn Fn(usize) -> R + Sync)) -> Vec<R> {
+    let results = Vec::from_iter((0..count).map(|_| Mutex::new(None)));
+    for_each_position(count, is_large, &|position| *lock(&results[position]) = Some(work(position)));
+    results.into_iter().filter_map(|result| result.into_inner().unwrap_or_else(PoisonError::into_inner)).collect()
+}
+
+/// Calls `work` for each of `0..count`, on all cores if the job is large.
+///
+/// This is the only caller of rayon. It is not generic, because a copy of rayon's scheduler for each closure would be a
+/// large part of nvar's build time.
+pub(crate) fn for_each_position(count: usize, is_large: bool, work: &(dyn Fn(usize) + Sync)) {
+    if is_large
+        && count > 1
+        && let Some(pool) = POOL.get_or_init(start_pool)
+    {
+        // Items differ much in size, so a thread that took many at once could be left working alone.
+        let positions = (0..count).into_par_iter().with_max_len(1 + count / 1024);
+        pool.install(|| positions.for_each_init(widen_heap, |(), position| work(position)));
+    } else {
+        (0..count).for_each(work);
+    }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// Whether a large job has started any.
-pub fn has_threads() -> bool {
+pub(crate) fn has_threads() -> bool {
     matches!(POOL.get(), Some(Some(_)))
 }
 

@@ -6,6 +6,7 @@ mod report;
 
 use nvar_formats::cuda::Target;
 use nvar_input::Unknown;
+use nvar_input::map_if_large;
 
 pub(super) use self::job::Job;
 use self::merging::{Run, Runtime};
@@ -13,7 +14,7 @@ use super::merge::Table;
 use super::selection::Selector;
 use super::store::Object;
 use crate::{DeviceLink, DeviceLinkError, Warning};
-use nvar_input::{Kept, UndefinedDeviceSymbol, parallel};
+use nvar_input::{Kept, UndefinedDeviceSymbol};
 
 const MIN_MODULES_FOR_THREADS: usize = 64;
 
@@ -26,7 +27,7 @@ impl Job<'_> {
     ) -> Vec<(UndefinedDeviceSymbol, Option<Kept>)> {
         let is_large = self.inputs.entries.len() >= MIN_MODULES_FOR_THREADS;
         let mut undefined = Vec::new();
-        for (needs, own) in parallel::map(targets.to_vec(), is_large, |target| self.run(target, link)) {
+        for (needs, own) in map_if_large(targets, is_large, |&target| self.run(target, link)) {
             undefined.extend(needs);
             for (error, targets) in own.errors {
                 link.add_error(error, targets.first().copied());

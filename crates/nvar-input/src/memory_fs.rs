@@ -1,4 +1,4 @@
-//! A system whose files are in memory, and which has no programs and no variables.
+//! A file system in memory, on which the unit tests and the fuzz targets run the simulators.
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
@@ -7,14 +7,15 @@ use std::path::{Component, Path, PathBuf};
 use std::time::SystemTime;
 
 use bstr::BString;
-use nvar_input::{Bytes, Entry, FileId, FileSystem, System, Variables};
 
-/// The working directory is the root.
+use crate::{Bytes, Entry, FileId, FileSystem, System, Variables};
+
+/// A system with no programs and no environment variables. Its working directory is the root.
 #[derive(Clone, Default)]
-pub(crate) struct Memory(BTreeMap<PathBuf, Bytes>);
+pub struct MemoryFs(BTreeMap<PathBuf, Bytes>);
 
-impl Memory {
-    pub(crate) fn with(mut self, path: impl AsRef<Path>, contents: &[u8]) -> Self {
+impl MemoryFs {
+    pub fn with(mut self, path: impl AsRef<Path>, contents: &[u8]) -> Self {
         self.0.insert(absolute(path.as_ref()), Bytes::new(contents.to_vec()));
         self
     }
@@ -26,18 +27,20 @@ impl Memory {
 }
 
 fn absolute(path: &Path) -> PathBuf {
-    let mut whole = PathBuf::from("/");
+    let mut absolute = PathBuf::from("/");
     for part in path.components() {
         match part {
-            Component::ParentDir => drop(whole.pop()),
-            Component::Normal(name) => whole.push(name),
+            Component::ParentDir => {
+                absolute.pop();
+            }
+            Component::Normal(name) => absolute.push(name),
             _ => {}
         }
     }
-    whole
+    absolute
 }
 
-impl FileSystem for Memory {
+impl FileSystem for MemoryFs {
     fn read(&self, path: &Path) -> io::Result<Bytes> {
         Ok(self.0.get(&absolute(path)).ok_or(ErrorKind::NotFound)?.clone())
     }
@@ -60,7 +63,7 @@ impl FileSystem for Memory {
         Err(ErrorKind::InvalidInput.into())
     }
 
-    /// A file or directory is known by the first file at or below it, and its own depth.
+    /// A file or directory is identified by the first file at or below it, together with its own depth.
     fn identity(&self, path: &Path) -> io::Result<FileId> {
         let first = self.below(path).next().ok_or(ErrorKind::NotFound)?;
         Ok(FileId { device: absolute(path).iter().count() as u64, inode: std::ptr::from_ref(first).addr() as u64 })
@@ -71,7 +74,7 @@ impl FileSystem for Memory {
     }
 }
 
-impl System for Memory {
+impl System for MemoryFs {
     fn variable(&self, _: &str) -> Option<OsString> {
         None
     }
