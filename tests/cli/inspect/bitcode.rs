@@ -5,7 +5,7 @@ use std::fs;
 
 use nvar_formats::FileKind;
 use nvar_formats::bitcode::{Bitcode, Global, GlobalKind, Strength};
-use nvar_formats::hip::Piece;
+use nvar_formats::hip::OffloadImage;
 
 use crate::support::{fixture, testdata};
 
@@ -25,7 +25,7 @@ fn letter(global: &Global) -> Option<char> {
 }
 
 fn first_piece(object: &str) -> Vec<u8> {
-    Piece::all_of(&fixture(object)).unwrap()[0].code.to_vec()
+    OffloadImage::all_of(&fixture(object)).unwrap()[0].code.to_vec()
 }
 
 #[test]
@@ -34,7 +34,7 @@ fn the_symbols_of_every_fixture_are_those_of_llvm_nm() {
     for directory in ["hip", "hip-clang", "hip-new", "clang-cuda"] {
         for entry in fs::read_dir(testdata("fixtures").join(directory)).unwrap() {
             let object = format!("{directory}/{}", entry.unwrap().file_name().display());
-            for piece in Piece::all_of(&fixture(&object)).unwrap() {
+            for piece in OffloadImage::all_of(&fixture(&object)).unwrap() {
                 let Some(target) = piece.target.filter(|_| FileKind::of(&piece.code) == FileKind::Bitcode) else {
                     continue;
                 };

@@ -53,13 +53,13 @@ impl<'a> SharedLibrary<'a> {
             version: name.split_once('@').map(|(_, version)| (self.needed[0].as_bytes(), version.into())),
         };
         let defined = self.defined.iter().map(|name| symbol(name, true));
-        let stub = nvar_edit::BinaryStandIn {
+        let stub = nvar_edit::BinaryStub {
             machine: nvar_formats::Machine::native().unwrap(),
             is_program: false,
             soname: None,
             needed: self.needed.iter().map(|name| name.as_bytes()).collect(),
-            own_path: self.rpath.map(str::as_bytes),
-            is_path_inherited: true,
+            search_path: self.rpath.map(str::as_bytes),
+            is_rpath: true,
             symbols: self.undefined.iter().map(|name| symbol(name, false)).chain(defined).collect(),
             hidden: self.hidden.iter().map(|name| name.as_bytes()).collect(),
         };
