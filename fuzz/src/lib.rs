@@ -5,6 +5,7 @@
 mod binaries;
 mod jobs;
 mod mutation;
+mod names;
 mod seeds;
 mod texts;
 
@@ -17,7 +18,7 @@ pub struct Target {
     pub seeds: fn() -> Vec<Vec<u8>>,
 }
 
-pub const TARGETS: [Target; 13] = [
+pub const TARGETS: [Target; 14] = [
     Target { name: "fatbin", run: binaries::fatbin, seeds: seeds::fatbins },
     Target { name: "cubin", run: binaries::cubin, seeds: seeds::cubins },
     Target { name: "ptx", run: binaries::ptx, seeds: seeds::ptx },
@@ -31,6 +32,7 @@ pub const TARGETS: [Target; 13] = [
     Target { name: "log", run: texts::log, seeds: seeds::logs },
     Target { name: "manifest", run: texts::manifest, seeds: seeds::manifests },
     Target { name: "build", run: texts::build, seeds: seeds::build_files },
+    Target { name: "demangle", run: names::demangle, seeds: seeds::mangled_names },
 ];
 
 impl Target {

@@ -138,3 +138,8 @@ pub(crate) fn manifests() -> Vec<Vec<u8>> {
 pub(crate) fn build_files() -> Vec<Vec<u8>> {
     contents_of("seeds/build")
 }
+
+pub(crate) fn mangled_names() -> Vec<Vec<u8>> {
+    let lists = contents_of("../crates/nvar-input/src/demangle/names.txt");
+    distinct(lists.iter().flat_map(|list| list.lines().map(Vec::from)))
+}

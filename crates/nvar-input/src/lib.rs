@@ -23,7 +23,6 @@ pub mod supplied;
 mod symbol;
 mod unit;
 mod unknown;
-mod watchdog;
 
 pub use bytes::{Backing, Bytes, CacheKey, FileCache, Imports, Stub};
 pub use demangle::{SymbolFilter, demangle, qualified_name};
