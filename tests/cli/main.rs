@@ -18,6 +18,7 @@ mod build;
 mod check;
 mod explain;
 mod inspect;
+mod layering;
 mod manual;
 mod oracle;
 mod package;

@@ -1,4 +1,6 @@
-//! Which of a module's images nvlink takes for a target, and which a runtime takes for a GPU.
+//! Chooses among a module's images: the one that nvlink takes for a target, and the one that a driver or the HIP
+//! runtime loads on a GPU. The two rules differ, since nvlink prefers newer PTX to an older cubin and the driver does
+//! not.
 
 use std::collections::BTreeSet;
 
@@ -10,7 +12,7 @@ use nvar_formats::inventory::{CodeKind, StoredImage};
 use crate::models::{self, current_name};
 use crate::releases::{Release, Rules, TRIED, VersionSource};
 
-/// More than any GPU vendor has. Each one costs a pass over the inputs.
+/// The limit on distinct targets, which is more than any vendor has. Each target costs a pass over the inputs.
 pub const MAX_TARGETS: usize = 256;
 
 /// An image's kind and target, which are all that the choice among images depends on.
@@ -21,8 +23,8 @@ fn cuda_images(images: impl Iterator<Item = Label>) -> impl Iterator<Item = (usi
     images.enumerate().filter_map(|(position, (kind, target))| Some((position, (kind, target?.cuda()?))))
 }
 
-/// The position of the cubin or PTX taken. The highest number wins, so newer PTX beats an older cubin.
-/// It may be PTX that [`compiles`] refuses.
+/// Returns the position of the cubin or PTX that nvlink takes. The highest architecture number wins, so newer PTX beats
+/// an older cubin. The result may be PTX that [`compiles`] rejects.
 pub fn choose(images: impl Iterator<Item = Label>, target: Target, rules: &Rules) -> Option<usize> {
     let images = cuda_images(images).map(|(position, (kind, own))| (position, (kind, rules.name_of(own))));
     let is_candidate = |&(_, (kind, own)): &(usize, (CodeKind, Target))| match kind {
@@ -31,13 +33,13 @@ pub fn choose(images: impl Iterator<Item = Label>, target: Target, rules: &Rules
         CodeKind::Ptx => own.number <= target.number,
         _ => false,
     };
-    let merit = |&(position, (kind, own)): &(usize, (CodeKind, Target))| {
+    let rank = |&(position, (kind, own)): &(usize, (CodeKind, Target))| {
         let is_cubin = kind == CodeKind::Cubin;
         let suffix = (is_cubin || rules.heeds_suffixes).then_some(own.suffix);
         let last_wins = !rules.heeds_suffixes && own.number == target.number;
         (own.number, is_cubin, suffix, if last_wins { position } else { usize::MAX - position })
     };
-    images.filter(is_candidate).max_by_key(merit).map(|(position, _)| position)
+    images.filter(is_candidate).max_by_key(rank).map(|(position, _)| position)
 }
 
 fn runs(cubin: Target, target: Target, rules: &Rules) -> bool {
@@ -52,14 +54,14 @@ fn is_earlier_in_major_version(cubin: Target, gpu: Target) -> bool {
     cubin.number < gpu.number && cubin.major() == gpu.major() && cubin.suffix != Suffix::Architecture
 }
 
-/// Whether a GPU can run a cubin. A driver that is not named is taken to be an old one.
+/// Whether a GPU can run a cubin. If no driver version is given, an old driver is assumed.
 pub fn runs_on(cubin: Target, gpu: Target, driver: Option<CudaVersion>) -> bool {
     let (cubin, gpu) = (current_name(cubin), current_name(gpu));
     let takes_others = !models::is_tegra(gpu) || driver >= Some(models::FIRST_TO_RUN_DISCRETE_CODE_ON_TEGRA);
     cubin.number == gpu.number || takes_others && !models::is_tegra(cubin) && is_earlier_in_major_version(cubin, gpu)
 }
 
-/// Whether the driver of a GPU can compile PTX or Tile IR, or nvJitLink LTO code.
+/// Whether PTX, Tile IR or LTO code can be compiled for a GPU at run time, by the driver or by nvJitLink.
 pub fn compiles_on(source: Target, gpu: Target) -> bool {
     compiles(current_name(source), Target { suffix: Suffix::Architecture, ..current_name(gpu) })
 }
@@ -88,7 +90,8 @@ pub fn best(images: impl Iterator<Item = Label> + Clone, target: Target, rules: 
     opaque.map(|(position, _)| position)
 }
 
-/// The driver takes a cubin if it can, and otherwise PTX; of each, the newest.
+/// Returns the position of the image that the driver loads: the newest compatible cubin, or else the newest compatible
+/// PTX.
 pub fn for_gpu(images: impl Iterator<Item = Label>, gpu: Target, driver: Option<CudaVersion>) -> Option<usize> {
     let suits = |&(_, (kind, own)): &(usize, (CodeKind, Target))| match kind {
         CodeKind::Cubin => runs_on(own, gpu, driver),
@@ -99,20 +102,22 @@ pub fn for_gpu(images: impl Iterator<Item = Label>, gpu: Target, driver: Option<
     suitable.max_by_key(|&(_, (kind, own))| (kind == CodeKind::Cubin, own)).map(|(position, _)| position)
 }
 
-/// What the HIP runtime takes in each state of a GPU: a setting that it was named without may be on or off.
+/// Returns the code object that the HIP runtime loads in each possible state of a GPU. An `xnack` or `sramecc` setting
+/// that `gpu` leaves out may be on or off.
 fn best_code_objects(objects: &[TargetId], gpu: TargetId) -> Vec<Option<usize>> {
     let choices = |setting: Option<bool>| setting.map_or(vec![true, false], |is_on| vec![is_on]);
-    let mut taken = Vec::new();
+    let mut chosen = Vec::new();
     for sramecc in choices(gpu.sramecc) {
         for gpu in choices(gpu.xnack).into_iter().map(|xnack| gpu.with_settings(sramecc, xnack)) {
             let fitting = (0..objects.len()).filter(|&at| objects[at].as_run_on(gpu).is_some_and(|own| own.fits(gpu)));
-            taken.push(fitting.min_by_key(|&at| objects[at].is_generic()));
+            chosen.push(fitting.min_by_key(|&at| objects[at].is_generic()));
         }
     }
-    taken
+    chosen
 }
 
-/// The targets that a module was compiled for. PTX beside cubins is for later GPUs, and is no target of its own.
+/// Returns the targets that a module was compiled for. PTX beside cubins is there for later GPUs, and does not count as
+/// a target.
 pub fn own_targets(images: impl Iterator<Item = Label> + Clone) -> Vec<Target> {
     let best = images.clone().map(|(kind, _)| readability(kind)).max();
     cuda_images(images)
@@ -129,7 +134,7 @@ fn readability(kind: CodeKind) -> u8 {
     }
 }
 
-/// Who will choose among the images.
+/// The tool that will choose among a module's images.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Chooser {
     DeviceLink,
@@ -140,25 +145,25 @@ pub fn label(image: &StoredImage) -> Label {
     (image.kind, image.target)
 }
 
-/// The position of the image that an NVIDIA GPU would get.
+/// Returns the position of the image that is used for an NVIDIA GPU.
 pub fn for_nvidia_gpu(all: &[Label], gpu: Target, driver: Option<CudaVersion>, chooser: Chooser) -> Option<usize> {
     let by_driver = || for_gpu(all.iter().copied(), Target::plain(gpu.number), driver);
     let choice = match chooser {
-        // Code for sm_90a is linked only when that is asked for, and then it runs on sm_90.
+        // Code for sm_90a is linked only when the link names that target, but it then runs on sm_90.
         Chooser::DeviceLink => best(all.iter().copied(), gpu, None).or_else(by_driver),
         Chooser::Runtime => by_driver(),
     };
     choice.or_else(|| compiled_for(all, CodeKind::TileIr, gpu))
 }
 
-/// The position of the image that an AMD GPU would get, in each state of the settings that it was named without.
+/// Returns the position of the image that an AMD GPU loads, for each state of the settings that `gpu` leaves out.
 pub fn for_amd_gpu(all: &[Label], gpu: TargetId) -> Vec<Option<usize>> {
     let targets = all.iter().enumerate().filter_map(|(at, (_, target))| Some((at, target.as_ref()?.hip()?)));
     let (positions, targets): (Vec<usize>, Vec<TargetId>) = targets.unzip();
-    best_code_objects(&targets, gpu).into_iter().map(|taken| taken.map(|at| positions[at])).collect()
+    best_code_objects(&targets, gpu).into_iter().map(|chosen| chosen.map(|at| positions[at])).collect()
 }
 
-/// The positions of all the images that a GPU may get, whichever driver runs them and whichever toolkit links them.
+/// Returns the positions of all the images that may be used for a GPU, by any driver or by any toolkit's link.
 /// `written_by` is the toolkit that compiled them, and no older one can link them.
 pub fn possibly_taken(
     all: &[Label],
@@ -170,31 +175,31 @@ pub fn possibly_taken(
         GpuTarget::Cuda(gpu) => gpu,
         GpuTarget::Hip(gpu) => return for_amd_gpu(all, gpu).into_iter().flatten().collect(),
     };
-    let mut taken = BTreeSet::new();
+    let mut chosen = BTreeSet::new();
     if chooser == Chooser::DeviceLink {
         let oldest = written_by.map(|version| Release::new(Some((version, VersionSource::Inputs))).rules.version);
         let releases =
             TRIED.iter().filter(|rules| Some(rules.version) >= oldest && rules.targets.contains(&gpu.number));
         let choices = releases.filter_map(|rules| best(all.iter().copied(), gpu, Some(rules)));
-        taken.extend(choices);
+        chosen.extend(choices);
     }
-    // Where nvlink has a choice of its own, the driver's matters only if nvlink's would not run.
+    // If nvlink chooses an image, the driver's choice matters only when nvlink's might not run.
     let would_run = |&at: &usize| {
         all[at].0 != CodeKind::Cubin || all[at].1.and_then(GpuTarget::cuda).is_some_and(|own| is_certain(own, gpu))
     };
-    if taken.is_empty() || !taken.iter().all(would_run) {
+    if chosen.is_empty() || !chosen.iter().all(would_run) {
         let is_uncertain = |target: GpuTarget| target.cuda().is_some_and(|own| !is_certain(own, gpu));
         let hide =
             |&(kind, target): &Label| (kind, target.filter(|&own| kind != CodeKind::Cubin || !is_uncertain(own)));
         let newest_driver = Some(models::FIRST_TO_RUN_DISCRETE_CODE_ON_TEGRA);
-        taken.extend(for_nvidia_gpu(all, gpu, newest_driver, Chooser::Runtime));
-        taken.extend(for_nvidia_gpu(&Vec::from_iter(all.iter().map(hide)), gpu, None, Chooser::Runtime));
+        chosen.extend(for_nvidia_gpu(all, gpu, newest_driver, Chooser::Runtime));
+        chosen.extend(for_nvidia_gpu(&Vec::from_iter(all.iter().map(hide)), gpu, None, Chooser::Runtime));
     }
-    if taken.is_empty() {
+    if chosen.is_empty() {
         // A library may hand LTO code to nvJitLink.
-        taken.extend(compiled_for(all, CodeKind::Lto, gpu));
+        chosen.extend(compiled_for(all, CodeKind::Lto, gpu));
     }
-    taken
+    chosen
 }
 
 /// Whether a cubin runs on a GPU with every driver.
@@ -202,7 +207,7 @@ fn is_certain(cubin: Target, gpu: Target) -> bool {
     runs_on(cubin, gpu, None) && (cubin.number == gpu.number || !models::has_uncertain_successors(cubin))
 }
 
-/// The newest image of this kind that can be compiled for the target.
+/// Returns the position of the newest image of this kind that can be compiled for the target.
 pub fn compiled_for(all: &[Label], kind: CodeKind, target: Target) -> Option<usize> {
     let of_kind = all.iter().enumerate().filter(|(_, label)| label.0 == kind);
     let targets = of_kind.filter_map(|(at, (_, own))| Some((at, own.as_ref()?.cuda()?)));
@@ -210,7 +215,7 @@ pub fn compiled_for(all: &[Label], kind: CodeKind, target: Target) -> Option<usi
     fitting.max_by_key(|&(_, own)| (own == target, own)).map(|(at, _)| at)
 }
 
-/// Whether nvar cannot tell if an image serves a GPU, which none of the others does.
+/// Whether an image that nvar cannot interpret might run on a GPU for which no other image was found.
 pub fn may_serve((kind, target): Label, gpu: GpuTarget) -> bool {
     match (target, gpu) {
         (None, _) => true,

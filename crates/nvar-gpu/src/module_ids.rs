@@ -1,4 +1,4 @@
-//! What part a file plays for CUDA modules.
+//! Finds the CUDA modules whose device code, host code or device link a file holds.
 
 use std::sync::Arc;
 
@@ -8,13 +8,14 @@ use nvar_formats::cuda::{self, ModuleId, ModuleSymbol};
 use nvar_formats::{GpuCode, IndexSymbol, linker_symbols};
 use nvar_input::{AtLocation, InputError, Unit};
 
+/// The ids of the CUDA modules that one file has something of.
 #[derive(Default)]
 pub struct ModuleIds {
-    /// The modules whose device code it has.
+    /// The modules whose device code the file has.
     pub modules: IndexSet<ModuleId>,
-    /// Those of them whose host code it has too, which a device-only copy lacks.
+    /// The modules whose host code the file has too. A device-only archive has none.
     pub hosted: IndexSet<ModuleId>,
-    /// The modules that its device links cover.
+    /// The modules that the file's device links cover.
     pub linked: IndexSet<ModuleId>,
 }
 
@@ -37,14 +38,14 @@ impl ModuleIds {
             return Ok(Self::default());
         }
         let called = called_modules(unit)?;
-        // -Bsymbolic binds all those calls in the link, and leaves no trace of them.
+        // `-Bsymbolic` binds all the registration calls at link time, and leaves no dynamic symbol for them.
         let is_bound = unit.role.is_linked() && called.is_empty();
         let hosted = modules.iter().filter(|&id| is_bound || called.contains(id)).cloned().collect();
         Ok(Self { modules, hosted, linked })
     }
 }
 
-/// The modules whose constructor's call to the device link is left for a linker or the loader to bind.
+/// Returns the modules whose `__cudaRegisterLinkedBinary` symbol the file leaves for a linker or the loader to bind.
 pub(crate) fn called_modules(unit: &Unit) -> Result<Arc<HashSet<ModuleId>>, InputError> {
     let read = || {
         let mut names: Vec<_> = unit.linker_symbols()?.iter().map(|symbol| symbol.name).collect();
@@ -53,7 +54,7 @@ pub(crate) fn called_modules(unit: &Unit) -> Result<Arc<HashSet<ModuleId>>, Inpu
         }
         Ok(Arc::new(names.into_iter().filter_map(|name| ModuleSymbol::parse(name)?.registered()).collect()))
     };
-    // The next to ask may know the file by another name.
+    // The error is cached without its location, since the next caller may know the file by another path.
     unit.bytes
         .cache()
         .called_modules
@@ -61,7 +62,7 @@ pub(crate) fn called_modules(unit: &Unit) -> Result<Arc<HashSet<ModuleId>>, Inpu
         .at(&unit.location)
 }
 
-/// Whether an object is of `nvcc -dc`, with all its device code still in the host compiler's intermediate code.
+/// Whether an object was compiled with `nvcc -dc` and host LTO, so that its device code is hidden in the LTO code.
 pub fn has_hidden_module(object: &[u8]) -> bool {
     let is_of_module =
         |symbols: Vec<IndexSymbol>| symbols.iter().any(|symbol| ModuleSymbol::parse(symbol.name).is_some());

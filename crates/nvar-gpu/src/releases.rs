@@ -1,60 +1,66 @@
-//! All that differs between releases of nvcc and nvlink. Each row was found by running that release.
+//! The table of what differs between releases of nvcc and nvlink. Each row was found by running that release, and lists
+//! only its differences from the row before.
 
 use nvar_formats::cuda::{CudaVersion, Suffix, Target};
 
 use crate::models;
 
+/// The behaviour of one release of nvcc and nvlink.
 pub struct Rules {
     pub version: CudaVersion,
 
+    /// The numbers of the `sm_` targets that the release accepts.
     pub targets: &'static [u32],
     pub default_target: u32,
-    /// Otherwise nvcc links `sm_90a` as `sm_90`.
+    /// Whether nvcc passes the `a` suffix on to nvlink. If not, it links `sm_90a` as `sm_90`.
     pub nvcc_passes_a_suffix: bool,
-    /// The GPUs of embedded boards, whose cubins mix with no others.
+    /// The targets of embedded boards, whose cubins nvlink mixes with no others.
     pub isolated_targets: &'static [u32],
-    /// Whether it takes code for sm_101 as code for sm_110.
+    /// Whether nvlink treats code for sm_101 as code for sm_110.
     renames_sm_101: bool,
-    /// Otherwise an `a` cubin serves the plain target too, and PTX is chosen by its number alone.
+    /// Whether the `a` and `f` suffixes affect the choice of an image. If not, an `a` cubin is accepted for the plain
+    /// target too, and PTX is chosen by its number alone.
     pub heeds_suffixes: bool,
 
+    /// Whether `-l` also searches `LIBRARY_PATH`.
     pub searches_library_path: bool,
     pub ignores_empty_files: bool,
-    /// A file of unknown content is fatal below this size, and ignored from it on.
+    /// A file of unknown content is fatal below this size, and is ignored at or above it.
     pub smallest_ignored_file: usize,
     pub reads_ptx_files: bool,
     pub reads_zstd: bool,
     pub groups: Groups,
-    /// Otherwise a truncated archive just ends early.
+    /// Whether a truncated archive is an error. If not, the archive just ends early.
     pub checks_archive_bounds: bool,
-    /// Of an `ld -r` object; otherwise only the first.
+    /// Whether every module of an `ld -r` object is registered, and not only the first.
     pub registers_every_module: bool,
 
-    /// Whether cudadevrt may stand ahead of the first module.
+    /// Whether `libcudadevrt.a` may come before the first module in the link order.
     pub runtime_may_lead: bool,
     pub driver_supplies_graph_calls: bool,
-    /// From this target on, registers play no part in the choice among copies of a weak function.
+    /// From this target on, register counts play no part in the choice among copies of a weak function.
     pub weak_registers_compared_below: u32,
-    /// From this target on, nvlink may fail inside when it replaces a weak copy that uses a variable.
+    /// From this target on, nvlink may hit an internal error when it replaces a weak copy that uses a variable.
     pub replacing_is_unsound_from: u32,
-    /// Otherwise `-r` changes no verdict.
+    /// Whether `-r` skips dead code removal and every check but that of constant memory. If not, `-r` has no effect on
+    /// the verdict.
     pub links_relocatably: bool,
-    /// Otherwise `-Werror` beats `-w`.
+    /// Whether `-w` overrides `-Werror`.
     pub silence_beats_errors: bool,
 
     pub unused_constants: UnusedConstants,
-    /// Bytes of static shared memory for one kernel.
+    /// The limit on one kernel's static shared memory, in bytes.
     pub shared_limit: fn(Target) -> u64,
 }
 
 impl Rules {
-    /// The target for which this release takes an image to be.
+    /// Returns the target that this release treats an image's target as.
     pub fn name_of(&self, target: Target) -> Target {
         if self.renames_sm_101 { models::current_name(target) } else { target }
     }
 }
 
-/// What becomes of the images that `nvcc --concat` compressed together.
+/// What nvlink does with the images that `nvcc --concat` compressed together.
 #[derive(PartialEq)]
 pub enum Groups {
     Fatal,
@@ -62,11 +68,11 @@ pub enum Groups {
     Read,
 }
 
-/// What happens once all constants together are over the limit.
+/// What nvlink does with unused `__constant__` variables once the total is over the limit.
 #[derive(PartialEq)]
 pub enum UnusedConstants {
     Kept,
-    /// nvlink crashes if a static or a template constant stays.
+    /// Unused constants are dropped, but nvlink crashes if a static or a template constant remains.
     DroppedUnlessPrivateOnesStay,
     Dropped,
 }
@@ -154,7 +160,7 @@ const V13_5: Rules = Rules {
     ..V13_2
 };
 
-/// Oldest first.
+/// The releases that were tested, oldest first.
 pub static TRIED: [Rules; 5] = [V12_1, V12_4, V12_9, V13_2, V13_5];
 
 /// The toolkit whose verdict is predicted.
@@ -165,18 +171,19 @@ pub struct Release {
     pub rules: &'static Rules,
 }
 
+/// How nvar learnt the toolkit's version.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum VersionSource {
     User,
     Compiler,
-    /// The newest that wrote one of them, so the real one may be newer.
+    /// The version is the newest that compiled one of the inputs, so the real toolkit may be newer.
     Inputs,
-    /// Nothing told, so it is the newest that was tried.
+    /// Nothing gave a version, so the newest tested release is assumed.
     Nothing,
 }
 
 impl Release {
-    /// A release that was not tried takes the rules of the nearest one, within its major version if it can.
+    /// A release that was not tested uses the rules of the nearest tested one, within its major version if possible.
     pub fn new(version: Option<(CudaVersion, VersionSource)>) -> Self {
         let newest = &TRIED[TRIED.len() - 1];
         let (version, source) = version.unwrap_or((newest.version, VersionSource::Nothing));
@@ -191,11 +198,12 @@ impl Release {
         Self { version, source, rules: nearest.unwrap_or(newest) }
     }
 
-    /// The release whose rules stand in for this one's, if that is another.
+    /// Returns the tested release whose rules are used as a fallback, if this one was not tested.
     pub fn stub(&self) -> Option<CudaVersion> {
         Some(self.rules.version).filter(|&tried| tried != self.version)
     }
 
+    /// Whether the version is known, and no newer than the newest tested release.
     pub fn is_trusted(&self) -> bool {
         self.is_known() && self.version <= TRIED[TRIED.len() - 1].version
     }
@@ -204,7 +212,8 @@ impl Release {
         matches!(self.source, VersionSource::User | VersionSource::Compiler)
     }
 
-    /// Targets come and go between minor releases, so only one that was tried is held to its list.
+    /// Whether the release may accept a target. Targets come and go between minor releases, so only a tested release is
+    /// held to its list.
     pub fn may_know(&self, target: Target) -> bool {
         let first_with_suffix = match target.suffix {
             Suffix::None => 0,

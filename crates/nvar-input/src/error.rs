@@ -24,7 +24,7 @@ pub enum InputCause {
     Other(String),
 
     // The file is not of the kind that the tool takes.
-    #[error("it is not for {0}")]
+    #[error("it is not built for {0}")]
     WrongMachine(Machine),
     #[error("an empty file")]
     Empty,
@@ -36,47 +36,47 @@ pub enum InputCause {
     NotAnObjectFor(Machine),
     #[error("not an object or an archive, but {0}")]
     NotLinkable(String),
-    #[error("its name does not fit its content")]
+    #[error("its extension does not match its contents")]
     Misnamed,
-    #[error("it is a program")]
+    #[error("it is an executable, and cannot be linked")]
     Program,
 
     // The command line is over one of nvar's limits.
-    #[error("too many options files; does one name itself?")]
+    #[error("too many response files; does one name itself?")]
     TooManyResponseFiles,
-    #[error("the command's options files hold over 64 MiB or 500,000 words")]
+    #[error("the command's response files hold over 64 MiB or 500,000 arguments")]
     ResponseFilesTooLarge,
-    #[error("its libraries times its directories come to over 5,000,000")]
+    #[error("its -l options times its -L directories come to over 5,000,000 lookups")]
     TooManyLookups,
     #[error("the link names it over {0} times")]
     NamedTooOften(usize),
 
     // These arise in a device link by nvlink.
-    #[error("`ld -r` joined a module and a device link in it")]
+    #[error("`ld -r` merged a module and a device link into it")]
     ModuleAndDeviceLink,
     #[error("it has device code without a module id")]
     NoModuleId,
 
     // These arise in a HIP device link.
-    #[error("hipcc takes this archive apart, and may not cope with this member or its name")]
+    #[error("hipcc unpacks this archive, and may fail on this member or its name")]
     HipccUnpacks,
     #[error("{0} has an instruction that nvar does not know")]
     UnknownInstruction(Symbol),
-    #[error("it joins the link for {0} beside code of the opposite setting, which lld may refuse")]
+    #[error("it is linked for {0} with code for the opposite xnack or sramecc setting, which lld may reject")]
     OppositeSetting(TargetId),
     #[error("it has a function that nothing calls, on which this release of lld can crash with -O0")]
     UncalledFunction,
-    #[error("a later clang than {0} compiled it, whose bitcode this one may refuse")]
+    #[error("it was compiled by a newer clang than {0}, which may reject its bitcode")]
     NewerBitcode(u32),
     #[error("-l may find this library of bare bitcode, which nvar does not read")]
     BitcodeLibrary,
-    #[error("its device code lies within the host's LTO code")]
+    #[error("its device code is hidden in the host's LTO code")]
     DeviceCodeInHostLto,
-    #[error("its code fits two targets, and the driver gives it to only one")]
+    #[error("its code matches two targets, and the driver links it for only one")]
     FitsTwoTargets,
-    #[error("some releases overlook so long a target id")]
+    #[error("some releases of clang ignore a target id this long")]
     LongTargetId,
-    #[error("this release's new driver links by rules of its own")]
+    #[error("the new offload driver of this clang release follows rules that nvar does not model")]
     UntestedOffloadDriver,
 
     // These arise in a host link.
@@ -86,33 +86,33 @@ pub enum InputCause {
     TooManyWildcards(usize),
     #[error("it holds only GCC's LTO code, and this link does not run GCC's plugin")]
     SlimLto,
-    #[error("only a shared library needs its hidden {0}, which --gc-sections or LTO may drop")]
+    #[error("only a shared library refers to its hidden symbol {0}, which --gc-sections or LTO may remove")]
     HiddenDefinitionMayBeDropped(Symbol),
-    #[error("its {0} refers to code that --gc-sections drops")]
+    #[error("its {0} refers to code that --gc-sections discards")]
     RefersToDiscardedCode(BString),
-    #[error("its code may not be position-independent enough")]
+    #[error("it has relocations that may need -fPIC")]
     MaybeNotPic,
-    #[error("{0} is declared hidden, and only a shared library has it")]
+    #[error("{0} is declared hidden, and only a shared library defines it")]
     HiddenInSharedLibrary(Symbol),
     #[error("it and the definition disagree on whether {0} is thread-local")]
     TlsMismatch(Symbol),
-    #[error("it was compiled without -fPIC, and its code is yet to be made")]
+    #[error("it was compiled without -fPIC, and LTO has yet to generate its code")]
     LtoWithoutPic,
     #[error("the link fails unless LTO removes some of its code")]
     DependsOnLto,
-    #[error("its intermediate code may or may not have a section {0}")]
+    #[error("its LTO code may or may not have a section {0}")]
     LtoSection(BString),
-    #[error("it is needed only after LTO has run")]
+    #[error("it is extracted only after LTO has run")]
     ExtractedAfterLto,
 
     // These arise in a load.
     #[error("the search for its libraries goes through over 2,000,000 paths")]
     TooManySearchPaths,
-    #[error("dlopen may not open it")]
+    #[error("dlopen cannot load an executable")]
     DlopenOfProgram,
-    #[error("it is a program, and no library")]
+    #[error("it is an executable, not a shared library")]
     ProgramAsLibrary,
-    #[error("dlopen may not open it, since it was linked with -z nodlopen")]
+    #[error("dlopen cannot load it, since it was linked with -z nodlopen")]
     NoDlopen,
 }
 

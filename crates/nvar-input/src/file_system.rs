@@ -1,4 +1,6 @@
-//! This crate's only way to files and to the environment.
+//! The traits through which all library crates reach files, the environment and other programs, and a cache for them.
+//! No library crate does I/O of its own, so `check --build` and the fuzz targets can run everything on files that do
+//! not exist.
 
 use std::ffi::OsString;
 use std::hash::Hash;
@@ -12,26 +14,28 @@ use hashbrown::HashMap;
 
 use crate::{Bytes, path_bytes};
 
+/// Read-only access to files.
 pub trait FileSystem: Sync {
     fn read(&self, path: &Path) -> io::Result<Bytes>;
-    /// A directory's entries, sorted by name.
+    /// Returns a directory's entries, sorted by name.
     fn list(&self, directory: &Path) -> io::Result<Vec<Entry>>;
-    /// The absolute path without symbolic links.
+    /// Returns the absolute path with all symbolic links resolved.
     fn real_path(&self, path: &Path) -> io::Result<PathBuf>;
-    /// What a symbolic link holds.
+    /// Returns the target of a symbolic link, as `readlink` does.
     fn link_target(&self, path: &Path) -> io::Result<PathBuf>;
-    /// Follows symbolic links.
+    /// Returns the identity of the file that a path leads to, following symbolic links.
     fn identity(&self, path: &Path) -> io::Result<FileId>;
     fn modified(&self, path: &Path) -> io::Result<SystemTime>;
 }
 
-/// In a question to a driver, this word stands for an empty object.
+/// In the arguments of a probe, this name is replaced with the path of an empty object.
 pub const SAMPLE_OBJECT: &str = "nvar-sample.o";
 
-/// What a command would find around it, besides files.
+/// The environment of a command: its files, its environment variables and the programs that nvar may probe.
 pub trait System: FileSystem {
     fn variable(&self, name: &str) -> Option<OsString>;
-    /// What a compiler driver prints on both streams, in English, when it runs in `directory`.
+    /// Runs a compiler driver or a linker in `directory` with a query such as `-###` or `--version`. Returns what it
+    /// printed on both streams, in English.
     fn probe_in(
         &self,
         directory: &Path,
@@ -45,59 +49,61 @@ pub trait System: FileSystem {
     }
 }
 
-/// To set, or to unset.
+/// Environment variables to set, or to unset if the value is `None`.
 pub type Variables = [(BString, Option<BString>)];
 
-/// The same under all names of one file.
+/// Identifies a file, whichever path or link leads to it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct FileId {
     pub device: u64,
     pub inode: u64,
 }
 
+/// One entry of a directory.
 pub struct Entry {
     pub path: PathBuf,
-    /// Also true of a link to a directory.
+    /// Whether the entry is a directory or a symbolic link to one.
     pub is_directory: bool,
 }
 
-/// A process may hold only about 65,000 mappings.
+/// Linux limits a process to about 65,000 mappings (`vm.max_map_count`).
 const MAX_FILES_KEPT: usize = 40_000;
 const MAX_PATHS_KEPT: usize = 400_000;
 
-/// The files as they were when first asked for.
+/// Opens each file once, however many links, searches and loads read it, because a release is often on a network file
+/// system. Later changes to a file are not seen.
 pub struct CachedFs<'a> {
     system: &'a dyn System,
-    contents: Answers<FileId, Bytes, MAX_FILES_KEPT>,
-    identities: Answers<BString, FileId, MAX_PATHS_KEPT>,
-    real_paths: Answers<BString, PathBuf, MAX_PATHS_KEPT>,
+    contents: Cache<FileId, Bytes, MAX_FILES_KEPT>,
+    identities: Cache<BString, FileId, MAX_PATHS_KEPT>,
+    real_paths: Cache<BString, PathBuf, MAX_PATHS_KEPT>,
 }
 
-/// An error is kept by its number.
-struct Answers<K, T, const MAX: usize>(RwLock<HashMap<K, Result<T, i32>>>);
+/// A cache of at most `MAX` results. `io::Error` cannot be cloned, so an error is stored as its `errno`.
+struct Cache<K, T, const MAX: usize>(RwLock<HashMap<K, Result<T, i32>>>);
 
-impl<K: Hash + Eq, T: Clone, const MAX: usize> Answers<K, T, MAX> {
-    fn get(&self, key: K, probe: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
-        let known = self.0.read().unwrap_or_else(PoisonError::into_inner).get(&key).cloned();
-        let answer = match known {
-            Some(known) => known,
+impl<K: Hash + Eq, T: Clone, const MAX: usize> Cache<K, T, MAX> {
+    fn get(&self, key: K, compute: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
+        let cached = self.0.read().unwrap_or_else(PoisonError::into_inner).get(&key).cloned();
+        let result = match cached {
+            Some(cached) => cached,
             None => {
-                let answer = match probe() {
-                    Ok(answer) => Ok(answer),
+                let result = match compute() {
+                    Ok(result) => Ok(result),
                     Err(error) => Err(error.raw_os_error().ok_or(error)?),
                 };
                 let mut all = self.0.write().unwrap_or_else(PoisonError::into_inner);
-                if all.len() < MAX { all.entry(key).or_insert(answer).clone() } else { answer }
+                if all.len() < MAX { all.entry(key).or_insert(result).clone() } else { result }
             }
         };
-        answer.map_err(io::Error::from_raw_os_error)
+        result.map_err(io::Error::from_raw_os_error)
     }
 }
 
 impl<'a> CachedFs<'a> {
     pub fn new(system: &'a dyn System) -> Self {
         let (contents, identities, real_paths) = Default::default();
-        Self { system, contents: Answers(contents), identities: Answers(identities), real_paths: Answers(real_paths) }
+        Self { system, contents: Cache(contents), identities: Cache(identities), real_paths: Cache(real_paths) }
     }
 }
 
@@ -148,9 +154,9 @@ mod tests {
     use super::*;
 
     #[test]
-    fn an_answer_or_an_error_of_the_system_is_asked_for_once_while_there_is_room() {
-        let answers = Answers::<u8, u8, 2>(RwLock::default());
-        let get = |key, answer| answers.get(key, || answer).map_err(|error| error.to_string());
+    fn a_result_or_an_errno_is_cached_while_there_is_room() {
+        let cache = Cache::<u8, u8, 2>(RwLock::default());
+        let get = |key, result| cache.get(key, || result).map_err(|error| error.to_string());
         let absent = || Err(io::Error::from_raw_os_error(2));
         assert_eq!([get(1, Ok(7)), get(1, Ok(8))], [Ok(7), Ok(7)]);
         assert_eq!(get(2, Err(io::Error::other("a directory"))), Err("a directory".to_owned()));

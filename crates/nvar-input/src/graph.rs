@@ -1,11 +1,11 @@
-//! All that can be reached in a graph.
+//! Walks over graphs of symbols, modules or libraries.
 
 use std::hash::Hash;
 
 use hashbrown::HashMap;
 use indexmap::IndexSet;
 
-/// The starts, and all that they lead to, breadth first.
+/// Returns the start nodes and every node that is reachable from them, in breadth-first order.
 pub fn reached<T: Clone + Eq + Hash, N: IntoIterator<Item = T>>(
     starts: impl IntoIterator<Item = T>,
     next: impl Fn(T) -> N,
@@ -18,29 +18,30 @@ pub fn reached<T: Clone + Eq + Hash, N: IntoIterator<Item = T>>(
     all
 }
 
-/// In all the chains of one target together, unless that leaves a chain fewer than the second.
+/// The call chains of one target have at most `MAX_STEPS` steps in all, but each may have `MIN_STEPS`.
 const MAX_STEPS: usize = 100_000;
 const MIN_STEPS: usize = 16;
 
-/// The most steps in each of so many chains.
+/// Returns the length to which each of `count` call chains is limited.
 pub fn longest_of(count: usize) -> usize {
     (MAX_STEPS / count.max(1)).max(MIN_STEPS)
 }
 
+/// Builds the call chain from a kernel to each of many functions, in time and memory that are linear in their number.
 pub struct CallChains<Node, F> {
-    /// `None` for a root. It never leads round in a circle.
+    /// Gives the caller of a node, or `None` for a root. Following it must never form a cycle.
     caller_of: F,
     longest: usize,
     roots: HashMap<Node, Node>,
 }
 
 impl<Node: Copy + Eq + Hash, F: Fn(Node) -> Option<Node>> CallChains<Node, F> {
-    /// For so many chains.
+    /// `count` is the number of chains that will be built.
     pub fn new(count: usize, caller_of: F) -> Self {
         Self { caller_of, longest: longest_of(count), roots: HashMap::new() }
     }
 
-    /// The root comes first. One that is too long has only the root and its own end.
+    /// Returns the chain from a root to `last`. A chain that is too long keeps its root and its last steps.
     pub fn to(&mut self, last: Node) -> Vec<Node> {
         let mut chain =
             Vec::from_iter(std::iter::successors(Some(last), |&node| (self.caller_of)(node)).take(self.longest));

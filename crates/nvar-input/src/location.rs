@@ -1,4 +1,4 @@
-//! Where in the inputs something is, and the errors that say so.
+//! The location of an input: a file, or a member of an archive.
 
 use std::fmt;
 use std::path::{Path, PathBuf};
@@ -7,7 +7,7 @@ use bstr::BString;
 
 use crate::{InputCause, InputError};
 
-/// These name the inputs that are no files. Baselines store them.
+/// These are the names of inputs that are not files. Baselines store them, so they must not change.
 const COMMAND_LINE: &str = "the command";
 pub const NVCC_DEVICE_LINK: &str = "nvcc's device link";
 pub const HIP_DEVICE_LINK: &str = "the HIP device link";
@@ -24,12 +24,12 @@ impl Location {
         Self { file: path.as_ref().to_owned(), member: None }
     }
 
-    /// For a symbol or a limit that comes from the command line itself.
+    /// Returns the location for a symbol or a limit that comes from the command line itself.
     pub fn command_line() -> Self {
         Self::file(COMMAND_LINE)
     }
 
-    /// Gives `None` for the command line, and for the objects that a driver makes and removes on its way.
+    /// Returns `None` for the command line, and for the temporary objects that a driver creates and removes.
     pub fn path(&self) -> Option<&Path> {
         Some(self.file.as_path())
             .filter(|&file| ![COMMAND_LINE, NVCC_DEVICE_LINK, HIP_DEVICE_LINK].map(Path::new).contains(&file))

@@ -1,4 +1,4 @@
-//! All work on threads. Results and errors keep their order, so no output depends on the threads.
+//! Runs work on threads. Results and errors keep their order, so no output depends on the number of threads.
 
 use std::num::NonZero;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -12,14 +12,15 @@ const MIN_FOR_THREADS: usize = 16;
 const MIN_BYTES_FOR_THREADS: u64 = 8 << 20;
 const HEAP_STEP: usize = 4 << 20;
 
-/// glibc gives each thread a heap of 64 MiB of addresses, and the demangler's worker another. Most must stay for the job.
+/// glibc reserves 64 MiB of address space for each thread's heap. Most of a limited address space must stay free for
+/// the job itself.
 const ADDRESSES_PER_THREAD: u64 = 400 << 20;
 
 static ADDRESS_LIMIT: OnceLock<u64> = OnceLock::new();
-/// A limit on processes may leave no thread to be had.
+/// The pool is `None` if a limit on processes leaves no thread available.
 static POOL: OnceLock<Option<ThreadPool>> = OnceLock::new();
 
-/// Tells of `ulimit -v`, under which a thread for each of many cores would leave no room.
+/// Records the limit of `ulimit -v`. Under it, a thread for each of many cores would use up the address space.
 pub fn fit_threads_to(address_limit: u64) {
     ADDRESS_LIMIT.get_or_init(|| address_limit);
 }
@@ -30,7 +31,7 @@ fn start_pool() -> Option<ThreadPool> {
         let wanted = asked.or_else(|| std::thread::available_parallelism().ok()).map_or(1, NonZero::get);
         usize::try_from(limit / ADDRESSES_PER_THREAD).map_or(wanted, |room| room.clamp(1, wanted))
     });
-    // 0 leaves the choice to rayon.
+    // A count of 0 leaves the choice to rayon.
     ThreadPoolBuilder::new().num_threads(fitting.unwrap_or(0)).build().ok()
 }
 
@@ -119,13 +120,14 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// Whether a large job has started any.
+/// Whether an earlier job has started the threads.
 pub(crate) fn has_threads() -> bool {
     matches!(POOL.get(), Some(Some(_)))
 }
 
-/// glibc grows a thread's heap a page at a time, each by a system call that halts the page faults of all threads.
-/// A large block that is freed untouched does it in one. The first is mapped apart, and so raises the size for that.
+/// glibc grows a thread's heap one page at a time, each with a system call that blocks the page faults of all threads.
+/// Allocating and freeing one large block grows it in one step. The first such block is mapped separately, which raises
+/// the mmap threshold for the later ones.
 fn widen_heap() {
     drop(std::hint::black_box(Vec::<u8>::with_capacity(HEAP_STEP)));
 }

@@ -1,4 +1,5 @@
-//! The patterns in which an object lists the kernels and variables that its host code names.
+//! Matches the patterns by which an object lists the kernels and variables that its host code refers to (`.nvHRKE` and
+//! similar sections).
 
 use std::collections::BTreeSet;
 use std::hash::Hash;
@@ -6,8 +7,8 @@ use std::hash::Hash;
 use bstr::{BString, ByteSlice};
 use hashbrown::{HashMap, HashSet};
 
-/// Patterns for whole names, in which `*` is any text. A large link has as many as it has kernels,
-/// so they are found by the text ahead of their first `*`.
+/// A set of patterns that each match an entire name, where `*` matches any text. A large link has as many patterns as
+/// kernels, so they are indexed by the text before their first `*`.
 #[derive(Default)]
 pub struct Patterns {
     rests_by_start: HashMap<BString, Vec<BString>>,
@@ -35,13 +36,13 @@ impl Patterns {
     }
 }
 
-/// `pattern` is empty, or starts with `*`.
+/// Whether `name` matches `pattern`, which must be empty or start with `*`.
 fn fits(pattern: &[u8], name: &[u8]) -> bool {
     let Some(last) = pattern.rfind_byte(b'*') else { return name.is_empty() };
     name.strip_suffix(&pattern[last + 1..]).is_some_and(|rest| last == 0 || occurs_in(&pattern[..last], rest))
 }
 
-/// Whether some part of `name` fits a pattern in which `*` is any text.
+/// Whether any part of `name` matches a pattern in which `*` matches any text.
 pub fn occurs_in(pattern: &[u8], name: &[u8]) -> bool {
     pattern.split_str("*").try_fold(name, |rest, part| rest.split_once_str(part).map(|(_, after)| after)).is_some()
 }
@@ -51,7 +52,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_pattern_covers_the_whole_name() {
+    fn a_pattern_must_match_the_entire_name() {
         let patterns = Patterns::from_iter(["ck", "_Z4fill*", "static_*2so*", "static_*B", "*a*a"].map(BString::from));
         let matching = ["ck", "_Z4fill", "_Z4fillIiEvPT_", "static__Z2soPi", "static_B", "aa", "xaxa"];
         let others = ["c", "ck2", "_Z4fil", "x_Z4fill", "static_2s", "static_Bx", "a", ""];

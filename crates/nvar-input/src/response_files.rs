@@ -108,7 +108,7 @@ fn split(text: &[u8], quotes: &[u8]) -> Vec<BString> {
     args
 }
 
-/// Splits an option's value at the commas that stand outside double quotes and `[...]`, and drops those marks.
+/// Splits an option's value at the commas outside double quotes and `[...]`, and removes those quotes and brackets.
 pub fn split_list(value: &[u8]) -> Vec<BString> {
     let mut items = Vec::new();
     let mut item = BString::default();
@@ -118,16 +118,17 @@ pub fn split_list(value: &[u8]) -> Vec<BString> {
             b'"' => is_quoted = !is_quoted,
             b'[' if item.ends_with(b"=") => is_bracketed = true,
             b']' if is_bracketed => is_bracketed = false,
-            b',' if !is_quoted && !is_bracketed => items.extend((!item.is_empty()).then(|| std::mem::take(&mut item))),
+            b',' if !is_quoted && !is_bracketed => items.push(std::mem::take(&mut item)),
             _ => item.push(byte),
         }
     }
-    items.extend((!item.is_empty()).then_some(item));
+    items.push(item);
+    items.retain(|item| !item.is_empty());
     items
 }
 
-/// The items of `-Xcompiler` and its like, each as the words that a shell makes of it. A comma after a backslash or
-/// inside double quotes stays within one.
+/// Splits the value of `-Xcompiler` or a similar option into items, and each item into arguments as a shell would. A
+/// comma after a backslash or inside double quotes does not end an item.
 pub fn shell_items(list: &[u8]) -> Vec<Vec<BString>> {
     let (mut is_quoted, mut is_escaped) = (false, false);
     let ends_item = |&byte: &u8| {
@@ -139,7 +140,7 @@ pub fn shell_items(list: &[u8]) -> Vec<Vec<BString>> {
     items.map(|args| args.into_iter().map(Into::into).collect()).collect()
 }
 
-/// No fewer than any splitting makes of it, into words and then into a list's items. Allocates nothing.
+/// Returns an upper bound on the arguments and list items in a text, without allocating.
 pub fn max_args_in(text: &[u8]) -> usize {
     text.split(|&byte| is_space(byte) || byte == b',').filter(|part| !part.is_empty()).count()
 }

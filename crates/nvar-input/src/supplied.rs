@@ -1,4 +1,4 @@
-//! Names that a toolchain supplies to a link without being asked.
+//! Tables of the symbols and libraries that a toolchain adds to a link implicitly.
 
 use std::path::Path;
 
@@ -6,14 +6,15 @@ use nvar_formats::cuda::ModuleSymbol;
 
 use crate::Flavour;
 
-/// The libraries that a C++ compiler adds.
+/// The shared libraries that a C++ compiler driver adds to every link.
 pub const IMPLICIT_LIBRARIES: [&str; 4] = ["libc.so.6", "libm.so.6", "libstdc++.so.6", "libgcc_s.so.1"];
-/// Parts of libc that stood apart before glibc 2.34.
+/// The parts of libc that were separate libraries before glibc 2.34.
 pub const SPLIT_LIBRARIES: [&str; 4] = ["libpthread.so.0", "libdl.so.2", "librt.so.1", "libutil.so.1"];
 
-/// nvcc defines it in inline assembly, which the symbols of an LTO object do not show.
+/// nvcc defines this symbol in inline assembly, so the symbol table of an LTO object does not show it.
 pub const FATBIN_LABEL: &[u8] = b"fatbinData";
 
+/// The symbols that a host linker defines itself.
 const LINKER_NAMES: &str = "\
     _GLOBAL_OFFSET_TABLE_ _DYNAMIC _TLS_MODULE_BASE_ .TOC. __ehdr_start __executable_start __bss_start etext _etext \
     __etext edata _edata end _end __tdata_start __GNU_EH_FRAME_HDR _PROCEDURE_LINKAGE_TABLE_ __bss_start__ __bss_end__ \
@@ -22,18 +23,19 @@ const LINKER_NAMES: &str = "\
 const LINKER_PREFIXES: &str = "\
     __preinit_array_ __init_array_ __fini_array_ __rela_iplt_ _savegpr _restgpr _savefpr _restfpr _savevr _restvr";
 
-/// From the start files, libgcc.a and libc_nonshared.a.
+/// The symbols of the start files (`crt*.o`), `libgcc.a` and `libc_nonshared.a`.
 const HOST_NAMES: &str = "\
     __dso_handle __data_start data_start _init _fini _start atexit at_quick_exit pthread_atfork __pthread_atfork \
     __stack_chk_fail_local stat stat64 fstat fstat64 lstat lstat64 fstatat fstatat64 mknod mknodat __cpu_model \
     __cpu_features2 __cpu_indicator_init __morestack";
 
-/// The same, the ends of sections, and the runtimes that a compiler flag brings along.
+/// The prefixes of more such symbols, of `__start_` and `__stop_` symbols, and of the runtimes that a compiler flag
+/// such as `-fsanitize` adds.
 const HOST_PREFIXES: &str = "\
     __start_ __stop_ __aarch64_ __bid_ __asan_ __lsan_ __msan_ __tsan_ __ubsan_ __sanitizer_ __gcov_ __llvm_profile_ \
     llvm_gcda_ llvm_gcov_ GOMP_ omp_ __kmpc_";
 
-/// What the GPU driver supplies, as found by giving nvlink each name.
+/// The device symbols that the GPU driver defines at load time. Each was found by giving it to nvlink.
 const DEVICE_NAMES: &str = "\
     vprintf vfprintf malloc free __assertfail __profile cudaGraphLaunch cnpCtxSynchronize cnpDeviceGetAttribute \
     cnpDeviceGetName \
@@ -42,14 +44,14 @@ const DEVICE_NAMES: &str = "\
     cnpGetSharedMemConfig cnpLaunchDevice cnpLaunchDeviceV2 cnpSetLastError cnpStreamCreate cnpStreamDestroy \
     cnpStreamWaitEvent";
 
-/// The same, and nvlink's own symbols.
+/// The prefixes of more such symbols, and of nvlink's own.
 const DEVICE_PREFIXES: &str = "__cuda_syscall .nv. __UDT __UFT";
 
 const LATER_GRAPH_CALLS: &str = "\
     cudaGraphSetConditional cudaGraphKernelNodeSetParam cudaGraphKernelNodeSetEnabled \
     cudaGraphKernelNodeSetGridDim cudaGraphKernelNodeUpdatesApply";
 
-/// Those of libcudadevrt.a, besides names such as `cudaMalloc`.
+/// The prefixes of the symbols in `libcudadevrt.a`, apart from API names such as `cudaMalloc`.
 const DEVICE_RUNTIME_PREFIXES: &str = "__cudaCDP __cudaDeviceSynchronizeDeprecation __CNPRT_";
 
 /// Whether a compiler driver's host link defines this name outside its shared libraries.
@@ -89,19 +91,19 @@ pub fn by_device_runtime(name: &[u8]) -> bool {
     is_listed(name, "", DEVICE_RUNTIME_PREFIXES) || is_runtime_call(name, "cuda")
 }
 
-/// The toolkit's static libraries that every program links, and that have no device code.
+/// Whether this is a static library of the toolkit that every program links, and that has no device code.
 pub fn is_host_only_library(name: &[u8]) -> bool {
     is_listed(name, "cudart_static culibos", "")
 }
 
 fn is_listed(name: &[u8], names: &str, prefixes: &str) -> bool {
-    // Nearly all that are asked for are mangled, and none that is listed.
+    // Nearly every name that is looked up is mangled, and no listed name is.
     !name.starts_with(b"_Z")
         && (names.split_whitespace().any(|listed| name == listed.as_bytes())
             || prefixes.split_whitespace().any(|prefix| name.starts_with(prefix.as_bytes())))
 }
 
-/// A C name such as `cudaMalloc`.
+/// Whether this is a C function of a runtime's API, such as `cudaMalloc`.
 fn is_runtime_call(name: &[u8], prefix: &str) -> bool {
     name.strip_prefix(prefix.as_bytes()).and_then(<[u8]>::first).is_some_and(u8::is_ascii_uppercase)
 }
@@ -128,7 +130,7 @@ const NVIDIA_LIBRARIES: [&str; 19] = [
     "libnvshmem",
 ];
 
-/// By the start of its name.
+/// Whether the file name is that of one of NVIDIA's libraries.
 pub fn is_nvidia_library(path: &Path) -> bool {
     let name = path.file_name().unwrap_or_default().as_encoded_bytes();
     NVIDIA_LIBRARIES.iter().any(|start| name.starts_with(start.as_bytes()))

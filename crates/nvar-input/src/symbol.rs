@@ -1,4 +1,4 @@
-//! A symbol's name, and what that alone tells.
+//! Symbol names, and undefined symbols with the references to them.
 
 use std::borrow::Borrow;
 use std::fmt;
@@ -27,22 +27,22 @@ impl Symbol {
         ModuleSymbol::parse(&self.0)
     }
 
-    /// Whether a HIP device link is what defines it.
+    /// Whether this is a name that a HIP device link defines, such as `__hip_fatbin`.
     pub fn is_of_hip_device_link(&self) -> bool {
         nvar_formats::hip::is_device_link_symbol(&self.0)
     }
 
-    /// Whether it ties device code to its device link, in CUDA or in HIP.
+    /// Whether the symbol registers a module with its device link, in CUDA or in HIP.
     pub fn is_of_registration(&self) -> bool {
         self.as_module_symbol().is_some() || self.is_of_hip_device_link()
     }
 
-    /// Whether `libcudadevrt.a` has names like this.
+    /// Whether the name has the form of those in `libcudadevrt.a`.
     pub fn is_of_device_runtime(&self) -> bool {
         supplied::by_device_runtime(&self.0)
     }
 
-    /// The GPU runtime that a name such as `cudaMalloc` belongs to, as `-l` takes it.
+    /// Returns the `-l` name of the GPU runtime that defines a name such as `cudaMalloc`.
     pub fn runtime_library(&self) -> Option<&'static str> {
         supplied::runtime_library(&self.0)
     }
@@ -60,37 +60,43 @@ impl fmt::Display for Symbol {
     }
 }
 
+/// A reference to a symbol: the input that has it, and the function or variable that makes it.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Reference {
     pub location: Location,
-    /// The function or variable that makes it. Linked files do not tell.
+    /// The function or variable that makes the reference. Linked files do not record it.
     pub from: Option<Symbol>,
 }
 
+/// A symbol that a host link or a load leaves undefined.
 #[derive(Clone)]
 pub struct UndefinedHostSymbol {
     pub symbol: Symbol,
     pub version: Option<BString>,
-    /// The library that was to supply that version.
+    /// The library that `.gnu.version_r` names for that version.
     pub versioned_by: Option<BString>,
     pub referenced_by: Vec<Reference>,
 }
 
+/// A symbol that a device link leaves undefined.
 #[derive(Clone)]
 pub struct UndefinedDeviceSymbol {
     pub symbol: Symbol,
     pub is_variable: bool,
-    /// The targets for which no input defines it.
+    /// The targets for which no input defines the symbol.
     pub targets: Vec<GpuTarget>,
     pub referenced_by: Vec<Reference>,
-    /// The shortest way to it from a kernel, which comes first. Empty if no kernel reaches it.
+    /// The shortest call chain to the symbol, starting at a kernel. It is empty if no kernel reaches the symbol.
     pub call_chain: Vec<Reference>,
 }
 
 impl UndefinedDeviceSymbol {
-    /// Joins it with the need for the same symbol on other targets.
-    pub fn add_to(self, needs: &mut IndexMap<Symbol, Self>) {
-        let Some(earlier) = needs.get_mut(&self.symbol) else { return drop(needs.insert(self.symbol.clone(), self)) };
+    /// Adds this symbol to `all`, merging it with the entry for the same name on other targets.
+    pub fn add_to(self, all: &mut IndexMap<Symbol, Self>) {
+        let Some(earlier) = all.get_mut(&self.symbol) else {
+            all.insert(self.symbol.clone(), self);
+            return;
+        };
         earlier.targets.extend(self.targets);
         let references: IndexSet<_> = earlier.referenced_by.drain(..).chain(self.referenced_by).collect();
         earlier.referenced_by.extend(references);
@@ -100,17 +106,22 @@ impl UndefinedDeviceSymbol {
     }
 }
 
+/// Why a device link kept the code that refers to an undefined symbol, though no launched kernel calls that code.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub enum Kept {
+    /// The function's address is taken, so an indirect call may reach it.
     AddressTaken,
+    /// A debug link (`-G`) removes no code.
     Debug,
+    /// The link ignores the lists of kernels that host code launches.
     HostListsIgnored,
-    /// This input does not say which kernels its host code names.
+    /// This input has no list of the kernels that its host code launches (`.nvHRKE`).
     NoHostList(Location),
+    /// Those lists name no kernel at all, so nvlink removes none.
     NoKernelListed,
-    /// Host code names it, or a variable or function that is marked as used does.
+    /// Host code refers to the code, or something marked `__attribute__((used))` does.
     Used,
-    /// A function or variable that the code object would export needs it.
+    /// A function or variable that the code object exports refers to the code.
     Exported,
     /// A link with `-O0` keeps every variable, and every function whose address is taken.
     Unoptimised,

@@ -1,4 +1,4 @@
-//! Units: the pieces that a link or a load takes whole.
+//! Units: the objects, archive members, shared libraries and executables that a link or a load takes as one piece.
 
 use std::path::Path;
 
@@ -8,6 +8,7 @@ use nvar_formats::{FileKind, IndexSymbol, Machine, host_machine, linker_symbols}
 
 use crate::{AtLocation, Bytes, FileSystem, InputError, InputFile, Location, Stub};
 
+/// The kind of input that a unit is.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Role {
     SharedLibrary,
@@ -24,14 +25,15 @@ impl Role {
     }
 }
 
+/// One object, archive member, shared library, executable or bare device image.
 #[derive(Clone)]
 pub struct Unit {
     pub location: Location,
     pub role: Role,
-    /// A bare device image has none.
+    /// The host processor. A bare device image has none.
     pub machine: Option<Machine>,
     pub bytes: Bytes,
-    /// The first member up to this one that is not ELF.
+    /// The first member of the archive, up to this one, that is not ELF. nvlink stops reading there.
     pub foreign_member: Option<BString>,
 }
 
@@ -40,7 +42,7 @@ impl Unit {
         Self { location, role, machine: Some(machine), bytes, foreign_member: None }
     }
 
-    /// For a file that is no archive.
+    /// Returns the unit for a file that is not an archive.
     pub fn of_file(path: &Path, bytes: Bytes) -> Result<Self, InputError> {
         let location = Location::file(path);
         let (role, machine) = identify(&bytes).at(&location)?;
@@ -71,7 +73,7 @@ impl Unit {
         Ok(units)
     }
 
-    /// The units that have its GPU code: itself, or the objects of a binary that is not yet linked.
+    /// Returns the units that hold this one's GPU code: the unit itself, or the objects behind a stub for a binary.
     pub fn parts(&self) -> &[Self] {
         if let Some(Stub::Binary(objects)) = self.bytes.stub() { objects } else { std::slice::from_ref(self) }
     }
@@ -80,7 +82,7 @@ impl Unit {
         Dynamic::parse(&self.bytes).at(&self.location)
     }
 
-    /// What an object or member shows to the host linker.
+    /// Returns the symbols that an object or a member offers to the host linker.
     pub fn linker_symbols(&self) -> Result<Vec<IndexSymbol<'_>>, InputError> {
         if !matches!(self.role, Role::Object | Role::Member) {
             return Ok(Vec::new());
@@ -88,7 +90,7 @@ impl Unit {
         Ok(linker_symbols(&self.bytes).at(&self.location)?.unwrap_or_default())
     }
 
-    /// Its sections, if it is ELF.
+    /// Parses the section headers, if the unit is ELF.
     pub fn elf(&self) -> Result<Option<Elf<'_>>, InputError> {
         (FileKind::of(&self.bytes) == FileKind::Elf).then(|| Elf::parse(&self.bytes)).transpose().at(&self.location)
     }
@@ -107,7 +109,7 @@ fn identify(data: &[u8]) -> nvar_formats::Result<(Role, Option<Machine>)> {
     }
 }
 
-/// Sound ELF, of a class or for a processor that is no supported host.
+/// Whether the data is valid ELF, but of a class or for a processor that is not a supported host.
 pub fn is_foreign_elf(data: &[u8]) -> bool {
     let is_foreign = |error| matches!(error, nvar_formats::Error::Unsupported(_));
     FileKind::of(data) == FileKind::Elf && Elf::machine_of(data).map_or_else(is_foreign, |machine| !machine.is_host())
