@@ -1,4 +1,4 @@
-//! The device-only archive of some objects.
+//! Builds an archive that holds only the device code of some objects, as `nvar extract --archive` does.
 
 use std::path::Path;
 
@@ -11,6 +11,7 @@ use nvar_input::{
     AtLocation, Bytes, FileSystem, InputError, InputFile, Location, conventions, path_bytes, try_map_in_order,
 };
 
+/// A host object from which device code is extracted.
 pub struct HostObject {
     pub location: Location,
     pub bytes: Bytes,
@@ -18,7 +19,7 @@ pub struct HostObject {
 }
 
 impl HostObject {
-    /// The file itself, or an archive's members.
+    /// Returns the file itself, or the members of an archive.
     pub fn all_in(files: &dyn FileSystem, path: &Path, bytes: Bytes) -> Result<Vec<Self>, InputError> {
         let object = |(location, bytes): (Location, &Bytes)| {
             Ok(Self { code: GpuCode::of(bytes).at(&location)?, location, bytes: bytes.clone() })
@@ -26,7 +27,7 @@ impl HostObject {
         InputFile::new(files, path, bytes)?.objects().into_iter().map(object).collect()
     }
 
-    /// Its own name, without `.o`.
+    /// Returns the object's file name without `.o`.
     pub fn stem(&self) -> &[u8] {
         let name = base_name(
             self.location.member.as_ref().map_or(path_bytes(&self.location.file), |member| member.as_bytes()),
@@ -35,7 +36,8 @@ impl HostObject {
     }
 }
 
-/// `patterns` replace the sections that each object's code implies.
+/// Builds the archive. If `patterns` is not empty, it selects the sections to keep in place of the defaults for each
+/// object's kind of code.
 pub fn device_archive<'a>(
     path: &Path,
     objects: &'a [HostObject],

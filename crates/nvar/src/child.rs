@@ -1,4 +1,5 @@
-//! Runs a command as if nvar were not in between.
+//! Runs the command of `nvar run` transparently: its streams, signals and exit status behave as they would without
+//! nvar.
 
 use std::ffi::OsString;
 use std::io::{self, ErrorKind};
@@ -15,19 +16,21 @@ use signal_hook::low_level::emulate_default_handler;
 
 use crate::terminal;
 
-const PASSED_ON: [i32; 7] = [SIGALRM, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2];
+/// The signals that nvar forwards to the child.
+const FORWARDED: [i32; 7] = [SIGALRM, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2];
 
+/// A command to run, as the user gave it.
 pub(crate) struct Child<'a> {
     pub(crate) program: &'a OsString,
     pub(crate) arguments: &'a [OsString],
 }
 
 impl Child<'_> {
-    /// Returns only if it cannot be started.
+    /// Replaces nvar's process with the command. Returns only if the command cannot be started.
     pub(crate) fn replace_nvar(&self) -> ExitCode {
         let mut error = self.command().exec();
         if is_script_without_interpreter(&error) {
-            error = self.by_shell().exec();
+            error = self.shell_command().exec();
         }
         self.cannot_start(&error)
     }
@@ -38,29 +41,33 @@ impl Child<'_> {
         command
     }
 
-    fn by_shell(&self) -> Command {
+    fn shell_command(&self) -> Command {
         let mut shell = Command::new("/bin/sh");
         shell.args(["-c", r#"exec "$0" "$@""#]).arg(self.program).args(self.arguments);
         shell
     }
 
-    /// With nvar's own streams, so that a terminal stays one. Gives `None` if it was not started.
+    /// Runs the command and waits for it. It inherits nvar's streams, so it can tell that they are a terminal. Returns
+    /// `None` if the command was not started.
     pub(crate) fn run(&self) -> Option<io::Result<ExitStatus>> {
-        // A handler would end the child's inherited deafness to a signal, as under nohup.
+        // A signal that is ignored, as under nohup, gets no handler. With one, the child would not inherit `SIG_IGN`.
         let ignored = ignored_signals();
-        let mut signals = Signals::new(PASSED_ON.into_iter().filter(|signal| ignored >> (signal - 1) & 1 == 0)).ok()?;
+        let mut signals = Signals::new(FORWARDED.into_iter().filter(|signal| ignored >> (signal - 1) & 1 == 0)).ok()?;
         let mut child = match self.command().spawn() {
-            Err(error) if is_script_without_interpreter(&error) => self.by_shell().spawn().ok()?,
+            Err(error) if is_script_without_interpreter(&error) => self.shell_command().spawn().ok()?,
             child => child.ok()?,
         };
         let (id, has_ended) = (Pid::from_child(&child), Arc::new(AtomicBool::new(false)));
-        let is_own = Arc::clone(&has_ended);
-        // Without a thread the command still runs.
+        let child_has_ended = Arc::clone(&has_ended);
+        // If no thread can be started, the command still runs, but signals are not forwarded.
         let _ = std::thread::Builder::new().spawn(move || {
             for signal in signals.forever() {
-                match Signal::from_named_raw(signal).filter(|_| !is_own.load(Ordering::SeqCst)) {
-                    Some(signal) => drop(kill_process(id, signal)),
-                    None => drop(emulate_default_handler(signal)),
+                if !child_has_ended.load(Ordering::SeqCst)
+                    && let Some(signal) = Signal::from_named_raw(signal)
+                {
+                    let _ = kill_process(id, signal);
+                } else {
+                    let _ = emulate_default_handler(signal);
                 }
             }
         });
@@ -69,29 +76,30 @@ impl Child<'_> {
         Some(status)
     }
 
-    /// With a shell's statuses.
+    /// Reports that the command could not be started, and returns the status that a shell would: 127 or 126.
     pub(crate) fn cannot_start(&self, error: &io::Error) -> ExitCode {
         terminal::error(format_args!("cannot run {}: {error}", self.program.display()));
         ExitCode::from(if error.kind() == ErrorKind::NotFound { 127 } else { 126 })
     }
 }
 
-/// A shell runs a file that has no `#!` line as a script of its own.
+/// Tells whether `exec` failed because the file has no `#!` line. A shell runs such a file as a shell script.
 fn is_script_without_interpreter(error: &io::Error) -> bool {
     Errno::from_io_error(error) == Some(Errno::NOEXEC)
 }
 
-/// The kernel keeps no child's status for a process that has inherited SIGCHLD as ignored, so nvar handles it.
+/// Installs a SIGCHLD handler. If nvar inherited SIGCHLD as ignored, the kernel would discard its children's exit
+/// statuses.
 pub(crate) fn keep_statuses() -> io::Result<()> {
     signal_hook::flag::register(SIGCHLD, Arc::default()).map(drop)
 }
 
-/// Keeps a crash of nvar's from leaving a core file, which could take the place of the child's.
+/// Prevents nvar from writing a core file, which could overwrite the child's.
 pub(crate) fn forgo_core_file() {
     let _ = setrlimit(Resource::Core, Rlimit { current: Some(0), maximum: Some(0) });
 }
 
-/// Ends as the child did, by its signal if it had one.
+/// Ends nvar as the child ended: by the same signal, or with the same exit status.
 pub(crate) fn end_as(status: ExitStatus) -> ExitCode {
     if let Some(signal) = status.signal() {
         forgo_core_file();
@@ -101,7 +109,7 @@ pub(crate) fn end_as(status: ExitStatus) -> ExitCode {
     ExitCode::from(code.and_then(|code| u8::try_from(code).ok()).unwrap_or(1))
 }
 
-/// A bit for each, from signal 1 on.
+/// Returns the mask of ignored signals, in which bit 0 stands for signal 1.
 fn ignored_signals() -> u64 {
     let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
     let mask = status.lines().find_map(|line| line.strip_prefix("SigIgn:"));

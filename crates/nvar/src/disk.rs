@@ -1,12 +1,13 @@
-//! Reading the real file system and environment.
+//! Implements `FileSystem` and `System` with the real files, environment and programs.
 
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Read};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::sync::{LazyLock, Mutex, PoisonError};
+use std::sync::{Arc, LazyLock, Mutex, OnceLock, PoisonError};
 use std::time::{Duration, SystemTime};
 
 use bstr::BString;
@@ -20,19 +21,22 @@ use rustix::fs::OFlags;
 use crate::mapping::Mapping;
 use crate::time_limit;
 
-/// A process may hold only about 65,000 mappings, and a small file is quicker to read anyway.
-const SMALLEST_MAPPED: usize = 64 << 10;
+/// Smaller files are read into memory. A process can have only about 65,000 mappings, and reading a small file is
+/// faster anyway.
+const MIN_MAPPED_SIZE: usize = 64 << 10;
 
-/// A driver answers in milliseconds, or in seconds from a cold network file system.
-const LONGEST_ANSWER: Duration = Duration::from_secs(10);
+/// A compiler driver or linker answers a probe in milliseconds, or in seconds from a cold network file system.
+const PROBE_TIMEOUT: Duration = Duration::from_secs(10);
 
+/// The real system, without a cache of files.
 pub(crate) struct Disk;
 
 impl Disk {
-    /// For a command that only reads. It is never freed, since the end of the process does that faster.
+    /// Returns the process-wide cache of files, for commands that only read. It is never freed, because exiting is
+    /// faster.
     pub(crate) fn opened_once() -> &'static dyn System {
-        static OPENED: LazyLock<CachedFs> = LazyLock::new(|| CachedFs::new(&Disk));
-        &*OPENED
+        static CACHE: LazyLock<CachedFs> = LazyLock::new(|| CachedFs::new(&Disk));
+        &*CACHE
     }
 
     /// Reads a file that the user named.
@@ -40,7 +44,7 @@ impl Disk {
         Self.read(path).at(&Location::file(path))
     }
 
-    /// A thin archive may name one file any number of times.
+    /// Opens a file for inspection. The cache is there because a thin archive may list one file many times.
     pub(crate) fn binary(path: &Path) -> Result<Binary, InputError> {
         Binary::open(&CachedFs::new(&Disk), path)
     }
@@ -48,19 +52,19 @@ impl Disk {
 
 impl FileSystem for Disk {
     fn read(&self, path: &Path) -> io::Result<Bytes> {
-        // Even to open a pipe and close it again may end the program that writes to it.
+        // Check the type before opening: opening and closing a FIFO can kill its writer with SIGPIPE.
         let metadata = fs::metadata(path)?;
         if metadata.is_dir() {
             return Err(io::Error::other("a directory, not a file"));
         } else if !metadata.is_file() {
             return Err(io::Error::new(ErrorKind::Unsupported, "not a regular file"));
         }
-        // If a pipe has taken the file's place meanwhile, these flags keep the open from waiting for ever.
+        // If the file has been replaced by a FIFO since that check, `O_NONBLOCK` keeps `open` from blocking forever.
         let flags = (OFlags::NONBLOCK | OFlags::NOCTTY).bits().cast_signed();
         let file = File::options().read(true).custom_flags(flags).open(path)?;
         let metadata = file.metadata()?;
         match usize::try_from(metadata.len()) {
-            Ok(size @ ..SMALLEST_MAPPED) => {
+            Ok(size @ ..MIN_MAPPED_SIZE) => {
                 let mut contents = Vec::with_capacity(size);
                 file.take(metadata.len()).read_to_end(&mut contents)?;
                 Ok(Bytes::new(contents))
@@ -102,39 +106,47 @@ impl System for Disk {
         std::env::var_os(name)
     }
 
-    fn probe_in(
-        &self,
-        directory: &Path,
-        driver: &Path,
-        probe_args: &[BString],
-        variables: &Variables,
-    ) -> Option<BString> {
-        static HANGING: Mutex<Vec<PathBuf>> = Mutex::new(Vec::new());
-        let hanging = || HANGING.lock().unwrap_or_else(PoisonError::into_inner);
-        if hanging().iter().any(|known| known == driver) {
-            return None;
-        }
-        let mut command = Command::new(driver);
-        command.current_dir(directory);
-        for (name, value) in variables {
-            match value {
-                Some(value) => command.env(as_path(name), as_path(value)),
-                None => command.env_remove(as_path(name)),
-            };
-        }
-        // While it plans an offloading link, clang makes temporary directories that it never removes.
-        let scratch = probe_args.iter().any(|word| word == SAMPLE_OBJECT).then(tempfile::tempdir).transpose().ok()?;
-        let sample = scratch.as_ref().map(|scratch| scratch.path().join(SAMPLE_OBJECT));
-        sample.iter().try_for_each(|sample| fs::write(sample, "")).ok()?;
-        command.envs(scratch.iter().map(|scratch| ("TMPDIR", scratch.path())));
-        command.args(
-            probe_args.iter().map(|word| sample.as_deref().filter(|_| word == SAMPLE_OBJECT).unwrap_or(as_path(word))),
-        );
-        let output = time_limit::run(command.env("LC_ALL", "C"), LONGEST_ANSWER);
-        if output.as_ref().is_err_and(|error| error.kind() == ErrorKind::TimedOut) {
-            hanging().push(driver.to_owned());
-        }
-        let output = output.ok()?;
-        Some([output.stdout, output.stderr].concat().into())
+    /// Runs each distinct probe once in the process. Threads that need the same one wait for its output.
+    fn probe_in(&self, directory: &Path, program: &Path, args: &[BString], variables: &Variables) -> Option<BString> {
+        type Key = (PathBuf, PathBuf, Vec<BString>, Vec<(BString, Option<BString>)>);
+        static OUTPUTS: Mutex<BTreeMap<Key, Arc<OnceLock<Option<BString>>>>> = Mutex::new(BTreeMap::new());
+        // A linker's version and default script are the same in every directory of a build tree.
+        let describes_program =
+            program.is_absolute() && args.iter().all(|arg| arg == "--version" || arg == "--verbose");
+        let key_directory = if describes_program { PathBuf::new() } else { directory.to_owned() };
+        let key = (key_directory, program.to_owned(), args.to_vec(), variables.to_vec());
+        let output = Arc::clone(OUTPUTS.lock().unwrap_or_else(PoisonError::into_inner).entry(key).or_default());
+        output.get_or_init(|| run_probe(directory, program, args, variables)).clone()
     }
+}
+
+/// Runs a compiler driver or linker in the C locale. A program that has timed out once is not run again.
+fn run_probe(directory: &Path, program: &Path, args: &[BString], variables: &Variables) -> Option<BString> {
+    static TIMED_OUT: Mutex<Vec<PathBuf>> = Mutex::new(Vec::new());
+    let timed_out = || TIMED_OUT.lock().unwrap_or_else(PoisonError::into_inner);
+    if timed_out().iter().any(|known| known == program) {
+        return None;
+    }
+    let mut command = Command::new(program);
+    command.current_dir(directory);
+    for (name, value) in variables {
+        match value {
+            Some(value) => command.env(as_path(name), as_path(value)),
+            None => command.env_remove(as_path(name)),
+        };
+    }
+    // While it plans an offloading link, clang creates temporary directories that it never removes.
+    let scratch = if args.iter().any(|arg| arg == SAMPLE_OBJECT) { Some(tempfile::tempdir().ok()?) } else { None };
+    let mut sample = PathBuf::new();
+    if let Some(scratch) = &scratch {
+        sample = scratch.path().join(SAMPLE_OBJECT);
+        fs::write(&sample, "").ok()?;
+        command.env("TMPDIR", scratch.path());
+    }
+    command.args(args.iter().map(|arg| if arg == SAMPLE_OBJECT { sample.as_path() } else { as_path(arg) }));
+    let output = time_limit::run(command.env("LC_ALL", "C"), PROBE_TIMEOUT);
+    if output.as_ref().is_err_and(|error| error.kind() == ErrorKind::TimedOut) {
+        timed_out().push(program.to_owned());
+    }
+    output.ok().map(|output| [output.stdout, output.stderr].concat().into())
 }

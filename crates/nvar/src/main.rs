@@ -1,9 +1,9 @@
-//! The `nvar` program: arguments, files and text. Formats and rules are in the other crates.
+//! The `nvar` program. This crate parses the command line, does the real I/O and renders the results. File formats and
+//! link rules are in the other crates.
 
 mod child;
 mod commands;
 mod disk;
-mod filtering;
 mod manual;
 mod mapping;
 mod options;
@@ -11,37 +11,43 @@ mod output;
 mod render;
 mod repackaging;
 mod reporting;
-mod response_files;
-mod stdout;
 mod terminal;
 mod time_limit;
 
 use std::ffi::OsString;
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::Path;
 use std::process::ExitCode;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use clap::{CommandFactory, FromArgMatches, Parser};
+use nvar_input::{Dialect, ResponseFiles, as_path};
 use rustix::process::{Resource, getrlimit};
 
 use crate::commands::{
     ar, audit, check, completions, diff, explain, extract, graph, install_data, libs, list, objcopy, pack, prune,
     ranlib, repack, run, size, symbols, unpack, why_undefined,
 };
+use crate::terminal::stdout;
 
-const CLOSING_HELP: &str = "Example:
+/// The limit after response files are expanded. An archive may have far more members than a link has arguments.
+const MAX_ARGS: usize = 2_000_000;
+
+const AFTER_HELP: &str = "Example:
   nvar check -- nvcc -dlink -arch=sm_80 fit.cu.o -lTrack_nv -o dlink.o
 
 Exit status:
-  0 fine, 1 an error was found, 2 bad usage or unreadable input.
+  0 success, 1 an error was found, 2 bad usage or unreadable input.
 
 Environment:
-  NO_COLOR turns colour off, and CLICOLOR_FORCE on. RAYON_NUM_THREADS limits the threads.";
+  NO_COLOR disables colour, and CLICOLOR_FORCE forces it. RAYON_NUM_THREADS limits the number of threads.";
 
 /// Packages and inspects the GPU code in ELF files, predicts links and loads, and explains undefined symbols.
 #[derive(Parser)]
 #[command(name = "nvar", bin_name = "nvar", version, defer = true)]
-#[command(after_help = CLOSING_HELP)]
+#[command(after_help = AFTER_HELP)]
 enum Command {
     Extract(extract::Arguments),
     Objcopy(objcopy::Arguments),
@@ -69,7 +75,9 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    getrlimit(Resource::As).current.into_iter().for_each(nvar_input::fit_threads_to);
+    if let Some(limit) = getrlimit(Resource::As).current {
+        nvar_input::fit_threads_to(limit);
+    }
     match run() {
         Ok(status) => status,
         Err(error) => {
@@ -80,22 +88,24 @@ fn main() -> ExitCode {
 }
 
 fn run() -> Result<ExitCode> {
-    let mut words = std::env::args_os();
-    let tool = words.next().and_then(|program| tool_named_by(Path::new(&program)));
-    let mut words: Vec<_> = tool.map(OsString::from).into_iter().chain(words).collect();
-    // What follows `check --` or `run --` is another tool's line, to which `@FILE` means what that tool makes of it.
-    let checked = words
-        .iter()
-        .position(|word| word == "--")
-        .filter(|_| words[0] == "check" || words[0] == "run")
-        .map(|start| words.split_off(start));
-    let mut words = response_files::expand(words)?;
-    words.extend(checked.into_iter().flatten());
-    // ar's key letters are no syntax for clap.
-    if let Some((_, words)) = words.split_first().filter(|(command, _)| *command == "ar") {
-        return ar::run(words).map(|()| ExitCode::SUCCESS);
+    let mut args = std::env::args_os();
+    let tool = args.next().and_then(|program| tool_named_by(Path::new(&program)));
+    let mut args: Vec<_> = tool.map(OsString::from).into_iter().chain(args).collect();
+    // The arguments after `check --` or `run --` are another tool's command line. That tool has its own rules for
+    // `@FILE`, so they are not expanded here.
+    let mut foreign = Vec::new();
+    if let Some(start) = args.iter().position(|arg| arg == "--")
+        && (args[0] == "check" || args[0] == "run")
+    {
+        foreign = args.split_off(start);
     }
-    let command = match parse(words) {
+    let mut args = expand_response_files(args)?;
+    args.extend(foreign);
+    // clap cannot parse ar's key letters.
+    if let Some((_, args)) = args.split_first().filter(|(command, _)| *command == "ar") {
+        return ar::run(args).map(|()| ExitCode::SUCCESS);
+    }
+    let command = match parse(args) {
         Ok(command) => command,
         Err(help) if !help.use_stderr() => return stdout::finish(help.print()).map(|()| ExitCode::SUCCESS),
         Err(error) => error.exit(),
@@ -126,17 +136,45 @@ fn run() -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-/// Setting up the options of all commands would take as long as a small job does. Only the list of commands needs them.
-fn parse(words: Vec<OsString>) -> Result<Command, clap::Error> {
+/// Parses the command line. Building the options of every command takes as long as a small job, so that is done only
+/// when the list of commands may be printed.
+fn parse(args: Vec<OsString>) -> Result<Command, clap::Error> {
     let mut parser = Command::command();
-    if words.first().is_none_or(|name| parser.find_subcommand(name).is_none()) {
+    if args.first().is_none_or(|name| parser.find_subcommand(name).is_none()) {
         parser.build();
     }
-    Command::from_arg_matches(&parser.try_get_matches_from(std::iter::once("nvar".into()).chain(words))?)
+    Command::from_arg_matches(&parser.try_get_matches_from(std::iter::once("nvar".into()).chain(args))?)
 }
 
-/// A link named `nvar-ar`, or just `ar`, stands for `nvar ar`.
+/// Returns the command that the program's name implies: a symbolic link named `nvar-ar` or `ar` acts as `nvar ar`.
 fn tool_named_by(program: &Path) -> Option<&'static str> {
     let last_part = program.file_name()?.to_str()?.rsplit('-').next()?;
     ["ar", "objcopy", "ranlib"].into_iter().find(|&tool| tool == last_part)
+}
+
+/// Expands the `@FILE` arguments of nvar's own command line, as the GNU tools do.
+fn expand_response_files(mut pending: Vec<OsString>) -> Result<Vec<OsString>> {
+    pending.reverse();
+    let (mut expanded, mut files) = (Vec::new(), ResponseFiles::with_max_args(MAX_ARGS));
+    while let Some(arg) = pending.pop() {
+        // If there is no such file, the argument is an ordinary one, such as a member whose name starts with `@`.
+        let Some(path) = arg.as_bytes().strip_prefix(b"@").map(as_path).filter(|path| path.exists()) else {
+            expanded.push(arg);
+            continue;
+        };
+        let inner =
+            files.read(Dialect::Gnu, || read_response_file(path)).with_context(|| path.display().to_string())?;
+        pending.extend(inner.into_iter().rev().map(|arg| OsString::from_vec(arg.into())));
+    }
+    Ok(expanded)
+}
+
+/// Reads a response file. It is not mapped, since it may be a pipe.
+fn read_response_file(path: &Path) -> io::Result<Vec<u8>> {
+    let mut text = Vec::new();
+    File::open(path)?.take(ResponseFiles::MAX_BYTES as u64 + 1).read_to_end(&mut text)?;
+    if text.contains(&0) {
+        return Err(io::Error::other("not a response file: it holds NUL bytes, as binary files and UTF-16 text do"));
+    }
+    Ok(text.strip_prefix("\u{feff}".as_bytes()).map(<[u8]>::to_vec).unwrap_or(text))
 }

@@ -1,4 +1,4 @@
-//! A file mapped into memory.
+//! Maps files into memory. This is the only module that may use `unsafe`.
 #![expect(unsafe_code)]
 
 use std::fs::File;
@@ -8,6 +8,7 @@ use std::ops::Range;
 use memmap2::{Mmap, UncheckedAdvice};
 use nvar_input::Backing;
 
+/// A read-only memory mapping of a file.
 pub(crate) struct Mapping(Mmap);
 
 impl Mapping {

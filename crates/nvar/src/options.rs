@@ -1,4 +1,4 @@
-//! Options that several commands have.
+//! Defines the options that several commands share, and parses their values.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -11,26 +11,33 @@ use nvar_check::Checker;
 use nvar_formats::GpuTarget;
 use nvar_formats::cuda::{CudaVersion, Target};
 use nvar_formats::hip::TargetId;
+use nvar_formats::inventory::CodeKind;
+use nvar_gpu::inspect::{Contents, Filter, NamePatterns};
 use nvar_gpu::{Hardware, models};
 use nvar_input::{AtLocation, Location};
 use nvar_link::{LaunchSimulator, LoaderEnv, Plugin};
 
 use crate::disk::Disk;
+use crate::terminal;
 
 /// The launch simulator of the commands that take no `--gpu`.
 static FOR_ANY_GPU: LazyLock<LaunchSimulator> = LazyLock::new(LaunchSimulator::default);
 
+/// The `--search` option.
 #[derive(clap::Args)]
 pub(crate) struct Searching {
-    /// Look for definitions in this directory too, and in all below it
+    /// Also search this directory and its subdirectories for definitions
     #[arg(long = "search", value_name = "DIR")]
     trees: Vec<PathBuf>,
 }
 
 impl Searching {
-    /// A mistyped directory is an error even when nothing has to be looked for.
+    /// Creates the checker. A `--search` directory that cannot be read is an error, even if no search turns out to be
+    /// needed.
     pub(crate) fn checker(&self) -> Result<Checker<'_>> {
-        self.trees.iter().try_for_each(|tree| std::fs::read_dir(tree).map(drop).at(&Location::file(tree)))?;
+        for tree in &self.trees {
+            std::fs::read_dir(tree).at(&Location::file(tree))?;
+        }
         Ok(Checker {
             system: Disk::opened_once(),
             trees: &self.trees,
@@ -41,16 +48,18 @@ impl Searching {
     }
 }
 
+/// The options that describe how a binary is loaded.
 #[derive(clap::Args)]
 pub(crate) struct Loading {
     #[command(flatten)]
     pub(crate) plugins: Plugins,
-    /// Load as the system does whose root is this directory
+    /// Resolve libraries as if this directory were the root of the file system
     #[arg(long, value_name = "DIR")]
     sysroot: Option<PathBuf>,
 }
 
 impl Loading {
+    /// The clap ids of these options, for declaring conflicts with them.
     pub(crate) const OPTIONS: [&str; 3] = [LOCAL, GLOBAL, "sysroot"];
 
     pub(crate) fn loader_env(&self) -> Result<LoaderEnv> {
@@ -62,12 +71,13 @@ impl Loading {
     }
 }
 
+/// The options that describe the GPUs and the driver on which kernels are launched.
 #[derive(clap::Args)]
 pub(crate) struct Launching {
-    /// Check that the kernels have code for this GPU, such as sm_90 or gfx90a:xnack-; several with commas
+    /// Check that the kernels have code for these comma-separated GPUs, such as sm_90 or gfx90a:xnack-
     #[arg(long = "gpu", value_name = "GPU", value_delimiter = ',', value_parser = gpu)]
     gpus: Vec<GpuTarget>,
-    /// The CUDA version that the driver supports, as nvidia-smi shows it
+    /// The CUDA version that the driver supports, as shown by nvidia-smi
     #[arg(long, value_name = "VERSION", value_parser = driver)]
     driver: Option<CudaVersion>,
 }
@@ -78,7 +88,8 @@ impl Launching {
     }
 }
 
-/// For the values of a type from a crate that does not know clap.
+/// Returns a parser that accepts the names of `all`. It replaces `ValueEnum` for types whose crates do not depend on
+/// clap.
 pub(crate) fn one_of<T: Copy + Send + Sync>(
     all: &'static [T],
     name: fn(T) -> &'static str,
@@ -87,7 +98,7 @@ pub(crate) fn one_of<T: Copy + Send + Sync>(
     PossibleValuesParser::new(all.iter().copied().map(name)).try_map(named)
 }
 
-/// A suffix belongs to code: the GPU for `sm_90a` is `sm_90`.
+/// Parses a GPU name. A suffix describes code, not hardware, so `sm_90a` names the GPU `sm_90`.
 pub(crate) fn gpu(name: &str) -> Result<GpuTarget, &'static str> {
     let nvidia = Target::parse(name);
     if nvidia.is_some_and(|gpu| !models::is_known(gpu.into()) && !models::may_be_future(gpu)) {
@@ -99,10 +110,11 @@ pub(crate) fn gpu(name: &str) -> Result<GpuTarget, &'static str> {
 
 fn driver(text: &str) -> Result<CudaVersion, &'static str> {
     let version = text.parse().ok().filter(|version: &CudaVersion| version.major < 100);
-    version.ok_or("not a CUDA version such as 13.0; nvidia-smi shows it beside the driver's own number")
+    version.ok_or("not a CUDA version such as 13.0; nvidia-smi shows it next to the driver version")
 }
 
-/// Two options in the order in which they were given, which clap's derived parser does not keep.
+/// The libraries of `--dlopen` and `--dlopen-global`, in command-line order. clap's derived parser does not keep the
+/// order between two options, so `Args` is implemented by hand.
 pub(crate) struct Plugins(pub(crate) Vec<Plugin>);
 
 const LOCAL: &str = "dlopen";
@@ -113,9 +125,10 @@ impl clap::Args for Plugins {
         let option = |name| {
             Arg::new(name).long(name).value_name("LIB").action(ArgAction::Append).value_parser(value_parser!(PathBuf))
         };
-        command
-            .arg(option(LOCAL).help("Then open this library, as dlopen does with RTLD_NOW"))
-            .arg(option(GLOBAL).help("The same with RTLD_GLOBAL, so that it serves those opened later"))
+        command.arg(option(LOCAL).help("Then load this library, as dlopen does with RTLD_NOW")).arg(
+            option(GLOBAL)
+                .help("Like --dlopen, but with RTLD_GLOBAL, so that libraries loaded later can use its symbols"),
+        )
     }
 
     fn augment_args_for_update(command: clap::Command) -> clap::Command {
@@ -136,5 +149,52 @@ impl clap::FromArgMatches for Plugins {
 
     fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
         Self::from_arg_matches(matches).map(|plugins| *self = plugins)
+    }
+}
+
+/// The options that select part of a file's GPU code.
+#[derive(clap::Args)]
+pub(crate) struct FilterOptions {
+    /// Only images for these comma-separated targets, such as sm_90, compute_80 or gfx90a
+    #[arg(long = "target", visible_alias = "arch", value_name = "TARGET", value_delimiter = ',', value_parser = target)]
+    targets: Vec<(GpuTarget, Option<CodeKind>)>,
+    /// Only images of these comma-separated kinds
+    #[arg(long = "kind", value_name = "KIND", value_delimiter = ',')]
+    #[arg(value_parser = one_of(&CodeKind::ALL, CodeKind::name))]
+    kinds: Vec<CodeKind>,
+    /// Only modules whose source or object name contains this pattern; * matches any text
+    #[arg(long = "module", value_name = "PATTERN")]
+    modules: Vec<String>,
+}
+
+impl FilterOptions {
+    pub(crate) fn filter(&self, symbols: &[String]) -> Filter {
+        Filter {
+            targets: self.targets.clone(),
+            kinds: self.kinds.clone(),
+            modules: NamePatterns(self.modules.clone()),
+            symbols: NamePatterns(symbols.to_vec()),
+        }
+    }
+}
+
+/// Parses a target name. Also returns the image kind that the prefix implies, such as PTX for `compute_`.
+pub(crate) fn target(name: &str) -> Result<(GpuTarget, Option<CodeKind>), &'static str> {
+    let spellings = [("sm_", None), ("compute_", Some(CodeKind::Ptx)), ("lto_", Some(CodeKind::Lto))];
+    let nvidia =
+        spellings.into_iter().find_map(|(prefix, kind)| Some((Target::parse_after(prefix, name)?.into(), kind)));
+    let amd = || Some((TargetId::parse(name.as_bytes())?.into(), None));
+    nvidia.or_else(amd).ok_or("not a target such as sm_90, compute_80, lto_80 or gfx90a")
+}
+
+/// Warns about each object whose GPU code nvar cannot read.
+pub(crate) fn warn_about_unreadable_code(contents: &Contents) {
+    for object in contents.with_unreadable_code() {
+        let why = if object.host_file.is_kpacked {
+            "ROCm's kpack has moved it to another file"
+        } else {
+            "it was compiled with host LTO (-flto)"
+        };
+        terminal::warning(format_args!("{}: its GPU code cannot be read, since {why}", object.location));
     }
 }

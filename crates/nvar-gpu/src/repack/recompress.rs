@@ -1,23 +1,24 @@
-//! Stores each image with another compression.
+//! Changes the compression of every image that can be compressed.
 
 use nvar_edit::{Part, rebuild};
 use nvar_formats::Compression;
 use nvar_formats::inventory::{CodeKind, Form};
 use nvar_input::{InputError, try_map_in_order};
 
-use super::rewrite::Rewritten;
+use super::Rewritten;
 use crate::inspect::{Contents, ListedModule};
 
-/// Counts are of images.
+/// The result of recompressing a file.
 #[derive(Default)]
 pub struct Recompression<'b> {
     pub modules: Rewritten<'b>,
+    /// The number of images whose compression changed.
     pub changed: usize,
-    /// LTO code and unknown kinds, which are copied whole.
+    /// The number of images that were copied unchanged because they are LTO code or of an unknown kind.
     pub opaque: usize,
-    /// In fatbins that are kept as data.
+    /// The number of images that were skipped because their fatbins are stored as data.
     pub in_data: usize,
-    /// In forms that have no compression.
+    /// The number of images that were skipped because their container format has no compression.
     pub never_compressed: usize,
     pub has_fatbins: bool,
     pub has_bundles: bool,
@@ -41,26 +42,26 @@ pub fn recompress<'b>(contents: &Contents<'b>, wanted: Compression) -> Result<Re
 
 fn of_module<'b>(module: &ListedModule<'_, 'b>, wanted: Compression) -> Result<Recompression<'b>, InputError> {
     let (images, form) = (module.images()?, module.container.form);
-    let mut this = Recompression::default();
+    let mut result = Recompression::default();
     for image in &images {
         let is_other = usize::from(image.compression != wanted);
         match (form, image.kind) {
-            _ if module.container.is_data() => this.in_data += is_other,
-            (Form::BundleSections | Form::OffloadBinaries | Form::Bare, _) => this.never_compressed += is_other,
-            (Form::Fatbin, kind) if kind.is_opaque() => this.opaque += is_other,
+            _ if module.container.is_data() => result.in_data += is_other,
+            (Form::BundleSections | Form::OffloadBinaries | Form::Bare, _) => result.never_compressed += is_other,
+            (Form::Fatbin, kind) if kind.is_opaque() => result.opaque += is_other,
             (Form::Bundle, _) if wanted == Compression::Lz4Block => {
-                return Err(module.error("HIP's bundles have no LZ4 form; use zstd or none"));
+                return Err(module.error("HIP bundles do not support LZ4; use zstd or none"));
             }
             (Form::Fatbin | Form::Bundle, kind) => {
-                this.changed += is_other;
-                this.has_fatbins |= form == Form::Fatbin;
-                this.has_bundles |= form == Form::Bundle;
-                this.has_ptx |= kind == CodeKind::Ptx;
+                result.changed += is_other;
+                result.has_fatbins |= form == Form::Fatbin;
+                result.has_bundles |= form == Form::Bundle;
+                result.has_ptx |= kind == CodeKind::Ptx;
             }
         }
     }
     let parts = (0..images.len()).map(Part::Kept).collect();
-    let rebuilt = (this.changed > 0).then(|| rebuild(module.container, &images, parts, Some(wanted)));
-    this.modules.push(rebuilt.transpose().map_err(|cause| module.error(cause))?);
-    Ok(this)
+    let rebuilt = (result.changed > 0).then(|| rebuild(module.container, &images, parts, Some(wanted)));
+    result.modules.push(rebuilt.transpose().map_err(|cause| module.error(cause))?);
+    Ok(result)
 }

@@ -1,15 +1,15 @@
-//! `nvar completions`: a shell's completion of nvar's commands and options.
+//! `nvar completions` prints a shell completion script.
 
 use anyhow::Result;
 use clap_complete::Shell;
 
-use crate::stdout;
+use crate::terminal::stdout;
 
-/// Print the script with which a shell completes nvar's commands and options
+/// Print a shell completion script
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  eval \"$(nvar completions bash)\"")]
 pub(crate) struct Arguments {
-    /// The shell that is to read it
+    /// The shell to generate the script for
     shell: Shell,
 }
 

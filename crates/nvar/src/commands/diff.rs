@@ -1,4 +1,4 @@
-//! `nvar diff`: how the device code of two files differs.
+//! `nvar diff` compares the device code of two files.
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -8,55 +8,58 @@ use nvar_gpu::inspect::diff::{self, Sides, Verdict};
 use serde::Serialize;
 
 use crate::disk::Disk;
-use crate::filtering::{Filtering, warn_of_hidden_code};
+use crate::options::{FilterOptions, warn_about_unreadable_code};
 use crate::render::symbol::ShownSymbol;
 use crate::render::table::or_dash;
 use crate::render::{Format, bytes, counted};
-use crate::stdout;
-use crate::terminal::{STRONG, printable};
+use crate::terminal::{STRONG, printable, stdout};
 
-/// For each image. The JSON has all.
+/// The number of changed symbols shown for each image. The JSON report has all of them.
 const MAX_SYMBOLS: usize = 20;
 
 /// Compare the device code of two files; exits with status 1 if it differs
 ///
-/// Compression, order and host code do not count. Between a linked file and an object or an archive,
-/// what only the link adds does not count either.
+/// Compression, order and host code are ignored. When a linked file is compared with an object or an archive,
+/// the modules that the link added are ignored too.
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  nvar diff static/libTrack_nv.a lib/libTrack.so")]
 pub(crate) struct Arguments {
-    /// An object, an archive, a library, a program, or GPU code on its own
+    /// An object, archive, shared library or executable, or a standalone GPU code file
     #[arg(value_name = "A")]
     first: PathBuf,
-    /// The same, to compare with it
+    /// The file to compare it with
     #[arg(value_name = "B")]
     second: PathBuf,
     #[command(flatten)]
-    filtering: Filtering,
-    /// Show only the symbols with this in their names; * stands for any text
+    filtering: FilterOptions,
+    /// Show only symbols whose name contains this pattern; * matches any text
     #[arg(long = "name", value_name = "PATTERN")]
     names: Vec<String>,
-    /// How to print the result
+    /// Output format
     #[arg(long, default_value = "human")]
     format: Format,
 }
 
+/// A value for each of the two files.
 #[derive(Serialize)]
 struct Pair<T> {
     a: T,
     b: T,
 }
 
+/// The result, which is printed as JSON or as text.
 #[derive(Serialize)]
 struct Report {
     verdict: &'static str,
     files: Pair<String>,
     stored_size: Pair<u64>,
     same_modules: usize,
-    set_aside_modules: usize,
+    #[serde(rename = "set_aside_modules")]
+    link_only_modules: usize,
     modules: Vec<ModuleChange>,
 }
 
+/// A module that differs, or that only one file has.
 #[derive(Serialize)]
 struct ModuleChange {
     name: Pair<Option<String>>,
@@ -65,6 +68,7 @@ struct ModuleChange {
     images: Vec<ImageChange>,
 }
 
+/// An image that differs, or that only one file has.
 #[derive(Serialize)]
 struct ImageChange {
     kind: &'static str,
@@ -82,19 +86,19 @@ impl<T> From<[T; 2]> for Pair<T> {
 pub(crate) fn run(arguments: &Arguments) -> Result<ExitCode> {
     let binaries = [Disk::binary(&arguments.first)?, Disk::binary(&arguments.second)?];
     let contents = [binaries[0].contents()?, binaries[1].contents()?];
-    contents.iter().for_each(warn_of_hidden_code);
+    contents.iter().for_each(warn_about_unreadable_code);
     let difference = diff::compare(contents.each_ref(), &arguments.filtering.filter(&arguments.names))?;
-    let symbol = |sides: Sides<_>| sides.map(|own| own.as_ref().map(ShownSymbol::new)).into();
-    let image = |own: diff::ImageChange| ImageChange {
-        kind: own.kind.name(),
-        target: own.target,
-        size: own.sizes.into(),
-        symbols: own.symbols.into_iter().map(symbol).collect(),
+    let symbol = |sides: Sides<_>| sides.map(|symbol| symbol.as_ref().map(ShownSymbol::new)).into();
+    let image = |change: diff::ImageChange| ImageChange {
+        kind: change.kind.name(),
+        target: change.target,
+        size: change.sizes.into(),
+        symbols: change.symbols.into_iter().map(symbol).collect(),
     };
-    let module = |own: diff::ModuleChange| ModuleChange {
-        name: own.names.into(),
-        id: own.ids.map(|ids| ids.map(|id| id.to_string()).into()),
-        images: own.images.into_iter().map(image).collect(),
+    let module = |change: diff::ModuleChange| ModuleChange {
+        name: change.names.into(),
+        id: change.ids.map(|ids| ids.map(|id| id.to_string()).into()),
+        images: change.images.into_iter().map(image).collect(),
     };
     let report = Report {
         verdict: match difference.verdict {
@@ -105,7 +109,7 @@ pub(crate) fn run(arguments: &Arguments) -> Result<ExitCode> {
         files: binaries.each_ref().map(|binary| binary.path.display().to_string()).into(),
         stored_size: difference.sizes.into(),
         same_modules: difference.same,
-        set_aside_modules: difference.release_pages,
+        link_only_modules: difference.link_only,
         modules: difference.modules.into_iter().map(module).collect(),
     };
     match arguments.format {
@@ -126,14 +130,16 @@ fn human(report: &Report, verdict: Verdict) -> String {
             (Some(name), None) => format!("- {name}, only in {a}, for {}", targets()),
             (None, name) => format!("+ {}, only in {b}, for {}", or_dash(name.as_ref()), targets()),
         });
-        lines.extend(module.id.as_ref().map(|id| format!("  ~ module id: {} → {}", id.a, id.b)));
+        if let Some(id) = &module.id {
+            lines.push(format!("  ~ module id: {} → {}", id.a, id.b));
+        }
         let is_paired = module.name.a.is_some() && module.name.b.is_some();
         lines.extend(module.images.iter().filter(|image| is_paired || !image.symbols.is_empty()).flat_map(image_lines));
     }
-    if report.set_aside_modules > 0 {
+    if report.link_only_modules > 0 {
         lines.push(format!(
             "not compared: {} that only the link brought in",
-            counted(report.set_aside_modules, "module")
+            counted(report.link_only_modules, "module")
         ));
     }
     let (same, sizes) = (counted(report.same_modules, "module"), &report.stored_size);
@@ -141,7 +147,9 @@ fn human(report: &Report, verdict: Verdict) -> String {
         Verdict::Same if report.same_modules == 0 => format!("neither {a} nor {b} has device code to compare"),
         Verdict::Same => format!("{a} and {b} have the same device code ({same})"),
         Verdict::Unknown => {
-            format!("{a} and {b} may have the same device code: nothing shows otherwise, but nvar cannot compare it")
+            format!(
+                "{a} and {b} may have the same device code: no difference was found, but nvar cannot compare all of it"
+            )
         }
         Verdict::Different => format!(
             "the device code differs in {}, and is the same in {same}; it takes {} in {a} and {} in {b}",
@@ -156,28 +164,30 @@ fn human(report: &Report, verdict: Verdict) -> String {
 
 fn image_lines(ImageChange { kind, target, size, symbols }: &ImageChange) -> Vec<String> {
     let mut lines = vec![match (size.a, size.b) {
-        (Some(old), Some(new)) if old == new => format!("  ~ {kind} for {target}: other code of the same size"),
+        (Some(old), Some(new)) if old == new => format!("  ~ {kind} for {target}: different code of the same size"),
         (Some(old), Some(new)) => format!("  ~ {kind} for {target}: {old} → {new} bytes"),
         (Some(old), None) => format!("  - {kind} for {target}: {old} bytes"),
         (None, new) => format!("  + {kind} for {target}: {} bytes", or_dash(new)),
     }];
     lines.extend(symbols.iter().take(MAX_SYMBOLS).filter_map(symbol_line));
-    lines.extend((symbols.len() > MAX_SYMBOLS).then(|| format!("      and {} more", symbols.len() - MAX_SYMBOLS)));
+    if symbols.len() > MAX_SYMBOLS {
+        lines.push(format!("      and {} more", symbols.len() - MAX_SYMBOLS));
+    }
     lines
 }
 
 fn symbol_line(Pair { a, b }: &Pair<Option<ShownSymbol>>) -> Option<String> {
-    let described = |own: &ShownSymbol| {
-        format!("{}{} {}", if own.defined { "" } else { "undefined " }, own.described_kind(), own.demangled)
+    let described = |symbol: &ShownSymbol| {
+        format!("{}{} {}", if symbol.defined { "" } else { "undefined " }, symbol.described_kind(), symbol.demangled)
     };
     let (Some(old), Some(new)) = (a, b) else {
         return Some(format!("    {} {}", if a.is_some() { '-' } else { '+' }, described(a.as_ref().or(b.as_ref())?)));
     };
-    let facts = |own: &ShownSymbol| {
-        [("type", own.described_kind()), ("binding", own.described_binding())]
+    let facts = |symbol: &ShownSymbol| {
+        [("type", symbol.described_kind()), ("binding", symbol.described_binding())]
             .map(|(name, text)| (name, Some(text.to_owned())))
             .into_iter()
-            .chain(own.figures())
+            .chain(symbol.figures())
     };
     let changed = facts(old).zip(facts(new)).filter(|(old, new)| old != new);
     let changes =

@@ -1,9 +1,7 @@
-//! `nvar extract`: device-only objects and archives.
+//! `nvar extract` writes device-only objects and archives.
 
 use std::ffi::OsStr;
-use std::fs;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
@@ -12,26 +10,26 @@ use nvar_edit::{SectionPatterns, extract};
 use nvar_formats::hip::OFFLOADING_SECTION;
 use nvar_formats::{FileKind, Platform};
 use nvar_gpu::{HostObject, device_archive};
-use nvar_input::{AtLocation, Bytes, CachedFs, InputError, Location, try_map_in_order};
+use nvar_input::{AtLocation, Bytes, CachedFs, FileSystem, InputError, Location, try_map_in_order};
 
 use crate::disk::Disk;
-use crate::output::{StagedFile, in_turn};
+use crate::output::{StagedFile, read_and_lock};
 use crate::terminal;
 
 /// Keep only the device code of CUDA or HIP objects, for other libraries' device links
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  nvar extract --archive libTrack_nv.a fit.cu.o seed.cu.o")]
 pub(crate) struct Arguments {
-    /// Objects; with --archive, also archives. x.o gives x_nv.o (CUDA) or x.rocm_o (HIP) beside it
+    /// Objects, or with --archive also archives. By default x.o is written to x_nv.o (CUDA) or x.rocm_o (HIP)
     #[arg(value_name = "OBJ", required_unless_present = "archive")]
     inputs: Vec<PathBuf>,
-    /// Write the one device-only object here
+    /// Write the device-only object to this file (one input only)
     #[arg(short, long, value_name = "OUT", conflicts_with = "archive")]
     output: Option<PathBuf>,
-    /// Write all of them into this archive, which is made afresh
+    /// Write the device-only objects into this archive, replacing its contents
     #[arg(long, value_name = "LIB.a")]
     archive: Option<PathBuf>,
-    /// Keep the sections that match, in place of those that nvar would choose
+    /// Keep the sections that match this pattern, instead of the default ones
     #[arg(short = 'j', long = "only-section", value_name = "PATTERN")]
     patterns: Vec<String>,
 }
@@ -66,19 +64,18 @@ pub(crate) fn run(arguments: &Arguments) -> Result<()> {
         Some(notice) => terminal::warning(notice),
         None => {}
     }
-    let _turn = arguments.archive.as_ref().map(|path| in_turn(path, || Ok(()))).transpose()?;
+    let _lock = arguments.archive.as_ref().map(|path| read_and_lock(path, &|| Ok(()))).transpose()?;
     staged.into_iter().try_for_each(StagedFile::commit)
 }
 
 fn is_among(path: &Path, others: &[PathBuf]) -> bool {
-    let identity = |path: &Path| fs::metadata(path).ok().map(|metadata| (metadata.dev(), metadata.ino()));
-    identity(path).is_some_and(|own| others.iter().any(|other| identity(other) == Some(own)))
+    Disk.identity(path).is_ok_and(|id| others.iter().any(|other| Disk.identity(other).ok() == Some(id)))
 }
 
 fn read(path: &Path, takes_archives: bool) -> Result<Vec<HostObject>, InputError> {
     let bytes = Disk::input(path)?;
     if FileKind::of(&bytes) == FileKind::Archive && !takes_archives {
-        return Err("an archive, whose device code can only go into another: add --archive LIB.a")
+        return Err("an archive, whose device code can only be extracted into another archive: add --archive LIB.a")
             .at(&Location::file(path));
     }
     HostObject::all_in(&CachedFs::new(&Disk), path, bytes)
@@ -94,7 +91,7 @@ fn stage_object(object: &HostObject, arguments: &Arguments) -> Result<StagedFile
 }
 
 fn stage_archive(path: &Path, objects: &[HostObject], patterns: &[String]) -> Result<StagedFile> {
-    // `--archive *.o`, with the name forgotten, would destroy the first object.
+    // If the archive's name is forgotten, as in `--archive *.o`, the first object would be overwritten.
     let is_object = |bytes: Bytes| FileKind::of(&bytes) == FileKind::Elf;
     ensure!(
         path.extension() != Some("o".as_ref()) || !Disk::input(path).is_ok_and(is_object),

@@ -1,4 +1,4 @@
-//! `nvar graph`: the device dependencies between libraries.
+//! `nvar graph` shows the device-code dependencies between libraries.
 
 use std::path::PathBuf;
 
@@ -10,12 +10,11 @@ use nvar_input::{Symbol, demangle};
 use serde::Serialize;
 
 use crate::disk::Disk;
-use crate::options::Searching;
+use crate::options::{self, Searching};
 use crate::render::counted;
-use crate::terminal::{self, ERROR, printable};
-use crate::{filtering, stdout};
+use crate::terminal::{self, ERROR, printable, stdout};
 
-/// Show which libraries' relocatable device code uses which others', and what is missing
+/// Show the dependencies between libraries' relocatable device code, and which of them are missing
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  nvar graph plugin.cu.o static/*_nv.a --format dot | dot -Tsvg > graph.svg")]
 pub(crate) struct Arguments {
@@ -24,18 +23,19 @@ pub(crate) struct Arguments {
     inputs: Vec<PathBuf>,
     #[command(flatten)]
     searching: Searching,
-    /// Only the code for this target, such as sm_90 or gfx90a; several with commas
+    /// Only code for these comma-separated targets, such as sm_90 or gfx90a
     #[arg(long = "target", visible_alias = "arch", value_name = "TARGET", value_delimiter = ',')]
-    #[arg(value_parser = |name: &str| filtering::target(name).map(|(target, _)| target))]
+    #[arg(value_parser = |name: &str| options::target(name).map(|(target, _)| target))]
     targets: Vec<GpuTarget>,
-    /// Only the uses of symbols with this in their names, mangled or not; * stands for any text
+    /// Only references to symbols whose mangled or demangled name contains this pattern; * matches any text
     #[arg(long = "name", value_name = "PATTERN")]
     names: Vec<String>,
-    /// How to print the result
+    /// Output format
     #[arg(long, default_value = "human")]
     format: Format,
 }
 
+/// A value of `--format`.
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum Format {
     /// A tree
@@ -50,11 +50,13 @@ pub(crate) fn run(arguments: &Arguments) -> Result<()> {
     let path = arguments.searching.checker()?.path_around(&arguments.inputs);
     let mut graph = dependencies(Disk::opened_once(), &arguments.inputs, &arguments.targets, &path)?;
     let names = NamePatterns(arguments.names.clone());
-    graph.edges.iter_mut().for_each(|edge| edge.symbols.retain(|symbol| names.admit_symbol(symbol.as_bytes())));
+    graph.edges.iter_mut().for_each(|edge| edge.symbols.retain(|symbol| names.match_symbol(symbol.as_bytes())));
     graph.edges.retain(|edge| !edge.symbols.is_empty());
-    graph.skipped.iter().for_each(|error| terminal::warning(format_args!("skipped {error}")));
+    for error in &graph.skipped {
+        terminal::warning(format_args!("skipped {error}"));
+    }
     for location in &graph.unread {
-        terminal::warning(format_args!("{location}: its device symbols cannot be read, so edges may be lacking"));
+        terminal::warning(format_args!("{location}: its device symbols cannot be read, so edges may be missing"));
     }
     match arguments.format {
         Format::Human => stdout::text(&tree(&graph)),
@@ -76,13 +78,15 @@ fn names(edge: &Dependency) -> String {
     printable(list(edge.symbols.iter().map(demangle)))
 }
 
-/// Each library's uses are shown once.
+/// Renders the graph as a tree. Each library's dependencies are shown only the first time that it appears.
 fn tree(graph: &Dependencies) -> String {
     let count = graph.libraries.len();
     let (mut uses, mut is_used, mut is_shown) = (vec![Vec::new(); count], vec![false; count], vec![false; count]);
     for edge in &graph.edges {
         uses[edge.from].push(edge);
-        edge.to.into_iter().for_each(|to| is_used[to] = true);
+        if let Some(to) = edge.to {
+            is_used[to] = true;
+        }
     }
     let mut roots = Vec::from_iter((0..count).filter(|&library| !graph.libraries[library].is_missing));
     roots.sort_by_key(|&library| is_used[library]);
@@ -92,74 +96,80 @@ fn tree(graph: &Dependencies) -> String {
             continue;
         }
         text += &format!("{}\n", name(graph, root));
-        let mut open = vec![uses[root].iter()];
-        while let Some(edges) = open.last_mut() {
+        let mut stack = vec![uses[root].iter()];
+        while let Some(edges) = stack.last_mut() {
             let Some(edge) = edges.next() else {
-                open.pop();
+                stack.pop();
                 continue;
             };
             let branch = if edges.len() == 0 { "└── " } else { "├── " };
-            text.extend(open[..open.len() - 1].iter().map(|outer| if outer.len() == 0 { "    " } else { "│   " }));
+            text.extend(stack[..stack.len() - 1].iter().map(|outer| if outer.len() == 0 { "    " } else { "│   " }));
             let mark = if is_missing(graph, edge) { format!("{ERROR}missing{ERROR:#} ") } else { String::new() };
             let target = edge.to.map_or("(not found)".to_owned(), |to| name(graph, to));
             let is_new = edge.to.is_some_and(|to| !std::mem::replace(&mut is_shown[to], true));
             let below = edge.to.map_or(&[][..], |to| &uses[to]);
             let repeat = if is_new || below.is_empty() { "" } else { " (see above)" };
             text += &format!("{branch}{mark}{target}{repeat}: {}\n", names(edge));
-            open.extend(is_new.then(|| below.iter()));
+            if is_new {
+                stack.push(below.iter());
+            }
         }
     }
     text
 }
 
-/// The name of each node, its label, and whether it is missing; then each edge's ends, label and the same.
-type Drawing = (Vec<(String, String, bool)>, Vec<(String, String, String, bool)>);
+/// A node or an edge of a dot or Mermaid drawing.
+struct Shape {
+    /// The id of the node, or of the node at which the edge starts.
+    id: String,
+    /// The id of the node at which an edge ends.
+    to: Option<String>,
+    label: String,
+    is_missing: bool,
+}
 
-fn drawing(graph: &Dependencies) -> Drawing {
+/// Returns the nodes, followed by the edges. A library's undefined symbols that were found nowhere share one node.
+fn shapes(graph: &Dependencies) -> Vec<Shape> {
     let end = |edge: &Dependency| edge.to.map_or(format!("u{}", edge.from), |to| format!("n{to}"));
-    let libraries =
-        graph.libraries.iter().enumerate().map(|(at, library)| (format!("n{at}"), name(graph, at), library.is_missing));
-    let unfound = graph.edges.iter().filter(|edge| edge.to.is_none());
-    let nodes = libraries.chain(unfound.map(|edge| (end(edge), format!("not found: {}", names(edge)), true)));
-    let edge = |edge: &Dependency| {
+    let mut shapes = Vec::new();
+    for (at, library) in graph.libraries.iter().enumerate() {
+        shapes.push(Shape { id: format!("n{at}"), to: None, label: name(graph, at), is_missing: library.is_missing });
+    }
+    for edge in graph.edges.iter().filter(|edge| edge.to.is_none()) {
+        shapes.push(Shape { id: end(edge), to: None, label: format!("not found: {}", names(edge)), is_missing: true });
+    }
+    for edge in &graph.edges {
         let is_missing = is_missing(graph, edge);
         let label = format!("{}{}", if is_missing { "missing: " } else { "" }, counted(edge.symbols.len(), "symbol"));
-        (format!("n{}", edge.from), end(edge), label, is_missing)
-    };
-    (nodes.collect(), graph.edges.iter().map(edge).collect())
+        shapes.push(Shape { id: format!("n{}", edge.from), to: Some(end(edge)), label, is_missing });
+    }
+    shapes
 }
 
 fn dot(graph: &Dependencies) -> String {
-    let attributes = |label: &str, is_missing| {
+    let mut text = "digraph device {\n  node [shape=box];\n".to_owned();
+    for Shape { id, to, label, is_missing } in shapes(graph) {
+        let arrow = to.map(|to| format!(" -> {to}")).unwrap_or_default();
         let label = label.replace('\\', "\\\\").replace('"', "\\\"").replace('&', "&amp;");
-        format!("[label=\"{label}\"{}]", if is_missing { ", style=dashed, color=red" } else { "" })
-    };
-    let (nodes, edges) = drawing(graph);
-    let nodes = nodes.iter().map(|(node, label, is_missing)| format!("  {node} {};\n", attributes(label, *is_missing)));
-    let edges = edges
-        .iter()
-        .map(|(from, to, label, is_missing)| format!("  {from} -> {to} {};\n", attributes(label, *is_missing)));
-    format!("digraph device {{\n  node [shape=box];\n{}}}\n", String::from_iter(nodes.chain(edges)))
+        let style = if is_missing { ", style=dashed, color=red" } else { "" };
+        text += &format!("  {id}{arrow} [label=\"{label}\"{style}];\n");
+    }
+    text + "}\n"
 }
 
 fn mermaid(graph: &Dependencies) -> String {
-    // A label may hold HTML and Markdown.
-    let letter = |letter: char| match letter.is_alphanumeric() || " ./_-:,()".contains(letter) {
-        true => letter.to_string(),
-        false => format!("#{};", u32::from(letter)),
-    };
-    let (nodes, edges) = drawing(graph);
-    let nodes = nodes.iter().map(|(node, label, is_missing)| {
-        format!(
-            "  {node}[\"{}\"]{}\n",
-            String::from_iter(label.chars().map(letter)),
-            if *is_missing { ":::missing" } else { "" }
-        )
-    });
-    let edges = edges.iter().map(|(from, to, label, is_missing)| {
-        format!("  {from} {}|{label}| {to}\n", if *is_missing { "-.->" } else { "-->" })
-    });
-    format!("flowchart TD\n{}  classDef missing stroke:red,stroke-dasharray:4\n", String::from_iter(nodes.chain(edges)))
+    // Mermaid interprets HTML and Markdown in a label, so other punctuation is written as entity codes.
+    let is_plain = |c: char| c.is_alphanumeric() || " ./_-:,()".contains(c);
+    let escape = |c: char| if is_plain(c) { c.to_string() } else { format!("#{};", u32::from(c)) };
+    let mut text = "flowchart TD\n".to_owned();
+    for Shape { id, to, label, is_missing } in shapes(graph) {
+        let (arrow, class) = if is_missing { ("-.->", ":::missing") } else { ("-->", "") };
+        text += &match to {
+            Some(to) => format!("  {id} {arrow}|{label}| {to}\n"),
+            None => format!("  {id}[\"{}\"]{class}\n", String::from_iter(label.chars().map(escape))),
+        };
+    }
+    text + "  classDef missing stroke:red,stroke-dasharray:4\n"
 }
 
 fn json(graph: &Dependencies) -> impl Serialize {

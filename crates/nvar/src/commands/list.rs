@@ -1,4 +1,4 @@
-//! `nvar list`: modules and their images.
+//! `nvar list` lists a file's modules and images, and the GPUs that it runs on.
 
 use std::path::PathBuf;
 
@@ -10,34 +10,35 @@ use nvar_input::{InputError, try_map_in_order};
 use serde::Serialize;
 
 use crate::disk::Disk;
-use crate::filtering::{Filtering, warn_of_hidden_code};
-use crate::render::table::{Table, or_dash};
+use crate::options::{FilterOptions, warn_about_unreadable_code};
+use crate::render::table::Table;
 use crate::render::{self, Format, counted, texts};
-use crate::stdout;
-use crate::terminal::{STRONG, printable};
+use crate::terminal::{STRONG, printable, stdout};
 
 /// List the modules and GPU images of a file, and the GPUs that it runs on
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  nvar list libTrack.so --kind cubin")]
 pub(crate) struct Arguments {
-    /// An object, an archive, a library, a program, or GPU code on its own
+    /// An object, archive, shared library or executable, or a standalone GPU code file
     #[arg(value_name = "FILE", required = true)]
     inputs: Vec<PathBuf>,
     #[command(flatten)]
-    filtering: Filtering,
+    filtering: FilterOptions,
     /// The same as --module
     #[arg(long = "name", value_name = "PATTERN")]
     names: Vec<String>,
-    /// How to print the result
+    /// Output format
     #[arg(long, default_value = "human")]
     format: Format,
 }
 
+/// The JSON report.
 #[derive(Serialize)]
 struct Listing {
     files: Vec<ListedFile>,
 }
 
+/// The listing of one input.
 #[derive(Serialize)]
 struct ListedFile {
     file: String,
@@ -47,17 +48,20 @@ struct ListedFile {
     #[serde(skip)]
     has_code: bool,
     #[serde(skip)]
-    hides_code: bool,
+    has_unreadable_code: bool,
 }
 
+/// The GPUs that a file runs on, from `Coverage`.
 #[derive(Serialize)]
 struct Gpus {
     compiled: Vec<String>,
     from_ptx: Vec<String>,
     partial: Vec<String>,
-    special_modules: usize,
+    #[serde(rename = "special_modules")]
+    arch_specific_modules: usize,
 }
 
+/// One module and those of its images that pass the filters.
 #[derive(Serialize)]
 struct ModuleRow {
     number: usize,
@@ -71,6 +75,7 @@ struct ModuleRow {
     images: Vec<ImageRow>,
 }
 
+/// One image of a module.
 #[derive(Serialize)]
 struct ImageRow {
     number: usize,
@@ -94,7 +99,7 @@ pub(crate) fn run(arguments: &Arguments) -> Result<()> {
 
 fn list(binary: &Binary, filter: &Filter) -> Result<ListedFile, InputError> {
     let contents = binary.contents()?;
-    warn_of_hidden_code(&contents);
+    warn_about_unreadable_code(&contents);
     let modules = contents.modules();
     let listed = try_map_in_order(&modules, |module| list_module(module, filter))?;
     let Coverage { compiled, just_in_time, partial, special_modules, .. } = contents.coverage()?;
@@ -105,11 +110,11 @@ fn list(binary: &Binary, filter: &Filter) -> Result<ListedFile, InputError> {
             compiled: texts(&compiled),
             from_ptx: texts(&just_in_time),
             partial: texts(&partial),
-            special_modules,
+            arch_specific_modules: special_modules,
         },
         modules: listed.into_iter().flatten().collect(),
         has_code: !modules.is_empty(),
-        hides_code: contents.hiding().next().is_some(),
+        has_unreadable_code: contents.with_unreadable_code().next().is_some(),
     })
 }
 
@@ -123,17 +128,17 @@ fn list_module(module: &ListedModule, filter: &Filter) -> Result<Option<ModuleRo
             compression: image.compression.name(),
             stored_size: image.stored_size,
             size: image.size,
-            toolkit: module.of_image(image, image.origin())?.toolkit.map(|toolkit| toolkit.to_string()),
+            toolkit: module.with_image_context(image, image.origin())?.toolkit.map(|toolkit| toolkit.to_string()),
         })
     };
-    let admitted = Vec::from_iter(images.iter().zip(1..).filter(|(image, _)| filter.admits_image(image)));
-    if !filter.admits_module(module, &images) || admitted.is_empty() && !filter.is_empty() {
+    let selected = Vec::from_iter(images.iter().zip(1..).filter(|(image, _)| filter.selects_image(image)));
+    if !filter.selects_module(module, &images) || selected.is_empty() && !filter.is_empty() {
         return Ok(None);
     }
     Ok(Some(ModuleRow {
         number: module.number,
         name: module.name(&images),
-        member: module.unit.location.member.as_ref().map(ToString::to_string),
+        member: module.object.location.member.as_ref().map(ToString::to_string),
         id: container.id.as_ref().map(ToString::to_string),
         container: match container.form {
             Form::Fatbin => "fatbin",
@@ -148,41 +153,37 @@ fn list_module(module: &ListedModule, filter: &Filter) -> Result<Option<ModuleRo
         },
         kept_as_data: container.is_data(),
         code: module.stage(&images)?.name(),
-        images: admitted.into_iter().map(list_image).collect::<Result<_, InputError>>()?,
+        images: selected.into_iter().map(list_image).collect::<Result<_, InputError>>()?,
     }))
 }
 
 fn human(file: &ListedFile) -> String {
     let name = printable(&file.file);
     if !file.has_code {
-        return format!("{STRONG}{name}{STRONG:#} has no GPU code{}\n", if file.hides_code { " in sight" } else { "" });
+        return format!(
+            "{STRONG}{name}{STRONG:#} has no {}GPU code\n",
+            if file.has_unreadable_code { "readable " } else { "" }
+        );
     }
     let mut table =
         Table::new(&[">#", "code", "kind", "target", "compression", ">stored", ">size", "toolkit", "module"]);
     for module in &file.modules {
-        let member =
-            module.member.as_ref().filter(|member| **member != module.name).map(|member| format!(" in {member}"));
-        let section = module.section.as_deref().unwrap_or("no section");
-        let data = module.kept_as_data.then(|| format!(" (data in {section})"));
-        let name = format!("{}{}{}", module.name, member.unwrap_or_default(), data.unwrap_or_default());
-        let mut add = |cells: [String; 6]| {
-            table.add(
-                [module.number.to_string(), module.code.to_owned()].into_iter().chain(cells).chain([name.clone()]),
-            );
-        };
+        let (number, mut name) = (module.number.to_string(), module.name.clone());
+        if let Some(member) = &module.member
+            && *member != module.name
+        {
+            name += &format!(" in {member}");
+        }
+        if module.kept_as_data {
+            name += &format!(" (data in {})", module.section.as_deref().unwrap_or("no section"));
+        }
         if module.images.is_empty() {
-            add(["empty", "-", "-", "-", "-", "-"].map(str::to_owned));
+            table.add(&[&number, module.code, "empty", "-", "-", "-", "-", "-", &name]);
         }
         for ImageRow { kind, target, compression, stored_size, size, toolkit, .. } in &module.images {
-            let [stored, size] = [stored_size, size].map(u64::to_string);
-            add([
-                (*kind).to_owned(),
-                target.clone(),
-                (*compression).to_owned(),
-                stored,
-                size,
-                or_dash(toolkit.as_ref()),
-            ]);
+            let (stored, size, toolkit) =
+                (stored_size.to_string(), size.to_string(), toolkit.as_deref().unwrap_or("-"));
+            table.add(&[&number, module.code, kind, target, compression, &stored, &size, toolkit, &name]);
         }
     }
     let images = || file.modules.iter().flat_map(|module| &module.images);
@@ -202,8 +203,10 @@ fn runs_on(gpus: &Gpus) -> String {
     let parts =
         parts.into_iter().filter(|(_, gpus)| !gpus.is_empty()).map(|(how, gpus)| format!("{how} {}", gpus.join(" ")));
     match Vec::from_iter(parts).join("; ") {
-        answer if answer.is_empty() => "has nothing to run on any GPU that nvar knows".to_owned(),
-        answer if gpus.special_modules == 0 => format!("runs {answer}"),
-        answer => format!("runs {answer} (apart from {} for particular GPUs)", counted(gpus.special_modules, "module")),
+        answer if answer.is_empty() => "has no code for any GPU that nvar knows".to_owned(),
+        answer if gpus.arch_specific_modules == 0 => format!("runs {answer}"),
+        answer => {
+            format!("runs {answer} (apart from {} for particular GPUs)", counted(gpus.arch_specific_modules, "module"))
+        }
     }
 }

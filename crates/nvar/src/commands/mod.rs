@@ -1,3 +1,5 @@
+//! Holds one module for each command, with the command's options and its `run` function.
+
 pub(crate) mod ar;
 pub(crate) mod audit;
 pub(crate) mod check;

@@ -1,4 +1,4 @@
-//! `nvar objcopy`: GNU's `objcopy -j`, byte for byte.
+//! `nvar objcopy` writes the same bytes as GNU `objcopy -j`.
 
 use std::path::{Path, PathBuf};
 
@@ -16,20 +16,20 @@ use crate::disk::Disk;
 use crate::output::StagedFile;
 use crate::terminal;
 
-/// Copy the chosen sections of an object or archive, as GNU objcopy does
+/// Copy selected sections of an object or archive, as GNU objcopy does
 #[derive(clap::Args)]
 #[command(version, after_help = "Example:\n  nvar objcopy -j '.nv*' -j '__nv*' x.cu.o x.cu_nv.o")]
 pub(crate) struct Arguments {
-    /// Keep the sections that match; with a leading ! leave them out
+    /// Keep the sections that match this pattern; a leading ! excludes them
     #[arg(short = 'j', long = "only-section", value_name = "PATTERN", required = true)]
     patterns: Vec<String>,
-    /// Write zero for dates and owners in archives, which is always done
+    /// Use zero for timestamps and owners in archives (always on)
     #[arg(short = 'D', long)]
     enable_deterministic_archives: bool,
     /// A relocatable object, or an archive of them
     #[arg(value_name = "IN")]
     input: PathBuf,
-    /// Without it, IN is replaced
+    /// The file to write [default: replace IN]
     #[arg(value_name = "OUT")]
     output: Option<PathBuf>,
 }
@@ -43,15 +43,16 @@ pub(crate) fn run(arguments: &Arguments) -> Result<()> {
         return copy_archive(input, &bytes, &patterns, output);
     }
     let object = keep_sections(&bytes, &patterns).and_then(|object| object.write()).at(&Location::file(input))?;
-    warn_of_lost_code([(Location::file(input), &bytes[..])].into_iter(), &patterns);
+    warn_about_dropped_code([(Location::file(input), &bytes[..])].into_iter(), &patterns);
     write(input, output, &object)
 }
 
-/// Where the patterns are those that keep HIP code of the old driver alone.
-fn warn_of_lost_code<'a>(objects: impl Iterator<Item = (Location, &'a [u8])>, patterns: &SectionPatterns) {
-    let is_old_recipe = patterns.matches(format!("{BUNDLE_SECTION_PREFIX}hip-amdgcn").as_bytes())
+/// Warns if the patterns keep the HIP sections of clang's old offload driver, but drop the section in which the new
+/// driver put these objects' code.
+fn warn_about_dropped_code<'a>(objects: impl Iterator<Item = (Location, &'a [u8])>, patterns: &SectionPatterns) {
+    let keeps_only_old_sections = patterns.matches(format!("{BUNDLE_SECTION_PREFIX}hip-amdgcn").as_bytes())
         && !patterns.matches(OFFLOADING_SECTION.as_bytes());
-    if is_old_recipe && let Some(notice) = new_driver_notice(objects, false) {
+    if keeps_only_old_sections && let Some(notice) = new_driver_notice(objects, false) {
         terminal::warning(notice);
     }
 }
@@ -64,7 +65,7 @@ fn copy_archive(input: &Path, bytes: &Bytes, patterns: &SectionPatterns, output:
         input.display()
     );
     let members = InputFile::of_archive(&Disk, input, bytes, &archive)?.members.unwrap_or_default();
-    // GNU objcopy passes over cubins too.
+    // GNU objcopy also copies cubins unchanged.
     let is_object = |member: &ArchiveMember| {
         FileKind::of(&member.bytes) == FileKind::Elf
             && !Elf::machine_of(&member.bytes).is_ok_and(|machine| !machine.is_host())
@@ -80,11 +81,11 @@ fn copy_archive(input: &Path, bytes: &Bytes, patterns: &SectionPatterns, output:
     })?;
     for member in members.iter().filter(|member| !is_object(member)) {
         terminal::warning(format_args!(
-            "{}: not a host object; copied as it is",
+            "{}: not a host object; copied unchanged",
             Location::member(input, &member.name)
         ));
     }
-    warn_of_lost_code(
+    warn_about_dropped_code(
         members.iter().map(|member| (Location::member(input, &member.name), &member.bytes[..])),
         patterns,
     );
@@ -92,8 +93,8 @@ fn copy_archive(input: &Path, bytes: &Bytes, patterns: &SectionPatterns, output:
     write(input, output, &archive::write(copies, style).at(&Location::file(output))?)
 }
 
-/// GNU objcopy tells a change in place by the two names alone.
+/// Writes the output. As in GNU objcopy, a change counts as in place only if the two paths are spelled the same.
 fn write(input: &Path, output: &Path, contents: &Output) -> Result<()> {
-    let stage = if input.as_os_str() == output.as_os_str() { StagedFile::new } else { StagedFile::afresh };
+    let stage = if input.as_os_str() == output.as_os_str() { StagedFile::new } else { StagedFile::replacing };
     stage(output, contents)?.commit()
 }

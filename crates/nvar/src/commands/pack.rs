@@ -1,34 +1,26 @@
-//! `nvar pack`: an unpacked directory as one file again.
+//! `nvar pack` rebuilds a file from a directory that `nvar unpack` wrote.
 
 use std::path::PathBuf;
 
 use anyhow::Result;
 use nvar_check::list;
 use nvar_gpu::repack::{Changes, Directory};
-use serde::Serialize;
 
 use crate::disk::Disk;
 use crate::render::counted;
-use crate::repackaging::{Outcome, Repackaging};
+use crate::repackaging::{Outcome, OutputOptions};
 
-/// Make a file of a directory that `unpack` wrote, with the images that are in it now
+/// Rebuild a file from a directory that `unpack` wrote, with the images that it now contains
 ///
 /// To replace an image, overwrite its file; to remove one, delete it; to add one, put it in its module's directory.
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  cp fit.sm_90.cubin track/1-fit.cu/ && nvar pack track -o libTrack.a")]
 pub(crate) struct Arguments {
-    /// The directory that has manifest.json
+    /// The directory that contains manifest.json
     #[arg(value_name = "DIR")]
     directory: PathBuf,
     #[command(flatten)]
-    repackaging: Repackaging,
-}
-
-#[derive(Serialize)]
-struct Figures {
-    replaced: usize,
-    added: usize,
-    removed: usize,
+    repackaging: OutputOptions,
 }
 
 pub(crate) fn run(arguments: &Arguments) -> Result<()> {
@@ -36,9 +28,9 @@ pub(crate) fn run(arguments: &Arguments) -> Result<()> {
     let contents = directory.original.contents()?;
     let Changes { modules, replaced, added, removed, emptied } = directory.changes(&contents)?;
     let outcome = Outcome {
-        figures: Figures { replaced, added, removed },
+        counts: &[("replaced", replaced), ("added", added), ("removed", removed)],
         summary: format!("{} replaced, {added} added and {removed} removed", counted(replaced, "image")),
-        warnings: Vec::from_iter((!emptied.is_empty()).then(|| format!("no image is left of {}", list(&emptied)))),
+        warnings: if emptied.is_empty() { Vec::new() } else { vec![format!("no image is left in {}", list(&emptied))] },
     };
     arguments.repackaging.finish(&contents, modules, outcome)
 }

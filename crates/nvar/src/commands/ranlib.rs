@@ -1,4 +1,4 @@
-//! `nvar ranlib`: `ar s`, for several archives.
+//! `nvar ranlib` does what `ar s` does, for several archives.
 
 use std::path::PathBuf;
 
@@ -10,19 +10,19 @@ use super::ar;
 #[derive(clap::Args)]
 #[command(version, disable_version_flag = true, after_help = "Example:\n  nvar ranlib libTrack.a")]
 pub(crate) struct Arguments {
-    /// Each is changed in place
+    /// The archives, which are modified in place
     #[arg(value_name = "ARCHIVE", required = true)]
     archives: Vec<PathBuf>,
-    /// Give the index the date zero (the default)
+    /// Use zero as the timestamp of the index (the default)
     #[arg(short = 'D', overrides_with_all = ["deterministic", "dated"])]
     deterministic: bool,
-    /// Give the index the current date
+    /// Use the current time as the timestamp of the index
     #[arg(short = 'U', overrides_with_all = ["deterministic", "dated"])]
     dated: bool,
-    /// Accepted; the index is written afresh all the same
+    /// Ignored; the index is always rewritten
     #[arg(short = 't')]
     touch: bool,
-    /// Accepted; LTO objects are read without a plugin
+    /// Ignored; LTO objects are read without a plugin
     #[arg(long, value_name = "FILE")]
     plugin: Vec<PathBuf>,
     /// Print version

@@ -1,42 +1,37 @@
-//! `nvar repack`: a file whose images are compressed another way.
+//! `nvar repack` changes the compression of a file's GPU images.
 
 use std::path::PathBuf;
 
 use anyhow::Result;
 use nvar_formats::Compression;
 use nvar_gpu::repack::{Recompression, recompress};
-use serde::Serialize;
 
 use crate::disk::Disk;
 use crate::render::counted;
-use crate::repackaging::{Outcome, Repackaging};
+use crate::repackaging::{Outcome, OutputOptions};
 
-/// Store a file's GPU images with another compression, or none
+/// Compress, recompress or decompress a file's GPU images
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  nvar repack libTrack.so --compress zstd -o small/libTrack.so")]
 pub(crate) struct Arguments {
-    /// An object, an archive, a library, a program, or GPU code on its own
+    /// An object, archive, shared library or executable, or a standalone GPU code file
     #[arg(value_name = "FILE")]
     input: PathBuf,
     /// The new compression
     #[arg(long, value_name = "CODEC")]
     compress: Codec,
     #[command(flatten)]
-    repackaging: Repackaging,
+    repackaging: OutputOptions,
 }
 
+/// A value of `--compress`.
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum Codec {
     None,
-    /// Every CUDA driver reads it; not for HIP
+    /// Supported by every CUDA driver, but not by HIP
     Lz4,
     /// Needs the driver of CUDA 12.4 or later
     Zstd,
-}
-
-#[derive(Serialize)]
-struct Figures {
-    changed_images: usize,
 }
 
 pub(crate) fn run(arguments: &Arguments) -> Result<()> {
@@ -54,7 +49,7 @@ pub(crate) fn run(arguments: &Arguments) -> Result<()> {
         format!("compressed with {compression}")
     };
     let outcome = Outcome {
-        figures: Figures { changed_images: result.changed },
+        counts: &[("changed_images", result.changed)],
         summary: format!("{} {verb}", counted(result.changed, "image")),
         warnings: warnings(&result, compression, contents.is_linked()),
     };
@@ -72,9 +67,9 @@ fn warnings(result: &Recompression, compression: Compression, is_linked: bool) -
     let left = [
         (result.opaque, "of LTO code or of an unknown kind"),
         (result.in_data, "in fatbins that host code keeps as plain data"),
-        (result.never_compressed, "in a form that has no compression"),
+        (result.never_compressed, "in a format that does not support compression"),
     ];
     let left = left.into_iter().filter(|&(count, _)| count > 0);
     let readers = readers.into_iter().filter(|&(applies, _)| applies).map(|(_, text)| text.to_owned());
-    readers.chain(left.map(|(count, why)| format!("left as they are: {} {why}", counted(count, "image")))).collect()
+    readers.chain(left.map(|(count, why)| format!("left unchanged: {} {why}", counted(count, "image")))).collect()
 }

@@ -1,54 +1,54 @@
-//! `nvar size`: where a file's bytes go.
+//! `nvar size` breaks a file's size down by target, kind, content, module, kernel and template.
 
 use std::path::PathBuf;
 
 use anyhow::Result;
-use nvar_gpu::inspect::size::{Amount, Axis, Rest, Row, RowLabel, Sizes};
+use nvar_gpu::inspect::size::{self, Amount, Axis, Rest, Row, RowLabel, Sizes};
 use nvar_input::{Symbol, demangle};
 use serde::Serialize;
 
 use crate::disk::Disk;
-use crate::filtering::{Filtering, warn_of_hidden_code};
-use crate::options::one_of;
+use crate::options::{FilterOptions, one_of, warn_about_unreadable_code};
 use crate::render::table::Table;
 use crate::render::{Format, bytes, counted};
-use crate::stdout;
-use crate::terminal::{STRONG, printable};
+use crate::terminal::{STRONG, printable, stdout};
 
-const USUAL_ROWS: usize = 10;
-/// In letters.
+const DEFAULT_ROWS: usize = 10;
+/// The width of a full bar, in characters.
 const BAR_WIDTH: u64 = 20;
+/// Longer names are truncated, unless `--full-names` or `--mangled` is given.
 const NAME_WIDTH: usize = 120;
 
-/// Show where a file's bytes go, its duplicate kernels, and what each target's removal would save
+/// Break down a file's size, find duplicate kernels, and show what removing each target would save
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  nvar size libTrack.so --by target,template --top 20")]
 pub(crate) struct Arguments {
-    /// An object, an archive, a library, a program, or GPU code on its own
+    /// An object, archive, shared library or executable, or a standalone GPU code file
     #[arg(value_name = "FILE")]
     input: PathBuf,
-    /// The breakdowns to show, with commas [default: all]
+    /// The comma-separated breakdowns to show [default: all]
     #[arg(long, value_name = "AXIS", value_delimiter = ',', value_parser = one_of(&Axis::ALL, Axis::name))]
     by: Vec<Axis>,
-    /// Show this many rows and add up the others; 0 shows all [default: 10, but all targets and all of the JSON]
+    /// Show this many rows and sum the others; 0 shows all [default: 10, but all for targets and in JSON]
     #[arg(long, value_name = "N")]
     top: Option<usize>,
     #[command(flatten)]
-    filtering: Filtering,
-    /// Only the kernels, functions and variables with this in their names; * stands for any text
+    filtering: FilterOptions,
+    /// Only kernels, functions and variables whose name contains this pattern; * matches any text
     #[arg(long = "name", value_name = "PATTERN")]
     names: Vec<String>,
-    /// Show names as the file spells them
+    /// Do not demangle names
     #[arg(long)]
     mangled: bool,
-    /// Do not cut long names short
+    /// Do not truncate long names
     #[arg(long)]
     full_names: bool,
-    /// How to print the result
+    /// Output format
     #[arg(long, default_value = "human")]
     format: Format,
 }
 
+/// The result, which is printed as JSON or as tables.
 #[derive(Serialize)]
 struct Report {
     file: String,
@@ -60,6 +60,7 @@ struct Report {
     duplicates: Option<Vec<Duplicate>>,
 }
 
+/// The rows for one value of `--by`.
 #[derive(Serialize)]
 struct Breakdown {
     by: &'static str,
@@ -68,12 +69,13 @@ struct Breakdown {
     rows: Vec<ShownRow>,
 }
 
+/// One row of a breakdown.
 #[derive(Serialize)]
 struct ShownRow {
     name: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     symbol: Option<String>,
-    /// Which bytes these are, in a row that is no target's, module's or symbol's.
+    /// The category of a row that does not belong to one target, module or symbol.
     #[serde(skip_serializing_if = "Option::is_none")]
     rest: Option<&'static str>,
     stored_size: u64,
@@ -81,6 +83,7 @@ struct ShownRow {
     count: u64,
 }
 
+/// What pruning one target would save.
 #[derive(Serialize)]
 struct Saving {
     target: String,
@@ -88,6 +91,7 @@ struct Saving {
     emptied_modules: usize,
 }
 
+/// A kernel that is compiled into several modules.
 #[derive(Serialize)]
 struct Duplicate {
     symbol: String,
@@ -99,17 +103,14 @@ struct Duplicate {
 pub(crate) fn run(arguments: &Arguments) -> Result<()> {
     let axes = if arguments.by.is_empty() { &Axis::ALL } else { &arguments.by[..] };
     let shows_kernels = axes.iter().any(|by| matches!(by, Axis::Kernel | Axis::Template));
-    let looks_inside = shows_kernels || axes.contains(&Axis::SizeCategory);
+    let decompresses = shows_kernels || axes.contains(&Axis::Content);
     let binary = Disk::binary(&arguments.input)?;
     let contents = binary.contents()?;
-    warn_of_hidden_code(&contents);
-    let sizes = Sizes::of(&contents, &arguments.filtering.filter(&arguments.names), looks_inside)?;
-    let saving = |own: nvar_gpu::inspect::size::Saving| Saving {
-        target: own.target,
-        stored_size: own.bytes,
-        emptied_modules: own.emptied,
-    };
-    let duplicate = |own: nvar_gpu::inspect::size::Duplicate| Duplicate {
+    warn_about_unreadable_code(&contents);
+    let sizes = Sizes::of(&contents, &arguments.filtering.filter(&arguments.names), decompresses)?;
+    let saving =
+        |own: size::Saving| Saving { target: own.target, stored_size: own.bytes, emptied_modules: own.emptied };
+    let duplicate = |own: size::Duplicate| Duplicate {
         symbol: own.kernel.to_string(),
         demangled: demangle(&own.kernel),
         copies: own.copies,
@@ -121,7 +122,7 @@ pub(crate) fn run(arguments: &Arguments) -> Result<()> {
         device_size: sizes.device(),
         breakdowns: axes
             .iter()
-            .map(|&axis| Breakdown { by: axis.name(), axis, rows: shown(sizes.rows(axis), arguments.most_rows(axis)) })
+            .map(|&axis| Breakdown { by: axis.name(), axis, rows: shown(sizes.rows(axis), arguments.max_rows(axis)) })
             .collect(),
         savings: sizes.savings().into_iter().map(saving).collect(),
         duplicates: shows_kernels.then(|| sizes.duplicates().into_iter().map(duplicate).collect()),
@@ -134,38 +135,44 @@ pub(crate) fn run(arguments: &Arguments) -> Result<()> {
 
 fn headings(axis: Axis) -> [&'static str; 2] {
     match axis {
-        Axis::Target | Axis::Kind | Axis::ListedModule => [">images", axis.name()],
-        Axis::SizeCategory => ["", axis.name()],
+        Axis::Target | Axis::Kind | Axis::Module => [">images", axis.name()],
+        Axis::Content => ["", axis.name()],
         Axis::Kernel => [">copies", "kernel, function or variable"],
         Axis::Template => [">copies", axis.name()],
     }
 }
 
 impl Arguments {
-    fn most_rows(&self, by: Axis) -> usize {
-        let is_short =
-            matches!(self.format, Format::Human) && !matches!(by, Axis::Target | Axis::Kind | Axis::SizeCategory);
-        self.top.or(is_short.then_some(USUAL_ROWS)).filter(|&top| top > 0).unwrap_or(usize::MAX)
+    fn max_rows(&self, by: Axis) -> usize {
+        let is_short = matches!(self.format, Format::Human) && !matches!(by, Axis::Target | Axis::Kind | Axis::Content);
+        match self.top {
+            None if is_short => DEFAULT_ROWS,
+            None | Some(0) => usize::MAX,
+            Some(top) => top,
+        }
     }
 
-    fn name(&self, mangled: Option<&String>, readable: &str) -> String {
-        let name = mangled.filter(|_| self.mangled).map_or(readable, String::as_str);
-        match name.char_indices().nth(NAME_WIDTH).filter(|_| !self.full_names && !self.mangled) {
-            Some((end, _)) => format!("{}…", &name[..end]),
-            None => name.to_owned(),
+    fn name(&self, mangled: Option<&str>, demangled: &str) -> String {
+        if self.mangled {
+            return mangled.unwrap_or(demangled).to_owned();
+        }
+        match demangled.char_indices().nth(NAME_WIDTH) {
+            Some((end, _)) if !self.full_names => format!("{}…", &demangled[..end]),
+            _ => demangled.to_owned(),
         }
     }
 }
 
-fn shown(mut rows: Vec<Row>, most: usize) -> Vec<ShownRow> {
-    let own = rows.iter().filter(|row| !matches!(row.label, RowLabel::Rest(_))).count();
-    let others = Vec::from_iter(rows.drain(most.min(own)..own).map(|row| row.amount));
-    let row = |name, symbol, rest, Amount { stored, plain, count }| ShownRow {
+/// Keeps the `max_rows` largest rows, and sums the other named rows into one.
+fn shown(mut rows: Vec<Row>, max_rows: usize) -> Vec<ShownRow> {
+    let named = rows.iter().filter(|row| !matches!(row.label, RowLabel::Rest(_))).count();
+    let others = Vec::from_iter(rows.drain(max_rows.min(named)..named).map(|row| row.amount));
+    let row = |name, symbol, rest, Amount { stored, uncompressed, count }| ShownRow {
         name,
         symbol,
         rest,
         stored_size: stored,
-        size: plain,
+        size: uncompressed,
         count,
     };
     let show = |Row { label, amount }| match label {
@@ -184,7 +191,10 @@ fn shown(mut rows: Vec<Row>, most: usize) -> Vec<ShownRow> {
     let mut shown = Vec::from_iter(rows.into_iter().map(show));
     if !others.is_empty() {
         let name = format!("[{}]", counted(others.len(), "other"));
-        shown.insert(most, row(name, None, Some("others"), others.into_iter().fold(Amount::default(), Amount::plus)));
+        shown.insert(
+            max_rows,
+            row(name, None, Some("others"), others.into_iter().fold(Amount::default(), Amount::plus)),
+        );
     }
     shown
 }
@@ -205,23 +215,19 @@ fn human(report: &Report, arguments: &Arguments) -> String {
         let mut table = Table::new(&[&[">in file", ">share", "", ">unpacked"][..], &headings(*axis)].concat());
         for row in rows {
             let count = if row.count == 0 { String::new() } else { row.count.to_string() };
-            let name = arguments.name(row.symbol.as_ref(), &row.name);
-            table.add([
-                bytes(row.stored_size),
-                share(row.stored_size),
-                bar(row.stored_size, report.size),
-                bytes(row.size),
-                count,
-                name,
-            ]);
+            let name = arguments.name(row.symbol.as_deref(), &row.name);
+            let (stored, bar) = (row.stored_size, bar(row.stored_size, report.size));
+            table.add(&[&bytes(stored), &share(stored), &bar, &bytes(row.size), &count, &name]);
         }
         text += &format!("\n{}", table.render());
         if *axis == Axis::Target && !report.savings.is_empty() {
             let mut table = Table::new(&[">saves", ">share", "removing"]);
             for Saving { target, stored_size, emptied_modules } in &report.savings {
-                let loss = (*emptied_modules > 0)
-                    .then(|| format!(", the only target of {}", counted(*emptied_modules, "module")));
-                table.add([bytes(*stored_size), share(*stored_size), format!("{target}{}", loss.unwrap_or_default())]);
+                let mut removed = target.clone();
+                if *emptied_modules > 0 {
+                    removed += &format!(", the only target of {}", counted(*emptied_modules, "module"));
+                }
+                table.add(&[&bytes(*stored_size), &share(*stored_size), &removed]);
             }
             text += &format!("\n{}", table.render());
         }
@@ -229,21 +235,18 @@ fn human(report: &Report, arguments: &Arguments) -> String {
     if let Some(duplicates) = report.duplicates.as_ref().filter(|duplicates| !duplicates.is_empty()) {
         let wasted = duplicates.iter().map(|duplicate| duplicate.wasted).sum();
         let mut table = Table::new(&[">wasted", ">copies", "duplicate kernel"]);
-        for duplicate in duplicates.iter().take(arguments.most_rows(Axis::Kernel)) {
-            table.add([
-                bytes(duplicate.wasted),
-                duplicate.copies.to_string(),
-                arguments.name(Some(&duplicate.symbol), &duplicate.demangled),
-            ]);
+        for duplicate in duplicates.iter().take(arguments.max_rows(Axis::Kernel)) {
+            let name = arguments.name(Some(&duplicate.symbol), &duplicate.demangled);
+            table.add(&[&bytes(duplicate.wasted), &duplicate.copies.to_string(), &name]);
         }
-        table.add([bytes(wasted), String::new(), format!("[in all, of {}]", counted(duplicates.len(), "kernel"))]);
+        table.add(&[&bytes(wasted), "", &format!("[in all, of {}]", counted(duplicates.len(), "kernel"))]);
         text += &format!("\n{}", table.render());
     }
     text
 }
 
-fn bar(part: u64, whole: u64) -> String {
+fn bar(part: u64, total: u64) -> String {
     const EIGHTHS: [&str; 8] = ["", "▏", "▎", "▍", "▌", "▋", "▊", "▉"];
-    let eighths = usize::try_from(part.saturating_mul(8 * BAR_WIDTH) / whole.max(1)).unwrap_or(0);
+    let eighths = usize::try_from(part.saturating_mul(8 * BAR_WIDTH) / total.max(1)).unwrap_or(0);
     "█".repeat(eighths / 8) + EIGHTHS[eighths % 8]
 }

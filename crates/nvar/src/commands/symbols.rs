@@ -1,4 +1,4 @@
-//! `nvar symbols`: nm for device code.
+//! `nvar symbols` lists device symbols, as nm lists host symbols.
 
 use std::path::PathBuf;
 
@@ -11,45 +11,45 @@ use nvar_input::{InputError, Symbol, demangle, try_map_in_order, try_map_sized};
 use serde::Serialize;
 
 use crate::disk::Disk;
-use crate::filtering::{Filtering, warn_of_hidden_code};
+use crate::options::{FilterOptions, warn_about_unreadable_code};
 use crate::render::Format;
 use crate::render::symbol::ShownSymbol;
 use crate::render::table::Table;
-use crate::stdout;
-use crate::terminal::{self, STRONG, printable};
+use crate::terminal::{self, STRONG, printable, stdout};
 
 /// List device symbols, with each kernel's registers and memory
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  nvar symbols libTrack.so --target sm_90 --type kernel --name 'fit::*'")]
 pub(crate) struct Arguments {
-    /// An object, an archive, a library, a program, or GPU code on its own
+    /// An object, archive, shared library or executable, or a standalone GPU code file
     #[arg(value_name = "FILE", required = true)]
     inputs: Vec<PathBuf>,
     #[command(flatten)]
-    filtering: Filtering,
-    /// Only the symbols with this in their names, mangled or not; * stands for any text
+    filtering: FilterOptions,
+    /// Only symbols whose mangled or demangled name contains this pattern; * matches any text
     #[arg(long = "name", value_name = "PATTERN")]
     names: Vec<String>,
-    /// Only the symbols of this type; several with commas
+    /// Only symbols of these comma-separated types
     #[arg(long = "type", value_name = "TYPE", value_delimiter = ',')]
     types: Vec<Type>,
-    /// Only the symbols that an image defines
+    /// Only defined symbols
     #[arg(long, conflicts_with = "undefined_only")]
     defined_only: bool,
-    /// Only those that it needs
+    /// Only undefined symbols
     #[arg(long, short)]
     undefined_only: bool,
-    /// Show the compiler's own symbols too, which the JSON always has
+    /// Also show compiler-generated symbols, which JSON output always includes
     #[arg(long, short)]
     all: bool,
-    /// Show names as the file spells them
+    /// Do not demangle names
     #[arg(long)]
     mangled: bool,
-    /// How to print the result
+    /// Output format
     #[arg(long, default_value = "human")]
     format: Format,
 }
 
+/// A value of `--type`.
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 enum Type {
     Kernel,
@@ -57,11 +57,13 @@ enum Type {
     Variable,
 }
 
+/// The JSON report.
 #[derive(Serialize)]
 struct Listing {
     images: Vec<ListedImage>,
 }
 
+/// One image and those of its symbols that pass the filters.
 #[derive(Serialize)]
 struct ListedImage {
     file: String,
@@ -71,7 +73,7 @@ struct ListedImage {
     number: usize,
     kind: &'static str,
     target: String,
-    /// `None` if they cannot be read.
+    /// This is `None` if nvar cannot read the symbols of this kind of image.
     symbols: Option<Vec<ShownSymbol>>,
 }
 
@@ -85,14 +87,14 @@ pub(crate) fn run(arguments: &Arguments) -> Result<()> {
     }
 }
 
-/// Only what `finish` makes of each image is kept.
+/// Lists the images of all inputs. Only the result of `finish` is kept for each image, which saves memory.
 fn list_all<T: Send>(arguments: &Arguments, finish: impl Fn(ListedImage) -> T + Sync) -> Result<Vec<T>> {
     let filter = arguments.filtering.filter(&arguments.names);
     let mut images = Vec::new();
     for path in &arguments.inputs {
         let binary = Disk::binary(path)?;
         let contents = binary.contents()?;
-        warn_of_hidden_code(&contents);
+        warn_about_unreadable_code(&contents);
         let modules = contents.modules();
         if modules.is_empty() {
             terminal::note(format_args!("{} has no GPU code", path.display()));
@@ -105,13 +107,13 @@ fn list_all<T: Send>(arguments: &Arguments, finish: impl Fn(ListedImage) -> T + 
 }
 
 impl Arguments {
-    fn admits(&self, symbol: &ListedSymbol) -> bool {
-        let own = match symbol.kind {
+    fn selects(&self, symbol: &ListedSymbol) -> bool {
+        let kind = match symbol.kind {
             DeviceSymbolKind::Kernel => Type::Kernel,
             DeviceSymbolKind::Function => Type::Function,
             DeviceSymbolKind::Variable(_) => Type::Variable,
         };
-        (self.types.is_empty() || self.types.contains(&own))
+        (self.types.is_empty() || self.types.contains(&kind))
             && !(if symbol.is_defined() { self.undefined_only } else { self.defined_only })
             && (self.all || matches!(self.format, Format::Json) || !symbol.is_internal())
     }
@@ -119,17 +121,17 @@ impl Arguments {
 
 fn list(module: &ListedModule, filter: &Filter, arguments: &Arguments) -> Result<Vec<ListedImage>, InputError> {
     let images = module.images()?;
-    let (location, name, is_admitted) =
-        (&module.unit.location, module.name(&images), filter.admits_module(module, &images));
-    let admitted = images.iter().zip(1..).filter(|(image, _)| is_admitted && filter.admits_image(image));
-    let admitted = Vec::from_iter(admitted);
-    let lists = try_map_sized(&admitted, |(image, _)| image.size, |(image, _)| module.symbols(image))?;
-    // All images of a module have much the same names.
+    let (location, name, is_selected) =
+        (&module.object.location, module.name(&images), filter.selects_module(module, &images));
+    let selected = images.iter().zip(1..).filter(|(image, _)| is_selected && filter.selects_image(image));
+    let selected = Vec::from_iter(selected);
+    let lists = try_map_sized(&selected, |(image, _)| image.size, |(image, _)| module.symbols(image))?;
+    // The images of a module have mostly the same symbols, so each name is demangled once.
     let mut demangled = HashMap::new();
     let mut listed = Vec::new();
-    for (&(image, number), symbols) in admitted.iter().zip(&lists) {
+    for (&(image, number), symbols) in selected.iter().zip(&lists) {
         let symbols = symbols.as_ref().map(|symbols| {
-            let wanted = symbols.iter().filter(|symbol| arguments.admits(symbol) && filter.admits_symbol(symbol));
+            let wanted = symbols.iter().filter(|symbol| arguments.selects(symbol) && filter.selects_symbol(symbol));
             Vec::from_iter(wanted.map(|symbol| {
                 if arguments.mangled && matches!(arguments.format, Format::Human) {
                     return ShownSymbol::named(symbol, String::new());
@@ -152,21 +154,22 @@ fn list(module: &ListedModule, filter: &Filter, arguments: &Arguments) -> Result
     Ok(listed)
 }
 
-/// `None` if it has nothing to show.
+/// Renders one image, or returns `None` if it has no symbol to show.
 fn human(image: &ListedImage, is_mangled: bool) -> Option<String> {
     let ListedImage { file, name, kind, target, .. } = image;
     let member = image.member.as_ref().map(|member| format!("({member})")).unwrap_or_default();
     let heading =
         format!("{STRONG}{}{STRONG:#}", printable(format_args!("{file}{member}: {name}, {kind} for {target}")));
     let Some(symbols) = &image.symbols else {
-        return Some(format!("{heading}\n  nvar does not read the symbols of this kind\n"));
+        return Some(format!("{heading}\n  nvar cannot read the symbols of this kind of image\n"));
     };
     let mut table = Table::new(&["type", "binding", ">size", ">registers", ">stack", ">shared", ">constant", "name"]);
     for symbol in symbols {
         let figures = symbol.figures().map(|(_, figure)| figure);
-        let figures = figures.iter().map(|figure| figure.as_deref().unwrap_or("-"));
-        let start = [symbol.described_kind(), symbol.described_binding()];
-        table.add(start.into_iter().chain(figures).chain([symbol.name(is_mangled)]));
+        let [size, registers, stack, shared, constant] =
+            figures.each_ref().map(|figure| figure.as_deref().unwrap_or("-"));
+        let (kind, binding) = (symbol.described_kind(), symbol.described_binding());
+        table.add(&[kind, binding, size, registers, stack, shared, constant, symbol.name(is_mangled)]);
     }
-    (!symbols.is_empty()).then(|| format!("{heading}\n{}", table.render()))
+    if symbols.is_empty() { None } else { Some(format!("{heading}\n{}", table.render())) }
 }

@@ -1,4 +1,4 @@
-//! `nvar unpack`: images and a manifest, in a directory.
+//! `nvar unpack` writes a file's GPU images and a manifest into a directory.
 
 use std::path::{Path, PathBuf};
 
@@ -7,26 +7,27 @@ use nvar_gpu::repack::{MANIFEST, ORIGINAL, unpack};
 use serde::Serialize;
 
 use crate::disk::Disk;
-use crate::output::{StagedDirectory, run_bits};
+use crate::output::{StagedDirectory, execute_bits};
 use crate::render::{Format, counted};
 use crate::repackaging::caveats;
-use crate::{stdout, terminal};
+use crate::terminal::{self, stdout};
 
-/// Write each GPU image of a file into a directory, from which `pack` makes the file again
+/// Write a file's GPU images into a directory, from which `pack` can rebuild the file
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  nvar unpack libTrack.a -o track")]
 pub(crate) struct Arguments {
-    /// An object, an archive, a library, a program, or GPU code on its own
+    /// An object, archive, shared library or executable, or a standalone GPU code file
     #[arg(value_name = "FILE")]
     input: PathBuf,
-    /// A directory that is new or empty
+    /// The directory to write, which must be new or empty
     #[arg(long, short, value_name = "DIR")]
     output: PathBuf,
-    /// How to print the result
+    /// Output format
     #[arg(long, default_value = "human")]
     format: Format,
 }
 
+/// The JSON report.
 #[derive(Serialize)]
 struct Report {
     output: String,
@@ -38,7 +39,7 @@ pub(crate) fn run(arguments: &Arguments) -> Result<()> {
     let binary = Disk::binary(&arguments.input)?;
     let contents = binary.contents()?;
     let directory = StagedDirectory::new(&arguments.output)?;
-    let mode = |name: &Path| if name == ORIGINAL { run_bits(&arguments.input) } else { 0 };
+    let mode = |name: &Path| if name == ORIGINAL { execute_bits(&arguments.input) } else { 0 };
     let images = unpack(&contents, |name, bytes| directory.write(name, bytes, mode(name)))?;
     directory.commit(MANIFEST)?;
     let report = Report { output: arguments.output.display().to_string(), images, warnings: caveats(&contents) };

@@ -1,23 +1,25 @@
-//! The file that a CI service pins a finding to.
+//! Chooses the file and line to which a CI service attaches a finding.
 
 use std::path::{Path, PathBuf};
 
 use nvar_check::{Finding, Report};
 
-pub(super) struct Location {
-    /// From the working directory if it is below that, which in CI is the top of the checkout.
+/// The file and line of a SARIF result or a GitHub annotation.
+pub(super) struct FilePosition {
+    /// The path, relative to the working directory if the file is inside it. In CI, that is the top of the checkout.
     pub(super) path: PathBuf,
     pub(super) line: Option<u64>,
 }
 
-impl Location {
-    /// Gives the first file that exists among those of the finding and then those of the report, since GitHub refuses a
-    /// result without a location. If none does, it is the working directory.
+impl FilePosition {
+    /// Chooses the first existing file among those that the finding mentions, and then among the report's. If there is
+    /// none, chooses the working directory, because GitHub rejects a result without a location.
     pub(super) fn of(finding: &Finding, report: &Report) -> Self {
         let origin = finding.origin.as_ref();
-        let users = finding.subjects.iter().flat_map(|subject| &subject.referenced_by).map(|user| &user.location);
-        let holders = finding.subjects.iter().flat_map(|subject| &subject.defined_in);
-        let locations = users.chain(finding.affected.iter().map(|each| &each.location)).chain(holders);
+        let references =
+            finding.subjects.iter().flat_map(|subject| &subject.referenced_by).map(|reference| &reference.location);
+        let definitions = finding.subjects.iter().flat_map(|subject| &subject.defined_in);
+        let locations = references.chain(finding.affected.iter().map(|each| &each.location)).chain(definitions);
         let files =
             locations.filter_map(|location| location.path()).chain(finding.facts.files.iter().map(PathBuf::as_path));
         let directory = origin.and_then(|origin| origin.directory.clone()).unwrap_or_default();
@@ -30,6 +32,7 @@ impl Location {
     }
 }
 
+/// Makes a path relative to the working directory, if it is inside it.
 pub(super) fn from_here(path: &Path) -> &Path {
     path.strip_prefix(std::env::current_dir().unwrap_or_default()).unwrap_or(path)
 }

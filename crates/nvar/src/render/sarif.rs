@@ -1,4 +1,4 @@
-//! SARIF 2.1.0: one result for each cause.
+//! Renders a report as SARIF 2.1.0, with one result for each finding.
 
 use std::os::unix::ffi::OsStrExt;
 
@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::human;
 use super::json::Scope;
-use super::location::Location;
+use super::location::FilePosition;
 use crate::manual;
 
 const SCHEMA: &str = "https://json.schemastore.org/sarif-2.1.0.json";
@@ -37,7 +37,7 @@ fn rule(code: Code) -> Value {
 }
 
 fn result(finding: &Finding, report: &Report, codes: &[Code]) -> Value {
-    // In a message, braces hold arguments and square brackets links.
+    // In a SARIF message, braces mark placeholders and `[text](target)` marks a link, so both are escaped.
     let text =
         human::alone(finding, report).concat().join("\n").replace('{', "{{").replace('}', "}}").replace("](", "\\](");
     json!({
@@ -45,11 +45,11 @@ fn result(finding: &Finding, report: &Report, codes: &[Code]) -> Value {
         "ruleIndex": codes.iter().position(|&code| code == finding.code),
         "level": finding.severity.name(),
         "message": { "text": text },
-        "locations": [location(Location::of(finding, report))],
+        "locations": [location(FilePosition::of(finding, report))],
     })
 }
 
-fn location(Location { path, line }: Location) -> Value {
+fn location(FilePosition { path, line }: FilePosition) -> Value {
     let scheme = if path.is_absolute() { "file://" } else { "" };
     let uri = format!("{scheme}{}", percent_encode(path.as_os_str().as_bytes(), ESCAPED_IN_PATHS));
     let mut physical = json!({ "artifactLocation": { "uri": uri } });
