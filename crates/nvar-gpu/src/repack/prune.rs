@@ -166,7 +166,7 @@ fn prune<'b>(module: &ListedModule<'_, 'b>, request: &Request, records_all: bool
     let is_changed = kept.len() < images.len();
     if is_changed && module.container.form == Form::Bare {
         return Err(module.error(format_args!(
-            "its only image is for {}, and runs on none of the requested GPUs",
+            "it has only one image, for {}, which runs on none of the requested GPUs",
             images[0].label()
         )));
     }
