@@ -1,4 +1,5 @@
-//! Bounds the work of reading a build tree. Variables can double each other, and files can name each other twice over.
+//! Bounds the work of reading a build tree. Without a bound, variables or included files that each expand another twice
+//! would take exponential time and memory.
 
 use std::cell::{Cell, RefCell};
 use std::path::Path;
@@ -6,30 +7,34 @@ use std::path::Path;
 use hashbrown::HashSet;
 use nvar_input::{AtLocation, Bytes, FileId, FileSystem, InputError, Location};
 
-/// In bytes of text. A large tree repeats its flags in each command, so every file adds to it, by its size.
-const AT_FIRST: usize = 256 << 20;
-const FOR_EACH_BYTE: usize = 128;
-/// What the least piece of text costs, and a word or a path that is kept.
+/// The initial budget, in bytes of text.
+const INITIAL: usize = 256 << 20;
+/// How much each byte of a build file adds to the budget. A large tree repeats its flags in every command.
+const PER_BYTE_READ: usize = 128;
+/// The fixed cost of expanding a piece of text, however short.
 const COST_OF_PIECE: usize = 16;
+/// The cost of keeping an argument or a path.
 const COST_OF_ARG: usize = 256;
 
+/// The work that reading one build tree may still take.
 pub(crate) struct Budget {
-    /// Once it is used up, it stays so.
+    /// `None` once the budget is used up. Further files do not restore it.
     left: Cell<Option<usize>>,
+    /// The files that have added to the budget, which each does only once.
     files: RefCell<HashSet<FileId>>,
 }
 
 impl Budget {
     pub(crate) fn new() -> Self {
-        Self { left: Cell::new(Some(AT_FIRST)), files: RefCell::default() }
+        Self { left: Cell::new(Some(INITIAL)), files: RefCell::default() }
     }
 
-    /// One of the tree's own files.
+    /// Reads one of the tree's build files.
     pub(crate) fn read(&self, files: &dyn FileSystem, path: &Path) -> Result<Bytes, InputError> {
         let location = Location::file(path);
         let text = files.read(path).at(&location)?;
         if files.identity(path).is_ok_and(|identity| self.files.borrow_mut().insert(identity)) {
-            self.left.update(|left| Some(left?.saturating_add(text.len().saturating_mul(FOR_EACH_BYTE))));
+            self.left.update(|left| Some(left?.saturating_add(text.len().saturating_mul(PER_BYTE_READ))));
         }
         self.spend_on_text(&text).at(&location)?;
         Ok(text)
@@ -45,6 +50,6 @@ impl Budget {
 
     fn spend(&self, cost: usize) -> Result<(), &'static str> {
         self.left.update(|left| left?.checked_sub(cost));
-        self.left.get().map(drop).ok_or("the tree's files expand to over 256 MiB and 128 times their size")
+        self.left.get().map(drop).ok_or("the build files expand to over 256 MiB plus 128 times their own size")
     }
 }

@@ -1,4 +1,4 @@
-//! One link of a build that is under way, on the files as they are.
+//! Checks one link of a build that is under way, against the files on disk.
 
 use std::path::Path;
 
@@ -12,7 +12,8 @@ use crate::cmake::Project;
 use crate::overlay::{OverlayFs, absolute, resolve};
 use crate::step::{Action, named_output};
 
-/// If it fails in a CMake tree, the tree's other targets are searched, and the fixes are worded for CMake.
+/// Checks a link that runs in `directory`. If it fails inside a CMake tree, it is checked again with the tree's other
+/// targets on the search path, and its findings get CMake snippets.
 pub fn check_in_place(checker: Checker, args: &[BString], directory: &Path) -> Report {
     let from_here = absolute(checker.system, checker.trees);
     let checker = if directory == "." { checker } else { Checker { trees: &from_here, ..checker } };
@@ -33,5 +34,5 @@ pub fn check_in_place(checker: Checker, args: &[BString], directory: &Path) -> R
         report.findings = report.findings.drain(..).map(|finding| project.advise(finding, step)).collect();
         Some(report)
     };
-    (report.verdict() == Verdict::Fail).then(in_tree).flatten().unwrap_or(report)
+    if report.verdict() == Verdict::Fail { in_tree().unwrap_or(report) } else { report }
 }

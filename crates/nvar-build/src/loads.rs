@@ -1,4 +1,4 @@
-//! The loads and launches of what a build makes: its programs, and the libraries that none of its links takes.
+//! Checks the loads and launches of a build's programs, and of the shared libraries that none of its links uses.
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
@@ -11,36 +11,39 @@ use nvar_formats::elf::Dynamic;
 use nvar_input::{System, as_path, directory_of, path_bytes, reached};
 use nvar_link::LoaderEnv;
 
-use crate::step::{Action, Step};
+use crate::step::{Action, Step, StepId};
 
+/// The binaries of a build whose loads are checked.
 pub(crate) struct Loads(Vec<Load>);
 
+/// One binary, and the environment in which it is loaded.
 struct Load {
-    step: usize,
+    step: StepId,
     path: PathBuf,
     is_program: bool,
-    /// It has a SONAME, and so is meant for links outside the tree.
+    /// Whether the binary has a SONAME, and so is meant to be linked outside the tree.
     is_for_linking: bool,
     loader_env: LoaderEnv,
 }
 
 impl Loads {
-    /// `needs` has, by step, those whose outputs it takes. `made` are the steps whose outputs `system` has.
+    /// Selects the binaries among the outputs of the steps `made`, which `system` must have. `dependencies` lists, for
+    /// each step, the steps whose outputs it reads.
     pub(crate) fn of(
         steps: &[Step],
-        needs: &[BTreeSet<usize>],
-        made: impl Iterator<Item = usize>,
+        dependencies: &[BTreeSet<StepId>],
+        made: impl Iterator<Item = StepId>,
         system: &dyn System,
     ) -> Self {
-        let links = steps.iter().zip(needs).filter(|(step, _)| matches!(step.action, Action::HostLink(_)));
-        let taken: HashSet<_> = links.flat_map(|(_, needs)| needs).collect();
+        let links = steps.iter().zip(dependencies).filter(|(step, _)| matches!(step.action, Action::HostLink(_)));
+        let linked: HashSet<_> = links.flat_map(|(_, inputs)| inputs).collect();
         let directories = Vec::from_iter(steps.iter().map(library_directories));
         let library_path = system.variable("LD_LIBRARY_PATH").unwrap_or_default();
-        let load = |step: usize| {
+        let load = |step: StepId| {
             let bytes = system.read(&steps[step].output).ok()?;
-            let binary = Dynamic::parse(&bytes).ok().filter(|binary| binary.is_program() || !taken.contains(&step))?;
-            // Whoever runs it may set a library path. That is taken to lead to the libraries that the links saw.
-            let seen = reached([step], |step| needs[step].iter().copied())
+            let binary = Dynamic::parse(&bytes).ok().filter(|binary| binary.is_program() || !linked.contains(&step))?;
+            // Whoever runs the binary may set LD_LIBRARY_PATH. Assume that it leads to the libraries that the links used.
+            let seen = reached([step], |step| dependencies[step].iter().copied())
                 .into_iter()
                 .flat_map(|each| directories[each].iter().cloned());
             let fallback: IndexSet<_> =
@@ -60,8 +63,8 @@ impl Loads {
         self.0.len()
     }
 
-    /// Each finding with its step.
-    pub(crate) fn check(&self, checker: Checker) -> Vec<(usize, Finding)> {
+    /// Returns the findings of all loads, each with the step that links the binary.
+    pub(crate) fn check(&self, checker: Checker) -> Vec<(StepId, Finding)> {
         let products = self.0.iter().map(|load| Product {
             path: load.path.clone(),
             is_program: load.is_program,
@@ -70,23 +73,24 @@ impl Loads {
         let found = checker.products(&Vec::from_iter(products), &|| {});
         let lacking = found.iter().filter(|(_, finding)| finding.code == Code::MissingSharedLibrary);
         let lacking: HashSet<_> = lacking.map(|&(position, _)| position).collect();
-        let settle = |(position, finding): (usize, Finding)| {
+        let soften = |(position, mut finding): (usize, Finding)| {
             let load = &self.0[position];
             let is_left_to_users =
                 load.is_for_linking && finding.changes.contains(&FixAction::AddDeviceLink { has_twins: true });
-            let finding = match is_left_to_users {
-                true => finding
-                    .note("that is sound if whoever links this library gives those archives to a device link")
-                    .into_warning(),
-                false if lacking.contains(&position) => finding.into_warning(),
-                false => finding,
-            };
+            if is_left_to_users {
+                finding = finding
+                    .note("this is harmless if every user of this library adds those archives to its device link");
+            }
+            if is_left_to_users || lacking.contains(&position) {
+                finding = finding.into_warning();
+            }
             (load.step, finding)
         };
-        found.into_iter().map(settle).collect()
+        found.into_iter().map(soften).collect()
     }
 }
 
+/// Returns the directories of a step's shared libraries, and its `-L` directories.
 fn library_directories(step: &Step) -> IndexSet<PathBuf> {
     let searched = step.args.iter().filter_map(|arg| arg.strip_prefix(b"-L")).map(as_path);
     let libraries = step.inputs.iter().chain([&step.output]).filter(|path| path_bytes(path).contains_str(".so"));

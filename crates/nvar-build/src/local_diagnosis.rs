@@ -1,4 +1,5 @@
-//! The full diagnosis of logged errors, where the files are still there. It counts only if it finds the same error.
+//! Diagnoses the errors of a log from the files, where those still exist. A finding counts only if it matches an error
+//! in the log, since the files may have changed.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -14,24 +15,25 @@ use crate::in_place::check_in_place;
 use crate::rules::shell::{ShellCommand, commands_in};
 use crate::tree::Tree;
 
-/// Each costs as much as a run of `why-undefined`.
+/// How many files are resolved. Each costs as much as a run of `why-undefined`.
 const MAX_FILES: usize = 64;
-/// The words of time stamps and job names that may stand before a command.
-const LONGEST_PREFIX: usize = 16;
+/// How many words of time stamps and job names may come before a command.
+const MAX_PREFIX_WORDS: usize = 16;
 
+/// The errors of a log, split into those that the files explain and the rest.
 pub struct LocalDiagnosis<'a> {
     checker: Checker<'a>,
-    /// Where relative paths may start.
+    /// The directories against which relative paths are tried.
     directories: Vec<&'a Path>,
-    /// Each with the line of its first error.
+    /// The findings, each with the line of its first error.
     pub found: Vec<(u64, Finding)>,
     pub unexplained: Vec<&'a LoggedError>,
-    /// If one command accounts for all that was found.
+    /// The corrected command, if one command accounts for all the findings.
     pub fix: Option<FixedCommand>,
 }
 
 impl<'a> LocalDiagnosis<'a> {
-    /// A build tree tells most, then a command, and then the file that a message names.
+    /// Tries the most informative source first: a build tree, then the logged commands, then the files that errors name.
     pub fn diagnose(log: &'a Log, checker: Checker<'a>, directories: Vec<&'a Path>) -> Self {
         let mut this =
             Self { checker, directories, found: Vec::new(), unexplained: log.errors.iter().collect(), fix: None };
@@ -46,7 +48,8 @@ impl<'a> LocalDiagnosis<'a> {
             }
         }
         log.suspects.iter().for_each(|command| this.try_command(command));
-        // A program may supply what its library lacks, and may as well have opened that library as a plugin.
+        // Try the program first, since it may define what its library lacks. The library may also be a plugin, which
+        // the program's load does not include.
         this.try_files(|error| error.program.as_ref());
         this.try_files(|error| error.location.as_ref().map(|location| &location.file));
         this
@@ -56,6 +59,7 @@ impl<'a> LocalDiagnosis<'a> {
         self.unexplained.iter().any(|error| error.stage != Stage::Load)
     }
 
+    /// Returns the possible working directories of a line, given the build tool's `Entering directory`.
     fn starts(&self, entered: Option<&Path>) -> IndexSet<PathBuf> {
         let inside = entered
             .into_iter()
@@ -64,6 +68,7 @@ impl<'a> LocalDiagnosis<'a> {
         all.map(|directory| directory.strip_prefix(".").unwrap_or(&directory).to_owned()).collect()
     }
 
+    /// Checks the links in a logged command line, in each directory that has one of their inputs.
     fn try_command(&mut self, logged: &LoggedCommand) {
         let text = &logged.text;
         let starts = (0..text.len())
@@ -72,13 +77,13 @@ impl<'a> LocalDiagnosis<'a> {
             let arg = line.fields_with(|letter| letter.is_ascii_whitespace()).next().unwrap_or_default();
             arg == b"cd" || Tool::named_by(arg.trim_with(|letter| letter == '"')).is_some()
         };
-        let Some(line) = starts.take(LONGEST_PREFIX).map(|at| &text[at..]).find(is_start) else { return };
+        let Some(line) = starts.take(MAX_PREFIX_WORDS).map(|at| &text[at..]).find(is_start) else { return };
         for start in self.starts(logged.directory.as_deref()) {
             for ShellCommand { directory, args, .. } in
                 commands_in(line, &start).into_iter().filter(|each| each.is_literal)
             {
                 let (directory, args) = (Path::new(".").join(directory), Command::behind_launchers(&args));
-                // In the wrong directory, a command fails for want of its inputs.
+                // In the wrong directory, a command would fail only because its inputs are missing.
                 let inputs = args.array_windows().filter(|[before, _]| before != "-o");
                 let inputs = inputs.map(|[_, arg]| as_path(arg.strip_prefix(b"@").unwrap_or(arg)));
                 let mut own =
@@ -95,9 +100,10 @@ impl<'a> LocalDiagnosis<'a> {
         }
     }
 
+    /// Resolves the file that `named` picks from each error, as `why-undefined` would.
     fn try_files(&mut self, named: fn(&LoggedError) -> Option<&PathBuf>) {
         let mut by_file: IndexMap<_, Vec<_>> = IndexMap::new();
-        let is_of_need = |code| {
+        let is_unresolved = |code| {
             matches!(
                 code,
                 Code::UndefinedDeviceSymbol
@@ -106,7 +112,7 @@ impl<'a> LocalDiagnosis<'a> {
                     | Code::MissingSymbolVersion
             )
         };
-        for &error in self.unexplained.iter().filter(|error| is_of_need(error.code)) {
+        for &error in self.unexplained.iter().filter(|error| is_unresolved(error.code)) {
             let starts = self.starts(error.directory.as_deref());
             let find = |name: &PathBuf| {
                 starts.iter().map(|start| start.join(name)).find(|path| self.checker.system.identity(path).is_ok())
@@ -127,9 +133,11 @@ impl<'a> LocalDiagnosis<'a> {
             for mut outcome in
                 resolve(self.checker.system, std::slice::from_ref(file), &[], &loader_env, sides).unwrap_or_default()
             {
-                outcome.host.retain(|need| logged.has(&need.symbol));
-                outcome.device.retain(|need| logged.has(&need.symbol));
-                outcome.stage = if sides.host { *stage } else { outcome.stage };
+                outcome.host.retain(|undefined| logged.has(&undefined.symbol));
+                outcome.device.retain(|undefined| logged.has(&undefined.symbol));
+                if sides.host {
+                    outcome.stage = *stage;
+                }
                 outcomes.push(outcome);
             }
         }
@@ -137,6 +145,7 @@ impl<'a> LocalDiagnosis<'a> {
         self.accept(self.checker.explain(&outcomes, &files, &SymbolFilter::new(&[])), None);
     }
 
+    /// Keeps the findings of `report` that match unexplained errors, and marks those errors as explained.
     fn accept(&mut self, report: Report, origin: Option<Origin>) {
         let errors = std::mem::take(&mut self.unexplained);
         let (logged, mut explained, was_empty) = (Index::of(&errors), BTreeSet::new(), self.found.is_empty());
@@ -154,7 +163,7 @@ impl<'a> LocalDiagnosis<'a> {
             }
         }
         if !explained.is_empty() {
-            self.fix = report.fix.filter(|_| was_empty);
+            self.fix = if was_empty { report.fix } else { None };
         }
         self.unexplained =
             (0..errors.len()).filter(|each| !explained.contains(each)).map(|each| errors[each]).collect();

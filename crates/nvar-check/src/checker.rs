@@ -1,4 +1,4 @@
-//! One link or load from end to end: simulate, search, fix, diagnose.
+//! Checks one link or load from end to end: simulates it, searches for what is missing, tries fixes, and runs the rules.
 
 use std::path::{Path, PathBuf};
 
@@ -16,41 +16,46 @@ use crate::search::{SearchPath, search};
 use crate::unresolved::load;
 use crate::{FixSearch, Report, diagnose, diagnose_device_link, scram};
 
+/// The settings that all checks of one run share.
 #[derive(Clone, Copy)]
 pub struct Checker<'a> {
     pub system: &'a dyn System,
-    /// Where else to look for what is missing: in all below the first, and in the second alone.
+    /// Directories to search recursively for missing symbols and libraries.
     pub trees: &'a [PathBuf],
+    /// Directories to search without their subdirectories.
     pub directories: &'a [PathBuf],
-    /// In place of the command's own.
+    /// The CUDA release to predict for, in place of the one that the command would run.
     pub cuda_version: Option<CudaVersion>,
     pub launcher: &'a LaunchSimulator,
 }
 
-/// What a host link is checked for, beside its verdict.
+/// What the caller wants from a link besides its findings.
 #[derive(Clone, Copy, PartialEq)]
 enum Purpose {
-    /// Trouble that it stores up for the load and the launch.
-    LookAhead,
+    /// A corrected command, if the link fails.
+    Fix,
+    /// A stub of the output, for later links to read.
     Stub,
 }
 
 impl Checker<'_> {
+    /// Checks a link command, and searches for a corrected one if it fails.
     pub fn link(&self, command: &Command) -> Report {
-        let (mut report, _) = self.whole_link(command, Purpose::LookAhead);
+        let (mut report, _) = self.device_and_host_link(command, Purpose::Fix);
         if report.fix.is_none() {
-            let check = |relink: &Command| self.whole_link(relink, Purpose::LookAhead).0;
+            let check = |relink: &Command| self.device_and_host_link(relink, Purpose::Fix).0;
             report.fix = relink_with_hip(command, &report, self.system, check);
         }
         report.files = command.named_files();
         report
     }
 
-    /// For a link that others follow. Gives a stand-in for its output too, if it can tell what that will be.
+    /// Checks one link of a build. Also returns a stub of its output, if the output can be predicted.
     pub fn step(&self, command: &Command) -> (Report, Option<Bytes>) {
-        self.whole_link(command, Purpose::Stub)
+        self.device_and_host_link(command, Purpose::Stub)
     }
 
+    /// Checks the load of a program or shared library, followed by a `dlopen` of each plugin.
     pub fn load(&self, file: &Path, plugins: &[Plugin], loader_env: &LoaderEnv) -> Result<Report, InputError> {
         let outcome = load(self.system, file, plugins, loader_env, self.launcher)?;
         let inputs = [file.to_owned()].into_iter().chain(plugins.iter().map(|plugin| plugin.name.clone()));
@@ -58,7 +63,7 @@ impl Checker<'_> {
         Ok(self.explain(&[outcome], &Vec::from_iter(inputs), &SymbolFilter::new(&[])).with_gpus(gpus))
     }
 
-    /// `outcomes` are those of `inputs`, and hold only the symbols that `filter` admits.
+    /// Finds the causes of `outcomes`, which come from `inputs` and hold only the symbols that `filter` admits.
     pub fn explain(&self, outcomes: &[Outcome], inputs: &[PathBuf], filter: &SymbolFilter) -> Report {
         let path = self.path_around(inputs);
         let mut report = diagnose(outcomes, &search(self.system, &path, outcomes), &path.areas, filter);
@@ -66,12 +71,13 @@ impl Checker<'_> {
         self.worded(report, &path)
     }
 
+    /// Returns the search path for files that were given without a command.
     pub fn path_around(&self, inputs: &[PathBuf]) -> SearchPath {
         SearchPath::new(inputs, self.trees, |name| self.system.variable(name))
             .with_directories(self.directories.to_vec())
     }
 
-    /// `directories` are the command's own.
+    /// Returns the search path for a command with these inputs and `-L` directories.
     pub fn path_of(&self, command: &Command, inputs: &[Input], directories: &[PathBuf]) -> SearchPath {
         let typed = inputs.iter().filter(|input| input.argument.is_some()).map(|input| input.path.clone());
         SearchPath::new(&Vec::from_iter(typed), self.trees, |name| command.variable(self.system, name))
@@ -79,12 +85,14 @@ impl Checker<'_> {
             .with_directories(self.directories.to_vec())
     }
 
+    /// Adds BuildFile.xml snippets to the findings, if the search path has SCRAM areas.
     pub fn worded(&self, mut report: Report, path: &SearchPath) -> Report {
         scram::add_snippets(&mut report.findings, &path.areas, self.system);
         report
     }
 
-    fn whole_link(&self, command: &Command, purpose: Purpose) -> (Report, Option<Bytes>) {
+    /// Checks the device link of a command and then its host link, as far as it has them.
+    fn device_and_host_link(&self, command: &Command, purpose: Purpose) -> (Report, Option<Bytes>) {
         let arena = BytesArena::default();
         let host = HostSimulator::new(self.system, &arena);
         let host = if purpose == Purpose::Stub { host.writing_stubs() } else { host };
@@ -99,15 +107,15 @@ impl Checker<'_> {
         let fix_search = FixSearch::new(simulator, &path, command, &link);
         let outcome = Outcome::of_device_link(&link, self.system);
         let found = fix_search.search(&outcome);
-        let mut fix = (link.fails() && purpose == Purpose::LookAhead).then(|| fix_search.fix()).flatten();
+        let mut fix = if link.fails() && purpose == Purpose::Fix { fix_search.fix() } else { None };
         if command.links_host() {
             fix = fix.and_then(|fix| HostFixSearch { host: &host, device: Some(simulator), path: &path }.complete(fix));
         }
         let report = self.worded(diagnose_device_link(&link, &outcome, &found, &path.areas, fix), &path);
         if !command.links_host() {
-            // With a doubt, which modules it registers may be a guess.
+            // If the verdict is unknown, the list of modules that a stub would register may be a guess.
             let is_wanted = purpose == Purpose::Stub && link.unknowns.is_empty();
-            return (report, is_wanted.then(|| link.stub().ok().flatten()).flatten());
+            return (report, if is_wanted { link.stub().ok().flatten() } else { None });
         }
         if link.fails() || !link.unknowns.is_empty() {
             return (report, None);
@@ -129,8 +137,7 @@ impl Checker<'_> {
         let fix_search = HostFixSearch { host, device, path: &path };
         let outcome = Outcome::of_host_link(&link, self.system);
         let found = fix_search.search(&outcome);
-        let fix =
-            (link.fails() && purpose == Purpose::LookAhead).then(|| fix_search.fix(command, &link, &found)).flatten();
+        let fix = if link.fails() && purpose == Purpose::Fix { fix_search.fix(command, &link, &found) } else { None };
         (self.worded(diagnose_host_link(&link, &outcome, &found, &path.areas, fix), &path), link.stub)
     }
 }

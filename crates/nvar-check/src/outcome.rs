@@ -1,4 +1,4 @@
-//! What a resolution leaves open.
+//! What a link or a load leaves unresolved, in the one form that the search and the rules read.
 
 use std::path::PathBuf;
 
@@ -10,6 +10,7 @@ use nvar_gpu::{Launch, Release};
 use nvar_input::{FileSystem, Location, UndefinedDeviceSymbol, UndefinedHostSymbol, Unknown};
 use nvar_link::{DeviceLink, HostLink, HostLinkError, MissingLibrary, MissingVersion};
 
+/// The step at which an error shows.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Stage {
     DeviceLink,
@@ -18,47 +19,47 @@ pub enum Stage {
     Launch,
 }
 
-/// The result for one link, or for the load of one binary.
+/// What one link, or the load of one binary, leaves unresolved.
 pub struct Outcome {
-    /// Where its host symbols are resolved.
+    /// The stage at which the undefined host symbols cause an error.
     pub stage: Stage,
     pub machine: Option<Machine>,
-    /// The toolkit and the targets of a device link, where a command tells them.
+    /// The CUDA release of a device link, if there is a command to tell it.
     pub release: Option<Release>,
+    /// The targets of a device link, if there is a command to tell them.
     pub link_targets: Vec<GpuTarget>,
-    /// The inputs and the libraries that they load: each real path, with the path it was reached by.
+    /// The inputs and the libraries that they load. Each real path maps to the path by which the file was found.
     pub files: IndexMap<PathBuf, PathBuf>,
     pub host: Vec<UndefinedHostSymbol>,
     pub device: Vec<UndefinedDeviceSymbol>,
-    /// The other modules that a device link of the unlinked ones would have to take.
+    /// The modules that those without a device link call, and that such a link would have to include.
     pub called_modules: IndexSet<ModuleId>,
     pub libraries: Vec<MissingLibrary>,
     pub versions: Vec<MissingVersion>,
     pub unknowns: Vec<Unknown>,
-    /// The objects whose device code is still in the host compiler's intermediate code.
+    /// The objects whose device code is hidden inside the host compiler's LTO bytecode.
     pub hidden_by_lto: HashSet<Location>,
-    /// Some input is CUDA code of clang's new offload driver, which other such code can serve.
+    /// Whether an input is CUDA code from clang's new offload driver, which can link to other such code.
     pub(crate) has_offloaded_cuda: bool,
-    /// A search is wanted for the names of the files alone.
+    /// Whether to list the search path even if no symbol is undefined, so as to find a missing `-l` library.
     pub(crate) lists_files: bool,
     pub launch: Launch,
 }
 
 impl Outcome {
     pub(crate) fn new(stage: Stage, machine: Option<Machine>, files: IndexMap<PathBuf, PathBuf>) -> Self {
-        let (host, device, called_modules, libraries, versions, unknowns) = Default::default();
         Self {
             stage,
             machine,
             release: None,
             link_targets: Vec::new(),
             files,
-            host,
-            device,
-            called_modules,
-            libraries,
-            versions,
-            unknowns,
+            host: Vec::new(),
+            device: Vec::new(),
+            called_modules: IndexSet::new(),
+            libraries: Vec::new(),
+            versions: Vec::new(),
+            unknowns: Vec::new(),
             hidden_by_lto: HashSet::new(),
             has_offloaded_cuda: false,
             lists_files: false,
@@ -66,34 +67,34 @@ impl Outcome {
         }
     }
 
-    /// For GPU code that is judged without a load.
+    /// Returns the outcome for GPU code that is checked without a load.
     pub fn of_launch(launch: Launch) -> Self {
         Self { launch, ..Self::new(Stage::Load, None, IndexMap::new()) }
     }
 
-    /// Its files are all that the command offers, the shared libraries too.
+    /// Returns the outcome of a device link. Its files include the shared libraries, which a device link skips.
     pub fn of_device_link(link: &DeviceLink, files: &dyn FileSystem) -> Self {
         let shared = link.libraries.iter().filter_map(|library| library.shared.as_ref());
-        let offered = link.inputs.iter().map(|input| &input.path).chain(shared);
-        let offered = offered.filter_map(|path| Some((files.real_path(path).ok()?, path.clone())));
+        let inputs = link.inputs.iter().map(|input| &input.path).chain(shared);
+        let inputs = inputs.filter_map(|path| Some((files.real_path(path).ok()?, path.clone())));
         Self {
             release: link.toolchain.cuda(),
             link_targets: link.real_targets(),
             device: link.undefined.clone(),
-            ..Self::new(Stage::DeviceLink, link.machine, offered.collect())
+            ..Self::new(Stage::DeviceLink, link.machine, inputs.collect())
         }
     }
 
-    /// The stage is that at which its needs are missed.
+    /// Returns the outcome of a host link. If the link passes, its undefined symbols belong to the load.
     pub fn of_host_link(link: &HostLink, files: &dyn FileSystem) -> Self {
-        let mut offered = IndexMap::new();
-
         let lacks_library = link.errors.iter().any(|error| matches!(error, HostLinkError::NoLibrary { .. }));
         let host: Vec<_> = link.undefined.iter().chain(&link.deferred).cloned().collect();
-        let paths = link.inputs.iter().map(|input| &input.path).chain(&link.indirect);
-        for path in paths.filter(|_| !host.is_empty() || link.launch.unhosted().next().is_some()) {
-            if let Ok(real) = files.real_path(path) {
-                offered.entry(real).or_insert(path.clone());
+        let mut inputs = IndexMap::new();
+        if !host.is_empty() || link.launch.unhosted().next().is_some() {
+            for path in link.inputs.iter().map(|input| &input.path).chain(&link.indirect) {
+                if let Ok(real) = files.real_path(path) {
+                    inputs.entry(real).or_insert(path.clone());
+                }
             }
         }
         let stage = if link.fails() { Stage::HostLink } else { Stage::Load };
@@ -102,16 +103,18 @@ impl Outcome {
             lists_files: lacks_library,
             launch: link.launch.clone(),
             hidden_by_lto: link.hidden_by_lto.clone(),
-            ..Self::new(stage, link.machine, offered)
+            ..Self::new(stage, link.machine, inputs)
         }
     }
 
-    /// The host symbols to look for.
-    pub(crate) fn sought(&self) -> impl Iterator<Item = &UndefinedHostSymbol> {
+    /// Returns the host symbols to search for.
+    pub(crate) fn symbols_to_search(&self) -> impl Iterator<Item = &UndefinedHostSymbol> {
         self.host.iter().chain(self.launch.unhosted())
     }
 
-    pub(crate) fn needs_search(&self) -> bool {
-        self.lists_files || !(self.sought().next().is_none() && self.device.is_empty() && self.libraries.is_empty())
+    /// Whether anything is missing that a search could find.
+    pub(crate) fn is_anything_missing(&self) -> bool {
+        self.lists_files
+            || !(self.symbols_to_search().next().is_none() && self.device.is_empty() && self.libraries.is_empty())
     }
 }

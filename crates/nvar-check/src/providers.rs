@@ -1,4 +1,4 @@
-//! Chooses among the files that could supply what is missing.
+//! Chooses among the files that could provide an undefined symbol or a missing library.
 
 use std::path::{Path, PathBuf};
 
@@ -10,44 +10,44 @@ use nvar_input::{Role, library_file_names, path_bytes};
 
 use crate::search::{DeviceDefinition, Exporter, HostDefinition, Source};
 
-/// Something found in a file.
-pub(crate) trait Offer {
+/// A search result that makes its file a possible provider.
+pub(crate) trait Candidate {
     fn source(&self) -> &Source;
 }
 
-impl Offer for Source {
+impl Candidate for Source {
     fn source(&self) -> &Source {
         self
     }
 }
 
-impl Offer for Exporter {
+impl Candidate for Exporter {
     fn source(&self) -> &Source {
         &self.source
     }
 }
 
-impl Offer for HostDefinition {
+impl Candidate for HostDefinition {
     fn source(&self) -> &Source {
         &self.source
     }
 }
 
-impl Offer for DeviceDefinition {
+impl Candidate for DeviceDefinition {
     fn source(&self) -> &Source {
         &self.source
     }
 }
 
-/// Keeps only the preferred offers, if there are any.
-pub(crate) fn prefer<Offered: Offer>(offers: &mut Vec<&Offered>, is_preferred: impl Fn(&Path) -> bool) {
-    let is_preferred = |offer: &&Offered| is_preferred(&offer.source().location.file);
-    if offers.iter().any(is_preferred) {
-        offers.retain(is_preferred);
+/// Keeps only the candidates in preferred files, if there are any.
+pub(crate) fn prefer<C: Candidate>(candidates: &mut Vec<&C>, is_preferred: impl Fn(&Path) -> bool) {
+    let is_preferred = |candidate: &&C| is_preferred(&candidate.source().location.file);
+    if candidates.iter().any(is_preferred) {
+        candidates.retain(is_preferred);
     }
 }
 
-/// The files that `-l<name>` would take, if it looked in their directories.
+/// Returns the files that `-l<name>` would find if it searched their directories.
 pub(crate) fn files_for_flag<'a>(
     files: &'a [PathBuf],
     name: &BStr,
@@ -57,32 +57,36 @@ pub(crate) fn files_for_flag<'a>(
     files.iter().filter(move |file| names.iter().any(|name| name == base_name(path_bytes(file))))
 }
 
-/// Needs, sorted by the file chosen for each, with what that file offered to the first of them.
-pub(crate) struct Choice<'a, Need, Offered> {
-    pub(crate) supplied: IndexMap<&'a Path, (&'a Offered, Vec<Need>)>,
-    pub(crate) rest: Vec<Need>,
+/// Undefined symbols, grouped by the provider that was chosen for each.
+pub(crate) struct Choice<'a, Undefined, C> {
+    /// For the real path of each provider, its candidate for the first of its symbols, and all its symbols.
+    pub(crate) supplied: IndexMap<&'a Path, (&'a C, Vec<Undefined>)>,
+    /// The symbols without a provider.
+    pub(crate) rest: Vec<Undefined>,
 }
 
-/// Gives each need the file that serves the most needs, so that an outdated copy loses to a
-/// complete one. Among equals a library goes before a loose object, and then search order decides.
-pub(crate) fn choose<'a, Need, Offered: Offer>(
-    needs: Vec<Need>,
-    offers: impl Fn(&Need) -> Vec<&'a Offered>,
-) -> Choice<'a, Need, Offered> {
-    let file_of = |offer: &'a Offered| offer.source().real_path.as_path();
-    let offers: Vec<_> = needs.iter().map(offers).collect();
-    let mut served: HashMap<&Path, usize> = HashMap::new();
-    for offers in &offers {
-        for file in offers.iter().copied().map(file_of).collect::<IndexSet<_>>() {
-            *served.entry(file).or_default() += 1;
+/// Chooses for each symbol the file that defines the most symbols, so that an outdated copy loses to a complete one.
+/// In a tie, a library wins over an object, and then the search order decides.
+pub(crate) fn choose<'a, Undefined, C: Candidate>(
+    unresolved: Vec<Undefined>,
+    candidates: impl Fn(&Undefined) -> Vec<&'a C>,
+) -> Choice<'a, Undefined, C> {
+    let file_of = |candidate: &'a C| candidate.source().real_path.as_path();
+    let candidates: Vec<_> = unresolved.iter().map(candidates).collect();
+    let mut counts: HashMap<&Path, usize> = HashMap::new();
+    for candidates in &candidates {
+        for file in candidates.iter().copied().map(file_of).collect::<IndexSet<_>>() {
+            *counts.entry(file).or_default() += 1;
         }
     }
     let mut choice = Choice { supplied: IndexMap::new(), rest: Vec::new() };
-    for (need, offers) in needs.into_iter().zip(offers) {
-        let merit = |&offer: &&'a Offered| (served[file_of(offer)], offer.source().role != Role::Object);
-        match offers.into_iter().rev().max_by_key(merit) {
-            Some(offer) => choice.supplied.entry(file_of(offer)).or_insert((offer, Vec::new())).1.push(need),
-            None => choice.rest.push(need),
+    for (undefined, candidates) in unresolved.into_iter().zip(candidates) {
+        let merit = |&candidate: &&'a C| (counts[file_of(candidate)], candidate.source().role != Role::Object);
+        match candidates.into_iter().rev().max_by_key(merit) {
+            Some(candidate) => {
+                choice.supplied.entry(file_of(candidate)).or_insert((candidate, Vec::new())).1.push(undefined)
+            }
+            None => choice.rest.push(undefined),
         }
     }
     choice

@@ -1,4 +1,4 @@
-//! Each change as lines of CMake, which work at the end of the top CMakeLists.txt as well as beside their targets.
+//! Writes fixes as lines of CMake. The lines work at the end of the top CMakeLists.txt as well as next to their targets.
 
 use std::path::{Path, PathBuf};
 
@@ -8,22 +8,24 @@ use nvar_formats::GpuTarget;
 use nvar_gpu::LaunchFix;
 use nvar_input::{Location, as_path, conventions, reached};
 
-use super::project::{Kind, Project, Target};
+use super::{Project, Target, TargetKind};
 use crate::step::Step;
 
-/// Without it, CMake drops `$<DEVICE_LINK:...>` in silence.
-const POLICY: &str = "under policy CMP0105, as from cmake_minimum_required 3.18";
+/// Without this policy, CMake silently drops `$<DEVICE_LINK:...>`.
+const POLICY: &str = "needs policy CMP0105, or cmake_minimum_required 3.18";
 const FIND_TOOLKIT: &str = "find_package(CUDAToolkit REQUIRED)";
 
-pub(super) struct Adviser<'a> {
+/// Writes the snippets for one finding of one step.
+pub(super) struct SnippetWriter<'a> {
     pub(super) project: &'a Project<'a>,
     pub(super) step: &'a Step,
-    /// That of the step.
+    /// The target that the step belongs to.
     pub(super) target: &'a Target,
     pub(super) finding: &'a Finding,
 }
 
-impl Adviser<'_> {
+impl SnippetWriter<'_> {
+    /// Returns the snippet for a change, unless the change concerns no target or CMake cannot express it.
     pub(super) fn snippets(&self, change: &FixAction) -> Option<BuildSnippet> {
         let property = |description: &str, files: &[PathBuf], name, value| {
             let targets = Some(self.owners(files)).filter(|targets| !targets.is_empty())?;
@@ -37,21 +39,25 @@ impl Adviser<'_> {
                 Some(snippet("link the CUDA runtime".to_owned(), lines))
             }
             FixAction::CompileRelocatable(location) => {
-                // CMake keeps the flag out of the file on which its Makefiles have the objects depend.
-                let description = "compile it as relocatable code (with Makefiles, run `make clean` after this)";
+                // CMake's Makefiles do not rebuild objects when this flag changes, since it is not in flags.make.
+                let description = "compile as relocatable device code (with Makefiles, run `make clean` afterwards)";
                 property(description, &[self.compiled_as(location)], "CUDA_SEPARABLE_COMPILATION", "ON")
             }
             FixAction::CompilePositionIndependent(files) => {
-                property("compile it for a shared library", files, "POSITION_INDEPENDENT_CODE", "ON")
+                property("compile with -fPIC", files, "POSITION_INDEPENDENT_CODE", "ON")
             }
-            FixAction::ShareRuntime(files) => property("use one runtime", files, "CUDA_RUNTIME_LIBRARY", "Shared"),
+            FixAction::ShareRuntime(files) => {
+                property("link the shared CUDA runtime", files, "CUDA_RUNTIME_LIBRARY", "Shared")
+            }
             FixAction::CompileFor(files, gpus) => self.compile_for(files, gpus),
             FixAction::AddDeviceLink { .. } => self.add_device_link(),
             FixAction::Rearrange(fix, with_static_runtime) => {
                 let mut snippet = self.rearrange(fix)?;
-                let sharing = self.owners(with_static_runtime.iter().filter(|_| !snippet.lines.is_empty()));
+                let sharing = self.owners(with_static_runtime);
                 let line = set(&sharing, "CUDA_RUNTIME_LIBRARY", "Shared");
-                snippet.lines.extend((!sharing.is_empty() && !snippet.lines.contains(&line)).then_some(line));
+                if !snippet.lines.is_empty() && !sharing.is_empty() && !snippet.lines.contains(&line) {
+                    snippet.lines.push(line);
+                }
                 Some(snippet)
             }
         }
@@ -65,35 +71,40 @@ impl Adviser<'_> {
         files.into_iter().filter_map(|file| self.owner(file)).collect()
     }
 
-    /// An archive's member may be an object of another target.
+    /// Returns the object that a location was compiled as. An archive member may be an object of another target.
     fn compiled_as(&self, location: &Location) -> PathBuf {
-        let objects = self.owner(&location.file).into_iter().flat_map(|holder| self.project.objects(&holder));
+        let objects = self.owner(&location.file).into_iter().flat_map(|owner| self.project.objects(&owner));
         let mut named =
             objects.filter(|object| location.member.as_ref().is_some_and(|member| object.ends_with(as_path(member))));
         named.next().unwrap_or(&location.file).clone()
     }
 
-    /// The targets whose files need the finding's symbols.
+    /// Returns the targets whose files refer to the finding's symbols.
     fn users(&self) -> IndexSet<Target> {
         let references = self.finding.subjects.iter().flat_map(|subject| &subject.referenced_by);
         self.owners(references.map(|reference| &reference.location.file))
     }
 
-    /// A dependency belongs to the library that has it, and reaches all its users from there. From a shared library
-    /// it reaches no other device link.
+    /// Returns the target that should link a missing library. That is the one library which uses it, if CMake passes the
+    /// dependency on from there, and otherwise the step's own target. A shared library passes none on to a device link.
     fn user(&self) -> Target {
-        let users = self.users();
-        let passes_on = |user: &&Target| {
-            user.kind == Kind::Static || user.kind != Kind::Objects && self.finding.stage != Stage::DeviceLink
+        let passes_on = |user: &Target| {
+            user.kind == TargetKind::Static
+                || user.kind != TargetKind::Objects && self.finding.stage != Stage::DeviceLink
         };
-        users.first().filter(|_| users.len() == 1).filter(passes_on).unwrap_or(self.target).clone()
+        match &Vec::from_iter(self.users())[..] {
+            [user] if passes_on(user) => user.clone(),
+            _ => self.target.clone(),
+        }
     }
 
     fn link(&self, file: &Path) -> Option<BuildSnippet> {
         let (user, name) = match self.owner(file) {
-            Some(owner) if owner.kind == Kind::Program || owner == self.user() || owner == *self.target => return None,
-            // Objects go only to the target that names their library.
-            Some(owner) if owner.kind == Kind::Objects => (self.target.clone(), owner.name),
+            Some(owner) if owner.kind == TargetKind::Program || owner == self.user() || owner == *self.target => {
+                return None;
+            }
+            // An object library's objects go only to the target that links it directly.
+            Some(owner) if owner.kind == TargetKind::Objects => (self.target.clone(), owner.name),
             Some(owner) => (self.user(), owner.name),
             None => (self.user(), quoted(&self.step.directory.join(file).to_string_lossy())),
         };
@@ -102,13 +113,15 @@ impl Adviser<'_> {
 
     fn link_device_code(&self, file: &Path) -> Option<BuildSnippet> {
         match self.owner(file) {
-            Some(owner) if owner.kind == Kind::Shared => Some(self.final_link([owner].into())),
-            Some(owner) if owner.kind == Kind::Static && self.project.has_device_link(&owner) => {
-                let description = format!("CMake keeps {} out of other device links while it has its own", owner.name);
-                let is_linked = self.project.libraries(self.target).contains(&owner);
-                let linking = (!is_linked).then(|| link(&self.user(), [&owner.name]));
-                let lines = [set([&owner], "CUDA_RESOLVE_DEVICE_SYMBOLS", "OFF")].into_iter().chain(linking);
-                Some(snippet(description, lines.collect()))
+            Some(owner) if owner.kind == TargetKind::Shared => Some(self.final_link([owner].into())),
+            Some(owner) if owner.kind == TargetKind::Static && self.project.has_device_link(&owner) => {
+                let description =
+                    format!("turn off the device link of {}, which keeps it out of other device links", owner.name);
+                let mut lines = vec![set([&owner], "CUDA_RESOLVE_DEVICE_SYMBOLS", "OFF")];
+                if !self.project.libraries(self.target).contains(&owner) {
+                    lines.push(link(&self.user(), [&owner.name]));
+                }
+                Some(snippet(description, lines))
             }
             None if let Some(name) = file_name(file).strip_suffix(conventions::CUDA_ARCHIVE_ENDING) => {
                 Some(self.link_device_archive(file, name))
@@ -117,47 +130,49 @@ impl Adviser<'_> {
         }
     }
 
-    /// On the host link it would stand in for the library, whose kernels would then never register.
+    /// Passes a device-only archive to the device link alone. In the host link it would resolve the symbols of its
+    /// library, whose kernels would then never be registered.
     fn link_device_archive(&self, archive: &Path, stem: &str) -> BuildSnippet {
         let archive = self.step.directory.join(archive);
         let beside = archive.with_file_name(format!("{stem}.so"));
-        let in_twin = PathBuf::from_iter(
+        let in_lib = PathBuf::from_iter(
             beside.iter().map(|part| if part == conventions::ARCHIVE_DIRECTORY { "lib".as_ref() } else { part }),
         );
-        let library = [beside, in_twin].into_iter().find(|path| self.project.tree.system.identity(path).is_ok());
+        let library = [beside, in_lib].into_iter().find(|path| self.project.tree.system.identity(path).is_ok());
         let library = library
             .map_or_else(|| quoted(stem.strip_prefix("lib").unwrap_or(stem)), |path| quoted(&path.to_string_lossy()));
         let option = format!("\"$<DEVICE_LINK:{}>\"", escaped(&archive.to_string_lossy()));
         let lines =
             vec![format!("target_link_options({} PRIVATE {option})", self.target.name), link(self.target, [library])];
-        snippet(format!("give {stem}_nv.a to the device link, and its library to the host link ({POLICY})"), lines)
+        snippet(format!("add {stem}_nv.a to the device link, and its library to the host link ({POLICY})"), lines)
     }
 
     fn add_device_link(&self) -> Option<BuildSnippet> {
         let (shared, others): (IndexSet<_>, IndexSet<_>) =
-            self.users().into_iter().partition(|user| user.kind == Kind::Shared);
+            self.users().into_iter().partition(|user| user.kind == TargetKind::Shared);
         if !shared.iter().all(|library| self.project.is_self_contained(library)) {
             return Some(self.final_link(self.with_their_libraries(shared)));
         }
         let own = (!others.is_empty()).then(|| self.target.clone());
         let lacking = Vec::from_iter(shared.into_iter().chain(own).filter(|each| !self.project.has_device_link(each)));
-        let description = format!("give {} a device link", list(lacking.iter().map(|each| &each.name)));
+        let description = format!("add a device link to {}", list(lacking.iter().map(|each| &each.name)));
         (!lacking.is_empty()).then(|| snippet(description, vec![set(&lacking, "CUDA_RESOLVE_DEVICE_SYMBOLS", "ON")]))
     }
 
-    /// Those of them that have relocatable code.
+    /// Returns those of the targets and of their transitive libraries that have relocatable device code.
     fn with_their_libraries(&self, targets: IndexSet<Target>) -> IndexSet<Target> {
         let mut all = reached(targets, |target| self.project.libraries(&target));
         all.retain(|library| self.project.has_modules(library));
         all
     }
 
-    /// CMake gives a device link no shared library, and nvlink could not read one. It can read their objects.
+    /// Makes the device link of the step's target cover `libraries`. nvlink cannot read a shared library, and CMake
+    /// passes it none, so the snippet passes their objects.
     fn final_link(&self, mut libraries: IndexSet<Target>) -> BuildSnippet {
         let own = self.target;
         libraries.shift_remove(own);
-        libraries.sort_by_key(|library| library.kind != Kind::Shared);
-        let shared = Vec::from_iter(libraries.iter().filter(|library| library.kind == Kind::Shared));
+        libraries.sort_by_key(|library| library.kind != TargetKind::Shared);
+        let shared = Vec::from_iter(libraries.iter().filter(|library| library.kind == TargetKind::Shared));
         let objects = shared.iter().map(|library| format!(" \"$<DEVICE_LINK:$<TARGET_OBJECTS:{}>>\"", library.name));
         let lines = vec![
             FIND_TOOLKIT.to_owned(),
@@ -168,7 +183,7 @@ impl Adviser<'_> {
         ];
         let names = list(libraries.iter().map(|library| &library.name));
         snippet(
-            format!("have the device link of {} cover {names}, with one runtime for all ({POLICY})", own.name),
+            format!("include {names} in the device link of {}, and share one CUDA runtime ({POLICY})", own.name),
             lines,
         )
     }
@@ -177,7 +192,7 @@ impl Adviser<'_> {
         match fix {
             LaunchFix::DropLink(location) => {
                 let owner = self.owner(&location.file)?;
-                let description = format!("do without the device link of {}", owner.name);
+                let description = format!("turn off the device link of {}", owner.name);
                 Some(snippet(description, vec![set([&owner], "CUDA_RESOLVE_DEVICE_SYMBOLS", "OFF")]))
             }
             LaunchFix::Hide(binaries) => {
@@ -189,7 +204,7 @@ impl Adviser<'_> {
                     format!("target_link_options({} PRIVATE \"LINKER:--version-script={script}\")", owner.name)
                 };
                 let description =
-                    format!("keep the modules of {} to itself", list(owners.iter().map(|each| &each.name)));
+                    format!("hide the registration symbols of {}", list(owners.iter().map(|each| &each.name)));
                 Some(snippet(description, [write].into_iter().chain(owners.iter().map(apply)).collect()))
             }
             LaunchFix::FinalLink { hosts, repeated, has_hidden: false, .. } if repeated.is_empty() => {
@@ -198,7 +213,9 @@ impl Adviser<'_> {
             }
             LaunchFix::FinalLink { hosts, .. } => {
                 let shared = Vec::from_iter(
-                    self.owners(hosts).into_iter().filter(|host| host.kind == Kind::Shared && host != self.target),
+                    self.owners(hosts)
+                        .into_iter()
+                        .filter(|host| host.kind == TargetKind::Shared && host != self.target),
                 );
                 let names = list(shared.iter().map(|library| &library.name));
                 let description =
@@ -214,7 +231,9 @@ impl Adviser<'_> {
         let numbers = numbers.collect::<Option<Vec<_>>>()?.join(" ");
         let mut targets = self.owners(files);
         let archives = Vec::from_iter(targets.iter().flat_map(|target| self.project.libraries(target)));
-        targets.extend(archives.into_iter().filter(|each| each.kind == Kind::Static && self.project.has_modules(each)));
+        targets.extend(
+            archives.into_iter().filter(|each| each.kind == TargetKind::Static && self.project.has_modules(each)),
+        );
         let line = format!("set_property(TARGET {} APPEND PROPERTY CUDA_ARCHITECTURES {numbers})", names(&targets));
         (!targets.is_empty()).then(|| snippet(format!("compile for {} too", list(gpus)), vec![line]))
     }
@@ -241,6 +260,14 @@ fn quoted(text: &str) -> String {
     format!("\"{}\"", escaped(text))
 }
 
+/// Escapes the characters that are special in a quoted argument of CMake.
 fn escaped(text: &str) -> String {
-    text.chars().flat_map(|letter| "\\\"$;".contains(letter).then_some('\\').into_iter().chain([letter])).collect()
+    let mut escaped = String::new();
+    for letter in text.chars() {
+        if "\\\"$;".contains(letter) {
+            escaped.push('\\');
+        }
+        escaped.push(letter);
+    }
+    escaped
 }

@@ -1,4 +1,4 @@
-//! The `build.make` that CMake's Makefile generator writes for each target.
+//! Reads the `build.make` that CMake's Makefile generator writes for each target.
 
 use std::path::{Path, PathBuf};
 
@@ -7,19 +7,21 @@ use hashbrown::HashMap;
 use indexmap::IndexMap;
 use nvar_input::{AtLocation, FileSystem, InputError, Location, as_path};
 
-use super::rule::{Rule, Sink, checked_commands, checked_path};
 use super::shell::ShellCommand;
+use super::{Rule, Sink, checked_commands, checked_path};
 use crate::budget::Budget;
 
-/// The directory of a target that is gone stays behind, and so only this list tells which count.
+/// The list of current targets. The directory of a deleted target stays behind, so listing directories would not do.
 pub(crate) const TARGET_LIST: &str = "CMakeFiles/TargetDirectories.txt";
 
+/// The variables of one Makefile.
 type Variables<'a> = HashMap<&'a [u8], &'a [u8]>;
 
+/// Passes the rules of all targets to `sink`.
 pub(crate) fn read(files: &dyn FileSystem, top: &Path, budget: &Budget, sink: Sink) -> Result<(), InputError> {
     for directory in budget.read(files, &top.join(TARGET_LIST))?.lines().map(as_path) {
         let location = Location::file(top.join(directory).join("build.make"));
-        // Targets such as `install` have none.
+        // Targets such as `install` have no build.make.
         if files.identity(&location.file).is_err() {
             continue;
         }
@@ -31,7 +33,7 @@ pub(crate) fn read(files: &dyn FileSystem, top: &Path, budget: &Budget, sink: Si
     Ok(())
 }
 
-/// CMake gives each prerequisite a line of its own, and the commands follow the last.
+/// Parses a Makefile in CMake's style, in which each prerequisite has a line of its own and the recipe follows the last.
 fn parse(text: &[u8], top: &Path, budget: &Budget) -> Result<IndexMap<PathBuf, Rule>, &'static str> {
     let mut variables = Variables::new();
     let mut rules: IndexMap<PathBuf, Rule> = IndexMap::new();
@@ -50,10 +52,13 @@ fn parse(text: &[u8], top: &Path, budget: &Budget) -> Result<IndexMap<PathBuf, R
         } else if let Some((output, input)) =
             line.split_once_str(": ").or(line.strip_suffix(b":").map(|all| (all, &[][..])))
         {
-            // CMake writes `p : x`, so that Windows takes no target of one letter for a drive.
+            // CMake writes `p : x`, so that Windows does not read a one-letter target as a drive.
             let entry = rules.entry(path(if let [_, b' '] = output { &output[..1] } else { output })?);
             current = Some(entry.index());
-            entry.or_default().inputs.extend((!input.is_empty()).then(|| path(input)).transpose()?);
+            let rule = entry.or_default();
+            if !input.is_empty() {
+                rule.inputs.push(path(input)?);
+            }
         } else if let Some((name, value)) = line.split_once_str(" = ") {
             variables.insert(name, value);
         }
@@ -62,15 +67,19 @@ fn parse(text: &[u8], top: &Path, budget: &Budget) -> Result<IndexMap<PathBuf, R
     Ok(rules)
 }
 
-/// A variable that the file does not set is empty, as `VERBOSE` is.
+/// Expands `$(NAME)` and `$$`. A variable that the file does not set, such as `VERBOSE`, is empty.
 fn expand(mut text: &[u8], variables: &Variables, budget: &Budget) -> Result<Vec<u8>, &'static str> {
     let mut expanded = Vec::new();
     let mut may_close = true;
     while let Some((before, after)) = text.split_once_str("$") {
         expanded.extend_from_slice(before);
-        let named = after.strip_prefix(b"(").filter(|_| may_close).map(|inner| inner.split_once_str(")"));
-        may_close &= named != Some(None);
-        let (value, rest) = match named.flatten() {
+        // Once a `$(` has no `)`, no later one has, and searching again would take quadratic time.
+        let mut named = None;
+        if may_close && let Some(inner) = after.strip_prefix(b"(") {
+            named = inner.split_once_str(")");
+            may_close = named.is_some();
+        }
+        let (value, rest) = match named {
             Some((name, rest)) => (variables.get(name).copied().unwrap_or_default(), rest),
             None => (&b"$"[..], after.strip_prefix(b"$").unwrap_or(after)),
         };
@@ -82,7 +91,7 @@ fn expand(mut text: &[u8], variables: &Variables, budget: &Budget) -> Result<Vec
     Ok(expanded)
 }
 
-/// A rule holds them until its whole file is read.
+/// Splits a line into commands and charges the budget for them, since they are kept until the file has been read.
 fn kept_commands(line: &[u8], directory: &Path, budget: &Budget) -> Result<Vec<ShellCommand>, &'static str> {
     let commands = checked_commands(line, directory)?;
     budget.spend_on_args(commands.iter().map(|command| command.args.len()).sum())?;

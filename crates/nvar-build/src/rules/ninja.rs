@@ -1,4 +1,4 @@
-//! Ninja's files: variables, rules, build statements, `include` and `subninja`.
+//! Reads Ninja's files: variables, rules, build statements, `include` and `subninja`.
 
 use std::path::Path;
 use std::rc::Rc;
@@ -8,7 +8,7 @@ use hashbrown::HashMap;
 use nvar_check::shell_line;
 use nvar_input::{AtLocation, FileSystem, InputError, Location, as_path};
 
-use super::rule::{Rule, Sink, checked_commands, checked_path};
+use super::{Rule, Sink, checked_commands, checked_path};
 use crate::budget::Budget;
 
 pub(crate) const MANIFEST: &str = "build.ninja";
@@ -18,17 +18,19 @@ const MAX_VALUE_SIZE: usize = 64 << 20;
 const MAX_FILES: usize = 100_000;
 const MAX_LOOKUPS_IN_RULE: usize = 10_000;
 
+/// Variables and their values.
 type Bindings = HashMap<BString, BString>;
 
-/// One file's own, and those of the files that include it.
+/// The variables and rules of build.ninja or of a `subninja`, with those of the files that it includes.
 #[derive(Default)]
 struct Scope {
     variables: Bindings,
-    /// Their variables are evaluated for each build statement.
+    /// The variables of each rule. They are evaluated anew for each build statement.
     rules: HashMap<BString, Rc<Bindings>>,
 }
 
-struct Reader<'a> {
+/// The state of reading one tree's Ninja files.
+struct NinjaReader<'a> {
     files: &'a dyn FileSystem,
     top: &'a Path,
     scopes: Vec<Scope>,
@@ -37,11 +39,13 @@ struct Reader<'a> {
     sink: Sink<'a>,
 }
 
+/// Passes the build statements of the tree at `top` to `sink`.
 pub(crate) fn read(files: &dyn FileSystem, top: &Path, budget: &Budget, sink: Sink) -> Result<(), InputError> {
-    Reader { files, top, scopes: vec![Scope::default()], files_read: 0, budget, sink }.read_file(Path::new(MANIFEST), 0)
+    NinjaReader { files, top, scopes: vec![Scope::default()], files_read: 0, budget, sink }
+        .read_file(Path::new(MANIFEST), 0)
 }
 
-impl Reader<'_> {
+impl NinjaReader<'_> {
     fn read_file(&mut self, path: &Path, depth: usize) -> Result<(), InputError> {
         let location = Location::file(self.top.join(path));
         self.files_read += 1;
@@ -54,23 +58,25 @@ impl Reader<'_> {
             let at_line = |cause: &str| location.error(format!("line {number}: {cause}"));
             let block = std::iter::from_fn(|| lines.next_if(|(_, line)| line.starts_with(b" ")));
             let block = block.map(|(_, line)| binding(&line)).collect::<Option<Vec<_>>>();
-            let block = block.ok_or_else(|| at_line("an indented line after it sets no variable"))?;
+            let block = block.ok_or_else(|| at_line("an indented line after this one is not a variable binding"))?;
             let (keyword, rest) = line.split_once_str(" ").unwrap_or((&line, b""));
             match keyword {
                 b"rule" => {
-                    drop(self.scope().rules.insert(rest.trim_ascii().into(), Rc::new(block.into_iter().collect())))
+                    self.scope().rules.insert(rest.trim_ascii().into(), Rc::new(block.into_iter().collect()));
                 }
                 b"build" => self.add_build(rest, block).map_err(at_line)?,
                 b"pool" | b"default" => {}
                 b"include" | b"subninja" => {
                     let name = self.evaluate(rest.trim_ascii(), &Bindings::new()).map_err(at_line)?;
                     let outer = self.scopes.len();
-                    self.scopes.extend((keyword == b"subninja").then(Scope::default));
+                    if keyword == b"subninja" {
+                        self.scopes.push(Scope::default());
+                    }
                     self.read_file(as_path(&name), depth + 1)?;
                     self.scopes.truncate(outer);
                 }
                 _ => {
-                    let (name, value) = binding(&line).ok_or_else(|| at_line("not a statement of Ninja"))?;
+                    let (name, value) = binding(&line).ok_or_else(|| at_line("not a Ninja statement"))?;
                     let value = self.evaluate(&value, &Bindings::new()).map_err(at_line)?;
                     self.scope().variables.insert(name, value);
                 }
@@ -92,7 +98,7 @@ impl Reader<'_> {
         evaluate(text, self.budget, &mut |name| Ok(own.get(name).cloned().unwrap_or_else(|| self.variable(name))))
     }
 
-    /// `OUTPUTS [| IMPLICIT]: RULE INPUTS [| IMPLICIT] [|| ORDER] [|@ CHECKS]`
+    /// Reads `OUTPUTS [| IMPLICIT]: RULE INPUTS [| IMPLICIT] [|| ORDER] [|@ CHECKS]`. `block` holds its own variables.
     fn add_build(&mut self, statement: &[u8], block: Vec<(BString, BString)>) -> Result<(), &'static str> {
         let tokens = tokens(statement);
         let colon = tokens.iter().position(|&token| token == b":").ok_or("the build statement has no colon")?;
@@ -101,8 +107,8 @@ impl Reader<'_> {
         let own = block.into_iter().map(|(name, value)| Ok((name, self.evaluate(&value, &Bindings::new())?)));
         let mut own = own.collect::<Result<Bindings, &str>>()?;
         let paths = |tokens: &[&[u8]], ends: &[&[u8]]| {
-            let taken = tokens.iter().take_while(|token| !ends.contains(token)).filter(|token| **token != b"|");
-            taken.map(|token| self.evaluate(token, &own)).collect::<Result<Vec<_>, _>>()
+            let paths = tokens.iter().take_while(|token| !ends.contains(token)).filter(|token| **token != b"|");
+            paths.map(|token| self.evaluate(token, &own)).collect::<Result<Vec<_>, _>>()
         };
         let as_paths = |names: Vec<BString>| names.iter().map(|name| checked_path(name)).collect::<Result<Vec<_>, _>>();
         let (outputs, all_inputs) =
@@ -139,6 +145,7 @@ impl Reader<'_> {
         (self.sink)(rule)
     }
 
+    /// Looks up a variable for a build statement: first in its own bindings, then in its rule, then in the scopes.
     fn of_build(
         &self,
         name: &[u8],
@@ -147,7 +154,10 @@ impl Reader<'_> {
         budget: &mut usize,
         depth: usize,
     ) -> Result<BString, &'static str> {
-        *budget = budget.checked_sub(1).filter(|_| depth <= MAX_NESTING).ok_or("its rule's variables form a cycle")?;
+        if *budget == 0 || depth > MAX_NESTING {
+            return Err("its rule's variables form a cycle");
+        }
+        *budget -= 1;
         match (own.get(name), rule.get(name)) {
             (Some(value), _) => Ok(value.clone()),
             (_, Some(text)) => {
@@ -158,7 +168,7 @@ impl Reader<'_> {
     }
 }
 
-/// Each with its number, and joined with those that continue it. Comments and blank lines are left out.
+/// Returns the lines with their numbers, joined where they end in `$`. Comments and blank lines are left out.
 fn logical_lines(text: &[u8]) -> impl Iterator<Item = (usize, Vec<u8>)> {
     let mut lines = (1..).zip(text.lines());
     std::iter::from_fn(move || {
@@ -183,7 +193,7 @@ fn is_in_name(byte: u8) -> bool {
     byte.is_ascii_alphanumeric() || byte == b'_' || byte == b'-'
 }
 
-/// Paths that are yet to be evaluated, and the marks between them.
+/// Splits a build statement into unevaluated paths and the separators `:`, `|`, `||` and `|@`.
 fn tokens(mut text: &[u8]) -> Vec<&[u8]> {
     let mut tokens = Vec::new();
     loop {
@@ -205,8 +215,10 @@ fn tokens(mut text: &[u8]) -> Vec<&[u8]> {
     }
 }
 
+/// Returns the value of a variable.
 type Lookup<'a> = dyn FnMut(&[u8]) -> Result<BString, &'static str> + 'a;
 
+/// Expands the variables and the `$` escapes in `text`.
 fn evaluate(mut text: &[u8], budget: &Budget, lookup: &mut Lookup) -> Result<BString, &'static str> {
     budget.spend_on_text(text)?;
     let mut value = BString::default();

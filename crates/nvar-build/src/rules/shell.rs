@@ -1,21 +1,23 @@
-//! As much of a shell's syntax as build tools write: words, lists of commands, and `cd`.
+//! Parses as much shell syntax as build tools write: quoted arguments, lists of commands, and `cd`.
 
 use std::path::{Path, PathBuf};
 
 use bstr::BString;
 use nvar_input::{as_path, path_bytes};
 
-/// As in Linux.
-pub(crate) const LONGEST_PATH: usize = 4096;
+/// The longest path, as in Linux.
+pub(crate) const MAX_PATH: usize = 4096;
 const MAX_COMMANDS: usize = 10_000;
 
+/// One simple command of a shell line.
 pub struct ShellCommand {
     pub directory: PathBuf,
     pub args: Vec<BString>,
-    /// Otherwise only a running shell can tell its words, or its directory.
+    /// Whether the arguments and the directory are certain. Otherwise only a running shell could tell them.
     pub is_literal: bool,
 }
 
+/// Splits a shell line that starts in `directory` into its commands, following each `cd`.
 pub fn commands_in(line: &[u8], directory: &Path) -> Vec<ShellCommand> {
     let (mut directory, mut is_directory_known, mut commands) = (directory.to_owned(), true, Vec::new());
     for (text, is_literal) in split(line) {
@@ -26,7 +28,7 @@ pub fn commands_in(line: &[u8], directory: &Path) -> Vec<ShellCommand> {
         });
         match &args[..] {
             [] => {}
-            [cd, to] if cd == b"cd" && is_literal && path_bytes(&directory).len() + to.len() < LONGEST_PATH => {
+            [cd, to] if cd == b"cd" && is_literal && path_bytes(&directory).len() + to.len() < MAX_PATH => {
                 directory.push(as_path(to))
             }
             [cd, ..] if cd == b"cd" => is_directory_known = false,
@@ -40,7 +42,7 @@ pub fn commands_in(line: &[u8], directory: &Path) -> Vec<ShellCommand> {
     commands
 }
 
-/// Each command up to its first redirection, with whether it is free of substitutions and patterns.
+/// Returns each command up to its first redirection, and whether it is free of substitutions and glob patterns.
 fn split(line: &[u8]) -> Vec<(&[u8], bool)> {
     let mut commands = Vec::new();
     let (mut start, mut end, mut is_literal) = (0, None, true);
@@ -60,7 +62,9 @@ fn split(line: &[u8]) -> Vec<(&[u8], bool)> {
             (None, b'&') if line[..position].ends_with(b">") => {}
             (None, b'&' | b'|' | b';' | b'\n') => {
                 let text = &line[start..end.take().unwrap_or(position)];
-                commands.extend((!text.is_empty()).then_some((text, is_literal)));
+                if !text.is_empty() {
+                    commands.push((text, is_literal));
+                }
                 (start, is_literal) = (position + 1, true);
                 if commands.len() == MAX_COMMANDS {
                     return commands;

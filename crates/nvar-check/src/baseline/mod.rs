@@ -1,4 +1,4 @@
-//! The findings that a code base has accepted. docs/ci.md gives the format.
+//! Baselines: the findings that a code base has accepted, so that only new ones are reported.
 
 mod version_1;
 
@@ -16,15 +16,16 @@ use crate::wording::{file_name, module_name};
 
 const VERSION: u32 = 2;
 
+/// The contents of a baseline file.
 #[derive(Serialize, Deserialize)]
 pub struct Baseline {
     nvar_baseline: u32,
-    findings: BTreeSet<Entry>,
+    findings: BTreeSet<BaselineEntry>,
 }
 
-/// Has nothing that changes with the checkout's place, a new compilation or the wording of a message.
+/// One accepted item. No field changes with the checkout's directory, a recompilation or the wording of a message.
 #[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-struct Entry {
+struct BaselineEntry {
     code: String,
     #[serde(default, skip_serializing_if = "String::is_empty")]
     cause: String,
@@ -49,6 +50,7 @@ pub enum BaselineError {
 }
 
 impl Baseline {
+    /// Returns a baseline that accepts all the findings of `report`.
     pub fn of(report: &Report) -> Self {
         let all = |finding: &Finding| {
             let of_subjects = finding.subjects.iter().flat_map(|subject| of_subject(finding, subject));
@@ -72,14 +74,14 @@ impl Baseline {
         Ok(serde_json::from_slice(text)?)
     }
 
-    /// Of a finding that has grown, the new subjects stay.
+    /// Marks the accepted findings of `report`. A finding that has gained subjects stays, with only the new ones.
     pub fn apply(&self, report: &mut Report) {
         report.accept(|finding| {
-            let accepts_whole = match self.nvar_baseline {
-                1 => version_1::accepts_whole(self, finding),
+            let accepts_apart_from_subjects = match self.nvar_baseline {
+                1 => version_1::accepts_apart_from_subjects(self, finding),
                 _ => of_modules(finding).iter().chain(&of_facts(finding)).all(|entry| self.accepts(entry)),
             };
-            if !accepts_whole {
+            if !accepts_apart_from_subjects {
                 return false;
             }
             let is_new = |subject: &Subject| !of_subject(finding, subject).iter().all(|entry| self.accepts(entry));
@@ -90,13 +92,13 @@ impl Baseline {
     }
 
     /// A warning that has become an error is new, and an error that has become a warning is not.
-    fn accepts(&self, entry: &Entry) -> bool {
+    fn accepts(&self, entry: &BaselineEntry) -> bool {
         self.findings.contains(entry)
-            || self.findings.contains(&Entry { severity: Severity::Error.name().into(), ..entry.clone() })
+            || self.findings.contains(&BaselineEntry { severity: Severity::Error.name().into(), ..entry.clone() })
     }
 }
 
-impl Entry {
+impl BaselineEntry {
     /// Gives the fields that all the entries of a finding have in common.
     fn of(finding: &Finding) -> Self {
         let target = finding.origin.as_ref().and_then(|origin| origin.target.clone()).unwrap_or_default();
@@ -124,41 +126,47 @@ impl Entry {
     }
 }
 
-/// One for each file that needs it, and each GPU.
-fn of_subject(finding: &Finding, subject: &Subject) -> Vec<Entry> {
-    let name = subject.symbol.as_ref().or(subject.kernel.as_ref()).map(lasting_name);
+/// Returns one entry for each GPU and each file that refers to the subject, or that defines it if none does.
+fn of_subject(finding: &Finding, subject: &Subject) -> Vec<BaselineEntry> {
+    let name = subject.symbol.as_ref().or(subject.kernel.as_ref()).map(stable_name);
     let name = name.or(subject.library.as_ref().map(ToString::to_string));
-    let users = subject.referenced_by.iter().map(|user| &user.location);
-    let locations = users.chain(subject.defined_in.iter().filter(|_| subject.referenced_by.is_empty()));
-    let files = locations.map(|location| lasting_file(&location.file)).collect();
-    Entry::of(finding).for_each(Vec::from_iter(name), files, subject.targets.iter().map(ToString::to_string).collect())
+    let files = if subject.referenced_by.is_empty() {
+        subject.defined_in.iter().map(|location| stable_file_name(&location.file)).collect()
+    } else {
+        subject.referenced_by.iter().map(|user| stable_file_name(&user.location.file)).collect()
+    };
+    BaselineEntry::of(finding).for_each(
+        Vec::from_iter(name),
+        files,
+        subject.targets.iter().map(ToString::to_string).collect(),
+    )
 }
 
-/// One for each module whose kernels it affects.
-fn of_modules(finding: &Finding) -> Vec<Entry> {
-    let entries = finding.affected.iter().map(|each| Entry {
+/// Returns one entry for each module whose kernels the finding affects.
+fn of_modules(finding: &Finding) -> Vec<BaselineEntry> {
+    let entries = finding.affected.iter().map(|each| BaselineEntry {
         subject: each.module.iter().map(module_name).collect(),
-        file: lasting_file(&each.location.file),
-        ..Entry::of(finding)
+        file: stable_file_name(&each.location.file),
+        ..BaselineEntry::of(finding)
     });
     entries.collect()
 }
 
-/// Where a finding names its symbols or libraries, they say what it is about, except for a launch.
-fn of_facts(finding: &Finding) -> Vec<Entry> {
+/// Returns the entries for the finding's facts. One that names symbols or libraries has none, unless it is about a launch.
+fn of_facts(finding: &Finding) -> Vec<BaselineEntry> {
     let facts = &finding.facts;
     if finding.has_named_subject() && (finding.stage != Stage::Launch || facts.cause.is_empty()) {
         return Vec::new();
     }
-    Entry { cause: facts.cause.into(), ..Entry::of(finding) }.for_each(
-        facts.names.iter().map(|name| lasting_name(&Symbol::new(name.as_bytes()))).collect(),
-        facts.files.iter().map(|file| lasting_file(file)).collect(),
+    BaselineEntry { cause: facts.cause.into(), ..BaselineEntry::of(finding) }.for_each(
+        facts.names.iter().map(|name| stable_name(&Symbol::new(name.as_bytes()))).collect(),
+        facts.files.iter().map(|file| stable_file_name(file)).collect(),
         facts.gpus.iter().map(ToString::to_string).collect(),
     )
 }
 
-/// A module's id has a checksum of its path, and may have nvcc's process id.
-fn lasting_name(symbol: &Symbol) -> String {
+/// Returns a name that survives a rebuild. A module's id has a checksum of its path, and may have nvcc's process id.
+fn stable_name(symbol: &Symbol) -> String {
     match symbol.as_module_symbol() {
         Some(own) => own.id().source_file([]).unwrap_or_else(|| "a module".to_owned()),
         None if symbol.is_of_hip_device_link() => "a module".to_owned(),
@@ -168,7 +176,7 @@ fn lasting_name(symbol: &Symbol) -> String {
 }
 
 /// Gives a file's name without its directory, and a library's without its version.
-fn lasting_file(path: &Path) -> String {
+fn stable_file_name(path: &Path) -> String {
     let name = file_name(path);
     name.split_once(".so.").map(|(stem, _)| format!("{stem}.so")).unwrap_or(name)
 }

@@ -9,21 +9,22 @@ use crate::Code;
 use hashbrown::HashSet;
 use nvar_input::{Symbol, demangle};
 
-use crate::baseline::{Baseline, Entry, lasting_file, of_modules};
+use crate::baseline::{Baseline, BaselineEntry, of_modules, stable_file_name};
 use crate::code::Severity;
 use crate::finding::Finding;
 
-/// Of a list that was longer than six, a message named so many.
+/// How many items a version 1 message named from a list of more than six.
 const NAMED_OF_LONG_LIST: usize = 5;
 
-pub(super) fn accepts_whole(baseline: &Baseline, finding: &Finding) -> bool {
+/// Whether the baseline accepts the finding apart from its subjects, which all versions match in the same way.
+pub(super) fn accepts_apart_from_subjects(baseline: &Baseline, finding: &Finding) -> bool {
     let modules = of_modules(finding);
     if finding.has_named_subject() {
         // `audit` listed a library without code for a GPU, and not its modules.
         return finding.code == Code::NoKernelImage || modules.iter().all(|entry| baseline.accepts(entry));
     }
-    let own = Entry::of(finding);
-    let of_code = baseline.findings.range(Entry { code: own.code.clone(), ..Entry::default() }..);
+    let own = BaselineEntry::of(finding);
+    let of_code = baseline.findings.range(BaselineEntry { code: own.code.clone(), ..BaselineEntry::default() }..);
     let mut candidates = of_code.take_while(|entry| entry.code == own.code).filter(|entry| {
         // A binary that no offloading link had covered was listed as a warning.
         let is_as_severe = entry.severity == own.severity
@@ -34,7 +35,8 @@ pub(super) fn accepts_whole(baseline: &Baseline, finding: &Finding) -> bool {
     modules.iter().all(|entry| baseline.accepts(entry)) && candidates.any(|entry| lists(entry, finding))
 }
 
-fn lists(entry: &Entry, finding: &Finding) -> bool {
+/// Whether the entry's subject lists all the names, files and GPUs of the finding's facts.
+fn lists(entry: &BaselineEntry, finding: &Finding) -> bool {
     let facts = &finding.facts;
     let listed: HashSet<_> = entry.subject.split(' ').collect();
     let lists_all = |items: Vec<String>| {
@@ -55,7 +57,7 @@ fn lists(entry: &Entry, finding: &Finding) -> bool {
         _ => {
             !is_other_message
                 && lists_all(names)
-                && lists_all(facts.files.iter().map(|file| lasting_file(file)).collect())
+                && lists_all(facts.files.iter().map(|file| stable_file_name(file)).collect())
                 && lists_all(facts.gpus.iter().map(ToString::to_string).collect())
         }
     }
@@ -67,5 +69,5 @@ fn names_in(text: &str) -> impl Iterator<Item = String> {
     let words = text.split([' ', ',', ':', ';', '(', ')', '\'']).filter(is_name);
     words
         .filter(|word| !word.starts_with(|letter: char| letter.is_ascii_digit()))
-        .map(|word| lasting_file(Path::new(word)))
+        .map(|word| stable_file_name(Path::new(word)))
 }

@@ -1,33 +1,34 @@
-//! What can be said of logged errors from their text alone: the symbol in words, the likely cause, and what to run next.
+//! Makes findings from the text of a log alone: the likely cause of each error, its usual fix, and the command to run next.
 
 use indexmap::IndexMap;
 use nvar_formats::cuda::{ModuleSymbol, Target};
 use nvar_input::{Reference, demangle};
 
-use super::logged::LoggedError;
+use super::{Log, LoggedError};
 use crate::outcome::Stage;
 use crate::wording::{host_library_flag, shell_arg};
 use crate::{Code, Facts, Finding, Subject, file_name, list, module_name};
 
-const CHECK_THE_LINK: &str =
-    "where the files are, run `nvar check -- COMMAND` with the link's command, or `nvar check --build DIR`";
-
+/// What a group of logged errors probably has in common.
 #[derive(Clone, PartialEq, Eq, Hash)]
-enum Cause {
-    /// Of the modules in all files, since one device link fixes them.
-    Unlinked,
-    UnlinkedHip,
-    Unhosted,
-    UnhostedDeviceRuntime,
-    Stale,
+enum LikelyCause {
+    /// `__cudaRegisterLinkedBinary_*` is undefined. All files share this cause, since one device link fixes them all.
+    NoDeviceLink,
+    NoHipDeviceLink,
+    /// `__fatbinwrap_*` is undefined.
+    NoHostCode,
+    NoDeviceRuntimeOnHost,
+    /// Both of those symbols are undefined, for different builds of one source file.
+    StaleDeviceLink,
     TwoDeviceLinks,
-    DeviceRuntime,
-    Runtime(&'static str),
-    /// With what tells it from others of its code.
+    NoDeviceRuntime,
+    /// A symbol of the CUDA or HIP runtime library with this name is undefined.
+    NoRuntime(&'static str),
+    /// The message means just what it says. The string separates unrelated errors that have the same code.
     AsLogged(Code, String),
 }
 
-/// Each with the line of its first error.
+/// Groups errors by their likely cause. Returns a finding for each group, with the line of its first error.
 pub fn guess(errors: &[&LoggedError]) -> Vec<(u64, Finding)> {
     let undefined = errors.iter().filter(|error| error.code == Code::UndefinedHostSymbol);
     let modules = Vec::from_iter(undefined.filter_map(|error| error.symbol.as_ref()?.as_module_symbol()));
@@ -38,30 +39,31 @@ pub fn guess(errors: &[&LoggedError]) -> Vec<(u64, Finding)> {
     groups.into_iter().map(|((cause, _), errors)| (errors[0].line, describe(&cause, &errors))).collect()
 }
 
-fn cause(error: &LoggedError, undefined: &[ModuleSymbol]) -> Cause {
+/// Classifies one error. `undefined` holds the module symbols of all the undefined references in the log.
+fn cause(error: &LoggedError, undefined: &[ModuleSymbol]) -> LikelyCause {
     let is_stale = |own: &ModuleSymbol| {
         let is_counterpart = |other: &&ModuleSymbol| std::mem::discriminant(own) != std::mem::discriminant(*other);
         undefined.iter().filter(is_counterpart).any(|other| other.id().is_other_build_of(own.id()))
     };
     let symbol = error.symbol.as_ref();
     match (error.code, symbol, symbol.and_then(|symbol| symbol.as_module_symbol())) {
-        (Code::UndefinedHostSymbol, _, Some(own)) if is_stale(&own) => Cause::Stale,
-        (Code::UndefinedHostSymbol, _, Some(ModuleSymbol::Register(_))) => Cause::Unlinked,
-        (Code::UndefinedHostSymbol, _, Some(own)) if own.id().is_device_runtime() => Cause::UnhostedDeviceRuntime,
-        (Code::UndefinedHostSymbol, _, Some(_)) => Cause::Unhosted,
-        (Code::UndefinedHostSymbol, Some(symbol), _) if symbol.is_of_hip_device_link() => Cause::UnlinkedHip,
+        (Code::UndefinedHostSymbol, _, Some(own)) if is_stale(&own) => LikelyCause::StaleDeviceLink,
+        (Code::UndefinedHostSymbol, _, Some(ModuleSymbol::Register(_))) => LikelyCause::NoDeviceLink,
+        (Code::UndefinedHostSymbol, _, Some(own)) if own.id().is_device_runtime() => LikelyCause::NoDeviceRuntimeOnHost,
+        (Code::UndefinedHostSymbol, _, Some(_)) => LikelyCause::NoHostCode,
+        (Code::UndefinedHostSymbol, Some(symbol), _) if symbol.is_of_hip_device_link() => LikelyCause::NoHipDeviceLink,
         (Code::UndefinedHostSymbol, Some(symbol), _) if let Some(library) = symbol.runtime_library() => {
-            Cause::Runtime(library)
+            LikelyCause::NoRuntime(library)
         }
-        (Code::DuplicateHostSymbol, _, Some(ModuleSymbol::Register(_))) => Cause::TwoDeviceLinks,
+        (Code::DuplicateHostSymbol, _, Some(ModuleSymbol::Register(_))) => LikelyCause::TwoDeviceLinks,
         (Code::UndefinedDeviceSymbol, Some(symbol), _)
             if symbol.is_of_device_runtime() && symbol.as_bytes().starts_with(b"__") =>
         {
-            Cause::DeviceRuntime
+            LikelyCause::NoDeviceRuntime
         }
-        (Code::LoggedError, ..) => Cause::AsLogged(error.code, error.text.clone()),
+        (Code::LoggedError, ..) => LikelyCause::AsLogged(error.code, error.text.clone()),
         (Code::UndefinedHostSymbol | Code::UndefinedDeviceSymbol, ..) => {
-            // The objects of one link lie in one directory, and mostly lack one library.
+            // The objects of one link are usually in one directory, and usually lack the same library.
             let file = error.location.as_ref().map(|location| location.file.as_path());
             let link = file.map(|file| {
                 if file.extension().is_some_and(|ending| ending == "o") {
@@ -70,60 +72,62 @@ fn cause(error: &LoggedError, undefined: &[ModuleSymbol]) -> Cause {
                     file.to_owned()
                 }
             });
-            Cause::AsLogged(error.code, link.unwrap_or_default().display().to_string())
+            LikelyCause::AsLogged(error.code, link.unwrap_or_default().display().to_string())
         }
-        (code, ..) => Cause::AsLogged(code, error.library.as_ref().map(ToString::to_string).unwrap_or_default()),
+        (code, ..) => LikelyCause::AsLogged(code, error.library.as_ref().map(ToString::to_string).unwrap_or_default()),
     }
 }
 
-fn describe(cause: &Cause, errors: &[&LoggedError]) -> Finding {
+fn describe(cause: &LikelyCause, errors: &[&LoggedError]) -> Finding {
     let modules =
         list(errors.iter().filter_map(|error| Some(module_name(error.symbol.as_ref()?.as_module_symbol()?.id()))));
     let (code, headline, fix) = match cause {
-        Cause::Unlinked => (
+        LikelyCause::NoDeviceLink => (
             Code::MissingDeviceLink,
             format!("no device link covers {modules}"),
-            "give its object or static archive to nvcc -dlink, and the result to the host link; \
-             in CMake, set CUDA_SEPARABLE_COMPILATION and CUDA_RESOLVE_DEVICE_SYMBOLS on the target that holds it"
+            "run nvcc -dlink on the objects or static archives with that code, and add its output to the host link \
+             (in CMake, set CUDA_SEPARABLE_COMPILATION and CUDA_RESOLVE_DEVICE_SYMBOLS on their target)"
                 .to_owned(),
         ),
-        Cause::UnlinkedHip => (
+        LikelyCause::NoHipDeviceLink => (
             Code::MissingDeviceLink,
             "no HIP device link covers code that was compiled with -fgpu-rdc".to_owned(),
             "link with hipcc -fgpu-rdc --hip-link".to_owned(),
         ),
-        Cause::Unhosted => (
+        LikelyCause::NoHostCode => (
             Code::MissingHostLibrary,
-            format!("a device link took the code of {modules}, whose host code is not linked or is of another build"),
-            "for each -lX_nv of the device link, add -lX to the host link; if it is there, run the device link again"
+            format!("the host code of {modules} is not linked, or is from another build"),
+            "add the object or library with that code to the host link (-lX, if the device link has -lX_nv); \
+             if it is there already, run the device link again"
                 .to_owned(),
         ),
-        Cause::UnhostedDeviceRuntime => (
+        LikelyCause::NoDeviceRuntimeOnHost => (
             Code::MissingHostLibrary,
-            "libcudadevrt.a is not linked, though the device link took its code".to_owned(),
+            "libcudadevrt.a is not linked, though the device link used it".to_owned(),
             "add -lcudadevrt to the host link, after the device-link object".to_owned(),
         ),
-        Cause::Stale => (
+        LikelyCause::StaleDeviceLink => (
             Code::StaleDeviceLink,
-            format!("the device link is of another build of {modules}"),
+            format!("the device link is stale: it used another build of {modules}"),
             "run the device link again".to_owned(),
         ),
-        Cause::TwoDeviceLinks => (
+        LikelyCause::TwoDeviceLinks => (
             Code::RegisteredTwice,
             format!("two device links cover {modules}"),
-            "link only the one that covers all modules, or make one that does".to_owned(),
+            "link only one device-link object, made from all the objects".to_owned(),
         ),
-        Cause::DeviceRuntime => (
+        LikelyCause::NoDeviceRuntime => (
             Code::UndefinedDeviceSymbol,
-            "device code calls the CUDA runtime, and libcudadevrt.a does not serve it".to_owned(),
+            "device code calls the CUDA runtime, but libcudadevrt.a is missing or too early in the link order"
+                .to_owned(),
             "put -lcudadevrt after all other inputs".to_owned(),
         ),
-        Cause::Runtime(library) => (
+        LikelyCause::NoRuntime(library) => (
             Code::UndefinedHostSymbol,
             format!("lib{library} is not linked"),
             format!("add -l{library} after the objects and archives"),
         ),
-        Cause::AsLogged(code, _) => {
+        LikelyCause::AsLogged(code, _) => {
             let (headline, fix) = as_logged(*code, errors);
             (*code, headline, fix)
         }
@@ -133,110 +137,133 @@ fn describe(cause: &Cause, errors: &[&LoggedError]) -> Finding {
         locations if locations.is_empty() => Facts::new("logged").names(errors.iter().map(|error| &error.message)),
         locations => Facts::new("logged").locations(locations),
     };
-    let finding = Finding::new(code, errors[0].stage, headline, subjects(errors)).about(facts);
-    let quotes = errors[0].symbol.is_none() && errors[0].library.is_none() && code != Code::LoggedError;
-    finding
-        .notes(quotes.then(|| format!("the log says: {}", errors[0].text)))
-        .note("this is the likely cause, from the log alone")
-        .note(next_step(errors[0]))
-        .fix(fix)
+    let first = errors[0];
+    let mut finding = Finding::new(code, first.stage, headline, subjects(errors)).about(facts);
+    if code == Code::LoggedError {
+        finding = finding.note("nvar has no rule for this message, and quotes it from the log");
+    } else {
+        if first.symbol.is_none() && first.library.is_none() {
+            finding = finding.note(format!("the log says: {}", first.text));
+        }
+        finding = finding.note("this is the likely cause, from the log alone");
+    }
+    finding.note(next_step(first)).fix(fix)
 }
 
+/// Returns the headline and the fix for errors that mean just what they say.
 fn as_logged(code: Code, errors: &[&LoggedError]) -> (String, String) {
     let first = errors[0];
-    let files =
-        match list(errors.iter().filter_map(|error| error.location.as_ref()).map(|location| file_name(&location.file)))
-        {
-            names if names.is_empty() => "an input".to_owned(),
-            names => names,
-        };
-    let library = first.library.clone().unwrap_or_default();
-    let is_packaged = first.location.as_ref().is_some_and(|location| host_library_flag(&location.file).is_some());
+    let names = list(errors.iter().filter_map(|error| Some(file_name(&error.location.as_ref()?.file))));
+    let files = if names.is_empty() { "an input" } else { &names };
+    let library = first.library.as_ref().map_or_else(|| "a library".to_owned(), ToString::to_string);
+    let is_device_archive = first.location.as_ref().is_some_and(|location| host_library_flag(&location.file).is_some());
     let (headline, fix) = match code {
         Code::UndefinedDeviceSymbol if first.text.contains("ptxas") => (
-            "device code calls a function of another file, and is compiled without -dc or linked with LTO".to_owned(),
-            "compile with -dc, or CMake's CUDA_SEPARABLE_COMPILATION; in a link, add what defines the function",
+            "ptxas cannot resolve a call to a device function in another file".to_owned(),
+            "compile with -dc (in CMake, set CUDA_SEPARABLE_COMPILATION); \
+             if this is a link with -dlto, add the input that defines the function",
         ),
-        Code::UndefinedDeviceSymbol if is_packaged => (
-            format!("the device link lacks the archive of a library that {files} calls"),
-            "add that library's device archive; `nvar libs` lists the indirect ones too, of every area",
+        Code::UndefinedDeviceSymbol if is_device_archive => (
+            format!("the device link lacks the device archive of a library used by {files}"),
+            "add that library's device archive; `nvar libs` lists all that are needed, indirect ones included",
         ),
         Code::UndefinedDeviceSymbol => (
-            format!("the device link lacks device code that {files} needs"),
-            "add the object or static archive that defines it, compiled with -dc or -fgpu-rdc; a shared library cannot serve",
+            format!("undefined device symbols in {files}"),
+            "add the object or static archive that defines them, compiled with -dc or -fgpu-rdc; \
+             a device link does not read shared libraries",
         ),
         Code::UndefinedHostSymbol if first.stage == Stage::Load => (
-            format!("no loaded library defines what {files} needs"),
-            "link it with the library that defines it, or put the build that it was linked with first in LD_LIBRARY_PATH",
+            format!("no loaded library defines the undefined symbols of {files}"),
+            "link against the library that defines them; if it is linked already, \
+             put the version used at link time first in LD_LIBRARY_PATH",
         ),
-        Code::UndefinedHostSymbol => {
-            (format!("the host link lacks what {files} needs"), "add the library that defines it, after its users")
-        }
+        Code::UndefinedHostSymbol => (
+            format!("undefined symbols in {files}"),
+            "add the library that defines them, after the files that use them in the link order",
+        ),
         Code::MissingLibrary => (format!("the linker cannot find {library}"), "add its directory with -L"),
         Code::MissingSharedLibrary if first.stage == Stage::Load => (
             format!("the loader cannot find or use {library}"),
-            "add its directory to LD_LIBRARY_PATH, or to the RUNPATH of what needs it",
+            "add its directory to LD_LIBRARY_PATH, or to the RUNPATH of the binary that needs it",
         ),
         Code::MissingSharedLibrary => {
-            (format!("GNU ld cannot find {library}, which {files} needs"), "add its directory with -Wl,-rpath-link")
+            (format!("GNU ld cannot find {library}, needed by {files}"), "add its directory with -Wl,-rpath-link")
         }
         Code::MissingSymbolVersion => (
-            format!("{library} is older than the one that {files} was linked with"),
-            "put the newer one first in LD_LIBRARY_PATH",
+            format!("{library} is too old: it lacks a symbol version required by {files}"),
+            "put a newer version first in LD_LIBRARY_PATH",
         ),
         Code::DuplicateDeviceSymbol => (
-            "two modules define one device symbol".to_owned(),
-            "link a library or its device archive, and not both; make a header's definition inline",
+            "multiple definitions of a device symbol".to_owned(),
+            "link either a library or its device archive, not both; if a header defines the symbol, make it inline",
         ),
         Code::DuplicateHostSymbol => (
-            "two objects define one symbol".to_owned(),
-            "link only one of them, or make the definition inline or static",
+            "multiple definitions of a symbol".to_owned(),
+            "link only one of the files that define it, or make the definition inline or static",
         ),
         Code::MismatchedDeviceSymbol => (
-            "two modules disagree about a device symbol".to_owned(),
-            "declare it in one header, and compile both again",
+            "two modules declare a device symbol differently".to_owned(),
+            "declare it in one header, and recompile both",
         ),
         Code::HiddenSymbol => (
-            "a symbol is hidden from the binary that needs it".to_owned(),
-            "give it default visibility; for the CUDA runtime, link all with the shared one",
+            "a hidden symbol is referenced from outside the binary that defines it".to_owned(),
+            "give it default visibility; if it belongs to the CUDA runtime, link every binary with -cudart shared",
         ),
         Code::NotPositionIndependent => (
             format!("the code of {files} is not position-independent"),
-            "compile with -fPIC; for nvcc and its device link, -Xcompiler -fPIC",
+            "recompile with -fPIC (-Xcompiler -fPIC for nvcc and its device link); \
+             for a prebuilt archive, link its shared library instead",
         ),
         Code::DeviceRuntimeOrder => (
-            "libcudadevrt.a is not the last input of the device link".to_owned(),
-            "put -lcudadevrt last, or leave it to nvcc",
+            "libcudadevrt.a is not last in the link order of the device link".to_owned(),
+            "put -lcudadevrt last, or remove it and let nvcc add it",
         ),
-        Code::UnusableInput => (format!("the link cannot open or use {files}"), "build it again, or fix its path"),
-        Code::LoggedError => {
-            return (first.text.clone(), "nvar has no rule for this message; look in the tool's manual".to_owned());
+        Code::UnusableInput => {
+            (format!("the linker cannot open or read {files}"), "correct the path, or rebuild the file")
         }
-        _ => {
-            return (
-                format!("the link fails with {}", code.name().replace('-', " ")),
-                format!("`nvar explain {}` lists the fixes", code.name()),
-            );
-        }
+        Code::LoggedError => (first.text.clone(), "look up the message in the manual of the tool that printed it"),
+        _ => return (summary(code), format!("run `nvar explain {}` for the usual fixes", code.name())),
     };
     (headline, fix.to_owned())
 }
 
+/// Returns the headline for a code whose fix depends on details that a log does not have.
+fn summary(code: Code) -> String {
+    let text = match code {
+        Code::ToolkitTooOld => "an input is too new for this nvlink",
+        Code::LtoMismatch => "the inputs and the device link disagree about LTO (-dlto)",
+        Code::TargetMismatch => "the inputs and the device link disagree about the GPU architecture",
+        Code::RegisterLimit => "a kernel calls a function that uses more registers than the kernel may",
+        Code::SharedMemoryLimit => "a kernel uses too much shared memory",
+        Code::ConstantMemoryLimit => "the device link uses too much constant memory",
+        Code::WarningAsError => "nvlink treats a warning as an error",
+        Code::DuplicateModule => "the device link has the same module twice",
+        Code::RejectedCommand => "the link command has an argument that the tool rejects",
+        Code::BinaryTooLarge => "relocation overflow: the binary is too large",
+        Code::VersionScript => "a symbol version does not match the version script",
+        Code::HostLto => "host LTO (-flto) merges the device code of several CUDA objects",
+        _ => return format!("the link failed with the error {}", code.name()),
+    };
+    text.to_owned()
+}
+
+/// Returns a note with the command that diagnoses the error from the files themselves.
 fn next_step(error: &LoggedError) -> String {
     let file = error.program.as_ref().or(error.location.as_ref().map(|location| &location.file));
     let file = file.map_or_else(|| "FILE".to_owned(), |file| shell_arg(file.display()));
-    match (&error.symbol, error.code) {
+    let command = match (&error.symbol, error.code) {
         (Some(symbol), Code::UndefinedHostSymbol | Code::UndefinedDeviceSymbol)
             if error.stage == Stage::Load || error.location.is_some() =>
         {
-            format!("where the files are, run `nvar why-undefined {file} --symbol {} --search DIR`", shell_arg(symbol))
+            format!("`nvar why-undefined {file} --symbol {} --search DIR`", shell_arg(symbol))
         }
-        _ if error.stage == Stage::Load => format!("where the files are, run `nvar check {file} --search DIR`"),
-        _ => CHECK_THE_LINK.to_owned(),
-    }
+        _ if error.stage == Stage::Load => format!("`nvar check {file} --search DIR`"),
+        _ => "`nvar check -- COMMAND` with the link command, or `nvar check --build DIR`".to_owned(),
+    };
+    format!("on a machine with the files, run {command}")
 }
 
-/// One for each symbol or library.
+/// Returns one subject for each symbol or library.
 fn subjects(errors: &[&LoggedError]) -> Vec<Subject> {
     let mut subjects = IndexMap::new();
     for error in errors.iter().filter(|error| error.symbol.is_some() || error.library.is_some()) {
@@ -255,12 +282,75 @@ fn subjects(errors: &[&LoggedError]) -> Vec<Subject> {
             error.code,
             Code::DuplicateDeviceSymbol | Code::DuplicateHostSymbol | Code::MismatchedDeviceSymbol
         );
-        let (holder, user) = if defines { (error.location.clone(), None) } else { (None, error.location.clone()) };
-        subject.defined_in.extend(holder.into_iter().chain(error.other_location.clone()));
-        subject.referenced_by.extend(user.map(|location| Reference { location, from: error.function.clone() }));
+        if defines {
+            subject.defined_in.extend(error.location.clone());
+        } else if let Some(location) = error.location.clone() {
+            subject.referenced_by.push(Reference { location, from: error.function.clone() });
+        }
+        subject.defined_in.extend(error.other_location.clone());
         for target in error.targets.iter().filter_map(|target| Target::parse(&target.to_string())).map(Into::into) {
-            subject.targets.extend((!subject.targets.contains(&target)).then_some(target));
+            if !subject.targets.contains(&target) {
+                subject.targets.push(target);
+            }
         }
     }
     subjects.into_values().collect()
+}
+
+/// Targets of Make and Ninja that are named like programs, but that no linker writes.
+const OTHER_TARGETS: [&str; 14] = [
+    "all",
+    "all-recursive",
+    "all-am",
+    "default",
+    "default_target",
+    "build",
+    "rule",
+    "test",
+    "check",
+    "install",
+    "clean",
+    "doc",
+    "docs",
+    "depend",
+];
+
+/// Whether the output of a failed step is named like a program, a shared library or a device-link object.
+fn may_be_linked(name: &str) -> bool {
+    let endings = [".so", ".exe", ".out", "dlink.o", "device_link.o"];
+    endings.iter().any(|ending| name.ends_with(ending))
+        || name.contains(".so.")
+        || !name.contains('.') && !OTHER_TARGETS.contains(&name)
+}
+
+impl Log {
+    /// Returns the findings that keep a log from passing apart from its errors, each with its line.
+    pub fn unexplained(&self) -> Vec<(u64, Finding)> {
+        let unknown =
+            |cause, facts: Facts| Finding::new(Code::UndecidedLink, Stage::HostLink, cause, Vec::new()).about(facts);
+        let mut findings = Vec::new();
+        if let Some((line, digest)) = self.first_error_beyond {
+            let cause = format!("the log has {} more errors, which nvar did not analyse", self.errors_beyond);
+            let finding = Finding::new(Code::LoggedError, Stage::HostLink, cause, Vec::new())
+                .about(Facts::new("further-errors").name(format_args!("{digest:016x}")))
+                .fix("fix the errors above, and build again");
+            findings.push((line, finding));
+        }
+        if !self.errors.is_empty() {
+            return findings;
+        }
+        if let Some((line, output)) = self.first_failed_output.as_ref().filter(|(_, name)| may_be_linked(name)) {
+            let cause = format!("building {output} failed, but the log has no error message that nvar recognises");
+            let finding = unknown(cause, Facts::new("failed-step").file(output))
+                .fix("build again with LC_ALL=C, and capture standard error in the log (2>&1)");
+            findings.push((*line, finding));
+        }
+        // In compressed or other binary data, about half the lines have such a control byte.
+        if self.binary_lines > 0 && self.binary_lines * 4 >= self.lines {
+            let finding = unknown("much of the log is not text".to_owned(), Facts::new("not-text"))
+                .fix("decompress it, or convert it to UTF-8, and pipe it to `nvar explain -`");
+            findings.push((1, finding));
+        }
+        findings
+    }
 }

@@ -1,59 +1,78 @@
-//! A log's lines as the tools wrote them: without colours, and joined again where something broke them.
+//! Recovers a log's lines as the tools wrote them: strips colour codes, and rejoins lines that were wrapped.
 
 use std::io::{self, BufRead, Read};
 
 use bstr::ByteSlice;
 
-/// A longer line is read in pieces. Only a command is ever so long.
+/// A longer line is read in pieces. Only commands are ever this long.
 const MAX_LINE: usize = 4 << 20;
-/// A symbol is joined across lines only so far, since each part costs a look at all before it.
-const LONGEST_BROKEN_MESSAGE: usize = 16 << 10;
+/// How far a wrapped symbol is rejoined. Each part costs a scan of all the parts before it.
+const MAX_WRAPPED_MESSAGE: usize = 16 << 10;
 /// Spack numbers the lines that it quotes, and indents the rest of a long one by this much.
 const SPACK_MARGIN: &[u8] = b"            ";
 
-/// Why a line may go on in the next.
+/// The ways in which a line may continue on the next.
 #[derive(Clone, Copy)]
 enum Break {
     Backslash,
     Spack,
+    /// The line ends inside the quoted symbol of an undefined reference.
     InSymbol,
 }
 
-/// `take` gets each with the number of its first part.
-pub(super) fn for_each(mut text: impl BufRead, mut take: impl FnMut(u64, &[u8])) -> io::Result<()> {
-    let (mut buffer, mut number) = (Vec::new(), 1);
-    let mut held: Option<(u64, Vec<u8>, Break)> = None;
+/// How many lines a log has before any are rejoined.
+#[derive(Default)]
+pub(super) struct LineCounts {
+    pub(super) not_blank: usize,
+    /// The lines with control bytes that no text has.
+    pub(super) binary: usize,
+}
+
+/// Calls `on_line` with each rejoined line and the number of its first part.
+pub(super) fn for_each(mut text: impl BufRead, mut on_line: impl FnMut(u64, &[u8])) -> io::Result<LineCounts> {
+    let (mut buffer, mut number, mut counts) = (Vec::new(), 1, LineCounts::default());
+    let mut pending: Option<(u64, Vec<u8>, Break)> = None;
     while text.by_ref().take(MAX_LINE as u64).read_until(b'\n', &mut buffer)? > 0 {
-        // A progress line is written over after a carriage return.
+        // A carriage return ends a progress line, which the next line overwrites.
         for part in buffer.trim_ascii_end().split(|&byte| byte == b'\r') {
             let plain = part.contains(&0x1b).then(|| anstream::adapter::strip_bytes(part).into_vec());
             let line = plain.as_deref().unwrap_or(part).trim_ascii_end();
-            if let Some((first, mut start, kind)) = held.take() {
-                let rest = kind.rest(&start, line).filter(|_| start.len() < MAX_LINE);
-                start.truncate(start.len() - usize::from(rest.is_some() && matches!(kind, Break::Backslash)));
-                start.extend_from_slice(rest.unwrap_or_default());
-                let next = if let Break::Spack = kind { Some(kind) } else { Break::after_joined(&start, line) };
-                match next.filter(|_| rest.is_some()) {
-                    Some(next) => held = Some((first, start, next)),
-                    None => take(first, &start),
-                }
-                if rest.is_some() {
+            counts.not_blank += usize::from(!line.is_empty());
+            // Unlike `any`, a fold has no early exit, and so is vectorised.
+            counts.binary += usize::from(line.iter().fold(false, |found, &byte| found | (byte < 7)));
+            if let Some((first, mut start, kind)) = pending.take() {
+                if start.len() < MAX_LINE
+                    && let Some(rest) = kind.rest(&start, line)
+                {
+                    if let Break::Backslash = kind {
+                        start.pop();
+                    }
+                    start.extend_from_slice(rest);
+                    let next = if let Break::Spack = kind { Some(kind) } else { Break::after_joined(&start, line) };
+                    match next {
+                        Some(next) => pending = Some((first, start, next)),
+                        None => on_line(first, &start),
+                    }
                     continue;
                 }
+                on_line(first, &start);
             }
             match Break::after(line) {
-                Some(kind) => held = Some((number, line.to_vec(), kind)),
-                None => take(number, line),
+                Some(kind) => pending = Some((number, line.to_vec(), kind)),
+                None => on_line(number, line),
             }
         }
         number += u64::from(buffer.ends_with(b"\n"));
         buffer.clear();
     }
-    held.into_iter().for_each(|(first, line, _)| take(first, &line));
-    Ok(())
+    if let Some((first, line, _)) = pending {
+        on_line(first, &line);
+    }
+    Ok(counts)
 }
 
 impl Break {
+    /// Returns how a line that starts afresh may continue.
     fn after(line: &[u8]) -> Option<Self> {
         let is_numbered = |rest: &[u8]| rest.first().is_some_and(u8::is_ascii_digit) && rest.get(6) == Some(&b' ');
         if line.strip_prefix(b"  >> ").or(line.strip_prefix(b"     ")).is_some_and(is_numbered)
@@ -64,23 +83,24 @@ impl Break {
         Self::after_joined(line, line)
     }
 
-    /// `last` is the end of `line`. A compiler quotes source lines behind a bar.
+    /// Returns how `line`, whose last part is `last`, may continue. A backslash after ` | ` is in source code that a
+    /// compiler quotes.
     fn after_joined(line: &[u8], last: &[u8]) -> Option<Self> {
         if last.ends_with(b"\\") {
             return (!last.contains_str(" | ")).then_some(Self::Backslash);
         }
         let tail = &line[line.len().saturating_sub(1024)..];
         let (_, symbol) = tail.rsplit_once_str("eference to ")?;
-        let is_open = symbol.chars().next().is_some_and(is_quote) && !symbol.chars().skip(1).any(is_quote);
-        is_open.then_some(Self::InSymbol)
+        let is_unclosed = symbol.chars().next().is_some_and(is_quote) && !symbol.chars().skip(1).any(is_quote);
+        is_unclosed.then_some(Self::InSymbol)
     }
 
-    /// What `line` adds to `start`, if it goes on from there.
+    /// Returns what `line` adds to `start`, if it continues that line.
     fn rest<'l>(self, start: &[u8], line: &'l [u8]) -> Option<&'l [u8]> {
         match self {
             Self::Backslash => Some(line),
             Self::Spack => line.strip_prefix(SPACK_MARGIN),
-            Self::InSymbol if start.len() > LONGEST_BROKEN_MESSAGE => None,
+            Self::InSymbol if start.len() > MAX_WRAPPED_MESSAGE => None,
             Self::InSymbol => {
                 let rest = line.trim_ascii_start();
                 let mut name = rest.chars().take_while(|&letter| !is_quote(letter));
@@ -93,7 +113,7 @@ impl Break {
     }
 }
 
-/// Tools quote by the locale, and editors and chat programs by taste.
+/// Whether a character is any kind of quote. Tools choose quotes by locale, and editors and chat programs replace them.
 pub(super) fn is_quote(letter: char) -> bool {
     "'`\"´‘’‚“”„«»".contains(letter)
 }

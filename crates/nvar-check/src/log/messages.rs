@@ -1,11 +1,11 @@
-//! What the tools print. No pattern is tied to the start of a line, where a log may have put anything.
+//! The patterns of the tools' messages. None is anchored to the start of a line, where a log may add any prefix.
 
 use std::borrow::Cow;
 use std::sync::LazyLock;
 
 use Meaning::{
-    Echo, Entering, Error, Finding, Function, Harmless, Leaving, LinkerFailed, OpenError, Reference, Remark,
-    StepFailed, Unfound,
+    Echo, Entering, Error, Finding, Function, Harmless, Leaving, LinkerFailed, MultilineError, NeededNotFound,
+    Reference, Remark, StepFailed,
 };
 use bstr::ByteSlice;
 use regex::bytes::{Captures, Regex, RegexBuilder, RegexSet, RegexSetBuilder};
@@ -14,47 +14,60 @@ use super::lines::is_quote;
 use crate::Code;
 use crate::outcome::Stage::{self, DeviceLink, HostLink, Load};
 
+/// What a line of a log means.
 #[derive(Clone, Copy)]
 pub(super) enum Meaning {
     Harmless,
-    /// A compiler's error, which accounts for a failed step that is no link.
+    /// A compiler's error, which explains a failed step that is not a link.
     CompilerError,
     Error(Code, Stage),
-    /// Of lld or mold, whose files come in the lines after it. HIP's device link is by lld too.
-    OpenError(Code),
+    /// An error of lld or mold, whose files follow on `Reference` lines. HIP's device link uses lld too.
+    MultilineError(Code),
+    /// A `>>>` line of lld or mold.
     Reference,
-    /// GNU ld names an object once, for all the errors of one function.
+    /// GNU ld's `in function` line, which names the object once for all the errors of one function.
     Function,
-    /// GNU ld cannot find what a library needs.
-    Unfound,
-    /// GNU ld says something, and not whether that is an error.
+    /// GNU ld's warning that it cannot find a library that another one needs (`DT_NEEDED`).
+    NeededNotFound,
+    /// A message of GNU ld that does not say whether it is an error.
     Remark,
-    /// nvar's own, which is all that `nvar run --pre` leaves of a link.
+    /// One of nvar's own findings, known by `error[code]`. `nvar run --pre` leaves no other trace of a link.
     Finding,
+    /// The last line of a failed link.
     LinkerFailed,
-    /// A build tool gives up on an output.
+    /// Make or Ninja reports the output of a failed step.
     StepFailed,
+    /// A line that only follows from an earlier error.
     Echo,
     Entering,
     Leaving,
 }
 
-/// A line that has none of these matches no message.
+impl Meaning {
+    /// Whether the line shows by itself that a link or a load failed.
+    pub(super) fn is_error(self) -> bool {
+        matches!(self, Error(..) | MultilineError(_) | LinkerFailed)
+    }
+}
+
+/// A quick filter: a line that matches none of these is not matched with `MESSAGES`.
 const HINTS: &str = r"[^W]error[ :\[]|^error|Error[ :]|nvar: |fatal|FAILED|failed|[Uu]ndefined|ultiple def|multiply|cannot|not found|>>> |[oj)]: [Ii]n function|ing directory|relocation|ld(\.\w+)?:|\*\*\*|stopped|collect2|LNK\d";
 
-/// The first that matches counts. Groups: `s` a symbol, `l` a library, `t` a GPU target, `u` a function, `p` a program, `c` a code,
-/// `f` and `g` files, and `b` text that may name an object. All quotes have become `'`.
+/// The first pattern that matches decides. All quotes have been replaced with `'` by then. The capture groups are `s` for
+/// a symbol, `l` a library, `t` a GPU target, `u` a function, `p` a program, `c` a finding code, `f` and `g` files, and `b`
+/// text that may name an object.
 const MESSAGES: &[(&str, Meaning)] = &[
-    // A compiler quotes source lines behind a number and a bar. So may a log start every line, but then a link's last
-    // line still shows. GCC translates that line, apart from its start.
+    // A compiler quotes source lines after a number and a bar, and those are ignored. If a log starts every line that way,
+    // collect2's line still shows that a link failed. GCC translates that line, apart from its start.
     (r"\| collect2 ?: ", LinkerFailed),
     (r"(^\s*|[^|\s]\s+|\|\s\s+)\d+ \| |ninja: build stopped: interrupted", Harmless),
-    (r"warning: (?<l>\S+), needed by (?<f>.+), not found", Unfound),
+    (r"warning: (?<l>\S+), needed by (?<f>.+), not found", NeededNotFound),
     (r"warning: undefined |nvlink warning|ld(\.\w+)?(-\d+)?: (.*: )?(warning|NOTE|skipping)", Harmless),
     (r"Entering directory '(?<f>.*)'", Entering),
     (r"Leaving directory '", Leaving),
     (r"error\[(?<c>[a-z]+(-[a-z]+)+)\]: ", Finding),
-    (r"nvar: .*\[not-run\]", LinkerFailed),
+    // Versions of nvar without `NOT_RUN_MARK` wrote the second form.
+    (r"nvar: .*\[not-run\]|nvar: note: the command was not run", LinkerFailed),
     // nvlink
     (
         r"Undefined reference to '(?<s>[^']+)' in '(?<f>[^']+)'( \(target: (?<t>\w+)\))?",
@@ -121,14 +134,14 @@ const MESSAGES: &[(&str, Meaning)] = &[
     // lld and mold
     (
         r"(lld|mold)(-\d+)?: error: undefined (hidden |protected |internal )?(symbol|reference[^:]*): (?<s>.+)",
-        OpenError(Code::UndefinedHostSymbol),
+        MultilineError(Code::UndefinedHostSymbol),
     ),
     (
         r"error: (?<f>[^:]+): undefined reference to (?<s>[^'\[]+) \[--no-allow-shlib-undefined\]",
         Error(Code::UndefinedHostSymbol, HostLink),
     ),
     (r"mold: error: duplicate symbol: (?<f>[^:]+): (?<g>[^:]+): (?<s>.+)", Error(Code::DuplicateHostSymbol, HostLink)),
-    (r"error: duplicate symbol: (?<s>.+)", OpenError(Code::DuplicateHostSymbol)),
+    (r"error: duplicate symbol: (?<s>.+)", MultilineError(Code::DuplicateHostSymbol)),
     (
         r">>> +(referenced by |defined (at|in) )?(?<b>.+?)(:\((?<u>.*)\))?( in archive (?<g>.+)| \(disallowed by .*)?$",
         Reference,
@@ -150,7 +163,7 @@ const MESSAGES: &[(&str, Meaning)] = &[
         r"(hidden|local) symbol '(?<s>[^']+)' (in (?<g>.+) is referenced by DSO|isn't defined)",
         Error(Code::HiddenSymbol, HostLink),
     ),
-    // Any of the four, or a driver
+    // Any of those four linkers, or a compiler driver
     (r"(?<b>.*)(; recompile with -fPI[CE]|cannot be used with -shared)", Error(Code::NotPositionIndependent, HostLink)),
     (
         r"relocation truncated to fit|relocation \w+ (against .* )?out of range|error: relocation overflow",
@@ -184,15 +197,16 @@ const MESSAGES: &[(&str, Meaning)] = &[
     (r"(^|[\s/-])ld(\.bfd|\.gold)?:", Remark),
     (r"make(\[\d+\])?: (\*\*\* )?\[([^\]]*: )?(?<f>[^\]]+)\] \S+ -?\d|FAILED: (\[code=\d+\] )?(?<g>\S+)", StepFailed),
     (r"make(\[\d+\])?: \*\*\* ", Echo),
-    // From dlerror(), from ldd -r, and with no more than that
+    // dlerror(), ldd -r, and the bare message
     (r"(?<f>[^:']+\.so[.\d]*): undefined symbol: (?<s>[\w.$]+)", Error(Code::UndefinedHostSymbol, Load)),
     (r"undefined symbol: (?<s>[\w.$]+)(, version \S+)?(\s+\((?<f>.+)\)|\W*$)", Error(Code::UndefinedHostSymbol, Load)),
     (r"[:(]\d+\)?: (fatal )?error[ :]", Meaning::CompilerError),
 ];
 
-/// `nvar run --pre` ends its last line with this mark, by which `MESSAGES` knows that line whatever its words are.
+/// `nvar run --pre` ends its last line with this mark, so that `MESSAGES` does not depend on that line's wording.
 pub const NOT_RUN_MARK: &str = "[not-run]";
 
+/// The compiled patterns.
 pub(super) struct Messages {
     hints: Regex,
     any: RegexSet,
@@ -216,13 +230,14 @@ impl Messages {
         self.hints.is_match(line)
     }
 
-    /// Parallel jobs may have written several into one line.
+    /// Returns the meaning of a line, and every match of its pattern: parallel jobs may write several messages on one line.
     pub(super) fn read<'l>(&self, line: &'l [u8]) -> Option<(Meaning, Vec<Captures<'l>>)> {
         let (pattern, meaning) = &self.all[self.any.matches(line).iter().next()?];
         Some((*meaning, pattern.captures_iter(line).collect()))
     }
 }
 
+/// Replaces every kind of quote with `'`, and no-break spaces with spaces.
 pub(super) fn with_plain_quotes(line: &[u8]) -> Cow<'_, [u8]> {
     if line.is_ascii() && line.find_byteset(b"`\"").is_none() {
         return line.into();

@@ -1,18 +1,129 @@
-//! The link and load errors in a build log, read as a stream in bounded memory.
+//! Finds the link and load errors in a build log, which is read as a stream in bounded memory.
+//!
+//! 1. `lines` strips colour codes, and rejoins lines that were wrapped.
+//! 2. `messages` matches each line with the messages of the linkers, the drivers, the loader and the build tools.
+//! 3. `reader` joins the lines of each error, drops repeats, and separates the errors that only follow from earlier ones.
+//! 4. Where the files still exist, the caller checks them, and `Index` tells which errors a finding explains.
+//! 5. `guess` gives the likely cause of each remaining error from its text alone.
+//!
+//! nvar's own output is recognised by `error[code]` and `NOT_RUN_MARK`, so its wording is free to change.
 
-mod commands;
-mod follow_ons;
 mod guess;
-mod index;
 mod lines;
-mod locations;
-mod logged;
 mod messages;
 mod reader;
-mod unexplained;
 
-pub use self::commands::LoggedCommand;
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+use std::rc::Rc;
+
+use bstr::BString;
+use hashbrown::HashMap;
+use nvar_input::{Location, Symbol, as_path, demangle};
+
 pub use self::guess::guess;
-pub use self::index::Index;
-pub use self::logged::{Log, LoggedError};
 pub use self::messages::NOT_RUN_MARK;
+pub use self::reader::LoggedCommand;
+use crate::outcome::Stage;
+use crate::{Code, Finding, file_name};
+
+/// The link and load errors that a log shows.
+#[derive(Default)]
+pub struct Log {
+    /// The distinct errors, in the order of their first lines.
+    pub errors: Vec<LoggedError>,
+    /// How many errors were dropped because too many of their kind came before.
+    pub errors_beyond: usize,
+    /// The line of the first dropped error, and a digest of all of them that does not depend on their order.
+    first_error_beyond: Option<(u64, u64)>,
+    /// The line and the output of the first step that the build tool reports as failed, unless a compiler error came first.
+    first_failed_output: Option<(u64, String)>,
+    /// How many lines are not blank.
+    pub lines: usize,
+    /// How many lines have control bytes that no text has.
+    binary_lines: usize,
+    /// The first of the lines that only follow from an earlier error, with their numbers.
+    pub follow_ons: Vec<(u64, String)>,
+    pub follow_on_count: usize,
+    /// The commands that may have caused the errors.
+    pub suspects: Vec<Rc<LoggedCommand>>,
+}
+
+/// One error message of a linker, a driver or the loader.
+#[derive(Clone)]
+pub struct LoggedError {
+    /// The code that fits the message by itself. The real cause may have another.
+    pub code: Code,
+    pub stage: Stage,
+    /// The symbol as the tool prints it, which may be demangled.
+    pub symbol: Option<Symbol>,
+    pub library: Option<BString>,
+    /// The file that refers to the symbol, or that the error is about.
+    pub location: Option<Location>,
+    /// A second file that the message names, such as that of the first definition.
+    other_location: Option<Location>,
+    /// The function that refers to the symbol.
+    pub function: Option<Symbol>,
+    /// The program that was being loaded.
+    pub program: Option<PathBuf>,
+    pub targets: Vec<BString>,
+    pub line: u64,
+    /// The end of the line, for quoting.
+    pub text: String,
+    /// The tool's own message, without the log's prefix and without the directories in its paths. Baselines store it.
+    message: String,
+    /// The directory from the build tool's last `Entering directory` line.
+    pub directory: Option<PathBuf>,
+}
+
+/// Matches findings from the files with the errors of a log. An error is identified by its position in the slice.
+pub struct Index<'e> {
+    errors: &'e [&'e LoggedError],
+    by_name: HashMap<String, Vec<usize>>,
+}
+
+impl<'e> Index<'e> {
+    pub fn of(errors: &'e [&'e LoggedError]) -> Self {
+        let mut by_name: HashMap<_, Vec<_>> = HashMap::new();
+        for (position, error) in errors.iter().enumerate() {
+            let library = error.library.as_ref().map(|library| file_name(as_path(library)));
+            for name in error.symbol.as_ref().map(comparable).into_iter().chain(library) {
+                by_name.entry(name).or_default().push(position);
+            }
+        }
+        Self { errors, by_name }
+    }
+
+    /// Whether any error names this symbol.
+    pub fn has(&self, symbol: &Symbol) -> bool {
+        self.by_name.contains_key(&comparable(symbol))
+    }
+
+    /// Returns the errors that a finding explains: those about its symbols or libraries, and those of its kind that
+    /// name nothing to tell them apart by. A warning explains none.
+    pub fn errors_of(&self, finding: &Finding) -> BTreeSet<usize> {
+        if !finding.is_error() {
+            return BTreeSet::new();
+        }
+        let subjects = || finding.subjects.iter();
+        let symbols = subjects().flat_map(|subject| subject.symbol.iter().chain(&subject.kernel)).map(comparable);
+        let libraries = subjects().filter_map(|subject| Some(file_name(as_path(subject.library.as_ref()?))));
+        let named = symbols.chain(libraries).filter_map(|name| self.by_name.get(&name)).flatten().copied();
+        let names_symbols = subjects().any(|subject| subject.symbol.is_some());
+        let is_alike = |error: &LoggedError| {
+            let is_of_kind =
+                finding.code == error.code || error.code == Code::LoggedError && finding.stage == error.stage;
+            is_of_kind && error.library.is_none() && (error.symbol.is_none() || !names_symbols)
+        };
+        let alike = (0..self.errors.len()).filter(|&each| is_alike(self.errors[each]));
+        let is_on_same_side =
+            |&each: &usize| (finding.stage == Stage::DeviceLink) == (self.errors[each].stage == Stage::DeviceLink);
+        named.filter(is_on_same_side).chain(alike).collect()
+    }
+}
+
+/// Returns the demangled name without parameters or spaces. Some tools demangle, and demanglers differ in those.
+fn comparable(symbol: &Symbol) -> String {
+    let readable = demangle(symbol);
+    readable.split('(').next().filter(|name| !name.is_empty()).unwrap_or(&readable).split_whitespace().collect()
+}

@@ -1,186 +1,211 @@
-//! Follows a log line by line, and joins the lines of each error.
+//! Reads a log line by line, joins the lines of each error, and remembers the commands that may have caused the errors.
 
+use std::collections::VecDeque;
 use std::io::{self, BufRead};
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 
 use bstr::{BString, ByteSlice};
 use hashbrown::{HashMap, HashSet};
-use indexmap::IndexMap;
-use nvar_input::{FileSystem, Location, Symbol, as_path};
+use indexmap::{IndexMap, IndexSet};
+use nvar_input::{FileSystem, Location, Symbol, as_path, path_bytes};
 use regex::bytes::Captures;
 
-use super::commands::Commands;
-use super::follow_ons::{REACH, is_follow_on};
-use super::locations::{location_in, object_in};
-use super::logged::{Log, LoggedError};
 use super::messages::{Meaning, Messages, with_plain_quotes};
-use super::{NOT_RUN_MARK, lines};
+use super::{Log, LoggedError, NOT_RUN_MARK, lines};
 use crate::outcome::Stage;
+use crate::wording::library_name;
 use crate::{Code, file_name};
 
+/// How much of a line the patterns see at once.
 const MAX_MESSAGE: usize = 16 << 10;
-/// Of each kind of error, and of each other thing that is remembered.
+/// How many errors of each kind are kept. The lists of libraries, outputs and directories have the same bound.
 const MAX_KEPT: usize = 1000;
 const MAX_FOLLOW_ONS: usize = 100;
 const MAX_TARGETS: usize = 64;
-const LONGEST_QUOTE: usize = 300;
+const MAX_QUOTE: usize = 300;
 
+/// What makes an error distinct: its code, symbol, library and file, and the end of a message that has no rule.
 type Key = (Code, Option<Symbol>, Option<BString>, Option<Location>, String);
 
-struct Reader<'a> {
-    pub(super) files: &'a dyn FileSystem,
-    messages: &'a Messages,
-    pub(super) line: u64,
+/// What the reader remembers between the lines of a log.
+struct LogReader<'a> {
+    files: &'a dyn FileSystem,
+    line: u64,
     errors: IndexMap<Key, LoggedError>,
-    /// By code, and by whether the symbol is a module's, so that a flood of one kind hides no other.
+    /// How many errors are kept for each code, with module symbols counted apart, so that a flood of one kind hides no other.
     counts: HashMap<(Code, bool), usize>,
-    /// The latest of lld or mold, while lines with its files may follow.
-    open: Option<LoggedError>,
-    /// GNU ld's latest `in function`, and its latest remark since a link last failed.
+    /// The latest error of lld or mold, while lines with its files may still follow.
+    pending: Option<LoggedError>,
+    /// The line, the object and the function of GNU ld's latest `in function`.
     function: Option<(u64, Location, Symbol)>,
+    /// GNU ld's latest remark, or nvar's latest finding, since a link last failed.
     remark: Option<LoggedError>,
-    has_told_why: bool,
+    /// Whether an error was read since a link last failed.
+    has_error_for_link: bool,
     has_compiler_error: bool,
-    /// By the name of the library that needs them.
-    unfound: HashMap<String, BString>,
-    pub(super) failed_outputs: HashSet<String>,
+    /// For the name of a library, the dependency of it that GNU ld could not find.
+    needed_not_found: HashMap<String, BString>,
+    failed_outputs: HashSet<String>,
+    /// The stack of `Entering directory` lines.
     directories: Vec<PathBuf>,
     commands: Commands,
     log: Log,
 }
 
 impl Log {
-    /// `files` only tells where a name with spaces starts.
+    /// Reads a log. `files` is used only to tell where a path with spaces starts.
     pub fn read(text: impl BufRead, files: &dyn FileSystem) -> io::Result<Self> {
         let messages = Messages::compiled().map_err(io::Error::other)?;
-        let (errors, counts, open, function, remark, unfound, failed_outputs, directories, commands, log) =
-            Default::default();
-        let mut reader = Reader {
+        let mut reader = LogReader {
             files,
-            messages,
             line: 1,
-            errors,
-            counts,
-            open,
-            function,
-            remark,
-            has_told_why: false,
+            errors: IndexMap::new(),
+            counts: HashMap::new(),
+            pending: None,
+            function: None,
+            remark: None,
+            has_error_for_link: false,
             has_compiler_error: false,
-            unfound,
-            failed_outputs,
-            directories,
-            commands,
-            log,
+            needed_not_found: HashMap::new(),
+            failed_outputs: HashSet::new(),
+            directories: Vec::new(),
+            commands: Commands::default(),
+            log: Log::default(),
         };
-        lines::for_each(text, |number, line| {
+        let counts = lines::for_each(text, |number, line| {
             reader.line = number;
-            reader.read(line);
+            reader.read(messages, line);
         })?;
-        Ok(reader.finish())
+        Ok(Self { lines: counts.not_blank, binary_lines: counts.binary, ..reader.finish() })
     }
 }
 
-impl Reader<'_> {
-    fn read(&mut self, line: &[u8]) {
-        self.log.lines += usize::from(!line.is_empty());
-        self.log.binary_lines += usize::from(line.iter().fold(false, |found, &byte| found | (byte < 7)));
+impl LogReader<'_> {
+    fn read(&mut self, messages: &Messages, line: &[u8]) {
         self.commands.read(line, self.directories.last().map(PathBuf::as_path));
-        if !self.messages.may_match(line) {
+        if !messages.may_match(line) {
             return;
         }
-        let line = with_plain_quotes(&line[line.len().saturating_sub(MAX_MESSAGE)..]);
-        if let Some((meaning, all)) = self.messages.read(&line) {
-            all.iter().for_each(|parts| self.take(meaning, parts, &line));
+        // A log adds its text before a message, so the end of a long line is tried first.
+        let tail_start = line.len().saturating_sub(MAX_MESSAGE);
+        let tail = with_plain_quotes(&line[tail_start..]);
+        if let Some((meaning, all)) = messages.read(&tail) {
+            all.iter().for_each(|parts| self.handle(meaning, parts, &tail));
+            if meaning.is_error() {
+                return;
+            }
+        }
+        self.find_error_before(tail_start, messages, line);
+    }
+
+    /// Looks for an error that starts before the tail of a long line, as one about a huge symbol does. The patterns
+    /// see overlapping windows, which bounds both the time that they take and the size of what is kept.
+    fn find_error_before(&mut self, tail_start: usize, messages: &Messages, line: &[u8]) {
+        let windows = (0..tail_start).step_by(MAX_MESSAGE / 2).map(|start| &line[start..start + MAX_MESSAGE]);
+        for window in windows.filter(|window| messages.may_match(window)) {
+            let mut window = with_plain_quotes(window).into_owned();
+            if window.find_iter("'").count() % 2 == 1 {
+                // The window ends inside a quoted symbol, and most patterns require the closing quote.
+                window.extend_from_slice(b"...'");
+            }
+            match messages.read(&window) {
+                Some((Meaning::Harmless, _)) => return,
+                Some((meaning, all)) if meaning.is_error() => {
+                    all.iter().for_each(|parts| self.handle(meaning, parts, &window));
+                    return;
+                }
+                _ => {}
+            }
         }
     }
 
-    pub(super) fn take(&mut self, meaning: Meaning, parts: &Captures, line: &[u8]) {
+    fn handle(&mut self, meaning: Meaning, parts: &Captures, line: &[u8]) {
         let part = |name| parts.name(name).map(|found| found.as_bytes());
         match meaning {
             Meaning::Harmless => {}
             Meaning::CompilerError => self.has_compiler_error = true,
             Meaning::Error(code, stage) => self.add(self.error(code, stage, parts, line)),
-            Meaning::OpenError(code) => {
-                self.close();
+            Meaning::MultilineError(code) => {
+                self.flush_pending();
                 let error = self.error(code, Stage::HostLink, parts, line);
-                // Only HIP's drivers run it under its bare name.
+                // Only HIP's drivers run lld under its bare name, and they do so for the device link.
                 let is_bare = line.contains_str("lld: error") && !line.contains_str("ld.lld");
-                self.open = Some(if is_bare { of_device(error) } else { error });
+                self.pending = Some(if is_bare { of_device(error) } else { error });
             }
             Meaning::Reference => self.add_reference(part("b").unwrap_or_default(), part("g"), part("u")),
-            // A compiler says the same of a source file.
+            // A compiler prints `In function` too, but for a source file.
             Meaning::Function => {
-                let own = part("f").and_then(object_in).zip(part("u"));
-                self.function = own
-                    .map(|(file, name)| (self.line, self.location(file), Symbol::new(name)))
-                    .or(self.function.take());
+                if let Some((file, name)) = part("f").and_then(object_in).zip(part("u")) {
+                    self.function = Some((self.line, self.location(file), Symbol::new(name)));
+                }
             }
-            Meaning::Unfound if self.unfound.len() < MAX_KEPT => {
-                self.unfound
+            Meaning::NeededNotFound if self.needed_not_found.len() < MAX_KEPT => {
+                self.needed_not_found
                     .extend(part("f").zip(part("l")).map(|(user, library)| (file_name(as_path(user)), library.into())));
             }
             Meaning::Remark => self.remark = Some(self.error(Code::LoggedError, Stage::HostLink, parts, line)),
             Meaning::Finding => self.note_finding(parts, line),
             Meaning::LinkerFailed => self.end_link(parts, line),
             Meaning::StepFailed | Meaning::Echo => {
-                let output = part("f").or(part("g")).filter(|_| self.failed_outputs.len() < MAX_KEPT);
-                let output = output.map(|output| file_name(as_path(output)));
-                if self.failed_outputs.is_empty() && !self.has_compiler_error {
-                    self.log.first_failed_output = output.clone().map(|output| (self.line, output));
+                if self.failed_outputs.len() < MAX_KEPT
+                    && let Some(output) = part("f").or(part("g")).map(|output| file_name(as_path(output)))
+                {
+                    if self.failed_outputs.is_empty() && !self.has_compiler_error {
+                        self.log.first_failed_output = Some((self.line, output.clone()));
+                    }
+                    self.failed_outputs.insert(output);
                 }
-                self.failed_outputs.extend(output);
-
-                // Ninja's comes before the errors.
-                if part("g").is_none() && (!self.errors.is_empty() || self.open.is_some()) {
-                    self.release_pages(self.line, quote(line));
+                // Ninja's `FAILED:` line comes before the errors of its step, so it is not a follow-on.
+                if part("g").is_none() && (!self.errors.is_empty() || self.pending.is_some()) {
+                    self.add_follow_on(self.line, quote(line));
                 }
             }
             Meaning::Entering if self.directories.len() < MAX_KEPT => {
                 self.directories.extend(part("f").map(|directory| as_path(directory).into()))
             }
-            Meaning::Leaving => drop(self.directories.pop()),
-            Meaning::Unfound | Meaning::Entering => {}
+            Meaning::Leaving => {
+                self.directories.pop();
+            }
+            Meaning::NeededNotFound | Meaning::Entering => {}
         }
     }
 
-    /// One of nvar's own stands for the linker's remark, if the link then turns out not to have run.
+    /// Remembers one of nvar's own findings. It becomes the error if `nvar run --pre` then refuses to run the link.
     fn note_finding(&mut self, parts: &Captures, line: &[u8]) {
-        let code =
-            Code::ALL.iter().find(|code| parts.name("c").map(|name| name.as_bytes()) == Some(code.name().as_bytes()));
-        self.remark = code.map(|&code| self.error(code, code.link_stage(), parts, line)).or(self.remark.take());
+        let name = parts.name("c").map(|name| name.as_bytes());
+        if let Some(&code) = Code::ALL.iter().find(|code| name == Some(code.name().as_bytes())) {
+            self.remark = Some(self.error(code, code.link_stage(), parts, line));
+        }
     }
 
-    /// If nothing has told why it failed, the latest remark is taken to.
+    /// Handles the last line of a failed link. If no error came before it, the latest remark counts as the error.
     fn end_link(&mut self, parts: &Captures, line: &[u8]) {
-        self.close();
+        self.flush_pending();
         let stage = if line.contains_str("nvlink") || line.contains_str("amdgcn") {
             Stage::DeviceLink
         } else {
             Stage::HostLink
         };
-        let own = self.errors.is_empty().then(|| self.error(Code::LoggedError, stage, parts, line));
-        match self
-            .remark
-            .take()
-            .filter(|remark| (!self.has_told_why || line.contains_str(NOT_RUN_MARK)) && self.is_recent(remark.line))
-            .or(own)
-        {
-            Some(cause) => self.add(cause),
-            None => self.release_pages(self.line, quote(line)),
+        let lacks_error = !self.has_error_for_link || line.contains_str(NOT_RUN_MARK);
+        match self.remark.take() {
+            Some(remark) if lacks_error && self.is_recent(remark.line) => self.add(remark),
+            _ if self.errors.is_empty() => self.add(self.error(Code::LoggedError, stage, parts, line)),
+            _ => self.add_follow_on(self.line, quote(line)),
         }
-        self.has_told_why = false;
+        self.has_error_for_link = false;
     }
 
     fn is_recent(&self, line: u64) -> bool {
-        self.line - line <= REACH
+        self.line - line <= MAX_GAP
     }
 
     fn error(&self, code: Code, stage: Stage, parts: &Captures, line: &[u8]) -> LoggedError {
         let part = |name| parts.name(name).map(|found| found.as_bytes().trim_ascii());
         let named = part("f").or(part("b").and_then(object_in)).map(|text| self.location(text));
-        // gold says `error`, and never relies on an earlier line.
-        let goes_on = named.is_none() && part("b").is_some() && !line.contains_str("error: ");
-        let earlier = self.function.as_ref().filter(|(line, ..)| goes_on && self.is_recent(*line));
+        // GNU ld leaves the object to an earlier `in function` line. gold, which prints `error: `, never does.
+        let continues = named.is_none() && part("b").is_some() && !line.contains_str("error: ");
+        let earlier = self.function.as_ref().filter(|(line, ..)| continues && self.is_recent(*line));
         let second = part("g").map(|text| self.location(text));
         let (location, other_location) = match named.or(earlier.map(|(_, location, _)| location.clone())) {
             None if code == Code::UnusableInput => (second, None),
@@ -200,47 +225,51 @@ impl Reader<'_> {
             targets: Vec::from_iter(part("t").map(Into::into)),
             line: self.line,
             text: quote(line),
-            message: without_directories(&line[parts.get(0).map_or(0, |whole| whole.start())..]),
+            message: without_directories(&line[parts.get(0).map_or(0, |matched| matched.start())..]),
             directory: self.directories.last().cloned(),
         }
     }
 
-    pub(super) fn location(&self, text: &[u8]) -> Location {
+    fn location(&self, text: &[u8]) -> Location {
         location_in(text, self.directories.last().map_or(Path::new(""), PathBuf::as_path), self.files)
     }
 
+    /// Adds the file and the function of a `>>>` line to the pending error of lld or mold.
     fn add_reference(&mut self, text: &[u8], archive: Option<&[u8]>, function: Option<&[u8]>) {
-        let Some(mut open) = self.open.take() else { return };
-        if self.is_recent(open.line) {
+        let Some(mut pending) = self.pending.take() else { return };
+        if self.is_recent(pending.line) {
             if text.contains_str("amdgcn") || text.contains_str("-gfx") {
-                open = of_device(open);
+                pending = of_device(pending);
             }
-            // A HIP link's objects are temporary ones.
             let location = match archive {
                 Some(archive) => Some(Location::member(as_path(archive), text)),
-                None => object_in(text).filter(|_| open.stage != Stage::DeviceLink).map(|text| self.location(text)),
+                // The objects of a HIP device link are temporary files.
+                None if pending.stage == Stage::DeviceLink => None,
+                None => object_in(text).map(|text| self.location(text)),
             };
-            let slot = if open.location.is_some() && open.code == Code::DuplicateHostSymbol {
-                &mut open.other_location
+            if pending.location.is_some() && pending.code == Code::DuplicateHostSymbol {
+                pending.other_location = pending.other_location.or(location);
             } else {
-                &mut open.location
-            };
-            *slot = slot.take().or(location);
-            open.function = open.function.or(function.map(Symbol::new));
+                pending.location = pending.location.or(location);
+            }
+            pending.function = pending.function.or(function.map(Symbol::new));
         }
-        self.open = Some(open);
+        self.pending = Some(pending);
     }
 
-    fn close(&mut self) {
-        if let Some(error) = self.open.take() {
+    fn flush_pending(&mut self) {
+        if let Some(error) = self.pending.take() {
             self.add(error);
         }
     }
 
+    /// Records an error, or merges it into an equal one that came before.
     fn add(&mut self, mut error: LoggedError) {
-        self.has_told_why = true;
+        self.has_error_for_link = true;
         let user = error.location.as_ref().map(|location| file_name(&location.file)).unwrap_or_default();
-        if let Some(library) = self.unfound.get(&user).filter(|_| error.code == Code::UndefinedHostSymbol) {
+        if error.code == Code::UndefinedHostSymbol
+            && let Some(library) = self.needed_not_found.get(&user)
+        {
             (error.code, error.library) = (Code::MissingSharedLibrary, Some(library.clone()));
         }
         let text = if error.code == Code::LoggedError {
@@ -275,19 +304,21 @@ impl Reader<'_> {
         }
     }
 
-    fn release_pages(&mut self, line: u64, text: String) {
+    fn add_follow_on(&mut self, line: u64, text: String) {
         self.log.follow_on_count += 1;
-        self.log.follow_ons.extend((self.log.follow_ons.len() < MAX_FOLLOW_ONS).then_some((line, text)));
+        if self.log.follow_ons.len() < MAX_FOLLOW_ONS {
+            self.log.follow_ons.push((line, text));
+        }
     }
 
     fn finish(mut self) -> Log {
-        self.close();
+        self.flush_pending();
         let mut errors = Vec::from_iter(std::mem::take(&mut self.errors).into_values());
         errors.sort_by_key(|error| error.line);
         let mut kept: Vec<LoggedError> = Vec::new();
         for error in errors {
             if is_follow_on(&error, &kept, &self.failed_outputs) {
-                self.release_pages(error.line, error.text)
+                self.add_follow_on(error.line, error.text)
             } else {
                 kept.push(error)
             }
@@ -297,6 +328,7 @@ impl Reader<'_> {
     }
 }
 
+/// Reclassifies an error of lld as one of a HIP device link.
 fn of_device(error: LoggedError) -> LoggedError {
     let is_duplicate = matches!(error.code, Code::DuplicateHostSymbol | Code::DuplicateDeviceSymbol);
     let code = if is_duplicate { Code::DuplicateDeviceSymbol } else { Code::UndefinedDeviceSymbol };
@@ -313,8 +345,159 @@ fn fnv_hash(bytes: &[u8]) -> u64 {
     bytes.iter().fold(0xcbf2_9ce4_8422_2325, |hash, &byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3))
 }
 
+/// Returns the end of a line, short enough to quote in a finding.
 fn quote(line: &[u8]) -> String {
     let line = line.trim_ascii();
-    let start = line.len().saturating_sub(LONGEST_QUOTE);
+    let start = line.len().saturating_sub(MAX_QUOTE);
     format!("{}{}", if start > 0 { "..." } else { "" }, line[start..].as_bstr())
+}
+
+/// How many lines of parallel jobs may come between two lines of one error.
+const MAX_GAP: u64 = 200;
+
+/// Whether an error only follows from an earlier one: a failed step wrote no output, or a missing library defines nothing.
+fn is_follow_on(error: &LoggedError, earlier: &[LoggedError], failed_outputs: &HashSet<String>) -> bool {
+    let is_failed_library = |flag: &BString| {
+        let name = flag.strip_prefix(b"-l").map_or_else(|| library_name(as_path(flag)), |name| name.to_str().ok());
+        failed_outputs
+            .iter()
+            .any(|output| *flag == *output || name.is_some() && library_name(Path::new(output)) == name)
+    };
+    let was_not_built = |file: &Path| {
+        let is_device_link = ["dlink.o", "device_link.o"].iter().any(|ending| path_bytes(file).ends_with_str(ending));
+        failed_outputs.contains(&file_name(file))
+            || is_device_link && earlier.iter().any(|each| each.stage == Stage::DeviceLink)
+    };
+    let lacks_library = |each: &LoggedError| each.text.ends_with("=> not found") && error.line - each.line <= MAX_GAP;
+    !earlier.is_empty()
+        && match error.code {
+            Code::UnusableInput => error.location.as_ref().is_some_and(|location| was_not_built(&location.file)),
+            Code::MissingLibrary | Code::MissingSharedLibrary => error.library.as_ref().is_some_and(is_failed_library),
+            Code::UndefinedHostSymbol => {
+                error.stage == Stage::Load && error.text.ends_with(')') && earlier.iter().any(lacks_library)
+            }
+            _ => false,
+        }
+}
+
+/// Returns the first colon-separated field that names an object, an archive member or a shared library.
+fn object_in(text: &[u8]) -> Option<&[u8]> {
+    text.split_str(":").find(|field| {
+        [".o", ".obj", ".so"].iter().any(|ending| field.ends_with_str(ending))
+            || field.contains_str(".so.")
+            || field.contains_str(".a(") && field.ends_with(b")")
+    })
+}
+
+/// Parses the `FILE`, `ARCHIVE(MEMBER)` or `ARCHIVE:MEMBER` at the end of `text`. A time stamp may come first and a path
+/// may have spaces, so the longest name that exists in `directory` wins.
+fn location_in(text: &[u8], directory: &Path, files: &dyn FileSystem) -> Location {
+    let in_brackets = text.strip_suffix(b")").and_then(|rest| rest.rsplit_once_str("("));
+    let (text, member) =
+        in_brackets.or(text.rsplit_once_str(":")).map_or((text, None), |(file, member)| (file, Some(member)));
+    let text = text.trim_ascii();
+    let starts = (0..text.len()).filter(|&start| start == 0 || text[start - 1].is_ascii_whitespace());
+    let names = Vec::from_iter(starts.rev().take(8).map(|start| as_path(&text[start..])));
+    let exists = |name: &&&Path| names.len() > 1 && files.identity(&directory.join(name)).is_ok();
+    let name = names.iter().rfind(exists).or(names.iter().find(|name| name.is_absolute())).or(names.first());
+    Location { file: name.map(|name| name.to_path_buf()).unwrap_or_default(), member: member.map(Into::into) }
+}
+
+/// How many commands are remembered. A parallel build prints other commands between a link and its errors.
+const MAX_RECENT: usize = 512;
+const MAX_COMMAND_BYTES: usize = 16 << 20;
+const MAX_SUSPECTS: usize = 64;
+/// How many of the latest commands are tried whatever they name, since a response file hides what a command links.
+const LATEST_TRIED: usize = 3;
+
+/// A line of the log that may be a link command.
+#[derive(PartialEq, Eq, Hash)]
+pub struct LoggedCommand {
+    pub text: BString,
+    /// The directory from the build tool's last `Entering directory` line.
+    pub directory: Option<PathBuf>,
+}
+
+/// The latest lines that may be link commands, and those of them that may have caused an error.
+#[derive(Default)]
+struct Commands {
+    recent: VecDeque<Rc<LoggedCommand>>,
+    recent_bytes: usize,
+    suspects: IndexSet<Rc<LoggedCommand>>,
+    suspect_bytes: usize,
+}
+
+impl Commands {
+    /// Remembers a line if it names an output and is not a compilation.
+    fn read(&mut self, text: &[u8], directory: Option<&Path>) {
+        if !text.contains_str("-o ") || text.contains_str(" -c ") || text.contains_str(" -dc ") {
+            return;
+        }
+        self.recent_bytes += text.len();
+        self.recent.push_back(Rc::new(LoggedCommand { text: text.into(), directory: directory.map(Path::to_owned) }));
+        while self.recent.len() > MAX_RECENT || self.recent_bytes > MAX_COMMAND_BYTES {
+            self.recent_bytes -= self.recent.pop_front().map_or(0, |oldest| oldest.text.len());
+        }
+    }
+
+    /// Marks the commands that may have caused an error about the file or library `name`, which may be empty.
+    fn suspect(&mut self, name: &[u8]) {
+        if self.suspects.len() >= MAX_SUSPECTS || self.suspect_bytes > MAX_COMMAND_BYTES {
+            return;
+        }
+        let stem = name.strip_prefix(b"lib").and_then(|rest| rest.split_str(".").next()).unwrap_or(name);
+        let latest = || self.recent.iter().rev();
+        let naming = latest().filter(|command| command.text.contains_str(stem)).take(LATEST_TRIED);
+        for command in naming.chain(latest().take(LATEST_TRIED)) {
+            if self.suspects.insert(Rc::clone(command)) {
+                self.suspect_bytes += command.text.len();
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use nvar_input::MemoryFs;
+
+    use super::*;
+
+    fn read(text: &str) -> Log {
+        Log::read(text.as_bytes(), &MemoryFs::default()).expect("a string can be read")
+    }
+
+    fn codes(text: &str) -> Vec<&'static str> {
+        read(text).errors.iter().map(|error| error.code.name()).collect()
+    }
+
+    #[test]
+    fn an_error_is_found_anywhere_in_a_long_line() {
+        let long = "x".repeat(3 * MAX_MESSAGE);
+        for (line, code) in [
+            (format!("a.o: undefined reference to `{long}'"), "undefined-host-symbol"),
+            (format!("a.o: multiple definition of `{long}'"), "duplicate-host-symbol"),
+            (format!("ld.lld: error: undefined symbol: {long}"), "undefined-host-symbol"),
+            (format!("nvlink error   : Undefined reference to '{long}' in 'a.o'"), "undefined-device-symbol"),
+            (format!("{long} ld: cannot find -lm {long}"), "missing-library"),
+            (format!("{long} ld: cannot find -lm"), "missing-library"),
+        ] {
+            assert_eq!(codes(&line), [code]);
+        }
+        assert!(codes(&format!("ld: warning: undefined reference to `{long}'")).is_empty());
+    }
+
+    #[test]
+    fn a_symbol_that_is_wrapped_without_end_is_an_error_and_all_its_lines_count() {
+        let log = read(&format!("a.o: undefined reference to 'x\n{}", "x'eference to 'x\n".repeat(5000)));
+        assert_eq!(Vec::from_iter(log.errors.iter().map(|error| error.line)), [1]);
+        assert_eq!(log.lines, 5001);
+    }
+
+    #[test]
+    fn nvars_own_output_is_read_whatever_its_wording() {
+        let finding = "error[missing-library]: any text\n";
+        assert!(codes(finding).is_empty());
+        assert_eq!(codes(&format!("{finding}nvar: any text {NOT_RUN_MARK}\n")), ["missing-library"]);
+        assert_eq!(codes(&format!("{finding}nvar: note: the command was not run\n")), ["missing-library"]);
+    }
 }

@@ -1,23 +1,34 @@
-//! Looks beyond the inputs for what they lack.
+//! Searches beyond the inputs of a link for the symbols, modules and libraries that they lack.
+//!
+//! 1. `path` lists the candidate files: those in the SCRAM areas, the `-L` directories, the inputs' own directories and the
+//!    `--search` trees.
+//! 2. `scan` reads the inputs and the candidates in parallel, and keeps what concerns the undefined symbols.
+//! 3. `Found` holds the results in search order. The rules and the fix search choose among them with `providers`.
+//!
+//! A file that cannot be read is listed as skipped, and does not stop the search.
 
-mod directories;
-mod found;
+mod path;
 mod scan;
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
-use indexmap::IndexMap;
+use bstr::BString;
+use hashbrown::HashMap;
+use indexmap::{IndexMap, IndexSet};
+use nvar_formats::cuda::ModuleId;
+use nvar_formats::{GpuCode, GpuTarget, Machine};
+use nvar_gpu::SkippedModule;
+use nvar_input::{FileSystem, InputError, Location, Role, Symbol, map_in_order};
 
-pub use self::directories::{ReleaseArea, SearchPath};
-pub use self::found::{DeviceDefinition, Exporter, Found, HostDefinition, ModuleHolder, Source};
+pub use self::path::{ReleaseArea, SearchPath};
 use self::scan::Wanted;
 use crate::outcome::Outcome;
-use nvar_input::{FileSystem, map_in_order};
 
-/// Opens nothing unless something is missing.
+/// Searches the inputs and then `path` for what `outcomes` leave undefined. If nothing is missing, opens no file.
 pub fn search(files: &dyn FileSystem, path: &SearchPath, outcomes: &[Outcome]) -> Found {
     let mut found = Found::default();
-    let outcomes: Vec<_> = outcomes.iter().filter(|outcome| outcome.needs_search()).collect();
+    let outcomes: Vec<_> = outcomes.iter().filter(|outcome| outcome.is_anything_missing()).collect();
     if outcomes.is_empty() {
         return found;
     }
@@ -27,22 +38,149 @@ pub fn search(files: &dyn FileSystem, path: &SearchPath, outcomes: &[Outcome]) -
     }
     let own_count = candidates.len();
     let listed = path.files(files, &mut found.skipped);
-    // A dangling link is no library.
+    // Dangling symbolic links are dropped here.
     let listed: Vec<_> = listed.into_iter().filter_map(|path| Some((files.real_path(&path).ok()?, path))).collect();
     for (real_path, path) in &listed {
         candidates.entry(real_path).or_insert(path);
     }
 
     let wanted = Wanted::of(&outcomes);
-    let candidates: Vec<_> = candidates.into_iter().enumerate().filter(|_| !wanted.is_empty()).collect();
-    for result in map_in_order(&candidates, |&(position, (real_path, path))| {
-        wanted.scan(files, path, real_path, position < own_count)
-    }) {
-        match result {
-            Ok(in_file) => found.add(in_file),
-            Err(error) => found.skipped.push(error),
+    if !wanted.is_empty() {
+        let candidates = Vec::from_iter(candidates.into_iter().enumerate());
+        for result in map_in_order(&candidates, |&(position, (real_path, path))| {
+            wanted.scan(files, path, real_path, position < own_count)
+        }) {
+            match result {
+                Ok(in_file) => found.add(in_file),
+                Err(error) => found.skipped.push(error),
+            }
         }
     }
     found.files = listed.into_iter().map(|(_, path)| path).collect();
     found
+}
+
+/// The result of a search. Every list is in search order, with the inputs of the link itself first.
+#[derive(Default)]
+pub struct Found {
+    /// The host definitions of each wanted symbol.
+    pub host: HashMap<Symbol, Vec<HostDefinition>>,
+    /// The device definitions of each wanted symbol.
+    pub device: HashMap<Symbol, Vec<DeviceDefinition>>,
+    /// Every device symbol, wanted or not, that is available to a link for the wanted targets.
+    pub exports: IndexMap<Symbol, Vec<Arc<Exporter>>, hashbrown::DefaultHashBuilder>,
+    /// For each source file, the units that contain or device-link one of its modules.
+    by_source_file: HashMap<String, Vec<Arc<ModuleHolder>>>,
+    /// The units with a device link that are inputs, or that concern a wanted module.
+    pub device_links: Vec<Arc<ModuleHolder>>,
+    /// Every file on the search path, under each of its names.
+    pub files: Vec<PathBuf>,
+    /// What the search could not read.
+    pub skipped: Vec<InputError>,
+}
+
+impl Found {
+    /// Returns the units that contain or device-link any build of the source file of a wanted module.
+    pub fn holders_of(&self, id: &ModuleId) -> impl Iterator<Item = &ModuleHolder> + use<'_> {
+        self.by_source_file.get(&source_key(id)).into_iter().flatten().map(Arc::as_ref)
+    }
+
+    fn add(&mut self, in_file: InFile) {
+        for (symbol, definition) in in_file.host {
+            self.host.entry(symbol).or_default().push(definition);
+        }
+        for (symbol, definition) in in_file.device {
+            self.device.entry(symbol).or_default().push(definition);
+        }
+        for (exporter, symbols) in in_file.exports {
+            let exporter = Arc::new(exporter);
+            for symbol in symbols {
+                self.exports.entry(symbol).or_default().push(Arc::clone(&exporter));
+            }
+        }
+        for unit in in_file.module_units.into_iter().map(Arc::new) {
+            for source in unit.modules.iter().chain(&unit.linked).map(source_key).collect::<IndexSet<_>>() {
+                self.by_source_file.entry(source).or_default().push(Arc::clone(&unit));
+            }
+            if !unit.linked.is_empty() {
+                self.device_links.push(unit);
+            }
+        }
+    }
+}
+
+/// The object, archive member or binary in which the search found something.
+#[derive(Clone)]
+pub struct Source {
+    pub location: Location,
+    pub real_path: PathBuf,
+    pub role: Role,
+    pub machine: Option<Machine>,
+}
+
+impl Source {
+    /// Whether the file is already part of the link or the load.
+    pub fn is_part_of(&self, outcome: &Outcome) -> bool {
+        outcome.files.contains_key(&self.real_path)
+    }
+
+    /// Whether the file is for the same host architecture as the link or the load.
+    pub fn fits(&self, outcome: &Outcome) -> bool {
+        self.machine.zip(outcome.machine).is_none_or(|(own, wanted)| own == wanted)
+    }
+}
+
+/// A definition of a wanted symbol in host code.
+pub struct HostDefinition {
+    pub source: Source,
+    /// False for a local symbol, which is also what a link makes of a hidden one.
+    pub is_exported: bool,
+    /// The wanted symbol versions that this definition satisfies. `None` stands for an unversioned reference.
+    pub serves: Vec<Option<BString>>,
+    pub gpu_code: GpuCode,
+    /// Whether the symbol is the host's handle for a kernel or a device variable.
+    pub stands_for_device: bool,
+}
+
+/// A definition of a wanted symbol in one module's device code.
+pub struct DeviceDefinition {
+    pub source: Source,
+    /// The targets of the images that define it.
+    pub targets: Vec<GpuTarget>,
+    /// The wanted targets for which a device link would select one of those images.
+    pub serves: Vec<GpuTarget>,
+    /// Why a device link would skip the module, if it would.
+    pub skipped: Option<SkippedModule>,
+}
+
+/// One or more images of a module that export the same symbols.
+pub struct Exporter {
+    pub source: Source,
+    /// The wanted targets for which a device link would select one of these images.
+    pub targets: Vec<GpuTarget>,
+}
+
+/// A unit that contains relocatable CUDA modules, or a device link of them.
+pub struct ModuleHolder {
+    pub source: Source,
+    /// The modules whose device code the unit contains.
+    pub modules: IndexSet<ModuleId>,
+    /// The modules whose host code the unit contains too. A device-only copy has none.
+    pub hosted: IndexSet<ModuleId>,
+    /// The modules that the unit's device links cover.
+    pub linked: IndexSet<ModuleId>,
+}
+
+/// What the scan of one file found.
+#[derive(Default)]
+struct InFile {
+    host: Vec<(Symbol, HostDefinition)>,
+    device: Vec<(Symbol, DeviceDefinition)>,
+    module_units: Vec<ModuleHolder>,
+    exports: Vec<(Exporter, Vec<Symbol>)>,
+}
+
+/// Returns a key that is the same for all builds of the module's source file.
+fn source_key(id: &ModuleId) -> String {
+    id.source_file([]).unwrap_or_else(|| id.to_string())
 }

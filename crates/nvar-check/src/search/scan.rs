@@ -1,4 +1,4 @@
-//! Looks through one file for the wanted symbols and modules.
+//! Scans one file for the symbols and modules that a search wants.
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -12,17 +12,21 @@ use nvar_gpu::{InputModule, ModuleIds, Rules, SkippedModule};
 use nvar_input::{AtLocation, FileSystem, InputError, Location, Symbol, Unit, is_foreign_elf};
 use nvar_link::satisfies;
 
-use super::found::{DeviceDefinition, Exporter, HostDefinition, InFile, ModuleHolder, Source, source_key};
+use super::{DeviceDefinition, Exporter, HostDefinition, InFile, ModuleHolder, Source, source_key};
 use crate::outcome::Outcome;
 
+/// What a search looks for.
 #[derive(Default)]
 pub(super) struct Wanted {
-    /// With the versions asked for. Has the device symbols too, which may be defined for the host only.
-    pub(super) host: IndexMap<Symbol, IndexSet<Option<BString>>, hashbrown::DefaultHashBuilder>,
-    pub(super) device: HashSet<Symbol>,
-    pub(super) targets: BTreeSet<GpuTarget>,
+    /// The host symbols, each with the versions that its references name. The device symbols are here too, because one
+    /// may turn out to be defined for the host only.
+    host: IndexMap<Symbol, IndexSet<Option<BString>>, hashbrown::DefaultHashBuilder>,
+    device: HashSet<Symbol>,
+    targets: BTreeSet<GpuTarget>,
+    /// The rules by which the link's CUDA release selects an image.
     rules: Option<&'static Rules>,
     takes_offloaded_cuda: bool,
+    /// The `source_key` of each wanted module.
     sources: HashSet<String>,
 }
 
@@ -31,16 +35,16 @@ impl Wanted {
         let rules = outcomes.iter().find_map(|outcome| Some(outcome.release?.rules));
         let takes_offloaded_cuda = outcomes.iter().any(|outcome| outcome.has_offloaded_cuda);
         let mut wanted = Self { rules, takes_offloaded_cuda, ..Self::default() };
-        for need in outcomes.iter().flat_map(|outcome| outcome.sought()) {
-            wanted.host.entry(need.symbol.clone()).or_default().insert(need.version.clone());
-            wanted.sources.extend(need.symbol.as_module_symbol().map(|symbol| source_key(symbol.id())));
+        for undefined in outcomes.iter().flat_map(|outcome| outcome.symbols_to_search()) {
+            wanted.host.entry(undefined.symbol.clone()).or_default().insert(undefined.version.clone());
+            wanted.sources.extend(undefined.symbol.as_module_symbol().map(|symbol| source_key(symbol.id())));
         }
         wanted.sources.extend(outcomes.iter().flat_map(|outcome| &outcome.called_modules).map(source_key));
         wanted.targets.extend(outcomes.iter().flat_map(|outcome| &outcome.link_targets));
-        for need in outcomes.iter().flat_map(|outcome| &outcome.device) {
-            wanted.host.entry(need.symbol.clone()).or_default();
-            wanted.device.insert(need.symbol.clone());
-            wanted.targets.extend(&need.targets);
+        for undefined in outcomes.iter().flat_map(|outcome| &outcome.device) {
+            wanted.host.entry(undefined.symbol.clone()).or_default();
+            wanted.device.insert(undefined.symbol.clone());
+            wanted.targets.extend(&undefined.targets);
         }
         wanted
     }
@@ -49,7 +53,8 @@ impl Wanted {
         self.host.is_empty()
     }
 
-    /// `is_input` asks for a look at every image, where other files get a quick look first.
+    /// Scans a file. All images of an input (`is_input`) are read. In any other file, an image for another target is read
+    /// only if the first images read from its module define a wanted symbol.
     pub(super) fn scan(
         &self,
         files: &dyn FileSystem,
@@ -71,7 +76,7 @@ impl Wanted {
             };
             found.host.extend(self.host_definitions(&unit, &source)?);
             if !self.sources.is_empty() {
-                found.holders.extend(self.holder(&unit, &source, is_input)?);
+                found.module_units.extend(self.module_unit(&unit, &source, is_input)?);
             }
             if !self.device.is_empty() {
                 for mut module in InputModule::all_of(&unit)?.0 {
@@ -85,23 +90,23 @@ impl Wanted {
     }
 
     fn host_definitions(&self, unit: &Unit, source: &Source) -> Result<Vec<(Symbol, HostDefinition)>, InputError> {
-        // `None` for a symbol that is not exported.
-        let mut served: IndexMap<&Symbol, Option<Vec<Option<BString>>>> = IndexMap::new();
+        // Each defined symbol maps to the wanted versions that it satisfies, or to `None` if it is not exported.
+        let mut defined: IndexMap<&Symbol, Option<Vec<Option<BString>>>> = IndexMap::new();
         if unit.role.is_linked() {
             let binary = unit.dynamic()?;
             for (symbol, versions) in &self.host {
                 let exports = binary.exports(symbol.as_bytes()).at(&unit.location)?;
-                let is_served = |version: &&Option<BString>| {
+                let is_satisfied = |version: &&Option<BString>| {
                     exports.iter().any(|export| satisfies(export, version.as_ref().map(BStr::new)))
                 };
                 if !exports.is_empty() {
-                    served.insert(symbol, Some(versions.iter().filter(is_served).cloned().collect()));
+                    defined.insert(symbol, Some(versions.iter().filter(is_satisfied).cloned().collect()));
                 }
             }
         }
-        for defined in unit.linker_symbols()?.iter().filter(|symbol| symbol.state == SymbolState::Defined) {
-            if let Some((symbol, versions)) = self.host.get_key_value(defined.name.as_bytes()) {
-                served.insert(symbol, Some(versions.iter().cloned().collect()));
+        for global in unit.linker_symbols()?.iter().filter(|symbol| symbol.state == SymbolState::Defined) {
+            if let Some((symbol, versions)) = self.host.get_key_value(global.name.as_bytes()) {
+                defined.insert(symbol, Some(versions.iter().cloned().collect()));
             }
         }
         let elf = unit.elf()?;
@@ -110,13 +115,13 @@ impl Wanted {
                 && local.is_defined()
                 && let Some((symbol, _)) = self.host.get_key_value(local.name.as_bytes())
             {
-                served.entry(symbol).or_default();
+                defined.entry(symbol).or_default();
             }
         }
-        if served.is_empty() {
+        if defined.is_empty() {
             return Ok(Vec::new());
         }
-        // A binary that is not yet linked has its code in its objects.
+        // A stub of a binary has no GPU code itself. That is in the objects that the binary will be linked from.
         let of_parts = unit
             .parts()
             .iter()
@@ -125,22 +130,22 @@ impl Wanted {
         let gpu_code =
             of_parts.into_iter().max_by_key(|code| matches!(code, GpuCode::WholeProgram(_))).unwrap_or(GpuCode::None);
         let parts = Vec::from_iter(unit.parts().iter().filter_map(|part| part.elf().ok()?));
-        let describe = |(symbol, serves): (&Symbol, Option<_>)| {
+        let describe = |(symbol, versions): (&Symbol, Option<_>)| {
             (
                 symbol.clone(),
                 HostDefinition {
                     source: source.clone(),
-                    is_exported: serves.is_some(),
-                    serves: serves.unwrap_or_default(),
+                    is_exported: versions.is_some(),
+                    serves: versions.unwrap_or_default(),
                     gpu_code,
                     stands_for_device: parts.iter().any(|elf| cuda::registers(elf, symbol.as_bytes())),
                 },
             )
         };
-        Ok(served.into_iter().map(describe).collect())
+        Ok(defined.into_iter().map(describe).collect())
     }
 
-    fn holder(&self, unit: &Unit, source: &Source, is_input: bool) -> Result<Option<ModuleHolder>, InputError> {
+    fn module_unit(&self, unit: &Unit, source: &Source, is_input: bool) -> Result<Option<ModuleHolder>, InputError> {
         let ModuleIds { modules, hosted, linked } = ModuleIds::of(unit)?;
         let is_wanted = modules.iter().chain(&linked).any(|id| is_input || self.sources.contains(&source_key(id)));
         Ok(is_wanted.then(|| ModuleHolder { source: source.clone(), modules, hosted, linked }))
@@ -154,30 +159,30 @@ impl Wanted {
         found: &mut InFile,
     ) -> Result<(), InputError> {
         let for_link = |&target| Some((target, module.for_link(target, self.rules)?));
-        let taken: Vec<_> = self.targets.iter().filter_map(for_link).collect();
-        let served_by = |image| taken.iter().filter(move |&&(_, taken)| taken == image).map(|&(target, _)| target);
+        let selected: Vec<_> = self.targets.iter().filter_map(for_link).collect();
+        let targets_of = |image| selected.iter().filter(move |&&(_, own)| own == image).map(|&(target, _)| target);
         let targets = Vec::from_iter(module.targets());
-        let (serving, others): (Vec<_>, Vec<_>) =
-            (0..targets.len()).partition(|&image| served_by(image).next().is_some());
+        let (usable, others): (Vec<_>, Vec<_>) =
+            (0..targets.len()).partition(|&image| targets_of(image).next().is_some());
         let mut definitions = IndexMap::new();
 
         let mut exported: Vec<(Exporter, Vec<Symbol>)> = Vec::new();
-        for (position, &image) in serving.iter().chain(&others).enumerate() {
-            if position >= serving.len().max(1) && definitions.is_empty() && !is_input {
+        for (position, &image) in usable.iter().chain(&others).enumerate() {
+            if position >= usable.len().max(1) && definitions.is_empty() && !is_input {
                 break;
             }
-            let is_serving = position < serving.len();
-            let read = if is_serving { image } else { module.cubin_compiled_from(image).unwrap_or(image) };
+            let is_usable = position < usable.len();
+            let read = if is_usable { image } else { module.cubin_compiled_from(image).unwrap_or(image) };
             let all = module.symbols(read)?.unwrap_or_default();
             let symbols = all.iter().filter(|symbol| symbol.linkage == Linkage::Exported);
             let names = || symbols.clone().map(|symbol| &symbol.name[..]);
             match exported.last_mut() {
-                _ if !is_serving || module.skipped.is_some() => {}
+                _ if !is_usable || module.skipped.is_some() => {}
                 Some((last, own)) if names().eq(own.iter().map(Symbol::as_bytes)) => {
-                    last.serves.extend(served_by(image))
+                    last.targets.extend(targets_of(image))
                 }
                 _ => {
-                    let exporter = Exporter { source: source.clone(), serves: served_by(image).collect() };
+                    let exporter = Exporter { source: source.clone(), targets: targets_of(image).collect() };
                     exported.push((exporter, names().map(Symbol::new).collect()));
                 }
             }
@@ -191,17 +196,17 @@ impl Wanted {
                 };
                 let definition = definitions.entry(symbol.clone()).or_insert_with(new);
                 definition.targets.push(targets[image]);
-                definition.serves.extend(served_by(image));
+                definition.serves.extend(targets_of(image));
             }
         }
         found.device.extend(definitions);
         found.exports.append(&mut exported);
-
         Ok(())
     }
 }
 
-/// Directories of libraries also hold linker scripts and files for other processors. Those are no damage.
+/// Whether to ignore a file without a warning. Library directories also hold linker scripts and files for other
+/// architectures.
 fn is_foreign(data: &[u8]) -> bool {
     match FileKind::of(data) {
         FileKind::Elf => is_foreign_elf(data),

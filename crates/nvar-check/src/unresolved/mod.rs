@@ -1,12 +1,18 @@
-//! Resolves a set of input files, on the host and on the device.
+//! Finds what a set of files leaves undefined, on the host and on the device, without a link command.
+//!
+//! The simulators predict what one tool does with one command, where link order and archive extraction matter. This module
+//! instead answers what is undefined in any order: every member of every archive counts, and any input may define a symbol.
+//!
+//! 1. Read the inputs, and load the binaries among them with their libraries and plugins, as the dynamic loader would.
+//! 2. Resolve the host symbols and their versions.
+//! 3. For a load, simulate the registration and the launch of the kernels.
+//! 4. Resolve the device symbols of the modules that still await a device link, target by target (`device`).
+//!
+//! `dependencies` repeats the last step with a search, to build the graph of the libraries' device code.
 
-mod chain;
 mod dependencies;
 mod device;
-mod graph;
 
-use nvar_input::Unknown;
-use nvar_link::LaunchSimulator;
 use std::path::{Path, PathBuf};
 
 use hashbrown::HashSet;
@@ -14,29 +20,27 @@ use indexmap::IndexMap;
 use nvar_formats::Machine;
 use nvar_formats::cuda::{self, ModuleId};
 use nvar_formats::elf::Elf;
+use nvar_gpu::{InputModule, SkippedModule, has_hidden_module};
+use nvar_input::supplied::{IMPLICIT_LIBRARIES, SPLIT_LIBRARIES};
+use nvar_input::{AtLocation, FileSystem, InputError, Location, Unit, Unknown, is_foreign_elf, try_map_in_order};
+use nvar_link::{
+    Binary, LaunchSimulator, LoadFailure, Loader, LoaderEnv, Plugin, Process, Scope, launch, missing_versions,
+    undefined_host_symbols,
+};
 
-pub use self::chain::{PLAIN_LAYERS, further_libraries};
-pub use self::dependencies::{Dependencies, Dependency, Library, dependencies};
+pub use self::dependencies::{Dependencies, Dependency, Library, PLAIN_LAYERS, dependencies, further_libraries};
 use self::device::add_undefined;
 use crate::outcome::{Outcome, Stage};
-use nvar_gpu::SkippedModule;
-use nvar_gpu::{InputModule, has_hidden_module};
-use nvar_input::supplied::{IMPLICIT_LIBRARIES, SPLIT_LIBRARIES};
-use nvar_input::{AtLocation, FileSystem, InputError, Location, try_map_in_order};
-use nvar_input::{Unit, is_foreign_elf};
-use nvar_link::LoadFailure;
-use nvar_link::{Binary, Loader, Process, Scope, missing_versions, undefined_host_symbols};
-use nvar_link::{LoaderEnv, Plugin, launch};
 
-/// Which kinds of symbol are wanted.
+/// Whether to resolve host symbols, device symbols, or both.
 #[derive(Clone, Copy)]
 pub struct Sides {
     pub host: bool,
     pub device: bool,
 }
 
-/// Programs and shared libraries are each loaded alone, as by `ldd -r`. With any object or archive
-/// among them, all inputs are one link.
+/// Finds what `inputs` leave undefined. Programs and shared libraries are each loaded alone, as by `ldd -r`. If any input
+/// is an object or an archive, all inputs count as one link.
 pub fn resolve(
     files: &dyn FileSystem,
     inputs: &[PathBuf],
@@ -61,15 +65,15 @@ pub fn resolve(
     if units.iter().all(|unit| unit.role.is_linked()) {
         try_map_in_order(&units, |unit| resolve_together(&loader, &[unit], plugins, IndexMap::new(), sides, None))
     } else if let Some(plugin) = plugins.first() {
-        Err("only a program or a shared library can open it, and not an object or an archive")
+        Err("a plugin can be loaded only by a program or a shared library, and the inputs include an object or an archive")
             .at(&Location::file(&plugin.name))
     } else {
         Ok(vec![resolve_together(&loader, &units, &[], distinct.clone(), sides, None)?])
     }
 }
 
-/// Loads a program or a shared library, then the plugins in their order, and runs their constructors. HIP
-/// code that is a file of its own, or in an object, is only matched with the GPUs.
+/// Loads a program or a shared library, then the plugins in order, and runs their constructors. A HIP code object, or an
+/// object with HIP code, is only checked against the GPUs.
 pub fn load(
     files: &dyn FileSystem,
     binary: &Path,
@@ -103,7 +107,8 @@ pub fn load(
     )
 }
 
-/// Opens the plugins in a program that has no GPU code, for which the C library stands. `None` without that library.
+/// Loads the plugins into a program without GPU code, using the C library as that program. Returns `None` if there is no
+/// plugin or no C library.
 pub fn load_plugins(
     files: &dyn FileSystem,
     plugins: &[Plugin],
@@ -121,6 +126,7 @@ pub fn load_plugins(
     process.binaries.first().map(open).transpose()
 }
 
+/// Resolves `units` as one link or one process. `files` holds the inputs that are known already.
 fn resolve_together(
     loader: &Loader,
     units: &[&Unit],
@@ -138,7 +144,7 @@ fn resolve_together(
         plugins.iter().try_for_each(|plugin| loader.open_plugin(&mut process, plugin))?;
         let scope = Scope::new(&process)?;
         resolve_host(loader, machine, &objects, &process, &scope, &mut outcome)?;
-        let lacks_module = outcome.host.iter().any(|need| need.symbol.as_module_symbol().is_some());
+        let lacks_module = outcome.host.iter().any(|undefined| undefined.symbol.as_module_symbol().is_some());
         let is_for_other_libc = process.is_for_other_libc();
         match launcher {
             Some(_) if process.has_all_modules() && !lacks_module => {
@@ -157,18 +163,20 @@ fn resolve_together(
         loader.add_refusals(&mut process)?;
         if is_for_other_libc {
             process.missing.retain(|_, library| matches!(library.failure, LoadFailure::NoInterpreter));
-            outcome.host.retain(|need| need.symbol.is_of_registration());
+            outcome.host.retain(|undefined| undefined.symbol.is_of_registration());
             outcome.versions.clear();
             outcome.unknowns.extend(binaries.first().map(|first| Unknown::OtherLoader(first.location.clone())));
         }
-        outcome.libraries.extend(process.missing.into_values().filter(|_| loader.has_system_of(machine)));
+        if loader.has_system_of(machine) {
+            outcome.libraries.extend(process.missing.into_values());
+        }
         for binary in process.binaries {
             outcome.files.entry(binary.real_path).or_insert(binary.unit.location.file.clone());
             loaded.push(binary.unit);
         }
     }
     let unlinked: HashSet<_> =
-        outcome.host.iter().filter_map(|need| need.symbol.as_module_symbol()?.registered()).collect();
+        outcome.host.iter().filter_map(|undefined| undefined.symbol.as_module_symbol()?.registered()).collect();
     if !sides.host {
         outcome.host.clear();
         outcome.libraries.clear();
@@ -192,6 +200,7 @@ fn common_machine(units: &[&Unit]) -> Result<Option<Machine>, InputError> {
     }
 }
 
+/// Adds the undefined host symbols and the missing symbol versions to `outcome`.
 fn resolve_host(
     loader: &Loader,
     machine: Machine,
@@ -204,16 +213,18 @@ fn resolve_host(
     let implicit = loader.load(machine, &[], &implicit_names)?;
 
     outcome.host = undefined_host_symbols(objects, scope, &Scope::new(&implicit)?)?;
-    let hidden = objects.iter().filter(|object| !outcome.host.is_empty() && has_hidden_module(&object.bytes));
-    outcome.hidden_by_lto = hidden.map(|object| object.location.clone()).collect();
+    if !outcome.host.is_empty() {
+        let hidden = objects.iter().filter(|object| has_hidden_module(&object.bytes));
+        outcome.hidden_by_lto = hidden.map(|object| object.location.clone()).collect();
+    }
     outcome.versions = missing_versions(scope, || loader.asserts_versions(machine))?;
 
-    // Without the system's libraries, only the symbols that they cannot hold can be judged.
+    // Without the system libraries, only the registration symbols can be checked, since those never define one.
     let lacks_implicit = !objects.is_empty() && !IMPLICIT_LIBRARIES.iter().all(|name| implicit.has(name));
     let lacks_needed = !process.missing.is_empty() && !loader.has_system_of(machine);
     if lacks_implicit || lacks_needed {
         let count = outcome.host.len();
-        outcome.host.retain(|need| !lacks_needed && need.symbol.is_of_registration());
+        outcome.host.retain(|undefined| !lacks_needed && undefined.symbol.is_of_registration());
         if lacks_needed || outcome.host.len() < count {
             outcome.unknowns.push(Unknown::SystemLibraries(machine));
         }
@@ -221,7 +232,7 @@ fn resolve_host(
     Ok(())
 }
 
-/// A module that a device link covers has had its references resolved there.
+/// Adds the undefined device symbols to `outcome`. Modules that a device link covers were resolved by that link.
 fn resolve_device(
     objects: &[&Unit],
     loaded: &[Unit],
@@ -237,8 +248,10 @@ fn resolve_device(
         let passed_through = |label| Unknown::UnreadCode(object.location.clone(), label);
         outcome.unknowns.extend(unread.into_iter().map(passed_through));
     }
-    for binary in loaded.iter().filter(|_| !unlinked.is_empty()) {
-        modules.extend(InputModule::all_of(binary)?.0);
+    if !unlinked.is_empty() {
+        for binary in loaded {
+            modules.extend(InputModule::all_of(binary)?.0);
+        }
     }
     outcome.has_offloaded_cuda = modules.iter().any(|module| module.skipped == Some(SkippedModule::Offloaded));
     let awaits_link = |module: &InputModule| match &module.id {

@@ -1,63 +1,178 @@
-//! Finds a device link that passes. Each trial is simulated, and what it still fails on gives the next ones.
+//! Searches for a device link command that passes.
+//!
+//! The search is depth first over trials, which are edited copies of the command. Each trial is simulated, and its result
+//! gives the next ones: `errors` handles the first error, and `undefined` adds one layer of libraries. Where several
+//! libraries define a symbol, the trial records a choice point, to which the search backtracks if the choice fails.
 
-mod fix_search;
-mod repairs;
-mod spelling;
-mod supply;
-mod trial;
+mod errors;
+mod undefined;
 
+use std::cell::{OnceCell, RefCell};
 use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
 
-use hashbrown::HashSet;
+use bstr::BString;
+use hashbrown::{HashMap, HashSet};
 use indexmap::{IndexMap, IndexSet};
-use nvar_input::{Symbol, UndefinedDeviceSymbol};
-use nvar_link::{Command, DeviceLink};
+use nvar_formats::GpuTarget;
+use nvar_input::{Symbol, UndefinedDeviceSymbol, directory_of, path_bytes};
+use nvar_link::{Command, DeviceLink, DeviceLinker, Edit};
 
-pub use self::fix_search::FixSearch;
-use self::fix_search::MAX_SETBACKS;
-use self::trial::Trial;
-use crate::FixedCommand;
+use crate::outcome::Outcome;
+use crate::search::{Found, SearchPath, search};
+use crate::wording::{host_library_flag, library_name};
+use crate::{FixedCommand, list, shell_line};
 
-/// Trials that add no file. A change that does not fix its fault could otherwise be made again for ever.
+/// A candidate command, with the edits that led to it.
+#[derive(Clone)]
+struct Trial {
+    command: Command,
+    /// The files that were added, each with the choice to undo in order to avoid it, if there is one.
+    added: IndexMap<PathBuf, Option<ChoicePoint>>,
+    /// The arguments that add those files: their paths, unless the driver accepts an archive only as `-l`.
+    args: Vec<BString>,
+    /// The real paths of the files that must not be added.
+    excluded: BTreeSet<PathBuf>,
+    /// The descriptions of all other edits.
+    steps: IndexSet<String>,
+    /// How many layers of libraries have been added.
+    layers: usize,
+}
+
+/// A point at which the search chose one of several providers, and to which it can backtrack.
+#[derive(Clone)]
+struct ChoicePoint {
+    before: Rc<Trial>,
+    /// The real path of the provider.
+    chosen: PathBuf,
+}
+
+/// How often the search may backtrack or hit a dead end. Trials that add libraries are not counted, because a link
+/// takes one of those for each layer of libraries that it lacks.
+const MAX_BACKTRACKS: usize = 64;
+
+/// The search for a corrected command for one failing device link.
+pub struct FixSearch<'a> {
+    simulator: &'a dyn DeviceLinker,
+    path: &'a SearchPath,
+    command: &'a Command,
+    link: &'a DeviceLink,
+    /// Whether a fix may only add libraries, as for `nvar libs`. A link with an unknown verdict then counts as fixed.
+    only_adds: bool,
+    /// The result of the library search for each set of GPU targets.
+    searches: RefCell<HashMap<Vec<GpuTarget>, Rc<Found>>>,
+    /// The definitions of the original command that no fix may drop.
+    essential: OnceCell<HashSet<Symbol>>,
+}
+
+impl<'a> FixSearch<'a> {
+    /// Starts a search. `link` must be the simulation of `command`.
+    pub fn new(
+        simulator: &'a dyn DeviceLinker,
+        path: &'a SearchPath,
+        command: &'a Command,
+        link: &'a DeviceLink,
+    ) -> Self {
+        Self {
+            simulator,
+            path,
+            command,
+            link,
+            only_adds: false,
+            searches: RefCell::default(),
+            essential: OnceCell::new(),
+        }
+    }
+
+    /// Restricts fixes to adding libraries.
+    pub fn only_adding(self) -> Self {
+        Self { only_adds: true, ..self }
+    }
+
+    /// Searches for the undefined symbols of `outcome`. The search path is read once for each set of targets.
+    pub fn search(&self, outcome: &Outcome) -> Rc<Found> {
+        let scan = || Rc::new(search(self.simulator.system(), self.path, std::slice::from_ref(outcome)));
+        if outcome.device.is_empty() {
+            return scan();
+        }
+        Rc::clone(self.searches.borrow_mut().entry(outcome.link_targets.clone()).or_insert_with(scan))
+    }
+
+    /// Returns the trials that undo the choices which added any of `files`, each with the chosen provider excluded.
+    fn backtrack<'p>(&self, trial: &Trial, files: impl Iterator<Item = &'p PathBuf>) -> Vec<Trial> {
+        let points = files.filter_map(|file| trial.added.get(file)?.as_ref());
+        let points: IndexMap<_, _> = points.map(|point| (&point.chosen, &point.before)).collect();
+        let undo = |(chosen, before): (&PathBuf, &Rc<Trial>)| Trial {
+            excluded: trial.excluded.iter().chain([chosen]).cloned().collect(),
+            ..Trial::clone(before)
+        };
+        points.into_iter().take(MAX_BACKTRACKS).map(undo).collect()
+    }
+
+    /// Applies edits other than adding libraries, unless the search is restricted to that. `step` describes them.
+    fn change(&self, trial: &Trial, step: String, edits: &[Edit]) -> Option<Trial> {
+        if self.only_adds {
+            return None;
+        }
+        let mut next = Trial { command: trial.command.edited(edits, self.simulator.system()), ..trial.clone() };
+        next.steps.insert(step);
+        Some(next)
+    }
+
+    fn real_path(&self, file: &Path) -> Option<PathBuf> {
+        self.simulator.system().real_path(file).ok()
+    }
+}
+
+/// The budget for trials that add no file. Without it, an edit that does not fix its error could repeat for ever.
 const MAX_CHANGES: usize = 256;
-/// A long command counts as several, since each change has all of it read again.
+/// An edit costs one more for every so many arguments, because the command is parsed again after each edit.
 const ARGUMENTS_PER_CHANGE: usize = 2000;
 
 impl FixSearch<'_> {
+    /// Searches depth first for a command whose device link passes.
     pub fn fix(&self) -> Option<FixedCommand> {
         let mut pending = vec![self.start()];
         let mut seen = HashSet::new();
-        let (mut setbacks, mut changes) = (0, 0);
-        while let Some(trial) = pending.pop().filter(|_| setbacks < MAX_SETBACKS && changes < MAX_CHANGES) {
-            if !seen.insert((trial.command.args(), trial.barred.clone())) {
+        let (mut backtracks, mut changes) = (0, 0);
+        while let Some(trial) = pending.pop()
+            && backtracks < MAX_BACKTRACKS
+            && changes < MAX_CHANGES
+        {
+            if !seen.insert((trial.command.args(), trial.excluded.clone())) {
                 continue;
             }
-            // The first trial is the command as it stands.
+            // The first trial is the original command, which has been simulated already.
             let link = if seen.len() == 1 { self.link } else { &self.simulator.simulate(&trial.command) };
             let next = match link.errors.first() {
-                Some((error, targets)) => self.repair(&trial, link, error, targets),
-                None if link.fails() => self.supply(&trial, link, &link.undefined),
-                None if let Some(next) = self.settle(&trial, link) => vec![next],
+                Some((error, targets)) => self.trials_for_error(&trial, link, error, targets),
+                None if link.fails() => self.add_providers(&trial, link, &link.undefined),
+                None if let Some(next) = self.resolve_unsettled(&trial, link) => vec![next],
                 None => match self.dropped_definitions(&trial, link) {
-                    dropped if !dropped.is_empty() => self.supply(&trial, link, &dropped),
-                    _ if self.is_cure(&trial, link) => return Some(self.spell(&trial, link)),
-                    _ => self.bar(&trial, trial.added.keys().rev()),
+                    dropped if !dropped.is_empty() => self.add_providers(&trial, link, &dropped),
+                    _ if self.is_fixed(&trial, link) => return Some(self.fixed_command(&trial, link)),
+                    _ => self.backtrack(&trial, trial.added.keys().rev()),
                 },
             };
-            setbacks += usize::from(next.first().is_none_or(|first| first.added.len() < trial.added.len()));
-            let change = next.first().filter(|first| first.added.len() == trial.added.len());
-            changes += change.map_or(0, |change| 1 + change.command.argument_count() / ARGUMENTS_PER_CHANGE);
+            match next.first() {
+                Some(first) if first.added.len() > trial.added.len() => {}
+                Some(first) if first.added.len() == trial.added.len() => {
+                    changes += 1 + first.command.argument_count() / ARGUMENTS_PER_CHANGE;
+                }
+                _ => backtracks += 1,
+            }
             pending.extend(next.into_iter().rev());
         }
         None
     }
 
-    /// The command with the first choice of providers added, layer by layer, until none will do.
+    /// Adds providers layer by layer until no more are found, and returns that command even if it still fails.
     pub fn furthest(&self) -> Command {
         let mut trial = self.start();
         loop {
             let link = self.simulator.simulate(&trial.command);
-            let next = self.supply(&trial, &link, &link.undefined).pop();
+            let next = self.add_providers(&trial, &link, &link.undefined).pop();
             match next.filter(|next| next.added.len() > trial.added.len()) {
                 Some(next) => trial = next,
                 None => return trial.command,
@@ -70,13 +185,13 @@ impl FixSearch<'_> {
             command: self.command.clone(),
             added: IndexMap::new(),
             args: Vec::new(),
-            barred: BTreeSet::new(),
+            excluded: BTreeSet::new(),
             steps: IndexSet::new(),
             layers: 0,
         }
     }
 
-    /// What the original inputs defined that must stay, and the trial's do not.
+    /// Returns the essential definitions that the trial's edits have dropped from the link, as undefined symbols.
     fn dropped_definitions(&self, trial: &Trial, link: &DeviceLink) -> Vec<UndefinedDeviceSymbol> {
         if trial.steps.is_empty() {
             return Vec::new();
@@ -85,22 +200,115 @@ impl FixSearch<'_> {
         let essential = self.essential.get_or_init(|| self.simulator.essential_definitions(self.command));
         let mut dropped = Vec::from_iter(essential.difference(&defined));
         dropped.sort_by_key(|symbol| symbol.as_bytes());
-        let need = |symbol: &Symbol| UndefinedDeviceSymbol {
+        let undefined = |symbol: &Symbol| UndefinedDeviceSymbol {
             symbol: symbol.clone(),
             is_variable: false,
             targets: link.real_targets(),
             referenced_by: Vec::new(),
             call_chain: Vec::new(),
         };
-        dropped.into_iter().map(need).collect()
+        dropped.into_iter().map(undefined).collect()
     }
 
-    /// A link that passes because the code that needed a symbol is gone has not been fixed.
-    fn is_cure(&self, trial: &Trial, link: &DeviceLink) -> bool {
+    /// Whether a passing link counts as fixed. It does not if an edit merely removed the code that used a symbol.
+    fn is_fixed(&self, trial: &Trial, link: &DeviceLink) -> bool {
         let defines_all = || {
             let defined = self.simulator.definitions(&trial.command);
-            self.link.undefined.iter().all(|need| need.symbol.is_of_device_runtime() || defined.contains(&need.symbol))
+            self.link
+                .undefined
+                .iter()
+                .all(|undefined| undefined.symbol.is_of_device_runtime() || defined.contains(&undefined.symbol))
         };
         (link.unknowns.is_empty() || self.only_adds) && (trial.steps.is_empty() || defines_all())
+    }
+}
+
+impl FixSearch<'_> {
+    /// Turns a passing trial into a fix, with `-L` and `-l` in place of the added paths where those find the same files.
+    fn fixed_command(&self, trial: &Trial, link: &DeviceLink) -> FixedCommand {
+        let are_paths = trial.added.keys().map(|file| path_bytes(file)).eq(trial.args.iter().map(|arg| &arg[..]));
+        let mut with_flags = None;
+        if are_paths && !trial.added.is_empty() {
+            // A new `-L` may change what other `-l` flags find. The second attempt adds no directory.
+            with_flags = self
+                .with_flags(trial, link, self.new_directories(trial, link))
+                .or_else(|| self.with_flags(trial, link, Vec::new()));
+        }
+        let (command, flags) = with_flags.unwrap_or_else(|| (trial.command.clone(), trial.args.clone()));
+        let mut steps = Vec::from_iter(trial.steps.iter().cloned());
+        if !flags.is_empty() {
+            let is_named = |file: &&PathBuf| {
+                self.link.libraries.iter().any(|library| library_name(file).is_some_and(|name| library.name == name))
+            };
+            let hosts =
+                list(trial.added.keys().filter(|file| !is_named(file)).filter_map(|file| host_library_flag(file)));
+            let hosts = if hosts.is_empty() { hosts } else { format!(" (and {hosts} to the host link)") };
+            steps.push(format!("add {}{hosts}", shell_line(&flags)));
+        }
+        FixedCommand { description: steps.join("; "), command, flags, added: trial.added.keys().cloned().collect() }
+    }
+
+    /// Returns the directories of the added libraries that the link does not search yet. They are in search order, so
+    /// that one SCRAM area shadows another as it should.
+    fn new_directories(&self, trial: &Trial, link: &DeviceLink) -> Vec<PathBuf> {
+        let searched: HashSet<_> = link.directories.iter().filter_map(|directory| self.real_path(directory)).collect();
+        let wanted: HashSet<_> =
+            trial.added.keys().filter(|file| library_name(file).is_some()).map(|file| directory_of(file)).collect();
+        let searches = self.searches.borrow();
+        let listed =
+            searches.get(&link.real_targets()).or(searches.values().next()).into_iter().flat_map(|found| &found.files);
+        let directories: IndexSet<&Path> =
+            listed.map(|file| directory_of(file)).filter(|directory| wanted.contains(directory)).collect();
+        directories
+            .into_iter()
+            .filter(|directory| self.real_path(directory).is_some_and(|real| !searched.contains(&real)))
+            .map(Path::to_owned)
+            .collect()
+    }
+
+    /// Rewrites the added paths as flags. Returns the command and the flags, if the link still reads the same files.
+    fn with_flags(
+        &self,
+        trial: &Trial,
+        link: &DeviceLink,
+        mut new_directories: Vec<PathBuf>,
+    ) -> Option<(Command, Vec<BString>)> {
+        let directories = [&link.directories[..], &new_directories].concat();
+        let mut inputs = Vec::new();
+        let mut used = HashSet::new();
+        for file in trial.added.keys() {
+            let finds_it = |name: &&str| {
+                self.simulator
+                    .find_library(name.as_bytes(), &directories)
+                    .is_some_and(|found| self.real_path(&found) == self.real_path(file))
+            };
+            let Some(name) = library_name(file).filter(finds_it) else {
+                inputs.push(path_bytes(file).into());
+                continue;
+            };
+            used.insert(directory_of(file));
+            if !link.libraries.iter().any(|library| library.name == name) {
+                inputs.push(format!("-l{name}").into());
+            }
+        }
+        new_directories.retain(|directory| used.contains(directory.as_path()));
+        let flags = new_directories
+            .iter()
+            .map(|directory| [b"-L", path_bytes(directory)].concat().into())
+            .chain(inputs.clone())
+            .collect();
+
+        let system = self.simulator.system();
+        let removals: Vec<_> = trial.added.keys().filter_map(|file| link.argument_of(file)).map(Edit::Remove).collect();
+        let command = trial
+            .command
+            .edited(&removals, system)
+            .edited(&[Edit::AddDirectories(new_directories), Edit::AddInputs(inputs)], system);
+        let with_flags = self.simulator.simulate(&command);
+        let files = |link: &DeviceLink| {
+            HashSet::<PathBuf>::from_iter(link.inputs.iter().filter_map(|input| self.real_path(&input.path)))
+        };
+        (!with_flags.fails() && with_flags.unknowns == link.unknowns && files(&with_flags) == files(link))
+            .then_some((command, flags))
     }
 }

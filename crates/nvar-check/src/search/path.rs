@@ -1,4 +1,4 @@
-//! Which files a search opens, and in what order.
+//! Decides which files a search opens, and in what order.
 
 use std::ffi::OsString;
 use std::io::ErrorKind;
@@ -10,37 +10,41 @@ use nvar_input::{AtLocation, FileSystem, InputError, Location, conventions, dire
 
 /// One of the areas of CMS's build tool, SCRAM.
 pub struct ReleaseArea {
-    /// The environment variable that names it.
+    /// The environment variable that names the area.
     pub variable: &'static str,
     pub root: PathBuf,
 }
 
+/// The directories that a search looks in.
 pub struct SearchPath {
     pub areas: Vec<ReleaseArea>,
     scram_arch: Option<OsString>,
-    neighbourhoods: Vec<PathBuf>,
+    /// The directories that are searched without their subdirectories.
+    directories: Vec<PathBuf>,
+    /// The directories that are searched recursively.
     trees: Vec<PathBuf>,
+    /// The output of the link, which the search ignores.
     output: Option<PathBuf>,
 }
 
 impl SearchPath {
-    /// The SCRAM areas in their order, the directories of the inputs, then all that is below `trees`.
+    /// Returns a path of the SCRAM areas in their order, then the directories of the inputs, then everything below `trees`.
     pub fn new(inputs: &[PathBuf], trees: &[PathBuf], variable: impl Fn(&str) -> Option<OsString>) -> Self {
         let variable = |name| variable(name).filter(|value| !value.is_empty());
         let area = |name| Some(ReleaseArea { variable: name, root: variable(name)?.into() });
         Self {
             areas: conventions::AREA_VARIABLES.into_iter().filter_map(area).collect(),
             scram_arch: variable(conventions::ARCHITECTURE_VARIABLE),
-            neighbourhoods: inputs.iter().map(|input| directory_of(input).to_owned()).collect(),
+            directories: inputs.iter().map(|input| directory_of(input).to_owned()).collect(),
             trees: trees.to_vec(),
             output: None,
         }
     }
 
-    /// Puts a command's `-L` directories ahead of those of its inputs. Beside a `lib` or `lib/<arch>`,
-    /// the SCRAM layout has the device archives in `static` or `static/<arch>`.
+    /// Puts a command's `-L` directories ahead of those of its inputs. For each `lib` or `lib/<arch>`, also adds
+    /// the `static` or `static/<arch>` in which SCRAM keeps the device archives.
     pub fn with_library_directories(mut self, directories: &[PathBuf]) -> Self {
-        let twin = |directory: &PathBuf| {
+        let archive_directory = |directory: &PathBuf| {
             let library = directory.ancestors().take(2).find(|ancestor| ancestor.ends_with("lib"))?;
             Some(
                 library
@@ -50,27 +54,28 @@ impl SearchPath {
                     .collect(),
             )
         };
-        self.neighbourhoods.splice(..0, directories.iter().cloned().chain(directories.iter().filter_map(twin)));
+        self.directories
+            .splice(..0, directories.iter().cloned().chain(directories.iter().filter_map(archive_directory)));
         self
     }
 
-    /// Looks in these directories too, and not below them.
+    /// Adds directories to search without their subdirectories.
     pub fn with_directories(mut self, directories: impl IntoIterator<Item = PathBuf>) -> Self {
-        self.neighbourhoods.extend(directories);
+        self.directories.extend(directories);
         self
     }
 
-    /// What an earlier run of a link wrote cannot serve this one.
+    /// Excludes the output of the link, which an earlier run may have left behind.
     pub fn without(self, output: Option<&Path>) -> Self {
         Self { output: output.map(Path::to_owned), ..self }
     }
 
-    /// The files that are named like libraries or objects. Directories that cannot be read go to `skipped`.
+    /// Lists the files that are named like libraries or objects. Directories that cannot be read go to `skipped`.
     pub fn files(&self, files: &dyn FileSystem, skipped: &mut Vec<InputError>) -> Vec<PathBuf> {
         let flat = self
             .area_directories(files)
             .into_iter()
-            .chain(self.neighbourhoods.iter().cloned())
+            .chain(self.directories.iter().cloned())
             .map(|directory| (directory, false));
         let mut pending: Vec<_> = flat.chain(self.trees.iter().map(|tree| (tree.clone(), true))).collect();
         pending.reverse();
@@ -85,7 +90,9 @@ impl SearchPath {
                     let (below, here): (Vec<_>, Vec<_>) = entries.into_iter().partition(|entry| entry.is_directory);
                     let here = here.into_iter().map(|entry| entry.path).filter(|path| is_linkable(path));
                     found.extend(here.map(|path| path.strip_prefix(".").unwrap_or(&path).to_owned()));
-                    pending.extend(below.into_iter().rev().filter(|_| is_recursive).map(|entry| (entry.path, true)));
+                    if is_recursive {
+                        pending.extend(below.into_iter().rev().map(|entry| (entry.path, true)));
+                    }
                 }
                 // An area need not have every directory.
                 Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {}
@@ -124,7 +131,8 @@ impl SearchPath {
     }
 }
 
-/// Told by name, because a release is on a network file system where each open is dear.
+/// Whether a file is named like a library or an object. It is not opened, because that is slow on the network file
+/// systems that hold releases.
 fn is_linkable(path: &Path) -> bool {
     let name = path.file_name().unwrap_or_default().as_encoded_bytes();
     [".a", ".so", ".o", ".obj", ".rocm_o"].iter().any(|ending| name.ends_with_str(ending)) || name.contains_str(".so.")

@@ -1,4 +1,4 @@
-//! Trials for a link that fails on something other than a missing symbol, the likeliest first.
+//! Trials for a device link that fails with an error other than an undefined symbol.
 
 use std::path::{Path, PathBuf};
 
@@ -7,14 +7,14 @@ use nvar_formats::{FileKind, GpuTarget};
 use nvar_input::{InputFile, Location, Origin, directory_of, path_bytes};
 use nvar_link::{ArgumentId, DEVICE_RUNTIME, DeviceLink, DeviceLinkError, Edit, Rejection, Tool, Warning};
 
-use super::fix_search::{FixSearch, MAX_SETBACKS};
-use super::trial::Trial;
+use super::{FixSearch, MAX_BACKTRACKS, Trial};
 use crate::providers::files_for_flag;
 use crate::wording::shell_arg;
 use crate::{file_name, list, shell_line};
 
 impl FixSearch<'_> {
-    pub(super) fn repair(
+    /// Returns the trials that may fix `error`, the likeliest first. `targets` are those for which it occurs.
+    pub(super) fn trials_for_error(
         &self,
         trial: &Trial,
         link: &DeviceLink,
@@ -23,18 +23,14 @@ impl FixSearch<'_> {
     ) -> Vec<Trial> {
         let without = |locations: Vec<&Location>| self.without_one_of(trial, link, &locations);
         let without_added =
-            |locations: Vec<&Location>| self.bar(trial, locations.into_iter().map(|location| &location.file));
-        // An object is the build's own work, and a library may be there for no reason.
-        let without_library = |locations: Vec<&Location>| {
-            without(
-                locations
-                    .into_iter()
-                    .filter(|location| location.member.is_some() || trial.added.contains_key(&location.file))
-                    .collect(),
-            )
+            |locations: Vec<&Location>| self.backtrack(trial, locations.into_iter().map(|location| &location.file));
+        // The user's own objects are never removed for these errors, but a library may be on the command by mistake.
+        let without_library = |mut locations: Vec<&Location>| {
+            locations.retain(|location| location.member.is_some() || trial.added.contains_key(&location.file));
+            self.without_one_of(trial, link, &locations)
         };
         match error {
-            DeviceLinkError::Rejected(rejection) => Vec::from_iter(self.reword(trial, link, rejection)),
+            DeviceLinkError::Rejected(rejection) => Vec::from_iter(self.fix_rejected_argument(trial, link, rejection)),
             DeviceLinkError::Unusable(error) => self.without_unusable(trial, link, &error.location.file),
             DeviceLinkError::ThinMember(location) => {
                 without_added(vec![location]).into_iter().chain(self.unpack(trial, link, &location.file)).collect()
@@ -79,16 +75,21 @@ impl FixSearch<'_> {
         }
     }
 
-    /// A file that a fix added goes before one of the user's, and a library before an object.
+    /// Returns trials that each drop one of these files: first those that the search added, then the user's libraries,
+    /// and last the user's objects.
     fn without_one_of(&self, trial: &Trial, link: &DeviceLink, locations: &[&Location]) -> Vec<Trial> {
-        let mut given: Vec<_> =
-            locations.iter().filter(|location| !trial.added.contains_key(&location.file)).take(MAX_SETBACKS).collect();
+        let mut given: Vec<_> = locations
+            .iter()
+            .filter(|location| !trial.added.contains_key(&location.file))
+            .take(MAX_BACKTRACKS)
+            .collect();
         given.sort_by_key(|location| location.member.is_none());
         let removals = given.into_iter().filter_map(|location| self.remove(trial, link, &location.file));
-        self.bar(trial, locations.iter().map(|location| &location.file)).into_iter().chain(removals).collect()
+        self.backtrack(trial, locations.iter().map(|location| &location.file)).into_iter().chain(removals).collect()
     }
 
-    /// An object that is missing or cut short has to be built, since no one can tell what it held.
+    /// Replaces an unusable archive with another of the same name, or removes the unusable file. A missing or truncated
+    /// object is never removed, because nobody can tell what it defined.
     fn without_unusable(&self, trial: &Trial, link: &DeviceLink, file: &PathBuf) -> Vec<Trial> {
         let system = self.simulator.system();
         let has_ending =
@@ -99,22 +100,32 @@ impl FixSearch<'_> {
             return Vec::new();
         }
         let listed = if has_ending(&["a"]) { self.path.files(system, &mut Vec::new()) } else { Vec::new() };
-        let is_namesake =
+        let has_same_name =
             |other: &&PathBuf| other.file_name() == file.file_name() && self.real_path(other) != self.real_path(file);
         let substitute = |other: &PathBuf| {
             self.replace(trial, link.argument_of(file)?, file.display().to_string(), vec![path_bytes(other).into()])
         };
-        listed.iter().find(is_namesake).and_then(substitute).into_iter().chain(self.remove(trial, link, file)).collect()
+        listed
+            .iter()
+            .find(has_same_name)
+            .and_then(substitute)
+            .into_iter()
+            .chain(self.remove(trial, link, file))
+            .collect()
     }
 
+    /// Adds `-L` for the directory in which the search finds `-l<library>`.
     fn add_directory_for(&self, trial: &Trial, library: &BString) -> Option<Trial> {
         let files = self.path.files(self.simulator.system(), &mut Vec::new());
         let directory = directory_of(files_for_flag(&files, library.as_ref(), false).next()?);
         let step = format!("add -L{}", shell_arg(directory.display()));
-        let is_new = !trial.steps.contains(&step);
-        self.change(trial, step, &[Edit::AddDirectories(vec![directory.to_owned()])]).filter(|_| is_new)
+        if trial.steps.contains(&step) {
+            return None;
+        }
+        self.change(trial, step, &[Edit::AddDirectories(vec![directory.to_owned()])])
     }
 
+    /// Replaces a thin archive with the files of its members.
     fn unpack(&self, trial: &Trial, link: &DeviceLink, archive: &Path) -> Option<Trial> {
         let members = InputFile::open(self.simulator.system(), archive).ok()?.members?;
         // A thin archive may name itself.
@@ -127,14 +138,16 @@ impl FixSearch<'_> {
         self.replace(trial, link.argument_of(archive)?, archive.display().to_string(), paths.collect())
     }
 
-    fn reword(&self, trial: &Trial, link: &DeviceLink, rejection: &Rejection) -> Option<Trial> {
+    /// Rewrites or removes an argument that the driver rejects.
+    fn fix_rejected_argument(&self, trial: &Trial, link: &DeviceLink, rejection: &Rejection) -> Option<Trial> {
         let replace = |argument: &ArgumentId, old: &BString, new: &[&[u8]]| {
             self.replace(trial, *argument, old.to_string(), new.iter().copied().map(BString::from).collect())
         };
         match rejection {
             Rejection::UnknownFileType(name, argument) => match name.strip_prefix(b"@") {
                 Some(file) => replace(argument, name, &[b"--options-file", file]),
-                None => replace(argument, name, &[]).filter(|_| name.contains_str(".so.")),
+                None if name.contains_str(".so.") => replace(argument, name, &[]),
+                None => None,
             },
             Rejection::HostOption(option, argument) => match option.strip_prefix(b"-Wl,") {
                 Some(options) => replace(argument, option, &[b"-Xlinker", options]),
@@ -161,6 +174,7 @@ impl FixSearch<'_> {
         self.change(trial, step, &[Edit::Replace(argument, new)])
     }
 
+    /// Moves libcudadevrt.a to the end of the link order, and adds its directory if the link would not find it.
     pub(super) fn put_runtime_last(&self, trial: &Trial, link: &DeviceLink) -> Option<Trial> {
         let mut edits = vec![Edit::PutRuntimeLast];
         let name = DEVICE_RUNTIME.as_bytes();
@@ -174,20 +188,25 @@ impl FixSearch<'_> {
             edits.extend(runtime.map(|runtime| Edit::AddDirectories(vec![directory_of(&runtime).to_owned()])));
         }
         let step = match trial.command.tool {
-            Tool::Nvcc => "leave it to nvcc to link cudadevrt, which it does last",
-            _ => "link cudadevrt last",
+            Tool::Nvcc => "let nvcc add -lcudadevrt, which it puts last in the link order",
+            _ => "put -lcudadevrt last in the link order",
         };
         self.change(trial, step.to_owned(), &edits)
     }
 
-    /// Drops the failing and the refused targets. If that leaves none, takes those that all modules have.
+    /// Drops the targets that fail or that the driver rejects. If none is left, uses those that all modules have.
     pub(super) fn retarget(&self, trial: &Trial, link: &DeviceLink, failing: &[GpuTarget]) -> Option<Trial> {
         let mut targets = link.real_targets();
         targets.retain(|target| !failing.contains(target));
         if targets.is_empty() {
             targets = self.simulator.common_targets(&trial.command);
             targets.retain(|target| !failing.contains(target));
-            targets.truncate(if trial.command.tool == Tool::Nvlink { 1 } else { usize::MAX });
+            if trial.command.tool == Tool::Nvlink {
+                targets.truncate(1);
+            }
+        }
+        if targets.is_empty() {
+            return None;
         }
         let is_refused = |argument| {
             link.errors
@@ -208,6 +227,6 @@ impl FixSearch<'_> {
         let added = targets.iter().copied().filter(|target| !covered.contains(target)).collect();
         let dropped = if failing.is_empty() { String::new() } else { format!(", and not for {}", list(failing)) };
         let step = format!("link for {}{dropped}", list(&targets));
-        self.change(trial, step, &[Edit::SetTargets { kept, added }]).filter(|_| !targets.is_empty())
+        self.change(trial, step, &[Edit::SetTargets { kept, added }])
     }
 }
