@@ -8,8 +8,8 @@
 //! 4. `loads` checks the load and the launches of the predicted programs and libraries.
 //! 5. `cmake` restates the fixes as lines of CMakeLists.txt.
 //!
-//! `in_place` checks one link of a running build for `nvar run`, and `local_diagnosis` checks the errors of a log against
-//! the files for `nvar explain`. The crate is internal to nvar, and no item here is a stable interface.
+//! `in_place` checks one link of a running build for `nvar run`, and `local_diagnosis` checks the errors of a log
+//! against the files for `nvar explain`. The crate is internal to nvar, and no item here is a stable interface.
 #![doc(hidden)]
 
 mod budget;

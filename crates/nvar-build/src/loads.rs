@@ -42,7 +42,8 @@ impl Loads {
         let load = |step: StepId| {
             let bytes = system.read(&steps[step].output).ok()?;
             let binary = Dynamic::parse(&bytes).ok().filter(|binary| binary.is_program() || !linked.contains(&step))?;
-            // Whoever runs the binary may set LD_LIBRARY_PATH. Assume that it leads to the libraries that the links used.
+            // Whoever runs the binary may set LD_LIBRARY_PATH. Assume that it leads to the libraries that the links
+            // used.
             let seen = reached([step], |step| dependencies[step].iter().copied())
                 .into_iter()
                 .flat_map(|each| directories[each].iter().cloned());

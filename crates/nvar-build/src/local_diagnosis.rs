@@ -33,7 +33,8 @@ pub struct LocalDiagnosis<'a> {
 }
 
 impl<'a> LocalDiagnosis<'a> {
-    /// Tries the most informative source first: a build tree, then the logged commands, then the files that errors name.
+    /// Tries the most informative source first: a build tree, then the logged commands, then the files that errors
+    /// name.
     pub fn diagnose(log: &'a Log, checker: Checker<'a>, directories: Vec<&'a Path>) -> Self {
         let mut this =
             Self { checker, directories, found: Vec::new(), unexplained: log.errors.iter().collect(), fix: None };

@@ -120,7 +120,8 @@ impl<'a> OverlayFs<'a> {
         self.names.contains(name.as_os_str())
     }
 
-    /// Returns the entry that a path leads to. Follows the overlay's symbolic links, and the real ones of shared libraries.
+    /// Returns the entry that a path leads to. Follows the overlay's symbolic links, and the real ones of shared
+    /// libraries.
     pub(crate) fn find(&self, path: &Path) -> Option<(&PathBuf, &(u64, OverlayEntry))> {
         if self.entries.is_empty() {
             return None;
@@ -142,7 +143,8 @@ impl<'a> OverlayFs<'a> {
 }
 
 impl WithCwd<'_> {
-    /// Calls `in_overlay` if the overlay has the path, with the contents unless it is a directory. Otherwise calls `real`.
+    /// Calls `in_overlay` if the overlay has the path, with the contents unless it is a directory. Otherwise calls
+    /// `real`.
     fn look<T>(
         &self,
         path: &Path,

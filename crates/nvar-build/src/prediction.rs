@@ -20,8 +20,8 @@ use crate::overlay::{OverlayEntry, OverlayFs, absolute};
 use crate::step::{Action, Step, StepId};
 
 impl Tree<'_> {
-    /// Checks all the steps and then the loads. The outputs of an earlier build are ignored, unless one is up to date and
-    /// no stub can be predicted for it.
+    /// Checks all the steps and then the loads. The outputs of an earlier build are ignored, unless one is up to date
+    /// and no stub can be predicted for it.
     pub fn check(&self, checker: Checker) -> Report {
         let trees = &absolute(self.system, checker.trees);
         let checker = Checker { trees, ..checker };
@@ -150,7 +150,8 @@ impl Prediction<'_> {
         (StepState::Checked { findings, has_output: false }, output)
     }
 
-    /// Whether a step may use a library that is not built yet. An ExternalProject's `-complete` stamp may stand for any.
+    /// Whether a step may use a library that is not built yet. An ExternalProject's `-complete` stamp may stand for
+    /// any.
     fn may_use(&self, step: &Step, unbuilt: &Path) -> bool {
         let name = file_name(unbuilt);
         let flag = name.strip_prefix("lib").and_then(|rest| rest.rsplit_once('.')).map(|(stem, _)| format!("-l{stem}"));

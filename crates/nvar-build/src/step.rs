@@ -1,4 +1,5 @@
-//! Finds the steps of a build, which are the rules whose outputs nvar can predict: links, archives and device-only archives.
+//! Finds the steps of a build, which are the rules whose outputs nvar can predict: links, archives and device-only
+//! archives.
 
 use std::cell::OnceCell;
 use std::path::{Path, PathBuf};

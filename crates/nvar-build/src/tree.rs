@@ -88,8 +88,8 @@ impl<'a> Tree<'a> {
         Ok(tree)
     }
 
-    /// Replaces phony inputs with the files that they stand for. A phony output without inputs only tells Ninja that the
-    /// file may be absent.
+    /// Replaces phony inputs with the files that they stand for. A phony output without inputs only tells Ninja that
+    /// the file may be absent.
     fn expand_aliases(&mut self, budget: &Budget) -> Result<(), &'static str> {
         let aliases = std::mem::take(&mut self.aliases);
         for step in self.steps.iter_mut().filter(|step| step.inputs.iter().any(|input| aliases.contains_key(input))) {
@@ -149,8 +149,8 @@ impl<'a> Tree<'a> {
         Ok(())
     }
 
-    /// Whether the real output is as new as the step's inputs and its command. Ninja has the command in build.ninja, and
-    /// CMake's Makefiles list the file that holds it as an input.
+    /// Whether the real output is as new as the step's inputs and its command. Ninja has the command in build.ninja,
+    /// and CMake's Makefiles list the file that holds it as an input.
     pub(crate) fn is_current(&self, step: &Step) -> bool {
         let Ok(made) = self.system.modified(&step.output) else { return false };
         let is_newer = |path: &PathBuf| self.system.modified(path).is_ok_and(|changed| changed > made);

@@ -1,4 +1,5 @@
-//! Checks one link or load from end to end: simulates it, searches for what is missing, tries fixes, and runs the rules.
+//! Checks one link or load from end to end: simulates it, searches for what is missing, tries fixes, and runs the
+//! rules.
 
 use std::path::{Path, PathBuf};
 

@@ -1,4 +1,5 @@
-//! Maps the steps of a tree to CMake's targets, so that findings can point at CMakeLists.txt and give their fixes in CMake.
+//! Maps the steps of a tree to CMake's targets, so that findings can point at CMakeLists.txt and give their fixes in
+//! CMake.
 
 mod snippets;
 
@@ -120,7 +121,8 @@ fn extracted_from<'s>(step: &'s Step, archive: &Path) -> Option<&'s PathBuf> {
 }
 
 impl Project<'_> {
-    /// Adds CMake snippets to a finding of `step` or of the load of its output, and points it at the target's definition.
+    /// Adds CMake snippets to a finding of `step` or of the load of its output, and points it at the target's
+    /// definition.
     pub(crate) fn advise(&self, mut finding: Finding, step: &Step) -> Finding {
         let Some(target) = step.target_name().map(|name| self.named(name)) else { return finding };
         let writer = snippets::SnippetWriter { project: self, step, target: &target, finding: &finding };

@@ -1,4 +1,5 @@
-//! Writes fixes as lines of CMake. The lines work at the end of the top CMakeLists.txt as well as next to their targets.
+//! Writes fixes as lines of CMake. The lines work at the end of the top CMakeLists.txt as well as next to their
+//! targets.
 
 use std::path::{Path, PathBuf};
 
@@ -85,8 +86,9 @@ impl SnippetWriter<'_> {
         self.owners(references.map(|reference| &reference.location.file))
     }
 
-    /// Returns the target that should link a missing library. That is the one library which uses it, if CMake passes the
-    /// dependency on from there, and otherwise the step's own target. A shared library passes none on to a device link.
+    /// Returns the target that should link a missing library. That is the one library which uses it, if CMake passes
+    /// the dependency on from there, and otherwise the step's own target. A shared library passes none on to a device
+    /// link.
     fn user(&self) -> Target {
         let passes_on = |user: &Target| {
             user.kind == TargetKind::Static

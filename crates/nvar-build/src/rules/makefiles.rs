@@ -33,7 +33,8 @@ pub(crate) fn read(files: &dyn FileSystem, top: &Path, budget: &Budget, sink: Si
     Ok(())
 }
 
-/// Parses a Makefile in CMake's style, in which each prerequisite has a line of its own and the recipe follows the last.
+/// Parses a Makefile in CMake's style, in which each prerequisite has a line of its own and the recipe follows the
+/// last.
 fn parse(text: &[u8], top: &Path, budget: &Budget) -> Result<IndexMap<PathBuf, Rule>, &'static str> {
     let mut variables = Variables::new();
     let mut rules: IndexMap<PathBuf, Rule> = IndexMap::new();

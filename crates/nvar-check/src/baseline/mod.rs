@@ -152,7 +152,8 @@ fn of_modules(finding: &Finding) -> Vec<BaselineEntry> {
     entries.collect()
 }
 
-/// Returns the entries for the finding's facts. One that names symbols or libraries has none, unless it is about a launch.
+/// Returns the entries for the finding's facts. One that names symbols or libraries has none, unless it is about a
+/// launch.
 fn of_facts(finding: &Finding) -> Vec<BaselineEntry> {
     let facts = &finding.facts;
     if finding.has_named_subject() && (finding.stage != Stage::Launch || facts.cause.is_empty()) {

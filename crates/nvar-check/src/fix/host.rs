@@ -92,7 +92,8 @@ impl HostFixSearch<'_, '_> {
         })
     }
 
-    /// Applies rounds of edits until the link passes. On failure, returns the provider to exclude from the next attempt.
+    /// Applies rounds of edits until the link passes. On failure, returns the provider to exclude from the next
+    /// attempt.
     fn attempt(
         &self,
         original: &Command,

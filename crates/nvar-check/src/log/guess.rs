@@ -1,4 +1,5 @@
-//! Makes findings from the text of a log alone: the likely cause of each error, its usual fix, and the command to run next.
+//! Makes findings from the text of a log alone: the likely cause of each error, its usual fix, and the command to run
+//! next.
 
 use indexmap::IndexMap;
 use nvar_formats::cuda::{ModuleSymbol, Target};

@@ -53,12 +53,12 @@ impl Meaning {
 /// A quick filter: a line that matches none of these is not matched with `MESSAGES`.
 const HINTS: &str = r"[^W]error[ :\[]|^error|Error[ :]|nvar: |fatal|FAILED|failed|[Uu]ndefined|ultiple def|multiply|cannot|not found|>>> |[oj)]: [Ii]n function|ing directory|relocation|ld(\.\w+)?:|\*\*\*|stopped|collect2|LNK\d";
 
-/// The first pattern that matches decides. All quotes have been replaced with `'` by then. The capture groups are `s` for
-/// a symbol, `l` a library, `t` a GPU target, `u` a function, `p` a program, `c` a finding code, `f` and `g` files, and `b`
-/// text that may name an object.
+/// The first pattern that matches decides. All quotes have been replaced with `'` by then. The capture groups are `s`
+/// for a symbol, `l` a library, `t` a GPU target, `u` a function, `p` a program, `c` a finding code, `f` and `g` files,
+/// and `b` text that may name an object.
 const MESSAGES: &[(&str, Meaning)] = &[
-    // A compiler quotes source lines after a number and a bar, and those are ignored. If a log starts every line that way,
-    // collect2's line still shows that a link failed. GCC translates that line, apart from its start.
+    // A compiler quotes source lines after a number and a bar, and those are ignored. If a log starts every line that
+    // way, collect2's line still shows that a link failed. GCC translates that line, apart from its start.
     (r"\| collect2 ?: ", LinkerFailed),
     (r"(^\s*|[^|\s]\s+|\|\s\s+)\d+ \| |ninja: build stopped: interrupted", Harmless),
     (r"warning: (?<l>\S+), needed by (?<f>.+), not found", NeededNotFound),
@@ -230,7 +230,8 @@ impl Messages {
         self.hints.is_match(line)
     }
 
-    /// Returns the meaning of a line, and every match of its pattern: parallel jobs may write several messages on one line.
+    /// Returns the meaning of a line, and every match of its pattern: parallel jobs may write several messages on one
+    /// line.
     pub(super) fn read<'l>(&self, line: &'l [u8]) -> Option<(Meaning, Vec<Captures<'l>>)> {
         let (pattern, meaning) = &self.all[self.any.matches(line).iter().next()?];
         Some((*meaning, pattern.captures_iter(line).collect()))

@@ -2,7 +2,8 @@
 //!
 //! 1. `lines` strips colour codes, and rejoins lines that were wrapped.
 //! 2. `messages` matches each line with the messages of the linkers, the drivers, the loader and the build tools.
-//! 3. `reader` joins the lines of each error, drops repeats, and separates the errors that only follow from earlier ones.
+//! 3. `reader` joins the lines of each error, drops repeats, and separates the errors that only follow from earlier
+//!    ones.
 //! 4. Where the files still exist, the caller checks them, and `Index` tells which errors a finding explains.
 //! 5. `guess` gives the likely cause of each remaining error from its text alone.
 //!
@@ -36,7 +37,8 @@ pub struct Log {
     pub errors_beyond: usize,
     /// The line of the first dropped error, and a digest of all of them that does not depend on their order.
     first_error_beyond: Option<(u64, u64)>,
-    /// The line and the output of the first step that the build tool reports as failed, unless a compiler error came first.
+    /// The line and the output of the first step that the build tool reports as failed, unless a compiler error came
+    /// first.
     first_failed_output: Option<(u64, String)>,
     /// How many lines are not blank.
     pub lines: usize,

@@ -33,7 +33,8 @@ struct LogReader<'a> {
     files: &'a dyn FileSystem,
     line: u64,
     errors: IndexMap<Key, LoggedError>,
-    /// How many errors are kept for each code, with module symbols counted apart, so that a flood of one kind hides no other.
+    /// How many errors are kept for each code, with module symbols counted apart, so that a flood of one kind hides no
+    /// other.
     counts: HashMap<(Code, bool), usize>,
     /// The latest error of lld or mold, while lines with its files may still follow.
     pending: Option<LoggedError>,
@@ -355,7 +356,8 @@ fn quote(line: &[u8]) -> String {
 /// How many lines of parallel jobs may come between two lines of one error.
 const MAX_GAP: u64 = 200;
 
-/// Whether an error only follows from an earlier one: a failed step wrote no output, or a missing library defines nothing.
+/// Whether an error only follows from an earlier one: a failed step wrote no output, or a missing library defines
+/// nothing.
 fn is_follow_on(error: &LoggedError, earlier: &[LoggedError], failed_outputs: &HashSet<String>) -> bool {
     let is_failed_library = |flag: &BString| {
         let name = flag.strip_prefix(b"-l").map_or_else(|| library_name(as_path(flag)), |name| name.to_str().ok());
@@ -389,8 +391,8 @@ fn object_in(text: &[u8]) -> Option<&[u8]> {
     })
 }
 
-/// Parses the `FILE`, `ARCHIVE(MEMBER)` or `ARCHIVE:MEMBER` at the end of `text`. A time stamp may come first and a path
-/// may have spaces, so the longest name that exists in `directory` wins.
+/// Parses the `FILE`, `ARCHIVE(MEMBER)` or `ARCHIVE:MEMBER` at the end of `text`. A time stamp may come first and a
+/// path may have spaces, so the longest name that exists in `directory` wins.
 fn location_in(text: &[u8], directory: &Path, files: &dyn FileSystem) -> Location {
     let in_brackets = text.strip_suffix(b")").and_then(|rest| rest.rsplit_once_str("("));
     let (text, member) =

@@ -1,7 +1,7 @@
 //! Searches beyond the inputs of a link for the symbols, modules and libraries that they lack.
 //!
-//! 1. `path` lists the candidate files: those in the SCRAM areas, the `-L` directories, the inputs' own directories and the
-//!    `--search` trees.
+//! 1. `path` lists the candidate files: those in the SCRAM areas, the `-L` directories, the inputs' own directories and
+//!    the `--search` trees.
 //! 2. `scan` reads the inputs and the candidates in parallel, and keeps what concerns the undefined symbols.
 //! 3. `Found` holds the results in search order. The rules and the fix search choose among them with `providers`.
 //!

@@ -28,7 +28,8 @@ pub struct SearchPath {
 }
 
 impl SearchPath {
-    /// Returns a path of the SCRAM areas in their order, then the directories of the inputs, then everything below `trees`.
+    /// Returns a path of the SCRAM areas in their order, then the directories of the inputs, then everything below
+    /// `trees`.
     pub fn new(inputs: &[PathBuf], trees: &[PathBuf], variable: impl Fn(&str) -> Option<OsString>) -> Self {
         let variable = |name| variable(name).filter(|value| !value.is_empty());
         let area = |name| Some(ReleaseArea { variable: name, root: variable(name)?.into() });

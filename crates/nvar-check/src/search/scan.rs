@@ -53,8 +53,8 @@ impl Wanted {
         self.host.is_empty()
     }
 
-    /// Scans a file. All images of an input (`is_input`) are read. In any other file, an image for another target is read
-    /// only if the first images read from its module define a wanted symbol.
+    /// Scans a file. All images of an input (`is_input`) are read. In any other file, an image for another target is
+    /// read only if the first images read from its module define a wanted symbol.
     pub(super) fn scan(
         &self,
         files: &dyn FileSystem,

@@ -1,7 +1,8 @@
 //! Finds what a set of files leaves undefined, on the host and on the device, without a link command.
 //!
-//! The simulators predict what one tool does with one command, where link order and archive extraction matter. This module
-//! instead answers what is undefined in any order: every member of every archive counts, and any input may define a symbol.
+//! The simulators predict what one tool does with one command, where link order and archive extraction matter. This
+//! module instead answers what is undefined in any order: every member of every archive counts, and any input may
+//! define a symbol.
 //!
 //! 1. Read the inputs, and load the binaries among them with their libraries and plugins, as the dynamic loader would.
 //! 2. Resolve the host symbols and their versions.
@@ -39,8 +40,8 @@ pub struct Sides {
     pub device: bool,
 }
 
-/// Finds what `inputs` leave undefined. Programs and shared libraries are each loaded alone, as by `ldd -r`. If any input
-/// is an object or an archive, all inputs count as one link.
+/// Finds what `inputs` leave undefined. Programs and shared libraries are each loaded alone, as by `ldd -r`. If any
+/// input is an object or an archive, all inputs count as one link.
 pub fn resolve(
     files: &dyn FileSystem,
     inputs: &[PathBuf],
@@ -72,8 +73,8 @@ pub fn resolve(
     }
 }
 
-/// Loads a program or a shared library, then the plugins in order, and runs their constructors. A HIP code object, or an
-/// object with HIP code, is only checked against the GPUs.
+/// Loads a program or a shared library, then the plugins in order, and runs their constructors. A HIP code object, or
+/// an object with HIP code, is only checked against the GPUs.
 pub fn load(
     files: &dyn FileSystem,
     binary: &Path,
@@ -107,8 +108,8 @@ pub fn load(
     )
 }
 
-/// Loads the plugins into a program without GPU code, using the C library as that program. Returns `None` if there is no
-/// plugin or no C library.
+/// Loads the plugins into a program without GPU code, using the C library as that program. Returns `None` if there is
+/// no plugin or no C library.
 pub fn load_plugins(
     files: &dyn FileSystem,
     plugins: &[Plugin],

@@ -1,8 +1,9 @@
 //! Searches for a device link command that passes.
 //!
-//! The search is depth first over trials, which are edited copies of the command. Each trial is simulated, and its result
-//! gives the next ones: `errors` handles the first error, and `undefined` adds one layer of libraries. Where several
-//! libraries define a symbol, the trial records a choice point, to which the search backtracks if the choice fails.
+//! The search is depth first over trials, which are edited copies of the command. Each trial is simulated, and its
+//! result gives the next ones: `errors` handles the first error, and `undefined` adds one layer of libraries. Where
+//! several libraries define a symbol, the trial records a choice point, to which the search backtracks if the choice
+//! fails.
 
 mod errors;
 mod undefined;
@@ -224,7 +225,8 @@ impl FixSearch<'_> {
 }
 
 impl FixSearch<'_> {
-    /// Turns a passing trial into a fix, with `-L` and `-l` in place of the added paths where those find the same files.
+    /// Turns a passing trial into a fix, with `-L` and `-l` in place of the added paths where those find the same
+    /// files.
     fn fixed_command(&self, trial: &Trial, link: &DeviceLink) -> FixedCommand {
         let are_paths = trial.added.keys().map(|file| path_bytes(file)).eq(trial.args.iter().map(|arg| &arg[..]));
         let mut with_flags = None;
