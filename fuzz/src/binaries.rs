@@ -1,4 +1,4 @@
-//! The targets for binary formats, and for PTX.
+//! The fuzz targets for binary formats, and for PTX.
 
 use nvar_formats::bitcode::Bitcode;
 use nvar_formats::cuda::Bodies;
@@ -30,7 +30,7 @@ pub(crate) fn ptx(data: &[u8]) {
     device_code("in.ptx", data);
 }
 
-/// Offload binaries, code objects and the records of `prune` too.
+/// Parses bundles, and also offload binaries, code objects and the records of `prune`.
 pub(crate) fn bundle(data: &[u8]) {
     let files = MemoryFs::default().with("in.o", data);
     look_inside(&files, "in.o");
@@ -46,7 +46,7 @@ pub(crate) fn bitcode(data: &[u8]) {
     hip_link(&files, "device.o");
 }
 
-/// As `hipcc -fgpu-rdc -flto` leaves it.
+/// Wraps bitcode in a bundle, as `hipcc -fgpu-rdc -flto` does.
 fn bundled(bitcode: &[u8]) -> Vec<u8> {
     let id = b"hip-amdgcn-amd-amdhsa--gfx906";
     let fields = [1, magic::BUNDLE.len() + 32 + id.len(), bitcode.len(), id.len()];
@@ -75,7 +75,7 @@ pub(crate) fn archive(data: &[u8]) {
     host_link(&files, "in.a", data);
 }
 
-/// By one of the four linkers, which the input's size picks.
+/// Checks a host link of the input. The input's size selects one of the four linkers.
 pub(crate) fn host_link(files: &MemoryFs, arguments: &str, data: &[u8]) {
     let linker = ["ld.bfd", "ld.gold", "ld.lld", "ld.mold"][data.len() / 8 % 4];
     link(files, &format!("{linker} -shared --gc-sections --no-undefined dlink.o {arguments} -L. -lcudart -o out.so"));

@@ -1,4 +1,4 @@
-//! What nvar's commands do, short of printing and of writing files.
+//! Runs the work of nvar's commands, without printing or writing files.
 
 use std::path::{Path, PathBuf};
 use std::sync::{LazyLock, Mutex};
@@ -23,11 +23,11 @@ pub(crate) fn checker(files: &MemoryFs) -> Checker<'_> {
 }
 
 pub(crate) fn link(files: &MemoryFs, line: &str) {
-    link_words(files, &Vec::from_iter(line.split(' ').map(BString::from)));
+    link_args(files, &Vec::from_iter(line.split(' ').map(BString::from)));
 }
 
-pub(crate) fn link_words(files: &MemoryFs, words: &[BString]) {
-    if let Ok(command) = Command::read(words, files) {
+pub(crate) fn link_args(files: &MemoryFs, args: &[BString]) {
+    if let Ok(command) = Command::read(args, files) {
         checker(files).link(&command);
     }
 }
@@ -43,7 +43,7 @@ pub(crate) fn load(files: &MemoryFs, name: &str) {
     }
 }
 
-/// One of each vendor.
+/// The GPUs that the jobs check for: one of each vendor.
 fn gpus() -> Vec<GpuTarget> {
     [Target::plain(80).into()].into_iter().chain(TargetId::parse(b"gfx906").map(GpuTarget::from)).collect()
 }
@@ -64,7 +64,7 @@ pub(crate) fn extract(files: &MemoryFs, name: &str) {
     }
 }
 
-/// `list`, `symbols`, `size`, `diff`, `prune`, `repack`, `unpack` and `pack`.
+/// Does the work of `list`, `symbols`, `size`, `diff`, `prune`, `repack`, `unpack` and `pack`.
 pub(crate) fn look_inside(files: &MemoryFs, name: &str) {
     let Ok(binary) = Binary::open(files, Path::new(name)) else { return };
     let Ok(contents) = binary.contents() else { return };
@@ -113,10 +113,10 @@ pub(crate) fn pack(files: &MemoryFs) -> Result<Vec<u8>, InputError> {
     Ok(nvar_gpu::repack::rewrite(&contents, directory.changes(&contents)?.modules)?.into_bytes())
 }
 
-/// With no compiler to ask, and so by the rules of the clang that the object shows.
+/// Checks a HIP link. There is no compiler to probe, so the rules are those of the clang that compiled the object.
 pub(crate) fn hip_link(files: &MemoryFs, name: &str) {
-    let words = ["hipcc", "-fgpu-rdc", "--hip-link", "--offload-arch=gfx906", name].map(BString::from);
-    if let Ok(command) = Command::read(&words, files) {
+    let args = ["hipcc", "-fgpu-rdc", "--hip-link", "--offload-arch=gfx906", name].map(BString::from);
+    if let Ok(command) = Command::read(&args, files) {
         HipSimulator::from_inputs(files).simulate(&command);
     }
 }

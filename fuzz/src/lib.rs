@@ -1,6 +1,6 @@
-//! The fuzz targets. Each hands its input to a parser and to all that uses the result, with files in memory alone.
+//! The fuzz targets. Each passes its input to a parser and to the code that uses the result, on a file system in memory.
 //!
-//! An error is a fine outcome. A panic is a fault, and so is a broken promise, such as sizes that do not add up.
+//! An error is an acceptable outcome. A panic is a bug, and so is a broken invariant, such as sizes that do not add up.
 
 mod binaries;
 mod jobs;
@@ -14,7 +14,7 @@ pub use mutation::Mutator;
 pub struct Target {
     pub name: &'static str,
     pub run: fn(&[u8]),
-    /// Sound inputs to start from.
+    /// Returns the valid inputs to start from.
     pub seeds: fn() -> Vec<Vec<u8>>,
 }
 

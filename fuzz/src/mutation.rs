@@ -1,6 +1,6 @@
-//! Damage that a seed decides, for the tests that run without a fuzzer.
+//! Mutates inputs reproducibly, for the tests that run without a fuzzer.
 
-/// Sizes and offsets that lie at an edge.
+/// The boundary values that a mutation writes as sizes and offsets.
 const EDGES: [u64; 10] = [0, 1, 0x7f, 0xff, 0xffff, 0x7fff_ffff, 0xffff_ffff, 1 << 32, 1 << 63, u64::MAX];
 /// Headers are at the start of a file, and ELF's sections are listed at its end.
 const NEAR_AN_END: [usize; 2] = [256, 2048];
@@ -12,7 +12,7 @@ impl Mutator {
         Self(seed)
     }
 
-    /// SplitMix64.
+    /// Returns the next number of the SplitMix64 generator.
     pub fn below(&mut self, bound: usize) -> usize {
         self.0 = self.0.wrapping_add(0x9e37_79b9_7f4a_7c15);
         let mixed = (self.0 ^ self.0 >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
@@ -24,13 +24,13 @@ impl Mutator {
         &items[self.below(items.len())]
     }
 
-    /// With one to four changes, of which most keep the length, since that is checked first.
-    pub fn mutant(&mut self, sound: &[u8]) -> Vec<u8> {
-        let mut bytes = sound.to_vec();
+    /// Returns a copy with one to four changes. Most keep the length, since the parsers check that first.
+    pub fn mutant(&mut self, original: &[u8]) -> Vec<u8> {
+        let mut bytes = original.to_vec();
         for _ in 0..=self.below(4) {
             self.change(&mut bytes);
         }
-        if bytes == sound { self.mutant(sound) } else { bytes }
+        if bytes == original { self.mutant(original) } else { bytes }
     }
 
     fn change(&mut self, bytes: &mut Vec<u8>) {

@@ -1,4 +1,4 @@
-//! Sound inputs: the fixtures and what is inside them, the cases' commands, and the texts in `seeds/`.
+//! Collects valid inputs: the fixtures and what is inside them, the cases' commands, and the texts in `seeds/`.
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -20,13 +20,13 @@ fn paths_in(path: &Path) -> Vec<PathBuf> {
     entries.flatten().flat_map(|entry| paths_in(&entry.path())).collect()
 }
 
-/// From this crate's directory.
+/// Returns the files under a path that is relative to this crate's directory.
 fn files_in(directory: &str) -> Vec<(PathBuf, Vec<u8>)> {
     let paths = paths_in(&Path::new(env!("CARGO_MANIFEST_DIR")).join(directory));
     paths.into_iter().filter_map(|path| fs::read(&path).ok().map(|bytes| (path, bytes))).collect()
 }
 
-/// Each once, and the shortest first.
+/// Returns the seeds without repeats, with the shortest first.
 fn distinct(seeds: impl IntoIterator<Item = Vec<u8>>) -> Vec<Vec<u8>> {
     BTreeSet::from_iter(seeds.into_iter().map(|seed| (seed.len(), seed))).into_iter().map(|(_, seed)| seed).collect()
 }
@@ -55,7 +55,7 @@ fn images(kind: CodeKind) -> Vec<Vec<u8>> {
     from_containers(|container| container.images().iter().flatten().filter_map(code).collect())
 }
 
-/// The files that the seeds name.
+/// Returns a file system with the files that the seeds name.
 pub(crate) fn surroundings() -> MemoryFs {
     static FILES: LazyLock<MemoryFs> = LazyLock::new(|| {
         let names =
@@ -69,7 +69,7 @@ pub(crate) fn surroundings() -> MemoryFs {
 pub(crate) fn unpacked() -> MemoryFs {
     static DIRECTORY: LazyLock<MemoryFs> = LazyLock::new(|| {
         let binary = Binary::open(&surroundings(), Path::new("libStep.so"));
-        binary.and_then(|binary| unpack(&binary.contents()?)).expect("the fixture is sound")
+        binary.and_then(|binary| unpack(&binary.contents()?)).expect("the fixture is valid")
     });
     DIRECTORY.clone()
 }
@@ -90,7 +90,7 @@ pub(crate) fn bundles() -> Vec<Vec<u8>> {
     distinct([containers(&[Form::Bundle, Form::OffloadBinaries]), images(CodeKind::CodeObject)].concat())
 }
 
-/// Each fatbin and bundle, with the record that `prune` would leave behind it.
+/// Returns each fatbin and bundle, with the record that `prune` would leave behind it.
 pub(crate) fn prune_records() -> Vec<Vec<u8>> {
     from_containers(|container| {
         let targets = container.images().iter().flatten().filter_map(|image| image.target).collect();
@@ -115,12 +115,12 @@ pub(crate) fn scripts() -> Vec<Vec<u8>> {
     contents_of("seeds/script")
 }
 
-/// The cases' own inputs are not at hand, and so each line also gets two that are.
+/// Returns the cases' commands. Their own inputs do not exist here, so each also gets two fixtures.
 pub(crate) fn commands() -> Vec<Vec<u8>> {
     let lists = files_in("../testdata/cases").into_iter().filter(|(path, _)| path.ends_with("links.txt"));
     let own_inputs = |line: &[u8]| {
-        let words = line.fields_with(char::is_whitespace).filter(|word| !word.ends_with(b".o") || word == b"out.o");
-        bstr::join(" ", words.chain([&b"track.o"[..], b"libField_nv.a"]))
+        let args = line.fields_with(char::is_whitespace).filter(|arg| !arg.ends_with(b".o") || arg == b"out.o");
+        bstr::join(" ", args.chain([&b"track.o"[..], b"libField_nv.a"]))
     };
     let lines =
         lists.flat_map(|(_, text)| Vec::from_iter(text.lines().filter(|line| !line.starts_with(b"#")).map(own_inputs)));

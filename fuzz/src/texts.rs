@@ -1,4 +1,4 @@
-//! The targets for what people and build tools write.
+//! The fuzz targets for the text that people and build tools write.
 
 use std::path::Path;
 
@@ -9,10 +9,10 @@ use nvar_input::{Dialect, ResponseFiles};
 use nvar_link::Command;
 
 use crate::binaries::host_link;
-use crate::jobs::{checker, link_words, pack};
+use crate::jobs::{checker, link_args, pack};
 use crate::seeds::{surroundings, unpacked};
 
-/// Linker scripts, version scripts, and the loader's cache.
+/// Parses linker scripts, version scripts, and the loader's cache.
 pub(crate) fn script(data: &[u8]) {
     let files = surroundings().with("libscript.so", data);
     host_link(&files, "-L. -lscript", data);
@@ -20,11 +20,11 @@ pub(crate) fn script(data: &[u8]) {
     let _ = LoaderCache::parse(data);
 }
 
-/// The line is its own response file too, which it may name.
+/// Checks a command line. The line is also the response file `line.rsp`, which it may name.
 pub(crate) fn command(data: &[u8]) {
-    let words = ResponseFiles::default().read(Dialect::Gnu, || Ok(data)).unwrap_or_default();
-    Command::is_link(&words);
-    link_words(&surroundings().with("line.rsp", data), &words);
+    let args = ResponseFiles::default().read(Dialect::Gnu, || Ok(data)).unwrap_or_default();
+    Command::is_link(&args);
+    link_args(&surroundings().with("line.rsp", data), &args);
 }
 
 pub(crate) fn log(data: &[u8]) {
@@ -39,7 +39,7 @@ pub(crate) fn manifest(data: &[u8]) {
     let _ = pack(&unpacked().with(nvar_gpu::repack::MANIFEST, data));
 }
 
-/// As Ninja's file, and as CMake's Makefile for a target.
+/// Reads the input as a `build.ninja`, and as CMake's Makefile for a target.
 pub(crate) fn build(data: &[u8]) {
     let ninja = surroundings().with("build.ninja", data).with("CMakeCache.txt", b"CMAKE_HOME_DIRECTORY:INTERNAL=/");
     let make = surroundings().with("CMakeFiles/TargetDirectories.txt", b"/app.dir").with("app.dir/build.make", data);

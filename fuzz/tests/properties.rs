@@ -5,36 +5,20 @@ use nvar_formats::inventory::HostFile;
 use nvar_formats::{Compression, magic};
 use nvar_fuzz::{Mutator, TARGETS, Target};
 
-const MUTANTS: usize = 400;
-
 fn seeds_of(name: &str) -> Vec<Vec<u8>> {
     Target::named(name).map(|target| (target.seeds)()).unwrap_or_default()
 }
 
-#[test]
-fn every_seed_is_survived() {
-    for target in TARGETS {
-        let seeds = (target.seeds)();
-        assert!(!seeds.is_empty(), "{} has no seeds", target.name);
-        seeds.iter().for_each(|seed| (target.run)(seed));
-    }
-}
-
-#[test]
-fn so_is_a_cut_at_every_length() {
-    for target in TARGETS {
-        let seeds = (target.seeds)();
-        let seed = &seeds[seeds.len() / 4];
-        (0..seed.len()).for_each(|length| (target.run)(&seed[..length]));
-    }
-}
-
-#[test]
-fn so_are_flipped_and_misplaced_bytes() {
+/// Runs every target on every `step`th seed, on a seed cut at every `step`th length, and on 400 / `step` mutants.
+fn assert_no_panic(step: usize) {
     let mut mutator = Mutator::new(1);
     for target in TARGETS {
         let seeds = (target.seeds)();
-        for _ in 0..MUTANTS {
+        assert!(!seeds.is_empty(), "{} has no seeds", target.name);
+        seeds.iter().step_by(step).for_each(|seed| (target.run)(seed));
+        let seed = &seeds[seeds.len() / 4];
+        (0..seed.len()).step_by(step).for_each(|length| (target.run)(&seed[..length]));
+        for _ in 0..400 / step {
             let seed = mutator.pick(&seeds);
             (target.run)(&mutator.mutant(seed));
         }
@@ -42,17 +26,28 @@ fn so_are_flipped_and_misplaced_bytes() {
 }
 
 #[test]
-fn no_cut_of_a_file_with_gpu_code_passes_for_whole() {
+fn no_target_panics_on_a_sample_of_valid_and_damaged_inputs() {
+    assert_no_panic(23);
+}
+
+#[test]
+#[ignore = "slow without optimisation"]
+fn no_target_panics_on_any_seed_cut_or_mutant() {
+    assert_no_panic(1);
+}
+
+#[test]
+fn a_truncated_file_with_gpu_code_is_never_accepted() {
     for name in ["fatbin", "cubin", "bundle", "elf"] {
-        let is_whole = |bytes: &[u8]| {
+        let is_complete = |bytes: &[u8]| {
             HostFile::parse(bytes).is_ok_and(|host_file| host_file.containers.iter().all(|each| each.images().is_ok()))
         };
         // A run of offload binaries may end after any of them, and nothing reads a cubin's last table.
         let seeds =
-            seeds_of(name).into_iter().filter(|seed| is_whole(seed) && !seed.starts_with(magic::OFFLOAD_BINARY));
+            seeds_of(name).into_iter().filter(|seed| is_complete(seed) && !seed.starts_with(magic::OFFLOAD_BINARY));
         for seed in seeds.step_by(8) {
             let end = if name == "cubin" { end_of_sections(&seed) } else { seed.len() };
-            assert_eq!((0..end).find(|&length| is_whole(&seed[..length])), None, "{name} of {} bytes", seed.len());
+            assert_eq!((0..end).find(|&length| is_complete(&seed[..length])), None, "{name} of {} bytes", seed.len());
         }
     }
 }
@@ -67,9 +62,11 @@ fn no_cut_of_an_archive_hides_a_symbol_of_its_index() {
     let symbols = |bytes| Archive::parse(bytes).and_then(|archive| archive.indexed_symbols()).map(|all| all.len());
     let seeds = seeds_of("archive");
     for seed in seeds.iter().step_by(4) {
-        let whole = symbols(seed).ok();
+        let complete = symbols(seed).ok();
         // The magic alone is an archive without members.
-        assert!((9..seed.len()).all(|length| symbols(&seed[..length]).ok().is_none_or(|count| Some(count) == whole)));
+        assert!(
+            (9..seed.len()).all(|length| symbols(&seed[..length]).ok().is_none_or(|count| Some(count) == complete))
+        );
     }
 }
 

@@ -77,7 +77,7 @@ impl Loads {
         let soften = |(position, mut finding): (usize, Finding)| {
             let load = &self.0[position];
             let is_left_to_users =
-                load.is_for_linking && finding.changes.contains(&FixAction::AddDeviceLink { has_twins: true });
+                load.is_for_linking && finding.changes.contains(&FixAction::AddDeviceLink { has_static_copies: true });
             if is_left_to_users {
                 finding = finding
                     .note("this is harmless if every user of this library adds those archives to its device link");

@@ -18,7 +18,7 @@ use crate::tree::Tree;
 /// How many files are resolved. Each costs as much as a run of `why-undefined`.
 const MAX_FILES: usize = 64;
 /// How many words of time stamps and job names may come before a command.
-const MAX_PREFIX_WORDS: usize = 16;
+const MAX_PREFIX_TOKENS: usize = 16;
 
 /// The errors of a log, split into those that the files explain and the rest.
 pub struct LocalDiagnosis<'a> {
@@ -78,12 +78,12 @@ impl<'a> LocalDiagnosis<'a> {
             let arg = line.fields_with(|letter| letter.is_ascii_whitespace()).next().unwrap_or_default();
             arg == b"cd" || Tool::named_by(arg.trim_with(|letter| letter == '"')).is_some()
         };
-        let Some(line) = starts.take(MAX_PREFIX_WORDS).map(|at| &text[at..]).find(is_start) else { return };
+        let Some(line) = starts.take(MAX_PREFIX_TOKENS).map(|at| &text[at..]).find(is_start) else { return };
         for start in self.starts(logged.directory.as_deref()) {
             for ShellCommand { directory, args, .. } in
                 commands_in(line, &start).into_iter().filter(|each| each.is_literal)
             {
-                let (directory, args) = (Path::new(".").join(directory), Command::behind_launchers(&args));
+                let (directory, args) = (Path::new(".").join(directory), Command::after_launchers(&args));
                 // In the wrong directory, a command would fail only because its inputs are missing.
                 let inputs = args.array_windows().filter(|[before, _]| before != "-o");
                 let inputs = inputs.map(|[_, arg]| as_path(arg.strip_prefix(b"@").unwrap_or(arg)));

@@ -9,7 +9,7 @@ use std::time::SystemTime;
 
 use bstr::{BString, ByteSlice};
 use hashbrown::{HashMap, HashSet};
-use nvar_input::{Bytes, Entry, FileId, FileSystem, System, Variables, path_bytes};
+use nvar_input::{Bytes, DirectoryEntry, FileId, FileSystem, System, Variables, path_bytes};
 
 use crate::rules::shell::MAX_PATH;
 
@@ -170,13 +170,13 @@ impl FileSystem for WithCwd<'_> {
         )
     }
 
-    fn list(&self, directory: &Path) -> io::Result<Vec<Entry>> {
+    fn list(&self, directory: &Path) -> io::Result<Vec<DirectoryEntry>> {
         let added = self.overlay.directories.get(&self.real_path(directory)?);
         let real = self.look(directory, |_, _, _| Ok(Vec::new()), |system, path| system.list(path))?;
         let mut entries = Vec::new();
-        for Entry { path, is_directory } in real {
+        for DirectoryEntry { path, is_directory } in real {
             let name = path.file_name().filter(|&name| !added.is_some_and(|added| added.contains(name)));
-            entries.extend(name.map(|name| Entry { path: directory.join(name), is_directory }));
+            entries.extend(name.map(|name| DirectoryEntry { path: directory.join(name), is_directory }));
         }
         for path in added.into_iter().flatten().map(|name| directory.join(name)) {
             let is_directory = self.look(
@@ -184,7 +184,7 @@ impl FileSystem for WithCwd<'_> {
                 |_, _, bytes| Ok(bytes.is_none()),
                 |system, path| system.identity(path).map(|_| false),
             );
-            entries.extend(is_directory.map(|is_directory| Entry { path, is_directory }));
+            entries.extend(is_directory.map(|is_directory| DirectoryEntry { path, is_directory }));
         }
         entries.sort_by(|a, b| a.path.cmp(&b.path));
         Ok(entries)

@@ -6,9 +6,8 @@ use std::path::{Path, PathBuf};
 use bstr::{BString, ByteSlice};
 use hashbrown::HashMap;
 use indexmap::IndexSet;
-use nvar_check::{
-    Checker, Code, Count, Facts, Finding, Origin, Report, Stage, diagnose_other_program, file_name, list,
-};
+use nvar_check::markup::list;
+use nvar_check::{Checker, Code, Count, Facts, Finding, Origin, Report, Stage, diagnose_other_program, file_name};
 use nvar_gpu::{HostObject, device_archive};
 use nvar_input::{AtLocation, Bytes, FileSystem, InputError, Location, archive_stub, as_path, map_in_order};
 use nvar_link::{Command, Tool};

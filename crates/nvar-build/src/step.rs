@@ -179,7 +179,7 @@ impl<'a> StepReader<'a> {
 
     /// Splits a command into the arguments of an unknown launcher, and those from the linker or the archiver on.
     fn split_launcher(&self, command: &'a ShellCommand) -> (&'a [BString], &'a [BString]) {
-        let args = Command::behind_launchers(&command.args);
+        let args = Command::after_launchers(&command.args);
         let is_tool = |arg: &BString| !arg.starts_with(b"-") && (Tool::named_by(arg).is_some() || is_archiver(arg));
         let may_have_one = self.rule.is_declared_link && args.first().is_some_and(|first| base_name(first) != b"nvar");
         let start = if may_have_one { args.iter().position(is_tool).unwrap_or(0) } else { 0 };
@@ -272,7 +272,7 @@ impl<'a> StepReader<'a> {
 
 fn link(args: Vec<BString>) -> Action {
     let is_nvlink =
-        Command::behind_launchers(&args).first().and_then(|program| Tool::named_by(program)) == Some(Tool::Nvlink);
+        Command::after_launchers(&args).first().and_then(|program| Tool::named_by(program)) == Some(Tool::Nvlink);
     if is_nvlink || args.iter().any(|arg| arg == "-dlink" || arg == "--device-link") {
         Action::DeviceLink(args)
     } else {
@@ -297,7 +297,7 @@ fn may_link(rule: &Rule) -> bool {
     let (has_objects, makes_binary) =
         (rule.inputs.iter().any(|input| is_object(path_bytes(input))), rule.outputs.iter().any(is_binary));
     let may_be_linker = |command: &ShellCommand| {
-        let args = Command::behind_launchers(&command.args);
+        let args = Command::after_launchers(&command.args);
         let has = |option: &str| args.iter().any(|arg| arg == option);
         let Some(program) = args.first().map(|program| base_name(program)) else { return false };
         let is_driver =
@@ -312,7 +312,7 @@ fn may_link(rule: &Rule) -> bool {
 
 /// Returns the program of the rule's longest command, since the other commands only prepare or clean up.
 fn main_program(rule: &Rule) -> BString {
-    let commands = rule.commands.iter().map(|command| Command::behind_launchers(&command.args));
+    let commands = rule.commands.iter().map(|command| Command::after_launchers(&command.args));
     let own = commands.filter(|args| args.first().is_some_and(|first| first != ":" && base_name(first) != b"cmake"));
     own.max_by_key(|args| args.len()).map_or_else(|| "a shell".into(), |args| args[0].clone())
 }

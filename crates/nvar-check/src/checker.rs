@@ -69,7 +69,7 @@ impl Checker<'_> {
         let path = self.path_around(inputs);
         let mut report = diagnose(outcomes, &search(self.system, &path, outcomes), &path.areas, filter);
         report.files = inputs.to_vec();
-        self.worded(report, &path)
+        self.with_scram_fixes(report, &path)
     }
 
     /// Returns the search path for files that were given without a command.
@@ -87,7 +87,7 @@ impl Checker<'_> {
     }
 
     /// Adds BuildFile.xml snippets to the findings, if the search path has SCRAM areas.
-    pub fn worded(&self, mut report: Report, path: &SearchPath) -> Report {
+    pub fn with_scram_fixes(&self, mut report: Report, path: &SearchPath) -> Report {
         scram::add_snippets(&mut report.findings, &path.areas, self.system);
         report
     }
@@ -112,7 +112,7 @@ impl Checker<'_> {
         if command.links_host() {
             fix = fix.and_then(|fix| HostFixSearch { host: &host, device: Some(simulator), path: &path }.complete(fix));
         }
-        let report = self.worded(diagnose_device_link(&link, &outcome, &found, &path.areas, fix), &path);
+        let report = self.with_scram_fixes(diagnose_device_link(&link, &outcome, &found, &path.areas, fix), &path);
         if !command.links_host() {
             // If the verdict is unknown, the list of modules that a stub would register may be a guess.
             let is_wanted = purpose == Purpose::Stub && link.unknowns.is_empty();
@@ -139,6 +139,6 @@ impl Checker<'_> {
         let outcome = Outcome::of_host_link(&link, self.system);
         let found = fix_search.search(&outcome);
         let fix = if link.fails() && purpose == Purpose::Fix { fix_search.fix(command, &link, &found) } else { None };
-        (self.worded(diagnose_host_link(&link, &outcome, &found, &path.areas, fix), &path), link.stub)
+        (self.with_scram_fixes(diagnose_host_link(&link, &outcome, &found, &path.areas, fix), &path), link.stub)
     }
 }

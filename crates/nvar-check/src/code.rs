@@ -1,9 +1,22 @@
-//! The stable codes of findings. docs/codes.md explains each.
+//! The stable codes of findings, and the severity of each. docs/reference/codes.md has a section for each code, in this
+//! order.
 
 use crate::outcome::Stage;
 
+/// The effect of a code on the verdict.
+#[derive(PartialEq)]
+enum Class {
+    /// The verdict is `fail`. A rule still reports a warning if the failure is uncertain, or is in a later stage.
+    Error,
+    /// The verdict does not change.
+    Warning,
+    /// A warning that nvar could not check something, so the verdict is `unknown` unless there is an error.
+    Unknown,
+}
+
 macro_rules! codes {
-    ($($variant:ident => $name:literal,)*) => {
+    ($($variant:ident => $name:literal, $class:ident;)*) => {
+        /// The kind of a finding. Users name codes in `--allow` and in baselines.
         #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
         pub enum Code { $($variant,)* }
 
@@ -13,76 +26,77 @@ macro_rules! codes {
             pub fn name(self) -> &'static str {
                 match self { $(Self::$variant => $name,)* }
             }
+            fn class(self) -> Class {
+                match self { $(Self::$variant => Class::$class,)* }
+            }
         }
     };
 }
 
 codes! {
-    UndefinedDeviceSymbol => "undefined-device-symbol",
-    UndefinedHostSymbol => "undefined-host-symbol",
-    MissingDeviceLink => "missing-device-link",
-    MissingHostLibrary => "missing-host-library",
-    StaleDeviceLink => "stale-device-link",
-    HiddenSymbol => "hidden-symbol",
-    MissingSharedLibrary => "missing-shared-library",
-    MissingSymbolVersion => "missing-symbol-version",
-    LinkOrder => "link-order",
-    MissingLibrary => "missing-library",
-    DuplicateHostSymbol => "duplicate-host-symbol",
-    RegisteredTwice => "registered-twice",
-    DeviceOnlyCopy => "device-only-copy",
-    ModuleCopies => "module-copies",
-    RegistrationOverflow => "registration-overflow",
-    RuntimeMix => "runtime-mix",
-    NoKernelImage => "no-kernel-image",
-    DriverTooOld => "driver-too-old",
-    NotPositionIndependent => "not-position-independent",
-    HostLto => "host-lto",
-    BinaryTooLarge => "binary-too-large",
-    VersionScript => "version-script",
-    DuplicateDeviceSymbol => "duplicate-device-symbol",
-    MismatchedDeviceSymbol => "mismatched-device-symbol",
-    DuplicateModule => "duplicate-module",
-    DeviceRuntimeOrder => "device-runtime-order",
-    ToolkitTooOld => "toolkit-too-old",
-    LtoMismatch => "lto-mismatch",
-    TargetMismatch => "target-mismatch",
-    RegisterLimit => "register-limit",
-    SharedMemoryLimit => "shared-memory-limit",
-    ConstantMemoryLimit => "constant-memory-limit",
-    UnusableInput => "unusable-input",
-    RejectedCommand => "rejected-command",
-    WarningAsError => "warning-as-error",
-    MissingDeviceArchive => "missing-device-archive",
-    StaleDeviceArchive => "stale-device-archive",
-    ShadowedDeviceArchive => "shadowed-device-archive",
-    PluginConflict => "plugin-conflict",
-    LoggedError => "logged-error",
-    MissingTarget => "missing-target",
-    HiddenArchive => "hidden-archive",
-    LostDeviceCode => "lost-device-code",
-    DeviceVariableCopies => "device-variable-copies",
-    UnmodelledCommand => "unmodelled-command",
-    UndecidedLink => "undecided-link",
-    UndecidedLaunch => "undecided-launch",
-    OpaqueDeviceCode => "opaque-device-code",
-    MissingSystemLibraries => "missing-system-libraries",
-    UnreadableFile => "unreadable-file",
-    NothingChecked => "nothing-checked",
+    UndefinedDeviceSymbol => "undefined-device-symbol", Error;
+    UndefinedHostSymbol => "undefined-host-symbol", Error;
+    MissingDeviceLink => "missing-device-link", Error;
+    MissingHostLibrary => "missing-host-library", Error;
+    StaleDeviceLink => "stale-device-link", Error;
+    HiddenSymbol => "hidden-symbol", Error;
+    MissingSharedLibrary => "missing-shared-library", Error;
+    MissingSymbolVersion => "missing-symbol-version", Error;
+    LinkOrder => "link-order", Error;
+    MissingLibrary => "missing-library", Error;
+    DuplicateHostSymbol => "duplicate-host-symbol", Error;
+    RegisteredTwice => "registered-twice", Error;
+    DeviceOnlyCopy => "device-only-copy", Error;
+    ModuleCopies => "module-copies", Error;
+    RegistrationOverflow => "registration-overflow", Warning;
+    RuntimeMix => "runtime-mix", Error;
+    NoKernelImage => "no-kernel-image", Error;
+    DriverTooOld => "driver-too-old", Error;
+    NotPositionIndependent => "not-position-independent", Error;
+    HostLto => "host-lto", Error;
+    BinaryTooLarge => "binary-too-large", Error;
+    VersionScript => "version-script", Error;
+    DuplicateDeviceSymbol => "duplicate-device-symbol", Error;
+    MismatchedDeviceSymbol => "mismatched-device-symbol", Error;
+    DuplicateModule => "duplicate-module", Error;
+    DeviceRuntimeOrder => "device-runtime-order", Error;
+    ToolkitTooOld => "toolkit-too-old", Error;
+    LtoMismatch => "lto-mismatch", Error;
+    TargetMismatch => "target-mismatch", Error;
+    RegisterLimit => "register-limit", Error;
+    SharedMemoryLimit => "shared-memory-limit", Error;
+    ConstantMemoryLimit => "constant-memory-limit", Error;
+    UnusableInput => "unusable-input", Error;
+    RejectedCommand => "rejected-command", Error;
+    WarningAsError => "warning-as-error", Error;
+    MissingDeviceArchive => "missing-device-archive", Error;
+    StaleDeviceArchive => "stale-device-archive", Error;
+    ShadowedDeviceArchive => "shadowed-device-archive", Error;
+    PluginConflict => "plugin-conflict", Error;
+    LoggedError => "logged-error", Error;
+    MissingTarget => "missing-target", Warning;
+    HiddenArchive => "hidden-archive", Warning;
+    LostDeviceCode => "lost-device-code", Warning;
+    DeviceVariableCopies => "device-variable-copies", Warning;
+    UnmodelledCommand => "unmodelled-command", Unknown;
+    UndecidedLink => "undecided-link", Unknown;
+    UndecidedLaunch => "undecided-launch", Unknown;
+    OpaqueDeviceCode => "opaque-device-code", Unknown;
+    MissingSystemLibraries => "missing-system-libraries", Unknown;
+    UnreadableFile => "unreadable-file", Warning;
+    NothingChecked => "nothing-checked", Unknown;
 }
 
 impl Code {
-    /// Where it concerns the stage that was asked about.
-    pub(crate) fn severity(self) -> Severity {
-        let is_loss = matches!(self, Self::MissingTarget | Self::HiddenArchive | Self::LostDeviceCode);
-        if is_loss || self.is_blind_spot() || self == Self::UnreadableFile {
-            Severity::Warning
-        } else {
-            Severity::Error
+    /// Returns the severity that a new finding with this code starts with.
+    pub fn severity(self) -> Severity {
+        match self.class() {
+            Class::Error => Severity::Error,
+            Class::Warning | Class::Unknown => Severity::Warning,
         }
     }
 
-    /// The stage of a failed link that has this code, where nothing else tells it.
+    /// Returns the link that fails with this code, for a log that does not show which link it was.
     pub(crate) fn link_stage(self) -> Stage {
         match self {
             Self::UndefinedDeviceSymbol
@@ -101,19 +115,13 @@ impl Code {
         }
     }
 
-    pub(crate) fn is_blind_spot(self) -> bool {
-        matches!(
-            self,
-            Self::UnmodelledCommand
-                | Self::UndecidedLink
-                | Self::UndecidedLaunch
-                | Self::OpaqueDeviceCode
-                | Self::MissingSystemLibraries
-                | Self::NothingChecked
-        )
+    /// Returns whether the code stands for something that nvar could not check.
+    pub(crate) fn is_inconclusive(self) -> bool {
+        self.class() == Class::Unknown
     }
 }
 
+/// How serious a finding is. Errors sort first.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Severity {
     Error,

@@ -1,7 +1,7 @@
-//! What a finding is about, apart from its words. Baselines and CI locations are made of these facts.
+//! What a finding is about, independent of its wording. Baselines and CI annotations are made from these facts.
 //!
-//! Baselines store each `cause`, so none may be renamed. Every match here is exhaustive, so that a new fault must say
-//! what tells it from others.
+//! Baselines store each `cause`, so none may be renamed. Every match here is exhaustive, so that a new error has to
+//! state what distinguishes it from others.
 
 use std::fmt::Display;
 use std::path::{Path, PathBuf};
@@ -13,13 +13,14 @@ use nvar_link::{DeviceLinkError, HostLinkError, Refusal, Rejection, SkippedInput
 
 use crate::wording::file_name;
 
+/// The identity of a finding that names no symbol or library.
 #[derive(Clone, Default, PartialEq, Eq, Hash)]
 pub struct Facts {
-    /// Tells the causes of one code apart.
+    /// A stable name that distinguishes the causes of one code.
     pub cause: &'static str,
-    /// The files at fault. Each counts alone in a baseline.
+    /// The files that cause the finding. A baseline has an entry for each.
     pub files: Vec<PathBuf>,
-    /// The options, programs, modules or messages of other tools at fault. Each counts alone too.
+    /// The options, programs, modules or tool messages that cause the finding. A baseline has an entry for each.
     pub names: Vec<String>,
     pub gpus: Vec<GpuTarget>,
 }
@@ -57,7 +58,7 @@ impl Facts {
         self
     }
 
-    /// For a program, whose directory differs between machines.
+    /// Adds a program by its file name, since its directory differs between machines.
     pub(crate) fn program(self, program: &[u8]) -> Self {
         self.name(file_name(nvar_input::as_path(program)))
     }
@@ -98,7 +99,7 @@ impl From<&Rejection> for Facts {
     fn from(rejection: &Rejection) -> Self {
         match rejection {
             Rejection::NoInputs => Self::new("no-inputs"),
-            Rejection::Lacks(option) => Self::new("lacks-option").name(option),
+            Rejection::MissingOption(option) => Self::new("lacks-option").name(option),
             Rejection::MissingValue(option) => Self::new("missing-value").name(option),
             Rejection::UnreadableOptionsFile(error) => Self::new("options-file").location(&error.location),
             Rejection::NoOutputDirectory(directory) => Self::new("output-directory").file(directory),
@@ -153,8 +154,8 @@ impl From<&HostLinkError> for Facts {
 }
 
 impl From<&SkippedInput> for Facts {
-    fn from(lost: &SkippedInput) -> Self {
-        match lost {
+    fn from(skipped: &SkippedInput) -> Self {
+        match skipped {
             SkippedInput::NoImage { location, .. } => Self::new("no-image").location(location),
             SkippedInput::NotRelocatable(location) => Self::new("not-relocatable").location(location),
             SkippedInput::Offloaded(location) => Self::new("offloaded").location(location),
@@ -175,7 +176,7 @@ impl From<&LaunchError> for Facts {
     fn from(error: &LaunchError) -> Self {
         match error {
             LaunchError::Unregistered { link, .. } => Self::new("unregistered").location(&link.location),
-            LaunchError::Surplus(repeats) => Self::new("surplus").location(&repeats.link.location),
+            LaunchError::ExtraCalls(repeats) => Self::new("surplus").location(&repeats.link.location),
             LaunchError::Overflow(repeats) => Self::new("overflow").location(&repeats.link.location),
             LaunchError::RuntimeMix { link, user, .. } => Self::new("runtime-mix").file(&link.binary).file(user),
             LaunchError::ForeignStub { user, owner } => Self::new("foreign-stub").file(user).file(owner),

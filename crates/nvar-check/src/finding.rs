@@ -1,57 +1,60 @@
-//! Findings: one for each cause. Every output format renders these, so no two can disagree.
+//! Findings, one for each cause. Every output format is made from these, so the formats cannot disagree.
 
 use std::path::{Path, PathBuf};
 
 use bstr::BString;
 use nvar_formats::GpuTarget;
-use nvar_gpu::Affected;
+use nvar_gpu::AffectedKernels;
 use nvar_input::{Location, Reference, Symbol, UndefinedDeviceSymbol, UndefinedHostSymbol, demangle};
 use nvar_link::Share;
 
 use crate::outcome::Stage;
 use crate::search::Source;
+use crate::wording::{file_names, is_prebuilt, sources_of, target_flags, with_code_for};
 use crate::{BuildSnippet, Code, Facts, Fix, FixAction, Language, Severity};
 
+/// One cause of a failure, or one reason why nvar cannot tell. Its texts may contain [`crate::markup`].
 #[derive(PartialEq, Eq, Hash)]
 pub struct Finding {
     pub code: Code,
     pub severity: Severity,
     pub stage: Stage,
+    /// The headline. It should fit a terminal, so details belong in the notes.
     pub cause: String,
     pub facts: Facts,
-    /// It stands for something that nvar could not check, and that might have been an error.
+    /// The finding stands for something that nvar could not check, and that might have been an error.
     pub hides_verdict: bool,
-    /// What this cause concerns.
+    /// The symbols, libraries or kernels that have this cause.
     pub subjects: Vec<Subject>,
-    /// The kernels that a fault of the launch concerns.
-    pub affected: Vec<Affected>,
+    /// The kernels that will not launch.
+    pub affected: Vec<AffectedKernels>,
     pub notes: Vec<String>,
-    /// Alternatives, the likeliest first.
+    /// Alternative fixes, with the likeliest first.
     pub fixes: Vec<String>,
-    /// What the fixes come to, for a build system to put in its own terms.
+    /// The same fixes as data, from which the advice for a build system is written.
     pub changes: Vec<FixAction>,
     pub snippets: Vec<BuildSnippet>,
-    /// Where one report is about many links or loads.
+    /// Where the finding arose, in a report about many links or loads.
     pub origin: Option<Origin>,
 }
 
-/// The step of a build, the binary of a release or the line of a log at which a finding shows.
+/// The build step, the binary of a release or the line of a log at which a finding arises.
 #[derive(Clone, Default, PartialEq, Eq, Hash)]
 pub struct Origin {
     pub description: String,
-    /// The build's name for what is made.
+    /// The build system's name for the output.
     pub target: Option<String>,
-    /// The finding's relative paths start here.
+    /// The directory that the finding's relative paths start from.
     pub directory: Option<PathBuf>,
-    /// What a person would open, and the line there.
+    /// The file that a person would open. `line` is the line in it.
     pub file: Option<PathBuf>,
     pub line: Option<u64>,
 }
 
 impl Origin {
-    /// `work` is as in "the load of".
-    pub fn of_file(work: &str, file: &Path) -> Self {
-        Self { description: format!("{work} {}", file.display()), file: Some(file.to_owned()), ..Self::default() }
+    /// `action` is the phrase in front of the path, such as "the load of".
+    pub fn of_file(action: &str, file: &Path) -> Self {
+        Self { description: format!("{action} {}", file.display()), file: Some(file.to_owned()), ..Self::default() }
     }
 }
 
@@ -63,7 +66,7 @@ impl Finding {
             stage,
             cause,
             facts: Facts::default(),
-            hides_verdict: code.is_blind_spot(),
+            hides_verdict: code.is_inconclusive(),
             subjects,
             affected: Vec::new(),
             notes: Vec::new(),
@@ -74,13 +77,13 @@ impl Finding {
         }
     }
 
-    /// For a device link's cause that concerns no symbol.
+    /// Creates a finding of a device link that concerns targets, and no symbol.
     pub(crate) fn for_targets(code: Code, cause: String, targets: &[GpuTarget]) -> Self {
         let subject = (!targets.is_empty()).then(|| Subject { targets: targets.to_vec(), ..Subject::default() });
         Self::new(code, Stage::DeviceLink, cause, Vec::from_iter(subject))
     }
 
-    /// For a host link's.
+    /// Creates a finding of a host link that concerns no symbol.
     pub(crate) fn of_host_link(code: Code, cause: String) -> Self {
         Self::new(code, Stage::HostLink, cause, Vec::new())
     }
@@ -93,12 +96,13 @@ impl Finding {
         Self { facts: facts.into(), ..self }
     }
 
-    /// For an unreadable file that is itself to be checked, unlike one that a search for a fix comes across.
+    /// Makes the verdict unknown. This is for an unreadable file that nvar was asked to check, as opposed to one that a
+    /// search came across.
     pub fn hiding_the_verdict(self) -> Self {
         Self { hides_verdict: true, ..self }
     }
 
-    /// For trouble that a command stores up for a later stage.
+    /// Downgrades a failure that is uncertain, or that only happens in a later stage.
     pub fn into_warning(self) -> Self {
         Self { severity: Severity::Warning, ..self }
     }
@@ -112,7 +116,7 @@ impl Finding {
         self.notes([note.into()])
     }
 
-    /// Lists first, among the definitions, the one that the fix uses.
+    /// Moves the definition that the fix uses to the front of each subject's definitions.
     pub(crate) fn leading_with(mut self, source: &Source) -> Self {
         for subject in &mut self.subjects {
             subject.defined_in.sort_by_key(|location| location.file != source.location.file);
@@ -129,7 +133,7 @@ impl Finding {
         Self { origin: Some(origin), ..self }
     }
 
-    /// Without a symbol, a kernel or a library to go by, only its facts tell it from other findings.
+    /// Returns whether the finding names a symbol, a kernel or a library. If not, only its facts identify it.
     pub fn has_named_subject(&self) -> bool {
         self.subjects
             .iter()
@@ -140,62 +144,91 @@ impl Finding {
         self.severity == Severity::Error
     }
 
+    /// Adds an alternative fix, unless the finding has it already.
     pub fn fix(mut self, fix: impl Into<String>) -> Self {
-        self.fixes.push(fix.into());
+        let fix = fix.into();
+        if !self.fixes.contains(&fix) {
+            self.fixes.push(fix);
+        }
         self
+    }
+
+    pub(crate) fn note_if(self, condition: bool, note: impl Into<String>) -> Self {
+        if condition { self.note(note) } else { self }
+    }
+
+    /// Adds a fix that needs the sources or objects of `files`. If the user can only have installed them, it suggests
+    /// another build instead. `wanted` describes that build, as in "that has code for sm_90".
+    pub(crate) fn fix_by_building<'p>(
+        self,
+        files: impl IntoIterator<Item = &'p PathBuf>,
+        fix: impl Into<String>,
+        wanted: &str,
+    ) -> Self {
+        let files = Vec::from_iter(files);
+        if files.is_empty() || !files.iter().all(|file| is_prebuilt(file)) {
+            return self.fix(fix);
+        }
+        self.fix(format!("install a build of {} {wanted}", file_names(files)))
+    }
+
+    /// Adds the fix for an input that has no code for `targets`.
+    pub(crate) fn fix_by_adding_targets<T: Copy + Into<GpuTarget>>(self, location: &Location, targets: &[T]) -> Self {
+        let fix = format!("compile {} with {} too", sources_of(location), target_flags(targets));
+        self.fix_by_building([&location.file], fix, &with_code_for(targets))
+    }
+
+    /// Returns the fixes in the order in which they are shown. CMake's come first, since a CMake user writes no link
+    /// command. SCRAM's come last, since its variables are also set for links that are run by hand.
+    pub fn all_fixes(&self) -> impl Iterator<Item = Fix<'_>> {
+        let snippets =
+            |language| self.snippets.iter().filter(move |snippet| snippet.language == language).map(Fix::BuildSnippet);
+        snippets(Language::Cmake).chain(self.fixes.iter().map(|fix| Fix::Plain(fix))).chain(snippets(Language::Scram))
     }
 }
 
-/// One symbol, library or kernel.
+/// One symbol, library or kernel that a finding is about.
 #[derive(Default, PartialEq, Eq, Hash)]
 pub struct Subject {
-    /// A sentence that stands alone.
+    /// The message of this subject's JSON entry, which must make sense alone. If it is empty, the headline is used.
     pub message: String,
     pub symbol: Option<Symbol>,
     pub version: Option<BString>,
     pub library: Option<BString>,
-    /// The source file that a module's symbol stands for.
+    /// For a module's registration symbol, the source file of that module.
     pub source_file: Option<String>,
     pub targets: Vec<GpuTarget>,
     pub referenced_by: Vec<Reference>,
     pub call_chain: Vec<Reference>,
     pub defined_in: Vec<Location>,
-    /// The kernel that is over a limit, and who contributes how much.
+    /// The kernel that exceeds a limit.
     pub kernel: Option<Symbol>,
+    /// How much each variable or file contributes towards the limit.
     pub shares: Vec<Share>,
 }
 
 impl Subject {
-    pub fn of_device(need: &UndefinedDeviceSymbol) -> Self {
+    pub fn of_device(undef: &UndefinedDeviceSymbol) -> Self {
         Self {
-            message: format!("{} is used on the device, and no input defines it", demangle(&need.symbol)),
-            symbol: Some(need.symbol.clone()),
-            targets: need.targets.clone(),
-            referenced_by: need.referenced_by.clone(),
-            call_chain: need.call_chain.clone(),
+            message: format!("undefined device symbol {}: no input defines it", demangle(&undef.symbol)),
+            symbol: Some(undef.symbol.clone()),
+            targets: undef.targets.clone(),
+            referenced_by: undef.referenced_by.clone(),
+            call_chain: undef.call_chain.clone(),
             ..Self::default()
         }
     }
 
-    pub(crate) fn of_host(need: &UndefinedHostSymbol, source_file: Option<String>, defined_in: Vec<Location>) -> Self {
-        let origin = source_file.iter().map(|file| format!(", of {file},")).collect::<String>();
+    pub(crate) fn of_host(undef: &UndefinedHostSymbol, source_file: Option<String>, defined_in: Vec<Location>) -> Self {
+        let origin = source_file.as_ref().map(|file| format!(" (of {file})")).unwrap_or_default();
         Self {
-            message: format!("{}{origin} is used on the host, and no input defines it", demangle(&need.symbol)),
-            symbol: Some(need.symbol.clone()),
-            version: need.version.clone(),
+            message: format!("undefined host symbol {}{origin}: no input defines it", demangle(&undef.symbol)),
+            symbol: Some(undef.symbol.clone()),
+            version: undef.version.clone(),
             source_file,
-            referenced_by: need.referenced_by.clone(),
+            referenced_by: undef.referenced_by.clone(),
             defined_in,
             ..Self::default()
         }
-    }
-}
-
-impl Finding {
-    /// Whoever builds with CMake writes no link line. SCRAM's areas are set for links by hand too.
-    pub fn all_fixes(&self) -> impl Iterator<Item = Fix<'_>> {
-        let snippets =
-            |language| self.snippets.iter().filter(move |snippet| snippet.language == language).map(Fix::BuildSnippet);
-        snippets(Language::Cmake).chain(self.fixes.iter().map(|fix| Fix::Plain(fix))).chain(snippets(Language::Scram))
     }
 }

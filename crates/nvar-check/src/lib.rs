@@ -1,19 +1,21 @@
-//! Causes and fixes. Reads what a resolution left open, and gives findings.
+//! Turns the results of the simulators into findings, each with a cause and its fixes.
 //!
-//! Knows no rule of linking and no terminal. Internal to nvar: no item here is a stable interface.
+//! `checker` runs one check from end to end: it simulates, searches for missing definitions (`search`), looks for a
+//! command that links (`fix`), and calls the `rules`, which write the findings. `log` does the same for a build log,
+//! and `audit` for an installed release. This crate is internal to nvar, and none of its items is a stable interface.
 #![doc(hidden)]
 
 pub mod audit;
 mod baseline;
-mod change;
 mod checker;
 mod code;
-mod count;
 mod facts;
 mod finding;
 mod fix;
+mod fix_action;
+mod host_inputs;
 pub mod log;
-mod look_ahead;
+pub mod markup;
 mod outcome;
 mod packaging;
 mod products;
@@ -26,24 +28,23 @@ mod unresolved;
 mod wording;
 
 pub use baseline::{Baseline, BaselineError};
-pub use change::{BuildSnippet, Fix, FixAction, FixedCommand, Language};
 pub use checker::Checker;
 pub use code::{Code, Severity};
-pub use count::Count;
 pub use facts::Facts;
 pub use finding::{Finding, Origin, Subject};
 pub use fix::FixSearch;
-pub use look_ahead::HostInput;
+pub use fix_action::{BuildSnippet, Fix, FixAction, FixedCommand, Language};
+pub use host_inputs::HostInput;
 pub use outcome::{Outcome, Stage};
 pub use packaging::{extraction_warning, new_driver_notice};
 pub use products::Product;
-pub use report::{Report, SkipReason, Skipped, Verdict};
+pub use report::{Count, Report, SkipReason, Skipped, Verdict};
 pub use rules::{diagnose, diagnose_device_link, diagnose_other_program, unreadable};
 pub use search::{
-    DeviceDefinition, Exporter, Found, HostDefinition, ModuleHolder, ReleaseArea, SearchPath, Source, search,
+    DeviceDefinition, Exporter, FileWithModules, Found, HostDefinition, ReleaseArea, SearchPath, Source, search,
 };
 pub use unresolved::{
     Dependencies, Dependency, Library, PLAIN_LAYERS, Sides, dependencies, further_libraries, load, load_plugins,
     resolve,
 };
-pub use wording::{file_name, list, module_name, shell_line, target_flags};
+pub use wording::{file_name, module_name, plain_list, shell_line, target_flags};

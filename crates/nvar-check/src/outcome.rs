@@ -90,7 +90,7 @@ impl Outcome {
         let lacks_library = link.errors.iter().any(|error| matches!(error, HostLinkError::NoLibrary { .. }));
         let host: Vec<_> = link.undefined.iter().chain(&link.deferred).cloned().collect();
         let mut inputs = IndexMap::new();
-        if !host.is_empty() || link.launch.unhosted().next().is_some() {
+        if !host.is_empty() || link.launch.missing_host_code().next().is_some() {
             for path in link.inputs.iter().map(|input| &input.path).chain(&link.indirect) {
                 if let Ok(real) = files.real_path(path) {
                     inputs.entry(real).or_insert(path.clone());
@@ -109,7 +109,7 @@ impl Outcome {
 
     /// Returns the host symbols to search for.
     pub(crate) fn symbols_to_search(&self) -> impl Iterator<Item = &UndefinedHostSymbol> {
-        self.host.iter().chain(self.launch.unhosted())
+        self.host.iter().chain(self.launch.missing_host_code())
     }
 
     /// Whether anything is missing that a search could find.

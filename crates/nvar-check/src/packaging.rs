@@ -1,12 +1,12 @@
-//! Why an object gives less than its packager expects.
+//! Warnings for the packaging commands, about objects that yield less device code than the user expects.
 
 use nvar_formats::hip::{OFFLOADING_SECTION, OffloadFormat, OffloadImage};
 use nvar_formats::{GpuCode, Platform};
 use nvar_input::Location;
 
-use crate::list;
+use crate::plain_list;
 
-/// What to tell someone who extracts the device code of such an object.
+/// Returns the warning, if any, for extracting the device code of an object with this kind of GPU code.
 pub fn extraction_warning(code: GpuCode) -> Option<String> {
     let reason = match code {
         GpuCode::CudaModules(1) | GpuCode::Offloaded(_) => return None,
@@ -27,18 +27,22 @@ pub fn extraction_warning(code: GpuCode) -> Option<String> {
     Some(format!("no relocatable device code: {reason}"))
 }
 
-/// Whether an object is one whose device code `objcopy -j '__CLANG_OFFLOAD_BUNDLE*'` drops in silence.
+/// Returns whether `objcopy -j '__CLANG_OFFLOAD_BUNDLE*'` would silently drop this object's device code.
 fn is_of_new_driver(object: &[u8]) -> bool {
     OffloadImage::all_of(object)
         .is_ok_and(|pieces| pieces.iter().any(|piece| piece.format == OffloadFormat::Offloading))
 }
 
-/// One sentence for all such objects. `is_kept` says whether the patterns at hand keep their code.
+/// Returns one notice for all objects of clang's new offload driver. `is_kept` says whether the user's section patterns
+/// keep their device code.
 pub fn new_driver_notice<'a>(objects: impl Iterator<Item = (Location, &'a [u8])>, is_kept: bool) -> Option<String> {
-    let locations = list(objects.filter(|(_, bytes)| is_of_new_driver(bytes)).map(|(location, _)| location));
+    let locations = plain_list(objects.filter(|(_, bytes)| is_of_new_driver(bytes)).map(|(location, _)| location));
     let origin = format!("clang's new offload driver put the device code of {locations} in {OFFLOADING_SECTION}");
-    (!locations.is_empty()).then(|| match is_kept {
-        true => format!("{origin}; nvar keeps it, and objcopy -j '__CLANG_OFFLOAD_BUNDLE*' would have dropped it"),
-        false => format!("{origin}, which these patterns drop; add -j {OFFLOADING_SECTION}"),
-    })
+    if locations.is_empty() {
+        None
+    } else if is_kept {
+        Some(format!("{origin}; nvar keeps it, and objcopy -j '__CLANG_OFFLOAD_BUNDLE*' would have dropped it"))
+    } else {
+        Some(format!("{origin}, which these patterns drop; add -j {OFFLOADING_SECTION}"))
+    }
 }

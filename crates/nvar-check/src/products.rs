@@ -1,4 +1,5 @@
-//! The loads of many binaries, judged only on what holds wherever they are run.
+//! Checks the loads of many binaries at once, for `audit` and `check --build`. It reports errors only for failures that
+//! do not depend on where the binary is run.
 
 use std::path::PathBuf;
 
@@ -14,7 +15,7 @@ use crate::search::{Found, search};
 use crate::unresolved::load;
 use crate::{Checker, Code, Finding, diagnose, unreadable};
 
-/// A program, or a library that nothing else links.
+/// A program, or a library that no other binary links.
 pub struct Product<'a> {
     pub path: PathBuf,
     pub is_program: bool,
@@ -22,7 +23,7 @@ pub struct Product<'a> {
 }
 
 impl Checker<'_> {
-    /// Each finding once, with the position of the first product that shows it. `on_load` is called for each.
+    /// Returns each finding once, with the index of the first product that has it. Calls `on_load` after each load.
     pub fn products(&self, products: &[Product], on_load: &(dyn Fn() + Sync)) -> Vec<(usize, Finding)> {
         let launcher = LaunchSimulator::new(Hardware { wants_coverage: false, ..self.launcher.hardware.clone() });
         let loads = map_in_order(products, |product| {
@@ -46,23 +47,24 @@ impl Checker<'_> {
         let path = self.path_around(&[]);
         let found = search(self.system, &path, &outcomes);
         for (position, mut outcome) in positions.into_iter().zip(outcomes) {
-            let needs = std::mem::take(&mut outcome.host);
-            let holds =
-                |need: &UndefinedHostSymbol| products[position].is_program || is_librarys_error(need, &outcome, &found);
-            outcome.host = needs.into_iter().filter(holds).collect();
+            let undefs = std::mem::take(&mut outcome.host);
+            let is_reported = |undef: &UndefinedHostSymbol| {
+                products[position].is_program || is_error_in_library(undef, &outcome, &found)
+            };
+            outcome.host = undefs.into_iter().filter(is_reported).collect();
             let report = diagnose(&[outcome], &found, &path.areas, &SymbolFilter::new(&[]));
-            for finding in under_missing_library(self.worded(report, &path).findings) {
-                findings.entry(temper(finding)).or_insert(position);
+            for finding in under_missing_library(self.with_scram_fixes(report, &path).findings) {
+                findings.entry(downgrade_if_environmental(finding)).or_insert(position);
             }
         }
         findings.into_iter().map(|(finding, position)| (position, finding)).collect()
     }
 
-    /// `None` if there is nothing to say of it.
+    /// Returns `None` if the load has no problem.
     fn load_product(&self, product: &Product, launcher: &LaunchSimulator) -> Result<Option<Outcome>, InputError> {
         let mut outcome = load(self.system, &product.path, &[], product.loader_env, launcher)?;
         if !outcome.libraries.is_empty() {
-            outcome.host.retain(|need| need.symbol.is_of_registration());
+            outcome.host.retain(|undef| undef.symbol.is_of_registration());
         }
         // The driver and the toolkit's libraries are often absent where code is built, and present where it runs.
         outcome.libraries.retain(|library| !is_nvidia_library(as_path(&library.name)));
@@ -74,17 +76,19 @@ impl Checker<'_> {
     }
 }
 
-/// A plugin may count on its program, and for ordinary symbols that program may be one that nvar never sees.
-fn is_librarys_error(need: &UndefinedHostSymbol, outcome: &Outcome, found: &Found) -> bool {
+/// Returns whether an undefined symbol of a shared library is an error. A plugin may rely on its program to define
+/// symbols, and nvar may never see that program.
+fn is_error_in_library(undef: &UndefinedHostSymbol, outcome: &Outcome, found: &Found) -> bool {
     let context = Context::bare(outcome, found);
-    let mut sources = context.usable_definitions(need).map(|definition| &definition.source);
-    match need.symbol.is_of_registration() {
-        true => !sources.any(|source| source.role == Role::Program),
-        false => sources.any(|source| source.role == Role::SharedLibrary && context.namesake(source).is_some()),
+    let mut sources = context.usable_definitions(undef).map(|definition| &definition.source);
+    if undef.symbol.is_of_registration() {
+        !sources.any(|source| source.role == Role::Program)
+    } else {
+        sources.any(|source| source.role == Role::SharedLibrary && context.namesake(source).is_some())
     }
 }
 
-/// A library that is not found is the likeliest home of the modules' symbols that nothing defines.
+/// Moves the module symbols that nothing defines into the finding for a missing library, which probably defines them.
 fn under_missing_library(mut findings: Vec<Finding>) -> Vec<Finding> {
     if findings.first().is_some_and(|first| first.code == Code::MissingSharedLibrary) {
         let is_unaccounted = |finding: &mut Finding| {
@@ -97,10 +101,11 @@ fn under_missing_library(mut findings: Vec<Finding>) -> Vec<Finding> {
     findings
 }
 
-/// Whoever runs the binary may set a library path. A library with modules, though, belongs with those that need them.
-fn temper(finding: Finding) -> Finding {
+/// Downgrades a missing library to a warning, since whoever runs the binary may set a library path. A library with
+/// modules stays an error, because it should be installed with the binaries that need them.
+fn downgrade_if_environmental(finding: Finding) -> Finding {
     let is_of_module = finding.subjects.iter().any(|subject| subject.source_file.is_some());
-    let hangs_on_site = matches!(finding.code, Code::MissingSharedLibrary | Code::MissingSymbolVersion)
+    let depends_on_environment = matches!(finding.code, Code::MissingSharedLibrary | Code::MissingSymbolVersion)
         && finding.facts.cause != UNVERSIONED_RELR;
-    if hangs_on_site && !is_of_module { finding.into_warning() } else { finding }
+    if depends_on_environment && !is_of_module { finding.into_warning() } else { finding }
 }

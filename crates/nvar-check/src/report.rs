@@ -1,4 +1,4 @@
-//! All the findings on one question, and the verdict that they come to.
+//! A report: all the findings of one check, what was checked, and the verdict.
 
 use std::path::PathBuf;
 
@@ -7,8 +7,9 @@ use nvar_input::Flavour;
 use nvar_link::Toolchain;
 
 use crate::outcome::Stage;
-use crate::{Code, Count, Facts, Finding, FixedCommand, HostInput};
+use crate::{Code, Facts, Finding, FixedCommand, HostInput};
 
+/// The result of a check. It is `Unknown` if no error was found, but nvar skipped something that could hide one.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Verdict {
     Pass,
@@ -16,53 +17,56 @@ pub enum Verdict {
     Unknown,
 }
 
-/// Errors come first. A report can be made only together with what was checked, and passes only if something was.
+/// The findings of one check, with errors first. A report always records what was checked, and can only pass if
+/// something was.
 pub struct Report {
     pub findings: Vec<Finding>,
     checked: Vec<(Count, usize)>,
-    /// What was left out, and cannot change the verdict. Whatever can is a finding.
+    /// The files that were skipped and cannot change the verdict. A file that could change it gets a finding instead.
     pub skipped: Vec<Skipped>,
-    /// The files that the question is about, for a finding that names none of its own.
+    /// The files that were checked. They locate a finding that names no file of its own.
     pub files: Vec<PathBuf>,
-    /// What a device link was checked for.
+    /// The toolchain that a device link was checked for.
     pub toolchain: Option<Toolchain>,
     /// The linker that a host link was checked for.
     pub linker: Option<Flavour>,
-    /// What a device link that passes leaves for the host link to supply.
+    /// The host code that the host link must supply after this device link.
     pub host_inputs: Vec<HostInput>,
     /// A command that fixes every error.
     pub fix: Option<FixedCommand>,
-    /// The GPUs that have code, if none was named.
+    /// The GPUs that the kernels have code for, if the user named no GPU.
     pub coverage: Option<Coverage>,
-    /// An error may not come true: an optimiser has the last word, or the tool's version is a guess.
+    /// A predicted error may not happen, because an optimiser may remove its cause or the tool's version is a guess.
     pub(crate) has_caveat: bool,
-    /// How many things of each kind were looked at, where there were many.
+    /// The totals of an audit, a build tree or a log.
     pub counts: Vec<(Count, usize)>,
-    /// The first lines of a log that only echo an earlier error, each with its number.
+    /// The first few log lines that only result from an earlier error, with their line numbers.
     pub follow_ons: Vec<(u64, String)>,
     /// The findings that were left out because they are allowed, or in a baseline.
     accepted: Vec<Finding>,
 }
 
+/// A file or directory that was not checked, and that cannot change the verdict.
 pub struct Skipped {
     pub reason: SkipReason,
     pub path: PathBuf,
 }
 
+/// Why it is harmless to skip a file or directory.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum SkipReason {
-    /// It holds sources, intermediate files, stubs or the data of a tool, and no products.
+    /// The directory holds sources, intermediate files, stubs or a tool's data, and no installed binaries.
     Directory,
     OtherProcessor,
-    /// It is an object, a static library or GPU code on its own, which no loader takes.
+    /// The file is an object, a static library or bare GPU code, which the dynamic loader does not load.
     NotLoaded,
     DanglingLink,
-    /// It is named as a library, and is a linker script or a symbolic link stored as text.
+    /// The file is named like a library, but is a linker script or a symbolic link stored as text.
     Text,
 }
 
 impl SkipReason {
-    /// Its name in the JSON report, which is stable.
+    /// Returns the reason's stable name in the JSON report.
     pub fn key(self) -> &'static str {
         match self {
             Self::Directory => "directory-without-products",
@@ -78,7 +82,7 @@ impl Report {
     pub fn new(findings: impl IntoIterator<Item = Finding>, checked: Vec<(Count, usize)>) -> Self {
         let mut findings = Vec::from_iter(findings);
         if findings.is_empty() && checked.iter().all(|&(_, count)| count == 0) {
-            let cause = "there was nothing that nvar could check".to_owned();
+            let cause = "nvar found nothing that it can check".to_owned();
             findings
                 .push(Finding::new(Code::NothingChecked, Stage::Load, cause, Vec::new()).about(Facts::new("nothing")));
         }
@@ -101,7 +105,7 @@ impl Report {
         }
     }
 
-    /// Joins the two halves of a whole link.
+    /// Joins the reports of a command that does both a device link and a host link.
     pub(crate) fn followed_by(self, host: Self) -> Self {
         let findings = self.findings.into_iter().chain(host.findings);
         let of_device = self.checked.into_iter().filter(|&(kind, _)| kind == Count::DeviceLinks);
@@ -114,9 +118,11 @@ impl Report {
         }
     }
 
-    /// Notes how many GPUs the kernels were matched with.
+    /// Records how many GPUs the kernels were checked against.
     pub fn with_gpus(mut self, count: usize) -> Self {
-        self.checked.extend((count > 0 && self.checked().next().is_some()).then_some((Count::Gpus, count)));
+        if count > 0 && self.checked().next().is_some() {
+            self.checked.push((Count::Gpus, count));
+        }
         self
     }
 
@@ -124,7 +130,7 @@ impl Report {
         self.checked.iter().copied().filter(|&(_, count)| count > 0)
     }
 
-    /// The findings that stand for something which was not checked, accepted or not.
+    /// Returns the findings about things that were not checked, including accepted findings.
     pub fn unchecked(&self) -> impl Iterator<Item = &Finding> {
         self.findings
             .iter()
@@ -132,7 +138,7 @@ impl Report {
             .filter(|finding| finding.hides_verdict || finding.code == Code::UnreadableFile)
     }
 
-    /// Leaves out the findings that the user has accepted. What nvar could not see stays unseen.
+    /// Removes the findings that the user has accepted. An unknown verdict stays unknown.
     pub fn accept(&mut self, is_accepted: impl FnMut(&mut Finding) -> bool) {
         self.accepted.extend(self.findings.extract_if(.., is_accepted));
     }
@@ -145,23 +151,75 @@ impl Report {
         self.counts.iter().copied().chain(self.has_accepted().then_some((Count::AcceptedFindings, self.accepted.len())))
     }
 
-    /// Whether a build may be stopped for it. A tool refuses a bad command at once, and knows best which are bad.
+    /// Returns whether `run --pre` may stop the build. A bad command line does not count, since the tool rejects it at
+    /// once and knows its own options best.
     pub fn is_certain_failure(&self) -> bool {
         let is_certain = |finding: &Finding| finding.is_error() && finding.code != Code::RejectedCommand;
-        self.findings.iter().any(is_certain) && !self.has_caveat && !self.has_blind_spot()
+        self.findings.iter().any(is_certain) && !self.has_caveat && !self.is_inconclusive()
     }
 
     pub fn verdict(&self) -> Verdict {
         if self.findings.iter().any(Finding::is_error) {
             Verdict::Fail
-        } else if self.has_blind_spot() || self.checked().next().is_none() {
+        } else if self.is_inconclusive() || self.checked().next().is_none() {
             Verdict::Unknown
         } else {
             Verdict::Pass
         }
     }
 
-    fn has_blind_spot(&self) -> bool {
+    fn is_inconclusive(&self) -> bool {
         self.unchecked().any(|finding| finding.hides_verdict)
+    }
+}
+
+/// A kind of thing that a report counts.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Count {
+    SharedObjects,
+    Programs,
+    DeviceArchives,
+    DeviceLinks,
+    HostLinks,
+    Archives,
+    Loads,
+    Files,
+    Gpus,
+    LogLines,
+    UncheckedSteps,
+    DistinctErrors,
+    FurtherErrors,
+    FollowOnLines,
+    AcceptedFindings,
+}
+
+impl Count {
+    /// Returns the stable key in the JSON report, and the singular noun for the human report.
+    fn names(self) -> (&'static str, &'static str) {
+        match self {
+            Self::SharedObjects => ("shared_objects", "shared object"),
+            Self::Programs => ("programs", "program"),
+            Self::DeviceArchives => ("device_archives", "device archive"),
+            Self::DeviceLinks => ("device_links", "device link"),
+            Self::HostLinks => ("host_links", "host link"),
+            Self::Archives => ("archives", "archive"),
+            Self::Loads => ("loads", "load"),
+            Self::Files => ("files", "file"),
+            Self::Gpus => ("gpus", "GPU"),
+            Self::LogLines => ("log_lines", "log line"),
+            Self::UncheckedSteps => ("unchecked_steps", "unchecked step"),
+            Self::DistinctErrors => ("distinct_errors", "distinct error"),
+            Self::FurtherErrors => ("further_errors", "further error"),
+            Self::FollowOnLines => ("follow_on_lines", "follow-on line"),
+            Self::AcceptedFindings => ("accepted_findings", "accepted finding"),
+        }
+    }
+
+    pub fn key(self) -> &'static str {
+        self.names().0
+    }
+
+    pub fn noun(self) -> &'static str {
+        self.names().1
     }
 }

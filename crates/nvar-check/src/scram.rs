@@ -1,4 +1,4 @@
-//! Fixes in the terms of SCRAM's BuildFile.xml.
+//! Writes fixes as lines for SCRAM's BuildFile.xml.
 
 use std::path::Path;
 
@@ -9,22 +9,25 @@ use crate::search::ReleaseArea;
 use crate::wording::library_name;
 use crate::{BuildSnippet, Finding, FixAction, Language, file_name};
 
-/// What SCRAM appends to a package's name, in this order.
+/// The suffixes that SCRAM appends to a package's name, from the last to the first.
 const ENDINGS: [&[&str]; 2] =
     [&[conventions::CUDA_SUFFIX, conventions::HIP_SUFFIX], &["CudaAsync", "ROCmAsync", "SerialSync"]];
 
 pub(crate) fn add_snippets(findings: &mut [Finding], areas: &[ReleaseArea], files: &dyn FileSystem) {
-    for finding in findings.iter_mut().filter(|_| !areas.is_empty()) {
+    if areas.is_empty() {
+        return;
+    }
+    for finding in findings {
         let needed = finding.changes.iter().filter_map(|change| match change {
             FixAction::LinkDeviceCode(file) | FixAction::LinkHostCode(file) => Some(file),
             _ => None,
         });
-        let snippets: IndexSet<_> = needed.filter_map(|file| to_use(file, areas, files)).collect();
+        let snippets: IndexSet<_> = needed.filter_map(|file| use_snippet(file, areas, files)).collect();
         finding.snippets.extend(snippets);
     }
 }
 
-fn to_use(file: &Path, areas: &[ReleaseArea], files: &dyn FileSystem) -> Option<BuildSnippet> {
+fn use_snippet(file: &Path, areas: &[ReleaseArea], files: &dyn FileSystem) -> Option<BuildSnippet> {
     let real = files.real_path(file).ok()?;
     let area = areas.iter().find(|area| files.real_path(&area.root).is_ok_and(|root| real.starts_with(root)))?;
     let cut =
@@ -43,7 +46,7 @@ fn to_use(file: &Path, areas: &[ReleaseArea], files: &dyn FileSystem) -> Option<
     Some(BuildSnippet { language: Language::Scram, description, lines: vec![format!("<use name=\"{package}\"/>")] })
 }
 
-/// A library is named for its subsystem and its package, with nothing between them.
+/// Finds the package of a library, whose name is its subsystem and its package with nothing between them.
 fn package_of(library: &str, sources: &Path, files: &dyn FileSystem) -> Option<String> {
     files.list(sources).ok()?.into_iter().find_map(|entry| {
         let subsystem = file_name(&entry.path);

@@ -1,49 +1,74 @@
-//! Phrases that several rules share.
+//! Phrases, flags and file names that several rules put in their messages.
 
 use std::fmt::Display;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use bstr::{BString, ByteSlice};
-use indexmap::IndexSet;
 use nvar_formats::cuda::ModuleId;
 use nvar_formats::{GpuTarget, Platform};
-use nvar_input::{Reference, UndefinedHostSymbol, conventions, demangle, directory_of};
+use nvar_input::supplied::is_nvidia_library;
+use nvar_input::{Location, Reference, UndefinedHostSymbol, conventions, directory_of};
 
-pub(crate) const SEE_THROUGH_HOST_LTO: &str = "compile CUDA sources with -Xcompiler -fno-lto";
+use crate::markup::{self, symbol_name};
 
-/// "a, b and c", without repeats. A long list ends in a count.
-pub fn list(items: impl IntoIterator<Item = impl Display>) -> String {
-    const MAX_NAMED: usize = 6;
-    let mut items = Vec::from_iter(items.into_iter().map(|item| item.to_string()).collect::<IndexSet<_>>());
-    if items.len() > MAX_NAMED {
-        let rest = items.split_off(MAX_NAMED - 1);
-        items.push(format!("{} more", rest.len()));
-    }
-    match items.split_last() {
-        Some((last, others)) if !others.is_empty() => format!("{} and {last}", others.join(", ")),
-        _ => items.concat(),
+pub(crate) const DISABLE_HOST_LTO: &str = "compile CUDA sources with -Xcompiler -fno-lto";
+
+/// The starts of the file names of AMD's ROCm libraries.
+const ROCM_LIBRARIES: &str = "\
+    libamdhip64 libhipblas libhipfft libhiprand libhiprtc libhipsolver libhipsparse libMIOpen librccl librocblas \
+    librocfft librocrand librocsolver librocsparse";
+/// Package managers and vendors' installers fill the directories whose paths start like this.
+const INSTALLED_PREFIXES: [&str; 5] = ["/usr/lib", "/lib/", "/lib64/", "/usr/local/cuda", "/opt/rocm"];
+
+/// Returns whether a file is a vendor's library or part of an installed package, which its user cannot recompile.
+pub(crate) fn is_prebuilt(path: &Path) -> bool {
+    let name = file_name(path);
+    is_nvidia_library(path)
+        || ROCM_LIBRARIES.split_whitespace().any(|start| name.starts_with(start))
+        || INSTALLED_PREFIXES.iter().any(|prefix| path.to_string_lossy().starts_with(prefix))
+        || path.iter().any(|part| part == "site-packages" || part == "dist-packages")
+}
+
+/// Returns "a, b and c" without repeats, and ends a long list in "and N more". The text of a finding should use
+/// [`markup::list`] instead, which `--verbose` can expand.
+pub fn plain_list(items: impl IntoIterator<Item = impl Display>) -> String {
+    markup::join(markup::distinct(items), markup::MAX_ITEMS)
+}
+
+/// Returns the advice for a damaged file.
+pub(crate) fn replace(file: &Path) -> String {
+    format!("{} {}", if is_prebuilt(file) { "reinstall" } else { "rebuild" }, file_name(file))
+}
+
+/// Returns the advice to get rid of an outdated file.
+pub(crate) fn discard(file: &Path) -> String {
+    if is_prebuilt(file) {
+        format!("update or reinstall {}", file.display())
+    } else {
+        format!("rebuild or remove {}", file.display())
     }
 }
 
-pub(crate) fn unknown_option(option: impl Display) -> String {
-    format!("nvar does not know what {option} does to this link")
-}
-
-pub(crate) fn compiles_first(source: &Path) -> String {
-    format!("the command compiles {} first, and nvar reads only compiled code", source.display())
+/// Returns what to compile to change an input, as in "compile {} with -fPIC".
+pub(crate) fn sources_of(location: &Location) -> String {
+    match &location.member {
+        Some(member) => format!("{member} of {}", file_name(&location.file)),
+        None if location.file.extension().is_some_and(|extension| extension == "o") => file_name(&location.file),
+        None => format!("the sources of {}", file_name(&location.file)),
+    }
 }
 
 pub(crate) fn gibibytes(bytes: u64) -> String {
     format!("{:.2} GiB", bytes as f64 / f64::from(1 << 30))
 }
 
-/// `--as-needed` drops a library that only other libraries need, and many compilers pass it unasked.
+/// Returns the flags that keep a library under `--as-needed`, which many compilers pass by default.
 pub(crate) fn kept_library(path: &Path) -> String {
     format!("-Wl,--push-state,--no-as-needed {} -Wl,--pop-state", shell_arg(path.display()))
 }
 
 pub(crate) fn module_names<'a>(ids: impl IntoIterator<Item = &'a ModuleId>) -> String {
-    list(ids.into_iter().map(module_name))
+    markup::list(ids.into_iter().map(module_name))
 }
 
 pub fn module_name(id: &ModuleId) -> String {
@@ -54,29 +79,48 @@ pub fn file_name(path: &Path) -> String {
     path.file_name().unwrap_or(path.as_os_str()).to_string_lossy().into_owned()
 }
 
-/// The files that make these references, by name.
+pub(crate) fn file_names<'a>(paths: impl IntoIterator<Item = &'a PathBuf>) -> String {
+    markup::list(paths.into_iter().map(|path| file_name(path)))
+}
+
+/// Lists the names of the files that contain these references.
 pub(crate) fn users<'a>(references: impl IntoIterator<Item = &'a Reference>) -> String {
-    list(references.into_iter().map(|reference| file_name(&reference.location.file)))
+    file_names(references.into_iter().map(|reference| &reference.location.file))
 }
 
-/// A word that a shell reads back as it is.
-pub(crate) fn shell_arg(word: impl Display) -> String {
-    shell_line(&[word.to_string().into()]).to_string()
+/// Names the host link that is to be fixed. That is the link of these files, unless they are themselves its inputs.
+pub(crate) fn host_link_of<'a>(files: impl IntoIterator<Item = &'a PathBuf>) -> String {
+    let is_binary = |file: &&PathBuf| file.extension().is_none_or(|extension| extension != "o" && extension != "a");
+    let binaries = file_names(files.into_iter().filter(is_binary));
+    if binaries.is_empty() { "the host link".to_owned() } else { format!("the host link of {binaries}") }
 }
 
-pub fn shell_line(words: &[BString]) -> BString {
-    // shlex would also quote `=` and `,`, of which nvcc's options are full.
-    let is_plain = |word: &[u8]| {
-        matches!(word, [first, ..] if *first != b'=')
-            && word.iter().all(|byte| byte.is_ascii_alphanumeric() || b"-_=,./+:".contains(byte))
+/// Returns the files that refer to these symbols.
+pub(crate) fn referring_files<'a>(undefs: impl IntoIterator<Item = &'a UndefinedHostSymbol>) -> Vec<&'a PathBuf> {
+    undefs.into_iter().flat_map(|undef| &undef.referenced_by).map(|reference| &reference.location.file).collect()
+}
+
+/// Quotes one argument for a shell, if it needs quotes.
+pub(crate) fn shell_arg(arg: impl Display) -> String {
+    shell_line(&[arg.to_string().into()]).to_string()
+}
+
+/// Joins arguments into a line that a shell reads back as the same arguments.
+pub fn shell_line(args: &[BString]) -> BString {
+    // shlex would also quote `=` and `,`, which are common in nvcc's options.
+    let is_plain = |arg: &[u8]| {
+        matches!(arg, [first, ..] if *first != b'=')
+            && arg.iter().all(|byte| byte.is_ascii_alphanumeric() || b"-_=,./+:".contains(byte))
     };
     let quoter = shlex::bytes::Quoter::new().allow_nul(true);
-    let quoted =
-        words.iter().map(|word| quoter.quote(word).ok().filter(|_| !is_plain(word)).unwrap_or(word[..].into()));
+    let quoted = args.iter().map(|arg| match quoter.quote(arg) {
+        Ok(quoted) if !is_plain(arg) => quoted,
+        _ => arg[..].into(),
+    });
     bstr::join(" ", quoted).into()
 }
 
-/// The flags that compile for these targets.
+/// Returns the compiler flags that generate code for these targets.
 pub fn target_flags<'a, T: Copy + Into<GpuTarget> + 'a>(targets: impl IntoIterator<Item = &'a T>) -> String {
     let flag = |&target: &T| match target.into() {
         GpuTarget::Cuda(target) => format!("-gencode arch={},code={target}", target.virtual_name()),
@@ -85,7 +129,12 @@ pub fn target_flags<'a, T: Copy + Into<GpuTarget> + 'a>(targets: impl IntoIterat
     Vec::from_iter(targets.into_iter().map(flag)).join(" ")
 }
 
-/// How to speak of what links the device code.
+/// Describes the build of a prebuilt library that a user should install to get these targets.
+pub(crate) fn with_code_for<T: Copy + Into<GpuTarget>>(targets: &[T]) -> String {
+    format!("that has code for {}", markup::list(targets.iter().map(|&target| target.into())))
+}
+
+/// Returns what a message calls the tool that links device code.
 pub(crate) fn device_linker(platform: Platform) -> &'static str {
     match platform {
         Platform::Cuda => "nvlink",
@@ -93,14 +142,14 @@ pub(crate) fn device_linker(platform: Platform) -> &'static str {
     }
 }
 
-/// For the label of an entry in one of clang's containers.
+/// Describes an entry of one of clang's offload containers by its label.
 pub(crate) fn kind_of_code(label: &BString) -> String {
     let kinds = [("spirv", "SPIR-V"), ("openmp-", "OpenMP code")];
     let kind = kinds.iter().find(|(mark, _)| label.contains_str(mark)).map_or("device code", |(_, kind)| kind);
     format!("{kind} ({label})")
 }
 
-/// The flag that makes device code relocatable.
+/// Returns the compiler flag that generates relocatable device code.
 pub(crate) fn rdc_flag(platform: Platform) -> &'static str {
     match platform {
         Platform::Cuda => "-dc",
@@ -108,18 +157,18 @@ pub(crate) fn rdc_flag(platform: Platform) -> &'static str {
     }
 }
 
-/// `-lX`, for `libX_nv.a` or `libX_rocm.a`.
+/// Returns `-lX` for `libX_nv.a` or `libX_rocm.a`. It goes by the name alone, so the library may not exist.
 pub(crate) fn host_library_flag(archive: &Path) -> Option<String> {
     let name = library_name(archive)?;
-    Some(format!("-l{}", shell_arg(conventions::host_library_name(&name)?)))
+    Some(format!("-l{}", shell_arg(conventions::host_library_name(name)?)))
 }
 
-/// A function or variable by its readable name, or else the place.
+/// Returns the name of the function or variable that contains a reference, or else its file.
 pub(crate) fn named(reference: &Reference) -> String {
-    reference.from.as_ref().map_or_else(|| reference.location.to_string(), demangle)
+    reference.from.as_ref().map_or_else(|| reference.location.to_string(), symbol_name)
 }
 
-/// `X`, for `libX.a` or `libX.so`.
+/// Returns `X` for `libX.a` or `libX.so`.
 pub(crate) fn library_name(path: &Path) -> Option<&str> {
     let name = path.file_name()?.to_str()?.strip_prefix("lib")?;
     name.strip_suffix(".a").or(name.strip_suffix(".so"))
@@ -129,7 +178,7 @@ pub(crate) fn directory(path: &Path) -> String {
     shell_arg(directory_of(path).display())
 }
 
-/// `-Ldir -lX` where that finds the file, or else its path.
+/// Returns `-Ldir -lX` for a file that is named like a library, or else its path.
 pub(crate) fn link_flags(path: &Path) -> String {
     match library_name(path) {
         Some(name) => format!("-L{} -l{}", directory(path), shell_arg(name)),
@@ -137,16 +186,17 @@ pub(crate) fn link_flags(path: &Path) -> String {
     }
 }
 
-/// The source file behind a module's symbol. Objects are usually named after it, punctuation and all.
-pub(crate) fn source_file(need: &UndefinedHostSymbol) -> Option<String> {
+/// Returns the source file of a module's symbol. The module id has lost the name's punctuation, which the names of the
+/// referring objects usually still have.
+pub(crate) fn source_file(undef: &UndefinedHostSymbol) -> Option<String> {
     let name_of = |reference: &Reference| {
         reference.location.member.as_ref().map_or_else(|| file_name(&reference.location.file), ToString::to_string)
     };
-    let objects: Vec<_> = need.referenced_by.iter().map(name_of).collect();
-    need.symbol.as_module_symbol()?.id().source_file(objects.iter().filter_map(|name| name.strip_suffix(".o")))
+    let objects: Vec<_> = undef.referenced_by.iter().map(name_of).collect();
+    undef.symbol.as_module_symbol()?.id().source_file(objects.iter().filter_map(|name| name.strip_suffix(".o")))
 }
 
-/// How to speak of the modules behind these symbols.
-pub(crate) fn modules<'a>(needs: impl IntoIterator<Item = &'a (&'a UndefinedHostSymbol, ModuleId)>) -> String {
-    list(needs.into_iter().map(|(need, id)| source_file(need).unwrap_or_else(|| module_name(id))))
+/// Lists the source files of the modules that these symbols belong to.
+pub(crate) fn modules<'a>(undefs: impl IntoIterator<Item = &'a (&'a UndefinedHostSymbol, ModuleId)>) -> String {
+    markup::list(undefs.into_iter().map(|(undef, id)| source_file(undef).unwrap_or_else(|| module_name(id))))
 }

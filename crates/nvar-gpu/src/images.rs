@@ -10,7 +10,7 @@ use nvar_formats::hip::TargetId;
 use nvar_formats::inventory::{CodeKind, StoredImage};
 
 use crate::models::{self, current_name};
-use crate::releases::{Release, Rules, TRIED, VersionSource};
+use crate::releases::{Release, Rules, TESTED, VersionSource};
 
 /// The limit on distinct targets, which is more than any vendor has. Each target costs a pass over the inputs.
 pub const MAX_TARGETS: usize = 256;
@@ -29,14 +29,14 @@ pub fn choose(images: impl Iterator<Item = Label>, target: Target, rules: &Rules
     let images = cuda_images(images).map(|(position, (kind, own))| (position, (kind, rules.name_of(own))));
     let is_candidate = |&(_, (kind, own)): &(usize, (CodeKind, Target))| match kind {
         CodeKind::Cubin => runs(own, target, rules),
-        CodeKind::Ptx if rules.heeds_suffixes => compiles(own, target),
+        CodeKind::Ptx if rules.honours_suffixes => compiles(own, target),
         CodeKind::Ptx => own.number <= target.number,
         _ => false,
     };
     let rank = |&(position, (kind, own)): &(usize, (CodeKind, Target))| {
         let is_cubin = kind == CodeKind::Cubin;
-        let suffix = (is_cubin || rules.heeds_suffixes).then_some(own.suffix);
-        let last_wins = !rules.heeds_suffixes && own.number == target.number;
+        let suffix = (is_cubin || rules.honours_suffixes).then_some(own.suffix);
+        let last_wins = !rules.honours_suffixes && own.number == target.number;
         (own.number, is_cubin, suffix, if last_wins { position } else { usize::MAX - position })
     };
     images.filter(is_candidate).max_by_key(rank).map(|(position, _)| position)
@@ -44,7 +44,9 @@ pub fn choose(images: impl Iterator<Item = Label>, target: Target, rules: &Rules
 
 fn runs(cubin: Target, target: Target, rules: &Rules) -> bool {
     if cubin.number == target.number {
-        return !rules.heeds_suffixes || cubin.suffix != Suffix::Architecture || target.suffix == Suffix::Architecture;
+        return !rules.honours_suffixes
+            || cubin.suffix != Suffix::Architecture
+            || target.suffix == Suffix::Architecture;
     }
     let is_isolated = [cubin, target].iter().any(|one| rules.isolated_targets.contains(&one.number));
     is_earlier_in_major_version(cubin, target) && !is_isolated
@@ -79,7 +81,7 @@ pub fn compiles(source: Target, target: Target) -> bool {
 /// Returns the position of the image that a device link takes for a target, even if that image is opaque. Without
 /// `rules`, it is enough that some release of nvlink takes it.
 pub fn best(images: impl Iterator<Item = Label> + Clone, target: Target, rules: Option<&Rules>) -> Option<usize> {
-    for rules in rules.map_or(&TRIED[..], std::slice::from_ref).iter().rev() {
+    for rules in rules.map_or(&TESTED[..], std::slice::from_ref).iter().rev() {
         let Some(chosen) = choose(images.clone(), target, rules) else { continue };
         let (_, (kind, own)) = cuda_images(images.clone()).find(|&(position, _)| position == chosen)?;
         if kind == CodeKind::Cubin || compiles(rules.name_of(own), target) {
@@ -165,7 +167,7 @@ pub fn for_amd_gpu(all: &[Label], gpu: TargetId) -> Vec<Option<usize>> {
 
 /// Returns the positions of all the images that may be used for a GPU, by any driver or by any toolkit's link.
 /// `written_by` is the toolkit that compiled them, and no older one can link them.
-pub fn possibly_taken(
+pub fn possibly_selected(
     all: &[Label],
     gpu: GpuTarget,
     chooser: Chooser,
@@ -179,7 +181,7 @@ pub fn possibly_taken(
     if chooser == Chooser::DeviceLink {
         let oldest = written_by.map(|version| Release::new(Some((version, VersionSource::Inputs))).rules.version);
         let releases =
-            TRIED.iter().filter(|rules| Some(rules.version) >= oldest && rules.targets.contains(&gpu.number));
+            TESTED.iter().filter(|rules| Some(rules.version) >= oldest && rules.targets.contains(&gpu.number));
         let choices = releases.filter_map(|rules| best(all.iter().copied(), gpu, Some(rules)));
         chosen.extend(choices);
     }
@@ -216,7 +218,7 @@ pub fn compiled_for(all: &[Label], kind: CodeKind, target: Target) -> Option<usi
 }
 
 /// Whether an image that nvar cannot interpret might run on a GPU for which no other image was found.
-pub fn may_serve((kind, target): Label, gpu: GpuTarget) -> bool {
+pub fn may_match((kind, target): Label, gpu: GpuTarget) -> bool {
     match (target, gpu) {
         (None, _) => true,
         (Some(GpuTarget::Cuda(own)), GpuTarget::Cuda(gpu)) => {

@@ -18,12 +18,12 @@ mod releases;
 pub mod repack;
 
 pub use compat::{
-    Absence, Affected, Certainty, Coverage, Diversion, Hardware, HipError, HipRuntime, ImageError, Launch, LaunchError,
-    LaunchFix, LaunchFixes, LaunchProblem, LinkName, LocatedContainer, Mix, Repeats, Runtime, Stale, coverage,
-    has_optional_modules, launch_of_file, of_device_code,
+    AffectedKernels, CallDiversion, Certainty, Coverage, DuplicateCalls, Hardware, HipError, HipRuntime, ImageError,
+    Launch, LaunchError, LaunchFix, LaunchFixes, LaunchProblem, LinkName, LocatedContainer, MissingCall, MixOutcome,
+    Runtime, StaleLink, coverage, has_optional_modules, launch_of_device_code, launch_of_file,
 };
 pub use device_archive::{HostObject, device_archive};
 pub use input_module::{InputModule, SkippedModule};
 pub use module::{Image, Module, Symbols};
 pub use module_ids::{ModuleIds, has_hidden_module};
-pub use releases::{Groups, Release, Rules, TRIED, UnusedConstants, VersionSource};
+pub use releases::{Groups, Release, Rules, TESTED, UnusedConstants, VersionSource};

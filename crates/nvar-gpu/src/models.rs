@@ -6,7 +6,7 @@ use std::path::Path;
 use nvar_formats::GpuTarget;
 use nvar_formats::cuda::{CudaVersion, Target};
 
-use crate::releases::TRIED;
+use crate::releases::TESTED;
 
 /// Only toolkits before CUDA 12 had these targets.
 const RETIRED: [u32; 6] = [20, 21, 30, 32, 35, 37];
@@ -19,14 +19,14 @@ pub const FIRST_TO_READ_ZSTD: CudaVersion = CudaVersion::new(12, 4);
 
 /// Returns every GPU that some tested toolkit can compile for.
 pub fn known_gpus() -> Vec<Target> {
-    let numbers: BTreeSet<_> = TRIED.iter().flat_map(|rules| rules.targets).collect();
+    let numbers: BTreeSet<_> = TESTED.iter().flat_map(|rules| rules.targets).collect();
     numbers.into_iter().map(|&number| Target::plain(number)).collect()
 }
 
 pub fn is_known(gpu: GpuTarget) -> bool {
     match gpu {
         GpuTarget::Cuda(Target { number, .. }) => {
-            RETIRED.contains(&number) || TRIED.iter().any(|rules| rules.targets.contains(&number))
+            RETIRED.contains(&number) || TESTED.iter().any(|rules| rules.targets.contains(&number))
         }
         GpuTarget::Hip(gpu) => gpu.is_known(),
     }

@@ -9,7 +9,7 @@ use bstr::BString;
 use nvar_formats::bitcode::Bitcode;
 use nvar_formats::cuda::{CudaVersion, DeviceCode, DeviceSymbol, DeviceSymbolKind, ModuleId, Target};
 use nvar_formats::hip::OffloadFormat;
-use nvar_formats::inventory::{self, CodeKind, Container, Entry, Form, StoredImage};
+use nvar_formats::inventory::{self, CodeKind, Container, ContainerEntry, Form, StoredImage};
 use nvar_formats::{Compression, Error, GpuTarget, ListedSymbol};
 use nvar_input::{Bytes, CacheKey, InputCause};
 
@@ -77,7 +77,7 @@ impl Module {
         let image = |(position, stored): (usize, &StoredImage)| Image {
             size: stored.size,
             is_zstd: stored.compression == Compression::Zstd,
-            is_grouped: matches!(stored.entry, Entry::Fatbin { group_size: Some(_), .. }),
+            is_grouped: matches!(stored.entry, ContainerEntry::Fatbin { group_size: Some(_), .. }),
             first_driver: stored.first_driver,
             offload: stored.offload_id(),
             source: Some(Source { form: container.form, bytes: file.share(container.source_of(position)), position }),

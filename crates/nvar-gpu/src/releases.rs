@@ -20,7 +20,7 @@ pub struct Rules {
     renames_sm_101: bool,
     /// Whether the `a` and `f` suffixes affect the choice of an image. If not, an `a` cubin is accepted for the plain
     /// target too, and PTX is chosen by its number alone.
-    pub heeds_suffixes: bool,
+    pub honours_suffixes: bool,
 
     /// Whether `-l` also searches `LIBRARY_PATH`.
     pub searches_library_path: bool,
@@ -84,7 +84,7 @@ const V12_1: Rules = Rules {
     nvcc_passes_a_suffix: false,
     isolated_targets: &[53, 62, 72, 87, 101],
     renames_sm_101: false,
-    heeds_suffixes: false,
+    honours_suffixes: false,
     searches_library_path: false,
     ignores_empty_files: false,
     smallest_ignored_file: 52,
@@ -138,7 +138,7 @@ const V13_2: Rules = Rules {
     default_target: 75,
     isolated_targets: &[],
     renames_sm_101: true,
-    heeds_suffixes: true,
+    honours_suffixes: true,
     groups: Groups::Read,
     registers_every_module: true,
     weak_registers_compared_below: u32::MAX,
@@ -161,7 +161,7 @@ const V13_5: Rules = Rules {
 };
 
 /// The releases that were tested, oldest first.
-pub static TRIED: [Rules; 5] = [V12_1, V12_4, V12_9, V13_2, V13_5];
+pub static TESTED: [Rules; 5] = [V12_1, V12_4, V12_9, V13_2, V13_5];
 
 /// The toolkit whose verdict is predicted.
 #[derive(Clone, Copy)]
@@ -185,27 +185,27 @@ pub enum VersionSource {
 impl Release {
     /// A release that was not tested uses the rules of the nearest tested one, within its major version if possible.
     pub fn new(version: Option<(CudaVersion, VersionSource)>) -> Self {
-        let newest = &TRIED[TRIED.len() - 1];
+        let newest = &TESTED[TESTED.len() - 1];
         let (version, source) = version.unwrap_or((newest.version, VersionSource::Nothing));
         let distance = |rules: &&Rules| {
-            let tried = rules.version;
+            let tested = rules.version;
             (
-                tried.major.abs_diff(version.major),
-                if tried.major == version.major { tried.minor.abs_diff(version.minor) } else { 0 },
+                tested.major.abs_diff(version.major),
+                if tested.major == version.major { tested.minor.abs_diff(version.minor) } else { 0 },
             )
         };
-        let nearest = TRIED.iter().min_by_key(distance).filter(|_| version < newest.version);
+        let nearest = TESTED.iter().min_by_key(distance).filter(|_| version < newest.version);
         Self { version, source, rules: nearest.unwrap_or(newest) }
     }
 
     /// Returns the tested release whose rules are used as a fallback, if this one was not tested.
-    pub fn stub(&self) -> Option<CudaVersion> {
-        Some(self.rules.version).filter(|&tried| tried != self.version)
+    pub fn fallback(&self) -> Option<CudaVersion> {
+        Some(self.rules.version).filter(|&tested| tested != self.version)
     }
 
     /// Whether the version is known, and no newer than the newest tested release.
     pub fn is_trusted(&self) -> bool {
-        self.is_known() && self.version <= TRIED[TRIED.len() - 1].version
+        self.is_known() && self.version <= TESTED[TESTED.len() - 1].version
     }
 
     pub fn is_known(&self) -> bool {
@@ -220,7 +220,7 @@ impl Release {
             Suffix::Architecture => 90,
             Suffix::Family => 100,
         };
-        let is_exact = self.is_known() && self.stub().is_none();
+        let is_exact = self.is_known() && self.fallback().is_none();
         target.number >= first_with_suffix && (!is_exact || self.rules.targets.contains(&target.number))
     }
 }
@@ -242,7 +242,7 @@ mod tests {
             ("14.0", "13.5"),
         ] {
             let release = Release::new(Some((version.parse().unwrap(), VersionSource::User)));
-            assert_eq!(release.stub().unwrap().to_string(), nearest, "{version}");
+            assert_eq!(release.fallback().unwrap().to_string(), nearest, "{version}");
         }
     }
 }

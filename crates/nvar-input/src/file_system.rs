@@ -18,7 +18,7 @@ use crate::{Bytes, path_bytes};
 pub trait FileSystem: Sync {
     fn read(&self, path: &Path) -> io::Result<Bytes>;
     /// Returns a directory's entries, sorted by name.
-    fn list(&self, directory: &Path) -> io::Result<Vec<Entry>>;
+    fn list(&self, directory: &Path) -> io::Result<Vec<DirectoryEntry>>;
     /// Returns the absolute path with all symbolic links resolved.
     fn real_path(&self, path: &Path) -> io::Result<PathBuf>;
     /// Returns the target of a symbolic link, as `readlink` does.
@@ -60,7 +60,7 @@ pub struct FileId {
 }
 
 /// One entry of a directory.
-pub struct Entry {
+pub struct DirectoryEntry {
     pub path: PathBuf,
     /// Whether the entry is a directory or a symbolic link to one.
     pub is_directory: bool,
@@ -116,7 +116,7 @@ impl FileSystem for CachedFs<'_> {
         self.real_paths.get(path_bytes(path).into(), || self.system.real_path(path))
     }
 
-    fn list(&self, directory: &Path) -> io::Result<Vec<Entry>> {
+    fn list(&self, directory: &Path) -> io::Result<Vec<DirectoryEntry>> {
         self.system.list(directory)
     }
 

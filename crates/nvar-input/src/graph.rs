@@ -29,7 +29,7 @@ pub fn longest_of(count: usize) -> usize {
 
 /// Builds the call chain from a kernel to each of many functions, in time and memory that are linear in their number.
 pub struct CallChains<Node, F> {
-    /// Gives the caller of a node, or `None` for a root. Following it must never form a cycle.
+    /// Returns the caller of a node, or `None` for a root. Following it must never form a cycle.
     caller_of: F,
     longest: usize,
     roots: HashMap<Node, Node>,

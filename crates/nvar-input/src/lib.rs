@@ -28,7 +28,7 @@ pub use bytes::{Backing, Bytes, CacheKey, FileCache, Imports, Stub};
 pub use demangle::{SymbolFilter, demangle, qualified_name};
 pub use error::{AtLocation, InputCause, InputError};
 pub use file::{ArchiveMember, InputFile, Origin, archive_stub};
-pub use file_system::{CachedFs, Entry, FileId, FileSystem, SAMPLE_OBJECT, System, Variables};
+pub use file_system::{CachedFs, DirectoryEntry, FileId, FileSystem, SAMPLE_OBJECT, System, Variables};
 pub use graph::{CallChains, longest_of, reached};
 pub use linker::Flavour;
 pub use location::{HIP_DEVICE_LINK, Location, NVCC_DEVICE_LINK};

@@ -8,7 +8,7 @@ use std::time::SystemTime;
 
 use bstr::BString;
 
-use crate::{Bytes, Entry, FileId, FileSystem, System, Variables};
+use crate::{Bytes, DirectoryEntry, FileId, FileSystem, System, Variables};
 
 /// A system with no programs and no environment variables. Its working directory is the root.
 #[derive(Clone, Default)]
@@ -45,10 +45,13 @@ impl FileSystem for MemoryFs {
         Ok(self.0.get(&absolute(path)).ok_or(ErrorKind::NotFound)?.clone())
     }
 
-    fn list(&self, directory: &Path) -> io::Result<Vec<Entry>> {
+    fn list(&self, directory: &Path) -> io::Result<Vec<DirectoryEntry>> {
         let depth = self.real_path(directory)?.iter().count();
         let entry = |path: &PathBuf| {
-            Some(Entry { path: directory.join(path.iter().nth(depth)?), is_directory: path.iter().count() > depth + 1 })
+            Some(DirectoryEntry {
+                path: directory.join(path.iter().nth(depth)?),
+                is_directory: path.iter().count() > depth + 1,
+            })
         };
         let mut entries = Vec::from_iter(self.below(directory).filter_map(entry));
         entries.dedup_by(|one, next| one.path == next.path);

@@ -14,6 +14,8 @@ mod loader;
 mod mentions;
 mod nvlink;
 mod problem;
+#[cfg(test)]
+mod test_inputs;
 mod toolchain;
 
 pub use command::host::OutputKind;

@@ -1,30 +1,27 @@
-//! Counts how often a link names each file. A few nested scripts or response files can name one a million times.
+//! Limits how often a link may name one file. A few nested linker scripts or response files can name a file a million
+//! times, and simulating that would never finish.
 
 use std::path::Path;
 
 use hashbrown::HashMap;
 use nvar_input::{AtLocation, FileId, FileSystem, InputCause, InputError, Location};
 
-/// Each time, all its symbols enter the link again.
-const MAX_OF_AN_OBJECT: usize = 16;
-/// Build tools repeat a library for each of its users.
-const MAX_OF_A_LIBRARY: usize = 10_000;
+/// The limit for an object is low, because each mention adds all its symbols to the link again.
+const MAX_OBJECT_MENTIONS: usize = 16;
+/// The limit for a library is high, because build tools repeat a library for each of its users.
+const MAX_LIBRARY_MENTIONS: usize = 10_000;
 
+/// Counts the mentions of each file, separately for its uses as an object and as a library.
 #[derive(Default)]
 pub(crate) struct Mentions(HashMap<(FileId, bool), usize>);
 
 impl Mentions {
-    /// `is_taken_whole` holds for an object, and for an archive under `--whole-archive`.
-    pub(crate) fn count(
-        &mut self,
-        files: &dyn FileSystem,
-        path: &Path,
-        is_taken_whole: bool,
-    ) -> Result<(), InputError> {
+    /// Counts one mention, and fails if that exceeds the limit. An archive under `--whole-archive` counts as an object.
+    pub(crate) fn count(&mut self, files: &dyn FileSystem, path: &Path, is_object: bool) -> Result<(), InputError> {
         let Ok(identity) = files.identity(path) else { return Ok(()) };
-        let count = self.0.entry((identity, is_taken_whole)).or_default();
+        let count = self.0.entry((identity, is_object)).or_default();
         *count += 1;
-        let most = if is_taken_whole { MAX_OF_AN_OBJECT } else { MAX_OF_A_LIBRARY };
-        if *count > most { Err(InputCause::NamedTooOften(most)).at(&Location::file(path)) } else { Ok(()) }
+        let limit = if is_object { MAX_OBJECT_MENTIONS } else { MAX_LIBRARY_MENTIONS };
+        if *count > limit { Err(InputCause::NamedTooOften(limit)).at(&Location::file(path)) } else { Ok(()) }
     }
 }

@@ -1,4 +1,4 @@
-//! Why a host link fails, or why that cannot be told.
+//! Lists the errors of a host link. The command parsers report them too, so they are not in `host_link`.
 
 use std::path::PathBuf;
 
@@ -6,10 +6,10 @@ use bstr::BString;
 use nvar_formats::Addressing;
 use nvar_input::{InputError, Location, Symbol, Unknown};
 
-/// Why the command fails, apart from undefined symbols.
+/// A reason why a host link fails, other than an undefined symbol.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub enum HostLinkError {
-    /// By the driver or the linker, for this reason.
+    /// The driver or the linker rejects its command line.
     Rejected(Refusal),
     NoLibrary {
         /// What follows `-l`.
@@ -23,28 +23,28 @@ pub enum HostLinkError {
         symbol: Symbol,
         locations: [Location; 2],
     },
-    /// A program keeps to itself what a shared library needs.
+    /// The output defines a symbol that a shared library refers to, but does not export it.
     HiddenFromLibrary {
         symbol: Symbol,
         location: Location,
         library: PathBuf,
     },
-    /// The object's first such reference. A local symbol may have no name.
+    /// An object needs `-fPIC`. The fields describe its first bad relocation, whose symbol may have no name.
     NotPositionIndependent {
         location: Location,
         symbol: Option<Symbol>,
         addressing: Addressing,
     },
-    /// The bytes of device code in each input that has some.
+    /// A relocation overflows. The list has the bytes of device code in each input.
     TooLarge(Vec<(Location, u64)>),
-    /// Objects of nvcc whose assembly GCC's LTO puts in one file, where it clashes.
+    /// GCC's LTO puts the inline assembly of these nvcc objects in one file, where their labels conflict.
     LtoModules(Vec<Location>),
-    /// A version script exports it by name.
+    /// A version script exports an undefined symbol by name.
     UndefinedExport {
         symbol: Symbol,
         script: PathBuf,
     },
-    /// An object gives it a version that no script has.
+    /// An object gives a symbol a version that no version script defines.
     UndefinedVersion {
         symbol: Symbol,
         location: Location,
@@ -71,8 +71,8 @@ pub enum Refusal {
     ByDriver(String),
 }
 
-/// What ends the reading of a command.
-#[derive(PartialEq, Eq, Hash)]
+/// An error, or a reason why the verdict is unknown.
+#[derive(Clone, PartialEq, Eq, Hash)]
 pub(crate) enum Problem {
     Error(HostLinkError),
     Unknown(Unknown),

@@ -13,8 +13,8 @@ use std::time::{Duration, SystemTime};
 use bstr::BString;
 use nvar_gpu::inspect::Binary;
 use nvar_input::{
-    AtLocation, Bytes, CachedFs, Entry, FileId, FileSystem, InputError, Location, SAMPLE_OBJECT, System, Variables,
-    as_path,
+    AtLocation, Bytes, CachedFs, DirectoryEntry, FileId, FileSystem, InputError, Location, SAMPLE_OBJECT, System,
+    Variables, as_path,
 };
 use rustix::fs::OFlags;
 
@@ -73,12 +73,12 @@ impl FileSystem for Disk {
         }
     }
 
-    fn list(&self, directory: &Path) -> io::Result<Vec<Entry>> {
+    fn list(&self, directory: &Path) -> io::Result<Vec<DirectoryEntry>> {
         let mut entries = Vec::new();
         for entry in fs::read_dir(directory)? {
             let entry = entry?;
             let (path, kind) = (entry.path(), entry.file_type()?);
-            entries.push(Entry { is_directory: kind.is_dir() || kind.is_symlink() && path.is_dir(), path });
+            entries.push(DirectoryEntry { is_directory: kind.is_dir() || kind.is_symlink() && path.is_dir(), path });
         }
         entries.sort_by(|a, b| a.path.cmp(&b.path));
         Ok(entries)

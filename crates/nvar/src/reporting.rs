@@ -1,4 +1,4 @@
-//! The end of a command with findings: leave out what is accepted, print, and give the status.
+//! Finishes a command that has findings: removes the accepted ones, prints the report, and returns the exit status.
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -9,30 +9,31 @@ use nvar_check::{Baseline, Code, Report, Verdict};
 use crate::disk::Disk;
 use crate::options::one_of;
 use crate::output::StagedFile;
-use crate::render::{self, ReportFormat, counted};
+use crate::render::{ReportStyle, counted};
 use crate::{stdout, terminal};
 
+// The options of the commands that give a verdict.
 #[derive(clap::Args)]
 pub(crate) struct Reporting {
-    /// How to print the result
-    #[arg(long, default_value = "human")]
-    format: ReportFormat,
+    #[command(flatten)]
+    style: ReportStyle,
     /// Exit with status 1 on warnings too
     #[arg(long)]
     strict: bool,
     #[command(flatten)]
     allowing: Allowing,
-    /// Leave out the findings that this file lists
+    /// Ignore the findings that this baseline file lists
     #[arg(long, value_name = "FILE")]
     baseline: Option<PathBuf>,
-    /// List today's findings in this file, and accept them
+    /// Write the current findings to this baseline file, and accept them
     #[arg(long, value_name = "FILE", conflicts_with = "baseline")]
     write_baseline: Option<PathBuf>,
 }
 
+// The option `--allow`, which `run` has without the others.
 #[derive(clap::Args)]
 pub(crate) struct Allowing {
-    /// Leave out the findings with this code; several with commas
+    /// Ignore the findings with these codes, separated by commas
     #[arg(long = "allow", value_name = "CODE", value_delimiter = ',', hide_possible_values = true)]
     #[arg(value_parser = one_of(Code::ALL, Code::name))]
     codes: Vec<Code>,
@@ -45,8 +46,8 @@ impl Allowing {
 }
 
 impl Reporting {
-    /// `all_clear` is what a person is told of a report that passes.
-    pub(crate) fn finish(&self, mut report: Report, all_clear: &str) -> Result<ExitCode> {
+    /// `success_message` is the last line of a human report that passes.
+    pub(crate) fn finish(&self, mut report: Report, success_message: &str) -> Result<ExitCode> {
         self.allowing.apply(&mut report);
         if let Some(path) = &self.write_baseline {
             let baseline = Baseline::of(&report);
@@ -62,7 +63,7 @@ impl Reporting {
         if let Some(path) = &self.baseline {
             Baseline::parse(&Disk::input(path)?).with_context(|| path.display().to_string())?.apply(&mut report);
         }
-        stdout::text(&render::report(&report, self.format, all_clear)?)?;
+        stdout::text(&self.style.render(&report, success_message)?)?;
         let fails = report.verdict() == Verdict::Fail || self.strict && !report.findings.is_empty();
         Ok(ExitCode::from(u8::from(fails)))
     }

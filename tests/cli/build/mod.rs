@@ -116,7 +116,7 @@ fn what_is_not_built_or_not_known_gives_no_error() {
     let waits = format!("build dlink.o: dlink fill.o late.o\nbuild late.o: compile late.cu\n{FINAL}{LIBRARIES}");
     let report = check(&tree(&waits), "");
     assert_eq!(report.verdict(), "unknown");
-    assert_eq!(report.all("/cause"), ["some links were not checked, for want of late.o"]);
+    assert_eq!(report.all("/cause"), ["some links were not checked, because these inputs are not built yet: late.o"]);
 
     let by_script = "rule script\n  command = ./make-it\nbuild libLate.a: script\nbuild dlink.o: dlink fill.o\n  libs = -L. -lLate\n";
     assert_eq!(check(&tree(by_script), "").verdict(), "unknown");
@@ -177,7 +177,7 @@ fn an_invalid_build_tree_is_refused_with_its_cause() {
     scratch
         .sh("echo CMAKE_CACHEFILE_DIR:INTERNAL=/old >CMakeCache.txt; nvar check --build .")
         .exits(2)
-        .says_on_stderr(&["for /old"]);
+        .says_on_stderr(&["in /old"]);
 }
 
 #[test]

@@ -19,23 +19,23 @@ fn assert_explains(case: &str, args: &str, code: &str, cause: &str) {
 #[test]
 fn an_undefined_symbol_is_explained_by_its_cause() {
     for (case, args, cause) in [
-        ("nvlink-search", "main.o -Lgood", "needs libgain.a, which is not among the inputs"),
+        ("nvlink-search", "main.o -Lgood", "needs libgain.a, which is not an input"),
         ("nvlink-search", "main.o -Lstale,good -lgain", "stale/libgain.a is stale"),
         ("nvlink-search", "main.o -Lgood -Ldynamic -lgain", "-lgain finds dynamic/libgain.so"),
         ("nvlink-search", "main.o dynamic/libgain.so", "cannot read the shared library dynamic/libgain.so"),
-        ("nvlink-search", "main.o -Lgood -l:libgain.a", "does not understand -l:libgain.a"),
-        ("nvlink-archives", "main.o -lcopy -Lnowhere", "libcopy.a is in no directory that nvlink searches"),
+        ("nvlink-search", "main.o -Lgood -l:libgain.a", "does not support -l:libgain.a"),
+        ("nvlink-archives", "main.o -lcopy -Lnowhere", "libcopy.a is not on the library search path"),
         ("nvlink-arch", "main.o sass86.o", "has the definition for sm_86, but not for sm_75"),
         ("nvlink-inputs", "main.o whole.o", "whole.o was compiled without -dc"),
         ("nvlink-inputs", "merged.o", "only the first module of merged.o"),
-        ("nvlink-inputs", "main.o libtextfirst.a", "stops reading libtextfirst.a at member text.o"),
+        ("nvlink-inputs", "main.o libtextfirst.a", "stops reading libtextfirst.a at text.o"),
         ("nvlink-near-misses", "host_user.o on_host.o", "on_host.o defines the symbol for the host only"),
         ("nvlink-cudadevrt", "nested.o -cudadevrt none", "libcudadevrt.a is not linked"),
     ] {
         assert_explains(case, &format!("-arch=sm_75 {args}"), "undefined-device-symbol", cause);
     }
     let report = check("nvcc-commands", "-arch=sm_80 main.o gain.o linked.o");
-    assert!(report.all("/cause").contains(&"nvlink leaves out gain.o, since linked.o is already a device link of it"));
+    assert!(report.all("/cause").contains(&"nvlink skips gain.o: it is already device-linked in linked.o"));
     assert_explains(
         "field-device-runtime-arch",
         "-arch=sm_87 refine.o",
@@ -49,12 +49,12 @@ fn a_near_miss_is_named() {
     assert_eq!(
         check("nvlink-near-misses", "-arch=sm_75 user.o definitions.o").all("/cause"),
         [
-            "c_linkage(int) is declared as C++, and definitions.o defines c_linkage as extern \"C\"",
-            "cpp_linkage is declared extern \"C\", and definitions.o defines cpp_linkage(int) as C++",
-            "definitions.o defines digi::other_namespace(int), in another namespace or class than calib::other_namespace(int)",
-            "definitions.o defines other_signature(unsigned int), whose signature is not that of other_signature(int)",
-            "nothing that nvar looked at instantiates the template no_instance<int>",
-            "nothing that nvar looked at instantiates the template other_instance<int>",
+            "extern \"C\" mismatch for c_linkage: c_linkage(int) is declared as C++, but definitions.o defines c_linkage as extern \"C\"",
+            "extern \"C\" mismatch for cpp_linkage: cpp_linkage is declared extern \"C\", but definitions.o defines cpp_linkage(int) as C++",
+            "namespace or class mismatch for calib::other_namespace: definitions.o defines digi::other_namespace(int), not calib::other_namespace(int)",
+            "no instantiation found for the template no_instance<int>",
+            "no instantiation found for the template other_instance<int>",
+            "signature mismatch for other_signature: definitions.o defines other_signature(unsigned int), not other_signature(int)",
         ]
     );
 }
@@ -68,7 +68,7 @@ fn the_call_chain_leads_from_the_kernel_to_the_undefined_reference() {
         [report.all("/call_chain/1/function"), report.all("/call_chain/1/member")],
         [["charge(int, int)"], ["digi.cu_nv.o"]]
     );
-    assert!(report.all("/notes/0")[0].starts_with("nvlink skips -lCalib_nv in silence"));
+    assert!(report.all("/notes/0")[0].starts_with("nvlink silently ignores -lCalib_nv"));
 }
 
 #[test]
@@ -77,8 +77,8 @@ fn a_note_says_why_nvlink_keeps_code_that_nothing_launches() {
         ("-G main.o uncalled.o", "a debug link"),
         ("main.o pointer.o", "whose address is taken"),
         ("main.o reader.o", "an undefined variable even if no kernel uses it"),
-        ("main.o idle.o plain.o", "but for plain.o, which does not list"),
-        ("main.o idle.o -lcudart_static", "but for libcudart_static.a"),
+        ("main.o idle.o plain.o", "because plain.o does not list"),
+        ("main.o idle.o -lcudart_static", "because libcudart_static.a"),
         ("idle.o", "names a kernel, so nvlink keeps them all"),
     ] {
         let report = check("nvlink-liveness", &format!("-arch=sm_75 {args}"));
@@ -91,9 +91,9 @@ fn a_note_says_why_nvlink_keeps_code_that_nothing_launches() {
 fn every_other_failure_has_its_code() {
     for (case, args, code, cause) in [
         ("nvlink-definitions", "same_size.o wider.o", "duplicate-device-symbol", "define the same device code"),
-        ("nvlink-definitions", "quiet.o quiet.o", "duplicate-device-symbol", "quiet.o is in the link twice"),
-        ("nvlink-archives", "main.o -L. -lscale -lscale_nv", "duplicate-device-symbol", "both the module of scale.cu"),
-        ("nvlink-archives", "hostside.o libhostside.a", "duplicate-module", "both the module of hostside.cu"),
+        ("nvlink-definitions", "quiet.o quiet.o", "duplicate-device-symbol", "quiet.o is linked twice"),
+        ("nvlink-archives", "main.o -L. -lscale -lscale_nv", "duplicate-device-symbol", "scale.cu is linked twice"),
+        ("nvlink-archives", "hostside.o libhostside.a", "duplicate-module", "hostside.cu is linked twice"),
         (
             "nvlink-definitions",
             "user.o wider.o",
@@ -108,21 +108,16 @@ fn every_other_failure_has_its_code() {
             "./libtwice.a(twice.o) comes after",
         ),
         ("nvlink-lto", "main.o mix.lto.o", "lto-mismatch", "mix.lto.o has only LTO code"),
-        ("nvlink-limits", "main.o hungry.o", "register-limit", "may use 64 registers, and calls work(int*)"),
-        (
-            "nvlink-limits",
-            "main.o recursive.o -Werror all-warnings",
-            "warning-as-error",
-            "work(int*) is part of a recursion",
-        ),
+        ("nvlink-limits", "main.o hungry.o", "register-limit", "limit of 64 registers: it calls work(int*)"),
+        ("nvlink-limits", "main.o recursive.o -Werror all-warnings", "warning-as-error", "work(int*) is recursive"),
         ("nvlink-inputs", "main.o absent.o", "unusable-input", "absent.o: No such file"),
         ("nvlink-inputs", "main.o sub/libthin.a", "unusable-input", "a member of a thin archive"),
         ("nvlink-inputs", "main.o clamp.o @args", "rejected-command", "what to do with '@args'"),
-        ("nvlink-inputs", "$F/cuda12.9/field.o", "toolkit-too-old", "takes CUDA 12.9, and this link uses CUDA 12.4"),
+        ("nvlink-inputs", "$F/cuda12.9/field.o", "toolkit-too-old", "needs CUDA 12.9, but this link uses CUDA 12.4"),
     ] {
         assert_explains(case, &format!("-arch=sm_75 {args}"), code, cause);
     }
-    assert_explains("nvlink-images", "-arch=sm_90 ptx80_ptx90a.o", "target-mismatch", "is for sm_90a alone");
+    assert_explains("nvlink-images", "-arch=sm_90 ptx80_ptx90a.o", "target-mismatch", "is only for sm_90a");
 }
 
 #[test]
@@ -150,10 +145,10 @@ fn code_that_nvlink_silently_drops_is_a_warning() {
         ("nvlink-search", "other.o -Lboth -lgain", "hidden-archive", "both/libgain.so hides both/libgain.a"),
         ("nvlink-inputs", "libtextfirst.a", "lost-device-code", "stops reading libtextfirst.a at text.o"),
         ("nvlink-inputs", "libnested.a", "lost-device-code", "stops reading libnested.a at libnoindex.a"),
-        ("nvlink-inputs", "libcubin.a", "lost-device-code", "passes over libcubin.a(clamp.cubin)"),
+        ("nvlink-inputs", "libcubin.a", "lost-device-code", "skips libcubin.a(clamp.cubin)"),
         ("nvlink-inputs", "merged.o clamp.o", "lost-device-code", "the first of the 2 modules of merged.o"),
-        ("nvlink-inputs", "nosegment.o", "lost-device-code", "lost its .nvFatBinSegment"),
-        ("nvlink-arch", "libsass86.a", "missing-target", "no code for sm_75 from libsass86.a(sass86.o)"),
+        ("nvlink-inputs", "nosegment.o", "lost-device-code", "has no .nvFatBinSegment"),
+        ("nvlink-arch", "libsass86.a", "missing-target", "no code for sm_75 in libsass86.a(sass86.o)"),
     ] {
         assert_explains(case, &format!("-arch=sm_75 {args}"), code, cause);
         assert_eq!(check(case, &format!("-arch=sm_75 {args}")).verdict(), "pass");

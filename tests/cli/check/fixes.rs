@@ -108,7 +108,7 @@ fn libs_prints_nothing_if_no_library_completes_the_link() {
     let ran = scratch
         .sh("nvar libs dev/tmp/cluster.cu.o --search dev")
         .exits(1)
-        .says(&["that libDigi_nv.a needs", "gain(int)"]);
+        .says(&["that libDigi_nv.a uses", "gain(int)"]);
     assert_eq!(ran.stdout, "");
     scratch.sh("nvar libs absent.o").exits(2).says_on_stderr(&["absent.o: No such file"]);
     scratch

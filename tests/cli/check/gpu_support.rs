@@ -344,7 +344,7 @@ fn prune_refuses_an_unknown_gpu_and_warns_of_a_fallback_to_ptx() {
         scratch
             .sh(&format!("nvar prune libAmpere.so --arch {gpu} -o libAmpere.so"))
             .exits(2)
-            .says_on_stderr(&["nvar knows no GPU"]);
+            .says_on_stderr(&["unknown GPU"]);
     }
     assert_eq!(scratch.read("libAmpere.so"), fixture("gpus/libAmpere.so"));
     scratch.sh("nvar check libAmpere.so --gpu sm_860").exits(2).says_on_stderr(&["no such GPU"]);

@@ -65,7 +65,7 @@ fn a_use_that_the_optimiser_may_remove_is_no_error() {
         let firm = link(&scratch, "own/gate_firm.o own/switch.o");
         assert_eq!((firm.verdict(), firm.all("/demangled")), ("fail", vec!["always(int)", "mixed(int)"]), "{driver}");
         let notes = firm.all("/notes/0");
-        assert!(matches!(notes[..], [note] if note.contains("mixed(int)") && note.contains("folds")), "{notes:?}");
+        assert!(matches!(notes[..], [note] if note.contains("mixed(int)") && note.contains("optimiser")), "{notes:?}");
     }
     let unoptimised = link(&with_objects("hip-clang"), "own/gate_folded.o own/switch.o -O0");
     assert_eq!(unoptimised.verdict(), "fail");
@@ -78,7 +78,7 @@ fn code_that_the_driver_skips_is_distinguished_from_missing_code() {
     for (input, cause) in [
         ("field.rocm_o", "named *.o"),
         ("-Wl,$F/hip-clang/field.o", "what follows -Wl,"),
-        ("early.o", "another offload driver or release"),
+        ("early.o", "a different offload driver or release"),
     ] {
         let report = link(&scratch, &format!("own/probe.o {input}"));
         assert!(matches!(report.all("/cause")[..], [own] if own.contains(cause)), "{input}: {report:?}");
@@ -134,7 +134,7 @@ fn libs_and_why_undefined_find_a_rocm_archive() {
         assert!(report.first_fixes()[0].starts_with("add -Lrelease -lField_rocm"));
         let both = scratch.report("nvar why-undefined own/libProbe_rocm.a release/libField_rocm.a");
         assert_eq!(both.all("/demangled"), ["retired(float)"]);
-        assert!(both.all("/notes/0")[0].starts_with("no kernel among the inputs reaches"));
+        assert!(both.all("/notes/0")[0].starts_with("no kernel in the inputs calls"));
     }
 }
 

@@ -46,7 +46,7 @@ fn what_is_left_for_the_loader_is_a_warning() {
         (late.verdict(), late.all("/code"), late.all("/stage")),
         ("pass", vec!["missing-host-library"], vec!["load"])
     );
-    assert_eq!(late.first_fixes(), ["add -Llib -lStep to the host link of plugin_cudadlink.o"]);
+    assert_eq!(late.first_fixes(), ["add -Llib -lStep to the host link"]);
     scratch.sh(&format!("nvar check --strict -- ld.gold {PLUGIN} -Llib -lField")).exits(1);
 }
 
@@ -56,7 +56,7 @@ fn a_device_only_copy_is_no_host_library() {
     let scratch = chain();
     let alone = check(&scratch, &format!("ld.lld {PLUGIN} -Lstatic -Llib -lStep_nv -lField"));
     assert_eq!((alone.all("/code"), alone.all("/stage")), (vec!["device-only-copy"], vec!["launch"]));
-    assert_eq!(alone.first_fixes(), ["link -Llib -lStep in its place"]);
+    assert_eq!(alone.first_fixes(), ["link -Llib -lStep instead"]);
 
     assert!(check(&scratch, &format!("ld.lld {PLUGIN} -Lstatic -Llib -lStep_nv -lStep -lField")).findings().is_empty());
 }
@@ -121,7 +121,7 @@ fn device_code_past_two_gibibytes_fails_where_the_layout_is_certain() {
     scratch.ok("truncate -s 3G large.o");
 
     let report = check(&scratch, "ld.bfd -shared large.o");
-    assert_eq!(report.all("/cause"), ["2.25 GiB of device code takes the output past 2 GiB"]);
+    assert_eq!(report.all("/cause"), ["2.25 GiB of device code makes the output larger than 2 GiB"]);
     assert_eq!(report.all("/shares/0/file"), ["large.o"]);
     assert_eq!(check(&scratch, "ld.lld -shared large.o").verdict(), "unknown");
 }

@@ -65,9 +65,9 @@ fn each_cause_has_its_code_and_fix() {
         ("self-contained-runtime-mix", "", "module-copies", "link both with the shared runtime"),
         ("runtime-lib-static-app-shared", "", "runtime-mix", "link libbase.so with the shared runtime"),
         ("runtime-lib-shared-app-static", "", "runtime-mix", "link prog with the shared runtime"),
-        ("stale-device-copy", "", "stale-device-link", "run the device link of prog again"),
-        ("arch-no-image", "--gpu sm_86,sm_90a", "no-kernel-image", "give -gencode arch=compute_90,code=sm_90 to"),
-        ("arch-ptx-in-all", "--gpu sm_90 --driver 12.2", "driver-too-old", "give -gencode arch=compute_90,code=sm_90"),
+        ("stale-device-copy", "", "stale-device-link", "rerun the device link of prog"),
+        ("arch-no-image", "--gpu sm_86,sm_90a", "no-kernel-image", "pass -gencode arch=compute_90,code=sm_90 to"),
+        ("arch-ptx-in-all", "--gpu sm_90 --driver 12.2", "driver-too-old", "pass -gencode arch=compute_90,code=sm_90"),
         ("arch-ptx-in-all", "--driver 11.8", "driver-too-old", "use a driver for CUDA 12.0 or later"),
     ] {
         let report = check(scenario, options);
@@ -90,7 +90,7 @@ fn without_the_gpu_option_the_supported_gpus_are_listed() {
     assert!(check("arch-ptx-in-all", H100).0.get("gpus").is_none());
     let lines = [
         "the kernels have code for sm_80, sm_86",
-        "a driver for CUDA 12.4 or later can make their code for sm_87, sm_90",
+        "a driver for CUDA 12.4 or later can JIT-compile them for sm_87, sm_90",
     ];
     Scratch::with(&[]).ok("nvar check $F/scenarios/arch-ptx-in-all/prog").says(&lines);
 }
@@ -111,7 +111,7 @@ fn what_cannot_be_read_is_unknown() {
     // These ranges zero e_shoff and e_shnum, the magic number of a fatbin, and that of the cubin in it.
     let cubin = linked + program[linked..].windows(4).position(|bytes| bytes == b"\x7fELF").unwrap();
     for (ranges, cause) in [
-        (&[40..48, 60..64][..], "prog has CUDA code, and no section headers"),
+        (&[40..48, 60..64][..], "nvar cannot find the CUDA code of prog: it has no section headers"),
         (&[linked..linked + 4, 0..0], "nvar cannot read the GPU code of prog: "),
         (&[cubin..cubin + 4, 0..0], "nvar cannot read the GPU code of prog: "),
     ] {
@@ -120,7 +120,7 @@ fn what_cannot_be_read_is_unknown() {
         scratch.write("app-covers-linked-lib/prog", damaged);
         let report = scratch.report("cd app-covers-linked-lib; nvar check prog");
         assert_eq!((report.verdict(), report.all("/code")), ("unknown", vec!["undecided-launch"]), "{report:?}");
-        assert!(report.all("/cause")[0].starts_with(cause), "{report:?}");
+        assert!(report.findings()[0]["cause"].as_str().unwrap().starts_with(cause), "{report:?}");
     }
 
     // Without section headers, the library still has the constructor that the program's device link waits for.

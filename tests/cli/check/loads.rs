@@ -13,7 +13,10 @@ fn a_plugin_binds_only_to_what_is_global_before_it() {
     assert_eq!(check("--dlopen libFill.so --dlopen-global libFill_final.so").verdict(), "fail");
     assert_eq!(check("--dlopen libFill_final.so --dlopen libFill.so").verdict(), "pass");
     assert_eq!(check("--dlopen libAbsent.so").all("/code"), ["missing-shared-library"]);
-    assert_eq!(check("--dlopen app_final").all("/cause"), ["the loader cannot use app_final: dlopen may not open it"]);
+    assert_eq!(
+        check("--dlopen app_final").all("/cause"),
+        ["the loader cannot use app_final: dlopen cannot load an executable"]
+    );
 }
 
 #[test]

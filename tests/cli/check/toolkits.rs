@@ -109,7 +109,7 @@ fn a_cycle_of_options_files_is_an_error() {
     scratch
         .sh(&format!("nvar check -- nvcc {LINK} -optf loop.rsp"))
         .exits(1)
-        .says(&["loop.rsp: too many options files"]);
+        .says(&["options file loop.rsp", "too many response files"]);
 }
 
 #[test]
@@ -131,5 +131,5 @@ fn damaged_device_code_is_unknown_and_names_its_file() {
     scratch.write("field.o", object);
     let line =
         "nvar check -- env PATH= nvcc -dlink -gencode arch=compute_75,code=[sm_75,sm_80] $F/cuda12.4/track.o field.o";
-    scratch.ok(line).says(&["warning[undecided-link]", "field.o: ", "the verdict is unknown"]);
+    scratch.ok(line).says(&["warning[undecided-link]", "field.o\n", "the verdict is unknown"]);
 }

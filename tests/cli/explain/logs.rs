@@ -186,7 +186,7 @@ make: *** [Makefile:2: a.o] Error 1
 ";
     let scratch = Scratch::with(&[]);
     assert_eq!(summary(&explain(&scratch, log)), "");
-    scratch.ok("echo all is built | nvar explain -").says(&["no error"]);
+    scratch.ok("echo all is built | nvar explain -").says(&["no link or load errors"]);
 }
 
 #[test]
@@ -205,7 +205,7 @@ collect2: error: ld returned 1 exit status
     let report = explain(&Scratch::with(&[]), log);
     assert_eq!(
         report.all("/cause"),
-        ["the device link is of another build of fill.cu", "the device link lacks device code that a.o and b.o needs"]
+        ["the device link is stale: it used another build of fill.cu", "undefined device symbols in a.o and b.o"]
     );
     assert_eq!(report.findings()[0]["targets"], serde_json::json!(["sm_75", "sm_80"]));
     assert_eq!(Vec::from_iter(items(&report.0["follow_ons"]).map(|each| row(each, "line"))), ["4", "5", "6", "7"]);

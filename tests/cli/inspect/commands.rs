@@ -65,7 +65,7 @@ fn list_says_which_gpus_a_file_runs_on() {
         ("$F/hip-linked/libSpecial.so", "\nruns on gfx1030 gfx906 gfx90a gfx90a:xnack- (apart from 1 module for"),
         ("$F/hip-linked/libCompressedV1.so", "\nruns on gfx906; only in part on gfx908\n"),
         ("$F/host/linkage.o", "has no GPU code"),
-        ("$F/cuda12.4/track_host_lto.o", "compiled with the host's -flto"),
+        ("$F/cuda12.4/track_host_lto.o", "compiled with host LTO"),
     ] {
         scratch.ok(&format!("nvar list {file}")).says(&[answer]);
     }
@@ -124,7 +124,7 @@ fn symbols_have_their_types_bindings_and_resources() {
     let shown = |options| Scratch::with(&[]).ok(&format!("nvar symbols $F/cuda12.4/track.cubin {options}")).stdout;
     assert!(shown("").contains("track(float*)") && !shown("").contains("$str"));
     assert!(shown("--all --mangled").contains("_Z5trackPf") && shown("--all").contains("$str"));
-    Scratch::with(&[]).ok("nvar symbols $F/cuda12.4/field_lto.o").says(&["does not read"]);
+    Scratch::with(&[]).ok("nvar symbols $F/cuda12.4/field_lto.o").says(&["cannot read the symbols"]);
 }
 
 #[test]

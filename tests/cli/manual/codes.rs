@@ -1,6 +1,6 @@
 //! Checks each finding code's section of the manual, and what `nvar explain CODE` prints from it.
 
-use nvar_check::{Code, Finding, Severity, Stage};
+use nvar_check::Code;
 
 use crate::manual::docs::read;
 use crate::support::Scratch;
@@ -24,15 +24,8 @@ fn every_code_has_a_section() {
 
 #[test]
 fn every_section_states_the_severity_of_its_code() {
-    // A launch finding gets its severity from how certain the failure is, and for these two it is never certain.
-    let always_warnings = [Code::RegistrationOverflow, Code::DeviceVariableCopies];
     for &code in Code::ALL {
-        let severity = if always_warnings.contains(&code) {
-            Severity::Warning
-        } else {
-            Finding::new(code, Stage::HostLink, String::new(), Vec::new()).severity
-        };
-        assert!(section(code).contains(&format!("\nSeverity: {}", severity.name())), "{}", code.name());
+        assert!(section(code).contains(&format!("\nSeverity: {}", code.severity().name())), "{}", code.name());
     }
 }
 

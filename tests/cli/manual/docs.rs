@@ -61,6 +61,25 @@ fn the_code_map_names_what_is_there() {
     }
 }
 
+/// A row of the trace names a function and then its file, which must define that function.
+#[test]
+fn the_files_and_functions_that_the_contributor_pages_name_exist() {
+    let mut functions = 0;
+    for line in [read("ARCHITECTURE.md"), read("CONTRIBUTING.md")].iter().flat_map(|page| page.lines()) {
+        let names = Vec::from_iter(line.split('`').skip(1).step_by(2));
+        let is_path =
+            |name: &&&str| ["crates/n", "tests/", "testdata/", "docs/"].iter().any(|top| name.starts_with(top));
+        for path in names.iter().filter(is_path) {
+            assert!(Path::new(ROOT).join(path).exists(), "{path}");
+        }
+        if line.split('|').nth(1).is_some_and(|step| step.trim().parse::<u32>().is_ok()) {
+            assert!(read(names[1]).contains(&format!("fn {}(", names[0].rsplit("::").next().unwrap())), "{line}");
+            functions += 1;
+        }
+    }
+    assert!(functions > 0);
+}
+
 #[test]
 fn the_index_links_every_command_to_its_page() {
     let page = read("docs/commands/README.md");

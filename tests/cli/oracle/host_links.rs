@@ -64,17 +64,17 @@ fn causes_of_runtimes_lto_and_hidden_kernels() {
     );
     check(
         "g++ -lcudart_static main.o high.o low.o dlink_fixed.o",
-        ["error", "link-order", "libcudart_static.a stands too early"],
+        ["error", "link-order", "libcudart_static.a comes before"],
     );
     check(
         "g++ -shared high.o low.o dlink_fixed.o -lcudart",
-        ["error", "not-position-independent", "the code of dlink_fixed.o"],
+        ["error", "not-position-independent", "dlink_fixed.o needs -fPIC"],
     );
-    check("g++ main.o alone_lto.o other_lto.o -lcudart", ["error", "host-lto", "host LTO joins"]);
+    check("g++ main.o alone_lto.o other_lto.o -lcudart", ["error", "host-lto", "cannot merge the device code"]);
     check("g++ main.o module_lto.o dlink_lto.o -lcudart", ["error", "missing-device-link", "host LTO (-flto) hides"]);
     check("nvcc -arch=sm_75 main.o high.o -Lstatic -lLow_nv", ["warning", "device-only-copy", "libLow_nv.a has only"]);
     let both = "nvcc -arch=sm_75 -cudart shared main.o high.o -Lstatic -Llib -lLow_nv -lLow";
-    check(both, ["warning", "device-only-copy", "--as-needed drops libLow.so, since libLow_nv.a stands in"]);
+    check(both, ["warning", "device-only-copy", "--as-needed drops libLow.so: libLow_nv.a already defines"]);
     scratch.ok(&format!("nvar check --strict -- {both} -Xlinker --no-as-needed"));
     let hidden = check(
         "g++ main.o caller.o -Llib -lOther -lcudart",
@@ -102,18 +102,14 @@ fn causes_of_missing_stale_and_double_device_links() {
     let check = |command: &str, expected| has_cause(&scratch, &format!("g++ main.o {command} -lcudart"), expected);
     check("high.o low.o", ["error", "missing-device-link", "no device link covers high.cu and low.cu"]);
     check("-fuse-ld=mold libBoth.so", ["warning", "missing-device-link", "no device link covers"]);
-    check(
-        "high.o low_edited.o dlink.o",
-        ["error", "stale-device-link", "the device link in dlink.o was made from another"],
-    );
+    check("high.o low_edited.o dlink.o", ["error", "stale-device-link", "the device link in dlink.o is stale"]);
     check("high.o dlink.o libLowHidden.so", ["error", "hidden-symbol", "libLowHidden.so defines"]);
     check(
         "dlink_low.o -Wl,--no-as-needed libFinal.so libBoth.so",
         ["warning", "registered-twice", "the device links in"],
     );
     check("-fuse-ld=gold libFinal.so libBoth.so", ["warning", "link-order", "--as-needed drops libFinal.so"]);
-    let dropped =
-        check("libFinal.so libBoth.so", ["error", "link-order", "--as-needed drops libFinal.so, which holds"]);
+    let dropped = check("libFinal.so libBoth.so", ["error", "link-order", "--as-needed drops libFinal.so, which"]);
     assert!(
         dropped
             .command()
@@ -164,7 +160,7 @@ fn a_long_chain_of_libraries() {
         done
         echo 'int f40(void); int main(void) { return f40(); }' | gcc -c -xc - -o main.o"#);
     let report = scratch.report("nvar check FORMAT -- gcc main.o -L. $(seq -f -ls%g 40) -ll0 -o out");
-    assert_eq!(report.first_fixes(), ["put the inputs in one group"]);
+    assert_eq!(report.first_fixes(), ["put the inputs between --start-group and --end-group"]);
     scratch.ok(&report.command().unwrap());
 
     scratch.ok("nvar check libl40.so; gcc -shared -xc /dev/null -o libl0.so");

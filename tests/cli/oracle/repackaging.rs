@@ -109,7 +109,10 @@ fn a_fatbin_that_host_code_names_stays_where_it_is() {
     );
     scratch.ok("g++ main.cc fatbins.s -z noexecstack -o old; nvar prune old --arch sm_75 -o new; ./new >handed");
     assert_eq!(scratch.listed("handed", "target"), "sm_75");
-    scratch.sh("nvar repack old --compress none -o no").exits(2).says(&["cannot move, since host code names it"]);
+    scratch
+        .sh("nvar repack old --compress none -o no")
+        .exits(2)
+        .says(&["cannot move, since host code refers to that address"]);
 }
 
 #[test]

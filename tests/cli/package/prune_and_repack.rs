@@ -50,7 +50,7 @@ fn prune_empties_a_module_only_with_allow_empty() {
         .says_on_stderr(&["one image"]);
     assert_eq!(scratch.names(), ["lib.a"]);
     scratch.ok("nvar prune lib.a --arch sm_75,sm_80 -o out.a").says(&["no image for sm_75 in field.cu"]);
-    scratch.ok("nvar prune lib.a --arch sm_75 --allow-empty -o lib.a").says(&["no image is left of field.cu"]);
+    scratch.ok("nvar prune lib.a --arch sm_75 --allow-empty -o lib.a").says(&["no image is left in field.cu"]);
     assert_eq!(scratch.listed("lib.a", "target"), "sm_75 | ");
 }
 
@@ -131,13 +131,16 @@ fn repack_uses_the_codec_and_warns_of_old_readers() {
         ("cuda12.4/field_lto.o", "zstd", "lz4", "1 image of LTO code"),
         ("hip-clang/field_whole.o", "zstd", "zstd, zstd", "LLVM 19"),
         ("hip-clang/field_compressed.o", "none", "none, none", ""),
-        ("hip-clang/field.o", "zstd", "none, none", "has no compression"),
+        ("hip-clang/field.o", "zstd", "none, none", "does not support compression"),
     ] {
         let ran = scratch.ok(&format!("nvar repack $F/{file} --compress {codec} -o out")).says(&[warning]);
         assert_eq!(ran.stderr.contains("warning"), !warning.is_empty());
         assert_eq!(scratch.listed("out", "compression"), result);
     }
-    scratch.sh("nvar repack $F/hip/field_whole.o --compress lz4 -o no").exits(2).says_on_stderr(&["no LZ4 form"]);
+    scratch
+        .sh("nvar repack $F/hip/field_whole.o --compress lz4 -o no")
+        .exits(2)
+        .says_on_stderr(&["do not support LZ4"]);
     scratch.ok("nvar repack $F/cuda12.4/track.o --compress none -o out");
     let fatbin = |object: &[u8]| sections(object)["__nv_relfatbin"].clone();
     assert_eq!(fatbin(&scratch.read("out")), fatbin(&fixture("cuda12.4/track_uncompressed.o")));

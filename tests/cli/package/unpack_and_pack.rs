@@ -104,7 +104,7 @@ fn an_image_that_does_not_fit_its_module_is_refused() {
         ("cuda12.4/field_whole.o", "cuda13.2/track.cubin", "relocatable code cannot go into"),
         ("cuda12.4/track.o", "cuda12.4/track.cubin", "is for sm_75 too"),
         ("cuda12.4/field_whole.o", "hip-linked/bare.hsaco", "a code object cannot go into a fatbin"),
-        ("hip/field.o", "hip-linked/bare.hsaco", "finished code cannot go into"),
+        ("hip/field.o", "hip-linked/bare.hsaco", "non-relocatable code cannot go into"),
         ("cuda12.4/track.cubin", "cuda13.2/track.cubin", "must hold exactly one image"),
     ] {
         let scratch = Scratch::with(&[]);

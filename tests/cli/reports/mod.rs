@@ -1,5 +1,6 @@
-//! Tests of what all reporting commands share: verdicts, output formats and baselines.
+//! Tests of what all reporting commands share: verdicts, messages, output formats and baselines.
 
 mod baselines;
 mod ci_formats;
+mod messages;
 mod verdicts;

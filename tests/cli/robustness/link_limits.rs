@@ -86,7 +86,7 @@ fn response_files_that_multiply_give_unknown() {
         "hipcc -fgpu-rdc @many @many @many".to_owned(),
         "nvcc -dlink -optf list,list,list".to_owned(),
     ] {
-        assert_unknown(&scratch, &command, "options files hold over 64 MiB or 500,000 words");
+        assert_unknown(&scratch, &command, "response files hold over 64 MiB or 500,000 arguments");
     }
 }
 
@@ -95,7 +95,7 @@ fn too_many_libraries_in_too_many_directories_give_unknown() {
     let scratch = chain_of_libraries(1);
     scratch.write("flags", each(10_000, |number| format!("-L{number} -l{number} ")));
     for command in ["ld.bfd main.o @flags", "hipcc -fgpu-rdc main.o @flags", "nvcc -dlink main.o -optf flags"] {
-        assert_unknown(&scratch, command, "its libraries times its directories come to over 5,000,000");
+        assert_unknown(&scratch, command, "its -l options times its -L directories come to over 5,000,000");
     }
 }
 
@@ -198,7 +198,7 @@ fn too_many_targets_are_refused() {
     scratch
         .sh("nvar why-undefined a.o")
         .exits(2)
-        .says_on_stderr(&["a.o: with it the inputs have code for over 256 targets"]);
+        .says_on_stderr(&["a.o: with this file, the inputs have code for over 256 targets"]);
     let targets = each(300, |number| format!(" -gencode arch=compute_75,code=sm_{}", number + 75));
     assert_unknown(&scratch, &format!("nvcc -dlink a.o{targets}"), "a list of over 256 targets");
 }
@@ -244,9 +244,9 @@ fn build_files_that_multiply_are_refused() {
     scratch.write("many", "a.o ".repeat(200_000));
     for (text, cause) in [
         (doubled("text", 22) + &each(100, |number| format!("b{number} = $a\n")), "expand to over 256 MiB"),
-        ("include comment.ninja\n".repeat(10_000), "comment.ninja: the tree's files expand"),
+        ("include comment.ninja\n".repeat(10_000), "comment.ninja: the build files expand"),
         (format!("rule r\n  command = ld{} -o a\nbuild a: r\n", " @many".repeat(1_000)), "expand to over 256 MiB"),
-        (doubled("x$ ", 22) + "rule r\n  command = ld $a\nbuild a: r\n", "a command has over 500,000 words"),
+        (doubled("x$ ", 22) + "rule r\n  command = ld $a\nbuild a: r\n", "a command has over 500,000 arguments"),
         (doubled("x/", 18) + "rule r\n  command = ld a.o\nbuild $a: r\n", "a path is longer than 4,096 bytes"),
     ] {
         scratch.write("build.ninja", text);
@@ -254,7 +254,7 @@ fn build_files_that_multiply_are_refused() {
     }
     scratch.ok("rm build.ninja; mkdir CMakeFiles t; echo t >CMakeFiles/TargetDirectories.txt");
     scratch.write("t/build.make", format!("A = {}\nall:\n\t{}\n", "x".repeat(100_000), "$(A)".repeat(100_000)));
-    scratch.sh("nvar check --build .").exits(2).says_on_stderr(&["t/build.make: the tree's files expand"]);
+    scratch.sh("nvar check --build .").exits(2).says_on_stderr(&["t/build.make: the build files expand"]);
 }
 
 #[test]
@@ -304,7 +304,7 @@ fn the_loaders_search_stops_at_its_limit_on_paths() {
     scratch
         .write("build.ninja", format!("{rule}{libraries}build top.so: link{inputs}\n  flags = -rpath {directories}\n"));
     let script = format!("PATH= '{NVAR}' check --build .");
-    scratch.ok(&script).says(&["top.so: the search for its libraries goes through over 2,000,000 paths"]);
+    scratch.ok(&script).says(&["top.so\n", "the search for its libraries goes through over 2,000,000 paths"]);
 }
 
 #[test]

@@ -74,8 +74,8 @@ fn the_patch_release_failure_has_every_field_of_the_report() {
     let charge = json!({"file": DIGI, "member": "digi.cu_nv.o", "function": "charge(int, int)"});
     let finding = json!({
         "code": "undefined-device-symbol", "severity": "error", "stage": "device-link",
-        "message": "gain(int) is used on the device, and no input defines it",
-        "cause": "the device link needs libCalib_nv.a, which is not among the inputs",
+        "message": "undefined device symbol gain(int): no input defines it",
+        "cause": "the device link needs libCalib_nv.a, which is not an input",
         "symbol": "_Z4gaini", "demangled": "gain(int)", "targets": ["sm_75", "sm_80"],
         "referenced_by": [charge],
         "call_chain": [{"file": "dev/tmp/cluster.cu.o", "function": "sum_charge(int const*, float*)"}, charge],
@@ -165,14 +165,14 @@ fn inputs_that_nvlink_skips_are_explained() {
     assert!(cause("merged.o", "nvar why-undefined merged.o").contains("only the first module of merged.o"));
     assert!(
         cause("track.o field.o", "echo x >notes; nvar ar cr lib.a notes field.o; nvar why-undefined track.o lib.a")
-            .contains("at member notes")
+            .contains("at notes")
     );
     assert!(
         cause("track.o field_whole.o", "nvar why-undefined track.o field_whole.o --symbol field::at")
             .contains("without -dc")
     );
     let bare = "nvar objcopy -j '__nv*' field.o; nvar why-undefined track.o field.o";
-    assert!(cause("track.o field.o", bare).contains("has lost its .nvFatBinSegment"));
+    assert!(cause("track.o field.o", bare).contains("has no .nvFatBinSegment"));
     let shared = cause(
         "",
         "cp $F/chain/static/libStep_nv.a $F/chain/lib/libField.so .; nvar why-undefined libStep_nv.a libField.so",

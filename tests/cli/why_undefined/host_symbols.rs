@@ -33,10 +33,10 @@ fn libraries_that_no_device_link_covers() {
 fn a_fix_includes_the_modules_that_are_covered_already() {
     let report = in_case("shared-unlinked", "nvar why-undefined app_half");
     assert_eq!(report.all("/source_file"), ["fill.cu"]);
-    assert!(report.first_fixes()[0].contains("in place of the device link in libGrid_final.so"));
+    assert!(report.first_fixes()[0].contains("instead of the device link in libGrid_final.so"));
     assert!(report.all("/fixes/1/description")[0].ends_with("... libFill_static.a libGrid_static.a"));
     let report = in_case("chain", "rm tmp/*; nvar why-undefined lib/pluginNoDlink.so --search static");
-    assert!(report.first_fixes()[0].ends_with("... static/libStep_nv.a static/libField_nv.a"));
+    assert!(report.first_fixes()[0].contains("together with static/libStep_nv.a static/libField_nv.a"));
 }
 
 #[test]
@@ -127,7 +127,7 @@ fn objects_of_any_kind_show_who_needs_and_who_defines() {
         let report =
             in_case("host", &format!("rm gcc_merged.o; nvar ar crT libShape.a corners.o; nvar why-undefined {object}"));
         assert_eq!((report.all("/demangled"), report.all("/stage")), (vec!["corners(int)"], vec!["host-link"]));
-        assert_eq!(report.first_fixes(), [format!("add -L. -lShape to the host link of {object}")]);
+        assert_eq!(report.first_fixes(), ["add -L. -lShape to the host link"]);
     }
     let same_names = "mkdir a b; mv groups.o a/util.o; mv corners.o b/util.o; nvar why-undefined a/util.o --search b";
     assert_eq!(in_case("host", same_names).first_fixes(), ["add b/util.o to the host link of util.o"]);

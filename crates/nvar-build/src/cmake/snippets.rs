@@ -4,7 +4,8 @@
 use std::path::{Path, PathBuf};
 
 use indexmap::IndexSet;
-use nvar_check::{BuildSnippet, Finding, FixAction, Language, Stage, file_name, list};
+use nvar_check::markup::list;
+use nvar_check::{BuildSnippet, Finding, FixAction, Language, Stage, file_name};
 use nvar_formats::GpuTarget;
 use nvar_gpu::LaunchFix;
 use nvar_input::{Location, as_path, conventions, reached};

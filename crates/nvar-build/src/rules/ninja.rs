@@ -25,7 +25,7 @@ type Bindings = HashMap<BString, BString>;
 #[derive(Default)]
 struct Scope {
     variables: Bindings,
-    /// The variables of each rule. They are evaluated anew for each build statement.
+    /// The variables of each rule. They are evaluated again for each build statement.
     rules: HashMap<BString, Rc<Bindings>>,
 }
 

@@ -1,25 +1,26 @@
-//! The binaries whose kernels will not launch on a GPU. Each is judged alone, unless the answer depends on its process.
+//! Finds the binaries whose kernels will not launch on a GPU. Each binary is checked alone, unless the answer depends
+//! on the libraries that it loads.
 
-use crate::Code;
 use indexmap::IndexSet;
 use nvar_formats::GpuTarget;
 use nvar_gpu::{Hardware, Launch, LaunchError, LaunchProblem, launch_of_file, models};
 use nvar_input::{AtLocation, InputError, Location, SymbolFilter, Unknown};
 use nvar_link::LaunchSimulator;
 
-use super::progress::{Progress, in_turn};
-use super::release::{Binary, Release};
+use super::release::{Release, ReleaseBinary};
+use super::{Progress, par_map_with_progress};
 use crate::checker::Checker;
 use crate::finding::{Finding, Subject};
 use crate::outcome::{Outcome, Stage};
-use crate::unreadable;
 use crate::unresolved::load;
+use crate::{Code, unreadable};
 
 pub(crate) fn check(release: &Release, gpus: &[GpuTarget], checker: Checker, progress: &dyn Progress) -> Vec<Finding> {
     let launcher = &LaunchSimulator::new(Hardware::with_gpus(gpus));
-    let is_judged = |binary: &&Binary| !gpus.is_empty() && !models::is_part_of_driver(&binary.file.path);
-    let all = Vec::from_iter(release.binaries.iter().filter(is_judged));
-    let launches = in_turn(progress, "matching GPUs", &all, |binary| judge(release, binary, launcher));
+    let is_checked = |binary: &&ReleaseBinary| !gpus.is_empty() && !models::is_part_of_driver(&binary.file.path);
+    let all = Vec::from_iter(release.binaries.iter().filter(is_checked));
+    let launches =
+        par_map_with_progress(progress, "matching GPUs", &all, |binary| check_binary(release, binary, launcher));
     let explain = |launch| checker.explain(&[Outcome::of_launch(launch)], &[], &SymbolFilter::new(&[])).findings;
 
     let (mut findings, mut of_release) = (Vec::new(), Launch::default());
@@ -37,12 +38,12 @@ pub(crate) fn check(release: &Release, gpus: &[GpuTarget], checker: Checker, pro
     findings
 }
 
-fn judge(release: &Release, binary: &Binary, launcher: &LaunchSimulator) -> Result<Launch, InputError> {
+fn check_binary(release: &Release, binary: &ReleaseBinary, launcher: &LaunchSimulator) -> Result<Launch, InputError> {
     let location = Location::file(&binary.file.path);
     let bytes = release.system.read(&location.file).at(&location)?;
     let alone = launch_of_file(&location, &bytes, &launcher.hardware)?;
     bytes.release_pages();
-    // The modules of its device link may be in other binaries, and only the HIP runtime's own file tells its release.
+    // The modules of its device link may be in other binaries, and only the HIP runtime's file shows its release.
     let needs_process = |unknown: &Unknown| {
         matches!(unknown, Unknown::LinkCode { module: Some(_), .. } | Unknown::HipCompression { .. })
     };
@@ -64,7 +65,8 @@ fn judge(release: &Release, binary: &Binary, launcher: &LaunchSimulator) -> Resu
     Ok(Launch { problems: problems.into_iter().filter(is_own).collect(), unknowns, ..alone })
 }
 
-fn name_library(mut finding: Finding, binary: &Binary) -> Finding {
+/// Adds the binary as a subject, so that a baseline can accept each binary and GPU separately.
+fn name_library(mut finding: Finding, binary: &ReleaseBinary) -> Finding {
     if finding.code == Code::NoKernelImage {
         finding.subjects.push(Subject {
             library: Some(binary.file.name.as_str().into()),

@@ -1,4 +1,4 @@
-//! The files of a release that are worth opening, told by their names and places.
+//! Lists the files of a release that are worth opening, going by their names and directories.
 
 use std::path::PathBuf;
 
@@ -8,10 +8,10 @@ use nvar_input::{AtLocation, InputError, Location, System, conventions};
 use crate::report::{SkipReason, Skipped};
 use crate::wording::file_name;
 
-/// These say what kind of file a directory has, and not which build it is of.
+/// These directory names say what kind of file is inside, and not which build it belongs to.
 const KINDS_OF_DIRECTORY: [&str; 7] =
     ["lib", "lib64", "biglib", conventions::ARCHIVE_DIRECTORY, "bin", "test", "libexec"];
-/// In an area that has `lib`: they hold no product, or the copies from which those were installed.
+/// In an area that has `lib`, these directories hold no binaries, or only the copies that were installed from them.
 const WORK_DIRECTORIES: [&str; 3] = ["tmp", "src", "include"];
 /// These hold link-time stubs, a tool's own data, debug information or copies of the whole tree. Other hidden
 /// directories, such as `.venv` and `.libs`, hold real binaries.
@@ -29,23 +29,26 @@ const WITHOUT_PRODUCTS: [&str; 12] = [
     ".snapshots",
     ".zfs",
 ];
-/// Files with these endings are never binaries, and there are so many that opening them would take most of the time.
-const ENDINGS_OF_DATA: &str = "\
+/// Files with these extensions are never binaries, and there are so many that opening them would take most of the time.
+const DATA_EXTENSIONS: &str = "\
     py pyc pyi pxd pyx h hh hpp hxx cuh inc inl c cc cpp cxx cu f f90 txt md rst html css js json xml yaml yml toml cfg \
     csv cmake pc png jpg svg pdf mo pem root npy debug";
 
+/// A file of a release that may be a binary or an archive.
 #[derive(Clone)]
 pub(crate) struct File {
     pub(crate) path: PathBuf,
     pub(crate) name: String,
     pub(crate) kind: Kind,
+    /// The index of the file's area. An earlier area hides the files of a later one.
     pub(crate) area: usize,
-    /// Its directory in the area without the parts that only tell its kind. For SCRAM that is the architecture.
+    /// The file's directory within its area, without parts such as `lib` or `bin`. For SCRAM, this is the architecture.
     pub(crate) variant: PathBuf,
-    /// SCRAM's links to other software, which serve a load and are no part of the release.
+    /// The file is one of SCRAM's links to other software, which loads use but which is not part of the release.
     pub(crate) is_external: bool,
 }
 
+/// What a file's name suggests that it is.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Kind {
     Library,
@@ -53,7 +56,7 @@ pub(crate) enum Kind {
     PerhapsProgram,
 }
 
-/// In the order of the areas. Directories that cannot be read go to `unread`.
+/// Returns the files in the order of their areas. Errors for directories that cannot be read go to `unread`.
 pub(crate) fn list(
     system: &dyn System,
     areas: &[PathBuf],
@@ -103,7 +106,7 @@ pub(crate) fn list(
 fn kind_of(name: &str) -> Option<Kind> {
     let ending = name.rsplit_once('.').map(|(_, ending)| ending);
     match ending {
-        Some(ending) if ENDINGS_OF_DATA.split(' ').any(|data| data == ending) => None,
+        Some(ending) if DATA_EXTENSIONS.split(' ').any(|data| data == ending) => None,
         Some("a") => Some(Kind::Archive),
         _ if ending == Some("so") || name.contains(".so.") => Some(Kind::Library),
         _ => Some(Kind::PerhapsProgram),

@@ -1,4 +1,4 @@
-//! The files of a release that are no programs or shared libraries for a supported host.
+//! Classifies the files of a release that are not programs or shared libraries for a supported host.
 
 use bstr::ByteSlice;
 use nvar_formats::cuda::fatbin;
@@ -9,12 +9,13 @@ use nvar_formats::{FileKind, magic};
 use super::listing::{File, Kind};
 use crate::report::SkipReason;
 
-/// The header of a member in a zip file's directory: its magic, and where it has its name's length and its name.
+/// A member's header in a zip file's central directory: its magic number, and the offsets of its name's length and of
+/// its name.
 const ZIP_MEMBER: (&[u8], usize, usize) = (b"PK\x01\x02", 28, 46);
 
-/// Tells why a file may be left out, or gives `None` for a script or data. It is an error if the file is a broken
-/// library, or may have GPU code that nvar cannot judge.
-pub(crate) fn judge(file: &File, bytes: &[u8]) -> Result<Option<SkipReason>, &'static str> {
+/// Returns why a file may be skipped, or `None` for a script or data. Returns an error if the file is a broken library,
+/// or may have GPU code that nvar cannot check.
+pub(crate) fn classify(file: &File, bytes: &[u8]) -> Result<Option<SkipReason>, &'static str> {
     let is_version = |version: &str| version.bytes().all(|byte| byte.is_ascii_digit() || byte == b'.');
     let is_library =
         file.kind == Kind::Library && file.name.rsplit_once(".so").is_some_and(|(_, rest)| is_version(rest));
@@ -27,7 +28,7 @@ pub(crate) fn judge(file: &File, bytes: &[u8]) -> Result<Option<SkipReason>, &'s
             Ok(Some(SkipReason::NotLoaded))
         }
         FileKind::Elf if bytes.len() < 52 => Err("it is too short for an ELF file"),
-        FileKind::Elf if has_gpu_code() => Err("it has GPU code, and is no binary that a supported host can load"),
+        FileKind::Elf if has_gpu_code() => Err("it has GPU code, but is not a binary that a supported host can load"),
         FileKind::Elf => Ok(Some(SkipReason::OtherProcessor)),
         FileKind::Fatbin | FileKind::OffloadBundle | FileKind::Archive => Ok(Some(SkipReason::NotLoaded)),
         _ if bytes.starts_with(b"MZ") && has_gpu_code() => {
@@ -37,12 +38,10 @@ pub(crate) fn judge(file: &File, bytes: &[u8]) -> Result<Option<SkipReason>, &'s
             Err("it is a wheel or another zip file with libraries; unpack it")
         }
         _ if !is_library => Ok(None),
-        FileKind::Empty => Err("it is named as a library, and is empty"),
+        FileKind::Empty => Err("it is named like a library, but is empty"),
         _ if is_link_as_text(bytes) || parse_stub(bytes).is_ok() => Ok(Some(SkipReason::Text)),
-        _ if bytes.starts_with(b"version https://git-lfs") => {
-            Err("it is a pointer of Git LFS, and not the library itself")
-        }
-        _ => Err("it is named as a library, and is neither ELF nor a linker script"),
+        _ if bytes.starts_with(b"version https://git-lfs") => Err("it is a Git LFS pointer, not the library itself"),
+        _ => Err("it is named like a library, but is neither ELF nor a linker script"),
     }
 }
 

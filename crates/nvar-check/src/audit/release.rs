@@ -1,10 +1,11 @@
-//! The binaries that the overlay of the areas leaves in sight, and which of them need which.
+//! Reads the binaries of a release that no earlier area hides, and works out which of them need which.
 
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use bstr::BString;
 use hashbrown::{HashMap, HashSet};
+use index_vec::{IndexVec, define_index_type, index_vec};
 use indexmap::{IndexMap, IndexSet};
 use nvar_formats::cuda::{self, ModuleId};
 use nvar_formats::elf::{Dynamic, Elf};
@@ -14,36 +15,42 @@ use nvar_input::{AtLocation, InputError, Location, System, as_path, directory_of
 use nvar_link::LoaderEnv;
 
 use super::listing::{self, File, Kind};
-use super::other_files;
-use super::progress::{Progress, in_turn};
+use super::{Progress, other_files, par_map_with_progress};
 use crate::report::{SkipReason, Skipped};
 
+define_index_type! {
+    /// The position of a binary in a release.
+    pub(crate) struct BinaryIndex = usize;
+}
+
+/// The files, binaries and device archives of all the areas of a release.
 pub(crate) struct Release<'a> {
     pub(crate) system: &'a dyn System,
-    /// Hidden ones too.
+    /// All files, including those that an earlier area hides.
     pub(crate) files: Vec<File>,
-    pub(crate) binaries: Vec<Binary>,
-    /// The device archives of each variant and name, of which the first hides the others.
+    pub(crate) binaries: IndexVec<BinaryIndex, ReleaseBinary>,
+    /// The device archives of each variant and name. The first of each list hides the others.
     pub(crate) archives: IndexMap<(PathBuf, String), Vec<File>>,
-    /// All that have a file, in order.
+    /// The directories that contain a file, in the order of the areas.
     pub(crate) directories: Vec<PathBuf>,
-    /// By variant.
-    sites: HashMap<PathBuf, LoaderEnv>,
-    /// By binary, those that it names.
-    dependencies: Vec<Vec<usize>>,
-    /// What could not be read, and may hide a fault.
+    /// The loader's environment for each variant.
+    loader_envs: HashMap<PathBuf, LoaderEnv>,
+    /// For each binary, the binaries in its `DT_NEEDED` entries.
+    dependencies: IndexVec<BinaryIndex, Vec<BinaryIndex>>,
+    /// The files and directories that could not be read, and may hide an error.
     pub(crate) unread: Vec<InputError>,
     pub(crate) skipped: Vec<Skipped>,
 }
 
-pub(crate) struct Binary {
+/// A program or shared library of a release.
+pub(crate) struct ReleaseBinary {
     pub(crate) file: File,
     pub(crate) is_program: bool,
     pub(crate) soname: Option<BString>,
     needed: Vec<BString>,
     pub(crate) has_gpu_code: bool,
     pub(crate) modules: Vec<ModuleId>,
-    /// Those that its device links cover.
+    /// The modules that the binary's device links cover.
     pub(crate) linked: Vec<ModuleId>,
 }
 
@@ -55,12 +62,12 @@ impl<'a> Release<'a> {
         let mut by_real_path: IndexMap<_, Vec<&File>> = IndexMap::new();
         let mut archives: IndexMap<_, Vec<_>> = IndexMap::new();
         for file in files.iter().filter(|file| !file.is_external) {
-            let is_in_sight = *first_area.entry((&file.variant, &file.name)).or_insert(file.area) == file.area;
+            let is_visible = *first_area.entry((&file.variant, &file.name)).or_insert(file.area) == file.area;
             if file.name.ends_with(CUDA_ARCHIVE_ENDING) {
                 archives.entry((file.variant.clone(), file.name.clone())).or_default().push(file.clone());
-            } else if is_in_sight && file.kind == Kind::Archive {
+            } else if is_visible && file.kind == Kind::Archive {
                 skipped.push(Skipped { reason: SkipReason::NotLoaded, path: file.path.clone() });
-            } else if is_in_sight {
+            } else if is_visible {
                 match system.real_path(&file.path) {
                     Ok(real) => by_real_path.entry(real).or_default().push(file),
                     Err(error) if error.kind() == ErrorKind::PermissionDenied => {
@@ -71,22 +78,23 @@ impl<'a> Release<'a> {
             }
         }
         let all_names = Vec::from_iter(by_real_path.into_values());
-        let (mut binaries, mut by_name) = (Vec::new(), IndexMap::<&[u8], Vec<usize>>::new());
-        for (names, read) in
-            all_names.iter().zip(in_turn(progress, "reading", &all_names, |names| Binary::read(system, names[0])))
+        let (mut binaries, mut by_name) = (IndexVec::new(), IndexMap::<&[u8], Vec<BinaryIndex>>::new());
+        for (names, read) in all_names
+            .iter()
+            .zip(par_map_with_progress(progress, "reading", &all_names, |names| ReleaseBinary::read(system, names[0])))
         {
             match read {
-                Ok(Content::Binary(binary)) => {
-                    names.iter().for_each(|file| by_name.entry(file.name.as_bytes()).or_default().push(binaries.len()));
-                    binaries.push(*binary);
+                Ok(FileContent::ReleaseBinary(binary)) => {
+                    let index = binaries.push(*binary);
+                    names.iter().for_each(|file| by_name.entry(file.name.as_bytes()).or_default().push(index));
                 }
-                Ok(Content::Other(reason)) => {
+                Ok(FileContent::Other(reason)) => {
                     skipped.extend(reason.map(|reason| Skipped { reason, path: names[0].path.clone() }))
                 }
                 Err(error) => unread.push(error),
             }
         }
-        let find = |user: &Binary, name: &BString| {
+        let find = |user: &ReleaseBinary, name: &BString| {
             let namesakes = by_name.get(nvar_formats::archive::base_name(name))?;
             namesakes
                 .iter()
@@ -98,7 +106,7 @@ impl<'a> Release<'a> {
             binaries.iter().map(|user| user.needed.iter().filter_map(|name| find(user, name)).collect()).collect();
         let directories: IndexSet<_> = files.iter().map(|file| directory_of(&file.path).to_owned()).collect();
         let variants: HashSet<_> = binaries.iter().map(|binary| &binary.file.variant).collect();
-        let sites =
+        let loader_envs =
             variants.into_iter().map(|variant| (variant.clone(), loader_env(system, &files, variant))).collect();
         Ok(Self {
             system,
@@ -106,37 +114,38 @@ impl<'a> Release<'a> {
             binaries,
             archives,
             directories: directories.into_iter().collect(),
-            sites,
+            loader_envs,
             dependencies,
             unread,
             skipped,
         })
     }
 
-    pub(crate) fn loader_env_of(&self, binary: &Binary) -> &LoaderEnv {
-        &self.sites[&binary.file.variant]
+    pub(crate) fn loader_env_of(&self, binary: &ReleaseBinary) -> &LoaderEnv {
+        &self.loader_envs[&binary.file.variant]
     }
 
-    /// The binaries that no other needs, and that bring some GPU code into a process. A library that others need may
-    /// count on them for its device link.
-    pub(crate) fn tops(&self) -> Vec<usize> {
-        let mut users = vec![Vec::new(); self.binaries.len()];
-        for (user, dependencies) in self.dependencies.iter().enumerate() {
+    /// Returns the binaries that no other binary needs, and that bring GPU code into a process. A library that others
+    /// need is not checked alone, since it may rely on them for its device link.
+    pub(crate) fn roots(&self) -> Vec<BinaryIndex> {
+        let mut users: IndexVec<BinaryIndex, _> = index_vec![Vec::new(); self.binaries.len()];
+        for (user, dependencies) in self.dependencies.iter_enumerated() {
             dependencies.iter().filter(|&&each| each != user).for_each(|&each| users[each].push(user));
         }
-        let with_code = reached((0..users.len()).filter(|&each| self.binaries[each].has_gpu_code), |each| {
+        let with_code = reached(users.indices().filter(|&each| self.binaries[each].has_gpu_code), |each| {
             users[each].iter().copied()
         });
-        (0..users.len()).filter(|each| users[*each].is_empty() && with_code.contains(each)).collect()
+        users.indices().filter(|each| users[*each].is_empty() && with_code.contains(each)).collect()
     }
 
-    /// With the binary itself.
-    pub(crate) fn loaded_by(&self, binary: usize) -> IndexSet<usize> {
+    /// Returns a binary and all its direct and indirect dependencies.
+    pub(crate) fn loaded_by(&self, binary: BinaryIndex) -> IndexSet<BinaryIndex> {
         reached([binary], |each| self.dependencies[each].iter().copied())
     }
 }
 
-/// The directories of one variant are the library path, in the order of their areas. All others are a last resort.
+/// Makes the directories of one variant the library path, in the order of their areas. All other directories are a
+/// fallback.
 fn loader_env(system: &dyn System, files: &[File], variant: &Path) -> LoaderEnv {
     let libraries = || files.iter().filter(|file| file.kind == Kind::Library);
     let own: IndexSet<_> =
@@ -149,28 +158,29 @@ fn loader_env(system: &dyn System, files: &[File], variant: &Path) -> LoaderEnv 
     LoaderEnv { library_path, fallback: fallback.into_iter().collect(), ..LoaderEnv::default() }
 }
 
-enum Content {
-    Binary(Box<Binary>),
-    /// A script or data has no reason, since nobody expects it to be checked.
+/// What a file turns out to be once it is read.
+enum FileContent {
+    ReleaseBinary(Box<ReleaseBinary>),
+    /// A file that is skipped. A script or data has no reason, since nobody expects it to be checked.
     Other(Option<SkipReason>),
 }
 
-impl Binary {
-    fn read(system: &dyn System, file: &File) -> Result<Content, InputError> {
+impl ReleaseBinary {
+    fn read(system: &dyn System, file: &File) -> Result<FileContent, InputError> {
         let location = Location::file(&file.path);
         let bytes = match system.read(&file.path) {
             Err(error) if error.kind() == ErrorKind::Unsupported && file.kind != Kind::Library => {
-                return Ok(Content::Other(None));
+                return Ok(FileContent::Other(None));
             }
             bytes => bytes.at(&location)?,
         };
         if !Elf::is_linked(&bytes) || !Elf::machine_of(&bytes).is_ok_and(|machine| machine.is_host()) {
-            return other_files::judge(file, &bytes).map(Content::Other).at(&location);
+            return other_files::classify(file, &bytes).map(FileContent::Other).at(&location);
         }
         let (elf, dynamic) = (Elf::parse(&bytes).at(&location)?, Dynamic::parse(&bytes).at(&location)?);
         let has_cuda =
             cuda::has_modules(&elf) || cuda::has_finished_code(&elf) || cuda::has_code_without_sections(&elf);
-        Ok(Content::Binary(Box::new(Self {
+        Ok(FileContent::ReleaseBinary(Box::new(Self {
             file: file.clone(),
             is_program: dynamic.is_program(),
             soname: dynamic.soname().at(&location)?.map(Into::into),

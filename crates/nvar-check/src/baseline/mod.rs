@@ -99,13 +99,13 @@ impl Baseline {
 }
 
 impl BaselineEntry {
-    /// Gives the fields that all the entries of a finding have in common.
+    /// Returns the fields that all the entries of a finding have in common.
     fn of(finding: &Finding) -> Self {
         let target = finding.origin.as_ref().and_then(|origin| origin.target.clone()).unwrap_or_default();
         Self { code: finding.code.name().into(), target, severity: finding.severity.name().into(), ..Self::default() }
     }
 
-    /// Gives a copy for each combination, so that a finding which shrinks stays accepted and one which grows does not.
+    /// Returns a copy for each combination, so that a finding which shrinks stays accepted and one which grows does not.
     fn for_each(&self, subjects: Vec<String>, files: Vec<String>, gpus: Vec<String>) -> Vec<Self> {
         let or_blank =
             |all: Vec<String>| if all.is_empty() { [String::new()].into() } else { BTreeSet::from_iter(all) };
@@ -176,7 +176,7 @@ fn stable_name(symbol: &Symbol) -> String {
     }
 }
 
-/// Gives a file's name without its directory, and a library's without its version.
+/// Returns a file's name without its directory, and a library's without its version.
 fn stable_file_name(path: &Path) -> String {
     let name = file_name(path);
     name.split_once(".so.").map(|(stem, _)| format!("{stem}.so")).unwrap_or(name)

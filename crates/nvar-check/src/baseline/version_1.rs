@@ -5,10 +5,10 @@
 
 use std::path::Path;
 
-use crate::Code;
 use hashbrown::HashSet;
 use nvar_input::{Symbol, demangle};
 
+use crate::Code;
 use crate::baseline::{Baseline, BaselineEntry, of_modules, stable_file_name};
 use crate::code::Severity;
 use crate::finding::Finding;
@@ -63,7 +63,7 @@ fn lists(entry: &BaselineEntry, finding: &Finding) -> bool {
     }
 }
 
-/// Gives the words of a text that version 1 took for names.
+/// Returns the words of a text that version 1 took for names.
 fn names_in(text: &str) -> impl Iterator<Item = String> {
     let is_name = |word: &&str| word.contains(['.', '/', '_']) || word.starts_with('-') || word.starts_with("gfx");
     let words = text.split([' ', ',', ':', ';', '(', ')', '\'']).filter(is_name);

@@ -52,7 +52,7 @@ fn is_fixed(link: &HostLink, original: &HostLink) -> bool {
     };
     !link.fails()
         && link.unknowns.is_empty()
-        && link.launch.absences().next().is_none()
+        && link.launch.missing_calls().next().is_none()
         && !link.deferred.iter().any(is_only_deferred)
 }
 
@@ -152,7 +152,7 @@ impl HostFixSearch<'_, '_> {
             match link
                 .passed_over
                 .get(&undefined.symbol)
-                .filter(|input| context.is_cure(undefined, &input.location.file))
+                .filter(|input| context.is_valid_definer(undefined, &input.location.file))
             {
                 Some(input) => {
                     in_skipped_inputs.entry((&input.location.file, input.reason)).or_default().push(undefined)
@@ -216,11 +216,13 @@ impl HostFixSearch<'_, '_> {
         let argument = link.argument_of(file);
         match reason {
             Reason::Dropped if let Some(argument) = argument => {
-                let args = command.keeping(self.input_argument(file, link));
+                let args = command.always_linking(self.input_argument(file, link));
                 let step = format!("link {} with --no-as-needed", file_name(file));
                 round.push(step, [Edit::Replace(argument, args)]);
             }
-            Reason::Dropped => round.add(last_user(unresolved, link), command.keeping(self.input_argument(file, link))),
+            Reason::Dropped => {
+                round.add(last_user(unresolved, link), command.always_linking(self.input_argument(file, link)))
+            }
             // The input is repeated and not moved, because other inputs may depend on its place in the link order.
             Reason::TooEarly | Reason::Indirect => {
                 round.repeats_archive |= reason == Reason::TooEarly;
@@ -255,7 +257,7 @@ impl HostFixSearch<'_, '_> {
             let sources = context.usable_definitions(undefined).map(|definition| &definition.source);
             let is_new = |source: &&Source| source.role != Role::Program && !source.is_part_of(context.outcome);
             let is_usable = |source: &&Source| {
-                !excluded.contains(&source.real_path) && context.is_cure(undefined, &source.location.file)
+                !excluded.contains(&source.real_path) && context.is_valid_definer(undefined, &source.location.file)
             };
             sources.filter(is_new).filter(is_usable).collect()
         });
@@ -271,10 +273,10 @@ impl HostFixSearch<'_, '_> {
                 .flat_map(|undefined| &undefined.referenced_by)
                 .any(|user| is_object(&user.location.file));
             let args = match source.role {
-                _ if !is_used_by_objects && link.unfound.contains_key(file_name(file).as_bytes()) => {
+                _ if !is_used_by_objects && link.missing_dependencies.contains_key(file_name(file).as_bytes()) => {
                     command.for_linker(&[b"-rpath-link", path_bytes(directory_of(file))])
                 }
-                Role::SharedLibrary if !is_used_by_objects => command.keeping(self.input_argument(file, link)),
+                Role::SharedLibrary if !is_used_by_objects => command.always_linking(self.input_argument(file, link)),
                 _ => vec![self.input_argument(file, link)],
             };
             round.add(last_user(&unresolved, link), args);

@@ -3,12 +3,13 @@
 
 use indexmap::IndexMap;
 use nvar_formats::cuda::{ModuleSymbol, Target};
-use nvar_input::{Reference, demangle};
+use nvar_input::Reference;
 
 use super::{Log, LoggedError};
+use crate::markup::{list, symbol_name};
 use crate::outcome::Stage;
 use crate::wording::{host_library_flag, shell_arg};
-use crate::{Code, Facts, Finding, Subject, file_name, list, module_name};
+use crate::{Code, Facts, Finding, Subject, file_name, module_name};
 
 /// What a group of logged errors probably has in common.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -165,7 +166,7 @@ fn as_logged(code: Code, errors: &[&LoggedError]) -> (String, String) {
              if this is a link with -dlto, add the input that defines the function",
         ),
         Code::UndefinedDeviceSymbol if is_device_archive => (
-            format!("the device link lacks the device archive of a library used by {files}"),
+            format!("a device archive that {files} needs is not linked"),
             "add that library's device archive; `nvar libs` lists all that are needed, indirect ones included",
         ),
         Code::UndefinedDeviceSymbol => (
@@ -272,7 +273,7 @@ fn subjects(errors: &[&LoggedError]) -> Vec<Subject> {
             message: error
                 .symbol
                 .as_ref()
-                .map(|symbol| format!("the log has an error about {}", demangle(symbol)))
+                .map(|symbol| format!("the log has an error about {}", symbol_name(symbol)))
                 .unwrap_or_default(),
             symbol: error.symbol.clone(),
             library: error.library.clone(),

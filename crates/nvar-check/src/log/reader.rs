@@ -410,7 +410,7 @@ const MAX_RECENT: usize = 512;
 const MAX_COMMAND_BYTES: usize = 16 << 20;
 const MAX_SUSPECTS: usize = 64;
 /// How many of the latest commands are tried whatever they name, since a response file hides what a command links.
-const LATEST_TRIED: usize = 3;
+const RECENT_COMMANDS: usize = 3;
 
 /// A line of the log that may be a link command.
 #[derive(PartialEq, Eq, Hash)]
@@ -449,8 +449,8 @@ impl Commands {
         }
         let stem = name.strip_prefix(b"lib").and_then(|rest| rest.split_str(".").next()).unwrap_or(name);
         let latest = || self.recent.iter().rev();
-        let naming = latest().filter(|command| command.text.contains_str(stem)).take(LATEST_TRIED);
-        for command in naming.chain(latest().take(LATEST_TRIED)) {
+        let naming = latest().filter(|command| command.text.contains_str(stem)).take(RECENT_COMMANDS);
+        for command in naming.chain(latest().take(RECENT_COMMANDS)) {
             if self.suspects.insert(Rc::clone(command)) {
                 self.suspect_bytes += command.text.len();
             }

@@ -1,50 +1,58 @@
-//! The loader cannot find a library, or finds one without a version that is needed.
+//! Writes the findings for a library that the loader cannot find or use, or that lacks a required symbol version.
 
 use std::path::PathBuf;
 
 use bstr::BString;
 use indexmap::IndexMap;
-use nvar_input::{Location, Reference, UndefinedHostSymbol};
+use nvar_input::{InputCause, InputError, Location, Reference, UndefinedHostSymbol};
 use nvar_link::{LoadFailure, MissingLibrary, MissingVersion};
 
 use super::context::Context;
+use crate::markup::{BECAUSE, file_and_reason, list};
 use crate::outcome::Stage;
-use crate::wording::directory;
-use crate::{Code, Facts, Finding, Subject, file_name, list};
+use crate::wording::{directory, discard, file_names, is_prebuilt};
+use crate::{Code, Facts, Finding, Subject, file_name};
 
+/// The cause in `Facts` of a library that glibc rejects for its `DT_RELR`, wherever it is run.
 pub(crate) const UNVERSIONED_RELR: &str = "unversioned-relr";
 
-pub(super) fn explain<'a>(context: &Context<'a>, needs: &mut Vec<&'a UndefinedHostSymbol>) -> Vec<Finding> {
+pub(super) fn explain<'a>(context: &Context<'a>, undefs: &mut Vec<&'a UndefinedHostSymbol>) -> Vec<Finding> {
     let mut findings: Vec<_> =
-        context.outcome.libraries.iter().map(|library| not_found(context, library, needs)).collect();
+        context.outcome.libraries.iter().map(|library| not_found(context, library, undefs)).collect();
     let mut by_library: IndexMap<_, Vec<_>> = IndexMap::new();
     for missing in &context.outcome.versions {
         by_library.entry(&missing.library).or_default().push(missing);
     }
-    findings.extend(by_library.values().map(|versions| too_old(context, versions, needs)));
+    findings.extend(by_library.values().map(|versions| too_old(context, versions, undefs)));
     findings
 }
 
-fn not_found<'a>(context: &Context<'a>, library: &MissingLibrary, needs: &mut Vec<&'a UndefinedHostSymbol>) -> Finding {
+fn not_found<'a>(
+    context: &Context<'a>,
+    library: &MissingLibrary,
+    undefs: &mut Vec<&'a UndefinedHostSymbol>,
+) -> Finding {
     let name = &library.name;
-    let is_to_blame =
+    let is_rejected =
         |path: &&PathBuf| matches!(&library.failure, LoadFailure::Unusable(error) if error.location.file == **path);
     let copies: Vec<_> =
-        context.found.files.iter().filter(|path| file_name(path) == *name && !is_to_blame(path)).collect();
-    let follows = |need: &mut &'a UndefinedHostSymbol| {
-        need.versioned_by.as_ref() == Some(name)
-            || context.usable_definitions(need).any(|definition| copies.contains(&&definition.source.location.file))
+        context.found.files.iter().filter(|path| file_name(path) == *name && !is_rejected(path)).collect();
+    let follows = |undef: &mut &'a UndefinedHostSymbol| {
+        undef.versioned_by.as_ref() == Some(name)
+            || context.usable_definitions(undef).any(|definition| copies.contains(&&definition.source.location.file))
     };
     let cause = match &library.failure {
         LoadFailure::NotFound => format!("the loader cannot find {name}"),
-        LoadFailure::Unusable(error) => format!("the loader cannot use {error}"),
+        LoadFailure::Unusable(error) => format!("the loader cannot use {}", file_and_reason(error)),
         LoadFailure::NoInterpreter => format!("the program's interpreter {name} does not exist"),
         LoadFailure::UnversionedRelr(_) => {
-            format!("glibc cannot load {name}, which has DT_RELR and does not need GLIBC_ABI_DT_RELR")
+            format!(
+                "glibc cannot load {name}{BECAUSE}it has DT_RELR, but does not require the version GLIBC_ABI_DT_RELR"
+            )
         }
-        LoadFailure::ExecutableStack(_) => format!("glibc will not load {name}, which needs an executable stack"),
+        LoadFailure::ExecutableStack(_) => format!("glibc will not load {name}{BECAUSE}it needs an executable stack"),
     };
-    let mut finding = context.finding(Code::MissingSharedLibrary, cause.clone(), needs.extract_if(.., follows));
+    let mut finding = context.finding(Code::MissingSharedLibrary, cause.clone(), undefs.extract_if(.., follows));
     finding.stage = Stage::Load;
     let own = Subject {
         message: cause,
@@ -56,44 +64,71 @@ fn not_found<'a>(context: &Context<'a>, library: &MissingLibrary, needs: &mut Ve
     finding.subjects.insert(0, own);
     match &library.failure {
         LoadFailure::NotFound => {}
-        LoadFailure::Unusable(error) => return finding.fix(format!("rebuild or remove {}", error.location)),
+        LoadFailure::Unusable(InputError { cause: InputCause::DlopenOfProgram, .. }) => {
+            return finding.fix("open a shared library instead, which is linked with -shared");
+        }
+        LoadFailure::Unusable(InputError { cause: InputCause::NoDlopen, location }) => {
+            return finding.fix(format!("link the program with {name}, instead of opening it")).fix_by_building(
+                [&location.file],
+                format!("link {name} without -z nodlopen"),
+                "that dlopen can load",
+            );
+        }
+        LoadFailure::Unusable(error) => return finding.fix(discard(&error.location.file)),
         LoadFailure::NoInterpreter => {
             return finding
-                .note("the kernel will not start the program, and a shell says that it is not found")
-                .fix("link it again with this system's --dynamic-linker, or install that loader");
+                .note("the kernel will not start the program, and the shell will say that the program is not found")
+                .fix("install that loader")
+                .fix_by_building(
+                    &library.needed_by,
+                    "relink the program with this system's --dynamic-linker",
+                    "for this system",
+                );
         }
         LoadFailure::UnversionedRelr(file) => {
-            return finding
-                .about(Facts::new(UNVERSIONED_RELR).file(file))
-                .fix("link it with -z pack-relative-relocs in place of --pack-dyn-relocs=relr, or with neither");
+            return finding.about(Facts::new(UNVERSIONED_RELR).file(file)).fix_by_building(
+                [file],
+                format!("link {name} with -z pack-relative-relocs instead of --pack-dyn-relocs=relr, or with neither"),
+                "for this glibc",
+            );
         }
         LoadFailure::ExecutableStack(file) => {
             return finding
                 .about(Facts::new("executable-stack").file(file))
-                .note("from glibc 2.41, dlopen does not make the stack executable")
-                .note("one object without a .note.GNU-stack section is enough to mark a library so")
-                .fix("link it with -Wl,-z,noexecstack")
-                .fix("if it does run code on the stack, start the program with GLIBC_TUNABLES=glibc.rtld.execstack=2");
+                .note("since glibc 2.41, dlopen does not make the stack executable")
+                .note("one object without a .note.GNU-stack section gives the whole library an executable stack")
+                .fix_by_building(
+                    [file],
+                    format!("link {name} with -Wl,-z,noexecstack"),
+                    "that needs no executable stack",
+                )
+                .fix("allow an executable stack: start the program with GLIBC_TUNABLES=glibc.rtld.execstack=2");
         }
     }
     let searched = library.searched.iter().map(|directory| directory.display().to_string());
-    let finding =
-        finding.note(format!("it looks in {}", list(searched.chain(["the system's directories".to_owned()]))));
+    let finding = finding.note(format!("it searches {}", list(searched.chain(["the system directories".to_owned()]))));
     match copies.first() {
-        Some(copy) => finding.notes(context.provider_notes(copy)).fix(format!(
-            "add {} to LD_LIBRARY_PATH, or to the RUNPATH of {}",
-            directory(copy),
-            list(library.needed_by.iter().map(|user| file_name(user)))
+        Some(copy) => {
+            let mut fix = format!("add {} to LD_LIBRARY_PATH", directory(copy));
+            let relinkable = file_names(library.needed_by.iter().filter(|user| !is_prebuilt(user)));
+            if !relinkable.is_empty() {
+                fix += &format!(", or to the RUNPATH of {relinkable}");
+            }
+            finding.notes(context.notes_on_file(copy)).fix(fix)
+        }
+        None if name.starts_with(b"libcuda.so") => {
+            finding.fix("install the NVIDIA driver, which provides this library")
+        }
+        None => finding.fix(format!(
+            "install {name}, or add its directory to LD_LIBRARY_PATH; nvar can look for it with --search DIR"
         )),
-        None if name.starts_with(b"libcuda.so") => finding.fix("install the NVIDIA driver, which brings this library"),
-        None => finding.fix("install it, or add its directory to LD_LIBRARY_PATH; --search DIR looks for it"),
     }
 }
 
 fn too_old<'a>(
     context: &Context<'a>,
     missing: &[&MissingVersion],
-    needs: &mut Vec<&'a UndefinedHostSymbol>,
+    undefs: &mut Vec<&'a UndefinedHostSymbol>,
 ) -> Finding {
     let library = &missing[0].library;
     let is_missing = |version: &BString| missing.iter().any(|missing| missing.version == *version);
@@ -101,7 +136,7 @@ fn too_old<'a>(
     let mut finding = context.finding(
         Code::MissingSymbolVersion,
         cause,
-        needs.extract_if(.., |need| need.version.as_ref().is_some_and(is_missing)),
+        undefs.extract_if(.., |undef| undef.version.as_ref().is_some_and(is_missing)),
     );
     finding.stage = Stage::Load;
     let subject = |missing: &&MissingVersion| Subject {
@@ -112,10 +147,13 @@ fn too_old<'a>(
         ..Subject::default()
     };
     finding.subjects.splice(0..0, missing.iter().map(subject));
-    let users = list(missing.iter().map(|missing| file_name(&missing.needed_by)));
-    finding
-        .fix(format!("put the {} that {users} was linked with first in LD_LIBRARY_PATH", file_name(library)))
-        .fix(format!("link {users} again, with this one"))
+    let (users, name) = (missing.iter().map(|missing| &missing.needed_by), file_name(library));
+    let user_names = file_names(users.clone());
+    finding.fix(format!("put the {name} that {user_names} was linked with first in LD_LIBRARY_PATH")).fix_by_building(
+        users,
+        format!("relink {user_names} against this {name}"),
+        &format!("that works with this {name}"),
+    )
 }
 
 fn reference(file: &PathBuf) -> Reference {

@@ -1,15 +1,17 @@
-//! The rules, a file each. A host rule takes the symbols that it can explain and leaves the rest.
+//! The rules that turn a simulator's errors and undefined symbols into findings.
+//!
+//! Each kind of error has one exhaustive `match`, so that a new variant does not compile until it has a finding:
+//! `device_link` for `DeviceLinkError`, `skipped_code` for `SkippedInput`, `host_link` for `HostLinkError`,
+//! `missing_shared_library` for `LoadFailure`, `launch` for `LaunchError`, and `unknown` for `Unknown`. The rules for
+//! undefined symbols run in order. Each removes the symbols that it can explain, and the last one takes the rest.
 
-mod clash;
 mod context;
+mod device_conflict;
+mod device_link;
 mod device_symbol;
-mod hip_link;
 mod host_link;
-mod host_lto;
 mod host_symbol;
 mod launch;
-mod limit;
-mod link_error;
 mod missing_device_link;
 mod missing_host_library;
 mod missing_shared_library;
@@ -17,34 +19,32 @@ mod rejected_command;
 mod skipped_code;
 mod stale_device_link;
 mod unknown;
+mod unused_definition;
 
-use crate::Stage;
-use crate::outcome::Outcome;
-use crate::search::Found;
-use crate::search::ReleaseArea;
 use bstr::BString;
 use indexmap::IndexSet;
 use nvar_formats::GpuTarget;
-use nvar_input::UndefinedHostSymbol;
-use nvar_input::Unknown;
+use nvar_input::{SymbolFilter, UndefinedHostSymbol, Unknown};
 use nvar_link::{DeviceLink, HostLink, Input};
 
 pub(crate) use self::context::Context;
 pub(crate) use self::missing_shared_library::UNVERSIONED_RELR;
 pub use self::unknown::unreadable;
-use crate::Count;
-use crate::{Finding, FixedCommand, Report, Severity, list, look_ahead};
-use nvar_input::SymbolFilter;
+use crate::host_inputs::host_inputs;
+use crate::markup::list;
+use crate::outcome::Outcome;
+use crate::search::{Found, ReleaseArea};
+use crate::{Count, Finding, FixedCommand, Report, Severity, Stage};
 
-/// `outcomes` hold only the symbols that `filter` admits.
+/// Returns the report for loads, or for files without a command. `outcomes` hold only the symbols that `filter` admits.
 pub fn diagnose(outcomes: &[Outcome], found: &Found, areas: &[ReleaseArea], filter: &SymbolFilter) -> Report {
-    // Binaries that load the same library have its faults in common.
+    // Binaries that load the same library share its errors, which are reported once.
     let mut findings = IndexSet::new();
     for outcome in outcomes {
         let context = Context { areas, ..Context::bare(outcome, found) };
-        let mut needs = outcome.host.iter().collect();
-        findings.extend(missing_shared_library::explain(&context, &mut needs));
-        findings.extend(host_symbols(&context, needs));
+        let mut undefs = outcome.host.iter().collect();
+        findings.extend(missing_shared_library::explain(&context, &mut undefs));
+        findings.extend(host_symbols(&context, undefs));
         findings.extend(device_symbol::explain(&context, outcome.device.iter().collect()));
         findings.extend(unknown::explain(&outcome.unknowns, outcome.stage, None));
         findings.extend(launch::explain(&context));
@@ -59,23 +59,23 @@ pub fn diagnose(outcomes: &[Outcome], found: &Found, areas: &[ReleaseArea], filt
             || finding.severity == Severity::Warning
             || finding.subjects.iter().any(|subject| subject.symbol.is_some())
     });
-    // An outcome for GPU code on its own lists no files.
+    // The outcome of a bare GPU code file lists no files.
     let files: IndexSet<_> = outcomes.iter().flat_map(|outcome| outcome.files.keys()).collect();
     let mut report = Report::new(findings, vec![(Count::Files, files.len().max(outcomes.len()))]);
     report.coverage = outcomes.first().and_then(|outcome| outcome.launch.coverage.clone());
     report
 }
 
-fn host_symbols<'a>(context: &Context<'a>, mut needs: Vec<&'a UndefinedHostSymbol>) -> Vec<Finding> {
-    let mut findings = Vec::from_iter(host_lto::explain(context, &mut needs));
-    findings.extend(stale_device_link::explain(context, &mut needs));
-    findings.extend(missing_device_link::explain(context, &mut needs));
-    findings.extend(missing_host_library::explain(context, &mut needs));
-    findings.extend(host_symbol::explain(context, needs));
+fn host_symbols<'a>(context: &Context<'a>, mut undefs: Vec<&'a UndefinedHostSymbol>) -> Vec<Finding> {
+    let mut findings = Vec::from_iter(missing_device_link::explain_host_lto(context, &mut undefs));
+    findings.extend(stale_device_link::explain(context, &mut undefs));
+    findings.extend(missing_device_link::explain(context, &mut undefs));
+    findings.extend(missing_host_library::explain(context, &mut undefs));
+    findings.extend(host_symbol::explain(context, undefs));
     findings
 }
 
-/// `outcome` is that of `link`.
+/// Returns the report for a host link. `outcome` must have been made from `link`.
 pub(crate) fn diagnose_host_link(
     link: &HostLink,
     outcome: &Outcome,
@@ -84,21 +84,21 @@ pub(crate) fn diagnose_host_link(
     fix: Option<FixedCommand>,
 ) -> Report {
     let context = Context { areas, host_link: Some(link), ..Context::bare(outcome, found) };
-    let mut needs = link.undefined.iter().chain(&link.deferred).collect();
-    let mut of_symbols = host_link::passed_over::explain(&context, link, &mut needs);
-    of_symbols.extend(host_symbols(&context, needs));
+    let mut undefs = link.undefined.iter().chain(&link.deferred).collect();
+    let mut of_symbols = unused_definition::explain(&context, link, &mut undefs);
+    of_symbols.extend(host_symbols(&context, undefs));
     if !link.fails() {
         let consequence = if link.kind.is_program() {
-            "the program will fail as it runs"
+            "the program will fail at run time"
         } else {
-            "whatever loads the library must supply this"
+            "whatever loads the library must define these symbols"
         };
-        let put_off = |finding: Finding| finding.note(format!("this link passes, and {consequence}")).into_warning();
-        of_symbols = of_symbols.into_iter().map(put_off).collect();
+        let defer = |finding: Finding| finding.note(format!("this link passes, but {consequence}")).into_warning();
+        of_symbols = of_symbols.into_iter().map(defer).collect();
     }
-    // Doubts about the launch are left out: the verdict is about this command.
+    // Unknowns of the launch are left out, because the verdict is about the link command.
     let of_launch = launch::explain(&context).into_iter().map(Finding::into_warning);
-    let findings = host_link::error::explain(&context, link)
+    let findings = host_link::explain(&context, link)
         .into_iter()
         .chain(unknown::explain(&link.unknowns, Stage::HostLink, None))
         .chain(of_symbols)
@@ -114,13 +114,13 @@ fn checked_link(kind: Count, inputs: &[Input], is_decided: bool) -> Vec<(Count, 
     vec![(kind, is_decided.into()), (Count::Files, files.len())]
 }
 
-/// What is wrong with an input has been reported as the tool meets it.
+/// Warns about the files that the search could not read. A bad input of the link has a finding of its own.
 fn skipped(found: &Found, inputs: &[Input], outcome: &Outcome) -> Vec<Finding> {
     let others = found.skipped.iter().filter(|error| !inputs.iter().any(|input| input.path == error.location.file));
     others.map(|error| unknown::unreadable(error, outcome.stage)).collect()
 }
 
-/// `outcome` is that of `link`.
+/// Returns the report for a device link. `outcome` must have been made from `link`.
 pub fn diagnose_device_link(
     link: &DeviceLink,
     outcome: &Outcome,
@@ -129,21 +129,18 @@ pub fn diagnose_device_link(
     fix: Option<FixedCommand>,
 ) -> Report {
     let context = Context { areas, link: Some(link), fix: fix.as_ref(), ..Context::bare(outcome, found) };
-    let mut findings =
-        Vec::from_iter(link.errors.iter().filter_map(|(error, targets)| link_error::explain(error, targets, link)));
-    findings.extend(clash::explain(link));
+    let mut findings = device_link::explain(link);
     let is_later =
         |targets: &[GpuTarget]| link.stops_at.is_some_and(|first| !targets.is_empty() && !targets.contains(&first));
-    let (later, first) = outcome.device.iter().partition(|need| is_later(&need.targets));
-    findings.extend([first, later].into_iter().flat_map(|needs| device_symbol::explain(&context, needs)));
-    // The old HIP driver never gets that far, so these are not why it fails.
-    let defer = |finding: Finding| match !finding.subjects.is_empty()
-        && finding.subjects.iter().all(|subject| is_later(&subject.targets))
-    {
-        true => finding
-            .note(format!("the link stops at {}, and will meet this once that is fixed", list(link.stops_at)))
-            .into_warning(),
-        false => finding,
+    let (later, first) = outcome.device.iter().partition(|undef| is_later(&undef.targets));
+    findings.extend([first, later].into_iter().flat_map(|undefs| device_symbol::explain(&context, undefs)));
+    // The old HIP driver stops at the first target that fails, so the errors of later targets are only warnings.
+    let defer = |finding: Finding| {
+        if finding.subjects.is_empty() || !finding.subjects.iter().all(|subject| is_later(&subject.targets)) {
+            return finding;
+        }
+        let note = format!("the link stops at {}, and will hit this error once that is fixed", list(link.stops_at));
+        finding.note(note).into_warning()
     };
     let mut findings = Vec::from_iter(findings.into_iter().map(defer));
     findings.extend(skipped_code::explain(link, &findings));
@@ -152,12 +149,12 @@ pub fn diagnose_device_link(
     let mut report = Report::new(findings, checked_link(Count::DeviceLinks, &link.inputs, link.unknowns.is_empty()));
     report.toolchain = Some(link.toolchain);
     report.has_caveat = link.has_lto || !link.foldable.is_empty() || !link.toolchain.is_trusted();
-    report.host_inputs = look_ahead::host_inputs(link);
+    report.host_inputs = host_inputs(link);
     report.fix = fix;
     report
 }
 
-/// For a program whose commands nvar does not read.
+/// Returns the report for a command whose program nvar does not know.
 pub fn diagnose_other_program(program: BString) -> Report {
     Report::new(unknown::explain(&[Unknown::Program(program)], Stage::DeviceLink, None), Vec::new())
 }

@@ -70,9 +70,9 @@ pub struct Found {
     /// Every device symbol, wanted or not, that is available to a link for the wanted targets.
     pub exports: IndexMap<Symbol, Vec<Arc<Exporter>>, hashbrown::DefaultHashBuilder>,
     /// For each source file, the units that contain or device-link one of its modules.
-    by_source_file: HashMap<String, Vec<Arc<ModuleHolder>>>,
+    by_source_file: HashMap<String, Vec<Arc<FileWithModules>>>,
     /// The units with a device link that are inputs, or that concern a wanted module.
-    pub device_links: Vec<Arc<ModuleHolder>>,
+    pub device_links: Vec<Arc<FileWithModules>>,
     /// Every file on the search path, under each of its names.
     pub files: Vec<PathBuf>,
     /// What the search could not read.
@@ -81,7 +81,7 @@ pub struct Found {
 
 impl Found {
     /// Returns the units that contain or device-link any build of the source file of a wanted module.
-    pub fn holders_of(&self, id: &ModuleId) -> impl Iterator<Item = &ModuleHolder> + use<'_> {
+    pub fn files_with_module(&self, id: &ModuleId) -> impl Iterator<Item = &FileWithModules> + use<'_> {
         self.by_source_file.get(&source_key(id)).into_iter().flatten().map(Arc::as_ref)
     }
 
@@ -136,10 +136,10 @@ pub struct HostDefinition {
     /// False for a local symbol, which is also what a link makes of a hidden one.
     pub is_exported: bool,
     /// The wanted symbol versions that this definition satisfies. `None` stands for an unversioned reference.
-    pub serves: Vec<Option<BString>>,
+    pub satisfies: Vec<Option<BString>>,
     pub gpu_code: GpuCode,
     /// Whether the symbol is the host's handle for a kernel or a device variable.
-    pub stands_for_device: bool,
+    pub is_device_shadow: bool,
 }
 
 /// A definition of a wanted symbol in one module's device code.
@@ -148,7 +148,7 @@ pub struct DeviceDefinition {
     /// The targets of the images that define it.
     pub targets: Vec<GpuTarget>,
     /// The wanted targets for which a device link would select one of those images.
-    pub serves: Vec<GpuTarget>,
+    pub satisfies: Vec<GpuTarget>,
     /// Why a device link would skip the module, if it would.
     pub skipped: Option<SkippedModule>,
 }
@@ -161,7 +161,7 @@ pub struct Exporter {
 }
 
 /// A unit that contains relocatable CUDA modules, or a device link of them.
-pub struct ModuleHolder {
+pub struct FileWithModules {
     pub source: Source,
     /// The modules whose device code the unit contains.
     pub modules: IndexSet<ModuleId>,
@@ -176,7 +176,7 @@ pub struct ModuleHolder {
 struct InFile {
     host: Vec<(Symbol, HostDefinition)>,
     device: Vec<(Symbol, DeviceDefinition)>,
-    module_units: Vec<ModuleHolder>,
+    module_units: Vec<FileWithModules>,
     exports: Vec<(Exporter, Vec<Symbol>)>,
 }
 

@@ -12,7 +12,7 @@ use nvar_gpu::{InputModule, ModuleIds, Rules, SkippedModule};
 use nvar_input::{AtLocation, FileSystem, InputError, Location, Symbol, Unit, is_foreign_elf};
 use nvar_link::satisfies;
 
-use super::{DeviceDefinition, Exporter, HostDefinition, InFile, ModuleHolder, Source, source_key};
+use super::{DeviceDefinition, Exporter, FileWithModules, HostDefinition, InFile, Source, source_key};
 use crate::outcome::Outcome;
 
 /// What a search looks for.
@@ -136,19 +136,19 @@ impl Wanted {
                 HostDefinition {
                     source: source.clone(),
                     is_exported: versions.is_some(),
-                    serves: versions.unwrap_or_default(),
+                    satisfies: versions.unwrap_or_default(),
                     gpu_code,
-                    stands_for_device: parts.iter().any(|elf| cuda::registers(elf, symbol.as_bytes())),
+                    is_device_shadow: parts.iter().any(|elf| cuda::registers(elf, symbol.as_bytes())),
                 },
             )
         };
         Ok(defined.into_iter().map(describe).collect())
     }
 
-    fn module_unit(&self, unit: &Unit, source: &Source, is_input: bool) -> Result<Option<ModuleHolder>, InputError> {
+    fn module_unit(&self, unit: &Unit, source: &Source, is_input: bool) -> Result<Option<FileWithModules>, InputError> {
         let ModuleIds { modules, hosted, linked } = ModuleIds::of(unit)?;
         let is_wanted = modules.iter().chain(&linked).any(|id| is_input || self.sources.contains(&source_key(id)));
-        Ok(is_wanted.then(|| ModuleHolder { source: source.clone(), modules, hosted, linked }))
+        Ok(is_wanted.then(|| FileWithModules { source: source.clone(), modules, hosted, linked }))
     }
 
     fn scan_module(
@@ -191,12 +191,12 @@ impl Wanted {
                 let new = || DeviceDefinition {
                     source: source.clone(),
                     targets: Vec::new(),
-                    serves: Vec::new(),
+                    satisfies: Vec::new(),
                     skipped: module.skipped.clone(),
                 };
                 let definition = definitions.entry(symbol.clone()).or_insert_with(new);
                 definition.targets.push(targets[image]);
-                definition.serves.extend(targets_of(image));
+                definition.satisfies.extend(targets_of(image));
             }
         }
         found.device.extend(definitions);

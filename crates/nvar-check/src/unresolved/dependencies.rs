@@ -142,7 +142,7 @@ impl GraphBuilder<'_> {
                 .device
                 .get(&undefined.symbol)?
                 .iter()
-                .filter(|each| is_usable(&each.source) && !each.serves.is_empty());
+                .filter(|each| is_usable(&each.source) && !each.satisfies.is_empty());
             fitting.min_by_key(|each| (each.skipped.is_some(), each.source.role)).map(|best| &best.source)
         };
         let mut providers = Vec::from_iter(outcome.device.iter().filter_map(best));

@@ -84,7 +84,7 @@ pub fn load(
 ) -> Result<Outcome, InputError> {
     let location = Location::file(binary);
     let bytes = files.read(&loader_env.follow(files, binary)).at(&location)?;
-    if let Some(launch) = nvar_gpu::of_device_code(&location, &bytes, &launcher.hardware)? {
+    if let Some(launch) = nvar_gpu::launch_of_device_code(&location, &bytes, &launcher.hardware)? {
         return Ok(Outcome::of_launch(launch));
     }
     if is_foreign_elf(&bytes) {

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use bstr::{BStr, BString, ByteSlice};
 use md5::{Digest, Md5};
 use nvar_formats::hip::{Bundle, BundleEntry, bundle};
-use nvar_formats::inventory::{CodeKind, Container, Entry, StandaloneImage, StoredImage};
+use nvar_formats::inventory::{CodeKind, Container, ContainerEntry, StandaloneImage, StoredImage};
 use nvar_formats::{Compression, magic};
 
 use super::{Part, size_field, unsupported_image};
@@ -103,8 +103,8 @@ pub(super) fn entry_id(
 
 fn id_of<'i>(image: &'i StoredImage) -> Option<&'i BStr> {
     match &image.entry {
-        Entry::Bundled { id } => Some(id.as_bstr()),
-        Entry::Section { id, .. } => Some(id),
+        ContainerEntry::Bundled { id } => Some(id.as_bstr()),
+        ContainerEntry::Section { id, .. } => Some(id),
         _ => None,
     }
 }

@@ -2,7 +2,7 @@
 
 use nvar_formats::cuda::fatbin::{self, Strings};
 use nvar_formats::cuda::{CudaVersion, Suffix};
-use nvar_formats::inventory::{CodeKind, CodeStage, Container, Entry, StandaloneImage, StoredImage};
+use nvar_formats::inventory::{CodeKind, CodeStage, Container, ContainerEntry, StandaloneImage, StoredImage};
 use nvar_formats::{Compression, GpuTarget};
 
 use super::{Part, size_field, unsupported_image};
@@ -24,7 +24,7 @@ pub(super) fn write<'data>(
         match part {
             Part::Kept(position) => {
                 let image = &images[position];
-                let Entry::Fatbin { header, full_entry, group_size, .. } = image.entry else { continue };
+                let ContainerEntry::Fatbin { header, full_entry, group_size, .. } = image.entry else { continue };
                 let wanted =
                     if image.kind.is_opaque() { image.compression } else { compression.unwrap_or(image.compression) };
                 let others = group_size.map_or(0, |count| count - 1);
@@ -59,7 +59,7 @@ pub(super) fn write<'data>(
 }
 
 fn belongs_to(image: &StoredImage, group: &[u8]) -> bool {
-    matches!(image.entry, Entry::Fatbin { full_entry, .. } if std::ptr::eq(full_entry, group))
+    matches!(image.entry, ContainerEntry::Fatbin { full_entry, .. } if std::ptr::eq(full_entry, group))
 }
 
 /// Builds an entry. It sets the header's sizes and compression, and leaves the other fields as they are.
@@ -96,8 +96,8 @@ fn entry(
 /// Builds the header of a new entry. Fields that the image does not determine are copied from `model`, an entry of the
 /// same kind.
 fn header(image: &StandaloneImage, model: Option<&StoredImage>, stage: CodeStage) -> Result<Vec<u8>, Error> {
-    let model =
-        model.and_then(|model| if let Entry::Fatbin { header, .. } = model.entry { Some(header) } else { None });
+    let model = model
+        .and_then(|model| if let ContainerEntry::Fatbin { header, .. } = model.entry { Some(header) } else { None });
     let usual_options = if stage == CodeStage::Relocatable { RELOCATABLE_OPTIONS } else { b"" };
     let strings = model.map_or(Ok(Strings { identifier: b"", options: usual_options }), Strings::of)?;
     let target = image.target.and_then(GpuTarget::cuda).ok_or_else(|| unsupported_image(image.kind, NAME))?;

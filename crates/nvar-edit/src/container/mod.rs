@@ -9,7 +9,7 @@ use std::collections::BTreeSet;
 
 use bstr::BString;
 use nvar_formats::Compression;
-use nvar_formats::inventory::{CodeKind, Container, Entry, Form, PruneRecord, StandaloneImage, StoredImage};
+use nvar_formats::inventory::{CodeKind, Container, ContainerEntry, Form, PruneRecord, StandaloneImage, StoredImage};
 
 use crate::{Error, Output};
 
@@ -82,7 +82,7 @@ fn sections<'data>(images: &[StoredImage<'data>], parts: Vec<Part>) -> Result<Se
         }
     }
     for (image, _) in images.iter().zip(is_kept).filter(|&(_, is_kept)| !is_kept) {
-        if let Entry::Section { number, .. } = image.entry {
+        if let ContainerEntry::Section { number, .. } = image.entry {
             changes.removed.push(number);
         }
     }

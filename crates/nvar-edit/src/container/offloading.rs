@@ -1,7 +1,7 @@
 //! Writes offload binaries of version 1. `nvar_formats::hip::offloading` describes the layout.
 
 use nvar_formats::hip::offloading::{self, ENTRY_SIZE};
-use nvar_formats::inventory::{CodeKind, Entry, StandaloneImage, StoredImage};
+use nvar_formats::inventory::{CodeKind, ContainerEntry, StandaloneImage, StoredImage};
 use nvar_formats::magic;
 
 use super::{Part, unsupported_image};
@@ -14,7 +14,7 @@ pub(super) fn write<'data>(images: &[StoredImage<'data>], parts: Vec<Part>) -> R
     for part in parts {
         match part {
             Part::Kept(position) => {
-                let Entry::Offload(entry) = &images[position].entry else { continue };
+                let ContainerEntry::Offload(entry) = &images[position].entry else { continue };
                 output.append(entry.binary.map_or_else(|| binary(entry).into(), Output::from));
             }
             Part::New { image, replaces } => output.push(new_binary(&image, images.get(replaces.unwrap_or(0)))?),
@@ -28,7 +28,7 @@ pub(super) fn write<'data>(images: &[StoredImage<'data>], parts: Vec<Part>) -> R
 fn new_binary(image: &StandaloneImage, model: Option<&StoredImage>) -> Result<Vec<u8>, Error> {
     let refusal = || unsupported_image(image.kind, "this offload binary");
     let model = model.ok_or_else(refusal)?;
-    let Entry::Offload(old) = &model.entry else { return Err(refusal()) };
+    let ContainerEntry::Offload(old) = &model.entry else { return Err(refusal()) };
     if image.target.zip(model.target).is_some_and(|(new, old)| new.platform() != old.platform()) {
         return Err(refusal());
     }

@@ -9,7 +9,6 @@ use object::{LittleEndian as LE, elf};
 
 use super::dynamic_tables::{HashTable, NameHash, VersionNeed, Versions};
 use super::file::{Elf, budget, file_header};
-
 use crate::bytes::View;
 use crate::{Error, Machine, ObjectSymbol, Result, SymbolSection};
 

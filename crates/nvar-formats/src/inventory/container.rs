@@ -6,7 +6,7 @@ use std::sync::Arc;
 use bstr::{BStr, ByteSlice};
 
 use super::image::ImageBytes;
-use super::{CodeKind, CodeStage, Entry, PruneRecord, StandaloneImage, StoredImage};
+use super::{CodeKind, CodeStage, ContainerEntry, PruneRecord, StandaloneImage, StoredImage};
 use crate::cuda::ModuleId;
 use crate::cuda::fatbin::{self, EntryHeader};
 use crate::hip::{Bundle, OffloadImage, StoredBundle, TargetId, bundle, offloading};
@@ -92,7 +92,7 @@ impl<'data> Container<'data> {
     /// Reads one image without the file around its container. `source` is what `source_of` returned for it.
     pub fn image_in(form: Form, source: &'data [u8], position: usize) -> Result<StoredImage<'data>> {
         if form == Form::BundleSections {
-            return Ok(StoredImage::plain(source, None, Entry::Bare));
+            return Ok(StoredImage::plain(source, None, ContainerEntry::Bare));
         }
         let images = Self::new(form, ContainerLocation::File, 0, source).images()?;
         images.into_iter().nth(position).ok_or_else(|| Error::damaged("it changed while nvar read it"))
@@ -163,19 +163,23 @@ impl<'data> Container<'data> {
             Form::BundleSections => {
                 let image = |&(number, id, code): &BundleSection<'data>| {
                     let target = TargetId::of_entry(id).map(Into::into);
-                    StoredImage::plain(code, target, Entry::Section { number, id })
+                    StoredImage::plain(code, target, ContainerEntry::Section { number, id })
                 };
                 Ok(self.sections.iter().map(image).collect())
             }
             Form::OffloadBinaries => {
                 let entries = offloading::binaries(self.bytes)?.into_iter().flat_map(|binary| binary.entries);
                 let image = |entry: offloading::Entry<'data>| {
-                    StoredImage::plain(entry.code, OffloadImage::offloaded(&entry).target, Entry::Offload(entry))
+                    StoredImage::plain(
+                        entry.code,
+                        OffloadImage::offloaded(&entry).target,
+                        ContainerEntry::Offload(entry),
+                    )
                 };
                 Ok(entries.map(image).collect())
             }
             Form::Bare => {
-                Ok(vec![StoredImage::plain(self.bytes, StandaloneImage::target_of(self.bytes)?, Entry::Bare)])
+                Ok(vec![StoredImage::plain(self.bytes, StandaloneImage::target_of(self.bytes)?, ContainerEntry::Bare)])
             }
         }
     }
@@ -211,7 +215,7 @@ fn of_fatbin<'data>(images: &[EntryHeader<'data>]) -> Result<Vec<StoredImage<'da
                 compression: payload.compression,
                 stored_size: payload.stored.len() as u64,
                 size,
-                entry: Entry::Fatbin {
+                entry: ContainerEntry::Fatbin {
                     header: image.header,
                     options: image.options,
                     full_entry: payload.entry,
@@ -239,7 +243,7 @@ fn of_bundle(bytes: &[u8]) -> Result<Vec<StoredImage<'_>>> {
         compression,
         stored_size: size as u64,
         size: size as u64,
-        entry: Entry::Bundled { id },
+        entry: ContainerEntry::Bundled { id },
         first_driver: None,
         source: ImageBytes::Shared(Arc::clone(&plain), offset),
     }));

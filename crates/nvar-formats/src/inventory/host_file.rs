@@ -4,10 +4,8 @@ use bstr::ByteSlice;
 use hashbrown::{HashMap, HashSet};
 use object::{LittleEndian as LE, elf};
 
-use super::PruneRecord;
-use super::{CodeKind, CodeStage, Container, ContainerLocation, Form};
-use crate::cuda::module::TILE_WRAPPERS;
-use crate::cuda::module::{FINISHED, RELOCATABLE, WRAPPERS, finished_origins, paired_ids};
+use super::{CodeKind, CodeStage, Container, ContainerLocation, Form, PruneRecord};
+use crate::cuda::module::{FINISHED, RELOCATABLE, TILE_WRAPPERS, WRAPPERS, finished_origins, paired_ids};
 use crate::cuda::{self, ModuleId, fatbin};
 use crate::elf::{Elf, Section};
 use crate::hip::{self, BUNDLE_SECTION_PREFIX, OFFLOADING_SECTION, OffloadImage, StoredBundle, offloading};

@@ -24,14 +24,14 @@ pub struct StoredImage<'data> {
     /// The stored size without the entry's header. Images that were compressed together each get a proportional share.
     pub stored_size: u64,
     pub size: u64,
-    pub entry: Entry<'data>,
+    pub entry: ContainerEntry<'data>,
     /// The oldest driver that can compile the image, if it is PTX or Tile IR and its header has a version.
     pub first_driver: Option<CudaVersion>,
     pub(super) source: ImageBytes<'data>,
 }
 
 /// The container's own metadata for an image.
-pub enum Entry<'data> {
+pub enum ContainerEntry<'data> {
     Fatbin {
         header: &'data [u8],
         /// The options for ptxas, if the image is PTX.
@@ -83,7 +83,7 @@ impl fmt::Display for Toolkit {
 }
 
 impl<'data> StoredImage<'data> {
-    pub(super) fn plain(code: &'data [u8], target: Option<GpuTarget>, entry: Entry<'data>) -> Self {
+    pub(super) fn plain(code: &'data [u8], target: Option<GpuTarget>, entry: ContainerEntry<'data>) -> Self {
         let (size, compression) = (code.len() as u64, Compression::None);
         let source = ImageBytes::Own(code, compression);
         Self {
@@ -112,8 +112,8 @@ impl<'data> StoredImage<'data> {
     /// Returns the size of the entry's header and padding, or 0 if the image has no entry to itself.
     pub fn overhead(&self) -> u64 {
         match &self.entry {
-            Entry::Fatbin { full_entry, group_size: None, .. }
-            | Entry::Offload(offloading::Entry { binary: Some(full_entry), .. }) => {
+            ContainerEntry::Fatbin { full_entry, group_size: None, .. }
+            | ContainerEntry::Offload(offloading::Entry { binary: Some(full_entry), .. }) => {
                 full_entry.len() as u64 - self.stored_size
             }
             _ => 0,
@@ -132,16 +132,16 @@ impl<'data> StoredImage<'data> {
     /// format of that container.
     pub fn offload_id(&self) -> Option<(BString, OffloadFormat)> {
         match &self.entry {
-            Entry::Bundled { id } => Some((id.clone(), OffloadFormat::of_entry(id))),
-            Entry::Section { id, .. } => Some(((*id).into(), OffloadFormat::of_entry(id))),
-            Entry::Offload(entry) => Some((OffloadImage::offloaded(entry).label, OffloadFormat::Offloading)),
-            Entry::Fatbin { .. } | Entry::Bare => None,
+            ContainerEntry::Bundled { id } => Some((id.clone(), OffloadFormat::of_entry(id))),
+            ContainerEntry::Section { id, .. } => Some(((*id).into(), OffloadFormat::of_entry(id))),
+            ContainerEntry::Offload(entry) => Some((OffloadImage::offloaded(entry).label, OffloadFormat::Offloading)),
+            ContainerEntry::Fatbin { .. } | ContainerEntry::Bare => None,
         }
     }
 
     /// Decodes what a device linker needs of a cubin or of PTX. Returns `None` for any other kind of code.
     pub fn device_code(&self) -> Result<Option<DeviceCode>> {
-        let options = if let Entry::Fatbin { options, .. } = self.entry { options } else { &[] };
+        let options = if let ContainerEntry::Fatbin { options, .. } = self.entry { options } else { &[] };
         match self.kind {
             CodeKind::Cubin => cubin::code(&self.code()?).map(Some),
             CodeKind::Ptx => ptx::code(&self.code()?, options).map(Some),
@@ -156,7 +156,8 @@ impl<'data> StoredImage<'data> {
 
     pub fn origin(&self) -> Result<Origin> {
         if !self.is_readable() {
-            let toolkit = if let Entry::Fatbin { header, .. } = self.entry { tile_ir_version(header) } else { None };
+            let toolkit =
+                if let ContainerEntry::Fatbin { header, .. } = self.entry { tile_ir_version(header) } else { None };
             return Ok(Origin { toolkit: toolkit.map(Toolkit::Cuda), is_relocatable: self.kind == CodeKind::Lto });
         }
         let (toolkit, is_relocatable) = match self.kind {
@@ -220,7 +221,7 @@ impl<'data> StoredImage<'data> {
     }
 
     fn strings(&self) -> Option<Strings<'data>> {
-        let Entry::Fatbin { header, .. } = self.entry else { return None };
+        let ContainerEntry::Fatbin { header, .. } = self.entry else { return None };
         Strings::of(header).ok()
     }
 }
@@ -250,7 +251,7 @@ impl StandaloneImage {
     /// Parses an image. All its symbols are read, so damage is an error here.
     pub fn parse(code: Vec<u8>) -> Result<Self> {
         let target = Self::target_of(&code)?;
-        let stored = StoredImage::plain(&code, target, Entry::Bare);
+        let stored = StoredImage::plain(&code, target, ContainerEntry::Bare);
         let kind = stored.kind;
         if kind == CodeKind::Unknown {
             return Err(Error::unsupported("not a cubin, PTX, a code object, bitcode or SPIR-V"));
@@ -297,7 +298,7 @@ mod tests {
                 let plain = [start, &filler].concat();
                 let packed = compression.encode(plain.clone()).unwrap();
                 let source = ImageBytes::Own(&packed[..packed.len() - 9], compression);
-                let image = StoredImage { source, ..StoredImage::plain(&plain, None, Entry::Bare) };
+                let image = StoredImage { source, ..StoredImage::plain(&plain, None, ContainerEntry::Bare) };
                 assert!(image.code().is_err());
                 assert_eq!(image.origin().unwrap().toolkit.unwrap().to_string(), toolkit);
                 assert_eq!(image.names_function(), image.kind == CodeKind::Cubin);

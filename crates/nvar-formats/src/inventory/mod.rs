@@ -10,7 +10,7 @@ mod size_category;
 
 pub use container::{Container, ContainerLocation, Form};
 pub use host_file::{HostFile, cuda_modules, cuda_modules_in, offloaded_modules};
-pub use image::{CubinTraits, Entry, Origin, StandaloneImage, StoredImage, Toolkit};
+pub use image::{ContainerEntry, CubinTraits, Origin, StandaloneImage, StoredImage, Toolkit};
 pub use kind::{CodeKind, CodeStage};
 pub use prune_record::PruneRecord;
 pub use size_category::SizeCategory;

@@ -5,49 +5,54 @@ use std::collections::BTreeSet;
 use nvar_formats::GpuTarget;
 use nvar_formats::cuda::CudaVersion;
 
-use super::device_links::Fit;
+use super::device_links::LinkSupport;
+use super::file_code::ModuleIndex;
 use crate::models;
 
-/// No file is for more GPUs, and each one is tried on every module.
+/// Bounds the work, since each GPU is tried on every module. No real file is for this many.
 const MAX_GPUS: usize = 256;
 
+/// The GPUs that some code runs on.
 #[derive(Clone, Default)]
 pub struct Coverage {
+    /// The GPUs for which there is machine code.
     pub compiled: Vec<GpuTarget>,
-    /// The driver or a link has yet to compile some of the code for these.
+    /// The GPUs for which the driver or a link must still compile some of the code.
     pub just_in_time: Vec<GpuTarget>,
-    /// The oldest driver that can do so for all of those.
+    /// The oldest driver that can compile the code for all of `just_in_time`.
     pub driver: Option<CudaVersion>,
-    /// Those of them for which the driver must link the relocatable code of a device link anew.
+    /// The GPUs for which the driver must repeat a device link from the relocatable code.
     pub relinked: Vec<GpuTarget>,
-    /// Only some of the kernels have code for these.
+    /// The GPUs for which only some of the kernels have code.
     pub partial: Vec<GpuTarget>,
-    /// How many modules do not serve all of the first two lists, and are taken to be launched only on their own GPUs.
-    pub special_modules: usize,
+    /// The number of architecture-specific modules, which lack code for some supported GPU and are assumed to be
+    /// launched only on their own.
+    pub specific_modules: usize,
 }
 
-/// How some code fares on one GPU.
+/// Whether one piece of code runs on one GPU, and how.
 #[derive(Default)]
-pub struct Support {
+pub struct GpuSupport {
     pub fails: bool,
     pub is_unknown: bool,
     pub has_some_code: bool,
     pub is_just_in_time: bool,
     pub is_relinked: bool,
     pub driver: Option<CudaVersion>,
-    pub special_modules: Vec<usize>,
+    /// The architecture-specific modules without code for the GPU.
+    pub(super) specific_modules: Vec<ModuleIndex>,
 }
 
-impl From<Fit<'_>> for Support {
-    fn from(fit: Fit) -> Self {
+impl From<LinkSupport<'_>> for GpuSupport {
+    fn from(support: LinkSupport) -> Self {
         Self {
-            fails: fit.error.is_some(),
-            is_unknown: fit.unknown.is_some(),
-            has_some_code: fit.unknown.is_none() && (fit.error.is_none() || fit.lost.is_some()),
-            is_just_in_time: fit.just_in_time.is_some(),
-            is_relinked: fit.is_relinked,
-            driver: fit.just_in_time,
-            special_modules: Vec::new(),
+            fails: support.error.is_some(),
+            is_unknown: support.unknown.is_some(),
+            has_some_code: support.unknown.is_none() && (support.error.is_none() || support.missing_kernels.is_some()),
+            is_just_in_time: support.just_in_time.is_some(),
+            is_relinked: support.is_relinked,
+            driver: support.just_in_time,
+            specific_modules: Vec::new(),
         }
     }
 }
@@ -55,10 +60,10 @@ impl From<Fit<'_>> for Support {
 impl Coverage {
     /// Tries NVIDIA's known GPUs and those of `targets`. `support` gives an answer for each piece of code that is for
     /// the GPU's vendor.
-    pub fn of(targets: impl Iterator<Item = GpuTarget>, support: impl Fn(GpuTarget) -> Vec<Support>) -> Self {
+    pub fn of(targets: impl Iterator<Item = GpuTarget>, support: impl Fn(GpuTarget) -> Vec<GpuSupport>) -> Self {
         let gpu = |target: GpuTarget| if target.cuda().is_some() { target.processor() } else { target };
         let gpus: BTreeSet<_> = targets.map(gpu).chain(models::known_gpus().into_iter().map(Into::into)).collect();
-        let (mut this, mut special) = (Self::default(), BTreeSet::new());
+        let (mut this, mut specific) = (Self::default(), BTreeSet::new());
         for gpu in gpus.into_iter().take(MAX_GPUS) {
             let all = support(gpu);
             if !all.iter().any(|each| each.has_some_code) {
@@ -68,14 +73,19 @@ impl Coverage {
                 this.partial.push(gpu);
                 continue;
             }
-            let is_just_in_time = all.iter().any(|each| each.is_just_in_time);
-            if is_just_in_time { &mut this.just_in_time } else { &mut this.compiled }.push(gpu);
-            this.relinked.extend(all.iter().any(|each| each.is_relinked).then_some(gpu));
+            if all.iter().any(|each| each.is_just_in_time) {
+                this.just_in_time.push(gpu);
+            } else {
+                this.compiled.push(gpu);
+            }
+            if all.iter().any(|each| each.is_relinked) {
+                this.relinked.push(gpu);
+            }
             for (position, each) in all.into_iter().enumerate() {
                 this.driver = this.driver.max(each.driver);
-                special.extend(each.special_modules.into_iter().map(|module| (position, module)));
+                specific.extend(each.specific_modules.into_iter().map(|module| (position, module)));
             }
         }
-        Self { special_modules: special.len(), ..this }
+        Self { specific_modules: specific.len(), ..this }
     }
 }

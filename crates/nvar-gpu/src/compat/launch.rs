@@ -1,4 +1,4 @@
-//! What running the constructors showed.
+//! The result of checking kernel launches: the errors, the kernels that each one affects, and the fixes.
 
 use std::path::PathBuf;
 
@@ -10,33 +10,56 @@ use nvar_formats::{GpuTarget, Platform};
 use nvar_input::{Location, Symbol, UndefinedHostSymbol, Unknown};
 
 use super::coverage::Coverage;
-use super::hardware::Hardware;
 use crate::compat::file_code::HipRuntime;
 use crate::models::FIRST_TO_READ_ZSTD;
 
+/// The GPUs and the driver that the user named.
+#[derive(Clone, Default)]
+pub struct Hardware {
+    pub gpus: Vec<Target>,
+    pub amd_gpus: Vec<TargetId>,
+    /// The CUDA version that the driver supports.
+    pub driver: Option<CudaVersion>,
+    /// Whether to list the GPUs that the code runs on, if none is named.
+    pub wants_coverage: bool,
+}
+
+impl Hardware {
+    pub fn with_gpus(gpus: &[GpuTarget]) -> Self {
+        let amd_gpus = gpus.iter().filter_map(|gpu| gpu.hip()).collect();
+        Self { gpus: gpus.iter().filter_map(|gpu| gpu.cuda()).collect(), amd_gpus, ..Self::default() }
+    }
+
+    pub fn all_gpus(&self) -> Vec<GpuTarget> {
+        self.gpus.iter().map(|&gpu| gpu.into()).chain(self.amd_gpus.iter().map(|&gpu| gpu.into())).collect()
+    }
+}
+
+/// What happens when a file or a process launches its kernels.
 #[derive(Clone, Default)]
 pub struct Launch {
     pub problems: Vec<LaunchProblem>,
     pub unknowns: IndexSet<Unknown>,
-    /// If no GPU was named.
+    /// The GPUs that the code runs on, if none was named.
     pub coverage: Option<Coverage>,
     /// The platforms that there is code for.
     pub platforms: IndexSet<Platform>,
     /// The libraries of a host link that have a module's host code, and that `--as-needed` drops.
-    pub dropped_hosts: HashMap<ModuleId, PathBuf>,
+    pub dropped_libraries: HashMap<ModuleId, PathBuf>,
 }
 
 impl Launch {
-    /// The `__fatbinwrap` of each module whose host code is not loaded.
-    pub fn unhosted(&self) -> impl Iterator<Item = &UndefinedHostSymbol> {
-        self.absences()
-            .filter_map(|absence| if let Absence::NoHostCode { need, .. } = absence { Some(need) } else { None })
+    /// Returns the `__fatbinwrap_<id>` symbol of each module whose host code is not loaded.
+    pub fn missing_host_code(&self) -> impl Iterator<Item = &UndefinedHostSymbol> {
+        self.missing_calls()
+            .filter_map(|call| if let MissingCall::NoHostCode { wrapper, .. } = call { Some(wrapper) } else { None })
     }
 
     /// Adds a warning if all the code is for one vendor's GPUs, and all those that were named are the other's.
     pub fn warn_of_other_vendor(&mut self, hardware: &Hardware) {
         let (names_nvidia, names_amd) = (!hardware.gpus.is_empty(), !hardware.amd_gpus.is_empty());
-        if let Some(&only) = self.platforms.first().filter(|_| self.platforms.len() == 1)
+        if let Some(&only) = self.platforms.first()
+            && self.platforms.len() == 1
             && names_nvidia != names_amd
             && names_amd == (only == Platform::Cuda)
         {
@@ -44,85 +67,90 @@ impl Launch {
         }
     }
 
-    pub fn absences(&self) -> impl Iterator<Item = &Absence> {
+    pub fn missing_calls(&self) -> impl Iterator<Item = &MissingCall> {
         self.problems.iter().flat_map(|problem| match &problem.error {
-            LaunchError::Unregistered { absent, .. } => &absent[..],
+            LaunchError::Unregistered { missing_calls, .. } => &missing_calls[..],
             _ => &[],
         })
     }
 }
 
+/// One cause of failing launches.
 #[derive(Clone)]
 pub struct LaunchProblem {
     pub error: LaunchError,
     pub certainty: Certainty,
-    pub affected: Vec<Affected>,
+    pub affected: Vec<AffectedKernels>,
     pub fixes: LaunchFixes,
 }
 
 impl LaunchProblem {
-    /// For kernels of one file, whose modules have no ids.
+    /// Creates a problem for some kernels of one file, whose modules have no ids.
     pub fn of_kernels(error: LaunchError, certainty: Certainty, location: &Location, kernels: Vec<Symbol>) -> Self {
-        let affected = (!kernels.is_empty()).then(|| Affected { module: None, location: location.clone(), kernels });
+        let affected =
+            (!kernels.is_empty()).then(|| AffectedKernels { module: None, location: location.clone(), kernels });
         Self::new(error, certainty, Vec::from_iter(affected))
     }
 
-    pub fn new(error: LaunchError, certainty: Certainty, affected: Vec<Affected>) -> Self {
+    pub fn new(error: LaunchError, certainty: Certainty, affected: Vec<AffectedKernels>) -> Self {
         Self { error, certainty, affected, fixes: LaunchFixes::default() }
     }
 }
 
-/// For a device link that gets the wrong calls.
+/// The alternative fixes for a device link that receives the wrong number of registration calls.
 #[derive(Clone, Default)]
 pub struct LaunchFixes {
     pub choices: Vec<LaunchFix>,
-    /// With any of them, these binaries must give up their static runtimes too.
+    /// With any of the fixes, these binaries must also switch to the shared runtime.
     pub with_static_runtime: Vec<PathBuf>,
 }
 
+/// How sure it is that a launch fails.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Certainty {
     Certain,
     /// Only launches from some of the copies of a kernel's host code fail, and the files do not tell which is run.
     FromSomeCopies,
-    /// It depends on what the program does, or on luck.
+    /// The failure depends on what the program does, or on the layout of memory.
     Possible,
 }
 
 /// Kernels, with the module and the file that have them.
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub struct Affected {
-    /// Code that was compiled without `-dc` has none, and LTO code does not tell.
+pub struct AffectedKernels {
+    /// The module id. Non-RDC code has none, and LTO code does not show which module has a kernel.
     pub module: Option<ModuleId>,
     pub location: Location,
     pub kernels: Vec<Symbol>,
 }
 
+/// Identifies a device link in a report.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct LinkName {
-    /// A binary, or an object of a host link.
+    /// The binary, or the object of a host link, that contains the device link.
     pub location: Location,
     pub binary: PathBuf,
 }
 
+/// Why kernels fail to launch, or compute wrong results.
 #[derive(Clone)]
 pub enum LaunchError {
     /// Too few modules call this device link.
     Unregistered {
         link: LinkName,
-        absent: Vec<Absence>,
+        missing_calls: Vec<MissingCall>,
     },
-    /// It registers the copies that come first.
-    Surplus(Repeats),
-    /// So many call that it writes past its tables.
-    Overflow(Repeats),
+    /// Too many modules call a device link, which registers only the copies that call first.
+    ExtraCalls(DuplicateCalls),
+    /// So many modules call a device link that it writes past the end of its tables.
+    Overflow(DuplicateCalls),
     /// Modules register their kernels with another copy of the runtime than their device link does.
     RuntimeMix {
         link: LinkName,
         of_link: Runtime,
         user: PathBuf,
         of_user: Runtime,
-        mix: Mix,
+        mix: MixOutcome,
     },
     /// A launch is set up in one copy of the runtime, and the loader binds the kernel to a binary with another.
     ForeignStub {
@@ -131,7 +159,7 @@ pub enum LaunchError {
     },
     Image {
         location: Location,
-        /// Otherwise it is code that was compiled without `-dc`.
+        /// Whether the code is a device link rather than non-RDC code.
         is_link: bool,
         gpus: Vec<Target>,
         error: ImageError,
@@ -141,22 +169,22 @@ pub enum LaunchError {
         runtime_major: u32,
         driver: CudaVersion,
     },
-    /// Its host code registers kernels that none of its images holds, or if there are `gpus`, none of those for them.
+    /// A file's host code registers kernels that no image has, or if there are `gpus`, no image for those GPUs.
     KernelsWithoutCode {
         location: Location,
         kernels: Vec<Symbol>,
         gpus: Vec<GpuTarget>,
     },
-    /// It launches instances of kernel templates that nvcc's device pass did not make. Where the compiler has inlined a
+    /// A file launches instances of kernel templates that nvcc's device pass did not make. Where the compiler has inlined a
     /// kernel's stub, only the caller has a name.
     HostPassOnly {
         location: Location,
         kernels: Vec<Symbol>,
         callers: Vec<Symbol>,
     },
-    /// It has the table of kernels that clang's new offload driver writes, and no offloading link added their code.
+    /// A file has the table of kernels that clang's new offload driver writes, and no offloading link added their code.
     OffloadEntriesWithoutCode(Location),
-    Stale(Stale),
+    Stale(StaleLink),
     VariableCopies {
         links: Vec<LinkName>,
         variables: Vec<Symbol>,
@@ -170,23 +198,24 @@ pub enum LaunchError {
     OtherPlatform(Platform),
 }
 
+/// Why HIP code does not run on a GPU.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub enum HipError {
-    /// The targets of the code objects that there are.
+    /// The code objects are only for these targets.
     NoCode(Vec<TargetId>),
     /// This code object fits only if the GPU has a setting that was not named.
     NeedsSetting(TargetId),
     /// The code object that fits has no kernel: its link had no input for that target.
     NoKernels(TargetId),
-    /// It has relocatable code, and no HIP driver linked it.
+    /// The file has relocatable code, and no HIP driver linked it.
     NeverLinked,
-    /// The runtime cannot read this version of the compressed form.
+    /// The runtime cannot read this version of the compressed bundle format.
     Compressed { version: u16, runtime: HipRuntime },
 }
 
 /// Copies of these modules in several binaries all call one device link.
 #[derive(Clone)]
-pub struct Repeats {
+pub struct DuplicateCalls {
     pub link: LinkName,
     pub modules: Vec<ModuleId>,
     pub callers: Vec<PathBuf>,
@@ -194,49 +223,52 @@ pub struct Repeats {
 
 /// Why a module does not call a device link that covers it.
 #[derive(Clone)]
-pub enum Absence {
+pub enum MissingCall {
     Diverted {
         module: ModuleId,
         to: LinkName,
-        why: Diversion,
+        why: CallDiversion,
     },
     /// No constructor is loaded. `copy` has its device code alone.
     NoHostCode {
         module: ModuleId,
-        need: UndefinedHostSymbol,
+        wrapper: UndefinedHostSymbol,
         copy: Option<Location>,
     },
 }
 
+/// Why a module's registration call is bound to another device link.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub enum Diversion {
+pub enum CallDiversion {
     /// The other link is earlier in the loader's order.
     ComesFirst,
-    /// The other is in the module's own binary, and the linker has tied the two.
+    /// The other link is in the module's own binary, and the linker has bound the call to it.
     BoundLocally,
     /// The constructor ran before this link was loaded.
     TooEarly,
     /// This link's symbols are hidden from the module's binary.
-    OutOfSight,
+    NotVisible,
 }
 
+/// A device link that was made from an older build of some modules.
 #[derive(Clone)]
-pub struct Stale {
+pub struct StaleLink {
     pub link: LinkName,
-    /// It has the old code, if the device link only passes that on to the driver.
+    /// The file with the old code, if the device link only passes that code on to the driver.
     pub copy: Option<Location>,
     pub target: Target,
     pub modules: Vec<ModuleId>,
-    /// The files with their new code.
-    pub holders: Vec<Location>,
+    /// The files that have the new code of those modules.
+    pub rebuilt: Vec<Location>,
     pub changed: Vec<Symbol>,
-    /// Kernels that the link lacks.
+    /// The kernels that the link lacks.
     pub added: Vec<Symbol>,
 }
 
+/// Why CUDA code does not run on a GPU.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub enum ImageError {
-    /// The targets of the cubins that there are. No PTX can stand in for them.
+    /// The cubins are only for these targets, and there is no PTX that the GPU can use.
     NoCode {
         cubins: Vec<Target>,
     },
@@ -244,12 +276,12 @@ pub enum ImageError {
     LeftOutByNvlink,
     /// The driver links the modules itself, and these have no code that it can use.
     LeftOutByDriver,
-    /// Its link then fails, since another module needs this symbol of `module`.
+    /// The driver's link fails, since another module refers to this symbol of a `module` that is left out.
     Undefined {
         module: ModuleId,
         symbol: Symbol,
     },
-    /// Its link fails, since two copies of the module called.
+    /// The driver's link fails, since two copies of the module registered.
     Duplicate(ModuleId),
     TooNew {
         needed: CudaVersion,
@@ -263,7 +295,7 @@ pub enum ImageError {
 }
 
 impl ImageError {
-    /// Tells why a driver cannot take an image. `first_to_compile` is for one that the driver must compile or link.
+    /// Tells why a driver cannot load an image. `first_to_compile` is for one that the driver must compile or link.
     pub fn of_driver(
         driver: Option<CudaVersion>,
         is_zstd: bool,
@@ -277,16 +309,18 @@ impl ImageError {
     }
 }
 
+/// The CUDA runtime that a binary uses.
 #[derive(Clone, PartialEq, Eq)]
 pub enum Runtime {
-    /// Each binary that links it has a copy of its own.
+    /// Each binary that links the static runtime has a copy of its own.
     Static,
     Shared(PathBuf),
 }
 
+/// A change that gives a device link the right number of registration calls.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub enum LaunchFix {
-    /// Put this library ahead of all that `user` links.
+    /// Put this library first in the link order of `user`.
     LinkFirst {
         library: PathBuf,
         user: PathBuf,
@@ -295,7 +329,7 @@ pub enum LaunchFix {
     /// Make the module symbols of these binaries local.
     Hide(Vec<PathBuf>),
     DropLink(Location),
-    /// One device link of these modules in place of `links`. Those of `repeated` must be in one binary only, and
+    /// Replace `links` by one device link of these modules. Those of `repeated` must be in one binary only, and
     /// `has_hidden` says that some host would have to export its module symbols.
     FinalLink {
         modules: Vec<ModuleId>,
@@ -306,8 +340,9 @@ pub enum LaunchFix {
     },
 }
 
+/// What a launch does if its fatbin was registered with another copy of the runtime.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub enum Mix {
+pub enum MixOutcome {
     Works,
     Fails,
     Hangs,

@@ -1,4 +1,4 @@
-//! Which kernels of some modules use which functions and variables. Modules are joined by names alone.
+//! Finds the functions and variables that some kernels use. Symbols are matched across modules by name alone.
 
 use bstr::BString;
 use hashbrown::{HashMap, HashSet};
@@ -6,33 +6,34 @@ use indexmap::IndexSet;
 use nvar_formats::cuda::{DeviceCode, DeviceSymbol, DeviceSymbolKind, Linkage, MemorySpace};
 use nvar_input::reached;
 
+/// The edges of the graph that a walk follows.
 #[derive(Clone, Copy)]
-pub enum Route {
-    /// From a function to those that it calls by name.
+pub enum Edges {
+    /// An edge leads from a function to each one that it calls directly.
     Calls,
-    /// To all that it names.
+    /// An edge leads from a symbol to each one that it refers to.
     Uses,
-    /// The other way.
+    /// An edge leads from a symbol to each one that refers to it.
     Users,
 }
 
-/// Gives the names to start from, and all that they lead to.
-pub fn follow<'c>(
+/// Returns the names in `start`, and all that are reachable from them.
+pub fn reachable<'c>(
     modules: impl IntoIterator<Item = &'c DeviceCode>,
     start: impl Iterator<Item = &'c BString>,
-    route: Route,
+    edges: Edges,
 ) -> IndexSet<&'c BString> {
-    let mut steps: HashMap<&BString, Vec<&BString>> = HashMap::new();
+    let mut successors: HashMap<&BString, Vec<&BString>> = HashMap::new();
     for code in modules {
         for symbol in code.symbols.iter() {
-            let others = if let Route::Calls = route { &symbol.calls } else { &symbol.uses };
+            let others = if let Edges::Calls = edges { &symbol.calls } else { &symbol.uses };
             for other in others.iter().map(|&other| &code.symbols[other].name) {
-                let (from, to) = if let Route::Users = route { (other, &symbol.name) } else { (&symbol.name, other) };
-                steps.entry(from).or_default().push(to);
+                let (from, to) = if let Edges::Users = edges { (other, &symbol.name) } else { (&symbol.name, other) };
+                successors.entry(from).or_default().push(to);
             }
         }
     }
-    reached(start, |name| steps.get(name).into_iter().flatten().copied())
+    reached(start, |name| successors.get(name).into_iter().flatten().copied())
 }
 
 pub fn kernel_names<'c>(modules: impl IntoIterator<Item = &'c DeviceCode>) -> impl Iterator<Item = &'c BString> {
@@ -49,7 +50,7 @@ pub fn defined_names(code: &DeviceCode) -> HashSet<&BString> {
 
 /// Whether a symbol is a variable of the program that can hold a value. Headers define many empty objects, which take
 /// one byte and hold nothing.
-pub fn is_state(symbol: &DeviceSymbol) -> bool {
+pub fn is_stateful_variable(symbol: &DeviceSymbol) -> bool {
     let is_own = symbol.linkage == Linkage::Exported && !symbol.is_weak;
     let is_shared_or_static = symbol.linkage == Linkage::Exported || symbol.name.starts_with(b"__nv_static_");
     symbol.storage().is_some_and(|storage| {

@@ -1,35 +1,35 @@
-//! The GPU code of one file, judged without the process that will load it.
+//! Checks the GPU code of one file, without the process that will load it.
 
+use index_vec::index_vec;
 use indexmap::{IndexMap, IndexSet};
 use nvar_formats::elf::{Dynamic, Elf};
 use nvar_formats::inventory::HostFile;
 use nvar_formats::{FileKind, GpuCode, GpuTarget, Platform, cuda, hip};
 use nvar_input::{AtLocation, Bytes, InputError, Location, Symbol, Unit, Unknown, as_path};
 
-use super::binaries::Binaries;
-use super::coverage::{Coverage, Support};
-use super::device_links::{Caller, Fit};
-use super::file_code::{DeviceLinks, FileCode, LocatedContainer};
-use super::hardware::Hardware;
-use super::launch::{Certainty, Launch, LaunchError, LaunchProblem};
+use super::binaries::{BinaryId, CudaBinaries, DeviceLinkId, UnitInBinary};
+use super::coverage::{Coverage, GpuSupport};
+use super::device_links::{Caller, LinkSupport};
+use super::file_code::{FileCode, LinkedCode, LocatedContainer};
+use super::launch::{Certainty, Hardware, Launch, LaunchError, LaunchProblem};
 use super::reachability::kernels;
 use crate::Module;
 use crate::compat::file_code::HipRuntime;
 
-/// A listing decodes the images of a file only up to this size, and above it goes by their headers.
+/// A listing decodes the images of a file only up to this size. Above it, only their headers are read.
 const MAX_BYTES_DECODED: u64 = 4 << 20;
 
 struct SingleFile<'a> {
     code: FileCode<'a>,
-    binaries: Binaries<'a>,
+    binaries: CudaBinaries<'a>,
 }
 
-/// Gives the GPUs that a file runs on, or whose links it can serve. `containers` are its own, or some of them.
+/// Returns the GPUs that a file runs on, or can be linked for. `containers` are its own, or some of them.
 pub fn coverage(location: &Location, bytes: &Bytes, containers: &[LocatedContainer]) -> Result<Coverage, InputError> {
     SingleFile::with(location, bytes, containers, |file| file.coverage())
 }
 
-/// Whether a file passes on one of these GPUs only because some of its modules are taken to be for other GPUs.
+/// Whether a file passes on one of these GPUs only because some of its modules are assumed to be for other GPUs.
 pub fn has_optional_modules(
     location: &Location,
     bytes: &Bytes,
@@ -37,7 +37,7 @@ pub fn has_optional_modules(
     gpus: &[GpuTarget],
 ) -> Result<bool, InputError> {
     let elf = binary(location, bytes)?;
-    let code = FileCode::read(location, elf.as_ref(), containers, DeviceLinks::JudgedByCaller)?;
+    let code = FileCode::read(location, elf.as_ref(), containers, LinkedCode::CheckedByCaller, None)?;
     Ok(gpus.iter().any(|&gpu| code.has_optional_modules(gpu)))
 }
 
@@ -51,18 +51,24 @@ pub fn launch_of_file(location: &Location, bytes: &Bytes, hardware: &Hardware) -
     let containers = Vec::from_iter(host_file.containers.iter().map(|container| (location, bytes, container)));
     SingleFile::with(location, bytes, &containers, |file| {
         let gpus = hardware.all_gpus();
-        file.code.judge(&gpus, hardware.driver, &mut launch);
-        file.judge_links(hardware, &mut launch);
+        file.code.check(&gpus, hardware.driver, &mut launch);
+        file.check_links(hardware, &mut launch);
         launch.platforms.extend(file.code.targets().map(GpuTarget::platform));
-        launch.platforms.extend((!file.binaries.links.is_empty()).then_some(Platform::Cuda));
+        if !file.binaries.links.is_empty() {
+            launch.platforms.insert(Platform::Cuda);
+        }
         launch.coverage = (hardware.wants_coverage && gpus.is_empty()).then(|| file.coverage());
     })?;
     Ok(launch)
 }
 
-/// Judges a code object, a bundle of them, or a HIP object that was compiled without `-fgpu-rdc`. Gives `None` for any
+/// Checks a code object, a bundle of them, or a HIP object that was compiled without `-fgpu-rdc`. Returns `None` for any
 /// other file.
-pub fn of_device_code(location: &Location, data: &Bytes, hardware: &Hardware) -> Result<Option<Launch>, InputError> {
+pub fn launch_of_device_code(
+    location: &Location,
+    data: &Bytes,
+    hardware: &Hardware,
+) -> Result<Option<Launch>, InputError> {
     let is_device_code = match FileKind::of(data) {
         _ if hip::CodeObject::is_one(data) => {
             let target = hip::CodeObject::parse(data).at(location)?.target;
@@ -72,12 +78,15 @@ pub fn of_device_code(location: &Location, data: &Bytes, hardware: &Hardware) ->
         FileKind::Elf => !Elf::is_linked(data) && matches!(GpuCode::of(data), Ok(GpuCode::WholeProgram(Platform::Hip))),
         _ => false,
     };
-    let mut launch = is_device_code.then(|| launch_of_file(location, data, hardware)).transpose()?;
-    launch.iter_mut().for_each(|launch| launch.warn_of_other_vendor(hardware));
-    Ok(launch)
+    if !is_device_code {
+        return Ok(None);
+    }
+    let mut launch = launch_of_file(location, data, hardware)?;
+    launch.warn_of_other_vendor(hardware);
+    Ok(Some(launch))
 }
 
-/// Gives `None` for a file that is no program or shared library. A linked cubin or code object is none.
+/// Returns `None` unless the file is a program or a shared library for the host.
 fn binary<'a>(location: &Location, bytes: &'a Bytes) -> Result<Option<Elf<'a>>, InputError> {
     let is_binary = Elf::is_linked(bytes) && Elf::machine_of(bytes).is_ok_and(|machine| machine.is_host());
     is_binary.then(|| Elf::parse(bytes)).transpose().at(location)
@@ -93,16 +102,16 @@ impl SingleFile<'_> {
         let elf = binary(location, bytes)?;
         let has_links = elf.as_ref().is_some_and(|elf| !cuda::linked_module_ids(elf).is_empty());
         let unit = has_links.then(|| Unit::of_file(&location.file, bytes.clone())).transpose()?;
-        let units = Vec::from_iter(unit.iter().map(|unit| (0, unit)));
+        let units = Vec::from_iter(unit.iter().map(|unit| UnitInBinary { binary: BinaryId::ROOT, unit }));
         let mut unknowns = IndexSet::new();
-        let binaries = Binaries::of_units(vec![&location.file], &units, false, &mut unknowns)?;
+        let binaries = CudaBinaries::read(index_vec![&*location.file], &units, false, &mut unknowns)?;
         if let Some(Unknown::UnreadableGpuCode(error)) = unknowns.into_iter().next() {
             return Err(error);
         }
-        let links = if binaries.links.is_empty() { DeviceLinks::JudgedHere } else { DeviceLinks::JudgedByCaller };
-        let mut code = FileCode::read(location, elf.as_ref(), containers, links)?;
+        let links = if binaries.links.is_empty() { LinkedCode::CheckedHere } else { LinkedCode::CheckedByCaller };
         let needed = Dynamic::parse(bytes).and_then(|dynamic| dynamic.needed()).unwrap_or_default();
-        code.hip_runtime = needed.into_iter().find_map(|name| HipRuntime::named(as_path(name)));
+        let hip_runtime = needed.into_iter().find_map(|name| HipRuntime::named(as_path(name)));
+        let code = FileCode::read(location, elf.as_ref(), containers, links, hip_runtime)?;
         Ok(work(&SingleFile { code, binaries }))
     }
 
@@ -111,49 +120,49 @@ impl SingleFile<'_> {
         let codes = self.binaries.links.iter().filter_map(|link| link.code.as_ref());
         let of_links = codes.flat_map(Module::targets);
         Coverage::of(self.code.targets().chain(of_links), |gpu| {
-            let fits =
-                (0..self.binaries.links.len()).filter_map(|link| Some(self.fit(link, gpu.cuda()?, Hardware::UNKNOWN)));
-            fits.map(Support::from).chain(self.code.support(gpu, None, decodes)).collect()
+            let supports = self.binaries.links.indices().filter_map(|link| Some(self.support(link, gpu.cuda()?, None)));
+            supports.map(GpuSupport::from).chain(self.code.support(gpu, None, decodes)).collect()
         })
     }
 
-    /// The modules of a link that other binaries hold have no code here.
-    fn callers(&self, link: usize) -> Vec<Caller<'_>> {
+    /// Returns the modules of a device link. Those that are in other binaries have no code here.
+    fn callers(&self, link: DeviceLinkId) -> Vec<Caller<'_>> {
         let caller = |id| {
-            let code = self.binaries.copy_in(0, id).and_then(|copy| self.binaries.modules[copy].code.as_ref());
-            Caller { id, unit: self.binaries.links[link].unit, own: code, wrapped: code }
+            let code =
+                self.binaries.copy_in(BinaryId::ROOT, id).and_then(|copy| self.binaries.modules[copy].code.as_ref());
+            Caller { id, unit: self.binaries.links[link].unit, code, wrapped_code: code }
         };
         self.binaries.links[link].ids.iter().map(caller).collect()
     }
 
-    fn fit(&self, link: usize, gpu: cuda::Target, hardware: &Hardware) -> Fit<'_> {
-        self.binaries.links[link].fit(&self.callers(link), gpu, hardware.driver)
+    fn support(&self, link: DeviceLinkId, gpu: cuda::Target, driver: Option<cuda::CudaVersion>) -> LinkSupport<'_> {
+        self.binaries.links[link].support(&self.callers(link), gpu, driver)
     }
 
-    /// The kernels of the link's own image, and those of its modules, which nvlink may have left out.
-    fn kernels(&self, link: usize) -> impl Iterator<Item = Option<&cuda::DeviceCode>> {
+    /// Returns the symbols of the link's own image, and those of its modules, which nvlink may have left out.
+    fn kernels(&self, link: DeviceLinkId) -> impl Iterator<Item = Option<&cuda::DeviceCode>> {
         let modules = self.callers(link).into_iter().filter(|caller| !caller.id.is_device_runtime());
-        let codes = modules.filter_map(|caller| caller.own).chain(&self.binaries.links[link].code);
+        let codes = modules.filter_map(|caller| caller.code).chain(&self.binaries.links[link].code);
         codes.filter(|code| !code.images.is_empty()).map(|code| code.sample())
     }
 
-    fn may_have_kernels(&self, link: usize) -> bool {
+    fn may_have_kernels(&self, link: DeviceLinkId) -> bool {
         let mut samples = self.kernels(link).peekable();
         samples.peek().is_none() || samples.any(|code| code.is_none_or(|code| kernels(code).next().is_some()))
     }
 
-    fn judge_links(&self, hardware: &Hardware, launch: &mut Launch) {
+    fn check_links(&self, hardware: &Hardware, launch: &mut Launch) {
         hardware.gpus.iter().for_each(|&gpu| self.binaries.decode_links_for(gpu, hardware.driver));
-        for link in 0..self.binaries.links.len() {
+        for link in self.binaries.links.indices() {
             let mut groups: IndexMap<_, (Vec<_>, IndexSet<_>)> = IndexMap::new();
             for &gpu in &hardware.gpus {
-                let fit = self.fit(link, gpu, hardware);
-                launch.unknowns.extend(fit.unknown.clone());
-                let Some(error) = fit.error.clone() else { continue };
+                let support = self.support(link, gpu, hardware.driver);
+                launch.unknowns.extend(support.unknown.clone());
+                let Some(error) = support.error.clone() else { continue };
                 let (gpus, names) = groups.entry(error).or_default();
                 let all = self.kernels(link).flatten().flat_map(kernels).map(|kernel| &kernel.name);
                 gpus.push(gpu);
-                names.extend(all.filter(|name| fit.error_for(name).is_some()).map(|name| Symbol::new(name)));
+                names.extend(all.filter(|name| support.error_for(name).is_some()).map(|name| Symbol::new(name)));
             }
             let location = &self.binaries.links[link].unit.location;
             for (error, (gpus, kernels)) in groups {

@@ -147,7 +147,7 @@ fn prune<'b>(module: &ListedModule<'_, 'b>, request: &Request, records_all: bool
                 continue;
             }
         };
-        let mut chosen = images::possibly_taken(&labels, gpu, chooser, written_by);
+        let mut chosen = images::possibly_selected(&labels, gpu, chooser, written_by);
         // If a cubin for sm_90a is selected, the one for plain sm_90 is kept as well.
         chosen.extend(labels.iter().position(|&label| label == (CodeKind::Cubin, Some(gpu))));
         if chosen.is_empty() && !has_untargeted_image {

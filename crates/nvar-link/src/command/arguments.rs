@@ -1,50 +1,89 @@
-//! A line's arguments with those of the files that it names, and the rewriting of that line.
+//! Holds a command's arguments with its response files expanded, and writes them out again with changes.
 
 use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
 
 use bstr::BString;
 use hashbrown::{HashMap, HashSet};
+use index_vec::{IndexVec, define_index_type};
 use nvar_input::{
     Dialect, FileSystem, InputCause, InputError, Location, ResponseFileError, ResponseFiles, Unknown, as_path,
     split_list,
 };
 
-use super::named::{Arg, ArgumentId};
 use super::syntax::{Meaning, Syntax};
 use crate::problem::{HostLinkError, Problem};
 
-/// nvcc and nvlink give up sooner.
+/// The limit on nested response files. nvcc and nvlink give up sooner.
 const MAX_DEPTH: usize = 64;
-/// Each `-l` is looked for in each `-L` directory.
+/// The limit on the number of `-l` options times the number of `-L` directories.
 const MAX_LOOKUPS: usize = 5_000_000;
 
+define_index_type! {
+    /// The position of an argument in its command, counting those in response files.
+    pub struct ArgumentId = usize;
+}
+
+/// Something that a command names, with its argument if a fix can change that.
+#[derive(Clone)]
+pub(crate) struct Named<T> {
+    pub(crate) value: T,
+    pub(crate) argument: Option<ArgumentId>,
+}
+
+/// One argument of a driver or a linker. It has an `ArgumentId` only if it is an entire argument of the user's command,
+/// so that a fix can move it.
+pub(crate) type Arg = Named<BString>;
+
+impl Arg {
+    pub(crate) fn fixed(text: impl Into<BString>) -> Self {
+        Self { value: text.into(), argument: None }
+    }
+}
+
+/// A file that a link opens.
+pub struct Input {
+    pub path: PathBuf,
+    pub argument: Option<ArgumentId>,
+}
+
+impl Input {
+    /// Returns the last argument that brings this file into the link, if a fix can change it.
+    pub(crate) fn argument_of(inputs: &[Self], file: &Path) -> Option<ArgumentId> {
+        inputs.iter().rev().filter(|input| input.path == file).find_map(|input| input.argument)
+    }
+}
+
+/// An option with its value, or a file.
 #[derive(Clone)]
 struct Argument {
-    pub(super) meaning: Meaning,
-    /// As typed. An argument from the environment has none.
+    meaning: Meaning,
+    /// The text as the user wrote it. This is empty for an argument from an environment variable.
     args: Vec<BString>,
+    /// The response file or the comma-separated list that contains the argument.
     group: Option<ArgumentId>,
 }
 
+/// The arguments of a command. Each response file is followed by its contents.
 #[derive(Clone, Default)]
 pub(super) struct Arguments {
-    list: Vec<Argument>,
+    list: IndexVec<ArgumentId, Argument>,
     response_files: ResponseFiles,
 }
 
 impl Arguments {
     pub(super) fn meanings(&self) -> impl DoubleEndedIterator<Item = (ArgumentId, &Meaning)> {
-        self.list.iter().enumerate().map(|(position, argument)| (ArgumentId(position), &argument.meaning))
+        self.list.iter_enumerated().map(|(id, argument)| (id, &argument.meaning))
     }
 
-    pub(super) fn add_typed(&mut self, args: &[BString], syntax: &Syntax, files: &dyn FileSystem) {
+    pub(super) fn add_written(&mut self, args: &[BString], syntax: &Syntax, files: &dyn FileSystem) {
         self.add(args, syntax, files, None, 0);
     }
 
-    /// These take effect, and are no part of a rewritten line.
+    /// Adds arguments that take effect but are left out of a rewritten command, such as `NVCC_APPEND_FLAGS`.
     pub(super) fn add_implied(&mut self, args: &[BString], syntax: &Syntax, files: &dyn FileSystem) {
-        let start = self.list.len();
-        self.add_typed(args, syntax, files);
+        let start = self.list.next_idx();
+        self.add_written(args, syntax, files);
         self.list[start..].iter_mut().for_each(|argument| argument.args.clear());
     }
 
@@ -58,13 +97,13 @@ impl Arguments {
     ) {
         while let [arg, rest @ ..] = args {
             let (meaning, length) = syntax.read(arg, rest.first());
-            let typed;
-            (typed, args) = args.split_at(length);
+            let written;
+            (written, args) = args.split_at(length);
             let Meaning::Option(name @ ("l" | "L" | "optf"), value) = meaning else {
-                self.push(meaning, typed.to_vec(), group);
+                self.push(meaning, written.to_vec(), group);
                 continue;
             };
-            let parent = Some(self.push(Meaning::Group, typed.to_vec(), group));
+            let parent = Some(self.push(Meaning::Group, written.to_vec(), group));
             for item in split_list(&value) {
                 if name != "optf" {
                     let arg = [b"-", name.as_bytes(), &item].concat().into();
@@ -73,28 +112,34 @@ impl Arguments {
                 }
                 match self.read_options_file(&item, Dialect::Nvidia, files, depth) {
                     Ok(args) => self.add(&args, syntax, files, parent, depth + 1),
-                    Err(unread) => drop(self.push(unread, vec!["-optf".into(), item], parent)),
+                    Err(unread) => {
+                        self.push(unread, vec!["-optf".into(), item], parent);
+                    }
                 }
             }
         }
     }
 
-    /// Takes a host tool's words as they are, but for `@FILE`.
+    /// Adds a host tool's arguments without parsing them, and expands `@FILE`.
     pub(super) fn add_plain(&mut self, args: &[BString], files: &dyn FileSystem) {
         self.add_plain_in(args, files, None, 0);
     }
 
     fn add_plain_in(&mut self, args: &[BString], files: &dyn FileSystem, group: Option<ArgumentId>, depth: usize) {
         for arg in args {
-            // Without such a file it is an ordinary word.
+            // If the file does not exist, GNU tools treat `@FILE` as an ordinary argument.
             let name = arg.strip_prefix(b"@").filter(|name| files.identity(as_path(name)).is_ok());
             match name.map(|name| self.read_options_file(name, Dialect::Gnu, files, depth)) {
                 Some(Ok(args)) => {
                     let parent = self.push(Meaning::Group, vec![arg.clone()], group);
                     self.add_plain_in(&args, files, Some(parent), depth + 1);
                 }
-                Some(Err(unread)) => drop(self.push(unread, vec![arg.clone()], group)),
-                None => drop(self.push(Meaning::File(arg.clone()), vec![arg.clone()], group)),
+                Some(Err(unread)) => {
+                    self.push(unread, vec![arg.clone()], group);
+                }
+                None => {
+                    self.push(Meaning::File(arg.clone()), vec![arg.clone()], group);
+                }
             }
         }
     }
@@ -105,7 +150,7 @@ impl Arguments {
     }
 
     pub(super) fn is_grouped(&self, id: ArgumentId) -> bool {
-        self.list[id.0].group.is_some()
+        self.list[id].group.is_some()
     }
 
     pub(super) fn plain_args(&self) -> Result<Vec<Arg>, Problem> {
@@ -118,7 +163,7 @@ impl Arguments {
         self.meanings().filter_map(arg).collect()
     }
 
-    /// If the search for the libraries would take too long, marks the command and forgets them.
+    /// If the search for the libraries would take too long, drops them and makes the verdict unknown.
     pub(super) fn limit_search(&mut self) {
         let count = |option: &str| {
             let in_argument = |argument: &Argument| match &argument.meaning {
@@ -138,14 +183,14 @@ impl Arguments {
         }
     }
 
-    /// Takes the place of `add_plain` and `plain_args` for many short lists, which share the limits of one command.
-    pub(super) fn spell_out(&mut self, args: &[BString], files: &dyn FileSystem) -> Result<Vec<Arg>, Problem> {
+    /// Expands `@FILE` in one list of arguments. All the lists share the limits on the response files of one command.
+    pub(super) fn expand(&mut self, args: &[BString], files: &dyn FileSystem) -> Result<Vec<Arg>, Problem> {
         self.list.clear();
         self.add_plain(args, files);
         self.plain_args()
     }
 
-    /// The error is what the argument means instead.
+    /// Reads a response file. If that fails, returns the `Meaning` that records the failure.
     fn read_options_file(
         &mut self,
         name: &[u8],
@@ -171,31 +216,30 @@ impl Arguments {
     }
 
     fn push(&mut self, meaning: Meaning, args: Vec<BString>, group: Option<ArgumentId>) -> ArgumentId {
-        self.list.push(Argument { meaning, args, group });
-        ArgumentId(self.list.len() - 1)
+        self.list.push(Argument { meaning, args, group })
     }
 
-    /// The last of some arguments that was typed on the line itself, or the group there that holds it.
+    /// Returns the last wanted argument, or the outermost response file or list that contains it.
     pub(super) fn last_outermost(&self, is_wanted: impl Fn(&Meaning) -> bool) -> Option<ArgumentId> {
-        let (id, _) = self.meanings().rfind(|(id, meaning)| is_wanted(meaning) && self.is_typed(*id))?;
+        let (id, _) = self.meanings().rfind(|(id, meaning)| is_wanted(meaning) && self.is_written(*id))?;
         self.groups_around(id).last().or(Some(id))
     }
 
-    pub(super) fn is_typed(&self, id: ArgumentId) -> bool {
-        !self.list[id.0].args.is_empty()
+    /// Whether the argument is in the command or one of its response files, rather than in an environment variable.
+    pub(super) fn is_written(&self, id: ArgumentId) -> bool {
+        !self.list[id].args.is_empty()
     }
 
     fn groups_around(&self, id: ArgumentId) -> impl Iterator<Item = ArgumentId> {
-        std::iter::successors(self.list[id.0].group, |group| self.list[group.0].group)
+        std::iter::successors(self.list[id].group, |&group| self.list[group].group)
     }
 
-    /// The line with some changes. A group is spelled out only if something in it changes.
+    /// Returns the arguments with some changes. A response file is expanded only if something in it changes.
     pub(super) fn rewritten(&self, changes: &Changes) -> Vec<BString> {
         let changed = changes.removed.iter().chain(changes.before.keys()).chain(changes.after.keys());
         let opened: HashSet<_> = changed.flat_map(|&id| self.groups_around(id)).collect();
         let mut args = Vec::new();
-        for (id, argument) in self.list.iter().enumerate().map(|(position, argument)| (ArgumentId(position), argument))
-        {
+        for (id, argument) in self.list.iter_enumerated() {
             if argument.group.is_some_and(|group| !opened.contains(&group)) {
                 continue;
             }
@@ -210,6 +254,7 @@ impl Arguments {
     }
 }
 
+/// The arguments to remove, and those to insert before or after others.
 #[derive(Default)]
 pub(super) struct Changes {
     pub(super) removed: HashSet<ArgumentId>,

@@ -1,4 +1,4 @@
-//! Changes to a command, in the terms of a fix.
+//! Applies the edits of a fix to a command.
 
 use std::path::PathBuf;
 
@@ -7,26 +7,25 @@ use nvar_formats::GpuTarget;
 use nvar_formats::archive::base_name;
 use nvar_input::{System, path_bytes};
 
-use super::arguments::Changes;
-use super::invocation::Command;
-use super::named::ArgumentId;
+use super::arguments::{ArgumentId, Changes};
+use super::invocation::{Command, Tool};
 use super::nvcc::{self, DEVICE_RUNTIME};
 use super::syntax::Meaning;
-use super::tool::Tool;
 
+/// One change to a command.
 #[derive(Clone)]
 pub enum Edit {
     Remove(ArgumentId),
     Replace(ArgumentId, Vec<BString>),
-    /// After this argument, or else at the end of the line.
+    /// Inserts after this argument, or at the end of the command if there is none.
     Insert(Option<ArgumentId>, Vec<BString>),
     InsertBefore(ArgumentId, Vec<BString>),
     RemoveLto,
-    /// To be searched after those that the command has.
+    /// Adds `-L` directories, which are searched after the command's own.
     AddDirectories(Vec<PathBuf>),
-    /// Paths and `-l` flags. They go ahead of `-lcudadevrt`.
+    /// Adds paths and `-l` options, before `-lcudadevrt` if the command has that.
     AddInputs(Vec<BString>),
-    /// Takes the device runtime from wherever it stands, and has it linked after all else.
+    /// Moves the device runtime to the end of the link order.
     PutRuntimeLast,
     /// Keeps these `-gencode` arguments, drops every other choice of targets, and adds these targets.
     SetTargets {
@@ -36,7 +35,7 @@ pub enum Edit {
 }
 
 impl Command {
-    /// The result is read afresh, so it means what the tool would take it to mean.
+    /// Applies the edits and parses the result again, so that it means what it would mean to the tool.
     pub fn edited(&self, edits: &[Edit], system: &dyn System) -> Self {
         let mut changes = Changes::default();
         edits.iter().for_each(|edit| self.plan(edit, &mut changes));
@@ -53,14 +52,16 @@ impl Command {
 
     fn plan(&self, edit: &Edit, changes: &mut Changes) {
         let find = |is_wanted: fn(&Meaning) -> bool| {
-            self.arguments.meanings().filter(move |(id, meaning)| is_wanted(meaning) && self.arguments.is_typed(*id))
+            self.arguments.meanings().filter(move |(id, meaning)| is_wanted(meaning) && self.arguments.is_written(*id))
         };
         let last_input = || {
             self.arguments.last_outermost(|meaning| matches!(meaning, Meaning::File(_) | Meaning::Option("l" | "L", _)))
         };
         let last_library = || self.arguments.last_outermost(|meaning| matches!(meaning, Meaning::Option("l", _)));
         match edit {
-            Edit::Remove(id) => drop(changes.removed.insert(*id)),
+            Edit::Remove(id) => {
+                changes.removed.insert(*id);
+            }
             Edit::Replace(id, args) => {
                 changes.removed.insert(*id);
                 add_after(Some(*id), args.iter().cloned(), changes);
@@ -83,7 +84,7 @@ impl Command {
             Edit::PutRuntimeLast => {
                 changes.removed.extend(find(is_runtime).map(|(id, _)| id));
                 changes.removed.extend(nvcc::device_runtime_left_out(&self.arguments));
-                // nvcc puts it there itself.
+                // nvcc appends the device runtime itself.
                 if self.tool == Tool::Nvlink {
                     changes.at_end.push(format!("-l{DEVICE_RUNTIME}").into());
                 }
@@ -121,7 +122,7 @@ fn is_runtime(meaning: &Meaning) -> bool {
 }
 
 impl Command {
-    /// The same link by a HIP driver, with a device link. `None` for a bare linker's, whose options no driver takes.
+    /// Returns the same link by a HIP driver, with a device link. Returns `None` if no driver takes the tool's options.
     pub fn with_hip_device_link(&self, system: &dyn System) -> Option<Self> {
         let mut command = self.clone();
         match self.tool {

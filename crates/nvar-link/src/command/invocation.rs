@@ -1,19 +1,48 @@
-//! One command, as its tool would take it.
+//! Identifies the tool that a command runs, and parses the command for that tool.
 
 use std::ffi::OsString;
 use std::path::PathBuf;
 
 use bstr::{BString, ByteSlice};
+use nvar_formats::archive::base_name;
 use nvar_input::{System, as_path};
 
-use super::arguments::Arguments;
+use super::arguments::{ArgumentId, Arguments};
 use super::launchers::{self, Environment};
-use super::named::ArgumentId;
 use super::request::{Product, Request};
-use super::tool::Tool;
 use super::{host, nvcc, nvlink};
 use crate::problem::Problem;
 
+/// The kinds of program whose commands nvar reads.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Tool {
+    Nvcc,
+    Nvlink,
+    /// hipcc, or clang with an option that brings in its offload driver.
+    Hip,
+    /// GCC or clang.
+    Compiler,
+    Linker,
+}
+
+impl Tool {
+    /// A name may have a target in front and a version behind, as `x86_64-linux-gnu-g++-12` has.
+    pub fn named_by(program: &[u8]) -> Option<Self> {
+        let is_version = |part: &&[u8]| part.first().is_some_and(u8::is_ascii_digit);
+        match base_name(program).rsplit_str("-").find(|part| !is_version(part))? {
+            b"nvcc" => Some(Self::Nvcc),
+            b"nvlink" => Some(Self::Nvlink),
+            b"hipcc" | b"hipcc.pl" | b"hipcc.bin" => Some(Self::Hip),
+            b"gcc" | b"g++" | b"cc" | b"c++" | b"gfortran" | b"clang" | b"clang++" | b"amdclang" | b"amdclang++" => {
+                Some(Self::Compiler)
+            }
+            b"ld" | b"ld.bfd" | b"ld.gold" | b"gold" | b"ld.lld" | b"ld.mold" | b"mold" => Some(Self::Linker),
+            _ => None,
+        }
+    }
+}
+
+/// A link command, parsed.
 #[derive(Clone)]
 pub struct Command {
     pub tool: Tool,
@@ -25,7 +54,7 @@ pub struct Command {
 }
 
 impl Command {
-    /// The error is the program, if it is not one that nvar knows.
+    /// Parses a command. If nvar does not know the program, the error is the program's name.
     pub fn read(args: &[BString], system: &dyn System) -> Result<Self, BString> {
         let (start, environment) = launchers::skip(args);
         let (launcher, rest) = args.split_at(start);
@@ -46,18 +75,18 @@ impl Command {
         Ok(command)
     }
 
-    /// The arguments that are no options, and so may be files. Those in its options files count too.
+    /// Returns the arguments that are not options, and so may be files, including those in response files.
     pub fn named_files(&self) -> Vec<PathBuf> {
         let files = self.arguments.plain().filter(|(_, arg)| !arg.starts_with(b"-"));
         files.map(|(_, arg)| as_path(arg).to_owned()).collect()
     }
 
-    /// The program and its arguments.
-    pub fn behind_launchers(args: &[BString]) -> &[BString] {
+    /// Returns the program and its arguments, without launchers such as `env` and `ccache`.
+    pub fn after_launchers(args: &[BString]) -> &[BString] {
         &args[launchers::skip(args).0..]
     }
 
-    /// With those in its options files.
+    /// Counts the arguments, including those in response files.
     pub fn argument_count(&self) -> usize {
         self.arguments.meanings().count()
     }
@@ -67,20 +96,22 @@ impl Command {
         self.launcher.iter().chain([&self.program]).cloned().chain(arguments).collect()
     }
 
-    /// As the tool would see it, behind its launchers.
+    /// Returns an environment variable as the tool would see it, after its launchers have run.
     pub fn variable(&self, system: &dyn System, name: &str) -> Option<OsString> {
         self.environment.get(system, name).map(|value| as_path(&value).into())
     }
 
     pub fn links_host(&self) -> bool {
         match self.tool {
-            Tool::Nvcc | Tool::Nvlink => matches!(self.request.product, Product::Binary | Product::BinaryAlone),
+            Tool::Nvcc | Tool::Nvlink => {
+                matches!(self.request.product, Product::Binary | Product::BinaryWithoutDeviceLink)
+            }
             Tool::Hip => !self.has_arg("--emit-static-lib"),
             Tool::Compiler | Tool::Linker => true,
         }
     }
 
-    /// The words that pass these options on to the host linker.
+    /// Returns the arguments that pass these options on to the host linker.
     pub fn for_linker(&self, options: &[&[u8]]) -> Vec<BString> {
         let list = bstr::join(",", options);
         match self.tool {
@@ -90,8 +121,8 @@ impl Command {
         }
     }
 
-    /// The words that link a shared library whether or not `--as-needed` holds.
-    pub fn keeping(&self, library: BString) -> Vec<BString> {
+    /// Returns the arguments that link a shared library even under `--as-needed`.
+    pub fn always_linking(&self, library: BString) -> Vec<BString> {
         let [push, keep, pop]: [&[u8]; 3] = [b"--push-state", b"--no-as-needed", b"--pop-state"];
         // nvcc moves inputs away from the options around them.
         if self.tool == Tool::Nvcc {
@@ -100,16 +131,16 @@ impl Command {
         [self.for_linker(&[push, keep]), vec![library], self.for_linker(&[pop])].concat()
     }
 
-    /// For any tool but NVIDIA's.
-    pub(crate) fn line(&self) -> Result<host::Line, Problem> {
-        Ok(host::Line { program: self.program.clone(), args: self.arguments.plain_args()? })
+    /// Returns the command line of any tool but nvcc and nvlink.
+    pub(crate) fn line(&self) -> Result<host::CommandLine, Problem> {
+        Ok(host::CommandLine { program: self.program.clone(), args: self.arguments.plain_args()? })
     }
 
     pub fn names_targets(&self) -> bool {
         !self.request.targets.is_empty() || self.offload_targets().next().is_some()
     }
 
-    /// What each `--offload-arch` and its like names.
+    /// Returns the value of each `--offload-arch`, and of its older spellings.
     pub(crate) fn offload_targets(&self) -> impl Iterator<Item = (ArgumentId, &[u8])> {
         self.arguments.plain().filter_map(|(id, arg)| {
             let options = ["--offload-arch=", "--cuda-gpu-arch=", "--amdgpu-target="];
@@ -131,7 +162,7 @@ impl Command {
 
     pub(super) fn read_arguments(&mut self, args: &[BString], system: &dyn System) {
         let variable = |name| self.environment.get(system, name);
-        // nvcc knows no quoting in these.
+        // nvcc splits these variables at white space, and does not interpret quotes.
         let flags = |name| {
             Vec::from_iter(
                 variable(name)
@@ -144,10 +175,10 @@ impl Command {
         match self.tool {
             Tool::Nvcc => {
                 arguments.add_implied(&flags("NVCC_PREPEND_FLAGS"), &nvcc::SYNTAX, system);
-                arguments.add_typed(args, &nvcc::SYNTAX, system);
+                arguments.add_written(args, &nvcc::SYNTAX, system);
                 arguments.add_implied(&flags("NVCC_APPEND_FLAGS"), &nvcc::SYNTAX, system);
             }
-            Tool::Nvlink => arguments.add_typed(args, &nvlink::SYNTAX, system),
+            Tool::Nvlink => arguments.add_written(args, &nvlink::SYNTAX, system),
             Tool::Hip | Tool::Compiler | Tool::Linker => arguments.add_plain(args, system),
         }
         arguments.limit_search();

@@ -1,4 +1,4 @@
-//! Programs that stand in front of a command, and the environment that they give it.
+//! Skips the launchers in front of a command, such as `env` and `ccache`, and records the environment that they set.
 
 use std::path::PathBuf;
 
@@ -7,12 +7,14 @@ use hashbrown::HashMap;
 use nvar_formats::archive::base_name;
 use nvar_input::{System, as_path};
 
-const BEARING_ON_PLANS: [&str; 4] = ["PATH", "LIBRARY_PATH", "COMPILER_PATH", "GCC_EXEC_PREFIX"];
+/// The variables that change what a compiler driver runs.
+const DRIVER_VARIABLES: [&str; 4] = ["PATH", "LIBRARY_PATH", "COMPILER_PATH", "GCC_EXEC_PREFIX"];
 
+/// The changes that a command's launchers make to nvar's own environment.
 #[derive(Clone, Default)]
 pub(crate) struct Environment {
     is_cleared: bool,
-    /// `None` for one that was unset.
+    /// The new value of each variable, or `None` if it is unset.
     changes: HashMap<BString, Option<BString>>,
 }
 
@@ -25,23 +27,24 @@ impl Environment {
         }
     }
 
-    /// What to set and unset for a compiler driver to plan as it would behind the launchers.
+    /// Returns the variables to set and unset, so that a probe of the driver sees what the real command would.
     pub(crate) fn variables(&self, system: &dyn System) -> Vec<(BString, Option<BString>)> {
-        let cleared = BEARING_ON_PLANS.into_iter().map(|name| (name.into(), self.get(system, name)));
+        let cleared = DRIVER_VARIABLES.into_iter().map(|name| (name.into(), self.get(system, name)));
         cleared.chain(self.changes.clone()).collect()
     }
 
-    /// The files that a shell might run for this name, in its order.
+    /// Returns the files that a shell could run for this name, in the order of `PATH`.
     pub(crate) fn programs(&self, system: &dyn System, name: &[u8]) -> Vec<PathBuf> {
-        let mut programs = match name.contains(&b'/') {
-            true => vec![as_path(name).to_owned()],
-            false => self.directories(system, "PATH").iter().map(|directory| directory.join(as_path(name))).collect(),
+        let mut programs = if name.contains(&b'/') {
+            vec![as_path(name).to_owned()]
+        } else {
+            self.directories(system, "PATH").iter().map(|directory| directory.join(as_path(name))).collect()
         };
         programs.retain(|program| system.identity(program).is_ok());
         programs
     }
 
-    /// The directories in a variable such as `PATH`.
+    /// Returns the directories in a variable such as `PATH`.
     pub(crate) fn directories(&self, system: &dyn System, name: &str) -> Vec<PathBuf> {
         let list = self.get(system, name).unwrap_or_default();
         list.split_str(":")
@@ -51,16 +54,17 @@ impl Environment {
     }
 }
 
-/// Gives the position of the first word that is no part of a launcher. An option that is not known
-/// here counts as that word, so nothing is guessed past it.
+/// Returns the position of the first argument that does not belong to a launcher. An unknown option of a launcher counts
+/// as that argument, so nothing after it is guessed.
 pub(super) fn skip(args: &[BString]) -> (usize, Environment) {
     let mut environment = Environment::default();
     let mut launcher: &[u8] = b"";
     let mut position = 0;
     while let Some(arg) = args.get(position) {
         let next = args.get(position + 1).map(|arg| arg.as_slice());
-        let mut set =
-            |name: &[u8], value: Option<&[u8]>| environment.changes.insert(name.into(), value.map(Into::into));
+        let mut set = |name: &[u8], value: Option<&[u8]>| {
+            environment.changes.insert(name.into(), value.map(Into::into));
+        };
         match (launcher, arg.as_slice(), next) {
             (b"cmake", b"-E", Some(b"env")) => (launcher, position) = (b"env", position + 1),
             (b"cmake", b"-E", Some(b"time")) => (launcher, position) = (b"", position + 1),
@@ -72,14 +76,14 @@ pub(super) fn skip(args: &[BString]) -> (usize, Environment) {
                 set(name, None);
                 position += 1;
             }
-            (b"env", option, _) if option.starts_with(b"--unset=") => drop(set(&option[b"--unset=".len()..], None)),
+            (b"env", option, _) if option.starts_with(b"--unset=") => set(&option[b"--unset=".len()..], None),
             (b"env", b"-" | b"-i" | b"--ignore-environment", _) => {
                 environment = Environment { is_cleared: true, ..Environment::default() }
             }
             (b"nice", b"-n", _) | (b"time", b"-f", _) => position += 1,
             (b"time", b"-p" | b"-v", _) | (b"env" | b"nice" | b"time", b"--", _) => {}
             (_, arg, _) => match (assignment(arg), base_name(arg)) {
-                (Some((name, value)), _) => drop(set(name, Some(value))),
+                (Some((name, value)), _) => set(name, Some(value)),
                 (
                     _,
                     name @ (b"env" | b"nice" | b"nohup" | b"time" | b"ccache" | b"sccache" | b"buildcache" | b"distcc"

@@ -1,31 +1,33 @@
-//! Link commands: reading one as its tool would, and writing it again with changes.
+//! Parses a link command as its tool would, and rewrites it with the edits of a fix.
+//!
+//! `launchers` skips programs such as `env` and `ccache`, and `arguments` expands response files. The options of nvcc
+//! and nvlink are then read into a `Request`. Those of a compiler driver or a host linker are read only when the host
+//! link is simulated (`host`), since their meaning depends on which linker runs.
+//!
+//! Each option is either modelled, known to be harmless, or unknown. An unknown option makes the verdict `unknown`.
 
 mod arguments;
 mod edit;
 pub(crate) mod host;
 mod invocation;
 mod launchers;
-mod named;
 mod nvcc;
 mod nvcc_host;
 mod nvlink;
 mod purpose;
-mod rejection;
 mod request;
 mod syntax;
 mod targets;
-mod tool;
 mod toolkit;
 
+pub(crate) use self::arguments::Arg;
+pub use self::arguments::{ArgumentId, Input};
 pub use self::edit::Edit;
-pub use self::invocation::Command;
+pub use self::invocation::{Command, Tool};
 pub(crate) use self::launchers::Environment;
-pub(crate) use self::named::Arg;
-pub use self::named::{ArgumentId, Input};
 pub use self::nvcc::DEVICE_RUNTIME;
 pub(crate) use self::nvcc_host::nvcc_host_line;
 pub use self::purpose::Purpose;
-pub use self::rejection::{Rejection, TargetError};
-pub(crate) use self::request::{Product, Request};
-pub use self::tool::Tool;
+pub(crate) use self::request::Product;
+pub use self::request::{Rejection, TargetError};
 pub(crate) use self::toolkit::Toolkit;

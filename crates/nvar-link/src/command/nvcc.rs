@@ -1,13 +1,11 @@
-//! nvcc's options, and what it makes of them for nvlink.
+//! Reads nvcc's options, and works out what nvcc passes to nvlink.
 
 use bstr::{BString, ByteSlice};
 use nvar_input::{FileSystem, Unknown, as_path, has_ending, shell_items, split_list};
 
-use super::arguments::Arguments;
-use super::named::{ArgumentId, Named};
+use super::arguments::{ArgumentId, Arguments, Named};
 use super::nvlink;
-use super::rejection::Rejection;
-use super::request::{Product, Request};
+use super::request::{Product, Rejection, Request};
 use super::syntax::{Meaning, Syntax, is_among};
 
 pub const DEVICE_RUNTIME: &str = "cudadevrt";
@@ -20,7 +18,7 @@ const MODELLED_VALUED: &str = "\
     output-file/o output-directory/odir library/l library-path/L options-file/optf gpu-architecture/arch gpu-code/code \
     generate-code/gencode nvlink-options/Xnvlink cudart cudadevrt dopt Werror";
 
-/// These change no verdict of a device link.
+/// These options do not change the verdict of a device link.
 const HARMLESS_FLAGS: &str = "\
     link run shared debug/g profile/pg generate-line-info/lineinfo objdir-as-tempdir/objtemp allow-unsupported-compiler \
     generate-dependencies-with-compile/MD generate-nonsystem-dependencies-with-compile/MMD generate-dependency-targets/MP \
@@ -44,7 +42,7 @@ const HARMLESS_VALUED: &str = "\
     fdevice-time-trace-granularity tileiras-options/Xtileiras drive-prefix/dp input-drive-prefix/idp \
     dependency-drive-prefix/ddp";
 
-/// With these nvcc does another job, or links in a way that was not tried.
+/// With these options nvcc does not link, or links in a way that was not tested.
 const UNMODELLED_FLAGS: &str = "\
     cuda ptx optix-ir ltoir preprocess/E generate-dependencies/M generate-nonsystem-dependencies/MM compile/c \
     device-c/dc device-w/dw dont-use-profile/noprof dryrun clean-targets/clean extensible-whole-program/ewp \
@@ -59,7 +57,7 @@ pub(super) const SYNTAX: Syntax = Syntax {
     valued: &[MODELLED_VALUED, HARMLESS_VALUED, UNMODELLED_VALUED],
 };
 
-/// nvcc has options that its help does not list, so only these are certain to be refused.
+/// The host options that nvcc is known to reject. Other unknown options may be among those that its help omits.
 const HOST_OPTIONS: [&str; 9] =
     ["-Wl,", "-Wall", "-Wextra", "-pthread", "-rdynamic", "-fPIC", "-fpic", "-fopenmp", "-march="];
 const LINKED_EXTENSIONS: [&str; 9] = ["o", "obj", "a", "lib", "so", "res", "cubin", "fatbin", "ptx"];
@@ -72,7 +70,7 @@ pub(super) fn does_other_job(arg: &[u8]) -> bool {
     jobs.iter().any(|job| arg == job.as_bytes())
 }
 
-/// `nvlink_flags` is the environment's `NVLINK_FLAGS`.
+/// Reads the arguments of nvcc. `nvlink_flags` is the value of `NVLINK_FLAGS`.
 pub(super) fn read(arguments: &Arguments, nvlink_flags: Option<BString>, files: &dyn FileSystem) -> Request {
     let options = Options(arguments);
     let mut request = Request::default();
@@ -82,10 +80,10 @@ pub(super) fn read(arguments: &Arguments, nvlink_flags: Option<BString>, files: 
     request.switches.no_warnings = options.has("w");
     request.switches.warnings_are_errors =
         options.values("Werror").any(|(_, kinds)| split_list(kinds).iter().any(|kind| kind == "all-warnings"));
-    request.output = options.last("o").filter(|_| !options.has("odir")).map(|(_, name)| as_path(name).into());
+    request.output = if options.has("odir") { None } else { options.last("o").map(|(_, name)| as_path(name).into()) };
     request.product = product(&options, &mut request);
 
-    // They come first on nvlink's line, by way of a shell.
+    // These options come first on nvlink's command line, and nvcc passes them through a shell.
     let from_variable =
         nvlink_flags.and_then(|flags| shlex::bytes::split(&flags)).into_iter().flatten().map(BString::from);
     let args = options.values("Xnvlink").flat_map(|(_, list)| shell_items(list)).flatten().chain(from_variable);
@@ -104,14 +102,14 @@ pub(super) fn read(arguments: &Arguments, nvlink_flags: Option<BString>, files: 
     request
 }
 
-/// Inputs, directories and targets, and the options that nvar or nvcc does not know.
+/// Adds the inputs, directories and targets, and the options that nvar or nvcc does not know.
 fn add_in_order(arguments: &Arguments, request: &mut Request) {
     let forwards_unknown = arguments
         .meanings()
         .any(|(_, meaning)| matches!(meaning, Meaning::Option(name, _) if name.starts_with("forward-unknown")));
     let mut unknown_before = None;
     for (id, meaning) in arguments.meanings() {
-        let argument = arguments.is_typed(id).then_some(id);
+        let argument = arguments.is_written(id).then_some(id);
         match meaning {
             Meaning::File(name) => add_file(name, id, argument, unknown_before, request),
             Meaning::Option("l", name) => request.libraries.push(Named { value: name.clone(), argument }),
@@ -151,7 +149,7 @@ fn is_usual_value(option: &str, value: &[u8]) -> bool {
     }
 }
 
-/// The argument by which nvcc is told to leave out its device runtime.
+/// Returns the argument that tells nvcc to leave out its device runtime.
 pub(super) fn device_runtime_left_out(arguments: &Arguments) -> Option<ArgumentId> {
     Options(arguments).none_of("cudadevrt")
 }
@@ -165,7 +163,7 @@ fn product(options: &Options, request: &mut Request) -> Product {
     if !options.has("dlink") {
         let option = other_product.or(["r", "stdlib"].into_iter().find(|name| options.has(name)));
         request.unknowns.extend(option.map(|name| Unknown::Option(format!("-{name}").into())));
-        return if no_device_link.is_some() { Product::BinaryAlone } else { Product::Binary };
+        return if no_device_link.is_some() { Product::BinaryWithoutDeviceLink } else { Product::Binary };
     }
     request.rejections.extend(no_device_link.map(|(name, id)| Rejection::Conflict("-dlink", name, Some(id))));
     if other_product.is_some_and(|name| name != "lib") { Product::Image } else { Product::Object }
@@ -185,13 +183,14 @@ fn add_file(
     } else if has_ending(name, &COMPILED_EXTENSIONS) {
         request.unknowns.push(Unknown::Source(path.into()));
     } else if let Some(option) = unknown_before {
-        // It may be that option's value.
+        // The argument may be the value of the unknown option.
         request.unknowns.push(Unknown::Option(option.clone()));
     } else {
         request.rejections.push(Rejection::UnknownFileType(name.clone(), id));
     }
 }
 
+/// Looks up nvcc's options by their short names.
 pub(super) struct Options<'a>(pub(super) &'a Arguments);
 
 impl<'a> Options<'a> {

@@ -1,4 +1,4 @@
-//! The line that nvcc gives its host compiler for a whole link.
+//! Builds the command with which nvcc runs its host compiler after the device link.
 
 use std::path::{Path, PathBuf};
 
@@ -7,23 +7,23 @@ use nvar_formats::archive::base_name;
 use nvar_formats::cuda::CudaVersion;
 use nvar_input::{System, as_path, path_bytes, shell_items};
 
-use super::host::Line;
+use super::arguments::Arg;
+use super::host::CommandLine;
 use super::invocation::Command;
-use super::named::Arg;
 use super::nvcc::{DEVICE_RUNTIME, Options};
 use super::syntax::Meaning;
 
-/// Of those tried. The next, 12.9, reads it.
+/// The last tested nvcc that ignores `NVCC_CCBIN`. 12.9 honours it, and the releases between were not tested.
 const LAST_WITHOUT_CCBIN_VARIABLE: CudaVersion = CudaVersion::new(12, 4);
 
-/// `device_link` is the object that nvcc makes on the way, and `directories` are the toolkit's.
+/// `device_link` is the object that nvcc's device link writes, and `directories` are the toolkit's.
 pub(crate) fn nvcc_host_line(
     command: &Command,
     version: CudaVersion,
     device_link: Option<&Path>,
     directories: &[PathBuf],
     system: &dyn System,
-) -> Line {
+) -> CommandLine {
     let options = Options(&command.arguments);
     let flag = |prefix: &str, value: &[u8]| BString::from([prefix.as_bytes(), value].concat());
     let forwarded = |tool: &str| {
@@ -38,40 +38,47 @@ pub(crate) fn nvcc_host_line(
     let mut args = Vec::new();
     args.extend(options.values("Xcompiler").flat_map(|(_, list)| shell_items(list)).flatten().map(Arg::fixed));
     args.extend(forwarded("compiler").map(Arg::fixed));
-    args.extend(options.has("pg").then(|| Arg::fixed("-pg")));
+    if options.has("pg") {
+        args.push(Arg::fixed("-pg"));
+    }
     args.extend(fixed("-Wl,--start-group"));
     args.extend(device_link.map(|path| Arg::fixed(path_bytes(path))));
     let request = &command.request;
     args.extend(
         request.files.iter().map(|file| Arg { value: path_bytes(&file.value).into(), argument: file.argument }),
     );
-    args.extend(options.has("shared").then(|| Arg::fixed("-shared")));
+    if options.has("shared") {
+        args.push(Arg::fixed("-shared"));
+    }
     let for_linker = options.values("Xlinker").flat_map(|(_, list)| shell_items(list));
     for item in for_linker.chain(forwarded("linker").map(|arg| vec![arg])) {
         args.extend(fixed("-Xlinker").chain(item.into_iter().map(Arg::fixed)));
     }
     for (name, prefix) in [("L", "-L"), ("l", "-l")] {
-        let typed = |id| command.arguments.is_typed(id).then_some(id);
-        args.extend(options.values(name).map(|(id, value)| Arg { value: flag(prefix, value), argument: typed(id) }));
+        let written = |id| command.arguments.is_written(id).then_some(id);
+        args.extend(options.values(name).map(|(id, value)| Arg { value: flag(prefix, value), argument: written(id) }));
     }
     args.extend(directories.iter().map(|directory| Arg::fixed(flag("-L", path_bytes(directory)))));
     let runtime = options.last("cudart").map(|(_, kind)| kind.as_slice());
     if runtime != Some(b"none") {
-        args.extend(options.none_of("cudadevrt").is_none().then(|| Arg::fixed(format!("-l{DEVICE_RUNTIME}"))));
+        if options.none_of("cudadevrt").is_none() {
+            args.push(Arg::fixed(format!("-l{DEVICE_RUNTIME}")));
+        }
         args.extend(fixed(if runtime == Some(b"shared") { "-lcudart" } else { "-lcudart_static -lrt -lpthread -ldl" }));
     }
     args.extend(fixed("-Wl,--end-group"));
     args.extend(request.output.iter().flat_map(|output| [Arg::fixed("-o"), Arg::fixed(path_bytes(output))]));
 
-    let from_variable = command.environment.get(system, "NVCC_CCBIN").filter(|_| version > LAST_WITHOUT_CCBIN_VARIABLE);
+    let from_variable =
+        if version > LAST_WITHOUT_CCBIN_VARIABLE { command.environment.get(system, "NVCC_CCBIN") } else { None };
     let program = match options.last("ccbin").map(|(_, name)| name.clone()).or(from_variable) {
         Some(directory) if system.list(as_path(&directory)).is_ok() => {
             path_bytes(&as_path(&directory).join("g++")).into()
         }
-        // Only this very name gives way to the C++ driver beside it.
+        // nvcc replaces the exact name `gcc`, and no other, by the C++ driver in the same directory.
         Some(name) if base_name(&name) == b"gcc" => path_bytes(&as_path(&name).with_file_name("g++")).into(),
         Some(name) => name,
         None => "g++".into(),
     };
-    Line { program, args }
+    CommandLine { program, args }
 }

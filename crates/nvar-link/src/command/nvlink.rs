@@ -1,13 +1,11 @@
-//! nvlink's options.
+//! Reads nvlink's options.
 
 use bstr::ByteSlice;
 use nvar_formats::Machine;
 use nvar_input::{Unknown, as_path, split_list};
 
-use super::arguments::Arguments;
-use super::named::Named;
-use super::rejection::Rejection;
-use super::request::{Product, Request};
+use super::arguments::{Arguments, Named};
+use super::request::{Product, Rejection, Request};
 use super::syntax::{Meaning, Syntax};
 
 const MODELLED_FLAGS: &str = "\
@@ -17,7 +15,7 @@ const MODELLED_VALUED: &str = "\
     arch cpu-arch kernels-used variables-used library/l library-path/L options-file/optf output-file/o \
     register-link-binaries nvvmpath";
 
-/// These change no verdict.
+/// These options do not change the verdict.
 const HARMLESS_FLAGS: &str = "\
     device-stack-protector disable-infos dump-callgraph dump-callgraph-no-demangle host-relocatable-link nvvm-latest \
     preserve-relocs report-arch shared suppress-debug-info verbose/v verbose2/v2";
@@ -27,7 +25,7 @@ const HARMLESS_VALUED: &str = "\
 pub(super) const SYNTAX: Syntax =
     Syntax { flags: &[MODELLED_FLAGS, HARMLESS_FLAGS], valued: &[MODELLED_VALUED, HARMLESS_VALUED] };
 
-/// A command of nvlink's own.
+/// Reads the arguments of a command that runs nvlink directly.
 pub(super) fn read(arguments: &Arguments) -> Request {
     let mut request = Request::default();
     apply(arguments, &mut request);
@@ -39,18 +37,20 @@ pub(super) fn read(arguments: &Arguments) -> Request {
             _ => {}
         }
     }
-    let lacks = [("-arch", request.targets.is_empty()), ("-o", request.output.is_none())];
-    request
-        .rejections
-        .extend(lacks.into_iter().filter(|&(_, is_absent)| is_absent).map(|(name, _)| Rejection::Lacks(name)));
+    if request.targets.is_empty() {
+        request.rejections.push(Rejection::MissingOption("-arch"));
+    }
+    if request.output.is_none() {
+        request.rejections.push(Rejection::MissingOption("-o"));
+    }
     request
 }
 
-/// All that nvcc does not override when it passes these arguments on.
+/// Applies the arguments that also take effect through `-Xnvlink`. nvcc overrides the others.
 pub(super) fn apply(arguments: &Arguments, request: &mut Request) {
     let (mut uses_host_info, mut has_extra_warnings) = (None, false);
     for (id, meaning) in arguments.meanings() {
-        let argument = arguments.is_typed(id).then_some(id);
+        let argument = arguments.is_written(id).then_some(id);
         let switches = &mut request.switches;
         match meaning {
             Meaning::File(name) => request.files.push(Named { value: as_path(name).into(), argument }),
@@ -85,7 +85,9 @@ pub(super) fn apply(arguments: &Arguments, request: &mut Request) {
             Meaning::Group => {}
         }
     }
-    if let Some(argument) = uses_host_info.filter(|_| request.switches.ignore_host_info) {
+    if let Some(argument) = uses_host_info
+        && request.switches.ignore_host_info
+    {
         request.rejections.push(Rejection::Conflict("--ignore-host-info", "--use-host-info", argument));
     }
     if has_extra_warnings && request.switches.warnings_are_errors {

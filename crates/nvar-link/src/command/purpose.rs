@@ -1,10 +1,10 @@
-//! Tells a link from a compilation or a query, by its words alone.
+//! Tells a link from a compilation or a query, by its arguments alone.
 
 use bstr::{BString, ByteSlice};
 
 use super::{Command, Tool, host, nvcc};
 
-/// With an option that starts so, a driver or a linker prints something and ends, whatever its inputs.
+/// With these options a driver or a linker prints something and exits. One that ends in `-` is a prefix.
 const QUERIES: [&str; 10] = [
     "--version",
     "--help",
@@ -17,8 +17,8 @@ const QUERIES: [&str; 10] = [
     "-print-",
     "--print-",
 ];
-/// These linker options start as the queries do, and go with a link.
-const REPORTS_OF_A_LINK: [&str; 8] = [
+/// The linker options such as `--print-map` that look like queries, but report on a link.
+const LINK_REPORTS: [&str; 8] = [
     "-map",
     "-gc-sections",
     "-icf-sections",
@@ -29,6 +29,7 @@ const REPORTS_OF_A_LINK: [&str; 8] = [
     "-dependencies",
 ];
 
+/// What a command is run for.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Purpose {
     Link,
@@ -38,13 +39,13 @@ pub enum Purpose {
 }
 
 impl Command {
-    /// Whether the words are those of a link of compiled code. Opens no file.
+    /// Whether the command links compiled code. This opens no file.
     pub fn is_link(args: &[BString]) -> bool {
         Self::purpose(args) == Purpose::Link
     }
 
     pub fn purpose(args: &[BString]) -> Purpose {
-        let Some((program, rest)) = Self::behind_launchers(args).split_first() else { return Purpose::Other };
+        let Some((program, rest)) = Self::after_launchers(args).split_first() else { return Purpose::Other };
         let Some(tool) = Tool::named_by(program) else { return Purpose::Other };
         let is_driver = !matches!(tool, Tool::Linker | Tool::Nvlink);
         let (mut has_input, mut compiles) = (false, false);
@@ -53,14 +54,15 @@ impl Command {
             let takes_value =
                 is_driver && (host::takes_value(arg) || tool == Tool::Nvcc && nvcc::SYNTAX.takes_value(arg));
             let value = if takes_value { rest.next() } else { None };
-            let for_linker = arg.strip_prefix(b"-Wl,").or(value.filter(|_| arg == "-Xlinker").map(|value| &value[..]));
+            let for_linker =
+                arg.strip_prefix(b"-Wl,").or(if arg == "-Xlinker" { value.map(|value| &value[..]) } else { None });
             let is_other_job = is_driver && (host::does_other_job(arg) || nvcc::does_other_job(arg));
             if is_other_job || is_query(arg) || for_linker.is_some_and(|list| list.split_str(",").any(is_query)) {
                 return Purpose::Other;
             }
             let is_file = !arg.starts_with(b"-");
             compiles |= is_driver && (arg == "-x" || is_file && host::is_source(arg));
-            // `gcc -v` and `ld -V` have no input, and are no failed links.
+            // `gcc -v` and `ld -V` have no input, and do not count as failed links.
             let is_options_file = arg.starts_with(b"-optf") || arg.starts_with(b"--options-file");
             has_input |= is_file || arg.starts_with(b"-l") || is_options_file || for_linker.is_some_and(names_input);
         }
@@ -74,7 +76,7 @@ impl Command {
 
 fn is_query(option: &[u8]) -> bool {
     let name = option.split_str("=").next().unwrap_or_default();
-    let is_report = || REPORTS_OF_A_LINK.iter().any(|report| name.contains_str(report));
+    let is_report = || LINK_REPORTS.iter().any(|report| name.contains_str(report));
     QUERIES
         .iter()
         .any(|query| name == query.as_bytes() || query.ends_with('-') && name.starts_with_str(query) && !is_report())

@@ -1,15 +1,16 @@
-//! What a command asks of nvlink, in terms that hold for every version of it.
+//! Describes what a command asks of nvlink, independently of the release, and why a tool may reject the command.
 
 use std::path::PathBuf;
 
 use bstr::BString;
 use nvar_formats::Machine;
-use nvar_input::Unknown;
+use nvar_input::{InputError, Unknown};
 
-use super::named::Named;
-use super::rejection::Rejection;
+use super::arguments::{ArgumentId, Named};
 use super::targets::TargetOptions;
+use crate::problem::Refusal;
 
+/// The parsed options of nvcc or nvlink.
 #[derive(Clone, Default)]
 pub(crate) struct Request {
     pub(crate) files: Vec<Named<PathBuf>>,
@@ -24,23 +25,24 @@ pub(crate) struct Request {
     pub(crate) kernels_used: Option<Vec<BString>>,
     pub(crate) variables_used: Option<Vec<BString>>,
     pub(crate) rejections: Vec<Rejection>,
-    /// With any of these, nothing else about the command is certain.
+    /// The arguments that nvar does not model. With any of them, nothing else about the command is certain.
     pub(crate) unknowns: Vec<Unknown>,
 }
 
+/// What the command writes.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub(crate) enum Product {
-    /// Device code alone.
+    /// A cubin or a fatbin.
     #[default]
     Image,
-    /// That, and nvlink's list of the modules to register.
+    /// A cubin, and nvlink's list of the modules to register.
     ModuleList,
     /// A host object, which nvcc compiles from that list.
     Object,
     /// A program or a shared library, after a host link.
     Binary,
-    /// The same, with no device link before it.
-    BinaryAlone,
+    /// A program or a shared library, with `-nodlink` or `-cudart none`.
+    BinaryWithoutDeviceLink,
 }
 
 #[derive(Clone, Default)]
@@ -55,4 +57,41 @@ pub(crate) struct Switches {
     pub(crate) no_warnings: bool,
     pub(crate) no_target_warning: bool,
     pub(crate) no_stack_warning: bool,
+}
+
+/// Why a device linker rejects its command line.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub enum Rejection {
+    NoInputs,
+    /// nvlink has no default for this option.
+    MissingOption(&'static str),
+    MissingValue(BString),
+    UnreadableOptionsFile(InputError),
+    NoOutputDirectory(PathBuf),
+    /// nvcc does not know the extension of this file.
+    UnknownFileType(BString, ArgumentId),
+    /// An option of the host compiler, given to nvcc as its own.
+    HostOption(BString, ArgumentId),
+    /// Two options that exclude each other, and the second one's argument.
+    Conflict(&'static str, &'static str, Option<ArgumentId>),
+    Target(BString, TargetError, ArgumentId),
+    /// A compiler driver rejects the command.
+    ByDriver(Refusal),
+    /// A compiler driver rejects the `--offload-arch` options.
+    OffloadTargets(Refusal),
+}
+
+/// What is wrong with the value of `-arch`, `-code` or `-gencode`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum TargetError {
+    /// The toolkit does not support the target.
+    Unsupported,
+    /// `-code`, or `code=`, needs a virtual architecture beside it.
+    NeedsVirtualArchitecture,
+    /// The target cannot be compiled from the given virtual architecture.
+    Incompatible,
+    /// A `-gencode` that is not `arch=...,code=...`.
+    Malformed,
+    /// A target such as `lto_80` can be compiled for, but not linked for.
+    NotLinkable,
 }

@@ -1,4 +1,4 @@
-//! How nvcc and nvlink spell their options, and what one argument means.
+//! Parses single arguments in the option syntax that nvcc and nvlink share.
 
 use bstr::{BString, ByteSlice};
 use nvar_input::InputError;
@@ -9,16 +9,17 @@ pub(super) struct Syntax {
     pub(super) valued: &'static [&'static str],
 }
 
+/// What one argument means to its tool.
 #[derive(Clone)]
 pub(super) enum Meaning {
-    /// Also any word of a host tool, whose options are read later.
+    /// A file, or any argument of a host tool, whose options are parsed later.
     File(BString),
-    /// By its short name. A flag's value is empty.
+    /// An option's short name and its value, which is empty for a flag.
     Option(&'static str, BString),
     Unknown(BString),
     MissingValue(BString),
     UnreadableOptionsFile(InputError),
-    /// The tool can read it and nvar does not: the command is past a limit of nvar's own, or names a pipe.
+    /// The tool can read the argument but nvar does not, because it exceeds a limit of nvar's or names a pipe.
     Unread(InputError),
     /// An options file or a list, whose parts follow it.
     Group,
@@ -29,7 +30,7 @@ impl Syntax {
         arg.starts_with(b"-") && find(self.valued, arg).is_some()
     }
 
-    /// Also gives how many words that took.
+    /// Parses one option or file, and returns how many arguments it occupies.
     pub(super) fn read(&self, arg: &BString, next: Option<&BString>) -> (Meaning, usize) {
         if !arg.starts_with(b"-") {
             return (Meaning::File(arg.clone()), 1);
@@ -42,7 +43,7 @@ impl Syntax {
                 .map_or((Meaning::MissingValue(arg.clone()), 1), |value| (Meaning::Option(name, value.clone()), 2));
         }
         let attached = match arg.as_slice() {
-            // `-lineinfo=true` is a flag that was given a value, and no library.
+            // `-lineinfo=true` is a flag that was given a value, and not a library.
             _ if arg.split_once_str("=").is_some_and(|(flag, _)| find(self.flags, flag).is_some()) => None,
             [_, b'l' | b'L' | b'D' | b'U' | b'I', ..] | [_, b'O' | b'm' | b't', b'0'..=b'9', ..] => {
                 Some(arg.split_at(2))
@@ -55,7 +56,7 @@ impl Syntax {
     }
 }
 
-/// The short name of the option that `arg` spells.
+/// Returns the short name of the option that `arg` spells.
 fn find(lists: &[&'static str], arg: &[u8]) -> Option<&'static str> {
     let mut options =
         lists.iter().flat_map(|list| list.split(' ')).map(|names| names.split_once('/').unwrap_or((names, names)));

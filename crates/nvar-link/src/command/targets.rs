@@ -1,14 +1,15 @@
-//! `-arch`, `-code` and `-gencode`, and the runs of nvlink that they come to.
+//! Resolves `-arch`, `-code` and `-gencode` into the targets for which nvlink is run.
 
 use bstr::{BString, ByteSlice};
 use nvar_formats::cuda::{Suffix, Target};
 use nvar_gpu::Release;
 use nvar_input::split_list;
 
-use super::named::ArgumentId;
-use super::rejection::{Rejection, TargetError};
-use super::tool::Tool;
+use super::arguments::ArgumentId;
+use super::invocation::Tool;
+use super::request::{Rejection, TargetError};
 
+/// The values of the three options, as they were written.
 #[derive(Clone, Default)]
 pub(crate) struct TargetOptions {
     architecture: Option<(BString, ArgumentId)>,
@@ -16,11 +17,12 @@ pub(crate) struct TargetOptions {
     gencodes: Vec<(BString, ArgumentId)>,
 }
 
+/// The targets that the options select in one CUDA release.
 #[derive(Default)]
 pub(crate) struct Targets {
-    /// Each with the argument that asks for it, unless it is the default.
+    /// The real targets, each with the argument that requests it. The default target has no argument.
     pub(crate) real: Vec<(Target, Option<ArgumentId>)>,
-    /// The first virtual one. It counts only if there is no real one.
+    /// The first virtual target, which counts only if there is no real one.
     pub(crate) first_virtual: Option<Target>,
     pub(crate) is_native: bool,
     pub(crate) rejections: Vec<Rejection>,
@@ -51,34 +53,34 @@ impl TargetOptions {
     }
 
     pub(crate) fn resolve(&self, tool: Tool, release: &Release) -> Targets {
-        let mut reader = Reader { release, targets: Targets::default(), lto: None };
+        let mut resolver = TargetResolver { release, targets: Targets::default(), lto: None };
         let architecture = self.architecture.as_ref().map(|(name, id)| (name.as_slice(), *id));
         let named = |list: &[u32], id| Vec::from_iter(list.iter().map(|&number| (Target::plain(number), id)));
         let rules = release.rules;
         match architecture {
             _ if !self.codes.is_empty() => {
-                self.codes.iter().for_each(|(code, id)| reader.pair(architecture.map(|(name, _)| name), code, *id))
+                self.codes.iter().for_each(|(code, id)| resolver.pair(architecture.map(|(name, _)| name), code, *id))
             }
             None if self.gencodes.is_empty() && tool == Tool::Nvcc => {
-                reader.targets.real = named(&[rules.default_target], None)
+                resolver.targets.real = named(&[rules.default_target], None)
             }
             None => {}
-            Some((b"all", id)) if tool == Tool::Nvcc => reader.targets.real = named(rules.targets, Some(id)),
+            Some((b"all", id)) if tool == Tool::Nvcc => resolver.targets.real = named(rules.targets, Some(id)),
             Some((b"all-major", id)) if tool == Tool::Nvcc => {
                 let first_of_each = rules.targets.chunk_by(|a, b| a / 10 == b / 10).map(|family| family[0]);
-                reader.targets.real = named(&Vec::from_iter(first_of_each), Some(id));
+                resolver.targets.real = named(&Vec::from_iter(first_of_each), Some(id));
             }
             Some((b"native", id)) if tool == Tool::Nvcc => {
-                (reader.targets.real, reader.targets.is_native) = (named(&[rules.default_target], Some(id)), true);
+                (resolver.targets.real, resolver.targets.is_native) = (named(&[rules.default_target], Some(id)), true);
             }
             Some((name, id)) => {
-                if let Some((form, target)) = reader.parse(name, id) {
-                    reader.add(form, target, name, id);
+                if let Some((form, target)) = resolver.parse(name, id) {
+                    resolver.add(form, target, name, id);
                 }
             }
         }
-        self.gencodes.iter().for_each(|(value, id)| reader.gencode(value, *id));
-        let Reader { mut targets, lto, .. } = reader;
+        self.gencodes.iter().for_each(|(value, id)| resolver.gencode(value, *id));
+        let TargetResolver { mut targets, lto, .. } = resolver;
         if targets.real.is_empty() && targets.first_virtual.is_none() {
             targets.rejections.extend(lto);
         }
@@ -89,14 +91,14 @@ impl TargetOptions {
     }
 }
 
-struct Reader<'a> {
+struct TargetResolver<'a> {
     release: &'a Release,
     targets: Targets,
-    /// What nvlink says if it is given nothing else.
+    /// The error for an `lto_` target, which nvlink reports only if there is no other target.
     lto: Option<Rejection>,
 }
 
-impl Reader<'_> {
+impl TargetResolver<'_> {
     fn gencode(&mut self, value: &BString, id: ArgumentId) {
         let parts = split_list(value);
         let field = |key: &[u8]| parts.iter().find_map(|part| part.trim_ascii().strip_prefix(key));
@@ -148,8 +150,12 @@ impl Reader<'_> {
     fn add(&mut self, form: Form, target: Target, name: &[u8], id: ArgumentId) {
         match form {
             Form::Real => self.targets.real.push((target, Some(id))),
-            Form::Virtual => drop(self.targets.first_virtual.get_or_insert(target)),
-            Form::Lto => drop(self.lto.get_or_insert(Rejection::Target(name.into(), TargetError::NotLinkable, id))),
+            Form::Virtual => {
+                self.targets.first_virtual.get_or_insert(target);
+            }
+            Form::Lto => {
+                self.lto.get_or_insert(Rejection::Target(name.into(), TargetError::NotLinkable, id));
+            }
         }
     }
 

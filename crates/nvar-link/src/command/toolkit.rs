@@ -1,4 +1,4 @@
-//! The toolkit that a command would run: its version, and the directories that nvcc adds.
+//! Finds the toolkit that a command would run, its version, and the library directories that its `nvcc.profile` adds.
 
 use std::path::{Path, PathBuf};
 
@@ -8,37 +8,38 @@ use nvar_formats::Machine;
 use nvar_formats::cuda::CudaVersion;
 use nvar_input::{System, as_path, directory_of, path_bytes};
 
-use super::invocation::Command;
-use super::tool::Tool;
+use super::invocation::{Command, Tool};
 
-/// These bound a profile that doubles a value on each line. NVIDIA's are under 1 KiB.
+/// These limits bound a profile that doubles a value on each line. NVIDIA's are under 1 KiB.
 const MAX_PROFILE_SIZE: usize = 16 << 10;
 const MAX_VALUE_SIZE: usize = 64 << 10;
 
 #[derive(Default)]
 pub(crate) struct Toolkit {
     pub(crate) version: Option<CudaVersion>,
-    /// `None` if nvar cannot see them.
+    /// The directories that nvcc adds with `-L`, or `None` if its profile was not found.
     pub(crate) library_directories: Option<Vec<PathBuf>>,
-    /// Where nvlink will look in vain for the library that does LTO.
+    /// The directory in which nvlink looks for libnvvm to do LTO, if the library is missing there.
     pub(crate) missing_nvvm: Option<PathBuf>,
 }
 
 impl Toolkit {
-    /// nvlink is never run: the nvcc beside it is asked instead.
+    /// Finds the toolkit. nvlink is never run: the nvcc in the same directory is asked for the version instead.
     pub(crate) fn of(command: &Command, machine: Option<Machine>, system: &dyn System) -> Self {
         let programs = command.environment.programs(system, &command.program);
-        // A compiler cache may stand first on the PATH, under nvcc's name.
-        let homes =
+        // A compiler cache may come first on the PATH, under nvcc's name.
+        let bin_directories =
             programs.iter().filter_map(|program| Some(directory_of(&system.real_path(program).ok()?).to_owned()));
         let driver = match command.tool {
             Tool::Nvcc => programs.first().cloned(),
-            _ => homes.clone().next().map(|home| home.join("nvcc")),
+            _ => bin_directories.clone().next().map(|bin| bin.join("nvcc")),
         };
-        let mut toolkit =
-            homes.filter_map(|home| Self::from_profile(&home, machine, command, system)).next().unwrap_or_default();
+        let mut toolkit = bin_directories
+            .filter_map(|bin| Self::from_profile(&bin, machine, command, system))
+            .next()
+            .unwrap_or_default();
         toolkit.version = driver.and_then(|driver| {
-            // nvcc would read these too, and stop at a fault in them.
+            // nvcc would read these variables too, and stop at an error in them.
             let unset = ["NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS"].map(|name| (name.into(), None));
             system
                 .probe(&driver, &["--version".into()], &unset)?
@@ -54,19 +55,19 @@ impl Toolkit {
         toolkit
     }
 
-    fn from_profile(home: &Path, machine: Option<Machine>, command: &Command, system: &dyn System) -> Option<Self> {
-        let profile = system.read(&home.join("nvcc.profile")).ok().filter(|text| text.len() <= MAX_PROFILE_SIZE)?;
+    fn from_profile(bin: &Path, machine: Option<Machine>, command: &Command, system: &dyn System) -> Option<Self> {
+        let profile = system.read(&bin.join("nvcc.profile")).ok().filter(|text| text.len() <= MAX_PROFILE_SIZE)?;
         let exists = |path: &Path| system.identity(path).is_ok();
-        let (target_directory, word_size) = if exists(&home.join("../targets")) {
+        let (target_directory, word_size) = if exists(&bin.join("../targets")) {
             let processor = machine?.to_string().replace("powerpc", "ppc");
             let server = (processor == "aarch64").then(|| "sbsa".to_owned());
             let mut directories = server.into_iter().chain([processor]).map(|name| format!("targets/{name}-linux"));
-            (directories.find(|directory| exists(&home.join("..").join(directory)))?, "")
+            (directories.find(|directory| exists(&bin.join("..").join(directory)))?, "")
         } else {
             (String::new(), "64")
         };
         let given: [(&str, &[u8]); 5] = [
-            ("_HERE_", path_bytes(home)),
+            ("_HERE_", path_bytes(bin)),
             ("_TARGET_DIR_", target_directory.as_bytes()),
             ("_TARGET_SIZE_", word_size.as_bytes()),
             ("_SPACE_", b" "),

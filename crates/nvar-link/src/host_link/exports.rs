@@ -1,4 +1,4 @@
-//! Which of the output's own symbols other binaries see, and may displace.
+//! Applies version scripts and dynamic lists, and decides which symbols go into `.dynsym` and which are preemptible.
 
 use std::cell::LazyCell;
 use std::path::{Path, PathBuf};
@@ -6,194 +6,215 @@ use std::path::{Path, PathBuf};
 use bstr::{BStr, ByteSlice};
 use glob::Pattern;
 use hashbrown::{HashMap, HashSet};
-use nvar_formats::script::{SymbolPattern, VersionNode, parse_versions};
+use nvar_formats::script::{VersionNode, parse_versions};
 use nvar_formats::{Binding, SymbolKind, Visibility};
-use nvar_input::{AtLocation, Flavour, InputCause, InputError, Location, Symbol, Unknown};
+use nvar_input::{AtLocation, Flavour, InputCause, Location, Symbol, Unknown};
 
-use super::inputs::{Entry, flat};
+use super::inputs::{LinkInput, flatten};
 use super::job::Job;
-use super::store::BadInput;
-use super::table::{Name, Need, Slot, Table};
+use super::store::read_problem;
+use super::table::{GlobalSymbol, Referenced, SymbolName, SymbolTable};
 use crate::OutputKind;
 use crate::command::host::Symbolic;
 use crate::problem::{HostLinkError, Problem};
 
-/// The matcher takes a frame of the stack for each `*`.
+/// The glob matcher uses a stack frame for each `*` in a pattern.
 const MAX_STARS: usize = 256;
 
-/// The version scripts and dynamic lists of a command.
-pub(super) struct Scripts<'a> {
+/// The version scripts and dynamic lists of a link.
+pub(super) struct VersionScripts<'a> {
+    /// The nodes of the version scripts, each with its file.
     nodes: Vec<(PathBuf, VersionNode<'a>)>,
-    versions: Patterns<'a>,
-    listed: Patterns<'a>,
-    /// The first with an `extern "C++"` block.
-    pub(super) demangling: Option<PathBuf>,
+    versions: SymbolPatterns<'a>,
+    /// The patterns of `--dynamic-list` and `--export-dynamic-symbol`.
+    dynamic_list: SymbolPatterns<'a>,
+    /// The first file that has an `extern "C++"` block.
+    pub(super) first_with_cxx: Option<PathBuf>,
 }
 
-#[derive(Default)]
-struct Patterns<'a> {
-    /// Each tells whether it makes a symbol local.
-    exact: HashMap<&'a [u8], bool>,
-    wild: Vec<(Pattern, bool)>,
-    has_demangled: bool,
-}
-
-impl<'a> Scripts<'a> {
+impl<'a> VersionScripts<'a> {
     pub(super) fn read(job: &Job<'_, 'a>) -> Result<Self, Problem> {
-        let nodes_of = |paths: &[PathBuf]| {
-            paths
-                .iter()
-                .map(|path| read_nodes(job, path))
-                .collect::<Result<Vec<_>, _>>()
-                .map(|all| Vec::from_iter(all.into_iter().flatten()))
-        };
-        let (nodes, lists) = (nodes_of(&job.request.version_scripts)?, nodes_of(&job.request.dynamic_lists)?);
-        let mut listed = Patterns::of(&lists);
-        if let Some(name) = job.request.exported.iter().find(|name| has_too_many_stars(name)) {
-            return Err(Unknown::Option(format!("--export-dynamic-symbol={name}").into()).into());
+        let nodes = read_nodes(job, &job.request.version_scripts)?;
+        let lists = read_nodes(job, &job.request.dynamic_lists)?;
+        let mut dynamic_list = SymbolPatterns::of(&lists);
+        for name in &job.request.export_dynamic_symbols {
+            if has_too_many_stars(name) {
+                return Err(Unknown::Option(format!("--export-dynamic-symbol={name}").into()).into());
+            }
+            dynamic_list.add_glob(name, false);
         }
-        let named = job.request.exported.iter().filter_map(|name| Pattern::new(&name.to_str_lossy()).ok());
-        listed.wild.extend(named.map(|pattern| (pattern, false)));
-        let demangles = |node: &VersionNode| node.patterns.iter().any(|pattern| pattern.is_demangled);
-        let demangling = nodes.iter().chain(&lists).find(|(_, node)| demangles(node)).map(|(path, _)| path.clone());
-        Ok(Self { versions: Patterns::of(&nodes), nodes, listed, demangling })
+        let has_cxx = |node: &VersionNode| node.patterns.iter().any(|pattern| pattern.is_demangled);
+        let first_with_cxx = nodes.iter().chain(&lists).find(|(_, node)| has_cxx(node)).map(|(path, _)| path.clone());
+        Ok(Self { versions: SymbolPatterns::of(&nodes), nodes, dynamic_list, first_with_cxx })
     }
 
-    pub(super) fn errors(&self, table: &Table<'_, 'a>, entries: &[Entry<'a>]) -> Vec<Problem> {
+    /// Finds the symbols that a script names and nothing defines, and the versions that no script defines.
+    pub(super) fn check(&self, table: &SymbolTable<'_, 'a>, inputs: &[LinkInput<'a>]) -> Vec<Problem> {
         let job = table.job;
-        let mut errors = Vec::new();
         let allows_undefined = job.request.allows_undefined_versions.unwrap_or(job.rules.allows_undefined_versions);
-        // For lld it is enough that an archive offers it.
-        let on_offer = LazyCell::new(|| {
-            let archives = flat(entries).into_iter().filter_map(|entry| match entry {
-                Entry::Archive { members, .. } if job.flavour == Flavour::Lld => Some(members),
-                _ => None,
-            });
-            HashSet::<&BStr>::from_iter(archives.flat_map(|members| members.definitions()).map(|(name, _)| name))
-        });
-        for (script, node) in self.nodes.iter().filter(|_| !allows_undefined && job.flavour != Flavour::Mold) {
-            // lld asks it of local names too.
-            let is_checked =
-                |pattern: &&SymbolPattern| !pattern.has_wildcards && (!pattern.is_local || job.flavour == Flavour::Lld);
-            for pattern in node.patterns.iter().filter(is_checked) {
-                let is_own = |version| table.slots.get(&Name { text: pattern.text, version }).is_some_and(Slot::is_own);
-                if pattern.is_demangled {
-                    errors.push(Unknown::DemangledPatterns(script.clone()).into());
-                } else if !is_own(None) && !is_own(node.name) && !on_offer.contains(pattern.text) {
-                    errors.push(
-                        HostLinkError::UndefinedExport { symbol: Symbol::new(pattern.text), script: script.clone() }
-                            .into(),
-                    );
+        let mut problems = Vec::new();
+        if !allows_undefined && job.flavour != Flavour::Mold {
+            self.check_named_symbols(table, inputs, &mut problems);
+        }
+        if job.request.kind == OutputKind::Library {
+            let versions: HashSet<_> = self.nodes.iter().filter_map(|(_, node)| node.name).collect();
+            for (name, global) in &table.symbols {
+                if let Some((version, definition)) = name.version.zip(global.in_object)
+                    && !versions.contains(version)
+                {
+                    let (symbol, location) = (Symbol::new(definition.symbol.name), table[definition.file].location());
+                    problems.push(HostLinkError::UndefinedVersion { symbol, location: location.clone() }.into());
                 }
             }
         }
-        let versions: HashSet<_> = self.nodes.iter().filter_map(|(_, node)| node.name).collect();
-        for (name, slot) in table.slots.iter().filter(|_| job.request.kind == OutputKind::Library) {
-            if let Some(definition) =
-                slot.in_object.filter(|_| name.version.is_some_and(|version| !versions.contains(version)))
-            {
-                let location = table.objects[definition.file].object.unit.location.clone();
-                errors.push(
-                    HostLinkError::UndefinedVersion { symbol: Symbol::new(definition.symbol.name), location }.into(),
-                );
+        problems
+    }
+
+    /// Models `--no-undefined-version`. lld also checks the names under `local:`, and accepts a lazy definition.
+    fn check_named_symbols(&self, table: &SymbolTable<'_, 'a>, inputs: &[LinkInput<'a>], problems: &mut Vec<Problem>) {
+        let is_lld = table.job.flavour == Flavour::Lld;
+        let lazy = LazyCell::new(|| {
+            let mut names = HashSet::<&BStr>::new();
+            for input in flatten(inputs) {
+                if let LinkInput::Archive { archive, .. } = input {
+                    names.extend(archive.definitions().map(|(name, _)| name));
+                }
+            }
+            names
+        });
+        for (script, node) in &self.nodes {
+            for pattern in node.patterns.iter().filter(|each| !each.has_wildcards && (!each.is_local || is_lld)) {
+                let is_defined = |version| {
+                    let global = table.symbols.get(&SymbolName { text: pattern.text, version });
+                    global.is_some_and(GlobalSymbol::is_defined_in_output)
+                };
+                if pattern.is_demangled {
+                    problems.push(Unknown::DemangledPatterns(script.clone()).into());
+                } else if !(is_defined(None) || is_defined(node.name) || is_lld && lazy.contains(pattern.text)) {
+                    let symbol = Symbol::new(pattern.text);
+                    problems.push(HostLinkError::UndefinedExport { symbol, script: script.clone() }.into());
+                }
             }
         }
-        errors
     }
 }
 
-fn read_nodes<'a>(job: &Job<'_, 'a>, path: &Path) -> Result<Vec<(PathBuf, VersionNode<'a>)>, Problem> {
-    let (files, location) = (job.store.files, Location::file(path));
-    let in_directories = || job.directories.iter().find_map(|directory| files.read(&directory.join(path)).ok());
-    let text = files
-        .read(path)
-        .or_else(|error| in_directories().ok_or(error))
-        .map_err(|error| BadInput::of_reading(&error, path))?;
-    let nodes = parse_versions(job.store.keep(text)).at(&location).map_err(Unknown::Input)?;
-    if nodes.iter().flat_map(|node| &node.patterns).any(|pattern| has_too_many_stars(pattern.text)) {
-        let cause = InputCause::TooManyWildcards(MAX_STARS);
-        return Err(Unknown::Input(InputError { location, cause }).into());
+/// Parses version scripts or dynamic lists. A file that is not at its path is searched for as a library is.
+fn read_nodes<'a>(job: &Job<'_, 'a>, paths: &[PathBuf]) -> Result<Vec<(PathBuf, VersionNode<'a>)>, Problem> {
+    let files = job.store.files;
+    let search = |path: &Path| job.search_directories().find_map(|directory| files.read(&directory.join(path)).ok());
+    let mut nodes = Vec::new();
+    for path in paths {
+        let location = Location::file(path);
+        let text = files.read(path).or_else(|error| search(path).ok_or_else(|| read_problem(&error, path)))?;
+        for node in parse_versions(job.store.keep(text)).at(&location).map_err(Unknown::Input)? {
+            if node.patterns.iter().any(|pattern| has_too_many_stars(pattern.text)) {
+                return Err(Unknown::Input(location.error(InputCause::TooManyWildcards(MAX_STARS))).into());
+            }
+            nodes.push((path.clone(), node));
+        }
     }
-    Ok(nodes.into_iter().map(|node| (path.to_owned(), node)).collect())
+    Ok(nodes)
 }
 
 fn has_too_many_stars(pattern: &[u8]) -> bool {
     pattern.find_iter("*").nth(MAX_STARS).is_some()
 }
 
-impl<'a> Patterns<'a> {
+/// The patterns of some version nodes, each with whether it is under `local:`.
+#[derive(Default)]
+struct SymbolPatterns<'a> {
+    exact: HashMap<&'a [u8], bool>,
+    /// The patterns with wildcards, in order of precedence.
+    globs: Vec<(Pattern, bool)>,
+    has_cxx: bool,
+}
+
+impl<'a> SymbolPatterns<'a> {
     fn of(nodes: &[(PathBuf, VersionNode<'a>)]) -> Self {
-        let mut this = Self::default();
+        let mut patterns = Self::default();
         for pattern in nodes.iter().flat_map(|(_, node)| &node.patterns) {
-            this.has_demangled |= pattern.is_demangled;
-            match pattern.has_wildcards {
-                true => {
-                    this.wild.extend(Pattern::new(&pattern.text.to_str_lossy()).map(|wild| (wild, pattern.is_local)))
-                }
-                false => drop(this.exact.entry(pattern.text).or_insert(pattern.is_local)),
+            patterns.has_cxx |= pattern.is_demangled;
+            if pattern.has_wildcards {
+                patterns.add_glob(pattern.text, pattern.is_local);
+            } else {
+                patterns.exact.entry(pattern.text).or_insert(pattern.is_local);
             }
         }
-        // A lone `*` counts last, and otherwise a global pattern goes before a local one.
-        this.wild.sort_by_key(|(pattern, is_local)| (pattern.as_str() == "*", *is_local));
-        this
+        // A lone `*` has the lowest precedence. Otherwise a global pattern takes precedence over a local one.
+        patterns.globs.sort_by_key(|(glob, is_local)| (glob.as_str() == "*", *is_local));
+        patterns
     }
 
-    /// `None` if no pattern fits.
+    fn add_glob(&mut self, text: &[u8], is_local: bool) {
+        if let Ok(glob) = Pattern::new(&text.to_str_lossy()) {
+            self.globs.push((glob, is_local));
+        }
+    }
+
+    /// Returns whether the matching pattern makes `name` local, or `None` if no pattern matches.
     fn is_local(&self, name: &[u8], hides_mangled: bool) -> Option<bool> {
-        let assumed = (self.has_demangled && name.starts_with(b"_Z")).then_some(hides_mangled);
-        let wild = || {
-            self.wild.iter().find(|(pattern, _)| pattern.matches(&name.to_str_lossy())).map(|&(_, is_local)| is_local)
-        };
-        self.exact.get(name).copied().or(assumed).or_else(wild)
+        if let Some(&is_local) = self.exact.get(name) {
+            return Some(is_local);
+        }
+        if self.has_cxx && name.starts_with(b"_Z") {
+            return Some(hides_mangled);
+        }
+        self.globs.iter().find(|(glob, _)| glob.matches(&name.to_str_lossy())).map(|&(_, is_local)| is_local)
     }
 }
 
+/// Answers how other binaries see the symbols that the output defines.
 pub(super) struct Exports<'e, 'a> {
     pub(super) job: &'e Job<'e, 'a>,
-    pub(super) scripts: &'e Scripts<'a>,
-    /// Patterns for demangled names are not matched. A link is judged once as if they hid all C++ symbols, and
-    /// once as if they hid none.
+    pub(super) scripts: &'e VersionScripts<'a>,
+    /// `extern "C++"` patterns are not matched, because each linker demangles differently. The link is instead checked
+    /// once as if they hid every C++ symbol, and once as if they hid none.
     pub(super) hides_mangled: bool,
 }
 
 impl Exports<'_, '_> {
-    /// For a symbol that the output defines.
-    pub(super) fn is_local(&self, name: Name, slot: &Slot) -> bool {
-        slot.visibility == Visibility::Hidden
+    /// Whether hidden visibility or a version script makes a symbol of the output local.
+    pub(super) fn is_local(&self, name: SymbolName, global: &GlobalSymbol) -> bool {
+        global.visibility == Visibility::Hidden
             || name.version.is_none() && self.scripts.versions.is_local(name.text, self.hides_mangled) == Some(true)
     }
 
-    /// A program exports only what it is asked to, and what a library of its link mentions.
-    pub(super) fn is_exported(&self, name: Name, slot: &Slot) -> bool {
+    /// Whether the output defines the symbol in `.dynsym`. An executable exports only what an option asks for, and what
+    /// a shared library in the link defines or references.
+    pub(super) fn is_exported(&self, name: SymbolName, global: &GlobalSymbol) -> bool {
         let request = self.job.request;
-        let is_mentioned = slot.by_library != Need::None || slot.in_library.is_some();
-        // mold also heeds a version script in a program.
-        let is_named = || {
-            self.job.flavour == Flavour::Mold && self.scripts.versions.is_local(name.text, self.hides_mangled).is_some()
-        };
-        let is_offered = request.kind == OutputKind::Library
-            || request.exports_all
-            || is_mentioned
-            || self.is_listed(name)
-            || is_named();
-        slot.is_own() && is_offered && !self.is_local(name, slot)
+        // mold also applies a version script's `global:` patterns to an executable.
+        let is_in_version_script = || self.scripts.versions.is_local(name.text, self.hides_mangled).is_some();
+        global.is_defined_in_output()
+            && (request.kind == OutputKind::Library
+                || request.export_dynamic
+                || global.by_library != Referenced::No
+                || global.in_library.is_some()
+                || self.is_in_dynamic_list(name)
+                || self.job.flavour == Flavour::Mold && is_in_version_script())
+            && !self.is_local(name, global)
     }
 
-    pub(super) fn is_preemptible(&self, name: Name, slot: &Slot) -> bool {
+    /// Whether a definition in another binary can override the output's own at load time.
+    pub(super) fn is_preemptible(&self, name: SymbolName, global: &GlobalSymbol) -> bool {
         let request = self.job.request;
-        let is_function = slot.in_object.is_some_and(|definition| definition.symbol.kind == SymbolKind::Function);
-        let is_unique = slot.in_object.is_some_and(|definition| definition.symbol.binding == Binding::Unique);
-        let is_bound = match request.symbolic {
+        let symbol = global.in_object.map(|definition| definition.symbol);
+        let is_unique = symbol.is_some_and(|symbol| symbol.binding == Binding::Unique);
+        let binds_locally = match request.symbolic {
             _ if is_unique && self.job.flavour == Flavour::Gnu => false,
-            Symbolic::Nothing => !request.dynamic_lists.is_empty() && self.job.flavour != Flavour::Gold,
-            Symbolic::Functions => is_function,
+            // Except in gold, `--dynamic-list` implies `-Bsymbolic` for the symbols that it does not list.
+            Symbolic::None => !request.dynamic_lists.is_empty() && self.job.flavour != Flavour::Gold,
+            Symbolic::Functions => symbol.is_some_and(|symbol| symbol.kind == SymbolKind::Function),
             Symbolic::All => true,
         };
-        let is_open = request.kind == OutputKind::Library && slot.visibility == Visibility::Default;
-        is_open && !self.is_local(name, slot) && (!is_bound || self.is_listed(name))
+        request.kind == OutputKind::Library
+            && global.visibility == Visibility::Default
+            && !self.is_local(name, global)
+            && (!binds_locally || self.is_in_dynamic_list(name))
     }
 
-    fn is_listed(&self, name: Name) -> bool {
-        self.scripts.listed.is_local(name.text, self.hides_mangled) == Some(false)
+    fn is_in_dynamic_list(&self, name: SymbolName) -> bool {
+        self.scripts.dynamic_list.is_local(name.text, self.hides_mangled) == Some(false)
     }
 }

@@ -1,54 +1,72 @@
-//! Simulates a host link by GNU ld, gold, lld or mold.
+//! Simulates a host link by GNU ld, gold, lld or mold, as far as is needed to tell whether it fails. Nothing is laid
+//! out and nothing is written.
+//!
+//! [`HostSimulator`] gets the linker's arguments from the command (see `command::host`), and identifies the linker and
+//! its release (`linker`). A `Job` then runs these phases under the rules of one release:
+//!
+//! 1. `inputs` searches for each `-l` library and expands linker scripts, which gives the files in link order. `store`
+//!    parses each file once for all the simulations of a command.
+//! 2. `resolve` decides which archive members are extracted and which shared libraries are loaded. Each linker has its
+//!    own algorithm, and all of them merge symbols into the same `SymbolTable` (`table`).
+//! 3. `linker_defined` marks the symbols that the linker defines itself, such as `_end` and `__start_SECTION`.
+//! 4. `exports` applies version scripts, and decides which symbols are exported and which are preemptible.
+//! 5. `gc_sections` marks the live sections, since only a relocation in one of those can be an error.
+//! 6. `errors` finds duplicate definitions, undefined references, relocations that need `-fPIC` (`pic`) and relocation
+//!    overflow. `undefined` then finds who references each undefined symbol, and why a definition was not used.
+//! 7. If the link passes, `post_link` simulates the load and the launch of its output. For a step of `check --build`,
+//!    `stub` writes a stub of the output instead, which later links read.
+//!
+//! Some results depend on what nvar cannot see: an untested release of the linker, what LTO removes, or how an
+//! `extern "C++"` pattern matches. The link is then simulated under both extremes. Only the errors that both runs find
+//! are reported, and a disagreement gives an `Unknown`.
+//!
+//! The rules were recorded from the real linkers, and `docs/reference/host-link.md` lists them.
 
+mod errors;
 mod exports;
+mod gc_sections;
 mod inputs;
 mod job;
 mod linker;
-mod liveness;
-mod needs;
+mod linker_defined;
 mod outcome;
-mod own_symbols;
-mod position;
+mod pic;
 mod post_link;
-mod rules;
-mod run;
-mod selection;
-mod size;
+mod resolve;
 mod store;
 mod stub;
 mod table;
-mod verdict;
+#[cfg(test)]
+mod tests;
+mod undefined;
 
-use crate::LaunchSimulator;
-use nvar_input::Unknown;
 use std::cell::OnceCell;
 use std::path::{Path, PathBuf};
 
 use nvar_formats::Machine;
+use nvar_input::{Flavour, NVCC_DEVICE_LINK, System, Unknown, directory_of};
 
 use self::job::Job;
 use self::linker::Linker;
 pub use self::outcome::{HostLink, PassedOver, Reason};
 pub use self::store::BytesArena;
-use self::store::{Content, LtoSupport, Store};
-use crate::command::host::{self, HostRequest, Item, Plans, Source};
+use self::store::{LtoSupport, ParsedFile, Store};
+use crate::command::host::{self, DriverProbes, HostRequest, Item, Source};
 use crate::command::nvcc_host_line;
-use crate::device_link::HostHalf;
-use crate::problem::HostLinkError;
-use crate::problem::Problem;
-use crate::problem::Refusal;
-use crate::{Command, DeviceLink, Tool, Toolchain};
-use nvar_input::NVCC_DEVICE_LINK;
-use nvar_input::{Flavour, System, directory_of, path_bytes};
+use crate::device_link::HostLinkLine;
+use crate::problem::{HostLinkError, Problem, Refusal};
+use crate::{Command, DeviceLink, LaunchSimulator, Tool, Toolchain};
 
-/// Serves one command, and then the changes to it that a fix tries. None of those changes the linker.
+/// Simulates the host link of one command, and of the edited commands that the fix search tries.
+///
+/// No edit changes the linker, so the linker is identified once, and each input is parsed once.
 pub struct HostSimulator<'a> {
     pub system: &'a dyn System,
     arena: &'a BytesArena,
-    plans: Plans,
+    probes: DriverProbes,
     linker: OnceCell<Option<Linker>>,
     store: OnceCell<Store<'a>>,
-    stands_in: bool,
+    writes_stub: bool,
 }
 
 impl<'a> HostSimulator<'a> {
@@ -56,20 +74,23 @@ impl<'a> HostSimulator<'a> {
         Self {
             system,
             arena,
-            plans: Plans::default(),
+            probes: DriverProbes::default(),
             linker: OnceCell::new(),
             store: OnceCell::new(),
-            stands_in: false,
+            writes_stub: false,
         }
     }
 
-    /// For a step of a build: gives a stand-in for the output, and leaves its load to be judged when all is linked.
+    /// Makes the simulator return a stub of the output, for a step of a build. The load of that output is not
+    /// simulated, because it can be checked only when the whole build is linked.
     pub fn writing_stubs(self) -> Self {
-        Self { stands_in: true, ..self }
+        Self { writes_stub: true, ..self }
     }
 
-    /// `device` is the first half of the command, and passes. Without `launcher`, the look ahead goes only as far
-    /// as which device links register.
+    /// Simulates the host link of `command`.
+    ///
+    /// `device` is the device link that the same command runs first, which must have passed. Without `launcher`, the
+    /// check of the launch goes only as far as which device links register.
     pub fn simulate(
         &self,
         command: &Command,
@@ -89,104 +110,107 @@ impl<'a> HostSimulator<'a> {
         device: Option<&DeviceLink>,
         launcher: Option<&LaunchSimulator>,
     ) -> Result<HostLink, Problem> {
-        let HostHalf { line, unwritten } = self.linker_line(command, device)?;
-        let linker = self.linker.get_or_init(|| Linker::of(line.program.as_ref(), &command.environment, self.system));
+        let HostLinkLine { line, stubs } = self.linker_line(command, device)?;
+        let linker = self.linker.get_or_init(|| Linker::identify(&line.program, &command.environment, self.system));
         let linker = linker.as_ref().ok_or(Unknown::Linker(line.program))?;
         let request = host::read_linker_line(&line.args, linker.flavour, self.system);
 
         let store =
             self.store.get_or_init(|| Store::new(self.system, self.arena, lto_support(&request, linker.flavour)));
-        let has_stub = unwritten.iter().any(|(path, _)| path == Path::new(NVCC_DEVICE_LINK));
-        unwritten.into_iter().for_each(|(path, bytes)| drop(store.put(&path, bytes)));
+        let has_nvlink_stub = stubs.iter().any(|(path, _)| path == Path::new(NVCC_DEVICE_LINK));
+        for (path, bytes) in stubs {
+            store.put(&path, bytes);
+        }
 
         let mut link = HostLink::default();
         let machine = request.machine.or_else(|| first_machine(&request, store)).or(Machine::native());
-        match machine.filter(|_| request.unknowns.is_empty()) {
-            None => link.unknowns.extend(request.unknowns.iter().cloned()),
-            Some(_) if let Some(error) = request.errors.first().cloned().or(self.refusal(&request)) => {
-                link.add(error.into())
-            }
-            Some(machine) => {
-                let directories = &search_directories(&request, linker, machine);
-                let job = |rules| Job {
-                    request: &request,
-                    flavour: linker.flavour,
-                    rules,
-                    machine,
-                    directories,
-                    has_stub,
-                    stands_in: self.stands_in,
-                    launcher,
-                    lto_keeps_all: true,
-                    store,
-                    system: self.system,
-                    environment: &command.environment,
-                };
+        if !request.unknowns.is_empty() {
+            link.unknowns.extend(request.unknowns.iter().cloned());
+        } else if let Some(machine) = machine {
+            let default_directories = &OnceCell::new();
+            let job = |rules| Job {
+                request: &request,
+                linker,
+                flavour: linker.flavour,
+                rules,
+                machine,
+                default_directories,
+                has_nvlink_stub,
+                writes_stub: self.writes_stub,
+                launcher,
+                lto_keeps_all: true,
+                store,
+                system: self.system,
+                environment: &command.environment,
+            };
+            if let Some(refusal) = self.refusal(&request) {
+                link.errors.insert(HostLinkError::Rejected(refusal));
+            } else {
                 let by_release = linker.rules.iter().map(|&rules| job(rules).run());
-                link = by_release
-                    .reduce(|a, b| a.shared_with(&b, Unknown::LinkerRelease(linker.flavour)))
-                    .unwrap_or_default();
+                let disagreement = || Unknown::LinkerRelease(linker.flavour);
+                link = by_release.reduce(|one, other| one.intersect(&other, disagreement())).unwrap_or_default();
             }
         }
-        link.unknowns.extend(request.risky_option.clone().filter(|_| !link.fails()).map(Unknown::Option));
+        if request.fatal_warnings && !link.fails() {
+            link.unknowns.insert(Unknown::Option("--fatal-warnings".into()));
+        }
         Ok(HostLink {
             flavour: Some(linker.flavour),
             machine,
             kind: request.kind,
             follows_device_link: device.is_some_and(|device| !device.targets.is_empty()),
             output: request.output,
-            directories: request.typed_directories,
+            directories: request.user_directories,
             ..link
         })
     }
 
-    fn linker_line(&self, command: &Command, device: Option<&DeviceLink>) -> Result<HostHalf, Problem> {
-        let mut unwritten = Vec::new();
-        let line = match device.map(|device| (device, device.toolchain, &device.host_half)) {
+    /// Returns the linker's command line, and stubs of the files that the driver would write before it runs the linker.
+    fn linker_line(&self, command: &Command, device: Option<&DeviceLink>) -> Result<HostLinkLine, Problem> {
+        let mut stubs = Vec::new();
+        let mut line = match device.map(|device| (device, device.toolchain, &device.host_line)) {
             Some((_, _, Some(half))) => return Ok(half.clone()?),
             Some((device, Toolchain::Cuda(release), _)) => {
-                unwritten.extend(
-                    device.stub().map_err(Unknown::Input)?.map(|bytes| (PathBuf::from(NVCC_DEVICE_LINK), bytes)),
-                );
+                if let Some(bytes) = device.stub().map_err(Unknown::Input)? {
+                    stubs.push((PathBuf::from(NVCC_DEVICE_LINK), bytes));
+                }
                 let directories = device.toolkit_directories.as_deref().ok_or(Unknown::NoToolkit)?;
-                let object = unwritten.first().map(|(path, _)| path.as_path());
+                let object = stubs.first().map(|(path, _)| path.as_path());
                 nvcc_host_line(command, release.version, object, directories, self.system)
             }
             _ => command.line()?,
         };
-        let is_linker = command.tool == Tool::Linker;
-        let line =
-            if is_linker { line } else { host::linker_line(&line, &command.environment, self.system, &self.plans)? };
-        Ok(HostHalf { line, unwritten })
+        if command.tool != Tool::Linker {
+            line = host::linker_line(&line, &command.environment, self.system, &self.probes)?;
+        }
+        Ok(HostLinkLine { line, stubs })
     }
 
-    fn refusal(&self, request: &HostRequest) -> Option<HostLinkError> {
-        let lacks_directory = |directory: &&Path| self.system.identity(directory).is_err();
-        let cause = match request.output.as_deref().map(directory_of).filter(lacks_directory) {
-            _ if request.items.is_empty() => Refusal::NoInputs,
-            Some(directory) => Refusal::NoOutputDirectory(directory.to_owned()),
-            None => return None,
-        };
-        Some(HostLinkError::Rejected(cause))
+    /// Returns why the linker rejects its arguments before it reads any input.
+    fn refusal(&self, request: &HostRequest) -> Option<Refusal> {
+        if let Some(refusal) = request.refusals.first() {
+            return Some(refusal.clone());
+        }
+        if request.items.is_empty() {
+            return Some(Refusal::NoInputs);
+        }
+        let directory = directory_of(request.output.as_deref()?);
+        self.system.identity(directory).is_err().then(|| Refusal::NoOutputDirectory(directory.to_owned()))
     }
 }
 
+/// lld has LLVM's LTO built in and loads no plugin. The other linkers support what their `-plugin` does.
 fn lto_support(request: &HostRequest, flavour: Flavour) -> LtoSupport {
     let is_lld = flavour == Flavour::Lld;
     LtoSupport { gcc: request.has_gcc_plugin && !is_lld, llvm: request.has_llvm_plugin || is_lld }
 }
 
+/// Returns the machine of the first object, which is the machine of a link without `-m`.
 fn first_machine(request: &HostRequest, store: &Store) -> Option<Machine> {
     request.items.iter().find_map(|item| match item {
-        Item::Input { source: Source::File(path), .. } if let Content::Object(object) = store.get(path) => {
+        Item::Input { source: Source::File(path), .. } if let ParsedFile::Object(object) = store.get(path) => {
             Some(object.code.machine)
         }
         _ => None,
     })
-}
-
-fn search_directories(request: &HostRequest, linker: &Linker, machine: Machine) -> Vec<PathBuf> {
-    let own = if request.no_default_directories { Vec::new() } else { linker.default_directories(machine) };
-    let own = own.into_iter().map(|directory| request.below_sysroot(path_bytes(&directory)));
-    request.directories.iter().cloned().chain(own).collect()
 }

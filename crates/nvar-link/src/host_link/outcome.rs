@@ -1,6 +1,6 @@
-//! What a simulated host link did.
+//! The result of a simulated host link.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use bstr::BString;
 use hashbrown::{HashMap, HashSet};
@@ -12,33 +12,37 @@ use nvar_input::{Bytes, Flavour, Location, Symbol, UndefinedHostSymbol, Unknown}
 use crate::problem::{HostLinkError, Problem};
 use crate::{ArgumentId, Input, OutputKind};
 
+/// What a host link reads, why it fails, and what happens to its output if it passes.
 #[derive(Default)]
 pub struct HostLink {
     pub flavour: Option<Flavour>,
     pub machine: Option<Machine>,
     pub kind: OutputKind,
-    /// The same command links some device code first.
+    /// The same command runs a device link first.
     pub follows_device_link: bool,
     pub output: Option<PathBuf>,
-    /// The command's own `-L` directories.
+    /// The `-L` directories of the user's command, without those that the driver adds.
     pub directories: Vec<PathBuf>,
-    /// In the linker's order, with those that the driver and scripts add.
+    /// The input files in link order, including those that the driver and linker scripts add.
     pub inputs: Vec<Input>,
-    /// The shared libraries that those need in turn, as far as they were found.
+    /// The shared libraries that were found by following DT_NEEDED entries.
     pub indirect: Vec<PathBuf>,
     pub errors: IndexSet<HostLinkError>,
+    /// The undefined symbols that the linker reports.
     pub undefined: Vec<UndefinedHostSymbol>,
-    /// What the link accepts and the loader will not.
+    /// The undefined symbols that the linker accepts, and that the loader will report.
     pub deferred: Vec<UndefinedHostSymbol>,
-    /// Why a symbol of those two lists is open though an input has it.
+    /// For each symbol in `undefined` or `deferred` that an input defines, why that definition was not used.
     pub passed_over: HashMap<Symbol, PassedOver>,
-    /// The libraries that GNU ld looked for in vain, each with the one that needs it.
-    pub unfound: IndexMap<BString, PathBuf>,
-    pub(super) first_intermediate: Option<Location>,
+    /// The DT_NEEDED entries that GNU ld could not find, each with the library that has the entry.
+    pub missing_dependencies: IndexMap<BString, PathBuf>,
+    /// The first LTO object, if the link fails.
+    pub(super) first_lto_object: Option<Location>,
+    /// The LTO objects of a failed link that have a GPU module which their symbol table does not show.
     pub hidden_by_lto: HashSet<Location>,
-    /// Of the output, if it is loaded with the libraries that the link can see.
+    /// What happens to the output's kernels, if it is loaded with the libraries that the link can see.
     pub launch: Launch,
-    /// If one was asked for, and the link gets as far as writing a program or a shared library.
+    /// The stub of the output, if one was requested and the link would write an executable or a shared library.
     pub stub: Option<Bytes>,
     pub unknowns: IndexSet<Unknown>,
 }
@@ -48,20 +52,22 @@ impl HostLink {
         !self.errors.is_empty() || !self.undefined.is_empty()
     }
 
-    pub fn argument_of(&self, file: &std::path::Path) -> Option<ArgumentId> {
+    pub fn argument_of(&self, file: &Path) -> Option<ArgumentId> {
         Input::argument_of(&self.inputs, file)
     }
 
-    /// Of two simulations under other assumptions, only what both object to is certain.
-    pub(super) fn shared_with(mut self, other: &Self, unknown: Unknown) -> Self {
-        let either_fails = self.fails() || other.fails();
-        let undefined: HashSet<_> = other.undefined.iter().map(|need| &need.symbol).collect();
+    /// Keeps only the errors that `other` has too, which is the same link under other assumptions. Adds `disagreement`
+    /// if an error is dropped, or if only `other` fails.
+    pub(super) fn intersect(mut self, other: &Self, disagreement: Unknown) -> Self {
         let count = |link: &Self| link.undefined.len() + link.errors.len();
-        let before = count(&self);
-        self.undefined.retain(|need| undefined.contains(&need.symbol));
+        let count_before = count(&self);
+        let undefined: HashSet<_> = other.undefined.iter().map(|undefined| &undefined.symbol).collect();
+        self.undefined.retain(|own| undefined.contains(&own.symbol));
         self.errors.retain(|error| other.errors.contains(error));
         self.unknowns.extend(other.unknowns.iter().cloned());
-        self.unknowns.extend((either_fails && !self.fails() || count(&self) < before).then_some(unknown));
+        if count(&self) < count_before || other.fails() && !self.fails() {
+            self.unknowns.insert(disagreement);
+        }
         self
     }
 
@@ -71,25 +77,32 @@ impl HostLink {
             Problem::Unknown(unknown) => self.unknowns.insert(unknown),
         };
     }
+
+    pub(super) fn add_all(&mut self, problems: Vec<Problem>) {
+        problems.into_iter().for_each(|problem| self.add(problem));
+    }
 }
 
+/// A definition among the inputs that did not resolve an undefined reference.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct PassedOver {
     pub location: Location,
     pub reason: Reason,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+/// Why a definition did not resolve a reference.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Reason {
-    /// The archive was searched before anything needed the member.
+    /// The link order is wrong: the archive was searched before anything referenced the symbol.
     TooEarly,
+    /// The archive's symbol index does not list the definition.
     NotInIndex,
-    /// By `--as-needed`.
+    /// `--as-needed` dropped the shared library.
     Dropped,
-    /// Only another library brings it in.
+    /// The shared library is only a DT_NEEDED entry of another one ("DSO missing from command line").
     Indirect,
-    /// No shared library can serve a reference that is declared hidden.
+    /// The reference has hidden visibility, so no shared library can resolve it.
     HiddenReference,
-    /// The program has it, and does not export it.
+    /// The output defines the symbol, but does not export it to the shared library that references it.
     NotExported,
 }

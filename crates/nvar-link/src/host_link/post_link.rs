@@ -1,153 +1,150 @@
-//! What a link that passes stores up: symbols that the loader will lack, and kernels that will not launch.
+//! Simulates the load and the launch of a link's output, to find the errors that a passing link leaves for run time.
 
 use std::path::PathBuf;
 
 use bstr::ByteSlice;
 use hashbrown::{HashMap, HashSet};
-use indexmap::IndexMap;
+use indexmap::IndexSet;
 use nvar_formats::cuda::{ModuleId, ModuleSymbol};
 use nvar_formats::hip;
 use nvar_gpu::ModuleIds;
 use nvar_input::{Flavour, InputError, UndefinedHostSymbol, directory_of, supplied};
 
+use super::errors::References;
 use super::exports::Exports;
-use super::inputs::{Entry, Offered, flat};
-use super::needs;
+use super::inputs::{LinkInput, SharedInput, shared_inputs};
+use super::job::Job;
 use super::outcome::HostLink;
-use super::table::{Loaded, Name, Need, Slot, Table};
-use super::verdict::Users;
+use super::table::{Referenced, SymbolTable};
+use super::undefined;
 use crate::LoaderEnv;
 use crate::launch::{self, Output};
 use crate::loader::{Loader, Scope, expand_directory, unbound_symbols};
 
 pub(super) fn check_load_and_launch(
-    table: &Table,
+    table: &SymbolTable,
     exports: &Exports,
-    entries: &[Entry],
-    imports: &Users,
+    inputs: &[LinkInput],
+    imports: &References,
     link: &mut HostLink,
 ) -> Result<(), InputError> {
     let job = table.job;
-    let loader_env = likely_loader_env(table, link);
+    let loader_env = likely_loader_env(job, link);
     let cache = loader_env.cache(job.store.files);
-    let process = Loader::new(job.store.files, &loader_env, cache.as_deref()).load(
-        job.machine,
-        &Vec::from_iter(needed(table, entries, imports).iter().map(|offered| &offered.library.unit)),
-        &[],
-    )?;
+    let needed = Vec::from_iter(dt_needed(table, inputs, imports).iter().map(|library| &library.file.unit));
+    let process = Loader::new(job.store.files, &loader_env, cache.as_deref()).load(job.machine, &needed, &[])?;
     link.indirect = process.binaries.iter().map(|binary| binary.unit.location.file.clone()).collect();
     if !process.has_all_modules() {
         return Ok(());
     }
     let scope = Scope::new(&process)?;
-    let is_whole = process.missing.is_empty();
-    let slots: &IndexMap<Name, _> = &table.slots;
-    let is_exported =
-        |text: &[u8]| slots.get(&Name::plain(text)).is_some_and(|slot| exports.is_exported(Name::plain(text), slot));
-    link.deferred = deferred(table, imports, &scope, is_whole, is_exported)?;
+    let is_exported = |text: &[u8]| table.find(text).is_some_and(|id| exports.is_exported(table.name(id), &table[id]));
+    link.deferred = undefined_at_load(table, imports, &scope, process.missing.is_empty(), is_exported)?;
 
+    // The loader binds the output's references to what it imports, and to its own preemptible symbols.
     let looks_up = |text: &[u8]| {
-        slots.get(&Name::plain(text)).is_some_and(|slot| match slot.is_own() {
-            true => exports.is_preemptible(Name::plain(text), slot),
-            false => slot.by_object != Need::None,
-        })
+        let Some(id) = table.find(text) else { return false };
+        if table[id].is_defined_in_output() {
+            exports.is_preemptible(table.name(id), &table[id])
+        } else {
+            table[id].by_object != Referenced::No
+        }
     };
     let output = Output {
-        path: job.request.output.as_deref().unwrap_or("a.out".as_ref()),
-        objects: table.objects.iter().map(|taken| &taken.object.unit).collect(),
+        path: job.request.output_path(),
+        objects: table.objects.iter().map(|object| &object.file.unit).collect(),
         exports: &is_exported,
         looks_up: &looks_up,
     };
-    // Whatever supplies a module's symbols may bring its constructor too.
-    if !link.deferred.iter().any(|need| need.symbol.is_of_registration()) {
+    // If a registration symbol is undefined, the library that defines it at run time may bring a constructor too.
+    if !link.deferred.iter().any(|undefined| undefined.symbol.is_of_registration()) {
         link.launch = launch::simulate(&scope, Some(&output), job.launcher)?;
     }
-    if link.launch.unhosted().next().is_some() {
-        link.launch.dropped_hosts = hosts_on_line(entries)?;
+    if link.launch.missing_host_code().next().is_some() {
+        link.launch.dropped_libraries = libraries_by_module(inputs)?;
     }
     Ok(())
 }
 
-/// What the loader will lack, as far as the link is to blame. `is_whole` says that all its libraries were found.
-fn deferred(
-    table: &Table,
-    imports: &Users,
+/// Returns the symbols that the loader will not resolve, as far as this link is responsible for them.
+fn undefined_at_load(
+    table: &SymbolTable,
+    imports: &References,
     scope: &Scope,
-    is_whole: bool,
+    found_all_libraries: bool,
     is_exported: impl Fn(&[u8]) -> bool,
 ) -> Result<Vec<UndefinedHostSymbol>, InputError> {
     let job = table.job;
-    let expects_all =
+    let expects_all_defined =
         job.request.kind.is_program() && job.checks_objects() && job.request.checks_libraries != Some(false);
-    let matters = |name: &[u8]| {
-        let is_of_runtime = supplied::runtime_library(name).is_some();
+    let is_reported = |name: &[u8]| {
         ModuleSymbol::parse(name).is_some()
             || hip::is_device_link_symbol(name)
-            || is_whole && (expects_all || is_of_runtime)
+            || found_all_libraries && (expects_all_defined || supplied::runtime_library(name).is_some())
     };
+    let mut unresolved = References::new();
+    for (&id, referrers) in imports {
+        let name = table.name(id);
+        if is_reported(name.text) && !scope.defines(name.text, name.version)? {
+            unresolved.insert(id, referrers.clone());
+        }
+    }
+    let mut symbols = undefined::describe(table, &unresolved);
+    symbols.extend(unbound_symbols(scope, |name| is_exported(name) || !is_reported(name))?);
+    Ok(symbols)
+}
 
-    let mut open = Users::new();
-    for (position, users) in imports {
-        if let Some((name, _)) = table.slots.get_index(*position).filter(|(name, _)| matters(name.text))
-            && !scope.defines(name.text, name.version)?
+/// Where the output will run is not known, so the loader is assumed to find the libraries that the link can see.
+fn likely_loader_env(job: &Job, link: &HostLink) -> LoaderEnv {
+    let request = job.request;
+    let origin = request.output.as_deref().map_or(".".as_ref(), directory_of);
+    let mut fallback = IndexSet::new();
+    for list in request.rpath.iter().chain(&request.rpath_link).chain(&job.variable("LD_LIBRARY_PATH")) {
+        fallback.extend(list.split_str(":").flat_map(|directory| expand_directory(directory, origin, job.machine)));
+    }
+    fallback.extend(request.directories.iter().cloned());
+    fallback.extend(link.inputs.iter().map(|input| directory_of(&input.path).to_owned()));
+    LoaderEnv { fallback: fallback.into_iter().collect(), sysroot: request.sysroot.clone(), ..LoaderEnv::default() }
+}
+
+/// Returns the libraries that get a DT_NEEDED entry in the output.
+pub(super) fn dt_needed<'t, 'a>(
+    table: &'t SymbolTable<'_, 'a>,
+    inputs: &[LinkInput],
+    imports: &References,
+) -> Vec<&'t SharedInput<'a>> {
+    let flavour = table.job.flavour;
+    // In lld, a reference from a section that `--gc-sections` discards does not keep a library.
+    let counts_dead_code = flavour != Flavour::Lld || !table.job.request.gc_sections;
+    let mut used = HashSet::new();
+    for (id, _, global) in table.symbols_with_ids() {
+        if let Some(definition) = global.in_library
+            && !global.is_defined_in_output()
+            && (global.is_root
+                || imports.contains_key(&id)
+                || counts_dead_code && global.by_object == Referenced::Strongly)
         {
-            open.insert(*position, users.clone());
+            used.insert(definition.file);
         }
     }
-    let mut needs = needs::describe(table, &open);
-
-    needs.extend(unbound_symbols(scope, |name| is_exported(name) || !matters(name))?);
-    Ok(needs)
-}
-
-/// Where the output will run is not known. Its libraries are taken to be those that the link can see.
-fn likely_loader_env(table: &Table, link: &HostLink) -> LoaderEnv {
-    let job = table.job;
-    let origin = job.request.output.as_deref().map_or(".".as_ref(), directory_of);
-    let lists = job.request.rpath.iter().chain(&job.request.rpath_link).cloned().chain(job.variable("LD_LIBRARY_PATH"));
-    let listed = lists.flat_map(|list| {
-        Vec::from_iter(list.split_str(":").flat_map(|each| expand_directory(each, origin, job.machine)))
+    let not_as_needed: HashSet<_> =
+        shared_inputs(inputs).filter(|library| !library.as_needed).map(|library| &library.name).collect();
+    let kept = table.libraries_with_ids().filter(|(id, library)| match flavour {
+        // GNU ld has applied `--as-needed` during symbol resolution.
+        Flavour::Gnu => !library.is_indirect,
+        Flavour::Mold => !library.input.as_needed || used.contains(id),
+        Flavour::Gold | Flavour::Lld => not_as_needed.contains(&library.input.name) || used.contains(id),
     });
-    let beside = link.inputs.iter().map(|input| directory_of(&input.path).to_owned());
-    let fallback: indexmap::IndexSet<PathBuf> =
-        listed.chain(job.request.directories.iter().cloned()).chain(beside).collect();
-    LoaderEnv { fallback: fallback.into_iter().collect(), sysroot: job.request.sysroot.clone(), ..LoaderEnv::default() }
+    kept.map(|(_, library)| &library.input).collect()
 }
 
-/// The output's DT_NEEDED entries.
-pub(super) fn needed<'t, 'a>(table: &'t Table<'_, 'a>, entries: &[Entry], imports: &Users) -> Vec<&'t Offered<'a>> {
-    // To lld, code that it has dropped needs nothing.
-    let counts_all = table.job.flavour != Flavour::Lld || !table.job.request.collects_garbage;
-    let is_used = |(position, slot): &(usize, &Slot)| {
-        !slot.is_own()
-            && (slot.is_wanted || imports.contains_key(position) || counts_all && slot.by_object == Need::Strong)
-    };
-    let used = table.slots.values().enumerate().filter(is_used);
-    let used: HashSet<_> = used.filter_map(|(_, slot)| Some(slot.in_library?.file)).collect();
-    let asked_for = flat(entries).into_iter().filter_map(|entry| match entry {
-        Entry::Library(offered) if !offered.as_needed => Some(&offered.name),
-        _ => None,
-    });
-    let asked_for: HashSet<_> = asked_for.collect();
-    let is_kept = |(number, loaded): &(usize, &Loaded)| match table.job.flavour {
-        Flavour::Gnu => !loaded.is_indirect,
-        Flavour::Mold => !loaded.offered.as_needed || used.contains(number),
-        Flavour::Gold | Flavour::Lld => asked_for.contains(&loaded.offered.name) || used.contains(number),
-    };
-    table.libraries.iter().enumerate().filter(is_kept).map(|(_, loaded)| &loaded.offered).collect()
-}
-
-fn hosts_on_line(entries: &[Entry]) -> Result<HashMap<ModuleId, PathBuf>, InputError> {
-    let mut hosts = HashMap::new();
-    for entry in flat(entries).into_iter().rev() {
-        if let Entry::Library(offered) = entry {
-            hosts.extend(
-                ModuleIds::of(&offered.library.unit)?
-                    .hosted
-                    .into_iter()
-                    .map(|id| (id, offered.library.path().to_owned())),
-            );
+/// Maps each CUDA module to the first shared library on the command line that has its host code.
+fn libraries_by_module(inputs: &[LinkInput]) -> Result<HashMap<ModuleId, PathBuf>, InputError> {
+    let mut libraries = HashMap::new();
+    for library in shared_inputs(inputs).rev() {
+        for module in ModuleIds::of(&library.file.unit)?.hosted {
+            libraries.insert(module, library.file.path().to_owned());
         }
     }
-    Ok(hosts)
+    Ok(libraries)
 }

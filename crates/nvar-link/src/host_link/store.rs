@@ -1,7 +1,8 @@
-//! Input files as a host linker sees them. Each is read once, however many trial commands use it.
+//! Parses input files as a host linker sees them. Each file is parsed once, however many commands the fix search tries.
 
 use std::cell::{OnceCell, RefCell};
 use std::io::ErrorKind;
+use std::ops::Index;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
@@ -10,7 +11,7 @@ use hashbrown::HashMap;
 use nvar_formats::archive::Archive;
 use nvar_formats::elf::{Dynamic, Elf, LibrarySymbol};
 use nvar_formats::script::{StubCommand, parse_stub};
-use nvar_formats::{Binding, Error, FileKind, Linkable, LtoKind, Machine};
+use nvar_formats::{Binding, Error, FileKind, Linkable, LtoKind, Machine, ObjectSymbol};
 use nvar_input::{
     AtLocation, Bytes, FileSystem, InputCause, InputError, InputFile, Location, Role, Unit, Unknown, is_foreign_elf,
 };
@@ -18,202 +19,215 @@ use typed_arena::Arena;
 
 use crate::problem::{HostLinkError, Problem};
 
-/// Keeps the bytes that all names in a simulation borrow from.
+/// Owns the bytes that all the names in a simulation borrow from.
 #[derive(Default)]
 pub struct BytesArena(Arena<Bytes>);
 
-/// The kinds of intermediate code that the linker can compile.
+/// The kinds of LTO object that the linker can compile.
 #[derive(Clone, Copy)]
 pub(super) struct LtoSupport {
     pub(super) gcc: bool,
     pub(super) llvm: bool,
 }
 
+/// The cache of parsed input files, by path.
 pub(super) struct Store<'a> {
     pub(super) files: &'a dyn FileSystem,
     arena: &'a BytesArena,
     lto: LtoSupport,
-    known: RefCell<HashMap<PathBuf, Content<'a>>>,
+    parsed: RefCell<HashMap<PathBuf, ParsedFile<'a>>>,
 }
 
+/// What an input file or an archive member turned out to be.
 #[derive(Clone)]
-pub(super) enum Content<'a> {
-    Object(Rc<Object<'a>>),
-    Library(Rc<Library<'a>>),
-    Archive(Rc<Members<'a>>),
+pub(super) enum ParsedFile<'a> {
+    Object(Rc<ObjectFile<'a>>),
+    Library(Rc<SharedFile<'a>>),
+    Archive(Rc<ArchiveFile<'a>>),
     Script(Rc<Vec<StubCommand<'a>>>),
     Empty,
-    /// ELF for a processor that is no supported host, or of another class.
+    /// An ELF file of another class, or for a processor that is not a supported host.
     Foreign,
-    Bad(BadInput),
+    /// A file that cannot be read. The problem is an error if every linker would reject the file too.
+    Bad(Problem),
 }
 
-#[derive(Clone)]
-pub(super) enum BadInput {
-    /// Every linker stops at it.
-    Fatal(InputError),
-    Unknown(InputError),
-}
-
-pub(super) struct Object<'a> {
+/// A relocatable object. For an LTO object that the linker can compile, `code` has only the LTO symbol table.
+pub(super) struct ObjectFile<'a> {
     pub(super) unit: Unit,
     pub(super) code: Linkable<'a>,
 }
 
-pub(super) struct Library<'a> {
+/// A shared library.
+pub(super) struct SharedFile<'a> {
     pub(super) unit: Unit,
     pub(super) soname: Option<&'a BStr>,
+    /// The DT_NEEDED entries.
     pub(super) needed: Vec<&'a BStr>,
+    /// The RUNPATH, or else the RPATH.
     pub(super) search_path: Option<&'a BStr>,
     pub(super) symbols: Vec<LibrarySymbol<'a>>,
 }
 
-pub(super) struct Members<'a> {
+/// A static library.
+pub(super) struct ArchiveFile<'a> {
     pub(super) path: PathBuf,
-    /// Each name with the position of its member.
-    pub(super) index: Option<Vec<(&'a BStr, usize)>>,
-    pub(super) list: Vec<Member<'a>>,
+    /// The symbol index, if the archive has one.
+    pub(super) index: Option<Vec<(&'a BStr, MemberId)>>,
+    pub(super) members: Vec<Member<'a>>,
 }
 
+/// The position of a member in its archive.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) struct MemberId(usize);
+
+/// An archive member. It is parsed on first use, because a linker that searches the index never sees damage in the
+/// members that it does not extract.
 pub(super) struct Member<'a> {
     pub(super) location: Location,
     bytes: &'a Bytes,
     lto: LtoSupport,
-    content: OnceCell<Content<'a>>,
+    parsed: OnceCell<ParsedFile<'a>>,
 }
 
 impl<'a> Store<'a> {
     pub(super) fn new(files: &'a dyn FileSystem, arena: &'a BytesArena, lto: LtoSupport) -> Self {
-        Self { files, arena, lto, known: RefCell::default() }
+        Self { files, arena, lto, parsed: RefCell::default() }
     }
 
+    /// Moves bytes into the arena, so that names can borrow from them.
     pub(super) fn keep(&self, bytes: Bytes) -> &'a Bytes {
         self.arena.0.alloc(bytes)
     }
 
-    pub(super) fn get(&self, path: &Path) -> Content<'a> {
-        if let Some(content) = self.known.borrow().get(path) {
-            return content.clone();
+    pub(super) fn get(&self, path: &Path) -> ParsedFile<'a> {
+        if let Some(parsed) = self.parsed.borrow().get(path) {
+            return parsed.clone();
         }
         match self.files.read(path) {
             Ok(bytes) => self.put(path, bytes),
-            Err(error) => Content::Bad(BadInput::of_reading(&error, path)),
+            Err(error) => ParsedFile::Bad(read_problem(&error, path)),
         }
     }
 
-    /// Also for a file that does not exist yet.
-    pub(super) fn put(&self, path: &Path, bytes: Bytes) -> Content<'a> {
+    /// Parses `bytes` as the contents of `path`, which need not exist.
+    pub(super) fn put(&self, path: &Path, bytes: Bytes) -> ParsedFile<'a> {
         let (location, bytes) = (Location::file(path), self.keep(bytes));
-        let content = match FileKind::of(bytes) {
-            FileKind::Empty => Ok(Content::Empty),
-            FileKind::Archive => self.members(path, bytes).map(|members| Content::Archive(Rc::new(members))),
-            FileKind::Other | FileKind::Ptx | FileKind::Fatbin => match parse_stub(bytes) {
-                Ok(commands) => Ok(Content::Script(Rc::new(commands))),
-                Err(Error::Damaged(cause)) => Err(BadInput::Fatal(location.error(cause))),
-                Err(error) => Err(BadInput::of(error, &location)),
+        let parsed = match FileKind::of(bytes) {
+            FileKind::Empty => ParsedFile::Empty,
+            FileKind::Archive => match self.parse_archive(&location, bytes) {
+                Ok(archive) => ParsedFile::Archive(Rc::new(archive)),
+                Err(error) => ParsedFile::Bad(Unknown::Input(error).into()),
             },
-            _ => Ok(Content::of_binary(&location, bytes, self.lto)),
+            // A linker reads any file that it does not recognise as a linker script.
+            FileKind::Other | FileKind::Ptx | FileKind::Fatbin => match parse_stub(bytes) {
+                Ok(commands) => ParsedFile::Script(Rc::new(commands)),
+                Err(Error::Damaged(cause)) => ParsedFile::Bad(HostLinkError::Unusable(location.error(cause)).into()),
+                Err(error) => ParsedFile::Bad(format_problem(&error, &location)),
+            },
+            _ => ParsedFile::of_binary(&location, bytes, self.lto),
         };
-        let content = content.unwrap_or_else(Content::Bad);
-        self.known.borrow_mut().insert(path.to_owned(), content.clone());
-        content
+        self.parsed.borrow_mut().insert(path.to_owned(), parsed.clone());
+        parsed
     }
 
-    /// A linker that goes by the index never sees damage to the members that it leaves.
-    fn members(&self, path: &Path, bytes: &'a Bytes) -> Result<Members<'a>, BadInput> {
-        let location = Location::file(path);
-        let archive = Archive::parse(bytes).at(&location).map_err(BadInput::Unknown)?;
-        let index = archive
-            .has_index
-            .then(|| archive.indexed_symbols())
-            .transpose()
-            .at(&location)
-            .map_err(BadInput::Unknown)?;
-        let file = InputFile::of_archive(self.files, path, bytes, &archive).map_err(BadInput::Unknown)?;
-        let list = file.objects().into_iter().map(|(location, bytes)| Member {
+    fn parse_archive(&self, location: &Location, bytes: &'a Bytes) -> Result<ArchiveFile<'a>, InputError> {
+        let archive = Archive::parse(bytes).at(location)?;
+        let mut index = None;
+        if archive.has_index {
+            let symbols = archive.indexed_symbols().at(location)?;
+            index = Some(symbols.into_iter().map(|(name, member)| (name, MemberId(member))).collect());
+        }
+        let file = InputFile::of_archive(self.files, &location.file, bytes, &archive)?;
+        let members = file.objects().into_iter().map(|(location, bytes)| Member {
             location,
             bytes: self.keep(bytes.clone()),
             lto: self.lto,
-            content: OnceCell::new(),
+            parsed: OnceCell::new(),
         });
-        Ok(Members { path: path.to_owned(), index, list: list.collect() })
+        Ok(ArchiveFile { path: location.file.clone(), index, members: members.collect() })
     }
 }
 
-impl<'a> Content<'a> {
+/// A file that cannot be read fails the link, unless it is a pipe or a device: the linker reads those, and nvar must not.
+pub(super) fn read_problem(error: &std::io::Error, path: &Path) -> Problem {
+    let located = Location::file(path).error(InputCause::other(error));
+    match error.kind() {
+        ErrorKind::Unsupported => Unknown::Input(located).into(),
+        _ => HostLinkError::Unusable(located).into(),
+    }
+}
+
+/// Every linker rejects a truncated file. Whether a linker notices any other damage is unknown.
+fn format_problem(error: &Error, location: &Location) -> Problem {
+    let located = location.error(InputCause::other(error));
+    match error {
+        Error::Truncated(_) => HostLinkError::Unusable(located).into(),
+        _ => Unknown::Input(located).into(),
+    }
+}
+
+impl<'a> ParsedFile<'a> {
     fn of_binary(location: &Location, bytes: &'a Bytes, lto: LtoSupport) -> Self {
-        let content = match Elf::is_linked(bytes) {
-            _ if is_foreign_elf(bytes) => Ok(Self::Foreign),
-            true => Library::read(location, bytes),
-            false => Object::read(location, bytes, lto),
+        let parsed = if is_foreign_elf(bytes) {
+            Ok(Self::Foreign)
+        } else if Elf::is_linked(bytes) {
+            SharedFile::parse(location, bytes).map(Rc::new).map(Self::Library)
+        } else {
+            ObjectFile::parse(location, bytes, lto).map(Rc::new).map(Self::Object)
         };
-        content.unwrap_or_else(|error| Self::Bad(BadInput::of(error, location)))
+        parsed.unwrap_or_else(|error| Self::Bad(format_problem(&error, location)))
     }
 
-    /// For an archive, that of its first object.
+    /// Whether the file is compatible with a link for `machine`. An archive's first member decides for the archive.
     pub(super) fn is_for(&self, machine: Machine) -> bool {
         match self {
             Self::Object(object) => object.code.machine == machine,
             Self::Library(library) => library.unit.machine == Some(machine),
-            Self::Archive(members) => members.list.first().is_none_or(|first| first.content().is_for(machine)),
+            Self::Archive(archive) => archive.members.first().is_none_or(|first| first.parsed().is_for(machine)),
             Self::Foreign => false,
             Self::Script(_) | Self::Empty | Self::Bad(_) => true,
         }
     }
 }
 
-impl BadInput {
-    /// The linker can read a pipe or a device, and nvar must not.
-    pub(super) fn of_reading(error: &std::io::Error, path: &Path) -> Self {
-        let at_location = InputError { location: Location::file(path), cause: InputCause::other(error) };
-        if error.kind() == ErrorKind::Unsupported { Self::Unknown(at_location) } else { Self::Fatal(at_location) }
-    }
-
-    fn of(error: Error, location: &Location) -> Self {
-        let at_location = InputError { location: location.clone(), cause: InputCause::other(&error) };
-        if let Error::Truncated(_) = error { Self::Fatal(at_location) } else { Self::Unknown(at_location) }
-    }
-}
-
-impl From<BadInput> for Problem {
-    fn from(bad_input: BadInput) -> Self {
-        match bad_input {
-            BadInput::Fatal(error) => HostLinkError::Unusable(error).into(),
-            BadInput::Unknown(error) => Unknown::Input(error).into(),
-        }
-    }
-}
-
-impl<'a> Object<'a> {
-    fn read(location: &Location, bytes: &'a Bytes, lto: LtoSupport) -> nvar_formats::Result<Content<'a>> {
+impl<'a> ObjectFile<'a> {
+    fn parse(location: &Location, bytes: &'a Bytes, lto: LtoSupport) -> nvar_formats::Result<Self> {
+        let can_compile = |code: &Linkable| if code.intermediate == Some(LtoKind::Llvm) { lto.llvm } else { lto.gcc };
         let code = match Linkable::of_lto(bytes)? {
-            Some(code) if if code.intermediate == Some(LtoKind::Llvm) { lto.llvm } else { lto.gcc } => code,
+            Some(code) if can_compile(&code) => code,
             _ => Linkable::of_code(bytes)?,
         };
         if code.is_slim() {
             return Err(Error::unsupported(InputCause::SlimLto));
         }
         let role = if location.member.is_some() { Role::Member } else { Role::Object };
-        Ok(Content::Object(Rc::new(Self {
-            unit: Unit::new(location.clone(), role, code.machine, bytes.clone()),
-            code,
-        })))
+        Ok(Self { unit: Unit::new(location.clone(), role, code.machine, bytes.clone()), code })
+    }
+
+    /// Returns the definitions that are not local.
+    pub(super) fn definitions(&self) -> impl Iterator<Item = &ObjectSymbol<'a>> {
+        self.code.symbols.iter().filter(|symbol| symbol.is_defined() && symbol.binding != Binding::Local)
+    }
+
+    pub(super) fn is_lto(&self) -> bool {
+        self.code.intermediate.is_some()
     }
 }
 
-impl<'a> Library<'a> {
-    fn read(location: &Location, bytes: &'a Bytes) -> nvar_formats::Result<Content<'a>> {
+impl<'a> SharedFile<'a> {
+    fn parse(location: &Location, bytes: &'a Bytes) -> nvar_formats::Result<Self> {
         let dynamic = Dynamic::parse(bytes)?;
         if dynamic.is_program() {
             return Err(Error::unsupported(InputCause::Program));
         }
-        Ok(Content::Library(Rc::new(Self {
+        Ok(Self {
             unit: Unit::new(location.clone(), Role::SharedLibrary, dynamic.machine(), bytes.clone()),
             soname: dynamic.soname()?,
             needed: dynamic.needed()?,
             search_path: dynamic.runpath()?.or(dynamic.rpath()?),
             symbols: dynamic.linker_symbols()?,
-        })))
+        })
     }
 
     pub(super) fn definitions(&self) -> impl Iterator<Item = &LibrarySymbol<'a>> {
@@ -225,31 +239,32 @@ impl<'a> Library<'a> {
     }
 }
 
-impl<'a> Members<'a> {
-    /// By the members' own tables.
+impl<'a> ArchiveFile<'a> {
+    /// Returns what the members' own symbol tables define, whatever the index says.
     pub(super) fn definitions(&self) -> impl Iterator<Item = (&'a BStr, &Location)> {
-        self.list.iter().filter_map(Member::object).flat_map(|object| {
-            let defined =
-                object.code.symbols.iter().filter(|symbol| symbol.is_defined() && symbol.binding != Binding::Local);
-            defined.map(|symbol| (symbol.name, &object.unit.location))
-        })
+        let objects = self.members.iter().filter_map(Member::object);
+        objects.flat_map(|object| object.definitions().map(|symbol| (symbol.name, &object.unit.location)))
+    }
+}
+
+impl<'a> Index<MemberId> for ArchiveFile<'a> {
+    type Output = Member<'a>;
+
+    fn index(&self, id: MemberId) -> &Member<'a> {
+        &self.members[id.0]
     }
 }
 
 impl<'a> Member<'a> {
-    /// `Empty` for whatever is no object.
-    pub(super) fn content(&self) -> &Content<'a> {
-        self.content.get_or_init(|| match FileKind::of(self.bytes) {
-            FileKind::Elf | FileKind::Bitcode => Content::of_binary(&self.location, self.bytes, self.lto),
-            _ => Content::Empty,
+    /// Parses the member. One that is neither ELF nor bitcode counts as `Empty`.
+    pub(super) fn parsed(&self) -> &ParsedFile<'a> {
+        self.parsed.get_or_init(|| match FileKind::of(self.bytes) {
+            FileKind::Elf | FileKind::Bitcode => ParsedFile::of_binary(&self.location, self.bytes, self.lto),
+            _ => ParsedFile::Empty,
         })
     }
 
-    pub(super) fn is_intermediate(&self) -> bool {
-        self.object().is_some_and(|object| object.code.intermediate.is_some())
-    }
-
-    pub(super) fn object(&self) -> Option<&Rc<Object<'a>>> {
-        if let Content::Object(object) = self.content() { Some(object) } else { None }
+    pub(super) fn object(&self) -> Option<&Rc<ObjectFile<'a>>> {
+        if let ParsedFile::Object(object) = self.parsed() { Some(object) } else { None }
     }
 }

@@ -1,139 +1,158 @@
-//! Changes that give a device link the right calls. Each is tried by counting again.
+//! Searches for changes that give a device link the right number of calls. Each candidate is verified by replaying
+//! the constructors.
 
 use std::collections::BTreeSet;
 
 use hashbrown::HashMap;
 use indexmap::IndexSet;
 use nvar_formats::cuda::{ModuleId, ModuleSymbol};
-use nvar_gpu::compat::ModuleCopy;
+use nvar_gpu::compat::{BinaryId, DeviceLinkId, ModuleCopy, ModuleCopyId};
 use nvar_gpu::{LaunchFix, LaunchFixes};
 
-use super::counting::{Change, Counts};
-use super::process::ProcessState;
+use super::ProcessState;
+use super::registration::{Change, Registrations};
 use super::runtimes::RuntimeCopy;
-use crate::loader::Order;
+use crate::loader::LoadOrder;
 
-/// Of the other links that share its modules. Each trial is a run of all constructors.
-const MAX_RIVALS_TRIED: usize = 4;
+/// How many binaries are tried for hiding, and other device links for removal. Each trial replays all constructors.
+const MAX_CANDIDATES: usize = 4;
 
-impl ProcessState<'_, '_> {
-    pub(super) fn fixes(&self, link: usize) -> LaunchFixes {
-        let (binaries, own) = (self.binaries, &self.binaries.links[link]);
-        let path = |binary: usize| binaries.paths[binary].to_owned();
-        let hosts = Vec::from_iter(own.ids.iter().flat_map(|id| binaries.hosts_of(id)));
-        let takers: IndexSet<_> = hosts.iter().filter_map(|&host| Some(self.counts.called[host]?.0)).collect();
-        let mut fixes = Vec::new();
+/// Device links that are connected by the modules that they have in common, and all the modules that they cover.
+struct OverlappingLinks<'a> {
+    links: IndexSet<DeviceLinkId>,
+    modules: IndexSet<&'a ModuleId>,
+}
 
-        let is_fixed_by = |order: Option<Order>, changes: &[Change]| {
-            order.is_some_and(|order| changes.iter().all(|change| self.is_fixed(link, &order, change)))
-        };
-        if is_fixed_by(self.order.with_first_opened(own.binary), &[Change::None]) {
-            fixes.push(LaunchFix::OpenFirst(path(own.binary)));
-        } else if is_fixed_by(self.order.with_first_needed(own.binary), &[Change::None, Change::RootExportsAll]) {
-            fixes.extend(
-                self.order.root().map(|root| LaunchFix::LinkFirst { library: path(own.binary), user: path(root) }),
-            );
-        }
+impl<'a> ProcessState<'a> {
+    /// Returns the alternative fixes for a device link with the wrong number of calls. The last is always one final
+    /// device link.
+    pub(super) fn fixes(&self, link: DeviceLinkId) -> LaunchFixes {
+        let binaries = self.binaries;
+        let copies = Vec::from_iter(binaries.links[link].ids.iter().flat_map(|id| binaries.host_copies(id)));
+        let overlapping = self.overlapping_links(link);
+        let choices = [
+            self.fix_by_reordering(link),
+            self.fix_by_hiding(link, &copies),
+            self.fix_by_removing_link(link, &copies),
+            Some(self.final_link(&overlapping)),
+        ];
 
-        let holders: IndexSet<_> = hosts.iter().map(|&host| binaries.modules[host].binary).collect();
-        let mut known = HashMap::new();
-        // mold lets no version script hide a program's symbols from its libraries.
-        let is_closable =
-            |&binary: &usize| Some(binary) != self.order.root() && self.is_self_contained(binary, &mut known);
-        let closable = BTreeSet::from_iter(holders.into_iter().filter(is_closable));
-        let singly = closable.iter().take(MAX_RIVALS_TRIED).map(|&binary| BTreeSet::from([binary]));
-        let hidden = singly.chain([closable.clone()]).find(|each| {
-            [false, true].iter().all(|&root_follows| {
-                self.is_fixed(link, self.order, &Change::Hidden { binaries: each.clone(), root_follows })
-            })
-        });
-        fixes.extend(hidden.map(|hidden| LaunchFix::Hide(hidden.into_iter().map(path).collect())));
-
-        let mut droppable = takers.iter().copied().filter(|&taker| taker != link).take(MAX_RIVALS_TRIED).chain([link]);
-        let dropped = droppable.find(|&each| {
-            !self.keeps_root_exporting(each) && self.is_fixed(link, self.order, &Change::WithoutLink(each))
-        });
-        fixes.extend(dropped.map(|dropped| LaunchFix::DropLink(binaries.links[dropped].unit.location.clone())));
-        let (links, modules) = self.entangled_with(link);
-        fixes.push(self.final_link(&links, &modules));
-
-        let hosts = modules.iter().flat_map(|id| binaries.hosts_of(id)).map(|host| binaries.modules[host].binary);
-        let involved: BTreeSet<_> = hosts.chain(links.iter().map(|&link| binaries.links[link].binary)).collect();
-        let is_static =
-            |&&binary: &&usize| involved.len() > 1 && self.runtimes[binary] == Some(RuntimeCopy::Static(binary));
+        let mut involved: BTreeSet<_> = self.host_copies_of(&overlapping).map(|module| module.binary).collect();
+        involved.extend(overlapping.links.iter().map(|&link| binaries.links[link].binary));
+        let must_switch =
+            |&&binary: &&BinaryId| involved.len() > 1 && self.runtimes[binary] == Some(RuntimeCopy::Static(binary));
         LaunchFixes {
-            choices: fixes,
-            with_static_runtime: involved.iter().filter(is_static).map(|&binary| path(binary)).collect(),
+            choices: choices.into_iter().flatten().collect(),
+            with_static_runtime: involved.iter().filter(must_switch).map(|&binary| binaries.path(binary)).collect(),
         }
     }
 
-    /// Nothing that worked may break.
-    fn is_fixed(&self, link: usize, order: &Order, change: &Change) -> bool {
-        let after = Counts::new(self.binaries, self.symbols, order, change);
-        let is_no_worse = |other| {
-            after.is_sound(other) || !self.counts.is_sound(other) && after.calls[other] == self.counts.calls[other]
-        };
-        after.is_sound(link)
-            && after.strays.len() <= self.counts.strays.len()
-            && (0..after.calls.len()).all(is_no_worse)
+    /// Tries to load the device link's binary first, by `dlopen` or by DT_NEEDED.
+    fn fix_by_reordering(&self, link: DeviceLinkId) -> Option<LaunchFix> {
+        let library = self.binaries.links[link].binary;
+        if self.order.with_first_opened(library).is_some_and(|order| self.is_fixed(link, &order, &Change::None)) {
+            return Some(LaunchFix::OpenFirst(self.binaries.path(library)));
+        }
+        let (order, root) = (self.order.with_first_needed(library)?, self.order.root()?);
+        let works = self.is_fixed(link, &order, &Change::None) && self.is_fixed(link, &order, &Change::RootExportsAll);
+        works.then(|| LaunchFix::LinkFirst { library: self.binaries.path(library), user: self.binaries.path(root) })
     }
 
-    /// A program exports a symbol only if a library on its line mentions it, and this link may be the only mention.
-    fn keeps_root_exporting(&self, link: usize) -> bool {
+    /// Tries to hide the registration symbols in the binaries that have `copies`: in one at a time, and then in all.
+    fn fix_by_hiding(&self, link: DeviceLinkId, copies: &[ModuleCopyId]) -> Option<LaunchFix> {
+        let mut candidates = BTreeSet::from_iter(copies.iter().map(|&copy| self.binaries.modules[copy].binary));
+        let mut cache = HashMap::new();
+        // With mold, a version script cannot hide a program's symbols from its libraries.
+        candidates.retain(|&binary| Some(binary) != self.order.root() && self.is_self_contained(binary, &mut cache));
+        let singly = candidates.iter().take(MAX_CANDIDATES).map(|&binary| BTreeSet::from([binary]));
+        let hidden = singly.chain([candidates.clone()]).find(|hidden| {
+            [false, true].into_iter().all(|root_stops_exporting| {
+                self.is_fixed(link, self.order, &Change::Hidden { binaries: hidden.clone(), root_stops_exporting })
+            })
+        })?;
+        Some(LaunchFix::Hide(hidden.into_iter().map(|binary| self.binaries.path(binary)).collect()))
+    }
+
+    /// Tries to remove one of the other device links that `copies` call, and then the device link itself.
+    fn fix_by_removing_link(&self, link: DeviceLinkId, copies: &[ModuleCopyId]) -> Option<LaunchFix> {
+        let called: IndexSet<_> = copies.iter().filter_map(|&copy| self.registrations.link_called_by(copy)).collect();
+        let mut candidates = called.into_iter().filter(|&other| other != link).take(MAX_CANDIDATES).chain([link]);
+        let removed = candidates.find(|&candidate| {
+            !self.keeps_root_exporting(candidate) && self.is_fixed(link, self.order, &Change::WithoutLink(candidate))
+        })?;
+        Some(LaunchFix::DropLink(self.binaries.links[removed].unit.location.clone()))
+    }
+
+    /// Whether a change corrects the device link's count without breaking anything else.
+    fn is_fixed(&self, link: DeviceLinkId, order: &LoadOrder, change: &Change) -> bool {
+        let (before, after) =
+            (&self.registrations, Registrations::simulate(self.binaries, &self.bindings, order, change));
+        let is_no_worse = |other| {
+            after.has_valid_count(other)
+                || !before.has_valid_count(other) && after.callers[other] == before.callers[other]
+        };
+        after.has_valid_count(link)
+            && after.misbound.len() <= before.misbound.len()
+            && self.binaries.links.indices().all(is_no_worse)
+    }
+
+    /// Whether the program may export a registration symbol only because of this device link. A program exports a
+    /// symbol only if a library in its link mentions it, and a library that is not a direct dependency is not there.
+    fn keeps_root_exporting(&self, link: DeviceLinkId) -> bool {
         let (binaries, own) = (self.binaries, &self.binaries.links[link]);
         let Some(root) = self.order.root().filter(|&root| root != own.binary) else { return false };
-        let of_root = own.ids.iter().filter(|&id| binaries.link_for[id].contains_key(&root));
-        let mut hosts = of_root.flat_map(|id| binaries.hosts_of(id)).map(|host| binaries.modules[host].binary);
-        hosts.any(|host| host != root && !self.order.needs(root, host))
+        let also_in_root = own.ids.iter().filter(|&id| binaries.link_in(root, id).is_some());
+        let mut users = also_in_root.flat_map(|id| binaries.host_copies(id)).map(|copy| binaries.modules[copy].binary);
+        users.any(|user| user != root && !self.order.is_direct_dependency(root, user))
     }
 
-    /// Whether its links cover its own modules and no others, and no other link depends on it for them. `is_everywhere`
-    /// keeps, for each module, whether each binary that links it has a copy.
-    fn is_self_contained(&self, binary: usize, is_everywhere: &mut HashMap<ModuleId, bool>) -> bool {
+    /// Whether a binary's device links cover exactly its own modules, and no other device link relies on its copies.
+    /// `cache` records for each module whether every binary that device-links it has a copy.
+    fn is_self_contained(&self, binary: BinaryId, cache: &mut HashMap<ModuleId, bool>) -> bool {
         let binaries = self.binaries;
-        let has = |binary, id: &ModuleId| binaries.copy_in(binary, id).is_some();
+        let has_copy = |binary, id: &ModuleId| binaries.copy_in(binary, id).is_some();
         let mut own_links = binaries.links.iter().filter(|link| link.binary == binary);
-        own_links.all(|link| link.ids.iter().all(|id| has(binary, id)))
-            && binaries.modules[binaries.modules_of[binary].clone()].iter().all(|ModuleCopy { id, .. }| {
-                binaries.link_for.get(id).filter(|linkers| linkers.contains_key(&binary)).is_some_and(|linkers| {
-                    *is_everywhere.entry(id.clone()).or_insert_with(|| linkers.keys().all(|&linker| has(linker, id)))
+        own_links.all(|link| link.ids.iter().all(|id| has_copy(binary, id)))
+            && binaries.modules_in(binary).all(|ModuleCopy { id, .. }| {
+                binaries.links_covering.get(id).filter(|links| links.contains_key(&binary)).is_some_and(|links| {
+                    *cache.entry(id.clone()).or_insert_with(|| links.keys().all(|&other| has_copy(other, id)))
                 })
             })
     }
 
-    /// Every link that has a module in common with this one or with one of those, and all their modules.
-    fn entangled_with(&self, link: usize) -> (IndexSet<usize>, IndexSet<&ModuleId>) {
+    fn overlapping_links(&self, link: DeviceLinkId) -> OverlappingLinks<'a> {
         let binaries = self.binaries;
         let (mut links, mut modules) = (IndexSet::from([link]), IndexSet::new());
         let mut next = 0;
         while let Some(&link) = links.get_index(next) {
             for id in binaries.links[link].ids.iter().filter(|&id| modules.insert(id)) {
-                links.extend(binaries.link_for[id].values());
+                links.extend(binaries.links_covering[id].values());
             }
             next += 1;
         }
         links.sort();
-        (links, modules)
+        OverlappingLinks { links, modules }
     }
 
-    fn final_link(&self, links: &IndexSet<usize>, modules: &IndexSet<&ModuleId>) -> LaunchFix {
+    fn host_copies_of(&self, overlapping: &OverlappingLinks) -> impl Iterator<Item = &'a ModuleCopy<'a>> {
         let binaries = self.binaries;
-        let hosts = modules.iter().flat_map(|id| binaries.hosts_of(id)).map(|host| binaries.modules[host].binary);
-        let is_hidden = |host: usize| {
-            let module = &binaries.modules[host];
-            !self.symbols.is_offered_by(module.binary, &ModuleSymbol::Wrapper(module.id.clone()).name())
+        overlapping.modules.iter().flat_map(move |id| binaries.host_copies(id)).map(move |copy| &binaries.modules[copy])
+    }
+
+    /// Returns the fix that replaces all the overlapping device links with one.
+    fn final_link(&self, overlapping: &OverlappingLinks) -> LaunchFix {
+        let (binaries, OverlappingLinks { links, modules }) = (self.binaries, overlapping);
+        let hosts: IndexSet<_> = self.host_copies_of(overlapping).map(|module| module.binary).collect();
+        let is_hidden = |module: &ModuleCopy| {
+            !self.bindings.is_exported(module.binary, &ModuleSymbol::Wrapper(module.id.clone()).name())
                 && Some(module.binary) != self.order.root()
         };
         LaunchFix::FinalLink {
-            has_hidden: modules.iter().flat_map(|id| binaries.hosts_of(id)).any(is_hidden),
+            has_hidden: self.host_copies_of(overlapping).any(is_hidden),
             links: links.iter().map(|&link| binaries.links[link].unit.location.clone()).collect(),
-            hosts: IndexSet::<usize>::from_iter(hosts).iter().map(|&host| binaries.paths[host].to_owned()).collect(),
-            repeated: modules
-                .iter()
-                .filter(|id| binaries.hosts_of(id).nth(1).is_some())
-                .map(|&id| id.clone())
-                .collect(),
-            modules: modules.iter().map(|&id| id.clone()).collect(),
+            hosts: hosts.into_iter().map(|host| binaries.path(host)).collect(),
+            repeated: modules.iter().copied().filter(|id| binaries.has_several_host_copies(id)).cloned().collect(),
+            modules: modules.iter().copied().cloned().collect(),
         }
     }
 }

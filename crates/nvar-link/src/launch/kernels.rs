@@ -1,213 +1,334 @@
-//! The fate of each kernel.
+//! Decides whether each kernel of a device link launches, and groups the failing kernels by cause.
 //!
-//! Host code launches a kernel by the address of its stub. The loader may bind that to another binary's copy, so a
-//! kernel fares as the first that was registered under that address, with the runtime that the stub uses.
+//! Host code launches a kernel by the address of its stub. Another binary's copy of the stub may preempt it. A launch
+//! then uses the runtime of that binary, and the first kernel that was registered under that address.
 
 use bstr::BString;
 use hashbrown::{HashMap, HashSet};
-use nvar_formats::cuda::{self, CudaVersion, DeviceSymbol, Linkage};
-use nvar_gpu::compat::{is_state, kernels};
-use nvar_gpu::{Certainty, Hardware, Launch};
+use index_vec::IndexVec;
+use indexmap::{IndexMap, IndexSet};
+use nvar_formats::cuda::{self, CudaVersion, DeviceSymbol, Linkage, Target};
+use nvar_gpu::compat::{BinaryId, Caller, DeviceLinkId, LinkSupport, ModuleCopyId, is_stateful_variable, kernels};
+use nvar_gpu::{Certainty, Hardware, ImageError, Launch, LaunchError, LaunchFixes, LaunchProblem, MixOutcome};
 use nvar_input::{Location, map_in_order};
 
-use super::problems::{Cause, Groups, Victims};
-use super::process::ProcessState;
+use super::ProcessState;
 
-/// A device link's tables have room for one call too many.
-const SURPLUS_THAT_OVERFLOWS: usize = 2;
+/// A device link's tables have room for one extra call, and the second overflows them.
+const MIN_EXTRA_CALLS_TO_OVERFLOW: usize = 2;
+/// Only this many problems get fixes, since each trial of a fix replays all constructors.
+const MAX_PROBLEMS_WITH_FIXES: usize = 20;
 
 /// One module's copy of a kernel.
-struct Kernel<'s> {
-    module: usize,
-    name: &'s BString,
-    /// The binary whose stub it launches through.
-    stub: usize,
+struct KernelCopy<'a> {
+    module: ModuleCopyId,
+    name: &'a BString,
+    /// The binary to which the loader binds the kernel's stub.
+    stub_binary: BinaryId,
 }
 
-impl<'s> ProcessState<'s, '_> {
-    pub(super) fn judge_kernels(&self, hardware: Option<&Hardware>, launch: &mut Launch) {
+/// Why kernels fail. Each variant is the key of one [`LaunchError`], which adds the details.
+#[derive(Clone, PartialEq, Eq, Hash)]
+enum FailureCause {
+    Unregistered(DeviceLinkId),
+    ExtraCalls(DeviceLinkId),
+    Overflow(DeviceLinkId),
+    RuntimeMix { link: DeviceLinkId, user: BinaryId, mix: MixOutcome },
+    ForeignStub { user: BinaryId, owner: BinaryId },
+    Image { link: DeviceLinkId, error: ImageError },
+    OldDriver { link: DeviceLinkId, runtime_major: u32, driver: CudaVersion },
+}
+
+impl FailureCause {
+    fn is_harmless(&self) -> bool {
+        matches!(self, Self::RuntimeMix { mix: MixOutcome::Works, .. })
+    }
+}
+
+/// The kernels that fail for one cause, and the named GPUs on which they do.
+#[derive(Default)]
+struct FailingKernels<'a> {
+    by_module: IndexMap<ModuleCopyId, IndexSet<&'a BString>>,
+    gpus: IndexSet<Target>,
+}
+
+impl<'a> FailingKernels<'a> {
+    fn add(&mut self, kernel: &KernelCopy<'a>) {
+        self.by_module.entry(kernel.module).or_default().insert(kernel.name);
+    }
+}
+
+type Failures<'a> = IndexMap<(FailureCause, Certainty), FailingKernels<'a>>;
+/// For each module, the cause that makes all its kernels fail on any GPU.
+type ModuleCauses = IndexVec<ModuleCopyId, Option<FailureCause>>;
+
+impl<'a> ProcessState<'a> {
+    pub(super) fn check_kernels(&self, hardware: Option<&Hardware>, launch: &mut Launch) {
+        let registrations = &self.registrations;
         let driver = hardware.and_then(|hardware| hardware.driver);
         let gpus = match hardware.map(|hardware| &hardware.gpus[..]) {
             None | Some([]) => vec![None],
             Some(named) => named.iter().copied().map(Some).collect(),
         };
-        let is_sound = (0..self.binaries.links.len()).all(|link| self.counts.is_sound(link));
-        let users = self.counts.calls.iter().flatten().map(|&module| self.binaries.modules[module].binary);
+        let counts_are_valid = self.binaries.links.indices().all(|link| registrations.has_valid_count(link));
+        let users = registrations.callers.iter().flatten().map(|&module| self.binaries.modules[module].binary);
         let users = users.chain(self.binaries.links.iter().map(|link| link.binary));
         let runtimes: HashSet<_> = users.filter_map(|binary| self.runtimes[binary].as_ref()).collect();
-        // Most processes are in order, and their modules need not be decoded for this.
-        if is_sound && runtimes.len() < 2 && gpus == [None] && driver.is_none() {
+        // In most processes no kernel can fail, and decoding their modules would be wasted.
+        if counts_are_valid && runtimes.len() < 2 && gpus == [None] && driver.is_none() {
             return;
         }
 
         let all = self.all_kernels();
-        let mut groups = Groups::new();
-        self.add_overflows(&all, &mut groups);
-        let of_modules = self.module_causes(driver);
-        let with_kernels: HashSet<_> =
-            all.iter().filter_map(|kernel| Some(self.counts.called[kernel.module]?.0)).collect();
+        let mut failures = Failures::new();
+        self.add_overflows(&all, &mut failures);
+        let module_causes = self.module_causes(driver);
+        let links_with_kernels: HashSet<_> =
+            all.iter().filter_map(|kernel| registrations.link_called_by(kernel.module)).collect();
         for gpu in gpus {
-            gpu.inspect(|&gpu| self.binaries.decode_links_for(gpu, driver));
-            let fit = |link| Some((link, self.fit(link, gpu?, driver)));
-            let fits: HashMap<_, _> = self.counts.registered().filter_map(fit).collect();
-            launch.unknowns.extend(self.counts.registered().filter_map(|link| fits.get(&link)?.unknown.clone()));
-            // A link of variables and device functions alone stops no launch, but host code cannot reach its variables.
-            for link in self.counts.registered() {
-                if let Some(fit) = fits.get(&link).filter(|fit| fit.has_pruned_kernels || !with_kernels.contains(&link))
-                    && let Some(error) = fit.error.clone()
+            let mut supports = IndexMap::new();
+            if let Some(gpu) = gpu {
+                self.binaries.decode_links_for(gpu, driver);
+                supports
+                    .extend(registrations.registered.iter().map(|&link| (link, self.link_support(link, gpu, driver))));
+            }
+            for (&link, support) in &supports {
+                launch.unknowns.extend(support.unknown.clone());
+                // These errors have no kernel in `all` to be reported with. A device link without kernels fails no
+                // launch, but host code cannot access its variables.
+                if (support.has_pruned_kernels || !links_with_kernels.contains(&link))
+                    && let Some(error) = support.error.clone()
                 {
-                    let certainty = if fit.has_pruned_kernels { Certainty::Certain } else { Certainty::Possible };
-                    groups.entry((Cause::Image { link, error }, certainty)).or_default().gpus.extend(gpu);
+                    let certainty = if support.has_pruned_kernels { Certainty::Certain } else { Certainty::Possible };
+                    failures.entry((FailureCause::Image { link, error }, certainty)).or_default().gpus.extend(gpu);
                 }
             }
-            let cause = |kernel: &Kernel| {
-                let (link, _) = self.counts.called[kernel.module]?;
-                let of_image = || Some(Cause::Image { link, error: fits.get(&link)?.error_for(kernel.name)? });
-                let of_mix = || self.mix_cause(kernel.stub, kernel.module).filter(|cause| !cause.is_harmless());
-                of_modules[kernel.module].clone().or_else(of_mix).or_else(of_image)
+            let cause = |kernel: &KernelCopy| {
+                let link = registrations.link_called_by(kernel.module)?;
+                let by_mix = || self.mix_cause(kernel.stub_binary, kernel.module).filter(|cause| !cause.is_harmless());
+                let by_image =
+                    || Some(FailureCause::Image { link, error: supports.get(&link)?.error_for(kernel.name)? });
+                module_causes[kernel.module].clone().or_else(by_mix).or_else(by_image)
             };
-            for (kernel, cause, certainty) in self.failures(&all, &Vec::from_iter(all.iter().map(cause))) {
-                let victims = groups.entry((cause, certainty)).or_default();
-                victims.add(kernel.module, Some(kernel.name));
-                victims.gpus.extend(gpu);
-            }
+            self.add_failed_launches(&all, &Vec::from_iter(all.iter().map(cause)), gpu, &mut failures);
         }
-        self.add_lesser_certainty(&all, &of_modules, &mut groups);
-        launch.problems.extend(self.problems(groups));
+        self.add_warnings(&all, &module_causes, &mut failures);
+        for (number, ((cause, certainty), failing)) in failures.into_iter().enumerate() {
+            launch.problems.push(self.problem(cause, certainty, failing, number < MAX_PROBLEMS_WITH_FIXES));
+        }
     }
 
-    /// In the order in which they are registered.
-    fn all_kernels(&self) -> Vec<Kernel<'s>> {
-        let modules = &self.binaries.modules;
-        let unregistered = (0..self.binaries.links.len()).filter(|&link| !self.counts.is_registered(link));
-        let calls = self.counts.registered().chain(unregistered).flat_map(|link| &self.counts.calls[link]);
-        let calling = Vec::from_iter(calls.copied().filter(|&module| !modules[module].id.is_device_runtime()));
-        let samples = map_in_order(&calling, |&module| modules[module].sample());
-        let mut taken = HashSet::new();
+    /// Tells whether a registered device link has code for a GPU.
+    pub(super) fn link_support(&self, link: DeviceLinkId, gpu: Target, driver: Option<CudaVersion>) -> LinkSupport<'a> {
+        let binaries = self.binaries;
+        let callers = self.callers_of(link).map(|own| {
+            let wrapped = self.wrapped_copy(link, &own.id).map_or(own, |copy| &binaries.modules[copy]);
+            Caller { id: &own.id, unit: own.unit, code: own.code.as_ref(), wrapped_code: wrapped.code.as_ref() }
+        });
+        binaries.links[link].support(&Vec::from_iter(callers), gpu, driver)
+    }
+
+    /// Returns the kernels of all modules that call a device link, in the order in which they are registered.
+    fn all_kernels(&self) -> Vec<KernelCopy<'a>> {
+        let (modules, registrations) = (&self.binaries.modules, &self.registrations);
+        let unregistered = self.binaries.links.indices().filter(|&link| !registrations.is_registered(link));
+        let links = registrations.registered.iter().copied().chain(unregistered);
+        let callers = links.flat_map(|link| &registrations.callers[link]).copied();
+        let callers = Vec::from_iter(callers.filter(|&module| !modules[module].id.is_device_runtime()));
+        let samples = map_in_order(&callers, |&module| modules[module].sample());
+        let mut seen = HashSet::new();
         let mut all = Vec::new();
-        for (&module, sample) in calling.iter().zip(samples) {
-            let own = sample.map_or_else(|| self.kernels_of_opaque(module, &mut taken), |code| kernels(code).collect());
-            all.extend(own.into_iter().map(|kernel| {
-                let user = modules[module].binary;
+        for (&module, sample) in callers.iter().zip(samples) {
+            let user = modules[module].binary;
+            let own = match sample {
+                Some(code) => kernels(code).collect(),
+                None => self.kernels_of_opaque_module(module, &mut seen).unwrap_or_default(),
+            };
+            for DeviceSymbol { name, linkage, .. } in own {
                 let bound =
-                    (kernel.linkage == Linkage::Exported).then(|| self.symbols.bind(self.order, user, &kernel.name));
-                Kernel { module, name: &kernel.name, stub: bound.flatten().unwrap_or(user) }
-            }));
+                    if *linkage == Linkage::Exported { self.bindings.bind(self.order, user, name) } else { None };
+                all.push(KernelCopy { module, name, stub_binary: bound.unwrap_or(user) });
+            }
         }
         all
     }
 
-    /// The kernels of its link that its file's host code names. The first such module there gets them all.
-    fn kernels_of_opaque(&self, module: usize, taken: &mut HashSet<(usize, &'s Location)>) -> Vec<&'s DeviceSymbol> {
+    /// Finds the kernels of a module whose code cannot be read, such as LTO code: those of its device link that the
+    /// host code of its file names. The first such module of the file gets them all, which `seen` records.
+    fn kernels_of_opaque_module(
+        &self,
+        module: ModuleCopyId,
+        seen: &mut HashSet<(DeviceLinkId, &'a Location)>,
+    ) -> Option<Vec<&'a DeviceSymbol>> {
         let unit = self.binaries.modules[module].unit;
-        let mut find = || {
-            let (link, _) = self.counts.called[module].filter(|&(link, _)| taken.insert((link, &unit.location)))?;
-            let (linked, named) =
-                (self.binaries.links[link].code.as_ref()?.sample()?, cuda::host_strings(&unit.elf().ok()??));
-            Some(kernels(linked).filter(|kernel| named.contains(&kernel.name[..])).collect())
-        };
-        find().unwrap_or_default()
+        let link = self.registrations.link_called_by(module)?;
+        if !seen.insert((link, &unit.location)) {
+            return None;
+        }
+        let linked = self.binaries.links[link].code.as_ref()?.sample()?;
+        let named = cuda::host_strings(&unit.elf().ok()??);
+        Some(kernels(linked).filter(|kernel| named.contains(&kernel.name[..])).collect())
     }
 
-    /// By module, what ails all its kernels on any GPU.
-    fn module_causes(&self, driver: Option<CudaVersion>) -> Vec<Option<Cause>> {
-        let in_unknown = Vec::from_iter((0..self.binaries.links.len()).map(|link| self.is_in_unknown(link)));
-        let cause = |module: usize| {
-            let (link, _) = self.counts.called[module].filter(|&(link, _)| !in_unknown[link])?;
-            let own = &self.binaries.modules[module];
-            let is_old = |driver: CudaVersion| {
-                let runtime_major = self.runtime_major(own.binary, own.code.as_ref())?;
-                (runtime_major > driver.major).then_some(Cause::OldDriver { link, runtime_major, driver })
-            };
-            match (self.counts.is_registered(link), self.counts.is_counted(module)) {
-                (false, _) => Some(Cause::Unregistered(link)),
-                (true, false) => Some(Cause::Surplus(link)),
-                (true, true) => driver.and_then(is_old),
+    fn module_causes(&self, driver: Option<CudaVersion>) -> ModuleCauses {
+        let is_uncertain: IndexVec<DeviceLinkId, bool> =
+            self.binaries.links.indices().map(|link| self.has_uncertain_count(link)).collect();
+        let cause = |module: ModuleCopyId| {
+            let link = self.registrations.link_called_by(module).filter(|&link| !is_uncertain[link])?;
+            if !self.registrations.is_registered(link) {
+                return Some(FailureCause::Unregistered(link));
             }
+            if !self.registrations.has_registered_kernels(module) {
+                return Some(FailureCause::ExtraCalls(link));
+            }
+            let (driver, own) = (driver?, &self.binaries.modules[module]);
+            let runtime_major = self.runtime_major(own.binary, own.code.as_ref())?;
+            (runtime_major > driver.major).then_some(FailureCause::OldDriver { link, runtime_major, driver })
         };
-        (0..self.binaries.modules.len()).map(cause).collect()
+        self.binaries.modules.indices().map(cause).collect()
     }
 
-    fn mix_cause(&self, user: usize, module: usize) -> Option<Cause> {
-        let (link, _) = self.counts.called[module].filter(|_| self.counts.is_counted(module))?;
-        Some(Cause::Mix { link, user, mix: self.mix(user, module, link)? })
+    fn mix_cause(&self, user: BinaryId, module: ModuleCopyId) -> Option<FailureCause> {
+        if !self.registrations.has_registered_kernels(module) {
+            return None;
+        }
+        let link = self.registrations.link_called_by(module)?;
+        Some(FailureCause::RuntimeMix { link, user, mix: self.runtime_mix(user, module, link)? })
     }
 
-    /// `causes` are those of each kernel's own registration.
-    fn failures<'k>(&self, all: &'k [Kernel<'s>], causes: &[Option<Cause>]) -> Vec<(&'k Kernel<'s>, Cause, Certainty)> {
-        let module = |kernel: &Kernel| &self.binaries.modules[kernel.module];
-        let runtime = |binary: usize| self.runtimes[binary].as_ref();
-        let is_foreign = |kernel: &Kernel| {
-            let pair = runtime(module(kernel).binary).zip(runtime(kernel.stub));
-            pair.is_some_and(|(own, of_stub)| own != of_stub)
+    /// Adds the kernels whose launch fails once the preemption of stubs is accounted for. `causes` tells for each of
+    /// `all` what is wrong with its own registration.
+    fn add_failed_launches(
+        &self,
+        all: &[KernelCopy<'a>],
+        causes: &[Option<FailureCause>],
+        gpu: Option<Target>,
+        failures: &mut Failures<'a>,
+    ) {
+        let module = |kernel: &KernelCopy| &self.binaries.modules[kernel.module];
+        let runtime = |binary: BinaryId| self.runtimes[binary].as_ref();
+        let has_foreign_stub = |kernel: &KernelCopy| {
+            runtime(module(kernel).binary).zip(runtime(kernel.stub_binary)).is_some_and(|(own, other)| own != other)
         };
-        let mut registered = HashMap::new();
+        let mut by_stub = HashMap::new();
         for (kernel, cause) in all.iter().zip(causes) {
-            let is_heard = !is_foreign(kernel) || !self.keeps_own_kernels(kernel.module);
-            if is_heard && matches!(cause, None | Some(Cause::Image { .. })) {
-                registered.entry((kernel.stub, kernel.name)).or_insert(cause);
+            let stub_runtime_sees_it = !has_foreign_stub(kernel) || !self.registers_with_own_runtime(kernel.module);
+            if stub_runtime_sees_it && matches!(cause, None | Some(FailureCause::Image { .. })) {
+                by_stub.entry((kernel.stub_binary, kernel.name)).or_insert(cause);
             }
         }
-        let first_registered =
-            |kernel: &Kernel<'s>| registered.get(&(kernel.stub, kernel.name)).filter(|_| !is_foreign(kernel));
-        let launches = |kernel: &Kernel<'s>| first_registered(kernel).is_some_and(|cause| cause.is_none());
+        let first_registered = |kernel: &KernelCopy<'a>| {
+            if has_foreign_stub(kernel) { None } else { by_stub.get(&(kernel.stub_binary, kernel.name)).copied() }
+        };
+        let launches = |kernel: &KernelCopy<'a>| first_registered(kernel).is_some_and(Option::is_none);
         let launching: HashSet<_> =
             all.iter().filter(|kernel| launches(kernel)).map(|kernel| (&module(kernel).id, kernel.name)).collect();
 
-        let failure = |(kernel, cause): (&'k Kernel<'s>, &Option<Cause>)| {
+        for (kernel, cause) in all.iter().zip(causes).filter(|(kernel, _)| !launches(kernel)) {
             let own = module(kernel);
-            let cause = first_registered(kernel).map_or(cause, |first| first).clone();
-            let cause = cause.unwrap_or(Cause::ForeignStub { user: own.binary, owner: kernel.stub });
+            let cause = first_registered(kernel).unwrap_or(cause).clone();
+            let cause = cause.unwrap_or(FailureCause::ForeignStub { user: own.binary, owner: kernel.stub_binary });
             let certainty = match cause {
-                Cause::Surplus(_) | Cause::Mix { .. } | Cause::ForeignStub { .. } if self.has_twin(kernel.module) => {
+                FailureCause::ExtraCalls(_) | FailureCause::RuntimeMix { .. } | FailureCause::ForeignStub { .. }
+                    if self.binaries.has_several_host_copies(&own.id) =>
+                {
                     Certainty::FromSomeCopies
                 }
-                // The compiler may have put the stub's code in the caller.
-                Cause::ForeignStub { .. } => Certainty::Possible,
+                // The compiler may have inlined the stub into its caller.
+                FailureCause::ForeignStub { .. } => Certainty::Possible,
                 _ if launching.contains(&(&own.id, kernel.name)) => Certainty::FromSomeCopies,
                 _ => Certainty::Certain,
             };
-            (kernel, cause, certainty)
-        };
-        all.iter().zip(causes).filter(|(kernel, _)| !launches(kernel)).map(failure).collect()
+            let failing = failures.entry((cause, certainty)).or_default();
+            failing.add(kernel);
+            failing.gpus.extend(gpu);
+        }
     }
 
-    fn has_twin(&self, module: usize) -> bool {
-        self.binaries.hosts_of(&self.binaries.modules[module].id).nth(1).is_some()
-    }
-
-    fn add_overflows(&self, all: &[Kernel<'s>], groups: &mut Groups<'s>) {
-        let key = |link| {
-            let overflows = self.counts.surplus(link) >= SURPLUS_THAT_OVERFLOWS && !self.is_in_unknown(link);
-            overflows.then_some((Cause::Overflow(link), Certainty::Possible))
-        };
-        let keys = Vec::from_iter((0..self.binaries.links.len()).map(key));
-        groups.extend(keys.iter().flatten().map(|key| (key.clone(), Victims::default())));
+    /// Adds the device links whose tables overflow, each with the kernels of all its callers.
+    fn add_overflows(&self, all: &[KernelCopy<'a>], failures: &mut Failures<'a>) {
+        let key = |link| (FailureCause::Overflow(link), Certainty::Possible);
+        for link in self.binaries.links.indices() {
+            if self.registrations.extra_calls(link) >= MIN_EXTRA_CALLS_TO_OVERFLOW && !self.has_uncertain_count(link) {
+                failures.insert(key(link), FailingKernels::default());
+            }
+        }
         for kernel in all {
-            if let Some(key) = self.counts.called[kernel.module].and_then(|(link, _)| keys[link].as_ref()) {
-                groups[key].add(kernel.module, Some(kernel.name));
+            if let Some(link) = self.registrations.link_called_by(kernel.module)
+                && let Some(failing) = failures.get_mut(&key(link))
+            {
+                failing.add(kernel);
             }
         }
     }
 
-    /// Mixes that happen to work, and causes that no kernel suffers from but that keep host code from a variable.
-    fn add_lesser_certainty(&self, all: &[Kernel<'s>], of_modules: &[Option<Cause>], groups: &mut Groups<'s>) {
-        let known: HashSet<_> = groups.keys().map(|(cause, _)| cause.clone()).collect();
-        for kernel in all.iter().filter(|kernel| !self.has_twin(kernel.module)) {
-            if let Some(cause) = self.mix_cause(kernel.stub, kernel.module).filter(Cause::is_harmless) {
-                groups.entry((cause, Certainty::Possible)).or_default().add(kernel.module, Some(kernel.name));
+    /// Adds the runtime mixes that happen to work, and the causes that affect no kernel but keep host code from
+    /// accessing a device variable.
+    fn add_warnings(&self, all: &[KernelCopy<'a>], module_causes: &ModuleCauses, failures: &mut Failures<'a>) {
+        let reported: HashSet<_> = failures.keys().map(|(cause, _)| cause.clone()).collect();
+        let mix_of_only_copy = |user, module: ModuleCopyId| {
+            let has_copies = self.binaries.has_several_host_copies(&self.binaries.modules[module].id);
+            if has_copies { None } else { self.mix_cause(user, module) }
+        };
+        for kernel in all {
+            if let Some(cause) = mix_of_only_copy(kernel.stub_binary, kernel.module).filter(FailureCause::is_harmless) {
+                failures.entry((cause, Certainty::Possible)).or_default().add(kernel);
             }
         }
-        for (position, (module, cause)) in self.binaries.modules.iter().zip(of_modules).enumerate() {
-            let is_new =
-                |cause: &Cause| matches!(cause, Cause::Unregistered(_) | Cause::Mix { .. }) && !known.contains(cause);
-            let of_mix = || self.mix_cause(module.binary, position).filter(|_| !self.has_twin(position));
-            if let Some(cause) =
-                cause.clone().or_else(of_mix).filter(|cause| is_new(cause) && !module.id.is_device_runtime())
-                && module.sample().is_none_or(|code| code.symbols.iter().any(is_state))
+        for (module, own) in self.binaries.modules.iter_enumerated() {
+            if let Some(cause) = module_causes[module].clone().or_else(|| mix_of_only_copy(own.binary, module))
+                && matches!(cause, FailureCause::Unregistered(_) | FailureCause::RuntimeMix { .. })
+                && !reported.contains(&cause)
+                && !own.id.is_device_runtime()
+                && own.sample().is_none_or(|code| code.symbols.iter().any(is_stateful_variable))
             {
-                groups.entry((cause, Certainty::Possible)).or_default().add(position, None);
+                failures.entry((cause, Certainty::Possible)).or_default().by_module.entry(module).or_default();
             }
         }
+    }
+
+    fn problem(
+        &self,
+        cause: FailureCause,
+        certainty: Certainty,
+        failing: FailingKernels,
+        wants_fixes: bool,
+    ) -> LaunchProblem {
+        let binaries = self.binaries;
+        let location = |link: DeviceLinkId| binaries.links[link].unit.location.clone();
+        let fixes = match cause {
+            FailureCause::Unregistered(link) | FailureCause::ExtraCalls(link) | FailureCause::Overflow(link)
+                if wants_fixes =>
+            {
+                self.fixes(link)
+            }
+            _ => LaunchFixes::default(),
+        };
+        let error = match cause {
+            FailureCause::Unregistered(link) => {
+                LaunchError::Unregistered { link: binaries.link_name(link), missing_calls: self.missing_calls(link) }
+            }
+            FailureCause::ExtraCalls(link) => LaunchError::ExtraCalls(self.duplicate_calls(link)),
+            FailureCause::Overflow(link) => LaunchError::Overflow(self.duplicate_calls(link)),
+            FailureCause::RuntimeMix { link, user, mix } => LaunchError::RuntimeMix {
+                link: binaries.link_name(link),
+                of_link: self.runtime_of(binaries.links[link].binary),
+                user: binaries.path(user),
+                of_user: self.runtime_of(user),
+                mix,
+            },
+            FailureCause::ForeignStub { user, owner } => {
+                LaunchError::ForeignStub { user: binaries.path(user), owner: binaries.path(owner) }
+            }
+            FailureCause::Image { link, error } => {
+                let gpus = failing.gpus.into_iter().collect();
+                LaunchError::Image { location: location(link), is_link: true, gpus, error }
+            }
+            FailureCause::OldDriver { link, runtime_major, driver } => {
+                LaunchError::OldDriver { location: location(link), runtime_major, driver }
+            }
+        };
+        let affected = failing.by_module.into_iter().map(|(module, names)| binaries.modules[module].affected(names));
+        LaunchProblem { error, certainty, affected: affected.collect(), fixes }
     }
 }

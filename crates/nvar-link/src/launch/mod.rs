@@ -1,42 +1,54 @@
-//! Runs a process's constructors on paper, and tells which kernels will not launch.
+//! Simulates the constructors of a loaded process, and predicts which kernels will fail to launch.
 //!
-//! docs/launch.md has the rules, and testdata/launches the experiments behind them.
+//! [`simulate`] has these phases:
+//!
+//! 1. **Reading.** `CudaBinaries` lists the modules and device links in each binary, and `symbols` tells where the
+//!    loader binds their references. The [`Output`] of a host link can take part before it is written.
+//! 2. **Registration.** Each module's constructor calls `__cudaRegisterLinkedBinary_<id>`, and a device link of N
+//!    modules registers its fatbin on the Nth call that it receives. `registration` replays these calls in the loader's
+//!    order, and `runtimes` finds the copy of the CUDA runtime that each binary uses. The result is a `ProcessState`,
+//!    which the later phases only read.
+//! 3. **Kernels.** `kernels` decides whether each kernel of a device link launches: it must be registered, with the
+//!    right runtime, and have code for the GPU. Where a device link receives the wrong number of calls, `fixes` tries
+//!    changes to the binaries by repeating phase 2.
+//! 4. **Self-registering code.** `self_registering` checks non-RDC CUDA code and HIP code, one file at a time.
+//! 5. **Wrong results.** `stale` finds device links made from an older build of a module, and `variables` finds device
+//!    variables that exist once for each of several device links.
+//!
+//! Whether given code runs on a GPU is decided in `nvar_gpu::compat`; this module adds what depends on the process.
+//! docs/reference/launch.md lists the rules, and testdata/launches has the experiments that they come from.
 
-mod comparison;
-mod counting;
 mod fixes;
 mod kernels;
-mod miscounts;
-mod mixes;
-mod output;
-mod problems;
-mod process;
-mod process_code;
+mod registration;
 mod runtimes;
+mod self_registering;
 mod stale;
 mod symbols;
+#[cfg(test)]
+mod tests;
 mod variables;
 
-use indexmap::IndexSet;
-use nvar_input::Unknown;
+use std::path::Path;
 
-use self::comparison::ComparisonCache;
-use self::counting::{Change, Counts};
-pub use self::output::Output;
-use self::process::ProcessState;
-use self::symbols::Symbols;
-use crate::loader::Scope;
-use nvar_gpu::compat::Binaries;
+use index_vec::IndexVec;
+use indexmap::IndexSet;
+use nvar_gpu::compat::{BinaryId, CudaBinaries, UnitInBinary};
 use nvar_gpu::{Hardware, HipRuntime, Launch};
-use nvar_input::InputError;
-use nvar_input::{CacheKey, Location, Memo};
+use nvar_input::{CacheKey, InputError, Location, Memo, Unit, Unknown};
+
+use self::registration::{Change, Registrations};
+use self::runtimes::RuntimeCopy;
+use self::stale::ComparisonCache;
+use self::symbols::Bindings;
+use crate::loader::{LoadOrder, Scope};
 
 /// The hardware that launches are checked for, and the results that the processes of one run can share.
 #[derive(Default)]
 pub struct LaunchSimulator {
     pub hardware: Hardware,
     comparisons: ComparisonCache,
-    /// The result for each file's non-RDC code. Many processes load the same large library.
+    /// The result for each file's self-registering code. Many processes load the same large library.
     files: Memo<(CacheKey, Location, Option<HipRuntime>), Result<Launch, InputError>>,
 }
 
@@ -46,15 +58,34 @@ impl LaunchSimulator {
     }
 }
 
-/// Judges the code that needs no device link, in a process that lacks a library or a module.
+/// The binary that a host link would write. It becomes the root of the process, and gets the last `BinaryId`.
+pub struct Output<'a> {
+    pub path: &'a Path,
+    pub objects: Vec<&'a Unit>,
+    /// Whether the output will define a name in `.dynsym`.
+    pub exports: &'a dyn Fn(&[u8]) -> bool,
+    /// Whether the linker will leave the output's references to a name for the loader to bind.
+    pub looks_up: &'a dyn Fn(&[u8]) -> bool,
+}
+
+/// A process after its constructors have run.
+struct ProcessState<'a> {
+    binaries: &'a CudaBinaries<'a>,
+    bindings: Bindings<'a>,
+    order: &'a LoadOrder,
+    registrations: Registrations,
+    runtimes: IndexVec<BinaryId, Option<RuntimeCopy>>,
+}
+
+/// Checks only the self-registering code, for a process that lacks a library or a module.
 pub fn without_device_links(scope: &Scope, simulator: &LaunchSimulator) -> Launch {
     let mut launch = Launch::default();
-    process_code::judge(scope, None, None, simulator, &mut launch);
+    self_registering::check(scope, None, None, simulator, &mut launch);
     launch
 }
 
-/// `output` is a binary yet to be linked, which will need the roots of the process. Without `simulator`, the answer is
-/// only which device links register.
+/// Predicts the launches of a process. If there is an `output`, the roots of `scope` are its DT_NEEDED libraries.
+/// Without a `simulator`, only registration and the copies of the runtime are checked.
 pub fn simulate<'a>(
     scope: &'a Scope<'a>,
     output: Option<&'a Output<'a>>,
@@ -62,35 +93,49 @@ pub fn simulate<'a>(
 ) -> Result<Launch, InputError> {
     let hardware = simulator.map(|simulator| &simulator.hardware);
     let mut unknowns = IndexSet::new();
-    // Even the headers of the large libraries take time to read.
+    // Even the fatbin headers of a large library take time to read, so a host link reads them only on request.
     let wants_non_rdc =
         hardware.is_some_and(|named| output.is_none() || !named.gpus.is_empty() || named.driver.is_some());
-    let paths = scope.tables.iter().map(|(unit, _)| &*unit.location.file).chain(output.map(|output| output.path));
     let binaries =
-        Binaries::of_units(paths.collect(), &output::all_units(scope, output), wants_non_rdc, &mut unknowns)?;
+        CudaBinaries::read(all_paths(scope, output), &all_units(scope, output), wants_non_rdc, &mut unknowns)?;
+    let mut launch = Launch { unknowns, ..Launch::default() };
     if binaries.with_code.is_empty() {
-        let mut launch = Launch { unknowns, ..Launch::default() };
         if let Some(simulator) = simulator {
-            process_code::judge(scope, output, None, simulator, &mut launch);
+            self_registering::check(scope, output, None, simulator, &mut launch);
         }
         return Ok(launch);
     }
-    let symbols = Symbols::new(scope, output, &binaries)?;
+    let bindings = Bindings::new(scope, output, &binaries)?;
     let with_output = output.map(|_| scope.order.with_new_root());
     let order = with_output.as_ref().unwrap_or(&scope.order);
-    let counts = Counts::new(&binaries, &symbols, order, &Change::None);
+    let registrations = Registrations::simulate(&binaries, &bindings, order, &Change::None);
     let runtimes =
-        (0..binaries.paths.len()).map(|binary| runtimes::used_by(binary, &binaries, &symbols, order)).collect();
-    let process = ProcessState { binaries: &binaries, symbols: &symbols, order, counts, runtimes };
+        binaries.paths.indices().map(|binary| RuntimeCopy::used_by(binary, &binaries, &bindings, order)).collect();
+    let process = ProcessState { binaries: &binaries, bindings, order, registrations, runtimes };
 
-    unknowns.extend(process.counting_unknowns());
-    let mut launch = Launch { unknowns, ..Launch::default() };
-    process.judge_kernels(hardware, &mut launch);
+    process.add_registration_unknowns(&mut launch);
+    process.check_kernels(hardware, &mut launch);
     if let Some(simulator) = simulator {
-        process_code::judge(scope, output, Some(&process), simulator, &mut launch);
+        self_registering::check(scope, output, Some(&process), simulator, &mut launch);
         launch.problems.extend(process.stale_links(&simulator.hardware, &simulator.comparisons));
         launch.problems.extend(process.variable_copies());
     }
     launch.unknowns.extend(binaries.unreadable().map(Unknown::UnreadableGpuCode));
     Ok(launch)
+}
+
+fn all_paths<'a>(scope: &Scope<'a>, output: Option<&Output<'a>>) -> IndexVec<BinaryId, &'a Path> {
+    scope.tables.iter().map(|&(unit, _)| &*unit.location.file).chain(output.map(|output| output.path)).collect()
+}
+
+/// Returns the files that contain the GPU code of a process: each binary, or its objects if it is not linked yet.
+fn all_units<'a>(scope: &Scope<'a>, output: Option<&Output<'a>>) -> Vec<UnitInBinary<'a>> {
+    let mut units = Vec::new();
+    for (binary, &(linked, _)) in scope.tables.iter_enumerated() {
+        units.extend(linked.parts().iter().map(|unit| UnitInBinary { binary, unit }));
+    }
+    if let Some(output) = output {
+        units.extend(output.objects.iter().map(|&unit| UnitInBinary { binary: scope.tables.next_idx(), unit }));
+    }
+    units
 }

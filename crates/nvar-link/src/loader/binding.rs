@@ -1,66 +1,73 @@
-//! How the loader matches a reference with a definition.
+//! Looks up symbols and symbol versions in the dynamic symbol tables of a process.
 
 use std::path::PathBuf;
 
 use bstr::{BStr, BString};
+use index_vec::IndexVec;
 use nvar_formats::cuda::ModuleSymbol;
-use nvar_formats::elf::{Dynamic, Export, Import};
+use nvar_formats::elf::{Dynamic, Export, Import, NameHash};
 use nvar_gpu::HipRuntime;
-use nvar_input::{AtLocation, InputError, Unit};
+use nvar_gpu::compat::BinaryId;
+use nvar_input::{AtLocation, InputError, Unit, as_path};
 
-use super::index::Index;
-use super::order::Order;
+use super::order::LoadOrder;
 use super::process::Process;
 
-/// With fewer, it is quicker to ask each binary than to index them all.
-const MIN_INDEXED: usize = 32;
+/// With fewer binaries, a lookup in each one's hash table is faster than building an [`ExportIndex`].
+const MIN_INDEXED_BINARIES: usize = 32;
 
-/// The symbol tables of a process's binaries.
+/// The dynamic symbol tables of a process's binaries, with the order in which the loader searches them.
 pub struct Scope<'a> {
     process: &'a Process,
-    pub order: Order,
-    pub tables: Vec<(&'a Unit, Dynamic<'a>)>,
-    index: Option<Index>,
+    pub(crate) order: LoadOrder,
+    pub tables: IndexVec<BinaryId, (&'a Unit, Dynamic<'a>)>,
+    index: Option<ExportIndex>,
 }
 
 impl<'a> Scope<'a> {
     pub fn new(process: &'a Process) -> Result<Self, InputError> {
         let tables = process.binaries.iter().map(|binary| Ok((&binary.unit, binary.unit.dynamic()?)));
-        let tables = tables.collect::<Result<Vec<_>, InputError>>()?;
-        let hashes = || tables.iter().map(|(unit, binary)| binary.export_hashes().at(&unit.location)).collect();
-        let hashes: Option<Result<Vec<_>, _>> = (tables.len() >= MIN_INDEXED).then(hashes);
-        let index = hashes.transpose()?.map(|hashes| Index::new(&hashes));
+        let tables = tables.collect::<Result<IndexVec<BinaryId, _>, InputError>>()?;
+        let mut index = None;
+        if tables.len() >= MIN_INDEXED_BINARIES {
+            let hashes = tables.iter().map(|(unit, dynamic)| dynamic.export_hashes().at(&unit.location));
+            index = Some(ExportIndex::new(&hashes.collect::<Result<_, _>>()?));
+        }
         Ok(Self { process, order: process.order(), tables, index })
     }
 
-    /// The name of the file itself tells more of its release than the SONAME that it was asked for by.
-    pub fn hip_runtime(&self) -> Option<HipRuntime> {
-        let of_files = self.process.binaries.iter().filter_map(|binary| HipRuntime::named(&binary.real_path));
+    /// Returns the release of the process's HIP runtime. The real file's name is tried first, since the SONAME lacks
+    /// the minor version.
+    pub(crate) fn hip_runtime(&self) -> Option<HipRuntime> {
+        let files = self.process.binaries.iter().map(|binary| binary.real_path.as_path());
         let names = self.process.by_name.keys().chain(self.process.missing.keys());
-        of_files.chain(names.filter_map(|name| HipRuntime::named(nvar_input::as_path(name)))).next()
+        files.chain(names.map(|name| as_path(name))).find_map(HipRuntime::named)
     }
 
-    pub fn defines(&self, name: &[u8], version: Option<&BStr>) -> Result<bool, InputError> {
-        self.any_defines(|member| self.order.global.contains(&member), name, version)
+    /// Whether a binary in the global scope defines the symbol.
+    pub(crate) fn defines(&self, name: &[u8], version: Option<&BStr>) -> Result<bool, InputError> {
+        self.any_defines(|binary| self.order.global.contains(&binary), name, version)
     }
 
-    /// Whether another binary serves the one at position `user` in time.
-    pub(super) fn binds(&self, import: &Import, user: usize) -> Result<bool, InputError> {
-        // A lazy call may come after a global plugin was opened, unless a module's constructor makes it.
-        let can_wait = self.order.opening_of(user) == 0 && import.is_lazy && ModuleSymbol::parse(import.name).is_none();
-        let is_in_scope = |member| {
-            if can_wait { self.order.global.contains(&member) } else { self.order.rank(user, member).is_some() }
+    /// Whether another binary defines an import of `user`, and is in its lookup scope when the import is bound.
+    pub(super) fn can_bind(&self, import: &Import, user: BinaryId) -> Result<bool, InputError> {
+        // A lazily bound function may first be called after an `RTLD_GLOBAL` plugin was opened. That does not hold for
+        // a module's registration function, which a constructor calls.
+        let can_wait =
+            self.order.is_loaded_at_startup(user) && import.is_lazy && ModuleSymbol::parse(import.name).is_none();
+        let is_in_scope = |binary| {
+            if can_wait { self.order.global.contains(&binary) } else { self.order.rank(user, binary).is_some() }
         };
-        self.any_defines(|member| member != user && is_in_scope(member), import.name, import.version)
+        self.any_defines(|binary| binary != user && is_in_scope(binary), import.name, import.version)
     }
 
-    /// Whether `provider` is the first to have some symbol that `user` wants in this version.
-    fn binds_version_to(&self, provider: usize, version: &BStr, user: usize) -> Result<bool, InputError> {
-        let (unit, binary) = &self.tables[user];
-        let location = |member| self.order.rank(user, member);
-        let is_earlier = |member| member != user && location(member).is_some_and(|own| Some(own) < location(provider));
-        for import in binary.imports().at(&unit.location)?.iter().filter(|import| import.version == Some(version)) {
-            if self.any_defines(|member| member == provider, import.name, None)?
+    /// Whether the lookup of any symbol that `user` imports with this version ends at `provider`.
+    fn binds_version_to(&self, provider: BinaryId, version: &BStr, user: BinaryId) -> Result<bool, InputError> {
+        let (unit, dynamic) = &self.tables[user];
+        let rank = |binary| self.order.rank(user, binary);
+        let is_earlier = |binary| binary != user && rank(binary).is_some_and(|own| Some(own) < rank(provider));
+        for import in dynamic.imports().at(&unit.location)?.iter().filter(|import| import.version == Some(version)) {
+            if self.any_defines(|binary| binary == provider, import.name, None)?
                 && !self.any_defines(is_earlier, import.name, import.version)?
             {
                 return Ok(true);
@@ -71,65 +78,75 @@ impl<'a> Scope<'a> {
 
     fn any_defines(
         &self,
-        is_member: impl Fn(usize) -> bool,
+        is_searched: impl Fn(BinaryId) -> bool,
         name: &[u8],
         version: Option<&BStr>,
     ) -> Result<bool, InputError> {
-        self.definers_among(is_member, name, version).next().transpose().map(|first| first.is_some())
+        self.definers_among(is_searched, name, version).next().transpose().map(|first| first.is_some())
     }
 
-    /// In the order in which they were loaded.
-    pub fn definers(&self, name: &[u8], version: Option<&BStr>) -> Result<Vec<usize>, InputError> {
+    /// Returns all the binaries that define the symbol, in the order in which they were loaded.
+    pub(crate) fn definers(&self, name: &[u8], version: Option<&BStr>) -> Result<Vec<BinaryId>, InputError> {
         self.definers_among(|_| true, name, version).collect()
     }
 
     fn definers_among(
         &self,
-        is_member: impl Fn(usize) -> bool,
+        is_searched: impl Fn(BinaryId) -> bool,
         name: &[u8],
         version: Option<&BStr>,
-    ) -> impl Iterator<Item = Result<usize, InputError>> {
+    ) -> impl Iterator<Item = Result<BinaryId, InputError>> {
         let candidates: Vec<_> = match &self.index {
             Some(index) => index.candidates(name),
-            None => (0..self.tables.len()).collect(),
+            None => self.tables.indices().collect(),
         };
-        candidates.into_iter().filter(move |&member| is_member(member)).filter_map(move |member| {
-            let (unit, binary) = &self.tables[member];
-            let exports = binary.exports(name).at(&unit.location);
-            exports.map(|exports| exports.iter().any(|export| satisfies(export, version)).then_some(member)).transpose()
+        candidates.into_iter().filter(move |&binary| is_searched(binary)).filter_map(move |binary| {
+            let (unit, dynamic) = &self.tables[binary];
+            let exports = dynamic.exports(name).at(&unit.location);
+            exports.map(|exports| exports.iter().any(|export| satisfies(export, version)).then_some(binary)).transpose()
         })
     }
 }
 
-pub fn satisfies(export: &Export, wanted: Option<&BStr>) -> bool {
-    match (wanted, export.version) {
-        (Some(wanted), Some(offered)) => wanted == offered,
+/// Whether the loader binds a reference with the version `required` to this definition of the same name.
+pub fn satisfies(export: &Export, required: Option<&BStr>) -> bool {
+    match (required, export.version) {
+        (Some(required), Some(defined)) => required == defined,
         (Some(_), None) => !export.is_hidden,
         (None, _) => export.is_oldest || !export.is_hidden,
     }
 }
 
-/// The loader checks these before it binds any symbol. A library that defines no versions passes, but if it has no
-/// table of them at all, a loader that `is_strict` aborts as it binds a symbol there.
-pub fn missing_versions(scope: &Scope, is_strict: impl Fn() -> bool) -> Result<Vec<MissingVersion>, InputError> {
+/// A symbol version that a binary requires of a library, and that the library does not define.
+pub struct MissingVersion {
+    pub version: BString,
+    pub library: PathBuf,
+    pub needed_by: PathBuf,
+}
+
+/// Checks the entries of each `.gnu.version_r`, as the loader does before it binds any symbol.
+///
+/// A library that defines no versions passes that check. But if it has no `.gnu.version` either, a loader that
+/// `asserts_versions` aborts when it binds a versioned reference to that library.
+pub fn missing_versions(scope: &Scope, asserts_versions: impl Fn() -> bool) -> Result<Vec<MissingVersion>, InputError> {
     let mut missing = Vec::new();
-    for (position, (user, binary)) in scope.tables.iter().enumerate() {
-        for need in binary.needed_versions().iter().filter(|need| !need.is_weak) {
-            let Some(&provider) = scope.process.by_name.get(need.library) else { continue };
-            let (library, offered) = &scope.tables[provider];
-            let is_missing = match offered.defined_versions() {
+    for (user, (unit, dynamic)) in scope.tables.iter_enumerated() {
+        for required in dynamic.needed_versions().iter().filter(|required| !required.is_weak) {
+            let Some(&provider) = scope.process.by_name.get(required.library) else { continue };
+            let (library, provided) = &scope.tables[provider];
+            let is_missing = match provided.defined_versions() {
                 [] => {
-                    !offered.has_version_table()
-                        && scope.binds_version_to(provider, need.version, position)?
-                        && is_strict()
+                    !provided.has_version_table()
+                        && scope.binds_version_to(provider, required.version, user)?
+                        && asserts_versions()
                 }
-                versions => !versions.contains(&need.version),
+                versions => !versions.contains(&required.version),
             };
             if is_missing {
                 missing.push(MissingVersion {
-                    version: need.version.to_owned(),
+                    version: required.version.to_owned(),
                     library: library.location.file.clone(),
-                    needed_by: user.location.file.clone(),
+                    needed_by: unit.location.file.clone(),
                 });
             }
         }
@@ -137,8 +154,40 @@ pub fn missing_versions(scope: &Scope, is_strict: impl Fn() -> bool) -> Result<V
     Ok(missing)
 }
 
-pub struct MissingVersion {
-    pub version: BString,
-    pub library: PathBuf,
-    pub needed_by: PathBuf,
+/// One hash table over the exports of all binaries, which narrows a lookup to the binaries that may define the name.
+struct ExportIndex {
+    /// There are `2^bits` buckets.
+    bits: u32,
+    /// The start of each bucket in `entries`, and then the end of the last.
+    starts: Vec<usize>,
+    entries: Vec<(NameHash, BinaryId)>,
+}
+
+impl ExportIndex {
+    fn new(hashes: &IndexVec<BinaryId, Vec<NameHash>>) -> Self {
+        let count: usize = hashes.iter().map(Vec::len).sum();
+        let bits = (count / 4).max(1).ilog2().min(u32::BITS);
+        let mut starts = vec![0; (1 << bits) + 1];
+        hashes.iter().flatten().for_each(|hash| starts[hash.bucket(bits)] += 1);
+        (1..starts.len()).for_each(|bucket| starts[bucket] += starts[bucket - 1]);
+        // Each bucket is filled from its end, so going through the binaries backwards leaves it in load order.
+        let mut entries = vec![(NameHash::of(b""), BinaryId::ROOT); count];
+        for binary in hashes.indices().rev() {
+            for &hash in &hashes[binary] {
+                let start = &mut starts[hash.bucket(bits)];
+                *start -= 1;
+                entries[*start] = (hash, binary);
+            }
+        }
+        Self { bits, starts, entries }
+    }
+
+    /// Returns the binaries that export a name with the same hash, in load order.
+    fn candidates(&self, name: &[u8]) -> Vec<BinaryId> {
+        let hash = NameHash::of(name);
+        let bucket = &self.entries[self.starts[hash.bucket(self.bits)]..self.starts[hash.bucket(self.bits) + 1]];
+        let mut binaries = Vec::from_iter(bucket.iter().filter(|(own, _)| *own == hash).map(|&(_, binary)| binary));
+        binaries.dedup();
+        binaries
+    }
 }

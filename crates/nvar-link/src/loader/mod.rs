@@ -1,253 +1,169 @@
-//! A model of glibc's loader: which files a binary brings into a process.
+//! Simulates glibc's dynamic loader: which files a binary brings into a process, and where its symbols are bound.
+//!
+//! A load has these phases:
+//!
+//! 1. **Loading.** [`Loader::load`] starts from the given binaries and `LD_PRELOAD`, and follows DT_NEEDED breadth
+//!    first. `search` finds each library as glibc does: RPATH, `LD_LIBRARY_PATH`, RUNPATH, `ld.so.cache`, and the
+//!    system directories. `environment` holds the variables and the sysroot. The result is a [`Process`], which also
+//!    records the libraries that are missing, so that one run reports all of them.
+//! 2. **Plugins.** [`Loader::open_plugin`] does the same for each `dlopen`.
+//! 3. **Ordering.** `order` derives each binary's lookup scope from the dependencies and from `RTLD_GLOBAL`, and the
+//!    order in which constructors run.
+//! 4. **Binding.** [`Scope`] looks symbols up in the dynamic symbol tables. The first definition in the lookup scope
+//!    preempts the others. [`missing_versions`] checks the required symbol versions, and `undefined` lists the
+//!    references that nothing defines, as `ldd -r` does.
+//! 5. **Refusals.** [`Loader::add_refusals`] adds the files that Linux or glibc finds, but refuses to load.
+//!
+//! Nothing is run, and every file is read through a [`FileSystem`], so a process may include the stubs of binaries
+//! that are not built yet. The launch simulator continues from the `Scope`. docs/reference/load.md lists the rules.
 
 mod binding;
-mod capabilities;
-mod directories;
-mod index;
-mod loader_env;
+mod environment;
 mod order;
 mod process;
 mod refusals;
+mod search;
+#[cfg(test)]
+mod tests;
 mod undefined;
 
-use nvar_input::InputCause;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use bstr::{BStr, ByteSlice};
-use hashbrown::HashMap;
-use indexmap::{IndexMap, IndexSet};
+use indexmap::IndexSet;
 use nvar_formats::elf::{Dynamic, Elf};
 use nvar_formats::{Error, FileKind, LoaderCache, Machine};
+use nvar_gpu::compat::BinaryId;
+use nvar_input::{
+    AtLocation, FileSystem, InputCause, InputError, Location, Role, Unit, as_path, directory_of, linked_role,
+    path_bytes,
+};
 
-pub use self::binding::MissingVersion;
-pub use self::binding::{Scope, missing_versions, satisfies};
-pub(crate) use self::directories::expand_directory;
-pub use self::loader_env::LoaderEnv;
-pub(crate) use self::loader_env::configured_directories;
-use self::order::Opening;
-pub(crate) use self::order::Order;
-use self::process::own_directories;
-pub use self::process::{Binary, Process};
-pub use self::process::{LoadFailure, MissingLibrary};
+pub use self::binding::{MissingVersion, Scope, missing_versions, satisfies};
+pub use self::environment::LoaderEnv;
+pub(crate) use self::environment::configured_directories;
+use self::order::LoadGroup;
+pub(crate) use self::order::LoadOrder;
+pub use self::process::{Binary, LoadFailure, MissingLibrary, Process};
+pub(crate) use self::search::expand_directory;
 pub use self::undefined::undefined_host_symbols;
 pub(crate) use self::undefined::{functions_using, unbound_symbols};
-use nvar_input::Bytes;
-use nvar_input::{AtLocation, FileSystem, InputError, Location, Role, as_path, directory_of, path_bytes};
-use nvar_input::{Unit, linked_role};
 
-/// Each library is looked for in each directory, and one file can name many thousands of both.
+/// Bounds the search, since each library is tried in each directory, and one file can name many thousands of both.
 const MAX_PATHS_TRIED: usize = 2_000_000;
 
+/// The dynamic loader of one system. It can load any number of processes.
 pub struct Loader<'a> {
     pub files: &'a dyn FileSystem,
-    loader_env: &'a LoaderEnv,
+    env: &'a LoaderEnv,
     cache: LoaderCache<'a>,
 }
 
-/// A library that the running program opens with `RTLD_NOW`.
+/// A library that the running program opens with `dlopen` and `RTLD_NOW`.
 pub struct Plugin {
     pub name: PathBuf,
-    /// `RTLD_GLOBAL`: it and its libraries serve all that come later.
+    /// Whether it is opened with `RTLD_GLOBAL`, which adds it and its dependencies to the global lookup scope.
     pub is_global: bool,
 }
 
 impl<'a> Loader<'a> {
-    pub fn new(files: &'a dyn FileSystem, loader_env: &'a LoaderEnv, cache: Option<&'a [u8]>) -> Self {
-        Self { files, loader_env, cache: cache.and_then(|cache| LoaderCache::parse(cache).ok()).unwrap_or_default() }
+    /// `cache` is the contents of `ld.so.cache`. Like glibc, nvar ignores a cache that it cannot parse.
+    pub fn new(files: &'a dyn FileSystem, env: &'a LoaderEnv, cache: Option<&'a [u8]>) -> Self {
+        Self { files, env, cache: cache.and_then(|cache| LoaderCache::parse(cache).ok()).unwrap_or_default() }
     }
 
-    /// Whether a library that is not found is missing indeed.
+    /// Whether the system libraries for `machine` can be searched, so that a library that is not found is missing.
     pub fn has_system_of(&self, machine: Machine) -> bool {
-        self.loader_env.sysroot.is_some() || Some(machine) == Machine::native()
+        self.env.sysroot.is_some() || Some(machine) == Machine::native()
     }
 
-    /// Only some builds of the loader have this assertion, and its text with it.
-    pub fn asserts_versions(&self, machine: Machine) -> bool {
-        let has_it = |binary: &Binary| binary.unit.bytes.contains_str("_dl_name_match_p (version->filename, map)");
-        self.load(machine, &[], &["libc.so.6"]).is_ok_and(|process| process.binaries.iter().any(has_it))
-    }
-
-    /// Loads the binaries given, then the libraries named, then all that those need, breadth first.
+    /// Loads `roots`, then `LD_PRELOAD`, then the libraries in `names`, and then the dependencies of all these.
     pub fn load(&self, machine: Machine, roots: &[&Unit], names: &[&str]) -> Result<Process, InputError> {
-        let mut process = Process {
-            machine,
-            binaries: Vec::new(),
-            missing: IndexMap::new(),
-            openings: Vec::new(),
-            by_name: HashMap::new(),
-            by_real_path: HashMap::new(),
-            library_path: Vec::new(),
-            interpreter: None,
-            paths_tried: 0,
-            subdirectories: HashMap::new(),
-            loaded_at_start: None,
-        };
+        let mut process = Process::new(machine);
         for &root in roots {
             self.add(&mut process, root.clone(), None)?;
         }
         let origin = process.binaries.first().map_or(Path::new("."), |first| &first.origin);
-        let list = self.loader_env.library_path.as_encoded_bytes().replace(";", ":");
-        process.library_path = self.directories(&list, origin, machine);
-        // One that it cannot preload, the loader passes over.
-        let preloaded = self.loader_env.preload.as_encoded_bytes().fields_with(|letter| letter == ' ' || letter == ':');
+        let library_path = self.env.library_path.as_encoded_bytes().replace(";", ":");
+        process.library_path = self.expand_search_path(&library_path, origin, machine);
+        // The loader skips a library that it cannot preload, so a failure here is not recorded.
+        let preloaded = self.env.preload.as_encoded_bytes().fields_with(|letter| letter == ' ' || letter == ':');
         for name in preloaded.chain(names.iter().map(|name| name.as_bytes())) {
             self.require(&mut process, name.as_bstr(), None);
         }
-        let started = (0..process.binaries.len()).collect();
-        self.complete(&mut process, started, true)?;
-        process.loaded_at_start = Some(process.binaries.len());
+        let initial = process.binaries.indices().collect();
+        self.load_dependencies(&mut process, initial, true)?;
+        process.first_plugin = Some(process.binaries.next_idx());
         Ok(process)
     }
 
-    fn interpreter_of(&self, process: &Process) -> Option<Bytes> {
-        let path = process.interpreter.as_deref().unwrap_or(directories::usual_interpreter(process.machine));
-        self.files.read(&self.loader_env.follow(self.files, &self.loader_env.rooted(path))).ok()
-    }
-
-    /// A file at that path is taken. Any other name is looked for as `dlopen` in the program would.
+    /// Opens the file at the plugin's path if there is one, and otherwise searches as `dlopen` in the program would.
     pub fn open_plugin(&self, process: &mut Process, plugin: &Plugin) -> Result<(), InputError> {
-        let name = path_bytes(&plugin.name).as_bstr();
-        let position = if name.contains(&b'/') || self.files.identity(&plugin.name).is_ok() {
+        let (name, program) = (path_bytes(&plugin.name).as_bstr(), BinaryId::ROOT);
+        let opened = if name.contains(&b'/') || self.files.identity(&plugin.name).is_ok() {
             let location = Location::file(&plugin.name);
             self.files.identity(&plugin.name).at(&location)?;
-            let unit = self.open(&plugin.name, process.machine);
-            let unit =
-                unit.and_then(|unit| unit.ok_or_else(|| InputCause::WrongMachine(process.machine)).at(&location));
-            let position = unit.and_then(|unit| self.add(process, unit, Some(0)));
-            position.map_err(|error| process.miss(name, 0, Vec::new(), LoadFailure::Unusable(error))).ok()
+            let added = self.open(&plugin.name, process.machine).and_then(|unit| {
+                let unit = unit.ok_or(InputCause::WrongMachine(process.machine)).at(&location)?;
+                self.add(process, unit, Some(program))
+            });
+            added.map_err(|error| process.add_missing(name, program, Vec::new(), LoadFailure::Unusable(error))).ok()
         } else {
-            self.require(process, name, Some(0))
+            self.require(process, name, Some(program))
         };
-        self.complete(process, position.into_iter().collect(), plugin.is_global)
+        self.load_dependencies(process, opened.into_iter().collect(), plugin.is_global)
     }
 
-    /// Loads all that these binaries need, breadth first.
-    fn complete(&self, process: &mut Process, mut members: IndexSet<usize>, is_global: bool) -> Result<(), InputError> {
-        process.openings.push(Opening { roots: members.iter().copied().collect(), is_global });
+    /// Starts a load group with the binaries in `group`, and loads their dependencies breadth first.
+    fn load_dependencies(
+        &self,
+        process: &mut Process,
+        mut group: IndexSet<BinaryId>,
+        is_global: bool,
+    ) -> Result<(), InputError> {
+        process.groups.push(LoadGroup { roots: group.iter().copied().collect(), is_global });
         let mut next = 0;
-        while let Some(&user) = members.get_index(next) {
+        while let Some(&user) = group.get_index(next) {
             for name in std::mem::take(&mut process.binaries[user].needed) {
                 let found = self.require(process, name.as_ref(), Some(user));
                 process.binaries[user].dependencies.extend(found);
                 if process.paths_tried > MAX_PATHS_TRIED {
-                    let cause = InputCause::TooManySearchPaths;
-                    return Err(cause).at(&process.binaries[user].unit.location);
+                    return Err(InputCause::TooManySearchPaths).at(&process.binaries[user].unit.location);
                 }
             }
             for name in std::mem::take(&mut process.binaries[user].auxiliaries) {
-                let found = self.find(process, name.as_ref(), Some(user), &own_directories(process, Some(user)));
+                let found = self.find(process, name.as_ref(), Some(user), &process.search_path(Some(user)));
                 process.binaries[user].dependencies.extend(found.ok());
             }
-            members.extend(&process.binaries[user].dependencies);
+            group.extend(&process.binaries[user].dependencies);
             next += 1;
         }
         Ok(())
     }
 
-    fn require(&self, process: &mut Process, name: &BStr, user: Option<usize>) -> Option<usize> {
-        if let Some(&position) = process.by_name.get(name) {
-            return Some(position);
+    /// Loads a library by name. If that fails and `user` requires it, the library is recorded as missing.
+    fn require(&self, process: &mut Process, name: &BStr, user: Option<BinaryId>) -> Option<BinaryId> {
+        if let Some(&loaded) = process.by_name.get(name) {
+            return Some(loaded);
         }
-        let searched = own_directories(process, user);
-        let failure = match self.find(process, name, user, &searched) {
-            Ok(position) => return Some(position),
-            Err(failure) => failure,
-        };
-        process.miss(name, user?, searched, failure);
-        None
-    }
-
-    /// `own` are the directories that are tried ahead of the system's.
-    fn find(
-        &self,
-        process: &mut Process,
-        name: &BStr,
-        user: Option<usize>,
-        own: &[PathBuf],
-    ) -> Result<usize, LoadFailure> {
-        if let Some(&position) = process.by_name.get(name) {
-            return Ok(position);
-        }
-        let (file, machine) = (as_path(name), process.machine);
-        let mut found = None;
-        if name.contains(&b'/') {
-            let origin = user.map_or(Path::new("."), |user| &process.binaries[user].origin);
-            let paths = expand_directory(path_bytes(&self.loader_env.rooted(file)), origin, machine);
-            found = self.first_of(process, paths, user)?;
-        } else {
-            if let Some(interpreter) = process.interpreter.as_ref().filter(|path| path.ends_with(file)) {
-                found = self.first_of(process, vec![self.loader_env.rooted(interpreter)], user)?;
-            }
-            let (mut directories, mut last_resorts) = (own.iter(), Vec::new());
-            while let (None, Some(directory)) = (found, directories.next()) {
-                let (before, after) = self.subdirectories(process, directory);
-                process.paths_tried += capabilities::LEVELS.len();
-                found = self.first_of(process, before.iter().chain([directory]).map(|each| each.join(file)), user)?;
-                last_resorts.extend(after);
-            }
-            if found.is_none() {
-                let fallback = self.loader_env.fallback.iter().map(|directory| directory.join(file));
-                let paths = fallback.chain(self.system_paths(process, name, user));
-                found = self.first_of(process, paths.chain(last_resorts.iter().map(|each| each.join(file))), user)?;
+        let searched = process.search_path(user);
+        match self.find(process, name, user, &searched) {
+            Ok(loaded) => Some(loaded),
+            Err(failure) => {
+                process.add_missing(name, user?, searched, failure);
+                None
             }
         }
-        let position = found.ok_or(LoadFailure::NotFound)?;
-        process.by_name.insert(name.to_owned(), position);
-        Ok(position)
     }
 
-    fn first_of(
-        &self,
-        process: &mut Process,
-        paths: impl IntoIterator<Item = PathBuf>,
-        user: Option<usize>,
-    ) -> Result<Option<usize>, LoadFailure> {
-        for path in paths {
-            process.paths_tried += 1;
-            if let Some(unit) = self.open(&path, process.machine).map_err(LoadFailure::Unusable)? {
-                return self.add(process, unit, user).map(Some).map_err(LoadFailure::Unusable);
-            }
-        }
-        Ok(None)
-    }
-
-    fn subdirectories(&self, process: &mut Process, directory: &Path) -> (Vec<PathBuf>, Vec<PathBuf>) {
-        if let Some(known) = process.subdirectories.get(directory) {
-            return known.clone();
-        }
-        let (mut before, after) = capabilities::levels(self.files, directory);
-        let legacy = capabilities::legacy(self.files, directory, process.machine);
-        if !legacy.is_empty() && self.interpreter_of(process).is_some_and(|loader| capabilities::tries_legacy(&loader))
-        {
-            before.extend(legacy);
-        }
-        process.subdirectories.entry(directory.to_owned()).or_insert((before, after)).clone()
-    }
-
-    /// Gives the paths in the loader's cache, and then those in its own directories.
-    fn system_paths(&self, process: &Process, name: &BStr, user: Option<usize>) -> Vec<PathBuf> {
-        let (user, file) = (user.map(|user| &process.binaries[user]), as_path(name));
-        let may_use_system = !user.is_some_and(|user| user.skips_system_directories);
-        let system = directories::system(process.machine);
-        let is_allowed = |path: &PathBuf| may_use_system || !system.iter().any(|directory| path.starts_with(directory));
-        let cached = self.cache.paths(name).iter().map(|path| as_path(path).to_owned());
-        let paths = cached.chain(system.iter().map(|directory| directory.join(file))).filter(is_allowed);
-        paths.map(|path| self.loader_env.rooted(&path)).collect()
-    }
-
-    /// The loader passes over a file that is absent or for another processor, and stops at any other fault.
+    /// Returns `None` where the loader goes on searching: the file is absent, or is for another machine. Any other
+    /// error ends the search.
     fn open(&self, path: &Path, machine: Machine) -> Result<Option<Unit>, InputError> {
+        const ABSENT: [ErrorKind; 3] = [ErrorKind::NotFound, ErrorKind::NotADirectory, ErrorKind::PermissionDenied];
         let location = Location::file(path.strip_prefix(".").unwrap_or(path));
-        let bytes = match self.files.read(&self.loader_env.follow(self.files, path)) {
-            Err(error)
-                if matches!(
-                    error.kind(),
-                    ErrorKind::NotFound | ErrorKind::NotADirectory | ErrorKind::PermissionDenied
-                ) =>
-            {
-                return Ok(None);
-            }
+        let bytes = match self.files.read(&self.env.follow(self.files, path)) {
+            Err(error) if ABSENT.contains(&error.kind()) => return Ok(None),
             result => result.at(&location)?,
         };
         match Elf::machine_of(&bytes) {
@@ -259,14 +175,14 @@ impl<'a> Loader<'a> {
         Ok(Some(Unit::new(location, role, machine, bytes)))
     }
 
-    /// Returns the binary's position. A file is loaded once, under however many names.
-    fn add(&self, process: &mut Process, unit: Unit, loaded_by: Option<usize>) -> Result<usize, InputError> {
+    /// Adds a binary to the process. A file is loaded only once, however many names lead to it.
+    fn add(&self, process: &mut Process, unit: Unit, loaded_by: Option<BinaryId>) -> Result<BinaryId, InputError> {
         let location = &unit.location;
-        let real_path = self.files.real_path(&self.loader_env.follow(self.files, &location.file)).at(location)?;
-        if let Some(&position) = process.by_real_path.get(&real_path) {
-            return Ok(position);
+        let real_path = self.files.real_path(&self.env.follow(self.files, &location.file)).at(location)?;
+        if let Some(&loaded) = process.by_real_path.get(&real_path) {
+            return Ok(loaded);
         }
-        let position = process.binaries.len();
+        let id = process.binaries.next_idx();
         let dynamic = unit.dynamic()?;
         if loaded_by.is_some() && dynamic.is_marked_as_program() {
             let cause = if process.is_running() { InputCause::DlopenOfProgram } else { InputCause::ProgramAsLibrary };
@@ -275,26 +191,29 @@ impl<'a> Loader<'a> {
         if process.is_running() && dynamic.refuses_dlopen() {
             return Err(InputCause::NoDlopen).at(location);
         }
-        // The kernel resolves links to a program; a library's origin is the path that led to it.
+        // Linux resolves the symbolic links to a program. A library's `$ORIGIN` is where the search found it.
         let is_program = unit.role == Role::Program;
         let mut origin = directory_of(&location.file);
         if is_program && self.files.real_path(origin).at(location)? != directory_of(&real_path) {
             origin = directory_of(&real_path);
         }
-        if is_program && position == 0 {
+        if is_program && id == BinaryId::ROOT {
             process.interpreter = dynamic.interpreter().at(location)?.map(|path| as_path(path).to_owned());
         }
-        let expand = |list: &BStr| self.directories(list, origin, process.machine);
+        let expand = |list: &BStr| self.expand_search_path(list, origin, process.machine);
         let runpath = dynamic.runpath().at(location)?.map(expand);
-        let rpath = dynamic.rpath().at(location)?.filter(|_| runpath.is_none()).map(expand).unwrap_or_default();
+        let rpath = match dynamic.rpath().at(location)? {
+            Some(list) if runpath.is_none() => expand(list),
+            _ => Vec::new(),
+        };
         let needed = dynamic.needed().at(location)?.into_iter().map(BStr::to_owned).collect();
         let auxiliaries = dynamic.auxiliaries().at(location)?.into_iter().map(BStr::to_owned).collect();
         if let Some(soname) = dynamic.soname().at(location)? {
-            process.by_name.entry(soname.to_owned()).or_insert(position);
+            process.by_name.entry(soname.to_owned()).or_insert(id);
         }
         let (origin, skips_system_directories) = (origin.to_owned(), dynamic.skips_system_directories());
-        process.by_real_path.insert(real_path.clone(), position);
-        process.binaries.push(Binary {
+        process.by_real_path.insert(real_path.clone(), id);
+        Ok(process.binaries.push(Binary {
             unit,
             real_path,
             loaded_by,
@@ -305,17 +224,6 @@ impl<'a> Loader<'a> {
             rpath,
             runpath,
             skips_system_directories,
-        });
-        Ok(position)
-    }
-
-    fn directories(&self, list: &[u8], origin: &Path, machine: Machine) -> Vec<PathBuf> {
-        let elements = list.split_str(":").filter(|_| !list.is_empty());
-        elements
-            .flat_map(|element| {
-                expand_directory(path_bytes(&self.loader_env.rooted(as_path(element))), origin, machine)
-            })
-            .map(|directory| directories::tidy(self.files, directory))
-            .collect()
+        }))
     }
 }

@@ -1,123 +1,160 @@
-//! The order in which the loader looks through a process's binaries, and that in which it runs their constructors.
+//! The lookup scope of each binary in a process, and the order in which the loader runs their constructors.
 
+use index_vec::{IndexVec, index_vec};
 use indexmap::IndexSet;
+use nvar_gpu::compat::BinaryId;
 use nvar_input::reached;
 
-/// With so many, it is quicker to walk a scope than to rank them all.
+/// From this many definitions of a symbol, walking the lookup scope is faster than ranking each definition.
 const MANY_DEFINERS: usize = 16;
 
-/// The start of the process, or one `dlopen`.
+/// The binaries that are loaded together, with their dependencies: at startup, or by one `dlopen`.
 #[derive(Clone)]
-pub(super) struct Opening {
-    pub(super) roots: Vec<usize>,
+pub(super) struct LoadGroup {
+    pub(super) roots: Vec<BinaryId>,
+    /// Whether the group joins the global scope, as at startup and with `RTLD_GLOBAL`.
     pub(super) is_global: bool,
 }
 
-/// Binaries are given by their positions in the process.
-pub struct Order {
-    dependencies: Vec<Vec<usize>>,
-    openings: Vec<Opening>,
-    /// For each opening, where its symbols are looked up: in so many of the global binaries, and then in its own.
-    scopes: Vec<(usize, IndexSet<usize>)>,
-    /// The scope of the start, and then that of each global plugin.
-    pub(super) global: IndexSet<usize>,
-    opening_of: Vec<usize>,
-    pub constructed: IndexSet<usize>,
+/// The binaries in which the members of one load group look up symbols.
+struct LookupScope {
+    /// The size of the global scope when the group was loaded. That part of it is searched first.
+    global_len: usize,
+    /// The group's roots and their dependencies, breadth first.
+    local: IndexSet<BinaryId>,
 }
 
-impl Order {
-    pub(super) fn new(dependencies: Vec<Vec<usize>>, openings: Vec<Opening>) -> Self {
-        let (scopes, global, constructed) = Default::default();
-        let mut this =
-            Self { opening_of: vec![0; dependencies.len()], dependencies, openings, scopes, global, constructed };
-        (0..this.openings.len()).for_each(|opening| this.open(opening));
+/// The orders of symbol lookup and of constructors in one process. The `with_` methods return the orders that the
+/// process would have after a change.
+#[derive(Default)]
+pub(crate) struct LoadOrder {
+    dependencies: IndexVec<BinaryId, Vec<BinaryId>>,
+    /// The startup group comes first, and then one group for each `dlopen`.
+    groups: Vec<LoadGroup>,
+    /// The lookup scope of each of `groups`.
+    scopes: Vec<LookupScope>,
+    /// For each binary, the position in `groups` of the first group that loads it.
+    group_of: IndexVec<BinaryId, usize>,
+    /// The global scope: the binaries loaded at startup, and then those of each `RTLD_GLOBAL` plugin.
+    pub(super) global: IndexSet<BinaryId>,
+    /// The binaries in the order in which their constructors run.
+    pub(crate) constructors: IndexSet<BinaryId>,
+}
+
+impl LoadOrder {
+    pub(super) fn new(dependencies: IndexVec<BinaryId, Vec<BinaryId>>, groups: Vec<LoadGroup>) -> Self {
+        let mut this = Self { group_of: index_vec![0; dependencies.len()], dependencies, ..Self::default() };
+        for group in groups {
+            this.add_group(group);
+        }
         this
     }
 
-    fn open(&mut self, number: usize) {
-        let opening = &self.openings[number];
-        let members = reached(opening.roots.iter().copied(), |user| self.dependencies[user].iter().copied());
-        // As glibc has it since 2.35: depth first, from the last that was loaded, and the root at the end.
-        let mut visited: IndexSet<_> = members.first().copied().into_iter().collect();
-        let mut path: Vec<_> =
-            members.first().map(|&root| (root, Vec::from_iter(members.iter().copied()))).into_iter().collect();
-        while let Some((binary, pending)) = path.last_mut() {
+    fn add_group(&mut self, group: LoadGroup) {
+        let members = reached(group.roots.iter().copied(), |user| self.dependencies[user].iter().copied());
+        // Since 2.35, glibc sorts constructors depth first, starting from the binary that was loaded last. The root's
+        // constructors run at the end.
+        let (mut visited, mut stack) = (IndexSet::new(), Vec::new());
+        if let Some(&root) = members.first() {
+            visited.insert(root);
+            stack.push((root, Vec::from_iter(members.iter().copied())));
+        }
+        while let Some((binary, pending)) = stack.last_mut() {
             match pending.pop() {
-                Some(next) if !self.constructed.contains(&next) && visited.insert(next) => {
-                    path.push((next, self.dependencies[next].iter().rev().copied().collect()));
+                Some(next) if !self.constructors.contains(&next) && visited.insert(next) => {
+                    stack.push((next, self.dependencies[next].iter().rev().copied().collect()));
                 }
                 Some(_) => {}
                 None => {
-                    if self.constructed.insert(*binary) {
-                        self.opening_of[*binary] = number;
+                    if self.constructors.insert(*binary) {
+                        self.group_of[*binary] = self.groups.len();
                     }
-                    path.pop();
+                    stack.pop();
                 }
             }
         }
-        let earlier = self.global.len();
-        self.global.extend(members.iter().filter(|_| opening.is_global));
-        self.scopes.push((earlier, members));
+        let global_len = self.global.len();
+        if group.is_global {
+            self.global.extend(&members);
+        }
+        self.scopes.push(LookupScope { global_len, local: members });
+        self.groups.push(group);
     }
 
-    /// Where `user` comes to a binary as it looks up a symbol, if it does.
-    pub fn rank(&self, user: usize, binary: usize) -> Option<usize> {
-        let (earlier, own) = &self.scopes[self.opening_of[user]];
-        self.global
-            .get_index_of(&binary)
-            .filter(|rank| rank < earlier)
-            .or_else(|| Some(earlier + own.get_index_of(&binary)?))
+    /// Returns the position of `binary` in the lookup scope of `user`, or `None` if it is not in that scope.
+    pub(crate) fn rank(&self, user: BinaryId, binary: BinaryId) -> Option<usize> {
+        let LookupScope { global_len, local } = &self.scopes[self.group_of[user]];
+        match self.global.get_index_of(&binary) {
+            Some(rank) if rank < *global_len => Some(rank),
+            _ => Some(global_len + local.get_index_of(&binary)?),
+        }
     }
 
-    pub fn root(&self) -> Option<usize> {
-        self.openings.first()?.roots.first().copied()
+    /// Returns the binary whose definition `user` binds to: the first of `definers` in its lookup scope that
+    /// `is_candidate` accepts. `definers` must be sorted.
+    pub(crate) fn first_definer(
+        &self,
+        user: BinaryId,
+        definers: &[BinaryId],
+        is_candidate: impl Fn(BinaryId) -> bool,
+    ) -> Option<BinaryId> {
+        if definers.len() < MANY_DEFINERS {
+            let ranked = definers.iter().filter_map(|&definer| Some((self.rank(user, definer)?, definer)));
+            return ranked.filter(|&(_, definer)| is_candidate(definer)).min().map(|(_, definer)| definer);
+        }
+        let LookupScope { global_len, local } = &self.scopes[self.group_of[user]];
+        let mut scope = self.global.iter().take(*global_len).chain(local).copied();
+        scope.find(|binary| definers.binary_search(binary).is_ok() && is_candidate(*binary))
     }
 
-    pub fn needs(&self, user: usize, library: usize) -> bool {
+    /// Returns the first binary of the process, which is usually the program.
+    pub(crate) fn root(&self) -> Option<BinaryId> {
+        self.groups.first()?.roots.first().copied()
+    }
+
+    pub(crate) fn is_direct_dependency(&self, user: BinaryId, library: BinaryId) -> bool {
         self.dependencies[user].contains(&library)
     }
 
-    /// 0 for a binary that is there from the start.
-    pub fn opening_of(&self, binary: usize) -> usize {
-        self.opening_of[binary]
+    pub(super) fn is_loaded_at_startup(&self, binary: BinaryId) -> bool {
+        self.group_of[binary] == 0
     }
 
-    /// Which of the binaries that define a symbol serves `user`. `definers` is sorted.
-    pub fn first(&self, user: usize, definers: &[usize], counts: impl Fn(usize) -> bool) -> Option<usize> {
-        if definers.len() < MANY_DEFINERS {
-            let ranked = definers.iter().filter_map(|&definer| Some((self.rank(user, definer)?, definer)));
-            return ranked.filter(|&(_, definer)| counts(definer)).min().map(|(_, definer)| definer);
-        }
-        let (earlier, own) = &self.scopes[self.opening_of[user]];
-        let mut scope = self.global.iter().take(*earlier).chain(own).copied();
-        scope.find(|binary| definers.binary_search(binary).is_ok() && counts(*binary))
+    /// Whether `later` is loaded by a `dlopen` that comes after the constructors of `earlier` have run.
+    pub(crate) fn is_opened_after(&self, later: BinaryId, earlier: BinaryId) -> bool {
+        self.group_of[later] > self.group_of[earlier]
     }
 
-    /// With one more binary, which needs the roots of the start and takes their place.
-    pub fn with_new_root(&self) -> Self {
-        let needed = self.openings.first().map(|start| start.roots.clone()).unwrap_or_default();
-        let start = Opening { roots: vec![self.dependencies.len()], is_global: true };
-        Self::new([self.dependencies.clone(), vec![needed]].concat(), vec![start])
+    /// Adds one binary as the only root, with the present roots as its dependencies.
+    pub(crate) fn with_new_root(&self) -> Self {
+        let mut dependencies = self.dependencies.clone();
+        let root = dependencies.push(self.groups.first().map(|startup| startup.roots.clone()).unwrap_or_default());
+        Self::new(dependencies, vec![LoadGroup { roots: vec![root], is_global: true }])
     }
 
-    /// With a library at the head of those that the first binary needs.
-    pub fn with_first_needed(&self, library: usize) -> Option<Self> {
+    /// Makes `library` the root's first DT_NEEDED entry. Returns `None` if it cannot be moved there.
+    pub(crate) fn with_first_needed(&self, library: BinaryId) -> Option<Self> {
         let root = self.root()?;
+        if root == library || self.follows_global_plugin(library) {
+            return None;
+        }
         let mut dependencies = self.dependencies.clone();
         dependencies[root].insert(0, library);
-        (root != library && self.is_self_sufficient(library)).then(|| Self::new(dependencies, self.openings.clone()))
+        Some(Self::new(dependencies, self.groups.clone()))
     }
 
-    /// With a library opened ahead of all plugins.
-    pub fn with_first_opened(&self, library: usize) -> Option<Self> {
-        let mut openings = self.openings.clone();
-        openings.insert(1, Opening { roots: vec![library], is_global: false });
-        let can_move = self.opening_of[library] > 0 && self.is_self_sufficient(library);
-        can_move.then(|| Self::new(self.dependencies.clone(), openings))
+    /// Opens `library` before all plugins. Returns `None` if it cannot be moved there.
+    pub(crate) fn with_first_opened(&self, library: BinaryId) -> Option<Self> {
+        if self.is_loaded_at_startup(library) || self.follows_global_plugin(library) {
+            return None;
+        }
+        let mut groups = self.groups.clone();
+        groups.insert(1, LoadGroup { roots: vec![library], is_global: false });
+        Some(Self::new(self.dependencies.clone(), groups))
     }
 
-    /// Otherwise it may owe symbols to a global plugin before it.
-    fn is_self_sufficient(&self, library: usize) -> bool {
-        !self.openings.iter().take(self.opening_of[library]).skip(1).any(|opening| opening.is_global)
+    /// A library that is loaded after an `RTLD_GLOBAL` plugin may use its symbols, and so cannot be loaded earlier.
+    fn follows_global_plugin(&self, library: BinaryId) -> bool {
+        self.groups.iter().take(self.group_of[library]).skip(1).any(|group| group.is_global)
     }
 }

@@ -8,8 +8,9 @@ use nvar_input::{AtLocation, InputError, Reference, Symbol, UndefinedHostSymbol,
 
 use super::binding::Scope;
 
-/// Every archive member counts, needed or not, and order plays no part.
-/// `implicit` is what a compiler would add to the objects' link.
+/// Returns the symbols that `objects` and the `loaded` binaries refer to, and that none of them defines. Unlike in a
+/// link, every archive member counts as extracted, and order does not matter. `implicit` has the libraries that a
+/// compiler driver would add to the link of the objects.
 pub fn undefined_host_symbols(
     objects: &[&Unit],
     loaded: &Scope,
@@ -18,15 +19,15 @@ pub fn undefined_host_symbols(
     let tables = try_map_in_order(objects, |object| object.linker_symbols())?;
     let is_defined = |symbol: &&IndexSymbol| symbol.state == SymbolState::Defined;
     let defined: HashSet<&[u8]> =
-        tables.iter().flatten().filter(is_defined).map(|symbol| unversioned(symbol.name).0).collect();
+        tables.iter().flatten().filter(is_defined).map(|symbol| split_version(symbol.name).0).collect();
 
-    let mut needs = Needs::default();
-    let mut verdicts = HashMap::new();
+    let mut undefined = UndefinedSymbols::default();
+    let mut is_resolved_by_name = HashMap::new();
     for (object, table) in objects.iter().zip(&tables) {
-        let mut open = Vec::new();
+        let mut unresolved = Vec::new();
         for symbol in table.iter().filter(|symbol| symbol.state == SymbolState::Undefined) {
-            let (name, version) = unversioned(symbol.name);
-            let is_resolved = match verdicts.get(symbol.name) {
+            let (name, version) = split_version(symbol.name);
+            let is_resolved = match is_resolved_by_name.get(symbol.name) {
                 Some(&known) => known,
                 None => {
                     defined.contains(name)
@@ -35,58 +36,53 @@ pub fn undefined_host_symbols(
                         || supplied::by_host_toolchain(name)
                 }
             };
-            verdicts.insert(symbol.name, is_resolved);
-            open.extend((!is_resolved).then_some(symbol.name));
+            is_resolved_by_name.insert(symbol.name, is_resolved);
+            if !is_resolved {
+                unresolved.push(symbol.name);
+            }
         }
-        for (spelling, from) in functions_using(object, &open)? {
-            let (name, version) = unversioned(spelling);
-            needs.add(name, version, None, Reference { location: object.location.clone(), from });
+        for (spelling, from) in functions_using(object, &unresolved)? {
+            let (name, version) = split_version(spelling);
+            undefined.add(name, version, None, Reference { location: object.location.clone(), from });
         }
     }
 
-    add_unbound(loaded, |name| defined.contains(name), &mut needs)?;
-    Ok(needs.0.into_values().collect())
+    add_unbound(loaded, |name| defined.contains(name), &mut undefined)?;
+    Ok(undefined.0.into_values().collect())
 }
 
-/// What the loader cannot bind, but for the names that `is_supplied`.
+/// Returns the imports that the loader cannot bind, except those whose names `is_supplied` accepts.
 pub(crate) fn unbound_symbols(
     loaded: &Scope,
     is_supplied: impl Fn(&[u8]) -> bool,
 ) -> Result<Vec<UndefinedHostSymbol>, InputError> {
-    let mut needs = Needs::default();
-    add_unbound(loaded, is_supplied, &mut needs)?;
-    Ok(needs.0.into_values().collect())
+    let mut undefined = UndefinedSymbols::default();
+    add_unbound(loaded, is_supplied, &mut undefined)?;
+    Ok(undefined.0.into_values().collect())
 }
 
 fn add_unbound<'a>(
     loaded: &Scope<'a>,
     is_supplied: impl Fn(&[u8]) -> bool,
-    needs: &mut Needs<'a>,
+    undefined: &mut UndefinedSymbols<'a>,
 ) -> Result<(), InputError> {
-    for (position, (unit, binary)) in loaded.tables.iter().enumerate() {
-        for import in binary.needed_imports().at(&unit.location)? {
-            if !(is_supplied(import.name) || loaded.binds(&import, position)?) {
-                let library = binary
-                    .needed_versions()
-                    .iter()
-                    .find(|need| Some(need.version) == import.version)
-                    .map(|need| need.library);
-                needs.add(
-                    import.name,
-                    import.version,
-                    library,
-                    Reference { location: unit.location.clone(), from: None },
-                );
+    for (user, (unit, dynamic)) in loaded.tables.iter_enumerated() {
+        for import in dynamic.needed_imports().at(&unit.location)? {
+            if !(is_supplied(import.name) || loaded.can_bind(&import, user)?) {
+                let required = dynamic.needed_versions().iter().find(|each| Some(each.version) == import.version);
+                let reference = Reference { location: unit.location.clone(), from: None };
+                undefined.add(import.name, import.version, required.map(|each| each.library), reference);
             }
         }
     }
     Ok(())
 }
 
+/// The undefined symbols found so far, by name and version.
 #[derive(Default)]
-struct Needs<'a>(IndexMap<(&'a [u8], Option<&'a BStr>), UndefinedHostSymbol>);
+struct UndefinedSymbols<'a>(IndexMap<(&'a [u8], Option<&'a BStr>), UndefinedHostSymbol>);
 
-impl<'a> Needs<'a> {
+impl<'a> UndefinedSymbols<'a> {
     fn add(&mut self, name: &'a [u8], version: Option<&'a BStr>, library: Option<&BStr>, reference: Reference) {
         let new = || UndefinedHostSymbol {
             symbol: Symbol::new(name),
@@ -98,15 +94,15 @@ impl<'a> Needs<'a> {
     }
 }
 
-/// Objects spell a version into the name: `name@V` or `name@@V`.
-fn unversioned(spelling: &BStr) -> (&[u8], Option<&BStr>) {
+/// Splits a name from an object's symbol table into the name proper and the version: `name@V` or `name@@V`.
+fn split_version(spelling: &BStr) -> (&[u8], Option<&BStr>) {
     match spelling.split_once_str("@") {
         Some((name, version)) => (name, Some(version.strip_prefix(b"@").unwrap_or(version).as_bstr())),
         None => (spelling, None),
     }
 }
 
-/// Each of `names` with each function that refers to it.
+/// Pairs each of `names` with each function of the object that refers to it, or with `None` if no function does.
 pub(crate) fn functions_using<'a>(
     object: &Unit,
     names: &[&'a BStr],

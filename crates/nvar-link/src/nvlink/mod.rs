@@ -1,137 +1,165 @@
-//! Simulates `nvcc -dlink` and `nvlink`.
+//! Simulates the device link of `nvcc -dlink` and `nvlink`. docs/reference/device-link.md states the rules.
+//!
+//! The planner (`plan/`) turns a command into a `link::Job`:
+//!
+//! 1. It resolves the targets, and checks the options.
+//! 2. It reads the files and then the `-l` libraries, and lists their objects. nvlink links every archive member.
+//!
+//! The back end (`link/`) runs that job once for each real target, as nvcc runs nvlink. It knows nothing of commands
+//! or files, so another driver's planner can use it too.
+//!
+//! 3. It selects one image from each module.
+//! 4. It merges the images' symbols in link order, and stops at the first module with a conflict.
+//! 5. It marks the code that is reachable from the kernels that host code refers to.
+//! 6. It reports undefined symbols, and checks the limits on registers, shared memory and constant memory.
+//!
+//! Finally, if nvcc writes a device-link object, `plan/registration.rs` lists the modules that this object registers.
+//!
+//! Three parts of nvar find undefined device symbols, and they are separate because they answer different questions.
+//! This module predicts what nvlink does. `hip_link/` predicts what lld does with LTO, under other rules for archives,
+//! weak symbols and liveness. `unresolved/` in nvar-check finds what is undefined in any link order, with no command.
 
-mod host_lists;
-mod inputs;
-mod limits;
-mod liveness;
-mod merge;
-mod registration;
-mod run;
-mod selection;
-mod simulator;
-mod store;
-mod survey;
+pub(crate) mod link;
+mod plan;
+#[cfg(test)]
+mod tests;
 
-use nvar_formats::GpuTarget;
-use nvar_formats::inventory::CodeKind;
-use nvar_input::Unknown;
-use std::path::Path;
+use std::collections::BTreeSet;
+use std::path::PathBuf;
 
+use hashbrown::HashSet;
 use indexmap::IndexMap;
-use nvar_formats::cuda::Target;
+use nvar_formats::GpuTarget;
+use nvar_formats::cuda::{CudaVersion, DeviceSymbol, Linkage};
+use nvar_gpu::images::{self, MAX_TARGETS};
+use nvar_input::{Symbol, System, map_if_large};
 
-use self::host_lists::HostUse;
-use self::registration::Covered;
-use self::run::Job;
-pub use self::simulator::NvlinkSimulator;
-use self::store::Object;
-use crate::command::Product;
-use crate::{Command, DeviceLink, DeviceLinkError, Rejection, Tool};
-use nvar_gpu::VersionSource;
-use nvar_gpu::images::MAX_TARGETS;
-use nvar_input::{Symbol, UndefinedDeviceSymbol, directory_of};
+use self::link::{HostUse, LinkInput, Linker, Options};
+use self::plan::{Plan, Planner, registration};
+use crate::{Command, DeviceLink, DeviceLinker};
 
-/// Exists wherever NVIDIA's driver has a GPU.
-const GPU_DEVICE: &str = "/dev/nvidiactl";
+const MIN_MODULES_FOR_THREADS: usize = 64;
 
-impl NvlinkSimulator<'_> {
-    fn link(&self, command: &Command) -> DeviceLink {
-        let request = &command.request;
-        let mut link = self.blank(command);
-        link.unknowns.extend(request.unknowns.iter().cloned());
-        let targets = request.targets.resolve(command.tool, &self.release);
-        link.targets = targets.real.into_iter().map(|(target, argument)| (target.into(), argument)).collect();
-        if targets.is_native && self.system.identity(Path::new(GPU_DEVICE)).is_ok() {
-            link.unknowns.insert(Unknown::NativeTarget);
-        }
-        let real = Vec::from_iter(link.real_targets().into_iter().filter_map(|target| target.cuda()));
-        if command.tool == Tool::Nvcc && request.product == Product::Image && real.len() != 1 {
-            link.unknowns.insert(Unknown::Option("-cubin or -fatbin".into()));
-        }
-        if real.len() > MAX_TARGETS {
-            link.unknowns.insert(Unknown::Option(format!("a list of over {MAX_TARGETS} targets").into()));
-        }
-        if !link.unknowns.is_empty() {
-            return link;
-        }
-        for rejection in self.rejections(command).into_iter().chain(targets.rejections) {
-            link.add_error(DeviceLinkError::Rejected(rejection), None);
-        }
-        if request.product == Product::BinaryAlone {
-            return link;
-        }
-        let is_rejected = link.fails();
-        let inputs = inputs::list(self, command, if is_rejected { &[] } else { &real }, &mut link);
-        if is_rejected {
-            return link;
-        }
+/// Simulates nvcc and nvlink commands for one toolkit, and caches the files that they read.
+pub struct NvlinkSimulator<'a> {
+    planner: Planner<'a>,
+}
 
-        let relinks = request.switches.relocatable && self.release.rules.links_relocatably;
-        let lists_modules = request.product != Product::Image && !relinks;
-        let covered = if lists_modules { Covered::by(&inputs) } else { Covered::default() };
-        let is_foreign = |object: &Object| {
-            let directory = self.system.real_path(directory_of(&object.location.file)).unwrap_or_default();
-            !self.toolkit.library_directories.iter().flatten().any(|own| *own == directory)
-        };
-        let has_foreign_runtime = self.release.source == VersionSource::Compiler
-            && inputs.objects().any(|object| object.is_device_runtime && is_foreign(object));
-        let host = HostUse::of(request, &inputs);
-        let job = Job { release: &self.release, request, inputs: &inputs, covered, host, has_foreign_runtime };
-        self.link_targets(&job, &real, targets.first_virtual, &mut link);
-        if lists_modules && command.tool == Tool::Nvcc && !link.fails() {
-            let repeats = registration::repeats(&inputs, &job.covered, self.release.rules);
-            repeats.into_iter().for_each(|error| link.add_error(error, None));
-            link.registered =
-                Some(registration::registered(&inputs, &job.covered, self.release.rules, link.keeps_runtime));
+impl<'a> NvlinkSimulator<'a> {
+    /// Uses the toolkit that the command runs. `version` overrides that toolkit's version.
+    pub fn new(system: &'a dyn System, command: &Command, version: Option<CudaVersion>) -> Self {
+        Self { planner: Planner::new(system, command, version, true) }
+    }
+
+    /// Ignores any installed toolkit, for a command that nvar made up and that names no particular nvcc.
+    pub fn from_inputs(system: &'a dyn System, command: &Command, version: Option<CudaVersion>) -> Self {
+        Self { planner: Planner::new(system, command, version, false) }
+    }
+
+    /// Returns the definitions for the command's targets. A module without an image for any of them contributes the
+    /// definitions for its own targets.
+    fn definitions_where(
+        &self,
+        command: &Command,
+        is_wanted: impl Fn(&LinkInput, &DeviceSymbol) -> bool,
+    ) -> HashSet<Symbol> {
+        let selector = |target| self.planner.selector(command, target);
+        let requested = command.request.targets.resolve(command.tool, &self.planner.release).real;
+        let mut defined = HashSet::new();
+        for input in self.planner.inputs_of(command).modules() {
+            let mut targets = Vec::from_iter(requested.iter().map(|&(target, _)| target));
+            targets.retain(|&target| selector(target).has_image(input));
+            if targets.is_empty() {
+                targets = images::own_targets(input.labels());
+            }
+            for target in targets.into_iter().take(MAX_TARGETS) {
+                let symbols = selector(target).select(input).symbols().iter();
+                let wanted = symbols.filter(|symbol| symbol.is_defined() && is_wanted(input, symbol));
+                defined.extend(wanted.map(|symbol| Symbol::new(&symbol.name)));
+            }
+        }
+        defined
+    }
+}
+
+impl DeviceLinker for NvlinkSimulator<'_> {
+    fn system(&self) -> &dyn System {
+        self.planner.system
+    }
+
+    fn simulate(&self, command: &Command) -> DeviceLink {
+        let mut link = self.planner.empty_link(command);
+        if let Some(plan) = self.planner.plan(command, &mut link) {
+            run(&plan, &mut link);
         }
         link
     }
 
-    fn link_targets(&self, job: &Job, real: &[Target], first_virtual: Option<Target>, link: &mut DeviceLink) {
-        let switches = &job.request.switches;
-        job.inputs
-            .objects()
-            .filter_map(|object| job.covered.loss(object))
-            .for_each(|lost| link.add_skipped(lost, None));
-        for warning in job.inputs.warnings.iter().filter(|_| job.warnings_are_errors()) {
-            link.add_error(DeviceLinkError::Warning(warning.clone()), None);
-        }
-        if let Some(directory) =
-            self.toolkit.missing_nvvm.as_ref().filter(|_| switches.lto && !switches.has_own_nvvm && !real.is_empty())
-        {
-            link.add_error(DeviceLinkError::NoNvvm(directory.clone()), None);
-        }
-        // With only virtual targets nothing is linked, and only PTX counts as an image. The first ends `-Werror`.
-        if let Some(target) = first_virtual.filter(|_| real.is_empty()) {
-            let has_ptx = |object: &Object| {
-                object.labels().any(|(kind, own)| {
-                    kind == CodeKind::Ptx
-                        && own.and_then(GpuTarget::cuda).is_some_and(|own| own.number <= target.number)
-                })
-            };
-            for object in
-                job.inputs.objects().take_while(|object| !has_ptx(object)).filter(|object| object.module.is_some())
-            {
-                job.missing_image_error(object)
-                    .into_iter()
-                    .for_each(|error| link.add_error(error, Some(target.into())));
-            }
-        }
-        let mut needs: IndexMap<Symbol, UndefinedDeviceSymbol> = IndexMap::new();
-        for (need, kept) in job.run_all(real, link) {
-            link.kept_because.extend(kept.map(|kept| (need.symbol.clone(), kept)));
-            need.add_to(&mut needs);
-        }
-        link.undefined = needs.into_values().collect();
+    fn has_modules(&self, command: &Command) -> bool {
+        self.planner.inputs_of(command).modules().next().is_some()
     }
 
-    fn rejections(&self, command: &Command) -> Vec<Rejection> {
-        let request = &command.request;
-        let mut rejections = request.rejections.clone();
-        rejections.extend((request.files.is_empty() && rejections.is_empty()).then_some(Rejection::NoInputs));
-        let missing =
-            request.output.as_deref().map(directory_of).filter(|directory| self.system.identity(directory).is_err());
-        rejections.extend(missing.map(|directory| Rejection::NoOutputDirectory(directory.to_owned())));
-        rejections
+    fn common_targets(&self, command: &Command) -> Vec<GpuTarget> {
+        let inputs = self.planner.inputs_of(command);
+        let compiled: BTreeSet<_> = inputs.modules().flat_map(|input| images::own_targets(input.labels())).collect();
+        compiled
+            .into_iter()
+            .filter(|&target| self.planner.release.may_know(target))
+            .take(MAX_TARGETS)
+            .filter(|&target| inputs.modules().all(|input| self.planner.selector(command, target).has_image(input)))
+            .map(Into::into)
+            .collect()
+    }
+
+    fn definitions(&self, command: &Command) -> HashSet<Symbol> {
+        self.definitions_where(command, |_, _| true)
+    }
+
+    fn essential_definitions(&self, command: &Command) -> HashSet<Symbol> {
+        let host = HostUse::new(&Options::default(), &self.planner.inputs_of(command).entries);
+        self.definitions_where(command, |input, symbol| {
+            let is_strong_in_object =
+                input.location.member.is_none() && symbol.linkage == Linkage::Exported && !symbol.is_weak;
+            is_strong_in_object || host.kernels.matches(&symbol.name) || host.variables.matches(&symbol.name)
+        })
+    }
+
+    fn find_library(&self, name: &[u8], directories: &[PathBuf]) -> Option<PathBuf> {
+        plan::search_library(&self.planner, name, None, directories).0.linked().cloned()
+    }
+
+    fn toolkit_directories(&self) -> &[PathBuf] {
+        self.planner.toolkit_directories()
+    }
+}
+
+/// Runs the back end for each target of a plan, and merges the results into `link`.
+fn run(plan: &Plan, link: &mut DeviceLink) {
+    let linker = Linker::new(&plan.job);
+    for input in linker.already_linked() {
+        link.add_skipped(input, None);
+    }
+    if let Some(target) = plan.virtual_target {
+        link.add_diagnostics(linker.check_virtual(target), target.into());
+    }
+    let is_large = plan.job.entries.len() >= MIN_MODULES_FOR_THREADS;
+    let outputs = map_if_large(&plan.targets, is_large, |&target| linker.link(target));
+    // nvcc registers the modules that the last run of nvlink lists.
+    let links_runtime = outputs.last().is_some_and(|output| output.links_runtime);
+    let mut undefined = IndexMap::new();
+    for (&target, output) in plan.targets.iter().zip(outputs) {
+        link.add_diagnostics(output.diagnostics, target.into());
+        link.runtime_lacks.extend(output.runtime_lacks);
+        link.has_lto |= output.has_lto;
+        for (symbol, kept) in output.undefined {
+            if let Some(kept) = kept {
+                link.kept_because.insert(symbol.symbol.clone(), kept);
+            }
+            symbol.add_to(&mut undefined);
+        }
+    }
+    link.undefined = undefined.into_values().collect();
+    if plan.registers_modules && !link.fails() {
+        registration::register(plan, &linker, links_runtime, link);
     }
 }

@@ -1,4 +1,4 @@
-//! `nvar audit`: every library, plugin and program of an installed release.
+//! `nvar audit`: checks every library, plugin and program of an installed release.
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -15,10 +15,10 @@ use crate::reporting::Reporting;
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  nvar audit $CMSSW_BASE $CMSSW_RELEASE_BASE --gpu sm_80,sm_90")]
 pub(crate) struct Arguments {
-    /// The areas, of which each hides the files of those after it
+    /// The release's directories; a file in an earlier one hides the same file in a later one
     #[arg(value_name = "DIR", required = true)]
     areas: Vec<PathBuf>,
-    /// Report each binary that lacks code for one of these GPUs, such as sm_90 or gfx90a; several with commas
+    /// Report each binary that lacks code for one of these GPUs, such as sm_90,gfx90a
     #[arg(long = "gpu", value_name = "LIST", value_delimiter = ',', value_parser = gpu)]
     gpus: Vec<GpuTarget>,
     #[command(flatten)]
@@ -27,14 +27,14 @@ pub(crate) struct Arguments {
     reporting: Reporting,
 }
 
-/// It draws only if standard error is a terminal.
+/// A progress bar, which is drawn only if standard error is a terminal.
 struct Bar(ProgressBar);
 
 impl Progress for Bar {
-    fn start(&self, work: &'static str, count: usize) {
+    fn start(&self, phase: &'static str, count: usize) {
         self.0.set_position(0);
         self.0.set_length(count as u64);
-        self.0.set_message(work);
+        self.0.set_message(phase);
     }
 
     fn advance(&self) {
@@ -47,5 +47,5 @@ pub(crate) fn run(arguments: &Arguments) -> Result<ExitCode> {
     let bar = Bar(ProgressBar::new(0).with_style(ProgressStyle::with_template("{msg:16} {wide_bar} {pos}/{len}")?));
     let report = audit(checker, &arguments.areas, &arguments.gpus, &bar);
     bar.0.finish_and_clear();
-    arguments.reporting.finish(report?, "nothing is certain to be wrong with this release")
+    arguments.reporting.finish(report?, "no errors found in this release")
 }

@@ -1,4 +1,4 @@
-//! `nvar check`: a link command, a binary or a build tree.
+//! `nvar check`: checks a link command, the load and launch of a binary, or a build tree.
 
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
@@ -8,7 +8,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use bstr::BString;
 use nvar_build::Tree;
-use nvar_check::{Checker, Verdict, diagnose_other_program};
+use nvar_check::{Checker, diagnose_other_program};
 use nvar_formats::cuda::CudaVersion;
 use nvar_input::as_path;
 use nvar_link::{Command, LaunchSimulator};
@@ -23,20 +23,20 @@ const EXAMPLES: &str = "Examples:
   nvar check fit --dlopen lib/pluginTrack.so --gpu sm_90 --driver 13.0
   nvar check --build build --gpu sm_90";
 
-/// Tell whether a link, a load or a kernel launch would fail, why, and what fixes it, without running it
+/// Predict whether a link, a load or a kernel launch will fail, and show the cause and the fix
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES, override_usage = "nvar check [OPTIONS] -- <COMMAND>...\n       nvar check [OPTIONS] <FILE>\n       nvar check [OPTIONS] --build <DIR>")]
 pub(crate) struct Arguments {
-    /// A program or a shared library to load, and whose kernels to launch; or HIP code objects
-    #[arg(required_unless_present_any = ["words", "build"], conflicts_with_all = ["words", "build", "cuda_version"])]
+    /// A program or shared library whose load and kernels to check, or a file of HIP code objects
+    #[arg(required_unless_present_any = ["command", "build"], conflicts_with_all = ["command", "build", "cuda_version"])]
     file: Option<PathBuf>,
-    /// A command of nvcc, nvlink, hipcc, GCC, clang or a linker, with any launcher in front
+    /// A command of nvcc, nvlink, hipcc, GCC, clang or a linker, which may start with a launcher such as ccache
     #[arg(value_name = "COMMAND", last = true, conflicts_with_all = Loading::OPTIONS)]
-    words: Vec<OsString>,
-    /// Every link, load and launch of this CMake or Ninja build tree, of which only the objects need exist
-    #[arg(long, value_name = "DIR", conflicts_with = "words", conflicts_with_all = Loading::OPTIONS)]
+    command: Vec<OsString>,
+    /// Check every link, load and launch of this CMake or Ninja build tree; only the objects must exist
+    #[arg(long, value_name = "DIR", conflicts_with = "command", conflicts_with_all = Loading::OPTIONS)]
     build: Option<PathBuf>,
-    /// Predict for this toolkit, not for the command's own
+    /// Predict for this toolkit, instead of the one that the command uses
     #[arg(long, value_name = "VERSION")]
     cuda_version: Option<CudaVersion>,
     #[command(flatten)]
@@ -56,20 +56,18 @@ pub(crate) fn run(arguments: &Arguments) -> Result<ExitCode> {
     if let Some(directory) = &arguments.build {
         return reporting.finish(
             Tree::read(checker.system, directory)?.check(checker),
-            "nothing is certain to stop this build or its kernels",
+            "no errors found in this build or its kernels",
         );
     }
     if let Some(file) = &arguments.file {
         let report = checker.load(file, &arguments.loading.plugins.0, &arguments.loading.loader_env()?)?;
-        let has_warnings = report.verdict() == Verdict::Pass && !report.findings.is_empty();
-        let stops = if has_warnings { "is certain to stop" } else { "stops" };
-        return reporting.finish(report, &format!("nothing {stops} this load or a launch"));
+        return reporting.finish(report, "no errors found in this load or its launches");
     }
-    let words: Vec<BString> = arguments.words.iter().map(|word| word.as_bytes().into()).collect();
+    let args: Vec<BString> = arguments.command.iter().map(|arg| arg.as_bytes().into()).collect();
     let mut report =
-        Command::read(&words, checker.system).map_or_else(diagnose_other_program, |command| checker.link(&command));
+        Command::read(&args, checker.system).map_or_else(diagnose_other_program, |command| checker.link(&command));
     if report.files.is_empty() {
-        report.files = words.iter().skip(1).map(|word| as_path(word).to_owned()).collect();
+        report.files = args.iter().skip(1).map(|arg| as_path(arg).to_owned()).collect();
     }
-    reporting.finish(report, "nothing stops this link")
+    reporting.finish(report, "the link will succeed")
 }

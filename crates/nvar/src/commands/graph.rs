@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use nvar_check::{Dependencies, Dependency, dependencies, list};
+use nvar_check::{Dependencies, Dependency, dependencies, plain_list};
 use nvar_formats::GpuTarget;
 use nvar_gpu::inspect::NamePatterns;
 use nvar_input::{Symbol, demangle};
@@ -75,7 +75,7 @@ fn name(graph: &Dependencies, library: usize) -> String {
 }
 
 fn names(edge: &Dependency) -> String {
-    printable(list(edge.symbols.iter().map(demangle)))
+    printable(plain_list(edge.symbols.iter().map(demangle)))
 }
 
 /// Renders the graph as a tree. Each library's dependencies are shown only the first time that it appears.

@@ -1,4 +1,4 @@
-//! `nvar libs`: the libraries that fix a device link of some objects alone.
+//! `nvar libs`: finds the libraries that a device link of some objects needs.
 
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
@@ -13,7 +13,7 @@ use nvar_link::{Command, DeviceLinker, Edit, HipSimulator, NvlinkSimulator};
 
 use crate::disk::Disk;
 use crate::options::Searching;
-use crate::render::{self, ReportFormat};
+use crate::render::ReportStyle;
 
 /// Print the -L and -l flags that complete the device link of these objects
 #[derive(clap::Args)]
@@ -25,17 +25,16 @@ pub(crate) struct Arguments {
     #[arg(value_name = "OBJ", required = true)]
     inputs: Vec<PathBuf>,
     /// The link's other flags, where they matter: -arch or --offload-arch, -G, -L, -l.
-    /// By default it is for the objects' own targets
+    /// By default, the link is for the objects' own targets
     #[arg(value_name = "FLAG", last = true)]
     flags: Vec<OsString>,
-    /// Predict for this toolkit, not for the one that compiled the objects
+    /// Predict for this toolkit, instead of the one that compiled the objects
     #[arg(long, value_name = "VERSION")]
     cuda_version: Option<CudaVersion>,
     #[command(flatten)]
     searching: Searching,
-    /// How to print the result
-    #[arg(long, default_value = "human")]
-    format: ReportFormat,
+    #[command(flatten)]
+    style: ReportStyle,
 }
 
 pub(crate) fn run(arguments: &Arguments) -> Result<ExitCode> {
@@ -44,14 +43,15 @@ pub(crate) fn run(arguments: &Arguments) -> Result<ExitCode> {
     let system = Disk::opened_once();
     let is_hip = HipSimulator::from_inputs(system).has_code_in(&arguments.inputs);
     let driver: &[&str] = if is_hip { &["hipcc", "-fgpu-rdc", "--hip-link"] } else { &["nvcc", "-dlink"] };
-    let words =
+    let args =
         arguments.inputs.iter().map(|input| input.as_os_str()).chain(arguments.flags.iter().map(OsString::as_os_str));
-    let words: Vec<BString> =
-        driver.iter().map(|&word| word.into()).chain(words.map(|word| word.as_bytes().into())).collect();
-    let mut command = Command::read(&words, system).map_err(|program| anyhow!("cannot read a command of {program}"))?;
-    let simulator: &dyn DeviceLinker = match is_hip {
-        true => &HipSimulator::from_inputs(system),
-        false => &NvlinkSimulator::from_inputs(system, &command, arguments.cuda_version),
+    let args: Vec<BString> =
+        driver.iter().map(|&arg| arg.into()).chain(args.map(|arg| arg.as_bytes().into())).collect();
+    let mut command = Command::read(&args, system).map_err(|program| anyhow!("cannot read a command of {program}"))?;
+    let simulator: &dyn DeviceLinker = if is_hip {
+        &HipSimulator::from_inputs(system)
+    } else {
+        &NvlinkSimulator::from_inputs(system, &command, arguments.cuda_version)
     };
     if !command.names_targets() && simulator.has_modules(&command) {
         let targets = simulator.common_targets(&command);
@@ -65,7 +65,7 @@ pub(crate) fn run(arguments: &Arguments) -> Result<ExitCode> {
     let fix_search = FixSearch::new(simulator, &search_path, &command, &link).only_adding();
     let fix = fix_search.fix();
     let first_search = fix_search.search(&Outcome::of_device_link(&link, system));
-    // What is left to say concerns the link with all that could be added to it.
+    // The report is about the link with every library that could be added, so it has only the remaining errors.
     let link = simulator.simulate(&fix.as_ref().map_or_else(|| fix_search.furthest(), |fix| fix.command.clone()));
     let outcome = Outcome::of_device_link(&link, system);
     let mut found = nvar_check::search(system, &search_path, std::slice::from_ref(&outcome));
@@ -73,8 +73,8 @@ pub(crate) fn run(arguments: &Arguments) -> Result<ExitCode> {
         found.skipped.clone_from(&first_search.skipped);
     }
     let mut report =
-        checker.worded(diagnose_device_link(&link, &outcome, &found, &search_path.areas, None), &search_path);
+        checker.with_scram_fixes(diagnose_device_link(&link, &outcome, &found, &search_path.areas, None), &search_path);
     report.files.clone_from(&arguments.inputs);
-    render::print_flags(fix.as_ref().map(|fix| &fix.flags[..]), &report, arguments.format)?;
+    arguments.style.print_flags(fix.as_ref().map(|fix| &fix.flags[..]), &report)?;
     Ok(ExitCode::from(u8::from(report.verdict() == Verdict::Fail)))
 }

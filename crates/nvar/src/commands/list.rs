@@ -102,7 +102,7 @@ fn list(binary: &Binary, filter: &Filter) -> Result<ListedFile, InputError> {
     warn_about_unreadable_code(&contents);
     let modules = contents.modules();
     let listed = try_map_in_order(&modules, |module| list_module(module, filter))?;
-    let Coverage { compiled, just_in_time, partial, special_modules, .. } = contents.coverage()?;
+    let Coverage { compiled, just_in_time, partial, specific_modules, .. } = contents.coverage()?;
     Ok(ListedFile {
         file: binary.path.display().to_string(),
         size: binary.size(),
@@ -110,7 +110,7 @@ fn list(binary: &Binary, filter: &Filter) -> Result<ListedFile, InputError> {
             compiled: texts(&compiled),
             from_ptx: texts(&just_in_time),
             partial: texts(&partial),
-            arch_specific_modules: special_modules,
+            arch_specific_modules: specific_modules,
         },
         modules: listed.into_iter().flatten().collect(),
         has_code: !modules.is_empty(),

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use nvar_check::list;
+use nvar_check::plain_list;
 use nvar_gpu::repack::{Changes, Directory};
 
 use crate::disk::Disk;
@@ -30,7 +30,11 @@ pub(crate) fn run(arguments: &Arguments) -> Result<()> {
     let outcome = Outcome {
         counts: &[("replaced", replaced), ("added", added), ("removed", removed)],
         summary: format!("{} replaced, {added} added and {removed} removed", counted(replaced, "image")),
-        warnings: if emptied.is_empty() { Vec::new() } else { vec![format!("no image is left in {}", list(&emptied))] },
+        warnings: if emptied.is_empty() {
+            Vec::new()
+        } else {
+            vec![format!("no image is left in {}", plain_list(&emptied))]
+        },
     };
     arguments.repackaging.finish(&contents, modules, outcome)
 }

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
-use nvar_check::list;
+use nvar_check::plain_list;
 use nvar_formats::GpuTarget;
 use nvar_gpu::inspect::Contents;
 use nvar_gpu::models;
@@ -58,7 +58,7 @@ pub(crate) fn run(arguments: &Arguments) -> Result<ExitCode> {
     if !pruning.emptied.is_empty() && !arguments.allow_empty {
         let modules = counted(pruning.emptied.len(), "module");
         let described = pruning.emptied.iter().map(|(name, targets)| format!("{name} (has {})", targets.join(" ")));
-        terminal::error(format_args!("{path}: {modules} would be left with no image: {}", list(described)));
+        terminal::error(format_args!("{path}: {modules} would be left with no image: {}", plain_list(described)));
         terminal::note("nothing was written; add one of their targets to --arch, or pass --allow-empty");
         return Ok(ExitCode::from(1));
     }
@@ -94,14 +94,16 @@ fn reject_unknown_gpus(wanted: &[Wanted], contents: &Contents) -> Result<()> {
 fn warnings(pruning: &Pruning) -> Vec<String> {
     let mut warnings = Vec::new();
     if !pruning.emptied.is_empty() {
-        warnings.push(format!("no image is left in {}", list(pruning.emptied.iter().map(|(name, _)| name))));
+        warnings.push(format!("no image is left in {}", plain_list(pruning.emptied.iter().map(|(name, _)| name))));
     }
     warnings.extend(
-        pruning.unsupported.iter().map(|(gpu, names)| format!("there was no image for {gpu} in {}", list(names))),
+        pruning.unsupported.iter().map(|(gpu, names)| format!("there was no image for {gpu} in {}", plain_list(names))),
     );
     for (gpu, names) in &pruning.from_ptx {
-        warnings
-            .push(format!("{gpu} falls back from a cubin to PTX, which must be compiled for it, in {}", list(names)));
+        warnings.push(format!(
+            "{gpu} falls back from a cubin to PTX, which must be compiled for it, in {}",
+            plain_list(names)
+        ));
     }
     if let (count @ 1.., size) = pruning.left_as_data {
         let fatbins = counted(count, "fatbin");

@@ -1,4 +1,5 @@
-//! `nvar why-undefined`: resolve, search, diagnose, render.
+//! `nvar why-undefined`: finds the undefined symbols of some files, searches for their definitions, and reports the
+//! causes.
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -10,7 +11,7 @@ use nvar_input::SymbolFilter;
 use crate::options::{Loading, Searching};
 use crate::reporting::Reporting;
 
-/// Explain what a library, program, object or set of archives leaves unresolved
+/// Explain the undefined symbols of a library, a program, an object or a set of archives
 ///
 /// Programs and shared libraries are each checked alone, as by `ldd -r`. With an object or an
 /// archive among them, all the files are checked as one link.
@@ -34,6 +35,7 @@ pub(crate) struct Arguments {
     reporting: Reporting,
 }
 
+/// The code whose symbols `--only` selects.
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 enum Side {
     Host,
@@ -52,11 +54,11 @@ pub(crate) fn run(arguments: &Arguments) -> Result<ExitCode> {
     )?;
     let filter = SymbolFilter::new(&arguments.symbols);
     for outcome in &mut outcomes {
-        outcome.host.retain(|need| filter.admits(&need.symbol));
-        outcome.device.retain(|need| filter.admits(&need.symbol));
+        outcome.host.retain(|undef| filter.admits(&undef.symbol));
+        outcome.device.retain(|undef| filter.admits(&undef.symbol));
     }
     let report = checker.explain(&outcomes, &arguments.inputs, &filter);
 
-    let all_clear = if filter.is_empty() { "nothing is unresolved" } else { "no unresolved symbol has that name" };
-    arguments.reporting.finish(report, all_clear)
+    let success_message = if filter.is_empty() { "no undefined symbols" } else { "no undefined symbol has that name" };
+    arguments.reporting.finish(report, success_message)
 }

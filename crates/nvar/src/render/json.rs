@@ -1,12 +1,13 @@
-//! The JSON report. Its types stand apart from the findings', because its fields are stable.
+//! The JSON report. It has types of its own, because its fields are stable and those of the findings are not.
+//! docs/report.schema.json describes it.
 
-use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use bstr::{BString, ByteSlice};
 use hashbrown::HashSet;
-use nvar_check::{Finding, Fix, HostInput, Language, Origin, Report, Severity, Stage, Subject, Verdict, module_name};
-use nvar_gpu::{Affected, Coverage, Release, VersionSource};
+use nvar_check::markup::plain;
+use nvar_check::{Finding, Fix, HostInput, Language, Origin, Report, Stage, Subject, Verdict, module_name};
+use nvar_gpu::{AffectedKernels, Coverage, Release, VersionSource};
 use nvar_input::{Flavour, Location, Reference, demangle};
 use nvar_link::{Clang, Share, Toolchain};
 use serde::Serialize;
@@ -14,7 +15,8 @@ use serde::Serialize;
 use super::words::texts;
 use crate::stdout::SCHEMA;
 
-/// A long command in each of thousands of findings would be most of the report.
+/// The number of entries that get the corrected command. A long command in each of thousands of entries would be most
+/// of the report.
 const MAX_COMMANDS: usize = 100;
 
 #[derive(Serialize)]
@@ -137,12 +139,13 @@ struct JsonClang {
     driver: &'static str,
 }
 
+/// One subject of a finding.
 #[derive(Serialize)]
 struct JsonFinding<'a> {
     code: &'static str,
     severity: &'static str,
     stage: &'static str,
-    message: &'a str,
+    message: String,
     cause: &'a str,
     #[serde(skip_serializing_if = "Option::is_none")]
     origin: Option<JsonOrigin<'a>>,
@@ -179,9 +182,9 @@ struct JsonLocation {
     function: Option<String>,
 }
 
-#[derive(Default, Serialize)]
+#[derive(Clone, Copy, Default, Serialize)]
 struct JsonFix<'a> {
-    description: Cow<'a, str>,
+    description: &'a str,
     #[serde(skip_serializing_if = "Option::is_none")]
     cmake: Option<&'a [String]>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -198,24 +201,56 @@ struct JsonShare {
     bytes: u64,
 }
 
-/// Has an entry for each subject of a finding, so that each names one symbol. The first has the kernels.
-pub(super) fn render(report: &Report, flags: Option<&[BString]>) -> serde_json::Result<String> {
-    let nothing = [Subject::default()];
-    let mut findings = Vec::new();
-    for finding in &report.findings {
-        let subjects = if finding.subjects.is_empty() { &nothing[..] } else { &finding.subjects };
-        let affected = [&finding.affected[..]].into_iter().chain(std::iter::repeat(&[][..]));
-        findings.extend(subjects.iter().zip(affected).map(|(subject, affected)| entry(finding, subject, affected)));
+/// The texts of one finding without their markup. All its entries share them.
+struct PlainText {
+    cause: String,
+    notes: Vec<String>,
+    /// The description of each of `Finding::all_fixes`.
+    fixes: Vec<String>,
+}
+
+impl PlainText {
+    fn of(finding: &Finding) -> Self {
+        let description = |fix| match fix {
+            Fix::Plain(text) => plain(text),
+            Fix::BuildSnippet(snippet) => {
+                snippet.lines.iter().fold(plain(&snippet.heading()), |text, line| text + "\n" + line)
+            }
+        };
+        Self {
+            cause: plain(&finding.cause),
+            notes: finding.notes.iter().map(|note| plain(note)).collect(),
+            fixes: finding.all_fixes().map(description).collect(),
+        }
     }
-    // With a byte replaced, it would be another command.
-    let words = report.fix.as_ref().map(|fix| fix.command.args()).unwrap_or_default();
-    let command: Option<Vec<_>> = words.iter().map(|word| word.to_str().ok()).collect();
-    if let Some(fix) = &report.fix {
-        for error in findings.iter_mut().filter(|entry| entry.severity == Severity::Error.name()).take(MAX_COMMANDS) {
-            error.fixes.insert(
-                0,
-                JsonFix { description: (&fix.description).into(), command: command.as_deref(), ..JsonFix::default() },
-            );
+}
+
+/// Writes an entry for each subject of a finding, so that each entry names one symbol. The first lists the kernels.
+pub(super) fn render(report: &Report, flags: Option<&[BString]>) -> serde_json::Result<String> {
+    let args = report.fix.as_ref().map(|fix| fix.command.args()).unwrap_or_default();
+    // A command that is not UTF-8 is left out, since replacing a byte would make it a different command.
+    let command: Option<Vec<_>> = args.iter().map(|arg| arg.to_str().ok()).collect();
+    let command_description = report.fix.as_ref().map(|fix| plain(&fix.description)).unwrap_or_default();
+    let all_texts = Vec::from_iter(report.findings.iter().map(PlainText::of));
+    let no_subject = [Subject::default()];
+    let (mut findings, mut commands) = (Vec::new(), 0);
+    for (finding, text) in report.findings.iter().zip(&all_texts) {
+        let subjects = if finding.subjects.is_empty() { &no_subject[..] } else { &finding.subjects };
+        for (index, subject) in subjects.iter().enumerate() {
+            let mut entry = entry(finding, text, subject, if index == 0 { &finding.affected } else { &[] });
+            if let Some(fixed) = &report.fix
+                && finding.is_error()
+                && commands < MAX_COMMANDS
+            {
+                // If one of the finding's fixes describes the command, the two become one fix.
+                let first = match entry.fixes.iter().position(|fix| fixed.is_described_by(fix.description)) {
+                    Some(index) => entry.fixes.remove(index),
+                    None => JsonFix { description: &command_description, ..JsonFix::default() },
+                };
+                entry.fixes.insert(0, JsonFix { command: command.as_deref(), ..first });
+                commands += 1;
+            }
+            findings.push(entry);
         }
     }
     let verdict = match report.verdict() {
@@ -267,7 +302,7 @@ fn coverage(Coverage { compiled, just_in_time, driver, .. }: &Coverage) -> JsonC
     }
 }
 
-fn module(affected: &Affected) -> JsonModule {
+fn module(affected: &AffectedKernels) -> JsonModule {
     JsonModule {
         location: location(&affected.location),
         source_file: affected.module.as_ref().map(module_name),
@@ -285,7 +320,7 @@ fn toolkit(release: &Release) -> JsonToolkit {
     JsonToolkit {
         version: release.version.to_string(),
         source,
-        rules: release.stub().unwrap_or(release.version).to_string(),
+        rules: release.fallback().unwrap_or(release.version).to_string(),
     }
 }
 
@@ -297,7 +332,12 @@ fn clang(clang: &Clang) -> JsonClang {
     }
 }
 
-fn entry<'a>(finding: &'a Finding, subject: &'a Subject, affected: &[Affected]) -> JsonFinding<'a> {
+fn entry<'a>(
+    finding: &'a Finding,
+    text: &'a PlainText,
+    subject: &'a Subject,
+    affected: &[AffectedKernels],
+) -> JsonFinding<'a> {
     let mut seen = HashSet::new();
     let kernels = subject.kernel.iter().chain(affected.iter().flat_map(|each| &each.kernels));
     let kernels = texts(kernels.filter(|&kernel| seen.insert(kernel)));
@@ -310,8 +350,8 @@ fn entry<'a>(finding: &'a Finding, subject: &'a Subject, affected: &[Affected]) 
             Stage::Load => "load",
             Stage::Launch => "launch",
         },
-        message: if subject.message.is_empty() { &finding.cause } else { &subject.message },
-        cause: &finding.cause,
+        message: if subject.message.is_empty() { text.cause.clone() } else { plain(&subject.message) },
+        cause: &text.cause,
         origin: finding.origin.as_ref().map(origin),
         symbol: subject.symbol.as_ref().map(ToString::to_string),
         demangled: subject.symbol.as_ref().map(demangle),
@@ -325,21 +365,19 @@ fn entry<'a>(finding: &'a Finding, subject: &'a Subject, affected: &[Affected]) 
         kernels: (finding.stage == Stage::Launch || !kernels.is_empty()).then_some(kernels),
         modules: affected.iter().map(module).collect(),
         shares: subject.shares.iter().map(share).collect(),
-        notes: &finding.notes,
-        fixes: finding.all_fixes().map(fix).collect(),
+        notes: &text.notes,
+        fixes: finding.all_fixes().zip(&text.fixes).map(|(own, description)| fix(own, description)).collect(),
     }
 }
 
-fn fix(fix: Fix<'_>) -> JsonFix<'_> {
-    match fix {
-        Fix::Plain(text) => JsonFix { description: text.into(), ..JsonFix::default() },
-        Fix::BuildSnippet(snippet) => {
-            let lines =
-                |language| (snippet.language == language && !snippet.lines.is_empty()).then_some(&snippet.lines[..]);
-            let description = snippet.lines.iter().fold(snippet.heading(), |text, line| text + "\n" + line).into();
-            JsonFix { description, cmake: lines(Language::Cmake), buildfile: lines(Language::Scram), command: None }
+fn fix<'a>(fix: Fix<'a>, description: &'a str) -> JsonFix<'a> {
+    let lines = |language| match fix {
+        Fix::BuildSnippet(snippet) if snippet.language == language && !snippet.lines.is_empty() => {
+            Some(&snippet.lines[..])
         }
-    }
+        _ => None,
+    };
+    JsonFix { description, cmake: lines(Language::Cmake), buildfile: lines(Language::Scram), command: None }
 }
 
 fn origin(origin: &Origin) -> JsonOrigin<'_> {

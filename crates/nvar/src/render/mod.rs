@@ -1,9 +1,10 @@
-//! A report as text, for people or for programs.
+//! Renders a report as text, for people or for programs.
 
 mod github;
 mod human;
 mod json;
 mod location;
+mod names;
 mod sarif;
 pub(crate) mod symbol;
 pub(crate) mod table;
@@ -16,14 +17,16 @@ use nvar_check::{Report, shell_line};
 pub(crate) use self::words::{bytes, counted, texts};
 use crate::{stdout, terminal};
 
+/// The output formats of the commands that have no findings.
 #[derive(Clone, Copy, clap::ValueEnum)]
 pub(crate) enum Format {
     Human,
     Json,
 }
 
+/// The output formats of a report.
 #[derive(Clone, Copy, clap::ValueEnum)]
-pub(crate) enum ReportFormat {
+enum ReportFormat {
     Human,
     Json,
     /// SARIF 2.1.0
@@ -32,24 +35,38 @@ pub(crate) enum ReportFormat {
     Github,
 }
 
-/// `all_clear` is what a person is told of a report that passes.
-pub(crate) fn report(report: &Report, format: ReportFormat, all_clear: &str) -> Result<String> {
-    Ok(match format {
-        ReportFormat::Human => human::render(report, all_clear),
-        ReportFormat::Json => json::render(report, None)?,
-        ReportFormat::Sarif => sarif::render(report)?,
-        ReportFormat::Github => github::render(report),
-    })
+// The options that choose how a report is printed. clap would show a doc comment here as the command's own help.
+#[derive(clap::Args)]
+pub(crate) struct ReportStyle {
+    /// Output format
+    #[arg(long, default_value = "human")]
+    format: ReportFormat,
+    /// Show long names and lists in full in the human report
+    #[arg(long)]
+    verbose: bool,
 }
 
-/// For a shell to read: the flags alone are on standard output, byte for byte, and any findings on standard error.
-pub(crate) fn print_flags(flags: Option<&[BString]>, found: &Report, format: ReportFormat) -> Result<()> {
-    match format {
-        ReportFormat::Json => return stdout::text(&json::render(found, flags)?),
-        ReportFormat::Sarif => return stdout::text(&sarif::render(found)?),
-        _ if found.findings.is_empty() => {}
-        _ => terminal::write(&report(found, format, "these flags complete the link")?),
+impl ReportStyle {
+    /// `success_message` is the last line of a human report that passes.
+    pub(crate) fn render(&self, report: &Report, success_message: &str) -> Result<String> {
+        Ok(match self.format {
+            ReportFormat::Human => human::render(report, success_message, self.verbose),
+            ReportFormat::Json => json::render(report, None)?,
+            ReportFormat::Sarif => sarif::render(report)?,
+            ReportFormat::Github => github::render(report),
+        })
     }
-    let Some(flags) = flags else { return Ok(()) };
-    stdout::bytes([&shell_line(flags)[..], b"\n"])
+
+    /// Prints the result of `nvar libs`. A shell reads it, so standard output has only the flags, byte for byte, and
+    /// any findings go to standard error.
+    pub(crate) fn print_flags(&self, flags: Option<&[BString]>, report: &Report) -> Result<()> {
+        match self.format {
+            ReportFormat::Json => return stdout::text(&json::render(report, flags)?),
+            ReportFormat::Sarif => return stdout::text(&sarif::render(report)?),
+            _ if report.findings.is_empty() => {}
+            _ => terminal::write(&self.render(report, "these flags complete the link")?),
+        }
+        let Some(flags) = flags else { return Ok(()) };
+        stdout::bytes([&shell_line(flags)[..], b"\n"])
+    }
 }

@@ -1,4 +1,4 @@
-//! A device symbol, as `symbols` and `diff` show it.
+//! Describes a device symbol for the tables and the JSON of `symbols` and `diff`.
 
 use std::collections::BTreeMap;
 
@@ -8,6 +8,7 @@ use nvar_formats::cuda::{DeviceSymbolKind, Linkage, MemorySpace};
 use nvar_input::{Symbol, demangle};
 use serde::Serialize;
 
+/// A device symbol as it is printed. Its field names are stable, since they are the JSON keys.
 #[derive(Serialize)]
 pub(crate) struct ShownSymbol {
     pub(crate) symbol: String,
@@ -24,6 +25,7 @@ pub(crate) struct ShownSymbol {
     resources: Option<ShownResources>,
 }
 
+/// The registers and memory that a kernel or function uses.
 #[derive(Serialize)]
 struct ShownResources {
     registers: u64,
@@ -79,7 +81,7 @@ impl ShownSymbol {
         if is_mangled { &self.symbol } else { &self.demangled }
     }
 
-    /// For a variable, with its memory where that is not the usual.
+    /// Returns the symbol's type, or a variable's memory space if that is not global memory.
     pub(crate) fn described_kind(&self) -> &'static str {
         self.space.filter(|space| !matches!(*space, "global" | "other")).unwrap_or(self.kind)
     }
@@ -88,7 +90,7 @@ impl ShownSymbol {
         if self.defined { self.binding } else { "undefined" }
     }
 
-    /// Each figure that it has, by the name of its column.
+    /// Returns the symbol's size and resources, each with the name of its column.
     pub(crate) fn figures(&self) -> [(&'static str, Option<String>); 5] {
         let figure = |get: fn(&ShownResources) -> String| self.resources.as_ref().map(get);
         let registers = |own: &ShownResources| match own.scalar_registers {

@@ -8,9 +8,10 @@ use nvar_input::{InputFile, Location, Origin, directory_of, path_bytes};
 use nvar_link::{ArgumentId, DEVICE_RUNTIME, DeviceLink, DeviceLinkError, Edit, Rejection, Tool, Warning};
 
 use super::{FixSearch, MAX_BACKTRACKS, Trial};
+use crate::markup::list;
 use crate::providers::files_for_flag;
 use crate::wording::shell_arg;
-use crate::{file_name, list, shell_line};
+use crate::{file_name, shell_line};
 
 impl FixSearch<'_> {
     /// Returns the trials that may fix `error`, the likeliest first. `targets` are those for which it occurs.
@@ -58,7 +59,7 @@ impl FixSearch<'_> {
             DeviceLinkError::Warning(Warning::SkippedLibrary { name, .. }) => {
                 let library = link.libraries.iter().find(|library| library.name == *name && library.argument.is_some());
                 let by_path = library.and_then(|library| {
-                    let path = Vec::from_iter(library.taken().map(|path| path_bytes(path).into()));
+                    let path = Vec::from_iter(library.linked().map(|path| path_bytes(path).into()));
                     self.replace(trial, library.argument?, format!("-l{name}"), path)
                 });
                 Vec::from_iter(by_path)
@@ -155,12 +156,12 @@ impl FixSearch<'_> {
             },
             Rejection::Conflict(_, option, argument) => replace(argument.as_ref()?, &BString::from(*option), &[]),
             Rejection::NoInputs => link.libraries.iter().find_map(|library| {
-                replace(&library.argument?, &format!("-l{}", library.name).into(), &[path_bytes(library.taken()?)])
+                replace(&library.argument?, &format!("-l{}", library.name).into(), &[path_bytes(library.linked()?)])
             }),
-            Rejection::Target(..) | Rejection::OffloadTargets(_) | Rejection::Lacks("-arch") => {
+            Rejection::Target(..) | Rejection::OffloadTargets(_) | Rejection::MissingOption("-arch") => {
                 self.retarget(trial, link, &[])
             }
-            Rejection::Lacks(_)
+            Rejection::MissingOption(_)
             | Rejection::ByDriver(_)
             | Rejection::MissingValue(_)
             | Rejection::UnreadableOptionsFile(_)

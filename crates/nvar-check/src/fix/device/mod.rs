@@ -20,10 +20,11 @@ use nvar_formats::GpuTarget;
 use nvar_input::{Symbol, UndefinedDeviceSymbol, directory_of, path_bytes};
 use nvar_link::{Command, DeviceLink, DeviceLinker, Edit};
 
+use crate::markup::list;
 use crate::outcome::Outcome;
 use crate::search::{Found, SearchPath, search};
 use crate::wording::{host_library_flag, library_name};
-use crate::{FixedCommand, list, shell_line};
+use crate::{FixedCommand, shell_line};
 
 /// A candidate command, with the edits that led to it.
 #[derive(Clone)]
@@ -149,7 +150,7 @@ impl FixSearch<'_> {
             let next = match link.errors.first() {
                 Some((error, targets)) => self.trials_for_error(&trial, link, error, targets),
                 None if link.fails() => self.add_providers(&trial, link, &link.undefined),
-                None if let Some(next) = self.resolve_unsettled(&trial, link) => vec![next],
+                None if let Some(next) = self.resolve_likely_folded(&trial, link) => vec![next],
                 None => match self.dropped_definitions(&trial, link) {
                     dropped if !dropped.is_empty() => self.add_providers(&trial, link, &dropped),
                     _ if self.is_fixed(&trial, link) => return Some(self.fixed_command(&trial, link)),

@@ -133,11 +133,13 @@ impl FixSearch<'_> {
     }
 
     /// Adds providers for the undefined symbols whose references the optimiser may or may not remove, if all have one.
-    pub(super) fn resolve_unsettled(&self, trial: &Trial, link: &DeviceLink) -> Option<Trial> {
-        if link.unsettled.is_empty() {
+    pub(super) fn resolve_likely_folded(&self, trial: &Trial, link: &DeviceLink) -> Option<Trial> {
+        if link.likely_folded.is_empty() {
             return None;
         }
-        self.add_providers(trial, link, &link.unsettled).into_iter().find(|next| next.added.len() > trial.added.len())
+        self.add_providers(trial, link, &link.likely_folded)
+            .into_iter()
+            .find(|next| next.added.len() > trial.added.len())
     }
 
     /// If the driver skips an input that has a definition, passes that input in a form that the driver accepts.
@@ -187,8 +189,8 @@ impl FixSearch<'_> {
         link: &DeviceLink,
         unresolved: &[&UndefinedDeviceSymbol],
     ) -> Option<Trial> {
-        let lacks_images =
-            !link.runtime_lacks.is_empty() || link.lost.keys().any(|lost| matches!(lost, SkippedInput::NoImage { .. }));
+        let lacks_images = !link.runtime_lacks.is_empty()
+            || link.skipped.keys().any(|skipped| matches!(skipped, SkippedInput::NoImage { .. }));
         if !lacks_images {
             return None;
         }

@@ -1,18 +1,19 @@
-//! Nothing defines a symbol, and something defines one that its author may have meant.
+//! Explains an undefined device symbol by a definition with a similar name, which its author may have meant.
 
 use bstr::ByteSlice;
 use hashbrown::HashMap;
 use nvar_input::{Symbol, UndefinedDeviceSymbol, demangle, qualified_name};
 
-use super::needs::finding;
+use super::finding;
 use crate::Finding;
+use crate::markup::{BECAUSE, marked_name, symbol_name};
 use crate::rules::context::Context;
 use crate::search::Exporter;
 
-/// Of one identifier, such as `get`.
+/// The number of definitions that are compared for one identifier. Names such as `get` have very many.
 const MAX_CANDIDATES: usize = 200;
 
-/// The likeliest first.
+/// How a definition differs from the undefined symbol. The likeliest mistakes sort first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Difference {
     Linkage,
@@ -21,11 +22,14 @@ enum Difference {
     Scope,
 }
 
-pub(super) fn explain(context: &Context, needs: &mut Vec<&UndefinedDeviceSymbol>) -> Vec<Finding> {
-    let names: Vec<_> = needs.iter().map(|need| Name::of(&need.symbol)).collect();
+pub(super) fn explain(context: &Context, undefs: &mut Vec<&UndefinedDeviceSymbol>) -> Vec<Finding> {
+    if undefs.is_empty() {
+        return Vec::new();
+    }
+    let names: Vec<_> = undefs.iter().map(|undef| Name::of(&undef.symbol)).collect();
     let mut candidates: HashMap<&[u8], Vec<(&Symbol, Name, &Exporter)>> =
         names.iter().map(|name| (name.identifier().as_bytes(), Vec::new())).collect();
-    for (symbol, exporters) in context.found.exports.iter().filter(|_| !names.is_empty()) {
+    for (symbol, exporters) in context.found.exports.iter() {
         for identifier in identifiers(symbol.as_bytes()) {
             if let Some(candidates) =
                 candidates.get_mut(identifier).filter(|candidates| candidates.len() < MAX_CANDIDATES)
@@ -36,7 +40,7 @@ pub(super) fn explain(context: &Context, needs: &mut Vec<&UndefinedDeviceSymbol>
     }
     let mut findings = Vec::new();
     let mut names = names.iter();
-    needs.retain(|&need| {
+    undefs.retain(|&undef| {
         let Some(name) = names.next() else { return true };
         let compared = candidates[name.identifier().as_bytes()]
             .iter()
@@ -44,59 +48,72 @@ pub(super) fn explain(context: &Context, needs: &mut Vec<&UndefinedDeviceSymbol>
         let explained = match compared
             .min_by_key(|&(difference, _, exporter)| (difference, !exporter.source.is_part_of(context.outcome)))
         {
-            Some((difference, symbol, exporter)) => Some(describe(context, need, difference, symbol, exporter)),
-            None => name.is_template().then(|| never_instantiated(context, need)),
+            Some((difference, symbol, exporter)) => Some(describe(context, undef, difference, symbol, exporter)),
+            None => name.is_template().then(|| never_instantiated(context, undef)),
         };
-        explained.map(|finding| findings.push(finding)).is_none()
+        let is_unexplained = explained.is_none();
+        findings.extend(explained);
+        is_unexplained
     });
     findings
 }
 
 fn describe(
     context: &Context,
-    need: &UndefinedDeviceSymbol,
+    undef: &UndefinedDeviceSymbol,
     difference: Difference,
     other: &Symbol,
     exporter: &Exporter,
 ) -> Finding {
-    let (location, wanted, defined) = (&exporter.source.location, demangle(&need.symbol), demangle(other));
+    let (location, wanted, defined) = (&exporter.source.location, symbol_name(&undef.symbol), symbol_name(other));
+    let name = marked_name(&qualified_name(&undef.symbol));
     let (cause, fix) = match difference {
         Difference::TemplateArguments => {
-            return never_instantiated(context, need).note(format!("{location} has {defined}"));
+            return never_instantiated(context, undef).note(format!("{location} has {defined}"));
         }
         Difference::Linkage if is_mangled(other) => (
-            format!("{wanted} is declared extern \"C\", and {location} defines {defined} as C++"),
-            "give the declaration and the definition the same extern \"C\"",
+            format!(
+                "extern \"C\" mismatch for {name}{BECAUSE}{wanted} is declared extern \"C\", but {location} defines {defined} as C++"
+            ),
+            format!("declare and define {name} with the same extern \"C\""),
         ),
         Difference::Linkage => (
-            format!("{wanted} is declared as C++, and {location} defines {defined} as extern \"C\""),
-            "give the declaration and the definition the same extern \"C\"",
+            format!(
+                "extern \"C\" mismatch for {name}{BECAUSE}{wanted} is declared as C++, but {location} defines {defined} as extern \"C\""
+            ),
+            format!("declare and define {name} with the same extern \"C\""),
         ),
         Difference::Parameters => (
-            format!("{location} defines {defined}, whose signature is not that of {wanted}"),
-            "make the declaration and the definition agree, or rebuild whichever object is out of date",
+            format!("signature mismatch for {name}{BECAUSE}{location} defines {defined}, not {wanted}"),
+            format!("declare and define {name} with the same signature, or rebuild whichever object is out of date"),
         ),
         Difference::Scope => (
-            format!("{location} defines {defined}, in another namespace or class than {wanted}"),
-            "put the declaration and the definition in the same namespace",
+            format!("namespace or class mismatch for {name}{BECAUSE}{location} defines {defined}, not {wanted}"),
+            format!("declare and define {name} in the same namespace"),
         ),
     };
-    let absent = (!exporter.source.is_part_of(context.outcome))
-        .then(|| format!("{} is not among the inputs either", location.file.display()));
-    finding(context, cause, &[need]).notes(absent).fix(fix)
+    let is_input = exporter.source.is_part_of(context.outcome);
+    finding(context, cause, &[undef])
+        .note_if(!is_input, format!("{} is not an input of the link either", location.file.display()))
+        .fix(fix)
 }
 
-fn never_instantiated(context: &Context, need: &UndefinedDeviceSymbol) -> Finding {
-    let cause = format!("nothing that nvar looked at instantiates the template {}", qualified_name(&need.symbol));
-    finding(context, cause, &[need])
-        .fix("move the template's definition into its header, or instantiate it explicitly where it is defined")
-        .fix("add the archive that instantiates it to the device link; --search DIR looks for one")
+fn never_instantiated(context: &Context, undef: &UndefinedDeviceSymbol) -> Finding {
+    let name = marked_name(&qualified_name(&undef.symbol));
+    finding(context, format!("no instantiation found for the template {name}"), &[undef])
+        .fix(format!(
+            "instantiate {name} explicitly where the template is defined, or move the definition into its header"
+        ))
+        .fix(format!(
+            "add the archive that instantiates {name} to the device link; nvar can look for one with --search DIR"
+        ))
 }
 
+/// A demangled name, split into the parts that are compared.
 struct Name {
     is_mangled: bool,
     qualified: String,
-    /// Without template arguments.
+    /// The qualified name without template arguments.
     bare: String,
     identifier_start: usize,
     parameters: String,
@@ -104,7 +121,7 @@ struct Name {
 
 impl Name {
     fn of(symbol: &Symbol) -> Self {
-        let (qualified, whole) = (qualified_name(symbol), demangle(symbol));
+        let (qualified, demangled) = (qualified_name(symbol), demangle(symbol));
         let mut depth = 0usize;
         let is_outside = |&letter: &char| {
             let was_outside = depth == 0;
@@ -113,7 +130,7 @@ impl Name {
         };
         let bare: String = qualified.chars().filter(is_outside).collect();
         let identifier_start = bare.rfind("::").map_or(0, |colons| colons + 2);
-        let parameters = whole.split_once(&qualified).map_or("", |(_, rest)| rest).to_owned();
+        let parameters = demangled.split_once(&qualified).map_or("", |(_, rest)| rest).to_owned();
         Self { is_mangled: is_mangled(symbol), qualified, bare, identifier_start, parameters }
     }
 
@@ -127,19 +144,20 @@ impl Name {
 
     fn difference(&self, other: &Self) -> Option<Difference> {
         let is_function = !self.parameters.is_empty() || !other.parameters.is_empty();
-        Some(match () {
-            () if self.identifier() != other.identifier()
-                || self.qualified == other.qualified && self.parameters == other.parameters =>
-            {
-                return None;
-            }
-            () if self.is_mangled != other.is_mangled && is_function => Difference::Linkage,
-            () if self.qualified == other.qualified => Difference::Parameters,
-            () if self.bare == other.bare && self.is_template() => Difference::TemplateArguments,
-            () if self.bare == other.bare => Difference::Parameters,
-            () if self.parameters == other.parameters => Difference::Scope,
-            () => return None,
-        })
+        let is_same = self.qualified == other.qualified && self.parameters == other.parameters;
+        if is_same || self.identifier() != other.identifier() {
+            None
+        } else if self.is_mangled != other.is_mangled && is_function {
+            Some(Difference::Linkage)
+        } else if self.bare == other.bare && self.qualified != other.qualified && self.is_template() {
+            Some(Difference::TemplateArguments)
+        } else if self.bare == other.bare {
+            Some(Difference::Parameters)
+        } else if self.parameters == other.parameters {
+            Some(Difference::Scope)
+        } else {
+            None
+        }
     }
 }
 
@@ -147,7 +165,7 @@ fn is_mangled(symbol: &Symbol) -> bool {
     symbol.as_bytes().starts_with(b"_Z")
 }
 
-/// The name itself, and each `<length><identifier>` in it. Far quicker than demangling.
+/// Returns the name itself, and each `<length><identifier>` in it. This is far quicker than demangling.
 fn identifiers(name: &[u8]) -> impl Iterator<Item = &[u8]> {
     let mut rest = name;
     let counted = std::iter::from_fn(move || {

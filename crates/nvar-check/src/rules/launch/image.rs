@@ -1,17 +1,23 @@
-//! The GPU and its driver can run none of the code that there is.
+//! Writes the findings for CUDA and HIP code that the GPU or its driver cannot run.
 
-use nvar_formats::GpuTarget;
 use nvar_formats::cuda::{CudaVersion, Target};
-use nvar_gpu::{Certainty, ImageError, LaunchProblem};
-use nvar_input::{Location, Symbol, demangle};
+use nvar_formats::hip::TargetId;
+use nvar_formats::{GpuTarget, Platform};
+use nvar_gpu::{Certainty, HipError, ImageError, LaunchProblem};
+use nvar_input::{Location, Symbol};
 
-use crate::wording::module_names;
-use crate::{Code, Finding, FixAction, list, module_name, target_flags};
+use crate::markup::{BECAUSE, list, symbol_name};
+use crate::wording::{module_names, sources_of, with_code_for};
+use crate::{Code, Finding, FixAction, file_name, module_name, target_flags};
 
 const DRIVER_LINKS: &str =
-    "without a linked cubin for the GPU, the driver links the modules anew, from their own cubins or PTX";
+    "without a linked cubin for the GPU, the driver relinks the modules from their own cubins or PTX";
+const HARMLESS_ON_OTHER_GPUS: &str = "this is harmless if the program launches these kernels only on other GPUs";
+const DEVICE_LINKED: &str = "that was device-linked";
+const WITH_ALL_KERNELS: &str = "that has code for these kernels";
 
-pub(super) fn explain(
+/// `is_link` says whether `location` holds a device link, as opposed to non-RDC code.
+pub(super) fn explain_cuda(
     location: &Location,
     is_link: bool,
     gpus: &[Target],
@@ -21,13 +27,18 @@ pub(super) fn explain(
     let modules = problem.affected.iter().filter_map(|each| each.module.as_ref());
     let names = Some(module_names(modules)).filter(|names| !names.is_empty()).unwrap_or("a module".to_owned());
     let (wanted, flags) = (list(gpus), target_flags(gpus));
-    let (subject, all) = match is_link {
-        false => (location.to_string(), format!("compile the sources of {location} with {flags}")),
-        true => (
+    let (subject, recompile) = if is_link {
+        (
             format!("the device link in {location}"),
-            format!("give {flags} to the device link, and to the compilation of its modules"),
-        ),
+            format!(
+                "pass {flags} to the device link of {}, and compile its modules with it",
+                file_name(&location.file)
+            ),
+        )
+    } else {
+        (location.to_string(), format!("compile {} with {flags}", sources_of(location)))
     };
+    let add_code = |finding: Finding| finding.fix_by_building([&location.file], &recompile, &with_code_for(gpus));
     let files = || {
         [location]
             .into_iter()
@@ -39,47 +50,54 @@ pub(super) fn explain(
     match error {
         ImageError::NoCode { cubins } => {
             let present =
-                if cubins.is_empty() { "no cubin".to_owned() } else { format!("cubins for {} only", list(cubins)) };
+                if cubins.is_empty() { "no cubin".to_owned() } else { format!("cubins only for {}", list(cubins)) };
             let has_kernels = problem.affected.iter().any(|each| !each.kernels.is_empty());
-            let excuse = match has_kernels || cubins.is_empty() {
-                true => "that is sound if the program launches these kernels on those GPUs alone",
-                false => "it has no kernels, but its variables and device functions are missing on that GPU",
+            let note = if has_kernels || cubins.is_empty() {
+                HARMLESS_ON_OTHER_GPUS
+            } else {
+                "it has no kernels, but its variables and device functions are missing on that GPU"
             };
-            no_image(format!("{subject} has no code for {wanted}: {present}, and no PTX that suits"))
-                .notes((problem.certainty == Certainty::Possible).then(|| excuse.to_owned()))
-                .fix(all)
+            let cause = format!("{subject} has no code for {wanted}{BECAUSE}it has {present}, and no compatible PTX");
+            add_code(no_image(cause).note_if(problem.certainty == Certainty::Possible, note))
         }
         ImageError::LeftOutByNvlink => {
-            no_image(format!("{subject} lacks {names}, where nvlink found no code for {wanted}"))
-                .fix(format!("compile {names} with {flags}, and give that to the device link too"))
+            let fix = format!("compile {names} with {flags}, and pass that to the device link too");
+            no_image(format!("{subject} lacks {names} for {wanted}{BECAUSE}nvlink found no code for that GPU there"))
+                .fix_by_building([&location.file], fix, &with_code_for(gpus))
         }
         ImageError::LeftOutByDriver => {
-            no_image(format!("neither {subject} nor {names} has code for {wanted}")).note(DRIVER_LINKS).fix(all)
+            add_code(no_image(format!("neither {subject} nor {names} has code for {wanted}")).note(DRIVER_LINKS))
         }
         ImageError::Undefined { module, symbol } => {
-            let module = module_name(module);
-            no_image(format!("neither {subject} nor {module} has code for {wanted}"))
-                .note(format!("{DRIVER_LINKS}; that fails for all of them, for want of {}", demangle(symbol)))
-                .fix(all)
+            let cause = format!("neither {subject} nor {} has code for {wanted}", module_name(module));
+            let note = format!("that link fails for all modules, because {} is undefined", symbol_name(symbol));
+            add_code(no_image(cause).note(DRIVER_LINKS).note(note))
         }
         ImageError::Duplicate(module) => {
-            no_image(format!("{subject} has no cubin for {wanted}, and two copies of {} call it", module_name(module)))
-                .note(format!("{DRIVER_LINKS}; it is given both copies, and fails"))
-                .fix(all)
-                .fix(format!("keep {} in one binary only", module_name(module)))
+            let module = module_name(module);
+            let cause = format!("{subject} has no cubin for {wanted}{BECAUSE}two copies of {module} call it");
+            add_code(no_image(cause).note(DRIVER_LINKS).note("that link gets both copies, and fails"))
+                .fix(format!("keep {module} in one binary only"))
         }
-        ImageError::Zstd { needed, driver } => Finding::of_launch(
-    Code::DriverTooOld,
-    format!("the code of {subject} for {wanted} is compressed with zstd, which a driver for CUDA {driver} cannot read"),
-)
-.fix(format!("use a driver for CUDA {needed} or later"))
-.fix("compile and link with --compress-mode=speed, or run `nvar repack --compress lz4` on the file"),
-ImageError::TooNew { needed, driver } => {
+        ImageError::Zstd { needed, driver } => {
             let cause = format!(
-                "{subject} has no cubin for {wanted}, and a driver for CUDA {driver} cannot make one from code of CUDA {needed}"
+                "a driver for CUDA {driver} cannot read {subject}{BECAUSE}its code for {wanted} is compressed with zstd"
             );
             Finding::of_launch(Code::DriverTooOld, cause)
-                .fix(all)
+                .fix(format!("use a driver for CUDA {needed} or later"))
+                .fix_by_building(
+                    [&location.file],
+                    "compile and link with --compress-mode=speed",
+                    &format!("for CUDA {driver}"),
+                )
+                .fix(format!("recompress {} with `nvar repack --compress lz4`", file_name(&location.file)))
+        }
+        ImageError::TooNew { needed, driver } => {
+            let cause = format!(
+                "a driver for CUDA {driver} cannot JIT-compile code from CUDA {needed}{BECAUSE}{subject} has no cubin for {wanted}"
+            );
+            Finding::of_launch(Code::DriverTooOld, cause)
+                .fix_by_building([&location.file], &recompile, &format!("that has a cubin for {wanted}"))
                 .fix(format!("use a driver for CUDA {needed} or later"))
         }
     }
@@ -88,10 +106,16 @@ ImageError::TooNew { needed, driver } => {
 pub(super) fn old_driver(location: &Location, runtime_major: u32, driver: CudaVersion) -> Finding {
     Finding::of_launch(
         Code::DriverTooOld,
-        format!("{location} uses the runtime of CUDA {runtime_major}, which refuses a driver for CUDA {driver}"),
+        format!(
+            "a driver for CUDA {driver} is too old for {location}{BECAUSE}it uses the CUDA {runtime_major} runtime"
+        ),
     )
     .fix(format!("use a driver for CUDA {runtime_major}.0 or later"))
-    .fix(format!("build with CUDA {}", driver.major))
+    .fix_by_building(
+        [&location.file],
+        format!("build with CUDA {}", driver.major),
+        &format!("for CUDA {}", driver.major),
+    )
 }
 
 const OUTSIDE_ARCH_TESTS: &str =
@@ -99,34 +123,94 @@ const OUTSIDE_ARCH_TESTS: &str =
 
 pub(super) fn kernels_without_code(location: &Location, gpus: &[GpuTarget]) -> Finding {
     let (code, note) = match gpus {
-        [] => {
-            ("GPU code".to_owned(), "a launch of one gives \"invalid device function\" or \"named symbol not found\"")
-        }
-        _ => (
-            format!("code for {}", list(gpus)),
-            "that is sound if the program launches these kernels on other GPUs alone",
-        ),
+        [] => ("GPU code".to_owned(), "launching one gives \"invalid device function\" or \"named symbol not found\""),
+        _ => (format!("code for {}", list(gpus)), HARMLESS_ON_OTHER_GPUS),
     };
-    Finding::of_launch(Code::NoKernelImage, format!("{location} registers kernels that its {code} does not hold"))
+    Finding::of_launch(Code::NoKernelImage, format!("{location} registers kernels that are missing from its {code}"))
         .note(note)
-        .fix(OUTSIDE_ARCH_TESTS)
+        .fix_by_building([&location.file], OUTSIDE_ARCH_TESTS, WITH_ALL_KERNELS)
 }
 
 pub(super) fn host_pass_only(location: &Location, callers: &[Symbol]) -> Finding {
     Finding::of_launch(
         Code::NoKernelImage,
-        format!("{location} launches a kernel template that only the host pass instantiated"),
+        format!(
+            "{location} launches a kernel that has no device code{BECAUSE}only the host pass instantiated its template"
+        ),
     )
-    .notes((!callers.is_empty()).then(|| format!("the launch is in {}", list(callers.iter().map(demangle)))))
-    .note("no image holds that kernel, and its launch gives \"invalid device function\"")
-    .fix(OUTSIDE_ARCH_TESTS)
+    .note_if(!callers.is_empty(), format!("the launch is in {}", list(callers.iter().map(symbol_name))))
+    .note("launching it gives \"invalid device function\"")
+    .fix_by_building([&location.file], OUTSIDE_ARCH_TESTS, WITH_ALL_KERNELS)
 }
 
 pub(super) fn offload_entries_without_code(location: &Location) -> Finding {
     Finding::of_launch(
         Code::MissingDeviceLink,
-        format!("{location} has offload entries and no device code, so none of its kernels will launch"),
+        format!("{location} has offload entries but no device code{BECAUSE}none of its kernels will launch"),
     )
     .note("clang's new offload driver leaves the device code to the link, and a plain link drops it")
-    .fix("link it by the clang that compiled it, with --offload-link")
+    .fix_by_building(
+        [&location.file],
+        "link it with the clang that compiled it, with --offload-link",
+        DEVICE_LINKED,
+    )
+}
+
+pub(super) fn explain_hip(location: &Location, gpus: &[TargetId], error: &HipError, certainty: Certainty) -> Finding {
+    let (wanted, sources, files) = (list(gpus), sources_of(location), [&location.file]);
+    let no_image = |cause| Finding::of_launch(Code::NoKernelImage, cause);
+    let is_possible = certainty == Certainty::Possible;
+    match error {
+        HipError::NoCode(targets) => {
+            let present =
+                if targets.is_empty() { "none at all".to_owned() } else { format!("them only for {}", list(targets)) };
+            let fix = format!("compile and link {sources} with {} too", target_flags(gpus));
+            no_image(format!("{location} has no code object for {wanted}{BECAUSE}it has {present}"))
+                .note_if(is_possible, HARMLESS_ON_OTHER_GPUS)
+                .fix_by_building(files, fix, &with_code_for(gpus))
+        }
+        HipError::NeedsSetting(own) => {
+            let fix = format!("compile {sources} for plain {}, which runs with any setting", own.processor());
+            no_image(format!(
+                "{location} may not run on {wanted}{BECAUSE}its code is for {own}, and needs that setting"
+            ))
+            .note(format!("rocminfo shows a GPU's settings; pass them for a definite answer, as in --gpu {own}"))
+            .fix_by_building(files, fix, "that matches the GPU's settings")
+        }
+        HipError::NoKernels(own) => {
+            let note = if is_possible {
+                HARMLESS_ON_OTHER_GPUS
+            } else {
+                "a device link silently skips the objects that were not compiled for its target"
+            };
+            let fix = format!("compile {sources} with {} too", target_flags([own]));
+            no_image(format!("the code object for {own} in {location} has no kernel")).note(note).fix_by_building(
+                files,
+                fix,
+                &with_code_for(&[*own]),
+            )
+        }
+        HipError::Compressed { version, runtime } => {
+            let cause = format!(
+                "the runtime of {runtime} cannot read {location}{BECAUSE}it has compressed bundles of version {version}"
+            );
+            no_image(cause)
+                .fix_by_building(files, "compile and link without --offload-compress", &format!("for {runtime}"))
+                .fix(format!("decompress {} with `nvar repack --compress none`", file_name(&location.file)))
+                .fix("use the runtime of the ROCm release whose compiler built it")
+        }
+        HipError::NeverLinked => {
+            let cause = format!("no HIP device link covers {location}{BECAUSE}none of its kernels will launch");
+            let fix = "link it with the compiler that compiled it, with -fgpu-rdc --hip-link";
+            Finding::of_launch(Code::MissingDeviceLink, cause).fix_by_building(files, fix, DEVICE_LINKED)
+        }
+    }
+}
+
+pub(super) fn other_platform(present: Platform) -> Finding {
+    let named = if present == Platform::Cuda { "AMD's" } else { "NVIDIA's" };
+    Finding::of_launch(
+        Code::NoKernelImage,
+        format!("all the GPU code is {present} code, but the given GPUs are {named}"),
+    )
 }

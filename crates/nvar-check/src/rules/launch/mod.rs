@@ -1,17 +1,13 @@
-//! The binaries link and load, and yet kernels will not launch, or not as their authors meant.
+//! Writes the findings for binaries that link and load, but whose kernels will not launch or will run the wrong code.
 
-mod copies;
-mod fix;
-mod hip;
 mod image;
 mod registration;
 mod runtime;
-mod stale;
 
 use nvar_gpu::{Certainty, LaunchError, LaunchProblem};
 
-use super::context::Context;
 use crate::outcome::Stage;
+use crate::rules::context::Context;
 use crate::{Finding, Severity};
 
 pub(super) fn explain(context: &Context) -> Vec<Finding> {
@@ -22,36 +18,38 @@ pub(super) fn explain(context: &Context) -> Vec<Finding> {
         .collect()
 }
 
+/// The match has no catch-all, so that a new error cannot go without a finding.
 fn causes<'a>(context: &Context<'a>, problem: &'a LaunchProblem) -> Vec<Finding> {
     vec![match &problem.error {
-        LaunchError::Unregistered { link, absent } => {
-            return registration::explain(context, link, absent, &problem.fixes);
+        LaunchError::Unregistered { link, missing_calls } => {
+            return registration::explain(context, link, missing_calls, &problem.fixes);
         }
-        LaunchError::Surplus(repeats) => copies::surplus(repeats, &problem.fixes),
-        LaunchError::Overflow(repeats) => copies::overflow(repeats, &problem.fixes),
-        LaunchError::VariableCopies { links, variables } => copies::variables(links, variables),
+        LaunchError::ExtraCalls(repeats) => registration::extra_calls(repeats, &problem.fixes),
+        LaunchError::Overflow(repeats) => registration::overflow(repeats, &problem.fixes),
+        LaunchError::VariableCopies { links, variables } => registration::variables(links, variables),
         LaunchError::RuntimeMix { link, of_link, user, of_user, mix } => {
             runtime::mix(link, of_link, user, of_user, *mix)
         }
         LaunchError::ForeignStub { user, owner } => runtime::foreign_stub(user, owner, problem.certainty),
         LaunchError::Image { location, is_link, gpus, error } => {
-            image::explain(location, *is_link, gpus, error, problem)
+            image::explain_cuda(location, *is_link, gpus, error, problem)
         }
         LaunchError::OldDriver { location, runtime_major, driver } => {
             image::old_driver(location, *runtime_major, *driver)
         }
-        LaunchError::Hip { location, gpus, error } => hip::explain(location, gpus, error, problem.certainty),
+        LaunchError::Hip { location, gpus, error } => image::explain_hip(location, gpus, error, problem.certainty),
         LaunchError::KernelsWithoutCode { location, gpus, .. } => image::kernels_without_code(location, gpus),
         LaunchError::HostPassOnly { location, callers, .. } => image::host_pass_only(location, callers),
         LaunchError::OffloadEntriesWithoutCode(location) => image::offload_entries_without_code(location),
-        LaunchError::OtherPlatform(present) => hip::other_platform(*present),
-        LaunchError::Stale(stale) => stale::explain(stale),
+        LaunchError::OtherPlatform(present) => image::other_platform(*present),
+        LaunchError::Stale(stale) => registration::stale(stale),
     }]
 }
 
+/// Adds what all launch findings have in common. A failure that is not certain is a warning.
 fn complete(finding: Finding, problem: &LaunchProblem) -> Finding {
-    let severity = if problem.certainty == Certainty::Certain { Severity::Error } else { Severity::Warning };
-    let depends = "another binary has these modules too, so it depends on whose host code makes the launch";
+    let severity = if problem.certainty == Certainty::Certain { finding.severity } else { Severity::Warning };
+    let depends = "another binary has these modules too, so the result depends on which one launches the kernel";
     Finding {
         stage: Stage::Launch,
         severity,
@@ -59,5 +57,5 @@ fn complete(finding: Finding, problem: &LaunchProblem) -> Finding {
         affected: problem.affected.clone(),
         ..finding
     }
-    .notes((problem.certainty == Certainty::FromSomeCopies).then(|| depends.to_owned()))
+    .note_if(problem.certainty == Certainty::FromSomeCopies, depends)
 }

@@ -1,38 +1,41 @@
-//! Binaries that work together on a launch use different copies of the CUDA runtime.
+//! Writes the findings for binaries that take part in one launch, but use different copies of the CUDA runtime.
 
 use std::path::Path;
 
-use nvar_gpu::{Certainty, LinkName, Mix, Runtime};
+use nvar_gpu::{Certainty, LinkName, MixOutcome, Runtime};
 
-use crate::{Code, Finding, FixAction, file_name, list};
+use crate::markup::{BECAUSE, list};
+use crate::{Code, Finding, FixAction, file_name};
 
-pub(super) const SHARED: &str = "the shared runtime: -lcudart, or nvcc's --cudart shared";
+pub(super) const SHARED_RUNTIME: &str = "the shared runtime: -lcudart, or nvcc's --cudart shared";
 
-pub(super) fn mix(link: &LinkName, of_link: &Runtime, user: &Path, of_user: &Runtime, mix: Mix) -> Finding {
+pub(super) fn mix(link: &LinkName, of_link: &Runtime, user: &Path, of_user: &Runtime, mix: MixOutcome) -> Finding {
     let name = |runtime: &Runtime| match runtime {
-        Runtime::Static => "a static one of its own".to_owned(),
+        Runtime::Static => "its own static runtime".to_owned(),
         Runtime::Shared(path) => file_name(path),
     };
     let change = FixAction::ShareRuntime(vec![link.binary.clone(), user.to_owned()]);
     let (owner, user) = (file_name(&link.binary), file_name(user));
     let cause = format!(
-        "the device link in {owner} spans two CUDA runtimes: {owner} uses {}, and {user} {}",
+        "the device link in {owner} spans two CUDA runtimes{BECAUSE}{owner} uses {}, and {user} uses {}",
         name(of_link),
         name(of_user)
     );
     let effect = match mix {
-        Mix::Fails => {
+        MixOutcome::Fails => {
             "before CUDA 13, a runtime does not know an image that another has registered, and the launch fails"
         }
-        Mix::Hangs => {
-            "with CUDA 13, a launch from a static runtime hangs or crashes if the image is with the shared one, or with another release"
+        MixOutcome::Hangs => {
+            "with CUDA 13, a launch from a static runtime hangs or crashes if the shared runtime, or another release, registered the image"
         }
-        Mix::Works => "this happens to work with CUDA 13, and fails with CUDA 12",
+        MixOutcome::Works => "this happens to work with CUDA 13, and fails with CUDA 12",
     };
     let sides = [(&owner, of_link), (&user, of_user)].into_iter();
-    let fix = match list(sides.filter(|(_, runtime)| **runtime == Runtime::Static).map(|(binary, _)| binary)) {
-        binaries if binaries.is_empty() => format!("build {owner} and {user} with one major version of CUDA"),
-        binaries => format!("link {binaries} with {SHARED}"),
+    let with_static = list(sides.filter(|(_, runtime)| **runtime == Runtime::Static).map(|(binary, _)| binary));
+    let fix = if with_static.is_empty() {
+        format!("build {owner} and {user} with the same major version of CUDA")
+    } else {
+        format!("link {with_static} with {SHARED_RUNTIME}")
     };
     Finding::of_launch(Code::RuntimeMix, cause)
         .note(effect)
@@ -46,9 +49,11 @@ pub(super) fn foreign_stub(user: &Path, owner: &Path, certainty: Certainty) -> F
     let (user, owner) = (file_name(user), file_name(owner));
     Finding::of_launch(
         code,
-        format!("the loader binds kernels of {user} to their copies in {owner}, which uses another CUDA runtime"),
+        format!(
+            "kernels of {user} are preempted by their copies in {owner}{BECAUSE}{owner} uses a different CUDA runtime"
+        ),
     )
     .note("unless the compiler has inlined the call, such a launch does nothing, and its caller sees no error")
-    .fix(format!("link both with {SHARED}"))
+    .fix(format!("link both with {SHARED_RUNTIME}"))
     .changing(change)
 }

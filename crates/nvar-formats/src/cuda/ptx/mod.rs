@@ -8,7 +8,6 @@ use hashbrown::HashSet;
 
 use self::parser::{Declarations, Detail};
 use self::tokens::Tokens;
-
 use super::{CudaVersion, DeviceCode, DeviceSymbol, DeviceSymbolKind, Linkage, Positions, Target};
 use crate::{Error, ListedSymbol, Result};
 

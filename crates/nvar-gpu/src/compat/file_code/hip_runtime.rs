@@ -1,4 +1,4 @@
-//! Which compressed bundles a release of the HIP runtime can read.
+//! Records which compressed bundles a release of the HIP runtime can read.
 
 use std::fmt;
 use std::path::Path;
@@ -10,7 +10,7 @@ use nvar_input::path_bytes;
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct HipRuntime {
     major: u32,
-    /// A SONAME does not tell it, and the name of the file itself does.
+    /// The minor version is in the file's name, but not in its SONAME.
     minor: Option<u32>,
 }
 
@@ -29,7 +29,7 @@ impl HipRuntime {
         Some(Self { major: numbers.next()??, minor: numbers.next().flatten() })
     }
 
-    /// Gives `None` if that is not known.
+    /// Whether the runtime reads this version of compressed bundle, or `None` if that is not known.
     pub fn reads(self, version: u16) -> Option<bool> {
         let &(_, first_possible, first_known) = READERS.iter().find(|row| row.0 == version)?;
         if (self.major, self.minor.unwrap_or(u32::MAX)) < first_possible {

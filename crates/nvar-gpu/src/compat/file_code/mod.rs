@@ -1,68 +1,81 @@
-//! Whether the GPU code of one file runs on a GPU with a driver. `list`, `check`, `audit` and `prune` all ask here.
+//! Decides whether the fatbins and bundles of one file run on a GPU with a given driver.
 //!
-//! Each fatbin or bundle gets an image for the GPU, or none. One without an image is an error, unless the file as a
-//! whole shows that its kernels are launched on other GPUs alone. The images that were taken are then decoded, and
-//! must hold every kernel that the host code registers. CUDA's device links are judged in `device_links`.
+//! 1. An image is selected from each fatbin or bundle (`module`).
+//! 2. A module without an image is an error, unless the rest of the file shows that the module's kernels are launched
+//!    only on other GPUs (`spread`).
+//! 3. The selected images are decoded, and must have every kernel that the host code registers (`registered`).
 
 mod hip_runtime;
 mod module;
 mod registered;
 
-use nvar_input::Bytes;
-use nvar_input::Unknown;
 use std::collections::BTreeSet;
 use std::sync::OnceLock;
 
+use index_vec::{IndexVec, define_index_type, index_vec};
 use indexmap::{IndexMap, IndexSet};
 use nvar_formats::cuda::CudaVersion;
 use nvar_formats::elf::Elf;
 use nvar_formats::inventory::{CodeStage, Container};
 use nvar_formats::{GpuTarget, Platform};
+use nvar_input::{AtLocation, Bytes, InputError, Location, Symbol, Unknown, map_in_order, try_map_in_order};
 
 pub use self::hip_runtime::HipRuntime;
-use self::module::{CheckedModule, Fate, ModuleError};
-use self::registered::Unbacked;
-use super::coverage::Support;
+use self::module::{CheckedModule, ImageChoice, ModuleError};
+use self::registered::KernelsWithoutCode;
+use super::coverage::GpuSupport;
 use super::launch::{Certainty, HipError, ImageError, Launch, LaunchError, LaunchProblem};
-use super::spread::{ArchSpread, Tally};
+use super::spread::{ArchSpread, ModuleCounts};
 use crate::images::Chooser;
-use nvar_input::Symbol;
-use nvar_input::{AtLocation, InputError, Location};
-use nvar_input::{map_in_order, try_map_in_order};
 
 /// A container, with the location and the bytes of the file or archive member that holds it.
 pub type LocatedContainer<'a> = (&'a Location, &'a Bytes, &'a Container<'a>);
 
+define_index_type! {
+    /// The position of a fatbin or bundle in its file.
+    pub(super) struct ModuleIndex = usize;
+}
+
+/// The image that a GPU gets from one module.
+#[derive(Clone, Copy)]
+struct Selection {
+    module: ModuleIndex,
+    /// The position of the image in the module.
+    image: usize,
+}
+
+/// The fatbins and bundles of one file.
 pub struct FileCode<'a> {
     location: &'a Location,
     /// The file, if it is a program or a shared library.
     linked: Option<&'a Elf<'a>>,
-    modules: Vec<CheckedModule<'a>>,
-    /// The positions of the modules that are judged here.
-    judged: Vec<usize>,
-    /// Otherwise the judged modules have only variables and device functions, which no launch of its own needs.
+    modules: IndexVec<ModuleIndex, CheckedModule<'a>>,
+    /// The modules that need code for the GPU, except those that the caller checks.
+    checked: Vec<ModuleIndex>,
+    /// Whether the file has kernels. If not, its modules have only variables and device functions.
     has_kernels: bool,
-    picks_by_gpu: bool,
+    /// Whether the file has separate modules for each kind of GPU, and chooses among them at run time.
+    dispatches_by_gpu: bool,
     has_null_launch: OnceLock<bool>,
-    pub hip_runtime: Option<HipRuntime>,
+    hip_runtime: Option<HipRuntime>,
 }
 
-/// Whether the caller judges the file's relocatable code and CUDA's device links itself.
+/// Whether the caller checks the file's relocatable code and CUDA's device links itself.
 #[derive(Clone, Copy, PartialEq)]
-pub enum DeviceLinks {
-    JudgedByCaller,
-    JudgedHere,
+pub enum LinkedCode {
+    CheckedByCaller,
+    CheckedHere,
 }
 
-/// What becomes of the judged modules on one GPU. Modules and images are given by their positions.
+/// The result of selecting an image from each checked module for one GPU.
 #[derive(Default)]
-struct Answer {
-    taken: Vec<(usize, usize)>,
+struct GpuResult {
+    selected: Vec<Selection>,
     is_just_in_time: bool,
     needed_driver: Option<CudaVersion>,
-    failures: Vec<(usize, ModuleError, Certainty)>,
-    /// The modules without an image, in a library that picks its kernels by the GPU and is built for this one.
-    not_picked: Vec<usize>,
+    failures: Vec<(ModuleIndex, ModuleError, Certainty)>,
+    /// The modules without an image, in a library that dispatches by GPU and is built for this one.
+    not_dispatched: Vec<ModuleIndex>,
     /// Whether a module that every launch may need runs with only one of the settings that the GPU may have.
     needs_setting: bool,
     unknowns: Vec<Unknown>,
@@ -73,104 +86,105 @@ impl<'a> FileCode<'a> {
         location: &'a Location,
         linked: Option<&'a Elf<'a>>,
         containers: &[LocatedContainer<'a>],
-        links: DeviceLinks,
+        links: LinkedCode,
+        hip_runtime: Option<HipRuntime>,
     ) -> Result<Self, InputError> {
         let read = |is_data: bool| {
             let chosen = Vec::from_iter(containers.iter().filter(|(.., container)| container.is_data() == is_data));
             try_map_in_order(&chosen, |&&located| CheckedModule::read(located).at(located.0))
         };
-        let mut modules = read(false)?;
+        let mut modules = IndexVec::from_vec(read(false)?);
         if !modules.iter().any(|module| module.has_kernels) {
             modules.extend(read(true)?);
         }
-        let is_callers = |module: &CheckedModule| match module.stage {
-            _ if links == DeviceLinks::JudgedHere || module.is_data() => false,
+        let is_left_to_caller = |module: &CheckedModule| match module.stage {
+            _ if links == LinkedCode::CheckedHere || module.is_data() => false,
             CodeStage::Relocatable => true,
             CodeStage::Linked => module.platform == Some(Platform::Cuda),
             CodeStage::WholeProgram | CodeStage::Finished => false,
         };
         let has_kernels = modules.iter().any(|module| module.has_kernels);
-        let mut judged = Vec::new();
-        for (at, module) in modules.iter().enumerate().filter(|(_, module)| !is_callers(module)) {
+        let mut checked = Vec::new();
+        for (index, module) in modules.iter_enumerated().filter(|(_, module)| !is_left_to_caller(module)) {
             if module.has_kernels || !has_kernels && module.has_definitions().at(module.location)? {
-                judged.push(at);
+                checked.push(index);
             }
         }
-        let finished = judged.iter().map(|&at| &modules[at]).filter(|module| may_be_optional(module));
-        let picks_by_gpu = ArchSpread::picks_by_gpu(&location.file, finished.map(|module| &module.spread));
+        let finished = checked.iter().map(|&index| &modules[index]).filter(|module| may_be_optional(module));
+        let dispatches_by_gpu = ArchSpread::dispatches_by_gpu(&location.file, finished.map(|module| &module.spread));
         Ok(Self {
             location,
             linked,
             modules,
-            judged,
+            checked,
             has_kernels,
-            picks_by_gpu,
+            dispatches_by_gpu,
             has_null_launch: OnceLock::new(),
-            hip_runtime: None,
+            hip_runtime,
         })
     }
 
-    /// Gives the code of a HIP device link that has yet to run.
+    /// Returns the code that a HIP device link will produce for these targets.
     pub fn planned(location: &'a Location, targets: &[GpuTarget]) -> Self {
-        let modules = vec![CheckedModule::planned(location, targets)];
+        let modules = index_vec![CheckedModule::planned(location, targets)];
         Self {
             location,
             linked: None,
             modules,
-            judged: vec![0],
+            checked: vec![ModuleIndex::new(0)],
             has_kernels: true,
-            picks_by_gpu: false,
+            dispatches_by_gpu: false,
             has_null_launch: OnceLock::new(),
             hip_runtime: None,
         }
     }
 
-    /// The targets of the judged images.
+    /// Returns the targets of the checked modules.
     pub fn targets(&self) -> impl Iterator<Item = GpuTarget> {
-        self.judged.iter().flat_map(|&at| self.modules[at].targets())
+        self.checked.iter().flat_map(|&index| self.modules[index].targets())
     }
 
-    /// The size of all the images, decompressed.
+    /// Returns the decompressed size of all the images.
     pub fn size(&self) -> u64 {
         self.modules.iter().flat_map(|module| &module.code.images).fold(0, |sum, image| sum.saturating_add(image.size))
     }
 
-    /// Gives `None` if the file has no code for that vendor's GPUs. Without `decodes`, it goes by the headers alone.
-    pub fn support(&self, gpu: GpuTarget, driver: Option<CudaVersion>, decodes: bool) -> Option<Support> {
-        let mut answer = self.answer(gpu, driver);
-        let unbacked = if decodes { self.verify(gpu, &mut answer) } else { Unbacked::default() };
+    /// Returns `None` if the file has no code for that vendor's GPUs. Without `decodes`, only the headers are read.
+    pub fn support(&self, gpu: GpuTarget, driver: Option<CudaVersion>, decodes: bool) -> Option<GpuSupport> {
+        let mut result = self.select(gpu, driver);
+        let without_code = if decodes { self.verify(gpu, &mut result) } else { KernelsWithoutCode::default() };
         let has_null_launch =
             decodes && gpu.cuda().is_some() && *self.has_null_launch.get_or_init(|| self.null_launches().is_some());
         let lacks_image =
-            answer.failures.iter().any(|&(.., certainty)| certainty == Certainty::Certain || !self.has_kernels);
-        let fails = lacks_image || answer.needs_setting || !unbacked.everywhere.is_empty() || has_null_launch;
-        if answer.taken.is_empty() && answer.unknowns.is_empty() && !fails {
+            result.failures.iter().any(|&(.., certainty)| certainty == Certainty::Certain || !self.has_kernels);
+        let fails = lacks_image || result.needs_setting || !without_code.everywhere.is_empty() || has_null_launch;
+        if result.selected.is_empty() && result.unknowns.is_empty() && !fails {
             return None;
         }
-        Some(Support {
+        Some(GpuSupport {
             fails,
-            is_unknown: !answer.unknowns.is_empty(),
-            has_some_code: !answer.taken.is_empty(),
-            is_just_in_time: answer.is_just_in_time,
+            is_unknown: !result.unknowns.is_empty(),
+            has_some_code: !result.selected.is_empty(),
+            is_just_in_time: result.is_just_in_time,
             is_relinked: false,
-            driver: answer.needed_driver,
-            special_modules: answer.failures.iter().map(|&(module, ..)| module).chain(answer.not_picked).collect(),
+            driver: result.needed_driver,
+            specific_modules: result.failures.iter().map(|&(module, ..)| module).chain(result.not_dispatched).collect(),
         })
     }
 
-    /// Adds what keeps kernels from launching on these GPUs.
-    pub fn judge(&self, gpus: &[GpuTarget], driver: Option<CudaVersion>, launch: &mut Launch) {
+    /// Adds the problems that keep kernels from launching on these GPUs.
+    pub fn check(&self, gpus: &[GpuTarget], driver: Option<CudaVersion>, launch: &mut Launch) {
         let mut failing: IndexMap<_, IndexSet<GpuTarget>> = IndexMap::new();
-        let (mut unbacked, mut unbacked_on) = (IndexSet::new(), IndexMap::<_, Vec<_>>::new());
+        let (mut without_code, mut without_code_on) = (IndexSet::new(), IndexMap::<_, Vec<_>>::new());
         for &gpu in gpus {
-            let mut answer = self.answer(gpu, driver);
-            let Unbacked { everywhere, on_this_gpu } = self.verify(gpu, &mut answer);
-            unbacked.extend(everywhere);
-            unbacked_on.entry(on_this_gpu).or_default().push(gpu);
-            launch.unknowns.extend(answer.unknowns);
+            let mut result = self.select(gpu, driver);
+            let KernelsWithoutCode { everywhere, on_this_gpu } = self.verify(gpu, &mut result);
+            without_code.extend(everywhere);
+            without_code_on.entry(on_this_gpu).or_default().push(gpu);
+            launch.unknowns.extend(result.unknowns);
             // A library has modules for many different sets of targets, and they fail for one cause.
-            let mut causes: IndexMap<_, (ModuleError, Vec<usize>)> = IndexMap::new();
-            for (module, error, certainty) in answer.failures {
+            let mut causes: IndexMap<_, (ModuleError, Vec<ModuleIndex>)> = IndexMap::new();
+            for (module, error, certainty) in result.failures {
                 let (known, modules) =
                     causes.entry((error.without_targets(), certainty)).or_insert_with(|| (error.clone(), Vec::new()));
                 known.add_targets(error);
@@ -187,119 +201,129 @@ impl<'a> FileCode<'a> {
                 self.kernels_of(&modules),
             ));
         }
-        launch.problems.extend(self.of_unbacked(Vec::from_iter(unbacked), Vec::new()));
-        launch.problems.extend(unbacked_on.into_iter().filter_map(|(kernels, gpus)| self.of_unbacked(kernels, gpus)));
-        launch.problems.extend(gpus.iter().any(|gpu| gpu.cuda().is_some()).then(|| self.null_launches()).flatten());
+        launch.problems.extend(self.problem_without_code(Vec::from_iter(without_code), Vec::new()));
+        launch
+            .problems
+            .extend(without_code_on.into_iter().filter_map(|(kernels, gpus)| self.problem_without_code(kernels, gpus)));
+        if gpus.iter().any(|gpu| gpu.cuda().is_some()) {
+            launch.problems.extend(self.null_launches());
+        }
     }
 
-    /// Adds what keeps kernels from launching on any GPU. It may decode every image.
-    pub fn judge_for_any_gpu(&self, launch: &mut Launch) {
-        launch.problems.extend(self.of_unbacked(self.unbacked_kernels(&[]).everywhere, Vec::new()));
+    /// Adds the problems that keep kernels from launching on any GPU. This may decode every image.
+    pub fn check_for_any_gpu(&self, launch: &mut Launch) {
+        launch.problems.extend(self.problem_without_code(self.kernels_without_code(&[]).everywhere, Vec::new()));
         launch.problems.extend(self.null_launches());
     }
 
-    /// Gives every kernel of the judged modules.
+    /// Returns every kernel of the checked modules.
     pub fn kernels(&self) -> Vec<Symbol> {
-        self.kernels_of(&self.judged)
+        self.kernels_of(&self.checked)
     }
 
-    /// Whether the answer for a GPU rests on images other than those that the GPU gets.
+    /// Whether the result for a GPU depends on images other than those that the GPU gets.
     pub fn has_optional_modules(&self, gpu: GpuTarget) -> bool {
-        let answer = self.answer(gpu, None);
-        !answer.not_picked.is_empty()
-            || answer.failures.iter().any(|&(.., certainty)| certainty != Certainty::Certain)
-            || !self.unbacked_kernels(&answer.taken).on_this_gpu.is_empty()
+        let result = self.select(gpu, None);
+        !result.not_dispatched.is_empty()
+            || result.failures.iter().any(|&(.., certainty)| certainty != Certainty::Certain)
+            || !self.kernels_without_code(&result.selected).on_this_gpu.is_empty()
     }
 
-    fn kernels_of(&self, modules: &[usize]) -> Vec<Symbol> {
+    fn kernels_of(&self, modules: &[ModuleIndex]) -> Vec<Symbol> {
         let names = map_in_order(modules, |&module| self.modules[module].kernels());
         IndexSet::<_>::from_iter(names.into_iter().flatten()).into_iter().map(|name| Symbol::new(name)).collect()
     }
 
-    fn problem(&self, error: LaunchError, certainty: Certainty, kernels: Vec<Symbol>) -> LaunchProblem {
+    pub fn problem(&self, error: LaunchError, certainty: Certainty, kernels: Vec<Symbol>) -> LaunchProblem {
         LaunchProblem::of_kernels(error, certainty, self.location, kernels)
     }
 
-    fn answer(&self, gpu: GpuTarget, driver: Option<CudaVersion>) -> Answer {
-        let (mut answer, mut tally, mut unserved) = (Answer::default(), Tally::default(), Vec::new());
-        for &at in &self.judged {
-            let module = &self.modules[at];
+    fn select(&self, gpu: GpuTarget, driver: Option<CudaVersion>) -> GpuResult {
+        let (mut result, mut counts, mut unsupporting) = (GpuResult::default(), ModuleCounts::default(), Vec::new());
+        for &index in &self.checked {
+            let module = &self.modules[index];
             let awaits_link = module.stage == CodeStage::Relocatable && self.linked.is_none() && !module.is_data();
-            let fate = match gpu {
+            let choice = match gpu {
                 _ if module.platform != Some(gpu.platform()) => continue,
                 GpuTarget::Cuda(gpu) if awaits_link => module.on_nvidia_gpu(gpu, driver, Chooser::DeviceLink),
                 GpuTarget::Cuda(gpu) => module.on_nvidia_gpu(gpu, driver, Chooser::Runtime),
                 GpuTarget::Hip(gpu) => module.on_amd_gpu(gpu, self.hip_runtime),
             };
-            match fate {
-                Fate::Compiled(image) => {
-                    tally.add_served(&module.spread, true);
-                    answer.taken.push((at, image));
+            match choice {
+                ImageChoice::Compiled(image) => {
+                    counts.add_supporting(&module.spread, true);
+                    result.selected.push(Selection { module: index, image });
                 }
-                Fate::JustInTime(image, needed) => {
-                    tally.add_served(&module.spread, false);
-                    answer.taken.push((at, image));
-                    (answer.is_just_in_time, answer.needed_driver) = (true, answer.needed_driver.max(needed));
+                ImageChoice::JustInTime(image, needed) => {
+                    counts.add_supporting(&module.spread, false);
+                    result.selected.push(Selection { module: index, image });
+                    (result.is_just_in_time, result.needed_driver) = (true, result.needed_driver.max(needed));
                 }
                 // These modules have code for the GPU, so it is the runtime or a setting that decides.
-                Fate::Unknown(Unknown::HipCompression { .. })
-                | Fate::Fails(ModuleError::Hip(HipError::NeedsSetting(_))) => {
-                    tally.add_served(&module.spread, true);
-                    unserved.push((at, fate));
+                ImageChoice::Unknown(Unknown::HipCompression { .. })
+                | ImageChoice::Fails(ModuleError::Hip(HipError::NeedsSetting(_))) => {
+                    counts.add_supporting(&module.spread, true);
+                    unsupporting.push((index, choice));
                 }
-                Fate::Fails(_) | Fate::Unknown(_) => {
-                    tally.add_unserved(&module.spread);
-                    unserved.push((at, fate));
+                ImageChoice::Fails(_) | ImageChoice::Unknown(_) => {
+                    counts.add_unsupporting(&module.spread);
+                    unsupporting.push((index, choice));
                 }
             }
         }
-        for (at, fate) in unserved {
-            let module = &self.modules[at];
+        for (index, choice) in unsupporting {
+            let module = &self.modules[index];
             // Only the host code knows which of the fatbins among its data it loads.
-            let is_not_picked = match module.is_data() {
-                true => tally.has_real_code(),
-                false => may_be_optional(module) && self.picks_by_gpu && tally.supports_picking(),
+            let is_not_dispatched = if module.is_data() {
+                counts.has_real_code()
+            } else {
+                may_be_optional(module) && self.dispatches_by_gpu && counts.supports_dispatch()
             };
-            let is_special = may_be_optional(module) && !self.picks_by_gpu && tally.is_special(&module.spread);
-            match fate {
-                Fate::Unknown(unknown @ Unknown::HipCompression { .. }) => answer.unknowns.push(unknown),
-                Fate::Fails(error) if error.is_of_compression() => {
-                    answer.failures.push((at, error, Certainty::Certain))
+            let is_arch_specific =
+                may_be_optional(module) && !self.dispatches_by_gpu && counts.is_arch_specific(&module.spread);
+            match choice {
+                ImageChoice::Unknown(unknown @ Unknown::HipCompression { .. }) => result.unknowns.push(unknown),
+                ImageChoice::Fails(error) if error.is_of_compression() => {
+                    result.failures.push((index, error, Certainty::Certain))
                 }
-                Fate::Fails(error @ ModuleError::Hip(HipError::NeedsSetting(_))) => {
-                    answer.needs_setting |= answer.taken.is_empty() || !(is_special || is_not_picked);
-                    answer.failures.push((at, error, Certainty::Possible));
+                ImageChoice::Fails(error @ ModuleError::Hip(HipError::NeedsSetting(_))) => {
+                    result.needs_setting |= result.selected.is_empty() || !(is_arch_specific || is_not_dispatched);
+                    result.failures.push((index, error, Certainty::Possible));
                 }
-                _ if is_not_picked => answer.not_picked.push(at),
-                Fate::Fails(error) => {
+                _ if is_not_dispatched => result.not_dispatched.push(index),
+                ImageChoice::Fails(error) => {
                     // A compilation has a code object without kernels only if its source leaves them out for that GPU.
                     let is_left_out =
                         matches!(error, ModuleError::Hip(HipError::NoKernels(_))) && module.stage != CodeStage::Linked;
-                    let is_sound = !self.has_kernels
-                        || is_left_out && tally.has_real_code()
-                        || is_special && !matches!(error, ModuleError::Cuda(ImageError::TooNew { .. }));
-                    answer.failures.push((at, error, if is_sound { Certainty::Possible } else { Certainty::Certain }));
+                    let is_harmless = !self.has_kernels
+                        || is_left_out && counts.has_real_code()
+                        || is_arch_specific && !matches!(error, ModuleError::Cuda(ImageError::TooNew { .. }));
+                    result.failures.push((
+                        index,
+                        error,
+                        if is_harmless { Certainty::Possible } else { Certainty::Certain },
+                    ));
                 }
-                Fate::Unknown(unknown) => answer.unknowns.push(unknown),
-                Fate::Compiled(_) | Fate::JustInTime(..) => {}
+                ImageChoice::Unknown(unknown) => result.unknowns.push(unknown),
+                ImageChoice::Compiled(_) | ImageChoice::JustInTime(..) => {}
             }
         }
-        answer
+        result
     }
 
-    /// Decodes the images that were taken, notes any damage, and gives the registered kernels that have no code.
-    fn verify(&self, gpu: GpuTarget, answer: &mut Answer) -> Unbacked {
-        let errors = map_in_order(&answer.taken, |&(module, image)| {
+    /// Decodes the selected images, records any damage, and returns the registered kernels that have no code.
+    fn verify(&self, gpu: GpuTarget, result: &mut GpuResult) -> KernelsWithoutCode {
+        let errors = map_in_order(&result.selected, |&Selection { module, image }| {
             let module = &self.modules[module];
             module.code.images[image].definitions().at(module.location).err()
         });
-        answer.unknowns.extend(errors.into_iter().flatten().map(Unknown::UnreadableGpuCode));
+        result.unknowns.extend(errors.into_iter().flatten().map(Unknown::UnreadableGpuCode));
         let is_for_vendor = self.modules.iter().any(|module| module.platform == Some(gpu.platform()));
-        if is_for_vendor { self.unbacked_kernels(&answer.taken) } else { Unbacked::default() }
+        if is_for_vendor { self.kernels_without_code(&result.selected) } else { KernelsWithoutCode::default() }
     }
 }
 
-/// A device link joins all its modules, so only the others can be for some GPUs alone.
+/// Whether a module may be meant for some GPUs only. One in a CUDA device link cannot, since the link joins them all.
 fn may_be_optional(module: &CheckedModule) -> bool {
     match module.stage {
         CodeStage::WholeProgram | CodeStage::Finished => true,

@@ -1,4 +1,4 @@
-//! One fatbin or bundle, and what becomes of it on one GPU.
+//! Selects the image that a GPU gets from one fatbin or bundle.
 
 use bstr::BString;
 use nvar_formats::cuda::{CudaVersion, DeviceSymbolKind, Target};
@@ -14,9 +14,10 @@ use crate::compat::spread::ArchSpread;
 use crate::images::{self, Chooser, Label};
 use crate::{Module, models};
 
+/// A fatbin or bundle, with what the selection of an image depends on.
 pub(super) struct CheckedModule<'a> {
     pub location: &'a Location,
-    /// A device link that has yet to run has none.
+    /// The container, or `None` for the result of a device link that has not run yet.
     pub container: Option<&'a Container<'a>>,
     pub stage: CodeStage,
     pub platform: Option<Platform>,
@@ -26,16 +27,17 @@ pub(super) struct CheckedModule<'a> {
     /// none of its inputs has.
     is_empty_code_object: Vec<bool>,
     pub spread: ArchSpread,
-    /// For relocatable code, any definition counts. Code that nvar cannot read is taken to have kernels.
+    /// Whether the module has kernels, or for relocatable code any definition. Unreadable code is assumed to.
     pub has_kernels: bool,
-    /// The version of its form, if it is a compressed bundle.
+    /// The version of the compressed format, if the module is a compressed bundle.
     bundle_compression: Option<u16>,
 }
 
-pub(super) enum Fate {
-    /// The GPU runs the machine code at this position.
+/// The result of selecting an image. Each `usize` is a position among the images of the module.
+pub(super) enum ImageChoice {
+    /// The GPU runs this machine code.
     Compiled(usize),
-    /// The image at this position has yet to be compiled, by this driver or a later one.
+    /// This image must still be compiled, by a driver of at least this version.
     JustInTime(usize, Option<CudaVersion>),
     Fails(ModuleError),
     Unknown(Unknown),
@@ -91,7 +93,7 @@ impl<'a> CheckedModule<'a> {
         })
     }
 
-    /// Gives the bundle of a HIP device link that has yet to run.
+    /// Returns the bundle that a HIP device link will produce for these targets.
     pub(super) fn planned(location: &'a Location, targets: &[GpuTarget]) -> Self {
         Self {
             location,
@@ -107,7 +109,7 @@ impl<'a> CheckedModule<'a> {
         }
     }
 
-    /// Whether it defines anything at all, such as a variable or a device function.
+    /// Whether the module defines anything at all, such as a variable or a device function.
     pub(super) fn has_definitions(&self) -> Result<bool> {
         self.container.map_or(Ok(true), |container| container.defines(&container.images()?, |_| true))
     }
@@ -120,7 +122,7 @@ impl<'a> CheckedModule<'a> {
         self.labels.iter().filter_map(|&(_, target)| target)
     }
 
-    /// Gives the kernels of the first image that shows any. Machine code is the quickest to read.
+    /// Returns the kernels of the first image that shows any. Machine code is the quickest to read.
     pub(super) fn kernels(&self) -> &[BString] {
         let mut positions = Vec::from_iter(0..self.labels.len());
         positions.sort_by_key(|&at| self.labels[at].0);
@@ -129,60 +131,61 @@ impl<'a> CheckedModule<'a> {
         all.find(|kernels| !kernels.is_empty()).unwrap_or_default()
     }
 
-    pub(super) fn on_nvidia_gpu(&self, gpu: Target, driver: Option<CudaVersion>, chooser: Chooser) -> Fate {
+    pub(super) fn on_nvidia_gpu(&self, gpu: Target, driver: Option<CudaVersion>, chooser: Chooser) -> ImageChoice {
         // nvlink or nvJitLink compiles LTO code, and the driver never does.
         let may_be_linked = self.is_data() || self.stage == CodeStage::Relocatable;
-        let by_lto = || images::compiled_for(&self.labels, CodeKind::Lto, gpu).filter(|_| may_be_linked);
-        let Some(taken) = images::for_nvidia_gpu(&self.labels, gpu, driver, chooser).or_else(by_lto) else {
+        let by_lto = || if may_be_linked { images::compiled_for(&self.labels, CodeKind::Lto, gpu) } else { None };
+        let Some(selected) = images::for_nvidia_gpu(&self.labels, gpu, driver, chooser).or_else(by_lto) else {
             let cubins = self.labels.iter().filter(|(kind, _)| *kind == CodeKind::Cubin);
             let cubins = cubins.filter_map(|(_, target)| target.as_ref()?.cuda()).collect();
             return self.without_image(gpu.into(), ModuleError::Cuda(ImageError::NoCode { cubins }));
         };
-        let image = &self.code.images[taken];
+        let image = &self.code.images[selected];
         match ImageError::of_driver(driver, image.is_zstd, image.first_driver) {
-            Some(error) => Fate::Fails(ModuleError::Cuda(error)),
-            None if self.labels[taken].0 == CodeKind::Cubin => Fate::Compiled(taken),
-            None => {
-                Fate::JustInTime(taken, image.first_driver.max(image.is_zstd.then_some(models::FIRST_TO_READ_ZSTD)))
-            }
+            Some(error) => ImageChoice::Fails(ModuleError::Cuda(error)),
+            None if self.labels[selected].0 == CodeKind::Cubin => ImageChoice::Compiled(selected),
+            None => ImageChoice::JustInTime(
+                selected,
+                image.first_driver.max(image.is_zstd.then_some(models::FIRST_TO_READ_ZSTD)),
+            ),
         }
     }
 
-    /// These rules come from the documents of LLVM and ROCm, and were not tried on a GPU.
-    pub(super) fn on_amd_gpu(&self, gpu: TargetId, runtime: Option<HipRuntime>) -> Fate {
+    /// These rules come from the documentation of LLVM and ROCm, and were not tested on a GPU.
+    pub(super) fn on_amd_gpu(&self, gpu: TargetId, runtime: Option<HipRuntime>) -> ImageChoice {
         let reads =
             self.bundle_compression.zip(runtime).map(|(version, runtime)| (version, runtime, runtime.reads(version)));
         if let Some((version, runtime, Some(false))) = reads {
-            return Fate::Fails(ModuleError::Hip(HipError::Compressed { version, runtime }));
+            return ImageChoice::Fails(ModuleError::Hip(HipError::Compressed { version, runtime }));
         }
-        let taken = images::for_amd_gpu(&self.labels, gpu);
-        let runs = |taken: &Option<usize>| taken.is_some_and(|at| !self.is_empty_code_object[at]);
-        let best = taken.iter().copied().find(runs).flatten().or(taken.iter().find_map(|&at| at));
+        let selected = images::for_amd_gpu(&self.labels, gpu);
+        let runs = |selected: &Option<usize>| selected.is_some_and(|at| !self.is_empty_code_object[at]);
+        let best = selected.iter().copied().find(runs).flatten().or(selected.iter().find_map(|&at| at));
         let Some((at, own)) = best.and_then(|at| Some((at, self.labels[at].1?.hip()?))) else {
             let targets = self.targets().filter_map(GpuTarget::hip).collect();
             return self.without_image(gpu.into(), ModuleError::Hip(HipError::NoCode(targets)));
         };
         if self.is_empty_code_object[at] {
-            Fate::Fails(ModuleError::Hip(HipError::NoKernels(own)))
-        } else if !taken.iter().all(runs) {
-            Fate::Fails(ModuleError::Hip(HipError::NeedsSetting(own)))
+            ImageChoice::Fails(ModuleError::Hip(HipError::NoKernels(own)))
+        } else if !selected.iter().all(runs) {
+            ImageChoice::Fails(ModuleError::Hip(HipError::NeedsSetting(own)))
         } else if let Some((version, runtime, None)) = reads {
-            Fate::Unknown(Unknown::HipCompression {
+            ImageChoice::Unknown(Unknown::HipCompression {
                 location: self.location.clone(),
                 version,
                 runtime: runtime.to_string(),
             })
         } else {
-            Fate::Compiled(at)
+            ImageChoice::Compiled(at)
         }
     }
 
-    fn without_image(&self, gpu: GpuTarget, error: ModuleError) -> Fate {
-        match self.labels.iter().position(|&label| images::may_serve(label, gpu)) {
+    fn without_image(&self, gpu: GpuTarget, error: ModuleError) -> ImageChoice {
+        match self.labels.iter().position(|&label| images::may_match(label, gpu)) {
             Some(at) => {
-                Fate::Unknown(Unknown::UnmatchedImage(self.location.clone(), self.code.images[at].name().into()))
+                ImageChoice::Unknown(Unknown::UnmatchedImage(self.location.clone(), self.code.images[at].name().into()))
             }
-            None => Fate::Fails(error),
+            None => ImageChoice::Fails(error),
         }
     }
 }

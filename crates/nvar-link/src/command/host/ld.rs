@@ -1,4 +1,4 @@
-//! Reads a host linker's line, in which an option's place matters.
+//! Parses a host linker's command line, in which the position of an option can matter.
 
 use std::path::PathBuf;
 
@@ -7,16 +7,16 @@ use nvar_formats::Machine;
 use nvar_input::{FileSystem, Flavour, Unknown, as_path, path_bytes};
 
 use super::ld_options::{self, find};
-use super::request::{HostRequest, Item, Mode, OutputKind, Source, Symbolic};
-use crate::command::named::{Arg, ArgumentId};
-use crate::problem::{HostLinkError, Refusal};
+use super::request::{HostRequest, Item, OutputKind, PositionalFlags, Source, Symbolic};
+use crate::command::arguments::{Arg, ArgumentId};
+use crate::problem::Refusal;
 
 pub(crate) fn read_linker_line(mut args: &[Arg], flavour: Flavour, files: &dyn FileSystem) -> HostRequest {
-    let mut reader = Reader {
+    let mut parser = LdParser {
         request: HostRequest::default(),
         flavour,
         files,
-        mode: Mode::default(),
+        flags: PositionalFlags::default(),
         saved: Vec::new(),
         open_groups: 0,
         overrides_defs: false,
@@ -24,33 +24,35 @@ pub(crate) fn read_linker_line(mut args: &[Arg], flavour: Flavour, files: &dyn F
     while let [arg, rest @ ..] = args {
         args = rest;
         if !arg.value.starts_with(b"-") {
-            reader.add(Source::File(as_path(&arg.value).into()), arg.argument);
+            parser.add(Source::File(as_path(&arg.value).into()), arg.argument);
             continue;
         }
-        let is_known = match spelled(&arg.value).filter(|(name, _)| reader.supports(name.as_bytes())) {
-            Some((name, Some(value))) => reader.apply(name, value.as_bstr(), arg.argument).is_some(),
+        let is_known = match split_option(&arg.value).filter(|(name, _)| parser.supports(name.as_bytes())) {
+            Some((name, Some(value))) => parser.apply(name, value.as_bstr(), arg.argument).is_some(),
             Some((name, None)) => {
                 let Some((value, rest)) = args.split_first() else {
-                    reader.refuse(Refusal::MissingValue(arg.value.clone()));
+                    parser.refuse(Refusal::MissingValue(arg.value.clone()));
                     break;
                 };
                 args = rest;
-                // A fix can move neither word alone, but a directory is the user's own all the same.
-                let argument = arg.argument.filter(|_| name == "L");
-                let is_known = reader.apply(name, value.value.as_bstr(), argument).is_some();
-                let both = || Unknown::Option(format!("{} {}", arg.value, value.value).into());
-                reader.request.unknowns.extend((!is_known).then(both));
+                // A fix cannot move either argument alone, but the id still marks a `-L` directory as the user's.
+                let argument = if name == "L" { arg.argument } else { None };
+                if parser.apply(name, value.value.as_bstr(), argument).is_none() {
+                    parser.request.unknowns.push(Unknown::Option(format!("{} {}", arg.value, value.value).into()));
+                }
                 true
             }
             None => false,
         };
-        reader.request.unknowns.extend((!is_known).then(|| Unknown::Option(arg.value.clone())));
+        if !is_known {
+            parser.request.unknowns.push(Unknown::Option(arg.value.clone()));
+        }
     }
-    reader.finish()
+    parser.finish()
 }
 
-/// An option's name, and its value unless that is the next word. Long names take one dash or two.
-fn spelled(arg: &[u8]) -> Option<(&'static str, Option<&[u8]>)> {
+/// Returns an option's name, and its value unless that is the next argument. Long names take one dash or two.
+fn split_option(arg: &[u8]) -> Option<(&'static str, Option<&[u8]>)> {
     let is_long = arg.starts_with(b"--");
     let text = &arg[1 + usize::from(is_long)..];
     let (name, value) = text.split_once_str("=").map_or((text, None), |(name, value)| (name, Some(value)));
@@ -65,29 +67,31 @@ fn spelled(arg: &[u8]) -> Option<(&'static str, Option<&[u8]>)> {
     if let Some(option) = among(&valued, name).filter(|option| option.len() > 1 || value.is_none()) {
         return Some((option, value));
     }
-    // After any other letter, the rest may as well be that of a long name.
-    let (letter, value) = text.split_at_checked(1).filter(|_| !is_long)?;
-    let is_certain = b"lLOzRmo".contains(&letter[0]) || value.starts_with(b"_");
-    among(&valued, letter).filter(|_| is_certain).map(|option| (option, Some(value)))
+    // A value may be attached to these letters. After any other letter, the text may be an unknown long option.
+    let (letter, value) = text.split_at_checked(1)?;
+    if is_long || !(b"lLOzRmo".contains(&letter[0]) || value.starts_with(b"_")) {
+        return None;
+    }
+    Some((among(&valued, letter)?, Some(value)))
 }
 
-struct Reader<'a> {
+struct LdParser<'a> {
     files: &'a dyn FileSystem,
     request: HostRequest,
     flavour: Flavour,
-    mode: Mode,
-    saved: Vec<Mode>,
+    flags: PositionalFlags,
+    saved: Vec<PositionalFlags>,
     open_groups: usize,
-    /// Wherever `-z defs` stands.
+    /// Whether `--unresolved-symbols` cancels `-z defs`, whichever of the two comes first.
     overrides_defs: bool,
 }
 
-impl Reader<'_> {
+impl LdParser<'_> {
     fn supports(&self, name: &[u8]) -> bool {
         find(ld_options::unsupported_by(self.flavour), name).is_none()
     }
 
-    /// `None` for a value that is not modelled.
+    /// Applies one option. Returns `None` if its value is not modelled.
     fn apply(&mut self, name: &str, value: &BStr, argument: Option<ArgumentId>) -> Option<()> {
         let path = || PathBuf::from(as_path(value));
         let request = &mut self.request;
@@ -95,31 +99,30 @@ impl Reader<'_> {
             "l" | "library" => self.add(Source::Library(value.into()), argument),
             "L" | "library-path" => {
                 request.directories.push(path());
-                request.typed_directories.extend(argument.map(|_| path()));
+                request.user_directories.extend(argument.map(|_| path()));
             }
             "o" | "output" => request.output = Some(path()),
             "m" => request.machine = Some(machine_of(value)?),
             "z" => self.apply_keyword(value)?,
-            // Of a file, `-R` takes the symbols.
+            // With a file rather than a directory, `-R` means `--just-symbols`.
             "R" if self.files.read(&path()).is_ok() => return None,
             "rpath" | "R" => request.rpath.push(value.into()),
-            "enable-new-dtags" | "disable-new-dtags" => request.writes_old_rpath = name.starts_with("dis"),
+            "enable-new-dtags" | "disable-new-dtags" => request.disable_new_dtags = name.starts_with("dis"),
             "h" | "soname" => request.soname = Some(value.into()),
             "rpath-link" => request.rpath_link.push(value.into()),
-            "sysroot" => request.sysroot = Some(path()).filter(|_| !matches!(&**value, b"" | b"/")),
-            "I" | "dynamic-linker" | "no-dynamic-linker" => request.chooses_loader = true,
-            "nostdlib" => request.no_default_directories = true,
+            "sysroot" => request.sysroot = (!matches!(&**value, b"" | b"/")).then(path),
+            "I" | "dynamic-linker" | "no-dynamic-linker" => request.sets_dynamic_linker = true,
+            "nostdlib" => request.nostdlib = true,
             "shared" | "Bshareable" => request.kind = OutputKind::Library,
             "pie" | "pic-executable" if request.kind == OutputKind::Library => return None,
             "pie" | "pic-executable" => request.kind = OutputKind::Pie,
             "no-pie" if request.kind == OutputKind::Pie => request.kind = OutputKind::Executable,
-            "r" | "relocatable" => (request.kind, self.mode.only_archives) = (OutputKind::Object, true),
+            "r" | "relocatable" => (request.kind, self.flags.only_archives) = (OutputKind::Object, true),
             "plugin" if value.contains_str("LLVMgold") => request.has_llvm_plugin = true,
             "plugin" if value.contains_str("lto_plugin") => request.has_gcc_plugin = true,
             "plugin" => return None,
-            "gc-sections" | "no-gc-sections" => request.collects_garbage = name == "gc-sections",
-            "fatal-warnings" => request.risky_option = Some("--fatal-warnings".into()),
-            "no-fatal-warnings" => request.risky_option = None,
+            "gc-sections" | "no-gc-sections" => request.gc_sections = name == "gc-sections",
+            "fatal-warnings" | "no-fatal-warnings" => request.fatal_warnings = name == "fatal-warnings",
             _ => {
                 self.apply_positional(name);
                 self.apply_to_symbols(name, value)?;
@@ -132,15 +135,15 @@ impl Reader<'_> {
         match name {
             "static" => {
                 self.request.is_static |= self.request.items.is_empty() || self.flavour == Flavour::Gold;
-                self.mode.only_archives = true;
+                self.flags.only_archives = true;
             }
-            "Bstatic" | "dn" | "non_shared" => self.mode.only_archives = true,
-            "Bdynamic" | "dy" | "call_shared" => self.mode.only_archives = false,
-            "as-needed" | "no-as-needed" => self.mode.as_needed = name == "as-needed",
-            "whole-archive" | "no-whole-archive" => self.mode.whole_archive = name == "whole-archive",
-            "push-state" => self.saved.push(self.mode),
+            "Bstatic" | "dn" | "non_shared" => self.flags.only_archives = true,
+            "Bdynamic" | "dy" | "call_shared" => self.flags.only_archives = false,
+            "as-needed" | "no-as-needed" => self.flags.as_needed = name == "as-needed",
+            "whole-archive" | "no-whole-archive" => self.flags.whole_archive = name == "whole-archive",
+            "push-state" => self.saved.push(self.flags),
             "pop-state" => match self.saved.pop() {
-                Some(mode) => self.mode = mode,
+                Some(flags) => self.flags = flags,
                 None => self.refuse(Refusal::Unbalanced { option: "--pop-state", partner: "--push-state" }),
             },
             "start-group" | "(" => {
@@ -148,11 +151,15 @@ impl Reader<'_> {
                     self.refuse(Refusal::NestedGroup);
                 }
                 self.open_groups += 1;
-                self.request.items.extend((self.open_groups == 1).then_some(Item::StartGroup));
+                if self.open_groups == 1 {
+                    self.request.items.push(Item::StartGroup);
+                }
             }
             "end-group" | ")" if self.open_groups > 0 => {
                 self.open_groups -= 1;
-                self.request.items.extend((self.open_groups == 0).then_some(Item::EndGroup));
+                if self.open_groups == 0 {
+                    self.request.items.push(Item::EndGroup);
+                }
             }
             "end-group" | ")" if self.flavour != Flavour::Mold => {
                 self.refuse(Refusal::Unbalanced { option: "--end-group", partner: "--start-group" })
@@ -170,30 +177,28 @@ impl Reader<'_> {
             }
             "unresolved-symbols" => self.apply_policy(value)?,
             "warn-unresolved-symbols" | "error-unresolved-symbols" => {
-                request.only_warns_of_undefined = name.starts_with("warn");
+                request.warns_unresolved = name.starts_with("warn");
             }
             "allow-multiple-definition" => request.allows_duplicates = true,
             "undefined-version" | "no-undefined-version" => {
                 request.allows_undefined_versions = Some(!name.starts_with("no-"));
             }
-            "E" | "export-dynamic" | "no-export-dynamic" => request.exports_all = !name.starts_with("no-"),
+            "E" | "export-dynamic" | "no-export-dynamic" => request.export_dynamic = !name.starts_with("no-"),
             "Bsymbolic" => request.symbolic = Symbolic::All,
             "Bsymbolic-functions" => request.symbolic = Symbolic::Functions,
             "version-script" => request.version_scripts.push(as_path(value).into()),
             "dynamic-list" => request.dynamic_lists.push(as_path(value).into()),
-            "export-dynamic-symbol" => request.exported.push(value.into()),
-            "exclude-libs" => {
-                request.hidden_archives.extend(value.split(|byte| b",:".contains(byte)).map(BString::from))
-            }
+            "export-dynamic-symbol" => request.export_dynamic_symbols.push(value.into()),
+            "exclude-libs" => request.exclude_libs.extend(value.split(|byte| b",:".contains(byte)).map(BString::from)),
             "e" | "entry" => request.entry = Some(value.into()),
-            "u" | "undefined" => request.wanted.push(value.into()),
+            "u" | "undefined" => request.undefined.push(value.into()),
             "require-defined" => {
-                request.wanted.push(value.into());
+                request.undefined.push(value.into());
                 request.required.push(value.into());
             }
             "defsym" => {
                 let (name, _) = value.split_once_str("=").filter(|(_, number)| is_number(number))?;
-                request.assigned.push(name.into());
+                request.defsyms.push(name.into());
             }
             "wrap" => request.wrapped.push(value.into()),
             _ => {}
@@ -201,7 +206,7 @@ impl Reader<'_> {
         Some(())
     }
 
-    /// gold and mold apply a policy to objects alone.
+    /// Applies `--unresolved-symbols`, which in gold and mold affects only objects.
     fn apply_policy(&mut self, policy: &[u8]) -> Option<()> {
         let (objects, libraries) = match policy {
             b"ignore-all" => (false, false),
@@ -217,7 +222,7 @@ impl Reader<'_> {
             (Flavour::Gold, false, true) => return None,
             (Flavour::Gold, true, true) => (self.request.checks_objects, self.overrides_defs) = (Some(true), false),
             (Flavour::Gold, ..) => self.overrides_defs = !objects,
-            (Flavour::Mold, ..) => (self.overrides_defs, self.request.only_warns_of_undefined) = (!objects, false),
+            (Flavour::Mold, ..) => (self.overrides_defs, self.request.warns_unresolved) = (!objects, false),
         }
         Some(())
     }
@@ -228,17 +233,19 @@ impl Reader<'_> {
             b"defs" | b"undefs" => self.request.checks_objects = Some(name == b"defs"),
             b"muldefs" => self.request.allows_duplicates = true,
             b"text" | b"notext" => self.request.allows_text_relocations = Some(name == b"notext"),
-            _ => drop(find(ld_options::HARMLESS_KEYWORDS, name)?),
+            _ => {
+                find(ld_options::HARMLESS_KEYWORDS, name)?;
+            }
         }
         Some(())
     }
 
     fn add(&mut self, source: Source, argument: Option<ArgumentId>) {
-        self.request.items.push(Item::Input { source, mode: self.mode, argument });
+        self.request.items.push(Item::Input { source, flags: self.flags, argument });
     }
 
     fn refuse(&mut self, refusal: Refusal) {
-        self.request.errors.push(HostLinkError::Rejected(refusal));
+        self.request.refusals.push(refusal);
     }
 
     fn finish(mut self) -> HostRequest {
@@ -251,11 +258,11 @@ impl Reader<'_> {
         if self.overrides_defs {
             self.request.checks_objects = Some(false);
         }
-        let placed = |directory: &PathBuf| {
+        let expand_sysroot = |directory: &PathBuf| {
             let rest = path_bytes(directory).strip_prefix(b"=").or(path_bytes(directory).strip_prefix(b"$SYSROOT"));
-            rest.map_or_else(|| directory.clone(), |rest| self.request.below_sysroot(rest))
+            rest.map_or_else(|| directory.clone(), |rest| self.request.in_sysroot(rest))
         };
-        HostRequest { directories: self.request.directories.iter().map(placed).collect(), ..self.request }
+        HostRequest { directories: self.request.directories.iter().map(expand_sysroot).collect(), ..self.request }
     }
 }
 

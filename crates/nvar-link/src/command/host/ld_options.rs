@@ -1,4 +1,4 @@
-//! The names of the linkers' options. All others give the verdict `unknown`.
+//! Lists the linker options that nvar knows. Any other option gives the verdict `unknown`.
 
 use nvar_input::Flavour;
 
@@ -13,7 +13,7 @@ pub(super) const MODELLED_VALUED: &str = "\
     l library L library-path o output m z rpath R rpath-link sysroot unresolved-symbols version-script dynamic-list \
     export-dynamic-symbol exclude-libs e entry u undefined require-defined defsym wrap plugin I dynamic-linker";
 
-/// These change no verdict.
+/// These options do not change the verdict of a link.
 pub(super) const HARMLESS_FLAGS: &str = "\
     eh-frame-hdr no-eh-frame-hdr enable-new-dtags disable-new-dtags s strip-all S strip-debug x discard-all X \
     discard-locals relax no-relax warn-common warn-once demangle no-demangle no-copy-dt-needed-entries no-add-needed \
@@ -22,19 +22,19 @@ pub(super) const HARMLESS_FLAGS: &str = "\
     warn-backrefs no-warn-search-mismatch rosegment no-rosegment gdb-index no-threads fix-cortex-a53-843419 \
     fix-cortex-a53-835769 print-memory-usage default-symver";
 
-/// Their value, if any, follows an `=`.
+/// These harmless options have an optional value, which follows an `=`.
 pub(super) const HARMLESS_OPTIONAL: &str = "build-id sort-common threads color-diagnostics";
 
 pub(super) const HARMLESS_VALUED: &str = "\
     O h soname hash-style plugin-opt Map y trace-symbol compress-debug-sections sort-section \
     dependency-file package-metadata icf thread-count thinlto-jobs thinlto-cache-dir error-limit pack-dyn-relocs";
 
-/// Of `-z`, up to any `=`.
+/// The harmless keywords of `-z`, without any `=VALUE`.
 pub(super) const HARMLESS_KEYWORDS: &str = "\
     relro norelro now lazy execstack noexecstack origin nodelete nodlopen nodefaultlib initfirst interpose combreloc \
     nocombreloc separate-code noseparate-code max-page-size common-page-size stack-size pack-relative-relocs ibt shstk";
 
-/// Those of the above that some release of this linker refuses, or takes in another sense.
+/// Returns the options above that some release of this linker rejects, or gives another meaning.
 pub(super) fn unsupported_by(flavour: Flavour) -> &'static str {
     match flavour {
         Flavour::Gnu => {

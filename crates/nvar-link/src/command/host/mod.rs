@@ -1,18 +1,17 @@
-//! The way from a command to what it asks of a host linker: through nvcc, a compiler driver, or neither.
+//! Finds out what a command asks of the host linker.
+//!
+//! A compiler driver is not modelled but probed: `driver_args` separates its options from its inputs, and `driver` runs
+//! it with `-###` to get the linker's arguments. `ld` parses those into a `HostRequest`.
 
 mod driver;
+mod driver_args;
 mod ld;
 mod ld_options;
-mod line;
-mod plans;
 mod request;
-mod sorted;
 
-pub(crate) use self::driver::linker_line;
+pub(crate) use self::driver::{CommandLine, DriverProbes, ProbeOutput, linker_line};
+pub(crate) use self::driver_args::DriverArgs;
+pub(super) use self::driver_args::{does_other_job, is_source, takes_value};
 pub(crate) use self::ld::read_linker_line;
-pub(crate) use self::line::Line;
-pub(crate) use self::plans::{Answer, Plans};
 pub use self::request::OutputKind;
-pub(crate) use self::request::{HostRequest, Item, Mode, Source, Symbolic};
-pub(crate) use self::sorted::Sorted;
-pub(super) use self::sorted::{does_other_job, is_source, takes_value};
+pub(crate) use self::request::{HostRequest, Item, PositionalFlags, Source, Symbolic};

@@ -1,72 +1,77 @@
-//! What a command asks of a host linker, in terms that hold for all four.
+//! Describes what a command asks of a host linker, in the same terms for GNU ld, gold, lld and mold.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use bstr::BString;
 use nvar_formats::Machine;
 use nvar_input::{Unknown, as_path, path_bytes};
 
-use crate::command::named::ArgumentId;
-use crate::problem::HostLinkError;
+use crate::command::arguments::ArgumentId;
+use crate::problem::Refusal;
 
+/// The parsed options of a host linker. Most fields are named after their option.
 #[derive(Default)]
 pub(crate) struct HostRequest {
     pub(crate) items: Vec<Item>,
     pub(crate) directories: Vec<PathBuf>,
-    /// Without those that a driver adds.
-    pub(crate) typed_directories: Vec<PathBuf>,
-    /// Each is a list with colons.
+    /// The `-L` directories of the user's command, without those that a driver adds.
+    pub(crate) user_directories: Vec<PathBuf>,
+    /// The values of `-rpath`, each of which is a colon-separated list.
     pub(crate) rpath: Vec<BString>,
     pub(crate) rpath_link: Vec<BString>,
-    /// An RPATH, and not a RUNPATH.
-    pub(crate) writes_old_rpath: bool,
+    /// Whether the output gets an RPATH rather than a RUNPATH.
+    pub(crate) disable_new_dtags: bool,
     pub(crate) soname: Option<BString>,
     pub(crate) sysroot: Option<PathBuf>,
-    pub(crate) no_default_directories: bool,
+    pub(crate) nostdlib: bool,
     pub(crate) output: Option<PathBuf>,
     pub(crate) kind: OutputKind,
     pub(crate) machine: Option<Machine>,
-    /// `-static` holds for the whole link, and not only from its place.
+    /// Whether `-static` applies to the entire link, and not only to the inputs after it.
     pub(crate) is_static: bool,
-    /// It names the loader, or says that there is none.
-    pub(crate) chooses_loader: bool,
-    /// Whether undefined symbols are errors, where the command says so.
+    /// Whether the command has `--dynamic-linker` or `--no-dynamic-linker`.
+    pub(crate) sets_dynamic_linker: bool,
+    /// Whether undefined references in objects, and in shared libraries, are errors. `None` means the default.
     pub(crate) checks_objects: Option<bool>,
     pub(crate) checks_libraries: Option<bool>,
-    pub(crate) only_warns_of_undefined: bool,
+    pub(crate) warns_unresolved: bool,
     pub(crate) allows_duplicates: bool,
     pub(crate) allows_undefined_versions: Option<bool>,
     pub(crate) allows_text_relocations: Option<bool>,
-    pub(crate) collects_garbage: bool,
-    pub(crate) exports_all: bool,
+    pub(crate) gc_sections: bool,
+    pub(crate) export_dynamic: bool,
     pub(crate) symbolic: Symbolic,
     pub(crate) version_scripts: Vec<PathBuf>,
     pub(crate) dynamic_lists: Vec<PathBuf>,
-    pub(crate) exported: Vec<BString>,
-    pub(crate) hidden_archives: Vec<BString>,
+    pub(crate) export_dynamic_symbols: Vec<BString>,
+    pub(crate) exclude_libs: Vec<BString>,
     pub(crate) entry: Option<BString>,
-    /// Of `-u` and `--require-defined`.
-    pub(crate) wanted: Vec<BString>,
+    /// The symbols of `-u` and `--require-defined`.
+    pub(crate) undefined: Vec<BString>,
     pub(crate) required: Vec<BString>,
-    /// Of `--defsym`.
-    pub(crate) assigned: Vec<BString>,
+    pub(crate) defsyms: Vec<BString>,
     pub(crate) wrapped: Vec<BString>,
     pub(crate) has_gcc_plugin: bool,
     pub(crate) has_llvm_plugin: bool,
-    /// An option that can fail a link for reasons that nvar does not see.
-    pub(crate) risky_option: Option<BString>,
-    pub(crate) errors: Vec<HostLinkError>,
-    /// With any of these, nothing else about the command is certain.
+    /// `--fatal-warnings` can fail a link for reasons that nvar does not model.
+    pub(crate) fatal_warnings: bool,
+    pub(crate) refusals: Vec<Refusal>,
+    /// The arguments that nvar does not model. With any of them, nothing else about the command is certain.
     pub(crate) unknowns: Vec<Unknown>,
 }
 
 impl HostRequest {
-    /// The linkers join the two as text.
-    pub(crate) fn below_sysroot(&self, path: &[u8]) -> PathBuf {
+    pub(crate) fn output_path(&self) -> &Path {
+        self.output.as_deref().unwrap_or(Path::new("a.out"))
+    }
+
+    /// Prefixes a path with the sysroot. The linkers join the two as text, without a separator.
+    pub(crate) fn in_sysroot(&self, path: &[u8]) -> PathBuf {
         as_path(&[self.sysroot.as_deref().map_or(&[][..], path_bytes), path].concat()).into()
     }
 }
 
+/// What a host link writes. An `Executable` is not position-independent, and an `Object` comes from `-r`.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum OutputKind {
     #[default]
@@ -82,20 +87,23 @@ impl OutputKind {
     }
 }
 
+/// The definitions that `-Bsymbolic` or `-Bsymbolic-functions` binds within the library.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub(crate) enum Symbolic {
     #[default]
-    Nothing,
+    None,
     Functions,
     All,
 }
 
+/// One element of the link order.
 pub(crate) enum Item {
-    Input { source: Source, mode: Mode, argument: Option<ArgumentId> },
+    Input { source: Source, flags: PositionalFlags, argument: Option<ArgumentId> },
     StartGroup,
     EndGroup,
 }
 
+/// How a command names an input.
 #[derive(Clone)]
 pub(crate) enum Source {
     File(PathBuf),
@@ -103,9 +111,9 @@ pub(crate) enum Source {
     Library(BString),
 }
 
-/// The options that hold from their place in the line onward, and that `--push-state` saves.
+/// The options that apply to the inputs after them, and that `--push-state` saves.
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Mode {
+pub(crate) struct PositionalFlags {
     pub(crate) as_needed: bool,
     pub(crate) whole_archive: bool,
     pub(crate) only_archives: bool,

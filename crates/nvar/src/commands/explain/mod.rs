@@ -1,6 +1,6 @@
-//! `nvar explain`: the errors of a log by their causes, or the page of a code.
+//! `nvar explain`: reports the causes of the errors in a log, or prints the documentation of a finding code.
 
-mod installed;
+mod restricted;
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read};
@@ -14,23 +14,23 @@ use nvar_check::log::{Log, guess};
 use nvar_check::{Checker, Code, Count, Origin, Report};
 use nvar_input::{CachedFs, directory_of};
 
-use self::installed::RestrictedDrivers;
+use self::restricted::RestrictedDrivers;
 use crate::disk::Disk;
 use crate::options::Searching;
 use crate::reporting::Reporting;
 use crate::{manual, stdout};
 
-/// Those of gzip, zstd, xz, bzip2, LZ4, zip and ELF. To find no error in such a file would mislead.
+/// The magic numbers of gzip, zstd, xz, bzip2, LZ4, zip and ELF. Reporting no error in such a file would mislead.
 const NOT_TEXT: [&[u8]; 7] =
     [b"\x1f\x8b", b"\x28\xb5\x2f\xfd", b"\xfd7zXZ", b"BZh", b"\x04\x22\x4d\x18", b"PK\x03\x04", b"\x7fELF"];
 
-/// Find the link and load errors in a build log, and give their causes; or print the page of a code
+/// Find the link and load errors in a build log, and show their causes; or describe a finding code
 #[derive(clap::Args)]
 #[command(
     after_help = "Examples:\n  nvar explain build.log\n  make 2>&1 | nvar explain -\n  nvar explain missing-device-link"
 )]
 pub(crate) struct Arguments {
-    /// A log, - for standard input, or a code
+    /// A log, - for standard input, or a finding code
     #[arg(value_name = "LOG|CODE")]
     log: PathBuf,
     #[command(flatten)]
@@ -53,7 +53,7 @@ pub(crate) fn run(arguments: &Arguments) -> Result<ExitCode> {
         [Path::new(".")].into_iter().chain(file.map(directory_of)).chain(checker.trees.iter().map(PathBuf::as_path));
     let LocalDiagnosis { mut found, unexplained, fix, .. } =
         LocalDiagnosis::diagnose(&log, checker, directories.collect());
-    let fix = fix.filter(|_| unexplained.is_empty());
+    let fix = if unexplained.is_empty() { fix } else { None };
     found.extend(guess(&unexplained));
     found.extend(log.unexplained());
     found.sort_by_key(|&(line, _)| line);
@@ -75,7 +75,7 @@ pub(crate) fn run(arguments: &Arguments) -> Result<ExitCode> {
         (Count::FollowOnLines, log.follow_on_count),
     ];
     (report.fix, report.follow_ons) = (fix, log.follow_ons.clone());
-    arguments.reporting.finish(report, "the log has no error of a link or a load")
+    arguments.reporting.finish(report, "no link or load errors found in the log")
 }
 
 fn read(file: Option<&Path>) -> Result<Log> {

@@ -1,0 +1,85 @@
+//! The forms of a fix other than a sentence: an action, a corrected command, and lines for a build system's files.
+
+use std::path::PathBuf;
+
+use bstr::BString;
+use indexmap::IndexSet;
+use nvar_formats::GpuTarget;
+use nvar_gpu::LaunchFix;
+use nvar_input::Location;
+use nvar_link::Command;
+
+/// A fix as data, which the advice for CMake and SCRAM translates into their own terms.
+#[derive(PartialEq, Eq, Hash)]
+pub enum FixAction {
+    /// Give this file's device code to the device link, and its host code to the host link.
+    LinkDeviceCode(PathBuf),
+    LinkHostCode(PathBuf),
+    LinkCudaRuntime,
+    CompileRelocatable(Location),
+    CompilePositionIndependent(Vec<PathBuf>),
+    CompileFor(Vec<PathBuf>, Vec<GpuTarget>),
+    /// Device-link the modules that refer to the finding's symbols. The flag is set if archives that are not inputs
+    /// hold all of those modules.
+    AddDeviceLink {
+        has_static_copies: bool,
+    },
+    /// Apply this fix, and link the listed binaries with the shared CUDA runtime instead of the static one.
+    Rearrange(LaunchFix, Vec<PathBuf>),
+    ShareRuntime(Vec<PathBuf>),
+}
+
+/// A fix in the language of a build system.
+#[derive(PartialEq, Eq, Hash)]
+pub struct BuildSnippet {
+    pub language: Language,
+    pub description: String,
+    /// The lines to add. There are none if the fix is not a matter of adding lines.
+    pub lines: Vec<String>,
+}
+
+/// A build system that nvar has advice for.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Language {
+    Cmake,
+    Scram,
+}
+
+/// One of a finding's fixes, as a renderer gets it.
+pub enum Fix<'f> {
+    Plain(&'f str),
+    BuildSnippet(&'f BuildSnippet),
+}
+
+impl BuildSnippet {
+    pub fn heading(&self) -> String {
+        let location = if self.language == Language::Cmake { "in CMakeLists.txt, " } else { "" };
+        format!("{location}{}{}", self.description, if self.lines.is_empty() { "" } else { ":" })
+    }
+}
+
+/// A corrected link command, whose simulation passes.
+pub struct FixedCommand {
+    pub description: String,
+    pub command: Command,
+    /// The directories and libraries that the fix adds to the command.
+    pub flags: Vec<BString>,
+    pub(crate) added: IndexSet<PathBuf>,
+}
+
+impl FixedCommand {
+    /// Returns whether a finding's `fix` already says what the description says: it starts with the same verb, and
+    /// names all the same flags and files. A report then shows only one of the two.
+    pub fn is_described_by(&self, fix: &str) -> bool {
+        fn words(text: &str) -> impl Iterator<Item = &str> {
+            text.split(' ').map(|word| word.trim_end_matches([',', ':', ';']))
+        }
+        let without_remark = self.description.split(" (").next().unwrap_or_default();
+        let operands = words(without_remark).filter(|word| word.starts_with('-') || word.contains(['.', '/']));
+        let operands = IndexSet::<_>::from_iter(operands);
+        !self.description.contains("; ")
+            && !operands.is_empty()
+            && words(without_remark).next() == words(fix).next()
+            && operands.is_subset(&IndexSet::<_>::from_iter(words(fix)))
+    }
+}

@@ -1,0 +1,177 @@
+//! Explains undefined device symbols that a file does define, but in a form or a place that the link cannot use.
+
+use std::collections::BTreeSet;
+
+use nvar_formats::{GpuCode, Platform};
+use nvar_gpu::SkippedModule;
+use nvar_input::{Location, UndefinedDeviceSymbol};
+use nvar_link::{DeviceLink, SkippedByDriver};
+
+use super::{finding, platform};
+use crate::markup::{BECAUSE, list};
+use crate::providers::choose;
+use crate::rules::context::Context;
+use crate::rules::skipped_code;
+use crate::search::{DeviceDefinition, HostDefinition};
+use crate::wording::{rdc_flag, sources_of, with_code_for};
+use crate::{Finding, FixAction, file_name, target_flags};
+
+const WITH_RDC: &str = "that comes as a static library with relocatable device code";
+
+pub(super) fn why_skipped<'a>(
+    context: &Context<'a>,
+    found: &DeviceDefinition,
+) -> Option<(SkippedByDriver, &'a DeviceLink)> {
+    let link = context.link?;
+    Some((*link.skipped_by_driver.get(&found.source.location)?, link))
+}
+
+pub(super) fn skipped_by_driver(
+    context: &Context,
+    found: &DeviceDefinition,
+    undefs: &[&UndefinedDeviceSymbol],
+) -> Finding {
+    let cause_and_fix = why_skipped(context, found)
+        .map(|(why, link)| skipped_code::skipped_by_driver(&[&found.source.location], why, link));
+    let (cause, fix) = cause_and_fix.unwrap_or_default();
+    finding(context, cause, undefs).fix(fix)
+}
+
+pub(super) fn for_other_platform(
+    context: &Context,
+    found: &DeviceDefinition,
+    undefs: &[&UndefinedDeviceSymbol],
+) -> Finding {
+    let wanted = platform(undefs[0]);
+    let (other, compiler) = if wanted == Platform::Cuda { (Platform::Hip, "nvcc") } else { (Platform::Cuda, "hipcc") };
+    let cause = format!(
+        "{} has the definition as {other} code{BECAUSE}a {wanted} device link cannot use it",
+        found.source.location
+    );
+    let location = &found.source.location;
+    let fix = format!("compile {} with {compiler} {}, and link that", sources_of(location), rdc_flag(wanted));
+    finding(context, cause, undefs).fix_by_building([&location.file], fix, &format!("for {wanted}"))
+}
+
+pub(super) fn linked_before<'a>(context: &Context<'a>, found: &DeviceDefinition) -> Option<&'a Location> {
+    context.link?.earlier_link_of(&found.source.location)
+}
+
+pub(super) fn already_linked(
+    context: &Context,
+    found: &DeviceDefinition,
+    undefs: &[&UndefinedDeviceSymbol],
+) -> Finding {
+    let by = list(linked_before(context, found));
+    let cause = skipped_code::already_linked(&found.source.location, &by);
+    finding(context, cause, undefs)
+        .fix(format!("remove {by} from this link and the host link: one device link must cover both modules"))
+}
+
+pub(super) fn for_other_targets(
+    context: &Context,
+    found: &DeviceDefinition,
+    undefs: &[&UndefinedDeviceSymbol],
+) -> Finding {
+    let wanted: BTreeSet<_> =
+        undefs.iter().flat_map(|undef| &undef.targets).filter(|target| !found.satisfies.contains(target)).collect();
+    let location = &found.source.location;
+    let cause = format!(
+        "{location} has the definition for {}, but not for {}",
+        list(BTreeSet::from_iter(&found.targets)),
+        list(&wanted)
+    );
+    let linking = if found.source.is_part_of(context.outcome) { "" } else { ", and add it to the device link" };
+    let wanted = Vec::from_iter(wanted.into_iter().copied());
+    let fix = format!("compile {} with {} too{linking}", sources_of(location), target_flags(&wanted));
+    finding(context, cause, undefs)
+        .fix_by_building([&location.file], fix, &with_code_for(&wanted))
+        .changing(FixAction::CompileFor(vec![location.file.clone()], wanted))
+}
+
+pub(super) fn skipped_by_nvlink(
+    context: &Context,
+    found: &DeviceDefinition,
+    undefs: &[&UndefinedDeviceSymbol],
+) -> Finding {
+    let location = &found.source.location;
+    let change = found.source.role.is_linked().then(|| FixAction::LinkDeviceCode(location.file.clone()));
+    let (cause, fix) = match &found.skipped {
+        Some(SkippedModule::Merged) => (
+            format!("nvlink links only the first module of {location}{BECAUSE}`ld -r` merged several"),
+            skipped_code::LINK_ORIGINALS.to_owned(),
+        ),
+        Some(SkippedModule::NoWrapper) => skipped_code::without_wrapper(location),
+        Some(SkippedModule::AfterForeignMember(member)) => (
+            format!("nvlink stops reading {} at {member}, which is not ELF", location.file.display()),
+            skipped_code::remove_member(&location.file, member),
+        ),
+        Some(SkippedModule::Offloaded) => skipped_code::offloaded(location),
+        Some(SkippedModule::InLinkedFile) | None => {
+            return only_in_shared_library(context, location, undefs).changing(change);
+        }
+    };
+    finding(context, cause, undefs).fix(fix).changing(change)
+}
+
+fn only_in_shared_library(context: &Context, library: &Location, undefs: &[&UndefinedDeviceSymbol]) -> Finding {
+    let name = file_name(&library.file);
+    let cause = format!("only {name} has the device code{BECAUSE}a device link cannot read a shared library");
+    let fix = format!(
+        "make an archive of the {} objects of {name} (nvar extract --archive), and add it to the device link",
+        rdc_flag(platform(undefs[0]))
+    );
+    finding(context, cause, undefs).fix_by_building([&library.file], fix, WITH_RDC)
+}
+
+/// Explains the symbols that a file defines on the host and has no usable device code for. Host code has a stub or a
+/// shadow variable under the name of each device function and variable.
+pub(super) fn explain_host_definitions(
+    context: &Context,
+    undefs: &mut Vec<&UndefinedDeviceSymbol>,
+    applies: impl Fn(&&HostDefinition) -> bool,
+) -> Vec<Finding> {
+    let choice =
+        choose(std::mem::take(undefs), |undef| context.host_definitions(&undef.symbol).filter(&applies).collect());
+    *undefs = choice.rest;
+    choice.supplied.into_values().map(|(found, undefs)| only_on_host(context, found, &undefs)).collect()
+}
+
+fn only_on_host(context: &Context, found: &HostDefinition, undefs: &[&UndefinedDeviceSymbol]) -> Finding {
+    let location = &found.source.location;
+    let (cause, how) = match (found.gpu_code, platform(undefs[0])) {
+        (GpuCode::WholeProgram(Platform::Cuda), Platform::Cuda) => (
+            format!("{location} was compiled without -dc{BECAUSE}a device link cannot use non-RDC code"),
+            "with -dc (-rdc=true)",
+        ),
+        (GpuCode::HiddenByHostLto(Platform::Cuda), Platform::Cuda) => (
+            format!("host LTO hides the device code of {location}"),
+            "with -Xcompiler -fno-lto, or add -ffat-lto-objects",
+        ),
+        (GpuCode::WholeProgram(Platform::Hip), Platform::Hip) if found.source.role.is_linked() => {
+            return only_in_shared_library(context, location, undefs);
+        }
+        (GpuCode::WholeProgram(Platform::Hip), Platform::Hip) => (
+            format!("{location} was compiled without -fgpu-rdc{BECAUSE}a device link cannot use non-RDC code"),
+            "with -fgpu-rdc",
+        ),
+        (_, Platform::Cuda) => (
+            format!("{location} defines the symbol for the host only"),
+            "with nvcc -dc, after marking the definition __host__ __device__",
+        ),
+        (_, Platform::Hip) => (
+            format!("{location} defines the symbol for the host only"),
+            "with hipcc -fgpu-rdc, after marking the definition __host__ __device__",
+        ),
+    };
+    let linking = if found.source.is_part_of(context.outcome) { "" } else { ", and add it to the device link" };
+    let mut finding = finding(context, cause, undefs).fix_by_building(
+        [&location.file],
+        format!("compile {} {how}{linking}", sources_of(location)),
+        WITH_RDC,
+    );
+    if found.gpu_code == GpuCode::WholeProgram(Platform::Cuda) {
+        finding = finding.changing(FixAction::CompileRelocatable(location.clone()));
+    }
+    finding
+}

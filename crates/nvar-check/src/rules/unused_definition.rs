@@ -1,0 +1,116 @@
+//! Explains undefined host symbols that an input does define, but that the linker does not use: because of the link
+//! order, `--as-needed`, a stale archive index or visibility.
+
+use indexmap::IndexMap;
+use nvar_input::UndefinedHostSymbol;
+use nvar_link::{HostLink, PassedOver, Reason};
+
+use crate::markup::BECAUSE;
+use crate::rules::context::Context;
+use crate::wording::{directory, kept_library, link_flags, shell_arg, users};
+use crate::{Code, Finding, file_name};
+
+pub(super) fn explain<'a>(
+    context: &Context<'a>,
+    link: &HostLink,
+    undefs: &mut Vec<&'a UndefinedHostSymbol>,
+) -> Vec<Finding> {
+    let mut by_cause: IndexMap<_, (&PassedOver, Vec<_>)> = IndexMap::new();
+    undefs.retain(|&undef| {
+        let Some(unused) =
+            link.passed_over.get(&undef.symbol).filter(|unused| context.is_valid_definer(undef, &unused.location.file))
+        else {
+            return true;
+        };
+        by_cause.entry((&unused.location.file, unused.reason)).or_insert((unused, Vec::new())).1.push(undef);
+        false
+    });
+    let mut findings = Vec::from_iter(by_cause.into_values().map(|(unused, undefs)| describe(context, unused, undefs)));
+    findings.extend(missing_dependencies(context, link, undefs));
+    findings
+}
+
+fn describe<'a>(context: &Context<'a>, unused: &PassedOver, undefs: Vec<&'a UndefinedHostSymbol>) -> Finding {
+    let (name, path) = (file_name(&unused.location.file), shell_arg(unused.location.file.display()));
+    let users = users(undefs.iter().flat_map(|undef| &undef.referenced_by));
+    let has_device_link =
+        undefs.iter().any(|undef| undef.symbol.as_module_symbol().is_some_and(|symbol| symbol.registered().is_some()));
+    let finding = |code, cause| context.finding(code, cause, undefs.iter().copied());
+    match unused.reason {
+        Reason::TooEarly => finding(Code::LinkOrder, format!("wrong link order: {name} comes before {users}, which needs it"))
+            .note("GNU ld and gold extract an archive member only for symbols that are already undefined when they reach the archive")
+            .fix(format!("put {path} after {users}")),
+        Reason::NotInIndex => {
+            finding(Code::UndefinedHostSymbol, format!("the symbol index of {name} is incomplete{BECAUSE}it lacks symbols that {} defines", unused.location))
+                .note("an ar without the compiler's plugin leaves out the symbols of LTO objects")
+                .fix(format!("rebuild the index: nvar ranlib {path}"))
+        }
+        Reason::Dropped => {
+
+            finding(Code::LinkOrder, format!("--as-needed drops {name}, which {users} needs"))
+                .note_if(has_device_link, format!("{name} holds the device link"))
+                .note("a library is kept only if an object needs it; for GNU ld, an object or library earlier in the link order")
+                .note("many compilers pass --as-needed by default")
+                .fix(format!("keep it: {}", kept_library(&unused.location.file)))
+        }
+        Reason::Indirect => finding(
+            Code::UndefinedHostSymbol,
+            format!("{users} needs {name}, which is only an indirect dependency"),
+        )
+        .note("the linker will say \"DSO missing from command line\"")
+        .fix(format!("add {} after {users}", link_flags(&unused.location.file))),
+        Reason::HiddenReference => finding(
+            Code::HiddenSymbol,
+            format!("{users} declares the symbol hidden, so it cannot bind to {name}"),
+        )
+        .note(
+            "CUDA 13 declares kernels and device variables hidden, unless given -device-entity-has-hidden-visibility=false",
+        )
+        .fix("declare it with default visibility, or link its definition into the same binary"),
+        Reason::NotExported => finding(
+            Code::HiddenSymbol,
+            format!("{users} needs a symbol of {} that the output does not export", unused.location),
+        )
+        .note("a program exports a symbol only with -E or if a linked library refers to it, and never exports a hidden one")
+        .fix("link with -Wl,-E, and give the symbol default visibility"),
+    }
+}
+
+/// Explains the undefined symbols of a shared library by one of its `DT_NEEDED` libraries that GNU ld did not find.
+fn missing_dependencies<'a>(
+    context: &Context<'a>,
+    link: &HostLink,
+    undefs: &mut Vec<&'a UndefinedHostSymbol>,
+) -> Vec<Finding> {
+    if !link.fails() {
+        return Vec::new();
+    }
+    let mut findings = Vec::new();
+    for (name, user) in link.missing_dependencies.iter() {
+        let copies = Vec::from_iter(context.found.files.iter().filter(|path| file_name(path) == *name));
+        let follows = |undef: &mut &'a UndefinedHostSymbol| {
+            let mut definitions = context.usable_definitions(undef).peekable();
+            let is_unknown =
+                definitions.peek().is_none() && copies.is_empty() && undef.symbol.as_module_symbol().is_none();
+            undef.referenced_by.iter().all(|reference| reference.location.file == *user)
+                && (is_unknown || definitions.any(|definition| copies.contains(&&definition.source.location.file)))
+        };
+        let following = Vec::from_iter(undefs.extract_if(.., follows));
+        if following.is_empty() {
+            continue;
+        }
+        let cause = format!("GNU ld cannot find {name}, which {} needs", file_name(user));
+        let finding = context.finding(Code::MissingSharedLibrary, cause, following);
+        findings.push(
+            finding
+                .note("it searches for a library's dependencies as the loader would, and never in -L directories")
+                .fix(match copies.first() {
+                    Some(copy) => format!("add -Wl,-rpath-link,{}", directory(copy)),
+                    None => format!(
+                        "add the directory of {name} with -Wl,-rpath-link; nvar can look for it with --search DIR"
+                    ),
+                }),
+        );
+    }
+    findings
+}
