@@ -130,7 +130,7 @@ fn objects_of_any_kind_show_who_needs_and_who_defines() {
         assert_eq!(report.first_fixes(), ["add -L. -lShape to the host link"]);
     }
     let same_names = "mkdir a b; mv groups.o a/util.o; mv corners.o b/util.o; nvar why-undefined a/util.o --search b";
-    assert_eq!(in_case("host", same_names).first_fixes(), ["add b/util.o to the host link of util.o"]);
+    assert_eq!(in_case("host", same_names).first_fixes(), ["add b/util.o to the host link"]);
     assert_eq!(in_case("host", "nvar why-undefined groups.o").all("/referenced_by/0/function"), ["count()"]);
 }
 
