@@ -74,11 +74,11 @@ pub(super) fn does_other_job(arg: &[u8]) -> bool {
 pub(super) fn read(arguments: &Arguments, nvlink_flags: Option<BString>, files: &dyn FileSystem) -> Request {
     let options = Options(arguments);
     let mut request = Request::default();
-    request.switches.debug = options.has("G") && !options.has("dopt");
-    request.switches.lto = options.has("dlto") || options.has("lto");
-    request.switches.relocatable = options.has("r");
-    request.switches.no_warnings = options.has("w");
-    request.switches.warnings_are_errors =
+    request.options.debug = options.has("G") && !options.has("dopt");
+    request.options.lto = options.has("dlto") || options.has("lto");
+    request.options.relocatable = options.has("r");
+    request.options.no_warnings = options.has("w");
+    request.options.warnings_are_errors =
         options.values("Werror").any(|(_, kinds)| split_list(kinds).iter().any(|kind| kind == "all-warnings"));
     request.output = if options.has("odir") { None } else { options.last("o").map(|(_, name)| as_path(name).into()) };
     request.product = product(&options, &mut request);
@@ -95,7 +95,7 @@ pub(super) fn read(arguments: &Arguments, nvlink_flags: Option<BString>, files: 
     if options.none_of("cudadevrt").is_none() {
         request.libraries.push(Named { value: DEVICE_RUNTIME.into(), argument: None });
     }
-    if request.switches.debug && request.switches.lto && options.has("G") {
+    if request.options.debug && request.options.lto && options.has("G") {
         let lto = options.last("dlto").or(options.last("lto")).map(|(id, _)| id);
         request.rejections.extend(lto.map(|id| Rejection::Conflict("-G", "-dlto", Some(id))));
     }

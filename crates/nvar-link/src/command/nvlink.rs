@@ -51,7 +51,7 @@ pub(super) fn apply(arguments: &Arguments, request: &mut Request) {
     let (mut uses_host_info, mut has_extra_warnings) = (None, false);
     for (id, meaning) in arguments.meanings() {
         let argument = arguments.is_written(id).then_some(id);
-        let switches = &mut request.switches;
+        let options = &mut request.options;
         match meaning {
             Meaning::File(name) => request.files.push(Named { value: as_path(name).into(), argument }),
             Meaning::Option(name, value) => match *name {
@@ -60,18 +60,18 @@ pub(super) fn apply(arguments: &Arguments, request: &mut Request) {
                 "cpu-arch" => {
                     request.machine = Machine::from_triple(&value.to_ascii_lowercase().replace("ppc", "powerpc"));
                 }
-                "kernels-used" => request.kernels_used.get_or_insert_default().extend(split_list(value)),
-                "variables-used" => request.variables_used.get_or_insert_default().extend(split_list(value)),
-                "g" => switches.debug = true,
-                "r" => switches.relocatable = true,
-                "dlto" | "lto" => switches.lto = true,
-                "nvvmpath" => switches.has_own_nvvm = true,
-                "ignore-host-info" => switches.ignore_host_info = true,
-                "keep-system-libraries" => switches.keep_system_libraries = true,
-                "Werror" => switches.warnings_are_errors = true,
-                "w" => switches.no_warnings = true,
-                "suppress-arch-warning" => switches.no_target_warning = true,
-                "suppress-stack-size-warning" => switches.no_stack_warning = true,
+                "kernels-used" => options.kernels_used.get_or_insert_default().extend(split_list(value)),
+                "variables-used" => options.variables_used.get_or_insert_default().extend(split_list(value)),
+                "g" => options.debug = true,
+                "r" => options.relocatable = true,
+                "dlto" | "lto" => options.lto = true,
+                "nvvmpath" => request.has_own_nvvm = true,
+                "ignore-host-info" => options.ignore_host_info = true,
+                "keep-system-libraries" => options.keep_system_libraries = true,
+                "Werror" => options.warnings_are_errors = true,
+                "w" => options.no_warnings = true,
+                "suppress-arch-warning" => options.no_target_warning = true,
+                "suppress-stack-size-warning" => options.no_stack_warning = true,
                 "use-host-info" => uses_host_info = Some(argument),
                 "extrawarn" => has_extra_warnings = true,
                 _ => {}
@@ -86,11 +86,11 @@ pub(super) fn apply(arguments: &Arguments, request: &mut Request) {
         }
     }
     if let Some(argument) = uses_host_info
-        && request.switches.ignore_host_info
+        && request.options.ignore_host_info
     {
         request.rejections.push(Rejection::Conflict("--ignore-host-info", "--use-host-info", argument));
     }
-    if has_extra_warnings && request.switches.warnings_are_errors {
+    if has_extra_warnings && request.options.warnings_are_errors {
         request.unknowns.push(Unknown::Option("--extra-warnings".into()));
     }
 }

@@ -8,6 +8,7 @@ use nvar_input::{InputError, Unknown};
 
 use super::arguments::{ArgumentId, Named};
 use super::targets::TargetOptions;
+use crate::nvlink::link::Options;
 use crate::problem::Refusal;
 
 /// The parsed options of nvcc or nvlink.
@@ -20,10 +21,9 @@ pub(crate) struct Request {
     pub(crate) output: Option<PathBuf>,
     pub(crate) machine: Option<Machine>,
     pub(crate) product: Product,
-    pub(crate) switches: Switches,
-    /// `--kernels-used` and `--variables-used`, which together replace the objects' own lists.
-    pub(crate) kernels_used: Option<Vec<BString>>,
-    pub(crate) variables_used: Option<Vec<BString>>,
+    pub(crate) options: Options,
+    /// Whether `--nvvmpath` names the library that does LTO.
+    pub(crate) has_own_nvvm: bool,
     pub(crate) rejections: Vec<Rejection>,
     /// The arguments that nvar does not model. With any of them, nothing else about the command is certain.
     pub(crate) unknowns: Vec<Unknown>,
@@ -43,20 +43,6 @@ pub(crate) enum Product {
     Binary,
     /// A program or a shared library, with `-nodlink` or `-cudart none`.
     BinaryWithoutDeviceLink,
-}
-
-#[derive(Clone, Default)]
-pub(crate) struct Switches {
-    pub(crate) debug: bool,
-    pub(crate) relocatable: bool,
-    pub(crate) lto: bool,
-    pub(crate) has_own_nvvm: bool,
-    pub(crate) ignore_host_info: bool,
-    pub(crate) keep_system_libraries: bool,
-    pub(crate) warnings_are_errors: bool,
-    pub(crate) no_warnings: bool,
-    pub(crate) no_target_warning: bool,
-    pub(crate) no_stack_warning: bool,
 }
 
 /// Why a device linker rejects its command line.

@@ -38,7 +38,7 @@ pub(crate) struct Job {
 }
 
 /// The options of nvlink that can change its verdict.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Options {
     /// `-g` keeps all code.
     pub(crate) debug: bool,

@@ -101,7 +101,7 @@ impl<'a> Planner<'a> {
     /// Records the command's targets and inputs in `link`, with whatever is wrong with them. Returns `None` if nvlink
     /// would not run, or if the command has something that nvar does not model.
     pub(super) fn plan(&self, command: &Command, link: &mut DeviceLink) -> Option<Plan> {
-        let (request, switches) = (&command.request, &command.request.switches);
+        let request = &command.request;
         link.unknowns.extend(request.unknowns.iter().cloned());
         let requested = request.targets.resolve(command.tool, &self.release);
         link.targets = requested.real.into_iter().map(|(target, argument)| (target.into(), argument)).collect();
@@ -138,8 +138,8 @@ impl<'a> Planner<'a> {
             }
         }
         if let Some(directory) = &self.toolkit.missing_nvvm
-            && switches.lto
-            && !switches.has_own_nvvm
+            && request.options.lto
+            && !request.has_own_nvvm
             && !targets.is_empty()
         {
             link.add_error(DeviceLinkError::NoNvvm(directory.clone()), None);
@@ -174,30 +174,20 @@ impl<'a> Planner<'a> {
     }
 
     fn options(&self, command: &Command, inputs: &Inputs) -> Options {
-        let (request, switches) = (&command.request, &command.request.switches);
+        let request = &command.request;
         let is_outside_toolkit = |input: &LinkInput| {
             let directory = self.system.real_path(directory_of(&input.location.file)).unwrap_or_default();
             !self.toolkit_directories().contains(&directory)
         };
-        let is_relocatable = switches.relocatable && self.release.rules.links_relocatably;
+        let is_relocatable = request.options.relocatable && self.release.rules.links_relocatably;
         Options {
-            debug: switches.debug,
-            relocatable: switches.relocatable,
-            lto: switches.lto,
-            ignore_host_info: switches.ignore_host_info,
-            keep_system_libraries: switches.keep_system_libraries,
-            warnings_are_errors: switches.warnings_are_errors,
-            no_warnings: switches.no_warnings,
-            no_target_warning: switches.no_target_warning,
-            no_stack_warning: switches.no_stack_warning,
-            kernels_used: request.kernels_used.clone(),
-            variables_used: request.variables_used.clone(),
             lists_modules: request.product != Product::Image && !is_relocatable,
             checks_runtime_version: self.release.source == VersionSource::Compiler
                 && inputs
                     .objects
                     .iter()
                     .any(|object| object.input.is_device_runtime && is_outside_toolkit(&object.input)),
+            ..request.options.clone()
         }
     }
 
@@ -216,7 +206,7 @@ impl<'a> Planner<'a> {
     }
 
     pub(super) fn selector(&self, command: &Command, target: Target) -> Selector<'_> {
-        Selector { release: &self.release, target, lto: command.request.switches.lto }
+        Selector { release: &self.release, target, lto: command.request.options.lto }
     }
 
     pub(super) fn toolkit_directories(&self) -> &[PathBuf] {
