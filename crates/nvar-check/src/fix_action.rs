@@ -1,6 +1,6 @@
 //! The forms of a fix other than a sentence: an action, a corrected command, and lines for a build system's files.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use bstr::BString;
 use indexmap::IndexSet;
@@ -8,6 +8,8 @@ use nvar_formats::GpuTarget;
 use nvar_gpu::LaunchFix;
 use nvar_input::Location;
 use nvar_link::Command;
+
+use crate::wording::library_name;
 
 /// A fix as data, which the advice for CMake and SCRAM translates into their own terms.
 #[derive(PartialEq, Eq, Hash)]
@@ -71,8 +73,10 @@ impl FixedCommand {
     /// Returns whether a finding's `fix` already says what the description says: it starts with the same verb, and
     /// names all the same flags and files. A report then shows only one of the two.
     pub fn is_described_by(&self, fix: &str) -> bool {
-        fn words(text: &str) -> impl Iterator<Item = &str> {
-            text.split(' ').map(|word| word.trim_end_matches([',', ':', ';']))
+        /// Splits a text into words. A library's path counts as its `-l` flag, since either may name it.
+        fn words(text: &str) -> impl Iterator<Item = String> {
+            let words = text.split(' ').map(|word| word.trim_end_matches([',', ':', ';']));
+            words.map(|word| library_name(Path::new(word)).map_or_else(|| word.to_owned(), |name| format!("-l{name}")))
         }
         let without_remark = self.description.split(" (").next().unwrap_or_default();
         let operands = words(without_remark).filter(|word| word.starts_with('-') || word.contains(['.', '/']));

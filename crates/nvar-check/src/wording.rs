@@ -88,6 +88,20 @@ pub(crate) fn users<'a>(references: impl IntoIterator<Item = &'a Reference>) -> 
     file_names(references.into_iter().map(|reference| &reference.location.file))
 }
 
+/// Names the device link whose output is in this file.
+pub(crate) fn device_link_in(location: &Location) -> String {
+    // The name of a driver's temporary object already says that it is a device link.
+    if location.path().is_some() { format!("the device link in {location}") } else { location.to_string() }
+}
+
+/// Names the device link that is to be fixed, by the file that holds its output.
+pub(crate) fn device_link_of(location: &Location) -> String {
+    match location.path() {
+        Some(path) => format!("the device link of {}", file_name(path)),
+        None => "this link".to_owned(),
+    }
+}
+
 /// Names the host link that is to be fixed. That is the link of these files, unless they are themselves its inputs.
 pub(crate) fn host_link_of<'a>(files: impl IntoIterator<Item = &'a PathBuf>) -> String {
     let is_binary = |file: &&PathBuf| file.extension().is_none_or(|extension| extension != "o" && extension != "a");

@@ -20,7 +20,8 @@ pub enum Error {
     #[error("its GPU target is unknown; put the target in the file name, as in 3.gfx90a.bc")]
     NoTarget,
     #[error(
-        "{new} bytes of GPU code do not fit in the {room} bytes at {offset:#x}, and cannot move, since host code refers to that address"
+        "{new} bytes of GPU code do not fit in the {room} bytes at {offset:#x}, and cannot move, since host code \
+         refers to that address"
     )]
     NoRoom { offset: u64, room: u64, new: u64 },
     #[error("no room for another program header, since {0} follows the program headers")]

@@ -105,10 +105,8 @@ fn libs_prints_flags_for_a_shell() {
 #[test]
 fn libs_prints_nothing_if_no_library_completes_the_link() {
     let scratch = Scratch::with(&["fixtures/patch-release"]);
-    let ran = scratch
-        .sh("nvar libs dev/tmp/cluster.cu.o --search dev")
-        .exits(1)
-        .says(&["that libDigi_nv.a uses", "gain(int)"]);
+    let ran =
+        scratch.sh("nvar libs dev/tmp/cluster.cu.o --search dev").exits(1).says(&["used by libDigi_nv.a", "gain(int)"]);
     assert_eq!(ran.stdout, "");
     scratch.sh("nvar libs absent.o").exits(2).says_on_stderr(&["absent.o: No such file"]);
     scratch

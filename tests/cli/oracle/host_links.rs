@@ -64,7 +64,7 @@ fn causes_of_runtimes_lto_and_hidden_kernels() {
     );
     check(
         "g++ -lcudart_static main.o high.o low.o dlink_fixed.o",
-        ["error", "link-order", "libcudart_static.a comes before"],
+        ["error", "link-order", "wrong link order: libcudart_static.a must come after"],
     );
     check(
         "g++ -shared high.o low.o dlink_fixed.o -lcudart",
@@ -106,7 +106,7 @@ fn causes_of_missing_stale_and_double_device_links() {
     check("high.o dlink.o libLowHidden.so", ["error", "hidden-symbol", "libLowHidden.so defines"]);
     check(
         "dlink_low.o -Wl,--no-as-needed libFinal.so libBoth.so",
-        ["warning", "registered-twice", "the device links in"],
+        ["warning", "registered-twice", "the device link in libFinal.so never registers"],
     );
     check("-fuse-ld=gold libFinal.so libBoth.so", ["warning", "link-order", "--as-needed drops libFinal.so"]);
     let dropped = check("libFinal.so libBoth.so", ["error", "link-order", "--as-needed drops libFinal.so, which"]);

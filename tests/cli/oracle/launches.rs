@@ -99,7 +99,7 @@ fn a_host_link_warns_before_the_binary_exists() {
     let link = "-- nvcc -gencode arch=compute_80,code=sm_80 start.o a.o";
     let older = scratch.report(&format!("nvar check FORMAT --gpu sm_75,sm_86,sm_90 {link}"));
     assert_eq!((older.verdict(), older.all("/code")), ("pass", vec!["no-kernel-image"]));
-    assert!(older.all("/cause")[0].contains("has no code for sm_75: cubins for sm_80 only"), "{older:?}");
+    assert!(older.all("/cause")[0].starts_with("nvcc's device link has no code for sm_75"), "{older:?}");
 
     // Host LTO hides a module's sections, but not its constructor.
     let hidden = "dc f; dlink a.o f.o; dc f -Xcompiler -flto; nvar check FORMAT -- g++ -flto a.o f.o dlink.o $RT";

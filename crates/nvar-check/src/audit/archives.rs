@@ -106,12 +106,14 @@ impl Archives<'_> {
                 match hidden.first() {
                     Some(hidden) => {
                         format!(
-                            "{path} hides another copy{BECAUSE}it comes before {}, and is from a different build than {own}",
+                            "{path} hides another copy{BECAUSE}it comes before {}, and is from a different build than \
+                             {own}",
                             hidden.path.display()
                         )
                     }
                     None => format!(
-                        "{path} does not match its library{BECAUSE}it is in an earlier area than {own}, and from a different build"
+                        "{path} does not match its library{BECAUSE}it is in an earlier area than {own}, and from a \
+                         different build"
                     ),
                 },
                 format!("remove {path}, or build {} in its area too", library.name),

@@ -31,8 +31,8 @@ const WITHOUT_PRODUCTS: [&str; 12] = [
 ];
 /// Files with these extensions are never binaries, and there are so many that opening them would take most of the time.
 const DATA_EXTENSIONS: &str = "\
-    py pyc pyi pxd pyx h hh hpp hxx cuh inc inl c cc cpp cxx cu f f90 txt md rst html css js json xml yaml yml toml cfg \
-    csv cmake pc png jpg svg pdf mo pem root npy debug";
+    py pyc pyi pxd pyx h hh hpp hxx cuh inc inl c cc cpp cxx cu f f90 txt md rst html css js json xml yaml yml toml \
+                               cfg csv cmake pc png jpg svg pdf mo pem root npy debug";
 
 /// A file of a release that may be a binary or an archive.
 #[derive(Clone)]

@@ -125,7 +125,8 @@ fn conflict(release: &Release, checker: Checker, pair: [&ReleaseBinary; 2], is_g
     let [first, second] = pair.map(|binary| binary.file.path.display());
     let mode = if is_global { " with RTLD_GLOBAL" } else { "" };
     let cause = format!(
-        "{first} and {second} cannot be loaded together{BECAUSE}if they are opened in that order{mode}, some kernels do not launch"
+        "{first} and {second} cannot be loaded together{BECAUSE}if they are opened in that order{mode}, some kernels \
+         do not launch"
     );
     let notes = [found.cause.clone()].into_iter().chain(found.notes.clone()).collect();
     let finding = Finding { code: Code::PluginConflict, cause, notes, ..found }

@@ -166,7 +166,7 @@ fn as_logged(code: Code, errors: &[&LoggedError]) -> (String, String) {
              if this is a link with -dlto, add the input that defines the function",
         ),
         Code::UndefinedDeviceSymbol if is_device_archive => (
-            format!("a device archive that {files} needs is not linked"),
+            format!("a device archive needed by {files} is not linked"),
             "add that library's device archive; `nvar libs` lists all that are needed, indirect ones included",
         ),
         Code::UndefinedDeviceSymbol => (

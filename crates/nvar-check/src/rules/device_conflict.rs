@@ -106,7 +106,10 @@ fn module_twice(id: &ModuleId, locations: &[Location; 2], symbols: &[Symbol]) ->
         ..Subject::default()
     };
     Finding::new(Code::DuplicateModule, Stage::DeviceLink, twice(id, locations), symbols.iter().map(subject).collect())
-        .note("nvcc registers every module, even one with no code for the target, and fails in link.stub with a redefinition")
+        .note(
+            "nvcc registers every module, even one with no code for the target, and fails in link.stub with a \
+             redefinition",
+        )
         .fix(keep_one(locations))
 }
 

@@ -168,7 +168,8 @@ fn registers(chain: &[Reference], limit: u32, needed: u32, targets: &[GpuTarget]
 fn shared_memory(kernel: &Reference, limit: u64, shares: &[Share], targets: &[GpuTarget]) -> Finding {
     let total = Share::total(shares);
     let cause = format!(
-        "kernel {} uses too much shared memory{BECAUSE}with its callees it has {total} bytes of static shared memory, and the limit is {limit}",
+        "kernel {} uses too much shared memory{BECAUSE}with its callees it has {total} bytes of static shared memory, \
+         and the limit is {limit}",
         named(kernel)
     );
     let subject = Subject { kernel: kernel.from.clone(), shares: shares.to_vec(), ..Subject::default() };
@@ -181,7 +182,8 @@ fn constant_memory(limit: u64, shares: &[Share], crashes_on: Option<&Reference>,
     let cause = format!("the link has {total} bytes of __constant__ data, and the limit is {limit}");
     let crash = crashes_on.map(|variable| {
         format!(
-            "this nvlink would remove the unused variables, but crashes while doing so because {} is static or a template",
+            "this nvlink would remove the unused variables, but crashes while doing so because {} is static or a \
+             template",
             named(variable)
         )
     });

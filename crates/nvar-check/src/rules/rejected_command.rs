@@ -13,9 +13,10 @@ pub(super) fn explain(rejection: &Rejection, link: &DeviceLink) -> Finding {
         ),
         Rejection::MissingOption(option) => (format!("nvlink needs {option}"), format!("add {option}")),
         Rejection::MissingValue(option) => (format!("{option} has no value"), format!("put a value after {option}")),
-        Rejection::UnreadableOptionsFile(error) => {
-            (format!("cannot read the options file {}", file_and_reason(error)), "create it first, or correct its path".to_owned())
-        }
+        Rejection::UnreadableOptionsFile(error) => (
+            format!("cannot read the options file {}", file_and_reason(error)),
+            "create it first, or correct its path".to_owned(),
+        ),
         Rejection::NoOutputDirectory(directory) => {
             (format!("the output directory {} does not exist", directory.display()), "create it first".to_owned())
         }
@@ -36,7 +37,9 @@ pub(super) fn explain(rejection: &Rejection, link: &DeviceLink) -> Finding {
         }
         Rejection::OffloadTargets(refusal) => (
             describe_refusal(refusal),
-            "use targets that this clang knows, and give a feature such as xnack in all of a processor's targets or in none".to_owned(),
+            "use targets that this clang knows, and give a feature such as xnack in all of a processor's targets or \
+             in none"
+                .to_owned(),
         ),
         Rejection::Conflict(one, other, _) => {
             (format!("{one} and {other} cannot be used together"), format!("remove {other}"))
@@ -54,9 +57,10 @@ pub(super) fn explain(rejection: &Rejection, link: &DeviceLink) -> Finding {
                     "is incompatible with the given virtual architecture".to_owned(),
                     "give both the same number and suffix",
                 ),
-                TargetError::Malformed => {
-                    ("is not a valid -gencode value".to_owned(), "write it as in arch=compute_80,code=[sm_80,compute_80]")
-                }
+                TargetError::Malformed => (
+                    "is not a valid -gencode value".to_owned(),
+                    "write it as in arch=compute_80,code=[sm_80,compute_80]",
+                ),
                 TargetError::NotLinkable => (
                     "is a compilation target, not a link target".to_owned(),
                     "link with -dlto and a real target, as in -arch=sm_80",

@@ -36,10 +36,16 @@ pub(super) fn explain<'a>(context: &Context<'a>, undefs: &mut Vec<&'a UndefinedH
         );
         let mut finding = context
             .finding(Code::StaleDeviceLink, cause, undefs.iter().map(|&(undef, _)| undef))
-            .note("a module id changes with the source's path and first definition, or with each compilation if it defines nothing")
+            .note(
+                "a module id changes with the source's path and first definition, or with each compilation if it \
+                 defines nothing",
+            )
             .fix_by_building(
                 [&device_link.file],
-                format!("rerun the device link of {} with the current objects and archives", file_name(&device_link.file)),
+                format!(
+                    "rerun the device link of {} with the current objects and archives",
+                    file_name(&device_link.file)
+                ),
                 &format!("that matches {}", file_name(&module.file)),
             );
         let matching = |module_file: &&FileWithModules| {

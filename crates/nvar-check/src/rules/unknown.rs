@@ -5,7 +5,7 @@ use nvar_input::{InputError, Location, Symbol, Unknown};
 use nvar_link::DeviceLink;
 
 use crate::markup::{BECAUSE, file_and_reason, list, symbol_name};
-use crate::wording::{device_linker, file_names, gibibytes, is_prebuilt, kind_of_code, named};
+use crate::wording::{device_link_in, device_linker, file_names, gibibytes, is_prebuilt, kind_of_code, named};
 use crate::{Code, Facts, Finding, Stage, Subject, module_name};
 
 /// Returns a finding for each reason, except that all opaque images share one. `link` is given for a device link.
@@ -66,21 +66,36 @@ fn describe(unknown: &Unknown, stage: Stage, link: Option<&DeviceLink>) -> Findi
     match unknown {
         Unknown::Program(program) => unmodelled(
             Facts::new("program").program(program),
-            format!("nvar cannot check commands of {program}{BECAUSE}it knows nvcc, nvlink, hipcc, GCC, clang and the host linkers"),
+            format!(
+                "nvar cannot check commands of {program}{BECAUSE}it knows nvcc, nvlink, hipcc, GCC, clang and the \
+                 host linkers"
+            ),
         ),
-        Unknown::Option(option) => unmodelled(Facts::new("option").name(option), format!("nvar does not know what {option} does to this link")),
-        Unknown::Source(path) => unmodelled(Facts::new("source").file(path), format!("the command compiles {} first, and nvar reads only compiled code", path.display())),
+        Unknown::Option(option) => {
+            unmodelled(Facts::new("option").name(option), format!("nvar does not know what {option} does to this link"))
+        }
+        Unknown::Source(path) => unmodelled(
+            Facts::new("source").file(path),
+            format!("the command compiles {} first, and nvar reads only compiled code", path.display()),
+        ),
         Unknown::NoPlan(driver) => {
-            let expected = if stage == Stage::HostLink { "exactly one linker command" } else { "a link that nvar knows" };
+            let expected =
+                if stage == Stage::HostLink { "exactly one linker command" } else { "a link that nvar knows" };
             unmodelled(
                 Facts::new("no-plan").program(driver),
-                format!("nvar cannot get the link command from {driver}{BECAUSE}it is not installed, does not respond, or with -### does not print {expected}"),
+                format!(
+                    "nvar cannot get the link command from {driver}{BECAUSE}it is not installed, does not respond, or \
+                     with -### does not print {expected}"
+                ),
             )
         }
         Unknown::Input(error) => {
             let platform = link.map_or(Platform::Cuda, |link| link.toolchain.platform());
             let linker = if stage == Stage::HostLink { "the linker" } else { device_linker(platform) };
-            undecided(Facts::new("input").location(&error.location), format!("nvar cannot tell how {linker} handles {}", file_and_reason(error)))
+            undecided(
+                Facts::new("input").location(&error.location),
+                format!("nvar cannot tell how {linker} handles {}", file_and_reason(error)),
+            )
         }
 
         Unknown::OpaqueImage { location, might_define } => opaque_images(&[location], might_define),
@@ -98,18 +113,25 @@ fn describe(unknown: &Unknown, stage: Stage, link: Option<&DeviceLink>) -> Findi
         .fix("name the target, as in -arch=sm_80"),
         Unknown::ToolkitLibrary(name) => undecided(
             Facts::new("toolkit-library").name(format_args!("-l{name}")),
-            format!("nvar cannot find -l{name}{BECAUSE}it may define the undefined symbols, and the toolkit's directories are not available"),
+            format!(
+                "nvar cannot find -l{name}{BECAUSE}it may define the undefined symbols, and the toolkit's directories \
+                 are not available"
+            ),
         )
         .fix("add that library's directory with -L"),
         Unknown::DeviceLto => undecided(
             Facts::new("optimiser"),
-            format!("the result depends on device LTO{BECAUSE}the PTX beside the LTO code has an error, which the optimiser may remove"),
+            format!(
+                "the result depends on device LTO{BECAUSE}the PTX beside the LTO code has an error, which the \
+                 optimiser may remove"
+            ),
         )
         .fix("check the command without -dlto to see the error"),
         Unknown::Registers { kernel, function } => undecided(
             Facts::new("registers").names(&kernel.from),
             format!(
-                "kernel {} may exceed its register limit{BECAUSE}the register count of {} is only known once nvlink compiles its PTX",
+                "kernel {} may exceed its register limit{BECAUSE}the register count of {} is only known once nvlink \
+                 compiles its PTX",
                 named(kernel),
                 named(function)
             ),
@@ -117,7 +139,10 @@ fn describe(unknown: &Unknown, stage: Stage, link: Option<&DeviceLink>) -> Findi
         .fix(as_cubins),
         Unknown::WeakCopies => undecided(
             Facts::new("weak-copies"),
-            format!("copies of an inline function differ{BECAUSE}which one nvlink keeps is only known once it compiles their PTX"),
+            format!(
+                "copies of an inline function differ{BECAUSE}which one nvlink keeps is only known once it compiles \
+                 their PTX"
+            ),
         )
         .fix(as_cubins),
         Unknown::ReplacedCopy(copy) => undecided(
@@ -131,7 +156,10 @@ fn describe(unknown: &Unknown, stage: Stage, link: Option<&DeviceLink>) -> Findi
         .fix("compile both with the same flags, or link the other one first"),
         Unknown::NearSharedLimit(kernel) => undecided(
             Facts::new("near-shared-limit").names(&kernel.from),
-            format!("kernel {} is close to the shared memory limit{BECAUSE}whether it fits depends on nvlink's layout", named(kernel)),
+            format!(
+                "kernel {} is close to the shared memory limit{BECAUSE}whether it fits depends on nvlink's layout",
+                named(kernel)
+            ),
         ),
         Unknown::NearConstantLimit => undecided(
             Facts::new("near-constant-limit"),
@@ -151,7 +179,10 @@ fn describe(unknown: &Unknown, stage: Stage, link: Option<&DeviceLink>) -> Findi
             let cause = "these symbols are undefined, unless the optimiser removes their uses";
             let subjects = link.into_iter().flat_map(|link| &link.likely_folded).map(Subject::of_device).collect();
             Finding { subjects, ..undecided(Facts::new("folding"), cause.to_owned()) }
-                .note("each use depends on something that is only known at link time, such as a function's constant result")
+                .note(
+                    "each use depends on something that is only known at link time, such as a function's constant \
+                     result",
+                )
                 .fix("add the archive or object that defines them; `nvar libs` looks for one")
         }
 
@@ -161,28 +192,47 @@ fn describe(unknown: &Unknown, stage: Stage, link: Option<&DeviceLink>) -> Findi
         ),
         Unknown::NoToolkit => unmodelled(
             Facts::new("no-toolkit"),
-            format!("the host link was not checked{BECAUSE}nvar cannot find the CUDA toolkit, whose libraries nvcc adds"),
+            format!(
+                "the host link was not checked{BECAUSE}nvar cannot find the CUDA toolkit, whose libraries nvcc adds"
+            ),
         ),
         Unknown::GccOffload(locations) => undecided(
             Facts::new("gcc-offload").locations(locations),
-            format!("nvar does not check GCC's offload link{BECAUSE}{} has OpenMP or OpenACC offload code", list(locations)),
+            format!(
+                "nvar does not check GCC's offload link{BECAUSE}{} has OpenMP or OpenACC offload code",
+                list(locations)
+            ),
         ),
         Unknown::HostLto(symbols) => undecided(
             Facts::new("optimiser").names(symbols),
-            format!("no input defines {}{BECAUSE}the link fails unless LTO removes the code that uses it", list(symbols.iter().map(symbol_name))),
+            format!(
+                "no input defines {}{BECAUSE}the link fails unless LTO removes the code that uses it",
+                list(symbols.iter().map(symbol_name))
+            ),
         )
         .fix("add the library or object that defines it; `nvar why-undefined` on the inputs looks for one"),
         Unknown::LinkerRelease(flavour) => undecided(
             Facts::new("release"),
-            format!("the result depends on the release of {}{BECAUSE}some releases reject this link, and nvar was not tested with this one", flavour.name()),
+            format!(
+                "the result depends on the release of {}{BECAUSE}some releases reject this link, and nvar was not \
+                 tested with this one",
+                flavour.name()
+            ),
         ),
         Unknown::DemangledPatterns(script) => undecided(
             Facts::new("demangled-patterns").file(script),
-            format!("nvar cannot evaluate the extern \"C++\" patterns of {}{BECAUSE}the verdict depends on which symbols they match", script.display()),
+            format!(
+                "nvar cannot evaluate the extern \"C++\" patterns of {}{BECAUSE}the verdict depends on which symbols \
+                 they match",
+                script.display()
+            ),
         ),
         Unknown::NearSizeLimit(bytes) => undecided(
             Facts::new("near-size-limit"),
-            format!("code and data total {}, so relocations may overflow{BECAUSE}that depends on the layout", gibibytes(*bytes)),
+            format!(
+                "code and data total {}, so relocations may overflow{BECAUSE}that depends on the layout",
+                gibibytes(*bytes)
+            ),
         ),
 
         Unknown::SystemLibraries(machine) => new(
@@ -198,7 +248,9 @@ fn describe(unknown: &Unknown, stage: Stage, link: Option<&DeviceLink>) -> Findi
         ),
         Unknown::OtherLoader(location) => of_load(
             Facts::new("other-loader").location(location),
-            format!("the load of {location} was not checked{BECAUSE}it is for a C library other than glibc, such as musl"),
+            format!(
+                "the load of {location} was not checked{BECAUSE}it is for a C library other than glibc, such as musl"
+            ),
         ),
 
         Unknown::LaunchAfterFailedLoad => of_launch(
@@ -211,15 +263,24 @@ fn describe(unknown: &Unknown, stage: Stage, link: Option<&DeviceLink>) -> Findi
         ),
         Unknown::HipCompression { location, version, runtime } => of_launch(
             Facts::new("compression").location(location),
-            format!("{runtime} may not be able to read {location}{BECAUSE}it has compressed bundles of version {version}"),
+            format!(
+                "{runtime} may not be able to read {location}{BECAUSE}it has compressed bundles of version {version}"
+            ),
         ),
         Unknown::UnmatchedImage(location, label) => of_launch(
             Facts::new("passed-through").location(location),
-            format!("{location} may not run on the GPU{BECAUSE}it has no image for it, but has {}, which nvar cannot match with a GPU", kind_of_code(label)),
+            format!(
+                "{location} may not run on the GPU{BECAUSE}it has no image for it, but has {}, which nvar cannot \
+                 match with a GPU",
+                kind_of_code(label)
+            ),
         ),
         Unknown::Kpacked(location) => of_launch(
             Facts::new("kpack").location(location),
-            format!("nvar cannot read the GPU code of {location}{BECAUSE}ROCm's kpack has moved its code objects into an archive"),
+            format!(
+                "nvar cannot read the GPU code of {location}{BECAUSE}ROCm's kpack has moved its code objects into an \
+                 archive"
+            ),
         ),
         Unknown::NoSections(location) => of_launch(
             Facts::new("no-sections").location(location),
@@ -227,7 +288,10 @@ fn describe(unknown: &Unknown, stage: Stage, link: Option<&DeviceLink>) -> Findi
         ),
         Unknown::Constructors(location) => of_launch(
             Facts::new("constructors").location(location),
-            format!("nvar cannot tell whether {location} has its modules' host code{BECAUSE}it binds them to its own device link"),
+            format!(
+                "nvar cannot tell whether {location} has its modules' host code{BECAUSE}it binds them to its own \
+                 device link"
+            ),
         ),
         Unknown::SeveralLinks(location) => of_launch(
             Facts::new("several-links").location(location),
@@ -235,15 +299,23 @@ fn describe(unknown: &Unknown, stage: Stage, link: Option<&DeviceLink>) -> Findi
         ),
         Unknown::NoLink { module, definer } => of_launch(
             Facts::new("no-link").location(definer).name(module_name(module)),
-            format!("nvar cannot find the device link of {} in {definer}{BECAUSE}the module's constructor calls into that file", module_name(module)),
+            format!(
+                "nvar cannot find the device link of {} in {definer}{BECAUSE}the module's constructor calls into that \
+                 file",
+                module_name(module)
+            ),
         ),
         Unknown::LinkCode { module: None, link } => of_launch(
             Facts::new("link-code").location(link),
-            format!("nvar cannot find the images of the device link in {link}"),
+            format!("nvar cannot find the images of {}", device_link_in(link)),
         ),
         Unknown::LinkCode { module: Some(module), link } => of_launch(
             Facts::new("link-code").location(link).name(module_name(module)),
-            format!("nvar cannot find or read the code of {}{BECAUSE}the device link in {link} leaves it to the driver", module_name(module)),
+            format!(
+                "nvar cannot find or read the code of {}{BECAUSE}{} leaves it to the driver",
+                module_name(module),
+                device_link_in(link)
+            ),
         ),
     }
 }

@@ -37,41 +37,52 @@ fn describe<'a>(context: &Context<'a>, unused: &PassedOver, undefs: Vec<&'a Unde
         undefs.iter().any(|undef| undef.symbol.as_module_symbol().is_some_and(|symbol| symbol.registered().is_some()));
     let finding = |code, cause| context.finding(code, cause, undefs.iter().copied());
     match unused.reason {
-        Reason::TooEarly => finding(Code::LinkOrder, format!("wrong link order: {name} comes before {users}, which needs it"))
-            .note("GNU ld and gold extract an archive member only for symbols that are already undefined when they reach the archive")
-            .fix(format!("put {path} after {users}")),
-        Reason::NotInIndex => {
-            finding(Code::UndefinedHostSymbol, format!("the symbol index of {name} is incomplete{BECAUSE}it lacks symbols that {} defines", unused.location))
-                .note("an ar without the compiler's plugin leaves out the symbols of LTO objects")
-                .fix(format!("rebuild the index: nvar ranlib {path}"))
-        }
-        Reason::Dropped => {
-
-            finding(Code::LinkOrder, format!("--as-needed drops {name}, which {users} needs"))
-                .note_if(has_device_link, format!("{name} holds the device link"))
-                .note("a library is kept only if an object needs it; for GNU ld, an object or library earlier in the link order")
-                .note("many compilers pass --as-needed by default")
-                .fix(format!("keep it: {}", kept_library(&unused.location.file)))
-        }
+        Reason::TooEarly => finding(Code::LinkOrder, format!("wrong link order: {name} must come after {users}"))
+            .note(
+                "GNU ld and gold extract an archive member only for symbols that are already undefined when they \
+                 reach the archive",
+            )
+            .fix(format!("add {path} after {users}")),
+        Reason::NotInIndex => finding(
+            Code::UndefinedHostSymbol,
+            format!(
+                "the symbol index of {name} is incomplete{BECAUSE}it lacks symbols that {} defines",
+                unused.location
+            ),
+        )
+        .note("an ar without the compiler's plugin leaves out the symbols of LTO objects")
+        .fix(format!("rebuild the index: nvar ranlib {path}")),
+        Reason::Dropped => finding(Code::LinkOrder, format!("--as-needed drops {name}, which is needed by {users}"))
+            .note_if(has_device_link, format!("{name} holds the device link"))
+            .note(
+                "a library is kept only if an object needs it; for GNU ld, an object or library earlier in the link \
+                 order",
+            )
+            .note("many compilers pass --as-needed by default")
+            .fix(format!("keep it: {}", kept_library(&unused.location.file))),
         Reason::Indirect => finding(
             Code::UndefinedHostSymbol,
-            format!("{users} needs {name}, which is only an indirect dependency"),
+            format!("{name} is needed by {users}, but is only an indirect dependency"),
         )
         .note("the linker will say \"DSO missing from command line\"")
         .fix(format!("add {} after {users}", link_flags(&unused.location.file))),
         Reason::HiddenReference => finding(
             Code::HiddenSymbol,
-            format!("{users} declares the symbol hidden, so it cannot bind to {name}"),
+            format!("the symbol is declared hidden in {users}, so it cannot bind to {name}"),
         )
         .note(
-            "CUDA 13 declares kernels and device variables hidden, unless given -device-entity-has-hidden-visibility=false",
+            "CUDA 13 declares kernels and device variables hidden, unless given \
+             -device-entity-has-hidden-visibility=false",
         )
         .fix("declare it with default visibility, or link its definition into the same binary"),
         Reason::NotExported => finding(
             Code::HiddenSymbol,
-            format!("{users} needs a symbol of {} that the output does not export", unused.location),
+            format!("the output does not export a symbol of {} that is needed by {users}", unused.location),
         )
-        .note("a program exports a symbol only with -E or if a linked library refers to it, and never exports a hidden one")
+        .note(
+            "a program exports a symbol only with -E or if a linked library refers to it, and never exports a hidden \
+             one",
+        )
         .fix("link with -Wl,-E, and give the symbol default visibility"),
     }
 }

@@ -66,8 +66,9 @@ pub fn resolve(
     if units.iter().all(|unit| unit.role.is_linked()) {
         try_map_in_order(&units, |unit| resolve_together(&loader, &[unit], plugins, IndexMap::new(), sides, None))
     } else if let Some(plugin) = plugins.first() {
-        Err("a plugin can be loaded only by a program or a shared library, and the inputs include an object or an archive")
-            .at(&Location::file(&plugin.name))
+        Err("a plugin can be loaded only by a program or a shared library, and the inputs include an object or an \
+             archive")
+        .at(&Location::file(&plugin.name))
     } else {
         Ok(vec![resolve_together(&loader, &units, &[], distinct.clone(), sides, None)?])
     }

@@ -167,7 +167,8 @@ pub fn check_total_size(costs: impl Iterator<Item = u64>, stored: u64) -> Result
     let (total, (base, gain)) = (costs.sum::<u64>(), MAX_TOTAL_SIZE);
     if total > stored.saturating_mul(gain).saturating_add(base) {
         return Err(Error::unsupported(format!(
-            "{stored} bytes would decompress to {total}, which is over the limit of {} GiB plus {gain} times their size",
+            "{stored} bytes would decompress to {total}, which is over the limit of {} GiB plus {gain} times their \
+             size",
             base >> 30
         )));
     }

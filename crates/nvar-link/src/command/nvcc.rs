@@ -12,43 +12,44 @@ pub const DEVICE_RUNTIME: &str = "cudadevrt";
 
 const MODELLED_FLAGS: &str = "\
     device-link/dlink cubin fatbin lib device-debug/G dlink-time-opt/dlto lto disable-warnings/w relocatable-link/r \
-    host-relocatable-link/r no-device-link/nodlink forward-unknown-to-host-compiler forward-unknown-to-host-linker \
-    forward-unknown-opts";
+                              host-relocatable-link/r no-device-link/nodlink forward-unknown-to-host-compiler \
+                              forward-unknown-to-host-linker forward-unknown-opts";
 const MODELLED_VALUED: &str = "\
     output-file/o output-directory/odir library/l library-path/L options-file/optf gpu-architecture/arch gpu-code/code \
-    generate-code/gencode nvlink-options/Xnvlink cudart cudadevrt dopt Werror";
+                               generate-code/gencode nvlink-options/Xnvlink cudart cudadevrt dopt Werror";
 
 /// These options do not change the verdict of a device link.
 const HARMLESS_FLAGS: &str = "\
-    link run shared debug/g profile/pg generate-line-info/lineinfo objdir-as-tempdir/objtemp allow-unsupported-compiler \
-    generate-dependencies-with-compile/MD generate-nonsystem-dependencies-with-compile/MMD generate-dependency-targets/MP \
-    use-local-env gen-opt-lto no-exceptions/noeh no-host-device-initializer-list/nohdinitlist \
-    no-host-device-move-forward/nohdmoveforward expt-relaxed-constexpr extended-lambda expt-extended-lambda m64 \
-    verbose/v verbose2/v2 keep save-temps no-align-double use_fast_math  extra-device-vectorization \
-    keep-device-functions source-in-ptx/src-in-ptx restrict Wreorder Wdefault-stream-launch Wmissing-launch-bounds \
-    Wext-lambda-captures-this Wno-deprecated-declarations Wno-deprecated-gpu-targets Wconversion \
-    resource-usage/res-usage no-compress display-error-number/err-no no-display-error-number/no-err-no \
-    relocatable-ptx/reloc-ptx jobserver skip-ptx-semantics-check concat utf-8 force-cl-env-setup qpp-config";
+    link run shared debug/g profile/pg generate-line-info/lineinfo objdir-as-tempdir/objtemp \
+     allow-unsupported-compiler generate-dependencies-with-compile/MD \
+     generate-nonsystem-dependencies-with-compile/MMD generate-dependency-targets/MP use-local-env gen-opt-lto \
+     no-exceptions/noeh no-host-device-initializer-list/nohdinitlist no-host-device-move-forward/nohdmoveforward \
+     expt-relaxed-constexpr extended-lambda expt-extended-lambda m64 verbose/v verbose2/v2 keep save-temps \
+     no-align-double use_fast_math  extra-device-vectorization keep-device-functions source-in-ptx/src-in-ptx \
+     restrict Wreorder Wdefault-stream-launch Wmissing-launch-bounds Wext-lambda-captures-this \
+     Wno-deprecated-declarations Wno-deprecated-gpu-targets Wconversion resource-usage/res-usage no-compress \
+     display-error-number/err-no no-display-error-number/no-err-no relocatable-ptx/reloc-ptx jobserver \
+     skip-ptx-semantics-check concat utf-8 force-cl-env-setup qpp-config";
 const HARMLESS_VALUED: &str = "\
     pre-include/include define-macro/D undefine-macro/U include-path/I system-include/isystem compiler-bindir/ccbin \
-    archiver-binary/arbin libdevice-directory/ldir target-directory/target-dir optimization-info/opt-info optimize/O \
-    ftemplate-backtrace-limit ftemplate-depth std stdlib machine/m compiler-options/Xcompiler linker-options/Xlinker \
-    archive-options/Xarchive ptxas-options/Xptxas cudafe-options/Xcudafe cicc-options/Xcicc fatbin-options/Xfatbin \
-    threads/t split-compile split-compile-extended keep-dir time run-args dependency-output/MF \
-    dependency-target-name/MT relocatable-device-code/rdc entries/e maxrregcount ftz prec-div prec-sqrt fmad \
-    default-stream version-ident/dQ diag-error diag-suppress diag-warn brief-diagnostics/brief-diag \
-    jump-table-density/jtd Ofast-compile/Ofc static-global-template-stub device-entity-has-hidden-visibility \
-    fdevice-time-trace device-stack-protector compress-mode frandom-seed fmax-errors \
-    fdevice-time-trace-granularity tileiras-options/Xtileiras drive-prefix/dp input-drive-prefix/idp \
-    dependency-drive-prefix/ddp";
+     archiver-binary/arbin libdevice-directory/ldir target-directory/target-dir optimization-info/opt-info optimize/O \
+     ftemplate-backtrace-limit ftemplate-depth std stdlib machine/m compiler-options/Xcompiler linker-options/Xlinker \
+     archive-options/Xarchive ptxas-options/Xptxas cudafe-options/Xcudafe cicc-options/Xcicc fatbin-options/Xfatbin \
+     threads/t split-compile split-compile-extended keep-dir time run-args dependency-output/MF \
+     dependency-target-name/MT relocatable-device-code/rdc entries/e maxrregcount ftz prec-div prec-sqrt fmad \
+     default-stream version-ident/dQ diag-error diag-suppress diag-warn brief-diagnostics/brief-diag \
+     jump-table-density/jtd Ofast-compile/Ofc static-global-template-stub device-entity-has-hidden-visibility \
+     fdevice-time-trace device-stack-protector compress-mode frandom-seed fmax-errors fdevice-time-trace-granularity \
+     tileiras-options/Xtileiras drive-prefix/dp input-drive-prefix/idp dependency-drive-prefix/ddp";
 
 /// With these options nvcc does not link, or links in a way that was not tested.
 const UNMODELLED_FLAGS: &str = "\
     cuda ptx optix-ir ltoir preprocess/E generate-dependencies/M generate-nonsystem-dependencies/MM compile/c \
-    device-c/dc device-w/dw dont-use-profile/noprof dryrun clean-targets/clean extensible-whole-program/ewp \
-    compile-as-tools-patch/astoolspatch augment-host-linker-script/aug-hls list-gpu-code/code-ls list-gpu-arch/arch-ls \
-    help/h version/V fdevice-syntax-only enable-tile tile-only simt-only tilebc tilecubin tilefatbin prune \
-    safety-compatibility/safety-compat";
+                                device-c/dc device-w/dw dont-use-profile/noprof dryrun clean-targets/clean \
+                                extensible-whole-program/ewp compile-as-tools-patch/astoolspatch \
+                                augment-host-linker-script/aug-hls list-gpu-code/code-ls list-gpu-arch/arch-ls help/h \
+                                version/V fdevice-syntax-only enable-tile tile-only simt-only tilebc tilecubin \
+                                tilefatbin prune safety-compatibility/safety-compat";
 const UNMODELLED_VALUED: &str =
     "x host-linker-script/hls fdevice-sanitize tile-preview apply-controls nvprune-options/Xnvprune";
 

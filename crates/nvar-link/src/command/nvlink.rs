@@ -10,15 +10,16 @@ use super::syntax::{Meaning, Syntax};
 
 const MODELLED_FLAGS: &str = "\
     debug/g disable-warnings/w dlto link-time-opt/lto ignore-host-info use-host-info keep-system-libraries \
-    relocatable-link/r suppress-arch-warning suppress-stack-size-warning warning-as-error/Werror extra-warnings/extrawarn";
+                              relocatable-link/r suppress-arch-warning suppress-stack-size-warning \
+                              warning-as-error/Werror extra-warnings/extrawarn";
 const MODELLED_VALUED: &str = "\
     arch cpu-arch kernels-used variables-used library/l library-path/L options-file/optf output-file/o \
-    register-link-binaries nvvmpath";
+                               register-link-binaries nvvmpath";
 
 /// These options do not change the verdict.
 const HARMLESS_FLAGS: &str = "\
     device-stack-protector disable-infos dump-callgraph dump-callgraph-no-demangle host-relocatable-link nvvm-latest \
-    preserve-relocs report-arch shared suppress-debug-info verbose/v verbose2/v2";
+                              preserve-relocs report-arch shared suppress-debug-info verbose/v verbose2/v2";
 const HARMLESS_VALUED: &str = "\
     Ofast-compile/Ofc Xnvvm Xptxas host-ccbin machine/m maxrregcount split-compile split-compile-extended time";
 

@@ -74,7 +74,7 @@ pub(super) fn explain<'a>(context: &Context<'a>, mut undefs: Vec<&'a UndefinedDe
     findings.extend(near_miss::explain(context, &mut undefs));
     if !undefs.is_empty() {
         let users = users(undefs.iter().flat_map(|undef| &undef.referenced_by));
-        let cause = format!("no definition found for device code that {users} uses");
+        let cause = format!("no definition found for device code used by {users}");
         let add = format!(
             "add the archive or {} object that defines it to the device link; nvar can look for one with --search DIR",
             rdc_flag(platform(undefs[0]))

@@ -73,13 +73,15 @@ fn describe(
         }
         Difference::Linkage if is_mangled(other) => (
             format!(
-                "extern \"C\" mismatch for {name}{BECAUSE}{wanted} is declared extern \"C\", but {location} defines {defined} as C++"
+                "extern \"C\" mismatch for {name}{BECAUSE}{wanted} is declared extern \"C\", but {location} defines \
+                 {defined} as C++"
             ),
             format!("declare and define {name} with the same extern \"C\""),
         ),
         Difference::Linkage => (
             format!(
-                "extern \"C\" mismatch for {name}{BECAUSE}{wanted} is declared as C++, but {location} defines {defined} as extern \"C\""
+                "extern \"C\" mismatch for {name}{BECAUSE}{wanted} is declared as C++, but {location} defines \
+                 {defined} as extern \"C\""
             ),
             format!("declare and define {name} with the same extern \"C\""),
         ),

@@ -7,7 +7,7 @@ use nvar_gpu::{Certainty, HipError, ImageError, LaunchProblem};
 use nvar_input::{Location, Symbol};
 
 use crate::markup::{BECAUSE, list, symbol_name};
-use crate::wording::{module_names, sources_of, with_code_for};
+use crate::wording::{device_link_in, device_link_of, module_names, sources_of, with_code_for};
 use crate::{Code, Finding, FixAction, file_name, module_name, target_flags};
 
 const DRIVER_LINKS: &str =
@@ -29,11 +29,8 @@ pub(super) fn explain_cuda(
     let (wanted, flags) = (list(gpus), target_flags(gpus));
     let (subject, recompile) = if is_link {
         (
-            format!("the device link in {location}"),
-            format!(
-                "pass {flags} to the device link of {}, and compile its modules with it",
-                file_name(&location.file)
-            ),
+            device_link_in(location),
+            format!("pass {flags} to {}, and compile its modules with it", device_link_of(location)),
         )
     } else {
         (location.to_string(), format!("compile {} with {flags}", sources_of(location)))
@@ -81,7 +78,8 @@ pub(super) fn explain_cuda(
         }
         ImageError::Zstd { needed, driver } => {
             let cause = format!(
-                "a driver for CUDA {driver} cannot read {subject}{BECAUSE}its code for {wanted} is compressed with zstd"
+                "a driver for CUDA {driver} cannot read {subject}{BECAUSE}its code for {wanted} is compressed with \
+                 zstd"
             );
             Finding::of_launch(Code::DriverTooOld, cause)
                 .fix(format!("use a driver for CUDA {needed} or later"))
@@ -94,7 +92,8 @@ pub(super) fn explain_cuda(
         }
         ImageError::TooNew { needed, driver } => {
             let cause = format!(
-                "a driver for CUDA {driver} cannot JIT-compile code from CUDA {needed}{BECAUSE}{subject} has no cubin for {wanted}"
+                "a driver for CUDA {driver} cannot JIT-compile code from CUDA {needed}{BECAUSE}{subject} has no cubin \
+                 for {wanted}"
             );
             Finding::of_launch(Code::DriverTooOld, cause)
                 .fix_by_building([&location.file], &recompile, &format!("that has a cubin for {wanted}"))
@@ -192,7 +191,8 @@ pub(super) fn explain_hip(location: &Location, gpus: &[TargetId], error: &HipErr
         }
         HipError::Compressed { version, runtime } => {
             let cause = format!(
-                "the runtime of {runtime} cannot read {location}{BECAUSE}it has compressed bundles of version {version}"
+                "the runtime of {runtime} cannot read {location}{BECAUSE}it has compressed bundles of version \
+                 {version}"
             );
             no_image(cause)
                 .fix_by_building(files, "compile and link without --offload-compress", &format!("for {runtime}"))

@@ -15,11 +15,11 @@ use super::runtime::SHARED_RUNTIME;
 use crate::markup::{BECAUSE, list, symbol_name};
 use crate::providers::choose;
 use crate::rules::context::Context;
-use crate::wording::{file_names, kept_library, link_flags, module_names, source_file};
+use crate::wording::{device_link_in, device_link_of, file_names, kept_library, link_flags, module_names, source_file};
 use crate::{Code, Finding, FixAction, file_name};
 
-const COUNTING: &str = "a device link registers its kernels only after all its modules have called it; until then a launch gives \
-    \"invalid device function\" or \"invalid resource handle\"";
+const COUNTING: &str = "a device link registers its kernels only after all its modules have called it; until then a \
+                        launch gives \"invalid device function\" or \"invalid resource handle\"";
 
 pub(super) fn explain<'a>(
     context: &Context<'a>,
@@ -88,7 +88,7 @@ fn without_host_code<'a>(
 }
 
 fn diverted(link: &LinkName, winning_link: &LinkName, why: CallDiversion, modules: Vec<&ModuleId>) -> Finding {
-    let (modules, loser, winner) = (module_names(modules), &link.location, &winning_link.location);
+    let modules = module_names(modules);
     let reason = match why {
         CallDiversion::ComesFirst => {
             format!("the loader binds {modules} to {}, which comes first", file_name(&winning_link.binary))
@@ -107,7 +107,9 @@ fn diverted(link: &LinkName, winning_link: &LinkName, why: CallDiversion, module
         }
     };
     let cause = format!(
-        "the device link in {loser} never registers its kernels{BECAUSE}the one in {winner} also covers {modules}"
+        "{} never registers its kernels{BECAUSE}{} also covers {modules}",
+        device_link_in(&link.location),
+        device_link_in(&winning_link.location)
     );
     Finding::of_launch(Code::RegisteredTwice, cause).note(reason).note(COUNTING)
 }
@@ -130,14 +132,22 @@ pub(super) fn overflow(repeats: &DuplicateCalls, fixes: &LaunchFixes) -> Finding
 }
 
 fn all_call(DuplicateCalls { link, callers, .. }: &DuplicateCalls) -> String {
-    format!("the copies in {} all call the device link in {}", file_names(callers), link.location)
+    format!("the copies in {} all call {}", file_names(callers), device_link_in(&link.location))
 }
 
 pub(super) fn variables(links: &[LinkName], variables: &[Symbol]) -> Finding {
     let links = list(links.iter().map(|link| &link.location));
-    Finding::of_launch(Code::DeviceVariableCopies, format!("device variables are duplicated{BECAUSE}the device links in {links} each have their own {}", list(variables.iter().map(symbol_name))))
-        .note("the kernels of one device link do not see what the kernels of another write")
-        .fix(format!("if they should be shared, keep each module in one binary, and make one final device link instead of those in {links}"))
+    Finding::of_launch(
+        Code::DeviceVariableCopies,
+        format!(
+            "device variables are duplicated{BECAUSE}the device links in {links} each have their own {}",
+            list(variables.iter().map(symbol_name))
+        ),
+    )
+    .note("the kernels of one device link do not see what the kernels of another write")
+    .fix(format!(
+        "if they should be shared, keep each module in one binary, and make one final device link instead of those in {links}"
+    ))
 }
 
 /// The device link has a different build of a module than the one that is loaded, under the same module id.
@@ -150,10 +160,7 @@ pub(super) fn stale(
             format!("the device-only copy in {copy}"),
             format!("extract that copy again from the current {modules}, and relink"),
         ),
-        None => (
-            format!("the device link in {link}"),
-            format!("rerun the device link of {link} with the current objects and archives"),
-        ),
+        None => (device_link_in(link), format!("rerun {} with the current objects and archives", device_link_of(link))),
     };
     let differs = (!changed.is_empty()).then(|| {
         format!(
@@ -207,7 +214,7 @@ fn describe_fix(fix: &LaunchFix) -> String {
              __fatbinwrap*;`",
             file_names(binaries)
         ),
-        LaunchFix::DropLink(link) => format!("remove the device link in {link}: other device links cover its modules"),
+        LaunchFix::DropLink(link) => format!("remove {}: other device links cover its modules", device_link_in(link)),
         LaunchFix::FinalLink { modules, links, hosts, repeated, has_hidden } => {
             let once =
                 (!repeated.is_empty()).then(|| format!("keep {} in one binary only, and ", module_names(repeated)));

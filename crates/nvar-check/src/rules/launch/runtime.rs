@@ -26,7 +26,8 @@ pub(super) fn mix(link: &LinkName, of_link: &Runtime, user: &Path, of_user: &Run
             "before CUDA 13, a runtime does not know an image that another has registered, and the launch fails"
         }
         MixOutcome::Hangs => {
-            "with CUDA 13, a launch from a static runtime hangs or crashes if the shared runtime, or another release, registered the image"
+            "with CUDA 13, a launch from a static runtime hangs or crashes if the shared runtime, or another release, \
+             registered the image"
         }
         MixOutcome::Works => "this happens to work with CUDA 13, and fails with CUDA 12",
     };

@@ -18,9 +18,9 @@ const DIRECTORIES_MARKER: &str = "-Lnvar-directories";
 
 /// GCC's and clang's options whose value is the next argument.
 const VALUED: &str = "\
-    -B -D -I -MF -MQ -MT -T -U -Xassembler -Xclang -Xpreprocessor -arch -e -idirafter -imacros -include -iprefix -iquote \
-    -isysroot -isystem -mllvm -rpath -specs -target -u -z --param --specs --sysroot \
-    -Xarch_device -Xarch_host -Xoffload-linker";
+    -B -D -I -MF -MQ -MT -T -U -Xassembler -Xclang -Xpreprocessor -arch -e -idirafter -imacros -include -iprefix \
+                      -iquote -isysroot -isystem -mllvm -rpath -specs -target -u -z --param --specs --sysroot \
+                      -Xarch_device -Xarch_host -Xoffload-linker";
 /// With these options the driver does not link, compiles first, or runs something other than what it prints.
 const UNMODELLED: &str = "-c -S -E -M -MM -x -fsyntax-only -wrapper -### --help --version";
 const SOURCE_EXTENSIONS: &str = "c cc cp cpp cxx c++ C CPP i ii s S sx cu hip f F f90 F90 for m mm h hh hpp ll bc";
