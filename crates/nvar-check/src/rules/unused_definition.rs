@@ -66,15 +66,14 @@ fn describe<'a>(context: &Context<'a>, unused: &PassedOver, undefs: Vec<&'a Unde
         )
         .note("the linker will say \"DSO missing from command line\"")
         .fix(format!("add {} after {users}", link_flags(&unused.location.file))),
-        Reason::HiddenReference => finding(
-            Code::HiddenSymbol,
-            format!("the symbol is declared hidden in {users}, so it cannot bind to {name}"),
-        )
-        .note(
-            "CUDA 13 declares kernels and device variables hidden, unless given \
+        Reason::HiddenReference => {
+            finding(Code::HiddenSymbol, format!("a hidden reference in {users} cannot bind to {name}"))
+                .note(
+                    "CUDA 13 declares kernels and device variables hidden, unless given \
              -device-entity-has-hidden-visibility=false",
-        )
-        .fix("declare it with default visibility, or link its definition into the same binary"),
+                )
+                .fix("declare it with default visibility, or link its definition into the same binary")
+        }
         Reason::NotExported => finding(
             Code::HiddenSymbol,
             format!("the output does not export a symbol of {} that is needed by {users}", unused.location),
