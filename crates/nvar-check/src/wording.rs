@@ -29,6 +29,12 @@ pub(crate) fn is_prebuilt(path: &Path) -> bool {
         || path.iter().any(|part| part == "site-packages" || part == "dist-packages")
 }
 
+/// Lists the targets that a file has code for. The reader looks for a GPU in this list, so no real one is shortened.
+pub(crate) fn present_targets(targets: impl IntoIterator<Item = impl Display>) -> String {
+    const MAX_TARGETS: usize = 64;
+    markup::join(markup::distinct(targets), MAX_TARGETS)
+}
+
 /// Returns "a, b and c" without repeats, and ends a long list in "and N more". The text of a finding should use
 /// [`markup::list`] instead, which `--verbose` can expand.
 pub fn plain_list(items: impl IntoIterator<Item = impl Display>) -> String {

@@ -7,7 +7,7 @@ use nvar_gpu::{Certainty, HipError, ImageError, LaunchProblem};
 use nvar_input::{Location, Symbol};
 
 use crate::markup::{BECAUSE, list, symbol_name};
-use crate::wording::{device_link_in, device_link_of, module_names, sources_of, with_code_for};
+use crate::wording::{device_link_in, device_link_of, module_names, present_targets, sources_of, with_code_for};
 use crate::{Code, Finding, FixAction, file_name, module_name, target_flags};
 
 const DRIVER_LINKS: &str =
@@ -46,8 +46,11 @@ pub(super) fn explain_cuda(
     let no_image = |cause| Finding::of_launch(Code::NoKernelImage, cause).changing(change());
     match error {
         ImageError::NoCode { cubins } => {
-            let present =
-                if cubins.is_empty() { "no cubin".to_owned() } else { format!("cubins only for {}", list(cubins)) };
+            let present = if cubins.is_empty() {
+                "no cubin".to_owned()
+            } else {
+                format!("cubins only for {}", present_targets(cubins))
+            };
             let has_kernels = problem.affected.iter().any(|each| !each.kernels.is_empty());
             let note = if has_kernels || cubins.is_empty() {
                 HARMLESS_ON_OTHER_GPUS
@@ -161,8 +164,11 @@ pub(super) fn explain_hip(location: &Location, gpus: &[TargetId], error: &HipErr
     let is_possible = certainty == Certainty::Possible;
     match error {
         HipError::NoCode(targets) => {
-            let present =
-                if targets.is_empty() { "none at all".to_owned() } else { format!("them only for {}", list(targets)) };
+            let present = if targets.is_empty() {
+                "none at all".to_owned()
+            } else {
+                format!("them only for {}", present_targets(targets))
+            };
             let fix = format!("compile and link {sources} with {} too", target_flags(gpus));
             no_image(format!("{location} has no code object for {wanted}{BECAUSE}it has {present}"))
                 .note_if(is_possible, HARMLESS_ON_OTHER_GPUS)
