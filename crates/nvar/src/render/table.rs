@@ -11,9 +11,9 @@ use crate::terminal::{STRONG, push_printable};
 /// The number of spaces before each column.
 const GAP: u16 = 2;
 
-/// How many characters comfy-table lays out in one process, which is about 4,000 rows. The limit is on the total
-/// because `nvar symbols` prints one table for each image, and these can add up to tens of megabytes.
-const MAX_COMFY_CHARACTERS: usize = 500_000;
+/// How many characters comfy-table lays out in one process, which is about 800 rows and takes about 2 ms. The limit is
+/// on the total because `nvar symbols` prints one table for each image, and these can add up to tens of megabytes.
+const MAX_COMFY_CHARACTERS: usize = 100_000;
 
 /// A table whose first row is its heading, and whose last column is left-aligned.
 pub(crate) struct Table {
