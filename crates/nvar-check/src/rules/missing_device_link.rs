@@ -89,7 +89,7 @@ fn with_new_link<'a>(context: &Context<'a>, undefs: &[UndefinedModule<'a>], find
     } else {
         format!("add these to a device link, and its output to the host link: nvcc -dlink ...{files}")
     };
-    finding.fix(fix).changing(FixAction::AddDeviceLink { has_static_copies: has_static_copies })
+    finding.fix(fix).changing(FixAction::AddDeviceLink { has_static_copies })
 }
 
 fn kept_in_link(source: &Source) -> String {
