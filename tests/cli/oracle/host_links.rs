@@ -70,9 +70,12 @@ fn causes_of_runtimes_lto_and_hidden_kernels() {
         "g++ -shared high.o low.o dlink_fixed.o -lcudart",
         ["error", "not-position-independent", "dlink_fixed.o needs -fPIC"],
     );
-    check("g++ main.o alone_lto.o other_lto.o -lcudart", ["error", "host-lto", "cannot merge the device code"]);
+    check("g++ main.o alone_lto.o other_lto.o -lcudart", ["error", "host-lto", "host LTO (-flto) cannot merge"]);
     check("g++ main.o module_lto.o dlink_lto.o -lcudart", ["error", "missing-device-link", "host LTO (-flto) hides"]);
-    check("nvcc -arch=sm_75 main.o high.o -Lstatic -lLow_nv", ["warning", "device-only-copy", "libLow_nv.a has only"]);
+    check(
+        "nvcc -arch=sm_75 main.o high.o -Lstatic -lLow_nv",
+        ["warning", "device-only-copy", "the host code of parts.cu is not linked"],
+    );
     let both = "nvcc -arch=sm_75 -cudart shared main.o high.o -Lstatic -Llib -lLow_nv -lLow";
     check(both, ["warning", "device-only-copy", "--as-needed drops libLow.so: libLow_nv.a already defines"]);
     scratch.ok(&format!("nvar check --strict -- {both} -Xlinker --no-as-needed"));
