@@ -2,13 +2,9 @@
 //! linkers.
 
 use crate::support::synthetic::with_huge_fatbin;
-use crate::support::{NVAR, Report, Scratch, fixture};
+use crate::support::{NVAR, Scratch, fixture};
 
 const PLUGIN: &str = "-shared tmp/plugin.cu.o tmp/plugin_cudadlink.o $F/runtime/libcudart.so";
-
-fn check(scratch: &Scratch, command: &str) -> Report {
-    scratch.report(&format!("PATH= '{NVAR}' check FORMAT -- {command}"))
-}
 
 fn chain() -> Scratch {
     Scratch::with(&["fixtures/chain"])
@@ -18,7 +14,7 @@ fn chain() -> Scratch {
 fn a_device_link_names_the_host_libraries_that_it_requires() {
     let scratch = chain();
     let command = "nvcc -dlink -arch=sm_75 tmp/plugin.cu.o -Lstatic -lStep_nv -lField_nv";
-    let report = check(&scratch, command);
+    let report = scratch.check_without_tools(command);
     assert!(report.findings().is_empty());
     let libraries = serde_json::json!([
         { "device_input": "static/libStep_nv.a", "source_files": ["step.cu"], "link_with": "-lStep" },
@@ -38,10 +34,10 @@ fn a_device_link_warns_of_a_module_that_host_lto_hides() {
 #[cfg_attr(not(target_arch = "x86_64"), ignore = "needs glibc for x86-64")]
 fn what_is_left_for_the_loader_is_a_warning() {
     let scratch = chain();
-    let valid = check(&scratch, &format!("ld.bfd {PLUGIN} -Llib -lStep -lField"));
+    let valid = scratch.check_without_tools(&format!("ld.bfd {PLUGIN} -Llib -lStep -lField"));
     assert_eq!((valid.findings(), valid.0["linker"].as_str()), (&[][..], Some("bfd")));
 
-    let late = check(&scratch, &format!("ld.gold {PLUGIN} -Llib -lField"));
+    let late = scratch.check_without_tools(&format!("ld.gold {PLUGIN} -Llib -lField"));
     assert_eq!(
         (late.verdict(), late.all("/code"), late.all("/stage")),
         ("pass", vec!["missing-host-library"], vec!["load"])
@@ -54,11 +50,16 @@ fn what_is_left_for_the_loader_is_a_warning() {
 #[cfg_attr(not(target_arch = "x86_64"), ignore = "needs glibc for x86-64")]
 fn a_device_only_copy_is_no_host_library() {
     let scratch = chain();
-    let alone = check(&scratch, &format!("ld.lld {PLUGIN} -Lstatic -Llib -lStep_nv -lField"));
+    let alone = scratch.check_without_tools(&format!("ld.lld {PLUGIN} -Lstatic -Llib -lStep_nv -lField"));
     assert_eq!((alone.all("/code"), alone.all("/stage")), (vec!["device-only-copy"], vec!["launch"]));
     assert_eq!(alone.first_fixes(), ["link -Llib -lStep instead"]);
 
-    assert!(check(&scratch, &format!("ld.lld {PLUGIN} -Lstatic -Llib -lStep_nv -lStep -lField")).findings().is_empty());
+    assert!(
+        scratch
+            .check_without_tools(&format!("ld.lld {PLUGIN} -Lstatic -Llib -lStep_nv -lStep -lField"))
+            .findings()
+            .is_empty()
+    );
 }
 
 #[test]
@@ -87,19 +88,20 @@ fn what_is_not_modelled_is_unknown() {
         ("loop.ld", "too many linker scripts"),
         ("$F/host/gcc_slim.o", "does not run GCC's plugin"),
     ] {
-        let report = check(&scratch, &format!("ld.bfd {PLUGIN} {rest}"));
+        let report = scratch.check_without_tools(&format!("ld.bfd {PLUGIN} {rest}"));
         assert_eq!(report.verdict(), "unknown", "{rest}");
         assert!(report.all("/cause").iter().any(|cause| cause.contains(reason)), "{rest}: {report:?}");
     }
-    assert_eq!(check(&scratch, &format!("ld {PLUGIN}")).verdict(), "unknown");
+    assert_eq!(scratch.check_without_tools(&format!("ld {PLUGIN}")).verdict(), "unknown");
 }
 
 #[test]
 fn the_verdict_is_unknown_where_linker_releases_differ() {
     let scratch = chain();
     scratch.write("gone.map", "{ global: gone; };");
-    let verdict =
-        |rest| check(&scratch, &format!("ld.lld {PLUGIN} --version-script=gone.map {rest}")).verdict().to_owned();
+    let verdict = |rest| {
+        scratch.check_without_tools(&format!("ld.lld {PLUGIN} --version-script=gone.map {rest}")).verdict().to_owned()
+    };
     assert_eq!(["", "--no-undefined-version", "--undefined-version"].map(verdict), ["unknown", "fail", "pass"]);
 }
 
@@ -110,7 +112,7 @@ fn response_files_stay_unless_a_fix_changes_them_and_may_not_loop() {
     let report = scratch.report(&format!("PATH= '{NVAR}' check FORMAT --search lib -- ld.lld @line.rsp"));
     assert_eq!(report.command().unwrap(), "ld.lld @line.rsp -Llib");
     scratch.write("loop.rsp", "@loop.rsp @loop.rsp");
-    assert_eq!(check(&scratch, "ld.lld @loop.rsp").all("/code"), ["unusable-input"]);
+    assert_eq!(scratch.check_without_tools("ld.lld @loop.rsp").all("/code"), ["unusable-input"]);
 }
 
 /// The file is sparse, and nvar reads only its headers.
@@ -120,8 +122,8 @@ fn device_code_past_two_gibibytes_fails_where_the_layout_is_certain() {
     scratch.write("large.o", with_huge_fatbin(fixture("cuda12.4/field_whole.o")));
     scratch.ok("truncate -s 3G large.o");
 
-    let report = check(&scratch, "ld.bfd -shared large.o");
+    let report = scratch.check_without_tools("ld.bfd -shared large.o");
     assert_eq!(report.all("/cause"), ["2.25 GiB of device code makes the output larger than 2 GiB"]);
     assert_eq!(report.all("/shares/0/file"), ["large.o"]);
-    assert_eq!(check(&scratch, "ld.lld -shared large.o").verdict(), "unknown");
+    assert_eq!(scratch.check_without_tools("ld.lld -shared large.o").verdict(), "unknown");
 }

@@ -4,17 +4,13 @@
 use object::SectionKind;
 
 use crate::support::synthetic::{SharedLibrary, empty_object, host_object};
-use crate::support::{NVAR, Report, Scratch, items};
+use crate::support::{NVAR, Scratch, items};
 
 const PTX_START: &str = ".version 8.0\n.target sm_75\n.address_size 64\n";
 
-fn check(scratch: &Scratch, command: &str) -> Report {
-    scratch.report(&format!("PATH= '{NVAR}' check FORMAT -- {command}"))
-}
-
 #[track_caller]
 fn assert_unknown(scratch: &Scratch, command: &str, cause: &str) {
-    let report = check(scratch, command);
+    let report = scratch.check_without_tools(command);
     let messages = report.all("/message");
     assert!(report.verdict() == "unknown" && messages.iter().any(|each| each.contains(cause)), "{messages:?}");
 }
@@ -143,8 +139,8 @@ fn a_long_chain_of_backward_references_extracts_every_member() {
     scratch.write("first.o", host_object("other", &[]));
     scratch.ok("nvar ranlib libA.a");
     scratch.write("again.o", member(0));
-    assert_eq!(check(&scratch, "ld.bfd -r first.o libA.a again.o").verdict(), "pass");
-    assert_eq!(check(&scratch, "ld.bfd -r last.o libA.a again.o").all("/symbol"), ["f0"]);
+    assert_eq!(scratch.check_without_tools("ld.bfd -r first.o libA.a again.o").verdict(), "pass");
+    assert_eq!(scratch.check_without_tools("ld.bfd -r last.o libA.a again.o").all("/symbol"), ["f0"]);
 }
 
 #[test]
@@ -156,7 +152,8 @@ fn long_call_chains_keep_their_kernel_and_their_end() {
     };
     let kernel = format!(".visible .entry k()\n{{\ncall.uni f{}, ();\nret;\n}}\n", depth - 1);
     scratch.write("a.o", device_object(&[(75, &(each(depth, function) + &kernel))]));
-    for report in [check(&scratch, "nvcc -dlink -arch=sm_75 a.o"), scratch.report("nvar why-undefined a.o")] {
+    for report in [scratch.check_without_tools("nvcc -dlink -arch=sm_75 a.o"), scratch.report("nvar why-undefined a.o")]
+    {
         let deepest = report.findings().iter().find(|finding| finding["symbol"] == "u0").unwrap();
         let chain = Vec::from_iter(items(&deepest["call_chain"]).map(|step| step["function"].as_str().unwrap()));
         assert_eq!((chain.len(), chain[0], &chain[31..]), (33, "k", &["f1", "f0"][..]));
@@ -208,7 +205,7 @@ fn too_many_targets_are_refused() {
 fn the_search_for_a_fix_ends_where_each_change_makes_the_command_longer() {
     let scratch = Scratch::with(&[]).capped();
     scratch.write("self", format!("-fPIC {}--options-file self", "-lm ".repeat(50)));
-    let report = check(&scratch, "nvcc -dlink --options-file self");
+    let report = scratch.check_without_tools("nvcc -dlink --options-file self");
     assert_eq!((report.all("/code"), report.command()), (vec!["rejected-command"], None));
 }
 
@@ -217,12 +214,12 @@ fn the_search_for_a_fix_ends_where_a_change_fixes_nothing() {
     let scratch = chain_of_libraries(1);
     // nvlink treats a file of this name as the device runtime, and no -L makes -lcudadevrt find it.
     scratch.write("my_cudadevrt.o", device_object(&[(75, "")]));
-    let report = check(&scratch, "nvcc -dlink -arch=sm_75 my_cudadevrt.o main.o lib/libL0.a");
+    let report = scratch.check_without_tools("nvcc -dlink -arch=sm_75 my_cudadevrt.o main.o lib/libL0.a");
     assert_eq!(report.all("/code"), ["device-runtime-order"]);
 
     let member = |offset| format!("{:<16}{:<12}{:<6}{:<6}{:<8}{:<10}`\n", format!("/{offset}"), 0, 0, 0, 644, 8);
     scratch.write("t.a", format!("!<thin>\n{:<48}{:<10}`\n./t.a/\n\n{}{}", "//", 8, member(0), member(0)));
-    assert_eq!(check(&scratch, "nvcc -dlink -arch=sm_75 t.a").command(), None);
+    assert_eq!(scratch.check_without_tools("nvcc -dlink -arch=sm_75 t.a").command(), None);
 }
 
 #[test]
@@ -233,7 +230,7 @@ fn a_profile_that_multiplies_is_cut_short() {
         "nvcc.profile",
         format!("A = text\n{}{}", "A += $(A)\n".repeat(20), each(100_000, |n| format!("B{n} = $(A)\n"))),
     );
-    assert_eq!(check(&scratch, "./nvcc -dlink -arch=sm_75 main.o lib/libL0.a").verdict(), "pass");
+    assert_eq!(scratch.check_without_tools("./nvcc -dlink -arch=sm_75 main.o lib/libL0.a").verdict(), "pass");
 }
 
 #[test]

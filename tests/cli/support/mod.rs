@@ -176,6 +176,12 @@ impl Scratch {
         ran.exits((report.verdict() == "fail").into());
         report
     }
+
+    /// Checks a link command with an empty PATH, so that nvar knows each compiler and linker by its name alone.
+    #[track_caller]
+    pub(crate) fn check_without_tools(&self, command: &str) -> Report {
+        self.report(&format!("PATH= '{NVAR}' check FORMAT -- {command}"))
+    }
 }
 
 impl Ran {
