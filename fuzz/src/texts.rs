@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use nvar_build::{Tree, commands_in};
+use nvar_build::{Build, commands_in};
 use nvar_check::log::{Log, guess};
 use nvar_formats::LoaderCache;
 use nvar_input::{Dialect, ResponseFiles};
@@ -44,8 +44,8 @@ pub(crate) fn build(data: &[u8]) {
     let ninja = surroundings().with("build.ninja", data).with("CMakeCache.txt", b"CMAKE_HOME_DIRECTORY:INTERNAL=/");
     let make = surroundings().with("CMakeFiles/TargetDirectories.txt", b"/app.dir").with("app.dir/build.make", data);
     for files in [ninja, make] {
-        if let Ok(tree) = Tree::read(&files, Path::new("/")) {
-            tree.check(checker(&files));
+        if let Ok(build) = Build::read(&files, Path::new("/"), &[]) {
+            build.check(checker(&files));
         }
     }
 }

@@ -15,7 +15,7 @@ const LAYERS: [(&str, &str); 7] = [
     ("gpu", "edit formats input"),
     ("link", "edit formats gpu input"),
     ("check", "formats gpu input link"),
-    ("build", "check formats gpu input link"),
+    ("build", "check edit formats gpu input link"),
 ];
 
 /// Returns the path and the code of each Rust file below `crates/DIRECTORY`, without comments and unit tests.

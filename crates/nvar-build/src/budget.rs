@@ -34,10 +34,15 @@ impl Budget {
         let location = Location::file(path);
         let text = files.read(path).at(&location)?;
         if files.identity(path).is_ok_and(|identity| self.files.borrow_mut().insert(identity)) {
-            self.left.update(|left| Some(left?.saturating_add(text.len().saturating_mul(PER_BYTE_READ))));
+            self.allow_for(&text);
         }
         self.spend_on_text(&text).at(&location)?;
         Ok(text)
+    }
+
+    /// Adds the budget for the text of a build file.
+    pub(crate) fn allow_for(&self, text: &[u8]) {
+        self.left.update(|left| Some(left?.saturating_add(text.len().saturating_mul(PER_BYTE_READ))));
     }
 
     pub(crate) fn spend_on_text(&self, text: &[u8]) -> Result<(), &'static str> {

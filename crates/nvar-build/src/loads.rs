@@ -1,6 +1,5 @@
 //! Checks the loads and launches of a build's programs, and of the shared libraries that none of its links uses.
 
-use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use bstr::ByteSlice;
@@ -8,9 +7,11 @@ use hashbrown::HashSet;
 use indexmap::IndexSet;
 use nvar_check::{Checker, Code, Finding, FixAction, Product};
 use nvar_formats::elf::Dynamic;
-use nvar_input::{System, as_path, directory_of, path_bytes, reached};
+use nvar_input::{FileSystem, System, as_path, directory_of, path_bytes, reached};
 use nvar_link::LoaderEnv;
 
+use crate::overlay::Position;
+use crate::prediction::Prediction;
 use crate::step::{Action, Step, StepId};
 
 /// The binaries of a build whose loads are checked.
@@ -27,17 +28,18 @@ struct Load {
 }
 
 impl Loads {
-    /// Selects the binaries among the outputs of the steps `made`, which `system` must have. `dependencies` lists, for
-    /// each step, the steps whose outputs it reads.
-    pub(crate) fn of(
-        steps: &[Step],
-        dependencies: &[BTreeSet<StepId>],
-        made: impl Iterator<Item = StepId>,
-        system: &dyn System,
-    ) -> Self {
-        let links = steps.iter().zip(dependencies).filter(|(step, _)| matches!(step.action, Action::HostLink(_)));
-        let linked: HashSet<_> = links.flat_map(|(_, inputs)| inputs).collect();
-        let directories = Vec::from_iter(steps.iter().map(library_directories));
+    /// Selects the binaries among the outputs that a prediction has checked, and that are still there at the end.
+    pub(crate) fn of(prediction: &Prediction) -> Self {
+        let Prediction { tree, dependencies, overlay, order, .. } = prediction;
+        let (steps, system) = (&tree.steps, overlay.view(&tree.top, Position::END));
+        let is_copy = |step: StepId| matches!(steps[step].action, Action::Copy { .. });
+        let inputs = StepId::all(steps).filter(|&step| steps[step].is_host_link()).flat_map(|step| &dependencies[step]);
+        let linked = reached(inputs, |&step| dependencies[step].iter().filter(move |_| is_copy(step)));
+        let made = order.iter().copied().filter(|&step| {
+            matches!(steps[step].action, Action::Link(_) | Action::UnknownLink(_) | Action::Copy { is_move: true })
+                && system.maker(&steps[step].output) == Some(step)
+        });
+        let directories = Vec::from_iter(steps.iter().map(|step| library_directories(step)));
         let library_path = system.variable("LD_LIBRARY_PATH").unwrap_or_default();
         let load = |step: StepId| {
             let bytes = system.read(&steps[step].output).ok()?;
@@ -65,7 +67,9 @@ impl Loads {
     }
 
     /// Returns the findings of all loads, each with the step that links the binary.
-    pub(crate) fn check(&self, checker: Checker) -> Vec<(StepId, Finding)> {
+    pub(crate) fn check(&self, prediction: &Prediction) -> Vec<(StepId, Finding)> {
+        let system = &prediction.overlay.view(&prediction.tree.top, Position::END);
+        let checker = Checker { system, directories: &prediction.tree.directories_for(false), ..prediction.checker };
         let products = self.0.iter().map(|load| Product {
             path: load.path.clone(),
             is_program: load.is_program,
@@ -93,7 +97,7 @@ impl Loads {
 
 /// Returns the directories of a step's shared libraries, and its `-L` directories.
 fn library_directories(step: &Step) -> IndexSet<PathBuf> {
-    let searched = step.args.iter().filter_map(|arg| arg.strip_prefix(b"-L")).map(as_path);
+    let searched = step.args().iter().filter_map(|arg| arg.strip_prefix(b"-L")).map(as_path);
     let libraries = step.inputs.iter().chain([&step.output]).filter(|path| path_bytes(path).contains_str(".so"));
     libraries.map(|path| directory_of(path)).chain(searched).map(|directory| step.directory.join(directory)).collect()
 }

@@ -4,16 +4,18 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use bstr::ByteSlice;
+use bstr::{BString, ByteSlice};
 use indexmap::{IndexMap, IndexSet};
 use nvar_check::log::{Index, Log, LoggedCommand, LoggedError};
-use nvar_check::{Checker, Code, Finding, FixedCommand, Origin, Outcome, Report, Sides, Stage, resolve};
+use nvar_check::{
+    Checker, Code, Finding, FixedCommand, Origin, Outcome, Report, Sides, Stage, Subject, Verdict, resolve,
+};
 use nvar_input::{SymbolFilter, as_path};
-use nvar_link::{Command, LoaderEnv, Tool};
+use nvar_link::{Command, LoaderEnv, Purpose, Tool};
 
-use crate::in_place::check_in_place;
+use crate::in_place::{check_in_place, in_place};
 use crate::rules::shell::{ShellCommand, commands_in};
-use crate::tree::Tree;
+use crate::{Build, link_files};
 
 /// How many files are resolved. Each costs as much as a run of `why-undefined`.
 const MAX_FILES: usize = 64;
@@ -36,24 +38,61 @@ impl<'a> LocalDiagnosis<'a> {
     /// Tries the most informative source first: a build tree, then the logged commands, then the files that errors
     /// name.
     pub fn diagnose(log: &'a Log, checker: Checker<'a>, directories: Vec<&'a Path>) -> Self {
-        let mut this =
-            Self { checker, directories, found: Vec::new(), unexplained: log.errors.iter().collect(), fix: None };
+        let mut this = Self::new(log, checker, directories);
         let entered: IndexSet<_> = log.errors.iter().map(|error| error.directory.as_deref()).collect();
         let starts = entered.into_iter().flat_map(|entered| this.starts(entered));
-        let trees: IndexSet<_> = starts.filter_map(|start| Tree::around(checker.system, &start)).collect();
+        let trees: IndexSet<_> = starts.filter_map(|start| Build::around(checker.system, &start)).collect();
         for top in trees {
             if this.has_link_errors()
-                && let Ok(tree) = Tree::read(checker.system, &top)
+                && let Ok(build) = Build::read(checker.system, &top, &[])
             {
-                this.accept(tree.check(checker), None);
+                this.accept(build.check(checker), None);
             }
         }
         log.suspects.iter().for_each(|command| this.try_command(command));
-        // Try the program first, since it may define what its library lacks. The library may also be a plugin, which
-        // the program's load does not include.
-        this.try_files(|error| error.program.as_ref());
-        this.try_files(|error| error.location.as_ref().map(|location| &location.file));
+        this.try_named_files();
         this
+    }
+
+    /// Diagnoses what a link in the working directory has printed, after its simulation has shown no error.
+    pub fn of_link(log: &'a Log, checker: Checker<'a>, args: &[BString]) -> Self {
+        let mut this = Self::new(log, checker, vec![Path::new(".")]);
+        this.take_as_fact(args, Path::new("."), None);
+        this.try_named_files();
+        this
+    }
+
+    fn new(log: &'a Log, checker: Checker<'a>, directories: Vec<&'a Path>) -> Self {
+        Self { checker, directories, found: Vec::new(), unexplained: log.errors.iter().collect(), fix: None }
+    }
+
+    /// Tries the program first, since it may define what its library lacks. The library may also be a plugin, which the
+    /// program's load does not include.
+    fn try_named_files(&mut self) {
+        self.try_files(|error| error.program.as_ref());
+        self.try_files(|error| error.location.as_ref().map(|location| &location.file));
+    }
+
+    /// Explains the undefined symbols of a link that cannot be simulated from the files that its command names.
+    fn take_as_fact(&mut self, args: &[BString], directory: &Path, origin: Option<Origin>) {
+        // Without LTO, ptxas runs only to compile a source, and no other file could supply what it lacks.
+        let has_lto = args.iter().any(|arg| arg.contains_str("lto") && arg.starts_with(b"-"));
+        let is_of_link = |error: &&LoggedError| error.symbol.is_some() && (has_lto || !error.text.contains("ptxas"));
+        let errors = Vec::from_iter(self.unexplained.iter().copied().filter(is_of_link));
+        if errors.is_empty() {
+            return;
+        }
+        let report = in_place(self.checker, args, directory, &|checker| {
+            let files = link_files::existing(&link_files::expanded(args, checker.system), checker.system);
+            let mut report = checker.explain_logged(&errors, &files);
+            // Where no file has more to say, the message itself may.
+            let adds_something = |subject: &Subject| !subject.defined_in.is_empty() || !subject.call_chain.is_empty();
+            report.findings.retain(|finding| {
+                finding.subjects.iter().any(adds_something) || origin.is_none() && !files.inputs.is_empty()
+            });
+            report
+        });
+        self.accept(report, origin);
     }
 
     fn has_link_errors(&self) -> bool {
@@ -83,19 +122,24 @@ impl<'a> LocalDiagnosis<'a> {
             for ShellCommand { directory, args, .. } in
                 commands_in(line, &start).into_iter().filter(|each| each.is_literal)
             {
-                let (directory, args) = (Path::new(".").join(directory), Command::after_launchers(&args));
+                let (directory, args) = (Path::new(".").join(directory), &args[..]);
                 // In the wrong directory, a command would fail only because its inputs are missing.
                 let inputs = args.array_windows().filter(|[before, _]| before != "-o");
                 let inputs = inputs.map(|[_, arg]| as_path(arg.strip_prefix(b"@").unwrap_or(arg)));
                 let mut own =
                     inputs.filter(|path| path.is_relative() || path.extension().is_some_and(|ending| ending == "o"));
                 let is_here = own.any(|path| self.checker.system.identity(&directory.join(path)).is_ok());
-                if self.has_link_errors() && is_here && Command::is_link(args) {
+                if self.has_link_errors() && is_here && Command::purpose(args) != Purpose::Other {
                     let origin = Origin {
                         directory: Some(directory.components().skip_while(|part| part.as_os_str() == ".").collect()),
                         ..Origin::default()
                     };
-                    self.accept(check_in_place(self.checker, args, &directory), Some(origin));
+                    let report = check_in_place(self.checker, args, &directory);
+                    let is_undecided = report.verdict() == Verdict::Unknown;
+                    self.accept(report, Some(origin.clone()));
+                    if is_undecided {
+                        self.take_as_fact(args, &directory, Some(origin));
+                    }
                 }
             }
         }

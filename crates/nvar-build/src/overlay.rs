@@ -1,7 +1,10 @@
 //! A file system that shows the predicted outputs of a build on top of the real files.
+//!
+//! A build may write one path several times, so the overlay keeps a version for each write. A `View` shows the files as
+//! they are when one command starts, whatever the order in which the commands are checked.
 
 use std::collections::BTreeSet;
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::io::{self, ErrorKind};
 use std::path::{Component, Path, PathBuf};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
@@ -9,9 +12,12 @@ use std::time::SystemTime;
 
 use bstr::{BString, ByteSlice};
 use hashbrown::{HashMap, HashSet};
+use indexmap::IndexMap;
 use nvar_input::{Bytes, DirectoryEntry, FileId, FileSystem, System, Variables, path_bytes};
 
+use crate::freshness::Outdated;
 use crate::rules::shell::MAX_PATH;
+use crate::step::StepId;
 
 /// How many symbolic links one lookup follows, as in Linux.
 const MAX_LINKS: usize = 40;
@@ -21,33 +27,87 @@ const NO_DEVICE: u64 = u64::MAX;
 /// The directory, the driver, the arguments and the environment of a driver probe.
 type ProbeKey = (PathBuf, PathBuf, Vec<BString>, Vec<(BString, Option<BString>)>);
 
-/// The files as they will be partway through a build. Use `in_directory` to read them.
+/// The place of a command in a build. The commands of one rule run in order, and different rules in whatever order
+/// their files require. A list of commands is one long rule.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Position {
+    pub(crate) rule: usize,
+    pub(crate) command: usize,
+}
+
+impl Position {
+    /// The end of the build, at which the last version of every file shows.
+    pub(crate) const END: Self = Self { rule: usize::MAX, command: 0 };
+    /// The rule from which on the steps that a fix adds are numbered.
+    pub(crate) const FIRST_ADDED: usize = usize::MAX / 2;
+    /// The place of the directories, which exist for every command.
+    const ALWAYS: Self = Self { rule: usize::MAX - 1, command: 0 };
+}
+
+/// The files of a build. Use `view` to read them.
+#[derive(Clone)]
 pub(crate) struct OverlayFs<'a> {
     system: &'a dyn System,
-    /// The entries, each with a made-up inode number. They hide what an earlier build left at their paths.
-    entries: HashMap<PathBuf, (u64, OverlayEntry)>,
-    /// The file names of the entries, so that most paths need not be resolved to rule out an entry.
+    /// Whether a real file shows until the build first writes its path. Otherwise it is an earlier build's, and hidden.
+    shows_old_files: bool,
+    /// The versions of each path, in the order of their positions.
+    versions: HashMap<PathBuf, Vec<Version>>,
+    inodes: u64,
+    /// The file names of those paths, so that most other paths need not be resolved.
     names: HashSet<OsString>,
-    /// The names of the entries in each directory.
+    /// The same names for each directory.
     directories: HashMap<PathBuf, BTreeSet<OsString>>,
     /// The output of each driver probe. The links of a build repeat the same few probes.
-    probes: Mutex<HashMap<ProbeKey, Arc<OnceLock<Option<BString>>>>>,
+    probes: Arc<Mutex<HashMap<ProbeKey, Arc<OnceLock<Option<BString>>>>>>,
+}
+
+/// What one command leaves at a path.
+#[derive(Clone)]
+struct Version {
+    position: Position,
+    inode: u64,
+    entry: OverlayEntry,
 }
 
 /// What the overlay has at a path.
 #[derive(Clone)]
 pub(crate) enum OverlayEntry {
-    /// An output that has not been predicted. An old file at its path is hidden.
-    Absent,
-    File(Bytes),
+    /// The output of a step, with its contents once they are predicted.
+    Output(StepId, Option<Bytes>),
+    /// An object that has to be compiled first.
+    Outdated(Outdated),
+    /// A file that the build writes from known text, such as a response file.
+    Text(Bytes),
+    /// The real file, which the build has written again after it removed it.
+    Real,
+    Removed,
     Link(PathBuf),
     Directory,
 }
 
-/// The overlay as seen from one working directory.
-pub(crate) struct WithCwd<'f> {
+/// The overlay as one command sees it.
+pub(crate) struct View<'f> {
     overlay: &'f OverlayFs<'f>,
     directory: PathBuf,
+    position: Position,
+    /// Whether a file shows even if only a later command of the same rule writes it.
+    looks_ahead: bool,
+    lookups: Mutex<Lookups>,
+}
+
+/// The files of the build that were opened by name through a view. A command's arguments do not show them all.
+#[derive(Default)]
+pub(crate) struct Lookups {
+    /// The steps that make them, each with whether its output was there.
+    pub(crate) steps: IndexMap<StepId, bool>,
+    pub(crate) outdated: IndexMap<PathBuf, Outdated>,
+}
+
+/// Where a path leads.
+enum Target<'f> {
+    Version(&'f PathBuf, &'f Version),
+    Real(PathBuf),
+    Hidden,
 }
 
 /// Makes a path absolute, and resolves the symbolic links in those of its directories that exist.
@@ -78,71 +138,137 @@ pub(crate) fn absolute(files: &dyn FileSystem, directories: &[PathBuf]) -> Vec<P
 }
 
 impl<'a> OverlayFs<'a> {
-    pub(crate) fn new(system: &'a dyn System) -> Self {
+    pub(crate) fn new(system: &'a dyn System, shows_old_files: bool) -> Self {
         Self {
             system,
-            entries: HashMap::new(),
+            shows_old_files,
+            versions: HashMap::new(),
+            inodes: 0,
             names: HashSet::new(),
             directories: HashMap::new(),
-            probes: Mutex::default(),
+            probes: Arc::default(),
         }
     }
 
-    pub(crate) fn in_directory(&self, directory: &Path) -> WithCwd<'_> {
-        WithCwd { overlay: self, directory: directory.to_owned() }
+    pub(crate) fn view(&self, directory: &Path, position: Position) -> View<'_> {
+        View { overlay: self, directory: directory.to_owned(), position, looks_ahead: false, lookups: Mutex::default() }
     }
 
-    /// Sets the entry at a resolved path. Missing parent directories are added, since the build tool creates them.
-    pub(crate) fn put(&mut self, path: &Path, new_entry: OverlayEntry) {
+    /// Sets what the command at `position` leaves at a resolved path. Missing parent directories are added, since the
+    /// build tool creates them.
+    pub(crate) fn put(&mut self, path: &Path, position: Position, entry: OverlayEntry) {
         let Some((parent, name)) = path.parent().zip(path.file_name()) else { return };
         if path_bytes(path).len() > MAX_PATH {
             return;
         }
-        let next = self.entries.len() as u64;
-        self.entries.entry(path.to_owned()).or_insert((next, OverlayEntry::Absent)).1 = new_entry;
+        let versions = self.versions.entry(path.to_owned()).or_default();
+        match versions.binary_search_by_key(&position, |version| version.position) {
+            Ok(index) => versions[index].entry = entry,
+            Err(index) => versions.insert(index, Version { position, inode: self.inodes, entry }),
+        }
+        self.inodes += 1;
         self.names.insert(name.to_owned());
         let is_first = !self.directories.contains_key(parent);
         self.directories.entry(parent.to_owned()).or_default().insert(name.to_owned());
-        if is_first && self.system.identity(parent).is_err() {
-            self.put(parent, OverlayEntry::Directory);
+        if is_first {
+            self.add_directory(parent);
         }
     }
 
-    /// Shows the real file at a path that the overlay was hiding.
-    pub(crate) fn uncover(&mut self, path: &Path) {
-        if let Ok(bytes) = self.system.read(path) {
-            self.put(path, OverlayEntry::File(bytes));
+    /// Takes back what the command at `position` leaves at a path, which must be the last version.
+    pub(crate) fn withdraw(&mut self, path: &Path, position: Position) {
+        self.versions.get_mut(path).and_then(|versions| versions.pop_if(|last| last.position == position));
+    }
+
+    pub(crate) fn add_directory(&mut self, path: &Path) {
+        if self.system.identity(path).is_err() {
+            self.put(path, Position::ALWAYS, OverlayEntry::Directory);
         }
     }
 
-    /// Whether any entry has this file name.
-    pub(crate) fn has_name(&self, name: &Path) -> bool {
-        self.names.contains(name.as_os_str())
+    /// Returns what the command at `position` leaves at a resolved path.
+    pub(crate) fn left_by(&self, position: Position, path: &Path) -> Option<&OverlayEntry> {
+        let versions = self.versions.get(path)?;
+        Some(&versions[versions.binary_search_by_key(&position, |version| version.position).ok()?].entry)
     }
 
-    /// Returns the entry that a path leads to. Follows the overlay's symbolic links, and the real ones of shared
-    /// libraries.
-    pub(crate) fn find(&self, path: &Path) -> Option<(&PathBuf, &(u64, OverlayEntry))> {
-        if self.entries.is_empty() {
-            return None;
-        }
-        let mut path = path.to_owned();
-        for _ in 0..MAX_LINKS {
-            let name = path.file_name()?;
-            let entry = self.names.contains(name).then(|| self.entries.get_key_value(&resolve(self.system, &path)));
-            let target = match entry.flatten() {
-                Some((_, (_, OverlayEntry::Link(target)))) => target.clone(),
-                Some(entry) => return Some(entry),
-                None if name.as_encoded_bytes().contains_str(".so") => self.system.link_target(&path).ok()?,
-                None => return None,
-            };
-            path.set_file_name(target);
-        }
-        None
+    /// Whether the build writes or removes any file with this name.
+    pub(crate) fn has_name(&self, name: &OsStr) -> bool {
+        self.names.contains(name)
+    }
+
+    /// Returns the names that the build has written so far in a resolved directory.
+    pub(crate) fn names_in(&self, directory: &Path) -> impl Iterator<Item = &OsString> {
+        self.directories.get(directory).into_iter().flatten()
     }
 }
 
-impl WithCwd<'_> {
+impl<'f> View<'f> {
+    pub(crate) fn looking_ahead(self) -> Self {
+        Self { looks_ahead: true, ..self }
+    }
+
+    pub(crate) fn into_lookups(self) -> Lookups {
+        self.lookups.into_inner().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Returns what the build has put at a path, after following symbolic links.
+    pub(crate) fn entry(&self, path: &Path) -> Option<&'f OverlayEntry> {
+        if let Target::Version(_, version) = self.follow(path) { Some(&version.entry) } else { None }
+    }
+
+    /// Returns the step whose output a path leads to.
+    pub(crate) fn maker(&self, path: &Path) -> Option<StepId> {
+        if let Some(OverlayEntry::Output(step, _)) = self.entry(path) { Some(*step) } else { None }
+    }
+
+    pub(crate) fn is_directory(&self, path: &Path) -> bool {
+        match self.follow(path) {
+            Target::Version(_, version) => matches!(version.entry, OverlayEntry::Directory),
+            Target::Real(path) => self.overlay.system.identity(&path.join(".")).is_ok(),
+            Target::Hidden => false,
+        }
+    }
+
+    /// Returns the last version from an earlier command of the same rule, or else the last from another rule.
+    fn choose(&self, versions: &'f [Version]) -> Option<&'f Version> {
+        let (earlier, later) = versions.split_at(versions.partition_point(|version| version.position < self.position));
+        let is_own = |version: &&Version| version.position.rule == self.position.rule;
+        let ahead = later.first().filter(|version| self.looks_ahead && version.position != self.position);
+        earlier.last().filter(is_own).or(later.last().filter(|last| !is_own(last))).or(earlier.last()).or(ahead)
+    }
+
+    /// Follows the overlay's symbolic links, and the real ones of shared libraries.
+    fn follow(&self, path: &Path) -> Target<'f> {
+        let overlay = self.overlay;
+        // The real file system can follow its own links, so `real` changes only with one of the overlay's.
+        let mut real = self.directory.join(path);
+        if overlay.versions.is_empty() {
+            return Target::Real(real);
+        }
+        let mut path = real.clone();
+        for _ in 0..MAX_LINKS {
+            let Some(name) = path.file_name() else { break };
+            let known = overlay.has_name(name).then(|| overlay.versions.get_key_value(&resolve(overlay.system, &path)));
+            match known.flatten().map(|(found, versions)| (found, self.choose(versions))) {
+                Some((_, Some(Version { entry: OverlayEntry::Link(target), .. }))) => {
+                    path.set_file_name(target);
+                    real.clone_from(&path);
+                }
+                Some((_, Some(Version { entry: OverlayEntry::Real, .. }))) => break,
+                Some((found, Some(version))) => return Target::Version(found, version),
+                Some((_, None)) if !overlay.shows_old_files => return Target::Hidden,
+                _ if name.as_encoded_bytes().contains_str(".so")
+                    && let Ok(target) = overlay.system.link_target(&path) =>
+                {
+                    path.set_file_name(target)
+                }
+                _ => break,
+            }
+        }
+        Target::Real(real)
+    }
+
     /// Calls `in_overlay` if the overlay has the path, with the contents unless it is a directory. Otherwise calls
     /// `real`.
     fn look<T>(
@@ -151,17 +277,26 @@ impl WithCwd<'_> {
         in_overlay: impl FnOnce(&PathBuf, u64, Option<&Bytes>) -> io::Result<T>,
         real: impl FnOnce(&dyn System, &Path) -> io::Result<T>,
     ) -> io::Result<T> {
-        let path = self.directory.join(path);
-        match self.overlay.find(&path) {
-            Some((found, (inode, OverlayEntry::File(bytes)))) => in_overlay(found, *inode, Some(bytes)),
-            Some((found, (inode, OverlayEntry::Directory))) => in_overlay(found, *inode, None),
-            Some(_) => Err(ErrorKind::NotFound.into()),
-            None => real(self.overlay.system, &path),
+        let (found, Version { inode, entry, .. }) = match self.follow(path) {
+            Target::Version(found, version) => (found, version),
+            Target::Real(path) => return real(self.overlay.system, &path),
+            Target::Hidden => return Err(ErrorKind::NotFound.into()),
+        };
+        let lookups = || self.lookups.lock().unwrap_or_else(PoisonError::into_inner);
+        match entry {
+            OverlayEntry::Output(step, bytes) => drop(lookups().steps.insert(*step, bytes.is_some())),
+            OverlayEntry::Outdated(why) => drop(lookups().outdated.insert(found.clone(), why.clone())),
+            _ => {}
+        }
+        match entry {
+            OverlayEntry::Output(_, Some(bytes)) | OverlayEntry::Text(bytes) => in_overlay(found, *inode, Some(bytes)),
+            OverlayEntry::Directory => in_overlay(found, *inode, None),
+            _ => Err(ErrorKind::NotFound.into()),
         }
     }
 }
 
-impl FileSystem for WithCwd<'_> {
+impl FileSystem for View<'_> {
     fn read(&self, path: &Path) -> io::Result<Bytes> {
         self.look(
             path,
@@ -170,20 +305,27 @@ impl FileSystem for WithCwd<'_> {
         )
     }
 
+    /// A listing is no lookup of its entries, because a search lists files that the command would never open.
     fn list(&self, directory: &Path) -> io::Result<Vec<DirectoryEntry>> {
         let added = self.overlay.directories.get(&self.real_path(directory)?);
         let real = self.look(directory, |_, _, _| Ok(Vec::new()), |system, path| system.list(path))?;
+        let real = real.iter().filter_map(|entry| Some((entry.path.file_name()?, entry.is_directory)));
+        let real = real.filter(|&(name, _)| !added.is_some_and(|added| added.contains(name)));
         let mut entries = Vec::new();
-        for DirectoryEntry { path, is_directory } in real {
-            let name = path.file_name().filter(|&name| !added.is_some_and(|added| added.contains(name)));
-            entries.extend(name.map(|name| DirectoryEntry { path: directory.join(name), is_directory }));
-        }
-        for path in added.into_iter().flatten().map(|name| directory.join(name)) {
-            let is_directory = self.look(
-                &path,
-                |_, _, bytes| Ok(bytes.is_none()),
-                |system, path| system.identity(path).map(|_| false),
-            );
+        for (name, is_directory) in real.chain(added.into_iter().flatten().map(|name| (name.as_os_str(), false))) {
+            let path = directory.join(name);
+            let is_directory = match self.follow(&path) {
+                Target::Real(real) if added.is_some_and(|added| added.contains(name)) => {
+                    self.overlay.system.identity(&real).ok().map(|_| false)
+                }
+                Target::Real(_) => Some(is_directory),
+                Target::Version(_, version) => match version.entry {
+                    OverlayEntry::Output(_, Some(_)) | OverlayEntry::Text(_) => Some(false),
+                    OverlayEntry::Directory => Some(true),
+                    _ => None,
+                },
+                Target::Hidden => None,
+            };
             entries.extend(is_directory.map(|is_directory| DirectoryEntry { path, is_directory }));
         }
         entries.sort_by(|a, b| a.path.cmp(&b.path));
@@ -207,7 +349,7 @@ impl FileSystem for WithCwd<'_> {
     }
 }
 
-impl System for WithCwd<'_> {
+impl System for View<'_> {
     fn variable(&self, name: &str) -> Option<OsString> {
         self.overlay.system.variable(name)
     }
@@ -219,7 +361,7 @@ impl System for WithCwd<'_> {
         probe_args: &[BString],
         variables: &Variables,
     ) -> Option<BString> {
-        let names_file = |arg: &BString| ["-B", "specs", "sysroot", "/"].iter().any(|mark| arg.contains_str(mark));
+        let names_file = |arg: &BString| ["-B", "specs", "sysroot", "/", "."].iter().any(|mark| arg.contains_str(mark));
         let needs_directory = !path_bytes(driver).starts_with(b"/") || probe_args.iter().any(names_file);
         let directory = if needs_directory { self.directory.join(directory) } else { directory.to_owned() };
 

@@ -15,7 +15,7 @@ use crate::outcome::Outcome;
 use crate::rules::diagnose_host_link;
 use crate::search::{SearchPath, search};
 use crate::unresolved::load;
-use crate::{FixSearch, Report, diagnose, diagnose_device_link, scram};
+use crate::{FixSearch, Report, Verdict, diagnose, diagnose_device_link, scram};
 
 /// The settings that all checks of one run share.
 #[derive(Clone, Copy)]
@@ -46,6 +46,12 @@ impl Checker<'_> {
         if report.fix.is_none() {
             let check = |relink: &Command| self.device_and_host_link(relink, Purpose::Fix).0;
             report.fix = relink_with_hip(command, &report, self.system, check);
+        }
+        if let Some(fix) = &mut report.fix
+            && let Some(wrapped) = fix.command.through_wrapper(self.system)
+            && self.device_and_host_link(&wrapped, Purpose::Fix).0.verdict() == Verdict::Pass
+        {
+            fix.command = wrapped;
         }
         report.files = command.named_files();
         report
@@ -135,6 +141,7 @@ impl Checker<'_> {
         let (device, device_link) = device.unzip();
         let link = host.simulate(command, device_link, Some(self.launcher));
         let path = self.path_of(command, &link.inputs, &link.directories).without(link.output.as_deref());
+        let path = path.with_directories(link.dependency_directories.iter().cloned());
         let fix_search = HostFixSearch { host, device, path: &path };
         let outcome = Outcome::of_host_link(&link, self.system);
         let found = fix_search.search(&outcome);

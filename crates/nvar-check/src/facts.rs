@@ -122,7 +122,8 @@ impl From<&Refusal> for Facts {
                 Self::new("output-directory").name(directory.file_name().unwrap_or_default().display())
             }
             Refusal::Unbalanced { option, .. } => Self::new("unbalanced").name(option),
-            Refusal::NestedGroup => Self::new("unbalanced").name("--start-group"),
+            Refusal::Nested(option) => Self::new("unbalanced").name(option),
+            Refusal::UnknownOption(option) | Refusal::CompilerOption(option) => Self::new("linker-option").name(option),
             Refusal::ByDriver(message) => Self::new("by-tool").name(message),
         }
     }
@@ -141,6 +142,8 @@ impl From<&HostLinkError> for Facts {
             HostLinkError::NotPositionIndependent { location, .. } => {
                 Self::new("not-position-independent").location(location)
             }
+            HostLinkError::ExecutableStack(location) => Self::new("executable-stack").location(location),
+            HostLinkError::WritableCode { location, .. } => Self::new("writable-code").location(location),
             HostLinkError::TooLarge(_) => Self::new("too-large"),
             HostLinkError::LtoModules(locations) => Self::new("lto-modules").locations(locations),
             HostLinkError::UndefinedExport { symbol, script } => {

@@ -140,6 +140,14 @@ impl Finding {
             .any(|subject| subject.symbol.is_some() || subject.kernel.is_some() || subject.library.is_some())
     }
 
+    /// Returns the code, and the symbols, libraries and kernels that the finding is about. Unlike its text, they are the
+    /// same wherever the files are.
+    pub fn names(&self) -> (Code, Vec<String>) {
+        let symbols = self.subjects.iter().flat_map(|subject| subject.symbol.iter().chain(&subject.kernel));
+        let libraries = self.subjects.iter().flat_map(|subject| &subject.library);
+        (self.code, symbols.map(ToString::to_string).chain(libraries.map(ToString::to_string)).collect())
+    }
+
     pub fn is_error(&self) -> bool {
         self.severity == Severity::Error
     }

@@ -43,6 +43,8 @@ pub struct Outcome {
     pub(crate) has_offloaded_cuda: bool,
     /// Whether to list the search path even if no symbol is undefined, so as to find a missing `-l` library.
     pub(crate) lists_files: bool,
+    /// Whether the symbols are undefined by a linker's own word, and not by a simulation.
+    pub(crate) is_from_log: bool,
     pub launch: Launch,
 }
 
@@ -63,6 +65,7 @@ impl Outcome {
             hidden_by_lto: HashSet::new(),
             has_offloaded_cuda: false,
             lists_files: false,
+            is_from_log: false,
             launch: Launch::default(),
         }
     }

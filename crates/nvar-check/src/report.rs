@@ -63,6 +63,8 @@ pub enum SkipReason {
     DanglingLink,
     /// The file is named like a library, but is a linker script or a symbolic link stored as text.
     Text,
+    /// The file is that of a configuration of Ninja Multi-Config for which nothing has been compiled.
+    Configuration,
 }
 
 impl SkipReason {
@@ -74,6 +76,7 @@ impl SkipReason {
             Self::NotLoaded => "not-loaded",
             Self::DanglingLink => "dangling-link",
             Self::Text => "text",
+            Self::Configuration => "configuration-without-objects",
         }
     }
 }

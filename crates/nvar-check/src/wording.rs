@@ -12,6 +12,8 @@ use nvar_input::{Location, Reference, UndefinedHostSymbol, conventions, director
 use crate::markup::{self, symbol_name};
 
 pub(crate) const DISABLE_HOST_LTO: &str = "compile CUDA sources with -Xcompiler -fno-lto";
+pub(crate) const PASS_TO_COMPILER: &str =
+    "pass it to the compiler, without -Wl, or -Xlinker in front; for nvcc, with -Xcompiler";
 
 /// The starts of the file names of AMD's ROCm libraries.
 const ROCM_LIBRARIES: &str = "\

@@ -15,6 +15,7 @@ pub mod member_list;
 mod new_object;
 mod object_writer;
 mod output;
+mod partial_link;
 mod replace;
 mod section_filter;
 
@@ -25,5 +26,6 @@ pub use error::Error;
 pub use extract::extract;
 pub use new_object::NewObject;
 pub use output::Output;
+pub use partial_link::partial_link;
 pub use replace::replace_containers;
 pub use section_filter::{SectionPatterns, keep_sections};

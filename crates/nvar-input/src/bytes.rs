@@ -1,7 +1,8 @@
 //! The contents of a file, shared between threads, with a cache of what has been decoded from them.
 
+use std::io;
 use std::ops::{Deref, Range};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -10,7 +11,7 @@ use hashbrown::{HashMap, HashSet};
 use nvar_formats::GpuTarget;
 use nvar_formats::cuda::{DeviceCode, Layout, ModuleId};
 
-use crate::{InputCause, Memo, Unit, parallel};
+use crate::{FileSystem, InputCause, Memo, Unit, parallel};
 
 /// `release_pages` gives each thread a range of this many bytes.
 const RELEASED_AT_ONCE: usize = 16 << 20;
@@ -39,12 +40,28 @@ struct File<B: ?Sized> {
 
 /// Marks a file as a stub for an output that a build has yet to write, and holds what the stub's bytes leave out.
 pub enum Stub {
-    /// The stub is a thin archive, so that no member is copied. These are the absolute paths of the members.
-    Archive(Vec<PathBuf>),
+    /// The stub is a thin archive, so that no member is copied.
+    Archive(Vec<StubMember>),
     /// The stub has the symbols of a device link and no images. The real object will have code for these targets.
     DeviceLink(Vec<GpuTarget>),
     /// The stub has only dynamic symbols. The real binary will contain these objects with GPU code.
     Binary(Vec<Unit>),
+}
+
+/// A member of an archive that a build has yet to write.
+#[derive(Clone)]
+pub struct StubMember {
+    /// The absolute path of the file that is added.
+    pub path: PathBuf,
+    /// The contents, if the build may remove or overwrite that file. Keeping those of every member would keep more files
+    /// mapped than Linux allows.
+    pub kept: Option<Bytes>,
+}
+
+impl StubMember {
+    pub fn read(&self, files: &dyn FileSystem) -> io::Result<Bytes> {
+        self.kept.clone().map_or_else(|| files.read(&self.path), Ok)
+    }
 }
 
 /// The results that several links, searches and loads would otherwise each compute from one file.
@@ -96,10 +113,10 @@ impl Bytes {
         if let Some(Stub::DeviceLink(targets)) = self.stub() { targets } else { &[] }
     }
 
-    /// Returns the absolute path of a member, if these bytes are a stub for an archive.
-    pub fn stub_member(&self, position: usize) -> Option<&Path> {
+    /// Returns a member, if these bytes are a stub for an archive.
+    pub fn stub_member(&self, position: usize) -> Option<&StubMember> {
         let Some(Stub::Archive(members)) = self.stub() else { return None };
-        members.get(position).map(PathBuf::as_path)
+        members.get(position)
     }
 
     pub fn part(&self, range: &Range<usize>) -> Self {

@@ -90,6 +90,8 @@ pub enum InputCause {
     HiddenDefinitionMayBeDropped(Symbol),
     #[error("its {0} refers to code that --gc-sections discards")]
     RefersToDiscardedCode(BString),
+    #[error("it has no .note.GNU-stack section, which some builds of GNU ld reject under --error-execstack")]
+    NoStackNote,
     #[error("it has relocations that may need -fPIC")]
     MaybeNotPic,
     #[error("{0} is declared hidden, and only a shared library defines it")]

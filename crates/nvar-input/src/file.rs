@@ -9,7 +9,7 @@ use nvar_edit::archive::{self, NewMember, Style};
 use nvar_formats::FileKind;
 use nvar_formats::archive::{Archive, Member, Stamp, Storage, base_name};
 
-use crate::{AtLocation, Bytes, FileSystem, InputError, Location, Stub, as_path, path_bytes};
+use crate::{AtLocation, Bytes, FileSystem, InputError, Location, Stub, StubMember, as_path, path_bytes};
 
 /// A file that a command names. Every command that reads archives gets their members from here.
 pub struct InputFile {
@@ -96,11 +96,14 @@ fn read_members(
     let (mut named_files, mut nested_archives) = (HashMap::new(), HashMap::new());
     let mut members = Vec::with_capacity(archive.members.len());
     for (position, member) in archive.members.iter().enumerate() {
-        let named_file =
-            || bytes.stub_member(position).map_or_else(|| path.with_file_name(as_path(member.name)), Path::to_owned);
+        let of_stub = bytes.stub_member(position);
+        let named_file = || of_stub.map_or_else(|| path.with_file_name(as_path(member.name)), |stub| stub.path.clone());
         let location = || Location::member(path, member.name);
         members.push(match member.storage {
             Storage::Inline(ref range) => stored_in(path, member, bytes.part(range)),
+            Storage::File if let Some(StubMember { kept: Some(bytes), .. }) = of_stub => {
+                ArchiveMember { origin: Origin::File(named_file()), ..stored_in(path, member, bytes.clone()) }
+            }
             Storage::File => {
                 let bytes = match named_files.entry(named_file()) {
                     Entry::Occupied(entry) => Bytes::clone(entry.get()),
@@ -143,13 +146,13 @@ fn stored_in(archive: &Path, member: &Member, bytes: Bytes) -> ArchiveMember {
     ArchiveMember { name: member.name.to_owned(), stamp: member.stamp, size: member.size, bytes, origin }
 }
 
-/// Returns a stub for the archive that `ar` will make of these files, whose paths must be absolute.
-pub fn archive_stub(files: &dyn FileSystem, archive: &Path, members: &[PathBuf]) -> Result<Bytes, InputError> {
-    let read = |path: &PathBuf| files.read(path).at(&Location::file(path));
+/// Returns a stub for the archive that `ar` will make of these files.
+pub fn archive_stub(files: &dyn FileSystem, archive: &Path, members: Vec<StubMember>) -> Result<Bytes, InputError> {
+    let read = |member: &StubMember| member.read(files).at(&Location::file(&member.path));
     let contents = members.iter().map(read).collect::<Result<Vec<_>, _>>()?;
-    let indexed = members.iter().zip(&contents).map(|(path, bytes)| {
+    let indexed = members.iter().zip(&contents).map(|(StubMember { path, .. }, bytes)| {
         NewMember::from_bytes(base_name(path_bytes(path)).into(), bytes).at(&Location::file(path))
     });
     let thin = archive::write(indexed.collect::<Result<_, _>>()?, Style { is_thin: true, ..Style::INDEXED });
-    Ok(Bytes::of_stub(thin.at(&Location::file(archive))?.into_bytes(), Stub::Archive(members.to_vec())))
+    Ok(Bytes::of_stub(thin.at(&Location::file(archive))?.into_bytes(), Stub::Archive(members)))
 }

@@ -24,7 +24,7 @@ mod symbol;
 mod unit;
 mod unknown;
 
-pub use bytes::{Backing, Bytes, CacheKey, FileCache, Imports, Stub};
+pub use bytes::{Backing, Bytes, CacheKey, FileCache, Imports, Stub, StubMember};
 pub use demangle::{SymbolFilter, demangle, qualified_name};
 pub use error::{AtLocation, InputCause, InputError};
 pub use file::{ArchiveMember, InputFile, Origin, archive_stub};

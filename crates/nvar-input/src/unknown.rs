@@ -18,7 +18,7 @@ pub enum Unknown {
     Option(BString),
     /// The driver would compile this source file before it links.
     Source(PathBuf),
-    /// This driver is not installed, or its output for `-###` is no link that nvar knows.
+    /// This driver or wrapper is not installed, or the command that it shows is no link that nvar knows.
     NoPlan(BString),
     /// The linker may read what nvar cannot, or treat this input in a way that was not tested.
     Input(InputError),

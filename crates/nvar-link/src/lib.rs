@@ -19,7 +19,9 @@ mod test_inputs;
 mod toolchain;
 
 pub use command::host::OutputKind;
-pub use command::{ArgumentId, Command, DEVICE_RUNTIME, Edit, Input, Purpose, Rejection, TargetError, Tool};
+pub use command::{
+    ArgumentId, Command, DEVICE_RUNTIME, Edit, Input, LibtoolLink, Purpose, Rejection, TargetError, Tool,
+};
 pub use device_link::{
     Clash, ClashKind, DeviceLink, DeviceLinkError, DeviceLinker, LibrarySearch, RegisteredModule, Share,
     SkippedByDriver, SkippedInput, Warning,

@@ -39,6 +39,13 @@ pub enum HostLinkError {
     TooLarge(Vec<(Location, u64)>),
     /// GCC's LTO puts the inline assembly of these nvcc objects in one file, where their labels conflict.
     LtoModules(Vec<Location>),
+    /// `--error-execstack` is given, and this object or the command line asks for an executable stack.
+    ExecutableStack(Location),
+    /// `--error-rwx-segments` is given, and this section is both writable and executable.
+    WritableCode {
+        location: Location,
+        section: BString,
+    },
     /// A version script exports an undefined symbol by name.
     UndefinedExport {
         symbol: Symbol,
@@ -65,8 +72,12 @@ pub enum Refusal {
         option: &'static str,
         partner: &'static str,
     },
-    /// `--start-group` is inside another group, which gold and lld reject.
-    NestedGroup,
+    /// This `--start-group` or `--start-lib` is inside another of either kind, which gold and lld reject.
+    Nested(&'static str),
+    /// The option belongs to another linker, or to another release of this one.
+    UnknownOption(BString),
+    /// The option is a compiler's, but was passed to the linker.
+    CompilerOption(BString),
     /// The driver printed this error when nvar probed it with `-###`.
     ByDriver(String),
 }

@@ -14,6 +14,7 @@ use signal_hook::consts::{SIGALRM, SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SI
 use signal_hook::iterator::Signals;
 use signal_hook::low_level::emulate_default_handler;
 
+use crate::relay::Relay;
 use crate::terminal;
 
 /// The signals that nvar forwards to the child.
@@ -47,14 +48,19 @@ impl Child<'_> {
         shell
     }
 
-    /// Runs the command and waits for it. It inherits nvar's streams, so it can tell that they are a terminal. Returns
-    /// `None` if the command was not started.
-    pub(crate) fn run(&self) -> Option<io::Result<ExitStatus>> {
+    /// Runs the command and waits for it. Also returns what it has printed, or `None` if it was not started.
+    pub(crate) fn run(&self) -> Option<(io::Result<ExitStatus>, Vec<u8>)> {
         // A signal that is ignored, as under nohup, gets no handler. With one, the child would not inherit `SIG_IGN`.
         let ignored = ignored_signals();
         let mut signals = Signals::new(FORWARDED.into_iter().filter(|signal| ignored >> (signal - 1) & 1 == 0)).ok()?;
-        let mut child = match self.command().spawn() {
-            Err(error) if is_script_without_interpreter(&error) => self.shell_command().spawn().ok()?,
+        // Without a relay the command inherits nvar's streams, and only its messages are lost to the diagnosis.
+        let relay = Relay::start().ok();
+        let spawn = |mut command: Command| {
+            relay.iter().try_for_each(|relay| relay.connect(&mut command))?;
+            command.spawn()
+        };
+        let mut child = match spawn(self.command()) {
+            Err(error) if is_script_without_interpreter(&error) => spawn(self.shell_command()).ok()?,
             child => child.ok()?,
         };
         let (id, has_ended) = (Pid::from_child(&child), Arc::new(AtomicBool::new(false)));
@@ -73,7 +79,7 @@ impl Child<'_> {
         });
         let status = child.wait();
         has_ended.store(true, Ordering::SeqCst);
-        Some(status)
+        Some((status, relay.map(Relay::finish).unwrap_or_default()))
     }
 
     /// Reports that the command could not be started, and returns the status that a shell would: 127 or 126.

@@ -110,9 +110,9 @@ impl System for Disk {
     fn probe_in(&self, directory: &Path, program: &Path, args: &[BString], variables: &Variables) -> Option<BString> {
         type Key = (PathBuf, PathBuf, Vec<BString>, Vec<(BString, Option<BString>)>);
         static OUTPUTS: Mutex<BTreeMap<Key, Arc<OnceLock<Option<BString>>>>> = Mutex::new(BTreeMap::new());
-        // A linker's version and default script are the same in every directory of a build tree.
+        // A linker's version, its options and its default script are the same in every directory of a build tree.
         let describes_program =
-            program.is_absolute() && args.iter().all(|arg| arg == "--version" || arg == "--verbose");
+            program.is_absolute() && args.last().is_some_and(|arg| arg == "--version" || args == ["--verbose"]);
         let key_directory = if describes_program { PathBuf::new() } else { directory.to_owned() };
         let key = (key_directory, program.to_owned(), args.to_vec(), variables.to_vec());
         let output = Arc::clone(OUTPUTS.lock().unwrap_or_else(PoisonError::into_inner).entry(key).or_default());
@@ -144,7 +144,7 @@ fn run_probe(directory: &Path, program: &Path, args: &[BString], variables: &Var
         command.env("TMPDIR", scratch.path());
     }
     command.args(args.iter().map(|arg| if arg == SAMPLE_OBJECT { sample.as_path() } else { as_path(arg) }));
-    let output = time_limit::run(command.env("LC_ALL", "C"), PROBE_TIMEOUT);
+    let output = time_limit::run(command.env("LC_ALL", "C"), b"", PROBE_TIMEOUT);
     if output.as_ref().is_err_and(|error| error.kind() == ErrorKind::TimedOut) {
         timed_out().push(program.to_owned());
     }

@@ -8,10 +8,12 @@ mod manual;
 mod mapping;
 mod options;
 mod output;
+mod relay;
 mod render;
 mod repackaging;
 mod reporting;
 mod terminal;
+mod text_input;
 mod time_limit;
 
 use std::ffi::OsString;

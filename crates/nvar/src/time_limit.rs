@@ -1,9 +1,9 @@
 //! Runs a program that may hang, and captures its output.
 
 use std::fs::File;
-use std::io::{self, ErrorKind, Read, Seek};
+use std::io::{self, ErrorKind, Read, Seek, Write};
 use std::os::unix::process::CommandExt;
-use std::process::{Command, ExitStatus, Stdio};
+use std::process::{Command, ExitStatus};
 use std::time::{Duration, Instant};
 
 use rustix::fs::{MemfdFlags, memfd_create};
@@ -20,14 +20,16 @@ pub(crate) struct CapturedOutput {
     pub(crate) stderr: Vec<u8>,
 }
 
-/// Runs `command`. If it exceeds `limit` or prints too much, kills its process group and fails with
+/// Runs `command` on `input`. If it exceeds `limit` or prints too much, kills its process group and fails with
 /// `ErrorKind::TimedOut`.
-pub(crate) fn run(command: &mut Command, limit: Duration) -> io::Result<CapturedOutput> {
+pub(crate) fn run(command: &mut Command, input: &[u8], limit: Duration) -> io::Result<CapturedOutput> {
     // The output goes to in-memory files. A pipe would stay open as long as any daemon that the program starts, such as
     // a compiler cache's server.
     let file = || memfd_create("output", MemfdFlags::CLOEXEC).map(File::from);
-    let (stdout, stderr) = (file()?, file()?);
-    let command = command.stdin(Stdio::null()).stdout(stdout.try_clone()?).stderr(stderr.try_clone()?);
+    let (mut stdin, stdout, stderr) = (file()?, file()?, file()?);
+    stdin.write_all(input)?;
+    stdin.rewind()?;
+    let command = command.stdin(stdin).stdout(stdout.try_clone()?).stderr(stderr.try_clone()?);
     let (mut child, start) = (command.process_group(0).spawn()?, Instant::now());
     let status = loop {
         match child.try_wait() {

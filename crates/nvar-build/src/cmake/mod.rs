@@ -1,29 +1,41 @@
 //! Maps the steps of a tree to CMake's targets, so that findings can point at CMakeLists.txt and give their fixes in
 //! CMake.
+//!
+//! `snippets` writes the lines of a fix, together with the `change` that each makes to the tree's steps. `adviser` checks
+//! a copy of the tree with those changes, and offers the lines only if that passes.
 
+mod adviser;
+mod change;
+mod settings;
 mod snippets;
 
 use std::path::{Path, PathBuf};
 
 use bstr::ByteSlice;
 use hashbrown::HashMap;
-use indexmap::IndexSet;
-use nvar_check::{Finding, Sides, resolve};
+use nvar_check::{Sides, resolve};
 use nvar_formats::GpuCode;
 use nvar_input::{FileSystem, path_bytes};
 use nvar_link::LoaderEnv;
 
-use crate::Tree;
-use crate::overlay::{self, OverlayFs};
-use crate::step::{Action, Step, target_name};
+pub(crate) use self::adviser::Adviser;
+pub(crate) use self::settings::{CACHE, Settings};
+use crate::overlay::{self, Position, View};
+use crate::prediction::Prediction;
+use crate::step::{Action, Step, StepId, target_name};
+use crate::tree::Tree;
+
+const DEVICE_LINK_OBJECT: &str = "cmake_device_link.o";
 
 /// The CMake targets of a build tree, as far as its steps show them.
-pub(crate) struct Project<'p> {
+struct Project<'p> {
     tree: &'p Tree<'p>,
-    overlay: &'p OverlayFs<'p>,
+    settings: &'p Settings,
+    /// The files at the end of the build.
+    files: View<'p>,
     /// The step that makes each target's file.
-    by_name: HashMap<String, &'p Step>,
-    by_output: HashMap<&'p Path, &'p Step>,
+    by_name: HashMap<String, StepId>,
+    by_output: HashMap<&'p Path, StepId>,
 }
 
 /// The type of a CMake target.
@@ -43,22 +55,29 @@ struct Target {
 }
 
 impl<'p> Project<'p> {
-    pub(crate) fn of(tree: &'p Tree, overlay: &'p OverlayFs) -> Self {
-        let is_own =
-            |step: &&Step| matches!(step.action, Action::HostLink(_) | Action::Archive(_) | Action::Unknown(_));
-        let products = || tree.steps.iter().filter(is_own);
-        Self {
+    fn of(prediction: &'p Prediction) -> Option<Self> {
+        let (tree, steps) = (prediction.tree, &prediction.tree.steps);
+        let is_own = |&id: &StepId| {
+            steps[id].is_host_link() || matches!(steps[id].action, Action::Archive(_) | Action::UnknownLink(_))
+        };
+        let products = || StepId::all(steps).filter(is_own);
+        Some(Self {
             tree,
-            overlay,
-            by_name: products().filter_map(|step| Some((step.target_name()?, step))).collect(),
-            by_output: products().map(|step| (step.output.as_path(), step)).collect(),
-        }
+            settings: tree.cmake.as_ref()?,
+            files: prediction.overlay.view(&tree.top, Position::END),
+            by_name: products().rev().filter_map(|id| Some((steps[id].target_name()?, id))).collect(),
+            by_output: products().map(|id| (steps[id].output.as_path(), id)).collect(),
+        })
+    }
+
+    fn step_of(&self, target: &Target) -> Option<StepId> {
+        self.by_name.get(&target.name).copied()
     }
 
     fn named(&self, name: String) -> Target {
-        let kind = match self.by_name.get(&name) {
+        let kind = match self.by_name.get(&name).map(|&id| &self.tree.steps[id]) {
             None => TargetKind::Objects,
-            Some(Step { action: Action::Archive(_), .. }) => TargetKind::Static,
+            Some(step) if step.is_archive() => TargetKind::Static,
             Some(step) if step.makes_library() => TargetKind::Shared,
             Some(_) => TargetKind::Program,
         };
@@ -67,94 +86,101 @@ impl<'p> Project<'p> {
 
     /// Returns the target that builds this object, archive or binary. `path` must be absolute.
     fn owner(&self, path: &Path) -> Option<Target> {
-        let files = self.overlay.in_directory(&self.tree.top);
-        let path = files.real_path(path).unwrap_or_else(|_| overlay::resolve(&files, path));
+        let made = self.files.maker(path).map(|id| self.tree.steps[id].output.clone());
+        let path =
+            made.or_else(|| self.files.real_path(path).ok()).unwrap_or_else(|| overlay::resolve(&self.files, path));
         let name = match self.by_output.get(path.as_path()) {
-            Some(step) => step.target_name(),
-            None => target_name(self.tree.steps.iter().find_map(|step| extracted_from(step, &path)).unwrap_or(&path)),
+            Some(&id) => self.tree.steps[id].target_name(),
+            None => target_name(
+                self.files.maker(&path).and_then(|id| first_extracted(&self.tree.steps[id])).unwrap_or(&path),
+            ),
         };
         name.map(|name| self.named(name))
     }
 
     fn inputs(&self, target: &Target) -> &'p [PathBuf] {
-        self.by_name.get(&target.name).map_or(&[], |step| &step.inputs)
+        self.step_of(target).map_or(&[], |id| &self.tree.steps[id].inputs)
     }
 
     /// Returns the project's own libraries that are on the target's link line.
     fn libraries(&self, target: &Target) -> Vec<Target> {
         let steps = self.inputs(target).iter().filter_map(|input| self.by_output.get(input.as_path()));
-        steps.filter_map(|step| step.target_name()).map(|name| self.named(name)).collect()
+        steps.filter_map(|&id| self.tree.steps[id].target_name()).map(|name| self.named(name)).collect()
     }
 
     fn has_device_link(&self, target: &Target) -> bool {
-        self.inputs(target).iter().any(|input| input.ends_with("cmake_device_link.o"))
+        self.inputs(target).iter().any(|input| input.ends_with(DEVICE_LINK_OBJECT))
     }
 
-    fn objects(&self, target: &Target) -> impl Iterator<Item = &'p PathBuf> + use<'p> {
-        self.inputs(target)
+    /// Returns the objects of a target, including those that it takes from object libraries.
+    fn objects(&self, target: &Target) -> Vec<PathBuf> {
+        let is_object = |path: &PathBuf| path_bytes(path).ends_with(b".o") && !path.ends_with(DEVICE_LINK_OBJECT);
+        if target.kind != TargetKind::Objects {
+            return self.inputs(target).iter().cloned().filter(is_object).collect();
+        }
+        let directories = self
+            .tree
+            .object_directories
             .iter()
-            .filter(|input| path_bytes(input).ends_with(b".o") && !input.ends_with("cmake_device_link.o"))
+            .filter(|directory| target_name(directory).as_ref() == Some(&target.name));
+        let entries = std::collections::BTreeSet::from_iter(directories)
+            .into_iter()
+            .filter_map(|directory| self.files.list(directory).ok());
+        entries.flatten().map(|entry| entry.path).filter(is_object).collect()
     }
 
-    /// Whether any object of the target has relocatable CUDA code.
-    fn has_modules(&self, target: &Target) -> bool {
-        let code = |path: &PathBuf| GpuCode::of(&self.tree.system.read(path).ok()?).ok();
-        self.objects(target).any(|path| matches!(code(path), Some(GpuCode::CudaModules(_))))
+    /// Returns what a link gets for a library target.
+    fn files_of(&self, target: &Target) -> Vec<PathBuf> {
+        self.step_of(target).map_or_else(|| self.objects(target), |id| vec![self.tree.steps[id].output.clone()])
+    }
+
+    fn code_of(&self, object: &Path) -> Option<GpuCode> {
+        GpuCode::of(&self.tree.system.read(object).ok()?).ok()
+    }
+
+    fn has_gpu_code(&self, target: &Target) -> bool {
+        self.objects(target).iter().any(|object| self.code_of(object).is_some_and(|code| code != GpuCode::None))
+    }
+
+    /// Returns the objects of a target that have relocatable CUDA code.
+    fn modules(&self, target: &Target) -> Vec<PathBuf> {
+        let mut objects = self.objects(target);
+        objects.retain(|object| matches!(self.code_of(object), Some(GpuCode::CudaModules(_))));
+        objects
     }
 
     /// Whether the target's objects and archives define all the device symbols that they use.
     fn is_self_contained(&self, target: &Target) -> bool {
         let archives = self.inputs(target).iter().filter(|input| path_bytes(input).ends_with(b".a"));
-        let inputs = Vec::from_iter(self.objects(target).chain(archives).cloned());
-        let files = self.overlay.in_directory(&self.tree.top);
-        resolve(&files, &inputs, &[], &LoaderEnv::default(), Sides { host: false, device: true })
+        let inputs = Vec::from_iter(self.objects(target).into_iter().chain(archives.cloned()));
+        resolve(&self.files, &inputs, &[], &LoaderEnv::default(), Sides { host: false, device: true })
             .is_ok_and(|outcomes| outcomes.iter().all(|outcome| outcome.device.is_empty()))
     }
-}
 
-/// Returns the first object of the device-only archive `archive`, if `step` makes that archive.
-fn extracted_from<'s>(step: &'s Step, archive: &Path) -> Option<&'s PathBuf> {
-    match &step.action {
-        Action::DeviceArchive(objects) if step.output == archive => objects.first(),
-        _ => None,
-    }
-}
-
-impl Project<'_> {
-    /// Adds CMake snippets to a finding of `step` or of the load of its output, and points it at the target's
-    /// definition.
-    pub(crate) fn advise(&self, mut finding: Finding, step: &Step) -> Finding {
-        let Some(target) = step.target_name().map(|name| self.named(name)) else { return finding };
-        let writer = snippets::SnippetWriter { project: self, step, target: &target, finding: &finding };
-        let snippets: IndexSet<_> = finding.changes.iter().flat_map(|change| writer.snippets(change)).collect();
-        finding.snippets.extend(snippets);
-        if let Some(origin) = &mut finding.origin {
-            (origin.file, origin.line) =
-                self.definition(step, &target.name).map_or((None, None), |(file, line)| (Some(file), line));
-        }
-        finding
-    }
-
-    /// Finds the CMakeLists.txt and the line that define a target. This assumes that the build's directories mirror the
-    /// source directories, as they do unless `add_subdirectory` names a binary directory.
-    fn definition(&self, step: &Step, name: &str) -> Option<(PathBuf, Option<u64>)> {
-        let directory = step
-            .target_directory
-            .as_ref()?
-            .ancestors()
-            .find(|directory| directory.ends_with("CMakeFiles"))?
-            .parent()?;
-        let file =
-            self.tree.sources.as_ref()?.join(directory.strip_prefix(&self.tree.top).ok()?).join("CMakeLists.txt");
+    /// Finds the CMakeLists.txt and the line that define a step's target. This assumes that the build's directories mirror
+    /// the source directories, as they do unless `add_subdirectory` names a binary directory.
+    fn definition(&self, step: StepId) -> Option<(PathBuf, Option<u64>)> {
+        let step = &self.tree.steps[step];
+        let name = step.target_name()?;
+        let file = self.settings.sources()?.join(self.directory_of(step)?).join("CMakeLists.txt");
         let defines = |line: &[u8]| {
             let mut args = line.fields_with(|letter| letter.is_whitespace() || "()".contains(letter));
             let is_command = |arg: &[u8]| arg.to_ascii_lowercase().contains_str("add_");
             args.next().is_some_and(is_command) && args.next() == Some(name.as_bytes())
         };
-        let line = (1..)
-            .zip(self.tree.system.read(&file).ok()?.lines())
-            .find(|(_, line)| defines(line))
-            .map(|(number, _)| number);
+        let text = self.tree.system.read(&file).ok()?;
+        let line = (1..).zip(text.lines()).find(|(_, line)| defines(line)).map(|(number, _)| number);
         Some((file, line))
     }
+
+    /// Returns the directory of a step's target, relative to the top.
+    fn directory_of(&self, step: &'p Step) -> Option<&'p Path> {
+        let mut ancestors = step.target_directory.as_ref()?.ancestors();
+        ancestors.find(|directory| directory.ends_with("CMakeFiles"))?.parent()?.strip_prefix(&self.tree.top).ok()
+    }
+}
+
+/// Returns the first object of a device-only archive, if `step` makes one.
+fn first_extracted(step: &Step) -> Option<&PathBuf> {
+    step.inputs.first().filter(|_| matches!(step.action, Action::DeviceArchive))
 }

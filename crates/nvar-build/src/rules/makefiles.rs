@@ -102,17 +102,30 @@ fn kept_commands(line: &[u8], directory: &Path, budget: &Budget) -> Result<Vec<S
 /// Puts the lines of `link.txt` and `dlink.txt` in place of the command that runs them.
 fn with_link_scripts(mut rule: Rule, files: &dyn FileSystem, budget: &Budget) -> Result<Rule, InputError> {
     for command in std::mem::take(&mut rule.commands) {
-        let ShellCommand { directory, args, .. } = &command;
-        match &args[..] {
-            [_, _, mode, script, ..] if mode == "cmake_link_script" => {
-                let script = Location::file(directory.join(as_path(script)));
-                for line in budget.read(files, &script.file)?.lines() {
-                    rule.commands.extend(kept_commands(line, directory, budget).at(&script)?);
-                }
+        match link_script(&command, files, budget)? {
+            Some(commands) => {
+                rule.commands.extend(commands);
                 rule.is_declared_link = true;
             }
-            _ => rule.commands.push(command),
+            None => rule.commands.push(command),
         }
     }
     Ok(rule)
+}
+
+/// Returns the commands that `cmake -E cmake_link_script` runs, if this is that command.
+pub(crate) fn link_script(
+    command: &ShellCommand,
+    files: &dyn FileSystem,
+    budget: &Budget,
+) -> Result<Option<Vec<ShellCommand>>, InputError> {
+    let [_, _, mode, script, ..] = &command.args[..] else { return Ok(None) };
+    if mode != "cmake_link_script" {
+        return Ok(None);
+    }
+    let (script, mut commands) = (Location::file(command.directory.join(as_path(script))), Vec::new());
+    for line in budget.read(files, &script.file)?.lines() {
+        commands.extend(kept_commands(line, &command.directory, budget).at(&script)?);
+    }
+    Ok(Some(commands))
 }

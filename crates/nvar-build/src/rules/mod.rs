@@ -1,7 +1,10 @@
-//! Reads the commands that a build tool would run from its own files. No build tool is run.
+//! Reads the commands that a build tool would run, from its own files or from what it has printed. No build tool is run.
 
+pub(crate) mod aquery;
+pub(crate) mod command_list;
 pub(crate) mod makefiles;
 pub(crate) mod ninja;
+mod ninja_history;
 pub(crate) mod shell;
 
 use std::path::{Path, PathBuf};
@@ -10,17 +13,21 @@ use bstr::BString;
 use nvar_input::{as_path, max_args_in};
 
 use self::shell::{MAX_PATH, ShellCommand, commands_in};
+use crate::freshness::LastRun;
 
 const MAX_ARGS: usize = 500_000;
 
 /// Receives each rule as it is read, since the commands of a large tree would not all fit in memory.
 pub(crate) type Sink<'a> = &'a mut dyn FnMut(Rule) -> Result<(), &'static str>;
 
-/// A Make rule or a Ninja build statement. Its paths are absolute, or relative to the top of the tree.
+/// A Make rule, a Ninja build statement or a Bazel action. Its paths are absolute, or relative to the top of the tree.
 #[derive(Default)]
 pub(crate) struct Rule {
     pub(crate) outputs: Vec<PathBuf>,
     pub(crate) inputs: Vec<PathBuf>,
+    /// The header that changed last, among those that the build tool has recorded for a compilation.
+    pub(crate) newest_header: Option<PathBuf>,
+    pub(crate) last_run: LastRun,
     pub(crate) commands: Vec<ShellCommand>,
     /// CMake's `CMakeFiles/<target>.dir`.
     pub(crate) target_directory: Option<PathBuf>,
@@ -37,9 +44,14 @@ fn checked_path(name: &[u8]) -> Result<PathBuf, &'static str> {
 }
 
 fn checked_commands(line: &[u8], directory: &Path) -> Result<Vec<ShellCommand>, &'static str> {
+    check_length(line)?;
+    Ok(commands_in(line, directory))
+}
+
+pub(crate) fn check_length(line: &[u8]) -> Result<(), &'static str> {
     let may_have_too_many = line.len() > 2 * MAX_ARGS;
     if may_have_too_many && max_args_in(line) > MAX_ARGS {
         return Err("a command has over 500,000 arguments");
     }
-    Ok(commands_in(line, directory))
+    Ok(())
 }

@@ -1,13 +1,16 @@
 //! Reads Ninja's files: variables, rules, build statements, `include` and `subninja`.
+//!
+//! As in Ninja, the paths and the own variables of a build statement are expanded where it stands. Its rule's variables
+//! are expanded only when all files have been read, and so see the last value of each variable in their scope.
 
 use std::path::Path;
 use std::rc::Rc;
 
 use bstr::{BString, ByteSlice};
 use hashbrown::HashMap;
-use nvar_check::shell_line;
 use nvar_input::{AtLocation, FileSystem, InputError, Location, as_path};
 
+use super::ninja_history::History;
 use super::{Rule, Sink, checked_commands, checked_path};
 use crate::budget::Budget;
 
@@ -24,9 +27,27 @@ type Bindings = HashMap<BString, BString>;
 /// The variables and rules of build.ninja or of a `subninja`, with those of the files that it includes.
 #[derive(Default)]
 struct Scope {
+    parent: Option<usize>,
     variables: Bindings,
-    /// The variables of each rule. They are evaluated again for each build statement.
+    /// The variables of each rule, which are not expanded yet.
     rules: HashMap<BString, Rc<Bindings>>,
+}
+
+/// A build statement, with its paths in canonical form.
+struct Statement {
+    file: Rc<Location>,
+    line: usize,
+    scope: usize,
+    /// The variables of its rule. A `phony` statement has none.
+    rule: Option<Rc<Bindings>>,
+    is_declared_link: bool,
+    own: Bindings,
+    /// The explicit outputs, followed by the implicit ones.
+    outputs: Vec<BString>,
+    explicit_outputs: usize,
+    /// The explicit inputs, followed by the implicit ones. The order-only inputs are left out.
+    inputs: Vec<BString>,
+    explicit_inputs: usize,
 }
 
 /// The state of reading one tree's Ninja files.
@@ -34,20 +55,35 @@ struct NinjaReader<'a> {
     files: &'a dyn FileSystem,
     top: &'a Path,
     scopes: Vec<Scope>,
+    /// The scope of the file that is being read.
+    current: usize,
+    statements: Vec<Statement>,
     files_read: usize,
     budget: &'a Budget,
-    sink: Sink<'a>,
 }
 
-/// Passes the build statements of the tree at `top` to `sink`.
-pub(crate) fn read(files: &dyn FileSystem, top: &Path, budget: &Budget, sink: Sink) -> Result<(), InputError> {
-    NinjaReader { files, top, scopes: vec![Scope::default()], files_read: 0, budget, sink }
-        .read_file(Path::new(MANIFEST), 0)
+/// Passes the build statements of `manifest`, in the tree at `top`, to `sink`.
+pub(crate) fn read(
+    files: &dyn FileSystem,
+    top: &Path,
+    manifest: &Path,
+    budget: &Budget,
+    sink: Sink,
+) -> Result<(), InputError> {
+    let scopes = vec![Scope::default()];
+    let mut reader = NinjaReader { files, top, scopes, current: 0, statements: Vec::new(), files_read: 0, budget };
+    reader.read_file(manifest, 0)?;
+    let mut history = History::read(files, top, as_path(&reader.variable(0, b"builddir")), manifest);
+    for statement in std::mem::take(&mut reader.statements) {
+        let at_line = |cause: &str| statement.file.error(format!("line {}: {cause}", statement.line));
+        reader.rule_of(&statement, &mut history).and_then(&mut *sink).map_err(at_line)?;
+    }
+    Ok(())
 }
 
 impl NinjaReader<'_> {
     fn read_file(&mut self, path: &Path, depth: usize) -> Result<(), InputError> {
-        let location = Location::file(self.top.join(path));
+        let location = Rc::new(Location::file(self.top.join(path)));
         self.files_read += 1;
         if depth > MAX_NESTING || self.files_read > MAX_FILES {
             return Err(format!("includes nest over {MAX_NESTING} deep, or number over {MAX_FILES}")).at(&location);
@@ -64,16 +100,17 @@ impl NinjaReader<'_> {
                 b"rule" => {
                     self.scope().rules.insert(rest.trim_ascii().into(), Rc::new(block.into_iter().collect()));
                 }
-                b"build" => self.add_build(rest, block).map_err(at_line)?,
+                b"build" => self.add_build(rest, block, &location, number).map_err(at_line)?,
                 b"pool" | b"default" => {}
                 b"include" | b"subninja" => {
                     let name = self.evaluate(rest.trim_ascii(), &Bindings::new()).map_err(at_line)?;
-                    let outer = self.scopes.len();
+                    let outer = self.current;
                     if keyword == b"subninja" {
-                        self.scopes.push(Scope::default());
+                        self.current = self.scopes.len();
+                        self.scopes.push(Scope { parent: Some(outer), ..Scope::default() });
                     }
                     self.read_file(as_path(&name), depth + 1)?;
-                    self.scopes.truncate(outer);
+                    self.current = outer;
                 }
                 _ => {
                     let (name, value) = binding(&line).ok_or_else(|| at_line("not a Ninja statement"))?;
@@ -86,71 +123,101 @@ impl NinjaReader<'_> {
     }
 
     fn scope(&mut self) -> &mut Scope {
-        let innermost = self.scopes.len() - 1;
-        &mut self.scopes[innermost]
+        &mut self.scopes[self.current]
     }
 
-    fn variable(&self, name: &[u8]) -> BString {
-        self.scopes.iter().rev().find_map(|scope| scope.variables.get(name)).cloned().unwrap_or_default()
+    /// Returns a scope, followed by those around it.
+    fn scopes_from(&self, scope: usize) -> impl Iterator<Item = &Scope> {
+        std::iter::successors(Some(&self.scopes[scope]), |scope| Some(&self.scopes[scope.parent?]))
+    }
+
+    fn variable(&self, scope: usize, name: &[u8]) -> BString {
+        self.scopes_from(scope).find_map(|scope| scope.variables.get(name)).cloned().unwrap_or_default()
     }
 
     fn evaluate(&self, text: &[u8], own: &Bindings) -> Result<BString, &'static str> {
-        evaluate(text, self.budget, &mut |name| Ok(own.get(name).cloned().unwrap_or_else(|| self.variable(name))))
+        let lookup = &mut |name: &[u8]| Ok(own.get(name).cloned().unwrap_or_else(|| self.variable(self.current, name)));
+        evaluate(text, self.budget, lookup)
     }
 
     /// Reads `OUTPUTS [| IMPLICIT]: RULE INPUTS [| IMPLICIT] [|| ORDER] [|@ CHECKS]`. `block` holds its own variables.
-    fn add_build(&mut self, statement: &[u8], block: Vec<(BString, BString)>) -> Result<(), &'static str> {
+    fn add_build(
+        &mut self,
+        statement: &[u8],
+        block: Vec<(BString, BString)>,
+        file: &Rc<Location>,
+        line: usize,
+    ) -> Result<(), &'static str> {
         let tokens = tokens(statement);
         let colon = tokens.iter().position(|&token| token == b":").ok_or("the build statement has no colon")?;
         let (name, inputs) = tokens[colon + 1..].split_first().ok_or("the build statement names no rule")?;
+        let inputs = inputs.split(|token| matches!(*token, b"||" | b"|@")).next().unwrap_or_default();
+        let rule = self.scopes_from(self.current).find_map(|scope| scope.rules.get(*name)).cloned();
+        if rule.is_none() && *name != b"phony" {
+            return Err("its rule is not defined");
+        }
 
         let own = block.into_iter().map(|(name, value)| Ok((name, self.evaluate(&value, &Bindings::new())?)));
-        let mut own = own.collect::<Result<Bindings, &str>>()?;
-        let paths = |tokens: &[&[u8]], ends: &[&[u8]]| {
-            let paths = tokens.iter().take_while(|token| !ends.contains(token)).filter(|token| **token != b"|");
-            paths.map(|token| self.evaluate(token, &own)).collect::<Result<Vec<_>, _>>()
+        let own = own.collect::<Result<Bindings, &str>>()?;
+        let paths = |tokens: &[&[u8]]| {
+            let explicit = tokens.iter().take_while(|token| **token != b"|").count();
+            let paths = tokens.iter().filter(|token| **token != b"|");
+            let paths = paths.map(|token| self.evaluate(token, &own).map(|path| canonical(&path)));
+            Ok::<_, &str>((paths.collect::<Result<Vec<_>, _>>()?, explicit))
         };
-        let as_paths = |names: Vec<BString>| names.iter().map(|name| checked_path(name)).collect::<Result<Vec<_>, _>>();
-        let (outputs, all_inputs) =
-            (as_paths(paths(&tokens[..colon], &[])?)?, as_paths(paths(inputs, &[b"||", b"|@"])?)?);
-        if *name == b"phony" {
-            return (self.sink)(Rule { outputs, inputs: all_inputs, is_alias: true, ..Rule::default() });
-        }
-        let rule =
-            self.scopes.iter().rev().find_map(|scope| scope.rules.get(*name)).ok_or("its rule is not defined")?;
-        let (explicit, written) = (paths(inputs, &[b"|", b"||", b"|@"])?, paths(&tokens[..colon], &[b"|"])?);
-        let value =
-            |name: &str, own: &Bindings| self.of_build(name.as_bytes(), own, rule, &mut MAX_LOOKUPS_IN_RULE.clone(), 0);
-        // Paths are quoted for the shell, except in the name of the response file.
-        own.extend(
-            [("in", &explicit), ("out", &written)].map(|(name, paths)| (name.into(), bstr::join(" ", paths).into())),
-        );
-        let response_file = Some(value("rspfile", &own)?).filter(|name| !name.is_empty());
-        let lines = bstr::join("\n", explicit.chunks(1).map(shell_line));
-        let quoted = [("in", shell_line(&explicit)), ("in_newline", lines.into()), ("out", shell_line(&written))];
-        own.extend(quoted.map(|(name, value)| (name.into(), value)));
-        let target_directory = own.get(&b"OBJECT_DIR"[..]).map(|name| name.trim_with(|letter| letter == '"'));
-        let rule = Rule {
-            outputs,
-            inputs: all_inputs,
-            commands: checked_commands(&value("command", &own)?, self.top)?,
-            target_directory: target_directory.map(checked_path).transpose()?,
-            is_alias: false,
+        let ((outputs, explicit_outputs), (inputs, explicit_inputs)) = (paths(&tokens[..colon])?, paths(inputs)?);
+        self.statements.push(Statement {
+            file: Rc::clone(file),
+            line,
+            scope: self.current,
+            rule,
             is_declared_link: name.contains_str("_LINKER"),
-            response_file: response_file
-                .map(|name| checked_path(&name))
-                .transpose()?
-                .zip(Some(value("rspfile_content", &own)?)),
-        };
-        (self.sink)(rule)
+            own,
+            outputs,
+            explicit_outputs,
+            inputs,
+            explicit_inputs,
+        });
+        Ok(())
     }
 
-    /// Looks up a variable for a build statement: first in its own bindings, then in its rule, then in the scopes.
-    fn of_build(
+    fn rule_of(&self, statement: &Statement, history: &mut History) -> Result<Rule, &'static str> {
+        let as_paths = |names: &[BString]| names.iter().map(|name| checked_path(name)).collect::<Result<Vec<_>, _>>();
+        let (outputs, inputs) = (as_paths(&statement.outputs)?, as_paths(&statement.inputs)?);
+        let value = |name: &str, quotes| {
+            self.of_statement(name.as_bytes(), statement, quotes, &mut MAX_LOOKUPS_IN_RULE.clone(), 0)
+        };
+        let command = if statement.rule.is_some() { value("command", true)? } else { BString::default() };
+        // Meson's links depend on a list of each shared library's symbols, instead of on the library.
+        if statement.rule.is_none() || command.contains_str(" --internal symbolextractor ") {
+            return Ok(Rule { outputs, inputs, is_alias: true, ..Rule::default() });
+        }
+        let (response_file, contents) = (value("rspfile", false)?, value("rspfile_content", true)?);
+        let first = statement.outputs.first().map_or(&[][..], |output| output);
+        let target_directory = statement.own.get(&b"OBJECT_DIR"[..]).map(|name| name.trim_with(|letter| letter == '"'));
+        Ok(Rule {
+            outputs,
+            inputs,
+            newest_header: history.newest_header(first),
+            last_run: history.last_run(first, &command, &contents),
+            commands: checked_commands(&command, self.top)?,
+            target_directory: target_directory.map(checked_path).transpose()?,
+            is_alias: false,
+            is_declared_link: statement.is_declared_link,
+            response_file: (!response_file.is_empty())
+                .then(|| checked_path(&response_file))
+                .transpose()?
+                .zip(Some(contents)),
+        })
+    }
+
+    /// Looks up a variable for a build statement: first in its own bindings, then in its rule, then in the scopes. For a
+    /// statement without bindings, Ninja takes those of its scope as its own. `quotes` applies to `$in` and `$out`.
+    fn of_statement(
         &self,
         name: &[u8],
-        own: &Bindings,
-        rule: &Bindings,
+        statement: &Statement,
+        quotes: bool,
         budget: &mut usize,
         depth: usize,
     ) -> Result<BString, &'static str> {
@@ -158,14 +225,47 @@ impl NinjaReader<'_> {
             return Err("its rule's variables form a cycle");
         }
         *budget -= 1;
-        match (own.get(name), rule.get(name)) {
-            (Some(value), _) => Ok(value.clone()),
-            (_, Some(text)) => {
-                evaluate(text, self.budget, &mut |name| self.of_build(name, own, rule, budget, depth + 1))
+        let join = |paths: &[BString], separator: &str| {
+            Ok(bstr::join(separator, paths.iter().map(|path| if quotes { quoted(path) } else { path.clone() })).into())
+        };
+        let own = if statement.own.is_empty() { &self.scopes[statement.scope].variables } else { &statement.own };
+        match (name, own.get(name), statement.rule.as_ref().and_then(|rule| rule.get(name))) {
+            (b"in", ..) => join(&statement.inputs[..statement.explicit_inputs], " "),
+            (b"in_newline", ..) => join(&statement.inputs[..statement.explicit_inputs], "\n"),
+            (b"out", ..) => join(&statement.outputs[..statement.explicit_outputs], " "),
+            (_, Some(value), _) => Ok(value.clone()),
+            (_, _, Some(text)) => {
+                evaluate(text, self.budget, &mut |name| self.of_statement(name, statement, quotes, budget, depth + 1))
             }
-            _ => Ok(self.variable(name)),
+            _ => Ok(self.variable(statement.scope, name)),
         }
     }
+}
+
+/// Removes `.`, `NAME/..` and repeated slashes from a path, as Ninja does without looking at the files.
+fn canonical(path: &[u8]) -> BString {
+    let mut parts = Vec::new();
+    for part in path.split_str("/").filter(|part| !matches!(*part, b"" | b".")) {
+        if part != b".." || parts.pop_if(|last| *last != b"..").is_none() {
+            parts.push(part);
+        }
+    }
+    let root = if path.starts_with(b"/") {
+        "/"
+    } else if parts.is_empty() {
+        "."
+    } else {
+        ""
+    };
+    [root.as_bytes(), &bstr::join("/", parts)].concat().into()
+}
+
+/// Quotes a path for the shell exactly as Ninja does, since its log has a hash of each command.
+fn quoted(path: &BString) -> BString {
+    if path.iter().all(|byte| byte.is_ascii_alphanumeric() || b"_+-./".contains(byte)) {
+        return path.clone();
+    }
+    [b"'", &path.replace("'", r"'\''")[..], b"'"].concat().into()
 }
 
 /// Returns the lines with their numbers, joined where they end in `$`. Comments and blank lines are left out.

@@ -155,7 +155,7 @@ fn describe(cause: &LikelyCause, errors: &[&LoggedError]) -> Finding {
 /// Returns the headline and the fix for errors that mean just what they say.
 fn as_logged(code: Code, errors: &[&LoggedError]) -> (String, String) {
     let first = errors[0];
-    let names = list(errors.iter().filter_map(|error| Some(file_name(&error.location.as_ref()?.file))));
+    let names = list(errors.iter().filter_map(|error| error.user().path().map(file_name)));
     let files = if names.is_empty() { "an input" } else { &names };
     let library = first.library.as_ref().map_or_else(|| "a library".to_owned(), ToString::to_string);
     let is_device_archive = first.location.as_ref().is_some_and(|location| host_library_flag(&location.file).is_some());
@@ -223,6 +223,10 @@ fn as_logged(code: Code, errors: &[&LoggedError]) -> (String, String) {
         Code::UnusableInput => {
             (format!("the linker cannot open or read {files}"), "correct the path, or rebuild the file")
         }
+        Code::RejectedCommand if first.stage == Stage::HostLink => (
+            "the linker rejects an option".to_owned(),
+            "if it is a compiler option, pass it without -Wl, or -Xlinker; otherwise remove it, or use a newer linker",
+        ),
         Code::LoggedError => (first.text.clone(), "look up the message in the manual of the tool that printed it"),
         _ => return (summary(code), format!("run `nvar explain {}` for the usual fixes", code.name())),
     };
@@ -238,7 +242,7 @@ fn summary(code: Code) -> String {
         Code::RegisterLimit => "a kernel calls a function that uses more registers than the kernel may",
         Code::SharedMemoryLimit => "a kernel uses too much shared memory",
         Code::ConstantMemoryLimit => "the device link uses too much constant memory",
-        Code::WarningAsError => "nvlink treats a warning as an error",
+        Code::WarningAsError => "the linker treats a warning as an error",
         Code::DuplicateModule => "the device link has the same module twice",
         Code::RejectedCommand => "the link command has an argument that the tool rejects",
         Code::BinaryTooLarge => "relocation overflow: the binary is too large",
@@ -255,10 +259,11 @@ fn next_step(error: &LoggedError) -> String {
     let file = file.map_or_else(|| "FILE".to_owned(), |file| shell_arg(file.display()));
     let command = match (&error.symbol, error.code) {
         (Some(symbol), Code::UndefinedHostSymbol | Code::UndefinedDeviceSymbol)
-            if error.stage == Stage::Load || error.location.is_some() =>
+            if error.stage == Stage::Load || error.location.is_some() && !error.is_in_temporary_file() =>
         {
             format!("`nvar why-undefined {file} --symbol {} --search DIR`", shell_arg(symbol))
         }
+        (Some(_), _) if error.is_in_temporary_file() => "the link with `nvar run --search DIR --` in front".to_owned(),
         _ if error.stage == Stage::Load => format!("`nvar check {file} --search DIR`"),
         _ => "`nvar check -- COMMAND` with the link command, or `nvar check --build DIR`".to_owned(),
     };
@@ -286,8 +291,8 @@ fn subjects(errors: &[&LoggedError]) -> Vec<Subject> {
         );
         if defines {
             subject.defined_in.extend(error.location.clone());
-        } else if let Some(location) = error.location.clone() {
-            subject.referenced_by.push(Reference { location, from: error.function.clone() });
+        } else if error.location.is_some() {
+            subject.referenced_by.push(Reference { location: error.user(), from: error.function.clone() });
         }
         subject.defined_in.extend(error.other_location.clone());
         for target in error.targets.iter().filter_map(|target| Target::parse(&target.to_string())).map(Into::into) {

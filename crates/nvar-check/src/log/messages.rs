@@ -164,6 +164,15 @@ const MESSAGES: &[(&str, Meaning)] = &[
         Error(Code::HiddenSymbol, HostLink),
     ),
     // Any of those four linkers, or a compiler driver
+    (
+        r"(ld(\.\w+)?|mold): ((error|fatal): )?(unrecognized option '|unknown argument '|unknown command line option: )-|ld(\.gold)?: -\S+ unknown option|ld(\.bfd)?: -f may not be used without -shared",
+        Error(Code::RejectedCommand, HostLink),
+    ),
+    (r"use the --help option for usage information", Harmless),
+    (
+        r"triggering the generation of an executable stack|error: .*(creating an executable stack|LOAD segment with RWX)",
+        Error(Code::WarningAsError, HostLink),
+    ),
     (r"(?<b>.*)(; recompile with -fPI[CE]|cannot be used with -shared)", Error(Code::NotPositionIndependent, HostLink)),
     (
         r"relocation truncated to fit|relocation \w+ (against .* )?out of range|error: relocation overflow",

@@ -4,11 +4,13 @@
 //! 2. `messages` matches each line with the messages of the linkers, the drivers, the loader and the build tools.
 //! 3. `reader` joins the lines of each error, drops repeats, and separates the errors that only follow from earlier
 //!    ones.
-//! 4. Where the files still exist, the caller checks them, and `Index` tells which errors a finding explains.
+//! 4. Where the files still exist, the caller checks them, and `Index` tells which errors a finding explains. For a link
+//!    that cannot be simulated, `as_fact` looks for the definitions of the symbols that the errors name.
 //! 5. `guess` gives the likely cause of each remaining error from its text alone.
 //!
 //! nvar's own output is recognised by `error[code]` and `NOT_RUN_MARK`, so its wording is free to change.
 
+mod as_fact;
 mod guess;
 mod lines;
 mod messages;
@@ -22,6 +24,7 @@ use bstr::BString;
 use hashbrown::HashMap;
 use nvar_input::{Location, Symbol, as_path, demangle};
 
+pub use self::as_fact::LinkFiles;
 pub use self::guess::guess;
 pub use self::messages::NOT_RUN_MARK;
 pub use self::reader::LoggedCommand;
@@ -76,6 +79,28 @@ pub struct LoggedError {
     message: String,
     /// The directory from the build tool's last `Entering directory` line.
     pub directory: Option<PathBuf>,
+}
+
+impl LoggedError {
+    /// Whether the message names a file that the tool has already removed, or that never existed.
+    fn is_in_temporary_file(&self) -> bool {
+        let Some(location) = &self.location else { return false };
+        let name = file_name(&location.file);
+        // GCC's temporary files are named `cc` and six more characters.
+        let is_of_gcc = name.starts_with("cc") && name.find('.') == Some(8) && location.file.is_absolute();
+        name == "lto.cubin" || name.starts_with("tmpxft_") || is_of_gcc
+    }
+
+    /// Returns the file that refers to the symbol, as far as a user can know it.
+    fn user(&self) -> Location {
+        let name = self.location.as_ref().map(|location| file_name(&location.file)).unwrap_or_default();
+        // nvcc names a temporary object after its source, as in `tmpxft_00001b3e_00000000-8_fit.o`.
+        match (name.strip_prefix("tmpxft_").and_then(|rest| rest.split_once('-')?.1.split_once('_')), &self.location) {
+            (Some((_, object)), _) => Location::file(object),
+            (_, Some(location)) if !self.is_in_temporary_file() => location.clone(),
+            _ => Location::command_line(),
+        }
+    }
 }
 
 /// Matches findings from the files with the errors of a log. An error is identified by its position in the slice.

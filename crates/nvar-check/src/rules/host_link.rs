@@ -13,7 +13,7 @@ use crate::markup::{BECAUSE, file_and_reason, list, symbol_name};
 use crate::outcome::Stage;
 use crate::providers::files_for_flag;
 use crate::rules::context::Context;
-use crate::rules::rejected_command::describe_refusal;
+use crate::rules::{missing_dependency, rejected_command};
 use crate::wording::{DISABLE_HOST_LTO, directory, file_names, gibibytes, is_prebuilt, shell_arg};
 use crate::{Code, Facts, Finding, FixAction, Subject, file_name};
 
@@ -24,7 +24,7 @@ pub(super) fn explain(context: &Context, link: &HostLink) -> Vec<Finding> {
     let mut duplicates: IndexMap<_, Vec<_>> = IndexMap::new();
     let mut hidden: IndexMap<_, Vec<_>> = IndexMap::new();
     let (mut non_pic, mut shared) = (Vec::new(), Vec::new());
-    for error in &link.errors {
+    for error in link.errors.iter().filter(|error| !missing_dependency::accounts_for(link, error)) {
         let mut add = |finding: Finding| findings.push(finding.about(error));
         match error {
             HostLinkError::Duplicate { symbol, locations } => duplicates.entry(locations).or_default().push(symbol),
@@ -35,8 +35,16 @@ pub(super) fn explain(context: &Context, link: &HostLink) -> Vec<Finding> {
                 non_pic.push((location, symbol, *addressing))
             }
             HostLinkError::SharedInStaticLink(library) => shared.push(library),
-            HostLinkError::Rejected(refusal) => {
-                add(Finding::of_host_link(Code::RejectedCommand, describe_refusal(refusal)))
+            HostLinkError::Rejected(refusal) => add(rejected_command::of_host_link(refusal)),
+            HostLinkError::ExecutableStack(location) => {
+                let cause = format!("{location} asks for an executable stack, which --error-execstack forbids");
+                let fix = "link with -Wl,-z,noexecstack, unless the code takes the address of a nested function";
+                add(Finding::of_host_link(Code::WarningAsError, cause).fix(fix).fix("add -Wl,--no-error-execstack"))
+            }
+            HostLinkError::WritableCode { location, section } => {
+                let cause = format!("{location} has writable code in {section}, which --error-rwx-segments forbids");
+                let fix = "make the section either writable or executable";
+                add(Finding::of_host_link(Code::WarningAsError, cause).fix(fix).fix("add -Wl,--no-error-rwx-segments"))
             }
             HostLinkError::NoLibrary { name, only_archives } => {
                 add(no_library(context, link, name.as_ref(), *only_archives))

@@ -27,7 +27,10 @@ pub(super) fn explain<'a>(context: &Context<'a>, undefs: Vec<&'a UndefinedHostSy
             .collect()
     });
     let other_version = choose(usable.rest, |undef| definitions(undef, true).filter(is_here).collect());
-    let hidden = choose(other_version.rest, |undef| definitions(undef, false).collect());
+    // Every binary with a static GPU runtime has hidden copies of its functions, which were never meant for others.
+    let hidden = choose(other_version.rest, |undef| {
+        definitions(undef, false).filter(|_| undef.symbol.runtime_library().is_none()).collect()
+    });
 
     let mut findings = Vec::new();
     findings.extend(

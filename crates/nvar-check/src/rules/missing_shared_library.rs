@@ -4,7 +4,8 @@ use std::path::PathBuf;
 
 use bstr::BString;
 use indexmap::IndexMap;
-use nvar_input::{InputCause, InputError, Location, Reference, UndefinedHostSymbol};
+use nvar_input::supplied::{is_driver_library, is_library_of};
+use nvar_input::{InputCause, InputError, Location, Reference, UndefinedHostSymbol, as_path};
 use nvar_link::{LoadFailure, MissingLibrary, MissingVersion};
 
 use super::context::Context;
@@ -19,6 +20,16 @@ pub(crate) const UNVERSIONED_RELR: &str = "unversioned-relr";
 pub(super) fn explain<'a>(context: &Context<'a>, undefs: &mut Vec<&'a UndefinedHostSymbol>) -> Vec<Finding> {
     let mut findings: Vec<_> =
         context.outcome.libraries.iter().map(|library| not_found(context, library, undefs)).collect();
+    // A symbol that nothing on the search path defines is probably in the library that its users lack.
+    let mut missing = context.outcome.libraries.iter().zip(&mut findings);
+    if let Some((_, finding)) = missing.find(|(library, _)| !is_driver_library(as_path(&library.name))) {
+        let is_unaccounted = |undef: &mut &'a UndefinedHostSymbol| {
+            undef.version.is_none()
+                && !undef.symbol.is_of_registration()
+                && context.host_definitions(&undef.symbol).next().is_none()
+        };
+        finding.subjects.extend(undefs.extract_if(.., is_unaccounted).map(|undef| context.subject(undef)));
+    }
     let mut by_library: IndexMap<_, Vec<_>> = IndexMap::new();
     for missing in &context.outcome.versions {
         by_library.entry(&missing.library).or_default().push(missing);
@@ -39,6 +50,7 @@ fn not_found<'a>(
         context.found.files.iter().filter(|path| file_name(path) == *name && !is_rejected(path)).collect();
     let follows = |undef: &mut &'a UndefinedHostSymbol| {
         undef.versioned_by.as_ref() == Some(name)
+            || is_library_of(as_path(name), undef.symbol.as_bytes())
             || context.usable_definitions(undef).any(|definition| copies.contains(&&definition.source.location.file))
     };
     let cause = match &library.failure {
@@ -63,6 +75,12 @@ fn not_found<'a>(
     };
     finding.subjects.insert(0, own);
     match &library.failure {
+        LoadFailure::NotFound if is_driver_library(as_path(name)) => {
+            return Finding { cause: format!("this machine has no NVIDIA driver, which provides {name}"), ..finding }
+                .note("nvar checked the rest of the load as it would be on a machine with a driver")
+                .fix("to run it here, install the driver; in a container, pass the GPU in, as docker's --gpus does")
+                .into_warning();
+        }
         LoadFailure::NotFound => {}
         LoadFailure::Unusable(InputError { cause: InputCause::DlopenOfProgram, .. }) => {
             return finding.fix("open a shared library instead, which is linked with -shared");
@@ -115,9 +133,6 @@ fn not_found<'a>(
                 fix += &format!(", or to the RUNPATH of {relinkable}");
             }
             finding.notes(context.notes_on_file(copy)).fix(fix)
-        }
-        None if name.starts_with(b"libcuda.so") => {
-            finding.fix("install the NVIDIA driver, which provides this library")
         }
         None => finding.fix(format!(
             "install {name}, or add its directory to LD_LIBRARY_PATH; nvar can look for it with --search DIR"

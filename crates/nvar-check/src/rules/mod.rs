@@ -12,6 +12,7 @@ mod device_symbol;
 mod host_link;
 mod host_symbol;
 mod launch;
+mod missing_dependency;
 mod missing_device_link;
 mod missing_host_library;
 mod missing_shared_library;
@@ -21,7 +22,6 @@ mod stale_device_link;
 mod unknown;
 mod unused_definition;
 
-use bstr::BString;
 use indexmap::IndexSet;
 use nvar_formats::GpuTarget;
 use nvar_input::{SymbolFilter, UndefinedHostSymbol, Unknown};
@@ -30,6 +30,7 @@ use nvar_link::{DeviceLink, HostLink, Input};
 pub(crate) use self::context::Context;
 pub(crate) use self::missing_shared_library::UNVERSIONED_RELR;
 pub use self::unknown::unreadable;
+pub(crate) use self::unused_definition::passed_over;
 use crate::host_inputs::host_inputs;
 use crate::markup::list;
 use crate::outcome::Outcome;
@@ -85,7 +86,8 @@ pub(crate) fn diagnose_host_link(
 ) -> Report {
     let context = Context { areas, host_link: Some(link), ..Context::bare(outcome, found) };
     let mut undefs = link.undefined.iter().chain(&link.deferred).collect();
-    let mut of_symbols = unused_definition::explain(&context, link, &mut undefs);
+    let mut of_symbols = missing_dependency::explain(&context, link, &mut undefs);
+    of_symbols.extend(passed_over(&context, &link.passed_over, &mut undefs));
     of_symbols.extend(host_symbols(&context, undefs));
     if !link.fails() {
         let consequence = if link.kind.is_program() {
@@ -154,7 +156,7 @@ pub fn diagnose_device_link(
     report
 }
 
-/// Returns the report for a command whose program nvar does not know.
-pub fn diagnose_other_program(program: BString) -> Report {
-    Report::new(unknown::explain(&[Unknown::Program(program)], Stage::DeviceLink, None), Vec::new())
+/// Returns the report for a command that nvar cannot follow to a linker.
+pub fn diagnose_other_program(unknown: Unknown) -> Report {
+    Report::new(unknown::explain(&[unknown], Stage::DeviceLink, None), Vec::new())
 }

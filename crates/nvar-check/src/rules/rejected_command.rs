@@ -3,6 +3,7 @@
 use nvar_link::{DeviceLink, Refusal, Rejection, TargetError};
 
 use crate::markup::file_and_reason;
+use crate::wording::PASS_TO_COMPILER;
 use crate::{Code, Finding};
 
 pub(super) fn explain(rejection: &Rejection, link: &DeviceLink) -> Finding {
@@ -72,7 +73,19 @@ pub(super) fn explain(rejection: &Rejection, link: &DeviceLink) -> Finding {
     Finding::for_targets(Code::RejectedCommand, cause, &[]).fix(fix)
 }
 
-pub(super) fn describe_refusal(refusal: &Refusal) -> String {
+/// Returns the finding for a host link whose driver or linker rejects its arguments.
+pub(super) fn of_host_link(refusal: &Refusal) -> Finding {
+    let finding = Finding::of_host_link(Code::RejectedCommand, describe_refusal(refusal));
+    match refusal {
+        Refusal::UnknownOption(option) => {
+            finding.fix(format!("remove {option}")).fix("use a linker that has it: a later release, or -fuse-ld=NAME")
+        }
+        Refusal::CompilerOption(_) => finding.fix(PASS_TO_COMPILER),
+        _ => finding,
+    }
+}
+
+fn describe_refusal(refusal: &Refusal) -> String {
     match refusal {
         Refusal::NoInputs => "there are no input files".to_owned(),
         Refusal::MissingValue(option) => format!("{option} needs a value"),
@@ -80,9 +93,13 @@ pub(super) fn describe_refusal(refusal: &Refusal) -> String {
         Refusal::NoOutputDirectory(directory) => {
             format!("the output directory {} does not exist", directory.display())
         }
-        Refusal::Unbalanced { option: "--start-group", partner } => format!("--start-group has no {partner}"),
+        Refusal::Unbalanced { option, partner } if option.starts_with("--start") => {
+            format!("{option} has no {partner}")
+        }
         Refusal::Unbalanced { option, partner } => format!("{option} has no {partner} before it"),
-        Refusal::NestedGroup => "--start-group is nested inside another group".to_owned(),
+        Refusal::Nested(option) => format!("{option} is nested inside another group"),
+        Refusal::UnknownOption(option) => format!("this linker does not know the option {option}"),
+        Refusal::CompilerOption(option) => format!("the linker rejects {option}, which is a compiler option"),
         Refusal::ByDriver(message) => message.clone(),
     }
 }

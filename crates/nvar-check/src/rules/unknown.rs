@@ -67,10 +67,11 @@ fn describe(unknown: &Unknown, stage: Stage, link: Option<&DeviceLink>) -> Findi
         Unknown::Program(program) => unmodelled(
             Facts::new("program").program(program),
             format!(
-                "nvar cannot check commands of {program}{BECAUSE}it knows nvcc, nvlink, hipcc, GCC, clang and the \
-                 host linkers"
+                "nvar cannot check commands of {program}{BECAUSE}it knows nvcc, nvlink, hipcc, GCC, clang, the host \
+                 linkers, and the wrappers of Kokkos, MPI and libtool"
             ),
-        ),
+        )
+        .fix("put `nvar run --` in front of the command, which explains its errors if it fails"),
         Unknown::Option(option) => {
             unmodelled(Facts::new("option").name(option), format!("nvar does not know what {option} does to this link"))
         }
@@ -85,7 +86,7 @@ fn describe(unknown: &Unknown, stage: Stage, link: Option<&DeviceLink>) -> Findi
                 Facts::new("no-plan").program(driver),
                 format!(
                     "nvar cannot get the link command from {driver}{BECAUSE}it is not installed, does not respond, or \
-                     with -### does not print {expected}"
+                     does not show {expected}"
                 ),
             )
         }

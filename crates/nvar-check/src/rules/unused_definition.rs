@@ -1,33 +1,32 @@
 //! Explains undefined host symbols that an input does define, but that the linker does not use: because of the link
 //! order, `--as-needed`, a stale archive index or visibility.
 
+use hashbrown::HashMap;
 use indexmap::IndexMap;
-use nvar_input::UndefinedHostSymbol;
-use nvar_link::{HostLink, PassedOver, Reason};
+use nvar_input::{Symbol, UndefinedHostSymbol};
+use nvar_link::{PassedOver, Reason};
 
 use crate::markup::BECAUSE;
 use crate::rules::context::Context;
-use crate::wording::{directory, kept_library, link_flags, shell_arg, users};
+use crate::wording::{kept_library, link_flags, shell_arg, users};
 use crate::{Code, Finding, file_name};
 
-pub(super) fn explain<'a>(
+pub(crate) fn passed_over<'a>(
     context: &Context<'a>,
-    link: &HostLink,
+    unused: &HashMap<Symbol, PassedOver>,
     undefs: &mut Vec<&'a UndefinedHostSymbol>,
 ) -> Vec<Finding> {
     let mut by_cause: IndexMap<_, (&PassedOver, Vec<_>)> = IndexMap::new();
     undefs.retain(|&undef| {
         let Some(unused) =
-            link.passed_over.get(&undef.symbol).filter(|unused| context.is_valid_definer(undef, &unused.location.file))
+            unused.get(&undef.symbol).filter(|unused| context.is_valid_definer(undef, &unused.location.file))
         else {
             return true;
         };
         by_cause.entry((&unused.location.file, unused.reason)).or_insert((unused, Vec::new())).1.push(undef);
         false
     });
-    let mut findings = Vec::from_iter(by_cause.into_values().map(|(unused, undefs)| describe(context, unused, undefs)));
-    findings.extend(missing_dependencies(context, link, undefs));
-    findings
+    by_cause.into_values().map(|(unused, undefs)| describe(context, unused, undefs)).collect()
 }
 
 fn describe<'a>(context: &Context<'a>, unused: &PassedOver, undefs: Vec<&'a UndefinedHostSymbol>) -> Finding {
@@ -84,43 +83,4 @@ fn describe<'a>(context: &Context<'a>, unused: &PassedOver, undefs: Vec<&'a Unde
         )
         .fix("link with -Wl,-E, and give the symbol default visibility"),
     }
-}
-
-/// Explains the undefined symbols of a shared library by one of its `DT_NEEDED` libraries that GNU ld did not find.
-fn missing_dependencies<'a>(
-    context: &Context<'a>,
-    link: &HostLink,
-    undefs: &mut Vec<&'a UndefinedHostSymbol>,
-) -> Vec<Finding> {
-    if !link.fails() {
-        return Vec::new();
-    }
-    let mut findings = Vec::new();
-    for (name, user) in link.missing_dependencies.iter() {
-        let copies = Vec::from_iter(context.found.files.iter().filter(|path| file_name(path) == *name));
-        let follows = |undef: &mut &'a UndefinedHostSymbol| {
-            let mut definitions = context.usable_definitions(undef).peekable();
-            let is_unknown =
-                definitions.peek().is_none() && copies.is_empty() && undef.symbol.as_module_symbol().is_none();
-            undef.referenced_by.iter().all(|reference| reference.location.file == *user)
-                && (is_unknown || definitions.any(|definition| copies.contains(&&definition.source.location.file)))
-        };
-        let following = Vec::from_iter(undefs.extract_if(.., follows));
-        if following.is_empty() {
-            continue;
-        }
-        let cause = format!("GNU ld cannot find {name}, which {} needs", file_name(user));
-        let finding = context.finding(Code::MissingSharedLibrary, cause, following);
-        findings.push(
-            finding
-                .note("it searches for a library's dependencies as the loader would, and never in -L directories")
-                .fix(match copies.first() {
-                    Some(copy) => format!("add -Wl,-rpath-link,{}", directory(copy)),
-                    None => format!(
-                        "add the directory of {name} with -Wl,-rpath-link; nvar can look for it with --search DIR"
-                    ),
-                }),
-        );
-    }
-    findings
 }

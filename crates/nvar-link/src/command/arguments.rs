@@ -252,6 +252,37 @@ impl Arguments {
         args.extend(changes.at_end.iter().cloned());
         args
     }
+
+    /// Makes the changes in the arguments of a wrapper, from which it made these arguments. An argument is recognised
+    /// by its text, and what is inserted beside one that the wrapper added goes to the end.
+    pub(super) fn rewritten_in(&self, outer: &[BString], changes: &Changes) -> Vec<BString> {
+        let mut positions: HashMap<&BString, Vec<usize>> = HashMap::new();
+        for (position, arg) in outer.iter().enumerate().rev() {
+            positions.entry(arg).or_default().push(position);
+        }
+        let mut pieces = Vec::from_iter(outer.iter().map(|arg| vec![arg.clone()]));
+        let (mut at_end, mut span) = (Vec::new(), None);
+        for (id, argument) in self.list.iter_enumerated() {
+            // The contents of a list or a response file have the position of that.
+            if argument.group.is_none() {
+                let last = argument.args.last().and_then(|text| positions.get_mut(text)?.pop());
+                let has_all = |last: usize| outer[..=last].ends_with(&argument.args);
+                span = last.map(|last| (if has_all(last) { last + 1 - argument.args.len() } else { last }, last));
+            }
+            let [before, after] =
+                [&changes.before, &changes.after].map(|all| all.get(&id).cloned().unwrap_or_default());
+            let Some((first, last)) = span else {
+                at_end.extend(before.into_iter().chain(after));
+                continue;
+            };
+            if changes.removed.contains(&id) {
+                pieces[first..=last].fill(Vec::new());
+            }
+            pieces[first].splice(..0, before);
+            pieces[last].extend(after);
+        }
+        pieces.into_iter().flatten().chain(at_end).chain(changes.at_end.iter().cloned()).collect()
+    }
 }
 
 /// The arguments to remove, and those to insert before or after others.

@@ -40,6 +40,9 @@ impl Command {
         let mut changes = Changes::default();
         edits.iter().for_each(|edit| self.plan(edit, &mut changes));
         let mut edited = self.clone();
+        if let Some(wrapper) = &mut edited.wrapper {
+            (wrapper.args, wrapper.is_edited) = (self.arguments.rewritten_in(&wrapper.args, &changes), true);
+        }
         edited.read_arguments(&self.arguments.rewritten(&changes), system);
         edited
     }
@@ -130,7 +133,7 @@ impl Command {
             Tool::Compiler | Tool::Hip => {}
             Tool::Nvcc | Tool::Nvlink | Tool::Linker => return None,
         }
-        command.tool = Tool::Hip;
+        (command.tool, command.wrapper) = (Tool::Hip, None);
         let options = ["-fgpu-rdc", "--hip-link"].into_iter().filter(|option| !self.has_arg(option));
         let mut edits = vec![Edit::Insert(None, options.map(BString::from).collect())];
         edits.extend(self.arguments.plain().filter(|(_, arg)| *arg == "-fno-gpu-rdc").map(|(id, _)| Edit::Remove(id)));

@@ -5,11 +5,12 @@ use std::path::PathBuf;
 
 use bstr::{BString, ByteSlice};
 use nvar_formats::archive::base_name;
-use nvar_input::{System, as_path};
+use nvar_input::{System, Unknown, as_path};
 
 use super::arguments::{ArgumentId, Arguments};
 use super::launchers::{self, Environment};
 use super::request::{Product, Request};
+use super::wrappers::{self, Unwrapped, Wrapper};
 use super::{host, nvcc, nvlink};
 use crate::problem::Problem;
 
@@ -25,54 +26,72 @@ pub enum Tool {
     Linker,
 }
 
+/// The names of each tool. Cray's `cc`, `CC` and `ftn`, and Spack's `f77` and `fc`, are wrappers that pass `-###` on.
+const NAMES: [(Tool, &str); 5] = [
+    (Tool::Nvcc, "nvcc"),
+    (Tool::Nvlink, "nvlink"),
+    (Tool::Hip, "hipcc hipcc.pl hipcc.bin"),
+    (Tool::Compiler, "gcc g++ cc c++ gfortran clang clang++ amdclang amdclang++ CC ftn craycc crayCC f77 f90 f95 fc"),
+    (Tool::Linker, "ld ld.bfd ld.gold gold ld.lld ld.mold mold"),
+];
+
 impl Tool {
-    /// A name may have a target in front and a version behind, as `x86_64-linux-gnu-g++-12` has.
+    /// Returns the tool that a program is, or whose options it takes if it is a wrapper.
     pub fn named_by(program: &[u8]) -> Option<Self> {
-        let is_version = |part: &&[u8]| part.first().is_some_and(u8::is_ascii_digit);
-        match base_name(program).rsplit_str("-").find(|part| !is_version(part))? {
-            b"nvcc" => Some(Self::Nvcc),
-            b"nvlink" => Some(Self::Nvlink),
-            b"hipcc" | b"hipcc.pl" | b"hipcc.bin" => Some(Self::Hip),
-            b"gcc" | b"g++" | b"cc" | b"c++" | b"gfortran" | b"clang" | b"clang++" | b"amdclang" | b"amdclang++" => {
-                Some(Self::Compiler)
-            }
-            b"ld" | b"ld.bfd" | b"ld.gold" | b"gold" | b"ld.lld" | b"ld.mold" | b"mold" => Some(Self::Linker),
-            _ => None,
-        }
+        let stem = Self::stem(program)?;
+        let listed = NAMES.iter().find(|(_, names)| names.split(' ').any(|name| name.as_bytes() == stem));
+        listed.map(|&(tool, _)| tool).or_else(|| Wrapper::named_by(program)?.is_like())
+    }
+
+    /// Returns a program's name without the target and the version, so `g++` for `x86_64-linux-gnu-g++-12`.
+    pub(super) fn stem(program: &[u8]) -> Option<&[u8]> {
+        base_name(program).rsplit_str("-").find(|part| !part.first().is_some_and(u8::is_ascii_digit))
     }
 }
 
-/// A link command, parsed.
+/// A link command, parsed. If the user's command runs a wrapper, this is the command that the wrapper runs.
 #[derive(Clone)]
 pub struct Command {
     pub tool: Tool,
     pub(super) launcher: Vec<BString>,
     pub(super) program: BString,
     pub(super) arguments: Arguments,
+    pub(super) wrapper: Option<WrapperCommand>,
+    pub(crate) creates_output_directory: bool,
     pub(crate) environment: Environment,
     pub(crate) request: Request,
 }
 
+/// The user's command, if it runs a wrapper.
+#[derive(Clone)]
+pub(super) struct WrapperCommand {
+    pub(super) args: Vec<BString>,
+    /// Whether the arguments have had the edits of a fix, and the wrapper has not been asked about them since.
+    pub(super) is_edited: bool,
+}
+
 impl Command {
-    /// Parses a command. If nvar does not know the program, the error is the program's name.
-    pub fn read(args: &[BString], system: &dyn System) -> Result<Self, BString> {
-        let (start, environment) = launchers::skip(args);
-        let (launcher, rest) = args.split_at(start);
-        let Some((tool, (program, rest))) =
-            rest.split_first().and_then(|parts| Some((Tool::named_by(parts.0)?, parts)))
-        else {
-            return Err(rest.first().or(args.last()).cloned().unwrap_or_default());
-        };
+    pub fn read(written: &[BString], system: &dyn System) -> Result<Self, Unknown> {
+        let Unwrapped { launchers, environment, tool, args, has_wrapper, creates_output_directory } =
+            wrappers::unwrap(written, system)?;
         let mut command = Self {
             tool,
-            launcher: launcher.to_vec(),
-            program: program.clone(),
+            launcher: launchers,
+            program: args[0].clone(),
             arguments: Arguments::default(),
+            wrapper: has_wrapper.then(|| WrapperCommand { args: written.to_vec(), is_edited: false }),
+            creates_output_directory,
             environment,
             request: Request::default(),
         };
-        command.read_arguments(rest, system);
+        command.read_arguments(&args[1..], system);
         Ok(command)
+    }
+
+    /// Returns this edited command as one of the user's wrapper again. The wrapper may treat the edits in its own way,
+    /// so the result has to be checked anew.
+    pub fn through_wrapper(&self, system: &dyn System) -> Option<Self> {
+        Self::read(&self.wrapper.as_ref()?.args, system).ok()
     }
 
     /// Returns the arguments that are not options, and so may be files, including those in response files.
@@ -81,9 +100,16 @@ impl Command {
         files.map(|(_, arg)| as_path(arg).to_owned()).collect()
     }
 
-    /// Returns the program and its arguments, without launchers such as `env` and `ccache`.
-    pub fn after_launchers(args: &[BString]) -> &[BString] {
-        &args[launchers::skip(args).0..]
+    /// Returns the program and its arguments, without launchers such as `env`, and without the wrappers that take a
+    /// complete command, such as libtool.
+    pub fn after_launchers(mut args: &[BString]) -> &[BString] {
+        loop {
+            args = &args[launchers::skip(args).0..];
+            match args.first().and_then(|program| Wrapper::named_by(program)).map(|each| each.count_own_args(args)) {
+                None | Some(0) => return args,
+                Some(count) => args = &args[count..],
+            }
+        }
     }
 
     /// Counts the arguments, including those in response files.
@@ -92,8 +118,15 @@ impl Command {
     }
 
     pub fn args(&self) -> Vec<BString> {
-        let arguments = self.arguments.rewritten(&Default::default());
-        self.launcher.iter().chain([&self.program]).cloned().chain(arguments).collect()
+        if let Some(WrapperCommand { args, is_edited: false }) = &self.wrapper {
+            return args.clone();
+        }
+        [&self.launcher[..], &self.tool_args()].concat()
+    }
+
+    /// Returns the tool and its arguments, without launchers or wrappers.
+    pub fn tool_args(&self) -> Vec<BString> {
+        [self.program.clone()].into_iter().chain(self.arguments.rewritten(&Default::default())).collect()
     }
 
     /// Returns an environment variable as the tool would see it, after its launchers have run.

@@ -7,6 +7,8 @@ use hashbrown::HashMap;
 use nvar_formats::archive::base_name;
 use nvar_input::{System, as_path};
 
+use super::wrappers::Wrapper;
+
 /// The variables that change what a compiler driver runs.
 const DRIVER_VARIABLES: [&str; 4] = ["PATH", "LIBRARY_PATH", "COMPILER_PATH", "GCC_EXEC_PREFIX"];
 
@@ -89,6 +91,9 @@ pub(super) fn skip(args: &[BString]) -> (usize, Environment) {
                     name @ (b"env" | b"nice" | b"nohup" | b"time" | b"ccache" | b"sccache" | b"buildcache" | b"distcc"
                     | b"icecc"),
                 ) => launcher = name,
+                // Makefiles run libtool through their shell.
+                _ if is_shell(arg) && next.is_some_and(|next| Wrapper::named_by(next).is_some()) => {}
+                (_, b"exec") => {}
                 (_, name @ b"cmake") if next == Some(b"-E") => launcher = name,
                 (_, name @ b"nvar") if next == Some(b"run") => launcher = name,
                 (_, name @ b"ctest") if next == Some(b"--launch") => launcher = name,
@@ -98,6 +103,10 @@ pub(super) fn skip(args: &[BString]) -> (usize, Environment) {
         position += 1;
     }
     (position.min(args.len()), environment)
+}
+
+pub(super) fn is_shell(program: &[u8]) -> bool {
+    matches!(base_name(program), b"sh" | b"bash" | b"dash")
 }
 
 fn assignment(arg: &[u8]) -> Option<(&[u8], &[u8])> {

@@ -1,8 +1,9 @@
 //! Parses a link command as its tool would, and rewrites it with the edits of a fix.
 //!
-//! `launchers` skips programs such as `env` and `ccache`, and `arguments` expands response files. The options of nvcc
-//! and nvlink are then read into a `Request`. Those of a compiler driver or a host linker are read only when the host
-//! link is simulated (`host`), since their meaning depends on which linker runs.
+//! `launchers` skips programs such as `env` and `ccache`, `wrappers` asks those such as `mpicxx` what they would run, and
+//! `arguments` expands response files. The options of nvcc and nvlink are then read into a `Request`. Those of a compiler
+//! driver or a host linker are read only when the host link is simulated (`host`), since their meaning depends on which
+//! linker runs.
 //!
 //! Each option is either modelled, known to be harmless, or unknown. An unknown option makes the verdict `unknown`.
 
@@ -19,6 +20,7 @@ mod request;
 mod syntax;
 mod targets;
 mod toolkit;
+mod wrappers;
 
 pub(crate) use self::arguments::Arg;
 pub use self::arguments::{ArgumentId, Input};
@@ -31,3 +33,4 @@ pub use self::purpose::Purpose;
 pub(crate) use self::request::Product;
 pub use self::request::{Rejection, TargetError};
 pub(crate) use self::toolkit::Toolkit;
+pub use self::wrappers::LibtoolLink;

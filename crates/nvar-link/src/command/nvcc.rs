@@ -71,6 +71,12 @@ pub(super) fn does_other_job(arg: &[u8]) -> bool {
     jobs.iter().any(|job| arg == job.as_bytes())
 }
 
+/// Whether this argument has nvcc write device code instead of a host file. Only with `-dlink` is that code linked.
+pub(super) fn stops_at_device_code(arg: &[u8]) -> bool {
+    let name = arg.strip_prefix(b"--").or(arg.strip_prefix(b"-"));
+    name.is_some_and(|name| matches!(name, b"cubin" | b"fatbin" | b"optix-ir" | b"ltoir"))
+}
+
 /// Reads the arguments of nvcc. `nvlink_flags` is the value of `NVLINK_FLAGS`.
 pub(super) fn read(arguments: &Arguments, nvlink_flags: Option<BString>, files: &dyn FileSystem) -> Request {
     let options = Options(arguments);

@@ -44,6 +44,11 @@ impl Command {
         Self::purpose(args) == Purpose::Link
     }
 
+    /// Returns the arguments that are named like source files.
+    pub fn sources(args: &[BString]) -> impl Iterator<Item = &BString> {
+        args.iter().filter(|arg| !arg.starts_with(b"-") && host::is_source(arg))
+    }
+
     pub fn purpose(args: &[BString]) -> Purpose {
         let Some((program, rest)) = Self::after_launchers(args).split_first() else { return Purpose::Other };
         let Some(tool) = Tool::named_by(program) else { return Purpose::Other };
@@ -66,7 +71,10 @@ impl Command {
             let is_options_file = arg.starts_with(b"-optf") || arg.starts_with(b"--options-file");
             has_input |= is_file || arg.starts_with(b"-l") || is_options_file || for_linker.is_some_and(names_input);
         }
+        let only_compiles = |arg: &BString| tool == Tool::Nvcc && nvcc::stops_at_device_code(arg);
+        let links_device = args.iter().any(|arg| arg == "-dlink" || arg == "--device-link");
         match (has_input, compiles) {
+            (true, true) if args.iter().any(only_compiles) && !links_device => Purpose::Other,
             (false, _) => Purpose::Other,
             (true, false) => Purpose::Link,
             (true, true) => Purpose::CompileAndLink,

@@ -1,11 +1,11 @@
 //! Finds the errors that a linker reports after symbol resolution: duplicate definitions, undefined references in
-//! objects and shared libraries, relocations that need `-fPIC`, and relocation overflow.
+//! objects and shared libraries, relocations that need `-fPIC`, relocation overflow, and writable code.
 
 use hashbrown::HashSet;
 use indexmap::{IndexMap, IndexSet};
 use nvar_formats::cuda::ModuleSymbol;
-use nvar_formats::{LtoKind, Machine, ObjectSymbol, SymbolKind, SymbolSection, Visibility, hip};
-use nvar_input::{Flavour, InputCause, Symbol, Unknown, supplied};
+use nvar_formats::{LinkSection, LtoKind, Machine, ObjectSymbol, SymbolKind, SymbolSection, Visibility, hip};
+use nvar_input::{Flavour, InputCause, Location, Symbol, Unknown, supplied};
 
 use super::exports::Exports;
 use super::gc_sections::{SectionSet, live_sections, start_stop_section};
@@ -73,7 +73,9 @@ pub(super) fn check<'a>(table: &SymbolTable<'_, 'a>, exports: &Exports<'_, 'a>, 
         checker.check_without_relocations();
         checker.check_libraries(inputs);
         checker.check_overflow();
+        checker.check_writable_code();
     }
+    checker.check_stack();
     checker.verdict
 }
 
@@ -336,6 +338,48 @@ impl ErrorFinder<'_, '_> {
         let is_undefined = !global.is_linker_defined || is_defined_too_late;
         if reports_libraries && is_undefined && (is_reported || self.verdict.undefined.contains_key(&id)) {
             self.report_undefined(id, Referrer::Library(library));
+        }
+    }
+
+    /// Applies GNU ld's `--error-execstack`.
+    fn check_stack(&mut self) {
+        let (table, request) = (self.table, self.job.request);
+        if !request.execstack.is_fatal() {
+            return;
+        }
+        if let Some(is_executable) = request.has_executable_stack {
+            if is_executable && request.execstack.warns == Some(true) {
+                self.report(HostLinkError::ExecutableStack(Location::command_line()));
+            }
+            return;
+        }
+        for (object, linked) in table.objects_with_ids().filter(|(_, linked)| !linked.file.unit.bytes.is_stub()) {
+            let sections = &linked.code().sections;
+            match sections.iter().find(|section| section.name == ".note.GNU-stack") {
+                Some(note) if note.is_code() => self.report(HostLinkError::ExecutableStack(linked.location().clone())),
+                // Whether a missing note asks for an executable stack depends on how ld was configured.
+                None if sections.iter().any(LinkSection::is_loaded) => {
+                    self.report_unknown(object, InputCause::NoStackNote)
+                }
+                _ => {}
+            }
+        }
+    }
+
+    /// Applies GNU ld's `--error-rwx-segments`.
+    fn check_writable_code(&mut self) {
+        let table = self.table;
+        if !self.job.request.rwx_segments.is_fatal() {
+            return;
+        }
+        for (object, linked) in table.objects_with_ids() {
+            let mut sections = self.live.of_object(table, object).map(|(_, section)| section);
+            if let Some(section) = sections.find(|each| each.is_code() && each.is_writable() && each.size > 0) {
+                self.report(HostLinkError::WritableCode {
+                    location: linked.location().clone(),
+                    section: section.name.into(),
+                });
+            }
         }
     }
 

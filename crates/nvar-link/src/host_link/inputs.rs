@@ -59,14 +59,25 @@ pub(super) fn shared_inputs<'i, 'a>(
 pub(super) fn list<'a>(job: &Job<'_, 'a>, link: &mut HostLink) -> Vec<LinkInput<'a>> {
     let mut lister = InputLister { job, link, mentions: Mentions::default(), scripts: 0, script_inputs: 0, depth: 0 };
     let mut inputs = Vec::new();
-    let mut group_start = 0;
+    let (mut group_start, mut lib_start) = (0, 0);
     let mut searched = HashSet::new();
+    let mut whole_archive = false;
     for item in &job.request.items {
         match item {
             // mold searches for each `-l` name once, whatever options apply to a later occurrence.
             Item::Input { source: Source::Library(name), .. }
                 if job.flavour == Flavour::Mold && !searched.insert(name) => {}
-            Item::Input { source, flags, argument } => lister.add(source, *flags, *argument, &mut inputs),
+            Item::Input { source, flags, argument } => {
+                whole_archive = flags.whole_archive;
+                lister.add(source, *flags, *argument, &mut inputs)
+            }
+            Item::StartLib => lib_start = inputs.len(),
+            Item::EndLib => {
+                let contents = inputs.split_off(lib_start);
+                inputs.extend(lister.as_library(contents, whole_archive));
+            }
+            // Groups have no effect in mold, and may overlap `--start-lib` there.
+            Item::StartGroup | Item::EndGroup if job.flavour == Flavour::Mold => {}
             Item::StartGroup => group_start = inputs.len(),
             Item::EndGroup => {
                 let group = inputs.split_off(group_start);
@@ -149,6 +160,28 @@ impl<'a> InputLister<'_, 'a> {
             ParsedFile::Bad(problem) => return Err(problem),
         }
         Ok(())
+    }
+
+    /// Makes an archive of each run of objects between `--start-lib` and `--end-lib`. Only gold applies
+    /// `--whole-archive` to those.
+    fn as_library(&mut self, contents: Vec<LinkInput<'a>>, whole_archive: bool) -> Vec<LinkInput<'a>> {
+        let is_gold = self.job.flavour == Flavour::Gold;
+        let (mut inputs, mut contents) = (Vec::new(), contents.into_iter().peekable());
+        loop {
+            let mut objects = Vec::new();
+            while let Some(LinkInput::Object(object)) = contents.next_if(|input| matches!(input, LinkInput::Object(_)))
+            {
+                objects.push(object);
+            }
+            let archive = Rc::new(ArchiveFile::of_objects(objects, self.job.store));
+            inputs.push(LinkInput::Archive { archive, whole_archive: whole_archive && is_gold });
+            let Some(other) = contents.next() else { return inputs };
+            if is_gold {
+                // gold 2.40 stops with an internal error on an archive here.
+                self.link.unknowns.insert(Unknown::Option("--start-lib".into()));
+            }
+            inputs.push(other);
+        }
     }
 
     /// Whether a shared library at this position is an "attempted static link of dynamic object".

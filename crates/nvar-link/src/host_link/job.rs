@@ -101,6 +101,8 @@ impl Job<'_, '_> {
             record_possible_causes(&table, &mut link);
         } else if is_final_link && self.writes_stub {
             link.stub = stub::write(&table, &exports, &inputs, &imports);
+        } else if self.writes_stub {
+            link.stub = stub::write_object(&table);
         } else if is_final_link {
             // A library that only the loader would read cannot fail this link, so an error in one is ignored.
             let _ = post_link::check_load_and_launch(&table, &exports, &inputs, &imports, &mut link);

@@ -1,7 +1,8 @@
 //! Identifies the host linker, and holds the rules that differ between its releases.
 //!
-//! A linker is run only with `--version`, for its kind and release, and GNU ld also with `--verbose`, for its default
-//! search directories. Neither query writes a file, and each is made only if its answer is needed.
+//! A linker is run only with `--version`, for its kind and release or to see whether it accepts an option before that,
+//! and GNU ld also with `--verbose`, for its default search directories. No query writes a file, and each is made only
+//! if its answer is needed.
 
 use std::cell::OnceCell;
 use std::path::{Path, PathBuf};
@@ -91,10 +92,20 @@ impl Linker {
         let version = match named {
             // All releases of these two have the same rules.
             Some(Flavour::Gnu | Flavour::Gold) => None,
-            _ => executable.as_ref().and_then(|path| parse_version(&probe(path, "--version", system)?)),
+            _ => executable.as_ref().and_then(|path| parse_version(&probe(path, &[], "--version", system)?)),
         };
         let (flavour, release) = version.or_else(|| Some((named.or(Flavour::named_by(program))?, None)))?;
         Some(Self { flavour, rules: rules_for(flavour, release), executable, verbose: OnceCell::new() })
+    }
+
+    /// Asks whether the linker accepts an option. Each linker checks the options in front of `--version`.
+    pub(super) fn accepts(&self, option: &[BString], system: &dyn System) -> Option<bool> {
+        let output = probe(self.executable.as_ref()?, option, "--version", system)?;
+        let mut errors = output.lines().filter(|line| !line.contains_str("warning: "));
+        if errors.any(|line| REJECTIONS.iter().any(|rejection| line.contains_str(rejection))) {
+            return Some(false);
+        }
+        parse_version(&output).filter(|_| !output.contains_str("error: ")).map(|_| true)
     }
 
     /// Returns the directories that are searched after those of `-L`. The caller prefixes each with the sysroot.
@@ -103,7 +114,7 @@ impl Linker {
         let usual = [&multiarch, &format!("/usr{multiarch}"), "/lib", "/usr/lib"].map(PathBuf::from);
         match self.flavour {
             Flavour::Gnu => {
-                let verbose = self.verbose.get_or_init(|| probe(self.executable.as_ref()?, "--verbose", system));
+                let verbose = self.verbose.get_or_init(|| probe(self.executable.as_ref()?, &[], "--verbose", system));
                 verbose.as_ref().and_then(|text| parse_search_directories(text, machine)).unwrap_or_else(|| {
                     let first = ["/usr/local/lib64", "/lib64", "/usr/lib64", "/usr/local/lib"].map(PathBuf::from);
                     [first, usual].concat()
@@ -115,12 +126,16 @@ impl Linker {
     }
 }
 
-/// Runs the linker with one option. The command's own environment is left out, so that all the links of a build share
-/// one answer.
-fn probe(linker: &Path, option: &str, system: &dyn System) -> Option<BString> {
+/// How the four linkers say that they do not know an option.
+const REJECTIONS: [&str; 5] =
+    ["unrecognized option", "unknown option", "unknown argument", "unknown command line option", "unknown -z"];
+
+/// Runs the linker with some options and a query. The command's own environment is left out, so that all the links of a
+/// build share one answer.
+fn probe(linker: &Path, options: &[BString], query: &str, system: &dyn System) -> Option<BString> {
     // With the first variable GNU ld would print another emulation's script, and with the second lld would write a file.
     let unset = ["LDEMULATION", "LLD_REPRODUCE"].map(|name| (name.into(), None));
-    system.probe(linker, &[option.into()], &unset)
+    system.probe(linker, &[options, &[query.into()]].concat(), &unset)
 }
 
 /// Parses the first line of `--version`. The release is given only for the linkers whose rules depend on it.

@@ -43,6 +43,7 @@ mod undefined;
 use std::cell::OnceCell;
 use std::path::{Path, PathBuf};
 
+use bstr::BString;
 use nvar_formats::Machine;
 use nvar_input::{Flavour, NVCC_DEVICE_LINK, System, Unknown, directory_of};
 
@@ -113,7 +114,8 @@ impl<'a> HostSimulator<'a> {
         let HostLinkLine { line, stubs } = self.linker_line(command, device)?;
         let linker = self.linker.get_or_init(|| Linker::identify(&line.program, &command.environment, self.system));
         let linker = linker.as_ref().ok_or(Unknown::Linker(line.program))?;
-        let request = host::read_linker_line(&line.args, linker.flavour, self.system);
+        let accepts = |option: &[BString]| linker.accepts(option, self.system);
+        let request = host::read_linker_line(&line.args, linker.flavour, &accepts, self.system);
 
         let store =
             self.store.get_or_init(|| Store::new(self.system, self.arena, lto_support(&request, linker.flavour)));
@@ -124,7 +126,12 @@ impl<'a> HostSimulator<'a> {
 
         let mut link = HostLink::default();
         let machine = request.machine.or_else(|| first_machine(&request, store)).or(Machine::native());
-        if !request.unknowns.is_empty() {
+        let is_rejected =
+            |refusal: &&Refusal| matches!(refusal, Refusal::UnknownOption(_) | Refusal::CompilerOption(_));
+        if let Some(refusal) = request.refusals.iter().find(is_rejected) {
+            // The linker itself has said so, which no other option can change.
+            link.errors.insert(HostLinkError::Rejected(refusal.clone()));
+        } else if !request.unknowns.is_empty() {
             link.unknowns.extend(request.unknowns.iter().cloned());
         } else if let Some(machine) = machine {
             let default_directories = &OnceCell::new();
@@ -143,7 +150,7 @@ impl<'a> HostSimulator<'a> {
                 system: self.system,
                 environment: &command.environment,
             };
-            if let Some(refusal) = self.refusal(&request) {
+            if let Some(refusal) = self.refusal(&request, command) {
                 link.errors.insert(HostLinkError::Rejected(refusal));
             } else {
                 let by_release = linker.rules.iter().map(|&rules| job(rules).run());
@@ -187,14 +194,14 @@ impl<'a> HostSimulator<'a> {
     }
 
     /// Returns why the linker rejects its arguments before it reads any input.
-    fn refusal(&self, request: &HostRequest) -> Option<Refusal> {
+    fn refusal(&self, request: &HostRequest, command: &Command) -> Option<Refusal> {
         if let Some(refusal) = request.refusals.first() {
             return Some(refusal.clone());
         }
         if request.items.is_empty() {
             return Some(Refusal::NoInputs);
         }
-        let directory = directory_of(request.output.as_deref()?);
+        let directory = directory_of(request.output.as_deref().filter(|_| !command.creates_output_directory)?);
         self.system.identity(directory).is_err().then(|| Refusal::NoOutputDirectory(directory.to_owned()))
     }
 }

@@ -34,15 +34,17 @@ pub struct HostLink {
     pub deferred: Vec<UndefinedHostSymbol>,
     /// For each symbol in `undefined` or `deferred` that an input defines, why that definition was not used.
     pub passed_over: HashMap<Symbol, PassedOver>,
-    /// The DT_NEEDED entries that GNU ld could not find, each with the library that has the entry.
-    pub missing_dependencies: IndexMap<BString, PathBuf>,
+    /// The DT_NEEDED entries that GNU ld could not find, each with the libraries that have the entry.
+    pub missing_dependencies: IndexMap<BString, Vec<PathBuf>>,
+    /// The `-L` directories, including the driver's, that have one of those. GNU ld does not search them for it.
+    pub dependency_directories: Vec<PathBuf>,
     /// The first LTO object, if the link fails.
     pub(super) first_lto_object: Option<Location>,
     /// The LTO objects of a failed link that have a GPU module which their symbol table does not show.
     pub hidden_by_lto: HashSet<Location>,
     /// What happens to the output's kernels, if it is loaded with the libraries that the link can see.
     pub launch: Launch,
-    /// The stub of the output, if one was requested and the link would write an executable or a shared library.
+    /// The stub of the output, if one was requested and can be predicted.
     pub stub: Option<Bytes>,
     pub unknowns: IndexSet<Unknown>,
 }

@@ -71,7 +71,8 @@ pub(super) struct SharedFile<'a> {
 
 /// A static library.
 pub(super) struct ArchiveFile<'a> {
-    pub(super) path: PathBuf,
+    /// The objects between `--start-lib` and `--end-lib` form an archive without a path.
+    pub(super) path: Option<PathBuf>,
     /// The symbol index, if the archive has one.
     pub(super) index: Option<Vec<(&'a BStr, MemberId)>>,
     pub(super) members: Vec<Member<'a>>,
@@ -145,7 +146,7 @@ impl<'a> Store<'a> {
             lto: self.lto,
             parsed: OnceCell::new(),
         });
-        Ok(ArchiveFile { path: location.file.clone(), index, members: members.collect() })
+        Ok(ArchiveFile { path: Some(location.file.clone()), index, members: members.collect() })
     }
 }
 
@@ -240,6 +241,20 @@ impl<'a> SharedFile<'a> {
 }
 
 impl<'a> ArchiveFile<'a> {
+    pub(super) fn of_objects(objects: Vec<Rc<ObjectFile<'a>>>, store: &Store<'a>) -> Self {
+        let mut index = Vec::new();
+        for (position, object) in objects.iter().enumerate() {
+            index.extend(object.definitions().map(|symbol| (symbol.name, MemberId(position))));
+        }
+        let member = |object: Rc<ObjectFile<'a>>| Member {
+            location: object.unit.location.clone(),
+            bytes: store.keep(object.unit.bytes.clone()),
+            lto: store.lto,
+            parsed: OnceCell::from(ParsedFile::Object(object)),
+        };
+        Self { path: None, index: Some(index), members: objects.into_iter().map(member).collect() }
+    }
+
     /// Returns what the members' own symbol tables define, whatever the index says.
     pub(super) fn definitions(&self) -> impl Iterator<Item = (&'a BStr, &Location)> {
         let objects = self.members.iter().filter_map(Member::object);

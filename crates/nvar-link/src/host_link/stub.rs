@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use nvar_edit::{BinaryStub, DynamicSymbol};
+use nvar_edit::{BinaryStub, DynamicSymbol, partial_link};
 use nvar_formats::archive::base_name;
 use nvar_formats::cuda::ModuleSymbol;
 use nvar_formats::{Binding, GpuCode, SymbolKind, Visibility};
@@ -46,6 +46,20 @@ pub(super) fn write<'a>(
     }
     let objects = table.objects.iter().filter_map(|object| gpu_object(request.output_path(), &object.file.unit));
     Some(Bytes::of_stub(binary.write().ok()?, Stub::Binary(objects.collect())))
+}
+
+/// Returns the output of a relocatable link (`-r`), or `None` if LTO has yet to generate some of its code.
+pub(super) fn write_object(table: &SymbolTable) -> Option<Bytes> {
+    if table.objects.iter().any(|object| object.is_lto()) {
+        return None;
+    }
+    let inputs = || table.objects.iter().map(|object| &object.file.unit.bytes);
+    let merged = partial_link(table.job.machine, &Vec::from_iter(inputs().map(|bytes| &bytes[..]))).ok()?;
+    // The stub of a device link has no images, and so the merged object has none for it either.
+    Some(match inputs().find(|bytes| bytes.is_stub()) {
+        Some(link) => Bytes::of_stub(merged, Stub::DeviceLink(link.stub_targets().to_vec())),
+        None => Bytes::new(merged),
+    })
 }
 
 fn export<'a>(name: SymbolName<'a>, global: &GlobalSymbol, exports: &Exports) -> DynamicSymbol<'a> {

@@ -47,7 +47,7 @@ pub(crate) fn run(arguments: &Arguments) -> Result<ExitCode> {
         arguments.inputs.iter().map(|input| input.as_os_str()).chain(arguments.flags.iter().map(OsString::as_os_str));
     let args: Vec<BString> =
         driver.iter().map(|&arg| arg.into()).chain(args.map(|arg| arg.as_bytes().into())).collect();
-    let mut command = Command::read(&args, system).map_err(|program| anyhow!("cannot read a command of {program}"))?;
+    let mut command = Command::read(&args, system).map_err(|_| anyhow!("cannot read a command of {}", driver[0]))?;
     let simulator: &dyn DeviceLinker = if is_hip {
         &HipSimulator::from_inputs(system)
     } else {

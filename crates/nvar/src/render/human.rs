@@ -133,6 +133,7 @@ fn scope(report: &Report) -> String {
         SkipReason::OtherProcessor => format!("{} for other processors", counted(count, "file")),
         SkipReason::NotLoaded => counted(count, "non-loadable file"),
         SkipReason::DanglingLink => counted(count, "dangling link"),
+        SkipReason::Configuration => format!("{} without objects", counted(count, "configuration")),
         SkipReason::Text => counted(count, "text file"),
     }));
     let is_new = |&(kind, count): &(_, usize)| count > 0 && report.checked().all(|(checked, _)| checked != kind);

@@ -67,6 +67,16 @@ impl ReportStyle {
             _ => terminal::write(&self.render(report, "these flags complete the link")?),
         }
         let Some(flags) = flags else { return Ok(()) };
-        stdout::bytes([&shell_line(flags)[..], b"\n"])
+        stdout::bytes([&bstr::join(" ", flags.iter().map(double_quoted))[..], b"\n"])
     }
+}
+
+/// Quotes a flag if it needs quotes. Double quotes are the one form that a shell, xargs, nvcc's options files and the
+/// response files of GCC and clang all accept.
+fn double_quoted(flag: &BString) -> Vec<u8> {
+    if shell_line(std::slice::from_ref(flag)) == *flag {
+        return flag.to_vec();
+    }
+    let escaped = flag.iter().flat_map(|&byte| b"\"\\$`".contains(&byte).then_some(b'\\').into_iter().chain([byte]));
+    [b'"'].into_iter().chain(escaped).chain([b'"']).collect()
 }

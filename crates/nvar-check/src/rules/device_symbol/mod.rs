@@ -145,7 +145,8 @@ fn finding(context: &Context, cause: String, undefs: &[&UndefinedDeviceSymbol]) 
     match context.link {
         Some(link) => finding.notes(why_code_is_kept(link, undefs)),
         None => finding.note_if(
-            undefs.iter().all(|undef| undef.call_chain.is_empty() && !undef.is_variable),
+            !context.outcome.is_from_log
+                && undefs.iter().all(|undef| undef.call_chain.is_empty() && !undef.is_variable),
             "no kernel in the inputs calls this code; a device link fails once one does, or once its address is taken",
         ),
     }

@@ -11,14 +11,24 @@ use super::request::{HostRequest, Item, OutputKind, PositionalFlags, Source, Sym
 use crate::command::arguments::{Arg, ArgumentId};
 use crate::problem::Refusal;
 
-pub(crate) fn read_linker_line(mut args: &[Arg], flavour: Flavour, files: &dyn FileSystem) -> HostRequest {
+/// Asks the linker whether it accepts an option, which is one argument or two. `None` means that it gave no answer.
+pub(crate) type AcceptsOption<'a> = &'a dyn Fn(&[BString]) -> Option<bool>;
+
+pub(crate) fn read_linker_line(
+    mut args: &[Arg],
+    flavour: Flavour,
+    accepts: AcceptsOption,
+    files: &dyn FileSystem,
+) -> HostRequest {
     let mut parser = LdParser {
         request: HostRequest::default(),
         flavour,
+        accepts,
         files,
         flags: PositionalFlags::default(),
         saved: Vec::new(),
         open_groups: 0,
+        is_in_lib: false,
         overrides_defs: false,
     };
     while let [arg, rest @ ..] = args {
@@ -27,8 +37,8 @@ pub(crate) fn read_linker_line(mut args: &[Arg], flavour: Flavour, files: &dyn F
             parser.add(Source::File(as_path(&arg.value).into()), arg.argument);
             continue;
         }
-        let is_known = match split_option(&arg.value).filter(|(name, _)| parser.supports(name.as_bytes())) {
-            Some((name, Some(value))) => parser.apply(name, value.as_bstr(), arg.argument).is_some(),
+        match split_option(&arg.value) {
+            Some((name, Some(value))) => parser.read_option(&[&arg.value], name, value.as_bstr(), arg.argument),
             Some((name, None)) => {
                 let Some((value, rest)) = args.split_first() else {
                     parser.refuse(Refusal::MissingValue(arg.value.clone()));
@@ -37,15 +47,14 @@ pub(crate) fn read_linker_line(mut args: &[Arg], flavour: Flavour, files: &dyn F
                 args = rest;
                 // A fix cannot move either argument alone, but the id still marks a `-L` directory as the user's.
                 let argument = if name == "L" { arg.argument } else { None };
-                if parser.apply(name, value.value.as_bstr(), argument).is_none() {
-                    parser.request.unknowns.push(Unknown::Option(format!("{} {}", arg.value, value.value).into()));
-                }
-                true
+                parser.read_option(&[&arg.value, &value.value], name, value.value.as_bstr(), argument);
             }
-            None => false,
-        };
-        if !is_known {
-            parser.request.unknowns.push(Unknown::Option(arg.value.clone()));
+            None if ld_options::is_compiler_option(&arg.value)
+                && accepts(std::slice::from_ref(&arg.value)) == Some(false) =>
+            {
+                parser.refuse(Refusal::CompilerOption(arg.value.clone()))
+            }
+            None => parser.request.unknowns.push(Unknown::Option(arg.value.clone())),
         }
     }
     parser.finish()
@@ -69,7 +78,9 @@ fn split_option(arg: &[u8]) -> Option<(&'static str, Option<&[u8]>)> {
     }
     // A value may be attached to these letters. After any other letter, the text may be an unknown long option.
     let (letter, value) = text.split_at_checked(1)?;
-    if is_long || !(b"lLOzRmo".contains(&letter[0]) || value.starts_with(b"_")) {
+    let may_be_long = || ld_options::LONG_AFTER_U_OR_H.split_whitespace().any(|long| long.as_bytes().starts_with(name));
+    let takes_value = b"lLOzRmo".contains(&letter[0]) || b"uh".contains(&letter[0]) && !may_be_long();
+    if is_long || !(takes_value || value.starts_with(b"_")) {
         return None;
     }
     Some((among(&valued, letter)?, Some(value)))
@@ -79,16 +90,31 @@ struct LdParser<'a> {
     files: &'a dyn FileSystem,
     request: HostRequest,
     flavour: Flavour,
+    accepts: AcceptsOption<'a>,
     flags: PositionalFlags,
     saved: Vec<PositionalFlags>,
     open_groups: usize,
+    /// Whether a `--start-lib` has yet to be closed.
+    is_in_lib: bool,
     /// Whether `--unresolved-symbols` cancels `-z defs`, whichever of the two comes first.
     overrides_defs: bool,
 }
 
 impl LdParser<'_> {
-    fn supports(&self, name: &[u8]) -> bool {
-        find(ld_options::unsupported_by(self.flavour), name).is_none()
+    /// Applies the option that the command spells as `written`, unless the linker rejects it or nvar cannot tell.
+    fn read_option(&mut self, written: &[&BString], name: &str, value: &BStr, argument: Option<ArgumentId>) {
+        let listed = if name == "z" { value.split_str("=").next().unwrap_or_default() } else { name.as_bytes() };
+        let mut is_accepted = Some(true);
+        if ld_options::depends_on_release(listed, self.flavour) {
+            is_accepted = (self.accepts)(&Vec::from_iter(written.iter().copied().cloned()));
+        }
+        let is_modelled = is_accepted.is_some() && find(ld_options::unmodelled_in(self.flavour), listed).is_none();
+        let text = || BString::from(bstr::join(" ", written));
+        if is_accepted == Some(false) {
+            self.refuse(Refusal::UnknownOption(text()));
+        } else if !is_modelled || self.apply(name, value, argument).is_none() {
+            self.request.unknowns.push(Unknown::Option(text()));
+        }
     }
 
     /// Applies one option. Returns `None` if its value is not modelled.
@@ -123,6 +149,13 @@ impl LdParser<'_> {
             "plugin" => return None,
             "gc-sections" | "no-gc-sections" => request.gc_sections = name == "gc-sections",
             "fatal-warnings" | "no-fatal-warnings" => request.fatal_warnings = name == "fatal-warnings",
+            "error-execstack" | "no-error-execstack" => request.execstack.is_error = !name.starts_with("no-"),
+            "warn-execstack" | "no-warn-execstack" => request.execstack.warns = Some(!name.starts_with("no-")),
+            "warn-execstack-objects" => request.execstack.warns = None,
+            "error-rwx-segments" | "no-error-rwx-segments" => request.rwx_segments.is_error = !name.starts_with("no-"),
+            "warn-rwx-segments" | "no-warn-rwx-segments" => request.rwx_segments.warns = Some(!name.starts_with("no-")),
+            "symbol-ordering-file" => drop(self.files.identity(&path()).ok()?),
+            "start-lib" | "end-lib" => self.apply_lib(name == "start-lib"),
             _ => {
                 self.apply_positional(name);
                 self.apply_to_symbols(name, value)?;
@@ -147,9 +180,7 @@ impl LdParser<'_> {
                 None => self.refuse(Refusal::Unbalanced { option: "--pop-state", partner: "--push-state" }),
             },
             "start-group" | "(" => {
-                if self.open_groups > 0 && matches!(self.flavour, Flavour::Gold | Flavour::Lld) {
-                    self.refuse(Refusal::NestedGroup);
-                }
+                self.check_nesting("--start-group");
                 self.open_groups += 1;
                 if self.open_groups == 1 {
                     self.request.items.push(Item::StartGroup);
@@ -165,6 +196,24 @@ impl LdParser<'_> {
                 self.refuse(Refusal::Unbalanced { option: "--end-group", partner: "--start-group" })
             }
             _ => {}
+        }
+    }
+
+    /// Applies `--start-lib` or `--end-lib`. The objects between them are linked only on demand, as archive members are.
+    fn apply_lib(&mut self, is_start: bool) {
+        if is_start {
+            self.check_nesting("--start-lib");
+        } else if !self.is_in_lib && self.flavour != Flavour::Mold {
+            self.refuse(Refusal::Unbalanced { option: "--end-lib", partner: "--start-lib" });
+        }
+        if std::mem::replace(&mut self.is_in_lib, is_start) != is_start {
+            self.request.items.push(if is_start { Item::StartLib } else { Item::EndLib });
+        }
+    }
+
+    fn check_nesting(&mut self, option: &'static str) {
+        if (self.open_groups > 0 || self.is_in_lib) && matches!(self.flavour, Flavour::Gold | Flavour::Lld) {
+            self.refuse(Refusal::Nested(option));
         }
     }
 
@@ -228,9 +277,11 @@ impl LdParser<'_> {
     }
 
     fn apply_keyword(&mut self, keyword: &[u8]) -> Option<()> {
-        let name = keyword.split_str("=").next().filter(|name| self.supports(name))?;
+        let name = keyword.split_str("=").next()?;
         match name {
             b"defs" | b"undefs" => self.request.checks_objects = Some(name == b"defs"),
+            b"execstack" | b"noexecstack" => self.request.has_executable_stack = Some(name == b"execstack"),
+            b"cet-report" if keyword.ends_with(b"=error") => return None,
             b"muldefs" => self.request.allows_duplicates = true,
             b"text" | b"notext" => self.request.allows_text_relocations = Some(name == b"notext"),
             _ => {
@@ -249,6 +300,12 @@ impl LdParser<'_> {
     }
 
     fn finish(mut self) -> HostRequest {
+        if self.is_in_lib {
+            self.request.items.push(Item::EndLib);
+            if self.flavour == Flavour::Gold {
+                self.refuse(Refusal::Unbalanced { option: "--start-lib", partner: "--end-lib" });
+            }
+        }
         if self.open_groups > 0 {
             self.request.items.push(Item::EndGroup);
             if self.flavour == Flavour::Gold {

@@ -55,6 +55,10 @@ pub(crate) struct HostRequest {
     pub(crate) has_llvm_plugin: bool,
     /// `--fatal-warnings` can fail a link for reasons that nvar does not model.
     pub(crate) fatal_warnings: bool,
+    /// The last of `-z execstack` and `-z noexecstack`. Without either, the objects decide.
+    pub(crate) has_executable_stack: Option<bool>,
+    pub(crate) execstack: WarningOptions,
+    pub(crate) rwx_segments: WarningOptions,
     pub(crate) refusals: Vec<Refusal>,
     /// The arguments that nvar does not model. With any of them, nothing else about the command is certain.
     pub(crate) unknowns: Vec<Unknown>,
@@ -68,6 +72,19 @@ impl HostRequest {
     /// Prefixes a path with the sysroot. The linkers join the two as text, without a separator.
     pub(crate) fn in_sysroot(&self, path: &[u8]) -> PathBuf {
         as_path(&[self.sysroot.as_deref().map_or(&[][..], path_bytes), path].concat()).into()
+    }
+}
+
+/// The options `--warn-X` and `--error-X` of one of GNU ld's warnings, and their negations.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct WarningOptions {
+    pub(crate) warns: Option<bool>,
+    pub(crate) is_error: bool,
+}
+
+impl WarningOptions {
+    pub(crate) fn is_fatal(self) -> bool {
+        self.is_error && self.warns != Some(false)
     }
 }
 
@@ -101,6 +118,8 @@ pub(crate) enum Item {
     Input { source: Source, flags: PositionalFlags, argument: Option<ArgumentId> },
     StartGroup,
     EndGroup,
+    StartLib,
+    EndLib,
 }
 
 /// How a command names an input.

@@ -260,7 +260,7 @@ impl Lister<'_> {
     }
 
     fn linker_request(&self, args: &[Arg]) -> host::HostRequest {
-        host::read_linker_line(args, Flavour::Gnu, self.planner.system)
+        host::read_linker_line(args, Flavour::Gnu, &|_| Some(true), self.planner.system)
     }
 
     fn library_path(&self) -> Vec<PathBuf> {

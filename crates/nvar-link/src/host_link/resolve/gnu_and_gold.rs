@@ -256,12 +256,17 @@ pub(super) fn load_dependencies<'a>(table: &mut SymbolTable<'_, 'a>, inputs: &[L
         next += 1;
         for &name in &dependent.needed {
             if !seen.insert(name.into()) {
+                if let Some(users) = link.missing_dependencies.get_mut(name) {
+                    users.push(dependent.path().to_owned());
+                }
                 continue;
             }
             if let Some(file) = on_command_line.get(name).copied().cloned().or_else(|| search.find(name, &dependent)) {
                 add_dependency(table, &SharedInput { file, name: name.into(), as_needed: false });
             } else {
-                link.missing_dependencies.insert(name.into(), dependent.path().to_owned());
+                link.missing_dependencies.insert(name.into(), vec![dependent.path().to_owned()]);
+                let has_it = |directory: &&PathBuf| search.job.system.identity(&directory.join(as_path(name))).is_ok();
+                link.dependency_directories.extend(search.job.request.directories.iter().find(has_it).cloned());
             }
         }
     }

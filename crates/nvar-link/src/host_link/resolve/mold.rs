@@ -97,7 +97,9 @@ fn candidates<'i, 'a>(inputs: &'i [LinkInput<'a>], rereads_archives: bool) -> Ve
             LinkInput::Library(library) if libraries.insert(&library.name) => {
                 files.push((Candidate::Library(library), !library.as_needed));
             }
-            LinkInput::Archive { archive, whole_archive } if archives.insert(&archive.path) || rereads_archives => {
+            LinkInput::Archive { archive, whole_archive }
+                if archive.path.as_ref().is_none_or(|path| archives.insert(path)) || rereads_archives =>
+            {
                 for member in archive.members.iter().filter(|member| !matches!(member.parsed(), ParsedFile::Empty)) {
                     files.push((Candidate::Member(member), *whole_archive || member.object().is_none()));
                 }

@@ -83,10 +83,10 @@ impl Members {
             let location = Location::member(path, member.name);
             // nvlink opens a thin archive's member from the working directory, by its name up to the first `/`.
             let by_name = as_path(member.name.split_str("/").next().unwrap_or_default());
-            let opened = bytes.stub_member(position).unwrap_or(by_name);
+            let open = || bytes.stub_member(position).map_or_else(|| files.read(by_name), |member| member.read(files));
             match &member.storage {
                 Storage::Inline(range) => stored.push((location, bytes.part(range))),
-                Storage::File if let Ok(bytes) = files.read(opened) => stored.push((location, bytes)),
+                Storage::File if let Ok(bytes) = open() => stored.push((location, bytes)),
                 Storage::File | Storage::Nested(_) => {
                     members.error.get_or_insert(DeviceLinkError::ThinMember(location));
                 }

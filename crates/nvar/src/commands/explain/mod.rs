@@ -2,13 +2,10 @@
 
 mod restricted;
 
-use std::fs::File;
-use std::io::{self, BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::{Context, Result, ensure};
-use encoding_rs_io::DecodeReaderBytesBuilder;
+use anyhow::{Context, Result};
 use nvar_build::LocalDiagnosis;
 use nvar_check::log::{Log, guess};
 use nvar_check::{Checker, Code, Count, Origin, Report};
@@ -18,11 +15,8 @@ use self::restricted::RestrictedDrivers;
 use crate::disk::Disk;
 use crate::options::Searching;
 use crate::reporting::Reporting;
+use crate::text_input::open_text;
 use crate::{manual, stdout};
-
-/// The magic numbers of gzip, zstd, xz, bzip2, LZ4, zip and ELF. Reporting no error in such a file would mislead.
-const NOT_TEXT: [&[u8]; 7] =
-    [b"\x1f\x8b", b"\x28\xb5\x2f\xfd", b"\xfd7zXZ", b"BZh", b"\x04\x22\x4d\x18", b"PK\x03\x04", b"\x7fELF"];
 
 /// Find the link and load errors in a build log, and show their causes; or describe a finding code
 #[derive(clap::Args)]
@@ -47,7 +41,7 @@ pub(crate) fn run(arguments: &Arguments) -> Result<ExitCode> {
     let checker = Checker { system: &CachedFs::new(&RestrictedDrivers), ..arguments.searching.checker()? };
     let file = Some(arguments.log.as_path()).filter(|&path| path != "-");
     let name = file.map_or_else(|| "standard input".to_owned(), |file| file.display().to_string());
-    let log = read(file).with_context(|| name.clone())?;
+    let log = open_text(file).and_then(|text| Ok(Log::read(text, &Disk)?)).with_context(|| name.clone())?;
 
     let directories =
         [Path::new(".")].into_iter().chain(file.map(directory_of)).chain(checker.trees.iter().map(PathBuf::as_path));
@@ -76,22 +70,4 @@ pub(crate) fn run(arguments: &Arguments) -> Result<ExitCode> {
     ];
     (report.fix, report.follow_ons) = (fix, log.follow_ons.clone());
     arguments.reporting.finish(report, "no link or load errors found in the log")
-}
-
-fn read(file: Option<&Path>) -> Result<Log> {
-    let source: Box<dyn Read> = match file {
-        Some(path) => Box::new(File::open(path)?),
-        None => Box::new(io::stdin().lock()),
-    };
-    let mut text = BufReader::with_capacity(
-        1 << 16,
-        DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(source),
-    );
-    let mut start = Vec::new();
-    text.by_ref().take(8).read_until(b'\n', &mut start)?;
-    ensure!(
-        !NOT_TEXT.iter().any(|magic| start.starts_with(magic)),
-        "not text; a compressed log can be piped to `nvar explain -`"
-    );
-    Ok(Log::read(start.chain(text), &Disk)?)
 }
