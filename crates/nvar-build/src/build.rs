@@ -13,7 +13,7 @@ use crate::cmake::{self, Settings};
 use crate::overlay::absolute;
 use crate::reader::TreeReader;
 use crate::report::TreeReport;
-use crate::rules::{aquery, command_list, makefiles, ninja};
+use crate::rules::{Rule, aquery, command_list, makefiles, ninja};
 use crate::tree::Tree;
 
 /// A build whose links can be checked before any has run.
@@ -45,10 +45,15 @@ impl<'a> Build<'a> {
             let cause = "not the top of a build tree: it has neither build.ninja nor CMake's Makefiles; for another kind of build, use --commands";
             return Err(cause).at(&location);
         }
-        let read_tree = |manifest: &Path| {
+        let read_tree = |manifest: &Path, own: Option<&String>| {
             let budget = Budget::new();
             let mut reader = TreeReader::new(system, &top, false, &budget);
-            let sink = &mut |rule| reader.add_rule(rule);
+            // CMake puts the device links of all configurations in a file that each of them includes.
+            let is_of_other =
+                |directory: &PathBuf| all.iter().any(|name| Some(name) != own && directory.ends_with(name));
+            let sink = &mut |rule: Rule| {
+                if rule.target_directory.as_ref().is_some_and(is_of_other) { Ok(()) } else { reader.add_rule(rule) }
+            };
             if uses_make {
                 makefiles::read(system, &top, &budget, sink)?
             } else {
@@ -68,12 +73,12 @@ impl<'a> Build<'a> {
             return Err(format!("this tree has no configuration {unknown}; it has {known}")).at(&location);
         }
         if all.is_empty() {
-            return Ok(Self { trees: vec![(None, read_tree(Path::new(ninja::MANIFEST))?)], skipped: Vec::new() });
+            return Ok(Self { trees: vec![(None, read_tree(Path::new(ninja::MANIFEST), None)?)], skipped: Vec::new() });
         }
         let manifest_of = |name: &str| PathBuf::from(format!("build-{name}.ninja"));
         let mut trees = Vec::new();
-        for name in all.into_iter().filter(|name| configurations.is_empty() || is_named(name, configurations)) {
-            trees.push((read_tree(&manifest_of(&name))?, name));
+        for name in all.iter().filter(|name| configurations.is_empty() || is_named(name, configurations)) {
+            trees.push((read_tree(&manifest_of(name), Some(name))?, name.clone()));
         }
         // If nothing has been compiled yet, the first configuration stays, so that the report asks for its objects.
         let first = trees.iter().position(|(tree, _)| tree.has_objects).unwrap_or(0);

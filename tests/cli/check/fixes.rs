@@ -97,7 +97,7 @@ fn libs_prints_flags_for_a_shell() {
     let given = format!("-- -arch=sm_80 -Ldev/static/{ARCH} -lDigi_nv");
     scratch.ok(&format!("mv full 'the release'; touch dev/static/{ARCH}/libCalib_nv.so"));
     let printed = scratch.ok(&format!("nvar libs dev/tmp/cluster.cu.o --search 'the release' {given}")).stdout;
-    assert_eq!(printed, format!("'the release/static/{ARCH}/libCalib_nv.a'\n"));
+    assert_eq!(printed, format!("\"the release/static/{ARCH}/libCalib_nv.a\"\n"));
     let report = scratch.report(&format!("nvar libs FORMAT dev/tmp/cluster.cu.o --search 'the release' {given}"));
     assert_eq!(report.0["flags"][0], format!("the release/static/{ARCH}/libCalib_nv.a"));
 }

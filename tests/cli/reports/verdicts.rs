@@ -19,7 +19,7 @@ fn with_nothing_to_check_the_verdict_is_unknown_and_does_not_read_like_a_pass() 
 #[test]
 fn what_was_not_checked_stays_so_when_its_warning_is_allowed() {
     let scratch = Scratch::with(&[]);
-    let command = "nvar check --allow unmodelled-command --strict FORMAT -- mpicxx a.o";
+    let command = "nvar check --allow unmodelled-command --strict FORMAT -- ./link.sh a.o";
     let report = scratch.report(command);
     assert_eq!((report.verdict(), report.findings().len()), ("unknown", 0));
     assert_eq!(row(&report.0["skipped"][0], "reason could_change_verdict"), "unmodelled-command true");

@@ -156,7 +156,7 @@ impl<'e, 't> Editor<'e, 't> {
     /// that its commands do not show yet, so it is taken to be that of the other links.
     fn add_runtime(&mut self, link: StepId) -> Option<()> {
         let has = |step: &Step, option: &str| step.args().iter().any(|arg| arg == option);
-        if has(&self.tree.steps[link], "-lcudadevrt") {
+        if self.cuda.is_none() || has(&self.tree.steps[link], "-lcudadevrt") {
             return Some(());
         }
         let is_shared = self.project.tree.steps.iter().any(|step| has(step, "-lcudart"))

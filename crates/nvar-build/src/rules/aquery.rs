@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use bstr::{BString, ByteSlice};
-use hashbrown::HashMap;
+use hashbrown::{HashMap, HashSet};
 use nvar_check::shell_line;
 use nvar_formats::archive::base_name;
 use nvar_input::{as_path, path_bytes, reached};
@@ -122,15 +122,20 @@ impl Action<'_> {
             let args = vec!["ln".into(), "-s".into(), target, self.outputs[0].into()];
             rule.commands = vec![ShellCommand { directory: top.to_owned(), args, redirection: None, is_literal: true }];
         }
-        if let Some((path, args)) = &self.params {
-            // Some releases show these arguments in the command too, in front of the file's name.
-            let reference = [b"@", *path].concat();
-            for command in &mut rule.commands {
-                if command.args.split_last().is_some_and(|(last, before)| *last == reference && before.ends_with(args))
-                {
-                    command.args.pop();
-                }
+        // Some releases show the arguments of a response file in the command too, in front of the file's name.
+        let inputs =
+            HashSet::<&[u8]>::from_iter(self.inputs.iter().copied().filter(|name| is_object(name) || is_library(name)));
+        for ShellCommand { args, .. } in &mut rule.commands {
+            let names_inputs = args.iter().any(|arg| inputs.contains(&arg[..]));
+            let is_repeated =
+                |before: &[BString]| self.params.as_ref().map_or(names_inputs, |(_, own)| before.ends_with(own));
+            if args.split_last().is_some_and(|(last, before)| {
+                last.starts_with(b"@") && last.ends_with(b".params") && is_repeated(before)
+            }) {
+                args.pop();
             }
+        }
+        if let Some((path, args)) = &self.params {
             rule.response_file = Some((checked_path(path)?, shell_line(args)));
         }
         Ok(rule)

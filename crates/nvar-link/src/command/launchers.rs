@@ -94,7 +94,12 @@ pub(super) fn skip(args: &[BString]) -> (usize, Environment) {
                 // Makefiles run libtool through their shell.
                 _ if is_shell(arg) && next.is_some_and(|next| Wrapper::named_by(next).is_some()) => {}
                 (_, b"exec") => {}
-                (_, name @ b"cmake") if next == Some(b"-E") => launcher = name,
+                (_, name @ b"cmake")
+                    if next == Some(b"-E")
+                        && args.get(position + 2).is_some_and(|arg| arg == "env" || arg == "time") =>
+                {
+                    launcher = name
+                }
                 (_, name @ b"nvar") if next == Some(b"run") => launcher = name,
                 (_, name @ b"ctest") if next == Some(b"--launch") => launcher = name,
                 _ => break,

@@ -119,7 +119,7 @@ fn a_reference_that_depends_on_other_modules_may_be_optimised_away() {
 /// Runs the planner and the back end, with the compiler inferred from the inputs.
 fn simulate(files: &MemoryFs, args: &str) -> DeviceLink {
     let args = Vec::from_iter(format!("clang++ --hip-link -fgpu-rdc {args}").split(' ').map(BString::from));
-    HipSimulator::from_inputs(files).simulate(&Command::read(&args, files).unwrap())
+    HipSimulator::from_inputs(files).simulate(&Command::read(&args, files).ok().unwrap())
 }
 
 fn targets(link: &DeviceLink) -> Vec<String> {

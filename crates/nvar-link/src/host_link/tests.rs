@@ -12,7 +12,7 @@ const LINKERS: [&str; 4] = ["ld.bfd", "ld.gold", "ld.lld", "ld.mold"];
 
 fn link(files: &MemoryFs, linker: &str, args: &str) -> HostLink {
     let args = Vec::from_iter([linker].into_iter().chain(args.split(' ')).map(BString::from));
-    HostSimulator::new(files, &BytesArena::default()).simulate(&Command::read(&args, files).unwrap(), None, None)
+    HostSimulator::new(files, &BytesArena::default()).simulate(&Command::read(&args, files).ok().unwrap(), None, None)
 }
 
 /// Checks each command against the undefined symbols and errors of each of `LINKERS`. No linker is installed, so the

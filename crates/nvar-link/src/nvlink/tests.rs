@@ -256,7 +256,7 @@ fn bare_ptx_links_without_a_host_object() {
 /// Runs the planner and the back end.
 fn simulate(files: &MemoryFs, inputs: &str) -> DeviceLink {
     let args = Vec::from_iter(format!("nvlink -arch=sm_75 -o out.cubin {inputs}").split(' ').map(BString::from));
-    let command = Command::read(&args, files).unwrap();
+    let command = Command::read(&args, files).ok().unwrap();
     NvlinkSimulator::from_inputs(files, &command, Some("12.4".parse().unwrap())).simulate(&command)
 }
 
