@@ -80,7 +80,9 @@ pub(crate) fn existing(args: &[BString], system: &dyn System) -> LinkFiles {
     };
     let target = |word: &&[u8]| Target::parse(word.to_str().ok()?.trim_matches(['[', ']', '"'])).map(Into::into);
     let targets = IndexSet::<_>::from_iter(words.0.iter().filter_map(target));
-    LinkFiles { inputs: (0..words.0.len()).filter_map(input).collect(), targets: Vec::from_iter(targets), directories }
+    let inputs = (0..words.0.len()).filter_map(input).collect();
+    let sources = sources.iter().map(|name| as_path(name).to_owned()).filter(exists).collect();
+    LinkFiles { inputs, targets: Vec::from_iter(targets), directories, sources }
 }
 
 /// Whether a command may link, even if nvar does not know its program. This opens no file.

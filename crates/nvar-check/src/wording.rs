@@ -7,7 +7,8 @@ use bstr::{BString, ByteSlice};
 use nvar_formats::cuda::ModuleId;
 use nvar_formats::{GpuTarget, Platform};
 use nvar_input::supplied::is_nvidia_library;
-use nvar_input::{Location, Reference, UndefinedHostSymbol, conventions, directory_of};
+use nvar_input::{Location, Reference, UndefinedHostSymbol, conventions, directory_of, path_bytes};
+use nvar_link::Command;
 
 use crate::markup::{self, symbol_name};
 
@@ -112,7 +113,11 @@ pub(crate) fn device_link_of(location: &Location) -> String {
 
 /// Names the host link that is to be fixed. That is the link of these files, unless they are themselves its inputs.
 pub(crate) fn host_link_of<'a>(files: impl IntoIterator<Item = &'a PathBuf>) -> String {
-    let is_binary = |file: &&PathBuf| file.extension().is_none_or(|extension| extension != "o" && extension != "a");
+    let is_binary = |file: &&PathBuf| {
+        let is_source = Command::sources(&[path_bytes(file).into()]).next().is_some();
+        let is_input = is_source || file.extension().is_some_and(|extension| extension == "o" || extension == "a");
+        !is_input && Location::file(file).path().is_some()
+    };
     let binaries = file_names(files.into_iter().filter(is_binary));
     if binaries.is_empty() { "the host link".to_owned() } else { format!("the host link of {binaries}") }
 }

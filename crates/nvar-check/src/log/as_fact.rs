@@ -11,8 +11,8 @@ use indexmap::{IndexMap, IndexSet};
 use nvar_formats::GpuTarget;
 use nvar_formats::cuda::Target;
 use nvar_input::{
-    FileSystem, Reference, Role, Symbol, SymbolFilter, UndefinedDeviceSymbol, UndefinedHostSymbol, Unit, demangle,
-    map_in_order,
+    FileSystem, Location, OWN_OBJECTS, OWN_SOURCES, Reference, Role, Symbol, SymbolFilter, UndefinedDeviceSymbol,
+    UndefinedHostSymbol, Unit, demangle, map_in_order,
 };
 use nvar_link::{LoaderEnv, PassedOver, Reason};
 
@@ -29,6 +29,8 @@ pub struct LinkFiles {
     /// The `-L` directories.
     pub directories: Vec<PathBuf>,
     pub targets: Vec<GpuTarget>,
+    /// The inputs that the command compiles.
+    pub sources: Vec<PathBuf>,
 }
 
 impl Checker<'_> {
@@ -62,7 +64,7 @@ impl Checker<'_> {
                 errors.iter().flat_map(|error| &error.targets).filter_map(|name| Target::parse(name.to_str().ok()?));
             let named = IndexSet::<GpuTarget>::from_iter(named.map(Into::into));
             let targets = if named.is_empty() { link.targets.clone() } else { Vec::from_iter(named) };
-            let (referenced_by, call_chain) = (references(&errors), Vec::new());
+            let (referenced_by, call_chain) = (references(&errors, link), Vec::new());
             outcome.device.push(UndefinedDeviceSymbol {
                 symbol,
                 is_variable: false,
@@ -81,7 +83,7 @@ impl Checker<'_> {
                 symbol,
                 version: None,
                 versioned_by: None,
-                referenced_by: references(&errors),
+                referenced_by: references(&errors, link),
             });
         }
 
@@ -123,8 +125,17 @@ fn by_symbol<'e>(errors: &[&'e LoggedError], known: &HashSet<String>) -> IndexMa
     groups
 }
 
-fn references(errors: &[&LoggedError]) -> Vec<Reference> {
-    let reference = |error: &&LoggedError| Reference { location: error.user(), from: error.function.clone() };
+fn references(errors: &[&LoggedError], link: &LinkFiles) -> Vec<Reference> {
+    // A linker names a temporary object for the code that the command has compiled or optimised.
+    let compiled = match &link.sources[..] {
+        [] => Location::file(OWN_OBJECTS),
+        [source] => Location::file(source),
+        _ => Location::file(OWN_SOURCES),
+    };
+    let reference = |error: &&LoggedError| Reference {
+        location: Some(error.user()).filter(|user| user.path().is_some()).unwrap_or_else(|| compiled.clone()),
+        from: error.function.clone(),
+    };
     Vec::from_iter(IndexSet::<_>::from_iter(errors.iter().map(reference)))
 }
 

@@ -31,14 +31,17 @@ enum LikelyCause {
 }
 
 /// Groups errors by their likely cause. Returns a finding for each group, with the line of its first error.
-pub fn guess(errors: &[&LoggedError]) -> Vec<(u64, Finding)> {
+///
+/// If the files are `elsewhere`, each finding names the command that diagnoses it from them.
+pub fn guess(errors: &[&LoggedError], elsewhere: bool) -> Vec<(u64, Finding)> {
     let undefined = errors.iter().filter(|error| error.code == Code::UndefinedHostSymbol);
     let modules = Vec::from_iter(undefined.filter_map(|error| error.symbol.as_ref()?.as_module_symbol()));
     let mut groups: IndexMap<_, Vec<_>> = IndexMap::new();
     for &error in errors {
         groups.entry((cause(error, &modules), error.stage)).or_default().push(error);
     }
-    groups.into_iter().map(|((cause, _), errors)| (errors[0].line, describe(&cause, &errors))).collect()
+    let finding = |cause, errors: &[&LoggedError]| describe(&cause, errors).note_if(elsewhere, next_step(errors[0]));
+    groups.into_iter().map(|((cause, _), errors)| (errors[0].line, finding(cause, &errors))).collect()
 }
 
 /// Classifies one error. `undefined` holds the module symbols of all the undefined references in the log.
@@ -149,7 +152,7 @@ fn describe(cause: &LikelyCause, errors: &[&LoggedError]) -> Finding {
         }
         finding = finding.note("this is the likely cause, from the log alone");
     }
-    finding.note(next_step(first)).fix(fix)
+    finding.fix(fix)
 }
 
 /// Returns the headline and the fix for errors that mean just what they say.

@@ -74,7 +74,7 @@ impl Wanted {
                 role: unit.role,
                 machine: unit.machine,
             };
-            found.host.extend(self.host_definitions(&unit, &source)?);
+            let on_host = self.host_definitions(&unit, &source)?;
             if !self.sources.is_empty() {
                 found.module_units.extend(self.module_unit(&unit, &source, is_input)?);
             }
@@ -82,8 +82,10 @@ impl Wanted {
                 for mut module in InputModule::all_of(&unit)?.0 {
                     module.skipped.take_if(|skipped| *skipped == SkippedModule::Offloaded && self.takes_offloaded_cuda);
                     self.scan_module(&module, &source, is_input, &mut found)?;
+                    found.device.extend(self.opaque_definitions(&module, &on_host)?);
                 }
             }
+            found.host.extend(on_host);
         }
         bytes.release_pages();
         Ok(found)
@@ -149,6 +151,30 @@ impl Wanted {
         let ModuleIds { modules, hosted, linked } = ModuleIds::of(unit)?;
         let is_wanted = modules.iter().chain(&linked).any(|id| is_input || self.sources.contains(&source_key(id)));
         Ok(is_wanted.then(|| FileWithModules { source: source.clone(), modules, hosted, linked }))
+    }
+
+    /// Finds the definitions of a module that has only NVIDIA's LTO code, which shows no symbols. Its host code has a
+    /// stub or a shadow variable under the name of each device function and variable.
+    fn opaque_definitions(
+        &self,
+        module: &InputModule,
+        on_host: &[(Symbol, HostDefinition)],
+    ) -> Result<Vec<(Symbol, DeviceDefinition)>, InputError> {
+        let wanted =
+            Vec::from_iter(on_host.iter().filter(|(symbol, own)| own.is_exported && self.device.contains(symbol)));
+        let targets = Vec::from_iter(module.targets());
+        for image in 0..targets.len() {
+            if wanted.is_empty() || module.symbols(image)?.is_some() {
+                return Ok(Vec::new());
+            }
+        }
+        let satisfies = self.targets.iter().copied().filter(|&target| module.for_link(target, self.rules).is_some());
+        let definition = |(symbol, own): &(Symbol, HostDefinition)| {
+            let (source, skipped) = (own.source.clone(), module.skipped.clone());
+            let satisfies = satisfies.clone().collect();
+            (symbol.clone(), DeviceDefinition { source, targets: targets.clone(), satisfies, skipped })
+        };
+        Ok(wanted.into_iter().filter(|_| !targets.is_empty()).map(definition).collect())
     }
 
     fn scan_module(

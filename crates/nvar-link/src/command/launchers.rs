@@ -100,7 +100,8 @@ pub(super) fn skip(args: &[BString]) -> (usize, Environment) {
                 {
                     launcher = name
                 }
-                (_, name @ b"nvar") if next == Some(b"run") => launcher = name,
+                // A downloaded nvar may keep its version or its architecture in its name.
+                (_, name) if name.starts_with(b"nvar") && next == Some(b"run") => launcher = b"nvar",
                 (_, name @ b"ctest") if next == Some(b"--launch") => launcher = name,
                 _ => break,
             },
