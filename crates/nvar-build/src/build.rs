@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use bstr::ByteSlice;
 use hashbrown::HashMap;
-use nvar_check::{Checker, Finding, Report, SkipReason, Skipped, plain_list};
+use nvar_check::{Checker, Code, Finding, Report, SkipReason, Skipped, plain_list};
 use nvar_input::{AtLocation, FileSystem, InputError, Location, System};
 
 use crate::budget::Budget;
@@ -160,6 +160,12 @@ impl<'a> Build<'a> {
         let mut report = Report::new(findings.into_iter().map(with_configurations), checked)
             .with_gpus(checker.launcher.hardware.all_gpus().len());
         report.counts = totals;
+        if let ([finding], [(_, tree)]) = (&mut report.findings[..], &self.trees[..])
+            && finding.code == Code::NothingChecked
+            && tree.steps.is_empty()
+        {
+            finding.notes.push("no command links or archives; `make -n` lists only what is out of date".to_owned());
+        }
         report.files =
             self.trees.iter().take(1).flat_map(|(_, tree)| tree.main_file.iter().chain([&tree.top])).cloned().collect();
         report.skipped =

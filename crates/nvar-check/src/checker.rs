@@ -4,7 +4,7 @@
 use std::path::{Path, PathBuf};
 
 use nvar_formats::cuda::CudaVersion;
-use nvar_input::{Bytes, InputError, SymbolFilter, System};
+use nvar_input::{Bytes, InputError, SymbolFilter, System, directory_of};
 use nvar_link::{
     BytesArena, Command, DeviceLink, DeviceLinker, HipSimulator, HostSimulator, Input, LaunchSimulator, LoaderEnv,
     NvlinkSimulator, Plugin, Tool,
@@ -111,6 +111,7 @@ impl Checker<'_> {
         let link = simulator.simulate(command);
 
         let path = self.path_of(command, &link.inputs, &link.own_directories);
+        let path = path.with_directories(link.for_host_linker.iter().map(|file| directory_of(file).to_owned()));
         let fix_search = FixSearch::new(simulator, &path, command, &link);
         let outcome = Outcome::of_device_link(&link, self.system);
         let found = fix_search.search(&outcome);

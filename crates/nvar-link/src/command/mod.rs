@@ -28,7 +28,7 @@ pub use self::edit::Edit;
 pub use self::invocation::{Command, Tool};
 pub(crate) use self::launchers::Environment;
 pub use self::nvcc::DEVICE_RUNTIME;
-pub(crate) use self::nvcc_host::nvcc_host_line;
+pub(crate) use self::nvcc_host::{files_for_host_linker, nvcc_host_line};
 pub use self::purpose::Purpose;
 pub(crate) use self::request::Product;
 pub use self::request::{Rejection, TargetError};

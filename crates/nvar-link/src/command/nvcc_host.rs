@@ -16,6 +16,22 @@ use super::syntax::Meaning;
 /// The last tested nvcc that ignores `NVCC_CCBIN`. 12.9 honours it, and the releases between were not tested.
 const LAST_WITHOUT_CCBIN_VARIABLE: CudaVersion = CudaVersion::new(12, 4);
 
+/// Returns the objects and archives that an nvcc command names only through `-Xlinker` or `-Wl,`.
+pub(crate) fn files_for_host_linker(command: &Command) -> Vec<PathBuf> {
+    let options = Options(&command.arguments);
+    let forwarded = options.values("Xlinker").chain(options.values("Xcompiler"));
+    let forwarded = forwarded.flat_map(|(_, list)| shell_items(list)).flatten();
+    let unknown = command.arguments.meanings().filter_map(|(_, meaning)| match meaning {
+        Meaning::Unknown(arg) => Some(arg.clone()),
+        _ => None,
+    });
+    let is_file = |word: &&[u8]| !word.starts_with(b"-") && (word.ends_with(b".a") || word.ends_with(b".o"));
+    let files_in = |arg: BString| {
+        Vec::from_iter(arg.split(|&byte| byte == b',').filter(is_file).map(|name| as_path(name).to_owned()))
+    };
+    forwarded.chain(unknown).flat_map(files_in).collect()
+}
+
 /// `device_link` is the object that nvcc's device link writes, and `directories` are the toolkit's.
 pub(crate) fn nvcc_host_line(
     command: &Command,

@@ -79,6 +79,8 @@ pub struct DeviceLink {
     pub runtime_lacks: Vec<GpuTarget>,
     /// Whether some symbols were read from the PTX or cubin that accompanies an LTO image.
     pub has_lto: bool,
+    /// The objects and archives that nvcc passes to the host linker alone.
+    pub for_host_linker: Vec<PathBuf>,
     /// The modules that the device-link object registers, if nvcc writes such an object.
     pub registered: Option<Vec<RegisteredModule>>,
     /// The toolkit's library directories, or `None` if they were not found.
@@ -113,6 +115,7 @@ impl DeviceLink {
             unknowns: IndexSet::new(),
             runtime_lacks: Vec::new(),
             has_lto: false,
+            for_host_linker: Vec::new(),
             registered: None,
             toolkit_directories: None,
             foldable: HashSet::new(),

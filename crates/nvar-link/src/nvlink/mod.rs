@@ -36,6 +36,7 @@ use nvar_input::{Symbol, System, map_if_large};
 
 use self::link::{HostUse, LinkInput, Linker, Options};
 use self::plan::{Plan, Planner, registration};
+use crate::command::files_for_host_linker;
 use crate::{Command, DeviceLink, DeviceLinker};
 
 const MIN_MODULES_FOR_THREADS: usize = 64;
@@ -91,6 +92,9 @@ impl DeviceLinker for NvlinkSimulator<'_> {
         let mut link = self.planner.empty_link(command);
         if let Some(plan) = self.planner.plan(command, &mut link) {
             run(&plan, &mut link);
+        }
+        if !link.undefined.is_empty() {
+            link.for_host_linker = files_for_host_linker(command);
         }
         link
     }

@@ -40,6 +40,7 @@ pub(super) fn explain(context: &Context, found: &DeviceDefinition, undefs: &[&Un
     let shared = candidates
         .map(|found| &found.source)
         .find(|source| source.role.is_linked() && source.is_part_of(context.outcome));
+    let mut for_host_linker = context.link.into_iter().flat_map(|link| &link.for_host_linker);
     let (cause, fix) = match (
         context.namesake(&found.source),
         context.link.and_then(|link| link.fruitless_search_for(file)),
@@ -62,6 +63,10 @@ pub(super) fn explain(context: &Context, found: &DeviceDefinition, undefs: &[&Un
         (_, Some(search)) => (
             format!("{name} is not on the library search path{BECAUSE}{linker} silently ignores -l{}", search.name),
             format!("add -L{}", directory(file)),
+        ),
+        (_, None) if for_host_linker.any(|other| other.file_name() == file.file_name()) => (
+            format!("only the host linker gets {name}{BECAUSE}nvlink does not see what follows -Xlinker or -Wl,"),
+            format!("pass {path} to nvcc directly too"),
         ),
         (_, None) => match shared {
             Some(shared) if context.link.is_some() => (

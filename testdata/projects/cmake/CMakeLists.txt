@@ -1,0 +1,10 @@
+cmake_minimum_required(VERSION 3.18)
+project(chain CXX CUDA)
+set(CMAKE_CUDA_SEPARABLE_COMPILATION ON)
+
+add_library(calib STATIC calib.cu)
+add_library(digi STATIC digi.cu)
+target_link_libraries(digi calib)
+add_executable(app main.cc)
+target_link_libraries(app digi)
+set_target_properties(app PROPERTIES CUDA_RESOLVE_DEVICE_SYMBOLS ON)

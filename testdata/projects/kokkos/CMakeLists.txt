@@ -1,0 +1,12 @@
+cmake_minimum_required(VERSION 3.18)
+project(chain CXX)
+find_package(Kokkos REQUIRED)
+set_source_files_properties(calib.cu digi.cu PROPERTIES LANGUAGE CXX)
+
+add_library(calib STATIC calib.cu)
+target_link_libraries(calib Kokkos::kokkos)
+add_library(digi STATIC digi.cu)
+target_link_libraries(digi Kokkos::kokkos)
+target_link_libraries(digi calib)
+add_executable(app main.cc)
+target_link_libraries(app digi)
