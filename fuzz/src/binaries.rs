@@ -62,6 +62,7 @@ pub(crate) fn elf(data: &[u8]) {
         extract(&files, "in.o");
         link(&files, "nvcc -dlink -arch=sm_80 in.o -o out.o");
         hip_link(&files, "in.o");
+        crate::texts::check_commands(&files, b"ld.bfd -r in.o field.o -o all.o; nvcc -dlink -arch=sm_80 all.o");
     }
     host_link(&files, "in.o", data);
 }

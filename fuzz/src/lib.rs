@@ -18,7 +18,7 @@ pub struct Target {
     pub seeds: fn() -> Vec<Vec<u8>>,
 }
 
-pub const TARGETS: [Target; 14] = [
+pub const TARGETS: [Target; 16] = [
     Target { name: "fatbin", run: binaries::fatbin, seeds: seeds::fatbins },
     Target { name: "cubin", run: binaries::cubin, seeds: seeds::cubins },
     Target { name: "ptx", run: binaries::ptx, seeds: seeds::ptx },
@@ -32,6 +32,8 @@ pub const TARGETS: [Target; 14] = [
     Target { name: "log", run: texts::log, seeds: seeds::logs },
     Target { name: "manifest", run: texts::manifest, seeds: seeds::manifests },
     Target { name: "build", run: texts::build, seeds: seeds::build_files },
+    Target { name: "commands", run: texts::command_list, seeds: seeds::command_lists },
+    Target { name: "history", run: texts::history, seeds: seeds::histories },
     Target { name: "demangle", run: names::demangle, seeds: seeds::mangled_names },
 ];
 

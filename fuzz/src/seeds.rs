@@ -139,6 +139,14 @@ pub(crate) fn build_files() -> Vec<Vec<u8>> {
     contents_of("seeds/build")
 }
 
+pub(crate) fn command_lists() -> Vec<Vec<u8>> {
+    contents_of("seeds/commands")
+}
+
+pub(crate) fn histories() -> Vec<Vec<u8>> {
+    contents_of("seeds/history")
+}
+
 pub(crate) fn mangled_names() -> Vec<Vec<u8>> {
     let lists = contents_of("../crates/nvar-input/src/demangle/names.txt");
     distinct(lists.iter().flat_map(|list| list.lines().map(Vec::from)))

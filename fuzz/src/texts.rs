@@ -5,7 +5,7 @@ use std::path::Path;
 use nvar_build::{Build, commands_in};
 use nvar_check::log::{Log, guess};
 use nvar_formats::LoaderCache;
-use nvar_input::{Dialect, ResponseFiles};
+use nvar_input::{Dialect, MemoryFs, ResponseFiles};
 use nvar_link::Command;
 
 use crate::binaries::host_link;
@@ -47,5 +47,26 @@ pub(crate) fn build(data: &[u8]) {
         if let Ok(build) = Build::read(&files, Path::new("/"), &[]) {
             build.check(checker(&files));
         }
+    }
+}
+
+pub(crate) fn command_list(data: &[u8]) {
+    check_commands(&surroundings(), data);
+}
+
+pub(crate) fn check_commands(files: &MemoryFs, list: &[u8]) {
+    if let Ok(build) = Build::of_commands(files, list, None) {
+        build.check(checker(files));
+    }
+}
+
+/// Reads the input as each file that records an earlier build: Ninja's two, and a compiler's dependency file.
+pub(crate) fn history(data: &[u8]) {
+    let rules = "rule cc\n  command = nvcc -dc -MD -MF field.d $in -o $out\nbuild field.o: cc field.cu\n";
+    let names = [".ninja_log", ".ninja_deps", "field.d"];
+    let files =
+        names.iter().fold(surroundings().with("build.ninja", rules.as_bytes()), |all, name| all.with(name, data));
+    if let Ok(build) = Build::read(&files, Path::new("/"), &[]) {
+        build.check(checker(&files));
     }
 }

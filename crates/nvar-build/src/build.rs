@@ -22,6 +22,8 @@ pub struct Build<'a> {
     pub(crate) trees: Vec<(Option<String>, Tree<'a>)>,
     /// The Ninja files of the configurations that were left out, because they have no objects.
     skipped: Vec<PathBuf>,
+    /// Whether the build is a list of commands.
+    is_list: bool,
 }
 
 impl<'a> Build<'a> {
@@ -73,7 +75,11 @@ impl<'a> Build<'a> {
             return Err(format!("this tree has no configuration {unknown}; it has {known}")).at(&location);
         }
         if all.is_empty() {
-            return Ok(Self { trees: vec![(None, read_tree(Path::new(ninja::MANIFEST), None)?)], skipped: Vec::new() });
+            return Ok(Self {
+                trees: vec![(None, read_tree(Path::new(ninja::MANIFEST), None)?)],
+                skipped: Vec::new(),
+                is_list: false,
+            });
         }
         let manifest_of = |name: &str| PathBuf::from(format!("build-{name}.ninja"));
         let mut trees = Vec::new();
@@ -82,7 +88,7 @@ impl<'a> Build<'a> {
         }
         // If nothing has been compiled yet, the first configuration stays, so that the report asks for its objects.
         let first = trees.iter().position(|(tree, _)| tree.has_objects).unwrap_or(0);
-        let mut this = Self { trees: Vec::new(), skipped: Vec::new() };
+        let mut this = Self { trees: Vec::new(), skipped: Vec::new(), is_list: false };
         for (position, (tree, name)) in trees.into_iter().enumerate() {
             if tree.has_objects || position == first || !configurations.is_empty() {
                 this.trees.push((Some(name), tree));
@@ -110,7 +116,7 @@ impl<'a> Build<'a> {
             command_list::read(text, &top, &mut |line| reader.add_line(line))?;
         }
         let tree = Tree { main_file: file.map(Path::to_owned), ..reader.finish()? };
-        Ok(Self { trees: vec![(None, tree)], skipped: Vec::new() })
+        Ok(Self { trees: vec![(None, tree)], skipped: Vec::new(), is_list: true })
     }
 
     /// Returns the names of the configurations that are checked, if the generator has several.
@@ -160,11 +166,11 @@ impl<'a> Build<'a> {
         let mut report = Report::new(findings.into_iter().map(with_configurations), checked)
             .with_gpus(checker.launcher.hardware.all_gpus().len());
         report.counts = totals;
-        if let ([finding], [(_, tree)]) = (&mut report.findings[..], &self.trees[..])
-            && finding.code == Code::NothingChecked
-            && tree.steps.is_empty()
+        if let Some(finding) = report.findings.iter_mut().find(|each| self.is_list && each.code == Code::NothingChecked)
         {
-            finding.notes.push("no command links or archives; `make -n` lists only what is out of date".to_owned());
+            finding
+                .notes
+                .push("the list has no link; `make -n` shows only the commands whose outputs are out of date".into());
         }
         report.files =
             self.trees.iter().take(1).flat_map(|(_, tree)| tree.main_file.iter().chain([&tree.top])).cloned().collect();

@@ -1,5 +1,7 @@
 //! Tests of `check --build` on small Ninja files, with no toolchain installed. oracle/builds.rs runs CMake.
 
+mod commands;
+
 use crate::support::{NVAR, Report, Scratch, row};
 
 const RULES: &str = "
@@ -26,10 +28,15 @@ build libFill_static.a: ar fill.o
 ";
 const FINAL: &str = "build libFinal.so: shared dlink.o libFill.so new$ directory/libGrid.so\n";
 
-/// Writes a build tree with two objects: fill.o has a kernel that calls device code in grid.o.
-fn tree(statements: &str) -> Scratch {
+/// Writes two objects: fill.o has a kernel that calls device code in grid.o.
+fn objects() -> Scratch {
     let scratch = Scratch::with(&["fixtures/runtime"]);
     scratch.ok("for name in Fill Grid; do nvar ar x $F/shared-unlinked/lib${name}_static.a; done");
+    scratch
+}
+
+fn tree(statements: &str) -> Scratch {
+    let scratch = objects();
     scratch.write("rules.ninja", RULES);
     scratch.write("build.ninja", format!("include rules.ninja\n{statements}"));
     scratch
@@ -181,12 +188,47 @@ fn an_invalid_build_tree_is_refused_with_its_cause() {
 }
 
 #[test]
-fn steps_behind_a_cycle_or_a_partial_link_are_unknown() {
+fn steps_behind_a_cycle_are_unknown() {
     let report = check(&tree("build a.so: shared b.so\nbuild b.so: shared a.so\n"), "");
     assert_eq!(report.verdict(), "unknown");
-    let merges =
-        "rule merge\n  command = ld.bfd -r $in -o $out\nbuild both.o: merge fill.o grid.o\nbuild a.so: shared both.o\n";
-    assert_eq!(check(&tree(merges), "").verdict(), "unknown");
+}
+
+#[test]
+fn a_partial_link_passes_its_symbols_on_and_hides_its_second_module_from_nvlink() {
+    let merge = "rule merge\n  command = ld.bfd -r $in -o $out\nbuild both.o: merge fill.o grid.o\n";
+    let report = check(&tree(&format!("{merge}build a.so: shared both.o\n")), "");
+    assert_eq!(report.all("/code"), ["missing-device-link"]);
+    let report = check(&tree(&format!("{merge}build dlink.o: dlink both.o\n")), "");
+    assert!(report.all("/cause")[0].starts_with("nvlink links only the first module"), "{report:?}");
+}
+
+#[test]
+fn an_object_that_is_older_than_its_source_is_not_trusted() {
+    let scratch = tree("build grid.o: compile grid.cu\nbuild dlink.o: dlink fill.o grid.o\n");
+    scratch.ok("touch -d 2001-01-01 grid.cu; touch -d 2002-01-01 grid.o");
+    assert_eq!(check(&scratch, "").verdict(), "pass");
+    scratch.ok("touch grid.cu");
+    let report = check(&scratch, "");
+    assert_eq!((report.verdict(), report.all("/notes/0")), ("unknown", vec!["grid.o is older than grid.cu"]));
+}
+
+#[test]
+fn each_configuration_that_has_objects_is_checked() {
+    let scratch = objects();
+    let cache = "CMAKE_GENERATOR:INTERNAL=Ninja Multi-Config\nCMAKE_CONFIGURATION_TYPES:STRING=Debug;Release;Small\n";
+    scratch.write("CMakeCache.txt", cache);
+    for (name, inputs) in [("Debug", "Debug/fill.o"), ("Release", "Release/fill.o grid.o"), ("Small", "Small/fill.o")] {
+        let statements = format!("build {name}/fill.o: compile fill.cu\nbuild {name}/dlink.o: dlink {inputs}\n");
+        scratch.write(format!("build-{name}.ninja"), format!("{RULES}{statements}"));
+    }
+    scratch.ok("mkdir Debug Release; cp fill.o Debug; cp fill.o Release");
+    let report = check(&scratch, "");
+    assert_eq!(report.all("/origin/description"), ["the device link of dlink.o, for Debug"]);
+    assert_eq!(report.0["counts"]["device_links"], 2);
+    assert_eq!(report.0["skipped"][0]["reason"], "configuration-without-objects");
+    assert_eq!(check(&scratch, "--config Release").verdict(), "pass");
+    assert_eq!(check(&scratch, "--config Small").verdict(), "unknown");
+    scratch.sh("nvar check --build . --config Fast").exits(2).says_on_stderr(&["it has Debug, Release and Small"]);
 }
 
 #[test]
@@ -200,9 +242,9 @@ fn a_step_that_may_be_a_link_is_never_dropped() {
         ("step", "./link.sh $out $in", "unknown"),
         ("step", "ld.bfd -r $in $$LIBS -o $out", "unknown"),
         ("step", "cd $$TOP && ld.bfd -r $in -o $out", "unknown"),
-        ("step", "ld.bfd -r $in -o draft && mv draft $out", "unknown"),
+        ("step", "ld.bfd -r $in -o draft && mv draft $out", "pass"),
         ("step", "gcc main.c $in -o $out", "unknown"),
-        ("step", "ld.bfd -r $in -o $out && ld.bfd $in -o other", "unknown"),
+        ("step", "ld.bfd -r $in -o $out && ld.bfd $in -o other", "fail"),
         ("step", "true$^ld.bfd -r $in -lnone -o $out", "fail"),
         ("step", "cp $in $out", "pass"),
     ] {
@@ -211,6 +253,4 @@ fn a_step_that_may_be_a_link_is_never_dropped() {
     }
     scratch.write("build.ninja", format!("{valid}build gen: phony grid.o\nbuild app.o: valid grid.o | gen\n"));
     assert_eq!(scratch.report(&format!("PATH= '{NVAR}' check --build .")).verdict(), "pass");
-    scratch.write("CMakeCache.txt", "CMAKE_GENERATOR:INTERNAL=Ninja Multi-Config\n");
-    assert_eq!(scratch.report(&format!("PATH= '{NVAR}' check --build .")).verdict(), "unknown");
 }

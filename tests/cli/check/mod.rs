@@ -10,3 +10,4 @@ pub(crate) mod launches;
 mod loads;
 mod recorded_links;
 mod toolkits;
+mod wrappers;

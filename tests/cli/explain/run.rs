@@ -129,3 +129,41 @@ fn a_driver_that_hangs_times_out() {
     scratch.ok(r#"sed -i '2i [ "$1" != --version ] || exec sleep 1000' nvcc"#);
     scratch.ok(&format!("nvar run --pre -- {FAILS}; rm ran"));
 }
+
+#[test]
+fn the_errors_of_a_link_that_cannot_be_simulated_are_diagnosed_from_the_files() {
+    let message = "nvlink error   : Undefined reference to '$SYMBOL' in 'static/libStep_nv.a:step.cu_nv.o'";
+    let scratch = with_nvcc("12.4", &format!("echo \"{message}\" >&2; exit 255"));
+    let report = scratch.report(&format!("nvar check FORMAT -- {FAILS}"));
+    let symbol = report.all("/symbol")[0];
+    scratch.ok("cp nvcc link.sh; touch extra.cu");
+    for command in [FAILS.replace("./nvcc", "./link.sh"), format!("{FAILS} extra.cu")] {
+        let ran = scratch.sh(&format!("SYMBOL={symbol} nvar run -- {command}")).exits(255);
+        ran.says_on_stderr(&["nvlink error", "error[undefined-device-symbol]", "defined in  static/libField_nv.a("]);
+    }
+}
+
+#[test]
+fn the_output_of_a_link_arrives_before_the_link_ends() {
+    // The mock waits for its reader's answer, so the test would hang if nvar held the output back.
+    let scratch = with_nvcc("12.4", "printf 'a\\377\\r\\n' >&2; read answer <answers; echo $answer");
+    let ran =
+        scratch.ok("mkfifo answers; timeout 60 nvar run -- ./nvcc a.o 2>&1 | { head -c 4; echo b >answers; cat; }");
+    assert_eq!(ran.bytes, b"a\xff\r\nb\n");
+}
+
+#[test]
+fn a_link_has_a_terminal_exactly_if_nvar_has_one() {
+    let scratch = with_nvcc("12.4", "[ -t 2 ] && echo terminal || echo other");
+    scratch.ok("script -qec 'nvar run -- ./nvcc a.o' /dev/null").says(&["terminal"]);
+    scratch.ok("nvar run -- ./nvcc a.o").says(&["other"]);
+}
+
+#[test]
+fn post_warns_about_an_output_that_will_not_load() {
+    let scratch = with_nvcc("12.4", "cp $F/shared-unlinked/libGrid.so out.so");
+    let link = "./nvcc -shared a.o -o out.so";
+    assert_eq!(scratch.ok(&format!("nvar run -- {link}")).stderr, "");
+    let post = format!("LD_LIBRARY_PATH=$F/runtime nvar run --post -- {link}");
+    scratch.ok(&post).says_on_stderr(&["warning[missing-device-link]"]);
+}

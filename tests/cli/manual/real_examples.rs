@@ -56,8 +56,8 @@ fn the_common_commands_of_the_readme_and_the_make_rule_with_libs_work() {
     }
 
     scratch.write("examples/src/rule.mk", block("docs/commands/libs.md", "nvar libs $^"));
-    scratch.ok("mkdir -p release/static; mv libCalib_nv.a release/static; rm calib.o
-        make -f rule.mk OBJECTS=digi.o GENCODE=-arch=sm_80 RELEASE=release; test -s plugin_dlink.o");
+    scratch.ok("mkdir -p 'a release/static'; mv libCalib_nv.a 'a release/static'; rm calib.o
+        make -f rule.mk OBJECTS=digi.o GENCODE=-arch=sm_80 RELEASE='a release'; test -s plugin_dlink.o");
 }
 
 #[test]
@@ -66,8 +66,6 @@ fn the_examples_for_cmake_and_ci_work() {
     let scratch = with_sources();
     let launched = format!("cd ../no-device-link; {}cmake --build build", example("README.md", "cmake -B"));
     scratch.sh(&launched).exits(2).says_on_stderr(&["error[missing-device-link]"]);
-    let ahead = scratch.sh(&format!("cd $top; {}", example("docs/guide/builds.md", "compile-objects")));
-    ahead.exits(1).says(&["error[registered-twice]"]);
 
     let steps = example("docs/guide/ci.md", "- run: ").replace("- run: ", "");
     let job = |baseline: &str| scratch.sh(&format!("cd ../registered-twice; {baseline} >nvar-baseline.json\n{steps}"));

@@ -46,6 +46,7 @@ fn assert_fixed(scratch: &Scratch, report: &Report, run: &str, kernel: &str) {
     for (lines, is_healthy) in variants {
         scratch.write("fix", &lines);
         scratch.ok(&format!("cat original ../../fix >CMakeLists.txt; {CONFIGURE} -DHEALTHY={is_healthy}"));
+        scratch.ok("../../cmake/compile-objects 'build tree'");
         let report = scratch.report("nvar check --build 'build tree' --gpu sm_80");
         assert!(report.findings().is_empty() && report.0["counts"]["unchecked_steps"] == 0, "{lines}{report:?}");
         assert!(!scratch.ok(&format!("{BUILD} 2>&1")).stdout.contains("nvar: "));
@@ -146,4 +147,96 @@ fn an_archive_that_only_the_full_release_has() {
 fn generated_projects_fail_as_predicted() {
     let scratch = Scratch::with(&[]).using("12.4").using("cmake");
     scratch.ok(&format!("'{ROOT}/tools/run' build-oracle 2 3")).says(&["2 projects fixed"]);
+}
+
+#[test]
+#[ignore = "needs nvcc and CMake"]
+fn a_fix_that_needs_an_object_library_builds_in_every_configuration() {
+    let scratch = Scratch::with(&["projects/cmake"]).using("12.4").using("cmake");
+    let scratch = scratch.with_prelude("export CUDAARCHS=80-real LD_LIBRARY_PATH=$CUDA_LIB\n");
+    scratch.ok(&format!(
+        "cp '{ROOT}'/examples/src/* .; sed -i '/digi calib/d; s/calib STATIC/calib OBJECT/' CMakeLists.txt
+        cmake -G 'Ninja Multi-Config' -B build; '{ROOT}/cmake/compile-objects' build --config Release"
+    ));
+    let report = scratch.report("nvar check --build build");
+    assert_eq!(
+        (report.all("/code"), &report.0["counts"]["device_links"]),
+        (vec!["undefined-device-symbol"], &1.into())
+    );
+    scratch.write("fix", &cmake_fixes(&report)[0]);
+    scratch.ok("cat fix >>CMakeLists.txt; cmake --build build --config Release; nvar check --strict --build build");
+
+    // Ninja's own records show that an object's header or its command has changed.
+    for change in ["touch chain.h", "cmake -B build -DCMAKE_CXX_FLAGS=-DOTHER"] {
+        scratch.ok(change);
+        assert!(scratch.report("nvar check --build build").all("/cause")[0].contains("out of date"), "{change}");
+        scratch.ok("touch -d 2001-01-01 chain.h");
+    }
+}
+
+/// Each link names a library that does not exist, so the finding shows how nvar has expanded the variable.
+#[test]
+#[ignore = "needs Ninja"]
+fn variables_expand_as_in_ninja() {
+    let scratch = Scratch::with(&[]).using("cmake");
+    scratch.ok("cp $F/host/linkage.o in.o");
+    scratch.write("included.ninja", "v = included\n");
+    scratch.write("sub.ninja", "v = ${v}sub\nbuild sub.so: link in.o\n");
+    let rule = "v = top\nrule link\n  command = ld.bfd -shared $in -l$v -o $out\n";
+    for statements in [
+        "build a.so: link in.o\nv = later\n",
+        "build a.so: link in.o\n  v = ${v}own\nv = later\n",
+        "build a.so: link in.o\n  w = first\n  v = x$w\n",
+        "include included.ninja\nbuild a.so: link in.o\n",
+        "subninja sub.ninja\nbuild a.so: link in.o\n",
+        "rule other\n  description = rule\n  command = ld.bfd -shared $in -l$description -o $out\n\
+         description = file\nbuild a.so: other in.o\n",
+        "v = a$\n    b$$\nv = x$:y\nbuild alias: phony in.o\nbuild a.so: link in.o | alias\n",
+    ] {
+        scratch.write("build.ninja", format!("{rule}{statements}"));
+        let commands = scratch.ok("ninja -t commands").stdout;
+        let mut expected = Vec::from_iter(commands.split(' ').filter(|word| word.starts_with("-l")));
+        expected.sort_unstable();
+        assert_eq!(scratch.report("nvar check --build .").all("/library"), expected, "{statements}");
+    }
+}
+
+#[test]
+#[ignore = "needs nvcc"]
+fn run_names_the_definition_for_commands_that_compile_or_optimise() {
+    let scratch = Scratch::with(&[]).using("12.4");
+    scratch.ok(&format!(
+        "cp '{ROOT}'/examples/src/* .; mkdir lib; nvcc -dc -gencode=arch=compute_80,code=lto_80 digi.cu calib.cu
+        mv calib.o lib; echo 'int measure_energy() {{ return 0; }}' | g++ -flto -O2 -xc++ -c - -o host.o
+        gcc-ar crs lib/libhost.a host.o; rm host.o"
+    ));
+    for (command, definer) in [
+        ("nvcc -dlink -dlto -arch=sm_80 digi.o -o dlink.o", "lib/calib.o"),
+        ("g++ main.cc -o app", "lib/libhost.a(host.o)"),
+        ("g++ -flto -O2 lib/libhost.a main.cc -o app", "lib/libhost.a(host.o)"),
+    ] {
+        let ran = scratch.ok(&format!("! nvar run --search lib -- {command}"));
+        assert!(!ran.says_on_stderr(&[&format!("defined in  {definer}")]).stderr.contains("host only"));
+    }
+}
+
+#[test]
+#[ignore = "needs CUDA 12.4"]
+fn a_runtime_or_a_driver_that_is_not_found_gives_one_finding() {
+    let scratch = Scratch::with(&[]).using("12.4");
+    scratch.ok(&format!(
+        "cp '{ROOT}'/examples/src/* .; g++ -c main.cc; nvcc -arch=sm_80 -dc -Xcompiler -fPIC digi.cu calib.cu
+        nvcc -arch=sm_80 -shared digi.o calib.o -cudart shared -o libdigi.so
+        nvcc -arch=sm_80 main.o digi.o calib.o -L$CUDA_LIB/stubs -Xlinker --no-as-needed -lcuda -o with-driver"
+    ));
+    let link = "env -u LIBRARY_PATH g++ main.o libdigi.so -o app";
+    scratch.ok(&format!("! {link}"));
+    let report = scratch.report(&format!("nvar check FORMAT -- {link}"));
+    assert_eq!((report.all("/code"), report.all("/cause").len()), (vec!["missing-shared-library"], 1));
+
+    // The root directory has the system's libraries, but no driver even if this machine has one.
+    scratch.ok("mkdir -p root/lib root/lib64; cp -L $(ldd with-driver | grep -v libcuda | grep -o '/[^ ]*') root/lib
+        cp root/lib/ld-* root/lib64");
+    let report = scratch.report("nvar check with-driver --sysroot root");
+    assert_eq!((report.all("/severity"), report.all("/library")), (vec!["warning"], vec!["libcuda.so.1"]));
 }

@@ -19,6 +19,13 @@ fn the_rules_of_four_linkers_agree() {
 }
 
 #[test]
+#[ignore = "needs CUDA 12.4, MPI, libtool and five linkers"]
+fn links_through_wrappers_and_with_the_options_of_real_builds_agree() {
+    let scratch = Scratch::with(&[]).using("build-tools").using("linkers").using("12.4");
+    agree(&scratch, "12.4", written("wrappers linker-options"));
+}
+
+#[test]
 #[ignore = "needs CUDA 13.2 and four linkers"]
 fn device_plus_host_links_and_random_links_agree() {
     let scratch = Scratch::with(&[]).using("13.2");

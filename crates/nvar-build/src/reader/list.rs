@@ -24,6 +24,10 @@ impl TreeReader<'_, '_> {
             self.position = Position { rule: self.position.rule + 1, command: 0 };
         }
         check_length(line.text)?;
+        // `make -n` leaves out the libraries that are up to date, but still enters their directories.
+        if !self.object_directories.contains(line.directory) {
+            self.object_directories.insert(line.directory.to_owned());
+        }
         for command in commands_with(line.text, line.directory, self) {
             if self.echoes.remove(&command) {
                 continue;

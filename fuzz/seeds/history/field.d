@@ -1,0 +1,1 @@
+field.o: field.cu a\ b.h
