@@ -7,9 +7,10 @@ use std::sync::Arc;
 use bstr::BString;
 use hashbrown::HashSet;
 use indexmap::IndexSet;
-use nvar_input::{System, directory_of};
+use nvar_input::{System, as_path, directory_of};
 
 use crate::cmake::Settings;
+use crate::names::is_library;
 use crate::overlay::{OverlayEntry, OverlayFs, Position};
 use crate::step::{Step, StepId};
 
@@ -55,17 +56,18 @@ impl Tree<'_> {
         step.made.is_some() && !step.inputs.iter().any(is_newer)
     }
 
-    /// Returns the directories to search for what a link lacks: those of the steps' outputs, then those of the objects.
+    /// Returns the directories to search for what a link lacks: those of the steps' outputs, then those of the
+    /// libraries that links name by path, then those of the objects.
     /// The objects of shared libraries are included only with `takes_any_object`, which is for a device link.
     pub(crate) fn directories_for(&self, takes_any_object: bool) -> Vec<PathBuf> {
         let of_libraries = self.steps.iter().filter(|step| step.makes_library() && !takes_any_object);
         let of_libraries: HashSet<&Path> = of_libraries.filter_map(|step| step.target_directory.as_deref()).collect();
         let is_free = |directory: &&PathBuf| !directory.ancestors().any(|directory| of_libraries.contains(directory));
         let products = self.steps.iter().filter(|step| step.needs_verdict() && !step.is_device_link());
-        let products: IndexSet<_> = products.map(|step| directory_of(&step.output).to_owned()).collect();
-        products
-            .into_iter()
-            .chain(BTreeSet::from_iter(self.object_directories.iter().filter(is_free).cloned()))
-            .collect()
+        let args = self.steps.iter().filter_map(|step| step.link()).flat_map(|link| &link.args);
+        let outside = args.filter(|arg| arg.starts_with(b"/") && is_library(arg)).map(|arg| as_path(arg));
+        let files = products.map(|step| step.output.as_path()).chain(outside);
+        let of_objects = BTreeSet::from_iter(self.object_directories.iter().filter(is_free).map(PathBuf::as_path));
+        IndexSet::<_>::from_iter(files.map(directory_of).chain(of_objects)).into_iter().map(Path::to_owned).collect()
     }
 }

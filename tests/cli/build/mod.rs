@@ -254,3 +254,14 @@ fn a_step_that_may_be_a_link_is_never_dropped() {
     scratch.write("build.ninja", format!("{valid}build gen: phony grid.o\nbuild app.o: valid grid.o | gen\n"));
     assert_eq!(scratch.report(&format!("PATH= '{NVAR}' check --build .")).verdict(), "pass");
 }
+
+#[test]
+fn a_library_from_outside_that_another_link_uses_is_found() {
+    let scratch = objects();
+    scratch.ok("mkdir tree outside; mv fill.o tree; nvar ar crs outside/libGrid.a grid.o");
+    let outside = scratch.path("outside/libGrid.a").display().to_string();
+    let links = format!("build good.o: dlink fill.o {outside}\nbuild bad.o: dlink fill.o\n");
+    scratch.write("tree/build.ninja", format!("{RULES}{links}"));
+    let report = scratch.report(&format!("PATH= '{NVAR}' check --build tree"));
+    assert_eq!(report.all("/defined_in/0/file"), [outside]);
+}

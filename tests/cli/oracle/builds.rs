@@ -240,3 +240,24 @@ fn a_runtime_or_a_driver_that_is_not_found_gives_one_finding() {
     let report = scratch.report("nvar check with-driver --sysroot root");
     assert_eq!((report.all("/severity"), report.all("/library")), (vec!["warning"], vec!["libcuda.so.1"]));
 }
+
+#[test]
+#[ignore = "needs nvcc and CMake"]
+fn the_fix_of_each_finding_repairs_a_link_that_has_two() {
+    let scratch = Scratch::with(&["projects/cmake"]).using("12.4").using("cmake");
+    let scratch = scratch.with_prelude("export CUDAARCHS=80-real\n");
+    scratch.ok(&format!(
+        "cp '{ROOT}'/examples/src/* .; sed -i 's/^int main() {{/int one(), two();\\n& one(); two();/' main.cc
+        for name in one two; do
+            echo \"int $name() {{ return 0; }}\" >$name.cc; echo \"add_library($name STATIC $name.cc)\" >>CMakeLists.txt
+        done
+        cp CMakeLists.txt broken; cmake -G Ninja -B build; '{ROOT}/cmake/compile-objects' build"
+    ));
+    let report = scratch.report("nvar check --build build");
+    assert_eq!(report.all("/cause").len(), 2);
+    for finding in report.findings() {
+        let lines = items(&finding["fixes"][0]["cmake"]).map(|line| format!("{}\n", line.as_str().unwrap()));
+        scratch.write("fix", String::from_iter(lines));
+        scratch.ok("cat broken fix >CMakeLists.txt; cmake --build build");
+    }
+}

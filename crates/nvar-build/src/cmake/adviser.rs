@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use hashbrown::HashSet;
 use indexmap::IndexSet;
-use nvar_check::{BuildSnippet, Code, Finding, Language};
+use nvar_check::{BuildSnippet, Code, Finding, Language, Stage};
 use nvar_input::reached;
 
 use super::Project;
@@ -129,23 +129,18 @@ impl Trier<'_> {
                 is_own(step) && matches!(after.states[step], StepState::Waiting(_) | StepState::WaitingFor(_))
             };
             let hides_verdict = findings.iter().any(|(step, finding)| is_own(*step) && finding.hides_verdict);
-            return if hides_verdict || goals.iter().any(is_undecided) {
-                Trial::Unknown
-            } else {
-                Trial::Passes(all.clone())
-            };
-        }
-        if let Some(project) = Project::of(&after).filter(|_| round < MAX_ROUNDS) {
-            let adds_a_line = |proposal: &Proposal| proposal.lines.iter().any(|line| !all.lines.contains(line));
-            let next = errors.iter().find_map(|(step, finding)| {
-                SnippetWriter::proposals(&project, *step, finding).into_iter().find(adds_a_line)
-            });
-            if let Some(next) = next
-                && let passes @ Trial::Passes(_) =
-                    self.round(&after, &project, &next, &all.followed_by(&next), round + 1)
-            {
-                return passes;
+            if hides_verdict || goals.iter().any(is_undecided) {
+                return Trial::Unknown;
             }
+            // The link may have had other errors from the start. It is best if one fix removes them too.
+            let fails_link = |(step, finding): &&(StepId, Finding)| {
+                is_own(*step) && finding.is_error() && matches!(finding.stage, Stage::DeviceLink | Stage::HostLink)
+            };
+            let others = Vec::from_iter(findings.iter().filter(fails_link));
+            return Trial::Passes(self.extend(&after, &others, all, round).unwrap_or_else(|| all.clone()));
+        }
+        if let Some(extended) = self.extend(&after, &errors, all, round) {
+            return Trial::Passes(extended);
         }
         // Another target whose link could not be reached before may simply have an error of its own.
         let was_reached = |step: StepId| {
@@ -155,6 +150,26 @@ impl Trier<'_> {
             Trial::Passes(all.clone())
         } else {
             Trial::Fails
+        }
+    }
+
+    /// Adds a fix for one of the `errors` that remain after `all`, and returns the whole if that passes.
+    fn extend(
+        &mut self,
+        after: &Prediction,
+        errors: &[&(StepId, Finding)],
+        all: &Proposal,
+        round: usize,
+    ) -> Option<Proposal> {
+        errors.first().filter(|_| round < MAX_ROUNDS)?;
+        let project = Project::of(after)?;
+        let adds_a_line = |proposal: &Proposal| proposal.lines.iter().any(|line| !all.lines.contains(line));
+        let next = errors.iter().find_map(|(step, finding)| {
+            SnippetWriter::proposals(&project, *step, finding).into_iter().find(adds_a_line)
+        })?;
+        match self.round(after, &project, &next, &all.followed_by(&next), round + 1) {
+            Trial::Passes(whole) => Some(whole),
+            Trial::Fails | Trial::Unknown => None,
         }
     }
 
