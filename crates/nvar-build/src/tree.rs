@@ -27,7 +27,8 @@ pub(crate) struct Tree<'a> {
     pub(crate) steps: Vec<Arc<Step>>,
     /// The files before any step is checked: no output is predicted yet, and the response files and links exist.
     pub(crate) start: OverlayFs<'a>,
-    /// The directories into which the build compiles objects, and those that a list of commands enters.
+    /// The directories into which the build compiles objects, and those that a list of commands enters or reads
+    /// objects from.
     pub(crate) object_directories: Arc<HashSet<PathBuf>>,
     /// Whether any object has been compiled.
     pub(crate) has_objects: bool,

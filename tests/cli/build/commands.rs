@@ -130,3 +130,11 @@ fn a_list_without_links_and_one_that_cannot_be_read_say_why() {
         .exits(2)
         .says_on_stderr(&["standard input", "JSON"]);
 }
+
+#[test]
+fn a_definition_is_found_beside_the_objects_of_another_command() {
+    let scratch = objects();
+    scratch.ok("mkdir a b; mv fill.o a; mv grid.o b");
+    let report = check(&scratch, &format!("{DLINK} b/grid.o -o one.o\n{DLINK} a/fill.o -o two.o\n"));
+    assert!(report.all("/defined_in/0/file")[0].ends_with("b/grid.o"), "{report:?}");
+}

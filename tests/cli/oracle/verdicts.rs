@@ -134,3 +134,15 @@ fn a_newer_toolkits_device_runtime_is_refused_as_nvlink_refuses_it() {
     assert_eq!(scratch.report(&format!("nvar check FORMAT -- {link}")).verdict(), "pass");
     assert_eq!(scratch.report(&format!("nvar check FORMAT -- {link} -Lnewer")).all("/code"), ["toolkit-too-old"]);
 }
+
+#[test]
+#[ignore = "needs GCC"]
+fn a_missing_main_is_taken_only_from_a_library_that_is_meant_to_supply_it() {
+    let scratch = Scratch::with(&[]).using("rewriting");
+    scratch.ok(&format!("{OBJECTS}mkdir site-packages; ar crs site-packages/libother.a m.o; rm m.o"));
+    let check = || scratch.report("nvar check FORMAT -- gcc f.o -Lsite-packages -o app");
+    assert_eq!((check().verdict(), check().command()), ("fail", None));
+    assert!(!check().first_fixes()[0].contains("-l"));
+    scratch.ok("cp site-packages/libother.a site-packages/libtest_main.a");
+    assert!(check().command().unwrap().contains("-ltest_main"));
+}

@@ -5,11 +5,12 @@ use std::hash::BuildHasher;
 use std::path::{Path, PathBuf};
 
 use bstr::BString;
-use nvar_input::{FileSystem, as_path, max_args_in};
+use nvar_input::{FileSystem, as_path, directory_of, max_args_in};
 use nvar_link::{Command, LibtoolLink, Tool};
 
 use super::TreeReader;
 use crate::freshness::{LastRun, Outdated};
+use crate::names::is_object;
 use crate::operation::{Operation, is_file_tool};
 use crate::overlay::{OverlayEntry, Position, resolve};
 use crate::rules::command_list::Line;
@@ -69,6 +70,14 @@ impl TreeReader<'_, '_> {
         for operation in self.operations_of(command, false)? {
             match &operation {
                 Operation::Compile(object) => self.add_compilation(object, command),
+                // `make -n` does not compile the objects that are up to date, so only their users show where they are.
+                Operation::Step { .. } => {
+                    let objects = command.args.iter().filter(|arg| !arg.starts_with(b"-") && is_object(arg));
+                    let files = self.tree.start.view(&command.directory, self.position);
+                    let directories = BTreeSet::from_iter(objects.map(|object| directory_of(as_path(object))));
+                    let resolved = |directory| resolve(&files, &command.directory.join(directory));
+                    self.object_directories.extend(directories.into_iter().map(resolved));
+                }
                 Operation::Unknown(paths) => self.unknown_commands.push(UnknownCommand {
                     position: self.position,
                     name: Command::after_launchers(&command.args)[0].clone(),

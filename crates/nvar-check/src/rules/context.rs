@@ -8,7 +8,7 @@ use nvar_link::{DeviceLink, HostLink};
 
 use crate::outcome::Outcome;
 use crate::search::{FileWithModules, Found, HostDefinition, ReleaseArea, Source};
-use crate::wording::{host_library_flag, library_name, source_file};
+use crate::wording::{host_library_flag, is_prebuilt, library_name, source_file};
 use crate::{Code, Finding, FixedCommand, Subject, file_name};
 
 /// An undefined `__cudaRegisterLinkedBinary` or `__fatbinwrap` symbol, with the id of its module.
@@ -57,7 +57,14 @@ impl<'a> Context<'a> {
         &self,
         undef: &'a UndefinedHostSymbol,
     ) -> impl Iterator<Item = &'a HostDefinition> + use<'a> {
-        self.host_definitions(&undef.symbol).filter(|definition| definition.satisfies.contains(&undef.version))
+        // Several system libraries have a `main` by accident or as a default. One that is meant to supply it says so in
+        // its name, as libgtest_main.a does.
+        let is_stray_main = |file: &Path| {
+            undef.symbol.as_bytes() == b"main" && is_prebuilt(file) && !file_name(file).to_lowercase().contains("main")
+        };
+        self.host_definitions(&undef.symbol).filter(move |definition| {
+            definition.satisfies.contains(&undef.version) && !is_stray_main(&definition.source.location.file)
+        })
     }
 
     /// Returns the files that contain or device-link a module.
