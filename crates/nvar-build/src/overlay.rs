@@ -26,6 +26,8 @@ const NO_DEVICE: u64 = u64::MAX;
 
 /// The directory, the driver, the arguments and the environment of a driver probe.
 type ProbeKey = (PathBuf, PathBuf, Vec<BString>, Vec<(BString, Option<BString>)>);
+/// What a probe has printed. Threads that ask at once wait for the first of them.
+type ProbeAnswer = Arc<OnceLock<Option<BString>>>;
 
 /// The place of a command in a build. The commands of one rule run in order, and different rules in whatever order
 /// their files require. A list of commands is one long rule.
@@ -58,7 +60,7 @@ pub(crate) struct OverlayFs<'a> {
     /// The same names for each directory.
     directories: HashMap<PathBuf, BTreeSet<OsString>>,
     /// The output of each driver probe. The links of a build repeat the same few probes.
-    probes: Arc<Mutex<HashMap<ProbeKey, Arc<OnceLock<Option<BString>>>>>>,
+    probes: Arc<Mutex<HashMap<ProbeKey, ProbeAnswer>>>,
 }
 
 /// What one command leaves at a path.

@@ -116,7 +116,7 @@ impl<'p> Project<'p> {
     fn objects(&self, target: &Target) -> Vec<PathBuf> {
         let is_object = |path: &PathBuf| path_bytes(path).ends_with(b".o") && !path.ends_with(DEVICE_LINK_OBJECT);
         if target.kind != TargetKind::Objects {
-            return self.inputs(target).iter().cloned().filter(is_object).collect();
+            return self.inputs(target).iter().filter(|&file| is_object(file)).cloned().collect();
         }
         let directories = self
             .tree
