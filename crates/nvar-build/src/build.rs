@@ -5,12 +5,13 @@ use std::sync::Arc;
 
 use bstr::ByteSlice;
 use hashbrown::HashMap;
-use nvar_check::{Checker, Code, Finding, Report, SkipReason, Skipped, plain_list};
+use nvar_check::{Checker, Code, Count, Facts, Finding, Report, SkipReason, Skipped, Stage, plain_list};
 use nvar_input::{AtLocation, FileSystem, InputError, Location, System};
 
 use crate::budget::Budget;
 use crate::cmake::{self, Settings};
 use crate::overlay::absolute;
+use crate::prediction::undecided;
 use crate::reader::TreeReader;
 use crate::report::TreeReport;
 use crate::rules::{Rule, aquery, command_list, makefiles, ninja};
@@ -22,8 +23,13 @@ pub struct Build<'a> {
     pub(crate) trees: Vec<(Option<String>, Tree<'a>)>,
     /// The Ninja files of the configurations that were left out, because they have no objects.
     skipped: Vec<PathBuf>,
-    /// Whether the build is a list of commands.
-    is_list: bool,
+    list: Option<List>,
+}
+
+/// What is known about a build that is a list of commands.
+struct List {
+    /// The line at which the list breaks off, if it lacks the rest of the build.
+    stops_at: Option<u64>,
 }
 
 impl<'a> Build<'a> {
@@ -78,7 +84,7 @@ impl<'a> Build<'a> {
             return Ok(Self {
                 trees: vec![(None, read_tree(Path::new(ninja::MANIFEST), None)?)],
                 skipped: Vec::new(),
-                is_list: false,
+                list: None,
             });
         }
         let manifest_of = |name: &str| PathBuf::from(format!("build-{name}.ninja"));
@@ -88,7 +94,7 @@ impl<'a> Build<'a> {
         }
         // If nothing has been compiled yet, the first configuration stays, so that the report asks for its objects.
         let first = trees.iter().position(|(tree, _)| tree.has_objects).unwrap_or(0);
-        let mut this = Self { trees: Vec::new(), skipped: Vec::new(), is_list: false };
+        let mut this = Self { trees: Vec::new(), skipped: Vec::new(), list: None };
         for (position, (tree, name)) in trees.into_iter().enumerate() {
             if tree.has_objects || position == first || !configurations.is_empty() {
                 this.trees.push((Some(name), tree));
@@ -110,13 +116,14 @@ impl<'a> Build<'a> {
         // `aquery --output=commands` lists Bazel's actions in no particular order, unlike the log of `build --subcommands`.
         let is_ordered = !text.contains_str(" bazel-out/") || text.contains_str("SUBCOMMAND: ");
         let mut reader = TreeReader::new(system, &top, is_ordered && !aquery::is_aquery(text), &budget);
-        if aquery::is_aquery(text) {
+        let stops_at = if aquery::is_aquery(text) {
             aquery::read(text, &top, &mut |rule| reader.add_rule(rule))?;
+            None
         } else {
-            command_list::read(text, &top, &mut |line| reader.add_line(line))?;
-        }
+            command_list::read(text, &top, &mut |line| reader.add_line(line))?
+        };
         let tree = Tree { main_file: file.map(Path::to_owned), ..reader.finish()? };
-        Ok(Self { trees: vec![(None, tree)], skipped: Vec::new(), is_list: true })
+        Ok(Self { trees: vec![(None, tree)], skipped: Vec::new(), list: Some(List { stops_at }) })
     }
 
     /// Returns the names of the configurations that are checked, if the generator has several.
@@ -163,19 +170,39 @@ impl<'a> Build<'a> {
             finding
         };
         let checked = totals[..totals.len() - 1].to_vec();
-        let mut report = Report::new(findings.into_iter().map(with_configurations), checked)
-            .with_gpus(checker.launcher.hardware.all_gpus().len());
-        report.counts = totals;
-        if let Some(finding) = report.findings.iter_mut().find(|each| self.is_list && each.code == Code::NothingChecked)
-        {
-            finding
-                .notes
-                .push("the list has no link; `make -n` shows only the commands whose outputs are out of date".into());
+        let mut findings = Vec::from_iter(findings.into_iter().map(with_configurations));
+        if let Some(list) = &self.list {
+            list.add_reasons(&mut findings, &checked);
         }
+        let mut report = Report::new(findings, checked).with_gpus(checker.launcher.hardware.all_gpus().len());
+        report.counts = totals;
         report.files =
             self.trees.iter().take(1).flat_map(|(_, tree)| tree.main_file.iter().chain([&tree.top])).cloned().collect();
         report.skipped =
             self.skipped.iter().map(|path| Skipped { reason: SkipReason::Configuration, path: path.clone() }).collect();
         report
+    }
+}
+
+impl List {
+    /// Adds the reasons why a list without errors may still not pass.
+    fn add_reasons(&self, findings: &mut Vec<Finding>, checked: &[(Count, usize)]) {
+        let has_link = checked.iter().any(|&(kind, count)| kind != Count::Archives && count > 0);
+        if !has_link && let Some(waiting) = findings.iter_mut().find(|each| each.code == Code::UndecidedLink) {
+            waiting.notes.push("the list's relative paths must start in the directory in which nvar runs".to_owned());
+        }
+        if let Some(line) = self.stops_at.filter(|_| !findings.iter().any(Finding::is_error)) {
+            let cause = format!("the build stops at line {line}, so the list lacks the commands after it");
+            let finding = undecided(cause, Facts::new("incomplete-list"))
+                .note("`make -n` stops where one Makefile needs a file that another has yet to write")
+                .fix("build that file first; for a CMake tree, use --build instead");
+            findings.push(finding);
+        } else if findings.is_empty() && !has_link {
+            let finding =
+                Finding::new(Code::NothingChecked, Stage::Load, "the list has no link".to_owned(), Vec::new())
+                    .about(Facts::new("nothing"))
+                    .note("`make -n` shows only the commands whose outputs are out of date");
+            findings.push(finding);
+        }
     }
 }

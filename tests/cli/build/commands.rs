@@ -121,6 +121,32 @@ fn bazels_actions_are_checked_in_dependency_order() {
 }
 
 #[test]
+fn a_list_that_breaks_off_does_not_pass() {
+    let (scratch, link) = (objects(), format!("{DLINK} grid.o -o dlink.o\n"));
+    let (start, end) = ("cmake -E cmake_progress_start dir marks\n", "cmake -E cmake_progress_start dir 0\n");
+    for (list, verdict) in [
+        (format!("{link}make[2]: *** No rule to make target 'libx.a', needed by 'app'.  Stop.\n"), "unknown"),
+        (format!("{link}ninja: build stopped: subcommand failed.\n"), "unknown"),
+        (format!("{link}make: [Makefile:3: clean] Error 1 (ignored)\n"), "pass"),
+        (format!("{start}{link}"), "unknown"),
+        (format!("{start}{link}{end}"), "pass"),
+        ("ar crs libx.a grid.o\n".to_owned(), "unknown"),
+    ] {
+        assert_eq!(check(&scratch, &list).verdict(), verdict, "{list}");
+    }
+}
+
+#[test]
+fn a_list_for_another_directory_gives_no_error() {
+    let (scratch, link) = (objects(), format!("{DLINK} fill.o grid.o -o dlink.o\n"));
+    scratch.ok("mkdir tree; mv fill.o grid.o tree");
+    assert_eq!(check(&scratch, &link).all("/code"), ["undecided-link"]);
+    assert_eq!(check(&scratch, &format!("Change Dir: 'tree'\n{link}")).verdict(), "pass");
+    scratch.ok("cp tree/grid.o .");
+    assert_eq!(check(&scratch, &link).verdict(), "fail");
+}
+
+#[test]
 fn a_list_without_links_and_one_that_cannot_be_read_say_why() {
     let scratch = objects();
     assert_eq!(check(&scratch, "make: Nothing to be done for 'all'.\n").all("/code"), ["nothing-checked"]);

@@ -26,9 +26,7 @@ impl TreeReader<'_, '_> {
         }
         check_length(line.text)?;
         // `make -n` leaves out the libraries that are up to date, but still enters their directories.
-        if !self.object_directories.contains(line.directory) {
-            self.object_directories.insert(line.directory.to_owned());
-        }
+        self.add_directory(line.directory);
         for command in commands_with(line.text, line.directory, self) {
             if self.echoes.remove(&command) {
                 continue;
@@ -70,14 +68,7 @@ impl TreeReader<'_, '_> {
         for operation in self.operations_of(command, false)? {
             match &operation {
                 Operation::Compile(object) => self.add_compilation(object, command),
-                // `make -n` does not compile the objects that are up to date, so only their users show where they are.
-                Operation::Step { .. } => {
-                    let objects = command.args.iter().filter(|arg| !arg.starts_with(b"-") && is_object(arg));
-                    let files = self.tree.start.view(&command.directory, self.position);
-                    let directories = BTreeSet::from_iter(objects.map(|object| directory_of(as_path(object))));
-                    let resolved = |directory| resolve(&files, &command.directory.join(directory));
-                    self.object_directories.extend(directories.into_iter().map(resolved));
-                }
+                Operation::Step { output, .. } => self.add_inputs(command, output),
                 Operation::Unknown(paths) => self.unknown_commands.push(UnknownCommand {
                     position: self.position,
                     name: Command::after_launchers(&command.args)[0].clone(),
@@ -88,6 +79,29 @@ impl TreeReader<'_, '_> {
             self.apply(operation, &template);
         }
         Ok(())
+    }
+
+    /// Records the objects that a command reads. `make -n` does not compile those that are up to date, so only their
+    /// users show where they are.
+    fn add_inputs(&mut self, command: &ShellCommand, output: &Path) {
+        let files = self.tree.start.view(&command.directory, self.position);
+        let names = command.args.iter().filter(|arg| !arg.starts_with(b"-") && is_object(arg));
+        let paths = names.map(|name| resolve(&files, &command.directory.join(as_path(name))));
+        let objects = Vec::from_iter(paths.filter(|path| path != output));
+        let is_absent = |path: &PathBuf| files.entry(path).is_none() && self.tree.system.identity(path).is_err();
+        // If none of them exists, it is likelier that nvar runs in the wrong directory than that the command is wrong.
+        if self.is_ordered && objects.iter().all(is_absent) {
+            objects.iter().for_each(|object| self.add_object(object, Some(Outdated::Missing)));
+            self.position.command += 1;
+        } else {
+            objects.iter().for_each(|object| self.add_directory(directory_of(object)));
+        }
+    }
+
+    fn add_directory(&mut self, directory: &Path) {
+        if !self.object_directories.contains(directory) {
+            self.object_directories.insert(directory.to_owned());
+        }
     }
 
     /// Whether a line of a log is a command, and not a message such as `Linking CXX static library libx.a`.

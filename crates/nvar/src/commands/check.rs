@@ -24,7 +24,7 @@ const EXAMPLES: &str = "Examples:
   nvar check -- hipcc -fgpu-rdc --hip-link --offload-arch=gfx90a main.o fit.hip.o -Lstatic -lTrack_rocm -o fit
   nvar check fit --dlopen lib/pluginTrack.so --gpu sm_90 --driver 13.0
   nvar check --build build --gpu sm_90
-  make -n | nvar check --commands -";
+  make -n 2>&1 | nvar check --commands -";
 
 /// The limit on a list of commands, which is read whole.
 const MAX_LIST_SIZE: u64 = 1 << 30;
