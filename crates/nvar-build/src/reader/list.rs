@@ -19,6 +19,9 @@ use crate::rules::{check_length, makefiles};
 use crate::step::{Action, Step};
 use crate::tree::UnknownCommand;
 
+/// The subdirectory in which libtool keeps its libraries.
+const LIBTOOL_DIRECTORY: &str = ".libs";
+
 impl TreeReader<'_, '_> {
     pub(crate) fn add_line(&mut self, line: &Line) -> Result<(), String> {
         if !self.is_ordered {
@@ -27,6 +30,7 @@ impl TreeReader<'_, '_> {
         check_length(line.text)?;
         // `make -n` leaves out the libraries that are up to date, but still enters their directories.
         self.add_directory(line.directory);
+        self.add_directory(&line.directory.join(LIBTOOL_DIRECTORY));
         for command in commands_with(line.text, line.directory, self) {
             if self.echoes.remove(&command) {
                 continue;
