@@ -16,6 +16,9 @@ use crate::overlay::{View, resolve};
 use crate::rules::shell::{ShellCommand, commands_in};
 use crate::step::named_output;
 
+/// The subdirectory in which libtool keeps its libraries.
+pub(crate) const DIRECTORY: &str = ".libs";
+
 const PLACEHOLDER: &str = "-lnvar-libtool-";
 
 /// The libraries that libtool has linked so far, by the path of their `.la` files.
@@ -91,7 +94,7 @@ impl Libtool {
             let mut dependencies = Vec::from_iter(IndexSet::<_>::from_iter(dependencies.into_iter().rev()));
             dependencies.reverse();
             let file = path(output);
-            let stem = file.with_file_name(".libs").join(file.file_name()?);
+            let stem = file.with_file_name(DIRECTORY).join(file.file_name()?);
             let is_shared = commands.iter().any(|command| command.args.iter().any(|arg| arg == "-shared"));
             let library = Library {
                 shared: is_shared.then(|| stem.with_extension("so")),

@@ -10,6 +10,7 @@ use nvar_link::{Command, LibtoolLink, Tool};
 
 use super::TreeReader;
 use crate::freshness::{LastRun, Outdated};
+use crate::libtool;
 use crate::names::is_object;
 use crate::operation::{Operation, is_file_tool};
 use crate::overlay::{OverlayEntry, Position, resolve};
@@ -19,9 +20,6 @@ use crate::rules::{check_length, makefiles};
 use crate::step::{Action, Step};
 use crate::tree::UnknownCommand;
 
-/// The subdirectory in which libtool keeps its libraries.
-const LIBTOOL_DIRECTORY: &str = ".libs";
-
 impl TreeReader<'_, '_> {
     pub(crate) fn add_line(&mut self, line: &Line) -> Result<(), String> {
         if !self.is_ordered {
@@ -30,7 +28,7 @@ impl TreeReader<'_, '_> {
         check_length(line.text)?;
         // `make -n` leaves out the libraries that are up to date, but still enters their directories.
         self.add_directory(line.directory);
-        self.add_directory(&line.directory.join(LIBTOOL_DIRECTORY));
+        self.add_directory(&line.directory.join(libtool::DIRECTORY));
         for command in commands_with(line.text, line.directory, self) {
             if self.echoes.remove(&command) {
                 continue;
