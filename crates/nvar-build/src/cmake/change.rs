@@ -4,11 +4,11 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use bstr::{BString, ByteSlice};
-use nvar_input::{Bytes, as_path, path_bytes};
+use nvar_input::{Bytes, FileSystem, as_path, path_bytes};
 
 use super::settings::CudaCompiler;
 use super::{DEVICE_LINK_OBJECT, Project, Target, TargetKind};
-use crate::overlay::{OverlayEntry, Position};
+use crate::overlay::{OverlayEntry, Position, resolve};
 use crate::step::{Action, Addition, Link, Step, StepId};
 use crate::tree::Tree;
 
@@ -202,10 +202,12 @@ impl<'e, 't> Editor<'e, 't> {
     /// Objects go before all libraries, and libraries before the CUDA runtime.
     fn add_input(&mut self, step: StepId, file: &Path) {
         let is_object = file.extension().is_some_and(|ending| ending == "o");
+        // A device link depends on all the libraries of its target, but its command may leave some out.
+        let own = &self.tree.steps[step];
+        let is_named = || own.args().iter().any(|arg| names(self.tree.system, &own.directory, arg, file));
+        let has_file = own.inputs.iter().any(|input| input == file) && (own.is_archive() || is_named());
         // An input that a link has already is repeated only where the link order can matter.
-        if self.tree.steps[step].inputs.iter().any(|input| input == file)
-            && (is_object || !self.tree.steps[step].is_host_link())
-        {
+        if has_file && (is_object || !own.is_host_link()) {
             return;
         }
         let edited = Arc::make_mut(&mut self.tree.steps[step]);
@@ -229,9 +231,7 @@ impl<'e, 't> Editor<'e, 't> {
             *additions = vec![Addition { count: edited.inputs.len(), replaces: false, is_thin: false }];
         }
         let directory = edited.directory.clone();
-        self.edit_args(step, |args| {
-            args.retain(|arg| crate::overlay::resolve(system, &directory.join(as_path(arg))) != file)
-        });
+        self.edit_args(step, |args| args.retain(|arg| !names(system, &directory, arg, file)));
     }
 
     /// Edits the arguments of a link, whose response files are expanded for that. Any other step stays as it is.
@@ -244,4 +244,9 @@ impl<'e, 't> Editor<'e, 't> {
             command.extend_from_slice(args);
         }
     }
+}
+
+/// Whether an argument of a command that runs in `directory` is a path of `file`.
+fn names(files: &dyn FileSystem, directory: &Path, arg: &[u8], file: &Path) -> bool {
+    as_path(arg).file_name() == file.file_name() && resolve(files, &directory.join(as_path(arg))) == file
 }
