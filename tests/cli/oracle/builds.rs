@@ -146,7 +146,7 @@ fn an_archive_that_only_the_full_release_has() {
 #[ignore = "needs nvcc and CMake"]
 fn generated_projects_fail_as_predicted() {
     let scratch = Scratch::with(&[]).using("12.4").using("cmake");
-    scratch.ok(&format!("'{ROOT}/tools/run' build-oracle 2 3 124")).says(&["3 projects fixed"]);
+    scratch.ok(&format!("'{ROOT}/tools/run' build-oracle 2 3 124 179")).says(&["4 projects fixed"]);
 }
 
 #[test]
@@ -260,4 +260,19 @@ fn the_fix_of_each_finding_repairs_a_link_that_has_two() {
         scratch.write("fix", String::from_iter(lines));
         scratch.ok("cat broken fix >CMakeLists.txt; cmake --build build");
     }
+}
+
+#[test]
+#[ignore = "needs nvcc and CMake"]
+fn one_fix_links_both_runtimes_that_dynamic_parallelism_needs() {
+    let scratch = Scratch::with(&[]).using("12.4").using("cmake").with_prelude("export CUDAARCHS=80-real\n");
+    let source = "__global__ void inner() {}\n__global__ void outer() { inner<<<1, 1>>>(); }\n\
+                  int main() { outer<<<1, 1>>>(); }\n";
+    scratch.write("nested.cu", source);
+    let project = "cmake_minimum_required(VERSION 3.18)\nproject(nested CUDA)\nadd_executable(app nested.cu)\n\
+                   set_target_properties(app PROPERTIES CUDA_SEPARABLE_COMPILATION ON CUDA_RUNTIME_LIBRARY None)\n";
+    scratch.write("CMakeLists.txt", project);
+    scratch.ok(&format!("cmake -G Ninja -B build; '{ROOT}/cmake/compile-objects' build"));
+    scratch.write("fix", &cmake_fixes(&scratch.report("nvar check --build build"))[0]);
+    scratch.ok("! cmake --build build && cat fix >>CMakeLists.txt && cmake --build build");
 }

@@ -39,7 +39,8 @@ enum Trial {
     /// The fix works, perhaps with further lines.
     Passes(Proposal),
     Fails,
-    Unknown,
+    /// The result of these lines cannot be predicted.
+    Unknown(Proposal),
 }
 
 impl<'a> Adviser<'a> {
@@ -63,8 +64,10 @@ impl<'a> Adviser<'a> {
             self.budget = self.budget.saturating_sub(trial.1);
             let (description, lines) = match trial.0 {
                 Trial::Passes(Proposal { description, lines, .. }) => (description, lines),
-                Trial::Unknown if proposal.lines.is_empty() => (proposal.description, proposal.lines),
-                Trial::Unknown => (format!("{} (not simulated)", proposal.description), proposal.lines),
+                Trial::Unknown(Proposal { description, lines, .. }) if lines.is_empty() => (description, lines),
+                Trial::Unknown(Proposal { description, lines, .. }) => {
+                    (format!("{description} (not simulated)"), lines)
+                }
                 Trial::Fails => continue,
             };
             snippets.insert(BuildSnippet { language: Language::Cmake, description, lines });
@@ -95,7 +98,7 @@ impl Trier<'_> {
             Some(project) if self.wanted_gone.iter().any(|key| self.adviser.known.contains(key)) => {
                 self.round(original, project, proposal, proposal, 0)
             }
-            _ => Trial::Unknown,
+            _ => Trial::Unknown(proposal.clone()),
         };
         (trial, self.cost)
     }
@@ -104,11 +107,11 @@ impl Trier<'_> {
     fn round(&mut self, before: &Prediction, project: &Project, new: &Proposal, all: &Proposal, round: usize) -> Trial {
         let original = self.adviser.prediction;
         let Some(changes) = new.changes.as_ref().filter(|_| self.cost < self.adviser.budget) else {
-            return Trial::Unknown;
+            return Trial::Unknown(all.clone());
         };
         let mut editor = Editor::new(project, before.tree.clone());
         if changes.iter().try_for_each(|change| editor.apply(change)).is_none() {
-            return Trial::Unknown;
+            return Trial::Unknown(all.clone());
         }
         let tree = &editor.tree;
         let goals = self.affected_steps(tree);
@@ -130,47 +133,42 @@ impl Trier<'_> {
             };
             let hides_verdict = findings.iter().any(|(step, finding)| is_own(*step) && finding.hides_verdict);
             if hides_verdict || goals.iter().any(is_undecided) {
-                return Trial::Unknown;
+                return Trial::Unknown(all.clone());
             }
             // The link may have had other errors from the start. It is best if one fix removes them too.
             let fails_link = |(step, finding): &&(StepId, Finding)| {
                 is_own(*step) && finding.is_error() && matches!(finding.stage, Stage::DeviceLink | Stage::HostLink)
             };
             let others = Vec::from_iter(findings.iter().filter(fails_link));
-            return Trial::Passes(self.extend(&after, &others, all, round).unwrap_or_else(|| all.clone()));
+            return match self.extend(&after, &others, all, round) {
+                Some(passes @ Trial::Passes(_)) => passes,
+                _ => Trial::Passes(all.clone()),
+            };
         }
-        if let Some(extended) = self.extend(&after, &errors, all, round) {
-            return Trial::Passes(extended);
-        }
+        let extended = self.extend(&after, &errors, all, round).unwrap_or(Trial::Fails);
         // Another target whose link could not be reached before may simply have an error of its own.
         let was_reached = |step: StepId| {
             is_own(step) || step.get(&original.states).is_none_or(|state| matches!(state, StepState::Checked(_)))
         };
-        if round == 0 && !errors.iter().any(|(step, _)| was_reached(*step)) {
-            Trial::Passes(all.clone())
-        } else {
-            Trial::Fails
-        }
+        let is_enough = round == 0 && !errors.iter().any(|(step, _)| was_reached(*step));
+        if is_enough && !matches!(extended, Trial::Passes(_)) { Trial::Passes(all.clone()) } else { extended }
     }
 
-    /// Adds a fix for one of the `errors` that remain after `all`, and returns the whole if that passes.
+    /// Adds a fix for one of the `errors` that remain after `all`, and tries the whole.
     fn extend(
         &mut self,
         after: &Prediction,
         errors: &[&(StepId, Finding)],
         all: &Proposal,
         round: usize,
-    ) -> Option<Proposal> {
+    ) -> Option<Trial> {
         errors.first().filter(|_| round < MAX_ROUNDS)?;
         let project = Project::of(after)?;
         let adds_a_line = |proposal: &Proposal| proposal.lines.iter().any(|line| !all.lines.contains(line));
         let next = errors.iter().find_map(|(step, finding)| {
             SnippetWriter::proposals(&project, *step, finding).into_iter().find(adds_a_line)
         })?;
-        match self.round(after, &project, &next, &all.followed_by(&next), round + 1) {
-            Trial::Passes(whole) => Some(whole),
-            Trial::Fails | Trial::Unknown => None,
-        }
+        Some(self.round(after, &project, &next, &all.followed_by(&next), round + 1))
     }
 
     /// Returns the finding's step and the steps that differ from the original tree's, with all that read their outputs.

@@ -368,7 +368,10 @@ impl<'a> SnippetWriter<'a> {
         libraries.shift_remove(own);
         libraries.sort_by_key(|library| library.kind != TargetKind::Shared);
         let shared = Vec::from_iter(libraries.iter().filter(|library| library.kind == TargetKind::Shared));
-        let objects = Vec::from_iter(shared.iter().flat_map(|library| self.project.modules(library)));
+        let mut objects = Vec::from_iter(shared.iter().flat_map(|library| self.project.modules(library)));
+        // The target may have an object library's objects itself, and nvlink rejects a module that it gets twice.
+        let own_objects = IndexSet::<_>::from_iter(self.project.modules(own));
+        objects.retain(|object| !own_objects.contains(object));
         let item = |object: &PathBuf| {
             target_name(object)
                 .map_or_else(|| escaped(&object.to_string_lossy()), |name| format!("$<TARGET_OBJECTS:{name}>"))

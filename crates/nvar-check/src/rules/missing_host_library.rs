@@ -42,10 +42,10 @@ pub(super) fn explain<'a>(context: &Context<'a>, undefs: &mut Vec<&'a UndefinedH
     }
     if !runtime.is_empty() {
         let cause = "libcudadevrt.a is not linked, but the device link uses it".to_owned();
-        findings.push(
-            finding(context, cause, &runtime)
-                .fix(format!("add -lcudadevrt to {}, after the device-link object", host_link(&runtime))),
-        );
+        let fix = format!("add -lcudadevrt to {}, after the device-link object", host_link(&runtime));
+        let archive = context.usable_definitions(runtime[0].0).find(|found| found.source.role == Role::Member);
+        let change = archive.map(|found| FixAction::LinkHostCode(found.source.location.file.clone()));
+        findings.push(finding(context, cause, &runtime).fix(fix).changing(change));
     }
     findings
 }
