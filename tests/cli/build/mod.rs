@@ -265,3 +265,20 @@ fn a_library_from_outside_that_another_link_uses_is_found() {
     let report = scratch.report(&format!("PATH= '{NVAR}' check --build tree"));
     assert_eq!(report.all("/defined_in/0/file"), [outside]);
 }
+
+#[test]
+fn the_symbolic_links_of_a_versioned_library_lead_to_it_although_their_rules_touch_them() {
+    let scratch = objects();
+    scratch.ok("mkdir -p CMakeFiles/grid.dir; echo $PWD/CMakeFiles/grid.dir >CMakeFiles/TargetDirectories.txt");
+    let rules = "libGrid.so.1.0: grid.o
+\tld.bfd -shared -soname libGrid.so.1 grid.o libcudart.so -o libGrid.so.1.0
+\tcmake -E cmake_symlink_library libGrid.so.1.0 libGrid.so.1 libGrid.so
+libGrid.so.1: libGrid.so.1.0
+\t@cmake -E touch_nocreate libGrid.so.1
+libFill.so: libGrid.so.1.0
+\tld.bfd -shared fill.o libGrid.so.1.0 libcudart.so -o libFill.so
+";
+    scratch.write("CMakeFiles/grid.dir/build.make", rules);
+    let report = check(&scratch, "");
+    assert_eq!((report.verdict(), report.all("/source_file")), ("fail", vec!["fill.cu", "grid.cu"]));
+}

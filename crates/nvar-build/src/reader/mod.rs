@@ -96,6 +96,10 @@ impl<'a, 'b> TreeReader<'a, 'b> {
         }
         while let Some(output) = wanted.pop() {
             let Some(rule) = self.custom_rules.remove(&output) else { continue };
+            // CMake 4's Makefiles have a rule that only touches each symbolic link that a library's own rule makes.
+            if self.tree.start.view(&self.tree.top, Position::END).maker(&output).is_some() {
+                continue;
+            }
             let inputs = self.without_aliases(&rule.inputs)?;
             wanted.extend(inputs.iter().cloned());
             let (directory, made) = (self.tree.top.clone(), rule.last_run.time_of(self.tree.system, &output));
