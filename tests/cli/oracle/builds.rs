@@ -146,7 +146,7 @@ fn an_archive_that_only_the_full_release_has() {
 #[ignore = "needs nvcc and CMake"]
 fn generated_projects_fail_as_predicted() {
     let scratch = Scratch::with(&[]).using("12.4").using("cmake");
-    scratch.ok(&format!("'{ROOT}/tools/run' build-oracle 2 3 124 179")).says(&["4 projects fixed"]);
+    scratch.ok(&format!("'{ROOT}/tools/run' build-oracle 12 45 124 179")).says(&["4 projects fixed"]);
 }
 
 #[test]

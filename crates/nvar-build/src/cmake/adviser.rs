@@ -115,7 +115,9 @@ impl Trier<'_> {
         }
         let tree = &editor.tree;
         let goals = self.affected_steps(tree);
-        let mut after = Prediction::of(tree, original.checker, goals.iter().copied(), Some(original));
+        // The other outputs are only taken over, so that the search for a further error's fix can find them.
+        let built = StepId::all(&original.tree.steps).filter(|&step| original.output_of(step).is_some());
+        let mut after = Prediction::of(tree, original.checker, goals.iter().copied().chain(built), Some(original));
         let (findings, _) = after.finish();
         self.cost += after.order.len() + tree.steps.len() / COPIES_PER_CHECK;
 

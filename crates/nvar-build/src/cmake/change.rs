@@ -94,7 +94,9 @@ impl<'e, 't> Editor<'e, 't> {
             Library::File(file) => (vec![file.clone()], false),
             Library::SharedRuntime => (vec![self.shared_runtime()?], false),
         };
-        let is_resolved = matches!(library, Library::Target(target) if self.project.has_device_link(target));
+        // An earlier line of the same fix may have turned the library's own device link off.
+        let step = if let Library::Target(target) = library { self.project.step_of(target) } else { None };
+        let is_resolved = step.is_some_and(|step| self.device_link_of(step).is_some());
         for file in &files {
             let is_shared = path_bytes(file).contains_str(".so");
             for &link in &links {
