@@ -115,8 +115,9 @@ impl<'a> Build<'a> {
         budget.allow_for(text);
         // `aquery --output=commands` lists Bazel's actions in no particular order, unlike the log of `build --subcommands`.
         let is_ordered = !text.contains_str(" bazel-out/") || text.contains_str("SUBCOMMAND: ");
-        let mut reader = TreeReader::new(system, &top, is_ordered && !aquery::is_aquery(text), &budget);
-        let stops_at = if aquery::is_aquery(text) {
+        let is_aquery = aquery::is_aquery(text);
+        let mut reader = TreeReader::new(system, &top, is_ordered && !is_aquery, &budget);
+        let stops_at = if is_aquery {
             aquery::read(text, &top, &mut |rule| reader.add_rule(rule))?;
             None
         } else {
@@ -135,7 +136,7 @@ impl<'a> Build<'a> {
         let searched = &absolute(checker.system, checker.trees);
         let checker = Checker { trees: searched, ..checker };
         let (mut findings, mut totals): (Vec<(Finding, Vec<&str>)>, Vec<_>) = Default::default();
-        let mut earlier = HashMap::new();
+        let mut earlier = HashMap::<_, usize>::new();
         for (name, tree) in &self.trees {
             let TreeReport { findings: own, counts } = tree.check(checker);
             totals.resize(counts.len(), (counts[0].0, 0));
@@ -149,10 +150,7 @@ impl<'a> Build<'a> {
                     .filter(|_| finding.has_named_subject())
                     .map(|origin| (origin.description.clone(), finding.names()));
                 match key.as_ref().and_then(|key| earlier.get(key)) {
-                    Some(&position) => findings
-                        .get_mut::<usize>(position)
-                        .into_iter()
-                        .for_each(|(_, names)| names.extend(name.as_deref())),
+                    Some(&position) => findings[position].1.extend(name.as_deref()),
                     None => {
                         new.extend(key.map(|key| (key, findings.len())));
                         findings.push((finding, Vec::from_iter(name.as_deref())));

@@ -180,10 +180,13 @@ impl<'p> Prediction<'p> {
     /// Checks the failing steps again, searching the whole build for what they lack. That has to wait until the end,
     /// since a library that would fix a link may be built after it.
     pub(crate) fn search_for_fixes(&mut self) {
-        let directories = [false, true].map(|takes_any_object| self.tree.directories_for(takes_any_object));
         let fails =
             |state: &StepState| matches!(state, StepState::Checked(findings) if findings.iter().any(Finding::is_error));
         let failing = Vec::from_iter(self.order.iter().copied().filter(|&step| fails(&self.states[step])));
+        if failing.is_empty() {
+            return;
+        }
+        let directories = [false, true].map(|takes_any_object| self.tree.directories_for(takes_any_object));
         let directories_for = |step: StepId| &directories[usize::from(self.tree.steps[step].is_device_link())][..];
         let states = map_in_order(&failing, |&step| self.attempt(step, Some(directories_for(step))).state);
         for (step, state) in failing.into_iter().zip(states).filter(|(_, state)| fails(state)) {

@@ -20,7 +20,7 @@ use crate::{Error, Output};
 /// The largest section alignment that is accepted. No compiler asks for more, and padding costs disk space.
 pub(crate) const MAX_ALIGNMENT: u64 = 1 << 24;
 /// The limit on the padding of all of an object's sections together.
-const MAX_PADDING: u64 = 256 << 20;
+pub(crate) const MAX_PADDING: u64 = 256 << 20;
 /// This is `SHN_LORESERVE`. Section indices from here on do not fit the 16-bit fields.
 const FIRST_RESERVED: u32 = 0xff00;
 

@@ -11,11 +11,8 @@ use nvar_formats::{Error as FormatError, Machine};
 use object::{LittleEndian as LE, U64, elf};
 
 use crate::new_object::{Group, NewObject, NewSection, NewSymbol, Relocations};
-use crate::object_writer::MAX_ALIGNMENT;
+use crate::object_writer::{MAX_ALIGNMENT, MAX_PADDING};
 use crate::{Error, SectionPatterns, keep_sections};
-
-/// The limit on the padding between the input sections, in all output sections together.
-const MAX_PADDING: u64 = 256 << 20;
 
 /// Returns the object that a relocatable link of these objects writes.
 pub fn partial_link(machine: Machine, objects: &[&[u8]]) -> Result<Vec<u8>, Error> {

@@ -100,12 +100,6 @@ impl TreeReader<'_, '_> {
         }
     }
 
-    fn add_directory(&mut self, directory: &Path) {
-        if !self.object_directories.contains(directory) {
-            self.object_directories.insert(directory.to_owned());
-        }
-    }
-
     /// Whether a line of a log is a command, and not a message such as `Linking CXX static library libx.a`.
     fn is_command(&self, command: &ShellCommand) -> bool {
         let args = Command::after_launchers(&command.args);

@@ -183,10 +183,18 @@ impl<'a, 'b> TreeReader<'a, 'b> {
         self.tree.add(step);
     }
 
+    /// Records a directory in which to search for what a link lacks.
+    fn add_directory(&mut self, directory: &Path) {
+        if !self.object_directories.contains(directory) {
+            self.object_directories.insert(directory.to_owned());
+        }
+    }
+
     /// Records an object, and hides it if it has to be compiled first.
     fn add_object(&mut self, object: &Path, outdated: Option<Outdated>) {
-        self.object_directories
-            .extend(object.parent().filter(|parent| !self.object_directories.contains(*parent)).map(Path::to_owned));
+        if let Some(directory) = object.parent() {
+            self.add_directory(directory);
+        }
         self.tree.has_objects |= outdated != Some(Outdated::Missing);
         let was_changed =
             || self.is_ordered && self.tree.start.view(&self.tree.top, self.position).entry(object).is_some();
