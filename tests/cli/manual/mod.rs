@@ -5,5 +5,5 @@ pub(crate) mod docs;
 pub(crate) mod help;
 mod installs;
 mod real_examples;
-mod recipes;
+pub(crate) mod recipes;
 mod transcripts;

@@ -6,7 +6,7 @@ use crate::support::{ROOT, Scratch};
 const PASSES: &str = "no errors found in this build or its kernels";
 
 /// Returns a scratch directory with a project of testdata/projects and its sources.
-fn project(name: &str, toolkit: &str) -> Scratch {
+pub(crate) fn project(name: &str, toolkit: &str) -> Scratch {
     let scratch = Scratch::with(&[&format!("projects/{name}")]).using(toolkit);
     scratch.ok(&format!("cp '{ROOT}'/examples/src/* ."));
     scratch.with_prelude(&format!("top='{ROOT}'; export CUDAARCHS=80-real LD_LIBRARY_PATH=$CUDA_LIB HOME=$PWD/..\n"))

@@ -3,6 +3,7 @@
 
 use serde_json::Value;
 
+use crate::manual::recipes::project;
 use crate::support::{ROOT, Report, Scratch, items};
 
 /// A CMake generator, and the CUDA release that it is tested with.
@@ -146,16 +147,15 @@ fn an_archive_that_only_the_full_release_has() {
 #[ignore = "needs nvcc and CMake"]
 fn generated_projects_fail_as_predicted() {
     let scratch = Scratch::with(&[]).using("12.4").using("cmake");
-    scratch.ok(&format!("'{ROOT}/tools/run' build-oracle 12 45 124 179")).says(&["4 projects fixed"]);
+    scratch.ok(&format!("'{ROOT}/tools/run' build-oracle 2 3 12 45 124 179")).says(&["6 projects fixed"]);
 }
 
 #[test]
 #[ignore = "needs nvcc and CMake"]
 fn a_fix_that_needs_an_object_library_builds_in_every_configuration() {
-    let scratch = Scratch::with(&["projects/cmake"]).using("12.4").using("cmake");
-    let scratch = scratch.with_prelude("export CUDAARCHS=80-real LD_LIBRARY_PATH=$CUDA_LIB\n");
+    let scratch = project("cmake", "12.4").using("cmake");
     scratch.ok(&format!(
-        "cp '{ROOT}'/examples/src/* .; sed -i '/digi calib/d; s/calib STATIC/calib OBJECT/' CMakeLists.txt
+        "sed -i '/digi calib/d; s/calib STATIC/calib OBJECT/' CMakeLists.txt
         cmake -G 'Ninja Multi-Config' -B build; '{ROOT}/cmake/compile-objects' build --config Release"
     ));
     let report = scratch.report("nvar check --build build");
@@ -244,10 +244,9 @@ fn a_runtime_or_a_driver_that_is_not_found_gives_one_finding() {
 #[test]
 #[ignore = "needs nvcc and CMake"]
 fn the_fix_of_each_finding_repairs_a_link_that_has_two() {
-    let scratch = Scratch::with(&["projects/cmake"]).using("12.4").using("cmake");
-    let scratch = scratch.with_prelude("export CUDAARCHS=80-real\n");
+    let scratch = project("cmake", "12.4").using("cmake");
     scratch.ok(&format!(
-        "cp '{ROOT}'/examples/src/* .; sed -i 's/^int main() {{/int one(), two();\\n& one(); two();/' main.cc
+        "sed -i 's/^int main() {{/int one(), two();\\n& one(); two();/' main.cc
         for name in one two; do
             echo \"int $name() {{ return 0; }}\" >$name.cc; echo \"add_library($name STATIC $name.cc)\" >>CMakeLists.txt
         done
@@ -269,9 +268,9 @@ fn one_fix_links_both_runtimes_that_dynamic_parallelism_needs() {
     let source = "__global__ void inner() {}\n__global__ void outer() { inner<<<1, 1>>>(); }\n\
                   int main() { outer<<<1, 1>>>(); }\n";
     scratch.write("nested.cu", source);
-    let project = "cmake_minimum_required(VERSION 3.18)\nproject(nested CUDA)\nadd_executable(app nested.cu)\n\
+    let lists = "cmake_minimum_required(VERSION 3.18)\nproject(nested CUDA)\nadd_executable(app nested.cu)\n\
                    set_target_properties(app PROPERTIES CUDA_SEPARABLE_COMPILATION ON CUDA_RUNTIME_LIBRARY None)\n";
-    scratch.write("CMakeLists.txt", project);
+    scratch.write("CMakeLists.txt", lists);
     scratch.ok(&format!("cmake -G Ninja -B build; '{ROOT}/cmake/compile-objects' build"));
     scratch.write("fix", &cmake_fixes(&scratch.report("nvar check --build build"))[0]);
     scratch.ok("! cmake --build build && cat fix >>CMakeLists.txt && cmake --build build");
