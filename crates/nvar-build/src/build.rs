@@ -6,7 +6,7 @@ use std::sync::Arc;
 use bstr::ByteSlice;
 use hashbrown::HashMap;
 use nvar_check::{Checker, Code, Count, Facts, Finding, Report, SkipReason, Skipped, Stage, plain_list};
-use nvar_input::{AtLocation, FileSystem, InputError, Location, System};
+use nvar_input::{AtLocation, FileSystem, InputError, Location, System, conventions};
 
 use crate::budget::Budget;
 use crate::cmake::{self, Settings};
@@ -50,7 +50,11 @@ impl<'a> Build<'a> {
             && (cmake.as_ref().is_some_and(|cmake| cmake.uses_make()) || !has(ninja::MANIFEST));
         let all = cmake.as_ref().map(|cmake| cmake.configurations()).unwrap_or_default();
         if !uses_make && !has(ninja::MANIFEST) && all.is_empty() {
-            let cause = "not the top of a build tree: it has neither build.ninja nor CMake's Makefiles; for another kind of build, use --commands";
+            let cause = if has(conventions::RECORDS_DIRECTORY) {
+                "a SCRAM area, whose links only SCRAM can list; run `scram b -k compile`, and then `scram b -n MAKE_JOB_SERVER_CMD= SCRAM_APPLY_BIGLIB_RULES=no | nvar check --commands -`"
+            } else {
+                "not the top of a build tree: it has neither build.ninja nor CMake's Makefiles; for another kind of build, use --commands"
+            };
             return Err(cause).at(&location);
         }
         let read_tree = |manifest: &Path, own: Option<&String>| {

@@ -13,7 +13,7 @@ use nvar_link::{Command, LoaderEnv};
 use crate::cmake::Adviser;
 use crate::overlay::{OverlayFs, Position, absolute, resolve};
 use crate::prediction::Prediction;
-use crate::step::{StepId, named_output};
+use crate::step::StepId;
 use crate::{Build, link_files};
 
 /// Checks a link that runs in `directory`.
@@ -28,7 +28,7 @@ pub fn check_in_place(checker: Checker, args: &[BString], directory: &Path) -> R
 /// runs the binary is assumed to make the loader find the libraries that the link has used.
 pub fn check_output(checker: Checker, args: &[BString]) -> Vec<Finding> {
     let tool_args = link_files::expanded(args, checker.system);
-    let output = as_path(named_output(&tool_args).unwrap_or(b"a.out"));
+    let output = as_path(Command::named_output(&tool_args).unwrap_or(b"a.out"));
     let bytes = checker.system.read(output).ok().filter(|bytes| Elf::is_linked(bytes));
     let Some(is_program) = bytes.and_then(|bytes| Some(Dynamic::parse(&bytes).ok()?.is_program())) else {
         return Vec::new();
@@ -41,7 +41,7 @@ pub fn check_output(checker: Checker, args: &[BString]) -> Vec<Finding> {
     let loader_env = &LoaderEnv { library_path, fallback: Vec::from_iter(seen), ..LoaderEnv::default() };
     let report = in_place(checker, args, Path::new("."), &|checker| {
         let checker = Checker { directories: &[&loader_env.fallback, checker.directories].concat(), ..checker };
-        let found = checker.products(&[Product { path: output.to_owned(), is_program, loader_env }], &|| {});
+        let found = checker.products(&[Product { path: output.to_owned(), is_program, loader_env }]);
         Report::new(found.into_iter().map(|(_, finding)| finding), vec![(Count::Loads, 1)])
     });
     let origin =
@@ -65,7 +65,7 @@ pub(crate) fn in_place(
     let report = check(here);
     let in_tree = || {
         let build = Build::read(checker.system, &Build::around(checker.system, directory)?, &[]).ok()?;
-        let output = resolve(system, as_path(named_output(args)?));
+        let output = resolve(system, as_path(Command::named_output(args)?));
         let (tree, id) = build
             .trees
             .iter()

@@ -9,12 +9,11 @@ use bstr::{BString, ByteSlice};
 use hashbrown::{HashMap, HashSet};
 use indexmap::IndexSet;
 use nvar_input::{FileSystem, as_path, directory_of, has_ending, path_bytes};
-use nvar_link::LibtoolLink;
+use nvar_link::{Command, LibtoolLink};
 
 use crate::budget::Budget;
 use crate::overlay::{View, resolve};
 use crate::rules::shell::{ShellCommand, commands_in};
-use crate::step::named_output;
 
 /// The subdirectory in which libtool keeps its libraries.
 pub(crate) const DIRECTORY: &str = ".libs";
@@ -52,7 +51,7 @@ impl Libtool {
         budget: &Budget,
     ) -> Option<Vec<ShellCommand>> {
         let path = |name: &[u8]| resolve(files, &directory.join(as_path(name)));
-        let output = named_output(link.args)?;
+        let output = Command::named_output(link.args)?;
         let searched = Vec::from_iter(link.args.iter().filter_map(|arg| arg.strip_prefix(b"-L")).map(path));
         let (mut args, mut used, mut dependencies) = (Vec::new(), Vec::new(), Vec::new());
         for arg in link.args {

@@ -13,7 +13,6 @@ use nvar_link::{Command, Purpose, Tool};
 use crate::freshness::is_compile_option;
 use crate::names::{is_library, is_object};
 use crate::operation::is_file_tool;
-use crate::step::named_output;
 
 /// The parts of a link's arguments. `-Wl,A,B` and `-Xlinker=A` have several.
 struct Words<'a>(Vec<&'a [u8]>);
@@ -64,7 +63,7 @@ pub(crate) fn expanded(args: &[BString], system: &dyn System) -> Vec<BString> {
 
 /// Returns the files that exist among the `expanded` arguments of a link.
 pub(crate) fn existing(args: &[BString], system: &dyn System) -> LinkFiles {
-    let (words, output) = (Words::of(args), named_output(args));
+    let (words, output) = (Words::of(args), Command::named_output(args));
     let directories = Vec::from_iter(words.values("-L").into_iter().map(|name| as_path(name).to_owned()));
     let exists = |path: &PathBuf| system.identity(path).is_ok();
     let sources = IndexSet::<&[u8]>::from_iter(Command::sources(args).map(|name| name.as_bytes()));
@@ -82,7 +81,13 @@ pub(crate) fn existing(args: &[BString], system: &dyn System) -> LinkFiles {
     let targets = IndexSet::<_>::from_iter(words.0.iter().filter_map(target));
     let inputs = (0..words.0.len()).filter_map(input).collect();
     let sources = sources.iter().map(|name| as_path(name).to_owned()).filter(exists).collect();
-    LinkFiles { inputs, targets: Vec::from_iter(targets), directories, sources }
+    LinkFiles {
+        inputs,
+        targets: Vec::from_iter(targets),
+        directories,
+        sources,
+        output: output.map(|name| as_path(name).to_owned()),
+    }
 }
 
 /// Whether a command may link, even if nvar does not know its program. This opens no file.

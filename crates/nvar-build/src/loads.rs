@@ -75,7 +75,7 @@ impl Loads {
             is_program: load.is_program,
             loader_env: &load.loader_env,
         });
-        let found = checker.products(&Vec::from_iter(products), &|| {});
+        let found = checker.products(&Vec::from_iter(products));
         let lacking = found.iter().filter(|(_, finding)| finding.code == Code::MissingSharedLibrary);
         let lacking: HashSet<_> = lacking.map(|&(position, _)| position).collect();
         let soften = |(position, mut finding): (usize, Finding)| {

@@ -8,9 +8,11 @@ use bstr::{BString, ByteSlice};
 use indexmap::{IndexMap, IndexSet};
 use nvar_check::log::{Index, Log, LoggedCommand, LoggedError};
 use nvar_check::{
-    Checker, Code, Finding, FixedCommand, Origin, Outcome, Report, Sides, Stage, Subject, Verdict, resolve,
+    Checker, Code, Finding, FixedCommand, Origin, Outcome, Report, Sides, Stage, Subject, Verdict, WorkDirectory,
+    resolve,
 };
-use nvar_input::{SymbolFilter, as_path};
+use nvar_input::conventions::AREA_VARIABLES;
+use nvar_input::{SymbolFilter, as_path, path_bytes};
 use nvar_link::{Command, LoaderEnv, Purpose, Tool};
 
 use crate::in_place::{check_in_place, in_place};
@@ -35,8 +37,8 @@ pub struct LocalDiagnosis<'a> {
 }
 
 impl<'a> LocalDiagnosis<'a> {
-    /// Tries the most informative source first: a build tree, then the logged commands, then the files that errors
-    /// name.
+    /// Tries the most informative source first: a build tree, then the logged commands, then the objects of SCRAM's
+    /// products, then the files that errors name.
     pub fn diagnose(log: &'a Log, checker: Checker<'a>, directories: Vec<&'a Path>) -> Self {
         let mut this = Self::new(log, checker, directories);
         let entered: IndexSet<_> = log.errors.iter().map(|error| error.directory.as_deref()).collect();
@@ -50,6 +52,7 @@ impl<'a> LocalDiagnosis<'a> {
             }
         }
         log.suspects.iter().for_each(|command| this.try_command(command));
+        this.try_products();
         this.try_named_files();
         this
     }
@@ -57,7 +60,7 @@ impl<'a> LocalDiagnosis<'a> {
     /// Diagnoses what a link in the working directory has printed, after its simulation has shown no error.
     pub fn of_link(log: &'a Log, checker: Checker<'a>, args: &[BString]) -> Self {
         let mut this = Self::new(log, checker, vec![Path::new(".")]);
-        this.take_as_fact(args, Path::new("."), None);
+        this.take_as_fact(args, Path::new("."), None, false);
         this.try_named_files();
         this
     }
@@ -73,8 +76,51 @@ impl<'a> LocalDiagnosis<'a> {
         self.try_files(|error| error.location.as_ref().map(|location| &location.file));
     }
 
-    /// Explains the undefined symbols of a link that cannot be simulated from the files that its command names.
-    fn take_as_fact(&mut self, args: &[BString], directory: &Path, origin: Option<Origin>) {
+    /// Explains the errors of SCRAM's links from the objects that lie beside each output.
+    fn try_products(&mut self) {
+        for rank in 0.. {
+            let candidates =
+                self.unexplained.iter().filter_map(|error| Some((error.products.get(rank)?, &error.directory)));
+            let candidates = IndexSet::<_>::from_iter(candidates);
+            if candidates.is_empty() {
+                return;
+            }
+            for (product, entered) in candidates.into_iter().take(MAX_FILES) {
+                let starts = self
+                    .starts(entered.as_deref())
+                    .into_iter()
+                    .chain(self.checker.system.variable(AREA_VARIABLES[0]).map(Into::into));
+                let objects =
+                    starts.map(|start| product.objects(&start, self.checker.system)).find(|all| !all.is_empty());
+                let Some(objects @ [first, ..]) = objects.as_deref() else { continue };
+                // Only the directory of the output matters.
+                let output = first.with_file_name("output");
+                let words = [Path::new("c++"), Path::new("-o"), &output]
+                    .into_iter()
+                    .chain(objects.iter().map(PathBuf::as_path));
+                let args = Vec::from_iter(words.map(|word| BString::from(path_bytes(word))));
+                self.with_errors_of(product, rank, |this| {
+                    this.take_as_fact(&args, Path::new("."), Some(Origin::default()), true)
+                });
+            }
+        }
+    }
+
+    /// Runs `diagnose` without the errors that are likelier to be of another product. Many products may lack one symbol,
+    /// and each needs a fix of its own.
+    fn with_errors_of(&mut self, product: &WorkDirectory, rank: usize, diagnose: impl FnOnce(&mut Self)) {
+        let is_of_other = |error: &mut &LoggedError| {
+            !error.products.is_empty() && error.products.get(rank).is_none_or(|own| own.path != product.path)
+        };
+        let others = Vec::from_iter(self.unexplained.extract_if(.., is_of_other));
+        diagnose(self);
+        self.unexplained.extend(others);
+        self.unexplained.sort_by_key(|error| error.line);
+    }
+
+    /// Explains the undefined symbols of a link that cannot be simulated from the files that its command names. If
+    /// it is only guessed that the link printed the errors, those that its objects do not show are left alone.
+    fn take_as_fact(&mut self, args: &[BString], directory: &Path, origin: Option<Origin>, is_guessed: bool) {
         // Without LTO, ptxas runs only to compile a source, and no other file could supply what it lacks.
         let has_lto = args.iter().any(|arg| arg.contains_str("lto") && arg.starts_with(b"-"));
         let is_of_link = |error: &&LoggedError| error.symbol.is_some() && (has_lto || !error.text.contains("ptxas"));
@@ -90,6 +136,13 @@ impl<'a> LocalDiagnosis<'a> {
             report.findings.retain(|finding| {
                 finding.subjects.iter().any(adds_something) || origin.is_none() && !files.inputs.is_empty()
             });
+            if is_guessed {
+                // Code that refers to a symbol only from a temporary file is not among these inputs.
+                let is_own =
+                    |subject: &Subject| subject.referenced_by.iter().any(|user| user.location.path().is_some());
+                report.findings.iter_mut().for_each(|finding| finding.subjects.retain(is_own));
+                report.findings.retain(|finding| !finding.subjects.is_empty());
+            }
             report
         });
         self.accept(report, origin);
@@ -134,11 +187,17 @@ impl<'a> LocalDiagnosis<'a> {
                         directory: Some(directory.components().skip_while(|part| part.as_os_str() == ".").collect()),
                         ..Origin::default()
                     };
-                    let report = check_in_place(self.checker, args, &directory);
-                    let is_undecided = report.verdict() == Verdict::Unknown;
-                    self.accept(report, Some(origin.clone()));
-                    if is_undecided {
-                        self.take_as_fact(args, &directory, Some(origin));
+                    let diagnose = |this: &mut Self| {
+                        let report = check_in_place(this.checker, args, &directory);
+                        let is_undecided = report.verdict() == Verdict::Unknown;
+                        this.accept(report, Some(origin.clone()));
+                        if is_undecided {
+                            this.take_as_fact(args, &directory, Some(origin), false);
+                        }
+                    };
+                    match Command::named_output(args).and_then(|output| WorkDirectory::of(as_path(output))) {
+                        Some(product) => self.with_errors_of(&product, 0, diagnose),
+                        None => diagnose(self),
                     }
                 }
             }
@@ -201,6 +260,7 @@ impl<'a> LocalDiagnosis<'a> {
             finding.origin = finding.origin.or(origin.clone());
             let is_same = |(_, other): &&mut (u64, Finding)| {
                 (other.code, &other.cause, &other.origin) == (finding.code, &finding.cause, &finding.origin)
+                    && other.snippets == finding.snippets
             };
             match self.found.iter_mut().find(is_same) {
                 Some((_, same)) => same.subjects.append(&mut finding.subjects),

@@ -12,7 +12,7 @@ use crate::freshness::is_compile_option;
 use crate::names::{is_binary, is_library, is_link_input, is_object};
 use crate::overlay::{View, resolve};
 use crate::rules::shell::ShellCommand;
-use crate::step::{Action, Addition, Link, named_output};
+use crate::step::{Action, Addition, Link};
 
 /// The programs that change nothing that a link depends on, and the parts of compilers that a verbose log shows.
 const HARMLESS: &str = "\
@@ -122,7 +122,7 @@ impl CommandReader<'_> {
 
     /// Without `-o`, each object has the name of its source, and goes to the working directory.
     fn compilation(&self, args: &[BString]) -> Vec<Operation> {
-        if let Some(output) = named_output(args) {
+        if let Some(output) = Command::named_output(args) {
             return vec![Operation::Compile(self.path(output))];
         }
         let object = |source: &BString| Operation::Compile(self.path(base_name(source)).with_extension("o"));
@@ -144,7 +144,7 @@ impl CommandReader<'_> {
         }
         let args = self.expand_response_files(args)?;
         let has = |options: [&str; 2]| args.iter().any(|arg| options.iter().any(|option| arg == option));
-        let output = named_output(&args);
+        let output = Command::named_output(&args);
         if has(["-lib", "--lib"]) {
             let members = Vec::from_iter(
                 args.array_windows()
@@ -311,7 +311,7 @@ impl CommandReader<'_> {
 
     /// Guesses the output of any other command, and whether it is a link.
     fn unknown(&self, args: &[BString]) -> Vec<Operation> {
-        let (program, named) = (&args[0], named_output(args));
+        let (program, named) = (&args[0], Command::named_output(args));
         let files = || operands(&args[1..]).filter(|&arg| Some(&arg[..]) != named);
         let is_driver =
             ["cc", "cxx", "++", "CC", "fort", "f90", "ftn"].iter().any(|ending| program.ends_with_str(ending));

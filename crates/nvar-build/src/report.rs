@@ -2,10 +2,11 @@
 
 use std::path::Path;
 
+use hashbrown::HashSet;
 use indexmap::{IndexMap, IndexSet};
 use nvar_check::markup::{BECAUSE, list};
 use nvar_check::{Checker, Code, Count, Facts, Finding, Origin, Stage, file_name};
-use nvar_input::{as_path, reached};
+use nvar_input::{as_path, conventions, reached};
 
 use crate::cmake::Adviser;
 use crate::freshness::Outdated;
@@ -27,11 +28,20 @@ impl<'p> Tree<'p> {
     /// and cannot be predicted.
     pub(crate) fn check(&'p self, checker: Checker<'p>) -> TreeReport {
         let mut prediction = Prediction::of(self, checker, StepId::all(&self.steps), None);
-        let (of_steps, loads) = prediction.finish();
+        let (mut of_steps, loads) = prediction.finish();
         let mut adviser = Adviser::new(&prediction, &of_steps);
         let links = self.steps.iter().filter_map(|step| step.link());
         let launchers: IndexSet<_> = links.filter_map(|link| link.unknown_launcher.as_ref()).collect();
         let mut findings = Vec::new();
+        // SCRAM repeats each host link for every micro-architecture, and the repeats fail alike.
+        let is_repeat = |id: StepId| self.steps[id].output.iter().any(conventions::is_microarchitecture);
+        let key = |(id, finding): &(StepId, Finding)| {
+            (file_name(&self.steps[*id].output), finding.key_for_any_microarchitecture())
+        };
+        if of_steps.iter().any(|&(id, _)| is_repeat(id)) {
+            let plain = HashSet::<_>::from_iter(of_steps.iter().filter(|&&(id, _)| !is_repeat(id)).map(key));
+            of_steps.retain(|each| !is_repeat(each.0) || !plain.contains(&key(each)));
+        }
         for (id, finding) in of_steps {
             let origin = self.origin(&self.steps[id], finding.stage);
             let finding = adviser.advise(finding.at(origin), id);

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use bstr::BString;
-use nvar_link::{Command, Tool};
+use nvar_link::Tool;
 
 use crate::overlay::Position;
 
@@ -153,17 +153,4 @@ pub(crate) fn target_name(path: &Path) -> Option<String> {
     let own =
         path.ancestors().find(|directory| directory.parent().is_some_and(|parent| parent.ends_with("CMakeFiles")))?;
     own.file_name()?.to_str()?.strip_suffix(".dir").map(str::to_owned)
-}
-
-/// Returns the value of the last `-o` of a command, in any of its spellings.
-pub(crate) fn named_output(args: &[BString]) -> Option<&[u8]> {
-    let args = Command::after_launchers(args);
-    let value = |position: usize| match &args[position][..] {
-        b"-o" | b"--output" | b"--output-file" => Some(&args.get(position + 1)?[..]),
-        arg => ["-o=", "--output=", "--output-file="].iter().find_map(|start| arg.strip_prefix(start.as_bytes())),
-    };
-    // An attached value is tried last, since options such as nvcc's `-optf` start with the same letter.
-    let attached =
-        || args.iter().rev().find_map(|arg| arg.strip_prefix(b"-o").filter(|rest| !rest.starts_with(b"ptf")));
-    (0..args.len()).rev().find_map(value).or_else(attached)
 }

@@ -4,7 +4,7 @@
 use std::path::{Path, PathBuf};
 
 use nvar_formats::cuda::CudaVersion;
-use nvar_input::{Bytes, InputError, SymbolFilter, System, directory_of};
+use nvar_input::{Bytes, InputError, SymbolFilter, System, as_path, directory_of};
 use nvar_link::{
     BytesArena, Command, DeviceLink, DeviceLinker, HipSimulator, HostSimulator, Input, LaunchSimulator, LoaderEnv,
     NvlinkSimulator, Plugin, Tool,
@@ -12,10 +12,11 @@ use nvar_link::{
 
 use crate::fix::{HostFixSearch, relink_with_hip};
 use crate::outcome::Outcome;
-use crate::rules::diagnose_host_link;
+use crate::rules::{diagnose_host_link, name_likely_providers};
+use crate::scram::Areas;
 use crate::search::{SearchPath, search};
 use crate::unresolved::load;
-use crate::{FixSearch, Report, Verdict, diagnose, diagnose_device_link, scram};
+use crate::{Finding, FixSearch, Report, Verdict, diagnose, diagnose_device_link, executable_stack};
 
 /// The settings that all checks of one run share.
 #[derive(Clone, Copy)]
@@ -64,10 +65,19 @@ impl Checker<'_> {
 
     /// Checks the load of a program or shared library, followed by a `dlopen` of each plugin.
     pub fn load(&self, file: &Path, plugins: &[Plugin], loader_env: &LoaderEnv) -> Result<Report, InputError> {
-        let outcome = load(self.system, file, plugins, loader_env, self.launcher)?;
+        let mut outcome = load(self.system, file, plugins, loader_env, self.launcher)?;
         let inputs = [file.to_owned()].into_iter().chain(plugins.iter().map(|plugin| plugin.name.clone()));
         let gpus = if outcome.launch.platforms.is_empty() { 0 } else { self.launcher.hardware.all_gpus().len() };
-        Ok(self.explain(&[outcome], &Vec::from_iter(inputs), &SymbolFilter::new(&[])).with_gpus(gpus))
+        let (inputs, with_stack) = (Vec::from_iter(inputs), std::mem::take(&mut outcome.with_executable_stack));
+        let mut report = self.explain(&[outcome], &inputs, &SymbolFilter::new(&[])).with_gpus(gpus);
+        let directories = Vec::from_iter(with_stack.iter().map(|library| directory_of(library).to_owned()));
+        let path = self.path_around(&inputs).with_library_directories(&directories);
+        let archives = || {
+            let all = path.files(self.system, &mut Vec::new()).into_iter();
+            all.filter(|file| file.extension().is_some_and(|ending| ending == "a")).collect()
+        };
+        executable_stack::add_findings(self.system, &with_stack, archives, &mut report.findings);
+        Ok(self.with_scram_fixes(report, &path, None))
     }
 
     /// Finds the causes of `outcomes`, which come from `inputs` and hold only the symbols that `filter` admits.
@@ -75,7 +85,7 @@ impl Checker<'_> {
         let path = self.path_around(inputs);
         let mut report = diagnose(outcomes, &search(self.system, &path, outcomes), &path.areas, filter);
         report.files = inputs.to_vec();
-        self.with_scram_fixes(report, &path)
+        self.with_scram_fixes(report, &path, None)
     }
 
     /// Returns the search path for files that were given without a command.
@@ -92,10 +102,17 @@ impl Checker<'_> {
             .with_directories(self.directories.to_vec())
     }
 
-    /// Adds BuildFile.xml snippets to the findings, if the search path has SCRAM areas.
-    pub fn with_scram_fixes(&self, mut report: Report, path: &SearchPath) -> Report {
-        scram::add_snippets(&mut report.findings, &path.areas, self.system);
+    /// Restates the fixes for SCRAM, if the search path or the `output` of the link shows that it is in use.
+    pub fn with_scram_fixes(&self, mut report: Report, path: &SearchPath, output: Option<&Path>) -> Report {
+        Areas::on(self.system, path, output).restate(&mut report.findings, output);
         report
+    }
+
+    /// Restates the fixes of findings that come from no one link for SCRAM, if its variables are set.
+    pub fn each_with_scram_fixes<T>(&self, findings: Vec<(T, Finding)>) -> Vec<(T, Finding)> {
+        let (keys, mut findings): (Vec<_>, Vec<_>) = findings.into_iter().unzip();
+        Areas::on(self.system, &self.path_around(&[]), None).restate(&mut findings, None);
+        keys.into_iter().zip(findings).collect()
     }
 
     /// Checks the device link of a command and then its host link, as far as it has them.
@@ -119,7 +136,8 @@ impl Checker<'_> {
         if command.links_host() {
             fix = fix.and_then(|fix| HostFixSearch { host: &host, device: Some(simulator), path: &path }.complete(fix));
         }
-        let report = self.with_scram_fixes(diagnose_device_link(&link, &outcome, &found, &path.areas, fix), &path);
+        let report = diagnose_device_link(&link, &outcome, &found, &path.areas, fix);
+        let report = self.with_scram_fixes(report, &path, Command::named_output(&command.tool_args()).map(as_path));
         if !command.links_host() {
             // If the verdict is unknown, the list of modules that a stub would register may be a guess.
             let is_wanted = purpose == Purpose::Stub && link.unknowns.is_empty();
@@ -147,6 +165,11 @@ impl Checker<'_> {
         let outcome = Outcome::of_host_link(&link, self.system);
         let found = fix_search.search(&outcome);
         let fix = if link.fails() && purpose == Purpose::Fix { fix_search.fix(command, &link, &found) } else { None };
-        (self.with_scram_fixes(diagnose_host_link(&link, &outcome, &found, &path.areas, fix), &path), link.stub)
+        let mut report = diagnose_host_link(&link, &outcome, &found, &path.areas, fix);
+        if let Some(likely) = Outcome::unless_lto_removes(&link, self.system) {
+            name_likely_providers(&mut report, &likely, &fix_search.search(&likely));
+        }
+        let output = link.output.as_deref().or(Some(Path::new("a.out")));
+        (self.with_scram_fixes(report, &path, output), link.stub)
     }
 }

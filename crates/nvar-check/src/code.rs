@@ -78,6 +78,7 @@ codes! {
     HiddenArchive => "hidden-archive", Warning;
     LostDeviceCode => "lost-device-code", Warning;
     DeviceVariableCopies => "device-variable-copies", Warning;
+    ExecutableStack => "executable-stack", Warning;
     UnmodelledCommand => "unmodelled-command", Unknown;
     UndecidedLink => "undecided-link", Unknown;
     UndecidedLaunch => "undecided-launch", Unknown;

@@ -1,17 +1,19 @@
 //! Findings, one for each cause. Every output format is made from these, so the formats cannot disagree.
 
+use std::collections::BTreeSet;
+use std::hash::Hash;
 use std::path::{Path, PathBuf};
 
 use bstr::BString;
 use nvar_formats::GpuTarget;
 use nvar_gpu::AffectedKernels;
-use nvar_input::{Location, Reference, Symbol, UndefinedDeviceSymbol, UndefinedHostSymbol, demangle};
+use nvar_input::{Location, Reference, Symbol, UndefinedDeviceSymbol, UndefinedHostSymbol, conventions, demangle};
 use nvar_link::Share;
 
 use crate::outcome::Stage;
 use crate::search::Source;
-use crate::wording::{file_names, is_prebuilt, sources_of, target_flags, with_code_for};
-use crate::{BuildSnippet, Code, Facts, Fix, FixAction, Language, Severity};
+use crate::wording::{file_name, file_names, is_prebuilt, sources_of, target_flags, with_code_for};
+use crate::{BuildSnippet, Code, Facts, Fix, FixAction, Severity};
 
 /// One cause of a failure, or one reason why nvar cannot tell. Its texts may contain [`crate::markup`].
 #[derive(PartialEq, Eq, Hash)]
@@ -34,6 +36,8 @@ pub struct Finding {
     /// The same fixes as data, from which the advice for a build system is written.
     pub changes: Vec<FixAction>,
     pub snippets: Vec<BuildSnippet>,
+    /// SCRAM writes the link command, so a corrected one is of no use to the reader.
+    pub is_for_scram: bool,
     /// Where the finding arose, in a report about many links or loads.
     pub origin: Option<Origin>,
 }
@@ -73,6 +77,7 @@ impl Finding {
             fixes: Vec::new(),
             changes: Vec::new(),
             snippets: Vec::new(),
+            is_for_scram: false,
             origin: None,
         }
     }
@@ -148,6 +153,19 @@ impl Finding {
         (self.code, symbols.map(ToString::to_string).chain(libraries.map(ToString::to_string)).collect())
     }
 
+    /// Returns what a finding has in common with its repeat for SCRAM's copies for a micro-architecture.
+    pub fn key_for_any_microarchitecture(&self) -> impl Eq + Hash + use<> {
+        let parts = self.cause.split('/').filter(|part| !conventions::is_microarchitecture(part.as_ref()));
+        let users = self.subjects.iter().flat_map(|subject| &subject.referenced_by).map(|user| &user.location.file);
+        let files = BTreeSet::from_iter(users.chain(&self.facts.files).map(|file| file_name(file)));
+        (self.severity, Vec::from_iter(parts).join("/"), self.names(), files)
+    }
+
+    /// Returns the files whose links are stale.
+    pub(crate) fn relinked(&self) -> impl Iterator<Item = &Path> {
+        self.changes.iter().filter_map(|change| if let FixAction::Relink(file) = change { Some(&**file) } else { None })
+    }
+
     pub fn is_error(&self) -> bool {
         self.severity == Severity::Error
     }
@@ -186,12 +204,10 @@ impl Finding {
         self.fix_by_building([&location.file], fix, &with_code_for(targets))
     }
 
-    /// Returns the fixes in the order in which they are shown. CMake's come first, since a CMake user writes no link
-    /// command. SCRAM's come last, since its variables are also set for links that are run by hand.
+    /// Returns the fixes in the order in which they are shown. Those for a build system come first, since its users write
+    /// no link command.
     pub fn all_fixes(&self) -> impl Iterator<Item = Fix<'_>> {
-        let snippets =
-            |language| self.snippets.iter().filter(move |snippet| snippet.language == language).map(Fix::BuildSnippet);
-        snippets(Language::Cmake).chain(self.fixes.iter().map(|fix| Fix::Plain(fix))).chain(snippets(Language::Scram))
+        self.snippets.iter().map(Fix::BuildSnippet).chain(self.fixes.iter().map(|fix| Fix::Plain(fix)))
     }
 }
 

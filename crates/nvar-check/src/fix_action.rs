@@ -17,7 +17,8 @@ pub enum FixAction {
     /// Give this file's device code to the device link, and its host code to the host link.
     LinkDeviceCode(PathBuf),
     LinkHostCode(PathBuf),
-    LinkCudaRuntime,
+    /// Link a GPU runtime, which has this name after `-l`.
+    LinkRuntime(&'static str),
     CompileRelocatable(Location),
     CompilePositionIndependent(Vec<PathBuf>),
     CompileFor(Vec<PathBuf>, Vec<GpuTarget>),
@@ -29,6 +30,17 @@ pub enum FixAction {
     /// Apply this fix, and link the listed binaries with the shared CUDA runtime instead of the static one.
     Rearrange(LaunchFix, Vec<PathBuf>),
     ShareRuntime(Vec<PathBuf>),
+    /// Rerun the device link in this file, which is stale.
+    Relink(PathBuf),
+    /// Use the copy of a library that another of the same name hides.
+    UseHiddenCopy {
+        used: PathBuf,
+        hidden: PathBuf,
+    },
+    /// Make this library a dependency, although a device-only copy defines all that the link needs from it.
+    KeepLibrary(PathBuf),
+    /// Make device-only objects that have a `.note.GNU-stack` section.
+    KeepStackNote,
 }
 
 /// A fix in the language of a build system.
@@ -54,6 +66,10 @@ pub enum Fix<'f> {
 }
 
 impl BuildSnippet {
+    pub(crate) fn for_scram(description: String, lines: impl IntoIterator<Item = String>) -> Self {
+        Self { language: Language::Scram, description, lines: lines.into_iter().collect() }
+    }
+
     pub fn heading(&self) -> String {
         let location = if self.language == Language::Cmake { "in CMakeLists.txt, " } else { "" };
         format!("{location}{}{}", self.description, if self.lines.is_empty() { "" } else { ":" })

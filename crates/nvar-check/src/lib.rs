@@ -9,6 +9,7 @@ pub mod audit;
 mod baseline;
 mod checker;
 mod code;
+mod executable_stack;
 mod facts;
 mod finding;
 mod fix;
@@ -38,8 +39,9 @@ pub use host_inputs::HostInput;
 pub use outcome::{Outcome, Stage};
 pub use packaging::{extraction_warning, new_driver_notice};
 pub use products::Product;
-pub use report::{Count, Report, SkipReason, Skipped, Verdict};
+pub use report::{Count, Rebuild, Report, SkipReason, Skipped, Verdict};
 pub use rules::{diagnose, diagnose_device_link, diagnose_other_program, unreadable};
+pub use scram::{BuildFile, WorkDirectory};
 pub use search::{
     DeviceDefinition, Exporter, FileWithModules, Found, HostDefinition, ReleaseArea, SearchPath, Source, search,
 };

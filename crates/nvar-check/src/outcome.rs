@@ -7,7 +7,7 @@ use indexmap::{IndexMap, IndexSet};
 use nvar_formats::cuda::ModuleId;
 use nvar_formats::{GpuTarget, Machine};
 use nvar_gpu::{Launch, Release};
-use nvar_input::{FileSystem, Location, UndefinedDeviceSymbol, UndefinedHostSymbol, Unknown};
+use nvar_input::{FileSystem, Location, Symbol, UndefinedDeviceSymbol, UndefinedHostSymbol, Unknown};
 use nvar_link::{DeviceLink, HostLink, HostLinkError, MissingLibrary, MissingVersion};
 
 /// The step at which an error shows.
@@ -45,6 +45,8 @@ pub struct Outcome {
     pub(crate) lists_files: bool,
     /// Whether the symbols are undefined by a linker's own word, and not by a simulation.
     pub(crate) is_from_log: bool,
+    /// The libraries that need an executable stack, and that `dlopen` loads.
+    pub(crate) with_executable_stack: Vec<PathBuf>,
     pub launch: Launch,
 }
 
@@ -66,6 +68,7 @@ impl Outcome {
             has_offloaded_cuda: false,
             lists_files: false,
             is_from_log: false,
+            with_executable_stack: Vec::new(),
             launch: Launch::default(),
         }
     }
@@ -108,6 +111,24 @@ impl Outcome {
             hidden_by_lto: link.hidden_by_lto.clone(),
             ..Self::new(stage, link.machine, inputs)
         }
+    }
+
+    /// Returns the outcome that a host link has unless LTO removes the code with its undefined symbols, if it has such code.
+    pub(crate) fn unless_lto_removes(link: &HostLink, files: &dyn FileSystem) -> Option<Self> {
+        let symbols =
+            link.unknowns.iter().find_map(|each| if let Unknown::HostLto(all) = each { Some(all) } else { None })?;
+        let undefined = |symbol: &Symbol| UndefinedHostSymbol {
+            symbol: symbol.clone(),
+            version: None,
+            versioned_by: None,
+            referenced_by: Vec::new(),
+        };
+        let inputs =
+            link.inputs.iter().filter_map(|input| Some((files.real_path(&input.path).ok()?, input.path.clone())));
+        Some(Self {
+            host: symbols.iter().map(undefined).collect(),
+            ..Self::new(Stage::HostLink, link.machine, inputs.collect())
+        })
     }
 
     /// Returns the host symbols to search for.

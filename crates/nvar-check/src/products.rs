@@ -23,8 +23,13 @@ pub struct Product<'a> {
 }
 
 impl Checker<'_> {
-    /// Returns each finding once, with the index of the first product that has it. Calls `on_load` after each load.
-    pub fn products(&self, products: &[Product], on_load: &(dyn Fn() + Sync)) -> Vec<(usize, Finding)> {
+    /// Returns each finding once, with the index of the first product that has it.
+    pub fn products(&self, products: &[Product]) -> Vec<(usize, Finding)> {
+        self.each_with_scram_fixes(self.loads_of(products, &|| {}))
+    }
+
+    /// Like `products`, but without SCRAM's fixes. Calls `on_load` after each load.
+    pub(crate) fn loads_of(&self, products: &[Product], on_load: &(dyn Fn() + Sync)) -> Vec<(usize, Finding)> {
         let launcher = LaunchSimulator::new(Hardware { wants_coverage: false, ..self.launcher.hardware.clone() });
         let loads = map_in_order(products, |product| {
             let outcome = self.load_product(product, &launcher);
@@ -53,7 +58,7 @@ impl Checker<'_> {
             };
             outcome.host = undefs.into_iter().filter(is_reported).collect();
             let report = diagnose(&[outcome], &found, &path.areas, &SymbolFilter::new(&[]));
-            for finding in under_missing_library(self.with_scram_fixes(report, &path).findings) {
+            for finding in under_missing_library(report.findings) {
                 findings.entry(downgrade_if_environmental(finding)).or_insert(position);
             }
         }

@@ -6,7 +6,7 @@ use bstr::BStr;
 use hashbrown::HashMap;
 use indexmap::{IndexMap, IndexSet};
 use nvar_formats::archive::base_name;
-use nvar_input::{Role, library_file_names, path_bytes};
+use nvar_input::{Role, conventions, library_file_names, path_bytes};
 
 use crate::search::{DeviceDefinition, Exporter, HostDefinition, Source};
 
@@ -72,7 +72,9 @@ pub(crate) fn choose<'a, Undefined, C: Candidate>(
     candidates: impl Fn(&Undefined) -> Vec<&'a C>,
 ) -> Choice<'a, Undefined, C> {
     let file_of = |candidate: &'a C| candidate.source().real_path.as_path();
-    let candidates: Vec<_> = unresolved.iter().map(candidates).collect();
+    let mut candidates: Vec<_> = unresolved.iter().map(candidates).collect();
+    // Nothing can link a plugin, and one of SCRAM's big plugins has the symbols of many libraries.
+    candidates.iter_mut().for_each(|own| prefer(own, |file| !conventions::is_plugin(file)));
     let mut counts: HashMap<&Path, usize> = HashMap::new();
     for candidates in &candidates {
         for file in candidates.iter().copied().map(file_of).collect::<IndexSet<_>>() {

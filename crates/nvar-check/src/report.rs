@@ -1,9 +1,12 @@
 //! A report: all the findings of one check, what was checked, and the verdict.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 
+use hashbrown::HashMap;
+use indexmap::IndexSet;
 use nvar_gpu::Coverage;
-use nvar_input::Flavour;
+use nvar_input::{Flavour, reached};
 use nvar_link::Toolchain;
 
 use crate::outcome::Stage;
@@ -42,8 +45,29 @@ pub struct Report {
     pub counts: Vec<(Count, usize)>,
     /// The first few log lines that only result from an earlier error, with their line numbers.
     pub follow_ons: Vec<(u64, String)>,
+    /// What follows from each rebuild, if the report is about a whole release.
+    pub(crate) rebuilds: Option<Rebuilds>,
     /// The findings that were left out because they are allowed, or in a baseline.
     accepted: Vec<Finding>,
+}
+
+/// Something that has to be built again.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Rebuild {
+    /// A package of SCRAM, as `Subsystem/Package`.
+    Package(String),
+    /// A binary that belongs to no known package.
+    Binary(PathBuf),
+}
+
+/// For a binary, the packages that build it. For a package, what becomes stale when it is built.
+#[derive(Default)]
+pub(crate) struct Rebuilds(HashMap<Rebuild, IndexSet<Rebuild>>);
+
+impl Rebuilds {
+    pub(crate) fn add(&mut self, cause: Rebuild, consequences: impl IntoIterator<Item = Rebuild>) {
+        self.0.entry(cause).or_default().extend(consequences);
+    }
 }
 
 /// A file or directory that was not checked, and that cannot change the verdict.
@@ -65,6 +89,8 @@ pub enum SkipReason {
     Text,
     /// The file is that of a configuration of Ninja Multi-Config for which nothing has been compiled.
     Configuration,
+    /// The file is a binary of a later SCRAM area that an earlier area has deleted.
+    Deleted,
 }
 
 impl SkipReason {
@@ -77,6 +103,7 @@ impl SkipReason {
             Self::DanglingLink => "dangling-link",
             Self::Text => "text",
             Self::Configuration => "configuration-without-objects",
+            Self::Deleted => "deleted",
         }
     }
 }
@@ -104,6 +131,7 @@ impl Report {
             has_caveat: false,
             counts: Vec::new(),
             follow_ons: Vec::new(),
+            rebuilds: None,
             accepted: Vec::new(),
         }
     }
@@ -146,6 +174,17 @@ impl Report {
         self.accepted.extend(self.findings.extract_if(.., is_accepted));
     }
 
+    /// Returns all that has to be built again for the findings that were not accepted, if the report is about a release.
+    pub fn rebuild(&self) -> Option<BTreeSet<Rebuild>> {
+        let next = |cause: &Rebuild| {
+            self.rebuilds.iter().filter_map(|all| all.0.get(cause)).flatten().cloned().collect::<Vec<_>>()
+        };
+        let stale = self.findings.iter().flat_map(Finding::relinked).map(|file| Rebuild::Binary(file.to_owned()));
+        let all = reached(stale, |cause| next(&cause)).into_iter();
+        let rest = all.filter(|each| matches!(each, Rebuild::Package(_)) || next(each).is_empty());
+        self.rebuilds.is_some().then(|| rest.collect())
+    }
+
     pub fn has_accepted(&self) -> bool {
         !self.accepted.is_empty()
     }
@@ -177,7 +216,7 @@ impl Report {
 }
 
 /// A kind of thing that a report counts.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Count {
     SharedObjects,
     Programs,

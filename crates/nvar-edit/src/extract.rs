@@ -1,14 +1,12 @@
 //! Makes device-only objects, which have what a device link needs from an object and none of its host code.
 
+use nvar_formats::elf::{Elf, STACK_NOTE};
 use nvar_formats::hip::{BUNDLE_SECTION_PREFIX, Bundle, OFFLOADING_SECTION};
 use nvar_formats::{FileKind, GpuCode, host_machine};
 use object::{LittleEndian as LE, elf};
 
 use crate::new_object::NewSection;
 use crate::{Error, NewObject, SectionPatterns, keep_sections};
-
-/// If an input lacks this section, the host linker gives its output an executable stack.
-const STACK_NOTE: &[u8] = b".note.GNU-stack";
 
 /// Copies the device sections of `object`, whose kind of GPU code is `code`. If `chosen` has section patterns, they
 /// replace the default ones.
@@ -24,9 +22,9 @@ pub fn extract<'data>(object: &'data [u8], code: GpuCode, chosen: &[String]) -> 
     };
     // If no host code is kept, nothing needs an executable stack, whatever the input's note says.
     let has_code = new.sections.iter().any(|section| section.header.sh_flags.get(LE).contains(elf::SHF_EXECINSTR));
-    if !new.sections.iter().any(|section| *section.name == *STACK_NOTE) {
+    if !new.sections.iter().any(|section| *section.name == *STACK_NOTE.as_bytes()) {
         let flags = if has_code { stack_flags(object)? } else { elf::SectionFlags(0) };
-        new.sections.push(NewSection::new(STACK_NOTE, flags, Vec::new()));
+        new.sections.push(NewSection::new(STACK_NOTE.as_bytes(), flags, Vec::new()));
     }
     Ok(new)
 }
@@ -40,7 +38,7 @@ fn device_sections(code: GpuCode) -> SectionPatterns {
 }
 
 fn stack_flags(object: &[u8]) -> Result<elf::SectionFlags, Error> {
-    let elf = nvar_formats::elf::Elf::parse(object)?;
+    let elf = Elf::parse(object)?;
     let note = elf.sections().iter().find(|section| section.name == STACK_NOTE);
     Ok(note.map_or(elf::SectionFlags(0), |note| note.header.sh_flags.get(LE)))
 }

@@ -57,7 +57,15 @@ fn a_library_may_rely_on_a_final_link_and_a_plugin_must_have_one() {
     assert_eq!(audit(&scratch, ".").all("/source_file"), ["fill.cu", "grid.cu"]);
 
     let report = audit(&scratch, "$F/chain");
-    assert_eq!(codes(&report), ["error missing-device-link", "error missing-host-library", "warning plugin-conflict"]);
+    assert_eq!(
+        codes(&report),
+        [
+            "error missing-device-link",
+            "error missing-host-library",
+            "warning plugin-conflict",
+            "warning executable-stack"
+        ]
+    );
 }
 
 #[test]

@@ -23,7 +23,10 @@ fn a_plugin_binds_only_to_what_is_global_before_it() {
 #[cfg_attr(not(target_arch = "x86_64"), ignore = "needs glibc for x86-64")]
 fn a_load_has_no_findings_about_device_links() {
     let report = Scratch::with(&[]).report("LD_LIBRARY_PATH=$F/runtime nvar check $F/chain/lib/pluginNoDlink.so");
-    assert_eq!((report.all("/code"), report.all("/stage")), (vec!["missing-device-link"], vec!["load"]));
+    assert_eq!(
+        (report.all("/code"), report.all("/stage")),
+        (vec!["executable-stack", "missing-device-link"], vec!["load"])
+    );
 }
 
 #[test]

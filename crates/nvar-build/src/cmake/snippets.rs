@@ -95,7 +95,7 @@ impl<'a> SnippetWriter<'a> {
         match change {
             FixAction::LinkDeviceCode(file) => self.link_device_code(file),
             FixAction::LinkHostCode(file) => self.link_file(file),
-            FixAction::LinkCudaRuntime => Some(self.link(
+            FixAction::LinkRuntime("cudart") => Some(self.link(
                 Proposal::new("link the CUDA runtime".to_owned()),
                 &self.user(),
                 vec![Library::SharedRuntime],
@@ -103,6 +103,11 @@ impl<'a> SnippetWriter<'a> {
             FixAction::CompilePositionIndependent(files) => {
                 recompile("compile with -fPIC", files, "POSITION_INDEPENDENT_CODE")
             }
+            FixAction::LinkRuntime(_)
+            | FixAction::Relink(_)
+            | FixAction::UseHiddenCopy { .. }
+            | FixAction::KeepLibrary(_)
+            | FixAction::KeepStackNote => None,
             _ if !self.has_cuda => None,
             FixAction::CompileRelocatable(location) => {
                 // CMake's Makefiles do not rebuild objects when this flag changes, since it is not in flags.make.

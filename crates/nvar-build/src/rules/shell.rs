@@ -1,5 +1,6 @@
-//! Parses as much shell syntax as build tools write: quoted arguments, lists of commands, subshells, `cd`, `sh -c` and
-//! the redirection of standard output. Nothing is run, so whatever else only a shell could tell makes a command uncertain.
+//! Parses as much shell syntax as build tools write: quoted arguments, lists of commands, subshells, `cd`, `sh -c`, the
+//! redirection of standard output, and an `if` that compares two strings. Nothing is run, so whatever else only a shell
+//! could tell makes a command uncertain.
 
 use std::path::{Path, PathBuf};
 
@@ -13,6 +14,7 @@ pub(crate) const MAX_PATH: usize = 4096;
 const MAX_COMMANDS: usize = 10_000;
 /// How deep subshells and `sh -c` may nest.
 const MAX_DEPTH: usize = 16;
+const KEYWORDS: &str = "if then elif else fi case esac for while until do done { } !";
 
 /// One simple command of a shell line.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -73,25 +75,28 @@ struct Shell<'a> {
 
 impl Shell<'_> {
     fn run(&mut self, mut line: &[u8], mut state: State, depth: usize) {
-        // These count the `if`, `for` and `while` that are open, and the subshells beyond `MAX_DEPTH`.
-        let (mut compounds, mut untracked) = (0usize, 0usize);
+        // `untracked` counts the subshells beyond `MAX_DEPTH`.
+        let (mut compounds, mut untracked) = (Compounds::default(), 0usize);
         let (mut outer, mut follows_failure) = (Vec::new(), false);
         while !line.is_empty() && self.commands.len() < MAX_COMMANDS {
             let (text, separator, rest) = next_command(line);
             line = rest;
             let (mut args, redirection, is_literal) = self.expand(text, &state.directory);
-            let keywords = args.iter().take_while(|arg| nesting(arg).is_some()).count();
+            let keywords = args.iter().take_while(|arg| KEYWORDS.split(' ').any(|keyword| keyword == *arg)).count();
             // What follows `for` or `case` is no command.
             let is_header = args[..keywords].iter().any(|keyword| keyword == "for" || keyword == "case");
-            for word in args.drain(..if is_header { args.len() } else { keywords }).take(keywords) {
-                compounds = compounds.saturating_add_signed(nesting(&word).unwrap_or(0));
+            let is_whole_condition = is_literal && !follows_failure && matches!(separator, b";" | b"\n");
+            for (position, keyword) in args[..keywords].iter().enumerate() {
+                compounds.read(keyword, comparison(&args[position + 1..]).filter(|_| is_whole_condition));
             }
-            let is_literal = is_literal && state.is_certain && compounds == 0 && untracked == 0 && !follows_failure;
-            self.add(
-                ShellCommand { directory: state.directory.clone(), args, redirection, is_literal },
-                &mut state,
-                depth,
-            );
+            args.drain(..if is_header { args.len() } else { keywords });
+            let runs = compounds.runs();
+            let is_literal =
+                is_literal && state.is_certain && runs == Runs::Always && untracked == 0 && !follows_failure;
+            if runs != Runs::Never {
+                let directory = state.directory.clone();
+                self.add(ShellCommand { directory, args, redirection, is_literal }, &mut state, depth);
+            }
             match separator {
                 b"(" if outer.len() + depth < MAX_DEPTH => {
                     outer.push(state.clone());
@@ -207,14 +212,46 @@ impl Shell<'_> {
     }
 }
 
-/// Returns how a keyword changes the number of open `if`, `case`, `for` and `while`.
-fn nesting(word: &[u8]) -> Option<isize> {
-    match word {
-        b"if" | b"case" | b"for" | b"while" | b"until" => Some(1),
-        b"fi" | b"esac" | b"done" => Some(-1),
-        b"then" | b"elif" | b"else" | b"do" | b"{" | b"}" | b"!" => Some(0),
-        _ => None,
+/// Whether the commands of a branch run.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Runs {
+    Always,
+    Perhaps,
+    Never,
+}
+
+/// The `if`, `case`, `for` and `while` that are open. Each has whether it is reached, and whether its current branch and
+/// its later branches then run.
+#[derive(Default)]
+struct Compounds(Vec<[Runs; 3]>);
+
+impl Compounds {
+    fn runs(&self) -> Runs {
+        self.0.last().map_or(Runs::Always, |&[outer, current, _]| outer.max(current))
     }
+
+    /// `condition` is the result of the command after the keyword, if that is known.
+    fn read(&mut self, keyword: &[u8], condition: Option<bool>) {
+        let outer = self.runs();
+        match (keyword, condition, self.0.last_mut()) {
+            (b"if", Some(true), _) => self.0.push([outer, Runs::Always, Runs::Never]),
+            (b"if", Some(false), _) => self.0.push([outer, Runs::Never, Runs::Always]),
+            (b"if" | b"case" | b"for" | b"while" | b"until", ..) => self.0.push([outer, Runs::Perhaps, Runs::Perhaps]),
+            (b"elif", _, Some([_, current, later])) => {
+                (*current, *later) = (Runs::Perhaps.max(*later), Runs::Perhaps.max(*later))
+            }
+            (b"else", _, Some([_, current, later])) => *current = *later,
+            (b"fi" | b"esac" | b"done", ..) => drop(self.0.pop()),
+            _ => {}
+        }
+    }
+}
+
+/// Evaluates `[ A = B ]` or `[ A != B ]`, with which a Makefile tests its own variables.
+fn comparison(args: &[BString]) -> Option<bool> {
+    let [open, left, operator, right, close] = args else { return None };
+    let is_test = open == "[" && close == "]" && matches!(&operator[..], b"=" | b"==" | b"!=");
+    is_test.then_some((left == right) == (operator != "!="))
 }
 
 fn is_in_name(byte: &u8) -> bool {
@@ -361,6 +398,13 @@ mod tests {
             ("cd $HOME && ld a.o", ""),
             ("(cd a && ld a.o) && ld b.o # ld c.o", "top/a: ld,a.o | top: ld,b.o"),
             ("if test -f x; then ld a.o; fi; ld b.o || ld c.o; { ld d.o; }", "top: ld,b.o | top: ld,d.o"),
+            (
+                r#"if [ "X" = X ] ; then ld a.o; else ld b.o; fi && ld c.o"#,
+                "top: [,X,=,X,] | top: ld,a.o | top: ld,c.o",
+            ),
+            ("if [ X != X ]; then if [ a = a ]; then ld a.o; fi; else ld b.o; fi", "top: ld,b.o"),
+            ("if [ a = b ]; then ld a.o; elif x; then ld b.o; else ld c.o; fi", ""),
+            ("if [ a = a ] && x; then ld a.o; fi; if [ $A = a ]; then ld b.o; fi; if ! [ a = a ]; then ld c.o; fi", ""),
             ("exec /bin/bash -c 'cd a; ld a.o'; ld \"(b).o\"", "top/a: ld,a.o | top: ld,(b).o"),
         ] {
             assert_eq!(certain(line, &()), expected);

@@ -1,5 +1,6 @@
 //! Lists the files of a release that are worth opening, going by their names and directories.
 
+use std::ffi::OsString;
 use std::path::PathBuf;
 
 use hashbrown::HashSet;
@@ -10,7 +11,7 @@ use crate::wording::file_name;
 
 /// These directory names say what kind of file is inside, and not which build it belongs to.
 const KINDS_OF_DIRECTORY: [&str; 7] =
-    ["lib", "lib64", "biglib", conventions::ARCHIVE_DIRECTORY, "bin", "test", "libexec"];
+    ["lib", "lib64", conventions::BIG_PLUGIN_DIRECTORY, conventions::ARCHIVE_DIRECTORY, "bin", "test", "libexec"];
 /// In an area that has `lib`, these directories hold no binaries, or only the copies that were installed from them.
 const WORK_DIRECTORIES: [&str; 3] = ["tmp", "src", "include"];
 /// These hold link-time stubs, a tool's own data, debug information or copies of the whole tree. Other hidden
@@ -20,7 +21,7 @@ const WITHOUT_PRODUCTS: [&str; 12] = [
     ".git",
     ".hg",
     ".svn",
-    ".SCRAM",
+    conventions::RECORDS_DIRECTORY,
     ".admin",
     ".spack",
     ".debug",
@@ -44,6 +45,8 @@ pub(crate) struct File {
     pub(crate) area: usize,
     /// The file's directory within its area, without parts such as `lib` or `bin`. For SCRAM, this is the architecture.
     pub(crate) variant: PathBuf,
+    /// The name of the file's directory, if that has SCRAM's copies for one micro-architecture.
+    pub(crate) microarchitecture: Option<OsString>,
     /// The file is one of SCRAM's links to other software, which loads use but which is not part of the release.
     pub(crate) is_external: bool,
 }
@@ -90,13 +93,23 @@ pub(crate) fn list(
                     pending.push(relative.join(name));
                 }
             }
-            let variant = PathBuf::from_iter(
+            let mut variant = PathBuf::from_iter(
                 relative.iter().filter(|&part| !KINDS_OF_DIRECTORY.iter().any(|&kind| part == kind)),
             );
+            let microarchitecture = relative
+                .iter()
+                .skip(2)
+                .last()
+                .filter(|&name| conventions::is_microarchitecture(name))
+                .map(OsString::from);
+            if microarchitecture.is_some() {
+                variant.pop();
+            }
             files.extend(here.into_iter().filter_map(|entry| {
                 let name = file_name(&entry.path);
                 let (kind, is_external) = (kind_of(&name)?, relative.starts_with("external"));
-                Some(File { path: entry.path, name, kind, area, variant: variant.clone(), is_external })
+                let (variant, microarchitecture) = (variant.clone(), microarchitecture.clone());
+                Some(File { path: entry.path, name, kind, area, variant, microarchitecture, is_external })
             }));
         }
     }

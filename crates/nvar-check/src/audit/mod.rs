@@ -1,20 +1,30 @@
 //! Checks a whole installed release, whose areas overlay each other: its loads, device archives, plugins and GPUs.
+//!
+//! `listing` finds the files, `overlay` decides which copies load, and `release` reads those. The other modules each make
+//! one kind of check, and `rebuild` then works out what has to be built again.
 
 mod archives;
 mod gpus;
+mod hip_archives;
 mod listing;
+mod loads;
 mod other_files;
+mod overlay;
 mod plugins;
+mod rebuild;
 mod release;
 
 use std::path::PathBuf;
 
 use hashbrown::HashSet;
 use nvar_formats::GpuTarget;
-use nvar_input::{InputError, map_in_order};
+use nvar_input::{InputError, conventions, map_in_order};
 
-use self::release::{BinaryIndex, Release};
-use crate::{Checker, Count, Origin, Product, Report, Stage, unreadable};
+use self::listing::File;
+use self::release::Release;
+use crate::report::Rebuilds;
+use crate::scram::Areas;
+use crate::{Checker, Count, Finding, Report, Stage, executable_stack, unreadable};
 
 /// Receives the progress of each phase of an audit.
 pub trait Progress: Sync {
@@ -41,46 +51,77 @@ fn par_map_with_progress<'i, T: Sync, R: Send>(
 /// checker's file system should cache them.
 pub fn audit(
     checker: Checker,
-    areas: &[PathBuf],
+    roots: &[PathBuf],
     gpus: &[GpuTarget],
     progress: &dyn Progress,
 ) -> Result<Report, InputError> {
-    let mut release = Release::read(checker.system, areas, progress)?;
-    let skipped = std::mem::take(&mut release.skipped);
-    let checker = Checker { directories: &release.directories, ..checker };
+    let (mut unread, mut skipped) = (Vec::new(), Vec::new());
+    let files = listing::list(checker.system, roots, &mut unread, &mut skipped)?;
+    let areas = &scram_areas(checker, roots, &files);
+    let (mut findings, mut rebuilds, mut checked) = (Vec::new(), Rebuilds::default(), HashSet::new());
+    for microarchitecture in overlay::microarchitectures(&files) {
+        let mut release = Release::read(checker.system, overlay::searched(&files, microarchitecture), progress);
+        let mut own = check(&release, areas, gpus, Checker { directories: &release.directories, ..checker }, progress);
+        own.extend(
+            unread.iter().chain(&release.unread).map(|error| unreadable(error, Stage::Load).hiding_the_verdict()),
+        );
+        skipped.extend(rebuild::without_deleted(&mut own, areas));
+        areas.restate(&mut own, None);
+        rebuild::add(&release, areas, &mut own, &mut rebuilds);
 
+        let earlier = HashSet::<_>::from_iter(findings.iter().map(Finding::key_for_any_microarchitecture));
+        findings.extend(own.into_iter().filter(|finding| !earlier.contains(&finding.key_for_any_microarchitecture())));
+        skipped.append(&mut release.skipped);
+        let kind = |is_program| if is_program { Count::Programs } else { Count::SharedObjects };
+        checked.extend(release.binaries.iter().map(|binary| (kind(binary.is_program), binary.file.path.clone())));
+        let archives = release.archives.values().chain(release.hip_archives.values());
+        checked.extend(archives.map(|copies| (Count::DeviceArchives, copies[0].path.clone())));
+    }
+    let count = |kind| (kind, checked.iter().filter(|(own, _)| *own == kind).count());
+    let counts = Vec::from([Count::SharedObjects, Count::Programs, Count::DeviceArchives].map(count));
+    let mut listed = HashSet::new();
+    skipped.retain(|each| listed.insert(each.path.clone()));
+    let mut report = Report::new(findings, counts.clone()).with_gpus(gpus.len());
+    (report.counts, report.skipped, report.files, report.rebuilds) = (counts, skipped, roots.to_vec(), Some(rebuilds));
+    Ok(report)
+}
+
+/// Returns the audited areas if they are laid out as SCRAM's, followed by any others that SCRAM's variables name.
+fn scram_areas<'a>(checker: Checker<'a>, roots: &[PathBuf], files: &[File]) -> Areas<'a> {
+    let own = checker.system.variable(conventions::ARCHITECTURE_VARIABLE);
+    let is_of_scram =
+        |file: &File| conventions::is_architecture(&file.variant) || own.as_deref() == Some(file.variant.as_os_str());
+    let mut all = if files.iter().any(is_of_scram) { roots.to_vec() } else { Vec::new() };
+    let audited = Vec::from_iter(all.iter().map(|root| checker.system.identity(root).ok()));
+    let named = checker.path_around(&[]).areas.into_iter().map(|area| area.root);
+    all.extend(named.filter(|root| !audited.contains(&checker.system.identity(root).ok())));
+    Areas::new(checker.system, all)
+}
+
+/// Checks the copies that load on one micro-architecture.
+fn check(
+    release: &Release,
+    areas: &Areas,
+    gpus: &[GpuTarget],
+    checker: Checker,
+    progress: &dyn Progress,
+) -> Vec<Finding> {
     let roots = release.roots();
-    let product = |&root: &BinaryIndex| {
-        let binary = &release.binaries[root];
-        Product {
-            path: binary.file.path.clone(),
-            is_program: binary.is_program,
-            loader_env: release.loader_env_of(binary),
-        }
-    };
-    let products = Vec::from_iter(roots.iter().map(product));
-    progress.start("loading", products.len());
-    let of_loads = checker.products(&products, &|| progress.advance()).into_iter();
-    let mut findings = Vec::from_iter(
-        of_loads.map(|(root, finding)| finding.at(Origin::of_file("the load of", &products[root].path))),
-    );
+    let mut findings = loads::check(release, &roots, checker, progress);
+    findings.extend(hip_archives::check(release, areas, progress));
+    findings.extend(archives::check(release, progress));
+    findings.extend(plugins::check(release, &roots, checker, progress));
+    findings.extend(gpus::check(release, gpus, checker, progress));
 
-    findings.extend(archives::check(&release, progress));
-    findings.extend(plugins::check(&release, &roots, checker, progress));
-    findings.extend(gpus::check(&release, gpus, checker, progress));
-    findings.extend(release.unread.iter().map(|error| unreadable(error, Stage::Load).hiding_the_verdict()));
-    let count = |is_program| release.binaries.iter().filter(|binary| binary.is_program == is_program).count();
-    let counts = vec![
-        (Count::SharedObjects, count(false)),
-        (Count::Programs, count(true)),
-        (Count::DeviceArchives, release.archives.len()),
-    ];
+    let libraries = release.binaries.iter().filter(|binary| !binary.is_program && binary.needs_executable_stack);
+    let libraries = Vec::from_iter(libraries.map(|binary| binary.file.path.clone()));
+    let archives = || release.archives.values().flatten().map(|file| file.path.clone()).collect();
+    executable_stack::add_findings(release.system, &libraries, archives, &mut findings);
+
     // A binary is checked both alone and in the processes that load it, which may give the same finding twice.
     let mut seen = HashSet::new();
     findings.retain(|finding| {
         finding.stage != Stage::Launch || !finding.hides_verdict || seen.insert(finding.facts.clone())
     });
-    let mut report = Report::new(findings, counts.clone()).with_gpus(gpus.len());
-    (report.counts, report.skipped, report.files) = (counts, skipped, areas.to_vec());
-    Ok(report)
+    findings
 }

@@ -3,7 +3,7 @@
 use hashbrown::{HashMap, HashSet};
 use indexmap::IndexSet;
 use nvar_gpu::Certainty;
-use nvar_input::SymbolFilter;
+use nvar_input::{SymbolFilter, conventions};
 use nvar_link::Plugin;
 
 use super::release::{BinaryIndex, Release, ReleaseBinary};
@@ -20,6 +20,7 @@ const MAX_PARTNERS: usize = 8;
 
 /// A library that may be a plugin, and that loads at least one device link.
 struct Candidate<'a> {
+    index: BinaryIndex,
     binary: &'a ReleaseBinary,
     /// The binaries with device links that it brings into a process.
     links: IndexSet<BinaryIndex>,
@@ -33,10 +34,13 @@ pub(crate) fn check(
 ) -> Vec<Finding> {
     let candidate = |&root: &BinaryIndex| {
         let links = release.loaded_by(root).into_iter().filter(|&each| !release.binaries[each].linked.is_empty());
-        Some(Candidate { binary: &release.binaries[root], links: links.collect() }).filter(|own| !own.links.is_empty())
+        Some(Candidate { index: root, binary: &release.binaries[root], links: links.collect() })
+            .filter(|own| !own.links.is_empty())
     };
-    let all =
+    let mut all =
         Vec::from_iter(roots.iter().filter(|&&root| may_be_plugin(&release.binaries[root])).filter_map(candidate));
+    // The pairs must not change when a plugin is rebuilt in an earlier area, or a baseline would not recognise them.
+    all.sort_by_key(|own| &own.binary.file.name);
     if all.len() < 2 {
         return Vec::new();
     }
@@ -77,11 +81,14 @@ fn partners(release: &Release, all: &[&Candidate]) -> Vec<Vec<usize>> {
     for (plugin, own) in all.iter().enumerate() {
         own.links.iter().for_each(|&link| loaded_by_plugins.entry(link).or_default().push(plugin));
     }
-    // SCRAM names each architecture `<system>_<processor>_<compiler>`, and no process mixes two of them.
-    let architecture =
-        |link: BinaryIndex| release.binaries[link].file.variant.to_str().filter(|name| name.matches('_').count() == 2);
+    // No process mixes two of SCRAM's architectures.
+    let architecture = |link: BinaryIndex| {
+        Some(&release.binaries[link].file.variant).filter(|name| conventions::is_architecture(name))
+    };
     let mut by_module: HashMap<_, Vec<BinaryIndex>> = HashMap::new();
-    for link in release.binaries.indices().filter(|link| loaded_by_plugins.contains_key(link)) {
+    let mut links = Vec::from_iter(loaded_by_plugins.keys().copied());
+    links.sort_by_key(|&link| (&release.binaries[link].file.name, link));
+    for link in links {
         release.binaries[link]
             .linked
             .iter()
@@ -95,7 +102,9 @@ fn partners(release: &Release, all: &[&Candidate]) -> Vec<Vec<usize>> {
                 .iter()
                 .flat_map(|id| &by_module[&(id, architecture(link))])
                 .filter(|&&other| other != link);
-            let lacks_link = |&&partner: &&usize| partner != plugin && !all[partner].links.contains(&link);
+            let lacks_link = |&&partner: &&usize| {
+                partner != plugin && !all[partner].links.contains(&link) && !replaces(release, own, all[partner])
+            };
             for &partner in others.filter_map(|other| loaded_by_plugins[other].iter().find(lacks_link)) {
                 if found.insert(partner) && found.len() == MAX_PARTNERS {
                     return Vec::from_iter(found);
@@ -105,6 +114,13 @@ fn partners(release: &Release, all: &[&Candidate]) -> Vec<Vec<usize>> {
         Vec::from_iter(found)
     };
     all.iter().enumerate().map(of_plugin).collect()
+}
+
+/// Whether one of two plugins is a big plugin that has the other's own code. The framework then opens only one of them.
+fn replaces(release: &Release, one: &Candidate, other: &Candidate) -> bool {
+    let mut own = release.hosted_by(one.index).iter().filter(|id| !id.is_device_runtime());
+    conventions::is_big_plugin(&one.binary.file.path) != conventions::is_big_plugin(&other.binary.file.path)
+        && own.any(|id| release.hosted_by(other.index).contains(id))
 }
 
 fn open(release: &Release, binaries: &[&ReleaseBinary], is_global: bool) -> Option<Outcome> {

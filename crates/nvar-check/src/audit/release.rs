@@ -2,6 +2,7 @@
 
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
 use bstr::BString;
 use hashbrown::{HashMap, HashSet};
@@ -10,11 +11,13 @@ use indexmap::{IndexMap, IndexSet};
 use nvar_formats::cuda::{self, ModuleId};
 use nvar_formats::elf::{Dynamic, Elf};
 use nvar_formats::hip;
-use nvar_input::conventions::CUDA_ARCHIVE_ENDING;
-use nvar_input::{AtLocation, InputError, Location, System, as_path, directory_of, path_bytes, reached};
+use nvar_gpu::ModuleIds;
+use nvar_input::conventions::{CUDA_ARCHIVE_ENDING, HIP_ARCHIVE_ENDING};
+use nvar_input::{AtLocation, InputError, Location, System, Unit, as_path, directory_of, path_bytes, reached};
 use nvar_link::LoaderEnv;
 
-use super::listing::{self, File, Kind};
+use super::listing::{File, Kind};
+use super::overlay::{Visibility, visibilities};
 use super::{Progress, other_files, par_map_with_progress};
 use crate::report::{SkipReason, Skipped};
 
@@ -29,8 +32,10 @@ pub(crate) struct Release<'a> {
     /// All files, including those that an earlier area hides.
     pub(crate) files: Vec<File>,
     pub(crate) binaries: IndexVec<BinaryIndex, ReleaseBinary>,
-    /// The device archives of each variant and name. The first of each list hides the others.
+    /// The CUDA device archives of each variant and name. The first of each list hides the others.
     pub(crate) archives: IndexMap<(PathBuf, String), Vec<File>>,
+    /// The same for the device archives of HIP.
+    pub(crate) hip_archives: IndexMap<(PathBuf, String), Vec<File>>,
     /// The directories that contain a file, in the order of the areas.
     pub(crate) directories: Vec<PathBuf>,
     /// The loader's environment for each variant.
@@ -49,22 +54,28 @@ pub(crate) struct ReleaseBinary {
     pub(crate) soname: Option<BString>,
     needed: Vec<BString>,
     pub(crate) has_gpu_code: bool,
+    pub(crate) has_hip_code: bool,
+    pub(crate) needs_executable_stack: bool,
     pub(crate) modules: Vec<ModuleId>,
+    hosted: OnceLock<IndexSet<ModuleId>>,
     /// The modules that the binary's device links cover.
     pub(crate) linked: Vec<ModuleId>,
 }
 
 impl<'a> Release<'a> {
-    pub(crate) fn read(system: &'a dyn System, areas: &[PathBuf], progress: &dyn Progress) -> Result<Self, InputError> {
+    /// `files` are in the order of the library path.
+    pub(crate) fn read(system: &'a dyn System, files: Vec<File>, progress: &dyn Progress) -> Self {
         let (mut unread, mut skipped) = (Vec::new(), Vec::new());
-        let files = listing::list(system, areas, &mut unread, &mut skipped)?;
-        let mut first_area = IndexMap::new();
         let mut by_real_path: IndexMap<_, Vec<&File>> = IndexMap::new();
-        let mut archives: IndexMap<_, Vec<_>> = IndexMap::new();
-        for file in files.iter().filter(|file| !file.is_external) {
-            let is_visible = *first_area.entry((&file.variant, &file.name)).or_insert(file.area) == file.area;
+        let (mut archives, mut hip_archives): (IndexMap<_, Vec<_>>, IndexMap<_, Vec<_>>) = Default::default();
+        for (file, visibility) in files.iter().zip(visibilities(system, &files)).filter(|(file, _)| !file.is_external) {
+            let (is_visible, key) = (visibility == Visibility::Visible, || (file.variant.clone(), file.name.clone()));
             if file.name.ends_with(CUDA_ARCHIVE_ENDING) {
-                archives.entry((file.variant.clone(), file.name.clone())).or_default().push(file.clone());
+                archives.entry(key()).or_default().push(file.clone());
+            } else if file.name.ends_with(HIP_ARCHIVE_ENDING) {
+                hip_archives.entry(key()).or_default().push(file.clone());
+            } else if visibility == Visibility::Poisoned {
+                skipped.push(Skipped { reason: SkipReason::Deleted, path: file.path.clone() });
             } else if is_visible && file.kind == Kind::Archive {
                 skipped.push(Skipped { reason: SkipReason::NotLoaded, path: file.path.clone() });
             } else if is_visible {
@@ -108,17 +119,18 @@ impl<'a> Release<'a> {
         let variants: HashSet<_> = binaries.iter().map(|binary| &binary.file.variant).collect();
         let loader_envs =
             variants.into_iter().map(|variant| (variant.clone(), loader_env(system, &files, variant))).collect();
-        Ok(Self {
+        Self {
             system,
             files,
             binaries,
             archives,
+            hip_archives,
             directories: directories.into_iter().collect(),
             loader_envs,
             dependencies,
             unread,
             skipped,
-        })
+        }
     }
 
     pub(crate) fn loader_env_of(&self, binary: &ReleaseBinary) -> &LoaderEnv {
@@ -136,6 +148,13 @@ impl<'a> Release<'a> {
             users[each].iter().copied()
         });
         users.indices().filter(|each| users[*each].is_empty() && with_code.contains(each)).collect()
+    }
+
+    /// Returns the modules whose host code a binary has. The rest of its `modules` are device-only copies.
+    pub(crate) fn hosted_by(&self, binary: BinaryIndex) -> &IndexSet<ModuleId> {
+        let ReleaseBinary { file, modules, hosted, .. } = &self.binaries[binary];
+        let read = || ModuleIds::of(&Unit::of_file(&file.path, self.system.read(&file.path).ok()?).ok()?).ok();
+        hosted.get_or_init(|| (!modules.is_empty()).then(read).flatten().unwrap_or_default().hosted)
     }
 
     /// Returns a binary and all its direct and indirect dependencies.
@@ -180,15 +199,17 @@ impl ReleaseBinary {
         let (elf, dynamic) = (Elf::parse(&bytes).at(&location)?, Dynamic::parse(&bytes).at(&location)?);
         let has_cuda =
             cuda::has_modules(&elf) || cuda::has_finished_code(&elf) || cuda::has_code_without_sections(&elf);
+        let has_hip_code = hip::has_host_code(&elf) || hip::finished_bundles(&elf).is_ok_and(|all| !all.is_empty());
         Ok(FileContent::ReleaseBinary(Box::new(Self {
             file: file.clone(),
             is_program: dynamic.is_program(),
             soname: dynamic.soname().at(&location)?.map(Into::into),
             needed: dynamic.needed().at(&location)?.into_iter().map(Into::into).collect(),
-            has_gpu_code: has_cuda
-                || hip::has_host_code(&elf)
-                || hip::finished_bundles(&elf).is_ok_and(|all| !all.is_empty()),
+            has_gpu_code: has_cuda || has_hip_code,
+            has_hip_code,
+            needs_executable_stack: dynamic.needs_executable_stack(),
             modules: cuda::module_ids(&elf),
+            hosted: OnceLock::new(),
             linked: cuda::linked_module_ids(&elf),
         })))
     }

@@ -67,7 +67,7 @@ impl HostFixSearch<'_, '_> {
     /// Searches for a command that links. `link` is the simulation of `command`, and `found` the search for its
     /// undefined symbols.
     pub(crate) fn fix(&self, command: &Command, link: &HostLink, found: &Found) -> Option<FixedCommand> {
-        let mut excluded = HashSet::new();
+        let mut excluded = HashSet::from_iter(self.path.hidden_libraries(self.host.system));
         for _ in 0..MAX_ATTEMPTS {
             match self.attempt(command, link, found, &excluded) {
                 Ok(fix) => return Some(fix),

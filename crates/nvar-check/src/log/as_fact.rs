@@ -31,6 +31,7 @@ pub struct LinkFiles {
     pub targets: Vec<GpuTarget>,
     /// The inputs that the command compiles.
     pub sources: Vec<PathBuf>,
+    pub output: Option<PathBuf>,
 }
 
 impl Checker<'_> {
@@ -110,7 +111,7 @@ impl Checker<'_> {
         outcome.host = rest;
         let mut report = diagnose(&[outcome], &found, &path.areas, &SymbolFilter::new(&[]));
         report.findings.splice(..0, findings);
-        self.with_scram_fixes(report, &path)
+        self.with_scram_fixes(report, &path, link.output.as_deref())
     }
 }
 

@@ -3,7 +3,7 @@
 //! 1. `lines` strips colour codes, and rejoins lines that were wrapped.
 //! 2. `messages` matches each line with the messages of the linkers, the drivers, the loader and the build tools.
 //! 3. `reader` joins the lines of each error, drops repeats, and separates the errors that only follow from earlier
-//!    ones.
+//!    ones. `products` tells which of SCRAM's products each error is of.
 //! 4. Where the files still exist, the caller checks them, and `Index` tells which errors a finding explains. For a link
 //!    that cannot be simulated, `as_fact` looks for the definitions of the symbols that the errors name.
 //! 5. `guess` gives the likely cause of each remaining error from its text alone.
@@ -14,6 +14,7 @@ mod as_fact;
 mod guess;
 mod lines;
 mod messages;
+mod products;
 mod reader;
 
 use std::collections::BTreeSet;
@@ -29,7 +30,7 @@ pub use self::guess::guess;
 pub use self::messages::NOT_RUN_MARK;
 pub use self::reader::LoggedCommand;
 use crate::outcome::Stage;
-use crate::{Code, Finding, file_name};
+use crate::{Code, Finding, WorkDirectory, file_name};
 
 /// The link and load errors that a log shows.
 #[derive(Default)]
@@ -79,6 +80,8 @@ pub struct LoggedError {
     message: String,
     /// The directory from the build tool's last `Entering directory` line.
     pub directory: Option<PathBuf>,
+    /// In a log of SCRAM, the products whose link may have printed the error, with the likeliest first.
+    pub products: Vec<WorkDirectory>,
 }
 
 impl LoggedError {
@@ -150,7 +153,7 @@ impl<'e> Index<'e> {
 }
 
 /// Returns the demangled name without parameters or spaces. Some tools demangle, and demanglers differ in those.
-fn comparable(symbol: &Symbol) -> String {
+pub(crate) fn comparable(symbol: &Symbol) -> String {
     let readable = demangle(symbol);
     readable.split('(').next().filter(|name| !name.is_empty()).unwrap_or(&readable).split_whitespace().collect()
 }

@@ -12,6 +12,7 @@ use nvar_input::{FileSystem, Location, Symbol, as_path, path_bytes};
 use regex::bytes::Captures;
 
 use super::messages::{Meaning, Messages, with_plain_quotes};
+use super::products::MentionedProducts;
 use super::{Log, LoggedError, NOT_RUN_MARK, lines};
 use crate::outcome::Stage;
 use crate::wording::library_name;
@@ -51,6 +52,7 @@ struct LogReader<'a> {
     /// The stack of `Entering directory` lines.
     directories: Vec<PathBuf>,
     commands: Commands,
+    products: MentionedProducts,
     log: Log,
 }
 
@@ -72,6 +74,7 @@ impl Log {
             failed_outputs: HashSet::new(),
             directories: Vec::new(),
             commands: Commands::default(),
+            products: MentionedProducts::default(),
             log: Log::default(),
         };
         let counts = lines::for_each(text, |number, line| {
@@ -85,6 +88,7 @@ impl Log {
 impl LogReader<'_> {
     fn read(&mut self, messages: &Messages, line: &[u8]) {
         self.commands.read(line, self.directories.last().map(PathBuf::as_path));
+        self.products.read(line);
         if !messages.may_match(line) {
             return;
         }
@@ -149,6 +153,7 @@ impl LogReader<'_> {
             Meaning::Finding => self.note_finding(parts, line),
             Meaning::LinkerFailed => self.end_link(parts, line),
             Meaning::StepFailed | Meaning::Echo => {
+                part("f").into_iter().for_each(|output| self.products.add_failure(self.line, as_path(output)));
                 if self.failed_outputs.len() < MAX_KEPT
                     && let Some(output) = part("f").or(part("g")).map(|output| file_name(as_path(output)))
                 {
@@ -228,6 +233,7 @@ impl LogReader<'_> {
             text: quote(line),
             message: without_directories(&line[parts.get(0).map_or(0, |matched| matched.start())..]),
             directory: self.directories.last().cloned(),
+            products: self.products.announced(),
         }
     }
 
@@ -317,7 +323,8 @@ impl LogReader<'_> {
         let mut errors = Vec::from_iter(std::mem::take(&mut self.errors).into_values());
         errors.sort_by_key(|error| error.line);
         let mut kept: Vec<LoggedError> = Vec::new();
-        for error in errors {
+        for mut error in errors {
+            self.products.complete(&mut error);
             if is_follow_on(&error, &kept, &self.failed_outputs) {
                 self.add_follow_on(error.line, error.text)
             } else {

@@ -129,10 +129,10 @@ impl<'a> Context<'a> {
         let name = file_name(file);
         let first = first_library_named_like(&self.found.files, file).filter(|&first| first != file);
         let shadow = first.map(|first| {
-            format!(
-                "{} comes earlier in the search order and would be used instead: replace or remove it",
-                first.display()
-            )
+            // The copy in an earlier SCRAM area is somebody's newer work.
+            let is_in_area = self.areas.iter().any(|area| first.starts_with(&area.root));
+            let advice = if is_in_area { ", so it needs the definition too" } else { ": replace or remove it" };
+            format!("{} comes earlier in the search order and would be used instead{advice}", first.display())
         });
         let area = self.areas.iter().find(|area| file.starts_with(&area.root)).map(|area| match area.variable {
             conventions::FULL_RELEASE_VARIABLE if first.is_none() => {

@@ -9,6 +9,7 @@ use nvar_link::{Clash, ClashKind};
 
 use crate::markup::{BECAUSE, symbol_name};
 use crate::outcome::Stage;
+use crate::wording::shell_arg;
 use crate::{Code, Facts, Finding, Subject};
 
 /// The errors of one device link that conflict between modules, collected so that duplicates can share a finding.
@@ -80,9 +81,14 @@ fn duplicate(clashes: &[(&Clash, &[GpuTarget])], platform: Platform) -> Finding 
             "two definitions fail the link even if unused, and since clang 17 every archive member is extracted"
         }
     };
-    Finding::new(Code::DuplicateDeviceSymbol, Stage::DeviceLink, cause, subjects.collect())
+    let finding = Finding::new(Code::DuplicateDeviceSymbol, Stage::DeviceLink, cause, subjects.collect())
         .note_if(has_members, note)
-        .fix(fix)
+        .fix(fix);
+    if first.file != second.file || first.member == second.member {
+        return finding;
+    }
+    let archive = shell_arg(first.file.display());
+    finding.fix(format!("if one member is left over from a renamed source, delete {archive} and build it afresh"))
 }
 
 fn mismatch(clash: &Clash, targets: &[GpuTarget], [one, other]: [String; 2]) -> Finding {

@@ -54,7 +54,8 @@ fn not_linked<'a>(context: &Context<'a>, source: &Source, undefs: Vec<&'a Undefi
     if let Some(namesake) = context.namesake(source) {
         let cause = format!("{} lacks symbols that {} defines", namesake.display(), file.display());
         let fix = format!("{}, or put {} first in the library path", discard(namesake), directory(file));
-        return context.finding(Code::UndefinedHostSymbol, cause, undefs).fix(fix);
+        let change = FixAction::UseHiddenCopy { used: namesake.clone(), hidden: file.clone() };
+        return context.finding(Code::UndefinedHostSymbol, cause, undefs).fix(fix).changing(change);
     }
     let finding =
         context.finding(Code::UndefinedHostSymbol, format!("{} is not linked", file_name(file)), undefs.clone());
@@ -108,11 +109,14 @@ fn not_exported<'a>(context: &Context<'a>, source: &Source, undefs: Vec<&'a Unde
         .fix_by_building([&location.file], fix, EXPORTING)
 }
 
-fn not_found<'a>(context: &Context<'a>, runtime: Option<&str>, undefs: Vec<&'a UndefinedHostSymbol>) -> Finding {
+fn not_found<'a>(
+    context: &Context<'a>,
+    runtime: Option<&'static str>,
+    undefs: Vec<&'a UndefinedHostSymbol>,
+) -> Finding {
     if let Some(library) = runtime {
         let finding = context.finding(Code::UndefinedHostSymbol, format!("lib{library} is not linked"), undefs.clone());
-        return link_with(context, finding, &format!("-l{library}"), &undefs)
-            .changing((library == "cudart").then_some(FixAction::LinkCudaRuntime));
+        return link_with(context, finding, &format!("-l{library}"), &undefs).changing(FixAction::LinkRuntime(library));
     }
     let users = referring_files(undefs.iter().copied());
     let cause = format!("no definition found for symbols that {} uses", file_names(users.clone()));

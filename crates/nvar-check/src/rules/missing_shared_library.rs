@@ -12,7 +12,7 @@ use super::context::Context;
 use crate::markup::{BECAUSE, file_and_reason, list};
 use crate::outcome::Stage;
 use crate::wording::{directory, discard, file_names, is_prebuilt};
-use crate::{Code, Facts, Finding, Subject, file_name};
+use crate::{Code, Facts, Finding, Subject, executable_stack, file_name};
 
 /// The cause in `Facts` of a library that glibc rejects for its `DT_RELR`, wherever it is run.
 pub(crate) const UNVERSIONED_RELR: &str = "unversioned-relr";
@@ -112,7 +112,7 @@ fn not_found<'a>(
         }
         LoadFailure::ExecutableStack(file) => {
             return finding
-                .about(Facts::new("executable-stack").file(file))
+                .about(Facts::new(executable_stack::REFUSED).file(file))
                 .note("since glibc 2.41, dlopen does not make the stack executable")
                 .note("one object without a .note.GNU-stack section gives the whole library an executable stack")
                 .fix_by_building(

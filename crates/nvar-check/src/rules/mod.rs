@@ -35,7 +35,7 @@ use crate::host_inputs::host_inputs;
 use crate::markup::list;
 use crate::outcome::Outcome;
 use crate::search::{Found, ReleaseArea};
-use crate::{Count, Finding, FixedCommand, Report, Severity, Stage};
+use crate::{Count, Finding, FixAction, FixedCommand, Report, Severity, Stage, executable_stack};
 
 /// Returns the report for loads, or for files without a command. `outcomes` hold only the symbols that `filter` admits.
 pub fn diagnose(outcomes: &[Outcome], found: &Found, areas: &[ReleaseArea], filter: &SymbolFilter) -> Report {
@@ -104,11 +104,29 @@ pub(crate) fn diagnose_host_link(
         .into_iter()
         .chain(unknown::explain(&link.unknowns, Stage::HostLink, None))
         .chain(of_symbols)
-        .chain(of_launch);
+        .chain(of_launch)
+        .chain(executable_stack_of(link));
     let findings = findings.chain(skipped(found, &link.inputs, outcome));
     let mut report = Report::new(findings, checked_link(Count::HostLinks, &link.inputs, link.unknowns.is_empty()));
     (report.linker, report.fix) = (link.flavour, fix);
     report
+}
+
+/// Gives the finding for symbols that LTO may or may not remove the fixes that they would have as undefined symbols.
+pub(crate) fn name_likely_providers(report: &mut Report, outcome: &Outcome, found: &Found) {
+    let mut certain = host_symbol::explain(&Context::bare(outcome, found), outcome.host.iter().collect());
+    certain.retain(|finding| finding.changes.iter().any(|change| matches!(change, FixAction::LinkHostCode(_))));
+    let undecided = report.findings.iter_mut().find(|finding| finding.facts.cause == unknown::LEFT_TO_OPTIMISER);
+    if let Some(undecided) = undecided.filter(|_| !certain.is_empty()) {
+        undecided.fixes =
+            vec![Vec::from_iter(certain.iter().flat_map(|finding| finding.fixes.first()).cloned()).join("; and ")];
+        undecided.changes = certain.into_iter().flat_map(|finding| finding.changes).collect();
+    }
+}
+
+fn executable_stack_of(link: &HostLink) -> Option<Finding> {
+    let output = link.output.as_ref().filter(|_| !link.fails() && !link.without_stack_note.is_empty())?;
+    Some(executable_stack::of_device_only_objects(&[(output, link.without_stack_note.clone())]))
 }
 
 fn checked_link(kind: Count, inputs: &[Input], is_decided: bool) -> Vec<(Count, usize)> {

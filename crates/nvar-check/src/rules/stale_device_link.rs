@@ -1,80 +1,105 @@
-//! Explains undefined module symbols where the device link and the module come from different builds of one source
-//! file, so that their module ids differ.
+//! Explains a device link that comes from another build of a library than the one in use, so that their module ids differ.
+//!
+//! That usually leaves module symbols undefined. If a device-only copy defines them, the binary loads instead, and its
+//! device link waits for ever for the old modules to call.
 
-use indexmap::IndexMap;
-use nvar_formats::cuda::ModuleSymbol;
-use nvar_input::{Role, UndefinedHostSymbol};
+use std::path::Path;
+
+use indexmap::{IndexMap, IndexSet};
+use nvar_formats::cuda::{ModuleId, ModuleSymbol};
+use nvar_input::{Location, Role, UndefinedHostSymbol};
 
 use super::context::{Context, UndefinedModule};
-use crate::markup::BECAUSE;
-use crate::search::FileWithModules;
-use crate::wording::{self, directory};
-use crate::{Code, Finding, file_name};
+use crate::markup::{BECAUSE, list};
+use crate::search::{FileWithModules, Source};
+use crate::wording::{self, directory, file_names};
+use crate::{Code, Finding, FixAction, file_name};
 
-pub(super) fn explain<'a>(context: &Context<'a>, undefs: &mut Vec<&'a UndefinedHostSymbol>) -> Vec<Finding> {
-    // A mismatch leaves one symbol undefined in the device link and one in the module. Both go in one finding.
-    let mut by_files: IndexMap<_, Vec<UndefinedModule>> = IndexMap::new();
-    undefs.retain(|&undef| {
-        let (Some(symbol), Some(user)) = (undef.symbol.as_module_symbol(), undef.referenced_by.first()) else {
-            return true;
-        };
-        let Some(module_file) = counterpart(context, &symbol) else { return true };
-        let (files, id) = match symbol {
-            ModuleSymbol::Register(id) => ((&module_file.source.location, &user.location), id),
-            ModuleSymbol::Wrapper(id) => ((&user.location, &module_file.source.location), id),
-        };
-        by_files.entry(files).or_default().push((undef, id));
-        false
-    });
+/// The modules for which one device link is stale.
+#[derive(Default)]
+pub(super) struct StaleModules<'a> {
+    undefs: Vec<UndefinedModule<'a>>,
+    /// The inputs that have the current build of those modules, or that no longer have them.
+    rebuilt: IndexSet<Location>,
+    /// Whether one of those inputs has nothing like the module, as after its source was renamed.
+    is_gone: bool,
+}
 
-    let mut findings = Vec::new();
-    for ((device_link, module), undefs) in by_files {
-        let cause = format!(
-            "the device link in {} is stale{BECAUSE}it was made from a different build of {} than the one in {module}",
-            file_name(&device_link.file),
-            wording::modules(&undefs)
-        );
-        let mut finding = context
-            .finding(Code::StaleDeviceLink, cause, undefs.iter().map(|&(undef, _)| undef))
+impl<'a> StaleModules<'a> {
+    /// Adds the module of an undefined `__fatbinwrap` symbol and returns true, if an input has replaced that module.
+    pub(super) fn add(&mut self, context: &Context<'a>, undef: &'a UndefinedHostSymbol) -> bool {
+        let Some(id) = undef.symbol.as_module_symbol().and_then(ModuleSymbol::wrapped) else { return false };
+        let other_build =
+            input_with_other_build(context, &id, |file| &file.hosted).map(|source| source.location.clone());
+        let hiding = || libraries_with(context, &id).find_map(|source| context.namesake(source)).map(Location::file);
+        let Some(rebuilt) = other_build.clone().or_else(hiding) else { return false };
+        self.is_gone |= other_build.is_none();
+        self.undefs.push((undef, id));
+        self.rebuilt.insert(rebuilt);
+        true
+    }
+
+    /// Returns the finding for the device link in `file`, unless it has no stale module.
+    pub(super) fn finding(self, context: &Context<'a>, file: &Path) -> Option<Finding> {
+        let (name, (_, first)) = (file_name(file), self.undefs.first()?);
+        let (modules, rebuilt) = (wording::modules(&self.undefs), list(&self.rebuilt));
+        let reason = match self.is_gone {
+            true => format!("it was made with {modules}, from a different build of {rebuilt}"),
+            false => format!("it was made from a different build of {modules} than the one in {rebuilt}"),
+        };
+        let cause = format!("the device link in {name} is stale{BECAUSE}{reason}");
+        let finding = context
+            .finding(Code::StaleDeviceLink, cause, self.undefs.iter().map(|&(undef, _)| undef))
             .note(
                 "a module id changes with the source's path and first definition, or with each compilation if it \
                  defines nothing",
             )
             .fix_by_building(
-                [&device_link.file],
-                format!(
-                    "rerun the device link of {} with the current objects and archives",
-                    file_name(&device_link.file)
-                ),
-                &format!("that matches {}", file_name(&module.file)),
-            );
-        let matching = |module_file: &&FileWithModules| {
-            module_file.source.role == Role::SharedLibrary
-                && module_file.hosted.contains(&undefs[0].1)
-                && !module_file.source.is_part_of(context.outcome)
+                [&file.to_owned()],
+                format!("rerun the device link of {name} with the current objects and archives"),
+                &format!("that matches {}", file_names(self.rebuilt.iter().map(|location| &location.file))),
+            )
+            .changing(FixAction::Relink(file.to_owned()));
+        let Some(Source { location: Location { file: old, .. }, .. }) = libraries_with(context, first).next() else {
+            return Some(finding);
         };
-        if let Some(module_file) = context.files_with_module(&undefs[0].1).find(matching) {
-            let file = &module_file.source.location.file;
-            finding = finding.fix(format!(
-                "load {} instead: put {} first in the library path",
-                file.display(),
-                directory(file)
-            ));
-        }
-        findings.push(finding);
+        Some(finding.fix(format!("load {} instead: put {} first in the library path", old.display(), directory(old))))
     }
-    findings
 }
 
-/// Returns the input that has the other side of this symbol, under a different module id.
-fn counterpart<'a>(context: &Context<'a>, symbol: &ModuleSymbol) -> Option<&'a FileWithModules> {
-    context.files_with_module(symbol.id()).filter(|module_file| module_file.source.is_part_of(context.outcome)).find(
-        |module_file| {
-            let ids = match symbol {
-                ModuleSymbol::Register(_) => &module_file.linked,
-                ModuleSymbol::Wrapper(_) => &module_file.hosted,
-            };
-            !ids.contains(symbol.id()) && ids.iter().any(|id| id.is_other_build_of(symbol.id()))
-        },
-    )
+pub(super) fn explain<'a>(context: &Context<'a>, undefs: &mut Vec<&'a UndefinedHostSymbol>) -> Vec<Finding> {
+    // A mismatch leaves one symbol undefined in the device link and one in the module. Both go in one finding.
+    let mut by_link: IndexMap<_, StaleModules> = IndexMap::new();
+    undefs.retain(|&undef| {
+        let (Some(symbol), Some(user)) = (undef.symbol.as_module_symbol(), undef.referenced_by.first()) else {
+            return true;
+        };
+        let ModuleSymbol::Register(id) = symbol else {
+            return !by_link.entry(&user.location.file).or_default().add(context, undef);
+        };
+        let Some(link) = input_with_other_build(context, &id, |file| &file.linked) else { return true };
+        let stale = by_link.entry(&link.location.file).or_default();
+        stale.undefs.push((undef, id));
+        stale.rebuilt.insert(user.location.clone());
+        false
+    });
+    by_link.into_iter().filter_map(|(file, stale)| stale.finding(context, file)).collect()
+}
+
+/// Returns the input among whose `ids` the module is under a different id.
+fn input_with_other_build<'a>(
+    context: &Context<'a>,
+    id: &ModuleId,
+    ids: fn(&FileWithModules) -> &IndexSet<ModuleId>,
+) -> Option<&'a Source> {
+    let mut inputs = context.files_with_module(id).filter(|file| file.source.is_part_of(context.outcome));
+    let has_other_build =
+        |file: &&FileWithModules| !ids(file).contains(id) && ids(file).iter().any(|other| other.is_other_build_of(id));
+    inputs.find(has_other_build).map(|file| &file.source)
+}
+
+/// Returns the shared libraries that have this very build of a module, and are not inputs.
+fn libraries_with<'a>(context: &Context<'a>, id: &ModuleId) -> impl Iterator<Item = &'a Source> {
+    let hosts = context.files_with_module(id).filter(|file| file.hosted.contains(id)).map(|file| &file.source);
+    hosts.filter(|source| source.role == Role::SharedLibrary && !source.is_part_of(context.outcome))
 }

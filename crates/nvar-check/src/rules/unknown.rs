@@ -8,6 +8,9 @@ use crate::markup::{BECAUSE, file_and_reason, list, symbol_name};
 use crate::wording::{device_link_in, device_linker, file_names, gibibytes, is_prebuilt, kind_of_code, named};
 use crate::{Code, Facts, Finding, Stage, Subject, module_name};
 
+/// The cause in `Facts` of a link whose result depends on what the optimiser removes.
+pub(super) const LEFT_TO_OPTIMISER: &str = "optimiser";
+
 /// Returns a finding for each reason, except that all opaque images share one. `link` is given for a device link.
 pub(super) fn explain<'a>(
     unknowns: impl IntoIterator<Item = &'a Unknown>,
@@ -121,7 +124,7 @@ fn describe(unknown: &Unknown, stage: Stage, link: Option<&DeviceLink>) -> Findi
         )
         .fix("add that library's directory with -L"),
         Unknown::DeviceLto => undecided(
-            Facts::new("optimiser"),
+            Facts::new(LEFT_TO_OPTIMISER),
             format!(
                 "the result depends on device LTO{BECAUSE}the PTX beside the LTO code has an error, which the \
                  optimiser may remove"
@@ -205,7 +208,7 @@ fn describe(unknown: &Unknown, stage: Stage, link: Option<&DeviceLink>) -> Findi
             ),
         ),
         Unknown::HostLto(symbols) => undecided(
-            Facts::new("optimiser").names(symbols),
+            Facts::new(LEFT_TO_OPTIMISER).names(symbols),
             format!(
                 "no input defines {}{BECAUSE}the link fails unless LTO removes the code that uses it",
                 list(symbols.iter().map(symbol_name))

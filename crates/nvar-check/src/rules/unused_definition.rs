@@ -9,7 +9,7 @@ use nvar_link::{PassedOver, Reason};
 use crate::markup::BECAUSE;
 use crate::rules::context::Context;
 use crate::wording::{kept_library, link_flags, shell_arg, users};
-use crate::{Code, Finding, file_name};
+use crate::{Code, Finding, FixAction, file_name};
 
 pub(crate) fn passed_over<'a>(
     context: &Context<'a>,
@@ -58,7 +58,8 @@ fn describe<'a>(context: &Context<'a>, unused: &PassedOver, undefs: Vec<&'a Unde
                  order",
             )
             .note("many compilers pass --as-needed by default")
-            .fix(format!("keep it: {}", kept_library(&unused.location.file))),
+            .fix(format!("keep it: {}", kept_library(&unused.location.file)))
+            .changing(FixAction::KeepLibrary(unused.location.file.clone())),
         Reason::Indirect => finding(
             Code::UndefinedHostSymbol,
             format!("{name} is needed by {users}, but is only an indirect dependency"),

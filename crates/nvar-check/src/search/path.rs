@@ -1,11 +1,12 @@
 //! Decides which files a search opens, and in what order.
 
+use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use bstr::ByteSlice;
-use hashbrown::HashSet;
+use hashbrown::{HashMap, HashSet};
 use nvar_input::{AtLocation, FileSystem, InputError, Location, conventions, directory_of};
 
 /// One of the areas of CMS's build tool, SCRAM.
@@ -20,7 +21,7 @@ pub struct SearchPath {
     pub areas: Vec<ReleaseArea>,
     scram_arch: Option<OsString>,
     /// The directories that are searched without their subdirectories.
-    directories: Vec<PathBuf>,
+    pub(crate) directories: Vec<PathBuf>,
     /// The directories that are searched recursively.
     trees: Vec<PathBuf>,
     /// The output of the link, which the search ignores.
@@ -74,8 +75,9 @@ impl SearchPath {
     /// Lists the files that are named like libraries or objects. Directories that cannot be read go to `skipped`.
     pub fn files(&self, files: &dyn FileSystem, skipped: &mut Vec<InputError>) -> Vec<PathBuf> {
         let flat = self
-            .area_directories(files)
-            .into_iter()
+            .areas
+            .iter()
+            .flat_map(|area| self.directories_of(area, files))
             .chain(self.directories.iter().cloned())
             .map(|directory| (directory, false));
         let mut pending: Vec<_> = flat.chain(self.trees.iter().map(|tree| (tree.clone(), true))).collect();
@@ -106,27 +108,40 @@ impl SearchPath {
         found
     }
 
-    fn area_directories(&self, files: &dyn FileSystem) -> Vec<PathBuf> {
-        let mut directories = Vec::new();
+    /// Returns the real paths of the libraries that an earlier area has a namesake of. They hold superseded code, so no
+    /// fix may use them.
+    pub(crate) fn hidden_libraries(&self, files: &dyn FileSystem) -> BTreeSet<PathBuf> {
+        let (mut first_of_name, mut hidden) = (HashMap::new(), BTreeSet::new());
         for area in &self.areas {
-            for kind in [conventions::ARCHIVE_DIRECTORY, "biglib", "lib", "external"] {
-                let parent = area.root.join(kind);
-                let by_arch = match &self.scram_arch {
-                    Some(arch) => vec![parent.join(arch)],
-                    None => files
-                        .list(&parent)
-                        .into_iter()
-                        .flatten()
-                        .filter(|entry| entry.is_directory)
-                        .map(|entry| entry.path)
-                        .collect(),
-                };
-                directories.extend(
-                    by_arch
-                        .into_iter()
-                        .map(|directory| if kind == "external" { directory.join("lib") } else { directory }),
-                );
+            let directories = self.directories_of(area, files);
+            for entry in directories.iter().filter_map(|directory| files.list(directory).ok()).flatten() {
+                let name = entry.path.strip_prefix(&area.root).unwrap_or(&entry.path).to_owned();
+                let first = first_of_name.entry(name).or_insert_with(|| entry.path.clone());
+                if *first != entry.path && files.identity(first).ok() != files.identity(&entry.path).ok() {
+                    hidden.extend(files.real_path(&entry.path));
+                }
             }
+        }
+        hidden
+    }
+
+    fn directories_of(&self, area: &ReleaseArea, files: &dyn FileSystem) -> Vec<PathBuf> {
+        let mut directories = Vec::new();
+        for kind in [conventions::ARCHIVE_DIRECTORY, "lib", conventions::BIG_PLUGIN_DIRECTORY, "external"] {
+            let parent = area.root.join(kind);
+            let by_arch = match &self.scram_arch {
+                Some(arch) => vec![parent.join(arch)],
+                None => files
+                    .list(&parent)
+                    .into_iter()
+                    .flatten()
+                    .filter(|entry| entry.is_directory)
+                    .map(|entry| entry.path)
+                    .collect(),
+            };
+            directories.extend(
+                by_arch.into_iter().map(|directory| if kind == "external" { directory.join("lib") } else { directory }),
+            );
         }
         directories
     }

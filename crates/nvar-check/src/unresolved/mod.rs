@@ -163,6 +163,7 @@ fn resolve_together(
             _ => {}
         }
         loader.add_refusals(&mut process)?;
+        outcome.with_executable_stack = process.opened_with_executable_stack()?;
         if is_for_other_libc {
             process.missing.retain(|_, library| matches!(library.failure, LoadFailure::NoInterpreter));
             outcome.host.retain(|undefined| undefined.symbol.is_of_registration());

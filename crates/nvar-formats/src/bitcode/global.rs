@@ -45,6 +45,8 @@ pub struct Global {
     pub is_unread: bool,
     /// The instructions, if the module was read by `Bitcode::with_bodies`.
     pub body: Option<Body>,
+    /// A hash of the encoded body. It can be compared only with one from a module that has the same `Bitcode::digest`.
+    pub digest: u64,
 }
 
 /// What kind of entity a global is.
@@ -121,6 +123,7 @@ impl Global {
             is_address_taken: false,
             is_unread: false,
             body: None,
+            digest: 0,
         })
     }
 

@@ -8,6 +8,8 @@ mod stream;
 mod symbol_table;
 mod types;
 
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash, Hasher};
+
 use bstr::{BStr, BString, ByteSlice};
 
 use self::body::CONSTANTS_BLOCK;
@@ -32,6 +34,7 @@ const ATTRIBUTE_LISTS_BLOCK: u64 = 9;
 const ATTRIBUTE_GROUPS_BLOCK: u64 = 10;
 const FUNCTION_BLOCK: u64 = 12;
 const IDENTIFICATION_BLOCK: u64 = 13;
+const METADATA_BLOCK: u64 = 15;
 const TYPES_BLOCK: u64 = 17;
 
 /// An LLVM module, reduced to its globals and the references between them.
@@ -43,6 +46,9 @@ pub struct Bitcode {
     /// Whether the module has module-level assembly, which may define further symbols.
     pub has_assembly: bool,
     pub globals: Vec<Global>,
+    /// A hash of all that the bodies of the functions refer to by number: the types, attributes, constants and globals. It
+    /// leaves out the names and the paths, which differ between two compilations of one source.
+    pub digest: u64,
 }
 
 impl Bitcode {
@@ -99,8 +105,11 @@ impl Bitcode {
         let (mut types, mut attributes) = (Types::default(), Attributes::default());
         // Function blocks come in the same order as the records of the functions that they define.
         let mut awaiting_body = std::collections::VecDeque::new();
-        let mut initialisers = Vec::new();
+        let (mut initialisers, mut hasher) = (Vec::new(), DefaultHasher::new());
         while let Some(item) = module.next()? {
+            if let Item::Block(block) = &item {
+                add_to_digest(block, &mut hasher);
+            }
             match item {
                 Item::Record(ASSEMBLY) => self.has_assembly = true,
                 Item::Record(SOURCE_FILE) => self.source_file = module.text().into(),
@@ -114,6 +123,8 @@ impl Bitcode {
                     }
                     constants.budget.spend(index(module.field(1)))?;
                     constants.add_global()?;
+                    // The first two fields and some late ones are offsets of names.
+                    module.fields.iter().skip(2).take(10).for_each(|field| field.hash(&mut hasher));
                     self.globals.push(Global::read(code, &module, names, &attributes)?);
                 }
                 Item::Record(_) => {}
@@ -128,6 +139,7 @@ impl Bitcode {
                             .ok_or_else(|| damaged("has more function bodies than function definitions"))?;
                         let (count, parameters) = (constants.count(), types.signature(kind)?.parameters.len());
                         let global = &mut self.globals[position];
+                        global.digest = BuildHasherDefault::<DefaultHasher>::new().hash_one(block.bytes());
                         match body::read(block, parameters, (&types, &mut constants), keeps_bodies)? {
                             Some(function) => {
                                 (global.uses, global.body) = (function.uses, function.body);
@@ -143,6 +155,7 @@ impl Bitcode {
                 },
             }
         }
+        self.digest = hasher.finish();
         for (position, value) in initialisers {
             let uses = constants.globals_in(&[index(value)])?;
             if self.globals[position].name.starts_with_str("llvm.") {
@@ -153,6 +166,15 @@ impl Bitcode {
             self.globals[position].uses = uses;
         }
         Ok(())
+    }
+}
+
+fn add_to_digest(block: &Block, hasher: &mut DefaultHasher) {
+    match block.kind {
+        ATTRIBUTE_LISTS_BLOCK | ATTRIBUTE_GROUPS_BLOCK | TYPES_BLOCK | CONSTANTS_BLOCK => block.bytes().hash(hasher),
+        // With debug information a body has line numbers too, which change without the code.
+        METADATA_BLOCK if block.bytes().contains_str("Debug Info Version") => block.bytes().hash(hasher),
+        _ => {}
     }
 }
 

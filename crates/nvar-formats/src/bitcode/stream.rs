@@ -91,6 +91,11 @@ impl<'data> Block<'data> {
         self.fields.get(position).copied().unwrap_or(0)
     }
 
+    /// Returns the encoded contents of the whole block.
+    pub(super) fn bytes(&self) -> &'data [u8] {
+        self.bits.body.bytes()
+    }
+
     pub(super) fn text(&self) -> Vec<u8> {
         self.fields.iter().map(|field| field.to_le_bytes()[0]).collect()
     }

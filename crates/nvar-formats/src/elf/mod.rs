@@ -14,3 +14,6 @@ pub use file::{Elf, Section, Symbol};
 pub(crate) use file::{budget, check_section_table, file_header, section_data};
 pub use null_launches::NullLaunch;
 pub(crate) use references::relocations;
+
+/// If an object lacks this section, GNU ld and gold give their output an executable stack.
+pub const STACK_NOTE: &str = ".note.GNU-stack";

@@ -39,6 +39,19 @@ pub enum Purpose {
 }
 
 impl Command {
+    /// Returns the value of the last `-o` of a command, in any of its spellings.
+    pub fn named_output(args: &[BString]) -> Option<&[u8]> {
+        let args = Self::after_launchers(args);
+        let value = |position: usize| match &args[position][..] {
+            b"-o" | b"--output" | b"--output-file" => Some(&args.get(position + 1)?[..]),
+            arg => ["-o=", "--output=", "--output-file="].iter().find_map(|start| arg.strip_prefix(start.as_bytes())),
+        };
+        // An attached value is tried last, since options such as nvcc's `-optf` start with the same letter.
+        let attached =
+            || args.iter().rev().find_map(|arg| arg.strip_prefix(b"-o").filter(|rest| !rest.starts_with(b"ptf")));
+        (0..args.len()).rev().find_map(value).or_else(attached)
+    }
+
     /// Whether the command links compiled code. This opens no file.
     pub fn is_link(args: &[BString]) -> bool {
         Self::purpose(args) == Purpose::Link

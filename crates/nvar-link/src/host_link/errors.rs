@@ -4,6 +4,7 @@
 use hashbrown::HashSet;
 use indexmap::{IndexMap, IndexSet};
 use nvar_formats::cuda::ModuleSymbol;
+use nvar_formats::elf::STACK_NOTE;
 use nvar_formats::{LinkSection, LtoKind, Machine, ObjectSymbol, SymbolKind, SymbolSection, Visibility, hip};
 use nvar_input::{Flavour, InputCause, Location, Symbol, Unknown, supplied};
 
@@ -355,7 +356,7 @@ impl ErrorFinder<'_, '_> {
         }
         for (object, linked) in table.objects_with_ids().filter(|(_, linked)| !linked.file.unit.bytes.is_stub()) {
             let sections = &linked.code().sections;
-            match sections.iter().find(|section| section.name == ".note.GNU-stack") {
+            match sections.iter().find(|section| section.name == STACK_NOTE) {
                 Some(note) if note.is_code() => self.report(HostLinkError::ExecutableStack(linked.location().clone())),
                 // Whether a missing note asks for an executable stack depends on how ld was configured.
                 None if sections.iter().any(LinkSection::is_loaded) => {

@@ -4,9 +4,10 @@ use std::cell::OnceCell;
 use std::path::{Path, PathBuf};
 
 use bstr::BString;
-use nvar_formats::Machine;
+use nvar_formats::elf::STACK_NOTE;
+use nvar_formats::{LinkSection, Machine};
 use nvar_gpu::has_hidden_module;
-use nvar_input::{Flavour, InputCause, System, Unknown, path_bytes};
+use nvar_input::{Flavour, InputCause, Location, System, Unknown, path_bytes};
 
 use super::errors::{self, Verdict};
 use super::exports::{Exports, VersionScripts};
@@ -97,6 +98,7 @@ impl Job<'_, '_> {
         if is_final_link && !offloading.is_empty() {
             link.unknowns.insert(Unknown::GccOffload(offloading));
         }
+        link.without_stack_note = self.without_stack_note(&table);
         if link.fails() {
             record_possible_causes(&table, &mut link);
         } else if is_final_link && self.writes_stub {
@@ -109,6 +111,23 @@ impl Job<'_, '_> {
         }
         link.passed_over = undefined::unused_definitions(&table, &inputs, link.undefined.iter().chain(&link.deferred));
         link
+    }
+
+    /// Only GNU ld and gold take a missing note to ask for an executable stack, and only for x86-64.
+    fn without_stack_note(&self, table: &SymbolTable) -> Vec<Location> {
+        if self.request.kind != OutputKind::Library
+            || self.request.has_executable_stack.is_some()
+            || !matches!(self.flavour, Flavour::Gnu | Flavour::Gold)
+            || self.machine.to_string() != "x86_64"
+        {
+            return Vec::new();
+        }
+        let has = |sections: &[LinkSection], name| sections.iter().rev().any(|section| section.name == name);
+        let objects = table.objects.iter().filter(|object| {
+            let sections = &object.code().sections;
+            !object.file.unit.bytes.is_stub() && !has(sections, STACK_NOTE) && has(sections, "__nv_relfatbin")
+        });
+        objects.map(|object| object.location().clone()).collect()
     }
 
     /// Whether symbols are still resolved after this error in the inputs.

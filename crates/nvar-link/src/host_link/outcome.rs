@@ -42,6 +42,8 @@ pub struct HostLink {
     pub(super) first_lto_object: Option<Location>,
     /// The LTO objects of a failed link that have a GPU module which their symbol table does not show.
     pub hidden_by_lto: HashSet<Location>,
+    /// The device-only objects that give a shared library an executable stack, because they have no `.note.GNU-stack`.
+    pub without_stack_note: Vec<Location>,
     /// What happens to the output's kernels, if it is loaded with the libraries that the link can see.
     pub launch: Launch,
     /// The stub of the output, if one was requested and can be predicted.

@@ -262,8 +262,8 @@ impl<'a> ProcessState<'a> {
         }
     }
 
-    /// Adds the runtime mixes that happen to work, and the causes that affect no kernel but keep host code from
-    /// accessing a device variable.
+    /// Adds the runtime mixes that happen to work, the causes that affect no kernel but keep host code from accessing a
+    /// device variable, and the device links without kernels that wait for a module which is not loaded.
     fn add_warnings(&self, all: &[KernelCopy<'a>], module_causes: &ModuleCauses, failures: &mut Failures<'a>) {
         let reported: HashSet<_> = failures.keys().map(|(cause, _)| cause.clone()).collect();
         let mix_of_only_copy = |user, module: ModuleCopyId| {
@@ -283,6 +283,15 @@ impl<'a> ProcessState<'a> {
                 && own.sample().is_none_or(|code| code.symbols.iter().any(is_stateful_variable))
             {
                 failures.entry((cause, Certainty::Possible)).or_default().by_module.entry(module).or_default();
+            }
+        }
+        // Such a device link may be stale, and take the calls that another one needs.
+        for cause in module_causes.iter().flatten().filter(|&cause| !reported.contains(cause)).collect::<IndexSet<_>>()
+        {
+            if let &FailureCause::Unregistered(link) = cause
+                && self.binaries.links[link].ids.iter().any(|id| self.binaries.host_copies(id).next().is_none())
+            {
+                failures.entry((cause.clone(), Certainty::Possible)).or_default();
             }
         }
     }

@@ -5,18 +5,42 @@
 //! a sysroot may be for another machine and cannot be run. Nor would a version number do, since distributions backport
 //! the checks.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use bstr::ByteSlice;
 use nvar_formats::Machine;
 use nvar_gpu::compat::BinaryId;
-use nvar_input::{Bytes, InputError, path_bytes};
+use nvar_input::{Bytes, InputError, Role, path_bytes};
 
 use super::{Binary, LoadFailure, Loader, Process};
 
 /// glibc has this tunable from 2.41, the release in which `dlopen` stopped making the stack executable.
 const STACK_TUNABLE: &str = "glibc.rtld.execstack";
 const RELR_VERSION: &str = "GLIBC_ABI_DT_RELR";
+
+impl Process {
+    fn requiring_executable_stack(&self) -> Result<Vec<BinaryId>, InputError> {
+        let mut requiring = Vec::new();
+        for (id, binary) in self.binaries.iter_enumerated() {
+            if !binary.unit.bytes.is_stub() && binary.unit.dynamic()?.needs_executable_stack() {
+                requiring.push(id);
+            }
+        }
+        Ok(requiring)
+    }
+
+    /// Returns the libraries that glibc 2.41 would refuse for their stack, whichever glibc is here. A process that starts
+    /// with a shared library stands for one that opens it.
+    pub fn opened_with_executable_stack(&self) -> Result<Vec<PathBuf>, InputError> {
+        let requiring = self.requiring_executable_stack()?;
+        let is_opened = |&first: &BinaryId| {
+            self.binaries[BinaryId::ROOT].unit.role != Role::Program
+                || self.first_plugin.is_some_and(|plugin| first >= plugin)
+        };
+        let opened = requiring.iter().filter(|_| requiring.first().is_some_and(is_opened));
+        Ok(opened.map(|&id| self.binaries[id].unit.location.file.clone()).collect())
+    }
+}
 
 impl Loader<'_> {
     /// Records the files that are refused as missing. Call it after the last plugin is opened.
@@ -62,12 +86,7 @@ impl Loader<'_> {
 
     /// Returns the binaries that require an executable stack and will not get one.
     fn refused_for_stack(&self, process: &Process) -> Result<Vec<BinaryId>, InputError> {
-        let mut requiring = Vec::new();
-        for (id, binary) in process.binaries.iter_enumerated() {
-            if !binary.unit.bytes.is_stub() && binary.unit.dynamic()?.needs_executable_stack() {
-                requiring.push(id);
-            }
-        }
+        let requiring = process.requiring_executable_stack()?;
         let Some(&first) = requiring.first() else { return Ok(requiring) };
         let Some(loader) = self.read_interpreter(process).filter(|loader| loader.contains_str(STACK_TUNABLE)) else {
             return Ok(Vec::new());

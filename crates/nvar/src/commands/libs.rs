@@ -72,8 +72,11 @@ pub(crate) fn run(arguments: &Arguments) -> Result<ExitCode> {
     if found.skipped.is_empty() {
         found.skipped.clone_from(&first_search.skipped);
     }
-    let mut report =
-        checker.with_scram_fixes(diagnose_device_link(&link, &outcome, &found, &search_path.areas, None), &search_path);
+    let mut report = checker.with_scram_fixes(
+        diagnose_device_link(&link, &outcome, &found, &search_path.areas, None),
+        &search_path,
+        None,
+    );
     report.files.clone_from(&arguments.inputs);
     arguments.style.print_flags(fix.as_ref().map(|fix| &fix.flags[..]), &report)?;
     Ok(ExitCode::from(u8::from(report.verdict() == Verdict::Fail)))

@@ -154,7 +154,7 @@ fn from_messages(checker: Checker, args: &[BString]) -> Result<Report> {
     let LocalDiagnosis { mut found, mut unexplained, .. } = LocalDiagnosis::of_link(&log, checker, args);
     // To quote a message that the user has just seen would add nothing.
     unexplained.retain(|error| error.code != Code::LoggedError);
-    found.extend(guess(&unexplained, false));
+    found.extend(checker.each_with_scram_fixes(guess(&unexplained, false)));
     found.sort_by_key(|&(line, _)| line);
     let mut report = Report::new(found.into_iter().map(|(_, finding)| finding), vec![(Count::LogLines, log.lines)]);
     report.files.extend(args.iter().map(|arg| as_path(arg).to_owned()));

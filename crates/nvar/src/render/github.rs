@@ -27,6 +27,9 @@ pub(super) fn render(report: &Report) -> String {
         let _ =
             writeln!(text, "::{} {properties}::{}", finding.severity.name(), message(human::alone(finding, report)));
     }
+    if let Some(rebuild) = human::rebuild(report) {
+        let _ = writeln!(text, "::notice title=nvar%3A rebuild::{}", shortened(&rebuild, MAX_MESSAGE_LENGTH));
+    }
     text
 }
 

@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use hashbrown::HashMap;
 use nvar_check::markup::{self, BECAUSE};
 use nvar_check::{
-    Code, Finding, Fix, HostInput, Origin, Report, Severity, SkipReason, Subject, Verdict, file_name, module_name,
-    shell_line,
+    Code, Finding, Fix, HostInput, Origin, Rebuild, Report, Severity, SkipReason, Subject, Verdict, file_name,
+    module_name, shell_line,
 };
 use nvar_formats::GpuTarget;
 use nvar_gpu::{AffectedKernels, Coverage, VersionSource};
@@ -63,7 +63,7 @@ pub(super) fn render(report: &Report, success_message: &str, is_verbose: bool) -
     if !report.follow_ons.is_empty() {
         blocks.push(layout.follow_ons(&report.follow_ons));
     }
-    if !report.host_inputs.is_empty() {
+    if !report.host_inputs.is_empty() && layout.shows_commands(&report.findings) {
         blocks.push(host_inputs(&report.host_inputs));
     }
     if report.verdict() != Verdict::Fail {
@@ -74,6 +74,7 @@ pub(super) fn render(report: &Report, success_message: &str, is_verbose: bool) -
     if layout.is_cut {
         blocks.push("some names or lists were shortened; --verbose shows them in full".to_owned());
     }
+    blocks.extend(rebuild(report));
     // GitHub Actions runs a line that starts with two colons as a command, however it is indented.
     let as_text =
         |line: &str| if line.trim_start().starts_with("::") { line.replacen("::", "\\::", 1) } else { line.to_owned() };
@@ -90,6 +91,28 @@ pub(super) fn alone(finding: &Finding, report: &Report) -> [Vec<String>; 3] {
     }
     let plain = |lines: Vec<String>| lines.iter().map(|line| anstream::adapter::strip_str(line).to_string()).collect();
     [vec![headline], details, fixes].map(plain)
+}
+
+/// Says what has to be built again. Packages come last and in one command, which a user or a script can copy.
+pub(super) fn rebuild(report: &Report) -> Option<String> {
+    let (mut packages, mut lines) = (Vec::new(), Vec::new());
+    for each in report.rebuild()? {
+        match each {
+            Rebuild::Package(name) => packages.push(name),
+            Rebuild::Binary(path) => lines.push(format!("  {}", printable(path.display()))),
+        }
+    }
+    if !lines.is_empty() {
+        lines.insert(0, format!("link {} again:", if lines.len() == 1 { "this binary" } else { "these binaries" }));
+    }
+    if !packages.is_empty() {
+        lines.push(format!(
+            "{} must be built in your own area; run this, and then scram b:",
+            counted(packages.len(), "package")
+        ));
+        lines.push(format!("git cms-addpkg {}", packages.join(" ")));
+    }
+    (!lines.is_empty()).then(|| lines.join("\n"))
 }
 
 fn label(finding: &Finding) -> String {
@@ -134,6 +157,7 @@ fn scope(report: &Report) -> String {
         SkipReason::NotLoaded => counted(count, "non-loadable file"),
         SkipReason::DanglingLink => counted(count, "dangling link"),
         SkipReason::Configuration => format!("{} without objects", counted(count, "configuration")),
+        SkipReason::Deleted => format!("{} that an earlier area has deleted", counted(count, "file")),
         SkipReason::Text => counted(count, "text file"),
     }));
     let is_new = |&(kind, count): &(_, usize)| count > 0 && report.checked().all(|(checked, _)| checked != kind);
@@ -402,10 +426,15 @@ impl Layout {
         lines
     }
 
+    /// Whether the reader can apply a command or its flags. A user of SCRAM cannot, but may ask for them with `--verbose`.
+    fn shows_commands(&self, findings: &[Finding]) -> bool {
+        self.detail == Detail::Full || !findings.iter().any(|finding| finding.is_for_scram)
+    }
+
     /// Shows the corrected command in full. Its description is left out if a fix among `shown` says the same.
     fn fixed_command(&mut self, report: &Report, shown: &[Finding]) -> Option<String> {
         let fixed = report.fix.as_ref()?;
-        if report.verdict() != Verdict::Fail {
+        if report.verdict() != Verdict::Fail || !self.shows_commands(shown) {
             return None;
         }
         let is_repeat = shown.iter().flat_map(|finding| &finding.fixes).any(|fix| fixed.is_described_by(fix));

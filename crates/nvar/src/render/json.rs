@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use bstr::{BString, ByteSlice};
 use hashbrown::HashSet;
 use nvar_check::markup::plain;
-use nvar_check::{Finding, Fix, HostInput, Language, Origin, Report, Stage, Subject, Verdict, module_name};
+use nvar_check::{Finding, Fix, HostInput, Language, Origin, Rebuild, Report, Stage, Subject, Verdict, module_name};
 use nvar_gpu::{AffectedKernels, Coverage, Release, VersionSource};
 use nvar_input::{Flavour, Location, Reference, demangle};
 use nvar_link::{Clang, Share, Toolchain};
@@ -41,6 +41,8 @@ struct JsonReport<'a> {
     scope: Scope,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     follow_ons: Vec<JsonLine<'a>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    rebuild: Option<Vec<String>>,
     findings: Vec<JsonFinding<'a>>,
 }
 
@@ -242,8 +244,11 @@ pub(super) fn render(report: &Report, flags: Option<&[BString]>) -> serde_json::
                 && finding.is_error()
                 && commands < MAX_COMMANDS
             {
-                // If one of the finding's fixes describes the command, the two become one fix.
-                let first = match entry.fixes.iter().position(|fix| fixed.is_described_by(fix.description)) {
+                // If one of the finding's fixes describes the command, the two become one fix. SCRAM's fix always does.
+                let of_scram = (finding.is_for_scram && !finding.snippets.is_empty()).then_some(0);
+                let first = match of_scram
+                    .or_else(|| entry.fixes.iter().position(|fix| fixed.is_described_by(fix.description)))
+                {
                     Some(index) => entry.fixes.remove(index),
                     None => JsonFix { description: &command_description, ..JsonFix::default() },
                 };
@@ -282,8 +287,16 @@ pub(super) fn render(report: &Report, flags: Option<&[BString]>) -> serde_json::
         counts: report.all_counts().map(|(kind, count)| (kind.key(), count)).collect(),
         scope: Scope::of(report),
         follow_ons: report.follow_ons.iter().map(|(line, text)| JsonLine { line: *line, text }).collect(),
+        rebuild: report.rebuild().map(|all| all.into_iter().map(rebuild).collect()),
         findings,
     })? + "\n")
+}
+
+fn rebuild(each: Rebuild) -> String {
+    match each {
+        Rebuild::Package(name) => name,
+        Rebuild::Binary(path) => path.display().to_string(),
+    }
 }
 
 fn host_input(input: &HostInput) -> JsonHostInput<'_> {

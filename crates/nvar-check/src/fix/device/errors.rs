@@ -45,6 +45,13 @@ impl FixSearch<'_> {
             DeviceLinkError::AfterRuntime { .. } | DeviceLinkError::LtoWithoutRuntime => {
                 Vec::from_iter(self.put_runtime_last(trial, link))
             }
+            DeviceLinkError::Clash(clash)
+                if let [first, second] = &clash.locations
+                    && first.file == second.file
+                    && first.member != second.member =>
+            {
+                self.without_any_copy(trial, link, first)
+            }
             DeviceLinkError::Clash(clash) => without(clash.locations.iter().rev().collect()),
             DeviceLinkError::ModuleTwice { locations, .. } => without(locations.iter().rev().collect()),
             DeviceLinkError::Registers { chain, .. } | DeviceLinkError::Warning(Warning::Recursion(chain)) => {
@@ -89,6 +96,17 @@ impl FixSearch<'_> {
         self.backtrack(trial, locations.iter().map(|location| &location.file)).into_iter().chain(removals).collect()
     }
 
+    /// Returns trials that drop an archive whose own members clash. Another copy of it would link, but with other code than
+    /// the user has just built.
+    fn without_any_copy(&self, trial: &Trial, link: &DeviceLink, member: &Location) -> Vec<Trial> {
+        let listed = self.path.files(self.simulator.system(), &mut Vec::new());
+        let copies = listed.iter().filter(|other| other.file_name() == member.file.file_name());
+        let copies = Vec::from_iter(copies.filter_map(|copy| self.real_path(copy)));
+        let mut trials = self.without_one_of(trial, link, &[member]);
+        trials.iter_mut().for_each(|next| next.excluded.extend(copies.iter().cloned()));
+        trials
+    }
+
     /// Replaces an unusable archive with another of the same name, or removes the unusable file. A missing or truncated
     /// object is never removed, because nobody can tell what it defined.
     fn without_unusable(&self, trial: &Trial, link: &DeviceLink, file: &PathBuf) -> Vec<Trial> {
@@ -101,8 +119,10 @@ impl FixSearch<'_> {
             return Vec::new();
         }
         let listed = if has_ending(&["a"]) { self.path.files(system, &mut Vec::new()) } else { Vec::new() };
-        let has_same_name =
-            |other: &&PathBuf| other.file_name() == file.file_name() && self.real_path(other) != self.real_path(file);
+        let has_same_name = |other: &&PathBuf| {
+            let is_allowed = |real| !trial.excluded.contains(&real) && Some(real) != self.real_path(file);
+            other.file_name() == file.file_name() && self.real_path(other).is_some_and(is_allowed)
+        };
         let substitute = |other: &PathBuf| {
             self.replace(trial, link.argument_of(file)?, file.display().to_string(), vec![path_bytes(other).into()])
         };

@@ -187,7 +187,7 @@ impl FixSearch<'_> {
             command: self.command.clone(),
             added: IndexMap::new(),
             args: Vec::new(),
-            excluded: BTreeSet::new(),
+            excluded: self.path.hidden_libraries(self.simulator.system()),
             steps: IndexSet::new(),
             layers: 0,
         }

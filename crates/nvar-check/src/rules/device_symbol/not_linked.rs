@@ -48,7 +48,9 @@ pub(super) fn explain(context: &Context, found: &DeviceDefinition, undefs: &[&Un
         (Some(namesake), _) => {
             let cause =
                 format!("{} is stale{BECAUSE}it lacks device code that {} has", namesake.display(), file.display());
-            return finding(context, cause, undefs).fix(format!("{}, or link {path} instead", discard(namesake)));
+            return finding(context, cause, undefs)
+                .fix(format!("{}, or link {path} instead", discard(namesake)))
+                .changing(FixAction::UseHiddenCopy { used: namesake.clone(), hidden: file.clone() });
         }
         (_, Some(LibrarySearch { name: library, shared: Some(shared), .. })) => (
             format!(

@@ -4,18 +4,54 @@ mod image;
 mod registration;
 mod runtime;
 
-use nvar_gpu::{Certainty, LaunchError, LaunchProblem};
+use indexmap::IndexMap;
+use nvar_gpu::{Certainty, LaunchError, LaunchProblem, LinkName, MissingCall};
 
 use crate::outcome::Stage;
 use crate::rules::context::Context;
+use crate::rules::stale_device_link::StaleModules;
 use crate::{Finding, Severity};
 
 pub(super) fn explain(context: &Context) -> Vec<Finding> {
     let problems = &context.outcome.launch.problems;
-    problems
-        .iter()
-        .flat_map(|problem| causes(context, problem).into_iter().map(|finding| complete(finding, problem)))
-        .collect()
+    // A stale device link comes first, since it also explains the device links whose calls it takes.
+    let mut stale: IndexMap<_, _> = problems.iter().filter_map(|problem| stale_link(context, problem)).collect();
+    let mut others = Vec::new();
+    for problem in problems {
+        match &problem.error {
+            LaunchError::Unregistered { link, .. } if stale.contains_key(link) => {}
+            LaunchError::Unregistered { missing_calls, .. }
+                if let Some(winner) = missing_calls.iter().find_map(|call| stale.get_index_of(winner_of(call)?)) =>
+            {
+                stale[winner].affected.extend(problem.affected.iter().cloned());
+                if problem.certainty == Certainty::Certain {
+                    stale[winner].severity = Severity::Error;
+                }
+            }
+            // A device link that no kernel or variable depends on is worth a finding only if it is stale.
+            LaunchError::Unregistered { .. } if problem.affected.is_empty() => {}
+            _ => others.extend(causes(context, problem).into_iter().map(|finding| complete(finding, problem))),
+        }
+    }
+    stale.into_values().chain(others).collect()
+}
+
+/// Returns the finding for a device link that never registers because it waits for the old build of a module.
+fn stale_link<'a>(context: &Context<'a>, problem: &'a LaunchProblem) -> Option<(&'a LinkName, Finding)> {
+    let LaunchError::Unregistered { link, missing_calls } = &problem.error else { return None };
+    let mut stale = StaleModules::default();
+    for call in missing_calls {
+        if let MissingCall::NoHostCode { wrapper, .. } = call {
+            stale.add(context, wrapper);
+        }
+    }
+    let mut finding = stale.finding(context, &link.binary)?.note(registration::COUNTING);
+    finding.subjects.iter_mut().for_each(|subject| subject.message.clear());
+    Some((link, complete(finding, problem)))
+}
+
+fn winner_of(call: &MissingCall) -> Option<&LinkName> {
+    if let MissingCall::Diverted { to, .. } = call { Some(to) } else { None }
 }
 
 /// The match has no catch-all, so that a new error cannot go without a finding.

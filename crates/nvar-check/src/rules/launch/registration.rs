@@ -18,7 +18,7 @@ use crate::rules::context::Context;
 use crate::wording::{device_link_in, device_link_of, file_names, kept_library, link_flags, module_names, source_file};
 use crate::{Code, Finding, FixAction, file_name};
 
-const COUNTING: &str = "a device link registers its kernels only after all its modules have called it; until then a \
+pub(super) const COUNTING: &str = "a device link registers its kernels only after all its modules have called it; until then a \
                         launch gives \"invalid device function\" or \"invalid resource handle\"";
 
 pub(super) fn explain<'a>(
@@ -67,7 +67,8 @@ fn without_host_code<'a>(
         );
         return finding(cause)
             .fix(format!("remove {} from the host link", file_name(copy)))
-            .fix(format!("keep the library: {}", kept_library(library)));
+            .fix(format!("keep the library: {}", kept_library(library)))
+            .changing(FixAction::KeepLibrary(library.clone()));
     }
     let hosts = choose(undefs.clone(), |undef| {
         let sources = context.usable_definitions(undef).map(|definition| &definition.source);
@@ -83,8 +84,10 @@ fn without_host_code<'a>(
         Some(_) if copy != link.binary => format!("link {flags} instead"),
         _ => format!("link {} with {flags}, and without the device-only archive", file_name(copy)),
     };
-    finding(format!("the host code of {modules} is not linked{BECAUSE}{} has only the device code", file_name(copy)))
-        .fix(fix)
+    let cause =
+        format!("the host code of {modules} is not linked{BECAUSE}{} has only the device code", file_name(copy));
+    let libraries = hosts.supplied.values().map(|(source, _)| FixAction::KeepLibrary(source.location.file.clone()));
+    libraries.fold(finding(cause).fix(fix), Finding::changing)
 }
 
 fn diverted(link: &LinkName, winning_link: &LinkName, why: CallDiversion, modules: Vec<&ModuleId>) -> Finding {
@@ -154,6 +157,7 @@ pub(super) fn variables(links: &[LinkName], variables: &[Symbol]) -> Finding {
 pub(super) fn stale(
     StaleLink { link, copy, target, modules, rebuilt: host_files, changed, added }: &StaleLink,
 ) -> Finding {
+    let relinked = copy.as_ref().map_or(&link.binary, |copy| &copy.file).clone();
     let (modules, link) = (module_names(modules), &link.location);
     let (stale_code, fix) = match copy {
         Some(copy) => (
@@ -180,6 +184,7 @@ pub(super) fn stale(
     .notes(differs)
     .notes(lacks)
     .fix(fix)
+    .changing(FixAction::Relink(relinked))
 }
 
 /// Adds the changes that give each device link the right number of registration calls.

@@ -48,7 +48,7 @@ pub(crate) fn run(arguments: &Arguments) -> Result<ExitCode> {
     let LocalDiagnosis { mut found, unexplained, fix, .. } =
         LocalDiagnosis::diagnose(&log, checker, directories.collect());
     let fix = if unexplained.is_empty() { fix } else { None };
-    found.extend(guess(&unexplained, true));
+    found.extend(checker.each_with_scram_fixes(guess(&unexplained, true)));
     found.extend(log.unexplained());
     found.sort_by_key(|&(line, _)| line);
     let findings = found.into_iter().map(|(line, mut finding)| {
