@@ -88,3 +88,34 @@ fn the_examples_for_make_work() {
     let ran = scratch.ok(&format!("cd $top; cp $F/cuda12.4/field.o .; rm ../bin/nvar-*; {drop_in}ar t lib.a"));
     ran.says(&["nvar-ar rv lib.a field.o", "nvar-ranlib lib.a", "\nfield.o"]);
 }
+
+#[test]
+#[ignore = "needs clang for HIP, and Make"]
+fn the_make_fragment_builds_hip_libraries_and_their_plain_users() {
+    let scratch = Scratch::with(&[]).using("hip-clang").using("cmake");
+    for (name, code) in [
+        ("gain.hip", "__device__ int gain() { return 2; }"),
+        ("energy.hip.cc", "__device__ int gain(); __device__ int energy() { return 3 * gain(); }"),
+        (
+            "fit.hip",
+            "__device__ int energy(); __global__ void fit(int *p) { *p = energy(); } void run() { fit<<<1, 1>>>(0); }",
+        ),
+    ] {
+        scratch.write(name, format!("#include <hip/hip_runtime.h>\n{code}\n"));
+    }
+    scratch.write("main.cc", "void run(); int main(int count, char **) { if (count > 1) run(); }");
+    let products = [
+        "library,Gain,gain.hip,",
+        "library,Energy,energy.hip.cc,Gain",
+        "library,Fit,fit.hip,Energy",
+        "program,app,main.cc,Fit",
+    ];
+    let calls = products.map(|product| format!("$(call nvar_{product})\n")).concat();
+    scratch.write("Makefile", format!("include {ROOT}/make/nvar.mk\n{calls}all: $(NVAR_PRODUCTS)\n"));
+    scratch.ok("make -j2 all HIP_FLAGS=--offload-arch=gfx90a NVCC=false").says(&["-lEnergy_rocm -lGain_rocm"]);
+    scratch.ok("LD_LIBRARY_PATH=lib bin/app; nvar audit --strict . --gpu gfx90a; make -q all");
+    scratch
+        .sh("echo '$(call nvar_plugin,Both,a.cu fit.hip,)' >>Makefile; make all")
+        .exits(2)
+        .says(&["Both has both CUDA and HIP"]);
+}
