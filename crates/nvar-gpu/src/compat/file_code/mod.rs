@@ -247,7 +247,7 @@ impl<'a> FileCode<'a> {
                 _ if module.platform != Some(gpu.platform()) => continue,
                 GpuTarget::Cuda(gpu) if awaits_link => module.on_nvidia_gpu(gpu, driver, Chooser::DeviceLink),
                 GpuTarget::Cuda(gpu) => module.on_nvidia_gpu(gpu, driver, Chooser::Runtime),
-                GpuTarget::Hip(gpu) => module.on_amd_gpu(gpu, self.hip_runtime),
+                GpuTarget::Hip(gpu) => module.on_amd_gpu(gpu, self.hip_runtime, self.has_kernels),
             };
             match choice {
                 ImageChoice::Compiled(image) => {

@@ -152,20 +152,22 @@ impl<'a> CheckedModule<'a> {
     }
 
     /// These rules come from the documentation of LLVM and ROCm, and were not tested on a GPU.
-    pub(super) fn on_amd_gpu(&self, gpu: TargetId, runtime: Option<HipRuntime>) -> ImageChoice {
+    pub(super) fn on_amd_gpu(&self, gpu: TargetId, runtime: Option<HipRuntime>, file_has_kernels: bool) -> ImageChoice {
         let reads =
             self.bundle_compression.zip(runtime).map(|(version, runtime)| (version, runtime, runtime.reads(version)));
         if let Some((version, runtime, Some(false))) = reads {
             return ImageChoice::Fails(ModuleError::Hip(HipError::Compressed { version, runtime }));
         }
         let selected = images::for_amd_gpu(&self.labels, gpu);
-        let runs = |selected: &Option<usize>| selected.is_some_and(|at| !self.is_empty_code_object[at]);
+        // A library of device functions has no kernel for any target, and lacks none.
+        let lacks_kernels = |at: usize| file_has_kernels && self.is_empty_code_object[at];
+        let runs = |selected: &Option<usize>| selected.is_some_and(|at| !lacks_kernels(at));
         let best = selected.iter().copied().find(runs).flatten().or(selected.iter().find_map(|&at| at));
         let Some((at, own)) = best.and_then(|at| Some((at, self.labels[at].1?.hip()?))) else {
             let targets = self.targets().filter_map(GpuTarget::hip).collect();
             return self.without_image(gpu.into(), ModuleError::Hip(HipError::NoCode(targets)));
         };
-        if self.is_empty_code_object[at] {
+        if lacks_kernels(at) {
             ImageChoice::Fails(ModuleError::Hip(HipError::NoKernels(own)))
         } else if !selected.iter().all(runs) {
             ImageChoice::Fails(ModuleError::Hip(HipError::NeedsSetting(own)))
