@@ -18,7 +18,7 @@ pub struct Target {
     pub seeds: fn() -> Vec<Vec<u8>>,
 }
 
-pub const TARGETS: [Target; 16] = [
+pub const TARGETS: [Target; 17] = [
     Target { name: "fatbin", run: binaries::fatbin, seeds: seeds::fatbins },
     Target { name: "cubin", run: binaries::cubin, seeds: seeds::cubins },
     Target { name: "ptx", run: binaries::ptx, seeds: seeds::ptx },
@@ -34,6 +34,7 @@ pub const TARGETS: [Target; 16] = [
     Target { name: "build", run: texts::build, seeds: seeds::build_files },
     Target { name: "commands", run: texts::command_list, seeds: seeds::command_lists },
     Target { name: "history", run: texts::history, seeds: seeds::histories },
+    Target { name: "scram", run: texts::scram_build_file, seeds: seeds::scram_build_files },
     Target { name: "demangle", run: names::demangle, seeds: seeds::mangled_names },
 ];
 

@@ -147,6 +147,10 @@ pub(crate) fn histories() -> Vec<Vec<u8>> {
     contents_of("seeds/history")
 }
 
+pub(crate) fn scram_build_files() -> Vec<Vec<u8>> {
+    contents_of("seeds/scram")
+}
+
 pub(crate) fn mangled_names() -> Vec<Vec<u8>> {
     let lists = contents_of("../crates/nvar-input/src/demangle/names.txt");
     distinct(lists.iter().flat_map(|list| list.lines().map(Vec::from)))

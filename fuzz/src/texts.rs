@@ -4,8 +4,9 @@ use std::path::Path;
 
 use nvar_build::{Build, commands_in};
 use nvar_check::log::{Log, guess};
+use nvar_check::{BuildFile, WorkDirectory};
 use nvar_formats::LoaderCache;
-use nvar_input::{Dialect, MemoryFs, ResponseFiles};
+use nvar_input::{Dialect, MemoryFs, ResponseFiles, as_path};
 use nvar_link::Command;
 
 use crate::binaries::host_link;
@@ -69,4 +70,11 @@ pub(crate) fn history(data: &[u8]) {
     if let Ok(build) = Build::read(&files, Path::new("/"), &[]) {
         build.check(checker(&files));
     }
+}
+
+/// Reads the input as a BuildFile.xml, and as a path that may be in one of SCRAM's work directories.
+pub(crate) fn scram_build_file(data: &[u8]) {
+    BuildFile::parse(data);
+    let path = as_path(data);
+    assert!(WorkDirectory::of(path).is_none_or(|directory| path.starts_with(directory.path)));
 }

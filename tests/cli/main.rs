@@ -24,6 +24,7 @@ mod oracle;
 mod package;
 mod reports;
 mod robustness;
+mod scram;
 mod snapshots;
 mod support;
 mod why_undefined;

@@ -9,6 +9,7 @@ TOOLS = [
     "oracle",
     "launch-oracle",
     "build-oracle",
+    "scram-oracle",
     "inspect-oracle",
     "check-system",
     "generate-case",

@@ -16,6 +16,7 @@ use crate::rules::{diagnose_host_link, name_likely_providers};
 use crate::scram::Areas;
 use crate::search::{SearchPath, search};
 use crate::unresolved::load;
+use crate::wording::is_prebuilt;
 use crate::{Finding, FixSearch, Report, Verdict, diagnose, diagnose_device_link, executable_stack};
 
 /// The settings that all checks of one run share.
@@ -68,7 +69,9 @@ impl Checker<'_> {
         let mut outcome = load(self.system, file, plugins, loader_env, self.launcher)?;
         let inputs = [file.to_owned()].into_iter().chain(plugins.iter().map(|plugin| plugin.name.clone()));
         let gpus = if outcome.launch.platforms.is_empty() { 0 } else { self.launcher.hardware.all_gpus().len() };
-        let (inputs, with_stack) = (Vec::from_iter(inputs), std::mem::take(&mut outcome.with_executable_stack));
+        let (inputs, mut with_stack) = (Vec::from_iter(inputs), std::mem::take(&mut outcome.with_executable_stack));
+        // A library that others built and installed matters only if this machine's glibc refuses it, which is an error.
+        with_stack.retain(|library| inputs.contains(library) || !is_prebuilt(library));
         let mut report = self.explain(&[outcome], &inputs, &SymbolFilter::new(&[])).with_gpus(gpus);
         let directories = Vec::from_iter(with_stack.iter().map(|library| directory_of(library).to_owned()));
         let path = self.path_around(&inputs).with_library_directories(&directories);

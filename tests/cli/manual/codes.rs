@@ -44,6 +44,7 @@ fn every_section_quotes_a_message_that_leads_to_its_code() {
         Code::NoKernelImage,
         Code::DriverTooOld,
         Code::PluginConflict,
+        Code::ExecutableStack,
     ];
     let scratch = Scratch::with(&[]);
     for &code in Code::ALL {
