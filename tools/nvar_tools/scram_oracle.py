@@ -179,11 +179,12 @@ class Builder:
                 (self.root / "static" / ARCH / f"lib{product.name}_nv.a").unlink(missing_ok=True)
                 build_tool([self.nvar, "ar", "crs", f"static/{ARCH}/lib{product.name}_nv.a", *members], self.root)
         if objects:
-            command = ["nvcc", "-dlink", *search, *archives, "-lcudadevrt", *CUDA_FLAGS, *objects, "-o", "cudadlink.o"]
+            command: common.Command = ["nvcc", "-dlink", *search, *archives, "-lcudadevrt", *CUDA_FLAGS, *objects, "-o", "cudadlink.o"]
             key = (objects, [self.area.archives[number] for number in used])
             objects.append(cached(key, "cudadlink.o", lambda work: build_tool(command, work)))
         else:
-            objects.append(cached("host", "host.cc.o", lambda work: build_tool(["c++", "-flto", "-fPIC", "-c", "-xc++", os.devnull, "-o", "host.cc.o"], work)))
+            command = ["c++", "-flto", "-fPIC", "-c", "-xc++", os.devnull, "-o", "host.cc.o"]
+            objects.append(cached("host", "host.cc.o", lambda work: build_tool(command, work)))
         # Only the host link of a library takes the device archives too.
         libraries = [*archives * is_library, *(f"-lRecoStep{number}" for number in used), "-lcudart", "-lcudadevrt"]
         output = self.libraries[0] / f"{'lib' if is_library else 'plugin'}{product.name}.so"
