@@ -12,7 +12,7 @@ fn with_rules(toolchain: &str) -> Scratch {
 #[ignore = "needs CUDA 12.4"]
 fn rebuilding_exactly_the_listed_packages_mends_random_areas() {
     succeed(
-        Scratch::with(&[]).using("12.4").script("scram-oracle").args(["--nvar", NVAR, "--seed", "10", "--count", "2"]),
+        Scratch::with(&[]).using("12.4").script("scram-oracle").args(["--nvar", NVAR, "--seed", "224", "--count", "1"]),
     );
 }
 

@@ -3,7 +3,7 @@
 //! In a process, the first device link that covers a module takes its call. A library's own device link is therefore unused
 //! under a plugin that has one, and shows that it is stale only when the library is loaded alone.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use hashbrown::HashSet;
 use indexmap::IndexMap;
@@ -49,6 +49,15 @@ pub(crate) fn check(
             findings.push(finding);
         }
     }
+    let is_broken = |binary: BinaryIndex| {
+        stale.get(&release.binaries[binary].file.path).is_some_and(|(_, finding)| finding.is_error())
+    };
+    // Once it is run again, a stale device link takes the calls for which the links of its libraries now compete.
+    findings.retain(|finding| {
+        let Some((library, root)) = losing_library_and_root(release, finding) else { return true };
+        let mut users = release.loaded_by(root).into_iter().filter(|&user| user != library && is_broken(user));
+        !users.any(|user| release.loaded_by(user).contains(&library))
+    });
     let outgrown = outgrown.into_values().flatten();
     let outgrown =
         IndexMap::<_, _>::from_iter(outgrown.map(|(user, library)| (user, lacks_modules(release, user, library))));
@@ -77,10 +86,7 @@ fn is_caused_by_outgrown_link<'r>(
     finding: &Finding,
     outgrown: &mut IndexMap<&'r Path, Vec<(BinaryIndex, BinaryIndex)>>,
 ) -> bool {
-    let path = finding.facts.files.first().filter(|_| finding.code == Code::RegisteredTwice);
-    let Some(library) = path.and_then(|path| release.binaries.position(|binary| binary.file.path == *path)) else {
-        return false;
-    };
+    let Some((library, root)) = losing_library_and_root(release, finding) else { return false };
     let users = outgrown.entry(&release.binaries[library].file.path).or_insert_with(|| {
         release
             .binaries
@@ -89,9 +95,15 @@ fn is_caused_by_outgrown_link<'r>(
             .map(|user| (user, library))
             .collect()
     });
-    let Some(root) = finding.origin.as_ref().and_then(|origin| origin.file.as_ref()) else { return false };
-    let root = release.binaries.position(|binary| binary.file.path == *root).map(|root| release.loaded_by(root));
-    users.iter().any(|(user, _)| root.as_ref().is_some_and(|loaded| loaded.contains(user)))
+    let loaded = release.loaded_by(root);
+    users.iter().any(|(user, _)| loaded.contains(user))
+}
+
+/// For `registered-twice`, returns the binary whose device link never registers, and the binary that was loaded.
+fn losing_library_and_root(release: &Release, finding: &Finding) -> Option<(BinaryIndex, BinaryIndex)> {
+    let index = |path: &PathBuf| release.binaries.position(|binary| binary.file.path == *path);
+    let library = finding.facts.files.first().filter(|_| finding.code == Code::RegisteredTwice)?;
+    index(library).zip(index(finding.origin.as_ref()?.file.as_ref()?))
 }
 
 /// Whether the device link of `user` has only some modules of the library's, and would have all if it were run again.
