@@ -79,6 +79,10 @@ fn causes_of_runtimes_lto_and_hidden_kernels() {
     );
     check("g++ main.o alone_lto.o other_lto.o -lcudart", ["error", "host-lto", "host LTO (-flto) cannot merge"]);
     check("g++ main.o module_lto.o dlink_lto.o -lcudart", ["error", "missing-device-link", "host LTO (-flto) hides"]);
+    // high.o and low.o are compiled from one source, and yet neither is a newer build of the other.
+    check("g++ main.o high.o dlink_fixed.o -lcudart", ["error", "missing-host-library", "low.o is not linked"]);
+    scratch.ok("nvcc -arch=sm_75 -dlink low.o -o dlink_low.o");
+    check("g++ main.o high.o low.o dlink_low.o -lcudart", ["error", "missing-device-link", "no device link covers"]);
     check(
         "nvcc -arch=sm_75 main.o high.o -Lstatic -lLow_nv",
         ["warning", "device-only-copy", "the host code of parts.cu is not linked"],

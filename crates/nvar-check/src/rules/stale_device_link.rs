@@ -27,10 +27,16 @@ pub(super) struct StaleModules<'a> {
 
 impl<'a> StaleModules<'a> {
     /// Adds the module of an undefined `__fatbinwrap` symbol and returns true, if an input has replaced that module.
-    pub(super) fn add(&mut self, context: &Context<'a>, undef: &'a UndefinedHostSymbol) -> bool {
+    /// `covers` tells whether the device link has a module.
+    pub(super) fn add(
+        &mut self,
+        context: &Context<'a>,
+        undef: &'a UndefinedHostSymbol,
+        covers: impl Fn(&ModuleId) -> bool,
+    ) -> bool {
         let Some(id) = undef.symbol.as_module_symbol().and_then(ModuleSymbol::wrapped) else { return false };
         let other_build =
-            input_with_other_build(context, &id, |file| &file.hosted).map(|source| source.location.clone());
+            input_with_other_build(context, &id, |file| &file.hosted, covers).map(|source| source.location.clone());
         let hiding = || libraries_with(context, &id).find_map(|source| context.namesake(source)).map(Location::file);
         let Some(rebuilt) = other_build.clone().or_else(hiding) else { return false };
         self.is_gone |= other_build.is_none();
@@ -75,9 +81,17 @@ pub(super) fn explain<'a>(context: &Context<'a>, undefs: &mut Vec<&'a UndefinedH
             return true;
         };
         let ModuleSymbol::Register(id) = symbol else {
-            return !by_link.entry(&user.location.file).or_default().add(context, undef);
+            let is_link = |file: &FileWithModules| file.source.location == user.location;
+            let covers =
+                |id: &ModuleId| context.files_with_module(id).any(|file| is_link(file) && file.linked.contains(id));
+            return !by_link.entry(&user.location.file).or_default().add(context, undef, covers);
         };
-        let Some(link) = input_with_other_build(context, &id, |file| &file.linked) else { return true };
+        let is_input = |id: &ModuleId| {
+            context
+                .files_with_module(id)
+                .any(|file| file.hosted.contains(id) && file.source.is_part_of(context.outcome))
+        };
+        let Some(link) = input_with_other_build(context, &id, |file| &file.linked, is_input) else { return true };
         let stale = by_link.entry(&link.location.file).or_default();
         stale.undefs.push((undef, id));
         stale.rebuilt.insert(user.location.clone());
@@ -86,15 +100,18 @@ pub(super) fn explain<'a>(context: &Context<'a>, undefs: &mut Vec<&'a UndefinedH
     by_link.into_iter().filter_map(|(file, stale)| stale.finding(context, file)).collect()
 }
 
-/// Returns the input among whose `ids` the module is under a different id.
+/// Returns the input among whose `ids` the module is under a different id. One source can also be compiled twice on
+/// purpose, with different macros, so an id that `is_matched` between the host code and the device link does not count.
 fn input_with_other_build<'a>(
     context: &Context<'a>,
     id: &ModuleId,
     ids: fn(&FileWithModules) -> &IndexSet<ModuleId>,
+    is_matched: impl Fn(&ModuleId) -> bool,
 ) -> Option<&'a Source> {
     let mut inputs = context.files_with_module(id).filter(|file| file.source.is_part_of(context.outcome));
-    let has_other_build =
-        |file: &&FileWithModules| !ids(file).contains(id) && ids(file).iter().any(|other| other.is_other_build_of(id));
+    let has_other_build = |file: &&FileWithModules| {
+        !ids(file).contains(id) && ids(file).iter().any(|other| other.is_other_build_of(id) && !is_matched(other))
+    };
     inputs.find(has_other_build).map(|file| &file.source)
 }
 

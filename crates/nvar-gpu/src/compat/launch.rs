@@ -138,6 +138,8 @@ pub enum LaunchError {
     /// Too few modules call this device link.
     Unregistered {
         link: LinkName,
+        /// All the modules that it covers.
+        modules: Vec<ModuleId>,
         missing_calls: Vec<MissingCall>,
     },
     /// Too many modules call a device link, which registers only the copies that call first.

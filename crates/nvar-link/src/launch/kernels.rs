@@ -314,9 +314,11 @@ impl<'a> ProcessState<'a> {
             _ => LaunchFixes::default(),
         };
         let error = match cause {
-            FailureCause::Unregistered(link) => {
-                LaunchError::Unregistered { link: binaries.link_name(link), missing_calls: self.missing_calls(link) }
-            }
+            FailureCause::Unregistered(link) => LaunchError::Unregistered {
+                link: binaries.link_name(link),
+                modules: binaries.links[link].ids.iter().cloned().collect(),
+                missing_calls: self.missing_calls(link),
+            },
             FailureCause::ExtraCalls(link) => LaunchError::ExtraCalls(self.duplicate_calls(link)),
             FailureCause::Overflow(link) => LaunchError::Overflow(self.duplicate_calls(link)),
             FailureCause::RuntimeMix { link, user, mix } => LaunchError::RuntimeMix {

@@ -38,11 +38,11 @@ pub(super) fn explain(context: &Context) -> Vec<Finding> {
 
 /// Returns the finding for a device link that never registers because it waits for the old build of a module.
 fn stale_link<'a>(context: &Context<'a>, problem: &'a LaunchProblem) -> Option<(&'a LinkName, Finding)> {
-    let LaunchError::Unregistered { link, missing_calls } = &problem.error else { return None };
+    let LaunchError::Unregistered { link, modules, missing_calls } = &problem.error else { return None };
     let mut stale = StaleModules::default();
     for call in missing_calls {
         if let MissingCall::NoHostCode { wrapper, .. } = call {
-            stale.add(context, wrapper);
+            stale.add(context, wrapper, |id| modules.contains(id));
         }
     }
     let mut finding = stale.finding(context, &link.binary)?.note(registration::COUNTING);
@@ -57,7 +57,7 @@ fn winner_of(call: &MissingCall) -> Option<&LinkName> {
 /// The match has no catch-all, so that a new error cannot go without a finding.
 fn causes<'a>(context: &Context<'a>, problem: &'a LaunchProblem) -> Vec<Finding> {
     vec![match &problem.error {
-        LaunchError::Unregistered { link, missing_calls } => {
+        LaunchError::Unregistered { link, missing_calls, .. } => {
             return registration::explain(context, link, missing_calls, &problem.fixes);
         }
         LaunchError::ExtraCalls(repeats) => registration::extra_calls(repeats, &problem.fixes),
