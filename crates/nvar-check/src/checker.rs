@@ -73,6 +73,9 @@ impl Checker<'_> {
         // A library that others built and installed matters only if this machine's glibc refuses it, which is an error.
         with_stack.retain(|library| inputs.contains(library) || !is_prebuilt(library));
         let mut report = self.explain(&[outcome], &inputs, &SymbolFilter::new(&[])).with_gpus(gpus);
+        if with_stack.is_empty() {
+            return Ok(report);
+        }
         let directories = Vec::from_iter(with_stack.iter().map(|library| directory_of(library).to_owned()));
         let path = self.path_around(&inputs).with_library_directories(&directories);
         let archives = || {

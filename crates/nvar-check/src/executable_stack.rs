@@ -18,6 +18,8 @@ use crate::{Code, Finding, FixAction, Stage, Subject, file_name};
 
 /// The cause in `Facts` of a library that this machine's glibc refuses.
 pub(crate) const REFUSED: &str = "executable-stack";
+pub(crate) const USUAL_CAUSE: &str =
+    "one object without a .note.GNU-stack section gives the whole library an executable stack";
 const CONSEQUENCE: &str =
     "glibc 2.41 and later refuse to dlopen a library that needs one, or a plugin that uses such a library";
 
@@ -95,7 +97,7 @@ fn of_unknown_cause(library: &PathBuf) -> Finding {
         vec![subject(library, &[])],
     )
     .note(CONSEQUENCE)
-    .note(format!("one object without a {STACK_NOTE} section gives the whole library an executable stack"))
+    .note(USUAL_CAUSE)
     .fix_by_building([library], format!("link {name} with -Wl,-z,noexecstack"), "that needs no executable stack")
 }
 

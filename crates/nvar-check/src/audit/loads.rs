@@ -58,12 +58,12 @@ pub(crate) fn check(
         let mut users = release.loaded_by(root).into_iter().filter(|&user| user != library && is_broken(user));
         !users.any(|user| release.loaded_by(user).contains(&library))
     });
-    let outgrown = outgrown.into_values().flatten();
-    let outgrown =
-        IndexMap::<_, _>::from_iter(outgrown.map(|(user, library)| (user, lacks_modules(release, user, library))));
-    let outgrown = outgrown.into_iter().filter(|&(user, _)| !stale.contains_key(&release.binaries[user].file.path));
-    let outgrown = Vec::from_iter(outgrown.map(|(_, finding)| finding));
-    stale.into_values().map(|(_, finding)| finding).chain(outgrown).chain(findings).collect()
+    // Each user gets one finding, however many of its libraries have outgrown its device link.
+    let pairs = outgrown.iter().flat_map(|(&library, users)| users.iter().map(move |&user| (user, library)));
+    let mut library_of = IndexMap::<_, _>::from_iter(pairs);
+    library_of.retain(|&user, _| !stale.contains_key(&release.binaries[user].file.path));
+    let lacking = library_of.into_iter().map(|(user, library)| lacks_modules(release, user, library));
+    stale.into_values().map(|(_, finding)| finding).chain(lacking).chain(findings).collect()
 }
 
 /// Whether a binary has a device link, and loads a library that may have changed since: one of an area that overlays
@@ -80,23 +80,18 @@ fn may_be_stale(release: &Release, binary: BinaryIndex, last_area: usize) -> boo
 }
 
 /// Whether a library's device link never registers because those of its users were made before it had its present
-/// modules. `outgrown` gets each such user with the library, under the library's path.
-fn is_caused_by_outgrown_link<'r>(
-    release: &'r Release,
+/// modules. `outgrown` gets those users, under the library.
+fn is_caused_by_outgrown_link(
+    release: &Release,
     finding: &Finding,
-    outgrown: &mut IndexMap<&'r Path, Vec<(BinaryIndex, BinaryIndex)>>,
+    outgrown: &mut IndexMap<BinaryIndex, Vec<BinaryIndex>>,
 ) -> bool {
     let Some((library, root)) = losing_library_and_root(release, finding) else { return false };
-    let users = outgrown.entry(&release.binaries[library].file.path).or_insert_with(|| {
-        release
-            .binaries
-            .indices()
-            .filter(|&user| is_outgrown(release, user, library))
-            .map(|user| (user, library))
-            .collect()
-    });
+    let users = outgrown
+        .entry(library)
+        .or_insert_with(|| release.binaries.indices().filter(|&user| is_outgrown(release, user, library)).collect());
     let loaded = release.loaded_by(root);
-    users.iter().any(|(user, _)| loaded.contains(user))
+    users.iter().any(|user| loaded.contains(user))
 }
 
 /// For `registered-twice`, returns the binary whose device link never registers, and the binary that was loaded.
@@ -108,7 +103,7 @@ fn losing_library_and_root(release: &Release, finding: &Finding) -> Option<(Bina
 
 /// Whether the device link of `user` has only some modules of the library's, and would have all if it were run again.
 fn is_outgrown(release: &Release, user: BinaryIndex, library: BinaryIndex) -> bool {
-    let covered = HashSet::<_>::from_iter(release.binaries[user].linked.iter().filter(|id| !id.is_device_runtime()));
+    let covered = release.covered_by(user);
     let hosted = release.hosted_by(library);
     if !release.binaries[library].linked.iter().any(|id| covered.contains(id))
         || hosted.iter().all(|id| covered.contains(id))

@@ -32,12 +32,11 @@ pub(crate) fn add(release: &Release, areas: &Areas, findings: &mut [Finding], re
     for &binary in &stale {
         rebuilds.add(Rebuild::Binary(binary.to_owned()), package(binary));
     }
-    for (user, binary) in release.binaries.iter_enumerated().filter(|(_, binary)| !binary.linked.is_empty()) {
-        let covered = HashSet::<_>::from_iter(binary.linked.iter().filter(|id| !id.is_device_runtime()));
+    for user in release.binaries.indices().filter(|&each| !release.binaries[each].linked.is_empty()) {
+        let covered = release.covered_by(user);
         let is_covered =
             |each: &BinaryIndex| *each != user && release.hosted_by(*each).iter().any(|id| covered.contains(id));
         let loaded = release.loaded_by(user);
-        let mut own = package(path(user));
         if conventions::is_big_plugin(path(user)) {
             // SCRAM links a big plugin again with any of its packages, whose own products are stale whenever it is.
             let parts =
@@ -51,7 +50,7 @@ pub(crate) fn add(release: &Release, areas: &Areas, findings: &mut [Finding], re
         let moving = loaded.into_iter().filter(|each| release.binaries[*each].file.area > 0 && is_covered(each));
         let moving = Vec::from_iter(moving.filter_map(|library| package(path(library))));
         if !moving.is_empty() && !areas.is_deleted(path(user)) {
-            let own = own.get_or_insert_with(|| Rebuild::Binary(path(user).to_owned()));
+            let own = package(path(user)).unwrap_or_else(|| Rebuild::Binary(path(user).to_owned()));
             moving.into_iter().for_each(|library| rebuilds.add(library, [own.clone()]));
         }
     }

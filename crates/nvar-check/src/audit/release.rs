@@ -157,6 +157,11 @@ impl<'a> Release<'a> {
         hosted.get_or_init(|| (!modules.is_empty()).then(read).flatten().unwrap_or_default().hosted)
     }
 
+    /// Returns the modules that a binary's device links cover, without the device runtime, which any of them may have.
+    pub(crate) fn covered_by(&self, binary: BinaryIndex) -> IndexSet<&ModuleId> {
+        self.binaries[binary].linked.iter().filter(|id| !id.is_device_runtime()).collect()
+    }
+
     /// Returns a binary and all its direct and indirect dependencies.
     pub(crate) fn loaded_by(&self, binary: BinaryIndex) -> IndexSet<BinaryIndex> {
         reached([binary], |each| self.dependencies[each].iter().copied())

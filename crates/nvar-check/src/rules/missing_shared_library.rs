@@ -114,7 +114,7 @@ fn not_found<'a>(
             return finding
                 .about(Facts::new(executable_stack::REFUSED).file(file))
                 .note("since glibc 2.41, dlopen does not make the stack executable")
-                .note("one object without a .note.GNU-stack section gives the whole library an executable stack")
+                .note(executable_stack::USUAL_CAUSE)
                 .fix_by_building(
                     [file],
                     format!("link {name} with -Wl,-z,noexecstack"),
