@@ -6,7 +6,7 @@ use nvar_formats::elf::Elf;
 use nvar_formats::magic;
 use nvar_input::MemoryFs;
 
-use crate::jobs::{extract, hip_link, link, load, look_inside, why_undefined};
+use crate::jobs::{clang_link, extract, link, load, look_inside, why_undefined};
 use crate::seeds::surroundings;
 
 fn device_code(name: &str, data: &[u8]) {
@@ -43,7 +43,7 @@ pub(crate) fn bitcode(data: &[u8]) {
     let files = MemoryFs::default().with("in.o", data).with("device.o", &bundled(data));
     look_inside(&files, "in.o");
     extract(&files, "in.o");
-    hip_link(&files, "device.o");
+    clang_link(&files, "device.o");
 }
 
 /// Wraps bitcode in a bundle, as `hipcc -fgpu-rdc -flto` does.
@@ -61,7 +61,7 @@ pub(crate) fn elf(data: &[u8]) {
     } else {
         extract(&files, "in.o");
         link(&files, "nvcc -dlink -arch=sm_80 in.o -o out.o");
-        hip_link(&files, "in.o");
+        clang_link(&files, "in.o");
         crate::texts::check_commands(&files, b"ld.bfd -r in.o field.o -o all.o; nvcc -dlink -arch=sm_80 all.o");
     }
     host_link(&files, "in.o", data);

@@ -14,7 +14,7 @@ use nvar_gpu::inspect::{Binary, Contents, Filter, diff};
 use nvar_gpu::repack::{Directory, Pruning, Request, Wanted};
 use nvar_gpu::{Hardware, HostObject};
 use nvar_input::{FileSystem, InputError, MemoryFs, SymbolFilter};
-use nvar_link::{Command, DeviceLinker, HipSimulator, LaunchSimulator, LoaderEnv};
+use nvar_link::{ClangSimulator, Command, DeviceLinker, LaunchSimulator, LoaderEnv};
 
 static FOR_ANY_GPU: LazyLock<LaunchSimulator> = LazyLock::new(LaunchSimulator::default);
 
@@ -115,9 +115,9 @@ pub(crate) fn pack(files: &MemoryFs) -> Result<Vec<u8>, InputError> {
 }
 
 /// Checks a HIP link. There is no compiler to probe, so the rules are those of the clang that compiled the object.
-pub(crate) fn hip_link(files: &MemoryFs, name: &str) {
+pub(crate) fn clang_link(files: &MemoryFs, name: &str) {
     let args = ["hipcc", "-fgpu-rdc", "--hip-link", "--offload-arch=gfx906", name].map(BString::from);
     if let Ok(command) = Command::read(&args, files) {
-        HipSimulator::from_inputs(files).simulate(&command);
+        ClangSimulator::from_inputs(files).simulate(&command);
     }
 }

@@ -17,6 +17,7 @@ TOOLS = [
     "generate-case",
     "generate-host-case",
     "generate-hip-case",
+    "generate-offload-case",
     "generate-layouts",
     "make-release",
     "known-libraries",
@@ -28,7 +29,7 @@ def load(name: str) -> ModuleType:
 
 
 def usage() -> str:
-    summaries = [f"  {name:20}{str(load(name).__doc__).splitlines()[0]}" for name in TOOLS]
+    summaries = [f"  {name:23}{str(load(name).__doc__).splitlines()[0]}" for name in TOOLS]
     return "\n".join(["usage: tools/run NAME [ARGUMENT...]", "", *summaries, "", "`tools/run NAME --help` lists a tool's options."])
 
 

@@ -5,7 +5,7 @@ tool names, and writes no file, and if any corrected command that it offers real
 succeeds, nvar must also warn about the CUDA registration symbols that `ldd -r` finds undefined in the output.
 A line `ldd-check FILE` checks that FILE loads.
 
-The cases named hip-* run with the toolchains of --hip, and the others with those of --cuda.
+The start of a case's name selects its toolchains: hip-, clang-, omp- and gcc- have options of their own, and any other case runs with --cuda.
 Builds and the real tools' results are cached in $NVAR_ORACLE_CACHE (default: ~/.cache/nvar-oracle).
 """
 
@@ -28,11 +28,13 @@ DEVICE_LINK = r"(^| )(-dlink|--device-link|nvlink)( |$)"
 NVLINK_SYMBOL = r"(?:Undefined reference to|Multiple definition of|doesn't match for|Linking globals named) '([^']+)'"
 HOST_UNDEFINED = [r"undefined reference to (?:symbol )?[`']([^']+)'", r"undefined reference(?: due to \S+)?: (.+)",
                   r"undefined (?:hidden |protected )?symbol: ([^\t\n]+)", r"hidden symbol [`']([^']+)'",
-                  r"(?:local|non-exported) symbol [`']([^']+)' in", r"undefined reference to (\w\S*) \[--no-allow"]
+                  r"unresolved symbol (\S+)", r"(?:local|non-exported) symbol [`']([^']+)' in", r"undefined reference to (\w\S*) \[--no-allow"]
 HOST_DUPLICATE = [r"multiple definition of [`']([^']+)'", r"duplicate symbol: (?:\S+: \S+: )?(.+)"]
 # After one of these errors, a linker or the loader does not report every undefined symbol.
 STOPS_EARLY = (r"multiple definition|duplicate symbol|DSO missing|too many errors|final link failed|recompile with|-fPIC"
-             r"|no-allow-shlib-undefined: |version script assignment|Inconsistency detected|=> not found")
+             r"|Multiple definition|unresolved symbol|no-allow-shlib-undefined: |version script assignment|Inconsistency detected|=> not found")
+# These families of cases have toolchains of their own. The values are the default ones.
+FAMILIES = {"hip": "hip", "clang": "clang-cuda", "omp": "omp", "gcc": "gcc-offload"}
 LOAD = "ldd-check "
 CRASHED = "the real tool crashed"
 # With these codes, the inputs do not determine the verdict. Any other `unknown` means that nvar does not model the command.
@@ -103,13 +105,14 @@ def run_real(line: str, directory: Path, environment: Environment) -> RealResult
     return RealResult(done.returncode != 0, output + done.stderr, load or None)
 
 
-def is_hip(case: Path) -> bool:
-    return case.name.startswith("hip-")
+def family(case: Path) -> str:
+    prefix = case.name.split("-")[0]
+    return prefix if prefix in FAMILIES else "cuda"
 
 
 def stage(case: Path, line: str) -> str:
-    if is_hip(case):
-        return "hip"
+    if family(case) != "cuda":
+        return "hip" if family(case) == "hip" else "offload"
     return "device" if re.search(DEVICE_LINK, line) else "host"
 
 
@@ -149,6 +152,24 @@ def wrong_host_symbols(errors: list[Finding], real_result: RealResult) -> str | 
     named = normalise(error["symbol"] for error in errors if "symbol" in error)
     is_complete = real_symbols and not re.search(STOPS_EARLY, text)
     return difference(real_symbols - named, named - real_symbols if is_complete else set())
+
+
+def wrong_offload_symbols(errors: list[Finding], real_result: RealResult) -> str | None:
+    """Compares the symbols of a link that runs several linkers, and that stops after the first stage or target that fails."""
+    text = real_result.text
+    if re.search(r"cannot find|unable to find", text):
+        return None
+    real_symbols = matching_symbols([NVLINK_SYMBOL, *HOST_UNDEFINED, *HOST_DUPLICATE], text)
+    targets = tuple(re.findall(r"sm_\d+|gfx\d\w+", text))
+    with_symbols = [error for error in errors if "symbol" in error]
+    reached = [error for error in with_symbols if error["stage"] == errors[0]["stage"]
+               and (not targets or not error.get("targets") or any(own.startswith(targets) for own in error["targets"]))]
+    # clang 19 stops at one of the targets that fail, and its messages may not tell which.
+    by_target = [[error for error in reached if own in error["targets"]] for own in {own for error in reached for own in error.get("targets", [])}]
+    extra = min((normalise(error["symbol"] for error in some) - real_symbols for some in by_target or [reached]), key=len)
+    stops_before_host = "mkoffload: fatal" in text and errors[0]["stage"] == "host-link"
+    is_complete = real_symbols and not re.search(STOPS_EARLY, text) and not stops_before_host
+    return difference(real_symbols - normalise(error["symbol"] for error in with_symbols), extra if is_complete else set())
 
 
 def wrong_warnings(line: str, report: Report, real_result: RealResult) -> str | None:
@@ -196,8 +217,9 @@ def compare(nvar: str, line: str, directory: Path, environment: Environment) -> 
         wrong = wrong_warnings(line, report, real_result)
         return ("wrong warnings", wrong) if wrong else ("agrees, links", "")
     # lld performs a HIP device link, so its messages are those of a host linker.
-    is_device = errors[0]["stage"] == "device-link" and not is_hip(directory.parent)
-    if wrong := (wrong_device_symbols if is_device else wrong_host_symbols)(errors, real_result):
+    is_device = errors[0]["stage"] == "device-link" and family(directory.parent) == "cuda"
+    wrong_symbols = wrong_device_symbols if is_device else wrong_host_symbols
+    if wrong := (wrong_offload_symbols if stage(directory.parent, line) == "offload" else wrong_symbols)(errors, real_result):
         if reasons and (device_symbols(errors, real_result) < real_result.symbols() if is_device else wrong.endswith("[]")):
             return "unknown", f"it fails, and further symbols may be undefined: {reasons[0]}"
         return "wrong symbols", wrong
@@ -236,8 +258,10 @@ def main() -> int:
     cli.add_argument("cases", metavar="CASE", nargs="*", type=Path, help="case directories (default: all of testdata/cases)")
     common.add_nvar_option(cli)
     cli.add_argument("--cuda", default="12.4", help="comma-separated toolchains (default: 12.4)")
-    cli.add_argument("--hip", default="hip", help="comma-separated toolchains (default: hip)")
-    cli.add_argument("--stage", choices=["device", "host", "hip"], help="only CUDA device links, only host links and loads, or only HIP links")
+    for name, default in FAMILIES.items():
+        cli.add_argument(f"--{name}", default=default, help=f"the same for the cases named {name}-* (default: {default})")
+    cli.add_argument("--stage", choices=["device", "host", "hip", "offload"],
+                     help="only nvcc's device links; host links and loads; HIP links; or those of clang's CUDA, OpenMP and OpenACC")
     cli.add_argument("--only", default="", metavar="REGEX", help="only the lines that match")
     cli.add_argument("--show", default="^$", metavar="REGEX", help="also print the lines whose outcome matches")
     cli.add_argument("--most-unknown", type=int, default=0, metavar="N", help="accept `unknown` on this many lines (default: 0)")
@@ -250,8 +274,8 @@ def main() -> int:
         return 0
     nvar = common.find_nvar(args.nvar)
     outcomes: Counter[str] = Counter()
-    for toolchain in [*args.cuda.split(","), *args.hip.split(",")]:
-        chosen = [case for case in cases if is_hip(case) == toolchain.startswith("hip") and link_lines(case, args.only, args.stage)]
+    for name, toolchain in [(name, toolchain) for name in ["cuda", *FAMILIES] for toolchain in getattr(args, name).split(",")]:
+        chosen = [case for case in cases if family(case) == name and link_lines(case, args.only, args.stage)]
         environment = common.toolchain(toolchain) if chosen else {}
         for case in chosen:
             directory = build(case, toolchain, environment)

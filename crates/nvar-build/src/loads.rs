@@ -37,6 +37,7 @@ impl Loads {
         let linked = reached(inputs, |&step| dependencies[step].iter().filter(move |_| is_copy(step)));
         let made = order.iter().copied().filter(|&step| {
             matches!(steps[step].action, Action::Link(_) | Action::UnknownLink(_) | Action::Copy { is_move: true })
+                && !steps[step].is_device_link()
                 && system.maker(&steps[step].output) == Some(step)
         });
         let directories = Vec::from_iter(steps.iter().map(|step| library_directories(step)));

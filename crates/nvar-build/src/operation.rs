@@ -69,6 +69,7 @@ impl CommandReader<'_> {
             b"mkdir" | b"make_directory" => {
                 Some(operands(rest).map(|name| Operation::MakeDirectory(self.path(name))).collect())
             }
+            _ if let Some(step) = self.wrapping_of_device_links(program, args) => Some(vec![step]),
             _ if args.iter().any(|arg| is_compile_option(arg)) && Command::sources(rest).next().is_some() => {
                 Some(self.compilation(args))
             }
@@ -127,6 +128,19 @@ impl CommandReader<'_> {
         }
         let object = |source: &BString| Operation::Compile(self.path(base_name(source)).with_extension("o"));
         Command::sources(args).map(object).collect()
+    }
+
+    /// Reads the two steps that follow nvlink if the build runs that itself. The second includes the first's header.
+    fn wrapping_of_device_links(&self, program: &[u8], args: &[BString]) -> Option<Operation> {
+        let value = |option: &str| args.iter().find_map(|arg| arg.strip_prefix(option.as_bytes()));
+        let (output, inputs) = if program == b"fatbinary" && args.iter().any(|arg| arg == "-link" || arg == "--link") {
+            let cubins = args.iter().filter_map(|arg| Some(arg.split_once_str(",file=")?.1.into()));
+            (value("--embedded-fatbin=")?, cubins.collect())
+        } else {
+            let header = value("-DFATBINFILE=").or_else(|| value("FATBINFILE="))?;
+            (Command::named_output(args)?, vec![header.trim_with(|letter| letter == '"').into()])
+        };
+        self.command.is_literal.then(|| self.step(output, &inputs, Action::WrapDeviceLinks))
     }
 
     /// Reads a command of a compiler driver or a linker, other than a compilation.

@@ -1,4 +1,5 @@
-//! Predicts what the steps other than links write: archives, and objects with only some of their sections.
+//! Predicts what the steps other than links write: archives, objects with only some of their sections, and the
+//! objects around the cubins of nvlink.
 
 use std::path::{Path, PathBuf};
 
@@ -8,7 +9,7 @@ use nvar_edit::{SectionPatterns, keep_sections};
 use nvar_formats::FileKind;
 use nvar_gpu::{HostObject, device_archive};
 use nvar_input::{
-    AtLocation, Bytes, FileSystem, InputError, InputFile, Location, Origin, StubMember, archive_stub, as_path,
+    AtLocation, Bytes, FileSystem, InputError, InputFile, Location, Origin, Stub, StubMember, archive_stub, as_path,
 };
 
 use crate::overlay::{OverlayFs, View};
@@ -88,4 +89,14 @@ pub(crate) fn with_sections(input: &Path, patterns: &[String], files: &View) -> 
         members.push(NewMember::from_object(name, object).at(&location)?);
     }
     Ok(Bytes::new(archive::write(members, Style::INDEXED).at(&Location::file(input))?.into_bytes()))
+}
+
+/// Returns the stub of a device link for all the targets of these inputs, if each is the stub of one run of nvlink.
+pub(crate) fn wrapped_device_links(step: &Step, files: &View) -> Option<Bytes> {
+    let read = |path| files.read(path).ok().filter(|bytes| !bytes.stub_targets().is_empty());
+    let links = step.inputs.iter().map(|path| read(path)).collect::<Option<Vec<_>>>()?;
+    // Only one of the runs lists the modules.
+    let with_modules = links.iter().max_by_key(|bytes| bytes.len())?;
+    let targets = links.iter().flat_map(|bytes| bytes.stub_targets()).copied().collect();
+    Some(Bytes::of_stub(with_modules.to_vec(), Stub::DeviceLink(targets)))
 }

@@ -232,6 +232,7 @@ impl<'p> Prediction<'p> {
             Action::DeviceArchive => predicted(outputs::extracted(step, system)),
             Action::KeepSections(patterns) => predicted(outputs::with_sections(&step.inputs[0], patterns, system)),
             Action::Copy { .. } => (Vec::new(), system.read(&step.inputs[0]).ok()),
+            Action::WrapDeviceLinks => (Vec::new(), outputs::wrapped_device_links(step, system)),
             Action::Unmodelled => (Vec::new(), None),
             Action::UnknownLink(program) if Tool::named_by(program).is_some() => {
                 let cause =

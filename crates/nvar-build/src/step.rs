@@ -74,6 +74,9 @@ pub(crate) enum Action {
     Archive(Vec<Addition>),
     /// A run of `nvar extract --archive`.
     DeviceArchive,
+    /// A run of `fatbinary -link` on the cubins of nvlink, or the compilation of `link.stub` with its result. Together
+    /// they make the object that `nvcc -dlink` would.
+    WrapDeviceLinks,
     /// A run of `objcopy -j`, with its patterns.
     KeepSections(Vec<String>),
     Copy {

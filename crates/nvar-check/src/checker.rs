@@ -4,13 +4,13 @@
 use std::path::{Path, PathBuf};
 
 use nvar_formats::cuda::CudaVersion;
-use nvar_input::{Bytes, InputError, SymbolFilter, System, as_path, directory_of};
+use nvar_input::{Bytes, InputError, SymbolFilter, System, Unknown, as_path, directory_of};
 use nvar_link::{
-    BytesArena, Command, DeviceLink, DeviceLinker, HipSimulator, HostSimulator, Input, LaunchSimulator, LoaderEnv,
-    NvlinkSimulator, Plugin, Tool,
+    BytesArena, ClangSimulator, Command, DeviceLinker, GccSimulator, HostLink, HostSimulator, Input, LaunchSimulator,
+    LoaderEnv, NvlinkSimulator, Plugin, Tool, Toolchain,
 };
 
-use crate::fix::{HostFixSearch, relink_with_hip};
+use crate::fix::{HostFixSearch, keeping_device_code};
 use crate::outcome::Outcome;
 use crate::rules::{diagnose_host_link, name_likely_providers};
 use crate::scram::Areas;
@@ -45,10 +45,8 @@ impl Checker<'_> {
     /// Checks a link command, and searches for a corrected one if it fails.
     pub fn link(&self, command: &Command) -> Report {
         let (mut report, _) = self.device_and_host_link(command, Purpose::Fix);
-        if report.fix.is_none() {
-            let check = |relink: &Command| self.device_and_host_link(relink, Purpose::Fix).0;
-            report.fix = relink_with_hip(command, &report, self.system, check);
-        }
+        let check = |other: &Command| self.device_and_host_link(other, Purpose::Fix).0;
+        report.fix = keeping_device_code(command, &mut report, self.system, &check);
         if let Some(fix) = &mut report.fix
             && let Some(wrapped) = fix.command.through_wrapper(self.system)
             && self.device_and_host_link(&wrapped, Purpose::Fix).0.verdict() == Verdict::Pass
@@ -133,9 +131,18 @@ impl Checker<'_> {
         let host = HostSimulator::new(self.system, &arena);
         let host = if purpose == Purpose::Stub { host.writing_stubs() } else { host };
         let simulator: &dyn DeviceLinker = match command.tool {
+            Tool::Nvlink if purpose == Purpose::Stub => {
+                &NvlinkSimulator::new(self.system, command, self.cuda_version).in_build()
+            }
             Tool::Nvcc | Tool::Nvlink => &NvlinkSimulator::new(self.system, command, self.cuda_version),
-            Tool::Hip => &HipSimulator::new(self.system),
-            Tool::Compiler | Tool::Linker => return self.host_link(command, &host, None, purpose),
+            Tool::OffloadDriver => &ClangSimulator::new(self.system),
+            Tool::Compiler | Tool::Linker => {
+                let link = host.simulate(command, None, Some(self.launcher));
+                if link.gcc_offload_objects.is_empty() || command.tool == Tool::Linker && link.has_gcc_plugin {
+                    return self.host_link(command, &host, (link, None), purpose);
+                }
+                &GccSimulator::new(&host)
+            }
         };
         let link = simulator.simulate(command);
 
@@ -155,22 +162,31 @@ impl Checker<'_> {
             let is_wanted = purpose == Purpose::Stub && link.unknowns.is_empty();
             return (report, if is_wanted { link.stub().ok().flatten() } else { None });
         }
-        if link.fails() || !link.unknowns.is_empty() {
+        // GCC's device link is a part of the host link, which reports its own errors too.
+        let passes = !link.fails() && link.unknowns.is_empty();
+        if !passes && !matches!(link.toolchain, Toolchain::Gcc(_)) {
             return (report, None);
         }
-        let (of_host, stub) = self.host_link(command, &host, Some((simulator, &link)), purpose);
-        (report.followed_by(of_host), stub)
+        let mut of_host = host.simulate(command, Some(&link), Some(self.launcher));
+        if matches!(link.toolchain, Toolchain::Gcc(_)) {
+            of_host.gcc_offload_objects.clear();
+        }
+        let (of_host, stub) = self.host_link(command, &host, (of_host, Some(simulator)), purpose);
+        (report.followed_by(of_host), stub.filter(|_| !link.fails()))
     }
 
+    /// Reports a simulated host link. Its objects with the offload code of GCC are those whose device link was not checked.
     fn host_link(
         &self,
         command: &Command,
         host: &HostSimulator,
-        device: Option<(&dyn DeviceLinker, &DeviceLink)>,
+        (mut link, device): (HostLink, Option<&dyn DeviceLinker>),
         purpose: Purpose,
     ) -> (Report, Option<Bytes>) {
-        let (device, device_link) = device.unzip();
-        let link = host.simulate(command, device_link, Some(self.launcher));
+        if !link.gcc_offload_objects.is_empty() {
+            let locations = link.gcc_offload_objects.iter().map(|object| object.location.clone());
+            link.unknowns.insert(Unknown::GccOffload(locations.collect()));
+        }
         let path = self.path_of(command, &link.inputs, &link.directories).without(link.output.as_deref());
         let path = path.with_directories(link.dependency_directories.iter().cloned());
         let fix_search = HostFixSearch { host, device, path: &path };

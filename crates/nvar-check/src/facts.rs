@@ -90,6 +90,13 @@ impl From<&DeviceLinkError> for Facts {
             DeviceLinkError::ConflictingTargets(sides) => {
                 Self::new("conflicting-targets").locations(sides.iter().map(|(_, location)| location))
             }
+            DeviceLinkError::NoDeviceLibrary(name) => Self::new("no-device-library").name(format_args!("-l{name}")),
+            DeviceLinkError::NoOffloadCompiler(name) => Self::new("no-offload-compiler").name(name),
+            DeviceLinkError::OpenMpAndOpenAcc(locations) => Self::new("openmp-and-openacc").locations(locations),
+            DeviceLinkError::ControlFlowProtection(location) => Self::new("control-flow-protection").location(location),
+            DeviceLinkError::DroppedLibgomp(_) => Self::new("dropped-libgomp"),
+            DeviceLinkError::OptimisedDebugging(location) => Self::new("optimised-debugging").location(location),
+            DeviceLinkError::NoOffloadOption(..) => Self::new("no-offload-option"),
             DeviceLinkError::NoLibrary(name) => Self::new("no-library").name(format_args!("-l{name}")),
         }
     }
@@ -170,6 +177,7 @@ impl From<&SkippedInput> for Facts {
             SkippedInput::NoWrapper(location) => Self::new("no-wrapper").location(location),
             SkippedInput::HiddenByHostLto(location) => Self::new("host-lto").location(location),
             SkippedInput::BareImage(location) => Self::new("bare-image").location(location),
+            SkippedInput::NotOffloaded(locations, _) => Self::new("not-offloaded").locations(locations),
             SkippedInput::AlreadyLinked { location, .. } => Self::new("already-linked").location(location),
         }
     }
@@ -202,7 +210,7 @@ impl From<&LaunchError> for Facts {
             LaunchError::HostPassOnly { location, kernels, callers } => {
                 Self::new("host-pass-only").location(location).names(kernels).names(callers)
             }
-            LaunchError::OffloadEntriesWithoutCode(location) => Self::new("never-linked").location(location),
+            LaunchError::NeverLinked { locations, .. } => Self::new("never-linked").locations(locations),
             LaunchError::Stale(stale) => {
                 Self::new("stale").location(stale.copy.as_ref().unwrap_or(&stale.link.location))
             }
@@ -214,7 +222,6 @@ impl From<&LaunchError> for Facts {
                     HipError::NoCode(_) => "no-code",
                     HipError::NeedsSetting(_) => "needs-setting",
                     HipError::NoKernels(_) => "no-kernels",
-                    HipError::NeverLinked => "never-linked",
                     HipError::Compressed { .. } => "compression",
                 };
                 Self::new(cause).location(location).gpus(gpus)

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use bstr::BString;
 use indexmap::IndexSet;
-use nvar_formats::GpuTarget;
+use nvar_formats::{GpuTarget, OffloadKind};
 use nvar_gpu::LaunchFix;
 use nvar_input::Location;
 use nvar_link::Command;
@@ -27,6 +27,8 @@ pub enum FixAction {
     AddDeviceLink {
         has_static_copies: bool,
     },
+    /// Link with a compiler driver that runs the device link of this kind, for these objects.
+    AddOffloadLink(OffloadKind, Vec<Location>),
     /// Apply this fix, and link the listed binaries with the shared CUDA runtime instead of the static one.
     Rearrange(LaunchFix, Vec<PathBuf>),
     ShareRuntime(Vec<PathBuf>),

@@ -2,11 +2,12 @@
 
 use std::path::PathBuf;
 
-use hashbrown::HashSet;
+use hashbrown::{HashMap, HashSet};
 use indexmap::{IndexMap, IndexSet};
 use nvar_formats::cuda::ModuleId;
-use nvar_formats::{GpuTarget, Machine};
+use nvar_formats::{GpuTarget, Machine, OffloadKind};
 use nvar_gpu::{Launch, Release};
+use nvar_input::supplied::IMPLICIT_LIBRARIES;
 use nvar_input::{FileSystem, Location, Symbol, UndefinedDeviceSymbol, UndefinedHostSymbol, Unknown};
 use nvar_link::{DeviceLink, HostLink, HostLinkError, LoadedLibrary, MissingLibrary, MissingVersion};
 
@@ -42,8 +43,8 @@ pub struct Outcome {
     pub unknowns: Vec<Unknown>,
     /// The objects whose device code is hidden inside the host compiler's LTO bytecode.
     pub hidden_by_lto: HashSet<Location>,
-    /// Whether an input is CUDA code from clang's new offload driver, which can link to other such code.
-    pub(crate) has_offloaded_cuda: bool,
+    /// The kind of each input whose device code clang or GCC links.
+    pub(crate) offload_kinds: HashMap<Location, OffloadKind>,
     /// Whether to list the search path even if no symbol is undefined, so as to find a missing `-l` library.
     pub(crate) lists_files: bool,
     /// Whether the symbols are undefined by a linker's own word, and not by a simulation.
@@ -73,7 +74,7 @@ impl Outcome {
             versions: Vec::new(),
             unknowns: Vec::new(),
             hidden_by_lto: HashSet::new(),
-            has_offloaded_cuda: false,
+            offload_kinds: HashMap::new(),
             lists_files: false,
             is_from_log: false,
             with_executable_stack: Vec::new(),
@@ -94,7 +95,17 @@ impl Outcome {
         let shared = link.libraries.iter().filter_map(|library| library.shared.as_ref());
         let inputs = link.inputs.iter().map(|input| &input.path).chain(shared);
         let inputs = inputs.filter_map(|path| Some((files.real_path(path).ok()?, path.clone())));
+        // The host's libraries show which of OpenMP's undefined symbols are library functions.
+        let mut nearby = Nearby::default();
+        if !link.undefined.is_empty() && link.offload_kinds.values().any(|&kind| kind == OffloadKind::OpenMp) {
+            let find = |name| {
+                link.directories.iter().map(|directory| directory.join(name)).find(|path| files.identity(path).is_ok())
+            };
+            nearby.files.extend(IMPLICIT_LIBRARIES.into_iter().filter_map(find));
+        }
         Self {
+            nearby,
+            offload_kinds: link.offload_kinds.clone(),
             release: link.toolchain.cuda(),
             link_targets: link.real_targets(),
             device: link.undefined.clone(),
@@ -145,6 +156,19 @@ impl Outcome {
             host: symbols.iter().map(undefined).collect(),
             ..Self::new(Stage::HostLink, link.machine, inputs.collect())
         })
+    }
+
+    /// Returns the kind of the code that refers to a symbol, unless it is for nvlink.
+    pub(crate) fn offload_kind(&self, undefined: &UndefinedDeviceSymbol) -> Option<OffloadKind> {
+        let mut users = undefined.referenced_by.iter().chain(&undefined.call_chain);
+        // A reference from the device's own libraries is for the link's objects.
+        let of_link = || {
+            self.offload_kinds
+                .iter()
+                .filter(|_| self.stage == Stage::DeviceLink)
+                .min_by_key(|(location, _)| location.to_string())
+        };
+        users.find_map(|user| self.offload_kinds.get(&user.location)).or_else(|| Some(of_link()?.1)).copied()
     }
 
     /// Returns the host symbols to search for.

@@ -9,7 +9,10 @@ use crate::plain_list;
 /// Returns the warning, if any, for extracting the device code of an object with this kind of GPU code.
 pub fn extraction_warning(code: GpuCode) -> Option<String> {
     let reason = match code {
-        GpuCode::CudaModules(1) | GpuCode::Offloaded(_) => return None,
+        GpuCode::CudaModules(1) | GpuCode::Offloaded(_) | GpuCode::OpenMp(_) => return None,
+        GpuCode::Gimple(_) => {
+            "GCC's device link takes offload code only together with its host code; link the object itself"
+        }
         GpuCode::CudaModules(count) => {
             return Some(format!(
                 "holds {count} modules, joined by `ld -r`, and nvlink links only the first; extract the originals"

@@ -12,7 +12,7 @@ use nvar_input::{Flavour, Package, reached};
 use nvar_link::Toolchain;
 
 use crate::outcome::Stage;
-use crate::{Code, Facts, Finding, FixedCommand, HostInput};
+use crate::{Code, Facts, Finding, FixAction, FixedCommand, HostInput};
 
 /// The result of a check. It is `Unknown` if no error was found, but nvar skipped something that could hide one.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -37,7 +37,7 @@ pub struct Report {
     pub linker: Option<Flavour>,
     /// The host code that the host link must supply after this device link.
     pub host_inputs: Vec<HostInput>,
-    /// A command that fixes every error.
+    /// A command that fixes every error, or that keeps the device code which a passing link loses.
     pub fix: Option<FixedCommand>,
     /// The GPUs that the kernels have code for, if the user named no GPU.
     pub coverage: Option<Coverage>,
@@ -51,6 +51,8 @@ pub struct Report {
     pub driver: Option<CudaVersion>,
     /// A predicted error may not happen, because an optimiser may remove its cause or the tool's version is a guess.
     pub(crate) has_caveat: bool,
+    /// A failed link has code for clang to link, which a corrected command could lose.
+    pub(crate) has_offload_code: bool,
     /// The totals of an audit, a build tree or a log.
     pub counts: Vec<(Count, usize)>,
     /// The first few log lines that only result from an earlier error, with their line numbers.
@@ -151,6 +153,7 @@ impl Report {
             packages: None,
             driver: None,
             has_caveat: false,
+            has_offload_code: false,
             counts: Vec::new(),
             follow_ons: Vec::new(),
             rebuilds: None,
@@ -160,12 +163,14 @@ impl Report {
 
     /// Joins the reports of a command that does both a device link and a host link.
     pub(crate) fn followed_by(self, host: Self) -> Self {
+        let fails = self.verdict() == Verdict::Fail;
         let findings = self.findings.into_iter().chain(host.findings);
         let of_device = self.checked.into_iter().filter(|&(kind, _)| kind == Count::DeviceLinks);
         Self {
             toolchain: self.toolchain,
             linker: host.linker,
-            fix: host.fix,
+            fix: if fails { self.fix } else { host.fix },
+            has_offload_code: self.has_offload_code || host.has_offload_code,
             has_caveat: self.has_caveat,
             ..Self::new(findings, of_device.chain(host.checked).collect())
         }
@@ -205,6 +210,12 @@ impl Report {
         let all = reached(stale, |cause| next(&cause)).into_iter();
         let rest = all.filter(|each| matches!(each, Rebuild::Package(_)) || next(each).is_empty());
         self.rebuilds.is_some().then(|| rest.collect())
+    }
+
+    /// Whether the corrected command fixes this finding.
+    pub fn has_command_for(&self, finding: &Finding) -> bool {
+        let is_lost_code = || finding.changes.iter().any(|change| matches!(change, FixAction::AddOffloadLink(..)));
+        self.fix.is_some() && (finding.is_error() || is_lost_code())
     }
 
     pub fn has_accepted(&self) -> bool {

@@ -5,14 +5,15 @@ use std::path::{Path, PathBuf};
 
 use bstr::{BString, ByteSlice};
 use nvar_formats::cuda::ModuleId;
-use nvar_formats::{GpuTarget, Platform};
+use nvar_formats::{GpuTarget, OffloadKind};
 use nvar_input::known_libraries::{is_nvidia_library, is_other_vendors_library};
 use nvar_input::{Location, Reference, UndefinedHostSymbol, conventions, directory_of, path_bytes};
-use nvar_link::Command;
+use nvar_link::{Command, DeviceLink, Toolchain};
 
 use crate::markup::{self, symbol_name};
 
 pub(crate) const DISABLE_HOST_LTO: &str = "compile CUDA sources with -Xcompiler -fno-lto";
+pub(crate) const KEEP_LIBGOMP: &str = "-Wl,--push-state,--no-as-needed,-lgomp,--pop-state";
 pub(crate) const PASS_TO_COMPILER: &str =
     "pass it to the compiler, without -Wl, or -Xlinker in front; for nvcc, with -Xcompiler";
 
@@ -166,12 +167,54 @@ pub(crate) fn with_code_for<T: Copy + Into<GpuTarget>>(targets: &[T]) -> String 
     format!("that has code for {}", markup::list(targets.iter().map(|&target| target.into())))
 }
 
+/// Returns the options that compile code of this kind for these targets. Code without a kind is for nvlink or for HIP.
+pub(crate) fn target_flags_for(kind: Option<OffloadKind>, targets: &[GpuTarget]) -> String {
+    let flags = targets.iter().map(|target| format!("--offload-arch={target}"));
+    if kind.is_some() { Vec::from_iter(flags).join(" ") } else { target_flags(targets) }
+}
+
 /// Returns what a message calls the tool that links device code.
-pub(crate) fn device_linker(platform: Platform) -> &'static str {
-    match platform {
-        Platform::Cuda => "nvlink",
-        Platform::Hip => "the device link",
+pub(crate) fn device_linker(link: Option<&DeviceLink>) -> &'static str {
+    if link.is_none_or(|link| link.toolchain.cuda().is_some()) { "nvlink" } else { "the device link" }
+}
+
+/// How people compile and link one kind of device code.
+pub(crate) struct Compiler {
+    pub(crate) language: &'static str,
+    pub(crate) name: &'static str,
+    /// The options that compile relocatable device code.
+    pub(crate) compile: &'static str,
+    /// The options that make a link include the device link.
+    pub(crate) link: &'static str,
+    /// What a definition needs, to be compiled for the device too.
+    pub(crate) mark: &'static str,
+}
+
+impl Compiler {
+    /// Code without a kind is for nvlink.
+    pub(crate) fn of(kind: Option<OffloadKind>) -> Self {
+        let (language, name, compile, link, mark) = match kind {
+            None => ("CUDA", "nvcc", "-dc", "-dlink", "__host__ __device__"),
+            Some(OffloadKind::Cuda) => {
+                ("CUDA", "clang++ --offload-new-driver", "-fgpu-rdc", "--offload-link", "__host__ __device__")
+            }
+            Some(OffloadKind::Hip) => ("HIP", "hipcc", "-fgpu-rdc", "-fgpu-rdc --hip-link", "__host__ __device__"),
+            Some(OffloadKind::OpenMp) => {
+                ("OpenMP", "clang", "-fopenmp --offload-arch", "-fopenmp --offload-arch", "`declare target`")
+            }
+            Some(OffloadKind::GccOpenMp) => ("OpenMP", "GCC", "-fopenmp", "-fopenmp", "`declare target`"),
+            Some(OffloadKind::GccOpenAcc) => {
+                ("OpenACC", "GCC", "-fopenacc", "-fopenacc", "`acc routine` or `acc declare create`")
+            }
+        };
+        Self { language, name, compile, link, mark }
     }
+}
+
+/// Returns the option that gives one of GCC's offload compilers this option.
+pub(crate) fn for_offload_compiler(link: &DeviceLink, option: &str) -> String {
+    let is_old = matches!(link.toolchain, Toolchain::Gcc(..12));
+    format!("{}={option}", if is_old { "-foffload" } else { "-foffload-options" })
 }
 
 /// Describes an entry of one of clang's offload containers by its label.
@@ -179,14 +222,6 @@ pub(crate) fn kind_of_code(label: &BString) -> String {
     let kinds = [("spirv", "SPIR-V"), ("openmp-", "OpenMP code")];
     let kind = kinds.iter().find(|(mark, _)| label.contains_str(mark)).map_or("device code", |(_, kind)| kind);
     format!("{kind} ({label})")
-}
-
-/// Returns the compiler flag that generates relocatable device code.
-pub(crate) fn rdc_flag(platform: Platform) -> &'static str {
-    match platform {
-        Platform::Cuda => "-dc",
-        Platform::Hip => "-fgpu-rdc",
-    }
 }
 
 /// Returns `-lX` for `libX_nv.a` or `libX_rocm.a`. It goes by the name alone, so the library may not exist.

@@ -25,8 +25,8 @@ pub fn device_link_stub(machine: Machine, modules: &[ModuleId]) -> Result<Vec<u8
     Ok(object.write()?.into_bytes())
 }
 
-/// Writes a stub of the temporary object that a HIP driver passes from its device link to the host link.
-pub fn hip_link_stub(machine: Machine, undefined: &[BString], defined: &[BString]) -> Result<Vec<u8>, Error> {
+/// Writes a stub of the temporary object that clang passes from its device link to the host link.
+pub fn clang_link_stub(machine: Machine, undefined: &[BString], defined: &[BString]) -> Result<Vec<u8>, Error> {
     Ok(object_with(machine, undefined, defined, elf::STV_PROTECTED).write()?.into_bytes())
 }
 

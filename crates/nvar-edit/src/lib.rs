@@ -22,7 +22,7 @@ mod strip;
 
 pub use binary_stub::{BinaryStub, DynamicSymbol};
 pub use container::{Part, Rebuilt, rebuild};
-pub use device_link_stub::{device_link_stub, hip_link_stub};
+pub use device_link_stub::{clang_link_stub, device_link_stub};
 pub use error::Error;
 pub use extract::extract;
 pub use new_object::NewObject;

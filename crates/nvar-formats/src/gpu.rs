@@ -5,7 +5,7 @@ use std::fmt;
 use crate::cuda::{self, ModuleSymbol, Target};
 use crate::elf::Elf;
 use crate::hip::{self, Bundle, TargetId};
-use crate::{Error, FileKind, Result, linker_symbols};
+use crate::{Error, FileKind, Result, gcc_offload, linker_symbols};
 
 /// The GPU programming platform that code belongs to.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -31,6 +31,12 @@ pub enum GpuTarget {
 }
 
 impl GpuTarget {
+    /// Parses a value of `--offload-arch`.
+    pub fn parse(name: &[u8]) -> Option<Self> {
+        let cuda = str::from_utf8(name).ok().and_then(Target::parse);
+        cuda.map(Self::from).or_else(|| TargetId::parse(name).map(Self::from))
+    }
+
     pub fn platform(self) -> Platform {
         match self {
             Self::Cuda(_) => Platform::Cuda,
@@ -82,14 +88,45 @@ impl fmt::Display for GpuTarget {
     }
 }
 
+/// The language and the compiler of device code that a compiler driver links itself, as opposed to nvcc's.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum OffloadKind {
+    /// CUDA, compiled by clang's new offload driver.
+    Cuda,
+    Hip,
+    /// OpenMP, compiled by clang or flang.
+    OpenMp,
+    GccOpenMp,
+    GccOpenAcc,
+}
+
+impl OffloadKind {
+    /// Returns the kind of an image in one of clang's containers, from the id of its entry.
+    pub fn of_entry(id: &[u8]) -> Self {
+        match id.split(|&byte| byte == b'-').next() {
+            Some(b"openmp") => Self::OpenMp,
+            Some(b"cuda") => Self::Cuda,
+            _ => Self::Hip,
+        }
+    }
+
+    pub fn is_gcc(self) -> bool {
+        matches!(self, Self::GccOpenMp | Self::GccOpenAcc)
+    }
+}
+
 /// The kind of GPU code that a host object contains.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum GpuCode {
     None,
     /// This many fatbins for nvlink, from `nvcc -dc`. There are several after `ld -r`.
     CudaModules(usize),
-    /// Relocatable code in one of clang's offload containers.
+    /// Relocatable CUDA or HIP code in one of clang's offload containers.
     Offloaded(Platform),
+    /// OpenMP code in such a container. The platform is that of its first image, and it may have code for the other too.
+    OpenMp(Platform),
+    /// GCC's OpenMP or OpenACC code, which is for no GPU in particular.
+    Gimple(OffloadKind),
     /// Non-RDC code, which takes no part in a device link.
     WholeProgram(Platform),
     /// The output of `nvcc -dlink`.
@@ -124,27 +161,39 @@ impl GpuCode {
 
     pub fn platform(self) -> Option<Platform> {
         match self {
-            Self::None => None,
+            Self::None | Self::Gimple(_) => None,
             Self::CudaModules(_) | Self::DeviceLink => Some(Platform::Cuda),
-            Self::Offloaded(platform) | Self::WholeProgram(platform) | Self::HiddenByHostLto(platform) => {
-                Some(platform)
-            }
+            Self::Offloaded(platform)
+            | Self::OpenMp(platform)
+            | Self::WholeProgram(platform)
+            | Self::HiddenByHostLto(platform) => Some(platform),
+        }
+    }
+
+    /// Returns the kind of the code, if a compiler driver has yet to link it.
+    pub fn offload_kind(self) -> Option<OffloadKind> {
+        match self {
+            Self::Offloaded(Platform::Cuda) => Some(OffloadKind::Cuda),
+            Self::Offloaded(Platform::Hip) => Some(OffloadKind::Hip),
+            Self::OpenMp(_) => Some(OffloadKind::OpenMp),
+            Self::Gimple(kind) => Some(kind),
+            _ => None,
         }
     }
 
     fn in_sections(elf: &Elf) -> Result<Self> {
         let modules = cuda::module::count_modules(elf)?;
-        let offloaded = hip::offloaded_platform(elf)?;
+        let offloaded = hip::offloaded_code(elf)?;
         Ok(match offloaded {
-            Some(Platform::Hip) if modules > 0 => {
+            Some(Self::Offloaded(Platform::Hip)) if modules > 0 => {
                 return Err(Error::unsupported("holds both CUDA and HIP code"));
             }
             _ if modules > 0 => Self::CudaModules(modules),
-            Some(platform) => Self::Offloaded(platform),
+            Some(code) => code,
             None if cuda::is_device_link(elf) => Self::DeviceLink,
             None if cuda::has_finished_code(elf) => Self::WholeProgram(Platform::Cuda),
             None if hip::has_finished_code(elf)? => Self::WholeProgram(Platform::Hip),
-            None => Self::None,
+            None => gcc_offload::kind(elf).map_or(Self::None, Self::Gimple),
         })
     }
 }

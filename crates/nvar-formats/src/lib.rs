@@ -16,6 +16,7 @@ pub mod cuda;
 pub mod elf;
 mod error;
 mod file_kind;
+pub mod gcc_offload;
 mod gpu;
 pub mod hip;
 mod host;
@@ -26,7 +27,7 @@ pub mod magic;
 pub use compression::{Compression, Decoded, check_total_size};
 pub use error::{Error, Result};
 pub use file_kind::FileKind;
-pub use gpu::{GpuCode, GpuTarget, Platform};
+pub use gpu::{GpuCode, GpuTarget, OffloadKind, Platform};
 pub use host::{
     Addressing, Binding, IndexSymbol, LinkSection, Linkable, LoaderCache, LtoKind, Machine, ObjectSymbol, Relocation,
     SymbolKind, SymbolSection, SymbolState, Visibility, host_machine, linker_symbols, script,

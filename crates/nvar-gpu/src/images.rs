@@ -230,7 +230,8 @@ pub fn may_match((kind, target): Label, gpu: GpuTarget) -> bool {
     match (target, gpu) {
         (None, _) => true,
         (Some(GpuTarget::Cuda(own)), GpuTarget::Cuda(gpu)) => {
-            kind == CodeKind::Unknown && compiles_on(Target { suffix: Suffix::None, ..own }, gpu)
+            matches!(kind, CodeKind::Unknown | CodeKind::Bitcode)
+                && compiles_on(Target { suffix: Suffix::None, ..own }, gpu)
         }
         (Some(GpuTarget::Hip(own)), GpuTarget::Hip(gpu)) => own.is_generic() && !(own.is_known() && gpu.is_known()),
         _ => false,

@@ -4,7 +4,7 @@ use std::ops::Deref;
 
 use bstr::BString;
 use nvar_formats::inventory::{self, CodeKind};
-use nvar_formats::{GpuTarget, cuda};
+use nvar_formats::{GpuTarget, OffloadKind, cuda};
 use nvar_input::{AtLocation, InputError, Unit};
 
 use crate::{Image, Module, Symbols};
@@ -20,8 +20,10 @@ pub enum SkippedModule {
     NoWrapper,
     /// nvlink stops reading an archive at this member, which is not ELF.
     AfterForeignMember(BString),
-    /// The module is CUDA code for clang's new offload driver, which only clang links.
+    /// The module is for NVIDIA and from clang's new offload driver, and so only clang links it.
     Offloaded,
+    /// The module is from nvcc or from clang's old offload driver, and so clang does not link it.
+    ForNvlink,
 }
 
 /// A relocatable module, with the input that holds it.
@@ -67,11 +69,22 @@ impl<'a> InputModule<'a> {
         for mut module in read(inventory::offloaded_modules(&unit.bytes))? {
             let others = module.images.extract_if(.., |image| !is_readable(image));
             unread.extend(others.filter_map(|image| Some(image.offload?.0)));
-            let Some(first) = module.targets().next() else { continue };
-            let skipped = first.cuda().map(|_| SkippedModule::Offloaded);
-            modules.push(Self { unit, skipped, module });
+            // OpenMP code may be for both platforms, and each has its own linker.
+            let is_for_nvidia = |image: &mut Image| image.target.is_some_and(|target| target.cuda().is_some());
+            let for_nvidia = Module { id: None, images: module.images.extract_if(.., is_for_nvidia).collect() };
+            let both = [(for_nvidia, Some(SkippedModule::Offloaded)), (module, None)].into_iter();
+            modules.extend(both.filter(|(own, _)| !own.images.is_empty()).map(|(module, skipped)| Self {
+                unit,
+                skipped,
+                module,
+            }));
         }
         Ok((modules, unread))
+    }
+
+    /// Returns the kind of the module, unless it is for nvlink.
+    pub fn offload_kind(&self) -> Option<OffloadKind> {
+        self.images.first()?.offload_kind()
     }
 
     /// Returns the symbols of the image at this position, or `None` if it is opaque.

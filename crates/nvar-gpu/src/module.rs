@@ -10,7 +10,7 @@ use nvar_formats::bitcode::Bitcode;
 use nvar_formats::cuda::{CudaVersion, DeviceCode, DeviceSymbol, DeviceSymbolKind, ModuleId, Target};
 use nvar_formats::hip::OffloadFormat;
 use nvar_formats::inventory::{self, CodeKind, Container, ContainerEntry, Form, StoredImage};
-use nvar_formats::{Compression, Error, GpuTarget, ListedSymbol};
+use nvar_formats::{Compression, Error, GpuTarget, ListedSymbol, OffloadKind};
 use nvar_input::{Bytes, CacheKey, InputCause};
 
 use crate::Rules;
@@ -29,7 +29,7 @@ pub struct Module {
 /// The code of one module for one target.
 pub struct Image {
     pub kind: CodeKind,
-    /// The target, or `None` for OpenMP code and for code that is not for one GPU, such as SPIR-V.
+    /// The target, or `None` for code that is not for one GPU, such as SPIR-V.
     pub target: Option<GpuTarget>,
     /// The decompressed size.
     pub size: u64,
@@ -86,9 +86,10 @@ impl Module {
         Self { id: container.id.clone(), images: stored.iter().enumerate().map(image).collect() }
     }
 
-    /// Returns a stub for the code objects that a HIP device link will write.
+    /// Returns a stub for the machine code that a device link by clang will write.
     pub(crate) fn stub(targets: &[GpuTarget]) -> Self {
-        let images = targets.iter().map(|&target| Image::without_code(CodeKind::CodeObject, Some(target)));
+        let kind = |target: GpuTarget| if target.cuda().is_some() { CodeKind::Cubin } else { CodeKind::CodeObject };
+        let images = targets.iter().map(|&target| Image::without_code(kind(target), Some(target)));
         Self { id: None, images: images.collect() }
     }
 
@@ -188,6 +189,11 @@ impl Image {
 
     pub fn label(&self) -> Label {
         (self.kind, self.target)
+    }
+
+    /// Returns the kind of an image that clang stored.
+    pub fn offload_kind(&self) -> Option<OffloadKind> {
+        self.offload.as_ref().map(|(id, _)| OffloadKind::of_entry(id))
     }
 
     /// Returns the target as compiler options spell it, or else the id of the image's entry.

@@ -8,8 +8,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use bstr::BString;
 use hashbrown::{HashMap, HashSet};
-use nvar_formats::GpuTarget;
 use nvar_formats::cuda::{DeviceCode, Layout, ModuleId};
+use nvar_formats::{GpuTarget, OffloadKind};
 
 use crate::{FileSystem, InputCause, Memo, Unit, parallel};
 
@@ -44,6 +44,8 @@ pub enum Stub {
     Archive(Vec<StubMember>),
     /// The stub has the symbols of a device link and no images. The real object will have code for these targets.
     DeviceLink(Vec<GpuTarget>),
+    /// The same for a device link by clang or GCC, whose code registers itself.
+    OffloadLink(OffloadKind, Vec<GpuTarget>),
     /// The stub has only dynamic symbols. The real binary will contain these objects with GPU code.
     Binary(Vec<Unit>),
 }
@@ -108,9 +110,14 @@ impl Bytes {
         self.stub.is_some()
     }
 
-    /// Returns the targets of the device link that these bytes are a stub for. Any other file has none.
+    /// Returns the targets of nvcc's device link that these bytes are a stub for. Any other file has none.
     pub fn stub_targets(&self) -> &[GpuTarget] {
         if let Some(Stub::DeviceLink(targets)) = self.stub() { targets } else { &[] }
+    }
+
+    /// Returns the kind and the targets of the link by clang or GCC that these bytes are a stub for.
+    pub fn stub_offload_link(&self) -> Option<(OffloadKind, &[GpuTarget])> {
+        if let Some(Stub::OffloadLink(kind, targets)) = self.stub() { Some((*kind, targets)) } else { None }
     }
 
     /// Returns a member, if these bytes are a stub for an archive.

@@ -36,7 +36,7 @@ pub use file::{ArchiveMember, InputFile, Origin, archive_stub};
 pub use file_system::{CachedFs, DirectoryEntry, FileId, FileSystem, SAMPLE_OBJECT, System, Variables};
 pub use graph::{CallChains, longest_of, reached};
 pub use linker::Flavour;
-pub use location::{HIP_DEVICE_LINK, Location, NVCC_DEVICE_LINK, OWN_OBJECTS, OWN_SOURCES};
+pub use location::{HIP_DEVICE_LINK, Location, NVCC_DEVICE_LINK, OFFLOAD_LINK, OWN_OBJECTS, OWN_SOURCES};
 pub use memo::Memo;
 pub use memory_fs::MemoryFs;
 pub use packages::{Package, Packages, RecordedHash};

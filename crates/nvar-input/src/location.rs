@@ -11,6 +11,7 @@ use crate::{InputCause, InputError};
 const COMMAND_LINE: &str = "the command";
 pub const NVCC_DEVICE_LINK: &str = "nvcc's device link";
 pub const HIP_DEVICE_LINK: &str = "the HIP device link";
+pub const OFFLOAD_LINK: &str = "the offload link";
 pub const OWN_OBJECTS: &str = "the objects";
 pub const OWN_SOURCES: &str = "the sources";
 
@@ -34,7 +35,9 @@ impl Location {
     /// Returns `None` for the command line, and for the temporary objects that a driver creates and removes.
     pub fn path(&self) -> Option<&Path> {
         Some(self.file.as_path()).filter(|&file| {
-            ![COMMAND_LINE, NVCC_DEVICE_LINK, HIP_DEVICE_LINK, OWN_OBJECTS, OWN_SOURCES].map(Path::new).contains(&file)
+            ![COMMAND_LINE, NVCC_DEVICE_LINK, HIP_DEVICE_LINK, OFFLOAD_LINK, OWN_OBJECTS, OWN_SOURCES]
+                .map(Path::new)
+                .contains(&file)
         })
     }
 

@@ -52,6 +52,9 @@ const LATER_GRAPH_CALLS: &str = "\
 /// The prefixes of the symbols in `libcudadevrt.a`, apart from API names such as `cudaMalloc`.
 const DEVICE_RUNTIME_PREFIXES: &str = "__cudaCDP __cudaDeviceSynchronizeDeprecation __CNPRT_";
 
+/// The prefixes of the symbols in the device runtime of LLVM's OpenMP.
+const OPENMP_DEVICE_PREFIXES: &str = "__kmpc_ omp_ ompx_ __llvm_omp_ llvm_omp_ __omp_rtl_";
+
 /// Whether a compiler driver's host link defines this name outside its shared libraries.
 pub fn by_host_toolchain(name: &[u8]) -> bool {
     if let Some(symbol) = ModuleSymbol::parse(name) {
@@ -83,6 +86,10 @@ pub fn by_device_toolchain(name: &[u8]) -> bool {
 
 pub fn by_driver(name: &[u8], has_graph_calls: bool) -> bool {
     is_listed(name, DEVICE_NAMES, DEVICE_PREFIXES) || has_graph_calls && is_listed(name, LATER_GRAPH_CALLS, "")
+}
+
+pub fn by_openmp_device_runtime(name: &[u8]) -> bool {
+    is_listed(name, "", OPENMP_DEVICE_PREFIXES)
 }
 
 pub fn by_device_runtime(name: &[u8]) -> bool {

@@ -37,6 +37,16 @@ impl Symbol {
         self.as_module_symbol().is_some() || self.is_of_hip_device_link()
     }
 
+    /// Whether this is a function of OpenMP's offload runtime that host code calls to run a region or to map data.
+    pub fn is_of_openmp_offloading(&self) -> bool {
+        self.0.starts_with(b"__tgt_") && !self.0.ends_with(b"register_lib")
+    }
+
+    /// Whether the name has the form of those in OpenMP's device runtime.
+    pub fn is_of_openmp_device_runtime(&self) -> bool {
+        supplied::by_openmp_device_runtime(&self.0)
+    }
+
     /// Whether the name has the form of those in `libcudadevrt.a`.
     pub fn is_of_device_runtime(&self) -> bool {
         supplied::by_device_runtime(&self.0)

@@ -47,11 +47,13 @@ pub enum Unknown {
     /// Whether the `__constant__` data fits depends on the padding between its variables.
     NearConstantLimit,
 
-    // These apply to a device link by clang.
+    // These apply to a device link by clang or GCC.
     /// The command links for a target whose code nvar does not read.
     UnreadTarget(BString),
-    /// The input is CUDA code for clang's new offload driver.
-    OffloadedCuda(Location),
+    /// The link has code for NVIDIA, and nvlink was not found.
+    NoNvlink,
+    /// GCC's assembler for NVIDIA has this ptxas check its output, and that no longer supports GCC's default target.
+    NewPtxas(PathBuf),
     /// Some symbols are undefined, but the optimiser will probably remove every reference to them.
     Folding,
 
@@ -60,7 +62,7 @@ pub enum Unknown {
     Linker(BString),
     /// nvcc adds libraries of its toolkit, and the toolkit was not found.
     NoToolkit,
-    /// These objects have GCC's offload code, which GCC's plugin links for the device.
+    /// These objects have GCC's offload code, and a program other than GCC's driver has its plugin link that code.
     GccOffload(Vec<Location>),
     /// Only LTO code refers to these undefined symbols, and the optimiser may remove that code.
     HostLto(Vec<Symbol>),

@@ -5,9 +5,10 @@
 //! This crate is internal to nvar: no item in it is a stable interface.
 #![doc(hidden)]
 
+mod clang_link;
 mod command;
 mod device_link;
-mod hip_link;
+mod gcc_link;
 mod host_link;
 pub mod launch;
 mod loader;
@@ -18,15 +19,16 @@ mod problem;
 mod test_inputs;
 mod toolchain;
 
+pub use clang_link::ClangSimulator;
 pub use command::host::OutputKind;
 pub use command::{
     ArgumentId, Command, DEVICE_RUNTIME, Edit, Input, LibtoolLink, Purpose, Rejection, TargetError, Tool,
 };
 pub use device_link::{
-    Clash, ClashKind, DeviceLink, DeviceLinkError, DeviceLinker, LibrarySearch, RegisteredModule, Share,
+    Clash, ClashKind, DeviceLink, DeviceLinkError, DeviceLinker, LibrarySearch, NoOffloading, RegisteredModule, Share,
     SkippedByDriver, SkippedInput, Warning,
 };
-pub use hip_link::HipSimulator;
+pub use gcc_link::GccSimulator;
 pub use host_link::{BytesArena, HostLink, HostSimulator, PassedOver, Reason};
 pub use launch::LaunchSimulator;
 pub use loader::{

@@ -4,33 +4,32 @@
 
 use std::fmt;
 
-use nvar_formats::Platform;
+use nvar_formats::OffloadKind;
 use nvar_formats::hip::{OffloadFormat, TargetId};
 use nvar_gpu::Release;
 
 /// The newest major version of clang that the rules were compared with.
 pub(crate) const NEWEST_TESTED_CLANG: u32 = 22;
 
+/// The major version of GCC that the rules of its offload link were compared with.
+const TESTED_GCC: u32 = 12;
+
 /// The toolchain that performs a device link.
 #[derive(Clone, Copy)]
 pub enum Toolchain {
     Cuda(Release),
-    Hip(Clang),
+    Clang(Clang),
+    /// GCC of this major version.
+    Gcc(u32),
 }
 
 impl Toolchain {
-    pub fn platform(self) -> Platform {
-        match self {
-            Self::Cuda(_) => Platform::Cuda,
-            Self::Hip(_) => Platform::Hip,
-        }
-    }
-
     /// Whether the version is known rather than guessed from the inputs, and is no newer than the tested releases.
     pub fn is_trusted(self) -> bool {
         match self {
             Self::Cuda(release) => release.is_trusted(),
-            Self::Hip(clang) => !clang.is_assumed && clang.version <= NEWEST_TESTED_CLANG,
+            Self::Clang(clang) => !clang.is_assumed && clang.version <= NEWEST_TESTED_CLANG,
+            Self::Gcc(version) => version == TESTED_GCC,
         }
     }
 
@@ -43,12 +42,13 @@ impl fmt::Display for Toolchain {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Cuda(release) => write!(f, "CUDA {}", release.version),
-            Self::Hip(clang) => write!(f, "clang {}", clang.version),
+            Self::Clang(clang) => write!(f, "clang {}", clang.version),
+            Self::Gcc(version) => write!(f, "GCC {version}"),
         }
     }
 }
 
-/// The clang that performs a HIP link.
+/// The clang that performs a device link.
 #[derive(Debug, Clone, Copy)]
 pub struct Clang {
     /// The major version.
@@ -123,9 +123,28 @@ impl Clang {
         if target.to_string().len() <= 15 { Some(false) } else { (self.version <= NEWEST_TESTED_CLANG).then_some(true) }
     }
 
-    /// Whether the new driver follows the rules that nvar models. It has done so since clang 20 for an object with
+    /// Whether the new driver follows the rules that nvar models. For HIP it has done so since clang 20 for an object with
     /// exactly the link's target, and since clang 21 for archives and for other settings.
-    pub(crate) fn has_known_wrapper(self, is_plain_object: bool) -> bool {
-        self.version >= if is_plain_object { 20 } else { 21 }
+    pub(crate) fn has_known_wrapper(self, kind: OffloadKind, is_plain_object: bool) -> bool {
+        match kind {
+            OffloadKind::Hip => self.version >= if is_plain_object { 20 } else { 21 },
+            _ => self.version >= 19,
+        }
+    }
+
+    /// Whether the new driver runs LTO itself, and gives the device's linker only the result. It then takes the first of
+    /// two definitions in bitcode, and reads no library of the device's own.
+    pub(crate) fn runs_lto_in_wrapper(self) -> bool {
+        self.has_new_driver && self.version < 20
+    }
+
+    /// Whether the new driver's registration code calls `__cudaRegisterManagedVar`.
+    pub(crate) fn registers_managed_variables(self) -> bool {
+        self.version >= 20
+    }
+
+    /// Whether the new driver has `--should-extract`, which links a target that only archives have code for.
+    pub fn has_should_extract(self) -> bool {
+        self.has_new_driver && self.version >= 21
     }
 }

@@ -7,7 +7,7 @@ use bstr::{BString, ByteSlice};
 use indexmap::IndexSet;
 use nvar_check::markup::list;
 use nvar_check::{Finding, FixAction, Stage, file_name, target_flags};
-use nvar_formats::GpuTarget;
+use nvar_formats::{GpuTarget, OffloadKind};
 use nvar_gpu::LaunchFix;
 use nvar_input::{Location, as_path, conventions, path_bytes, reached};
 use nvar_link::{Command, DeviceLinker, NvlinkSimulator};
@@ -108,6 +108,8 @@ impl<'a> SnippetWriter<'a> {
             | FixAction::UseHiddenCopy { .. }
             | FixAction::KeepLibrary(_)
             | FixAction::KeepStackNote => None,
+            FixAction::AddOffloadLink(OffloadKind::Cuda, locations) => self.use_old_driver(locations),
+            FixAction::AddOffloadLink(..) => None,
             _ if !self.has_cuda => None,
             FixAction::CompileRelocatable(location) => {
                 // CMake's Makefiles do not rebuild objects when this flag changes, since it is not in flags.make.
@@ -133,6 +135,16 @@ impl<'a> SnippetWriter<'a> {
                 })
             }
         }
+    }
+
+    /// CMake runs nvlink itself for clang, and nvlink reads only the objects of the old offload driver.
+    fn use_old_driver(&self, locations: &[Location]) -> Option<Proposal> {
+        let files = Vec::from_iter(locations.iter().map(|location| self.compiled_as(location)));
+        let runs_nvlink = self.project.tree.steps.iter().any(|step| step.is_device_link());
+        let targets = Some(self.compiling(&files)).filter(|targets| runs_nvlink && !targets.is_empty())?;
+        let option = "$<$<COMPILE_LANGUAGE:CUDA>:--no-offload-new-driver>";
+        let lines = targets.iter().map(|target| format!("target_compile_options({} PRIVATE {option})", target.name));
+        Some(Proposal::unsimulated("compile with clang's old offload driver".to_owned(), lines.collect()))
     }
 
     fn owner(&self, file: &Path) -> Option<Target> {

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use bstr::ByteSlice;
 use hashbrown::HashMap;
 use indexmap::IndexMap;
-use nvar_input::{AtLocation, FileSystem, InputError, Location, as_path};
+use nvar_input::{AtLocation, FileSystem, InputError, Location, as_path, path_bytes};
 
 use super::shell::ShellCommand;
 use super::{Rule, Sink, checked_commands, checked_path};
@@ -46,6 +46,11 @@ fn parse(text: &[u8], top: &Path, budget: &Budget) -> Result<IndexMap<PathBuf, R
             )
         };
         if let Some(command) = line.strip_prefix(b"\t") {
+            let output =
+                current.and_then(|rule| rules.get_index(rule)).map_or(&[][..], |(output, _)| path_bytes(output));
+            let output = shlex::bytes::try_quote(output).unwrap_or_default();
+            // CMake writes `$@` only for the output of nvlink.
+            let command = command.replacen(" -o=$@ ", [b" -o=", &output[..], b" "].concat(), 1);
             let command = expand(command.trim_start_with(|letter| "@+-".contains(letter)), &variables, budget)?;
             if let Some(rule) = current {
                 rules[rule].commands.extend(kept_commands(&command, top, budget)?);

@@ -10,6 +10,7 @@ use index_vec::{IndexVec, define_index_type, index_vec};
 use indexmap::{IndexMap, IndexSet};
 use nvar_formats::cuda::{self, ModuleId};
 use nvar_formats::elf::{Dynamic, Elf};
+use nvar_formats::gcc_offload;
 use nvar_formats::hip;
 use nvar_gpu::ModuleIds;
 use nvar_input::conventions::{CUDA_ARCHIVE_ENDING, HIP_ARCHIVE_ENDING};
@@ -225,7 +226,7 @@ impl ReleaseBinary {
             is_program: dynamic.is_program(),
             soname: dynamic.soname().at(&location)?.map(Into::into),
             needed: dynamic.needed().at(&location)?.into_iter().map(Into::into).collect(),
-            has_gpu_code: has_cuda || has_hip_code,
+            has_gpu_code: has_cuda || has_hip_code || gcc_offload::has_regions(&elf),
             has_hip_code,
             needs_executable_stack: dynamic.needs_executable_stack(),
             modules: cuda::module_ids(&elf),

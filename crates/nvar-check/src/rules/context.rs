@@ -36,7 +36,7 @@ impl<'a> Context<'a> {
     pub(crate) fn is_valid_definer(&self, undef: &UndefinedHostSymbol, file: &Path) -> bool {
         let Some(symbol) = undef.symbol.as_module_symbol() else {
             // Another binary's `__hip_fatbin` holds that binary's device code, not this module's.
-            return !undef.symbol.is_of_hip_device_link();
+            return !undef.symbol.is_of_hip_device_link() && !self.needs_openmp_link(undef);
         };
         let mut hosts = self
             .files_with_module(symbol.id())
@@ -45,6 +45,14 @@ impl<'a> Context<'a> {
             ModuleSymbol::Register(_) => !hosts.any(|module_file| module_file.source.role.is_linked()),
             ModuleSymbol::Wrapper(_) => hosts.next().is_some(),
         }
+    }
+
+    /// Whether the symbol is undefined for lack of OpenMP's device link. The output of that link calls
+    /// `__tgt_register_lib`, so if that is undefined too, only the library is missing.
+    pub(super) fn needs_openmp_link(&self, undef: &UndefinedHostSymbol) -> bool {
+        undef.symbol.is_of_openmp_offloading()
+            && !self.outcome.host.iter().any(|other| other.symbol.as_bytes() == b"__tgt_register_lib")
+            && !self.outcome.files.values().any(|file| file_name(file).starts_with("libomptarget"))
     }
 
     pub(super) fn host_definitions(&self, symbol: &Symbol) -> impl Iterator<Item = &'a HostDefinition> + use<'a> {

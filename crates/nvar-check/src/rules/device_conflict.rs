@@ -2,8 +2,8 @@
 //! copies of one module.
 
 use indexmap::IndexMap;
+use nvar_formats::GpuTarget;
 use nvar_formats::cuda::{DeviceSymbolKind, MemorySpace, ModuleId, Storage};
-use nvar_formats::{GpuTarget, Platform};
 use nvar_input::{Location, Reference, Symbol};
 use nvar_link::{Clash, ClashKind};
 
@@ -23,6 +23,13 @@ impl<'a> Conflicts<'a> {
     pub(super) fn add_symbol(&mut self, clash: &'a Clash, targets: &'a [GpuTarget]) {
         match &clash.kind {
             ClashKind::Duplicate(_) => self.duplicates.entry(&clash.locations).or_default().push((clash, targets)),
+            ClashKind::Kind([one, other]) if is_kernel_of_other_file(clash, [one, other]) => {
+                let mut finding = mismatch(clash, targets, [*one, *other].map(describe))
+                    .note("clang declares a kernel that only another file defines as a device function, if host code refers to it");
+                let fix = "if the declaration is __global__, launch the kernel through a host function in the file that defines it";
+                finding.fixes.insert(0, fix.to_owned());
+                self.findings.push(finding);
+            }
             ClashKind::Kind(kinds) => self.findings.push(mismatch(clash, targets, kinds.map(describe))),
             ClashKind::Prototype(prototypes) => {
                 let sides = prototypes.each_ref().map(|prototype| format!("a function `{prototype}`"));
@@ -36,14 +43,21 @@ impl<'a> Conflicts<'a> {
         self.findings.push(module_twice(id, locations, symbols).about(facts));
     }
 
-    pub(super) fn into_findings(mut self, platform: Platform) -> Vec<Finding> {
-        self.findings.extend(self.duplicates.values().map(|clashes| duplicate(clashes, platform)));
+    pub(super) fn into_findings(mut self, is_nvlink: bool) -> Vec<Finding> {
+        self.findings.extend(self.duplicates.values().map(|clashes| duplicate(clashes, is_nvlink)));
         self.findings
     }
 }
 
+/// Whether one module defines a kernel that the other only declares, as a device function.
+fn is_kernel_of_other_file(clash: &Clash, kinds: [&DeviceSymbolKind; 2]) -> bool {
+    let sides = || kinds.into_iter().copied().zip(clash.is_defined);
+    sides().any(|side| side == (DeviceSymbolKind::Kernel, true))
+        && sides().any(|side| side == (DeviceSymbolKind::Function, false))
+}
+
 /// All of `clashes` are between the same two modules.
-fn duplicate(clashes: &[(&Clash, &[GpuTarget])], platform: Platform) -> Finding {
+fn duplicate(clashes: &[(&Clash, &[GpuTarget])], is_nvlink: bool) -> Finding {
     let Clash { locations, ids, source_file, .. } = clashes[0].0;
     let [first, second] = locations;
     let (cause, fix) = match ids {
@@ -52,7 +66,7 @@ fn duplicate(clashes: &[(&Clash, &[GpuTarget])], platform: Platform) -> Finding 
             format!("two builds of {} are linked{BECAUSE}{first} and {second}", source(a)),
             "link only the current one".to_owned(),
         ),
-        [None, None] if first == second && platform == Platform::Hip => {
+        [None, None] if first == second && !is_nvlink => {
             (format!("{first} is linked twice"), "pass it only once".to_owned())
         }
         _ if let Some(file) = source_file => {
@@ -75,11 +89,9 @@ fn duplicate(clashes: &[(&Clash, &[GpuTarget])], platform: Platform) -> Finding 
     };
     let subjects = clashes.iter().map(|(clash, targets)| subject(clash, targets, "is defined twice on the device"));
     let has_members = locations.iter().any(|location| location.member.is_some());
-    let note = match platform {
-        Platform::Cuda => "nvlink extracts every member of an archive, needed or not",
-        Platform::Hip => {
-            "two definitions fail the link even if unused, and since clang 17 every archive member is extracted"
-        }
+    let note = match is_nvlink {
+        true => "nvlink extracts every member of an archive, needed or not",
+        false => "two definitions fail the link even if unused, and since clang 17 every archive member is extracted",
     };
     let finding = Finding::new(Code::DuplicateDeviceSymbol, Stage::DeviceLink, cause, subjects.collect())
         .note_if(has_members, note)

@@ -2,14 +2,16 @@
 
 use nvar_formats::GpuTarget;
 use nvar_formats::hip::TargetId;
-use nvar_input::{Location, Reference};
+use nvar_input::{Location, Reference, Symbol};
 use nvar_link::{DeviceLink, DeviceLinkError, Share, SkippedInput, Warning};
 
 use super::device_conflict::Conflicts;
 use super::rejected_command;
 use crate::markup::{BECAUSE, file_and_reason, list};
 use crate::outcome::Stage;
-use crate::wording::{device_linker, directory, named, replace, sources_of};
+use crate::wording::{
+    Compiler, KEEP_LIBGOMP, device_linker, directory, for_offload_compiler, named, replace, sources_of,
+};
 use crate::{Code, Finding, Subject, target_flags};
 
 const RUNTIME_LAST: &str = "put -lcudadevrt after all other inputs; nvcc does so itself";
@@ -19,7 +21,7 @@ pub(super) fn explain(link: &DeviceLink) -> Vec<Finding> {
     let mut findings = Vec::from_iter(
         link.errors.iter().filter_map(|(error, targets)| describe(error, targets, link, &mut conflicts)),
     );
-    findings.extend(conflicts.into_findings(link.toolchain.platform()));
+    findings.extend(conflicts.into_findings(link.toolchain.cuda().is_some()));
     findings
 }
 
@@ -31,7 +33,7 @@ fn describe<'a>(
     link: &DeviceLink,
     conflicts: &mut Conflicts<'a>,
 ) -> Option<Finding> {
-    let (toolchain, linker) = (link.toolchain, device_linker(link.toolchain.platform()));
+    let (toolchain, linker) = (link.toolchain, device_linker(Some(link)));
     let finding = |code, cause| Finding::for_targets(code, cause, targets);
     let found = match error {
         DeviceLinkError::Clash(clash) => {
@@ -57,6 +59,43 @@ fn describe<'a>(
         DeviceLinkError::ConflictingTargets(sides) => conflicting_targets(sides, targets),
         DeviceLinkError::NoLibrary(name) => finding(Code::MissingLibrary, format!("the link cannot find -l{name}"))
             .fix(format!("add the directory of -l{name} with -L; nvar can look for it with --search DIR")),
+        DeviceLinkError::NoDeviceLibrary(name) if name == "ompdevice" => {
+            finding(Code::MissingLibrary, format!("OpenMP's device runtime, libompdevice.a, is not installed for {toolchain}"))
+                .fix("use a clang that was built with the openmp runtime for the GPU's triple; Debian's packages of clang 22 lack it")
+        }
+        DeviceLinkError::NoDeviceLibrary(name) => finding(Code::MissingLibrary, format!("the device link cannot find -l{name}"))
+            .note("the device has libraries and -L options of its own")
+            .fix(format!("pass -l{name} only to the host link, or give the device link the directory of its own copy")),
+        DeviceLinkError::NoOffloadCompiler(name) => {
+            finding(Code::RejectedCommand, format!("the offload compiler for {name} is not installed for {toolchain}"))
+                .fix("install it, as with Debian's gcc-offload-nvptx or gcc-offload-amdgcn, or remove it from -foffload")
+        }
+        DeviceLinkError::OpenMpAndOpenAcc([openmp, openacc]) => finding(
+            Code::RejectedCommand,
+            format!("GCC cannot link OpenMP and OpenACC together{BECAUSE}{openmp} has -fopenmp, and {openacc} -fopenacc"),
+        )
+        .note("mkoffload will say that either '-fopenacc' or '-fopenmp' must be set")
+        .fix("use only one of the two options, or link the code for one into a shared library of its own"),
+        DeviceLinkError::ControlFlowProtection(location) => {
+            finding(Code::RejectedCommand, format!("GCC's offload compiler does not support the -fcf-protection of {location}"))
+                .note("it takes the options of the first object with offload code, and some distributions make this one a default")
+                .fix(format!("add {}", for_offload_compiler(link, "-fcf-protection=none")))
+        }
+        DeviceLinkError::NoOffloadOption(kind, symbols) => {
+            let Compiler { language, link: option, .. } = Compiler::of(Some(*kind));
+            of_registration(Code::MissingDeviceLink, format!("the link has {language} offload code, but lacks {option}"), symbols)
+.note("-lgomp is not enough, since the option also links the bounds of the tables of regions")
+                .fix(format!("add {option}"))
+        }
+        DeviceLinkError::OptimisedDebugging(location) => {
+            finding(Code::LtoMismatch, format!("ptxas cannot optimise {location}{BECAUSE}it is LTO code that was compiled with -g and without -O"))
+                .note("ptxas will say \"Optimized debugging not supported\"")
+                .fix_by_building([&location.file], format!("compile {} with -O1 or higher, or without -foffload-lto", sources_of(location)), "without debug information")
+        }
+        DeviceLinkError::DroppedLibgomp(symbols) => {
+            let cause = format!("--as-needed drops libgomp{BECAUSE}only the code that registers the device code calls it");
+            of_registration(Code::UndefinedHostSymbol, cause, symbols).fix(format!("add {KEEP_LIBGOMP}"))
+        }
         DeviceLinkError::TooNew(location, Some(needed)) if location.file.ends_with("libcudadevrt.a") => {
             let directory = directory(&location.file);
             finding(Code::ToolkitTooOld, format!("{location} is from CUDA {needed}, but this link uses {toolchain}"))
@@ -117,6 +156,16 @@ fn describe<'a>(
         }
     };
     Some(found.about(error))
+}
+
+/// Creates the finding for the host symbols that GCC's registration code lacks.
+fn of_registration(code: Code, cause: String, symbols: &[Symbol]) -> Finding {
+    let subject = |symbol: &Symbol| Subject {
+        message: format!("undefined host symbol {symbol}: no input defines it"),
+        symbol: Some(symbol.clone()),
+        ..Subject::default()
+    };
+    Finding::new(code, Stage::DeviceLink, cause, symbols.iter().map(subject).collect())
 }
 
 fn as_error(warning: &Warning, targets: &[GpuTarget]) -> Finding {

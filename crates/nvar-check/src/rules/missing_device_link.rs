@@ -1,8 +1,9 @@
 //! Explains an undefined `__cudaRegisterLinkedBinary<id>` or `__hip_fatbin`. A module's constructor refers to such a
-//! symbol, and only a device link defines it.
+//! symbol, and only a device link defines it. An undefined `__tgt_*` of OpenMP has the same cause.
 
 use hashbrown::HashSet;
-use nvar_input::{Role, UndefinedHostSymbol};
+use nvar_formats::OffloadKind;
+use nvar_input::{Location, Role, UndefinedHostSymbol};
 
 use super::context::{Context, UndefinedModule, remove_module_symbols};
 use crate::markup::{BECAUSE, list};
@@ -24,7 +25,25 @@ pub(super) fn explain<'a>(context: &Context<'a>, undefs: &mut Vec<&'a UndefinedH
     if !hip.is_empty() {
         findings.push(of_hip(context, hip));
     }
+    let openmp = Vec::from_iter(undefs.extract_if(.., |undef| context.needs_openmp_link(undef)));
+    if !openmp.is_empty() {
+        findings.push(of_openmp(context, openmp));
+    }
     findings
+}
+
+fn of_openmp<'a>(context: &Context<'a>, undefs: Vec<&'a UndefinedHostSymbol>) -> Finding {
+    let change = FixAction::AddOffloadLink(OffloadKind::OpenMp, referring_inputs(&undefs));
+    let cause = format!("no OpenMP device link covers {}", users(undefs.iter().flat_map(|undef| &undef.referenced_by)));
+    context
+        .finding(Code::MissingDeviceLink, cause, undefs)
+        .note("with -lomptarget alone the link would pass, but the program would have no device code, and may crash")
+        .fix("link with clang or flang, with the -fopenmp and --offload-arch options of the compilation")
+        .changing(change)
+}
+
+fn referring_inputs(undefs: &[&UndefinedHostSymbol]) -> Vec<Location> {
+    undefs.iter().flat_map(|undef| &undef.referenced_by).map(|user| user.location.clone()).collect()
 }
 
 fn of_cuda<'a>(context: &Context<'a>, undefs: &[UndefinedModule<'a>]) -> Finding {
@@ -100,7 +119,8 @@ fn kept_in_link(source: &Source) -> String {
 fn of_hip<'a>(context: &Context<'a>, undefs: Vec<&'a UndefinedHostSymbol>) -> Finding {
     let cause = format!("no HIP device link covers {}", users(undefs.iter().flat_map(|undef| &undef.referenced_by)));
     let has_members = undefs.iter().flat_map(|undef| &undef.referenced_by).any(|user| user.location.member.is_some());
-    let finding = context.finding(Code::MissingDeviceLink, cause, undefs);
+    let change = FixAction::AddOffloadLink(OffloadKind::Hip, referring_inputs(&undefs));
+    let finding = context.finding(Code::MissingDeviceLink, cause, undefs).changing(change);
     let (note, fix) = match (context.host_link.is_some_and(|link| link.follows_device_link), has_members) {
         (true, true) => (
             "the driver defines these symbols only for the inputs that it reads: \

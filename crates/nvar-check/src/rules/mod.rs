@@ -28,7 +28,7 @@ mod version_skew;
 use indexmap::IndexSet;
 use nvar_formats::GpuTarget;
 use nvar_input::{SymbolFilter, UndefinedHostSymbol, Unknown};
-use nvar_link::{DeviceLink, HostLink, Input};
+use nvar_link::{DeviceLink, HostLink, Input, Toolchain};
 
 pub(crate) use self::context::Context;
 pub(crate) use self::missing_shared_library::{NOT_FOUND, UNVERSIONED_RELR};
@@ -115,7 +115,7 @@ pub(crate) fn diagnose_host_link(
         .chain(executable_stack_of(link));
     let findings = findings.chain(skipped(found, &link.inputs, outcome));
     let mut report = Report::new(findings, checked_link(Count::HostLinks, &link.inputs, link.unknowns.is_empty()));
-    (report.linker, report.fix) = (link.flavour, fix);
+    (report.linker, report.fix, report.has_offload_code) = (link.flavour, fix, link.has_offload_entries);
     report
 }
 
@@ -176,6 +176,7 @@ pub fn diagnose_device_link(
     let mut report = Report::new(findings, checked_link(Count::DeviceLinks, &link.inputs, link.unknowns.is_empty()));
     report.toolchain = Some(link.toolchain);
     report.has_caveat = link.has_lto || !link.foldable.is_empty() || !link.toolchain.is_trusted();
+    report.has_offload_code = matches!(link.toolchain, Toolchain::Clang(clang) if clang.has_new_driver);
     report.host_inputs = host_inputs(link);
     report.fix = fix;
     report

@@ -9,17 +9,19 @@ use hashbrown::HashSet;
 use indexmap::IndexMap;
 use nvar_formats::GpuTarget;
 use nvar_input::Location;
-use nvar_link::{DeviceLink, DeviceLinkError, SkippedByDriver, SkippedInput, Toolchain, Warning};
+use nvar_link::{DeviceLink, DeviceLinkError, NoOffloading, SkippedByDriver, SkippedInput, Toolchain, Warning};
 
 use crate::markup::{BECAUSE, file_and_reason, list};
-use crate::wording::{DISABLE_HOST_LTO, device_linker, library_name, link_flags, replace, shell_arg, with_code_for};
+use crate::wording::{
+    DISABLE_HOST_LTO, device_linker, library_name, link_flags, replace, shell_arg, target_flags_for, with_code_for,
+};
 use crate::{Code, Facts, Finding, target_flags};
 
 pub(super) const LINK_ORIGINALS: &str = "pass the original objects, or an archive of them, to the device link";
 
 /// Returns the cause and the fix for an object of clang's new offload driver.
 pub(super) fn offloaded(location: &Location) -> (String, String) {
-    let fix = "link with clang++ --offload-new-driver -fgpu-rdc, or compile it with --no-offload-new-driver";
+    let fix = "compile it with --no-offload-new-driver; or compile all CUDA code with the new driver, and link with clang++ --offload-link";
     (format!("nvlink skips {location}{BECAUSE}it comes from clang's new offload driver"), fix.to_owned())
 }
 
@@ -100,7 +102,7 @@ fn describe(skipped: &SkippedInput, link: &DeviceLink) -> Option<Finding> {
         SkippedInput::Offloaded(location) => with_fix(offloaded(location)),
         SkippedInput::NoWrapper(location) => with_fix(without_wrapper(location)),
         SkippedInput::HiddenArchive { archive, shared, name } => {
-            let linker = device_linker(link.toolchain.platform());
+            let linker = device_linker(Some(link));
             let cause =
                 format!("{linker} takes nothing for -l{name}{BECAUSE}{} hides {}", shared.display(), archive.display());
             Finding::for_targets(Code::HiddenArchive, cause, &[])
@@ -129,6 +131,26 @@ fn describe(skipped: &SkippedInput, link: &DeviceLink) -> Option<Finding> {
         SkippedInput::BareImage(location) => {
             skipped_code(format!("nvlink skips {location}{BECAUSE}it is device code without a host object"))
                 .fix("pass it to nvcc as a separate file")
+        }
+        SkippedInput::NotOffloaded(locations, reason) => {
+            let (reason, fix) = match reason {
+                NoOffloading::Disabled => {
+                    ("the link has -foffload=disable".to_owned(), "remove -foffload=disable, unless that is meant")
+                }
+                NoOffloading::NoCompiler => (
+                    format!("{} has no offload compiler", link.toolchain),
+                    "install one, as with Debian's gcc-offload-nvptx or gcc-offload-amdgcn",
+                ),
+                NoOffloading::NoPlugin => (
+                    "GCC's device link runs in its LTO plugin, which this link does not load".to_owned(),
+                    "link with GCC, and without -fno-lto and -fno-use-linker-plugin",
+                ),
+                NoOffloading::Linker(flavour) => (
+                    format!("{} does not run GCC's device link", flavour.name()),
+                    "link with -fuse-ld=bfd or -fuse-ld=gold",
+                ),
+            };
+            skipped_code(format!("the regions of {} will run on the host{BECAUSE}{reason}", list(locations))).fix(fix)
         }
         SkippedInput::AlreadyLinked { location, by } => skipped_code(already_linked(location, by))
             .note("this is harmless if no device code in this link calls into it"),
@@ -159,7 +181,8 @@ fn missing_target(
         .note_if(!own.is_empty(), format!("there is code for {}", list(own)));
     let driver = match link.toolchain {
         Toolchain::Cuda(_) => Some("nvcc"),
-        Toolchain::Hip(clang) => (!clang.has_new_driver).then_some("the driver"),
+        Toolchain::Clang(clang) => (!clang.has_new_driver).then_some("the driver"),
+        Toolchain::Gcc(_) => None,
     };
     if let Some(driver) = driver
         && !own.is_empty()
@@ -169,11 +192,12 @@ fn missing_target(
             .note(format!("the command names no target, so {driver} uses its default"))
             .fix(format!("link with {}", target_flags(own)));
     }
-    let fix = format!("compile with {} too", target_flags(targets));
+    let kind = locations.first().and_then(|&location| link.offload_kinds.get(location).copied());
+    let fix = format!("compile with {} too", target_flags_for(kind, targets));
     finding.fix_by_building(locations.iter().map(|location| &location.file), fix, &with_code_for(targets))
 }
 
-/// Returns the cause and the fix for inputs of one file that the HIP driver does not pass to the device link.
+/// Returns the cause and the fix for inputs of one file that clang's driver does not pass to the device link.
 pub(super) fn skipped_by_driver(locations: &[&Location], why: SkippedByDriver, link: &DeviceLink) -> (String, String) {
     let (subject, file) = (list(locations), &locations[0].file);
     let by_flag = match library_name(file) {

@@ -1,11 +1,12 @@
 //! Writes the finding for each reason why a verdict is `unknown`.
 
-use nvar_formats::Platform;
 use nvar_input::{InputError, Location, Symbol, Unknown};
-use nvar_link::DeviceLink;
+use nvar_link::{DeviceLink, Toolchain};
 
 use crate::markup::{BECAUSE, file_and_reason, list, symbol_name};
-use crate::wording::{device_link_in, device_linker, file_names, gibibytes, is_prebuilt, kind_of_code, named};
+use crate::wording::{
+    device_link_in, device_linker, file_names, for_offload_compiler, gibibytes, is_prebuilt, kind_of_code, named,
+};
 use crate::{Code, Facts, Finding, Stage, Subject, module_name};
 
 /// The cause in `Facts` of a link whose result depends on what the optimiser removes.
@@ -70,7 +71,7 @@ fn describe(unknown: &Unknown, stage: Stage, link: Option<&DeviceLink>) -> Findi
         Unknown::Program(program) => unmodelled(
             Facts::new("program").program(program),
             format!(
-                "nvar cannot check commands of {program}{BECAUSE}it knows nvcc, nvlink, hipcc, GCC, clang, the host \
+                "nvar cannot check commands of {program}{BECAUSE}it knows nvcc, nvlink, hipcc, GCC, clang, flang, the host \
                  linkers, and the wrappers of Kokkos, MPI and libtool"
             ),
         )
@@ -94,8 +95,7 @@ fn describe(unknown: &Unknown, stage: Stage, link: Option<&DeviceLink>) -> Findi
             )
         }
         Unknown::Input(error) => {
-            let platform = link.map_or(Platform::Cuda, |link| link.toolchain.platform());
-            let linker = if stage == Stage::HostLink { "the linker" } else { device_linker(platform) };
+                        let linker = if stage == Stage::HostLink { "the linker" } else { device_linker(link) };
             undecided(
                 Facts::new("input").location(&error.location),
                 format!("nvar cannot tell how {linker} handles {}", file_and_reason(error)),
@@ -174,11 +174,23 @@ fn describe(unknown: &Unknown, stage: Stage, link: Option<&DeviceLink>) -> Findi
             Facts::new("passed-through").name(label),
             format!("nvar cannot read code for the target {label}"),
         ),
-        Unknown::OffloadedCuda(location) => unmodelled(
-            Facts::new("offloaded-cuda").location(location),
-            format!("nvar does not simulate clang's link of the CUDA code in {location}"),
+        Unknown::NoNvlink => unmodelled(
+            Facts::new("no-nvlink"),
+            format!("the device link was not checked{BECAUSE}nvar cannot find the nvlink that clang would run"),
         )
-        .fix("check its device symbols with `nvar why-undefined`"),
+        .fix("put the CUDA toolkit's bin directory on the PATH, or link with --cuda-path"),
+        Unknown::NewPtxas(ptxas) => undecided(
+            Facts::new("new-ptxas"),
+            format!("GCC's assembler may fail{BECAUSE}it checks its PTX with {}, which rejects GCC's default target", ptxas.display()),
+        )
+        .fixes(link.map(|link| format!("add {}, or remove that ptxas from the PATH", for_offload_compiler(link, "nvptx-none=-misa=sm_53")))),
+        Unknown::Folding if let Some(link) = link.filter(|link| matches!(link.toolchain, Toolchain::Gcc(_))) => {
+            let cause = "these symbols are undefined, unless the device's compiler needs no call for them";
+            let libraries = link.likely_folded.iter().filter_map(|undefined| link.device_libraries.get(&undefined.symbol));
+            let subjects = link.likely_folded.iter().map(Subject::of_device).collect();
+            Finding { subjects, ..undecided(Facts::new("folding"), cause.to_owned()) }
+                .fixes(libraries.map(|name| format!("add {}", for_offload_compiler(link, &format!("-l{name}")))))
+        }
         Unknown::Folding => {
             let cause = "these symbols are undefined, unless the optimiser removes their uses";
             let subjects = link.into_iter().flat_map(|link| &link.likely_folded).map(Subject::of_device).collect();
@@ -203,7 +215,7 @@ fn describe(unknown: &Unknown, stage: Stage, link: Option<&DeviceLink>) -> Findi
         Unknown::GccOffload(locations) => undecided(
             Facts::new("gcc-offload").locations(locations),
             format!(
-                "nvar does not check GCC's offload link{BECAUSE}{} has OpenMP or OpenACC offload code",
+                "nvar checks GCC's offload link only for a command of GCC{BECAUSE}{} has such code",
                 list(locations)
             ),
         ),

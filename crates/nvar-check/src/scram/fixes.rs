@@ -114,6 +114,7 @@ impl Writer<'_> {
             | FixAction::CompilePositionIndependent(_)
             | FixAction::CompileFor(..)
             | FixAction::AddDeviceLink { .. }
+            | FixAction::AddOffloadLink(..)
             | FixAction::ShareRuntime(_) => None,
         }
     }

@@ -13,7 +13,8 @@ use nvar_input::{AtLocation, FileSystem, InputError, Location, Symbol, Unit, is_
 use nvar_link::satisfies;
 
 use super::{DeviceDefinition, Exporter, FileWithModules, HostDefinition, InFile, Source, source_key};
-use crate::outcome::Outcome;
+use crate::outcome::{Outcome, Stage};
+use nvar_formats::gcc_offload::Gimple;
 
 /// What a search looks for.
 #[derive(Default)]
@@ -25,7 +26,11 @@ pub(super) struct Wanted {
     targets: BTreeSet<GpuTarget>,
     /// The rules by which the link's CUDA release selects an image.
     rules: Option<&'static Rules>,
-    takes_offloaded_cuda: bool,
+    /// Whether some of the code that lacks a symbol is for clang to link, or for GCC.
+    has_clang_code: bool,
+    has_gcc_code: bool,
+    /// Whether clang performs the link, which then skips the modules for nvlink.
+    is_clang_link: bool,
     /// The `source_key` of each wanted module.
     sources: HashSet<String>,
 }
@@ -33,8 +38,10 @@ pub(super) struct Wanted {
 impl Wanted {
     pub(super) fn of(outcomes: &[&Outcome]) -> Self {
         let rules = outcomes.iter().find_map(|outcome| Some(outcome.release?.rules));
-        let takes_offloaded_cuda = outcomes.iter().any(|outcome| outcome.has_offloaded_cuda);
-        let mut wanted = Self { rules, takes_offloaded_cuda, ..Self::default() };
+        let kinds = || outcomes.iter().flat_map(|outcome| outcome.offload_kinds.values());
+        let (has_clang_code, has_gcc_code) = (kinds().any(|kind| !kind.is_gcc()), kinds().any(|kind| kind.is_gcc()));
+        let is_clang_link = has_clang_code && outcomes.iter().all(|outcome| outcome.stage == Stage::DeviceLink);
+        let mut wanted = Self { rules, has_clang_code, has_gcc_code, is_clang_link, ..Self::default() };
         for undefined in outcomes.iter().flat_map(|outcome| outcome.symbols_to_search()) {
             wanted.host.entry(undefined.symbol.clone()).or_default().insert(undefined.version.clone());
             wanted.sources.extend(undefined.symbol.as_module_symbol().map(|symbol| source_key(symbol.id())));
@@ -75,7 +82,10 @@ impl Wanted {
             }
             if !self.device.is_empty() {
                 for mut module in InputModule::all_of(&unit)?.0 {
-                    module.skipped.take_if(|skipped| *skipped == SkippedModule::Offloaded && self.takes_offloaded_cuda);
+                    module.skipped.take_if(|skipped| *skipped == SkippedModule::Offloaded && self.has_clang_code);
+                    if self.is_clang_link && module.offload_kind().is_none() {
+                        module.skipped.get_or_insert(SkippedModule::ForNvlink);
+                    }
                     let is_empty = module.targets().next().is_none() && !unit.role.is_linked();
                     for (_, own) in &mut on_host {
                         own.is_in_empty_module = is_empty && own.gpu_code == GpuCode::CudaModules(1);
@@ -83,6 +93,9 @@ impl Wanted {
                     self.scan_module(&module, &source, is_input, &mut found)?;
                     found.device.extend(self.opaque_definitions(&module, &on_host)?);
                 }
+            }
+            if self.has_gcc_code {
+                self.scan_gimple(&unit, &source, &mut found)?;
             }
             found.host.extend(on_host);
         }
@@ -175,6 +188,23 @@ impl Wanted {
             (symbol.clone(), DeviceDefinition { source, targets: targets.clone(), satisfies, skipped })
         };
         Ok(wanted.into_iter().filter(|_| !targets.is_empty()).map(definition).collect())
+    }
+
+    /// GCC's code is for no GPU in particular, and so its definitions have no targets.
+    fn scan_gimple(&self, unit: &Unit, source: &Source, found: &mut InFile) -> Result<(), InputError> {
+        let Some(code) = unit.elf()?.and_then(|elf| Gimple::of(&elf).transpose()).transpose().at(&unit.location)?
+        else {
+            return Ok(());
+        };
+        let defined = code.symbols.iter().filter(|symbol| symbol.state == SymbolState::Defined);
+        let defined = Vec::from_iter(defined.map(|symbol| Symbol::new(symbol.name)));
+        for symbol in defined.iter().filter(|&symbol| self.device.contains(symbol)) {
+            let definition =
+                DeviceDefinition { source: source.clone(), targets: Vec::new(), satisfies: Vec::new(), skipped: None };
+            found.device.push((symbol.clone(), definition));
+        }
+        found.exports.push((Exporter { source: source.clone(), targets: Vec::new() }, defined));
+        Ok(())
     }
 
     fn scan_module(

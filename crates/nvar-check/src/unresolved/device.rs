@@ -269,8 +269,8 @@ pub(super) fn code_for(modules: &[InputModule], target: GpuTarget) -> Result<Vec
     })
 }
 
-/// Whether the device toolchain itself defines a symbol. HIP's does not, since each compilation copies in ROCm's
-/// libraries.
+/// Whether the device toolchain itself defines a symbol. HIP's defines none of its own, since each compilation copies in
+/// ROCm's libraries.
 pub(super) fn is_supplied(name: &[u8], target: GpuTarget) -> bool {
-    target.cuda().is_some() && supplied::by_device_toolchain(name)
+    target.cuda().is_some() && supplied::by_device_toolchain(name) || supplied::by_openmp_device_runtime(name)
 }

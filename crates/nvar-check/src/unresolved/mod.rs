@@ -14,6 +14,7 @@
 
 mod dependencies;
 mod device;
+mod gcc_offload;
 mod load;
 mod python;
 
@@ -22,9 +23,10 @@ use std::path::{Path, PathBuf};
 use hashbrown::HashSet;
 use indexmap::IndexMap;
 use nvar_formats::Machine;
+use nvar_formats::OffloadKind;
 use nvar_formats::cuda::{self, ModuleId};
 use nvar_formats::elf::Elf;
-use nvar_gpu::{InputModule, SkippedModule, has_hidden_module};
+use nvar_gpu::{InputModule, has_hidden_module};
 use nvar_input::supplied::{IMPLICIT_LIBRARIES, SPLIT_LIBRARIES};
 use nvar_input::{
     AtLocation, FileSystem, InputError, Location, System, Unit, Unknown, is_foreign_elf, try_map_in_order,
@@ -215,6 +217,9 @@ fn resolve_together(
     }
     let unlinked: HashSet<_> =
         outcome.host.iter().filter_map(|undefined| undefined.symbol.as_module_symbol()?.registered()).collect();
+    if sides.device {
+        gcc_offload::add_undefined(&objects, &loaded, &mut outcome)?;
+    }
     if !sides.host {
         outcome.host.clear();
         outcome.libraries.clear();
@@ -223,6 +228,13 @@ fn resolve_together(
     }
     if sides.device {
         resolve_device(&objects, &loaded, &unlinked, &mut outcome)?;
+        // The host's libraries show which of OpenMP's undefined symbols are library functions.
+        if let Some(machine) = outcome.machine
+            && outcome.device.iter().any(|undefined| outcome.offload_kind(undefined) == Some(OffloadKind::OpenMp))
+        {
+            let implicit = loader.load(machine, &[], &IMPLICIT_LIBRARIES)?.binaries;
+            outcome.nearby.files.extend(implicit.into_iter().map(|binary| binary.unit.location.file));
+        }
     }
     Ok(outcome)
 }
@@ -291,7 +303,9 @@ fn resolve_device(
             modules.extend(InputModule::all_of(binary)?.0);
         }
     }
-    outcome.has_offloaded_cuda = modules.iter().any(|module| module.skipped == Some(SkippedModule::Offloaded));
+    outcome
+        .offload_kinds
+        .extend(modules.iter().filter_map(|module| Some((module.unit.location.clone(), module.offload_kind()?))));
     let awaits_link = |module: &InputModule| match &module.id {
         Some(id) if module.unit.role.is_linked() => unlinked.contains(id),
         Some(id) => !covered.contains(id),

@@ -66,6 +66,9 @@ pub fn rebuild<'data>(
         }),
         // Host code knows the size of a frame, which therefore cannot change. An empty fatbin marks where it was.
         Form::Frame if parts.is_empty() => RebuiltContents::Bytes(fatbin::write(container, images, parts, None)?),
+        Form::Gimple { .. } | Form::GccImage => {
+            return Err(nvar_formats::Error::unsupported("nvar cannot rewrite GCC's offload code").into());
+        }
         Form::Frame => return Err(nvar_formats::Error::unsupported("a zstd frame can only be emptied").into()),
     };
     Ok(Rebuilt { contents, record: None })
@@ -111,6 +114,7 @@ fn unsupported_image(kind: CodeKind, container: &'static str) -> Error {
         CodeKind::CodeObject => "a code object",
         CodeKind::Bitcode => "bitcode",
         CodeKind::SpirV => "SPIR-V",
+        CodeKind::Gimple => "GCC's intermediate code",
         CodeKind::Lto | CodeKind::TileIr | CodeKind::Unknown => "a part of an obfuscated group",
     };
     Error::UnsupportedInContainer(image, container)

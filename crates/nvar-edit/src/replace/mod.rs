@@ -39,7 +39,7 @@ pub fn replace_containers<'data>(
         let record = record.flatten().as_ref().or(container.record.as_ref()).map(|record| record.to_bytes().into());
         let stored = StoredContainer { old: container.bytes, offset: container.offset as u64, new, record };
         match container.location {
-            _ if container.form == Form::BundleSections => {}
+            _ if matches!(container.form, Form::BundleSections | Form::Gimple { .. } | Form::GccImage) => {}
             ContainerLocation::File => layouts.entry(None).or_default().push(stored),
             ContainerLocation::Section(number, _) => layouts.entry(Some(number)).or_default().push(stored),
             ContainerLocation::Data(_) => {

@@ -45,6 +45,8 @@ pub struct Bitcode {
     pub source_file: BString,
     /// Whether the module has module-level assembly, which may define further symbols.
     pub has_assembly: bool,
+    /// Whether the module is for NVIDIA, and has debug information that ptxas accepts only if it does not optimise.
+    pub has_ptx_debug_info: bool,
     pub globals: Vec<Global>,
     /// A hash of all that the bodies of the functions refer to by number: the types, attributes, constants and globals. It
     /// leaves out the names and the paths, which differ between two compilations of one source.
@@ -83,6 +85,33 @@ impl Bitcode {
         Ok(this)
     }
 
+    /// Before clang 20, a kernel for NVIDIA is an ordinary function with a metadata node `{function, "kernel", 1}`. clang
+    /// puts no other function first in a plain node. Metadata is numbered from 1: the strings, then the values.
+    fn read_nvptx_metadata(&mut self, mut metadata: Block) -> Result<()> {
+        const VALUE: u64 = 2;
+        const NODE: u64 = 3;
+        const COMPILE_UNIT: u64 = 20;
+        const STRINGS: u64 = 35;
+        let (mut strings, mut values) = (0, Vec::new());
+        while let Some(code) = metadata.next_record()? {
+            match code {
+                STRINGS => strings = metadata.field(0),
+                // The kinds of debug information are none, full, line tables and, for optimised code, directives only.
+                COMPILE_UNIT => self.has_ptx_debug_info |= matches!(metadata.field(8), 1 | 2),
+                VALUE => values.push(index(metadata.field(1))),
+                NODE if metadata.fields.len() == 3 && (1..=strings).contains(&metadata.field(1)) => {
+                    let value = metadata.field(0).checked_sub(strings.saturating_add(1));
+                    let global = value.and_then(|value| self.globals.get_mut(*values.get(index(value))?));
+                    if let Some(function) = global.filter(|global| global.kind == GlobalKind::Function) {
+                        function.kind = GlobalKind::Kernel;
+                    }
+                }
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
     /// Gives unnamed globals the names that LLVM would, which numbers the functions first.
     fn name_the_unnamed(&mut self) {
         let mut unnamed = Vec::from_iter(self.globals.iter_mut().filter(|global| global.name.is_empty()));
@@ -99,6 +128,7 @@ impl Bitcode {
         mut constants: Constants,
         keeps_bodies: bool,
     ) -> Result<()> {
+        const TRIPLE: u64 = 2;
         const ASSEMBLY: u64 = 4;
         const IFUNC: u64 = 15;
         const SOURCE_FILE: u64 = 16;
@@ -106,11 +136,13 @@ impl Bitcode {
         // Function blocks come in the same order as the records of the functions that they define.
         let mut awaiting_body = std::collections::VecDeque::new();
         let (mut initialisers, mut hasher) = (Vec::new(), DefaultHasher::new());
+        let mut is_nvptx = false;
         while let Some(item) = module.next()? {
             if let Item::Block(block) = &item {
                 add_to_digest(block, &mut hasher);
             }
             match item {
+                Item::Record(TRIPLE) => is_nvptx = module.text().starts_with(b"nvptx"),
                 Item::Record(ASSEMBLY) => self.has_assembly = true,
                 Item::Record(SOURCE_FILE) => self.source_file = module.text().into(),
                 Item::Record(code @ (VARIABLE | FUNCTION | ALIAS | IFUNC)) => {
@@ -133,6 +165,7 @@ impl Bitcode {
                     ATTRIBUTE_GROUPS_BLOCK => attributes.read_groups(block)?,
                     TYPES_BLOCK => types = Types::read(block)?,
                     CONSTANTS_BLOCK => constants.read(block)?,
+                    METADATA_BLOCK if is_nvptx => self.read_nvptx_metadata(block)?,
                     FUNCTION_BLOCK => {
                         let (position, kind) = awaiting_body
                             .pop_front()

@@ -54,7 +54,7 @@ pub struct DeviceSymbol {
 }
 
 impl DeviceSymbol {
-    pub(crate) fn new(name: &[u8], kind: DeviceSymbolKind, linkage: Linkage, is_weak: bool) -> Self {
+    pub fn new(name: &[u8], kind: DeviceSymbolKind, linkage: Linkage, is_weak: bool) -> Self {
         static HASHER: LazyLock<DefaultHashBuilder> = LazyLock::new(DefaultHashBuilder::default);
         Self {
             name: name.into(),

@@ -3,6 +3,7 @@
 use bstr::ByteSlice;
 
 use super::bundle::{self, StoredBundle};
+use super::offload_entry_kinds;
 use crate::elf::Elf;
 use crate::{FileKind, Result};
 
@@ -14,8 +15,6 @@ pub(crate) const FINISHED_CODE_SECTION: &str = ".hip_fatbin";
 /// This section has a 24-byte wrapper for each bundle. A wrapper starts with a magic, which ROCm's kpack changes.
 pub(crate) const WRAPPERS_SECTION: &str = ".hipFatBinSegment";
 const KPACK_SECTION: &str = ".rocm_kpack_ref";
-/// In these sections the new offload driver lists the symbols that its link must register.
-const ENTRIES_SECTIONS: [&str; 3] = ["llvm_offload_entries", "hip_offloading_entries", "cuda_offloading_entries"];
 
 /// Whether this host symbol is one that a HIP device link defines.
 pub fn is_device_link_symbol(name: &[u8]) -> bool {
@@ -34,13 +33,8 @@ pub fn has_offloading_in_bitcode(object: &[u8]) -> bool {
 
 /// Whether the file has host code that depends on device code being registered.
 pub fn has_host_code(elf: &Elf) -> bool {
-    let mut sections = ENTRIES_SECTIONS.iter().chain([&WRAPPERS_SECTION]);
-    sections.any(|name| elf.section_data(name).is_some_and(|entries| !entries.is_empty()))
-}
-
-/// Whether the new offload driver compiled some of the file's host code with `-fgpu-rdc`.
-pub(crate) fn has_offload_entries(elf: &Elf) -> bool {
-    ENTRIES_SECTIONS.iter().any(|name| elf.section_data(name).is_some())
+    elf.section_data(WRAPPERS_SECTION).is_some_and(|wrappers| !wrappers.is_empty())
+        || !offload_entry_kinds(elf).is_empty()
 }
 
 /// Whether ROCm's kpack has moved the file's code objects into a separate archive.

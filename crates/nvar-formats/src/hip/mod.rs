@@ -1,9 +1,10 @@
 //! Reads the containers in which clang stores device code. They hold HIP code and, with the new offload driver, CUDA
-//! code too.
+//! and OpenMP code too.
 
 pub mod bundle;
 pub(crate) mod code_object;
 mod host;
+mod offload_entries;
 mod offload_image;
 pub mod offloading;
 mod target_id;
@@ -15,7 +16,8 @@ pub use host::{
     BUNDLE_SECTION_PREFIX, OFFLOADING_SECTION, finished_bundles, has_device_sections, has_host_code,
     has_offloading_in_bitcode, is_compilation_id, is_device_link_symbol, is_kpacked,
 };
-pub(crate) use host::{FINISHED_CODE_SECTION, WRAPPERS_SECTION, has_finished_code, has_offload_entries};
-pub(crate) use offload_image::offloaded_platform;
+pub(crate) use host::{FINISHED_CODE_SECTION, WRAPPERS_SECTION, has_finished_code};
+pub use offload_entries::{is_offload_entries, offload_entry_kernels, offload_entry_kinds};
+pub(crate) use offload_image::offloaded_code;
 pub use offload_image::{OffloadFormat, OffloadImage};
 pub use target_id::TargetId;

@@ -8,7 +8,7 @@ use super::target_id::is_amd_triple;
 use super::{BUNDLE_SECTION_PREFIX, Bundle, OFFLOADING_SECTION, TargetId, offloading};
 use crate::cuda::Target;
 use crate::elf::Elf;
-use crate::{FileKind, GpuTarget, Platform, Result};
+use crate::{FileKind, GpuCode, GpuTarget, OffloadKind, Platform, Result};
 
 /// The producer number of OpenMP. Those of the other producers differ between LLVM releases.
 const OPENMP: u16 = 1;
@@ -34,7 +34,7 @@ pub struct OffloadImage<'data> {
     pub format: OffloadFormat,
     /// The name of the image, such as `hip-amdgcn-amd-amdhsa--gfx906`.
     pub label: BString,
-    /// The target, or `None` for code that nvar only copies, such as SPIR-V or OpenMP code.
+    /// The target, or `None` for code that nvar only copies, such as SPIR-V.
     pub target: Option<GpuTarget>,
     pub code: Cow<'data, [u8]>,
 }
@@ -68,13 +68,15 @@ impl<'data> OffloadImage<'data> {
         let value =
             |wanted: &[u8]| entry.strings.iter().rfind(|(key, _)| *key == wanted).map_or(&[][..], |pair| pair.1);
         let (triple, arch) = (value(b"triple"), value(b"arch"));
-        let (producer, target) = match entry.producer {
-            OPENMP => ("openmp", None),
-            _ if triple.starts_with(b"nvptx") => {
-                ("cuda", str::from_utf8(arch).ok().and_then(Target::parse).map(GpuTarget::from))
-            }
-            _ if is_amd_triple(triple) => ("hip", TargetId::parse(arch).map(GpuTarget::from)),
-            _ => ("hip", None),
+        let is_nvptx = triple.starts_with(b"nvptx");
+        let target = match is_nvptx {
+            true => str::from_utf8(arch).ok().and_then(Target::parse).map(GpuTarget::from),
+            false => TargetId::parse(arch).filter(|_| is_amd_triple(triple)).map(GpuTarget::from),
+        };
+        let producer = match entry.producer {
+            OPENMP => "openmp",
+            _ if is_nvptx => "cuda",
+            _ => "hip",
         };
         let label = bstr::join("-", [producer.as_bytes(), triple, b"", arch]).into();
         Self { format: OffloadFormat::Offloading, label, target, code: entry.code.into() }
@@ -89,8 +91,11 @@ impl<'data> OffloadImage<'data> {
     }
 }
 
-/// Returns the platform of the relocatable code in an object's sections, for either offload driver.
-pub(crate) fn offloaded_platform(elf: &Elf) -> Result<Option<Platform>> {
-    let is_cuda = |piece: &OffloadImage| piece.label.contains_str("-nvptx");
-    Ok(OffloadImage::in_sections(elf)?.first().map(|piece| if is_cuda(piece) { Platform::Cuda } else { Platform::Hip }))
+/// Classifies the relocatable code in an object's sections, for either offload driver.
+pub(crate) fn offloaded_code(elf: &Elf) -> Result<Option<GpuCode>> {
+    Ok(OffloadImage::in_sections(elf)?.first().map(|piece| {
+        let platform = if piece.label.contains_str("-nvptx") { Platform::Cuda } else { Platform::Hip };
+        let is_openmp = OffloadKind::of_entry(&piece.label) == OffloadKind::OpenMp;
+        if is_openmp { GpuCode::OpenMp(platform) } else { GpuCode::Offloaded(platform) }
+    }))
 }

@@ -3,12 +3,12 @@
 use bstr::BStr;
 use object::{LittleEndian as LE, elf};
 
-use super::objects::{gcc_lto_options, has_gcc_offload_code, is_lto};
+use super::objects::{gcc_lto_options, is_lto};
 use crate::bytes::View;
 use crate::elf::{Elf, Section};
 use crate::{
     Binding, Error, FileKind, IndexSymbol, LtoKind, Machine, ObjectSymbol, Result, SymbolKind, SymbolSection,
-    SymbolState, host_machine,
+    SymbolState, gcc_offload, host_machine,
 };
 
 /// A relocatable host object, as a linker sees it.
@@ -61,7 +61,7 @@ impl<'data> Linkable<'data> {
             symbols: elf.symbols()?.iter().map(describe).collect(),
             groups: Vec::new(),
             intermediate: None,
-            has_gcc_offload_code: has_gcc_offload_code(&elf),
+            has_gcc_offload_code: gcc_offload::kind(&elf).is_some(),
         };
         let count = this.sections.len();
         let is_dangling =
@@ -115,7 +115,7 @@ impl<'data> Linkable<'data> {
             symbols: crate::linker_symbols(data)?.unwrap_or_default().into_iter().map(describe).collect(),
             groups: Vec::new(),
             intermediate: Some(intermediate),
-            has_gcc_offload_code: Elf::parse(data).is_ok_and(|elf| has_gcc_offload_code(&elf)),
+            has_gcc_offload_code: Elf::parse(data).is_ok_and(|elf| gcc_offload::kind(&elf).is_some()),
         }))
     }
 

@@ -11,6 +11,6 @@ mod symbol;
 pub use linkable::{Addressing, LinkSection, Linkable, Relocation};
 pub use loader_cache::LoaderCache;
 pub use machine::Machine;
-pub(crate) use objects::{has_gcc_lto, is_lto};
+pub(crate) use objects::{gcc_lto_symbols, has_gcc_lto, is_lto};
 pub use objects::{host_machine, linker_symbols};
 pub use symbol::{Binding, IndexSymbol, LtoKind, ObjectSymbol, SymbolKind, SymbolSection, SymbolState, Visibility};

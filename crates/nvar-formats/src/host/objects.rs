@@ -89,7 +89,7 @@ pub(crate) fn has_gcc_lto(elf: &Elf) -> bool {
 ///
 /// An entry is a name and a comdat key, both ending in NUL, then `u8 kind`, `u8 visibility`, `u64 size` and `u32 slot`.
 /// `ld -r` leaves one table for each input; a name is then listed once, at its first mention.
-fn gcc_lto_symbols<'data>(tables: &[&'data [u8]]) -> Result<Vec<IndexSymbol<'data>>> {
+pub(crate) fn gcc_lto_symbols<'data>(tables: &[&'data [u8]]) -> Result<Vec<IndexSymbol<'data>>> {
     let mut symbols: Vec<IndexSymbol> = Vec::new();
     let mut positions = HashMap::new();
     for table in tables {
@@ -134,9 +134,4 @@ pub(super) fn gcc_lto_options(elf: &Elf) -> LtoKind {
         is_optimised: options.rsplit_once_str("'-O").is_some_and(|(_, level)| !level.starts_with(b"0'")),
         is_pic: options.contains_str("'-fPIC'") || options.contains_str("'-fpic'"),
     }
-}
-
-/// Whether the object has OpenMP or OpenACC device code, which GCC keeps as LTO code in sections of its own.
-pub(super) fn has_gcc_offload_code(elf: &Elf) -> bool {
-    elf.sections().iter().any(|section| section.name.starts_with(b".gnu.offload_lto_"))
 }

@@ -25,6 +25,19 @@ pub enum Form {
     Bare,
     /// A zstd frame among plain data, which holds one cubin.
     Frame,
+    /// The sections of an object with GCC's offload code, which have this size. The container is the entire object.
+    Gimple {
+        size: u64,
+    },
+    /// An image that GCC's device link has left among the data of a program or a shared library.
+    GccImage,
+}
+
+impl Form {
+    /// Whether nvar can take the container's images out and put others in.
+    pub fn is_editable(self) -> bool {
+        !matches!(self, Self::Frame | Self::Gimple { .. } | Self::GccImage)
+    }
 }
 
 /// Where in its file a container is stored.
@@ -115,6 +128,9 @@ impl<'data> Container<'data> {
 
     /// Returns how many bytes of the host file the container occupies.
     pub fn size(&self) -> u64 {
+        if let Form::Gimple { size } = self.form {
+            return size;
+        }
         (self.bytes.len() + self.sections.iter().map(|(.., code)| code.len()).sum::<usize>()) as u64
     }
 
@@ -124,7 +140,7 @@ impl<'data> Container<'data> {
             Form::Fatbin => fatbin::parse(self.bytes).map_or(0, |images| fatbin::declared_size(&images)),
             Form::Bundle => StoredBundle(self.bytes).cost(),
             Form::Frame => zstd_frame_size(self.bytes).unwrap_or(0) as u64,
-            Form::BundleSections | Form::OffloadBinaries | Form::Bare => 0,
+            Form::BundleSections | Form::OffloadBinaries | Form::Bare | Form::Gimple { .. } | Form::GccImage => 0,
         }
     }
 
@@ -190,7 +206,11 @@ impl<'data> Container<'data> {
                 };
                 Ok(entries.map(image).collect())
             }
-            Form::Bare => {
+            Form::Gimple { size } => {
+                let image = StoredImage::plain(self.bytes, None, ContainerEntry::Bare);
+                Ok(vec![StoredImage { kind: CodeKind::Gimple, stored_size: size, size, ..image }])
+            }
+            Form::Bare | Form::GccImage => {
                 Ok(vec![StoredImage::plain(self.bytes, StandaloneImage::target_of(self.bytes)?, ContainerEntry::Bare)])
             }
             Form::Frame => {

@@ -9,7 +9,7 @@ use crate::cuda::module::{FINISHED, RELOCATABLE, TILE_WRAPPERS, WRAPPERS, finish
 use crate::cuda::{self, ModuleId, fatbin};
 use crate::elf::{Elf, Section};
 use crate::hip::{self, BUNDLE_SECTION_PREFIX, OFFLOADING_SECTION, OffloadImage, StoredBundle, offloading};
-use crate::{Error, FileKind, Result, host, host_machine, magic};
+use crate::{Error, FileKind, OffloadKind, Result, gcc_offload, host, host_machine, magic};
 
 /// A file or an archive member, with the GPU containers that were found in it.
 pub struct HostFile<'data> {
@@ -162,7 +162,12 @@ fn in_sections<'data>(elf: &Elf<'data>, searches_data: bool) -> Result<Vec<Conta
             name if name == hip::FINISHED_CODE_SECTION => {
                 finished_bundles(elf, section, bundles(section.data, location)?)?
             }
-            name if name == OFFLOADING_SECTION => offloaded(section.data, location)?,
+            name if name == OFFLOADING_SECTION => {
+                // OpenMP's link leaves its images in a section of the same name, which is loaded.
+                let is_linked = section.header.sh_flags.get(LE).contains(elf::SHF_ALLOC);
+                let stage = if is_linked { CodeStage::Linked } else { CodeStage::Relocatable };
+                offloaded(section.data, location)?.into_iter().map(|container| container.at_stage(stage)).collect()
+            }
             name if name.starts_with_str(BUNDLE_SECTION_PREFIX) => {
                 bundle_sections.push((number, &section.name[BUNDLE_SECTION_PREFIX.len()..], section.data));
                 continue;
@@ -177,7 +182,17 @@ fn in_sections<'data>(elf: &Elf<'data>, searches_data: bool) -> Result<Vec<Conta
         containers.append(&mut found);
     }
     containers.extend(Container::of_sections(bundle_sections));
+    containers.extend(of_gcc(elf));
     Ok(containers)
+}
+
+fn of_gcc<'data>(elf: &Elf<'data>) -> Vec<Container<'data>> {
+    let size = gcc_offload::sections(elf).map(|section| section.data.len() as u64).sum();
+    let gimple = gcc_offload::kind(elf).map(|_| {
+        Container::new(Form::Gimple { size }, ContainerLocation::File, 0, elf.bytes()).at_stage(CodeStage::Relocatable)
+    });
+    let linked = |image| Container::new(Form::GccImage, ContainerLocation::File, 0, image).at_stage(CodeStage::Linked);
+    gimple.into_iter().chain(gcc_offload::linked_images(elf).into_iter().map(linked)).collect()
 }
 
 fn is_plain_data(section: &Section) -> bool {
@@ -242,11 +257,14 @@ pub(super) fn with_ids<'data>(ids: &[ModuleId], mut fatbins: Vec<Container<'data
 
 fn finished_fatbins<'data>(elf: &Elf, mut fatbins: Vec<Container<'data>>) -> Result<Vec<Container<'data>>> {
     let origins = finished_origins(elf)?;
+    let has_entries = hip::offload_entry_kinds(elf).contains(&OffloadKind::Cuda);
     let of_tiles: HashSet<_> = elf.pointers(TILE_WRAPPERS, FINISHED)?.into_values().collect();
     for fatbin in &mut fatbins {
         fatbin.has_tile_kernels = of_tiles.contains(&(fatbin.offset as u64));
         fatbin.known_stage = Some(match origins.get(&(fatbin.offset as u64)) {
             Some(true) => CodeStage::Linked,
+            // clang's device link writes the same kind of wrapper as a compilation of non-RDC code does.
+            Some(false) if has_entries => CodeStage::Finished,
             Some(false) => CodeStage::WholeProgram,
             None if fatbin.has_tile_kernels => CodeStage::WholeProgram,
             None => CodeStage::Finished,
@@ -274,7 +292,8 @@ fn finished_bundles<'data>(
     for offset in elf.pointers(hip::WRAPPERS_SECTION, hip::FINISHED_CODE_SECTION)?.into_values() {
         *wrappers.entry(offset).or_default() += 1;
     }
-    let shows_links = elf.is_relocatable() || !symbols.is_empty() && !hip::has_offload_entries(elf);
+    let shows_links =
+        elf.is_relocatable() || !symbols.is_empty() && !hip::offload_entry_kinds(elf).contains(&OffloadKind::Hip);
     for bundle in &mut bundles {
         let offset = bundle.offset as u64;
         bundle.known_stage = Some(match wrappers.get(&offset) {

@@ -12,13 +12,14 @@ use crate::bytes::View;
 use crate::cuda::fatbin::{Strings, tile_ir_version};
 use crate::cuda::{CudaVersion, DeviceCode, DeviceSymbol, cubin, ptx};
 use crate::elf::Elf;
+use crate::gcc_offload::Gimple;
 use crate::hip::{self, OffloadFormat, OffloadImage, code_object, offloading};
-use crate::{Compression, Decoded, Error, GpuTarget, ListedSymbol, Result};
+use crate::{Compression, Decoded, Error, GpuTarget, ListedSymbol, OffloadKind, Result};
 
 /// An image inside a container. It is decompressed on request.
 pub struct StoredImage<'data> {
     pub kind: CodeKind,
-    /// The target, or `None` for OpenMP code and for code that is not for one GPU, such as SPIR-V.
+    /// The target, or `None` for code that is not for one GPU, such as SPIR-V.
     pub target: Option<GpuTarget>,
     pub compression: Compression,
     /// The stored size without the entry's header. Images that were compressed together each get a proportional share.
@@ -124,6 +125,7 @@ impl<'data> StoredImage<'data> {
     pub fn label(&self) -> String {
         match self.target {
             Some(target) => self.kind.target_name(target),
+            None if self.kind == CodeKind::Gimple => "any".to_owned(),
             None => self.offload_id().map_or_else(|| "unknown".to_owned(), |(id, _)| id.to_string()),
         }
     }
@@ -137,6 +139,11 @@ impl<'data> StoredImage<'data> {
             ContainerEntry::Offload(entry) => Some((OffloadImage::offloaded(entry).label, OffloadFormat::Offloading)),
             ContainerEntry::Fatbin { .. } | ContainerEntry::Bare => None,
         }
+    }
+
+    /// Returns the kind of an image in one of clang's containers.
+    pub fn offload_kind(&self) -> Option<OffloadKind> {
+        self.offload_id().map(|(id, _)| OffloadKind::of_entry(&id))
     }
 
     /// Decodes what a device linker needs of a cubin or of PTX. Returns `None` for any other kind of code.
@@ -183,6 +190,7 @@ impl<'data> StoredImage<'data> {
                 let object = Elf::parse(&code)?;
                 (hip::clang_version(&object).map(Toolkit::Clang), object.is_relocatable())
             }
+            CodeKind::Gimple => (None, true),
             _ => (bitcode::producer(&self.code()?)?.map(Toolkit::Clang), true),
         };
         Ok(Origin { toolkit, is_relocatable })
@@ -200,6 +208,10 @@ impl<'data> StoredImage<'data> {
             CodeKind::Ptx => ptx::listed_symbols(code)?,
             CodeKind::CodeObject => hip::listed_symbols(&Elf::parse(code)?)?,
             CodeKind::Lto | CodeKind::SpirV | CodeKind::TileIr | CodeKind::Unknown => return Ok(None),
+            CodeKind::Gimple => {
+                let object = Elf::parse(code)?;
+                Gimple::of(&object)?.map_or(Ok(Vec::new()), |gimple| gimple.listed_symbols(&object))?
+            }
             CodeKind::Bitcode => {
                 let globals = Bitcode::parse(code)?.globals.into_iter().filter(|global| !global.name.is_empty());
                 globals.map(|global| ListedSymbol { size: None, ..DeviceSymbol::from(global).into() }).collect()
@@ -217,7 +229,10 @@ impl<'data> StoredImage<'data> {
     }
 
     fn is_readable(&self) -> bool {
-        matches!(self.kind, CodeKind::Cubin | CodeKind::Ptx | CodeKind::CodeObject | CodeKind::Bitcode)
+        matches!(
+            self.kind,
+            CodeKind::Cubin | CodeKind::Ptx | CodeKind::CodeObject | CodeKind::Bitcode | CodeKind::Gimple
+        )
     }
 
     fn strings(&self) -> Option<Strings<'data>> {

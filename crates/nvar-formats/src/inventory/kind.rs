@@ -14,12 +14,23 @@ pub enum CodeKind {
     SpirV,
     /// The bytecode of CUDA's tile kernels, which the driver compiles as it does PTX.
     TileIr,
+    /// GCC's intermediate code, which its device link compiles.
+    Gimple,
     Unknown,
 }
 
 impl CodeKind {
-    pub const ALL: [Self; 8] =
-        [Self::Cubin, Self::Ptx, Self::Lto, Self::CodeObject, Self::Bitcode, Self::SpirV, Self::TileIr, Self::Unknown];
+    pub const ALL: [Self; 9] = [
+        Self::Cubin,
+        Self::Ptx,
+        Self::Lto,
+        Self::CodeObject,
+        Self::Bitcode,
+        Self::SpirV,
+        Self::TileIr,
+        Self::Gimple,
+        Self::Unknown,
+    ];
 
     /// Whether this is a kind of fatbin image that nvar can copy, but can neither read nor recompress.
     pub fn is_opaque(self) -> bool {
@@ -48,6 +59,7 @@ impl CodeKind {
             Self::Bitcode => "bitcode",
             Self::SpirV => "spirv",
             Self::TileIr => "tile-ir",
+            Self::Gimple => "gimple",
             Self::Unknown => "unknown",
         }
     }
@@ -67,7 +79,7 @@ impl CodeKind {
             Self::CodeObject => "hsaco",
             Self::Bitcode => "bc",
             Self::SpirV => "spv",
-            Self::TileIr | Self::Unknown => "bin",
+            Self::TileIr | Self::Gimple | Self::Unknown => "bin",
         }
     }
 }

@@ -6,7 +6,7 @@ use hashbrown::HashMap;
 use indexmap::IndexSet;
 use nvar_formats::cuda::{CudaVersion, ModuleId, Target};
 use nvar_formats::hip::TargetId;
-use nvar_formats::{GpuTarget, Platform};
+use nvar_formats::{GpuTarget, OffloadKind, Platform};
 use nvar_input::{Location, Symbol, UndefinedHostSymbol, Unknown};
 
 use super::coverage::Coverage;
@@ -97,6 +97,8 @@ pub struct LaunchProblem {
     pub fixes: LaunchFixes,
     /// Whether `nvar prune` has removed the code that is missing.
     pub is_pruned: bool,
+    /// The kind of the code that lacks an image, if clang or GCC has linked it.
+    pub offload_kind: Option<OffloadKind>,
 }
 
 impl LaunchProblem {
@@ -108,7 +110,7 @@ impl LaunchProblem {
     }
 
     pub fn new(error: LaunchError, certainty: Certainty, affected: Vec<AffectedKernels>) -> Self {
-        Self { error, certainty, affected, fixes: LaunchFixes::default(), is_pruned: false }
+        Self { error, certainty, affected, fixes: LaunchFixes::default(), is_pruned: false, offload_kind: None }
     }
 }
 
@@ -199,8 +201,11 @@ pub enum LaunchError {
         kernels: Vec<Symbol>,
         callers: Vec<Symbol>,
     },
-    /// A file has the table of kernels that clang's new offload driver writes, and no offloading link added their code.
-    OffloadEntriesWithoutCode(Location),
+    /// These files have host code that launches kernels or regions of this kind, and no device link added their code.
+    NeverLinked {
+        locations: Vec<Location>,
+        kind: OffloadKind,
+    },
     Stale(StaleLink),
     VariableCopies {
         links: Vec<LinkName>,
@@ -224,8 +229,6 @@ pub enum HipError {
     NeedsSetting(TargetId),
     /// The code object that fits has no kernel: its link had no input for that target.
     NoKernels(TargetId),
-    /// The file has relocatable code, and no HIP driver linked it.
-    NeverLinked,
     /// The runtime cannot read this version of the compressed bundle format.
     Compressed { version: u16, runtime: HipRuntime },
 }

@@ -193,7 +193,7 @@ impl<'b> ListedModule<'_, 'b> {
 
     /// Tells whether an image of this module can be replaced with another.
     pub fn is_editable(&self) -> bool {
-        self.container.form != Form::Frame && !self.object.host_file.is_for_windows
+        self.container.form.is_editable() && !self.object.host_file.is_for_windows
     }
 
     pub fn is_device_link(&self) -> bool {

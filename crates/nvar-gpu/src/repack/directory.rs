@@ -116,7 +116,7 @@ pub fn unpack<E: From<InputError> + Send>(
     write: impl Fn(&Path, &Output) -> Result<(), E> + Sync + Send,
 ) -> Result<usize, E> {
     let modules = contents.modules();
-    let unpacked = Vec::from_iter(modules.iter().filter(|module| module.container.form != Form::Frame));
+    let unpacked = Vec::from_iter(modules.iter().filter(|module| module.container.form.is_editable()));
     let width = unpacked.len().to_string().len();
     let listed = try_map_in_order(&unpacked, |module| unpack_module(module, width, &write))?;
     let count = listed.iter().map(|module| module.images.len()).sum();

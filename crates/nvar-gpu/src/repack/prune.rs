@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use nvar_edit::{Part, Rebuilt, Stripped, rebuild, strip_debug};
-use nvar_formats::GpuTarget;
 use nvar_formats::cuda::{DeviceSymbolKind, Target};
 use nvar_formats::inventory::{CodeKind, CodeStage, ContainerEntry, Form, StoredImage, Toolkit};
+use nvar_formats::{GpuTarget, OffloadKind};
 use nvar_input::{InputError, Location, try_map_in_order};
 
 use super::Rewritten;
@@ -184,7 +184,8 @@ fn prune<'b>(module: &ListedModule<'_, 'b>, request: &Request, records_all: bool
     {
         written_by = Some(version);
     }
-    let mut kept: BTreeSet<_> = (0..images.len()).filter(|&at| !request.prunes(&images[at])).collect();
+    let mut kept: BTreeSet<_> =
+        (0..images.len()).filter(|&at| is_fixed(module, &images[at]) || !request.prunes(&images[at])).collect();
     let is_pruned = kept.len() < images.len();
     let has_untargeted_image = images.iter().any(|image| image.target.is_none());
     let (mut unsupported, mut from_ptx, mut had_code_for_request) = (Vec::new(), Vec::new(), false);
@@ -285,12 +286,19 @@ fn usable(labels: &[Label], wanted: Wanted) -> impl Iterator<Item = usize> {
     (0..labels.len()).filter(move |&at| is_usable(labels[at]))
 }
 
+/// Whether an image is of OpenMP or OpenACC. A linked file has the bounds of each such image in tables of its own.
+fn is_fixed(module: &ListedModule, image: &StoredImage) -> bool {
+    module.container.form == Form::GccImage || image.offload_kind() == Some(OffloadKind::OpenMp)
+}
+
 fn strip(module: &ListedModule, image: &StoredImage) -> Result<Stripped, InputError> {
     if !matches!(image.kind, CodeKind::Cubin | CodeKind::CodeObject) {
         return Ok(Stripped::NoDebugInformation);
     }
     // An image among plain data has no room to grow, which it might do when it is compressed again.
-    let stays = module.container.is_data() || module.container.known_stage == Some(CodeStage::Relocatable);
+    let stays = is_fixed(module, image)
+        || module.container.is_data()
+        || module.container.known_stage == Some(CodeStage::Relocatable);
     match strip_debug(&module.with_image_context(image, image.code())?) {
         Ok(Stripped::Code(_)) if stays => Ok(Stripped::Needed),
         result => result.map_err(|cause| module.error(format_args!("in the code for {}: {cause}", image.label()))),

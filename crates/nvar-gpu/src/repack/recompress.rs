@@ -60,9 +60,15 @@ fn of_module<'b>(
         let is_other = usize::from(image.compression != wanted);
         match (form, image.kind) {
             _ if module.container.is_data() => result.in_data += is_other,
-            (Form::BundleSections | Form::OffloadBinaries | Form::Bare | Form::Frame, _) => {
-                result.never_compressed += is_other
-            }
+            (
+                Form::BundleSections
+                | Form::OffloadBinaries
+                | Form::Bare
+                | Form::Frame
+                | Form::Gimple { .. }
+                | Form::GccImage,
+                _,
+            ) => result.never_compressed += is_other,
             (Form::Fatbin, kind) if kind.is_opaque() => result.opaque += is_other,
             (Form::Bundle, _) if wanted == Compression::Lz4Block => result.without_lz4 += 1,
             (Form::Fatbin | Form::Bundle, kind) => {

@@ -1,4 +1,4 @@
-//! Demangles C++ symbol names, with a bound on the work for each name that is the same on every machine.
+//! Demangles the names of C++ symbols and of OpenMP regions, with a bound on the work for each name that is the same on every machine.
 
 mod dry_run;
 mod parts;
@@ -30,7 +30,26 @@ fn demangle_with(symbol: &Symbol, options: &DemangleOptions) -> String {
         rest.get(length.to_str().ok()?.parse::<usize>().ok()?..)?.strip_prefix(b"_")
     });
     let name = unprefixed.unwrap_or(name);
-    try_demangle(name, options).unwrap_or_else(|| name.to_str_lossy().into_owned())
+    let readable = |name: &[u8]| try_demangle(name, options).unwrap_or_else(|| name.to_str_lossy().into_owned());
+    match region(name) {
+        Some((function, Some(line))) => format!("region at line {line} in {}", readable(function)),
+        Some((function, None)) => format!("region in {}", readable(function)),
+        None => readable(name),
+    }
+}
+
+/// Returns the function around an OpenMP or OpenACC region, and the region's line if its name has that. clang writes
+/// `__omp_offloading_<device>_<inode>_<function>_l<line>`, and GCC `<function>._omp_fn.<number>`.
+fn region(name: &[u8]) -> Option<(&[u8], Option<u32>)> {
+    let Some(rest) = name.strip_prefix(b"__omp_offloading_") else {
+        let (function, number) = name.rsplit_once_str("._omp_fn.").or_else(|| name.rsplit_once_str("$_omp_fn$"))?;
+        return number.iter().all(u8::is_ascii_digit).then_some((function, None));
+    };
+    let rest = rest.splitn_str(3, "_").nth(2)?;
+    // The parts that clang outlines from a region have its name and a suffix, as do its variables.
+    let ends = ["_omp_outlined", "_debug__"].into_iter().filter_map(|suffix| rest.find(suffix));
+    let (function, line) = rest[..ends.min().unwrap_or(rest.len())].rsplit_once_str("_l")?;
+    Some((function, Some(line.to_str().ok()?.parse().ok()?)))
 }
 
 fn try_demangle(name: &[u8], options: &DemangleOptions) -> Option<String> {

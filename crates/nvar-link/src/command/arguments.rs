@@ -42,6 +42,7 @@ impl Arg {
 }
 
 /// A file that a link opens.
+#[derive(Clone)]
 pub struct Input {
     pub path: PathBuf,
     pub argument: Option<ArgumentId>,

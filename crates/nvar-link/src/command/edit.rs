@@ -3,8 +3,7 @@
 use std::path::PathBuf;
 
 use bstr::{BStr, BString, ByteSlice};
-use nvar_formats::GpuTarget;
-use nvar_formats::archive::base_name;
+use nvar_formats::{GpuTarget, OffloadKind};
 use nvar_input::{System, path_bytes};
 
 use super::arguments::{ArgumentId, Changes};
@@ -117,7 +116,9 @@ impl Command {
                 let all = Vec::from_iter(of_nvcc.map(|(id, _)| id).chain(self.offload_targets().map(|(id, _)| id)));
                 changes.removed.extend(all.iter().filter(|id| !kept.contains(id)));
                 let args = added.iter().flat_map(|target| match (target, self.tool, &added[..], &kept[..]) {
-                    (GpuTarget::Hip(_), ..) => vec![format!("--offload-arch={target}")],
+                    (GpuTarget::Hip(_), ..) | (_, Tool::OffloadDriver | Tool::Compiler, ..) => {
+                        vec![format!("--offload-arch={target}")]
+                    }
                     (_, Tool::Nvlink, ..) | (_, _, [_], []) => vec![format!("-arch={target}")],
                     (GpuTarget::Cuda(own), ..) => {
                         vec!["-gencode".to_owned(), format!("arch={},code={target}", own.virtual_name())]
@@ -145,17 +146,33 @@ fn is_runtime(meaning: &Meaning) -> bool {
 }
 
 impl Command {
-    /// Returns the same link by a HIP driver, with a device link. Returns `None` if no driver takes the tool's options.
-    pub fn with_hip_device_link(&self, system: &dyn System) -> Option<Self> {
+    /// Returns the same link by a driver that links device code of this kind, apart from the choice of targets. Returns
+    /// `None` if no driver takes the tool's options.
+    pub fn with_device_link(&self, kind: OffloadKind, system: &dyn System) -> Option<Self> {
+        let options: &[&str] = match kind {
+            OffloadKind::Hip => &["-fgpu-rdc", "--hip-link"],
+            OffloadKind::Cuda if self.has_arg("--offload-new-driver") => &[],
+            OffloadKind::Cuda => &["--offload-link"],
+            OffloadKind::OpenMp if self.values_of("-fopenmp=").next().is_some() => &[],
+            OffloadKind::OpenMp => &["-fopenmp"],
+            OffloadKind::GccOpenMp | OffloadKind::GccOpenAcc => return None,
+        };
         let mut command = self.clone();
-        match self.tool {
-            Tool::Compiler if !base_name(&self.program).contains_str("clang") => command.program = "hipcc".into(),
-            Tool::Compiler | Tool::Hip => {}
-            Tool::Nvcc | Tool::Nvlink | Tool::Linker => return None,
+        match (self.tool, Tool::stem(&self.program)?) {
+            (Tool::Nvcc | Tool::Nvlink | Tool::Linker, _) => return None,
+            (Tool::OffloadDriver, _) => {}
+            (_, name) if name.contains_str("lang") => {}
+            _ if kind == OffloadKind::Hip => command.program = "hipcc".into(),
+            (_, b"gcc" | b"cc") => command.program = "clang".into(),
+            (_, b"gfortran") => command.program = "flang".into(),
+            _ => command.program = "clang++".into(),
         }
-        (command.tool, command.wrapper) = (Tool::Hip, None);
-        let options = ["-fgpu-rdc", "--hip-link"].into_iter().filter(|option| !self.has_arg(option));
-        let mut edits = vec![Edit::Insert(None, options.map(BString::from).collect())];
+        (command.tool, command.wrapper) = (Tool::Compiler, None);
+        if Tool::named_by(&command.program) == Some(Tool::OffloadDriver) {
+            command.tool = Tool::OffloadDriver;
+        }
+        let options = options.iter().filter(|option| !self.has_arg(option));
+        let mut edits = vec![Edit::Insert(None, options.map(|&option| option.into()).collect())];
         edits.extend(self.arguments.plain().filter(|(_, arg)| *arg == "-fno-gpu-rdc").map(|(id, _)| Edit::Remove(id)));
         Some(command.edited(&edits, system))
     }

@@ -19,8 +19,8 @@ use crate::problem::Problem;
 pub enum Tool {
     Nvcc,
     Nvlink,
-    /// hipcc, or clang with an option that brings in its offload driver.
-    Hip,
+    /// hipcc, or clang or flang with an option that brings in the offload driver.
+    OffloadDriver,
     /// GCC or clang.
     Compiler,
     Linker,
@@ -30,8 +30,11 @@ pub enum Tool {
 const NAMES: [(Tool, &str); 5] = [
     (Tool::Nvcc, "nvcc"),
     (Tool::Nvlink, "nvlink"),
-    (Tool::Hip, "hipcc hipcc.pl hipcc.bin"),
-    (Tool::Compiler, "gcc g++ cc c++ gfortran clang clang++ amdclang amdclang++ CC ftn craycc crayCC f77 f90 f95 fc"),
+    (Tool::OffloadDriver, "hipcc hipcc.pl hipcc.bin"),
+    (
+        Tool::Compiler,
+        "gcc g++ cc c++ gfortran clang clang++ amdclang amdclang++ flang amdflang CC ftn craycc crayCC f77 f90 f95 fc",
+    ),
     (Tool::Linker, "ld ld.bfd ld.gold gold ld.lld ld.mold mold"),
 ];
 
@@ -43,9 +46,11 @@ impl Tool {
         listed.map(|&(tool, _)| tool).or_else(|| Wrapper::named_by(program)?.is_like())
     }
 
-    /// Returns a program's name without the target and the version, so `g++` for `x86_64-linux-gnu-g++-12`.
+    /// Returns a program's name without the target and the version, so `g++` for `x86_64-linux-gnu-g++-12`, and
+    /// `flang` for `flang-new`.
     pub(super) fn stem(program: &[u8]) -> Option<&[u8]> {
-        base_name(program).rsplit_str("-").find(|part| !part.first().is_some_and(u8::is_ascii_digit))
+        let is_suffix = |part: &[u8]| part.first().is_some_and(u8::is_ascii_digit) || part == b"new";
+        base_name(program).rsplit_str("-").find(|part| !is_suffix(part))
     }
 }
 
@@ -139,7 +144,7 @@ impl Command {
             Tool::Nvcc | Tool::Nvlink => {
                 matches!(self.request.product, Product::Binary | Product::BinaryWithoutDeviceLink)
             }
-            Tool::Hip => !self.has_arg("--emit-static-lib"),
+            Tool::OffloadDriver => !self.has_arg("--emit-static-lib"),
             Tool::Compiler | Tool::Linker => true,
         }
     }
@@ -148,7 +153,7 @@ impl Command {
     pub fn for_linker(&self, options: &[&[u8]]) -> Vec<BString> {
         let list = bstr::join(",", options);
         match self.tool {
-            Tool::Compiler | Tool::Hip => vec![[b"-Wl,", &list[..]].concat().into()],
+            Tool::Compiler | Tool::OffloadDriver => vec![[b"-Wl,", &list[..]].concat().into()],
             Tool::Nvcc => vec!["-Xlinker".into(), list.into()],
             Tool::Linker | Tool::Nvlink => options.iter().map(|&option| option.into()).collect(),
         }
@@ -181,7 +186,12 @@ impl Command {
         })
     }
 
-    pub(crate) fn has_arg(&self, wanted: &str) -> bool {
+    /// Returns the arguments that start with `prefix`, each without it.
+    pub fn values_of<'c>(&'c self, prefix: &'c str) -> impl Iterator<Item = (ArgumentId, &'c [u8])> {
+        self.arguments.plain().filter_map(move |(id, arg)| Some((id, arg.strip_prefix(prefix.as_bytes())?)))
+    }
+
+    pub fn has_arg(&self, wanted: &str) -> bool {
         self.arguments.plain().any(|(_, arg)| arg == wanted)
     }
 
@@ -212,18 +222,21 @@ impl Command {
                 arguments.add_implied(&flags("NVCC_APPEND_FLAGS"), &nvcc::SYNTAX, system);
             }
             Tool::Nvlink => arguments.add_written(args, &nvlink::SYNTAX, system),
-            Tool::Hip | Tool::Compiler | Tool::Linker => arguments.add_plain(args, system),
+            Tool::OffloadDriver | Tool::Compiler | Tool::Linker => arguments.add_plain(args, system),
         }
         arguments.limit_search();
         self.request = match self.tool {
             Tool::Nvcc => nvcc::read(&arguments, variable("NVLINK_FLAGS"), system),
             Tool::Nvlink => nvlink::read(&arguments),
-            Tool::Hip | Tool::Compiler | Tool::Linker => Request::default(),
+            Tool::OffloadDriver | Tool::Compiler | Tool::Linker => Request::default(),
         };
         self.arguments = arguments;
         let offloads = ["--hip-link", "--offload-link", "--offload-new-driver"].iter().any(|arg| self.has_arg(arg));
+        let has_option = |start: &str| self.arguments.plain().any(|(_, arg)| arg.starts_with_str(start));
+        let is_openmp = self.has_arg("-fopenmp") || has_option("-fopenmp=");
+        let offloads = offloads || is_openmp && (has_option("--offload-arch=") || has_option("-fopenmp-targets="));
         if self.tool == Tool::Compiler && offloads {
-            self.tool = Tool::Hip;
+            self.tool = Tool::OffloadDriver;
         }
     }
 }

@@ -38,21 +38,16 @@ impl Toolkit {
             .filter_map(|bin| Self::from_profile(&bin, machine, command, system))
             .next()
             .unwrap_or_default();
-        toolkit.version = driver.and_then(|driver| {
-            // nvcc would read these variables too, and stop at an error in them.
-            let unset = ["NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS"].map(|name| (name.into(), None));
-            system
-                .probe(&driver, &["--version".into()], &unset)?
-                .to_string()
-                .split_once("release ")?
-                .1
-                .split(',')
-                .next()?
-                .trim()
-                .parse()
-                .ok()
-        });
+        toolkit.version = driver.and_then(|driver| Self::version_of(&driver, system));
         toolkit
+    }
+
+    /// Asks nvcc or ptxas for the toolkit's version.
+    pub(crate) fn version_of(program: &Path, system: &dyn System) -> Option<CudaVersion> {
+        // nvcc would read these variables too, and stop at an error in them.
+        let unset = ["NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS"].map(|name| (name.into(), None));
+        let text = system.probe(program, &["--version".into()], &unset)?.to_string();
+        text.split_once("release ")?.1.split(',').next()?.trim().parse().ok()
     }
 
     fn from_profile(bin: &Path, machine: Option<Machine>, command: &Command, system: &dyn System) -> Option<Self> {

@@ -3,10 +3,10 @@
 use std::path::PathBuf;
 
 use bstr::BString;
-use nvar_formats::GpuTarget;
 use nvar_formats::cuda::{CudaVersion, DeviceSymbolKind, ModuleId, Prototype, Target};
 use nvar_formats::hip::TargetId;
-use nvar_input::{InputError, Location, Reference, Symbol, Unknown};
+use nvar_formats::{GpuTarget, OffloadKind};
+use nvar_input::{Flavour, InputError, Location, Reference, Symbol, Unknown};
 
 use crate::Rejection;
 
@@ -79,6 +79,21 @@ pub enum DeviceLinkError {
     ConflictingTargets(Box<[(TargetId, Location); 2]>),
     /// `-l<name>` finds no file.
     NoLibrary(BString),
+    /// LTO compiles this module, which has full debug information, and ptxas refuses to optimise such code.
+    OptimisedDebugging(Location),
+    /// `-l<name>` finds no file, for a library that only the device's linker is given.
+    NoDeviceLibrary(BString),
+    /// GCC is asked for an offload target whose compiler is not installed.
+    NoOffloadCompiler(BString),
+    /// GCC's device link gets both `-fopenmp` and `-fopenacc`, in that order, each from an object or from the command.
+    OpenMpAndOpenAcc([Location; 2]),
+    /// GCC's device compiler takes the options of the first object, and does not support its `-fcf-protection`.
+    ControlFlowProtection(Location),
+    /// Without the option for this kind, GCC links neither the bounds of its tables of regions nor libgomp. The symbols
+    /// are those that its registration code then lacks.
+    NoOffloadOption(OffloadKind, Vec<Symbol>),
+    /// No object calls libgomp, so `--as-needed` drops it, and GCC's registration code then lacks these symbols.
+    DroppedLibgomp(Vec<Symbol>),
 }
 
 /// A conflict between two modules over one symbol. Each array has the earlier module first.
@@ -161,9 +176,23 @@ pub enum SkippedInput {
     BareImage(Location),
     /// The device-link object `by`, which is also an input, already registers the module.
     AlreadyLinked { location: Location, by: Location },
+    /// GCC runs no device link for these objects, and so their regions run on the host.
+    NotOffloaded(Vec<Location>, NoOffloading),
 }
 
-/// The reason why a HIP driver does not pass an input's device code to the device link.
+/// The reason why a link with GCC's offload code runs no device link.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum NoOffloading {
+    /// The command has `-foffload=disable`.
+    Disabled,
+    NoCompiler,
+    /// The driver does not pass GCC's LTO plugin to the linker.
+    NoPlugin,
+    /// This linker does not show the plugin an object without LTO code.
+    Linker(Flavour),
+}
+
+/// The reason why clang's driver does not pass an input's device code to the device link.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum SkippedByDriver {
     /// The object is not named `*.o`.

@@ -1,4 +1,4 @@
-//! Defines what the simulators in `nvlink/` and `hip_link/` have in common: their interface and their result.
+//! Defines what the simulators in `nvlink/`, `clang_link/` and `gcc_link/` have in common: their interface and their result.
 
 mod diagnostics;
 
@@ -9,14 +9,16 @@ use hashbrown::{HashMap, HashSet};
 use indexmap::{IndexMap, IndexSet};
 use nvar_edit::device_link_stub;
 use nvar_formats::cuda::ModuleId;
-use nvar_formats::{GpuTarget, Machine};
+use nvar_formats::{GpuTarget, Machine, OffloadKind};
 use nvar_input::{
     AtLocation, Bytes, InputCause, InputError, Kept, Location, NVCC_DEVICE_LINK, Stub, Symbol, System,
     UndefinedDeviceSymbol, Unknown, path_bytes,
 };
 
 pub(crate) use self::diagnostics::Diagnostics;
-pub use self::diagnostics::{Clash, ClashKind, DeviceLinkError, Share, SkippedByDriver, SkippedInput, Warning};
+pub use self::diagnostics::{
+    Clash, ClashKind, DeviceLinkError, NoOffloading, Share, SkippedByDriver, SkippedInput, Warning,
+};
 use crate::command::host::CommandLine;
 use crate::{ArgumentId, Command, Input, Toolchain};
 
@@ -74,9 +76,10 @@ pub struct DeviceLink {
     pub skipped: IndexMap<SkippedInput, Vec<GpuTarget>>,
     pub unknowns: IndexSet<Unknown>,
 
-    // Only the nvlink simulator sets these fields.
-    /// The targets for which the device runtime has no image.
+    /// The targets for which the device runtime, CUDA's or OpenMP's, has no image or is not linked.
     pub runtime_lacks: Vec<GpuTarget>,
+
+    // Only the nvlink simulator sets these fields.
     /// Whether some symbols were read from the PTX or cubin that accompanies an LTO image.
     pub has_lto: bool,
     /// The objects and archives that nvcc passes to the host linker alone.
@@ -86,7 +89,11 @@ pub struct DeviceLink {
     /// The toolkit's library directories, or `None` if they were not found.
     pub(crate) toolkit_directories: Option<Vec<PathBuf>>,
 
-    // Only the HIP simulator sets these fields.
+    // Only the simulators of clang and GCC set these fields.
+    /// The kind of each input's device code.
+    pub offload_kinds: HashMap<Location, OffloadKind>,
+    /// For each of GCC's undefined symbols that a library for the device defines, that library's `-l` name.
+    pub device_libraries: HashMap<Symbol, &'static str>,
     /// The symbols of `undefined` whose every reference depends in part on what LTO learns from other modules.
     pub foldable: HashSet<Symbol>,
     /// Further undefined symbols. LTO will probably remove their references, so they only make the verdict unknown.
@@ -118,6 +125,8 @@ impl DeviceLink {
             for_host_linker: Vec::new(),
             registered: None,
             toolkit_directories: None,
+            offload_kinds: HashMap::new(),
+            device_libraries: HashMap::new(),
             foldable: HashSet::new(),
             likely_folded: Vec::new(),
             stops_at: None,

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use bstr::BString;
 use nvar_formats::elf::STACK_NOTE;
-use nvar_formats::{LinkSection, Machine};
+use nvar_formats::{LinkSection, Machine, hip};
 use nvar_gpu::has_hidden_module;
 use nvar_input::{Flavour, InputCause, Location, System, Unknown, path_bytes};
 
@@ -93,11 +93,15 @@ impl Job<'_, '_> {
         link.undefined = undefined::describe(&table, &undefined);
 
         let is_final_link = self.request.kind != OutputKind::Object;
-        let offloading = table.objects.iter().filter(|object| object.code().has_gcc_offload_code);
-        let offloading = Vec::from_iter(offloading.map(|object| object.location().clone()));
-        if is_final_link && !offloading.is_empty() {
-            link.unknowns.insert(Unknown::GccOffload(offloading));
-        }
+        let offloading = table.objects.iter().filter(|object| is_final_link && object.code().has_gcc_offload_code);
+        link.gcc_offload_objects = offloading.map(|object| object.file.unit.clone()).collect();
+        let is_libgomp =
+            |path: &Path| path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"libgomp.so"));
+        link.drops_libgomp = !link.gcc_offload_objects.is_empty()
+            && self.flavour == Flavour::Gnu
+            && self.checks_objects()
+            && link.inputs.iter().any(|input| is_libgomp(&input.path))
+            && !table.libraries.iter().any(|library| !library.is_indirect && is_libgomp(library.file().path()));
         link.without_stack_note = self.without_stack_note(&table);
         if link.fails() {
             record_possible_causes(&table, &mut link);
@@ -182,7 +186,7 @@ impl Job<'_, '_> {
     }
 }
 
-/// Records what may explain a failure: the LTO objects, and the libraries that only DT_NEEDED entries name.
+/// Records what may explain a failure: the LTO objects, the offload entries, and the libraries that only DT_NEEDED entries name.
 fn record_possible_causes(table: &SymbolTable, link: &mut HostLink) {
     for object in table.objects.iter().filter(|object| object.is_lto()) {
         link.first_lto_object.get_or_insert_with(|| object.location().clone());
@@ -190,6 +194,8 @@ fn record_possible_causes(table: &SymbolTable, link: &mut HostLink) {
             link.hidden_by_lto.insert(object.location().clone());
         }
     }
+    let mut sections = table.objects.iter().flat_map(|object| &object.code().sections);
+    link.has_offload_entries = sections.any(|section| hip::is_offload_entries(section.name));
     let indirect = table.libraries.iter().filter(|library| library.is_indirect);
     link.indirect = indirect.map(|library| library.file().path().to_owned()).collect();
 }

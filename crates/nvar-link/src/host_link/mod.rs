@@ -64,7 +64,7 @@ use crate::{Command, DeviceLink, LaunchSimulator, Tool, Toolchain};
 pub struct HostSimulator<'a> {
     pub system: &'a dyn System,
     arena: &'a BytesArena,
-    probes: DriverProbes,
+    pub(crate) probes: DriverProbes,
     linker: OnceCell<Option<Linker>>,
     store: OnceCell<Store<'a>>,
     writes_stub: bool,
@@ -165,7 +165,9 @@ impl<'a> HostSimulator<'a> {
             flavour: Some(linker.flavour),
             machine,
             kind: request.kind,
+            has_gcc_plugin: request.has_gcc_plugin,
             follows_device_link: device.is_some_and(|device| !device.targets.is_empty()),
+            has_offload_driver: matches!(device.map(|device| device.toolchain), Some(Toolchain::Clang(clang)) if clang.has_new_driver),
             output: request.output,
             directories: request.user_directories,
             search_path: request.directories,

@@ -7,7 +7,7 @@ use hashbrown::{HashMap, HashSet};
 use indexmap::{IndexMap, IndexSet};
 use nvar_formats::Machine;
 use nvar_gpu::Launch;
-use nvar_input::{Bytes, Flavour, Location, Symbol, UndefinedHostSymbol, Unknown};
+use nvar_input::{Bytes, Flavour, Location, Symbol, UndefinedHostSymbol, Unit, Unknown};
 
 use crate::problem::{HostLinkError, Problem};
 use crate::{ArgumentId, Input, OutputKind};
@@ -20,6 +20,8 @@ pub struct HostLink {
     pub kind: OutputKind,
     /// The same command runs a device link first.
     pub follows_device_link: bool,
+    /// The command runs clang's new offload driver, even if that finds nothing to link.
+    pub has_offload_driver: bool,
     pub output: Option<PathBuf>,
     /// The `-L` directories of the user's command, without those that the driver adds.
     pub directories: Vec<PathBuf>,
@@ -52,6 +54,13 @@ pub struct HostLink {
     pub launch: Launch,
     /// The stub of the output, if one was requested and can be predicted.
     pub stub: Option<Bytes>,
+    /// The linked objects with GCC's offload code, in link order.
+    pub gcc_offload_objects: Vec<Unit>,
+    pub has_gcc_plugin: bool,
+    /// Whether `--as-needed` has dropped libgomp before that plugin adds the calls that register the device code.
+    pub(crate) drops_libgomp: bool,
+    /// Whether a failed link has an object with the offload entries of clang.
+    pub has_offload_entries: bool,
     pub unknowns: IndexSet<Unknown>,
 }
 

@@ -57,6 +57,9 @@ pub(super) fn write_object(table: &SymbolTable) -> Option<Bytes> {
     let merged = partial_link(table.job.machine, &Vec::from_iter(inputs().map(|bytes| &bytes[..]))).ok()?;
     // The stub of a device link has no images, and so the merged object has none for it either.
     Some(match inputs().find(|bytes| bytes.is_stub()) {
+        Some(link) if let Some((kind, targets)) = link.stub_offload_link() => {
+            Bytes::of_stub(merged, Stub::OffloadLink(kind, targets.to_vec()))
+        }
         Some(link) => Bytes::of_stub(merged, Stub::DeviceLink(link.stub_targets().to_vec())),
         None => Bytes::new(merged),
     })

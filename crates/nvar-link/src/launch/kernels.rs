@@ -340,6 +340,6 @@ impl<'a> ProcessState<'a> {
             }
         };
         let affected = failing.by_module.into_iter().map(|(module, names)| binaries.modules[module].affected(names));
-        LaunchProblem { error, certainty, affected: affected.collect(), fixes, is_pruned: false }
+        LaunchProblem { error, certainty, affected: affected.collect(), fixes, is_pruned: false, offload_kind: None }
     }
 }

@@ -11,7 +11,8 @@
 //! 3. **Kernels.** `kernels` decides whether each kernel of a device link launches: it must be registered, with the
 //!    right runtime, and have code for the GPU. Where a device link receives the wrong number of calls, `fixes` tries
 //!    changes to the binaries by repeating phase 2.
-//! 4. **Self-registering code.** `self_registering` checks non-RDC CUDA code and HIP code, one file at a time.
+//! 4. **Self-registering code.** `self_registering` checks non-RDC CUDA code and the code that clang or GCC
+//!    links, one file at a time. `never_linked` finds the files for which that link did not run.
 //! 5. **Wrong results.** `stale` finds device links made from an older build of a module, and `variables` finds device
 //!    variables that exist once for each of several device links.
 //!
@@ -20,6 +21,7 @@
 
 mod fixes;
 mod kernels;
+mod never_linked;
 mod registration;
 mod runtimes;
 mod self_registering;

@@ -1,20 +1,21 @@
-//! Checks the GPU code that registers itself, with no help from another binary: non-RDC CUDA code, and all HIP code.
+//! Checks the GPU code that registers itself, with no help from another binary: non-RDC CUDA code, and all the
+//! code that clang or GCC links.
 //! It also works out the GPUs that the entire process runs on.
 
 use std::cell::Cell;
 
-use hashbrown::HashSet;
-use indexmap::IndexMap;
-use nvar_formats::elf::{Dynamic, Elf};
+use nvar_formats::elf::Elf;
 use nvar_formats::inventory::HostFile;
-use nvar_formats::{GpuCode, GpuTarget, Platform, cuda, hip};
+use nvar_formats::{GpuTarget, Platform, cuda, hip};
 use nvar_gpu::compat::{FileCode, GpuSupport, LinkedCode, UnitInBinary};
-use nvar_gpu::{Certainty, Coverage, Hardware, HipError, HipRuntime, Launch, LaunchError, LaunchProblem};
+use nvar_gpu::{Certainty, Coverage, Hardware, HipRuntime, Launch};
 use nvar_input::known_libraries::is_driver_library;
 use nvar_input::{AtLocation, InputError, Location, Unit, Unknown};
 
+use super::never_linked;
 use super::{LaunchSimulator, Output, ProcessState, all_paths, all_units};
 use crate::loader::Scope;
+use nvar_formats::OffloadKind;
 
 /// If no GPU was named, nvar decompresses at most this much of a file.
 const MAX_BYTES_WITHOUT_GPU: u64 = 64 << 20;
@@ -36,27 +37,22 @@ pub(super) fn check(
 ) {
     let hardware = &simulator.hardware;
     let (paths, units) = (all_paths(scope, output), all_units(scope, output));
-    // A HIP device link that has not run yet is a stub, of which only the targets are known.
-    let mut planned = IndexMap::new();
-    for &UnitInBinary { binary, unit } in &units {
-        let targets = Vec::from_iter(unit.bytes.stub_targets().iter().copied().filter(|target| target.hip().is_some()));
-        if !targets.is_empty() {
-            planned.insert(binary, (Location::file(paths[binary]), targets));
-        }
-    }
+    // A device link by clang that has not run yet is a stub, of which only the targets are known.
+    let planned = units.iter().filter_map(|each| Some((each.binary, each.unit.bytes.stub_offload_link()?)));
+    let planned = Vec::from_iter(planned.map(|(binary, link)| (Location::file(paths[binary]), link)));
+    launch.problems.extend(never_linked::check(scope, &units, hardware));
     let gpus = hardware.all_gpus();
     let wants_coverage = hardware.wants_coverage && gpus.is_empty() && output.is_none();
     let reads_images = wants_coverage || !gpus.is_empty() || hardware.driver.is_some();
 
     let (mut files, mut is_complete) = (Vec::new(), true);
-    for &UnitInBinary { binary, unit } in &units {
+    for &UnitInBinary { unit, .. } in &units {
         let Ok(Some(elf)) = unit.elf() else { continue };
-        let dynamic = scope.tables.get(binary).map(|(_, dynamic)| dynamic);
-        launch.problems.extend(unlinked_offload_code(unit, &elf, dynamic, planned.contains_key(&binary)));
         if cuda::has_modules(&elf) || cuda::has_finished_code(&elf) {
             launch.platforms.insert(Platform::Cuda);
         }
-        if hip::has_host_code(&elf) && hip::has_device_sections(&elf) {
+        let is_openmp = hip::offload_entry_kinds(&elf).contains(&OffloadKind::OpenMp);
+        if hip::has_host_code(&elf) && hip::has_device_sections(&elf) && !is_openmp {
             launch.platforms.insert(Platform::Hip);
         }
         if reads_images && !elf.sections().is_empty() {
@@ -71,9 +67,10 @@ pub(super) fn check(
     }
 
     let hip_runtime = scope.hip_runtime();
-    let mut codes = Vec::from_iter(planned.values().map(|(location, targets)| FileCode::planned(location, targets)));
+    let mut codes =
+        Vec::from_iter(planned.iter().map(|(location, (kind, targets))| FileCode::planned(location, *kind, targets)));
     for code in &codes {
-        launch.platforms.insert(Platform::Hip);
+        launch.platforms.extend(code.platforms());
         code.check(&gpus, hardware.driver, launch);
     }
     for file in &files {
@@ -181,35 +178,4 @@ fn coverage(codes: &[FileCode], process: Option<&ProcessState>, hardware: &Hardw
     });
     let has_code = !links.is_empty() || codes.iter().any(|code| code.targets().next().is_some());
     (has_code && !has_unknown.get()).then_some(coverage)
-}
-
-/// Finds host code from clang whose device code never went through an offloading link. `dynamic` belongs to the unit's
-/// binary, and `will_be_linked` says that a HIP device link is planned for that binary.
-fn unlinked_offload_code(
-    unit: &Unit,
-    elf: &Elf,
-    dynamic: Option<&Dynamic>,
-    will_be_linked: bool,
-) -> Option<LaunchProblem> {
-    if !hip::has_host_code(elf) {
-        return None;
-    }
-    let never_linked =
-        LaunchError::Hip { location: unit.location.clone(), gpus: Vec::new(), error: HipError::NeverLinked };
-    if !unit.role.is_linked() {
-        let is_unlinked = !will_be_linked && matches!(GpuCode::of(&unit.bytes), Ok(GpuCode::Offloaded(Platform::Hip)));
-        return is_unlinked.then(|| LaunchProblem::new(never_linked, Certainty::Possible, Vec::new()));
-    }
-    let imports: HashSet<_> =
-        dynamic.into_iter().flat_map(Dynamic::imports).flatten().map(|import| &**import.name).collect();
-    // An older clang links OpenMP's device code into the constants, and registers it with `__tgt_register_lib`.
-    if hip::has_device_sections(elf) || cuda::has_finished_code(elf) || imports.contains(&b"__tgt_register_lib"[..]) {
-        return None;
-    }
-    let error = if imports.contains(&b"hipLaunchKernel"[..]) {
-        never_linked
-    } else {
-        LaunchError::OffloadEntriesWithoutCode(unit.location.clone())
-    };
-    Some(LaunchProblem::new(error, Certainty::Certain, Vec::new()))
 }

@@ -15,8 +15,8 @@
 //!
 //! Finally, if nvcc writes a device-link object, `plan/registration.rs` lists the modules that this object registers.
 //!
-//! Three parts of nvar find undefined device symbols, and they are separate because they answer different questions.
-//! This module predicts what nvlink does. `hip_link/` predicts what lld does with LTO, under other rules for archives,
+//! Several parts of nvar find undefined device symbols, and they are separate because they answer different questions.
+//! This module predicts what nvlink does. `clang_link/` and `gcc_link/` predict links with other rules for archives,
 //! weak symbols and liveness. `unresolved/` in nvar-check finds what is undefined in any link order, with no command.
 
 pub(crate) mod link;
@@ -37,24 +37,31 @@ use nvar_input::{Symbol, System, map_if_large};
 use self::link::{HostUse, LinkInput, Linker, Options};
 use self::plan::{Plan, Planner, registration};
 use crate::command::files_for_host_linker;
-use crate::{Command, DeviceLink, DeviceLinker};
+use crate::{Command, DeviceLink, DeviceLinker, Tool};
 
 const MIN_MODULES_FOR_THREADS: usize = 64;
 
 /// Simulates nvcc and nvlink commands for one toolkit, and caches the files that they read.
 pub struct NvlinkSimulator<'a> {
     planner: Planner<'a>,
+    is_in_build: bool,
 }
 
 impl<'a> NvlinkSimulator<'a> {
     /// Uses the toolkit that the command runs. `version` overrides that toolkit's version.
     pub fn new(system: &'a dyn System, command: &Command, version: Option<CudaVersion>) -> Self {
-        Self { planner: Planner::new(system, command, version, true) }
+        Self { planner: Planner::new(system, command, version, true), is_in_build: false }
     }
 
     /// Ignores any installed toolkit, for a command that nvar made up and that names no particular nvcc.
     pub fn from_inputs(system: &'a dyn System, command: &Command, version: Option<CudaVersion>) -> Self {
-        Self { planner: Planner::new(system, command, version, false) }
+        Self { planner: Planner::new(system, command, version, false), is_in_build: false }
+    }
+
+    /// Makes a command of nvlink list its modules as nvcc does. A build that runs nvlink itself, as CMake and Bazel do for
+    /// clang, goes on to compile `link.stub` with that list.
+    pub fn in_build(self) -> Self {
+        Self { is_in_build: true, ..self }
     }
 
     /// Returns the definitions for the command's targets. A module without an image for any of them contributes the
@@ -90,7 +97,10 @@ impl DeviceLinker for NvlinkSimulator<'_> {
 
     fn simulate(&self, command: &Command) -> DeviceLink {
         let mut link = self.planner.empty_link(command);
-        if let Some(plan) = self.planner.plan(command, &mut link) {
+        if let Some(mut plan) = self.planner.plan(command, &mut link) {
+            if self.is_in_build && command.tool == Tool::Nvlink && !plan.job.options.relocatable {
+                (plan.registers_modules, link.registered) = (plan.job.options.lists_modules, Some(Vec::new()));
+            }
             run(&plan, &mut link);
         }
         if !link.undefined.is_empty() {

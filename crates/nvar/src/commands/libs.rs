@@ -8,8 +8,11 @@ use std::process::ExitCode;
 use anyhow::{Result, anyhow, ensure};
 use bstr::BString;
 use nvar_check::{FixSearch, Outcome, Verdict, diagnose_device_link};
+use nvar_formats::OffloadKind;
 use nvar_formats::cuda::CudaVersion;
-use nvar_link::{Command, DeviceLinker, Edit, HipSimulator, NvlinkSimulator};
+use nvar_link::{
+    BytesArena, ClangSimulator, Command, DeviceLinker, Edit, GccSimulator, HostSimulator, NvlinkSimulator,
+};
 
 use crate::disk::Disk;
 use crate::options::Searching;
@@ -41,21 +44,31 @@ pub(crate) fn run(arguments: &Arguments) -> Result<ExitCode> {
     let checker = arguments.searching.checker()?;
     arguments.inputs.iter().try_for_each(|input| Disk::input(input).map(drop))?;
     let system = Disk::opened_once();
-    let is_hip = HipSimulator::from_inputs(system).has_code_in(&arguments.inputs);
-    let driver: &[&str] = if is_hip { &["hipcc", "-fgpu-rdc", "--hip-link"] } else { &["nvcc", "-dlink"] };
+    let kind = ClangSimulator::from_inputs(system).kind_of(&arguments.inputs);
+    let driver: &[&str] = match kind {
+        None => &["nvcc", "-dlink"],
+        Some(OffloadKind::Hip) => &["hipcc", "-fgpu-rdc", "--hip-link"],
+        Some(OffloadKind::Cuda) => &["clang++", "--offload-link"],
+        Some(OffloadKind::OpenMp) => &["clang", "-fopenmp", "--offload-link"],
+        // With -shared, the symbols that only the host lacks do not fail the link.
+        Some(OffloadKind::GccOpenMp) => &["gcc", "-fopenmp", "-shared"],
+        Some(OffloadKind::GccOpenAcc) => &["gcc", "-fopenacc", "-shared"],
+    };
     let args =
         arguments.inputs.iter().map(|input| input.as_os_str()).chain(arguments.flags.iter().map(OsString::as_os_str));
     let args: Vec<BString> =
         driver.iter().map(|&arg| arg.into()).chain(args.map(|arg| arg.as_bytes().into())).collect();
     let mut command = Command::read(&args, system).map_err(|_| anyhow!("cannot read a command of {}", driver[0]))?;
-    let simulator: &dyn DeviceLinker = if is_hip {
-        &HipSimulator::from_inputs(system)
-    } else {
-        &NvlinkSimulator::from_inputs(system, &command, arguments.cuda_version)
+    let arena = BytesArena::default();
+    let host = HostSimulator::new(system, &arena);
+    let simulator: &dyn DeviceLinker = match kind {
+        None => &NvlinkSimulator::from_inputs(system, &command, arguments.cuda_version),
+        Some(kind) if kind.is_gcc() => &GccSimulator::new(&host),
+        Some(_) => &ClangSimulator::from_inputs(system),
     };
     if !command.names_targets() && simulator.has_modules(&command) {
         let targets = simulator.common_targets(&command);
-        let example = if is_hip { "--offload-arch=gfx90a" } else { "-arch=sm_80" };
+        let example = if kind.is_some() { "--offload-arch=TARGET" } else { "-arch=sm_80" };
         ensure!(!targets.is_empty(), "the objects have no target in common; name one, as in `-- {example}`");
         command = command.edited(&[Edit::SetTargets { kept: Vec::new(), added: targets }], system);
     }

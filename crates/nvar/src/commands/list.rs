@@ -148,7 +148,7 @@ fn list_module(module: &ListedModule, filter: &Filter) -> Result<Option<ModuleRo
             Form::Bundle => "bundle",
             Form::BundleSections => "bundle-sections",
             Form::OffloadBinaries => "offload-binaries",
-            Form::Bare | Form::Frame => "none",
+            Form::Bare | Form::Frame | Form::Gimple { .. } | Form::GccImage => "none",
         },
         section: match container.location {
             ContainerLocation::Section(_, name) | ContainerLocation::Data(Some(name)) => Some(name.to_string()),

@@ -203,7 +203,8 @@ fn coverage(Coverage { compiled, just_in_time, driver, .. }: &Coverage) -> Strin
 fn toolchain(toolchain: &Toolchain) -> String {
     let release = match toolchain {
         Toolchain::Cuda(release) => release,
-        Toolchain::Hip(clang) => {
+        Toolchain::Gcc(_) => return toolchain.to_string(),
+        Toolchain::Clang(clang) => {
             let driver = if clang.has_new_driver { ", new offload driver" } else { "" };
             return format!("{toolchain}{driver}{}", if clang.is_assumed { ", inferred from the inputs" } else { "" });
         }
@@ -469,13 +470,14 @@ impl Layout {
     /// Shows the corrected command in full. Its description is left out if a fix among `shown` says the same.
     fn fixed_command(&mut self, report: &Report, shown: &[Finding]) -> Option<String> {
         let fixed = report.fix.as_ref()?;
-        if report.verdict() != Verdict::Fail || !self.shows_commands(shown) {
+        if !shown.iter().any(|finding| report.has_command_for(finding)) || !self.shows_commands(shown) {
             return None;
         }
         let is_repeat = shown.iter().flat_map(|finding| &finding.fixes).any(|fix| fixed.is_described_by(fix));
         let description = if is_repeat { String::new() } else { format!(" {}", self.text(&fixed.description)) };
         Some(format!(
-            "{FIX}this command links{FIX:#}:{description}\n  {}",
+            "{FIX}this command {}{FIX:#}:{description}\n  {}",
+            if report.verdict() == Verdict::Fail { "links" } else { "keeps the device code" },
             printable(shell_line(&fixed.command.args()))
         ))
     }

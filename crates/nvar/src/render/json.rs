@@ -280,7 +280,7 @@ pub(super) fn render(report: &Report, flags: Option<&[BString]>) -> serde_json::
         for (index, subject) in subjects.iter().enumerate() {
             let mut entry = entry(finding, text, subject, if index == 0 { &finding.affected } else { &[] });
             if let Some(fixed) = &report.fix
-                && finding.is_error()
+                && report.has_command_for(finding)
                 && commands < MAX_COMMANDS
             {
                 // If one of the finding's fixes describes the command, the two become one fix. SCRAM's fix always does.
@@ -304,7 +304,8 @@ pub(super) fn render(report: &Report, flags: Option<&[BString]>) -> serde_json::
     };
     let (cuda, hip) = match &report.toolchain {
         Some(Toolchain::Cuda(release)) => (Some(toolkit(release)), None),
-        Some(Toolchain::Hip(own)) => (None, Some(clang(own))),
+        Some(Toolchain::Clang(own)) => (None, Some(clang(own))),
+        Some(Toolchain::Gcc(_)) => (None, None),
         None => (None, None),
     };
     let linker = report.linker.map(|linker| match linker {

@@ -5,12 +5,12 @@ use std::path::{Path, PathBuf};
 use bstr::{BString, ByteSlice};
 use nvar_formats::{FileKind, GpuTarget};
 use nvar_input::{InputFile, Location, Origin, directory_of, path_bytes};
-use nvar_link::{ArgumentId, DEVICE_RUNTIME, DeviceLink, DeviceLinkError, Edit, Rejection, Tool, Warning};
+use nvar_link::{ArgumentId, DEVICE_RUNTIME, DeviceLink, DeviceLinkError, Edit, Refusal, Rejection, Tool, Warning};
 
 use super::{FixSearch, MAX_BACKTRACKS, Trial};
 use crate::markup::list;
 use crate::providers::files_for_flag;
-use crate::wording::shell_arg;
+use crate::wording::{Compiler, KEEP_LIBGOMP, for_offload_compiler, shell_arg};
 use crate::{file_name, shell_line};
 
 impl FixSearch<'_> {
@@ -79,7 +79,38 @@ impl FixSearch<'_> {
                 without_added(sides.iter().map(|(_, location)| location).collect())
             }
             DeviceLinkError::NoLibrary(name) => Vec::from_iter(self.add_directory_for(trial, name)),
-            DeviceLinkError::NoNvvm(_) | DeviceLinkError::JoinedBitcode(_) => Vec::new(),
+            DeviceLinkError::ControlFlowProtection(_) => {
+                Vec::from_iter(self.with_options(trial, [for_offload_compiler(link, "-fcf-protection=none")]))
+            }
+            DeviceLinkError::NoOffloadOption(kind, _) => {
+                Vec::from_iter(self.with_options(trial, [Compiler::of(Some(*kind)).link.to_owned()]))
+            }
+            DeviceLinkError::DroppedLibgomp(_) => Vec::from_iter(self.with_options(trial, [KEEP_LIBGOMP.to_owned()])),
+            DeviceLinkError::OptimisedDebugging(_) => {
+                let with = |args: &[&str]| {
+                    let edit = Edit::Insert(None, args.iter().map(|&arg| arg.into()).collect());
+                    let step = format!("add {}", args.join(" "));
+                    if trial.steps.iter().any(|own| own.starts_with("add -")) {
+                        None
+                    } else {
+                        self.change(trial, step, &[edit])
+                    }
+                };
+                [&["-Xoffload-linker-nvptx64-nvidia-cuda", "-g"][..], &["-O0"]].into_iter().filter_map(with).collect()
+            }
+            DeviceLinkError::OpenMpAndOpenAcc(sides) => {
+                let own =
+                    ["-fopenmp", "-fopenacc"].into_iter().zip(sides).filter(|(_, location)| location.path().is_none());
+                let remove = |(option, _): (&str, _)| {
+                    let (argument, _) = trial.command.values_of(option).find(|(_, rest)| rest.is_empty())?;
+                    self.replace(trial, argument, option.to_owned(), Vec::new())
+                };
+                own.filter_map(remove).collect()
+            }
+            DeviceLinkError::NoNvvm(_)
+            | DeviceLinkError::JoinedBitcode(_)
+            | DeviceLinkError::NoDeviceLibrary(_)
+            | DeviceLinkError::NoOffloadCompiler(_) => Vec::new(),
         }
     }
 
@@ -174,6 +205,10 @@ impl FixSearch<'_> {
                 Some(options) => replace(argument, option, &[b"-Xlinker", options]),
                 None => replace(argument, option, &[b"-Xcompiler", option]),
             },
+            Rejection::ByDriver(Refusal::UnknownOption(option)) => {
+                let (argument, _) = trial.command.values_of("-Wl,").find(|(_, own)| option == own)?;
+                replace(&argument, option, &[])
+            }
             Rejection::Conflict(_, option, argument) => replace(argument.as_ref()?, &BString::from(*option), &[]),
             Rejection::NoInputs => link.libraries.iter().find_map(|library| {
                 replace(&library.argument?, &format!("-l{}", library.name).into(), &[path_bytes(library.linked()?)])

@@ -5,6 +5,7 @@
 //! several libraries define a symbol, the trial records a choice point, to which the search backtracks if the choice
 //! fails.
 
+mod directives;
 mod errors;
 mod undefined;
 
@@ -214,12 +215,17 @@ impl FixSearch<'_> {
 
     /// Whether a passing link counts as fixed. It does not if an edit merely removed the code that used a symbol.
     fn is_fixed(&self, trial: &Trial, link: &DeviceLink) -> bool {
+        let is_supplied = |symbol: &Symbol| {
+            symbol.is_of_device_runtime()
+                || symbol.is_of_openmp_device_runtime()
+                || self.link.device_libraries.contains_key(symbol)
+        };
         let defines_all = || {
             let defined = self.simulator.definitions(&trial.command);
             self.link
                 .undefined
                 .iter()
-                .all(|undefined| undefined.symbol.is_of_device_runtime() || defined.contains(&undefined.symbol))
+                .all(|undefined| is_supplied(&undefined.symbol) || defined.contains(&undefined.symbol))
         };
         (link.unknowns.is_empty() || self.only_adds) && (trial.steps.is_empty() || defines_all())
     }

@@ -25,12 +25,16 @@ impl FixSearch<'_> {
         link: &DeviceLink,
         unresolved: &[UndefinedDeviceSymbol],
     ) -> Vec<Trial> {
+        if let Some(next) = self.with_device_libraries(trial, link, unresolved) {
+            return vec![next];
+        }
         let mut outcome = Outcome::of_device_link(link, self.simulator.system());
         outcome.device = unresolved.to_vec();
         let found = self.search(&outcome);
         if let Some(next) = self
             .without_earlier_link(trial, link, unresolved, &found)
             .or_else(|| self.pass_skipped_input(trial, link, unresolved, &found))
+            .or_else(|| self.with_member_taken(trial, link, &outcome, &found))
         {
             return vec![next];
         }
@@ -137,9 +141,7 @@ impl FixSearch<'_> {
         if link.likely_folded.is_empty() {
             return None;
         }
-        self.add_providers(trial, link, &link.likely_folded)
-            .into_iter()
-            .find(|next| next.added.len() > trial.added.len())
+        self.add_providers(trial, link, &link.likely_folded).into_iter().find(|next| next.args.len() > trial.args.len())
     }
 
     /// If the driver skips an input that has a definition, passes that input in a form that the driver accepts.
@@ -236,7 +238,9 @@ fn candidates<'a>(
     let exporters = found.exports.get(&undefined.symbol).map_or(&[][..], Vec::as_slice);
     let by_file = exporters.chunk_by(|a, b| a.source.real_path == b.source.real_path);
     let complete = by_file.filter(|images| {
-        undefined.targets.iter().all(|target| images.iter().any(|image| image.targets.contains(target)))
+        // Only GCC's code has no targets.
+        images[0].targets.is_empty() == undefined.targets.is_empty()
+            && undefined.targets.iter().all(|target| images.iter().any(|image| image.targets.contains(target)))
     });
     complete.map(|images| &*images[0]).filter(|exporter| can_add(exporter, outcome, excluded)).collect()
 }

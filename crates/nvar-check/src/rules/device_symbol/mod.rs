@@ -3,6 +3,7 @@
 //! The likeliest causes are tried first: a problem with an input that has the definition, then a file that is not
 //! linked, then a definition for the host only, and last a definition with a similar name.
 
+mod directives;
 mod near_miss;
 mod not_linked;
 mod unusable_code;
@@ -11,7 +12,7 @@ use std::collections::BTreeSet;
 
 use bstr::ByteSlice;
 use indexmap::IndexSet;
-use nvar_formats::{GpuCode, Platform};
+use nvar_formats::{GpuCode, OffloadKind, Platform};
 use nvar_input::{Kept, UndefinedDeviceSymbol, path_bytes};
 use nvar_link::{DEVICE_RUNTIME, DeviceLink, SkippedInput};
 
@@ -24,7 +25,7 @@ use crate::outcome::Stage;
 use crate::providers::{choose, prefer};
 use crate::rules::context::Context;
 use crate::search::{DeviceDefinition, HostDefinition};
-use crate::wording::{is_prebuilt, rdc_flag, users};
+use crate::wording::{Compiler, is_prebuilt, users};
 use crate::{Code, Finding, Subject};
 
 /// A test of whether a definition explains an undefined symbol, and the function that writes the finding.
@@ -48,6 +49,7 @@ const RULES: [Rule; 8] = [
 pub(super) fn explain<'a>(context: &Context<'a>, mut undefs: Vec<&'a UndefinedDeviceSymbol>) -> Vec<Finding> {
     let mut findings = Vec::new();
     findings.extend(device_runtime(context, &mut undefs));
+    findings.extend(directives::explain(context, &mut undefs));
     let hides_its_code = |found: &&HostDefinition| {
         let is_unusable = matches!(found.gpu_code, GpuCode::WholeProgram(_) | GpuCode::HiddenByHostLto(_));
         (is_unusable || found.is_in_empty_module)
@@ -79,7 +81,7 @@ pub(super) fn explain<'a>(context: &Context<'a>, mut undefs: Vec<&'a UndefinedDe
         let cause = format!("no definition found for device code used by {users}");
         let add = format!(
             "add the archive or {} object that defines it to the device link; nvar can look for one with --search DIR",
-            rdc_flag(platform(undefs[0]))
+            compiler(context, undefs[0]).compile
         );
         let finding = with_non_rdc_inputs(context, finding(context, cause, &undefs));
         findings.push(not_linked::with_ignored_libraries(context, finding).fix(add));
@@ -97,6 +99,15 @@ fn covers_targets(undef: &UndefinedDeviceSymbol, found: &DeviceDefinition) -> bo
 
 fn platform(undef: &UndefinedDeviceSymbol) -> Platform {
     undef.targets.first().map_or(Platform::Cuda, |target| target.platform())
+}
+
+/// Returns the kind of the code that refers to a symbol, unless it is for nvlink.
+fn offload_kind(context: &Context, undef: &UndefinedDeviceSymbol) -> Option<OffloadKind> {
+    context.outcome.offload_kind(undef).or((platform(undef) == Platform::Hip).then_some(OffloadKind::Hip))
+}
+
+fn compiler(context: &Context, undef: &UndefinedDeviceSymbol) -> Compiler {
+    Compiler::of(offload_kind(context, undef))
 }
 
 fn shares_platform(undef: &UndefinedDeviceSymbol, found: &DeviceDefinition) -> bool {
@@ -127,7 +138,10 @@ fn definitions<'a>(
     undef: &UndefinedDeviceSymbol,
 ) -> impl Iterator<Item = &'a DeviceDefinition> + use<'a> {
     let outcome = context.outcome;
-    context.found.device.get(&undef.symbol).into_iter().flatten().filter(move |found| found.source.fits(outcome))
+    // Only GCC's definitions have no targets, and only its references can use them.
+    let is_gcc = outcome.offload_kind(undef).is_some_and(OffloadKind::is_gcc);
+    let all = context.found.device.get(&undef.symbol).into_iter().flatten();
+    all.filter(move |found| found.source.fits(outcome) && found.targets.is_empty() == is_gcc)
 }
 
 /// Creates the part of the finding that does not depend on the cause.
@@ -148,6 +162,7 @@ fn finding(context: &Context, cause: String, undefs: &[&UndefinedDeviceSymbol]) 
         Some(link) => finding.notes(why_code_is_kept(link, undefs)),
         None => finding.note_if(
             !context.outcome.is_from_log
+                && !undefs[0].targets.is_empty()
                 && undefs.iter().all(|undef| undef.call_chain.is_empty() && !undef.is_variable),
             "no kernel in the inputs calls this code; a device link fails once one does, or once its address is taken",
         ),
@@ -163,7 +178,7 @@ fn why_code_is_kept(link: &DeviceLink, undefs: &[&UndefinedDeviceSymbol]) -> Ind
                 "no kernel calls this code, but nvlink keeps every function whose address is taken".to_owned()
             }
             Some(Kept::Debug) => {
-                "no launched kernel uses this code, but a debug link (nvcc -G, nvlink -g) keeps all code".to_owned()
+                "no launched kernel uses this code, but a debug link (nvcc -G, nvlink -g, clang -g without -O) keeps all code".to_owned()
             }
             Some(Kept::HostListsIgnored) => format!("{unlaunched} because of --ignore-host-info"),
             Some(Kept::NoHostList(location)) => {
@@ -182,7 +197,7 @@ fn why_code_is_kept(link: &DeviceLink, undefs: &[&UndefinedDeviceSymbol]) -> Ind
             Some(Kept::Unoptimised) => "no kernel calls this code, but a link with -O0 keeps every vtable, \
                  and every function whose address is taken"
                 .to_owned(),
-            None if undef.call_chain.is_empty() => {
+            None if undef.call_chain.is_empty() && undef.is_variable && platform(undef) == Platform::Cuda => {
                 "nvlink reports an undefined variable even if no kernel uses it".to_owned()
             }
             None => return None,

@@ -2,11 +2,11 @@
 
 use std::path::Path;
 
-use nvar_formats::Platform;
+use nvar_formats::OffloadKind;
 use nvar_input::UndefinedDeviceSymbol;
 use nvar_link::{DEVICE_RUNTIME, LibrarySearch};
 
-use super::{definitions, finding, platform, with_non_rdc_inputs};
+use super::{definitions, finding, offload_kind, with_non_rdc_inputs};
 use crate::markup::{BECAUSE, list};
 use crate::rules::context::Context;
 use crate::search::DeviceDefinition;
@@ -33,9 +33,14 @@ const HOST_LIBRARIES: [&str; 13] = [
 pub(super) fn explain(context: &Context, found: &DeviceDefinition, undefs: &[&UndefinedDeviceSymbol]) -> Finding {
     let file = &found.source.location.file;
     let (name, path) = (file_name(file), shell_arg(file.display()));
-    let linker = device_linker(platform(undefs[0]));
+    let linker = device_linker(context.link);
     let host_library = context.existing_host_library(file).unwrap_or_else(|| "its host code".to_owned());
-    let add = format!("add {} to the device link, and {host_library} to the host link", flags(context, file));
+    let add = match offload_kind(context, undefs[0]) {
+        None | Some(OffloadKind::Hip) => {
+            format!("add {} to the device link, and {host_library} to the host link", flags(context, file))
+        }
+        _ => format!("add {} to the link", flags(context, file)),
+    };
     let candidates = undefs.iter().flat_map(|undef| definitions(context, undef));
     let shared = candidates
         .map(|found| &found.source)
@@ -59,7 +64,7 @@ pub(super) fn explain(context: &Context, found: &DeviceDefinition, undefs: &[&Un
             ),
             format!("pass the archive by its path: {path}"),
         ),
-        (_, Some(search)) if search.name.starts_with(b":") && platform(undefs[0]) == Platform::Cuda => {
+        (_, Some(search)) if search.name.starts_with(b":") && offload_kind(context, undefs[0]).is_none() => {
             (format!("nvlink does not support -l{}, and silently ignores it", search.name), add)
         }
         (_, Some(search)) => (
@@ -106,7 +111,7 @@ pub(super) fn with_ignored_libraries(context: &Context, mut finding: Finding) ->
     let ignored = context.link.into_iter().flat_map(|link| &link.libraries).filter(is_ignored);
     let (shared, missing): (Vec<_>, Vec<_>) = ignored.partition(|search| search.shared.is_some());
     let flags = |searches: &[&LibrarySearch]| list(searches.iter().map(|search| format!("-l{}", search.name)));
-    let linker = device_linker(context.link.map_or(Platform::Cuda, |link| link.toolchain.platform()));
+    let linker = device_linker(context.link);
     if !missing.is_empty() {
         let archives = list(missing.iter().map(|search| format!("lib{}.a", search.name)));
         finding = finding

@@ -2,19 +2,19 @@
 
 use std::collections::BTreeSet;
 
-use nvar_formats::{GpuCode, Platform};
+use nvar_formats::{GpuCode, OffloadKind, Platform};
 use nvar_gpu::SkippedModule;
 use nvar_input::{Location, UndefinedDeviceSymbol};
 use nvar_link::{DeviceLink, SkippedByDriver};
 
-use super::{finding, platform};
+use super::{compiler, directives, finding, offload_kind, platform};
 use crate::markup::{BECAUSE, list};
 use crate::providers::choose;
 use crate::rules::context::Context;
 use crate::rules::skipped_code;
 use crate::search::{DeviceDefinition, HostDefinition};
-use crate::wording::{rdc_flag, sources_of, with_code_for};
-use crate::{Finding, FixAction, file_name, target_flags};
+use crate::wording::{Compiler, sources_of, target_flags_for, with_code_for};
+use crate::{Finding, FixAction, file_name};
 
 const WITH_RDC: &str = "that comes as a static library with relocatable device code";
 
@@ -43,13 +43,17 @@ pub(super) fn for_other_platform(
     undefs: &[&UndefinedDeviceSymbol],
 ) -> Finding {
     let wanted = platform(undefs[0]);
-    let (other, compiler) = if wanted == Platform::Cuda { (Platform::Hip, "nvcc") } else { (Platform::Cuda, "hipcc") };
+    let other = if wanted == Platform::Cuda { Platform::Hip } else { Platform::Cuda };
+    if offload_kind(context, undefs[0]) == Some(OffloadKind::OpenMp) {
+        return for_other_targets(context, found, undefs);
+    }
+    let Compiler { name, compile, .. } = compiler(context, undefs[0]);
     let cause = format!(
         "{} has the definition as {other} code{BECAUSE}a {wanted} device link cannot use it",
         found.source.location
     );
     let location = &found.source.location;
-    let fix = format!("compile {} with {compiler} {}, and link that", sources_of(location), rdc_flag(wanted));
+    let fix = format!("compile {} with {name} {compile}, and link that", sources_of(location));
     finding(context, cause, undefs).fix_by_building([&location.file], fix, &format!("for {wanted}"))
 }
 
@@ -83,7 +87,11 @@ pub(super) fn for_other_targets(
     );
     let linking = if found.source.is_part_of(context.outcome) { "" } else { ", and add it to the device link" };
     let wanted = Vec::from_iter(wanted.into_iter().copied());
-    let fix = format!("compile {} with {} too{linking}", sources_of(location), target_flags(&wanted));
+    let fix = format!(
+        "compile {} with {} too{linking}",
+        sources_of(location),
+        target_flags_for(offload_kind(context, undefs[0]), &wanted)
+    );
     finding(context, cause, undefs)
         .fix_by_building([&location.file], fix, &with_code_for(&wanted))
         .changing(FixAction::CompileFor(vec![location.file.clone()], wanted))
@@ -107,6 +115,10 @@ pub(super) fn skipped_by_nvlink(
             skipped_code::remove_member(&location.file, member),
         ),
         Some(SkippedModule::Offloaded) => skipped_code::offloaded(location),
+        Some(SkippedModule::ForNvlink) => (
+            format!("clang's link skips {location}{BECAUSE}it comes from nvcc or from clang's old offload driver"),
+            format!("compile {} with clang++ --offload-new-driver -fgpu-rdc", sources_of(location)),
+        ),
         Some(SkippedModule::InLinkedFile) | None => {
             return only_in_shared_library(context, location, undefs).changing(change);
         }
@@ -114,12 +126,16 @@ pub(super) fn skipped_by_nvlink(
     finding(context, cause, undefs).fix(fix).changing(change)
 }
 
-fn only_in_shared_library(context: &Context, library: &Location, undefs: &[&UndefinedDeviceSymbol]) -> Finding {
+pub(super) fn only_in_shared_library(
+    context: &Context,
+    library: &Location,
+    undefs: &[&UndefinedDeviceSymbol],
+) -> Finding {
     let name = file_name(&library.file);
     let cause = format!("only {name} has the device code{BECAUSE}a device link cannot read a shared library");
     let fix = format!(
         "make an archive of the {} objects of {name} (nvar extract --archive), and add it to the device link",
-        rdc_flag(platform(undefs[0]))
+        compiler(context, undefs[0]).compile
     );
     finding(context, cause, undefs).fix_by_building([&library.file], fix, WITH_RDC)
 }
@@ -139,8 +155,14 @@ pub(super) fn explain_host_definitions(
 
 fn only_on_host(context: &Context, found: &HostDefinition, undefs: &[&UndefinedDeviceSymbol]) -> Finding {
     let location = &found.source.location;
+    let Compiler { name, compile, mark, .. } = compiler(context, undefs[0]);
+    let (is_for_nvlink, marking) = (
+        offload_kind(context, undefs[0]).is_none(),
+        format!("with {name} {compile}, after marking the definition {mark}"),
+    );
     let (cause, how) = match (found.gpu_code, platform(undefs[0])) {
-        (GpuCode::WholeProgram(Platform::Cuda), Platform::Cuda) => (
+        _ if directives::has_directives(context, undefs[0]) => return directives::only_on_host(context, found, undefs),
+        (GpuCode::WholeProgram(Platform::Cuda), Platform::Cuda) if is_for_nvlink => (
             format!("{location} was compiled without -dc{BECAUSE}a device link cannot use non-RDC code"),
             "with -dc (-rdc=true)",
         ),
@@ -148,10 +170,10 @@ fn only_on_host(context: &Context, found: &HostDefinition, undefs: &[&UndefinedD
             format!("host LTO hides the device code of {location}"),
             "with -Xcompiler -fno-lto, or add -ffat-lto-objects",
         ),
-        (GpuCode::WholeProgram(Platform::Hip), Platform::Hip) if found.source.role.is_linked() => {
+        (GpuCode::WholeProgram(own), wanted) if own == wanted && found.source.role.is_linked() => {
             return only_in_shared_library(context, location, undefs);
         }
-        (GpuCode::WholeProgram(Platform::Hip), Platform::Hip) => (
+        (GpuCode::WholeProgram(own), wanted) if own == wanted => (
             format!("{location} was compiled without -fgpu-rdc{BECAUSE}a device link cannot use non-RDC code"),
             "with -fgpu-rdc",
         ),
@@ -160,14 +182,7 @@ fn only_on_host(context: &Context, found: &HostDefinition, undefs: &[&UndefinedD
             format!("{location} registers the symbol for the device, but none of its images defines it"),
             "with the definition outside any #if on __CUDA_ARCH__",
         ),
-        (_, Platform::Cuda) => (
-            format!("{location} defines the symbol for the host only"),
-            "with nvcc -dc, after marking the definition __host__ __device__",
-        ),
-        (_, Platform::Hip) => (
-            format!("{location} defines the symbol for the host only"),
-            "with hipcc -fgpu-rdc, after marking the definition __host__ __device__",
-        ),
+        _ => (format!("{location} defines the symbol for the host only"), &marking[..]),
     };
     let linking = if found.source.is_part_of(context.outcome) { "" } else { ", and add it to the device link" };
     let mut finding = finding(context, cause, undefs).fix_by_building(

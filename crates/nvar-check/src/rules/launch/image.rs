@@ -3,12 +3,17 @@
 use nvar_formats::cuda::{CudaVersion, Target};
 use nvar_formats::hip::TargetId;
 use nvar_formats::{GpuTarget, Platform};
-use nvar_gpu::{Certainty, HipError, ImageError, LaunchProblem};
+use nvar_gpu::{Certainty, HipError, ImageError, LaunchError, LaunchProblem};
 use nvar_input::{Location, Symbol};
 
 use crate::markup::{BECAUSE, list, symbol_name};
-use crate::wording::{device_link_in, device_link_of, module_names, present_targets, sources_of, with_code_for};
+use crate::rules::context::Context;
+use crate::wording::{
+    Compiler, device_link_in, device_link_of, module_names, present_targets, sources_of, target_flags_for,
+    with_code_for,
+};
 use crate::{Code, Finding, FixAction, file_name, module_name, target_flags};
+use nvar_formats::OffloadKind;
 
 const DRIVER_LINKS: &str =
     "without a linked cubin for the GPU, the driver relinks the modules from their own cubins or PTX";
@@ -145,17 +150,72 @@ pub(super) fn host_pass_only(location: &Location, callers: &[Symbol]) -> Finding
     .fix_by_building([&location.file], OUTSIDE_ARCH_TESTS, WITH_ALL_KERNELS)
 }
 
-pub(super) fn offload_entries_without_code(location: &Location) -> Finding {
+pub(super) fn never_linked(context: &Context, locations: &[Location], kind: OffloadKind) -> Finding {
+    let (Compiler { language, link, .. }, names) = (Compiler::of(Some(kind)), list(locations));
+    let is_in_archives = context.host_link.is_some_and(|link| link.has_offload_driver);
+    let (consequence, note, fix) = match kind {
+        OffloadKind::GccOpenMp | OffloadKind::GccOpenAcc => {
+            let fix = "link with GCC and GNU ld or gold, with an offload compiler installed, and without -foffload=disable or -fno-lto";
+            return Finding::of_launch(
+                Code::MissingDeviceLink,
+                format!("{names} has no device code{BECAUSE}its OpenMP or OpenACC regions run on the host"),
+            )
+            .fix_by_building(locations.iter().map(|location| &location.file), fix, DEVICE_LINKED);
+        }
+        _ if is_in_archives => (
+            "none of that code will launch",
+            "clang links a target only if an object has code for it, and all of this code is in archives",
+            "put those archives between -Wl,--whole-archive and -Wl,--no-whole-archive".to_owned(),
+        ),
+        OffloadKind::OpenMp => (
+            "the program may crash at its first target region",
+            "-lomptarget alone satisfies the host link, and adds no device code",
+            format!("link with the compiler that compiled it, with {link} as in the compilation"),
+        ),
+        OffloadKind::Cuda | OffloadKind::Hip => (
+            "none of that code will launch",
+            "clang's new offload driver leaves the device code to its own link, and both a plain link and nvlink drop it",
+            format!(
+                "link with the compiler that compiled it, with {link}, and pass an archive of kernels with --whole-archive"
+            ),
+        ),
+    };
     Finding::of_launch(
         Code::MissingDeviceLink,
-        format!("{location} has offload entries but no device code{BECAUSE}none of its kernels will launch"),
+        format!("no {language} device link covers {names}{BECAUSE}{consequence}"),
     )
-    .note("clang's new offload driver leaves the device code to the link, and a plain link drops it")
-    .fix_by_building(
-        [&location.file],
-        "link it with the clang that compiled it, with --offload-link",
-        DEVICE_LINKED,
-    )
+    .note(note)
+    .fix_by_building(locations.iter().map(|location| &location.file), fix, DEVICE_LINKED)
+    .changing(FixAction::AddOffloadLink(kind, locations.to_vec()))
+}
+
+/// Restates the finding of a missing image for the code that clang or GCC has linked.
+pub(super) fn of_offload_link(mut finding: Finding, kind: OffloadKind, error: &LaunchError) -> Finding {
+    let (location, gpus) = match error {
+        LaunchError::Image { location, gpus, error: ImageError::NoCode { .. }, .. } => {
+            (location, Vec::from_iter(gpus.iter().map(|&gpu| gpu.into())))
+        }
+        LaunchError::Hip { location, gpus, error: HipError::NoCode(_) } if kind != OffloadKind::Hip => {
+            (location, gpus.iter().map(|&gpu| gpu.into()).collect())
+        }
+        _ => return finding,
+    };
+    let flags = if kind.is_gcc() {
+        format!("-foffload-options=-march={}", list(&gpus))
+    } else {
+        target_flags_for(Some(kind), &gpus)
+    };
+    finding.fixes.clear();
+    finding
+        .note_if(
+            kind != OffloadKind::Cuda,
+            "the regions then run on the host, or fail if OMP_TARGET_OFFLOAD is mandatory",
+        )
+        .fix_by_building(
+            [&location.file],
+            format!("compile and link {} with {flags}", sources_of(location)),
+            &with_code_for::<GpuTarget>(&gpus),
+        )
 }
 
 pub(super) fn explain_hip(location: &Location, gpus: &[TargetId], error: &HipError, certainty: Certainty) -> Finding {
@@ -204,11 +264,6 @@ pub(super) fn explain_hip(location: &Location, gpus: &[TargetId], error: &HipErr
                 .fix_by_building(files, "compile and link without --offload-compress", &format!("for {runtime}"))
                 .fix(format!("decompress {} with `nvar repack --compress none`", file_name(&location.file)))
                 .fix("use the runtime of the ROCm release whose compiler built it")
-        }
-        HipError::NeverLinked => {
-            let cause = format!("no HIP device link covers {location}{BECAUSE}none of its kernels will launch");
-            let fix = "link it with the compiler that compiled it, with -fgpu-rdc --hip-link";
-            Finding::of_launch(Code::MissingDeviceLink, cause).fix_by_building(files, fix, DEVICE_LINKED)
         }
     }
 }

@@ -76,7 +76,7 @@ fn causes<'a>(context: &Context<'a>, problem: &'a LaunchProblem) -> Vec<Finding>
         LaunchError::Hip { location, gpus, error } => image::explain_hip(location, gpus, error, problem.certainty),
         LaunchError::KernelsWithoutCode { location, gpus, .. } => image::kernels_without_code(location, gpus),
         LaunchError::HostPassOnly { location, callers, .. } => image::host_pass_only(location, callers),
-        LaunchError::OffloadEntriesWithoutCode(location) => image::offload_entries_without_code(location),
+        LaunchError::NeverLinked { locations, kind } => image::never_linked(context, locations, *kind),
         LaunchError::OtherPlatform(present) => image::other_platform(*present),
         LaunchError::Stale(stale) => registration::stale(stale),
     }]
@@ -84,6 +84,9 @@ fn causes<'a>(context: &Context<'a>, problem: &'a LaunchProblem) -> Vec<Finding>
 
 /// Adds what all launch findings have in common. A failure that is not certain is a warning.
 fn complete(mut finding: Finding, problem: &LaunchProblem) -> Finding {
+    if let Some(kind) = problem.offload_kind {
+        finding = image::of_offload_link(finding, kind, &problem.error);
+    }
     if problem.is_pruned {
         finding.notes = vec!["`nvar prune` has removed that code".to_owned()];
         finding.fixes = vec!["reinstall or rebuild the file, and prune it for these GPUs too".to_owned()];

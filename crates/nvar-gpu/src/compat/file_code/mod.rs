@@ -18,6 +18,7 @@ use nvar_formats::cuda::{CudaVersion, Target};
 use nvar_formats::elf::Elf;
 use nvar_formats::inventory::{CodeKind, CodeStage, Container, Form};
 use nvar_formats::{GpuTarget, Platform};
+use nvar_formats::{OffloadKind, hip};
 use nvar_input::{AtLocation, Bytes, InputError, Location, Symbol, Unknown, map_in_order, try_map_in_order};
 
 pub use self::hip_runtime::HipRuntime;
@@ -109,7 +110,7 @@ impl<'a> FileCode<'a> {
         let is_left_to_caller = |module: &CheckedModule| match module.stage {
             _ if links == LinkedCode::CheckedHere || module.is_data() => false,
             CodeStage::Relocatable => true,
-            CodeStage::Linked => module.platform == Some(Platform::Cuda),
+            CodeStage::Linked => module.is_cuda_link(),
             CodeStage::WholeProgram | CodeStage::Finished => false,
         };
         let has_kernels = modules.iter().any(|module| module.has_kernels);
@@ -140,9 +141,9 @@ impl<'a> FileCode<'a> {
         })
     }
 
-    /// Returns the code that a HIP device link will produce for these targets.
-    pub fn planned(location: &'a Location, targets: &[GpuTarget]) -> Self {
-        let modules = index_vec![CheckedModule::planned(location, targets)];
+    /// Returns the code that a device link by clang will produce for these targets.
+    pub fn planned(location: &'a Location, kind: OffloadKind, targets: &[GpuTarget]) -> Self {
+        let modules = index_vec![CheckedModule::planned(location, kind, targets)];
         Self {
             location,
             linked: None,
@@ -165,7 +166,7 @@ impl<'a> FileCode<'a> {
     /// Returns the platforms of the checked modules, including those that `nvar prune` has emptied.
     pub fn platforms(&self) -> impl Iterator<Item = Platform> {
         let modules = self.checked.iter().map(|&index| &self.modules[index]);
-        modules.filter_map(|module| module.platform)
+        modules.flat_map(|module| module.platforms.iter().copied())
     }
 
     pub fn has_kernels(&self) -> bool {
@@ -252,7 +253,8 @@ impl<'a> FileCode<'a> {
             let is_pruned = modules.is_empty() || modules.iter().any(has_lost);
             let problem =
                 self.problem(error.at(self.location, &Vec::from_iter(gpus)), certainty, self.kernels_of(&modules));
-            launch.problems.push(LaunchProblem { is_pruned, ..problem });
+            let offload_kind = modules.first().and_then(|&module| self.offload_kind(&self.modules[module]));
+            launch.problems.push(LaunchProblem { is_pruned, offload_kind, ..problem });
         }
         launch.problems.extend(self.problem_without_code(Vec::from_iter(without_code), Vec::new()));
         launch
@@ -282,6 +284,13 @@ impl<'a> FileCode<'a> {
             || !self.kernels_without_code(&result.selected).on_this_gpu.is_empty()
     }
 
+    /// Only the offload entries of a file show that clang has linked one of its fatbins.
+    fn offload_kind(&self, module: &CheckedModule) -> Option<OffloadKind> {
+        let has_entries = || self.linked.is_some_and(|elf| hip::offload_entry_kinds(elf).contains(&OffloadKind::Cuda));
+        let is_fatbin = module.container.is_some_and(|container| container.form == Form::Fatbin);
+        module.offload_kind.or_else(|| (is_fatbin && has_entries()).then_some(OffloadKind::Cuda))
+    }
+
     fn kernels_of(&self, modules: &[ModuleIndex]) -> Vec<Symbol> {
         let names = map_in_order(modules, |&module| self.modules[module].kernels());
         IndexSet::<_>::from_iter(names.into_iter().flatten()).into_iter().map(|name| Symbol::new(name)).collect()
@@ -301,7 +310,7 @@ impl<'a> FileCode<'a> {
                 && !module.is_in_pe_file
                 && !module.is_data();
             let choice = match gpu {
-                _ if module.platform != Some(gpu.platform()) || Some(module.stage) == unused_stage => continue,
+                _ if !module.platforms.contains(&gpu.platform()) || Some(module.stage) == unused_stage => continue,
                 GpuTarget::Cuda(gpu) if awaits_link => module.on_nvidia_gpu(gpu, driver, Chooser::DeviceLink),
                 GpuTarget::Cuda(gpu) => module.on_nvidia_gpu(gpu, driver, Chooser::Runtime),
                 GpuTarget::Hip(gpu) => module.on_amd_gpu(gpu, self.hip_runtime, self.has_kernels),
@@ -407,7 +416,7 @@ impl<'a> FileCode<'a> {
             module.code.images[image].definitions().at(module.location).err()
         });
         result.unknowns.extend(errors.into_iter().flatten().map(Unknown::UnreadableGpuCode));
-        let is_for_vendor = self.modules.iter().any(|module| module.platform == Some(gpu.platform()));
+        let is_for_vendor = self.modules.iter().any(|module| module.platforms.contains(&gpu.platform()));
         if is_for_vendor { self.kernels_without_code(&result.selected) } else { KernelsWithoutCode::default() }
     }
 }
@@ -416,7 +425,7 @@ impl<'a> FileCode<'a> {
 fn may_be_optional(module: &CheckedModule) -> bool {
     match module.stage {
         CodeStage::WholeProgram | CodeStage::Finished => true,
-        CodeStage::Linked => module.platform == Some(Platform::Hip),
+        CodeStage::Linked => !module.is_cuda_link(),
         CodeStage::Relocatable => false,
     }
 }

@@ -1,6 +1,8 @@
 //! Selects the image that a GPU gets from one fatbin or bundle.
 
 use bstr::BString;
+use indexmap::IndexSet;
+use nvar_formats::OffloadKind;
 use nvar_formats::cuda::{CudaVersion, DeviceSymbolKind, Target};
 use nvar_formats::hip::{CodeObject, TargetId, bundle};
 use nvar_formats::inventory::{CodeKind, CodeStage, Container, Form, StoredImage, Toolkit};
@@ -20,7 +22,10 @@ pub(super) struct CheckedModule<'a> {
     /// The container, or `None` for the result of a device link that has not run yet.
     pub container: Option<&'a Container<'a>>,
     pub stage: CodeStage,
-    pub platform: Option<Platform>,
+    /// Only OpenMP code can be for both platforms.
+    pub platforms: IndexSet<Platform>,
+    /// The kind of the code, unless it is in a fatbin or a bundle.
+    pub offload_kind: Option<OffloadKind>,
     pub code: Module,
     labels: Vec<Label>,
     /// Tells for each image whether it is a code object without kernels. A HIP device link writes one for a target that
@@ -75,17 +80,23 @@ impl<'a> CheckedModule<'a> {
             _ if stage == CodeStage::Relocatable => container.defines(&stored, |_| true)?,
             _ => container.defines(&stored, |symbol| symbol.kind == DeviceSymbolKind::Kernel)?,
         };
-        let platform = match container.form {
-            Form::Fatbin | Form::Frame => Some(Platform::Cuda),
-            Form::Bundle => Some(Platform::Hip),
-            _ => targets.first().map(|target| target.platform()),
+        let platforms = match container.form {
+            Form::Fatbin | Form::Frame => [Platform::Cuda].into(),
+            Form::Bundle => [Platform::Hip].into(),
+            _ => targets.iter().map(|target| target.platform()).collect(),
+        };
+        let offload_kind = match container.form {
+            Form::GccImage => Some(OffloadKind::GccOpenMp),
+            Form::OffloadBinaries => stored.first().and_then(StoredImage::offload_kind),
+            _ => None,
         };
         let packing = if container.form == Form::Bundle { bundle::packing(container.bytes)? } else { None };
         Ok(Self {
             location,
             container: Some(container),
             stage,
-            platform,
+            platforms,
+            offload_kind,
             code,
             labels,
             is_empty_code_object,
@@ -96,15 +107,17 @@ impl<'a> CheckedModule<'a> {
         })
     }
 
-    /// Returns the bundle that a HIP device link will produce for these targets.
-    pub(super) fn planned(location: &'a Location, targets: &[GpuTarget]) -> Self {
+    /// Returns the code that a device link by clang will produce for these targets.
+    pub(super) fn planned(location: &'a Location, kind: OffloadKind, targets: &[GpuTarget]) -> Self {
+        let code = Module::stub(targets);
         Self {
             location,
             container: None,
             stage: CodeStage::Linked,
-            platform: Some(Platform::Hip),
-            labels: targets.iter().map(|&target| (CodeKind::CodeObject, Some(target))).collect(),
-            code: Module::stub(targets),
+            platforms: targets.iter().map(|target| target.platform()).collect(),
+            offload_kind: Some(kind),
+            labels: code.labels().collect(),
+            code,
             is_empty_code_object: vec![false; targets.len()],
             spread: ArchSpread::of(targets),
             has_kernels: true,
@@ -116,6 +129,11 @@ impl<'a> CheckedModule<'a> {
     /// Whether the module defines anything at all, such as a variable or a device function.
     pub(super) fn has_definitions(&self) -> Result<bool> {
         self.container.map_or(Ok(true), |container| container.defines(&container.images()?, |_| true))
+    }
+
+    /// Whether this is the fatbin of a device link by nvlink, whose modules register with it one by one.
+    pub(super) fn is_cuda_link(&self) -> bool {
+        self.stage == CodeStage::Linked && self.container.is_some_and(|container| container.form == Form::Fatbin)
     }
 
     pub(super) fn is_data(&self) -> bool {

@@ -73,7 +73,8 @@ impl FileCode<'_> {
 
     /// Finds the launches of kernel templates that only nvcc's host pass instantiated.
     pub(super) fn null_launches(&self) -> Option<LaunchProblem> {
-        let has_cuda = self.modules.iter().any(|module| module.platform == Some(Platform::Cuda) && !module.is_data());
+        let has_cuda =
+            self.modules.iter().any(|module| module.platforms.contains(&Platform::Cuda) && !module.is_data());
         if !has_cuda || self.dispatches_by_gpu {
             return None;
         }

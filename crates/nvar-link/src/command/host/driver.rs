@@ -58,9 +58,10 @@ impl ProbeOutput {
             .map(|error| Refusal::ByDriver(error.to_string()))
     }
 
-    /// Returns each job as a program and its arguments. clang quotes its jobs, unlike the scripts that may wrap it.
+    /// Returns each job as a program and its arguments. clang and flang quote their jobs, unlike the
+    /// scripts that may wrap them.
     pub(crate) fn jobs(&self) -> Option<Vec<Vec<BString>>> {
-        let start = if self.text.contains_str("clang version ") { " \"" } else { " " };
+        let start = if self.text.contains_str("lang version ") { " \"" } else { " " };
         let jobs = self.text.lines().filter(|line| line.starts_with_str(start) && !line.starts_with(b" ("));
         jobs.map(|job| Some(shlex::bytes::split(job)?.into_iter().map(BString::from).collect())).collect()
     }

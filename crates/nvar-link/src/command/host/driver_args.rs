@@ -20,7 +20,9 @@ const DIRECTORIES_MARKER: &str = "-Lnvar-directories";
 const VALUED: &str = "\
     -B -D -I -MF -MQ -MT -T -U -Xassembler -Xclang -Xpreprocessor -arch -e -idirafter -imacros -include -iprefix \
                       -iquote -isysroot -isystem -mllvm -rpath -specs -target -u -z --param --specs --sysroot \
-                      -Xarch_device -Xarch_host -Xoffload-linker";
+                      -Xflang -J -module-dir";
+/// The prefixes of more such options, which may continue with a target.
+const VALUED_PREFIXES: [&str; 4] = ["-Xarch_", "-Xoffload-linker", "-Xoffload-compiler", "-Xopenmp-target"];
 /// With these options the driver does not link, compiles first, or runs something other than what it prints.
 const UNMODELLED: &str = "-c -S -E -M -MM -x -fsyntax-only -wrapper -### --help --version";
 const SOURCE_EXTENSIONS: &str = "c cc cp cpp cxx c++ C CPP i ii s S sx cu hip f F f90 F90 for m mm h hh hpp ll bc";
@@ -51,7 +53,9 @@ pub(crate) fn does_other_job(arg: &[u8]) -> bool {
 }
 
 pub(crate) fn takes_value(option: &[u8]) -> bool {
-    matches!(option, b"-o" | b"-l" | b"-L" | b"-Xlinker") || find(VALUED, option).is_some()
+    matches!(option, b"-o" | b"-l" | b"-L" | b"-Xlinker")
+        || find(VALUED, option).is_some()
+        || VALUED_PREFIXES.iter().any(|prefix| option.starts_with_str(prefix))
 }
 
 impl DriverArgs {

@@ -38,12 +38,14 @@ impl HostUse {
         let inputs = || entries.iter().filter_map(Entry::input);
         let references = || inputs().filter_map(|input| input.host.references.as_ref());
         let without_references = entries.iter().find_map(|entry| match entry {
-            Entry::Input(input) if input.host.references.is_none() && !input.is_device_runtime => {
+            Entry::Input(input) | Entry::Cubin(input, _)
+                if input.host.references.is_none() && !input.is_device_runtime =>
+            {
                 Some(input.location.clone())
             }
             Entry::AssumedLibrary(name) => Some(Location::file(as_path(&[b"lib", &name[..], b".a"].concat()))),
             Entry::Truncated(archive) => Some(archive.clone()),
-            Entry::Input(_) | Entry::AssumedRuntime => None,
+            Entry::Input(_) | Entry::Cubin(..) | Entry::AssumedRuntime => None,
         });
         let refers_to_kernel = inputs()
             .filter(|input| !input.is_device_runtime)

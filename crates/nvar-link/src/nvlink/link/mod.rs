@@ -14,7 +14,7 @@ use std::sync::Arc;
 use bstr::BString;
 use hashbrown::HashMap;
 use nvar_formats::GpuTarget;
-use nvar_formats::cuda::{ModuleId, Target};
+use nvar_formats::cuda::{DeviceCode, ModuleId, Target};
 use nvar_formats::inventory::CodeKind;
 use nvar_gpu::images::Label;
 use nvar_gpu::{Image, Module, Release, Rules};
@@ -70,6 +70,8 @@ impl Options {
 /// One item in the list of nvlink's inputs.
 pub(crate) enum Entry {
     Input(Arc<LinkInput>),
+    /// A cubin that clang has taken from an object, or has compiled from its bitcode. The input has no module.
+    Cubin(Arc<LinkInput>, DeviceCode),
     /// `-lcudadevrt`, when there is no toolkit to read it from.
     AssumedRuntime,
     /// The `-l` name of another static library of the toolkit, when there is no toolkit to read it from.
@@ -80,7 +82,7 @@ pub(crate) enum Entry {
 
 impl Entry {
     fn input(&self) -> Option<&LinkInput> {
-        if let Self::Input(input) = self { Some(input) } else { None }
+        if let Self::Input(input) | Self::Cubin(input, _) = self { Some(input) } else { None }
     }
 }
 
@@ -96,6 +98,10 @@ pub(crate) struct LinkInput {
 }
 
 impl LinkInput {
+    pub(crate) fn without_module(location: Location) -> Self {
+        Self { location, module: None, is_bare_image: false, is_device_runtime: false, host: HostInfo::default() }
+    }
+
     pub(crate) fn images(&self) -> &[Image] {
         self.module.as_ref().map_or(&[], |module| &module.images)
     }

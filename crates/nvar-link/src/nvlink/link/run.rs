@@ -80,6 +80,14 @@ impl<'a> Run<'a> {
     fn add_entry(&mut self, entry: &'a Entry) -> ControlFlow<()> {
         match entry {
             Entry::Input(input) if input.module.is_some() => return self.add_module(input),
+            Entry::Cubin(input, code) => {
+                let release = self.selector.release;
+                self.has_seen_module = true;
+                match code.toolkit.filter(|&required| release.is_known() && required > release.version) {
+                    None => return self.merge(input, Some(code), false),
+                    required => self.fail(DeviceLinkError::TooNew(input.location.clone(), required)),
+                }
+            }
             Entry::AssumedRuntime => {
                 // The real library has a cubin for every target but the isolated ones.
                 let has_image = !self.rules.isolated_targets.contains(&self.selector.target.number);

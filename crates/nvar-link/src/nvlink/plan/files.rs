@@ -154,7 +154,7 @@ fn empty_input(location: Location) -> LinkInput {
     static RUNTIME: LazyLock<Finder> = LazyLock::new(|| Finder::new(DEVICE_RUNTIME));
     let names = [path_bytes(&location.file), location.member.as_ref().map_or(&[], |name| name)];
     let is_device_runtime = names.iter().any(|name| RUNTIME.find(name).is_some());
-    LinkInput { location, module: None, is_bare_image: false, is_device_runtime, host: HostInfo::default() }
+    LinkInput { is_device_runtime, ..LinkInput::without_module(location) }
 }
 
 fn host_info(elf: &Elf) -> HostInfo {
