@@ -112,6 +112,7 @@ impl From<&Rejection> for Facts {
             Rejection::NoOutputDirectory(directory) => Self::new("output-directory").file(directory),
             Rejection::UnknownFileType(name, _) => Self::new("file-type").file(nvar_input::as_path(name)),
             Rejection::HostOption(option, _) => Self::new("host-option").name(option),
+            Rejection::LaterOption(_, option) => Self::new("later-option").name(format!("-{option}")),
             Rejection::Conflict(one, other, _) => Self::new("conflict").names([one, other]),
             Rejection::Target(name, ..) => Self::new("target").name(name),
             Rejection::ByDriver(refusal) | Rejection::OffloadTargets(refusal) => refusal.into(),

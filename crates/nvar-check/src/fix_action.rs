@@ -29,6 +29,8 @@ pub enum FixAction {
     },
     /// Link with a compiler driver that runs the device link of this kind, for these objects.
     AddOffloadLink(OffloadKind, Vec<Location>),
+    /// Leave out the options that keep GCC's LTO plugin, and so its device link, from running.
+    UseGccPlugin,
     /// Apply this fix, and link the listed binaries with the shared CUDA runtime instead of the static one.
     Rearrange(LaunchFix, Vec<PathBuf>),
     ShareRuntime(Vec<PathBuf>),

@@ -100,7 +100,8 @@ pub(crate) fn kind(elf: &Elf) -> Option<OffloadKind> {
 
 /// Whether the file's host code has an OpenMP or OpenACC region.
 pub fn has_regions(elf: &Elf) -> bool {
-    elf.section_data(REGIONS_SECTION).is_some_and(|addresses| !addresses.is_empty())
+    // mold keeps the empty section of GCC's start files apart from that of the objects.
+    elf.sections().iter().any(|section| section.name == REGIONS_SECTION && !section.data.is_empty())
 }
 
 /// Returns the images with the regions of a linked file. The rest of its PTX comes from the device's libraries.

@@ -27,4 +27,4 @@ pub use device_archive::{HostObject, device_archive};
 pub use input_module::{InputModule, SkippedModule};
 pub use module::{Image, Module, Symbols};
 pub use module_ids::{ModuleIds, has_hidden_module};
-pub use releases::{Groups, Release, Rules, TESTED, UnusedConstants, VersionSource};
+pub use releases::{Groups, LtoChecks, Release, Rules, TESTED, UnusedConstants, VersionSource};

@@ -104,10 +104,10 @@ fn driver_branches() -> impl Iterator<Item = (u32, CudaVersion)> {
     rows.filter_map(|(branch, version)| branch.parse().ok().zip(version.parse().ok()))
 }
 
-/// Returns every GPU that some tested toolkit can compile for.
+/// Returns every GPU that some tested toolkit can compile for, apart from the retired ones.
 pub fn known_gpus() -> Vec<Target> {
     let numbers: BTreeSet<_> = TESTED.iter().flat_map(|rules| rules.targets).collect();
-    numbers.into_iter().map(|&number| Target::plain(number)).collect()
+    numbers.into_iter().filter(|number| !RETIRED.contains(number)).map(|&number| Target::plain(number)).collect()
 }
 
 pub fn is_known(gpu: GpuTarget) -> bool {

@@ -11,6 +11,8 @@ pub struct Rules {
 
     /// The numbers of the `sm_` targets that the release accepts.
     pub targets: &'static [u32],
+    /// Whether the release accepts targets with a suffix, such as `sm_90a`.
+    has_suffixes: bool,
     pub default_target: u32,
     /// Whether nvcc passes the `a` suffix on to nvlink. If not, it links `sm_90a` as `sm_90`.
     pub nvcc_passes_a_suffix: bool,
@@ -22,22 +24,34 @@ pub struct Rules {
     /// target too, and PTX is chosen by its number alone.
     pub honours_suffixes: bool,
 
+    /// The options that later releases added to nvcc and to nvlink, by their short names.
+    pub nvcc_lacks: &'static [&'static str],
+    pub nvlink_lacks: &'static [&'static str],
+    /// Whether `-arch` takes `all`, `all-major` and `native`.
+    pub has_target_groups: bool,
+    /// Whether the options of `-Xnvlink` come before nvcc's own `-L` and `-l`. If not, they come after.
+    pub nvlink_options_lead: bool,
+
     /// Whether `-l` also searches `LIBRARY_PATH`.
     pub searches_library_path: bool,
     pub ignores_empty_files: bool,
+    pub ignores_empty_archives: bool,
     /// A file of unknown content is fatal below this size, and is ignored at or above it.
     pub smallest_ignored_file: usize,
     pub reads_ptx_files: bool,
     pub reads_zstd: bool,
     pub groups: Groups,
-    /// Whether a truncated archive is an error. If not, the archive just ends early.
-    pub checks_archive_bounds: bool,
+    /// Whether nvlink fails on a truncated archive. If not, the archive just ends early.
+    pub fails_on_truncated_archive: bool,
     /// Whether every module of an `ld -r` object is registered, and not only the first.
     pub registers_every_module: bool,
 
     /// Whether `libcudadevrt.a` may come before the first module in the link order.
     pub runtime_may_lead: bool,
     pub driver_supplies_graph_calls: bool,
+    pub lto: LtoChecks,
+    /// Whether a kernel that `--kernels-used` leaves out is still kept if its address is taken.
+    pub keeps_address_taken_kernels: bool,
     /// From this target on, register counts play no part in the choice among copies of a weak function.
     pub weak_registers_compared_below: u32,
     /// From this target on, nvlink may hit an internal error when it replaces a weak copy that uses a variable.
@@ -68,6 +82,17 @@ pub enum Groups {
     Read,
 }
 
+/// What nvlink demands of a link with LTO code. Each level includes those before it.
+#[derive(PartialEq, PartialOrd)]
+pub enum LtoChecks {
+    /// nvlink skips LTO code without `-dlto`, and may accept two definitions of a symbol.
+    None,
+    /// nvlink needs `-dlto` and rejects duplicates. If all code is LTO code, none may follow `libcudadevrt.a`.
+    Inputs,
+    /// If all code is LTO code, the link must have `libcudadevrt.a`.
+    Runtime,
+}
+
 /// What nvlink does with unused `__constant__` variables once the total is over the limit.
 #[derive(PartialEq)]
 pub enum UnusedConstants {
@@ -77,30 +102,61 @@ pub enum UnusedConstants {
     Dropped,
 }
 
-const V12_1: Rules = Rules {
-    version: CudaVersion::new(12, 1),
-    targets: &[50, 52, 53, 60, 61, 62, 70, 72, 75, 80, 86, 87, 89, 90],
+const V11_2: Rules = Rules {
+    version: CudaVersion::new(11, 2),
+    targets: &[35, 37, 50, 52, 53, 60, 61, 62, 70, 72, 75, 80, 86],
+    has_suffixes: false,
     default_target: 52,
     nvcc_passes_a_suffix: false,
     isolated_targets: &[53, 62, 72, 87, 101],
     renames_sm_101: false,
     honours_suffixes: false,
+    nvcc_lacks: &["dopt", "lto", "r"],
+    nvlink_lacks: &["dlto", "ignore-host-info", "use-host-info", "variables-used"],
+    has_target_groups: false,
+    nvlink_options_lead: false,
     searches_library_path: false,
     ignores_empty_files: false,
-    smallest_ignored_file: 52,
+    ignores_empty_archives: false,
+    smallest_ignored_file: usize::MAX,
     reads_ptx_files: true,
     reads_zstd: false,
     groups: Groups::Fatal,
-    checks_archive_bounds: false,
+    fails_on_truncated_archive: true,
     registers_every_module: false,
     runtime_may_lead: false,
     driver_supplies_graph_calls: false,
+    lto: LtoChecks::None,
+    keeps_address_taken_kernels: false,
     weak_registers_compared_below: 90,
     replacing_is_unsound_from: 100,
     links_relocatably: false,
     silence_beats_errors: true,
     unused_constants: UnusedConstants::Kept,
     shared_limit: |_| 48 << 10,
+};
+
+const V11_8: Rules = Rules {
+    version: CudaVersion::new(11, 8),
+    targets: &[35, 37, 50, 52, 53, 60, 61, 62, 70, 72, 75, 80, 86, 87, 89, 90],
+    nvcc_lacks: &[],
+    nvlink_lacks: &[],
+    has_target_groups: true,
+    nvlink_options_lead: true,
+    ignores_empty_archives: true,
+    smallest_ignored_file: 52,
+    lto: LtoChecks::Inputs,
+    keeps_address_taken_kernels: true,
+    ..V11_2
+};
+
+const V12_1: Rules = Rules {
+    version: CudaVersion::new(12, 1),
+    targets: &[50, 52, 53, 60, 61, 62, 70, 72, 75, 80, 86, 87, 89, 90],
+    has_suffixes: true,
+    fails_on_truncated_archive: false,
+    lto: LtoChecks::Runtime,
+    ..V11_8
 };
 
 const V12_4: Rules = Rules {
@@ -154,14 +210,14 @@ const V13_2: Rules = Rules {
 const V13_5: Rules = Rules {
     version: CudaVersion::new(13, 5),
     targets: &[75, 80, 86, 87, 88, 89, 90, 100, 103, 107, 110, 120, 121],
-    checks_archive_bounds: true,
+    fails_on_truncated_archive: true,
     replacing_is_unsound_from: u32::MAX,
     unused_constants: UnusedConstants::Dropped,
     ..V13_2
 };
 
 /// The releases that were tested, oldest first.
-pub static TESTED: [Rules; 5] = [V12_1, V12_4, V12_9, V13_2, V13_5];
+pub static TESTED: [Rules; 7] = [V11_2, V11_8, V12_1, V12_4, V12_9, V13_2, V13_5];
 
 /// The toolkit whose verdict is predicted.
 #[derive(Clone, Copy)]
@@ -220,8 +276,14 @@ impl Release {
             Suffix::Architecture => 90,
             Suffix::Family => 100,
         };
-        let is_exact = self.is_known() && self.fallback().is_none();
-        target.number >= first_with_suffix && (!is_exact || self.rules.targets.contains(&target.number))
+        let is_listed =
+            self.rules.targets.contains(&target.number) && (target.suffix == Suffix::None || self.rules.has_suffixes);
+        target.number >= first_with_suffix && (!self.is_tested() || is_listed)
+    }
+
+    /// Whether the version is known, and has a row of its own.
+    pub fn is_tested(&self) -> bool {
+        self.is_known() && self.fallback().is_none()
     }
 }
 
@@ -232,7 +294,10 @@ mod tests {
     #[test]
     fn an_untried_release_takes_its_nearest_neighbours_rules() {
         for (version, nearest) in [
-            ("11.8", "12.1"),
+            ("10.2", "11.2"),
+            ("11.4", "11.2"),
+            ("11.6", "11.8"),
+            ("12.0", "12.1"),
             ("12.2", "12.1"),
             ("12.3", "12.4"),
             ("12.6", "12.4"),

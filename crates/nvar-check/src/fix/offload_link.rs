@@ -1,4 +1,4 @@
-//! Fixes a link that lacks the device link of clang, whether it fails for that or passes without its device code.
+//! Fixes a link that lacks the device link of clang or GCC, whether it fails for that or passes without its device code.
 
 use bstr::BString;
 use indexmap::IndexSet;
@@ -8,6 +8,9 @@ use nvar_link::{ClangSimulator, Command, DeviceLinker, Edit, Toolchain};
 
 use crate::wording::{file_names, target_flags_for};
 use crate::{FixAction, FixedCommand, Report, Verdict, shell_line};
+
+/// With any of these options, the link does not run GCC's device link.
+const WITHOUT_GCC_PLUGIN: [&str; 4] = ["-fuse-ld=lld", "-fuse-ld=mold", "-fno-lto", "-fno-use-linker-plugin"];
 
 /// Returns the corrected command for `report`, which is the result for `command`. `check` checks any other command.
 pub(crate) fn keeping_device_code(
@@ -39,6 +42,10 @@ fn unlinked_code(report: &Report) -> Option<(OffloadKind, &[Location])> {
     })
 }
 
+fn lacks_gcc_plugin(report: &Report) -> bool {
+    report.findings.iter().flat_map(|finding| &finding.changes).any(|change| matches!(change, FixAction::UseGccPlugin))
+}
+
 struct Relink<'a> {
     system: &'a dyn System,
     check: &'a dyn Fn(&Command) -> Report,
@@ -46,6 +53,9 @@ struct Relink<'a> {
 
 impl Relink<'_> {
     fn fix(&self, command: &Command, report: &Report) -> Option<FixedCommand> {
+        if lacks_gcc_plugin(report) {
+            return self.with_gcc_plugin(command);
+        }
         let (kind, locations) = unlinked_code(report)?;
         let (relink, step) = self.with_driver(command, kind)?;
         let has_driver = relink.args() == command.args();
@@ -53,17 +63,28 @@ impl Relink<'_> {
         let with_archives = self.with_archives(&relink, locations).into_iter();
         let with_archives =
             with_archives.map(|(own, more)| (own, if has_driver { more } else { format!("{step}; {more}") }));
-        with_driver.into_iter().chain(with_archives).find_map(|(command, description)| {
-            let next = (self.check)(&command);
-            match next.verdict() {
-                _ if unlinked_code(&next).is_some() => None,
-                Verdict::Pass => Some(FixedCommand { description, command, flags: Vec::new(), added: IndexSet::new() }),
-                _ => next
-                    .fix
-                    .filter(|fix| unlinked_code(&(self.check)(&fix.command)).is_none())
-                    .map(|fix| joined(&description, fix)),
-            }
-        })
+        with_driver.into_iter().chain(with_archives).find_map(|(command, step)| self.verified(command, step))
+    }
+
+    /// Returns the command as a fix if it links and keeps the device code, with any further change that it needs.
+    fn verified(&self, command: Command, description: String) -> Option<FixedCommand> {
+        let loses_code = |report: &Report| unlinked_code(report).is_some() || lacks_gcc_plugin(report);
+        let next = (self.check)(&command);
+        match next.verdict() {
+            _ if loses_code(&next) => None,
+            Verdict::Pass => Some(FixedCommand { description, command, flags: Vec::new(), added: IndexSet::new() }),
+            _ => next.fix.filter(|fix| !loses_code(&(self.check)(&fix.command))).map(|fix| joined(&description, fix)),
+        }
+    }
+
+    fn with_gcc_plugin(&self, command: &Command) -> Option<FixedCommand> {
+        let (mut edits, mut names) = (Vec::new(), Vec::new());
+        for option in WITHOUT_GCC_PLUGIN {
+            let own = command.values_of(option).filter(|(_, rest)| rest.is_empty());
+            edits.extend(own.map(|(argument, _)| Edit::Remove(argument)));
+            names.extend(command.has_arg(option).then_some(option));
+        }
+        self.verified(command.edited(&edits, self.system), format!("remove {}", names.join(" ")))
     }
 
     /// Returns the command with the driver and the options for this kind of code, and a description of that.

@@ -1,6 +1,6 @@
 //! Writes the findings for a command line that the tool rejects.
 
-use nvar_link::{DeviceLink, Refusal, Rejection, TargetError};
+use nvar_link::{DeviceLink, Refusal, Rejection, TargetError, Tool};
 
 use crate::markup::file_and_reason;
 use crate::wording::PASS_TO_COMPILER;
@@ -32,6 +32,10 @@ pub(super) fn explain(rejection: &Rejection, link: &DeviceLink) -> Finding {
         Rejection::HostOption(option, _) => (
             format!("nvcc rejects {option}, which is a host compiler option"),
             "pass it with -Xcompiler or -Xlinker, or add -forward-unknown-to-host-compiler".to_owned(),
+        ),
+        Rejection::LaterOption(tool, option) => (
+            format!("this release of {} has no option -{option}", if *tool == Tool::Nvcc { "nvcc" } else { "nvlink" }),
+            "leave the option out, or link with CUDA 11.8 or later".to_owned(),
         ),
         Rejection::ByDriver(refusal) => {
             return Finding::for_targets(Code::RejectedCommand, describe_refusal(refusal), &[]);

@@ -15,7 +15,7 @@ use crate::markup::{BECAUSE, file_and_reason, list};
 use crate::wording::{
     DISABLE_HOST_LTO, device_linker, library_name, link_flags, replace, shell_arg, target_flags_for, with_code_for,
 };
-use crate::{Code, Facts, Finding, target_flags};
+use crate::{Code, Facts, Finding, FixAction, target_flags};
 
 pub(super) const LINK_ORIGINALS: &str = "pass the original objects, or an archive of them, to the device link";
 
@@ -133,6 +133,7 @@ fn describe(skipped: &SkippedInput, link: &DeviceLink) -> Option<Finding> {
                 .fix("pass it to nvcc as a separate file")
         }
         SkippedInput::NotOffloaded(locations, reason) => {
+            let lacks_plugin = matches!(reason, NoOffloading::NoPlugin | NoOffloading::Linker(_));
             let (reason, fix) = match reason {
                 NoOffloading::Disabled => {
                     ("the link has -foffload=disable".to_owned(), "remove -foffload=disable, unless that is meant")
@@ -150,7 +151,9 @@ fn describe(skipped: &SkippedInput, link: &DeviceLink) -> Option<Finding> {
                     "link with -fuse-ld=bfd or -fuse-ld=gold",
                 ),
             };
-            skipped_code(format!("the regions of {} will run on the host{BECAUSE}{reason}", list(locations))).fix(fix)
+            let cause = format!("the regions of {} will run on the host{BECAUSE}{reason}", list(locations));
+            let finding = skipped_code(cause).fix(fix);
+            if lacks_plugin { finding.changing(FixAction::UseGccPlugin) } else { finding }
         }
         SkippedInput::AlreadyLinked { location, by } => skipped_code(already_linked(location, by))
             .note("this is harmless if no device code in this link calls into it"),

@@ -115,6 +115,7 @@ impl Writer<'_> {
             | FixAction::CompileFor(..)
             | FixAction::AddDeviceLink { .. }
             | FixAction::AddOffloadLink(..)
+            | FixAction::UseGccPlugin
             | FixAction::ShareRuntime(_) => None,
         }
     }

@@ -5,6 +5,7 @@ mod contents;
 pub(crate) mod cubin;
 mod device_code;
 pub mod fatbin;
+mod host_symbols;
 pub(crate) mod module;
 mod module_id;
 pub(crate) mod ptx;
@@ -15,6 +16,7 @@ pub use cubin::{Bodies, Body};
 pub use device_code::{
     DeviceCode, DeviceSymbol, DeviceSymbolKind, Linkage, MemorySpace, Positions, Prototype, Storage,
 };
+pub use host_symbols::definitions_on_host;
 pub(crate) use module::is_device_link;
 pub use module::{
     HostReferences, has_finished_code, has_wrappers, host_references, host_strings, linked_ids_section,

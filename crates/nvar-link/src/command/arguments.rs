@@ -226,6 +226,12 @@ impl Arguments {
         self.groups_around(id).last().or(Some(id))
     }
 
+    /// Returns the short names of the options.
+    pub(super) fn option_names(&self) -> impl Iterator<Item = &'static str> {
+        self.meanings()
+            .filter_map(|(_, meaning)| if let Meaning::Option(name, _) = meaning { Some(*name) } else { None })
+    }
+
     /// Whether the argument is in the command or one of its response files, rather than in an environment variable.
     pub(super) fn is_written(&self, id: ArgumentId) -> bool {
         !self.list[id].args.is_empty()

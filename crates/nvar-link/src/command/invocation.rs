@@ -15,7 +15,7 @@ use super::{host, nvcc, nvlink};
 use crate::problem::Problem;
 
 /// The kinds of program whose commands nvar reads.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Tool {
     Nvcc,
     Nvlink,

@@ -4,6 +4,7 @@ use bstr::{BString, ByteSlice};
 use nvar_input::{FileSystem, Unknown, as_path, has_ending, shell_items, split_list};
 
 use super::arguments::{ArgumentId, Arguments, Named};
+use super::invocation::Tool;
 use super::nvlink;
 use super::request::{Product, Rejection, Request};
 use super::syntax::{Meaning, Syntax, is_among};
@@ -97,6 +98,8 @@ pub(super) fn read(arguments: &Arguments, nvlink_flags: Option<BString>, files: 
     let mut passed_on = Arguments::default();
     passed_on.add_implied(&Vec::from_iter(args), &nvlink::SYNTAX, files);
     nvlink::apply(&passed_on, &mut request);
+    request.passed_on = (request.libraries.len(), request.directories.len());
+    request.names.extend(arguments.option_names().map(|name| (Tool::Nvcc, name)));
 
     add_in_order(arguments, &mut request);
     if options.none_of("cudadevrt").is_none() {
@@ -111,9 +114,7 @@ pub(super) fn read(arguments: &Arguments, nvlink_flags: Option<BString>, files: 
 
 /// Adds the inputs, directories and targets, and the options that nvar or nvcc does not know.
 fn add_in_order(arguments: &Arguments, request: &mut Request) {
-    let forwards_unknown = arguments
-        .meanings()
-        .any(|(_, meaning)| matches!(meaning, Meaning::Option(name, _) if name.starts_with("forward-unknown")));
+    let forwards_unknown = arguments.option_names().any(|name| name.starts_with("forward-unknown"));
     let mut unknown_before = None;
     for (id, meaning) in arguments.meanings() {
         let argument = arguments.is_written(id).then_some(id);

@@ -5,6 +5,7 @@ use nvar_formats::Machine;
 use nvar_input::{Unknown, as_path, split_list};
 
 use super::arguments::{Arguments, Named};
+use super::invocation::Tool;
 use super::request::{Product, Rejection, Request};
 use super::syntax::{Meaning, Syntax};
 
@@ -49,6 +50,7 @@ pub(super) fn read(arguments: &Arguments) -> Request {
 
 /// Applies the arguments that also take effect through `-Xnvlink`. nvcc overrides the others.
 pub(super) fn apply(arguments: &Arguments, request: &mut Request) {
+    request.names.extend(arguments.option_names().map(|name| (Tool::Nvlink, name)));
     let (mut uses_host_info, mut has_extra_warnings) = (None, false);
     for (id, meaning) in arguments.meanings() {
         let argument = arguments.is_written(id).then_some(id);

@@ -13,6 +13,8 @@ use super::request::{Rejection, TargetError};
 #[derive(Clone, Default)]
 pub(crate) struct TargetOptions {
     architecture: Option<(BString, ArgumentId)>,
+    /// The earlier values of `-arch`, which nvcc checks and then ignores.
+    overridden: Vec<(BString, ArgumentId)>,
     codes: Vec<(BString, ArgumentId)>,
     gencodes: Vec<(BString, ArgumentId)>,
 }
@@ -37,7 +39,7 @@ enum Form {
 
 impl TargetOptions {
     pub(super) fn set_architecture(&mut self, value: &BString, id: ArgumentId) {
-        self.architecture = Some((value.clone(), id));
+        self.overridden.extend(self.architecture.replace((value.clone(), id)));
     }
 
     pub(super) fn add_code(&mut self, value: &BString, id: ArgumentId) {
@@ -57,6 +59,10 @@ impl TargetOptions {
         let architecture = self.architecture.as_ref().map(|(name, id)| (name.as_slice(), *id));
         let named = |list: &[u32], id| Vec::from_iter(list.iter().map(|&number| (Target::plain(number), id)));
         let rules = release.rules;
+        let has_groups = tool == Tool::Nvcc && (rules.has_target_groups || !release.is_tested());
+        for (name, id) in self.overridden.iter().filter(|(name, _)| tool == Tool::Nvcc && name.contains(&b'_')) {
+            resolver.parse(name, *id);
+        }
         match architecture {
             _ if !self.codes.is_empty() => {
                 self.codes.iter().for_each(|(code, id)| resolver.pair(architecture.map(|(name, _)| name), code, *id))
@@ -65,12 +71,12 @@ impl TargetOptions {
                 resolver.targets.real = named(&[rules.default_target], None)
             }
             None => {}
-            Some((b"all", id)) if tool == Tool::Nvcc => resolver.targets.real = named(rules.targets, Some(id)),
-            Some((b"all-major", id)) if tool == Tool::Nvcc => {
+            Some((b"all", id)) if has_groups => resolver.targets.real = named(rules.targets, Some(id)),
+            Some((b"all-major", id)) if has_groups => {
                 let first_of_each = rules.targets.chunk_by(|a, b| a / 10 == b / 10).map(|family| family[0]);
                 resolver.targets.real = named(&Vec::from_iter(first_of_each), Some(id));
             }
-            Some((b"native", id)) if tool == Tool::Nvcc => {
+            Some((b"native", id)) if has_groups => {
                 (resolver.targets.real, resolver.targets.is_native) = (named(&[rules.default_target], Some(id)), true);
             }
             Some((name, id)) => {

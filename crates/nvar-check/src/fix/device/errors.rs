@@ -217,6 +217,7 @@ impl FixSearch<'_> {
                 self.retarget(trial, link, &[])
             }
             Rejection::MissingOption(_)
+            | Rejection::LaterOption(..)
             | Rejection::ByDriver(_)
             | Rejection::MissingValue(_)
             | Rejection::UnreadableOptionsFile(_)

@@ -4,7 +4,7 @@ use nvar_formats::GpuTarget;
 use nvar_formats::cuda::{DeviceCode, DeviceSymbol, Target};
 use nvar_formats::inventory::CodeKind;
 use nvar_gpu::images::{choose, compiles};
-use nvar_gpu::{Groups, Image, Release};
+use nvar_gpu::{Groups, Image, LtoChecks, Release};
 use nvar_input::Unknown;
 
 use super::LinkInput;
@@ -54,7 +54,9 @@ impl Selector<'_> {
         let Some(image) = self.cubin_or_ptx(input) else {
             return match input.images() {
                 _ if has_lto && self.lto => Selection::Lto(None),
-                _ if has_lto => Selection::Fatal(DeviceLinkError::NeedsLto(location())),
+                _ if has_lto && rules.lto >= LtoChecks::Inputs => {
+                    Selection::Fatal(DeviceLinkError::NeedsLto(location()))
+                }
                 _ if self.has_opaque_kind(input) => Selection::Unknown(opaque_image(input)),
                 [Image { target: Some(GpuTarget::Cuda(own)), .. }] if input.is_bare_image => {
                     Selection::Fatal(DeviceLinkError::WrongTarget(location(), *own))

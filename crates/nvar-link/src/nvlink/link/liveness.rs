@@ -72,6 +72,7 @@ impl HostUse {
 #[derive(Clone, Copy)]
 pub(super) struct LivenessOptions {
     pub(super) is_debug: bool,
+    pub(super) keeps_address_taken_kernels: bool,
     /// Whether the device runtime, which refers to kernels of its own, is linked but is not in the symbol table.
     pub(super) has_unread_runtime: bool,
     /// Whether to follow the references of the weak copies that may or may not win.
@@ -129,7 +130,9 @@ impl<'a> Liveness<'a> {
         }
         // If host code refers to exactly one kernel, nvlink treats any other kernel whose address is taken like an
         // ordinary function whose address is taken.
-        if host_kernels.len() != 1 || options.has_unread_runtime && !host.is_overridden {
+        if options.keeps_address_taken_kernels
+            && (host_kernels.len() != 1 || options.has_unread_runtime && !host.is_overridden)
+        {
             liveness.mark(Root::AddressTaken, &kernels_where(&|id| table.symbols[id].is_address_taken), &mut pointers);
         }
         if options.is_debug {

@@ -119,6 +119,8 @@ pub(crate) struct HostInfo {
     /// The ids of the modules that the object registers, if it is the output of a device link.
     pub(crate) linked_ids: Vec<ModuleId>,
     pub(crate) references: Option<HostReferences>,
+    /// For a module that has only LTO code, the definitions that the host symbols show.
+    pub(crate) definitions: Option<DeviceCode>,
 }
 
 /// The contents of an object's `.nvHR*` sections: patterns for the device symbols that its host code refers to.

@@ -4,7 +4,7 @@ use std::ops::ControlFlow::{self, Break, Continue};
 use std::path::Path;
 
 use nvar_formats::cuda::{DeviceCode, Target};
-use nvar_gpu::{Image, Rules, images};
+use nvar_gpu::{Image, LtoChecks, Rules, images};
 use nvar_input::{Location, Unknown, supplied};
 
 use super::images::{Selection, Selector, opaque_image};
@@ -160,6 +160,8 @@ impl<'a> Run<'a> {
                 }
             }
         }
+        // The host symbols of unread LTO code are enough to find a duplicate definition.
+        let code = code.or(input.host.definitions.as_ref().filter(|_| is_lto));
         let clashes = code.map(|code| self.table.merge(input, code, is_lto)).unwrap_or_default();
         if clashes.is_empty() {
             return Continue(());
@@ -210,11 +212,11 @@ impl<'a> Run<'a> {
             return;
         }
         match &self.runtime {
-            Runtime::NotSeen => self.fail(DeviceLinkError::LtoWithoutRuntime),
-            Runtime::Linked { location, next_module: Some(module) } => {
+            Runtime::NotSeen if self.rules.lto >= LtoChecks::Runtime => self.fail(DeviceLinkError::LtoWithoutRuntime),
+            Runtime::Linked { location, next_module: Some(module) } if self.rules.lto >= LtoChecks::Inputs => {
                 self.fail(DeviceLinkError::AfterRuntime { runtime: location.clone(), module: module.clone() })
             }
-            Runtime::Linked { next_module: None, .. } | Runtime::Dropped(_) => {}
+            Runtime::NotSeen | Runtime::Linked { .. } | Runtime::Dropped(_) => {}
         }
     }
 
@@ -223,11 +225,11 @@ impl<'a> Run<'a> {
         let (options, rules, target, entries) =
             (self.options, self.rules, self.selector.target, &self.linker.job.entries);
         let diagnostics = &mut self.output.diagnostics;
-        if self.table.has_possible_clash {
-            diagnostics.unknowns.push(Unknown::DeviceLto);
-        }
         if self.has_unread_code {
             return;
+        }
+        if self.table.has_possible_clash {
+            diagnostics.unknowns.push(Unknown::DeviceLto);
         }
         // A relocatable link drops nothing, and checks only the constants.
         if options.relocatable && rules.links_relocatably {
@@ -242,7 +244,12 @@ impl<'a> Run<'a> {
         let (table, host) = (&self.table, &self.linker.host);
         let recursion_is_error = self.warnings_are_fatal && !self.has_lto_module && !options.no_stack_warning;
         let analyse = |with_contenders| {
-            let options = LivenessOptions { is_debug: options.debug, has_unread_runtime, with_contenders };
+            let options = LivenessOptions {
+                is_debug: options.debug,
+                keeps_address_taken_kernels: rules.keeps_address_taken_kernels,
+                has_unread_runtime,
+                with_contenders,
+            };
             let liveness = Liveness::new(table, host, options);
             (liveness.undefined(), limits::check(&liveness, target, rules, recursion_is_error), liveness)
         };

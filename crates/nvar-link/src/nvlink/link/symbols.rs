@@ -6,7 +6,7 @@ use hashbrown::{HashMap, HashTable};
 use index_vec::{IndexVec, define_index_type, index_vec};
 use indexmap::IndexSet;
 use nvar_formats::cuda::{DeviceCode, DeviceSymbol, DeviceSymbolKind, Linkage, MemorySpace, Prototype, Target};
-use nvar_gpu::Rules;
+use nvar_gpu::{LtoChecks, Rules};
 use nvar_input::{Location, Reference, Symbol, supplied};
 
 use super::LinkInput;
@@ -170,10 +170,11 @@ impl<'a> SymbolTable<'a> {
             .then(|| (ClashKind::Prototype([known.clone(), own.clone()]), earlier))
     }
 
-    /// Returns `None` if LTO accepts the conflict or may remove it. A duplicate definition is an error even with LTO.
+    /// Returns `None` if LTO accepts the conflict or may remove it.
     fn describe_clash(&mut self, kind: ClashKind, sides: [InputSymbol; 2]) -> Option<Clash> {
         match (&kind, sides.map(|side| self.is_lto(side))) {
-            (ClashKind::Duplicate(_), _) | (_, [false, false]) => {}
+            (_, [false, false]) => {}
+            (ClashKind::Duplicate(_), _) if self.rules.lto >= LtoChecks::Inputs => {}
             (ClashKind::Prototype(_), [true, true]) => return None,
             _ => {
                 self.has_possible_clash = true;

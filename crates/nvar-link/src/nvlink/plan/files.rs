@@ -6,7 +6,7 @@ use std::sync::{Arc, LazyLock};
 use bstr::{BString, ByteSlice, Finder};
 use nvar_formats::archive::{Archive, Storage};
 use nvar_formats::elf::Elf;
-use nvar_formats::inventory::{self, Container};
+use nvar_formats::inventory::{self, CodeKind, Container};
 use nvar_formats::{Error, FileKind, GpuCode, Machine, Platform, cuda};
 use nvar_gpu::{Module, has_hidden_module};
 use nvar_input::{AtLocation, Bytes, FileSystem, InputError, Location, as_path, map_in_order, path_bytes};
@@ -31,6 +31,8 @@ pub(crate) enum NvlinkFile {
 pub(crate) struct Members {
     /// The members before the first that is not ELF, where nvlink stops reading.
     pub(super) objects: Vec<Arc<Object>>,
+    /// Whether the archive has no members of any kind.
+    pub(super) is_empty: bool,
     pub(super) skipped: Vec<SkippedInput>,
     pub(super) damage: Option<InputError>,
     pub(super) error: Option<DeviceLinkError>,
@@ -77,7 +79,7 @@ impl NvlinkFile {
 impl Members {
     fn read(files: &dyn FileSystem, path: &Path, bytes: &Bytes) -> Self {
         let (archive, damage) = Archive::salvage(bytes);
-        let mut members = Self::default();
+        let mut members = Self { is_empty: archive.members.is_empty() && damage.is_none(), ..Self::default() };
         let mut stored = Vec::new();
         for (position, member) in archive.members.iter().enumerate() {
             let location = Location::member(path, member.name);
@@ -142,6 +144,9 @@ impl Object {
             input.host = host_info(&elf);
             has_host_code = elf.sections().iter().any(|section| section.name.starts_with(b".text"));
             skipped = read_first(&mut input, &bytes, &inventory::cuda_modules_in(&elf)?, cuda::has_wrappers(&elf))?;
+            if !input.images().is_empty() && input.images().iter().all(|image| image.kind == CodeKind::Lto) {
+                input.host.definitions = Some(cuda::definitions_on_host(&elf)?);
+            }
             Ok(())
         };
         let damage = read().err();
@@ -164,6 +169,7 @@ fn host_info(elf: &Elf) -> HostInfo {
         linked_ids: cuda::linked_module_ids(elf),
         references: cuda::host_references(elf)
             .map(|lists| HostReferences { kernels: owned(lists.kernels), variables: owned(lists.variables) }),
+        definitions: None,
     }
 }
 

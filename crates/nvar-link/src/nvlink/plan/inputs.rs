@@ -55,7 +55,7 @@ pub(super) fn list(planner: &Planner, command: &Command, targets: &[Target], lin
         file
     };
     let files = map_in_order(&request.files, |named| decode(&named.value));
-    let searches = map_in_order(&request.libraries, |library| {
+    let searches = map_in_order(&request.libraries_in_order(planner.release.rules), |library| {
         let (search, incompatible) = search_library(planner, &library.value, library.argument, &link.directories);
         if let Some(path) = search.linked() {
             decode(path);
@@ -111,7 +111,7 @@ fn is_incompatible(planner: &Planner, file: &NvlinkFile) -> bool {
         NvlinkFile::Archive(members) if members.error.is_some() => false,
         NvlinkFile::Archive(members) => match members.objects.first() {
             Some(first) => first.machine.is_none() || first.machine != planner.machine,
-            None => members.damage.is_none() || !planner.release.rules.checks_archive_bounds,
+            None => members.damage.is_none() || !planner.release.rules.fails_on_truncated_archive,
         },
         NvlinkFile::Other(bytes) => bytes.len() <= 8 || bytes.starts_with(b"/* GNU ld script"),
         _ => false,
@@ -164,6 +164,9 @@ impl Lister<'_> {
                 self.fail(error(InputCause::other(damage)))
             }
             NvlinkFile::Object(object) | NvlinkFile::Image(_, object) => self.add_object(object),
+            NvlinkFile::Archive(members) if members.is_empty && !rules.ignores_empty_archives => {
+                self.fail(error(InputCause::NotLinkable("an archive without members".into())));
+            }
             NvlinkFile::Archive(members) => self.add_archive(path, members),
         }
     }
@@ -215,7 +218,7 @@ impl Lister<'_> {
             self.link.add_error(error.clone(), None);
         }
         match &members.damage {
-            Some(damage) if self.planner.release.rules.checks_archive_bounds => self.fail(damage.clone()),
+            Some(damage) if self.planner.release.rules.fails_on_truncated_archive => self.fail(damage.clone()),
             Some(damage) => {
                 self.truncated = Some(damage.location.clone());
                 self.link.add_skipped(SkippedInput::Truncated(damage.clone()), None);

@@ -83,10 +83,8 @@ impl<'a> Planner<'a> {
 
     /// Returns a result that has only the toolchain and the search path filled in.
     pub(super) fn empty_link(&self, command: &Command) -> DeviceLink {
-        let mut directories = command.request.directories.clone();
-        if command.tool == Tool::Nvcc {
-            directories.extend_from_slice(self.toolkit_directories());
-        }
+        let added = if command.tool == Tool::Nvcc { self.toolkit_directories() } else { &[] };
+        let mut directories = command.request.directories_in_order(added, self.release.rules);
         if self.release.rules.searches_library_path {
             directories.extend(command.environment.directories(self.system, "LIBRARY_PATH"));
         }
@@ -111,6 +109,11 @@ impl<'a> Planner<'a> {
         let targets = Vec::from_iter(link.real_targets().into_iter().filter_map(|target| target.cuda()));
         if command.tool == Tool::Nvcc && request.product == Product::Image && targets.len() != 1 {
             link.unknowns.insert(Unknown::Option("-cubin or -fatbin".into()));
+        }
+        // It is not known which release between two tested ones brought an option.
+        if !self.release.is_tested() && self.release.is_known() {
+            let later = request.later_options(self.release.rules);
+            link.unknowns.extend(later.map(|(_, name)| Unknown::Option(format!("-{name}").into())));
         }
         if targets.len() > MAX_TARGETS {
             link.unknowns.insert(Unknown::Option(format!("a list of over {MAX_TARGETS} targets").into()));
@@ -162,6 +165,10 @@ impl<'a> Planner<'a> {
     fn rejections(&self, command: &Command) -> Vec<Rejection> {
         let request = &command.request;
         let mut rejections = request.rejections.clone();
+        if self.release.is_tested() {
+            let later = request.later_options(self.release.rules);
+            rejections.splice(..0, later.map(|(tool, name)| Rejection::LaterOption(tool, name)));
+        }
         if request.files.is_empty() && rejections.is_empty() {
             rejections.push(Rejection::NoInputs);
         }
