@@ -56,6 +56,7 @@ impl<'a> LocalDiagnosis<'a> {
         this.try_products();
         this.try_named_files();
         this.try_files(&|error| log.user_of_missing_library(error, checker.system));
+        this.try_search();
         this
     }
 
@@ -75,7 +76,17 @@ impl<'a> LocalDiagnosis<'a> {
     /// program's load does not include.
     fn try_named_files(&mut self) {
         self.try_files(&|error| error.program.clone());
-        self.try_files(&|error| error.location.as_ref().map(|location| location.file.clone()));
+        self.try_files(&|error| Some(error.location.as_ref().filter(|_| !error.is_in_temporary_file())?.file.clone()));
+    }
+
+    /// Looks below the user's `--search` directories for the device symbols whose errors name no file that exists, as
+    /// those of an LTO link do not.
+    fn try_search(&mut self) {
+        if self.checker.trees.is_empty() {
+            return;
+        }
+        let has_no_file = |error: &LoggedError| error.stage == Stage::DeviceLink && error.is_in_file_of_nvcc();
+        self.with_errors(has_no_file, |this| this.take_as_fact(&[], Path::new("."), Some(Origin::default()), false));
     }
 
     /// Explains the errors of SCRAM's links from the objects that lie beside each output.
@@ -101,20 +112,16 @@ impl<'a> LocalDiagnosis<'a> {
                     .into_iter()
                     .chain(objects.iter().map(PathBuf::as_path));
                 let args = Vec::from_iter(words.map(|word| BString::from(path_bytes(word))));
-                self.with_errors_of(product, rank, |this| {
+                self.with_errors(may_be_of(product, rank), |this| {
                     this.take_as_fact(&args, Path::new("."), Some(Origin::default()), true)
                 });
             }
         }
     }
 
-    /// Runs `diagnose` without the errors that are likelier to be of another product. Many products may lack one symbol,
-    /// and each needs a fix of its own.
-    fn with_errors_of(&mut self, product: &WorkDirectory, rank: usize, diagnose: impl FnOnce(&mut Self)) {
-        let is_of_other = |error: &mut &LoggedError| {
-            !error.products.is_empty() && error.products.get(rank).is_none_or(|own| own.path != product.path)
-        };
-        let others = Vec::from_iter(self.unexplained.extract_if(.., is_of_other));
+    /// Runs `diagnose` on only the wanted errors.
+    fn with_errors(&mut self, is_wanted: impl Fn(&LoggedError) -> bool, diagnose: impl FnOnce(&mut Self)) {
+        let others = Vec::from_iter(self.unexplained.extract_if(.., |error| !is_wanted(error)));
         diagnose(self);
         self.unexplained.extend(others);
         self.unexplained.sort_by_key(|error| error.line);
@@ -200,7 +207,7 @@ impl<'a> LocalDiagnosis<'a> {
                         }
                     };
                     match Command::named_output(args).and_then(|output| WorkDirectory::of(as_path(output))) {
-                        Some(product) => self.with_errors_of(&product, 0, diagnose),
+                        Some(product) => self.with_errors(may_be_of(&product, 0), diagnose),
                         None => diagnose(self),
                     }
                 }
@@ -284,4 +291,10 @@ impl<'a> LocalDiagnosis<'a> {
         self.unexplained =
             (0..errors.len()).filter(|each| !explained.contains(each)).map(|each| errors[each]).collect();
     }
+}
+
+/// Leaves out the errors that are likelier to be of another product. Many products may lack one symbol, and each needs a
+/// fix of its own.
+fn may_be_of(product: &WorkDirectory, rank: usize) -> impl Fn(&LoggedError) -> bool {
+    move |error| error.products.is_empty() || error.products.get(rank).is_some_and(|own| own.path == product.path)
 }

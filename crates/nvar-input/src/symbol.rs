@@ -42,6 +42,11 @@ impl Symbol {
         self.0.starts_with(b"__tgt_") && !self.0.ends_with(b"register_lib")
     }
 
+    /// Whether this is the kernel that clang makes of an OpenMP target region.
+    pub fn is_target_region(&self) -> bool {
+        self.as_bytes().starts_with(b"__omp_offloading_")
+    }
+
     /// Whether the name has the form of those in OpenMP's device runtime.
     pub fn is_of_openmp_device_runtime(&self) -> bool {
         supplied::by_openmp_device_runtime(&self.0)

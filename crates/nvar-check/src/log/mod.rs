@@ -31,10 +31,12 @@ mod unexplained;
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::rc::Rc;
+use std::sync::LazyLock;
 
 use bstr::BString;
 use hashbrown::HashMap;
-use nvar_input::{Location, Symbol, as_path, demangle};
+use nvar_input::{Location, Symbol, as_path, demangle, path_bytes};
+use regex::bytes::Regex;
 
 pub use self::as_fact::LinkFiles;
 pub use self::commands::LoggedCommand;
@@ -136,12 +138,28 @@ enum Form {
 
 impl LoggedError {
     /// Whether the message names a file that the tool has already removed, or that never existed.
-    fn is_in_temporary_file(&self) -> bool {
+    pub fn is_in_temporary_file(&self) -> bool {
         let Some(location) = &self.location else { return false };
         let name = file_name(&location.file);
         // GCC's temporary files are named `cc` and six more characters.
         let is_of_gcc = name.starts_with("cc") && name.find('.') == Some(8) && location.file.is_absolute();
-        name == "lto.cubin" || name.starts_with("tmpxft_") || is_of_gcc
+        is_of_gcc || self.is_in_file_of_nvcc() || self.is_in_file_of_linker_wrapper()
+    }
+
+    /// Whether the message names a temporary file of nvcc, or the code that nvlink makes of all LTO inputs.
+    pub fn is_in_file_of_nvcc(&self) -> bool {
+        let name = self.location.as_ref().map(|location| file_name(&location.file)).unwrap_or_default();
+        name == "lto.cubin" || name.starts_with("tmpxft_")
+    }
+
+    /// Whether the message names a temporary file of clang's device link, such as
+    /// `track-nvptx64-nvidia-cuda-sm_80-d70ba9.cubin`. A link that fails leaves those behind, among those of other links.
+    fn is_in_file_of_linker_wrapper(&self) -> bool {
+        static NAME: LazyLock<Regex> = LazyLock::new(|| {
+            Regex::new(r"-[0-9a-f]{6}\.cubin$|(amdgcn|nvptx64|\.image\.wrapper).*-[0-9a-f]{6}\.[a-z.]*o$")
+                .expect("the pattern is valid")
+        });
+        self.location.as_ref().is_some_and(|location| NAME.is_match(path_bytes(&location.file)))
     }
 
     /// Returns the file that refers to the symbol, as far as a user can know it.
@@ -150,6 +168,12 @@ impl LoggedError {
         // nvcc names a temporary object after its source, as in `tmpxft_00001b3e_00000000-8_fit.o`.
         match (name.strip_prefix("tmpxft_").and_then(|rest| rest.split_once('-')?.1.split_once('_')), &self.location) {
             (Some((_, object)), _) => Location::file(object),
+            // Clang names the cubin that it extracts after its object.
+            _ if self.is_in_file_of_linker_wrapper()
+                && let Some((stem, _)) = name.split_once("-nvptx64-") =>
+            {
+                Location::file(format!("{stem}.o"))
+            }
             (_, Some(location)) if !self.is_in_temporary_file() => location.clone(),
             _ => Location::command_line(),
         }

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use nvar_formats::inventory::{ContainerLocation, Form, StoredImage};
+use nvar_formats::inventory::{CodeKind, ContainerLocation, Form, StoredImage};
 use nvar_gpu::Coverage;
 use nvar_gpu::inspect::{Contents, Filter, ListedModule};
 use nvar_input::{InputError, try_map_in_order};
@@ -190,6 +190,7 @@ fn human(file: &ListedFile) -> String {
         }
     }
     let images = || file.modules.iter().flat_map(|module| &module.images);
+    let is_gimple = images().next().is_some() && images().all(|image| image.kind == CodeKind::Gimple.name());
     format!(
         "{STRONG}{name}{STRONG:#}: {} and {}, in {} of its {}\n{}{}\n",
         counted(file.modules.len(), "module"),
@@ -197,7 +198,7 @@ fn human(file: &ListedFile) -> String {
         render::bytes(images().map(|image| image.stored_size).sum()),
         render::bytes(file.size),
         if file.modules.is_empty() { String::new() } else { table.render() },
-        runs_on(&file.runs_on),
+        if is_gimple { "is compiled for its GPUs when it is linked".to_owned() } else { runs_on(&file.runs_on) },
     )
 }
 

@@ -94,9 +94,10 @@ impl Edit for Prune {
             },
         };
         if survivors.are_any().is_none() && images > 0 && !self.request.wanted.is_empty() {
-            outcome
-                .warnings
-                .push("--arch names no GPU of the vendor that the code is for, so all of it is kept".to_owned());
+            outcome.warnings.push(
+                "all of the code is kept: it is for another vendor than --arch names, or is a linked OpenMP image"
+                    .to_owned(),
+            );
         }
         if self.request.strips_debug {
             outcome.counts.push(("stripped_images", stripped));

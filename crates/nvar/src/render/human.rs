@@ -382,7 +382,11 @@ impl Layout {
     }
 
     fn details(&mut self, subject: &Subject) -> Vec<String> {
-        let arrow = |(index, call)| (if index == 0 { "kernel " } else { "→ " }.to_owned(), call);
+        // The name of a region says what it is.
+        let is_region =
+            subject.call_chain.first().and_then(|first| first.from.as_ref()).is_some_and(Symbol::is_target_region);
+        let start = if is_region { "" } else { "kernel " };
+        let arrow = |(index, call)| (if index == 0 { start } else { "→ " }.to_owned(), call);
         let mut references = Vec::from_iter(subject.call_chain.iter().enumerate().map(arrow));
         let omitted_calls = if self.detail == Detail::Short { references.len().saturating_sub(MAX_CALLS) } else { 0 };
         if omitted_calls > 0 {

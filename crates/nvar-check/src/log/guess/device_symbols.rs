@@ -1,6 +1,6 @@
 //! Gives the likely causes of an undefined device symbol, from the tool that reports it and the form of its name.
 
-use nvar_input::NameParts;
+use nvar_input::{NameParts, Symbol};
 
 use super::super::{Clue, Form, LoggedError};
 use super::users;
@@ -10,6 +10,11 @@ use crate::wording::host_library_flag;
 use crate::{Code, Finding, file_name};
 
 const DEFINE_FOR_DEVICE: &str = "if the definition is there, mark it __device__ (or `acc routine`, or `declare target`), with the signature of its declaration";
+
+const DECLARE_TARGET: &str =
+    "put the definition inside `declare target`, and compile its file with the same -fopenmp and --offload-arch";
+const LINK_STATICALLY: &str =
+    "add the object or static archive that defines them; a device link does not read shared libraries";
 
 pub(super) fn describe(errors: &[&LoggedError]) -> Finding {
     let (first, files) = (errors[0], users(errors, "an input"));
@@ -34,6 +39,17 @@ pub(super) fn describe(errors: &[&LoggedError]) -> Finding {
         return finding("a routine or a module variable has no copy on the device, or its object is not in the device link")
             .fix("mark a routine `!$acc routine` or `declare target`, and a variable `!$acc declare create`, where it is defined")
             .fix("compile that file with the same GPU options, and give its object or archive to the device link");
+    }
+    if first.function.as_ref().is_some_and(Symbol::is_target_region) {
+        return finding("a target region uses symbols that have no code for the device")
+            .fix(DECLARE_TARGET)
+            .fix(LINK_STATICALLY);
+    }
+    if first.is_in_file_of_linker_wrapper() {
+        return finding(&format!("no input has device code for symbols used by {files}"))
+            .fix(LINK_STATICALLY)
+            .fix("for CUDA or HIP, mark the definition __device__, and compile it with -fgpu-rdc and the same offload driver")
+            .fix(format!("for OpenMP, {DECLARE_TARGET}"));
     }
     if file.is_some_and(|file| host_library_flag(file).is_some()) {
         return finding(&format!("a device archive needed by {files} is not linked"))

@@ -8,6 +8,7 @@ use regex::bytes::RegexSet;
 use super::super::{Form, LoggedError};
 use crate::library_advice::whole_name_patterns;
 use crate::markup::with_reason;
+use crate::outcome::Stage;
 use crate::wording::DISABLE_HOST_LTO;
 use crate::{Code, Finding};
 
@@ -15,6 +16,8 @@ use crate::{Code, Finding};
 #[derive(PartialEq, Eq, Hash)]
 enum Side {
     Host,
+    /// The host linker, and not the loader, reports the symbol.
+    HostLink,
     Device,
     /// Only device code has such names, whichever linker reports them.
     Any,
@@ -47,6 +50,21 @@ const KNOWN_SYMBOLS: &[KnownSymbol] = &[
             "install the device runtime of this compiler (for clang, libomptarget-nvptx.bc or libompdevice.a), and link with \
                   -fopenmp and the offload options of the compilation",
         ],
+    },
+    KnownSymbol {
+        pattern: r"__tgt_(target|register)\w*",
+        side: Side::HostLink,
+        cause: "code with OpenMP target regions is linked without the offload options, or with an older libomptarget than its compiler's",
+        fixes: &[
+            "link with the compiler that compiled it, and with the same -fopenmp and --offload-arch; -lomptarget alone links \
+             a program that has no device code",
+        ],
+    },
+    KnownSymbol {
+        pattern: r"__offload_(func_table|var_table|funcs_end|vars_end)",
+        side: Side::HostLink,
+        cause: "GCC's offload code is linked without -fopenmp or -fopenacc",
+        fixes: &["link with the -fopenmp or -fopenacc of the compilation; -lgomp is not enough"],
     },
     KnownSymbol {
         pattern: r"nvshmem\w+",
@@ -264,11 +282,19 @@ impl KnownSymbol {
         };
         let mut rows =
             PATTERNS.matches(NameParts::of(symbol).bare.as_bytes()).into_iter().map(|row| &KNOWN_SYMBOLS[row]);
-        rows.find(|known| known.side == side || known.side == Side::Any)
+        rows.find(|known| match known.side {
+            Side::Any => true,
+            Side::HostLink => side == Side::Host && error.stage == Stage::HostLink,
+            _ => known.side == side,
+        })
     }
 
     pub(super) fn describe(&self, first: &LoggedError) -> Finding {
-        let code = if self.side == Side::Host { Code::UndefinedHostSymbol } else { Code::UndefinedDeviceSymbol };
+        let code = if matches!(self.side, Side::Host | Side::HostLink) {
+            Code::UndefinedHostSymbol
+        } else {
+            Code::UndefinedDeviceSymbol
+        };
         Finding::new(code, first.stage, with_reason(self.cause), Vec::new()).fixes(self.fixes.iter().copied())
     }
 }

@@ -76,6 +76,17 @@ pub(super) const MESSAGES: &[KnownMessage] = &[
         ],
     },
     KnownMessage {
+        pattern: r"mkoffload: fatal error: either '?-fopenacc'? or '?-fopenmp'? must be set",
+        code: Code::RejectedCommand,
+        stage: DeviceLink,
+        cause: "GCC's device link needs exactly one of -fopenmp and -fopenacc",
+        notes: &["the options of the objects count too"],
+        fixes: &[
+            "compile and link with only one of them",
+            "link with -foffload=disable, which runs all regions on the host",
+        ],
+    },
+    KnownMessage {
         pattern: r"lto1: error: '-fcf-protection=\w+' is not supported for this target",
         code: Code::RejectedCommand,
         stage: DeviceLink,

@@ -46,6 +46,7 @@ const INERT_OPTIONS: &str = "\
     -fmessage-length=* -ffile-prefix-map=* -fdebug-prefix-map=* -ftree-* -felide-constructors -fipa-* -fabi-version=* \
     -funroll-loops -fwrapv -fprofile-arcs -ftest-coverage -fgpu-rdc --hip-link --offload-link --offload-new-driver \
     --no-offload-new-driver --offload-compress --offload-arch=gfx* --offload-arch=sm_* --amdgpu-target=gfx* \
+    -foffload=* -foffload-options=* -foffload-lto* -fopenmp=libomp -fopenmp-version=* \
     --emit-static-lib --rtlib=* -rtlib=* --unwindlib=* -unwindlib=* -isystem -z -u -e";
 
 /// Tells whether an argument is safe to pass. hipcc passes its arguments through a shell, so shell metacharacters are
