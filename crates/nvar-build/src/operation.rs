@@ -137,8 +137,12 @@ impl CommandReader<'_> {
             let cubins = args.iter().filter_map(|arg| Some(arg.split_once_str(",file=")?.1.into()));
             (value("--embedded-fatbin=")?, cubins.collect())
         } else {
-            let header = value("-DFATBINFILE=").or_else(|| value("FATBINFILE="))?;
-            (Command::named_output(args)?, vec![header.trim_with(|letter| letter == '"').into()])
+            let by_macro = value("-DFATBINFILE=").or_else(|| value("FATBINFILE="));
+            let header = match by_macro {
+                Some(header) => header.trim_with(|letter| letter == '"').into(),
+                None => args.iter().find_map(|arg| header_of_bazel_stub(arg))?,
+            };
+            (Command::named_output(args)?, vec![header])
         };
         self.command.is_literal.then(|| self.step(output, &inputs, Action::WrapDeviceLinks))
     }
@@ -437,4 +441,12 @@ fn archiving(mut args: &[BString]) -> Option<(&BString, &[BString], Option<Addit
     let addition =
         Addition { count: members.len(), replaces: letters.contains(&b'r'), is_thin: letters.contains(&b'T') };
     Some((archive, members, letters.iter().any(|letter| b"qr".contains(letter)).then_some(addition)))
+}
+
+/// Bazel's rules_cuda copies `link.stub` to `_dlink/NAME/NAME.cu`, and has that include `NAME_fatbin.h` beside it.
+fn header_of_bazel_stub(source: &[u8]) -> Option<BString> {
+    let stem = source.strip_suffix(b".cu")?;
+    let mut parts = stem.rsplit_str("/");
+    let is_stub = parts.next() == parts.next() && matches!(parts.next()?, b"_dlink" | b"_dlink_pic");
+    is_stub.then(|| [stem, b"_fatbin.h"].concat().into())
 }

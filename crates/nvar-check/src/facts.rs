@@ -178,6 +178,9 @@ impl From<&SkippedInput> for Facts {
             SkippedInput::NoWrapper(location) => Self::new("no-wrapper").location(location),
             SkippedInput::HiddenByHostLto(location) => Self::new("host-lto").location(location),
             SkippedInput::BareImage(location) => Self::new("bare-image").location(location),
+            SkippedInput::DiscardedRegions(locations) => Self::new("discarded-regions").locations(locations),
+            SkippedInput::UnboundedRegions(_) => Self::new("no-offload-option"),
+            SkippedInput::OtherEntries(location) => Self::new("other-release").location(location),
             SkippedInput::NotOffloaded(locations, _) => Self::new("not-offloaded").locations(locations),
             SkippedInput::AlreadyLinked { location, .. } => Self::new("already-linked").location(location),
         }
@@ -211,6 +214,7 @@ impl From<&LaunchError> for Facts {
             LaunchError::HostPassOnly { location, kernels, callers } => {
                 Self::new("host-pass-only").location(location).names(kernels).names(callers)
             }
+            LaunchError::NoRegionTable(location) => Self::new("discarded-regions").location(location),
             LaunchError::NeverLinked { locations, .. } => Self::new("never-linked").locations(locations),
             LaunchError::Stale(stale) => {
                 Self::new("stale").location(stale.copy.as_ref().unwrap_or(&stale.link.location))

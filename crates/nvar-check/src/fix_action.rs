@@ -31,6 +31,8 @@ pub enum FixAction {
     AddOffloadLink(OffloadKind, Vec<Location>),
     /// Leave out the options that keep GCC's LTO plugin, and so its device link, from running.
     UseGccPlugin,
+    /// Add this option to the end of the link, without which it loses its device code.
+    AddOption(&'static str),
     /// Apply this fix, and link the listed binaries with the shared CUDA runtime instead of the static one.
     Rearrange(LaunchFix, Vec<PathBuf>),
     ShareRuntime(Vec<PathBuf>),

@@ -12,6 +12,8 @@ use nvar_link::{Command, DeviceLink, Toolchain};
 
 use crate::markup::{self, symbol_name};
 
+pub(crate) const DISCARDED_ENTRIES: &str = "--gc-sections discards clang's table of kernels: lld keeps no section for the sake of its __start_ and __stop_ symbols";
+pub(crate) const KEEP_ENTRIES: &str = "-Wl,-z,nostart-stop-gc";
 pub(crate) const DISABLE_HOST_LTO: &str = "compile CUDA sources with -Xcompiler -fno-lto";
 pub(crate) const KEEP_LIBGOMP: &str = "-Wl,--push-state,--no-as-needed,-lgomp,--pop-state";
 pub(crate) const PASS_TO_COMPILER: &str =

@@ -26,8 +26,26 @@ pub fn device_link_stub(machine: Machine, modules: &[ModuleId]) -> Result<Vec<u8
 }
 
 /// Writes a stub of the temporary object that clang passes from its device link to the host link.
-pub fn clang_link_stub(machine: Machine, undefined: &[BString], defined: &[BString]) -> Result<Vec<u8>, Error> {
-    Ok(object_with(machine, undefined, defined, elf::STV_PROTECTED).write()?.into_bytes())
+/// It has a constructor that walks each of the sections `walked`, from its `__start_` symbol to its `__stop_` symbol.
+pub fn clang_link_stub(
+    machine: Machine,
+    undefined: &[BString],
+    defined: &[BString],
+    walked: &[&str],
+) -> Result<Vec<u8>, Error> {
+    let bounds = walked.iter().flat_map(|name| ["__start_", "__stop_"].map(|end| BString::from([end, name].concat())));
+    let bounds = Vec::from_iter(bounds);
+    let undefined = [undefined, &bounds].concat();
+    let mut object = object_with(machine, &undefined, defined, elf::STV_PROTECTED);
+    for symbol in object.symbols.iter_mut().filter(|symbol| bounds.iter().any(|bound| bound == symbol.name)) {
+        symbol.entry.st_other = symbol.entry.st_other.with_visibility(elf::STV_HIDDEN);
+    }
+    if !walked.is_empty() {
+        // No linker discards a section of constructors.
+        object.sections[0].name = (&b".init_array"[..]).into();
+    }
+    object.sections.extend(walked.iter().map(|name| NewSection::new(name.as_bytes(), elf::SHF_ALLOC, Vec::new())));
+    Ok(object.write()?.into_bytes())
 }
 
 fn object_with<'a>(

@@ -104,9 +104,20 @@ pub fn has_regions(elf: &Elf) -> bool {
     elf.sections().iter().any(|section| section.name == REGIONS_SECTION && !section.data.is_empty())
 }
 
+/// Whether an object has regions whose table `--gc-sections` discards, since no relocation refers to it.
+pub fn has_collectable_regions(elf: &Elf) -> bool {
+    let is_retained = |section: &Section| section.header.sh_flags.get(LE).contains(elf::SHF_GNU_RETAIN);
+    has_regions(elf) && !elf.sections().iter().any(|section| section.name == REGIONS_SECTION && is_retained(section))
+}
+
+/// Whether a linked file registers device code with libgomp.
+pub fn is_registered(elf: &Elf) -> bool {
+    elf.section_data(".dynstr").is_some_and(|names| names.contains_str("\0GOMP_offload_register_ver\0"))
+}
+
 /// Returns the images with the regions of a linked file. The rest of its PTX comes from the device's libraries.
 pub fn linked_images<'data>(elf: &Elf<'data>) -> Vec<&'data [u8]> {
-    if elf.is_relocatable() || !has_regions(elf) {
+    if elf.is_relocatable() || !has_regions(elf) && !is_registered(elf) {
         return Vec::new();
     }
     let texts = elf.section_data(".rodata").unwrap_or_default().split_str("\0");

@@ -113,6 +113,15 @@ impl Clang {
         }
     }
 
+    /// Whether the offload entries of all languages are in one section, or `None` if that is unknown.
+    pub(crate) fn has_unified_entries(self) -> Option<bool> {
+        match self.version {
+            21.. => Some(true),
+            ..=19 if !self.is_amd_build => Some(false),
+            _ => None,
+        }
+    }
+
     /// Whether lld can crash at `-O0` on a function that nothing calls.
     pub(crate) fn crashes_unoptimised(self) -> bool {
         (17..=19).contains(&self.version)

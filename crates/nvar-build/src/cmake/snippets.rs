@@ -109,7 +109,7 @@ impl<'a> SnippetWriter<'a> {
             | FixAction::KeepLibrary(_)
             | FixAction::KeepStackNote => None,
             FixAction::AddOffloadLink(OffloadKind::Cuda, locations) => self.use_old_driver(locations),
-            FixAction::AddOffloadLink(..) | FixAction::UseGccPlugin => None,
+            FixAction::AddOffloadLink(..) | FixAction::UseGccPlugin | FixAction::AddOption(_) => None,
             _ if !self.has_cuda => None,
             FixAction::CompileRelocatable(location) => {
                 // CMake's Makefiles do not rebuild objects when this flag changes, since it is not in flags.make.

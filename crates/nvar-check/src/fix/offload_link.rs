@@ -46,6 +46,11 @@ fn lacks_gcc_plugin(report: &Report) -> bool {
     report.findings.iter().flat_map(|finding| &finding.changes).any(|change| matches!(change, FixAction::UseGccPlugin))
 }
 
+fn missing_options(report: &Report) -> impl Iterator<Item = &'static str> {
+    let changes = report.findings.iter().flat_map(|finding| &finding.changes);
+    changes.filter_map(|change| if let FixAction::AddOption(option) = change { Some(*option) } else { None })
+}
+
 struct Relink<'a> {
     system: &'a dyn System,
     check: &'a dyn Fn(&Command) -> Report,
@@ -55,6 +60,12 @@ impl Relink<'_> {
     fn fix(&self, command: &Command, report: &Report) -> Option<FixedCommand> {
         if lacks_gcc_plugin(report) {
             return self.with_gcc_plugin(command);
+        }
+        let options = IndexSet::<_>::from_iter(missing_options(report).map(BString::from));
+        if !options.is_empty() {
+            let options = Vec::from_iter(options);
+            let step = format!("add {}", shell_line(&options));
+            return self.verified(command.edited(&[Edit::Insert(None, options)], self.system), step);
         }
         let (kind, locations) = unlinked_code(report)?;
         let (relink, step) = self.with_driver(command, kind)?;
@@ -68,7 +79,9 @@ impl Relink<'_> {
 
     /// Returns the command as a fix if it links and keeps the device code, with any further change that it needs.
     fn verified(&self, command: Command, description: String) -> Option<FixedCommand> {
-        let loses_code = |report: &Report| unlinked_code(report).is_some() || lacks_gcc_plugin(report);
+        let loses_code = |report: &Report| {
+            unlinked_code(report).is_some() || lacks_gcc_plugin(report) || missing_options(report).next().is_some()
+        };
         let next = (self.check)(&command);
         match next.verdict() {
             _ if loses_code(&next) => None,

@@ -2,14 +2,17 @@
 //! symbol, and only a device link defines it. An undefined `__tgt_*` of OpenMP has the same cause.
 
 use hashbrown::HashSet;
-use nvar_formats::OffloadKind;
+use nvar_formats::{OffloadKind, hip};
 use nvar_input::{Location, Role, UndefinedHostSymbol};
 
 use super::context::{Context, UndefinedModule, remove_module_symbols};
-use crate::markup::{BECAUSE, list};
+use crate::markup::{BECAUSE, list, with_reason};
 use crate::providers::choose;
 use crate::search::Source;
-use crate::wording::{self, DISABLE_HOST_LTO, host_link_of, kept_library, referring_files, shell_arg, users};
+use crate::wording::{
+    self, DISABLE_HOST_LTO, DISCARDED_ENTRIES, KEEP_ENTRIES, host_link_of, kept_library, referring_files, shell_arg,
+    users,
+};
 use crate::{Code, Finding, FixAction, file_name, module_name};
 
 pub(super) fn explain<'a>(context: &Context<'a>, undefs: &mut Vec<&'a UndefinedHostSymbol>) -> Vec<Finding> {
@@ -28,6 +31,15 @@ pub(super) fn explain<'a>(context: &Context<'a>, undefs: &mut Vec<&'a UndefinedH
     let openmp = Vec::from_iter(undefs.extract_if(.., |undef| context.needs_openmp_link(undef)));
     if !openmp.is_empty() {
         findings.push(of_openmp(context, openmp));
+    }
+    let is_bound = |undef: &mut &UndefinedHostSymbol| {
+        let name = undef.symbol.as_bytes();
+        name.strip_prefix(b"__start_").or(name.strip_prefix(b"__stop_")).is_some_and(hip::is_offload_entries)
+    };
+    let bounds = Vec::from_iter(undefs.extract_if(.., is_bound));
+    if !bounds.is_empty() {
+        let finding = context.finding(Code::UndefinedHostSymbol, with_reason(DISCARDED_ENTRIES), bounds);
+        findings.push(finding.fix(format!("add {KEEP_ENTRIES}")).changing(FixAction::AddOption(KEEP_ENTRIES)));
     }
     findings
 }

@@ -13,10 +13,14 @@ use nvar_link::{DeviceLink, DeviceLinkError, NoOffloading, SkippedByDriver, Skip
 
 use crate::markup::{BECAUSE, file_and_reason, list};
 use crate::wording::{
-    DISABLE_HOST_LTO, device_linker, library_name, link_flags, replace, shell_arg, target_flags_for, with_code_for,
+    Compiler, DISABLE_HOST_LTO, device_linker, library_name, link_flags, replace, shell_arg, target_flags_for,
+    with_code_for,
 };
 use crate::{Code, Facts, Finding, FixAction, target_flags};
 
+const KEEP_SECTIONS: &str = "-Wl,--no-gc-sections";
+pub(super) const UNMAPPED_REGIONS: &str =
+    "on a machine with a GPU, libgomp will stop with \"Cannot map target functions or variables\"";
 pub(super) const LINK_ORIGINALS: &str = "pass the original objects, or an archive of them, to the device link";
 
 /// Returns the cause and the fix for an object of clang's new offload driver.
@@ -154,6 +158,24 @@ fn describe(skipped: &SkippedInput, link: &DeviceLink) -> Option<Finding> {
             let cause = format!("the regions of {} will run on the host{BECAUSE}{reason}", list(locations));
             let finding = skipped_code(cause).fix(fix);
             if lacks_plugin { finding.changing(FixAction::UseGccPlugin) } else { finding }
+        }
+        SkippedInput::DiscardedRegions(locations) => {
+            skipped_code(format!("--gc-sections discards the table of the regions of {}", list(locations)))
+                .note(UNMAPPED_REGIONS)
+                .fix(format!("add {KEEP_SECTIONS}"))
+                .changing(FixAction::AddOption(KEEP_SECTIONS))
+        }
+        SkippedInput::UnboundedRegions(kind) => {
+            let Compiler { language, link: option, .. } = Compiler::of(Some(*kind));
+            skipped_code(format!("the link has {language} offload code, but lacks {option}"))
+                .note("the library will not load, since __offload_func_table stays undefined")
+                .fix(format!("add {option}"))
+                .changing(FixAction::AddOption(option))
+        }
+        SkippedInput::OtherEntries(location) => {
+            let (clang, why) = (link.toolchain, "another release of clang compiled it");
+            skipped_code(format!("{clang} registers none of the kernels of {location}{BECAUSE}{why}"))
+                .fix("compile and link with one release of clang")
         }
         SkippedInput::AlreadyLinked { location, by } => skipped_code(already_linked(location, by))
             .note("this is harmless if no device code in this link calls into it"),

@@ -116,6 +116,7 @@ impl Writer<'_> {
             | FixAction::AddDeviceLink { .. }
             | FixAction::AddOffloadLink(..)
             | FixAction::UseGccPlugin
+            | FixAction::AddOption(_)
             | FixAction::ShareRuntime(_) => None,
         }
     }

@@ -54,6 +54,17 @@ pub fn is_offload_entries(section: &[u8]) -> bool {
     SECTIONS.iter().any(|(name, _)| name.as_bytes() == section)
 }
 
+/// Returns the section of one kind's entries, in a release that has one section for all kinds or in an earlier one.
+pub fn offload_entries_section(kind: OffloadKind, is_unified: bool) -> &'static str {
+    let own = SECTIONS.into_iter().find(|&(_, own)| !is_unified && own == Some(kind));
+    own.unwrap_or(SECTIONS[0]).0
+}
+
+/// Whether the file's entries are in the section for all kinds, or `None` if it has no entries.
+pub fn has_unified_entries(elf: &Elf) -> Option<bool> {
+    SECTIONS.into_iter().find(|&section| !entries_in(elf, section).is_empty()).map(|(_, kind)| kind.is_none())
+}
+
 /// Returns the kinds of the file's entries.
 pub fn offload_entry_kinds(elf: &Elf) -> IndexSet<OffloadKind> {
     SECTIONS.into_iter().flat_map(|section| entries_in(elf, section)).map(|entry| entry.kind).collect()

@@ -201,6 +201,8 @@ pub enum LaunchError {
         kernels: Vec<Symbol>,
         callers: Vec<Symbol>,
     },
+    /// `--gc-sections` has discarded the table through which libgomp finds the regions of this file's device code.
+    NoRegionTable(Location),
     /// These files have host code that launches kernels or regions of this kind, and no device link added their code.
     NeverLinked {
         locations: Vec<Location>,

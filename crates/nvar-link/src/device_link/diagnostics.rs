@@ -178,6 +178,12 @@ pub enum SkippedInput {
     AlreadyLinked { location: Location, by: Location },
     /// GCC runs no device link for these objects, and so their regions run on the host.
     NotOffloaded(Vec<Location>, NoOffloading),
+    /// `--gc-sections` discards the table in which these objects list their regions for libgomp.
+    DiscardedRegions(Vec<Location>),
+    /// A shared library is linked without the option for this kind of code, and so lacks the bounds of that table.
+    UnboundedRegions(OffloadKind),
+    /// Another release of clang compiled the object, and put its offload entries where this one does not look.
+    OtherEntries(Location),
 }
 
 /// The reason why a link with GCC's offload code runs no device link.

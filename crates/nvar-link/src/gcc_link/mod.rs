@@ -16,7 +16,7 @@ use bstr::{BString, ByteSlice};
 use hashbrown::HashSet;
 use indexmap::IndexMap;
 use nvar_formats::cuda::CudaVersion;
-use nvar_formats::gcc_offload::{Gimple, has_regions, library_symbols};
+use nvar_formats::gcc_offload::{Gimple, has_collectable_regions, has_regions, library_symbols};
 use nvar_formats::{GpuCode, GpuTarget, OffloadKind, SymbolState};
 use nvar_input::{AtLocation, Flavour, InputError, InputFile, Location, Memo, Symbol, System, Unit, Unknown, as_path};
 
@@ -121,7 +121,17 @@ impl<'h, 'a> GccSimulator<'h, 'a> {
                 .iter()
                 .any(|input| input.path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with_str(start)))
         };
-        if !links("crtoffloadbegin") {
+        let is_discarded = |unit: &&Unit| {
+            host.has_gc_sections && unit.elf().is_ok_and(|elf| elf.is_some_and(|elf| has_collectable_regions(&elf)))
+        };
+        let discarded =
+            Vec::from_iter(host.gcc_offload_objects.iter().filter(is_discarded).map(|unit| unit.location.clone()));
+        if !discarded.is_empty() {
+            link.add_skipped(SkippedInput::DiscardedRegions(discarded), None);
+        }
+        if !links("crtoffloadbegin") && host.allows_undefined {
+            link.add_skipped(SkippedInput::UnboundedRegions(kind), None);
+        } else if !links("crtoffloadbegin") {
             let calls = REGISTRATION_CALLS.iter().filter(|_| !links("libgomp"));
             let symbols = TABLE_BOUNDS.iter().chain(calls).map(|name| Symbol::new(name.as_bytes()));
             link.add_error(DeviceLinkError::NoOffloadOption(kind, symbols.collect()), None);

@@ -108,7 +108,7 @@ struct Marker<'m, 'a> {
     /// The live sections whose relocations have not been followed yet.
     pending: Vec<SectionId>,
     is_symbol_marked: Vec<bool>,
-    /// The sections that a reference to `__start_NAME` or `__stop_NAME` keeps, by name. In lld it keeps none.
+    /// The sections that a reference to `__start_NAME` or `__stop_NAME` keeps, by name.
     start_stop_sections: HashMap<&'a [u8], Vec<SectionId>>,
 }
 
@@ -119,7 +119,7 @@ impl Marker<'_, '_> {
             for (index, section) in linked.code().sections.iter().enumerate() {
                 if is_root(section, job.flavour) {
                     self.mark(SectionId { object, index });
-                } else if is_c_identifier(section.name) && job.flavour != Flavour::Lld {
+                } else if is_c_identifier(section.name) && !job.has_start_stop_gc() {
                     self.start_stop_sections.entry(section.name).or_default().push(SectionId { object, index });
                 }
             }

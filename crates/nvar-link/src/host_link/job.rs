@@ -102,6 +102,7 @@ impl Job<'_, '_> {
             && self.checks_objects()
             && link.inputs.iter().any(|input| is_libgomp(&input.path))
             && !table.libraries.iter().any(|library| !library.is_indirect && is_libgomp(library.file().path()));
+        (link.has_gc_sections, link.allows_undefined) = (self.request.gc_sections, !self.checks_objects());
         link.without_stack_note = self.without_stack_note(&table);
         if link.fails() {
             record_possible_causes(&table, &mut link);
@@ -144,6 +145,11 @@ impl Job<'_, '_> {
             Flavour::Gnu => matches!(error, HostLinkError::NoIndex(_) | HostLinkError::SharedInStaticLink(_)),
             Flavour::Lld | Flavour::Mold => false,
         }
+    }
+
+    /// Whether `--gc-sections` discards a section although its `__start_` or `__stop_` symbol is referenced.
+    pub(super) fn has_start_stop_gc(&self) -> bool {
+        self.request.start_stop_gc.unwrap_or(self.flavour == Flavour::Lld)
     }
 
     /// Whether an undefined reference in an object is an error.

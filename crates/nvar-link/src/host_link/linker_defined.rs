@@ -18,8 +18,8 @@ pub(super) fn mark<'a>(table: &mut SymbolTable<'_, 'a>, exports: &Exports<'_, 'a
     };
     let mut section_names = HashSet::new();
     if table.symbols.iter().any(|(name, global)| is_unresolved(global) && start_stop_section(name.text).is_some()) {
-        // Only GNU ld always keeps a section whose `__start_` or `__stop_` symbol is referenced.
-        let live = (flavour != Flavour::Gnu).then(|| live_sections(table, exports));
+        // By default only GNU ld always keeps a section whose `__start_` or `__stop_` symbol is referenced.
+        let live = (flavour != Flavour::Gnu || table.job.has_start_stop_gc()).then(|| live_sections(table, exports));
         for (object, linked) in table.objects_with_ids() {
             for (index, section) in linked.code().sections.iter().enumerate() {
                 if live.as_ref().is_none_or(|live| live.contains(SectionId { object, index })) {

@@ -59,6 +59,9 @@ pub struct HostLink {
     pub has_gcc_plugin: bool,
     /// Whether `--as-needed` has dropped libgomp before that plugin adds the calls that register the device code.
     pub(crate) drops_libgomp: bool,
+    pub(crate) has_gc_sections: bool,
+    /// Whether the objects may leave symbols for the loader to find.
+    pub(crate) allows_undefined: bool,
     /// Whether a failed link has an object with the offload entries of clang.
     pub has_offload_entries: bool,
     pub unknowns: IndexSet<Unknown>,

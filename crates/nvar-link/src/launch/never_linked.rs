@@ -63,11 +63,12 @@ fn in_binary(unit: &Unit, elf: &Elf, dynamic: Option<&Dynamic>, hardware: &Hardw
         let certainty = if kernels.len() == count { Certainty::Certain } else { Certainty::Possible };
         problems.push(problem(kind, certainty, kernels.into_iter().map(|name| Symbol::new(name)).collect()));
     }
-    // GCC's regions then run on the host, which is an error only for someone who has asked about a GPU.
-    if gcc_offload::has_regions(elf)
-        && !imports("GOMP_offload_register_ver")
-        && gcc_offload::linked_images(elf).is_empty()
-    {
+    let (has_table, has_images) = (gcc_offload::has_regions(elf), !gcc_offload::linked_images(elf).is_empty());
+    if has_images && !has_table {
+        let error = LaunchError::NoRegionTable(unit.location.clone());
+        problems.push(LaunchProblem::new(error, Certainty::Certain, Vec::new()));
+    } else if has_table && !has_images && !gcc_offload::is_registered(elf) {
+        // GCC's regions then run on the host, which is an error only for someone who has asked about a GPU.
         let certainty = if hardware.all_gpus().is_empty() { Certainty::Possible } else { Certainty::Certain };
         problems.push(problem(OffloadKind::GccOpenMp, certainty, Vec::new()));
     }

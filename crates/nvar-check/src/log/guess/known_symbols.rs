@@ -9,7 +9,7 @@ use super::super::{Form, LoggedError};
 use crate::library_advice::whole_name_patterns;
 use crate::markup::with_reason;
 use crate::outcome::Stage;
-use crate::wording::DISABLE_HOST_LTO;
+use crate::wording::{DISABLE_HOST_LTO, DISCARDED_ENTRIES};
 use crate::{Code, Finding};
 
 /// Where a symbol must be undefined for a row to apply.
@@ -65,6 +65,12 @@ const KNOWN_SYMBOLS: &[KnownSymbol] = &[
         side: Side::HostLink,
         cause: "GCC's offload code is linked without -fopenmp or -fopenacc",
         fixes: &["link with the -fopenmp or -fopenacc of the compilation; -lgomp is not enough"],
+    },
+    KnownSymbol {
+        pattern: r"__(start|stop)_(llvm_offload|(cuda|hip|omp)_offloading)_entries",
+        side: Side::HostLink,
+        cause: DISCARDED_ENTRIES,
+        fixes: &["add -Wl,-z,nostart-stop-gc"],
     },
     KnownSymbol {
         pattern: r"nvshmem\w+",

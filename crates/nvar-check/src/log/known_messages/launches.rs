@@ -32,6 +32,14 @@ const CUBIN_FOR_GPU: &str = "compile a cubin for this GPU, so that the driver ne
 pub(super) const MESSAGES: &[KnownMessage] = &[
     // HIP's runtime and libraries
     KnownMessage {
+        pattern: r"libgomp: Cannot map target functions or variables \(expected \d+, have \d+\)",
+        code: Code::MissingDeviceLink,
+        stage: Launch,
+        cause: "the host code and the device code of a binary list different regions, as when --gc-sections has discarded the host's table",
+        notes: &[],
+        fixes: &["link without --gc-sections, or end the link with -Wl,--no-gc-sections"],
+    },
+    KnownMessage {
         pattern: r"Cannot find Symbol with name: (?<s>[\w.$]+)",
         code: Code::NoKernelImage,
         stage: Launch,

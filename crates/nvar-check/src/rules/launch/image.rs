@@ -8,6 +8,7 @@ use nvar_input::{Location, Symbol};
 
 use crate::markup::{BECAUSE, list, symbol_name};
 use crate::rules::context::Context;
+use crate::rules::skipped_code::UNMAPPED_REGIONS;
 use crate::wording::{
     Compiler, device_link_in, device_link_of, module_names, present_targets, sources_of, target_flags_for,
     with_code_for,
@@ -187,6 +188,12 @@ pub(super) fn never_linked(context: &Context, locations: &[Location], kind: Offl
     .note(note)
     .fix_by_building(locations.iter().map(|location| &location.file), fix, DEVICE_LINKED)
     .changing(FixAction::AddOffloadLink(kind, locations.to_vec()))
+}
+
+pub(super) fn without_region_table(location: &Location) -> Finding {
+    Finding::of_launch(Code::MissingDeviceLink, format!("{location} has device code, but no table of its regions"))
+        .note(UNMAPPED_REGIONS)
+        .fix_by_building([&location.file], "link it without --gc-sections", "that was linked without --gc-sections")
 }
 
 /// Restates the finding of a missing image for the code that clang or GCC has linked.

@@ -76,6 +76,7 @@ fn causes<'a>(context: &Context<'a>, problem: &'a LaunchProblem) -> Vec<Finding>
         LaunchError::Hip { location, gpus, error } => image::explain_hip(location, gpus, error, problem.certainty),
         LaunchError::KernelsWithoutCode { location, gpus, .. } => image::kernels_without_code(location, gpus),
         LaunchError::HostPassOnly { location, callers, .. } => image::host_pass_only(location, callers),
+        LaunchError::NoRegionTable(location) => image::without_region_table(location),
         LaunchError::NeverLinked { locations, kind } => image::never_linked(context, locations, *kind),
         LaunchError::OtherPlatform(present) => image::other_platform(*present),
         LaunchError::Stale(stale) => registration::stale(stale),

@@ -56,7 +56,12 @@ pub(crate) fn prepare(
         } else {
             (Vec::new(), fatbin_symbols(clang, inputs))
         };
-        let bytes = clang_link_stub(machine, &undefined, &defined).at(&Location::file(name)).map_err(Unknown::Input)?;
+        let sections =
+            kinds.iter().map(|&kind| hip::offload_entries_section(kind, clang.has_unified_entries() != Some(false)));
+        let walked = Vec::from_iter(IndexSet::<_>::from_iter(sections.filter(|_| clang.has_new_driver)));
+        let bytes = clang_link_stub(machine, &undefined, &defined, &walked)
+            .at(&Location::file(name))
+            .map_err(Unknown::Input)?;
         files.push((name.into(), Bytes::of_stub(bytes, Stub::OffloadLink(kind, linked.keys().copied().collect()))));
     }
     for arg in line.args.iter().filter(|arg| has_device_code || arg.value != HIP_DEVICE_LINK) {

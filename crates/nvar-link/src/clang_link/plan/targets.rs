@@ -3,8 +3,9 @@
 use bstr::BStr;
 use hashbrown::HashSet;
 use indexmap::IndexMap;
+use nvar_formats::elf::Elf;
 use nvar_formats::hip::{OffloadFormat, TargetId};
-use nvar_formats::{GpuCode, GpuTarget, OffloadKind, Platform};
+use nvar_formats::{GpuCode, GpuTarget, OffloadKind, Platform, hip};
 use nvar_gpu::Image;
 use nvar_gpu::images::MAX_TARGETS;
 use nvar_input::{InputCause, Unknown};
@@ -41,6 +42,14 @@ pub(crate) fn sort<'a>(
         link.offload_kinds.extend(object.kind().map(|kind| (location.clone(), kind)));
         if object.code == GpuCode::WholeProgram(Platform::Hip) {
             link.add_skipped(SkippedInput::NotRelocatable(location.clone()), None);
+        }
+        if clang.has_new_driver
+            && !clang.is_assumed
+            && !is_member
+            && let Some(own) = Elf::parse(&object.bytes).ok().and_then(|elf| hip::has_unified_entries(&elf))
+            && clang.has_unified_entries() == Some(!own)
+        {
+            link.add_skipped(SkippedInput::OtherEntries(location.clone()), None);
         }
         if clang.has_new_driver && object.has_offloading_in_bitcode {
             link.add_unknown(location.error(InputCause::DeviceCodeInHostLto));

@@ -282,6 +282,9 @@ impl LdParser<'_> {
             b"defs" | b"undefs" => self.request.checks_objects = Some(name == b"defs"),
             b"execstack" | b"noexecstack" => self.request.has_executable_stack = Some(name == b"execstack"),
             b"cet-report" if keyword.ends_with(b"=error") => return None,
+            b"start-stop-gc" | b"nostart-stop-gc" if matches!(self.flavour, Flavour::Gnu | Flavour::Lld) => {
+                self.request.start_stop_gc = Some(name == b"start-stop-gc");
+            }
             b"muldefs" => self.request.allows_duplicates = true,
             b"text" | b"notext" => self.request.allows_text_relocations = Some(name == b"notext"),
             _ => {

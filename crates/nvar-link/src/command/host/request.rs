@@ -39,6 +39,8 @@ pub(crate) struct HostRequest {
     pub(crate) allows_undefined_versions: Option<bool>,
     pub(crate) allows_text_relocations: Option<bool>,
     pub(crate) gc_sections: bool,
+    /// The last of `-z start-stop-gc` and `-z nostart-stop-gc`.
+    pub(crate) start_stop_gc: Option<bool>,
     pub(crate) export_dynamic: bool,
     pub(crate) symbolic: Symbolic,
     pub(crate) version_scripts: Vec<PathBuf>,
