@@ -3,6 +3,7 @@
 use nvar_formats::bitcode::Bitcode;
 use nvar_formats::cuda::Bodies;
 use nvar_formats::elf::Elf;
+use nvar_formats::gcc_offload::{self, Gimple};
 use nvar_formats::magic;
 use nvar_input::MemoryFs;
 
@@ -65,6 +66,19 @@ pub(crate) fn elf(data: &[u8]) {
         crate::texts::check_commands(&files, b"ld.bfd -r in.o field.o -o all.o; nvcc -dlink -arch=sm_80 all.o");
     }
     host_link(&files, "in.o", data);
+}
+
+/// Reads the input as an object with GCC's offload code, and as a member of one of the device's libraries.
+pub(crate) fn gcc_offload(data: &[u8]) {
+    let _ = gcc_offload::library_symbols(data);
+    if let Ok(elf) = Elf::parse(data)
+        && let Ok(Some(code)) = Gimple::of(&elf)
+    {
+        let _ = (code.options().count(), code.references_on_host(&elf));
+        let files = MemoryFs::default().with("in.o", data);
+        look_inside(&files, "in.o");
+        why_undefined(&files, "in.o");
+    }
 }
 
 pub(crate) fn archive(data: &[u8]) {

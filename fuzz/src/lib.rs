@@ -19,7 +19,7 @@ pub struct Target {
     pub seeds: fn() -> Vec<Vec<u8>>,
 }
 
-pub const TARGETS: [Target; 22] = [
+pub const TARGETS: [Target; 23] = [
     Target { name: "fatbin", run: binaries::fatbin, seeds: seeds::fatbins },
     Target { name: "cubin", run: binaries::cubin, seeds: seeds::cubins },
     Target { name: "ptx", run: binaries::ptx, seeds: seeds::ptx },
@@ -27,6 +27,7 @@ pub const TARGETS: [Target; 22] = [
     Target { name: "record", run: binaries::bundle, seeds: seeds::prune_records },
     Target { name: "bitcode", run: binaries::bitcode, seeds: seeds::bitcode },
     Target { name: "elf", run: binaries::elf, seeds: seeds::elf_files },
+    Target { name: "gcc", run: binaries::gcc_offload, seeds: seeds::gcc_offload_code },
     Target { name: "archive", run: binaries::archive, seeds: seeds::archives },
     Target { name: "windows", run: binaries::windows, seeds: seeds::windows_files },
     Target { name: "data", run: binaries::plain_data, seeds: seeds::plain_data },

@@ -110,6 +110,10 @@ pub(crate) fn elf_files() -> Vec<Vec<u8>> {
     fixtures(|bytes| FileKind::of(bytes) == FileKind::Elf).collect()
 }
 
+pub(crate) fn gcc_offload_code() -> Vec<Vec<u8>> {
+    [contents_of(&format!("{FIXTURES}/offload/gcc")), contents_of("seeds/gcc")].concat()
+}
+
 pub(crate) fn archives() -> Vec<Vec<u8>> {
     fixtures(|bytes| FileKind::of(bytes) == FileKind::Archive).collect()
 }

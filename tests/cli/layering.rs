@@ -76,7 +76,7 @@ fn no_crate_passes_data_through_dyn_any() {
 
 #[test]
 fn a_device_linkers_back_end_knows_no_command_line() {
-    for back_end in ["nvlink/link", "clang_link/lto"] {
+    for back_end in ["nvlink/link", "clang_link/lto", "gcc_link/link.rs"] {
         assert_free_of(&format!("nvar-link/src/{back_end}"), &["command::", "Command", "plan::"]);
     }
 }

@@ -8,6 +8,7 @@ mod hip_links;
 mod host_links;
 pub(crate) mod launches;
 mod loads;
+mod offload_links;
 mod python;
 mod recorded_links;
 mod toolkits;

@@ -3,6 +3,7 @@
 use serde_json::json;
 
 use crate::support::Scratch;
+use crate::support::synthetic::host_object;
 
 const LINK: &str = "-dlink -arch=sm_75 $F/cuda12.4/track.o $F/cuda12.4/field.o -o out.o";
 
@@ -132,4 +133,42 @@ fn damaged_device_code_is_unknown_and_names_its_file() {
     let line =
         "nvar check -- env PATH= nvcc -dlink -gencode arch=compute_75,code=[sm_75,sm_80] $F/cuda12.4/track.o field.o";
     scratch.ok(line).says(&["warning[undecided-link]", "field.o\n", "the verdict is unknown"]);
+}
+
+#[test]
+fn cuda_11_rejects_the_targets_and_options_of_later_releases() {
+    let scratch = Scratch::with(&[]);
+    scratch.write("empty.a", "!<arch>\n");
+    scratch.write("a.o", host_object("f", &[]));
+    for (arguments, verdicts) in [
+        ("-arch=sm_35", ["pass", "pass", "pass", "fail"]),
+        ("-arch=sm_90", ["fail", "pass", "pass", "pass"]),
+        ("-arch=sm_90 -arch=sm_80", ["fail", "pass", "pass", "pass"]),
+        ("-arch=sm_90a", ["fail", "pass", "fail", "pass"]),
+        ("-arch=all", ["fail", "pass", "pass", "pass"]),
+        ("-Xnvlink --variables-used=none", ["fail", "unknown", "pass", "pass"]),
+        ("empty.a", ["fail", "fail", "pass", "pass"]),
+    ] {
+        let verdict = |version| {
+            let report =
+                scratch.report(&format!("nvar check FORMAT --cuda-version {version} -- nvcc -dlink a.o {arguments}"));
+            report.verdict().to_owned()
+        };
+        assert_eq!(["11.2", "11.4", "11.8", "12.1"].map(verdict), verdicts, "{arguments}");
+    }
+}
+
+#[test]
+fn the_host_symbols_show_a_duplicate_in_lto_code() {
+    let report = Scratch::with(&[]).check("cuda12.4", "", "nvcc -dlink -dlto -arch=sm_75 field_lto.o field.o");
+    assert_eq!(report.verdict(), "fail");
+    assert!(report.all("/code").contains(&"duplicate-device-symbol"));
+}
+
+#[test]
+fn a_search_finds_the_lto_code_that_a_log_lacks() {
+    let scratch = Scratch::with(&[]);
+    scratch.ok("mkdir lib; nvar ar crs lib/libfield.a $F/cuda12.4/field_lto.o");
+    scratch.write("log", "nvlink error   : Undefined reference to '_ZN5field2atEf' in 'lto.cubin'\n");
+    scratch.sh("nvar explain log --search lib").exits(1).says(&["add -Llib -lfield to the device link"]);
 }

@@ -17,6 +17,38 @@ const CASES: &[(&str, &str, &[&str])] = &[
         &["not linked with -lrt", "LD_PRELOAD", "!is older"],
     ),
     ("RuntimeError: CUDA error: error code 34", "unusable-driver", &["the toolkit's stub"]),
+    // The device links of clang and GCC
+    (
+        "nvlink error   : Undefined reference to 'scale' in '/tmp/main-nvptx64-nvidia-cuda-sm_80-49a2a3-b6b022.cubin'",
+        "undefined-device-symbol",
+        &["used by main.o", "declare target", "!-dc"],
+    ),
+    (
+        "ld.lld: error: undefined symbol: scale\n>>> referenced by /tmp/a.amdgcn.gfx90a-4f1343.img.lto.o:(__omp_offloading_fe00_9b0616_main_l4)",
+        "undefined-device-symbol",
+        &["a target region", "declare target", "!-fgpu-rdc"],
+    ),
+    (
+        "/usr/bin/ld: main.o:(.text+0x8): undefined reference to `__tgt_target_kernel'",
+        "undefined-host-symbol",
+        &["--offload-arch", "-lomptarget alone"],
+    ),
+    (
+        "/usr/bin/ld: /tmp/ccU6gd8i.crtoffloadtable.o:(.rodata+0x0): undefined reference to `__offload_func_table'",
+        "undefined-host-symbol",
+        &["-lgomp is not enough"],
+    ),
+    (
+        "ld.lld: error: undefined hidden symbol: __stop_llvm_offload_entries",
+        "undefined-host-symbol",
+        &["nostart-stop-gc"],
+    ),
+    ("mkoffload: fatal error: either '-fopenacc' or '-fopenmp' must be set", "rejected-command", &["exactly one"]),
+    (
+        "libgomp: Cannot map target functions or variables (expected 0, have 2)",
+        "missing-device-link",
+        &["--no-gc-sections"],
+    ),
     // Version skew
     (
         "ImportError: /e/libcusparse.so.12: undefined symbol: __nvJitLinkAddData_12_1, version libnvJitLink.so.12",

@@ -11,6 +11,7 @@ mod launches;
 mod loader;
 mod logs;
 mod nvlink;
+mod offload_links;
 mod repackaging;
 mod rewritten_files;
 mod verdicts;

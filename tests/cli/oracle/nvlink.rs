@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use crate::support::{NVAR, Scratch, is_hip_case, succeed, testdata};
+use crate::support::{NVAR, Scratch, is_nvcc_case, succeed, testdata};
 
 /// The number of links in the case nvlink-lto that have only LTO code, which nvar cannot read.
 const UNKNOWN_IN_CASES: usize = 5;
@@ -12,7 +12,7 @@ const UNKNOWN_IN_CASES: usize = 5;
 fn agrees_with(version: &str, parity: usize) {
     let scratch = Scratch::with(&[]).using(version);
     let mut cases: Vec<_> = fs::read_dir(testdata("cases")).unwrap().map(|entry| entry.unwrap().path()).collect();
-    cases.retain(|case| case.join("links.txt").exists() && !is_hip_case(case));
+    cases.retain(|case| case.join("links.txt").exists() && is_nvcc_case(case));
     cases.sort();
     let seed = 3 + parity;
     succeed(scratch.script("generate-case").args(["--seed", &seed.to_string(), "--links", "40", "."]));
@@ -44,6 +44,16 @@ fn cases_and_random_links_agree_with_cuda_12() {
 #[ignore = "needs CUDA 13.2"]
 fn cases_and_random_links_agree_with_cuda_13() {
     agrees_with("13.2", 1);
+}
+
+#[test]
+#[ignore = "needs CUDA 11.2 and 11.8, which are large downloads"]
+fn large_tools_the_cases_agree_with_cuda_11() {
+    let scratch = Scratch::with(&[]);
+    let cases = fs::read_dir(testdata("cases")).unwrap().map(|entry| entry.unwrap().path());
+    let cases = cases.filter(|case| case.join("links.txt").exists() && is_nvcc_case(case));
+    let options = ["--cuda", "11.2,11.8", "--stage", "device", "--most-unknown", "15"];
+    succeed(scratch.script("oracle").args(["--nvar", NVAR]).args(options).args(cases));
 }
 
 #[test]

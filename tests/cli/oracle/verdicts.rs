@@ -103,17 +103,6 @@ fn good_links_and_queries_pass_through_run_and_a_linkers_dash_e_is_a_link() {
 
 #[test]
 #[ignore = "needs GCC"]
-fn a_link_with_gccs_offload_code_is_unknown() {
-    let scratch = Scratch::with(&[]).using("rewriting");
-    scratch.write("a.c", "int main(void) { int x = 1;\n#pragma omp REGION\nx = 0;\nreturn x; }\n");
-    for (region, verdict) in [("target map(x)", "unknown"), ("parallel", "pass")] {
-        scratch.ok(&format!("sed 's/REGION/{region}/' a.c | gcc -fopenmp -xc -c - -o a.o"));
-        assert_eq!(scratch.report("nvar check FORMAT -- gcc -fopenmp a.o -o app").verdict(), verdict);
-    }
-}
-
-#[test]
-#[ignore = "needs GCC"]
 fn offload_entries_without_device_code_are_an_error() {
     let scratch = Scratch::with(&[]).using("rewriting");
     scratch.ok(

@@ -63,7 +63,7 @@ fn the_other_vendors_code_is_kept() {
     let scratch = Scratch::with(&[]);
     scratch
         .ok("nvar prune $F/hip/field.o --arch sm_80 -o out.o; cmp out.o $F/hip/field.o")
-        .says(&["all of it is kept"]);
+        .says(&["all of the code is kept"]);
     let ran = scratch
         .ok("nvar ar crs both.a $F/cuda12.4/track.o $F/hip/field_whole.o; nvar prune both.a --arch sm_80 -o out.a");
     assert!(!ran.stderr.contains("warning"), "{}", ran.stderr);

@@ -33,6 +33,12 @@ pub(crate) fn is_hip_case(case: &Path) -> bool {
     case.file_name().unwrap().to_string_lossy().starts_with("hip-")
 }
 
+/// Whether nvcc, rather than clang or GCC, compiles the case's device code.
+pub(crate) fn is_nvcc_case(case: &Path) -> bool {
+    let name = case.file_name().unwrap().to_string_lossy();
+    !["hip-", "clang-", "omp-", "gcc-"].iter().any(|prefix| name.starts_with(prefix))
+}
+
 /// A temporary working directory. Scripts find `nvar` on the PATH, and the fixtures under `$F`.
 pub(crate) struct Scratch {
     root: TempDir,

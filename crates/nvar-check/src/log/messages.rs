@@ -73,7 +73,7 @@ const HINTS: &str = concat!(
     r"|capability|ARCH_MISMATCH|SM version|architecture|no longer supports|PTX|Ptx|Unsupported \.version|[Dd]river|cuInit|CUDA-capable|cuda>=|DSO version|forward compat",
     r"|(?i:cuda ?failure)|CUresult|returned\W+\d|\bSM[:. ]|compiled with|device cuda:|'CUDA' backend|built for sm|Rebuild th|No images|No binary|not yet init|ABI version|optixInit|GPUs are|ROCm-capable|wasn't mapped|NVML|libnvidia-ml|dynamic module|LOADING_FAILED|newer version",
     // The rarer messages of linkers
-    r"|newer than toolkit|recompile |duplicate symbol|symbols: |generic ELF|symbol table|hidden symbol|referenced from|[Ss]ymbol not f|decompress|relr|static link|No rule to|died ",
+    r"|newer than toolkit|recompile |duplicate symbol|symbols: |generic ELF|symbol table|hidden symbol|referenced from|[Ss]ymbol not f|decompress|relr|static link|No rule to|died |Cannot map target",
 );
 
 /// The lines that may contain the words of an error, and are none. They are tried first.

@@ -49,11 +49,14 @@ impl<'a> Conflicts<'a> {
     }
 }
 
-/// Whether one module defines a kernel that the other only declares, as a device function.
+/// Whether one module defines a kernel that the other only declares, as a device function, and clang compiled
+/// the other.
 fn is_kernel_of_other_file(clash: &Clash, kinds: [&DeviceSymbolKind; 2]) -> bool {
+    // Only nvcc's ids name their source file.
+    let is_of_clang = |id: &Option<ModuleId>| id.as_ref().is_none_or(|id| id.source_file([]).is_none());
     let sides = || kinds.into_iter().copied().zip(clash.is_defined);
     sides().any(|side| side == (DeviceSymbolKind::Kernel, true))
-        && sides().any(|side| side == (DeviceSymbolKind::Function, false))
+        && sides().zip(&clash.ids).any(|(side, id)| side == (DeviceSymbolKind::Function, false) && is_of_clang(id))
 }
 
 /// All of `clashes` are between the same two modules.

@@ -30,7 +30,7 @@ const OLDER_TOOLKIT: &str = "use a build for a CUDA release that the driver supp
 const CUBIN_FOR_GPU: &str = "compile a cubin for this GPU, so that the driver need not compile PTX";
 
 pub(super) const MESSAGES: &[KnownMessage] = &[
-    // HIP's runtime and libraries
+    // GCC's OpenMP runtime
     KnownMessage {
         pattern: r"libgomp: Cannot map target functions or variables \(expected \d+, have \d+\)",
         code: Code::MissingDeviceLink,
@@ -39,6 +39,7 @@ pub(super) const MESSAGES: &[KnownMessage] = &[
         notes: &[],
         fixes: &["link without --gc-sections, or end the link with -Wl,--no-gc-sections"],
     },
+    // HIP's runtime and libraries
     KnownMessage {
         pattern: r"Cannot find Symbol with name: (?<s>[\w.$]+)",
         code: Code::NoKernelImage,

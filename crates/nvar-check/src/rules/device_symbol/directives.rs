@@ -219,6 +219,10 @@ pub(super) fn only_on_host(context: &Context, found: &HostDefinition, undefs: &[
             undefs,
         )
         .note("a directive at the declaration or the call is not enough, unless the file with the definition sees it")
+        .note_if(
+            kind == Some(OffloadKind::OpenMp) && undefs.iter().any(|undef| undef.is_variable),
+            "`declare target link` does not count, unless every file declares the variable that way",
+        )
         .fix_by_building([&location.file], add_directive, &wanted),
         // GCC writes no offload code for a file without directives, whatever its options.
         GpuCode::None if kind != Some(OffloadKind::OpenMp) => {

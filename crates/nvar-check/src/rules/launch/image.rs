@@ -173,7 +173,12 @@ pub(super) fn never_linked(context: &Context, locations: &[Location], kind: Offl
             "-lomptarget alone satisfies the host link, and adds no device code",
             format!("link with the compiler that compiled it, with {link} as in the compilation"),
         ),
-        OffloadKind::Cuda | OffloadKind::Hip => (
+        OffloadKind::Hip => (
+            "none of its kernels will launch",
+            "a link without the offload options drops the device code",
+            format!("link it with the compiler that compiled it, with {link}"),
+        ),
+        OffloadKind::Cuda => (
             "none of that code will launch",
             "clang's new offload driver leaves the device code to its own link, and both a plain link and nvlink drop it",
             format!(
