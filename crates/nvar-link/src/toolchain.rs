@@ -5,7 +5,7 @@
 use std::fmt;
 
 use nvar_formats::OffloadKind;
-use nvar_formats::hip::{OffloadFormat, TargetId};
+use nvar_formats::hip::{EntryLayout, OffloadFormat, TargetId};
 use nvar_gpu::Release;
 
 /// The newest major version of clang that the rules were compared with.
@@ -113,12 +113,13 @@ impl Clang {
         }
     }
 
-    /// Whether the offload entries of all languages are in one section, or `None` if that is unknown.
-    pub(crate) fn has_unified_entries(self) -> Option<bool> {
+    /// Returns how the new driver's registration code expects to find the kernels, or `None` if that is unknown.
+    pub(crate) fn entry_layout(self) -> Option<EntryLayout> {
         match self.version {
-            21.. => Some(true),
-            ..=19 if !self.is_amd_build => Some(false),
-            _ => None,
+            21.. => Some(EntryLayout::Unified),
+            _ if self.is_amd_build => None,
+            20 => Some(EntryLayout::Versioned),
+            _ => Some(EntryLayout::Plain),
         }
     }
 

@@ -37,11 +37,11 @@ fn a_case_of_gccs_openmp_agrees() {
 }
 
 #[test]
-#[ignore = "needs clang 19 and 22, flang and GCC's offload compilers"]
+#[ignore = "needs clang 19 to 22, flang and GCC's offload compilers"]
 fn large_tools_all_offload_cases_agree() {
     let cases = "clang-archives clang-field-driver-mix clang-nvlink omp-declare-target omp-field-link-flags omp-fortran \
                  gcc-acc-fortran gcc-omp";
-    agrees(&["--clang", "clang-cuda,clang-cuda-19", "--omp", "omp,omp-19"], cases);
+    agrees(&["--clang", "clang-cuda,clang-cuda-19,clang-cuda-20,clang-cuda-21", "--omp", "omp,omp-19"], cases);
 }
 
 #[test]

@@ -17,9 +17,7 @@ pub use host::{
     has_offloading_in_bitcode, is_compilation_id, is_device_link_symbol, is_kpacked,
 };
 pub(crate) use host::{FINISHED_CODE_SECTION, WRAPPERS_SECTION, has_finished_code};
-pub use offload_entries::{
-    has_unified_entries, is_offload_entries, offload_entries_section, offload_entry_kernels, offload_entry_kinds,
-};
+pub use offload_entries::{EntryLayout, is_offload_entries, offload_entry_kernels, offload_entry_kinds};
 pub(crate) use offload_image::offloaded_code;
 pub use offload_image::{OffloadFormat, OffloadImage};
 pub use target_id::TargetId;

@@ -54,15 +54,33 @@ pub fn is_offload_entries(section: &[u8]) -> bool {
     SECTIONS.iter().any(|(name, _)| name.as_bytes() == section)
 }
 
-/// Returns the section of one kind's entries, in a release that has one section for all kinds or in an earlier one.
-pub fn offload_entries_section(kind: OffloadKind, is_unified: bool) -> &'static str {
-    let own = SECTIONS.into_iter().find(|&(_, own)| !is_unified && own == Some(kind));
-    own.unwrap_or(SECTIONS[0]).0
+/// How a release of clang stores its entries. The registration code of one layout does not read those of another.
+#[derive(Clone, Copy, PartialEq)]
+pub enum EntryLayout {
+    /// Up to clang 19, an entry has no version, and each kind has a section.
+    Plain,
+    Versioned,
+    /// From clang 21, all kinds share one section.
+    Unified,
 }
 
-/// Whether the file's entries are in the section for all kinds, or `None` if it has no entries.
-pub fn has_unified_entries(elf: &Elf) -> Option<bool> {
-    SECTIONS.into_iter().find(|&section| !entries_in(elf, section).is_empty()).map(|(_, kind)| kind.is_none())
+impl EntryLayout {
+    /// Returns `None` if the file has no entries.
+    pub fn of(elf: &Elf) -> Option<Self> {
+        SECTIONS.into_iter().find_map(|(section, kind)| {
+            let (is_versioned, ..) = entries(elf.section_data(section)?).next()?;
+            Some(match kind {
+                None => Self::Unified,
+                Some(_) if is_versioned => Self::Versioned,
+                Some(_) => Self::Plain,
+            })
+        })
+    }
+
+    pub fn section(self, kind: OffloadKind) -> &'static str {
+        let own = SECTIONS.into_iter().find(|&(_, own)| self != Self::Unified && own == Some(kind));
+        own.unwrap_or(SECTIONS[0]).0
+    }
 }
 
 /// Returns the kinds of the file's entries.

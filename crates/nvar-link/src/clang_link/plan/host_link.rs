@@ -56,8 +56,7 @@ pub(crate) fn prepare(
         } else {
             (Vec::new(), fatbin_symbols(clang, inputs))
         };
-        let sections =
-            kinds.iter().map(|&kind| hip::offload_entries_section(kind, clang.has_unified_entries() != Some(false)));
+        let sections = kinds.iter().filter_map(|&kind| Some(clang.entry_layout()?.section(kind)));
         let walked = Vec::from_iter(IndexSet::<_>::from_iter(sections.filter(|_| clang.has_new_driver)));
         let bytes = clang_link_stub(machine, &undefined, &defined, &walked)
             .at(&Location::file(name))

@@ -46,8 +46,8 @@ pub(crate) fn sort<'a>(
         if clang.has_new_driver
             && !clang.is_assumed
             && !is_member
-            && let Some(own) = Elf::parse(&object.bytes).ok().and_then(|elf| hip::has_unified_entries(&elf))
-            && clang.has_unified_entries() == Some(!own)
+            && let Some(own) = Elf::parse(&object.bytes).ok().and_then(|elf| hip::EntryLayout::of(&elf))
+            && clang.entry_layout().is_some_and(|layout| layout != own)
         {
             link.add_skipped(SkippedInput::OtherEntries(location.clone()), None);
         }
