@@ -153,7 +153,7 @@ impl Checker<'_> {
         let found = fix_search.search(&outcome);
         let mut fix = if link.fails() && purpose == Purpose::Fix { fix_search.fix() } else { None };
         if command.links_host() {
-            fix = fix.and_then(|fix| HostFixSearch { host: &host, device: Some(simulator), path: &path }.complete(fix));
+            fix = fix.and_then(|fix| HostFixSearch::new(&host, Some(simulator), &path).complete(fix));
         }
         let report = diagnose_device_link(&link, &outcome, &found, &path.areas, fix);
         let report = self.with_scram_fixes(report, &path, Command::named_output(&command.tool_args()).map(as_path));
@@ -189,12 +189,13 @@ impl Checker<'_> {
         }
         let path = self.path_of(command, &link.inputs, &link.directories).without(link.output.as_deref());
         let path = path.with_directories(link.dependency_directories.iter().cloned());
-        let fix_search = HostFixSearch { host, device, path: &path };
+        let fix_search = HostFixSearch::new(host, device, &path);
         let outcome = Outcome::of_host_link(&link, self.system);
         let mut found = fix_search.search(&outcome);
         found.add_near_misses(self.system, &outcome);
         let fix = if link.fails() && purpose == Purpose::Fix { fix_search.fix(command, &link, &found) } else { None };
         let mut report = diagnose_host_link(&link, &outcome, &found, &path.areas, fix);
+        report.has_offload_code |= device.is_none() && fix_search.has_met_offload_code.get();
         if let Some(likely) = Outcome::unless_lto_removes(&link, self.system) {
             name_likely_providers(&mut report, &likely, &fix_search.search(&likely));
         }

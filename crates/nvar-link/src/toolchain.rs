@@ -148,6 +148,11 @@ impl Clang {
         self.has_new_driver && self.version < 20
     }
 
+    /// Whether `-g` on a link without any `-O` reaches nvlink, which then keeps all code.
+    pub(crate) fn debugs_without_level(self) -> bool {
+        self.version >= 21
+    }
+
     /// Whether the new driver's registration code calls `__cudaRegisterManagedVar`.
     pub(crate) fn registers_managed_variables(self) -> bool {
         self.version >= 20

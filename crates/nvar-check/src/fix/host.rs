@@ -3,6 +3,7 @@
 //! Each round makes the edits for all that the last simulation failed on, and then simulates again. If the rounds lead
 //! nowhere, the next attempt starts from the original command without the provider that was added last.
 
+use std::cell::Cell;
 use std::path::{Path, PathBuf};
 
 use bstr::BString;
@@ -27,9 +28,15 @@ pub(crate) struct HostFixSearch<'m, 'a> {
     /// The device linker of an nvcc or HIP command, whose device link must pass too.
     pub(crate) device: Option<&'m dyn DeviceLinker>,
     pub(crate) path: &'m SearchPath,
+    /// Whether a command that was tried has GCC's offload code, whose device link `device` may not cover.
+    pub(crate) has_met_offload_code: Cell<bool>,
 }
 
-impl HostFixSearch<'_, '_> {
+impl<'m, 'a> HostFixSearch<'m, 'a> {
+    pub(crate) fn new(host: &'m HostSimulator<'a>, device: Option<&'m dyn DeviceLinker>, path: &'m SearchPath) -> Self {
+        Self { host, device, path, has_met_offload_code: Cell::new(false) }
+    }
+
     /// Searches for what `outcome` leaves undefined.
     pub(crate) fn search(&self, outcome: &Outcome) -> Found {
         search(self.host.system, self.path, std::slice::from_ref(outcome))
@@ -39,7 +46,9 @@ impl HostFixSearch<'_, '_> {
     fn simulate(&self, command: &Command) -> Option<HostLink> {
         let device = self.device.map(|simulator| simulator.simulate(command));
         let passes = device.as_ref().is_none_or(|link| !link.fails() && link.unknowns.is_empty());
-        passes.then(|| self.host.simulate(command, device.as_ref(), None))
+        let link = passes.then(|| self.host.simulate(command, device.as_ref(), None))?;
+        self.has_met_offload_code.update(|earlier| earlier || !link.gcc_offload_objects.is_empty());
+        Some(link)
     }
 }
 

@@ -23,7 +23,12 @@ pub(crate) fn keeping_device_code(
     match report.fix.take() {
         None => relink.fix(command, report),
         Some(fix) if report.has_offload_code => {
-            let further = relink.fix(&fix.command, &check(&fix.command));
+            let next = check(&fix.command);
+            // The inputs that the fix adds may bring a device link with them.
+            if next.verdict() != Verdict::Pass {
+                return relink.verified(fix.command, fix.description);
+            }
+            let further = relink.fix(&fix.command, &next);
             Some(if let Some(further) = further { joined(&fix.description, further) } else { fix })
         }
         fix => fix,

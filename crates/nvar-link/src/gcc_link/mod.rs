@@ -135,7 +135,7 @@ impl<'h, 'a> GccSimulator<'h, 'a> {
             let calls = REGISTRATION_CALLS.iter().filter(|_| !links("libgomp"));
             let symbols = TABLE_BOUNDS.iter().chain(calls).map(|name| Symbol::new(name.as_bytes()));
             link.add_error(DeviceLinkError::NoOffloadOption(kind, symbols.collect()), None);
-        } else if host.drops_libgomp {
+        } else if host.drops_libgomp && host.undefined.is_empty() {
             link.add_error(
                 DeviceLinkError::DroppedLibgomp(REGISTRATION_CALLS.map(|name| Symbol::new(name.as_bytes())).into()),
                 None,

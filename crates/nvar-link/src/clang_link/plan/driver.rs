@@ -180,7 +180,9 @@ impl DriverPlan {
                 _ => host.push(arg.clone()),
             }
         }
-        self.has_nvlink_debug |= job.iter().any(is_debug) && !(has_level && self.options.optimises);
+        let is_unoptimised =
+            if has_level { !self.options.optimises } else { self.options.clang.debugs_without_level() };
+        self.has_nvlink_debug |= is_unoptimised && job.iter().any(is_debug);
         self.has_nvptx_level = self.options.clang.runs_lto_in_wrapper()
             || job.iter().any(|arg| arg.contains_str("=nvptx64-nvidia-cuda=-flto"));
         check_options(HARMLESS_LLD_OPTIONS, lld_options.into_iter())?;
