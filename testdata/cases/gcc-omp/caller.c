@@ -1,0 +1,2 @@
+int read_gain(void);
+int main(void) { return read_gain(); }
