@@ -158,7 +158,7 @@ impl<'h, 'a> GccSimulator<'h, 'a> {
         let settings = settings.chain(plan.options.iter().chain(&target.options).map(|own| &own[..]));
         if settings
             .filter_map(|option| option.strip_prefix(b"-fcf-protection"))
-            .last()
+            .next_back()
             .is_some_and(|value| value != b"=none")
         {
             let is_own = plan.options.iter().any(|option| option.starts_with(b"-fcf-protection"));

@@ -51,8 +51,8 @@ fn in_binary(unit: &Unit, elf: &Elf, dynamic: Option<&Dynamic>, hardware: &Hardw
             OffloadKind::OpenMp if imports("__tgt_register_lib") => continue,
             // The file may have other CUDA code, such as the empty device link that CMake makes with nvlink.
             OffloadKind::Cuda if cuda::has_finished_code(elf) => match kernels_with_code(unit) {
-                Some(defined) if kernels.iter().any(|&kernel| !defined.contains(&kernel[..])) => {
-                    kernels.retain(|&kernel| !defined.contains(&kernel[..]));
+                Some(defined) if kernels.iter().any(|&kernel| !defined.contains(kernel)) => {
+                    kernels.retain(|&kernel| !defined.contains(kernel));
                 }
                 _ => continue,
             },
