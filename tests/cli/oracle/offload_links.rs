@@ -41,14 +41,14 @@ fn a_case_of_gccs_openmp_agrees() {
 fn large_tools_all_offload_cases_agree() {
     let cases = "clang-archives clang-field-driver-mix clang-nvlink omp-declare-target omp-field-link-flags omp-fortran \
                  gcc-acc-fortran gcc-omp";
-    agrees(&["--clang", "clang-cuda,clang-cuda-19,clang-cuda-20,clang-cuda-21", "--omp", "omp,omp-19"], cases);
+    agrees(&["--clang", "clang-cuda,clang-cuda-19,clang-cuda-20,clang-cuda-21", "--omp", "omp-flang,omp-19"], cases);
 }
 
 #[test]
 #[ignore = "needs clang 19 and 22"]
 fn large_tools_clang_registers_no_kernel_of_another_release() {
     let scratch = Scratch::with(&["cases/clang-field-driver-mix"]).using("clang-cuda-19");
-    scratch.ok("clang++ -nocudainc --offload-arch=sm_80 --offload-new-driver -fgpu-rdc -c fill.cu");
+    scratch.ok("clang++ -nocudainc -fPIC --offload-arch=sm_80 --offload-new-driver -fgpu-rdc -c fill.cu");
     let link = "nvar check FORMAT -- clang++ --offload-link -shared fill.o -o libfill.so -lcudart";
     assert_eq!(scratch.report(link).findings().len(), 0);
     assert_eq!(scratch.using("clang-cuda").report(link).all("/code"), ["lost-device-code"]);
@@ -88,7 +88,8 @@ fn cmake_loses_the_kernels_of_clangs_new_driver_and_its_fix_keeps_them() {
         [scratch.report("nvar check --build b --gpu sm_80"), scratch.report("nvar check b/app --gpu sm_80")]
     };
     let lost = check(project);
-    assert_eq!(lost.each_ref().map(|report| report.all("/code")[0]), ["missing-device-link"; 2]);
+    assert_eq!(lost[0].all("/code"), ["lost-device-code", "missing-device-link"]);
+    assert_eq!(lost[1].all("/code"), ["missing-device-link"]);
     let fix = "target_compile_options(app PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:--no-offload-new-driver>)";
     scratch.sh("nvar check --build b").says(&[fix]);
     assert_eq!(check(&format!("{project}{fix}\n")).map(|report| report.findings().len()), [0, 0]);
