@@ -3,12 +3,11 @@
 The case has modules that use each other's symbols, archives of those modules, and link commands.
 """
 
-import random
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from pathlib import Path
 
 from . import common
+from .random_modules import Module, ModuleGenerator
 
 HEADER = """\
 #define __device__ __attribute__((device))
@@ -24,43 +23,25 @@ TARGET_SETS = [["gfx906"], ["gfx90a"], ["gfx906", "gfx90a"], ["gfx90a:xnack+"], 
                ["gfx906", "gfx90a:sramecc+:xnack-"], ["gfx1030", "gfx906"]]
 
 
-@dataclass
-class Module:
-    """One HIP source file, and the numbers of the modules whose symbols it uses."""
-
-    number: int
-    flags: list[str]
-    dependencies: set[int] = field(default_factory=set)
-    lines: list[str] = field(default_factory=list)
-
-    @property
-    def name(self) -> str:
-        return f"m{self.number}"
-
-
 def arch_flags(targets: list[str]) -> list[str]:
     return [f"--offload-arch={target}" for target in targets]
 
 
-class Generator:
-    """One generated case. Any change to the order of random draws changes the case that a seed gives."""
+class Generator(ModuleGenerator):
+    """One generated case."""
 
     def __init__(self, seed: int, count: int, folding: float) -> None:
-        self.random = random.Random(seed)
+        super().__init__(seed)
         self.folding = folding
         self.targets = self.random.choice(TARGET_SETS)
         self.modules = [Module(number, self.compile_flags()) for number in range(count)]
         for module in self.modules:
             self.fill(module)
 
-    def chance(self, probability: float) -> bool:
-        return self.random.random() < probability
-
     def compile_flags(self) -> list[str]:
         targets = self.random.choice(TARGET_SETS) if self.chance(0.12) else self.targets
         flags = [*arch_flags(targets), self.random.choice(["-O3", "-O3", "-O3", "-O2", "-O1", "-O0"])]
-        extras = [("-fgpu-rdc", 0.96), ("-g", 0.2), ("-fvisibility=default", 0.1)]
-        return flags + [flag for flag, probability in extras if self.chance(probability)]
+        return flags + self.some(("-fgpu-rdc", 0.96), ("-g", 0.2), ("-fvisibility=default", 0.1))
 
     def declarations(self) -> str:
         return "".join(
@@ -70,11 +51,6 @@ class Generator:
             f"template <int N> __device__ int t{n}(int x) {{ return f{n}(x) + N; }}\n"
             f"struct S{n} {{ __device__ virtual int a(int); __device__ virtual int b(int); }}; __device__ int ask{n}(S{n} *, int);\n"
             for n in range(len(self.modules))) + "__device__ int absent(int); __device__ __attribute__((weak)) int maybe(int);\n"
-
-    def other(self, module: Module) -> int:
-        number = self.random.randrange(module.number + 1)
-        module.dependencies.add(number)
-        return number
 
     def statement(self, module: Module) -> str:
         """Returns a statement that changes `x`, and that may refer to another module's symbols."""

@@ -4,12 +4,11 @@ The directory's name selects the toolchain, as it does for the oracle: it starts
 The case has source files that use each other's symbols, libraries of their objects, and link commands.
 """
 
-import random
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, field
 from pathlib import Path
 
 from . import common
+from .random_modules import Module, ModuleGenerator
 
 CUDA_HEADER = """\
 #define __device__ __attribute__((device))
@@ -31,32 +30,18 @@ int printf(const char *, ...), omp_get_thread_num(void), on_host(int);
 """
 
 
-@dataclass
-class Source:
-    """One source file, and the numbers of the files whose symbols it uses."""
-
-    number: int
-    flags: list[str]
-    dependencies: set[int] = field(default_factory=set)
-    lines: list[str] = field(default_factory=list)
-
-    @property
-    def name(self) -> str:
-        return f"m{self.number}"
-
-
-class Generator(ABC):
-    """What the toolchains have in common. Any change to the order of random draws changes the case that a seed gives."""
+class Generator(ModuleGenerator, ABC):
+    """What the toolchains have in common."""
 
     extension: str
     compiler: str
     target_sets: list[list[str]]
 
     def __init__(self, seed: int, count: int) -> None:
-        self.random = random.Random(seed)
+        super().__init__(seed)
         self.targets = self.target_sets[seed % len(self.target_sets)]
         self.lto_share = self.random.choice([0, 0, 0.4, 1])
-        self.sources = [Source(number, self.compile_flags()) for number in range(count)]
+        self.sources = [Module(number, self.compile_flags()) for number in range(count)]
         for source in self.sources:
             self.fill(source)
 
@@ -71,17 +56,11 @@ class Generator(ABC):
         """Returns statements that change `x`, and that use the symbols of file `n` if there is one."""
 
     @abstractmethod
-    def fill(self, source: Source) -> None: ...
+    def fill(self, source: Module) -> None: ...
 
     @abstractmethod
     def driver(self) -> list[str]:
         """Returns a link's program and options, which the inputs follow."""
-
-    def chance(self, probability: float) -> bool:
-        return self.random.random() < probability
-
-    def some(self, *options: tuple[str, float]) -> list[str]:
-        return [option for option, probability in options if self.chance(probability)]
 
     def optimisation(self) -> list[str]:
         return [self.random.choice(["-O3", "-O2", "-O2", "-O1", "-O0"]), *self.some(("-g", 0.15))]
@@ -90,12 +69,7 @@ class Generator(ABC):
         targets = self.random.choice(self.target_sets) if self.chance(other_share) else self.targets
         return [f"--offload-arch={target}" for target in targets]
 
-    def other(self, source: Source) -> int:
-        number = self.random.randrange(source.number + 1)
-        source.dependencies.add(number)
-        return number
-
-    def body(self, source: Source, most: int) -> str:
+    def body(self, source: Module, most: int) -> str:
         numbers = [self.other(source) for _ in range(self.random.randint(0, most))]
         return " ".join(self.random.choice(self.statements(None if n == source.number else n)) for n in numbers)
 
@@ -156,7 +130,7 @@ class ClangCuda(Generator):
                 f"if (x > 5) x = f{n}(x);", f"for (int i = x; i < 9; ++i) x += g{n}(i);", f"x = w{n}(x);",
                 f"{{ int (*volatile call)(int) = f{n}; x = call(x); }}"]
 
-    def fill(self, source: Source) -> None:
+    def fill(self, source: Module) -> None:
         n, add, any_number = source.number, source.lines.append, self.random.randrange(len(self.sources))
         for name in ("f", "g"):
             add(f"__device__ int {name}{n}(int x) {{ {self.body(source, 2)} return x * 3 + {n}; }}")
@@ -210,7 +184,7 @@ class OpenMp(Generator):
         return [f"x = f{n}(x);", f"x = g{n}(x) + 1;", f"x += v{n};", f"v{n} = x;", f"if (x > 5) x = f{n}(x);",
                 f"for (int i = x; i < 9; ++i) x += g{n}(i);"]
 
-    def fill(self, source: Source) -> None:
+    def fill(self, source: Module) -> None:
         n, add = source.number, source.lines.append
         add(f"int v{n} = 1;")
         for name in ("f", "g"):
