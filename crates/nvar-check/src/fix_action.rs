@@ -49,6 +49,13 @@ pub enum FixAction {
     KeepStackNote,
 }
 
+impl FixAction {
+    /// Whether the link loses device code without this change, even if it passes.
+    pub(crate) fn keeps_device_code(&self) -> bool {
+        matches!(self, Self::AddOffloadLink(..) | Self::UseGccPlugin | Self::AddOption(_))
+    }
+}
+
 /// A fix in the language of a build system.
 #[derive(PartialEq, Eq, Hash)]
 pub struct BuildSnippet {

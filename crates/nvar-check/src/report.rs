@@ -214,12 +214,7 @@ impl Report {
 
     /// Whether the corrected command fixes this finding.
     pub fn has_command_for(&self, finding: &Finding) -> bool {
-        let is_lost_code = || {
-            finding.changes.iter().any(|change| {
-                matches!(change, FixAction::AddOffloadLink(..) | FixAction::UseGccPlugin | FixAction::AddOption(_))
-            })
-        };
-        self.fix.is_some() && (finding.is_error() || is_lost_code())
+        self.fix.is_some() && (finding.is_error() || finding.changes.iter().any(FixAction::keeps_device_code))
     }
 
     pub fn has_accepted(&self) -> bool {

@@ -47,6 +47,11 @@ impl<'data> Gimple<'data> {
         }))
     }
 
+    /// Returns the names of the global symbols that the device code defines.
+    pub fn definitions(&self) -> impl Iterator<Item = &'data BStr> {
+        self.symbols.iter().filter(|symbol| symbol.state == SymbolState::Defined).map(|symbol| symbol.name)
+    }
+
     /// Returns the options that the object was compiled with.
     pub fn options(&self) -> impl DoubleEndedIterator<Item = &'data [u8]> + use<'data> {
         Vec::from_iter(self.options.split_str("'").skip(1).step_by(2)).into_iter()

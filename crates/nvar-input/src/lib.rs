@@ -41,7 +41,7 @@ pub use memo::Memo;
 pub use memory_fs::MemoryFs;
 pub use packages::{Package, Packages, RecordedHash};
 pub use parallel::{consume_in_order, fit_threads_to, map_if_large, map_in_order, try_map_in_order, try_map_sized};
-pub use paths::{as_path, directory_of, has_ending, join_lexically, library_file_names, path_bytes};
+pub use paths::{as_path, directory_of, find_library, has_ending, join_lexically, library_file_names, path_bytes};
 pub use patterns::{Patterns, occurs_in};
 pub use response_files::{Dialect, ResponseFileError, ResponseFiles, max_args_in, shell_items, split_list};
 pub use symbol::{Kept, Reference, Symbol, UndefinedDeviceSymbol, UndefinedHostSymbol};

@@ -4,6 +4,8 @@ use std::path::{Component, Path, PathBuf};
 
 use bstr::{BString, ByteSlice};
 
+use crate::FileSystem;
+
 /// Returns the directory that holds `path`, or `.` for a bare file name.
 pub fn directory_of(path: &Path) -> &Path {
     path.parent().filter(|directory| !directory.as_os_str().is_empty()).unwrap_or(Path::new("."))
@@ -40,4 +42,11 @@ pub fn library_file_names(name: &[u8], endings: &[&str]) -> Vec<BString> {
         Some(literal) => vec![literal.into()],
         None => endings.iter().map(|ending| [b"lib", name, b".", ending.as_bytes()].concat().into()).collect(),
     }
+}
+
+/// Returns the first file with one of these endings that `-l<name>` finds.
+pub fn find_library(files: &dyn FileSystem, name: &[u8], endings: &[&str], directories: &[PathBuf]) -> Option<PathBuf> {
+    let names = library_file_names(name, endings);
+    let mut paths = directories.iter().flat_map(|directory| names.iter().map(|name| directory.join(as_path(name))));
+    paths.find(|path| files.identity(path).is_ok())
 }

@@ -26,7 +26,7 @@ pub(crate) fn keeping_device_code(
             let next = check(&fix.command);
             // The inputs that the fix adds may bring a device link with them.
             if next.verdict() != Verdict::Pass {
-                return relink.verified(fix.command, fix.description);
+                return relink.judged(fix.command, fix.description, next);
             }
             let further = relink.fix(&fix.command, &next);
             Some(if let Some(further) = further { joined(&fix.description, further) } else { fix })
@@ -39,21 +39,20 @@ fn joined(first_step: &str, fix: FixedCommand) -> FixedCommand {
     FixedCommand { description: format!("{first_step}; {}", fix.description), ..fix }
 }
 
+fn changes(report: &Report) -> impl Iterator<Item = &FixAction> {
+    report.findings.iter().flat_map(|finding| &finding.changes)
+}
+
 /// Returns the kind of the code that no device link covers, and the objects that have it.
 fn unlinked_code(report: &Report) -> Option<(OffloadKind, &[Location])> {
-    report.findings.iter().flat_map(|finding| &finding.changes).find_map(|change| match change {
+    changes(report).find_map(|change| match change {
         FixAction::AddOffloadLink(kind, locations) => Some((*kind, &locations[..])),
         _ => None,
     })
 }
 
-fn lacks_gcc_plugin(report: &Report) -> bool {
-    report.findings.iter().flat_map(|finding| &finding.changes).any(|change| matches!(change, FixAction::UseGccPlugin))
-}
-
 fn missing_options(report: &Report) -> impl Iterator<Item = &'static str> {
-    let changes = report.findings.iter().flat_map(|finding| &finding.changes);
-    changes.filter_map(|change| if let FixAction::AddOption(option) = change { Some(*option) } else { None })
+    changes(report).filter_map(|change| if let FixAction::AddOption(option) = change { Some(*option) } else { None })
 }
 
 struct Relink<'a> {
@@ -63,7 +62,7 @@ struct Relink<'a> {
 
 impl Relink<'_> {
     fn fix(&self, command: &Command, report: &Report) -> Option<FixedCommand> {
-        if lacks_gcc_plugin(report) {
+        if changes(report).any(|change| matches!(change, FixAction::UseGccPlugin)) {
             return self.with_gcc_plugin(command);
         }
         let options = IndexSet::<_>::from_iter(missing_options(report).map(BString::from));
@@ -84,10 +83,13 @@ impl Relink<'_> {
 
     /// Returns the command as a fix if it links and keeps the device code, with any further change that it needs.
     fn verified(&self, command: Command, description: String) -> Option<FixedCommand> {
-        let loses_code = |report: &Report| {
-            unlinked_code(report).is_some() || lacks_gcc_plugin(report) || missing_options(report).next().is_some()
-        };
         let next = (self.check)(&command);
+        self.judged(command, description, next)
+    }
+
+    /// Works as `verified` does, for a command whose report is `next`.
+    fn judged(&self, command: Command, description: String, next: Report) -> Option<FixedCommand> {
+        let loses_code = |report: &Report| changes(report).any(FixAction::keeps_device_code);
         match next.verdict() {
             _ if loses_code(&next) => None,
             Verdict::Pass => Some(FixedCommand { description, command, flags: Vec::new(), added: IndexSet::new() }),

@@ -84,7 +84,7 @@ fn describe<'a>(
         DeviceLinkError::NoOffloadOption(kind, symbols) => {
             let Compiler { language, link: option, .. } = Compiler::of(Some(*kind));
             of_registration(Code::MissingDeviceLink, format!("the link has {language} offload code, but lacks {option}"), symbols)
-.note("-lgomp is not enough, since the option also links the bounds of the tables of regions")
+                .note("-lgomp is not enough, since the option also links the bounds of the tables of regions")
                 .fix(format!("add {option}"))
         }
         DeviceLinkError::OptimisedDebugging(location) => {

@@ -95,7 +95,7 @@ fn describe(unknown: &Unknown, stage: Stage, link: Option<&DeviceLink>) -> Findi
             )
         }
         Unknown::Input(error) => {
-                        let linker = if stage == Stage::HostLink { "the linker" } else { device_linker(link) };
+            let linker = if stage == Stage::HostLink { "the linker" } else { device_linker(link) };
             undecided(
                 Facts::new("input").location(&error.location),
                 format!("nvar cannot tell how {linker} handles {}", file_and_reason(error)),

@@ -7,6 +7,7 @@ use bstr::{BStr, BString, ByteSlice};
 use hashbrown::HashSet;
 use indexmap::{IndexMap, IndexSet};
 use nvar_formats::cuda::{self, Linkage};
+use nvar_formats::gcc_offload::Gimple;
 use nvar_formats::{FileKind, GpuCode, GpuTarget, Machine, SymbolState, bitcode};
 use nvar_gpu::{InputModule, ModuleIds, Rules, SkippedModule};
 use nvar_input::{AtLocation, FileSystem, InputError, Location, Symbol, Unit, is_foreign_elf};
@@ -14,7 +15,6 @@ use nvar_link::satisfies;
 
 use super::{DeviceDefinition, Exporter, FileWithModules, HostDefinition, InFile, Source, source_key};
 use crate::outcome::{Outcome, Stage};
-use nvar_formats::gcc_offload::Gimple;
 
 /// What a search looks for.
 #[derive(Default)]
@@ -196,8 +196,7 @@ impl Wanted {
         else {
             return Ok(());
         };
-        let defined = code.symbols.iter().filter(|symbol| symbol.state == SymbolState::Defined);
-        let defined = Vec::from_iter(defined.map(|symbol| Symbol::new(symbol.name)));
+        let defined = Vec::from_iter(code.definitions().map(|name| Symbol::new(name)));
         for symbol in defined.iter().filter(|&symbol| self.device.contains(symbol)) {
             let definition =
                 DeviceDefinition { source: source.clone(), targets: Vec::new(), satisfies: Vec::new(), skipped: None };

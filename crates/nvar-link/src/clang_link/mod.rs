@@ -34,7 +34,7 @@ use nvar_formats::cuda::{DeviceSymbol, Linkage};
 use nvar_formats::inventory::CodeKind;
 use nvar_formats::{GpuTarget, Machine, OffloadKind, hip, host_machine};
 use nvar_gpu::Image;
-use nvar_input::{InputCause, Location, Symbol, System, Unknown, directory_of, has_ending, path_bytes};
+use nvar_input::{InputCause, Location, Symbol, System, Unknown, directory_of, find_library, has_ending, path_bytes};
 
 use self::lto::{Certainty, Undefined};
 use self::nvidia::Nvlink;
@@ -239,11 +239,6 @@ impl DeviceLinker for ClangSimulator<'_> {
         })
     }
 
-    fn find_library(&self, name: &[u8], directories: &[PathBuf]) -> Option<PathBuf> {
-        let found = self.planner.find_library(name.as_bstr(), &["so", "a"], directories);
-        found.filter(|found| has_ending(path_bytes(found), &["a"]))
-    }
-
     fn args_for(&self, file: &Path, link: &DeviceLink) -> Option<Vec<BString>> {
         let Toolchain::Clang(clang) = link.toolchain else { return None };
         let by_path = vec![path_bytes(file).into()];
@@ -254,7 +249,7 @@ impl DeviceLinker for ClangSimulator<'_> {
                 let name = base_name(path_bytes(file)).strip_prefix(b"lib")?.strip_suffix(b".a")?;
                 let flag = |option: &str, value: &[u8]| BString::from([option.as_bytes(), value].concat());
                 let identity = |path: &Path| self.planner.system.identity(path).ok();
-                match self.planner.find_library(name.as_bstr(), &["a"], &link.directories) {
+                match find_library(self.planner.system, name, &["a"], &link.directories) {
                     None => Some(vec![flag("-L", path_bytes(directory_of(file))), flag("-l", name)]),
                     Some(found) if identity(&found) == identity(file) => Some(vec![flag("-l", name)]),
                     Some(_) => clang.has_perl_hipcc.then_some(by_path),

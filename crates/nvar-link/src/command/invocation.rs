@@ -232,7 +232,7 @@ impl Command {
         };
         self.arguments = arguments;
         let offloads = ["--hip-link", "--offload-link", "--offload-new-driver"].iter().any(|arg| self.has_arg(arg));
-        let has_option = |start: &str| self.arguments.plain().any(|(_, arg)| arg.starts_with_str(start));
+        let has_option = |start: &str| self.values_of(start).next().is_some();
         let is_openmp = self.has_arg("-fopenmp") || has_option("-fopenmp=");
         let offloads = offloads || is_openmp && (has_option("--offload-arch=") || has_option("-fopenmp-targets="));
         if self.tool == Tool::Compiler && offloads {

@@ -42,7 +42,10 @@ pub trait DeviceLinker {
     fn essential_definitions(&self, command: &Command) -> HashSet<Symbol>;
 
     /// Returns the archive that `-l<name>` would link.
-    fn find_library(&self, name: &[u8], directories: &[PathBuf]) -> Option<PathBuf>;
+    fn find_library(&self, name: &[u8], directories: &[PathBuf]) -> Option<PathBuf> {
+        let found = nvar_input::find_library(self.system(), name, &["so", "a"], directories);
+        found.filter(|found| found.extension().is_some_and(|ending| ending == "a"))
+    }
 
     fn toolkit_directories(&self) -> &[PathBuf] {
         &[]

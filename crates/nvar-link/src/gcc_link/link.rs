@@ -58,8 +58,7 @@ struct Pending<'a> {
 const MAX_CHAIN: usize = 16;
 
 pub(super) fn link(objects: &[Object], libraries: &[&Library], is_nvptx: bool) -> Output {
-    let symbols = objects.iter().flat_map(|object| &object.code.symbols);
-    let defined = HashSet::<_>::from_iter(symbols.filter(|own| own.state == SymbolState::Defined).map(|own| own.name));
+    let defined = HashSet::<_>::from_iter(objects.iter().flat_map(|object| object.code.definitions()));
     let member_for =
         |name: &BStr| libraries.iter().find_map(|library| Some(&library.members[*library.definitions.get(name)?]));
     let mut pending = Vec::from_iter(

@@ -12,13 +12,13 @@ mod plan;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use bstr::{BString, ByteSlice};
+use bstr::ByteSlice;
 use hashbrown::HashSet;
 use indexmap::IndexMap;
 use nvar_formats::cuda::CudaVersion;
 use nvar_formats::gcc_offload::{Gimple, has_collectable_regions, has_regions, library_symbols};
 use nvar_formats::{GpuCode, GpuTarget, OffloadKind, SymbolState};
-use nvar_input::{AtLocation, Flavour, InputError, InputFile, Location, Memo, Symbol, System, Unit, Unknown, as_path};
+use nvar_input::{AtLocation, Flavour, InputError, InputFile, Location, Memo, Symbol, System, Unit, Unknown};
 
 use self::link::{Library, Object};
 use self::plan::{DriverPlan, TargetPlan};
@@ -270,8 +270,9 @@ impl DeviceLinker for GccSimulator<'_, '_> {
     fn definitions(&self, command: &Command) -> HashSet<Symbol> {
         let mut defined = HashSet::new();
         for unit in &self.host.simulate(command, None, None).gcc_offload_objects {
-            let symbols = read(unit).ok().flatten().into_iter().flat_map(|object| object.code.symbols);
-            defined.extend(symbols.filter(|own| own.state == SymbolState::Defined).map(|own| Symbol::new(own.name)));
+            if let Ok(Some(object)) = read(unit) {
+                defined.extend(object.code.definitions().map(|name| Symbol::new(name)));
+            }
         }
         defined
     }
@@ -279,13 +280,5 @@ impl DeviceLinker for GccSimulator<'_, '_> {
     /// No fix removes an object.
     fn essential_definitions(&self, _command: &Command) -> HashSet<Symbol> {
         HashSet::new()
-    }
-
-    fn find_library(&self, name: &[u8], directories: &[PathBuf]) -> Option<PathBuf> {
-        let files = [".so", ".a"].map(|extension| BString::from([b"lib", name, extension.as_bytes()].concat()));
-        let mut paths = directories.iter().flat_map(|directory| files.iter().map(|file| directory.join(as_path(file))));
-        paths
-            .find(|path| self.host.system.identity(path).is_ok())
-            .filter(|path| path.extension().is_some_and(|own| own == "a"))
     }
 }

@@ -7,31 +7,53 @@ use indexmap::IndexMap;
 use nvar_formats::elf::{Dynamic, Elf};
 use nvar_formats::inventory::HostFile;
 use nvar_formats::{GpuCode, OffloadKind, cuda, gcc_offload, hip};
-use nvar_gpu::compat::UnitInBinary;
+use nvar_gpu::compat::{BinaryId, UnitInBinary};
 use nvar_gpu::{Certainty, Hardware, LaunchError, LaunchProblem};
 use nvar_input::{Location, Symbol, Unit};
 
 use crate::loader::Scope;
 
-pub(super) fn check(scope: &Scope, units: &[UnitInBinary], hardware: &Hardware) -> Vec<LaunchProblem> {
-    let planned = units.iter().filter(|each| each.unit.bytes.stub_offload_link().is_some());
-    let planned = HashSet::<_>::from_iter(planned.map(|each| each.binary));
-    let (mut problems, mut objects) = (Vec::new(), IndexMap::<_, Vec<Location>>::new());
-    for &UnitInBinary { binary, unit } in units {
-        let Ok(Some(elf)) = unit.elf() else { continue };
+/// Collects the problems of a process, one unit at a time.
+pub(super) struct NeverLinked {
+    /// The binaries for which a device link by clang or GCC is yet to run.
+    planned: HashSet<BinaryId>,
+    of_binaries: Vec<LaunchProblem>,
+    objects: IndexMap<(BinaryId, OffloadKind), Vec<Location>>,
+}
+
+impl NeverLinked {
+    pub(super) fn new(planned: HashSet<BinaryId>) -> Self {
+        Self { planned, of_binaries: Vec::new(), objects: IndexMap::new() }
+    }
+
+    pub(super) fn add(
+        &mut self,
+        scope: &Scope,
+        &UnitInBinary { binary, unit }: &UnitInBinary,
+        elf: &Elf,
+        hardware: &Hardware,
+    ) {
         if unit.role.is_linked() {
-            problems.extend(in_binary(unit, &elf, scope.tables.get(binary).map(|(_, dynamic)| dynamic), hardware));
-        } else if !planned.contains(&binary)
-            && !hip::offload_entry_kinds(&elf).is_empty()
+            self.of_binaries.extend(in_binary(
+                unit,
+                elf,
+                scope.tables.get(binary).map(|(_, dynamic)| dynamic),
+                hardware,
+            ));
+        } else if !self.planned.contains(&binary)
+            && !hip::offload_entry_kinds(elf).is_empty()
             && let Some(kind) = GpuCode::of(&unit.bytes).ok().and_then(GpuCode::offload_kind)
         {
-            objects.entry((binary, kind)).or_default().push(unit.location.clone());
+            self.objects.entry((binary, kind)).or_default().push(unit.location.clone());
         }
     }
-    let of_objects = |((_, kind), locations)| {
-        LaunchProblem::new(LaunchError::NeverLinked { locations, kind }, Certainty::Certain, Vec::new())
-    };
-    problems.into_iter().chain(objects.into_iter().map(of_objects)).collect()
+
+    pub(super) fn into_problems(self) -> impl Iterator<Item = LaunchProblem> {
+        let of_objects = |((_, kind), locations)| {
+            LaunchProblem::new(LaunchError::NeverLinked { locations, kind }, Certainty::Certain, Vec::new())
+        };
+        self.of_binaries.into_iter().chain(self.objects.into_iter().map(of_objects))
+    }
 }
 
 fn in_binary(unit: &Unit, elf: &Elf, dynamic: Option<&Dynamic>, hardware: &Hardware) -> Vec<LaunchProblem> {

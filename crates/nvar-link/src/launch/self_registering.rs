@@ -6,16 +6,15 @@ use std::cell::Cell;
 
 use nvar_formats::elf::Elf;
 use nvar_formats::inventory::HostFile;
-use nvar_formats::{GpuTarget, Platform, cuda, hip};
+use nvar_formats::{GpuTarget, OffloadKind, Platform, cuda, hip};
 use nvar_gpu::compat::{FileCode, GpuSupport, LinkedCode, UnitInBinary};
 use nvar_gpu::{Certainty, Coverage, Hardware, HipRuntime, Launch};
 use nvar_input::known_libraries::is_driver_library;
 use nvar_input::{AtLocation, InputError, Location, Unit, Unknown};
 
-use super::never_linked;
+use super::never_linked::NeverLinked;
 use super::{LaunchSimulator, Output, ProcessState, all_paths, all_units};
 use crate::loader::Scope;
-use nvar_formats::OffloadKind;
 
 /// If no GPU was named, nvar decompresses at most this much of a file.
 const MAX_BYTES_WITHOUT_GPU: u64 = 64 << 20;
@@ -39,15 +38,16 @@ pub(super) fn check(
     let (paths, units) = (all_paths(scope, output), all_units(scope, output));
     // A device link by clang that has not run yet is a stub, of which only the targets are known.
     let planned = units.iter().filter_map(|each| Some((each.binary, each.unit.bytes.stub_offload_link()?)));
+    let mut never_linked = NeverLinked::new(planned.clone().map(|(binary, _)| binary).collect());
     let planned = Vec::from_iter(planned.map(|(binary, link)| (Location::file(paths[binary]), link)));
-    launch.problems.extend(never_linked::check(scope, &units, hardware));
     let gpus = hardware.all_gpus();
     let wants_coverage = hardware.wants_coverage && gpus.is_empty() && output.is_none();
     let reads_images = wants_coverage || !gpus.is_empty() || hardware.driver.is_some();
 
     let (mut files, mut is_complete) = (Vec::new(), true);
-    for &UnitInBinary { unit, .. } in &units {
+    for each @ &UnitInBinary { unit, .. } in &units {
         let Ok(Some(elf)) = unit.elf() else { continue };
+        never_linked.add(scope, each, &elf, hardware);
         if cuda::has_modules(&elf) || cuda::has_finished_code(&elf) {
             launch.platforms.insert(Platform::Cuda);
         }
@@ -65,6 +65,7 @@ pub(super) fn check(
             }
         }
     }
+    launch.problems.extend(never_linked.into_problems());
 
     let hip_runtime = scope.hip_runtime();
     let mut codes =

@@ -305,8 +305,7 @@ pub(super) fn render(report: &Report, flags: Option<&[BString]>) -> serde_json::
     let (cuda, hip) = match &report.toolchain {
         Some(Toolchain::Cuda(release)) => (Some(toolkit(release)), None),
         Some(Toolchain::Clang(own)) => (None, Some(clang(own))),
-        Some(Toolchain::Gcc(_)) => (None, None),
-        None => (None, None),
+        Some(Toolchain::Gcc(_)) | None => (None, None),
     };
     let linker = report.linker.map(|linker| match linker {
         Flavour::Gnu => "bfd",

@@ -2,7 +2,7 @@
 
 use nvar_formats::cuda::{CudaVersion, Target};
 use nvar_formats::hip::TargetId;
-use nvar_formats::{GpuTarget, Platform};
+use nvar_formats::{GpuTarget, OffloadKind, Platform};
 use nvar_gpu::{Certainty, HipError, ImageError, LaunchError, LaunchProblem};
 use nvar_input::{Location, Symbol};
 
@@ -14,7 +14,6 @@ use crate::wording::{
     with_code_for,
 };
 use crate::{Code, Finding, FixAction, file_name, module_name, target_flags};
-use nvar_formats::OffloadKind;
 
 const DRIVER_LINKS: &str =
     "without a linked cubin for the GPU, the driver relinks the modules from their own cubins or PTX";

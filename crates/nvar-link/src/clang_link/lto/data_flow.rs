@@ -6,11 +6,11 @@ use bstr::ByteSlice;
 use hashbrown::{HashMap, HashSet};
 use index_vec::{IndexVec, define_index_type, index_vec};
 use nvar_formats::bitcode::{Body, GlobalKind, Instruction, Operand, Operation};
+use nvar_input::supplied;
 use petgraph::algo::dominators;
 use petgraph::graph::{DiGraph, NodeIndex};
 
 use super::symbols::{GlobalId, SymbolTable};
-use nvar_input::supplied;
 
 /// Each pass carries values around one more level of loops. Stopping early only makes more references `Unlikely`.
 const MAX_PASSES: usize = 6;

@@ -4,10 +4,9 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use bstr::ByteSlice;
 use nvar_formats::Platform;
 use nvar_gpu::{Release, VersionSource};
-use nvar_input::{as_path, directory_of};
+use nvar_input::{as_path, directory_of, find_library};
 
 use super::files::{DeviceLibrary, read_device_library};
 use super::{DriverPlan, Planner};
@@ -55,7 +54,7 @@ impl Planner<'_> {
         }
         let mut libraries = Vec::new();
         for name in plan.device_values(platform, "-l").filter(|&name| name != DEVICE_RUNTIME.as_bytes()) {
-            match self.find_library(name.as_bstr(), &["a"], &directories) {
+            match find_library(self.system, name, &["a"], &directories) {
                 Some(path) => libraries
                     .push(self.device_libraries.get(&path, || Arc::new(read_device_library(self.system, &path)))),
                 None => link.add_error(DeviceLinkError::NoDeviceLibrary(name.into()), None),

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use bstr::{BStr, BString};
 use hashbrown::{HashMap, HashSet};
-use nvar_input::{Flavour, InputCause, has_ending, map_in_order, path_bytes};
+use nvar_input::{Flavour, InputCause, find_library, has_ending, map_in_order, path_bytes};
 
 use super::driver::DriverPlan;
 use super::files::{DriverFile, Object};
@@ -118,7 +118,8 @@ impl Lister<'_> {
 
     /// Returns the archive that `-l<name>` links. A shared library that is found first hides it.
     fn search_for_new_driver(&mut self, name: BString, argument: Option<ArgumentId>) -> Option<PathBuf> {
-        let find = |extensions: &[&str]| self.planner.find_library(name.as_ref(), extensions, &self.link.directories);
+        let find =
+            |extensions: &[&str]| find_library(self.planner.system, name.as_ref(), extensions, &self.link.directories);
         let (archive, first) = (find(&["a"]), find(&["so", "a"]));
         if first.is_none() && self.plan.host.is_some() {
             self.link.add_error(DeviceLinkError::NoLibrary(name.clone()), None);
@@ -172,15 +173,16 @@ impl Lister<'_> {
     fn add_library(&mut self, name: &BStr, argument: Option<ArgumentId>, driver_directories: &[PathBuf]) {
         let (planner, clang) = (self.planner, self.clang);
         if clang.scans_libraries()
-            && let Some(archive) = planner.find_library(name, &["a"], driver_directories)
+            && let Some(archive) = find_library(planner.system, name, &["a"], driver_directories)
         {
             self.inputs.scanned.extend_from_slice(planner.read(&archive).objects());
         }
         if clang.skips_library(name) || !self.plan.links_device() {
             return;
         }
-        let archive = planner.find_library(name, &["a"], &self.link.directories);
-        let shared = if archive.is_none() { planner.find_library(name, &["so"], &self.link.directories) } else { None };
+        let archive = find_library(planner.system, name, &["a"], &self.link.directories);
+        let shared =
+            if archive.is_none() { find_library(planner.system, name, &["so"], &self.link.directories) } else { None };
         match archive.as_ref().map(|archive| self.open(archive, argument)).as_deref() {
             Some(file) if name.starts_with(b":") && !clang.reads_archives_by_path() => {
                 self.skip(file.objects(), SkippedByDriver::ArchiveSpelling);
@@ -242,7 +244,9 @@ impl Lister<'_> {
             let Item::Input { source, argument, .. } = item else { continue };
             let path = match source {
                 Source::File(path) => Some(path),
-                Source::Library(name) => planner.find_library(name.as_ref(), &["so", "a"], &request.directories),
+                Source::Library(name) => {
+                    find_library(planner.system, name.as_ref(), &["so", "a"], &request.directories)
+                }
             };
             if let Some(path) = path
                 && seen.insert(identity(&path))

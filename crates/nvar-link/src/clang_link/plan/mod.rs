@@ -13,14 +13,12 @@ pub(super) mod targets;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use bstr::{BStr, ByteSlice};
+use bstr::ByteSlice;
 use nvar_formats::archive::base_name;
 use nvar_formats::hip::OffloadFormat;
 use nvar_formats::{GpuTarget, OffloadKind};
 use nvar_gpu::Release;
-use nvar_input::{
-    Location, Memo, SAMPLE_OBJECT, System, Unknown, as_path, directory_of, library_file_names, path_bytes,
-};
+use nvar_input::{Location, Memo, SAMPLE_OBJECT, System, Unknown, as_path, directory_of, path_bytes};
 
 pub(super) use self::driver::DriverPlan;
 use self::files::DeviceLibrary;
@@ -203,13 +201,6 @@ impl<'a> Planner<'a> {
 
     pub(super) fn read(&self, path: &Path) -> Arc<DriverFile> {
         self.files.get(path, || Arc::new(DriverFile::read(self.system, path)))
-    }
-
-    /// Returns the first file with one of these extensions that `-l<name>` finds.
-    pub(super) fn find_library(&self, name: &BStr, extensions: &[&str], directories: &[PathBuf]) -> Option<PathBuf> {
-        let names = library_file_names(name, extensions);
-        let mut paths = directories.iter().flat_map(|directory| names.iter().map(|name| directory.join(as_path(name))));
-        paths.find(|path| self.system.identity(path).is_ok())
     }
 
     /// Returns a library of bare bitcode that one of the link's `-l` options may find. The old driver tries names such
