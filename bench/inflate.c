@@ -1,6 +1,6 @@
 // usage: inflate KINDS TARGETS FILE...
 // This is the lower bound for the jobs that decompress images. It maps ELF files and archives, and walks their fatbins.
-// On all cores, liblz4 decompresses the images of the given KINDS (any of c for cubins and p for PTX)
+// On all cores, liblz4 or libzstd decompresses the images of the given KINDS (any of c for cubins and p for PTX)
 // and TARGETS (such as "75 80", or "all"). It trusts its input.
 
 #include <ar.h>
@@ -15,8 +15,9 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
+#include <zstd.h>
 
-enum { PTX = 1, CUBIN = 2, LZ4 = 0x2000, LARGEST_IMAGE = 512 << 20 };
+enum { PTX = 1, CUBIN = 2, LZ4 = 0x2000, ZSTD = 0x8000, LARGEST_IMAGE = 512 << 20 };
 
 static const uint64_t FATBIN = 0x00100001ba55ed50;
 
@@ -39,15 +40,18 @@ static bool is_wanted(const struct entry *entry) {
     char target[16];
     snprintf(target, sizeof target, "%u", entry->target);
     return ((entry->kind == CUBIN && strchr(kinds, 'c')) || (entry->kind == PTX && strchr(kinds, 'p'))) &&
-           entry->flags & LZ4 && (!strcmp(targets, "all") || strstr(targets, target));
+           entry->flags & (LZ4 | ZSTD) && (!strcmp(targets, "all") || strstr(targets, target));
 }
 
 static void decompress(const struct entry *entry) {
     static _Thread_local char *buffer;
-    if (!buffer && !(buffer = malloc(LARGEST_IMAGE)))
+    static _Thread_local ZSTD_DCtx *context;
+    if (!buffer && !((buffer = malloc(LARGEST_IMAGE)) && (context = ZSTD_createDCtx())))
         err(1, "malloc");
-    int size = LZ4_decompress_safe((const char *)entry + entry->header_size, buffer, entry->stored_size, LARGEST_IMAGE);
-    if (size < 0 || (uint64_t)size != entry->plain_size)
+    const char *stored = (const char *)entry + entry->header_size;
+    size_t size = entry->flags & LZ4 ? (size_t)LZ4_decompress_safe(stored, buffer, entry->stored_size, LARGEST_IMAGE)
+                                     : ZSTD_decompressDCtx(context, buffer, LARGEST_IMAGE, stored, entry->stored_size);
+    if (size != entry->plain_size)
         errx(1, "an image does not decompress");
 #pragma omp atomic
     decompressed += size;

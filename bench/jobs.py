@@ -1,20 +1,30 @@
 """The benchmark's jobs. Each has commands for nvar and for a peer tool, and a check that their results agree."""
 
+import base64
+import csv
 import dataclasses
 import filecmp
+import hashlib
 import json
+import os
 import re
+import tempfile
 from collections import Counter
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from shlex import quote
 from typing import Any
 
 from measure import Side
+from nvar_tools import common
 from nvar_tools.common import Command
-from workloads import LIBRARIES, LZ4_TOOLKIT, ZSTD_TOOLKIT, Workloads, call, link_lines, toolchain
+from workloads import LZ4_TOOLKIT, ZSTD_TOOLKIT, Workloads, call, link_lines, toolchain
 
 DEVICE_SECTIONS = ["-j", ".nv*", "-j", "__nv*"]
 PACKAGED_LIBRARIES = 20
+TREE_LIBRARIES = 400
+MAX_OVERHEAD_SECONDS = 0.002
+REMOVE_LINKED = "rm -f bin/* */*.a */CMakeFiles/*/cmake_device_link.o"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -22,12 +32,12 @@ class Job:
     """One comparison of nvar with a peer."""
 
     own: Side
-    # The peer is the tool that nvar is measured against. For the scale jobs it is nvar on a tenth of the input.
+    # The peer is the tool that nvar is measured against. For a job of growth it is nvar on a tenth of the input.
     peer: tuple[str, Side]
     inputs: Sequence[Path]
     # This compares the outputs, and is called after both sides have run.
     agrees: Callable[[], bool]
-    # This is the desired ratio of the peer's time to nvar's.
+    # This is the desired ratio of the peer's time to nvar's, or for a launcher the seconds that it may add.
     target: float
     # The floor is a program that does only the work that no tool could avoid.
     floor: tuple[str, Side] | None = None
@@ -40,26 +50,30 @@ class Jobs:
         self.nvar, self.workloads = nvar, workloads
         self.ours, self.theirs, self.bare = (workloads.top / "output" / name for name in (output, "peer", "floor"))
 
-    def all(self) -> dict[str, Callable[[], Job]]:
+    def comparisons(self) -> dict[str, Callable[[], Job]]:
         return {
             "package": self.package,
             "objcopy": self.objcopy,
             "ar": self.ar,
-            "link-lz4": lambda: self.passing_link(LZ4_TOOLKIT, "nvlink", 0, 50),
-            "link-zstd": lambda: self.passing_link(ZSTD_TOOLKIT, "nvlink", 0, 25),
-            "link-four": lambda: self.passing_link(LZ4_TOOLKIT, "nvcc -dlink", 2, 100),
+            "link-lz4": lambda: self.passing_link(LZ4_TOOLKIT, "nvlink", 0, 80),
+            "link-zstd": lambda: self.passing_link(ZSTD_TOOLKIT, "nvlink", 0, 40),
+            "link-four": lambda: self.passing_link(LZ4_TOOLKIT, "nvcc -dlink", 2, 150),
             "link-failing": self.failing_link,
+            "link-failing-own": self.failing_beside_passing_link,
+            "build": self.build,
+            "audit": self.audit,
             "why-undefined": lambda: self.why_undefined(self.workloads.nvidia_library("nccl12.so")),
             "why-undefined-llvm": lambda: self.why_undefined(Path("/usr/lib/llvm-22/lib/libLLVM.so.1").resolve()),
             "list": self.listing,
             "symbols": self.symbols,
             "symbols-plain": lambda: self.symbols("--mangled", "--kind", "cubin"),
             "prune": self.prune,
+            "prune-in-place": self.prune_in_place,
             "size": self.size,
-            "scale-link": lambda: self.scaled_link("link.txt", 0),
-            "scale-failing": lambda: self.scaled_link("link-fail.txt", 1),
-            "scale-audit": self.scaled_audit,
         }
+
+    def launches(self) -> dict[str, Callable[[], Job]]:
+        return {"run-compile": lambda: self.launched("gcc", "-c", "main.c"), "run-link": lambda: self.launched("gcc", "main.o")}
 
     def own(self, argv: Command, directory: Path, toolkit: str = LZ4_TOOLKIT, status: int = 0) -> Side:
         return Side([[self.nvar, *argv]], directory, self.ours, toolchain(toolkit), status)
@@ -68,12 +82,12 @@ class Jobs:
         return Side([argv], directory, self.theirs, toolchain(toolkit), status)
 
     def floor(self, name: str, kinds: str, targets: str, files: Sequence[Path]) -> tuple[str, Side]:
-        command: Command = [self.workloads.helper("inflate", "-fopenmp", "-llz4"), kinds, targets, *files]
+        command: Command = [self.workloads.helper("inflate", "-fopenmp", "-llz4", "-lzstd"), kinds, targets, *files]
         return name, Side([command], self.workloads.top, self.bare, toolchain(LZ4_TOOLKIT))
 
-    def link_floor(self, own: Side) -> tuple[str, Side]:
+    def link_floor(self, own: Side, library: str = "liblz4") -> tuple[str, Side]:
         targets = re.findall(r"sm_(\d+)", " ".join(map(str, own.commands[0])))
-        return self.floor("liblz4 on the targets' cubins", "c", " ".join(targets), archives(own.directory))
+        return self.floor(f"{library} on the targets' cubins", "c", " ".join(targets), archives(own.directory))
 
     def query(self, *argv: str | Path) -> Any:
         return json.loads(call([self.nvar, *argv, "--format", "json"], self.workloads.top))
@@ -131,7 +145,7 @@ class Jobs:
     def passing_link(self, toolkit: str, tool: str, line: int, target: float) -> Job:
         release = self.workloads.release(toolkit=toolkit)
         own, peer = self.link(release, "link.txt", line, toolkit, (0, 0))
-        floor = self.link_floor(own) if toolkit == LZ4_TOOLKIT else None
+        floor = self.link_floor(own, "liblz4" if toolkit == LZ4_TOOLKIT else "libzstd")
         return Job(own, (tool, peer), archives(release), lambda: passes(own), target, floor)
 
     def failing_link(self) -> Job:
@@ -143,6 +157,12 @@ class Jobs:
             return missed == {finding["symbol"] for finding in json.loads(own.text())["findings"]} and is_fixed(own)
 
         return Job(own, ("nvcc -dlink", peer), archives(release), agrees, 20, self.link_floor(own))
+
+    def failing_beside_passing_link(self) -> Job:
+        release = self.workloads.release()
+        own, _ = self.link(release, "link-fail.txt", 2, LZ4_TOOLKIT, (1, 255))
+        passing = dataclasses.replace(self.link(release, "link.txt", 2, LZ4_TOOLKIT, (0, 0))[0], output=self.theirs)
+        return Job(own, ("nvar on the passing link", passing), archives(release), lambda: is_fixed(own) and passes(passing), 1 / 1.25)
 
     def why_undefined(self, library: Path) -> Job:
         top = self.workloads.top
@@ -179,7 +199,7 @@ class Jobs:
 
         images, kinds = ("cubins", "c") if "cubin" in options else ("images", "cp")
         floor = self.floor(f"liblz4 on all {images}", kinds, "all", [library])
-        return Job(own, ("cuobjdump -symbols", peer), [library], agrees, 5, floor)
+        return Job(own, ("cuobjdump -symbols", peer), [library], agrees, 7, floor)
 
     def prune(self) -> Job:
         own, peer, library = self.inspection(
@@ -187,16 +207,12 @@ class Jobs:
             ["nvprune", "-arch", "sm_80", "-o", self.theirs / "x.a"],
         )
 
-        def cubins(side: Side) -> list[bytes]:
-            call(["cuobjdump", "-arch", "sm_80", "-xelf", "all", "x.a"], side.output, ZSTD_TOOLKIT)
-            return sorted(path.read_bytes() for path in side.output.glob("*.sm_80.cubin"))
-
         def agrees() -> bool:
-            return cubins(own) == cubins(peer) != []
+            return sm_80_cubins(self.ours / "x.a") == sm_80_cubins(self.theirs / "x.a") != []
 
         copy = ["dd", "bs=1M", "status=none", f"if={self.ours}/x.a", f"of={self.bare}/x.a"]
         floor = Side([copy], own.directory, self.bare, own.variables)
-        return Job(own, ("nvprune", peer), [library], agrees, 15, ("a copy of the result", floor))
+        return Job(own, ("nvprune", peer), [library], agrees, 20, ("a copy of the result", floor))
 
     def size(self) -> Job:
         own, peer, library = self.inspection(["size"], ["cubloaty"], "nccl12.so")
@@ -210,19 +226,58 @@ class Jobs:
         floor = self.floor("liblz4 on all images", "cp", "all", [library])
         return Job(own, ("cubloaty", peer), [library], agrees, 10, floor)
 
-    def scaled(self, large: Side, small: Side, inputs: Sequence[Path], is_right: Callable[[Side], bool]) -> Job:
-        tenth = dataclasses.replace(small, output=self.theirs)
-        return Job(large, (f"nvar on {LIBRARIES}", tenth), inputs, lambda: is_right(large) and is_right(tenth), 1 / 12)
+    def build(self) -> Job:
+        tree = self.workloads.build_tree(TREE_LIBRARIES)
+        own = dataclasses.replace(self.own(["check", "--build", ".", "--format", "json"], tree), preparation=REMOVE_LINKED)
+        peer = dataclasses.replace(self.peer(["ninja", f"-j{os.cpu_count()}"], tree), preparation=REMOVE_LINKED)
 
-    def scaled_link(self, name: str, status: int) -> Job:
-        releases = [self.workloads.release(count) for count in (10 * LIBRARIES, LIBRARIES)]
-        large, small = (self.link(release, name, 2, LZ4_TOOLKIT, (status, 0))[0] for release in releases)
-        return self.scaled(large, small, archives(releases[0]), is_fixed if status else passes)
+        def agrees() -> bool:
+            checked = json.loads(own.text())["checked"]
+            real = [peer.text().count(f"Linking {kind}") for kind in ("CUDA device code", "CXX executable")]
+            return passes(own) and real == [checked["device_links"], checked["host_links"]] == [TREE_LIBRARIES] * 2
 
-    def scaled_audit(self) -> Job:
-        areas = [self.workloads.installed(count) for count in (10 * LIBRARIES, LIBRARIES)]
-        large, small = (self.own(["audit", "--format", "json", "--gpu", "sm_80", "."], area) for area in areas)
-        return self.scaled(large, small, list(areas[0].glob("*/*")), passes)
+        return Job(own, ("the links, by Ninja", peer), list(tree.glob("*/CMakeFiles/*/*.cu.o")), agrees, 50)
+
+    def audit(self) -> Job:
+        environment = self.workloads.pytorch()
+        libraries = shared_libraries(environment)
+        own = self.own(["audit", "--gpu", "sm_80", "--format", "json", "."], environment)
+        # cuobjdump fails on a library without GPU code, which `find` ignores.
+        each = ["find", ".", "-type", "f", "-name", "*.so*", "-print", "-exec", "cuobjdump", "-lelf", "{}", ";"]
+        peer = self.peer(each, environment, ZSTD_TOOLKIT)
+
+        def agrees() -> bool:
+            """Checks that a package has machine code for the GPU if cuobjdump lists a cubin for it in a file of its RECORD."""
+            with_cubin = re.findall(r"^\./(.*)\n(?:ELF file.*\n)*?ELF file.*\.sm_80\.cubin$", peer.text(), re.M)
+            theirs = {name for name, files in records(environment).items() if files.keys() & with_cubin}
+            ours = {each["name"] for each in json.loads(own.text())["packages"] if each["gpus"][0]["code"] == "native"}
+            return passes(own) and bool(theirs) and theirs <= ours
+
+        return Job(own, ("cuobjdump -lelf", peer), libraries, agrees, 100)
+
+    def prune_in_place(self) -> Job:
+        environment, copy = self.workloads.pytorch(), self.workloads.top / "output/environment"
+        own = self.own(["prune", "--arch", "sm_80", "--in-place", copy], environment)
+        own = dataclasses.replace(own, preparation=f"rm -rf {quote(str(copy))} && cp -a . {quote(str(copy))} && sync")
+        peer = dataclasses.replace(self.peer(["cp", "-a", ".", self.theirs], environment), preparation="sync")
+
+        def agrees() -> bool:
+            """Checks the hashes in RECORD, and that every library has kept its cubins for the GPU."""
+            libraries = [str(library.relative_to(environment)) for library in shared_libraries(environment)]
+            hashes = {name: recorded for files in records(copy).values() for name, recorded in files.items()}
+            changed = [name for name in libraries if not filecmp.cmp(environment / name, copy / name, shallow=False)]
+            return bool(changed) and all(
+                hashes[name] == record_hash(copy / name) and sm_80_cubins(copy / name) == sm_80_cubins(environment / name)
+                for name in changed
+            )
+
+        return Job(own, ("cp -a", peer), shared_libraries(copy), agrees, 6)
+
+    def launched(self, *argv: str) -> Job:
+        directory = self.workloads.small_program()
+        own = self.own(["run", "--", *argv, "-o", self.ours / "x"], directory)
+        peer = self.peer([*argv, "-o", self.theirs / "x"], directory)
+        return Job(own, (" ".join(argv), peer), [], lambda: self.same_file("x"), MAX_OVERHEAD_SECONDS)
 
 
 def archives(release: Path) -> list[Path]:
@@ -239,3 +294,26 @@ def is_fixed(side: Side) -> bool:
     fixed = json.loads(side.text())["findings"][0]["fixes"][0]["command"]
     libraries = [re.findall(r"Pkg\d+_nv", " ".join(line)) for line in (fixed, link_lines(side.directory, "link.txt")[2])]
     return sorted(libraries[0]) == sorted(libraries[1])
+
+
+def shared_libraries(environment: Path) -> list[Path]:
+    return [path for path in environment.rglob("*.so*") if path.is_file() and not path.is_symlink()]
+
+
+def records(environment: Path) -> dict[str, dict[str, str]]:
+    """Returns the files of each installed package, with their hashes."""
+    return {
+        record.parent.name.split("-")[0].replace("_", "-"): {row[0]: row[1] for row in csv.reader(record.read_text().splitlines())}
+        for record in environment.glob("*.dist-info/RECORD")
+    }
+
+
+def record_hash(path: Path) -> str:
+    return "sha256=" + base64.urlsafe_b64encode(hashlib.sha256(path.read_bytes()).digest()).decode().rstrip("=")
+
+
+def sm_80_cubins(library: Path) -> list[bytes]:
+    """Returns the digests of the cubins for sm_80 that cuobjdump extracts."""
+    with tempfile.TemporaryDirectory() as directory:
+        common.run(["cuobjdump", "-arch", "sm_80", "-xelf", "all", library], directory, toolchain(ZSTD_TOOLKIT))
+        return sorted(hashlib.sha256(path.read_bytes()).digest() for path in Path(directory).glob("*.sm_80.cubin"))

@@ -3,12 +3,13 @@
 import dataclasses
 import os
 import re
+import resource
 import shutil
 import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 from nvar_tools.common import Command, Environment
@@ -17,6 +18,10 @@ from nvar_tools.common import Command, Environment
 LONG_SECONDS = 20.0
 SECONDS_FOR_REPEATS = 15.0
 MIN_RUNS, MAX_RUNS = 9, 201
+SAMPLE_SECONDS = 0.0005
+
+# This is what `wait4` returns.
+End = tuple[int, int, resource.struct_rusage]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,6 +34,8 @@ class Side:
     output: Path
     variables: Environment
     status: int = 0
+    # This shell command restores the inputs before each run, and is not timed.
+    preparation: str = ""
 
     def text(self, stream: str = "stdout") -> str:
         return (self.output / stream).read_text(errors="replace")
@@ -58,19 +65,22 @@ class Figures:
     resident: int
 
 
-def run(side: Side) -> Cost:
+def wait(process: int) -> End:
+    return os.wait4(process, 0)
+
+
+def run(side: Side, wait_for: Callable[[int], End] = wait) -> Cost:
     shutil.rmtree(side.output, ignore_errors=True)
     side.output.mkdir(parents=True)
     os.chdir(side.directory)
+    if side.preparation:
+        subprocess.run(side.preparation, shell=True, check=True)
     lines = [[os.fspath(arg) for arg in command] for command in side.commands]
     programs = [shutil.which(line[0], path=side.variables["PATH"]) or sys.exit(f"bench: no {line[0]}") for line in lines]
     with open(side.output / "stdout", "wb") as stdout, open(side.output / "stderr", "wb") as stderr:
         streams = [(os.POSIX_SPAWN_DUP2, stdout.fileno(), 1), (os.POSIX_SPAWN_DUP2, stderr.fileno(), 2)]
         start = time.perf_counter()
-        ends = [
-            os.wait4(os.posix_spawn(program, line, side.variables, file_actions=streams), 0)
-            for program, line in zip(programs, lines)
-        ]
+        ends = [wait_for(os.posix_spawn(program, line, side.variables, file_actions=streams)) for program, line in zip(programs, lines)]
         wall = time.perf_counter() - start
     for line, (_, status, _) in zip(lines, ends):
         if (code := os.waitstatus_to_exitcode(status)) != side.status:
@@ -107,15 +117,23 @@ def figures(sides: Sequence[Side]) -> list[Figures]:
 
 
 def heap_peak(side: Side) -> int:
-    """Returns the peak heap size by glibc's memusage, which excludes mapped files."""
-    run(side.under(LD_PRELOAD="libmemusage.so", MEMUSAGE_PROG_NAME=Path(side.commands[0][0]).name))
-    return max(map(int, re.findall(r"heap peak: (\d+)", side.text("stderr"))))
+    """Returns the peak of the resident memory that no file backs. The kernel keeps no such peak, so it is sampled."""
+    kilobytes = [0]
+
+    def sample_until_end(process: int) -> End:
+        while not (end := os.wait4(process, os.WNOHANG))[0]:
+            kilobytes.extend(map(int, re.findall(r"RssAnon:\s*(\d+)", Path(f"/proc/{process}/status").read_text())))
+            time.sleep(SAMPLE_SECONDS)
+        return end
+
+    run(side, sample_until_end)
+    return max(kilobytes) << 10
 
 
 def files_opened(side: Side, inputs: Iterable[Path]) -> tuple[int, int]:
     """Returns how many times inputs were opened, and how many distinct inputs were."""
     trace = side.output / "trace"
-    run(side.under("strace", "-f", "-A", "-z", "-y", "--seccomp-bpf", "-e", "trace=openat", "-o", trace))
+    run(side.under("strace", "-f", "-A", "-z", "-y", "--seccomp-bpf", "-e", "trace=open,openat", "-o", trace))
     known = {str(path.resolve()) for path in inputs}
     opened = [path for path in re.findall(r"= \d+<(.*)>$", trace.read_text(), re.M) if path in known]
     return len(opened), len(set(opened))

@@ -1,6 +1,7 @@
 """The input files of the benchmark's jobs. Each workload is built once, and kept for later runs."""
 
 import concurrent.futures
+import functools
 import os
 import shlex
 import shutil
@@ -14,10 +15,37 @@ from nvar_tools.common import TOOLS, Command, Environment
 LZ4_TOOLKIT, ZSTD_TOOLKIT = "12.4", "13.2"
 LIBRARIES = 200
 LIBRARIES_PER_PROGRAM = 8
+PYTORCH = "torch==2.11.0"
+
+# These names are as long as those that replace them in the compiled templates, such as "unit00042".
+SELF, NEXT = "selfxxxxx", "nextxxxxx"
+UNIT_SOURCE = """__device__ float {next}(float);
+__device__ float {self}(float x) {{ return {call} * x + 1; }}
+__global__ void run_{self}(float* p) {{ *p = {self}(*p); }}
+void launch_{self}(float* p) {{ run_{self}<<<1, 1>>>(p); }}
+"""
+# This launcher stands in for nvcc. It copies the object that was made for a source, so that a tree is ready in seconds.
+COPY_OBJECT = """#!/bin/sh
+while [ "$1" != -o ]; do [ "$1" = -MF ] && depfile=$2; shift; done
+cp "$(dirname "$0")/objects/$(basename "$2" .cu.o).o" "$2" && echo "$2:" >"$depfile"
+"""
+CMAKE_START = """cmake_minimum_required(VERSION 3.18)
+set(CMAKE_CUDA_ARCHITECTURES 80-real)
+project(bench CXX CUDA)
+set(CMAKE_CUDA_SEPARABLE_COMPILATION ON)
+set(CMAKE_CUDA_COMPILER_LAUNCHER ${CMAKE_SOURCE_DIR}/copy-object)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/bin)
+add_library(main OBJECT main.cpp)
+"""
 
 
+# A library of a CMake project is its objects by name, and the libraries that it links.
+Target = tuple[dict[str, bytes], list[str]]
+
+
+@functools.cache
 def toolchain(cuda: str) -> Environment:
-    return common.toolchain(cuda, "peers")
+    return common.toolchain(cuda, "peers", "cmake")
 
 
 def call(command: Command, directory: Path, toolkit: str = LZ4_TOOLKIT) -> str:
@@ -36,14 +64,15 @@ class Workloads:
         self.top = top
 
     def _cached(self, name: str, make: Callable[[Path], object]) -> Path:
-        done, partial = self.top / name, self.top / f"{name}.partial"
-        if not done.exists():
-            print(f"making {done}", file=sys.stderr)
-            shutil.rmtree(partial, ignore_errors=True)
-            partial.mkdir(parents=True)
-            make(partial)
-            partial.rename(done)
-        return done
+        # A build tree holds its own absolute path, so a workload is made in place, and a marker shows that it is complete.
+        directory, marker = self.top / name, self.top / f"{name}.done"
+        if not marker.exists():
+            print(f"making {directory}", file=sys.stderr)
+            shutil.rmtree(directory, ignore_errors=True)
+            directory.mkdir(parents=True)
+            make(directory)
+            marker.touch()
+        return directory
 
     def release(self, libraries: int = LIBRARIES, toolkit: str = LZ4_TOOLKIT) -> Path:
         def make(directory: Path) -> None:
@@ -67,8 +96,85 @@ class Workloads:
 
         return self._cached(f"members-{count}", make)
 
+    def pytorch(self) -> Path:
+        def make(directory: Path) -> None:
+            call([sys.executable, "-m", "pip", "install", "--quiet", "--no-compile", "--target", directory, PYTORCH], directory)
+
+        return self._cached("pytorch", make)
+
+    def small_program(self) -> Path:
+        def make(directory: Path) -> None:
+            (directory / "main.c").write_text("int main(void) { return 0; }\n")
+            call(["gcc", "-c", "main.c"], directory)
+
+        return self._cached("small-program", make)
+
+    def unit(self, number: int, callee: int | None) -> bytes:
+        """Returns an object with a kernel and a device function, which calls the function of another unit if given one."""
+
+        def make(directory: Path) -> None:
+            for kind, expression in ("leaf", "x"), ("caller", f"{NEXT}(x)"):
+                (directory / f"{SELF}.cu").write_text(UNIT_SOURCE.format(self=SELF, next=NEXT, call=expression))
+                call(["nvcc", "-dc", "--no-compress", "-gencode=arch=compute_80,code=sm_80", f"{SELF}.cu", "-o", kind], directory)
+
+        template = (self._cached("units", make) / ("leaf" if callee is None else "caller")).read_bytes()
+        return template.replace(SELF.encode(), b"unit%05d" % number).replace(NEXT.encode(), b"unit%05d" % (callee or 0))
+
+    def chain(self, libraries: int) -> Path:
+        """Builds `main.o` and a chain of archives that each call the next, each in a directory of its own below `lib`."""
+
+        def make(directory: Path) -> None:
+            (directory / "main.o").write_bytes(self.unit(0, 1))
+            for number in range(1, libraries + 1):
+                name = f"unit{number:05}"
+                (own := directory / "lib" / name).mkdir(parents=True)
+                (own / f"{name}.o").write_bytes(self.unit(number, number + 1 if number < libraries else None))
+                common.run_checked([self.binutils() / "ar", "crs", f"lib{name}.a", f"{name}.o"], own)
+                (own / f"{name}.o").unlink()
+
+        return self._cached(f"chain-{libraries}", make)
+
+    def packages(self, count: int) -> Path:
+        """Builds directories that each have one small shared library."""
+
+        def make(directory: Path) -> None:
+            call(["gcc", "-shared", "-fPIC", self.small_program() / "main.c", "-o", "template"], directory)
+            for number in range(count):
+                (own := directory / f"package{number}/lib").mkdir(parents=True)
+                shutil.copy(directory / "template", own / f"libpackage{number}.so")
+            (directory / "template").unlink()
+
+        return self._cached(f"packages-{count}", make)
+
+    def build_tree(self, libraries: int) -> Path:
+        """Configures a CMake project of layered static libraries, each with a test program, and compiles its objects."""
+
+        def make(directory: Path) -> None:
+            release = directory / "release"
+            call([TOOLS / "run", "make-release", release, str(libraries), "--tiny", "--arch", "80"], directory)
+            targets = {}
+            for name, *dependencies in (line.split() for line in (release / "deps.txt").read_text().splitlines()):
+                objects = {path.stem: path.read_bytes() for path in sorted((release / "obj" / name).iterdir())}
+                targets[name] = objects, dependencies
+            shutil.rmtree(release)
+            _configure(directory, targets, list(targets), self.binutils())
+
+        return self._cached(f"tree-{libraries}", make) / "build"
+
+    def failing_tree(self, programs: int) -> Path:
+        """Works as `build_tree` does. The library of each program calls a second library, and forgets to link it."""
+
+        def make(directory: Path) -> None:
+            targets: dict[str, Target] = {}
+            for number in range(programs):
+                for name, own, callee in ("User", 2 * number, 2 * number + 1), ("Base", 2 * number + 1, None):
+                    targets[f"{name}{number}"] = {f"unit{own:05}": self.unit(own, callee)}, []
+            _configure(directory, targets, [f"User{number}" for number in range(programs)], self.binutils())
+
+        return self._cached(f"failing-tree-{programs}", make) / "build"
+
     def binutils(self) -> Path:
-        """Copies GNU ar and objcopy to a prefix that has only GCC's LTO plugin.
+        """Copies GNU ar, ranlib and objcopy to a prefix that has only GCC's LTO plugin.
 
         GNU ar loads every plugin in its bfd-plugins directory, which can make it 15 times slower.
         """
@@ -78,7 +184,7 @@ class Workloads:
             (directory / "lib/bfd-plugins").mkdir(parents=True)
             (directory / "lib/bfd-plugins" / plugin.name).symlink_to(plugin)
             (directory / "bin").mkdir()
-            for tool in "ar", "objcopy":
+            for tool in "ar", "objcopy", "ranlib":
                 shutil.copy(shutil.which(tool) or sys.exit(f"bench: no {tool}"), directory / "bin" / tool)
 
         return self._cached("binutils", make) / "bin"
@@ -103,6 +209,27 @@ class Workloads:
                     shutil.copymode(source, copy)
 
         return self._cached(f"installed-{libraries}", make)
+
+
+def _configure(source: Path, libraries: dict[str, Target], tested: list[str], binutils: Path) -> None:
+    """Writes a project with a directory for each library, and leaves a build tree with nothing but its objects."""
+    (source / "objects").mkdir()
+    (source / "main.cpp").write_text("int main() {}\n")
+    (source / "copy-object").write_text(COPY_OBJECT)
+    (source / "copy-object").chmod(0o755)
+    for name, (objects, dependencies) in libraries.items():
+        (source / name).mkdir()
+        for stem, contents in objects.items():
+            (source / name / f"{stem}.cu").touch()
+            (source / "objects" / f"{stem}.o").write_bytes(contents)
+        lines = [f"add_library({name} STATIC {' '.join(f'{stem}.cu' for stem in objects)})"]
+        lines.append(f"target_link_libraries({name} PUBLIC {' '.join(dependencies)})")
+        if name in tested:
+            lines += [f"add_executable(test{name} $<TARGET_OBJECTS:main>)", f"target_link_libraries(test{name} PRIVATE {name})"]
+        (source / name / "CMakeLists.txt").write_text("\n".join(lines) + "\n")
+    (source / "CMakeLists.txt").write_text(CMAKE_START + "".join(f"add_subdirectory({name})\n" for name in libraries))
+    call(["cmake", "-G", "Ninja", "-B", "build", f"-DCMAKE_AR={binutils}/ar", f"-DCMAKE_RANLIB={binutils}/ranlib"], source)
+    call([common.ROOT / "cmake/compile-objects", "build"], source)
 
 
 def _install(release: Path, area: Path) -> None:
