@@ -66,7 +66,7 @@ class Growth:
 
     def graph(self, size: int) -> Case:
         def is_right(side: Side) -> bool:
-            return re.findall(r"lib(unit\d+)\.a:", side.text()) == chain_names(size)
+            return re.findall(r"lib(unit\d+)\.a(?: \(see below\))?:", side.text()) == chain_names(size)
 
         return self.jobs.own(["graph", "main.o", "--search", "lib"], self.workloads.chain(size)), is_right
 

@@ -19,7 +19,7 @@ use nvar_link::{ClangSimulator, Command, DeviceLinker, LaunchSimulator, LoaderEn
 static FOR_ANY_GPU: LazyLock<LaunchSimulator> = LazyLock::new(LaunchSimulator::default);
 
 pub(crate) fn checker(files: &MemoryFs) -> Checker<'_> {
-    Checker { system: files, trees: &[], directories: &[], cuda_version: None, launcher: &FOR_ANY_GPU }
+    Checker { system: files, trees: &[], directories: &[], shared: None, cuda_version: None, launcher: &FOR_ANY_GPU }
 }
 
 pub(crate) fn link(files: &MemoryFs, line: &str) {

@@ -1,11 +1,12 @@
 //! Checks one link of a build that is under way, against the files on disk.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use bstr::BString;
-use indexmap::IndexSet;
 use nvar_check::log::LinkFiles;
 use nvar_check::{Checker, Count, Finding, Origin, Product, Report, Verdict, diagnose_other_program};
+use nvar_formats::IndexSet;
 use nvar_formats::elf::{Dynamic, Elf};
 use nvar_input::{as_path, directory_of};
 use nvar_link::{Command, LoaderEnv};
@@ -34,13 +35,13 @@ pub fn check_output(checker: Checker, args: &[BString]) -> Vec<Finding> {
         return Vec::new();
     };
     let LinkFiles { inputs, directories, .. } = link_files::existing(&tool_args, checker.system);
-    let seen = IndexSet::<_>::from_iter(
-        directories.into_iter().chain(inputs.iter().map(|input| directory_of(input).to_owned())),
-    );
+    let seen =
+        IndexSet::from_iter(directories.into_iter().chain(inputs.iter().map(|input| directory_of(input).to_owned())));
     let library_path = checker.system.variable("LD_LIBRARY_PATH").unwrap_or_default();
-    let loader_env = &LoaderEnv { library_path, fallback: Vec::from_iter(seen), ..LoaderEnv::default() };
+    let loader_env =
+        &LoaderEnv { library_path, fallback: Arc::new(seen.into_iter().collect()), ..LoaderEnv::default() };
     let report = in_place(checker, args, Path::new("."), &|checker| {
-        let checker = Checker { directories: &[&loader_env.fallback, checker.directories].concat(), ..checker };
+        let checker = Checker { directories: &[&loader_env.fallback.paths, checker.directories].concat(), ..checker };
         let found = checker.products(&[Product { path: output.to_owned(), is_program, loader_env }]);
         Report::new(found.into_iter().map(|(_, finding)| finding), vec![(Count::Loads, 1)])
     });
@@ -78,7 +79,7 @@ pub(crate) fn in_place(
         // A fix is tried on the links of this target alone, since the rest of the build may be far from compiled.
         let own =
             StepId::all(&tree.steps).filter(|&step| tree.steps[step].target_name() == tree.steps[id].target_name());
-        let mut prediction = Prediction::of(tree, Checker { trees: &from_here, ..checker }, own, None);
+        let mut prediction = Prediction::of(tree, Checker { trees: &from_here, ..checker }, own);
         let (known, _) = prediction.finish();
         let mut adviser = Adviser::new(&prediction, &known);
         report.findings = report.findings.drain(..).map(|finding| adviser.advise(finding, id)).collect();

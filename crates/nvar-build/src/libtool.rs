@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use bstr::{BString, ByteSlice};
 use hashbrown::{HashMap, HashSet};
-use indexmap::IndexSet;
+use nvar_formats::IndexSet;
 use nvar_input::{FileSystem, as_path, directory_of, has_ending, path_bytes};
 use nvar_link::{Command, LibtoolLink};
 
@@ -90,7 +90,7 @@ impl Libtool {
         }
         if has_ending(output, &["la"]) {
             // libtool keeps the last of the occurrences of a library.
-            let mut dependencies = Vec::from_iter(IndexSet::<_>::from_iter(dependencies.into_iter().rev()));
+            let mut dependencies = Vec::from_iter(IndexSet::from_iter(dependencies.into_iter().rev()));
             dependencies.reverse();
             let file = path(output);
             let stem = file.with_file_name(DIRECTORY).join(file.file_name()?);

@@ -3,11 +3,11 @@
 use std::path::{Path, PathBuf};
 
 use bstr::{BString, ByteSlice};
-use indexmap::IndexSet;
 use nvar_check::log::LinkFiles;
+use nvar_formats::IndexSet;
 use nvar_formats::archive::base_name;
 use nvar_formats::cuda::Target;
-use nvar_input::{Dialect, ResponseFiles, System, as_path, library_file_names};
+use nvar_input::{Dialect, FileSystem, LibraryPath, ResponseFiles, System, as_path, library_file_names};
 use nvar_link::{Command, Purpose, Tool};
 
 use crate::freshness::is_compile_option;
@@ -34,16 +34,19 @@ impl<'a> Words<'a> {
     fn values(&self, option: &str) -> IndexSet<&'a [u8]> {
         (0..self.0.len()).filter_map(|position| self.value(position, option)).collect()
     }
+
+    fn directories(&self) -> Vec<PathBuf> {
+        self.values("-L").into_iter().map(|name| as_path(name).to_owned()).collect()
+    }
 }
 
 /// Returns the paths that a link may open, directly or through `-l`, among those whose file names `is_wanted` accepts.
-pub(crate) fn candidates(args: &[BString], is_wanted: impl Fn(&Path) -> bool) -> Vec<PathBuf> {
+pub(crate) fn candidates(args: &[BString], files: &dyn FileSystem, is_wanted: impl Fn(&Path) -> bool) -> Vec<PathBuf> {
     let words = Words::of(args);
-    let directories = words.values("-L");
+    let directories = words.directories();
+    let path = LibraryPath::new(files, &directories);
     let names = words.values("-l").into_iter().flat_map(|name| library_file_names(name, &["so", "a"]));
-    let names = Vec::from_iter(names.filter(|name| is_wanted(as_path(name))));
-    let by_flag =
-        names.iter().flat_map(|name| directories.iter().map(move |directory| as_path(directory).join(as_path(name))));
+    let by_flag = names.filter(|name| is_wanted(as_path(name))).flat_map(|name| path.possible(vec![name]));
     let by_path = words.0.iter().filter(|word| !word.starts_with(b"-") && is_wanted(as_path(base_name(word))));
     by_flag.chain(by_path.map(|word| as_path(word).to_owned())).collect()
 }
@@ -64,21 +67,19 @@ pub(crate) fn expanded(args: &[BString], system: &dyn System) -> Vec<BString> {
 /// Returns the files that exist among the `expanded` arguments of a link.
 pub(crate) fn existing(args: &[BString], system: &dyn System) -> LinkFiles {
     let (words, output) = (Words::of(args), Command::named_output(args));
-    let directories = Vec::from_iter(words.values("-L").into_iter().map(|name| as_path(name).to_owned()));
+    let directories = words.directories();
+    let path = LibraryPath::new(system, &directories);
     let exists = |path: &PathBuf| system.identity(path).is_ok();
     let sources = IndexSet::<&[u8]>::from_iter(Command::sources(args).map(|name| name.as_bytes()));
     let input = |position: usize| match (words.0[position], words.value(position, "-l")) {
-        (_, Some(library)) => {
-            let names = library_file_names(library, &["so", "a"]);
-            directories.iter().flat_map(|directory| names.iter().map(|name| directory.join(as_path(name)))).find(exists)
-        }
+        (_, Some(library)) => path.find(library, &["so", "a"]),
         (word, _) if Some(word) != output && (is_object(word) || is_library(word) || sources.contains(word)) => {
             Some(as_path(word).to_owned()).filter(exists)
         }
         _ => None,
     };
     let target = |word: &&[u8]| Target::parse(word.to_str().ok()?.trim_matches(['[', ']', '"'])).map(Into::into);
-    let targets = IndexSet::<_>::from_iter(words.0.iter().filter_map(target));
+    let targets = IndexSet::from_iter(words.0.iter().filter_map(target));
     let inputs = (0..words.0.len()).filter_map(input).collect();
     let sources = sources.iter().map(|name| as_path(name).to_owned()).filter(exists).collect();
     LinkFiles {

@@ -1,11 +1,13 @@
 //! Checks the loads and launches of a build's programs, and of the shared libraries that none of its links uses.
 
+use std::cell::LazyCell;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use bstr::ByteSlice;
 use hashbrown::HashSet;
-use indexmap::IndexSet;
 use nvar_check::{Checker, Code, Finding, FixAction, Product};
+use nvar_formats::IndexSet;
 use nvar_formats::elf::Dynamic;
 use nvar_input::{FileSystem, System, as_path, directory_of, path_bytes, reached};
 use nvar_link::LoaderEnv;
@@ -33,14 +35,16 @@ impl Loads {
         let Prediction { tree, dependencies, overlay, order, .. } = prediction;
         let (steps, system) = (&tree.steps, overlay.view(&tree.top, Position::END));
         let is_copy = |step: StepId| matches!(steps[step].action, Action::Copy { .. });
-        let inputs = StepId::all(steps).filter(|&step| steps[step].is_host_link()).flat_map(|step| &dependencies[step]);
-        let linked = reached(inputs, |&step| dependencies[step].iter().filter(move |_| is_copy(step)));
+        let inputs =
+            StepId::all(steps).filter(|&step| steps[step].is_host_link()).flat_map(|step| dependencies[step].iter());
+        let linked =
+            LazyCell::new(|| reached(inputs, |&step| dependencies[step].iter().filter(move |_| is_copy(step))));
         let made = order.iter().copied().filter(|&step| {
             matches!(steps[step].action, Action::Link(_) | Action::UnknownLink(_) | Action::Copy { is_move: true })
                 && !steps[step].is_device_link()
                 && system.maker(&steps[step].output) == Some(step)
         });
-        let directories = Vec::from_iter(steps.iter().map(|step| library_directories(step)));
+        let directories = Vec::from_iter(steps.iter().map(|step| LazyCell::new(|| library_directories(step))));
         let library_path = system.variable("LD_LIBRARY_PATH").unwrap_or_default();
         let load = |step: StepId| {
             let bytes = system.read(&steps[step].output).ok()?;
@@ -57,7 +61,7 @@ impl Loads {
                 path: steps[step].output.clone(),
                 is_program: binary.is_program(),
                 is_for_linking: binary.soname().ok()?.is_some(),
-                loader_env: LoaderEnv { fallback: fallback.into_iter().collect(), ..LoaderEnv::default() },
+                loader_env: LoaderEnv { fallback: Arc::new(fallback.into_iter().collect()), ..LoaderEnv::default() },
             })
         };
         Self(made.filter_map(load).collect())
@@ -70,7 +74,8 @@ impl Loads {
     /// Returns the findings of all loads, each with the step that links the binary.
     pub(crate) fn check(&self, prediction: &Prediction) -> Vec<(StepId, Finding)> {
         let system = &prediction.overlay.view(&prediction.tree.top, Position::END);
-        let checker = Checker { system, directories: &prediction.tree.directories_for(false), ..prediction.checker };
+        let checker =
+            Checker { system, directories: &[], shared: Some(prediction.search_of_build(false)), ..prediction.checker };
         let products = self.0.iter().map(|load| Product {
             path: load.path.clone(),
             is_program: load.is_program,

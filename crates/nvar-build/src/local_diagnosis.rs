@@ -5,12 +5,12 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use bstr::{BString, ByteSlice};
-use indexmap::{IndexMap, IndexSet};
 use nvar_check::log::{Index, Log, LoggedCommand, LoggedError};
 use nvar_check::{
     Checker, Code, Finding, FixedCommand, Origin, Outcome, Report, Sides, Stage, Subject, Verdict, WorkDirectory,
     resolve,
 };
+use nvar_formats::{IndexMap, IndexSet};
 use nvar_input::conventions::AREA_VARIABLES;
 use nvar_input::known_libraries::KnownLibrary;
 use nvar_input::{SymbolFilter, as_path, path_bytes};
@@ -94,7 +94,7 @@ impl<'a> LocalDiagnosis<'a> {
         for rank in 0.. {
             let candidates =
                 self.unexplained.iter().filter_map(|error| Some((error.products.get(rank)?, &error.directory)));
-            let candidates = IndexSet::<_>::from_iter(candidates);
+            let candidates = IndexSet::from_iter(candidates);
             if candidates.is_empty() {
                 return;
             }
@@ -217,7 +217,7 @@ impl<'a> LocalDiagnosis<'a> {
 
     /// Resolves the file that `named` picks from each error, as `why-undefined` would.
     fn try_files(&mut self, named: &dyn Fn(&LoggedError) -> Option<PathBuf>) {
-        let mut by_file: IndexMap<_, Vec<_>> = IndexMap::new();
+        let mut by_file: IndexMap<_, Vec<_>> = IndexMap::default();
         let is_unresolved = |code| {
             matches!(
                 code,

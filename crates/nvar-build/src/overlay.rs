@@ -12,8 +12,10 @@ use std::time::SystemTime;
 
 use bstr::{BString, ByteSlice};
 use hashbrown::{HashMap, HashSet};
-use indexmap::IndexMap;
-use nvar_input::{Bytes, DirectoryEntry, FileId, FileSystem, System, Variables, join_lexically, path_bytes};
+use nvar_formats::IndexMap;
+use nvar_input::{
+    Bytes, DirectoryEntry, FileId, FileSystem, System, Variables, directory_of, join_lexically, path_bytes,
+};
 
 use crate::freshness::Outdated;
 use crate::rules::shell::MAX_PATH;
@@ -52,15 +54,25 @@ pub(crate) struct OverlayFs<'a> {
     system: &'a dyn System,
     /// Whether a real file shows until the build first writes its path. Otherwise it is an earlier build's, and hidden.
     shows_old_files: bool,
+    /// The paths that all copies of the overlay share, and those that this copy has written since it was made.
+    shared: Arc<Layer>,
+    own: Layer,
+    inodes: u64,
+    /// The predicted output of each step so far.
+    outputs: Vec<Option<Bytes>>,
+    /// The output of each driver probe. The links of a build repeat the same few probes.
+    probes: Arc<Mutex<HashMap<ProbeKey, ProbeAnswer>>>,
+}
+
+/// The paths that a build writes.
+#[derive(Clone, Default)]
+struct Layer {
     /// The versions of each path, in the order of their positions.
     versions: HashMap<PathBuf, Vec<Version>>,
-    inodes: u64,
     /// The file names of those paths, so that most other paths need not be resolved.
     names: HashSet<OsString>,
     /// The same names for each directory.
     directories: HashMap<PathBuf, BTreeSet<OsString>>,
-    /// The output of each driver probe. The links of a build repeat the same few probes.
-    probes: Arc<Mutex<HashMap<ProbeKey, ProbeAnswer>>>,
 }
 
 /// What one command leaves at a path.
@@ -74,8 +86,8 @@ struct Version {
 /// What the overlay has at a path.
 #[derive(Clone)]
 pub(crate) enum OverlayEntry {
-    /// The output of a step, with its contents once they are predicted.
-    Output(StepId, Option<Bytes>),
+    /// The output of a step, which exists once its contents are predicted.
+    Output(StepId),
     /// An object that has to be compiled first.
     Outdated(Outdated),
     /// A file that the build writes from known text, such as a response file.
@@ -135,10 +147,10 @@ impl<'a> OverlayFs<'a> {
         Self {
             system,
             shows_old_files,
-            versions: HashMap::new(),
+            shared: Arc::default(),
+            own: Layer::default(),
             inodes: 0,
-            names: HashSet::new(),
-            directories: HashMap::new(),
+            outputs: Vec::new(),
             probes: Arc::default(),
         }
     }
@@ -154,23 +166,41 @@ impl<'a> OverlayFs<'a> {
         if path_bytes(path).len() > MAX_PATH {
             return;
         }
-        let versions = self.versions.entry(path.to_owned()).or_default();
+        let (inode, is_first) = (self.inodes, self.names_in(parent).next().is_none());
+        self.inodes += 1;
+        let layer = self.layer_for(path);
+        let versions = layer.versions.entry(path.to_owned()).or_default();
         match versions.binary_search_by_key(&position, |version| version.position) {
             Ok(index) => versions[index].entry = entry,
-            Err(index) => versions.insert(index, Version { position, inode: self.inodes, entry }),
+            Err(index) => versions.insert(index, Version { position, inode, entry }),
         }
-        self.inodes += 1;
-        self.names.insert(name.to_owned());
-        let is_first = !self.directories.contains_key(parent);
-        self.directories.entry(parent.to_owned()).or_default().insert(name.to_owned());
+        layer.names.insert(name.to_owned());
+        layer.directories.entry(parent.to_owned()).or_default().insert(name.to_owned());
         if is_first {
             self.add_directory(parent);
         }
     }
 
+    /// Returns the layer in which to change the versions of a path.
+    fn layer_for(&mut self, path: &Path) -> &mut Layer {
+        if self.own.versions.is_empty() && Arc::strong_count(&self.shared) == 1 {
+            return Arc::make_mut(&mut self.shared);
+        }
+        let shared = || self.shared.versions.get(path).cloned().unwrap_or_default();
+        self.own.versions.entry(path.to_owned()).or_insert_with(shared);
+        &mut self.own
+    }
+
+    fn layers(&self) -> [&Layer; 2] {
+        [&self.own, &self.shared]
+    }
+
     /// Takes back what the command at `position` leaves at a path, which must be the last version.
     pub(crate) fn withdraw(&mut self, path: &Path, position: Position) {
-        self.versions.get_mut(path).and_then(|versions| versions.pop_if(|last| last.position == position));
+        self.layer_for(path)
+            .versions
+            .get_mut(path)
+            .and_then(|versions| versions.pop_if(|last| last.position == position));
     }
 
     pub(crate) fn add_directory(&mut self, path: &Path) {
@@ -179,20 +209,25 @@ impl<'a> OverlayFs<'a> {
         }
     }
 
-    /// Returns what the command at `position` leaves at a resolved path.
-    pub(crate) fn left_by(&self, position: Position, path: &Path) -> Option<&OverlayEntry> {
-        let versions = self.versions.get(path)?;
-        Some(&versions[versions.binary_search_by_key(&position, |version| version.position).ok()?].entry)
+    pub(crate) fn output_of(&self, step: StepId) -> Option<&Bytes> {
+        step.get(&self.outputs)?.as_ref()
+    }
+
+    pub(crate) fn set_output(&mut self, step: StepId, output: Bytes) {
+        while step.get(&self.outputs).is_none() {
+            self.outputs.push(None);
+        }
+        self.outputs[step] = Some(output);
     }
 
     /// Whether the build writes or removes any file with this name.
     pub(crate) fn has_name(&self, name: &OsStr) -> bool {
-        self.names.contains(name)
+        self.layers().iter().any(|layer| layer.names.contains(name))
     }
 
     /// Returns the names that the build has written so far in a resolved directory.
     pub(crate) fn names_in(&self, directory: &Path) -> impl Iterator<Item = &OsString> {
-        self.directories.get(directory).into_iter().flatten()
+        self.layers().map(|layer| layer.directories.get(directory)).into_iter().flatten().flatten()
     }
 }
 
@@ -212,7 +247,7 @@ impl<'f> View<'f> {
 
     /// Returns the step whose output a path leads to.
     pub(crate) fn maker(&self, path: &Path) -> Option<StepId> {
-        if let Some(OverlayEntry::Output(step, _)) = self.entry(path) { Some(*step) } else { None }
+        if let Some(OverlayEntry::Output(step)) = self.entry(path) { Some(*step) } else { None }
     }
 
     pub(crate) fn is_directory(&self, path: &Path) -> bool {
@@ -236,14 +271,16 @@ impl<'f> View<'f> {
         let overlay = self.overlay;
         // The real file system can follow its own links, so `real` changes only with one of the overlay's.
         let mut real = self.directory.join(path);
-        if overlay.versions.is_empty() {
+        if overlay.inodes == 0 {
             return Target::Real(real);
         }
         let mut path = real.clone();
         for _ in 0..MAX_LINKS {
             let Some(name) = path.file_name() else { break };
-            let known = overlay.has_name(name).then(|| overlay.versions.get_key_value(&resolve(overlay.system, &path)));
-            match known.flatten().map(|(found, versions)| (found, self.choose(versions))) {
+            let resolved = overlay.has_name(name).then(|| resolve(overlay.system, &path));
+            let known = resolved
+                .and_then(|path| overlay.layers().into_iter().find_map(|layer| layer.versions.get_key_value(&path)));
+            match known.map(|(found, versions)| (found, self.choose(versions))) {
                 Some((_, Some(Version { entry: OverlayEntry::Link(target), .. }))) => {
                     path.set_file_name(target);
                     real.clone_from(&path);
@@ -277,12 +314,15 @@ impl<'f> View<'f> {
         };
         let lookups = || self.lookups.lock().unwrap_or_else(PoisonError::into_inner);
         match entry {
-            OverlayEntry::Output(step, bytes) => drop(lookups().steps.insert(*step, bytes.is_some())),
+            OverlayEntry::Output(step) => drop(lookups().steps.insert(*step, self.overlay.output_of(*step).is_some())),
             OverlayEntry::Outdated(why) => drop(lookups().outdated.insert(found.clone(), why.clone())),
             _ => {}
         }
         match entry {
-            OverlayEntry::Output(_, Some(bytes)) | OverlayEntry::Text(bytes) => in_overlay(found, *inode, Some(bytes)),
+            OverlayEntry::Output(step) if let Some(bytes) = self.overlay.output_of(*step) => {
+                in_overlay(found, *inode, Some(bytes))
+            }
+            OverlayEntry::Text(bytes) => in_overlay(found, *inode, Some(bytes)),
             OverlayEntry::Directory => in_overlay(found, *inode, None),
             _ => Err(ErrorKind::NotFound.into()),
         }
@@ -300,20 +340,20 @@ impl FileSystem for View<'_> {
 
     /// A listing is no lookup of its entries, because a search lists files that the command would never open.
     fn list(&self, directory: &Path) -> io::Result<Vec<DirectoryEntry>> {
-        let added = self.overlay.directories.get(&self.real_path(directory)?);
+        let real_directory = self.real_path(directory)?;
+        let added = BTreeSet::from_iter(self.overlay.names_in(&real_directory).map(OsString::as_os_str));
         let real = self.look(directory, |_, _, _| Ok(Vec::new()), |system, path| system.list(path))?;
         let real = real.iter().filter_map(|entry| Some((entry.path.file_name()?, entry.is_directory)));
-        let real = real.filter(|&(name, _)| !added.is_some_and(|added| added.contains(name)));
+        let real = real.filter(|&(name, _)| !added.contains(name));
         let mut entries = Vec::new();
-        for (name, is_directory) in real.chain(added.into_iter().flatten().map(|name| (name.as_os_str(), false))) {
+        for (name, is_directory) in real.chain(added.iter().map(|&name| (name, false))) {
             let path = directory.join(name);
             let is_directory = match self.follow(&path) {
-                Target::Real(real) if added.is_some_and(|added| added.contains(name)) => {
-                    self.overlay.system.identity(&real).ok().map(|_| false)
-                }
+                Target::Real(real) if added.contains(name) => self.overlay.system.identity(&real).ok().map(|_| false),
                 Target::Real(_) => Some(is_directory),
                 Target::Version(_, version) => match version.entry {
-                    OverlayEntry::Output(_, Some(_)) | OverlayEntry::Text(_) => Some(false),
+                    OverlayEntry::Output(step) => self.overlay.output_of(step).map(|_| false),
+                    OverlayEntry::Text(_) => Some(false),
                     OverlayEntry::Directory => Some(true),
                     _ => None,
                 },
@@ -323,6 +363,17 @@ impl FileSystem for View<'_> {
         }
         entries.sort_by(|a, b| a.path.cmp(&b.path));
         Ok(entries)
+    }
+
+    /// The outputs that are not predicted yet are included, so that a link which looks for one waits for it.
+    fn possible_names(&self, directory: &Path) -> io::Result<Arc<[OsString]>> {
+        let (system, directory) = (self.overlay.system, self.directory.join(directory));
+        let real = match system.possible_names(&directory) {
+            Err(error) if error.kind() == ErrorKind::NotFound => Arc::default(),
+            real => real?,
+        };
+        let resolved = resolve(system, &directory.join("file"));
+        Ok(real.iter().chain(self.overlay.names_in(directory_of(&resolved))).cloned().collect())
     }
 
     fn real_path(&self, path: &Path) -> io::Result<PathBuf> {

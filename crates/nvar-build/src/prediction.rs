@@ -5,12 +5,14 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use bstr::{BString, ByteSlice};
-use nvar_check::{Checker, Code, Facts, Finding, Stage, diagnose_other_program};
+use hashbrown::HashMap;
+use nvar_check::{Checker, Code, Facts, Finding, Outcome, SharedSearch, Stage, diagnose_other_program};
+use nvar_formats::IndexSet;
 use nvar_input::{Bytes, FileSystem, InputError, Unknown, as_path, map_in_order, path_bytes};
 use nvar_link::{Command, Tool};
 
 use crate::freshness::Outdated;
-use crate::overlay::{OverlayEntry, OverlayFs, View, resolve};
+use crate::overlay::{OverlayFs, Position, View, resolve};
 use crate::step::{Action, Step, StepId};
 use crate::tree::{Tree, UnknownCommand};
 use crate::{link_files, outputs};
@@ -35,7 +37,7 @@ pub(crate) struct Prediction<'p> {
     pub(crate) checker: Checker<'p>,
     pub(crate) overlay: OverlayFs<'p>,
     /// For each step, the steps whose outputs it reads.
-    pub(crate) dependencies: Vec<BTreeSet<StepId>>,
+    pub(crate) dependencies: Vec<Dependencies>,
     pub(crate) states: Vec<StepState>,
     /// The steps that have been checked, in that order.
     pub(crate) order: Vec<StepId>,
@@ -43,6 +45,23 @@ pub(crate) struct Prediction<'p> {
     pub(crate) is_wanted: Vec<bool>,
     /// For each step, whether the build would leave its real output alone.
     is_current: Vec<bool>,
+    /// The searches of the whole build, for host links and for device links.
+    searches: [SharedSearch; 2],
+    failures: HashMap<StepId, Outcome>,
+    is_variant: bool,
+}
+
+/// The steps whose outputs one step reads. The variants of a prediction share them.
+type Dependencies = Arc<BTreeSet<StepId>>;
+
+/// Where a failing link searches for what it lacks.
+#[derive(Clone, Copy, PartialEq)]
+enum Search {
+    /// Nowhere yet, since it will be checked again.
+    Later,
+    /// In the directories that its command names.
+    Nearby,
+    Everywhere,
 }
 
 /// The steps that are wanted and not yet checked.
@@ -50,7 +69,7 @@ struct Schedule {
     is_wanted: Vec<bool>,
     /// For each step, how many of its dependencies have no output yet, and the steps that wait for its own.
     pending: Vec<usize>,
-    users: Vec<Vec<StepId>>,
+    users: HashMap<StepId, Vec<StepId>>,
     ready: Vec<StepId>,
 }
 
@@ -58,56 +77,99 @@ struct Schedule {
 struct Attempt {
     state: StepState,
     output: Option<Bytes>,
+    /// What a failing link lacks, if it has not searched for that.
+    failure: Option<Outcome>,
     /// The steps whose outputs it looked for, each with whether the output was there.
     lookups: Vec<(StepId, bool)>,
 }
 
 impl<'p> Prediction<'p> {
-    /// Checks `goals` and what they depend on. If `tree` is a changed copy of the tree of `original`, the steps that the
-    /// changes do not affect keep their results.
-    pub(crate) fn of(
+    /// Checks `goals` and what they depend on.
+    pub(crate) fn of(tree: &'p Tree<'p>, checker: Checker<'p>, goals: impl Iterator<Item = StepId>) -> Self {
+        let dependencies = map_in_order(&tree.steps, |step| dependencies_of(step, &tree.start));
+        let searches = [false, true].map(|takes_any_object| SharedSearch::new(tree.directories_for(takes_any_object)));
+        let mut this = Self::unchecked(tree, checker, dependencies, searches);
+        this.check_all(goals, None);
+        this
+    }
+
+    /// Checks a changed copy of the tree. `affected` must have the steps that differ, and all that read their outputs. The
+    /// other steps keep their outputs, so a trial costs little more than its own links.
+    pub(crate) fn variant<'v>(&self, tree: &'v Tree<'v>, affected: &IndexSet<StepId>) -> Prediction<'v>
+    where
+        'p: 'v,
+    {
+        let dependencies = |id: StepId| match self.has_same_step(id, tree) {
+            true => Arc::clone(&self.dependencies[id]),
+            false => dependencies_of(&tree.steps[id], &tree.start),
+        };
+        let changed = Vec::from_iter(affected.iter().map(|&id| tree.steps[id].output.clone()));
+        let searches = self.searches.each_ref().map(|search| search.with_changed(changed.clone()));
+        let mut variant =
+            Prediction::unchecked(tree, self.checker, StepId::all(&tree.steps).map(dependencies).collect(), searches);
+        for id in StepId::all(&self.tree.steps).filter(|id| !affected.contains(id)) {
+            if let Some(output) = self.output_of(id) {
+                variant.overlay.set_output(id, output.clone());
+                (variant.states[id], variant.is_wanted[id], variant.is_current[id]) =
+                    (StepState::Unchanged, true, self.is_current[id]);
+            }
+        }
+        variant.check_all(affected.iter().copied(), Some(self));
+        variant
+    }
+
+    fn unchecked(
         tree: &'p Tree<'p>,
         checker: Checker<'p>,
-        goals: impl IntoIterator<Item = StepId>,
-        original: Option<&Prediction>,
+        dependencies: Vec<Dependencies>,
+        searches: [SharedSearch; 2],
     ) -> Self {
-        let count = tree.steps.len();
-        let dependencies = |id: StepId| match original.filter(|original| original.has_same_step(id, tree)) {
-            Some(original) => original.dependencies[id].clone(),
-            None => dependencies_of(&tree.steps[id], &tree.start),
-        };
-        let mut this = Self {
+        Self {
             tree,
             checker,
             overlay: tree.start.clone(),
-            dependencies: StepId::all(&tree.steps).map(dependencies).collect(),
+            dependencies,
             states: tree.steps.iter().map(|_| StepState::Blocked).collect(),
             order: Vec::new(),
-            is_wanted: Vec::new(),
-            is_current: vec![false; count],
-        };
+            is_wanted: vec![false; tree.steps.len()],
+            is_current: vec![false; tree.steps.len()],
+            searches,
+            failures: HashMap::new(),
+            is_variant: false,
+        }
+    }
+
+    /// Checks `goals` and what they depend on. The steps that are as they were in `original` keep their results.
+    fn check_all(&mut self, goals: impl Iterator<Item = StepId>, original: Option<&Prediction>) {
+        self.is_variant = original.is_some();
         let mut schedule = Schedule {
-            is_wanted: vec![false; count],
-            pending: vec![0; count],
-            users: vec![Vec::new(); count],
+            is_wanted: std::mem::take(&mut self.is_wanted),
+            pending: vec![0; self.states.len()],
+            users: HashMap::new(),
             ready: Vec::new(),
         };
         for goal in goals {
             if !std::mem::replace(&mut schedule.is_wanted[goal], true) {
-                this.schedule(goal, &mut schedule);
+                self.schedule(goal, &mut schedule);
             }
         }
         // The steps of one wave depend only on earlier waves, so they are checked in parallel.
         while !schedule.ready.is_empty() {
             let mut wave = std::mem::take(&mut schedule.ready);
             wave.sort_unstable();
-            let attempts =
-                map_in_order(&wave, |&step| this.reuse(step, original).unwrap_or_else(|| this.attempt(step, None)));
+            let attempts = map_in_order(&wave, |&step| {
+                self.reuse(step, original).unwrap_or_else(|| self.attempt(step, self.first_search()))
+            });
             for (step, attempt) in wave.into_iter().zip(attempts) {
-                this.record(step, attempt, &mut schedule);
+                self.record(step, attempt, &mut schedule);
             }
         }
-        Self { is_wanted: schedule.is_wanted, ..this }
+        self.is_wanted = schedule.is_wanted;
+    }
+
+    /// Whether an unknown command may yet supply what a link lacks depends on what the link finds nearby.
+    fn first_search(&self) -> Search {
+        if self.tree.unknown_commands.is_empty() { Search::Later } else { Search::Nearby }
     }
 
     fn has_same_step(&self, id: StepId, other: &Tree) -> bool {
@@ -120,15 +182,15 @@ impl<'p> Prediction<'p> {
         while let Some(step) = steps.pop() {
             for &dependency in self.dependencies[step].iter().filter(|&&each| self.output_of(each).is_none()) {
                 schedule.pending[step] += 1;
-                schedule.users[dependency].push(step);
+                schedule.users.entry(dependency).or_default().push(step);
                 steps.extend((!std::mem::replace(&mut schedule.is_wanted[dependency], true)).then_some(dependency));
             }
             schedule.ready.extend((schedule.pending[step] == 0).then_some(step));
         }
     }
 
-    fn record(&mut self, id: StepId, Attempt { state, output, lookups }: Attempt, schedule: &mut Schedule) {
-        self.dependencies[id].extend(lookups.iter().map(|&(step, _)| step));
+    fn record(&mut self, id: StepId, Attempt { state, output, failure, lookups }: Attempt, schedule: &mut Schedule) {
+        Arc::make_mut(&mut self.dependencies[id]).extend(lookups.iter().map(|&(step, _)| step));
         // The step has looked for a file that its arguments did not show, and must be checked again once that is there.
         if lookups.iter().any(|&(_, was_there)| !was_there) {
             return self.schedule(id, schedule);
@@ -145,23 +207,17 @@ impl<'p> Prediction<'p> {
         };
         self.order.extend(matches!(state, StepState::Checked(_)).then_some(id));
         self.states[id] = state;
-        if output.is_none() {
-            return;
-        }
-        self.overlay.put(&step.output, step.position, OverlayEntry::Output(id, output));
-        for user in std::mem::take(&mut schedule.users[id]) {
+        self.failures.extend(failure.map(|outcome| (id, outcome)));
+        let Some(output) = output else { return };
+        self.overlay.set_output(id, output);
+        for user in schedule.users.remove(&id).unwrap_or_default() {
             schedule.pending[user] -= 1;
             schedule.ready.extend((schedule.pending[user] == 0).then_some(user));
         }
     }
 
     pub(crate) fn output_of(&self, id: StepId) -> Option<&Bytes> {
-        let Step { position, output, .. } = &*self.tree.steps[id];
-        if let OverlayEntry::Output(_, bytes) = self.overlay.left_by(*position, output)? {
-            bytes.as_ref()
-        } else {
-            None
-        }
+        self.overlay.output_of(id)
     }
 
     fn reuse(&self, id: StepId, original: Option<&Prediction>) -> Option<Attempt> {
@@ -173,6 +229,7 @@ impl<'p> Prediction<'p> {
         was_checked.then(|| Attempt {
             state: StepState::Unchanged,
             output: original.output_of(id).cloned(),
+            failure: None,
             lookups: Vec::new(),
         })
     }
@@ -183,28 +240,40 @@ impl<'p> Prediction<'p> {
         let fails =
             |state: &StepState| matches!(state, StepState::Checked(findings) if findings.iter().any(Finding::is_error));
         let failing = Vec::from_iter(self.order.iter().copied().filter(|&step| fails(&self.states[step])));
-        if failing.is_empty() {
-            return;
+        for is_device_link in [false, true] {
+            let steps = failing.iter().filter(|&&step| self.tree.steps[step].is_device_link() == is_device_link);
+            let outcomes = Vec::from_iter(steps.filter_map(|step| self.failures.remove(step)));
+            // A variant fails in few links, and mostly for what the original has searched for already.
+            if outcomes.len() > 1 && !self.is_variant {
+                let checker = Checker { system: &self.overlay.view(&self.tree.top, Position::END), ..self.checker };
+                let search = &mut self.searches[usize::from(is_device_link)];
+                *search = checker.search_for_all(search, outcomes);
+            }
         }
-        let directories = [false, true].map(|takes_any_object| self.tree.directories_for(takes_any_object));
-        let directories_for = |step: StepId| &directories[usize::from(self.tree.steps[step].is_device_link())][..];
-        let states = map_in_order(&failing, |&step| self.attempt(step, Some(directories_for(step))).state);
-        for (step, state) in failing.into_iter().zip(states).filter(|(_, state)| fails(state)) {
-            self.states[step] = state;
+        // A link may pass with a file that is written only after it. Its findings then come from the files as they are.
+        let states = map_in_order(&failing, |&step| {
+            [Search::Everywhere, Search::Nearby].into_iter().map(|search| self.attempt(step, search).state).find(fails)
+        });
+        for (step, state) in failing.into_iter().zip(states) {
+            if let Some(state) = state {
+                self.states[step] = state;
+            }
         }
     }
 
-    /// Checks one step. With `directories`, it searches those for what the step lacks.
-    fn attempt(&self, id: StepId, directories: Option<&[PathBuf]>) -> Attempt {
+    /// Returns the search of the whole build. That of a device link includes the objects of shared libraries.
+    pub(crate) fn search_of_build(&self, is_device_link: bool) -> &SharedSearch {
+        &self.searches[usize::from(is_device_link)]
+    }
+
+    fn attempt(&self, id: StepId, search: Search) -> Attempt {
         let step = &self.tree.steps[id];
         let files = self.overlay.view(&step.directory, step.position);
-        let files = if directories.is_some() { files.looking_ahead() } else { files };
+        let files = if search == Search::Everywhere { files.looking_ahead() } else { files };
+        let mut failure = None;
         let missing = Vec::from_iter(step.inputs.iter().filter(|input| files.identity(input).is_err()));
-        let (findings, output) = if missing.is_empty() {
-            self.check(step, &files, directories.unwrap_or_default())
-        } else {
-            (Vec::new(), None)
-        };
+        let (findings, output) =
+            if missing.is_empty() { self.check(step, &files, search, &mut failure) } else { (Vec::new(), None) };
         let awaited = self.tree.unknown_commands.iter().find(|command| may_supply(command, step, &findings, &files));
         let mut lookups = files.into_lookups();
         for input in missing {
@@ -215,11 +284,17 @@ impl<'p> Prediction<'p> {
             Some(command) => StepState::WaitingFor(command.name.clone()),
             None => StepState::Checked(findings),
         };
-        Attempt { state, output, lookups: lookups.steps.into_iter().collect() }
+        Attempt { state, output, failure, lookups: lookups.steps.into_iter().collect() }
     }
 
     /// Returns the findings of a step, and its output if that can be predicted.
-    fn check(&self, step: &Step, system: &View, directories: &[PathBuf]) -> (Vec<Finding>, Option<Bytes>) {
+    fn check(
+        &self,
+        step: &Step,
+        system: &View,
+        search: Search,
+        failure: &mut Option<Outcome>,
+    ) -> (Vec<Finding>, Option<Bytes>) {
         let predicted = |result: Result<Bytes, InputError>| match result {
             Ok(bytes) => (Vec::new(), Some(bytes)),
             Err(error) => {
@@ -243,7 +318,14 @@ impl<'p> Prediction<'p> {
             Action::UnknownLink(program) => (diagnose_other_program(Unknown::Program(program.clone())).findings, None),
             Action::Link(link) => match Command::read(&link.command, system) {
                 Ok(command) => {
-                    let (report, output) = Checker { system, directories, ..self.checker }.step(&command);
+                    let shared = (search == Search::Everywhere).then(|| self.search_of_build(step.is_device_link()));
+                    let (report, output);
+                    let checker = Checker { system, directories: &[], shared, ..self.checker };
+                    if search == Search::Later {
+                        (report, output, *failure) = checker.step_without_search(&command);
+                    } else {
+                        (report, output) = checker.step(&command);
+                    }
                     (report.findings, output)
                 }
                 Err(unknown) => (diagnose_other_program(unknown).findings, None),
@@ -280,12 +362,9 @@ fn may_supply(command: &UnknownCommand, step: &Step, findings: &[Finding], files
 
 /// Returns the steps whose outputs a step reads, as far as its inputs and its arguments show. CMake's device link of a
 /// static library, for one, does not declare the libraries that it names.
-fn dependencies_of(step: &Step, overlay: &OverlayFs) -> BTreeSet<StepId> {
+fn dependencies_of(step: &Step, overlay: &OverlayFs) -> Dependencies {
     let files = overlay.view(&step.directory, step.position);
     let has_name = |name: &Path| overlay.has_name(name.as_os_str()) || path_bytes(name).contains_str(".so");
-    link_files::candidates(step.args(), has_name)
-        .iter()
-        .chain(&step.inputs)
-        .filter_map(|path| files.maker(path))
-        .collect()
+    let candidates = link_files::candidates(step.args(), &files, has_name);
+    Arc::new(candidates.iter().chain(&step.inputs).filter_map(|path| files.maker(path)).collect())
 }

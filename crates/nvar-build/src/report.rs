@@ -3,9 +3,9 @@
 use std::path::Path;
 
 use hashbrown::HashSet;
-use indexmap::{IndexMap, IndexSet};
 use nvar_check::markup::{BECAUSE, list};
 use nvar_check::{Checker, Code, Count, Facts, Finding, Origin, Stage, file_name};
+use nvar_formats::{IndexMap, IndexSet};
 use nvar_input::{as_path, conventions, reached};
 
 use crate::cmake::Adviser;
@@ -27,7 +27,7 @@ impl<'p> Tree<'p> {
     /// Checks all the steps and then the loads. The outputs of an earlier build are ignored, unless one is up to date
     /// and cannot be predicted.
     pub(crate) fn check(&'p self, checker: Checker<'p>) -> TreeReport {
-        let mut prediction = Prediction::of(self, checker, StepId::all(&self.steps), None);
+        let mut prediction = Prediction::of(self, checker, StepId::all(&self.steps));
         let (mut of_steps, loads) = prediction.finish();
         let mut adviser = Adviser::new(&prediction, &of_steps);
         let links = self.steps.iter().filter_map(|step| step.link());
@@ -117,7 +117,7 @@ impl Prediction<'_> {
         let needed = reached(StepId::all(steps).filter(|&id| steps[id].needs_verdict()), |id| {
             self.dependencies[id].iter().copied()
         });
-        let (mut files, mut commands) = (IndexMap::new(), IndexSet::new());
+        let (mut files, mut commands) = (IndexMap::default(), IndexSet::default());
         for id in needed {
             match (&self.states[id], &steps[id].action) {
                 (StepState::Checked(_) | StepState::Waiting(_), Action::Unmodelled) if self.output_of(id).is_none() => {

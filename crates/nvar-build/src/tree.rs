@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use bstr::BString;
 use hashbrown::HashSet;
-use indexmap::IndexSet;
+use nvar_formats::IndexSet;
 use nvar_input::{System, as_path, directory_of};
 
 use crate::cmake::Settings;
@@ -46,7 +46,7 @@ pub(crate) struct UnknownCommand {
 impl Tree<'_> {
     pub(crate) fn add(&mut self, step: Step) -> StepId {
         let id = StepId::next(&self.steps);
-        self.start.put(&step.output, step.position, OverlayEntry::Output(id, None));
+        self.start.put(&step.output, step.position, OverlayEntry::Output(id));
         self.steps.push(Arc::new(step));
         id
     }
@@ -69,6 +69,6 @@ impl Tree<'_> {
         let outside = args.filter(|arg| arg.starts_with(b"/") && is_library(arg)).map(|arg| as_path(arg));
         let files = products.map(|step| step.output.as_path()).chain(outside);
         let of_objects = BTreeSet::from_iter(self.object_directories.iter().filter(is_free).map(PathBuf::as_path));
-        IndexSet::<_>::from_iter(files.map(directory_of).chain(of_objects)).into_iter().map(Path::to_owned).collect()
+        IndexSet::from_iter(files.map(directory_of).chain(of_objects)).into_iter().map(Path::to_owned).collect()
     }
 }

@@ -1,7 +1,9 @@
 //! Checks one link or load from end to end: simulates it, searches for what is missing, tries fixes, and runs the
 //! rules.
 
+use std::cell::Cell;
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 
 use nvar_formats::cuda::CudaVersion;
 use nvar_input::{Bytes, InputError, SymbolFilter, System, Unknown, as_path, directory_of};
@@ -14,7 +16,7 @@ use crate::fix::{HostFixSearch, keeping_device_code};
 use crate::outcome::Outcome;
 use crate::rules::{diagnose_host_link, name_likely_providers};
 use crate::scram::Areas;
-use crate::search::{SearchPath, search};
+use crate::search::{Found, SearchPath, SharedSearch, search};
 use crate::unresolved::load_named;
 use crate::wording::is_prebuilt;
 use crate::{Finding, FixSearch, Report, Verdict, diagnose, diagnose_device_link, executable_stack};
@@ -27,18 +29,32 @@ pub struct Checker<'a> {
     pub trees: &'a [PathBuf],
     /// Directories to search without their subdirectories.
     pub directories: &'a [PathBuf],
+    /// Further such directories, which all the links of a build search.
+    pub shared: Option<&'a SharedSearch>,
     /// The CUDA release to predict for, in place of the one that the command would run.
     pub cuda_version: Option<CudaVersion>,
     pub launcher: &'a LaunchSimulator,
 }
 
 /// What the caller wants from a link besides its findings.
-#[derive(Clone, Copy, PartialEq)]
-enum Purpose {
+#[derive(Clone, Copy)]
+enum Purpose<'p> {
     /// A corrected command, if the link fails.
     Fix,
     /// A stub of the output, for later links to read.
     Stub,
+    /// The same, but a link that fails makes no search. It leaves its outcome here for a later one.
+    StubWithoutSearch(&'p Cell<Option<Outcome>>),
+}
+
+impl<'p> Purpose<'p> {
+    fn later_search(self) -> Option<&'p Cell<Option<Outcome>>> {
+        if let Self::StubWithoutSearch(outcome) = self { Some(outcome) } else { None }
+    }
+
+    fn wants_stub(self) -> bool {
+        !matches!(self, Self::Fix)
+    }
 }
 
 impl Checker<'_> {
@@ -60,6 +76,19 @@ impl Checker<'_> {
     /// Checks one link of a build. Also returns a stub of its output, if the output can be predicted.
     pub fn step(&self, command: &Command) -> (Report, Option<Bytes>) {
         self.device_and_host_link(command, Purpose::Stub)
+    }
+
+    /// Works as `step` does, but does not search for what a failing link lacks, and returns that instead. The findings of
+    /// such a link lack their causes, so the caller must check it again.
+    pub fn step_without_search(&self, command: &Command) -> (Report, Option<Bytes>, Option<Outcome>) {
+        let failure = Cell::new(None);
+        let (report, stub) = self.device_and_host_link(command, Purpose::StubWithoutSearch(&failure));
+        (report, stub, failure.into_inner())
+    }
+
+    /// Makes one search of `shared` for all the links that `step_without_search` has found to fail.
+    pub fn search_for_all(&self, shared: &SharedSearch, outcomes: Vec<Outcome>) -> SharedSearch {
+        shared.indexed(self.system, &self.path_around(&[]).with_shared(Some(shared)), outcomes)
     }
 
     /// Checks the load of a program or shared library, followed by a `dlopen` of each plugin.
@@ -102,6 +131,7 @@ impl Checker<'_> {
     pub fn path_around(&self, inputs: &[PathBuf]) -> SearchPath {
         SearchPath::new(inputs, self.trees, |name| self.system.variable(name))
             .with_directories(self.directories.to_vec())
+            .with_shared(self.shared)
     }
 
     /// Returns the search path for a command with these inputs and `-L` directories.
@@ -110,6 +140,7 @@ impl Checker<'_> {
         SearchPath::new(&Vec::from_iter(typed), self.trees, |name| command.variable(self.system, name))
             .with_library_directories(directories)
             .with_directories(self.directories.to_vec())
+            .with_shared(self.shared)
     }
 
     /// Restates the fixes for SCRAM, if the search path or the `output` of the link shows that it is in use.
@@ -129,9 +160,9 @@ impl Checker<'_> {
     fn device_and_host_link(&self, command: &Command, purpose: Purpose) -> (Report, Option<Bytes>) {
         let arena = BytesArena::default();
         let host = HostSimulator::new(self.system, &arena);
-        let host = if purpose == Purpose::Stub { host.writing_stubs() } else { host };
+        let host = if purpose.wants_stub() { host.writing_stubs() } else { host };
         let simulator: &dyn DeviceLinker = match command.tool {
-            Tool::Nvlink if purpose == Purpose::Stub => {
+            Tool::Nvlink if purpose.wants_stub() => {
                 &NvlinkSimulator::new(self.system, command, self.cuda_version).in_build()
             }
             Tool::Nvcc | Tool::Nvlink => &NvlinkSimulator::new(self.system, command, self.cuda_version),
@@ -150,16 +181,20 @@ impl Checker<'_> {
         let path = path.with_directories(link.for_host_linker.iter().map(|file| directory_of(file).to_owned()));
         let fix_search = FixSearch::new(simulator, &path, command, &link);
         let outcome = Outcome::of_device_link(&link, self.system);
-        let found = fix_search.search(&outcome);
-        let mut fix = if link.fails() && purpose == Purpose::Fix { fix_search.fix() } else { None };
+        let later = purpose.later_search().filter(|_| link.fails());
+        let found = if later.is_some() { Rc::default() } else { fix_search.search(&outcome) };
+        let mut fix = if link.fails() && !purpose.wants_stub() { fix_search.fix() } else { None };
         if command.links_host() {
             fix = fix.and_then(|fix| HostFixSearch::new(&host, Some(simulator), &path).complete(fix));
         }
         let report = diagnose_device_link(&link, &outcome, &found, &path.areas, fix);
+        if let Some(later) = later {
+            later.set(Some(outcome));
+        }
         let report = self.with_scram_fixes(report, &path, Command::named_output(&command.tool_args()).map(as_path));
         if !command.links_host() {
             // If the verdict is unknown, the list of modules that a stub would register may be a guess.
-            let is_wanted = purpose == Purpose::Stub && link.unknowns.is_empty();
+            let is_wanted = purpose.wants_stub() && link.unknowns.is_empty();
             return (report, if is_wanted { link.stub().ok().flatten() } else { None });
         }
         // GCC's device link is a part of the host link, which reports its own errors too.
@@ -191,13 +226,20 @@ impl Checker<'_> {
         let path = path.with_directories(link.dependency_directories.iter().cloned());
         let fix_search = HostFixSearch::new(host, device, &path);
         let outcome = Outcome::of_host_link(&link, self.system);
-        let mut found = fix_search.search(&outcome);
-        found.add_near_misses(self.system, &outcome);
-        let fix = if link.fails() && purpose == Purpose::Fix { fix_search.fix(command, &link, &found) } else { None };
+        let later = purpose.later_search().filter(|_| link.fails());
+        let mut found = Found::default();
+        if later.is_none() {
+            found = fix_search.search(&outcome);
+            found.add_near_misses(self.system, &outcome);
+        }
+        let fix = if link.fails() && !purpose.wants_stub() { fix_search.fix(command, &link, &found) } else { None };
         let mut report = diagnose_host_link(&link, &outcome, &found, &path.areas, fix);
         report.has_offload_code |= device.is_none() && fix_search.has_met_offload_code.get();
         if let Some(likely) = Outcome::unless_lto_removes(&link, self.system) {
             name_likely_providers(&mut report, &likely, &fix_search.search(&likely));
+        }
+        if let Some(later) = later {
+            later.set(Some(outcome));
         }
         let output = link.output.as_deref().or(Some(Path::new("a.out")));
         (self.with_scram_fixes(report, &path, output), link.stub)

@@ -6,7 +6,7 @@
 use std::path::PathBuf;
 
 use hashbrown::HashMap;
-use indexmap::IndexSet;
+use nvar_formats::IndexSet;
 use nvar_formats::cuda::ModuleId;
 use nvar_formats::elf::STACK_NOTE;
 use nvar_gpu::ModuleIds;
@@ -72,8 +72,7 @@ pub(crate) fn add_findings(
 
 /// Returns the one finding for libraries that link device-only objects without the note, each with those objects.
 pub(crate) fn of_device_only_objects(libraries: &[(&PathBuf, Vec<Location>)]) -> Finding {
-    let archives =
-        IndexSet::<_>::from_iter(libraries.iter().flat_map(|(_, members)| members).map(|member| &member.file));
+    let archives = IndexSet::from_iter(libraries.iter().flat_map(|(_, members)| members).map(|member| &member.file));
     let cause = format!(
         "{} {} an executable stack{BECAUSE}the device-only code in {} has no {STACK_NOTE} section",
         file_names(libraries.iter().map(|&(library, _)| library)),

@@ -3,8 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use bstr::BString;
-use indexmap::IndexSet;
-use nvar_formats::{GpuTarget, OffloadKind};
+use nvar_formats::{GpuTarget, IndexSet, OffloadKind};
 use nvar_gpu::LaunchFix;
 use nvar_input::Location;
 use nvar_link::Command;
@@ -109,10 +108,10 @@ impl FixedCommand {
         }
         let without_remark = self.description.split(" (").next().unwrap_or_default();
         let operands = words(without_remark).filter(|word| word.starts_with('-') || word.contains(['.', '/']));
-        let operands = IndexSet::<_>::from_iter(operands);
+        let operands = IndexSet::from_iter(operands);
         !self.description.contains("; ")
             && !operands.is_empty()
             && words(without_remark).next() == words(fix).next()
-            && operands.is_subset(&IndexSet::<_>::from_iter(words(fix)))
+            && operands.is_subset(&IndexSet::from_iter(words(fix)))
     }
 }

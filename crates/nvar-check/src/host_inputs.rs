@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use indexmap::IndexMap;
+use nvar_formats::IndexMap;
 use nvar_link::{DEVICE_RUNTIME, DeviceLink};
 
 use crate::module_name;
@@ -18,7 +18,7 @@ pub struct HostInput {
 
 /// Leaves out ordinary objects that the command names directly, since it is obvious that the host link needs them.
 pub(crate) fn host_inputs(link: &DeviceLink) -> Vec<HostInput> {
-    let mut inputs = IndexMap::new();
+    let mut inputs = IndexMap::default();
     for module in
         link.registered.iter().flatten().filter(|module| module.location.member.is_some() || !module.has_host_code)
     {

@@ -46,7 +46,8 @@ pub use report::{Count, PackageSupport, Rebuild, Report, SkipReason, Skipped, Ve
 pub use rules::{diagnose, diagnose_device_link, diagnose_other_program, unreadable};
 pub use scram::{BuildFile, WorkDirectory};
 pub use search::{
-    DeviceDefinition, Exporter, FileWithModules, Found, HostDefinition, ReleaseArea, SearchPath, Source, search,
+    DeviceDefinition, Exporter, FileWithModules, Found, HostDefinition, ReleaseArea, SearchPath, SharedSearch, Source,
+    search,
 };
 pub use unresolved::{
     Dependencies, Dependency, Library, PLAIN_LAYERS, Sides, dependencies, further_libraries, load_plugins, resolve,

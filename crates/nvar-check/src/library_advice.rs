@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use nvar_formats::IndexSet;
 use nvar_input::known_libraries::{Family, History, KnownLibrary, library_stem};
 use nvar_input::{StringAbi, Symbol, path_bytes};
 use regex::bytes::{RegexSet, RegexSetBuilder};
@@ -142,6 +143,6 @@ impl Finding {
             let library = KnownLibrary::of_version(version)?;
             history_note(library, &version.to_string(), library.history_of_version(version))
         };
-        self.notes(indexmap::IndexSet::<_>::from_iter(versions.filter_map(note)).into_iter().take(MAX_HISTORIES))
+        self.notes(IndexSet::from_iter(versions.filter_map(note)).into_iter().take(MAX_HISTORIES))
     }
 }

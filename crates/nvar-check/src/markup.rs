@@ -6,7 +6,7 @@
 
 use std::fmt::Display;
 
-use indexmap::IndexSet;
+use nvar_formats::IndexSet;
 use nvar_input::{InputError, Symbol, demangle};
 
 /// Separates a headline from its reason. It reads as a colon, or starts a note if the headline would be too wide.

@@ -3,9 +3,8 @@
 use std::path::PathBuf;
 
 use hashbrown::{HashMap, HashSet};
-use indexmap::{IndexMap, IndexSet};
 use nvar_formats::cuda::ModuleId;
-use nvar_formats::{GpuTarget, Machine, OffloadKind};
+use nvar_formats::{GpuTarget, IndexMap, IndexSet, Machine, OffloadKind};
 use nvar_gpu::{Launch, Release};
 use nvar_input::supplied::IMPLICIT_LIBRARIES;
 use nvar_input::{FileSystem, Location, Symbol, UndefinedDeviceSymbol, UndefinedHostSymbol, Unknown};
@@ -69,7 +68,7 @@ impl Outcome {
             files,
             host: Vec::new(),
             device: Vec::new(),
-            called_modules: IndexSet::new(),
+            called_modules: IndexSet::default(),
             libraries: Vec::new(),
             versions: Vec::new(),
             unknowns: Vec::new(),
@@ -87,7 +86,7 @@ impl Outcome {
 
     /// Returns the outcome for GPU code that is checked without a load.
     pub fn of_launch(launch: Launch) -> Self {
-        Self { launch, ..Self::new(Stage::Load, None, IndexMap::new()) }
+        Self { launch, ..Self::new(Stage::Load, None, IndexMap::default()) }
     }
 
     /// Returns the outcome of a device link. Its files include the shared libraries, which a device link skips.
@@ -117,7 +116,7 @@ impl Outcome {
     pub fn of_host_link(link: &HostLink, files: &dyn FileSystem) -> Self {
         let lacks_library = link.errors.iter().any(|error| matches!(error, HostLinkError::NoLibrary { .. }));
         let host: Vec<_> = link.undefined.iter().chain(&link.deferred).cloned().collect();
-        let mut inputs = IndexMap::new();
+        let mut inputs = IndexMap::default();
         if !host.is_empty() || link.launch.missing_host_code().next().is_some() {
             for path in link.inputs.iter().map(|input| &input.path).chain(&link.indirect) {
                 if let Ok(real) = files.real_path(path) {

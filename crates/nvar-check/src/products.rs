@@ -4,7 +4,7 @@
 use std::path::{Path, PathBuf};
 
 use hashbrown::HashSet;
-use indexmap::IndexMap;
+use nvar_formats::IndexMap;
 use nvar_gpu::Hardware;
 use nvar_input::known_libraries::{KnownLibrary, is_driver_library, is_nvidia_library, library_stem};
 use nvar_input::{InputError, Role, Symbol, SymbolFilter, UndefinedHostSymbol, as_path, map_in_order};
@@ -37,7 +37,7 @@ impl Checker<'_> {
             on_load();
             outcome
         });
-        let (mut findings, mut positions, mut outcomes) = (IndexMap::new(), Vec::new(), Vec::new());
+        let (mut findings, mut positions, mut outcomes) = (IndexMap::default(), Vec::new(), Vec::new());
         for (position, result) in loads.into_iter().enumerate() {
             match result {
                 Ok(None) => {}

@@ -4,8 +4,8 @@ use std::path::{Path, PathBuf};
 
 use bstr::{BStr, ByteSlice};
 use hashbrown::HashMap;
-use indexmap::{IndexMap, IndexSet};
 use nvar_formats::archive::base_name;
+use nvar_formats::{IndexMap, IndexSet};
 use nvar_input::known_libraries::{is_driver_library, is_stub_library};
 use nvar_input::{Role, conventions, library_file_names, path_bytes};
 
@@ -91,7 +91,7 @@ pub(crate) fn choose<'a, Undefined, C: Candidate>(
             *counts.entry(file).or_default() += 1;
         }
     }
-    let mut choice = Choice { supplied: IndexMap::new(), rest: Vec::new() };
+    let mut choice = Choice { supplied: IndexMap::default(), rest: Vec::new() };
     for (undefined, candidates) in unresolved.into_iter().zip(candidates) {
         let merit = |&candidate: &&'a C| (counts[file_of(candidate)], candidate.source().role != Role::Object);
         match candidates.into_iter().rev().max_by_key(merit) {

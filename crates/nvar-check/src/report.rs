@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use hashbrown::HashMap;
-use indexmap::IndexSet;
+use nvar_formats::IndexSet;
 use nvar_formats::cuda::CudaVersion;
 use nvar_gpu::Coverage;
 use nvar_gpu::compat::Summaries;

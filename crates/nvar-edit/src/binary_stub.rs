@@ -3,13 +3,11 @@
 
 use bstr::{BStr, ByteSlice};
 use hashbrown::HashMap;
-use indexmap::{IndexMap, IndexSet};
-use nvar_formats::{Binding, Machine, SymbolKind, Visibility};
+use nvar_formats::{Binding, IndexMap, IndexSet, Machine, SymbolKind, Visibility};
 use object::pod::{bytes_of, bytes_of_slice};
 use object::{LittleEndian as LE, U16, U32, U64, elf};
 
 use crate::new_object::{HEADER_SIZE, SectionHeader, section_header};
-use crate::object_writer::StringTable;
 use crate::{Error, NewObject};
 
 const SEGMENT_SIZE: u16 = 56;
@@ -54,11 +52,20 @@ impl<'a> BinaryStub<'a> {
         let versions: IndexSet<_> = self.symbols.iter().filter_map(|symbol| symbol.version).collect();
         let names = (SECTIONS.iter().map(|name| name.as_bytes()))
             .chain(self.soname.into_iter().chain(self.search_path))
-            .chain(self.needed.iter().chain(&self.hidden).copied())
+            .chain(self.needed.iter().copied())
             .chain(self.symbols.iter().map(|symbol| symbol.name))
             .chain(versions.iter().flat_map(|&(library, version)| [library, version.as_bytes()]));
-        let table = StringTable::new(names.clone())?;
-        let strings = Strings(names.zip(table.offsets).collect());
+        // Unlike a linker, this shares no endings of names, since finding those would take most of the time.
+        let mut table = vec![0];
+        let mut add = |name: &[u8]| {
+            let offset = u32::try_from(table.len()).map_err(|_| too_large());
+            table.extend_from_slice(name);
+            table.push(0);
+            offset
+        };
+        let strings = Strings(names.map(|name| Ok((name, add(name)?))).collect::<Result<_, Error>>()?);
+        let hidden = self.hidden.iter().map(|name| Ok(entry(add(name)?, Binding::Local, SymbolKind::Untyped, true)));
+        let hidden = hidden.collect::<Result<Vec<_>, Error>>()?;
         let number = |position: usize| u16::try_from(position + 2).map_err(|_| too_large());
 
         let mut numbers = vec![U16::new(LE, 0)];
@@ -66,7 +73,7 @@ impl<'a> BinaryStub<'a> {
             let position = symbol.version.and_then(|version| versions.get_index_of(&version));
             numbers.push(U16::new(LE, position.map_or(Ok(UNVERSIONED), number)?));
         }
-        let mut by_library: IndexMap<_, Vec<_>> = IndexMap::new();
+        let mut by_library: IndexMap<_, Vec<_>> = IndexMap::default();
         for (position, &(library, version)) in versions.iter().enumerate() {
             by_library.entry(library).or_default().push((version.as_bytes(), number(position)?));
         }
@@ -74,14 +81,13 @@ impl<'a> BinaryStub<'a> {
         let looked_up = (1u64..).zip(&self.symbols).filter(|(_, symbol)| symbol.is_looked_up);
         let relocations =
             Vec::from_iter(looked_up.flat_map(|(index, _)| [0, index << 32, 0]).flat_map(u64::to_le_bytes));
-        let hidden = self.hidden.iter().map(|name| strings.entry(name, Binding::Local, SymbolKind::Untyped, true));
 
         let mut file = StubFile { bytes: vec![0; usize::from(HEADER_SIZE + 2 * SEGMENT_SIZE)], sections: Vec::new() };
         let mut tags = vec![
-            (elf::DT_STRTAB, file.add(elf::SHT_STRTAB, 0, &table.bytes)),
+            (elf::DT_STRTAB, file.add(elf::SHT_STRTAB, 0, &table)),
             (elf::DT_SYMTAB, file.add_symbols(elf::SHT_DYNSYM, self.symbols.iter().map(|each| each.entry(&strings)))),
         ];
-        file.add_symbols(elf::SHT_SYMTAB, hidden);
+        file.add_symbols(elf::SHT_SYMTAB, hidden.into_iter());
         tags.push((elf::DT_HASH, file.add(elf::SHT_HASH, 4, &self.hash_table()?)));
         tags.push((elf::DT_VERSYM, file.add(elf::SHT_GNU_VERSYM, 2, bytes_of_slice(&numbers))));
         let needs = file.add(elf::SHT_GNU_VERNEED, 0, &version_needs(&by_library, &strings)?);
@@ -137,7 +143,7 @@ fn version_needs(by_library: &IndexMap<&[u8], Vec<(&[u8], u16)>>, strings: &Stri
 
 impl DynamicSymbol<'_> {
     fn entry(&self, strings: &Strings) -> elf::Sym64<LE> {
-        let mut entry = strings.entry(self.name, self.binding, self.kind, self.is_defined);
+        let mut entry = entry(strings.0[self.name], self.binding, self.kind, self.is_defined);
         if self.visibility == Visibility::Protected {
             entry.st_other = entry.st_other.with_visibility(elf::STV_PROTECTED);
         }
@@ -145,25 +151,24 @@ impl DynamicSymbol<'_> {
     }
 }
 
-impl Strings<'_> {
-    fn entry(&self, name: &[u8], binding: Binding, kind: SymbolKind, is_defined: bool) -> elf::Sym64<LE> {
-        let mut entry = elf::Sym64 { st_name: U32::new(LE, self.0[name]), ..Default::default() };
-        let binding = match binding {
-            Binding::Local => elf::STB_LOCAL,
-            Binding::Global => elf::STB_GLOBAL,
-            Binding::Weak => elf::STB_WEAK,
-            Binding::Unique => elf::STB_GNU_UNIQUE,
-        };
-        let kind = match kind {
-            SymbolKind::Function => elf::STT_FUNC,
-            SymbolKind::Data => elf::STT_OBJECT,
-            SymbolKind::ThreadLocal => elf::STT_TLS,
-            SymbolKind::Untyped => elf::STT_NOTYPE,
-        };
-        entry.set_st_info(binding, kind);
-        entry.st_shndx.set(LE, if is_defined { elf::SHN_ABS } else { elf::SHN_UNDEF });
-        entry
-    }
+/// Returns the entry of the symbol whose name is at this offset in `.dynstr`.
+fn entry(name: u32, binding: Binding, kind: SymbolKind, is_defined: bool) -> elf::Sym64<LE> {
+    let mut entry = elf::Sym64 { st_name: U32::new(LE, name), ..Default::default() };
+    let binding = match binding {
+        Binding::Local => elf::STB_LOCAL,
+        Binding::Global => elf::STB_GLOBAL,
+        Binding::Weak => elf::STB_WEAK,
+        Binding::Unique => elf::STB_GNU_UNIQUE,
+    };
+    let kind = match kind {
+        SymbolKind::Function => elf::STT_FUNC,
+        SymbolKind::Data => elf::STT_OBJECT,
+        SymbolKind::ThreadLocal => elf::STT_TLS,
+        SymbolKind::Untyped => elf::STT_NOTYPE,
+    };
+    entry.set_st_info(binding, kind);
+    entry.st_shndx.set(LE, if is_defined { elf::SHN_ABS } else { elf::SHN_UNDEF });
+    entry
 }
 
 /// The file under construction. It is one segment at address 0, so file offsets are addresses too.
@@ -215,6 +220,8 @@ impl StubFile {
             section.sh_name.set(LE, strings.0[name.as_bytes()]);
             self.bytes.extend_from_slice(bytes_of(&section));
         }
+        // A build keeps the stubs of all its outputs.
+        self.bytes.shrink_to_fit();
         self.bytes
     }
 }

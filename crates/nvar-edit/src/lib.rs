@@ -26,7 +26,7 @@ pub use device_link_stub::{clang_link_stub, device_link_stub};
 pub use error::Error;
 pub use extract::extract;
 pub use new_object::NewObject;
-pub use output::Output;
+pub use output::{BLOCK_SIZE, Output, WRITE_SIZE};
 pub use partial_link::partial_link;
 pub use replace::replace_containers;
 pub use section_filter::{SectionPatterns, keep_sections};

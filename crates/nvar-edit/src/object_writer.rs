@@ -7,8 +7,8 @@
 use std::borrow::Cow;
 
 use bstr::ByteSlice;
-use indexmap::IndexSet;
 use nvar_formats::Error as FormatError;
+use nvar_formats::IndexSet;
 use object::pod::{bytes_of, bytes_of_slice};
 use object::{LittleEndian as LE, U32, elf};
 
@@ -252,7 +252,7 @@ pub(crate) struct StringTable {
 
 impl StringTable {
     pub(crate) fn new<'name>(names: impl IntoIterator<Item = &'name [u8]>) -> Result<Self, Error> {
-        let mut distinct = IndexSet::from([&b""[..]]);
+        let mut distinct = IndexSet::from_iter([&b""[..]]);
         let uses: Vec<usize> = names.into_iter().map(|name| distinct.insert_full(name).0).collect();
 
         // When sorted by reversed text, a name comes directly before the names that end in it.

@@ -2,14 +2,14 @@
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
-use std::io::{self, BufWriter, Read, Seek, SeekFrom, Write};
+use std::io::{self, BufWriter, Write};
 use std::ops::Range;
 
 use crate::Error;
 
-const WRITE_SIZE: usize = 256 << 10;
+pub const WRITE_SIZE: usize = 256 << 10;
 /// The usual block size of a file system, which is the smallest hole.
-const BLOCK_SIZE: usize = 4096;
+pub const BLOCK_SIZE: usize = 4096;
 static ZEROS: [u8; BLOCK_SIZE] = [0; BLOCK_SIZE];
 
 /// The bytes of a new file, in pieces that borrow from the inputs, so that the file is never copied in memory.
@@ -33,41 +33,35 @@ impl<'data> Output<'data> {
         sink.flush()
     }
 
-    /// Writes the pieces to a new file, and seeks over each block of zeros, which leaves a hole. The caller must then set
-    /// the file's length, since it may end in one.
-    pub fn write_sparsely(&self, file: &mut (impl Write + Seek)) -> io::Result<()> {
-        let (mut file, mut end) = (BufWriter::with_capacity(WRITE_SIZE, file), 0);
-        for (offset, chunk) in self.chunks_with_data() {
-            let gap = offset - end;
-            if gap < BLOCK_SIZE as u64 {
-                io::copy(&mut io::repeat(0).take(gap), &mut file)?;
-            } else {
-                file.seek(SeekFrom::Start(offset))?;
-            }
-            file.write_all(chunk)?;
-            end = offset + chunk.len() as u64;
-        }
-        file.flush()
-    }
-
-    /// Returns the size without the holes that `write_sparsely` leaves.
+    /// Returns the size on disk of a file that has only the `extents`, and holes between them.
     pub fn size_on_disk(&self) -> u64 {
-        let mut blocks = Vec::from_iter(self.chunks_with_data().map(|(offset, _)| offset / BLOCK_SIZE as u64));
-        blocks.dedup();
-        self.size.min((blocks.len() * BLOCK_SIZE) as u64)
+        let (mut blocks, mut next) = (0, 0);
+        for (offset, data) in self.extents() {
+            let end = (offset + data.len() as u64).div_ceil(BLOCK_SIZE as u64);
+            blocks += end - next.max(offset / BLOCK_SIZE as u64);
+            next = end;
+        }
+        self.size.min(blocks * BLOCK_SIZE as u64)
     }
 
-    /// Splits the pieces where a block of the file ends, and yields the chunks that are not all zeros, with their offsets.
-    fn chunks_with_data(&self) -> impl Iterator<Item = (u64, &[u8])> {
-        let located =
-            self.pieces.iter().scan(0, |end, piece| Some((std::mem::replace(end, *end + piece.len()), piece)));
-        let chunks = located.flat_map(|(offset, piece)| {
-            let (first, rest) = piece.split_at(piece.len().min(offset.next_multiple_of(BLOCK_SIZE) - offset));
-            [(offset, first)]
-                .into_iter()
-                .chain((offset + first.len()..).step_by(BLOCK_SIZE).zip(rest.chunks(BLOCK_SIZE)))
-        });
-        chunks.filter(|(_, chunk)| *chunk != &ZEROS[..chunk.len()]).map(|(offset, chunk)| (offset as u64, chunk))
+    /// Returns the parts of the pieces that are left once the zeros are taken out a block of the file at a time, each with
+    /// its offset.
+    pub fn extents(&self) -> Vec<(u64, &[u8])> {
+        let (mut extents, mut offset) = (Vec::new(), 0);
+        for piece in self.pieces() {
+            let (mut start, mut at) = (0, 0);
+            while at < piece.len() {
+                let end = piece.len().min(at + BLOCK_SIZE - (offset + at) % BLOCK_SIZE);
+                if is_zero(&piece[at..end]) {
+                    extents.extend((start < at).then(|| ((offset + start) as u64, &piece[start..at])));
+                    start = end;
+                }
+                at = end;
+            }
+            extents.extend((start < at).then(|| ((offset + start) as u64, &piece[start..])));
+            offset += piece.len();
+        }
+        extents
     }
 
     pub fn pieces(&self) -> impl Iterator<Item = &[u8]> {
@@ -104,6 +98,12 @@ impl<'data> Output<'data> {
             self.push(&ZEROS[..wanted.min(ZEROS.len())]);
         }
     }
+}
+
+/// musl's `memcmp` takes a byte at a time, where this loop is vectorised.
+fn is_zero(bytes: &[u8]) -> bool {
+    ZEROS.as_ptr_range().contains(&bytes.as_ptr())
+        || bytes.chunks(64).all(|chunk| chunk.iter().fold(0, |all, byte| all | byte) == 0)
 }
 
 impl<'data> From<&'data [u8]> for Output<'data> {

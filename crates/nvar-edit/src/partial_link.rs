@@ -3,11 +3,9 @@
 //! The result has the sections, symbols and relocations that decide a link. It leaves out debug information, and is not
 //! byte for byte what any linker writes.
 
-use std::collections::{HashMap, HashSet};
-
 use bstr::BStr;
-use indexmap::IndexMap;
-use nvar_formats::{Error as FormatError, Machine};
+use hashbrown::{HashMap, HashSet};
+use nvar_formats::{Error as FormatError, IndexMap, Machine};
 use object::{LittleEndian as LE, U64, elf};
 
 use crate::new_object::{Group, NewObject, NewSection, NewSymbol, Relocations};

@@ -11,6 +11,7 @@ pub mod archive;
 pub mod bitcode;
 mod budget;
 mod bytes;
+mod collections;
 mod compression;
 pub mod cuda;
 pub mod elf;
@@ -24,6 +25,7 @@ pub mod inventory;
 mod listed_symbol;
 pub mod magic;
 
+pub use collections::{IndexMap, IndexSet};
 pub use compression::{Compression, Decoded, check_total_size};
 pub use error::{Error, Result};
 pub use file_kind::FileKind;

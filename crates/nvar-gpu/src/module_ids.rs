@@ -3,9 +3,8 @@
 use std::sync::Arc;
 
 use hashbrown::HashSet;
-use indexmap::IndexSet;
 use nvar_formats::cuda::{self, ModuleId, ModuleSymbol};
-use nvar_formats::{GpuCode, IndexSymbol, linker_symbols};
+use nvar_formats::{GpuCode, IndexSet, IndexSymbol, linker_symbols};
 use nvar_input::{AtLocation, InputError, Unit};
 
 /// The ids of the CUDA modules that one file has something of.

@@ -11,7 +11,7 @@ use hashbrown::{HashMap, HashSet};
 use nvar_formats::cuda::{DeviceCode, Layout, ModuleId};
 use nvar_formats::{GpuTarget, OffloadKind};
 
-use crate::{FileSystem, InputCause, Memo, Unit, parallel};
+use crate::{FileId, FileSystem, InputCause, Memo, Unit, parallel};
 
 /// `release_pages` gives each thread a range of this many bytes.
 const RELEASED_AT_ONCE: usize = 16 << 20;
@@ -20,6 +20,11 @@ const RELEASED_AT_ONCE: usize = 16 << 20;
 pub trait Backing: AsRef<[u8]> + Send + Sync + 'static {
     /// Drops the pages of a range that can be read from the file again, as `MADV_DONTNEED` does.
     fn release_pages(&self, _: Range<usize>) {}
+
+    /// Returns the file that is mapped, if one is.
+    fn mapped_file(&self) -> Option<FileId> {
+        None
+    }
 }
 
 impl Backing for Vec<u8> {}
@@ -133,10 +138,19 @@ impl Bytes {
 
     /// Returns the part that `slice` covers. A slice that does not borrow from these bytes is copied.
     pub fn share(&self, slice: &[u8]) -> Self {
-        match slice.as_ptr().addr().checked_sub(self.as_ptr().addr()) {
-            Some(start) if start + slice.len() <= self.len() => self.part(&(start..start + slice.len())),
-            _ => Self::new(slice.to_vec()),
+        match offset_in(self, slice) {
+            Some(start) => self.part(&(start..start + slice.len())),
+            None => Self::new(slice.to_vec()),
         }
+    }
+
+    pub fn mapped_file(&self) -> Option<FileId> {
+        self.file.backing.mapped_file()
+    }
+
+    /// Returns where `slice` starts in the entire file, if it borrows from that.
+    pub fn offset_in_file(&self, slice: &[u8]) -> Option<usize> {
+        offset_in(self.file.backing.as_ref(), slice)
     }
 
     pub fn cache(&self) -> &FileCache {
@@ -156,6 +170,10 @@ impl Bytes {
             backing.release_pages(start..size.min(start + RELEASED_AT_ONCE));
         });
     }
+}
+
+fn offset_in(whole: &[u8], part: &[u8]) -> Option<usize> {
+    part.as_ptr().addr().checked_sub(whole.as_ptr().addr()).filter(|start| start + part.len() <= whole.len())
 }
 
 impl AsRef<[u8]> for Bytes {

@@ -6,7 +6,7 @@ use std::ffi::OsString;
 use std::hash::Hash;
 use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::{PoisonError, RwLock};
+use std::sync::{Arc, PoisonError, RwLock};
 use std::time::SystemTime;
 
 use bstr::BString;
@@ -22,6 +22,10 @@ pub trait FileSystem: Sync {
     }
     /// Returns a directory's entries, sorted by name.
     fn list(&self, directory: &Path) -> io::Result<Vec<DirectoryEntry>>;
+    /// Returns names among which are all those in a directory that `identity` finds, or has to wait for.
+    fn possible_names(&self, directory: &Path) -> io::Result<Arc<[OsString]>> {
+        Ok(self.list(directory)?.iter().filter_map(|entry| entry.path.file_name()).map(OsString::from).collect())
+    }
     /// Returns the absolute path with all symbolic links resolved.
     fn real_path(&self, path: &Path) -> io::Result<PathBuf>;
     /// Returns the target of a symbolic link, as `readlink` does.
@@ -80,6 +84,7 @@ pub struct CachedFs<'a> {
     contents: Cache<FileId, Bytes, MAX_FILES_KEPT>,
     identities: Cache<BString, FileId, MAX_PATHS_KEPT>,
     real_paths: Cache<BString, PathBuf, MAX_PATHS_KEPT>,
+    names: Cache<BString, Arc<[OsString]>, MAX_FILES_KEPT>,
 }
 
 /// A cache of at most `MAX` results. `io::Error` cannot be cloned, so an error is stored as its `errno`.
@@ -105,8 +110,14 @@ impl<K: Hash + Eq, T: Clone, const MAX: usize> Cache<K, T, MAX> {
 
 impl<'a> CachedFs<'a> {
     pub fn new(system: &'a dyn System) -> Self {
-        let (contents, identities, real_paths) = Default::default();
-        Self { system, contents: Cache(contents), identities: Cache(identities), real_paths: Cache(real_paths) }
+        let (contents, identities, real_paths, names) = Default::default();
+        Self {
+            system,
+            contents: Cache(contents),
+            identities: Cache(identities),
+            real_paths: Cache(real_paths),
+            names: Cache(names),
+        }
     }
 }
 
@@ -125,6 +136,10 @@ impl FileSystem for CachedFs<'_> {
 
     fn list(&self, directory: &Path) -> io::Result<Vec<DirectoryEntry>> {
         self.system.list(directory)
+    }
+
+    fn possible_names(&self, directory: &Path) -> io::Result<Arc<[OsString]>> {
+        self.names.get(path_bytes(directory).into(), || self.system.possible_names(directory))
     }
 
     fn link_target(&self, path: &Path) -> io::Result<PathBuf> {

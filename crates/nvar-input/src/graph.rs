@@ -3,7 +3,7 @@
 use std::hash::Hash;
 
 use hashbrown::HashMap;
-use indexmap::IndexSet;
+use nvar_formats::IndexSet;
 
 /// Returns the start nodes and every node that is reachable from them, in breadth-first order.
 pub fn reached<T: Clone + Eq + Hash, N: IntoIterator<Item = T>>(

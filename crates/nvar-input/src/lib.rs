@@ -12,6 +12,7 @@ mod file;
 mod file_system;
 mod graph;
 pub mod known_libraries;
+mod library_path;
 mod linker;
 mod location;
 mod memo;
@@ -35,13 +36,16 @@ pub use error::{AtLocation, InputCause, InputError};
 pub use file::{ArchiveMember, InputFile, Origin, archive_stub};
 pub use file_system::{CachedFs, DirectoryEntry, FileId, FileSystem, SAMPLE_OBJECT, System, Variables};
 pub use graph::{CallChains, longest_of, reached};
+pub use library_path::{Directories, LibraryPath, library_file_names};
 pub use linker::Flavour;
 pub use location::{HIP_DEVICE_LINK, Location, NVCC_DEVICE_LINK, OFFLOAD_LINK, OWN_OBJECTS, OWN_SOURCES};
 pub use memo::Memo;
 pub use memory_fs::MemoryFs;
 pub use packages::{Package, Packages, RecordedHash};
-pub use parallel::{consume_in_order, fit_threads_to, map_if_large, map_in_order, try_map_in_order, try_map_sized};
-pub use paths::{as_path, directory_of, find_library, has_ending, join_lexically, library_file_names, path_bytes};
+pub use parallel::{
+    consume_if_large, consume_in_order, fit_threads_to, map_if_large, map_in_order, try_map_in_order, try_map_sized,
+};
+pub use paths::{as_path, directory_of, has_ending, join_lexically, path_bytes};
 pub use patterns::{Patterns, occurs_in};
 pub use response_files::{Dialect, ResponseFileError, ResponseFiles, max_args_in, shell_items, split_list};
 pub use symbol::{Kept, Reference, Symbol, UndefinedDeviceSymbol, UndefinedHostSymbol};

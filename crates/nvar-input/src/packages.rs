@@ -9,8 +9,8 @@ use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use bstr::ByteSlice;
 use hashbrown::HashMap;
-use indexmap::IndexSet;
 use nvar_edit::Output;
+use nvar_formats::IndexSet;
 use sha2::{Digest, Sha256};
 
 use crate::{AtLocation, FileSystem, InputError, Location, Wheel, as_path, directory_of, join_lexically};
@@ -66,7 +66,7 @@ impl<'f> Packages<'f> {
         let of_above = above.into_iter().flat_map(|each| files.list(each).unwrap_or_default());
         let candidates = of_above.map(|entry| entry.path.join(RECORD)).chain(paths.map(Path::to_owned));
         let real = |path: PathBuf| Some(files.real_path(dist_info_of(&path)?).ok()?.join(RECORD));
-        let mut records = Vec::from_iter(IndexSet::<_>::from_iter(candidates.filter_map(real)));
+        let mut records = Vec::from_iter(IndexSet::from_iter(candidates.filter_map(real)));
         records.sort_by_key(|record| record.components().count());
 
         let mut this = Self { files, all: Vec::new(), owners: HashMap::new() };

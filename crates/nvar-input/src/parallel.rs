@@ -10,10 +10,9 @@ use rayon::{ThreadPool, ThreadPoolBuilder};
 /// A parallel build runs many copies of nvar on a few files each, where threads cost more than they save.
 const MIN_FOR_THREADS: usize = 16;
 const MIN_BYTES_FOR_THREADS: u64 = 8 << 20;
-const HEAP_STEP: usize = 4 << 20;
 
-/// glibc reserves 64 MiB of address space for each thread's heap. Most of a limited address space must stay free for
-/// the job itself.
+/// The allocator reserves address space for each thread, 32 MiB at a time. Most of a limited address space must stay free
+/// for the job itself.
 const ADDRESSES_PER_THREAD: u64 = 400 << 20;
 
 static ADDRESS_LIMIT: OnceLock<u64> = OnceLock::new();
@@ -51,8 +50,14 @@ pub fn map_if_large<'items, T: Sync, R: Send>(
 
 /// Works as `map_in_order` does, for items that `work` consumes.
 pub fn consume_in_order<T: Send, R: Send>(items: Vec<T>, work: impl Fn(T) -> R + Sync) -> Vec<R> {
+    let is_large = items.len() >= MIN_FOR_THREADS;
+    consume_if_large(items, is_large, work)
+}
+
+/// Works as `map_if_large` does, for items that `work` consumes.
+pub fn consume_if_large<T: Send, R: Send>(items: Vec<T>, is_large: bool, work: impl Fn(T) -> R + Sync) -> Vec<R> {
     let items = Vec::from_iter(items.into_iter().map(|item| Mutex::new(Some(item))));
-    map_in_order(&items, |item| lock(item).take().map(&work)).into_iter().flatten().collect()
+    map_if_large(&items, is_large, |item| lock(item).take().map(&work)).into_iter().flatten().collect()
 }
 
 /// Returns the first error in the order of `items`, whichever thread met it.
@@ -110,7 +115,7 @@ pub(crate) fn for_each_position(count: usize, is_large: bool, work: &(dyn Fn(usi
     {
         // Items differ much in size, so a thread that took many at once could be left working alone.
         let positions = (0..count).into_par_iter().with_max_len(1 + count / 1024);
-        pool.install(|| positions.for_each_init(widen_heap, |(), position| work(position)));
+        pool.install(|| positions.for_each(work));
     } else {
         (0..count).for_each(work);
     }
@@ -123,13 +128,6 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 /// Whether an earlier job has started the threads.
 pub(crate) fn has_threads() -> bool {
     matches!(POOL.get(), Some(Some(_)))
-}
-
-/// glibc grows a thread's heap one page at a time, each with a system call that blocks the page faults of all threads.
-/// Allocating and freeing one large block grows it in one step. The first such block is mapped separately, which raises
-/// the mmap threshold for the later ones.
-fn widen_heap() {
-    drop(std::hint::black_box(Vec::<u8>::with_capacity(HEAP_STEP)));
 }
 
 #[cfg(test)]

@@ -2,9 +2,7 @@
 
 use std::path::{Component, Path, PathBuf};
 
-use bstr::{BString, ByteSlice};
-
-use crate::FileSystem;
+use bstr::ByteSlice;
 
 /// Returns the directory that holds `path`, or `.` for a bare file name.
 pub fn directory_of(path: &Path) -> &Path {
@@ -34,19 +32,4 @@ pub fn as_path(bytes: &[u8]) -> &Path {
 /// Whether the text after the last dot of `name` is one of `endings`.
 pub fn has_ending(name: &[u8], endings: &[&str]) -> bool {
     name.rsplit_once_str(".").is_some_and(|(_, own)| endings.iter().any(|ending| ending.as_bytes() == own))
-}
-
-/// Returns the file names that `-l<name>` looks for in each directory, in order.
-pub fn library_file_names(name: &[u8], endings: &[&str]) -> Vec<BString> {
-    match name.strip_prefix(b":") {
-        Some(literal) => vec![literal.into()],
-        None => endings.iter().map(|ending| [b"lib", name, b".", ending.as_bytes()].concat().into()).collect(),
-    }
-}
-
-/// Returns the first file with one of these endings that `-l<name>` finds.
-pub fn find_library(files: &dyn FileSystem, name: &[u8], endings: &[&str], directories: &[PathBuf]) -> Option<PathBuf> {
-    let names = library_file_names(name, endings);
-    let mut paths = directories.iter().flat_map(|directory| names.iter().map(|name| directory.join(as_path(name))));
-    paths.find(|path| files.identity(path).is_ok())
 }

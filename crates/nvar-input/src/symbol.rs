@@ -4,9 +4,8 @@ use std::borrow::Borrow;
 use std::fmt;
 
 use bstr::{BStr, BString};
-use indexmap::{IndexMap, IndexSet};
-use nvar_formats::GpuTarget;
 use nvar_formats::cuda::ModuleSymbol;
+use nvar_formats::{GpuTarget, IndexMap, IndexSet};
 
 use crate::{Location, supplied};
 

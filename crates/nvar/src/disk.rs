@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
-use std::fs::{self, File};
+use std::fs::{self, File, Metadata};
 use std::io::{self, ErrorKind, Read};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
@@ -56,18 +56,27 @@ impl Disk {
     }
 }
 
+/// Opens a regular file.
+pub(crate) fn open(path: &Path) -> io::Result<File> {
+    // Check the type before opening: opening and closing a FIFO can kill its writer with SIGPIPE.
+    let metadata = fs::metadata(path)?;
+    if metadata.is_dir() {
+        return Err(io::Error::other("a directory, not a file"));
+    } else if !metadata.is_file() {
+        return Err(io::Error::new(ErrorKind::Unsupported, "not a regular file"));
+    }
+    // If the file has been replaced by a FIFO since that check, `O_NONBLOCK` keeps `open` from blocking forever.
+    let flags = (OFlags::NONBLOCK | OFlags::NOCTTY).bits().cast_signed();
+    File::options().read(true).custom_flags(flags).open(path)
+}
+
+pub(crate) fn identity_of(metadata: &Metadata) -> FileId {
+    FileId { device: metadata.dev(), inode: metadata.ino() }
+}
+
 impl FileSystem for Disk {
     fn read(&self, path: &Path) -> io::Result<Bytes> {
-        // Check the type before opening: opening and closing a FIFO can kill its writer with SIGPIPE.
-        let metadata = fs::metadata(path)?;
-        if metadata.is_dir() {
-            return Err(io::Error::other("a directory, not a file"));
-        } else if !metadata.is_file() {
-            return Err(io::Error::new(ErrorKind::Unsupported, "not a regular file"));
-        }
-        // If the file has been replaced by a FIFO since that check, `O_NONBLOCK` keeps `open` from blocking forever.
-        let flags = (OFlags::NONBLOCK | OFlags::NOCTTY).bits().cast_signed();
-        let file = File::options().read(true).custom_flags(flags).open(path)?;
+        let file = open(path)?;
         let metadata = file.metadata()?;
         match usize::try_from(metadata.len()) {
             Ok(size @ ..MIN_MAPPED_SIZE) => {
@@ -75,7 +84,7 @@ impl FileSystem for Disk {
                 file.take(metadata.len()).read_to_end(&mut contents)?;
                 Ok(Bytes::new(contents))
             }
-            _ => Mapping::of(&file).map(Bytes::new),
+            _ => Mapping::of(&file, identity_of(&metadata)).map(Bytes::new),
         }
     }
 
@@ -90,7 +99,8 @@ impl FileSystem for Disk {
             let (path, kind) = (entry.path(), entry.file_type()?);
             entries.push(DirectoryEntry { is_directory: kind.is_dir() || kind.is_symlink() && path.is_dir(), path });
         }
-        entries.sort_by(|a, b| a.path.cmp(&b.path));
+        // The paths differ only in their last component, so their bytes sort as they do, and far quicker.
+        entries.sort_unstable_by(|a, b| a.path.as_os_str().cmp(b.path.as_os_str()));
         Ok(entries)
     }
 
@@ -103,7 +113,7 @@ impl FileSystem for Disk {
     }
 
     fn identity(&self, path: &Path) -> io::Result<FileId> {
-        fs::metadata(path).map(|metadata| FileId { device: metadata.dev(), inode: metadata.ino() })
+        fs::metadata(path).map(|metadata| identity_of(&metadata))
     }
 
     fn modified(&self, path: &Path) -> io::Result<SystemTime> {

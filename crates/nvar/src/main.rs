@@ -7,6 +7,7 @@ mod disk;
 mod inputs;
 mod manual;
 mod mapping;
+mod memory;
 mod options;
 mod output;
 mod progress;
@@ -14,6 +15,7 @@ mod relay;
 mod render;
 mod repackaging;
 mod reporting;
+mod sparse;
 mod terminal;
 mod text_input;
 mod time_limit;
@@ -28,7 +30,6 @@ use std::process::ExitCode;
 use anyhow::{Context, Result};
 use clap::{CommandFactory, FromArgMatches, Parser};
 use nvar_input::{Dialect, ResponseFiles, as_path};
-use rustix::process::{Resource, getrlimit};
 
 use crate::commands::{
     ar, audit, check, completions, diff, explain, extract, graph, install_data, libs, list, objcopy, pack, prune,
@@ -79,9 +80,7 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    if let Some(limit) = getrlimit(Resource::As).current {
-        nvar_input::fit_threads_to(limit);
-    }
+    memory::fit_to_address_limit();
     match run() {
         Ok(status) => status,
         Err(error) => {

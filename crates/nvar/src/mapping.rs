@@ -6,15 +6,15 @@ use std::io;
 use std::ops::Range;
 
 use memmap2::{Mmap, UncheckedAdvice};
-use nvar_input::Backing;
+use nvar_input::{Backing, FileId};
 
 /// A read-only memory mapping of a file.
-pub(crate) struct Mapping(Mmap);
+pub(crate) struct Mapping(Mmap, FileId);
 
 impl Mapping {
-    pub(crate) fn of(file: &File) -> io::Result<Self> {
+    pub(crate) fn of(file: &File, identity: FileId) -> io::Result<Self> {
         // SAFETY: the mapping is only read. As with any linker, a file must not be changed in place meanwhile.
-        unsafe { Mmap::map(file) }.map(Self)
+        unsafe { Mmap::map(file) }.map(|map| Self(map, identity))
     }
 }
 
@@ -28,5 +28,9 @@ impl Backing for Mapping {
     fn release_pages(&self, range: Range<usize>) {
         // SAFETY: the mapping is shared and read-only, so a page that is touched again has the same bytes.
         let _ = unsafe { self.0.unchecked_advise_range(UncheckedAdvice::DontNeed, range.start, range.len()) };
+    }
+
+    fn mapped_file(&self) -> Option<FileId> {
+        Some(self.1)
     }
 }

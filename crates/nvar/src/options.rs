@@ -40,6 +40,7 @@ impl Searching {
             system: Disk::opened_once(),
             trees: &self.trees,
             directories: &[],
+            shared: None,
             cuda_version: None,
             launcher: &FOR_ANY_GPU,
         })

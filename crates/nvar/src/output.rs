@@ -24,6 +24,8 @@ use rustix::io::Errno;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tempfile::{Builder, TempDir, TempPath};
 
+use crate::sparse::{self, Original};
+
 /// The number of symbolic links that Linux follows in one path.
 const MAX_SYMLINKS: usize = 40;
 
@@ -52,13 +54,15 @@ impl StagedFile {
     /// Stages a file as GNU ar does: follows symbolic links, and keeps an existing file's mode, owner and extended
     /// attributes.
     pub(crate) fn new(path: &Path, contents: &Output) -> Result<Self> {
-        Self::with_mode(path, contents, DATA_MODE, |contents, file| contents.write_to(file))
+        Self::with_mode(path, contents, DATA_MODE, &|file| contents.write_to(file))
     }
 
-    /// Works as `new` does, except that a new file gets the execute bits of `model`, as with `cp`, and that blocks
+    /// Works as `new` does, except that a new file gets the execute bits of the original, as with `cp`, and that blocks
     /// of zeros become holes.
-    pub(crate) fn like(path: &Path, contents: &Output, model: &Path) -> Result<Self> {
-        Self::with_mode(path, contents, DATA_MODE | execute_bits(model), write_sparsely)
+    pub(crate) fn like(path: &Path, contents: &Output, original: Original) -> Result<Self> {
+        Self::with_mode(path, contents, DATA_MODE | execute_bits(original.path), &|file| {
+            sparse::write(contents, original, file)
+        })
     }
 
     /// Stages a file as GNU objcopy does: an existing non-empty file, or a symbolic link to one, is replaced, and its
@@ -114,16 +118,14 @@ impl StagedFile {
         path: &Path,
         contents: &Output,
         mode: u32,
-        write: fn(&Output, &mut File) -> io::Result<()>,
+        write: &dyn Fn(&mut File) -> io::Result<()>,
     ) -> Result<Self> {
         let target = || links_from(path).last().unwrap_or_default();
         match fs::metadata(path) {
-            Ok(old) if old.is_file() => Self::stage(target(), 0o600, &|file| {
-                write(contents, file).and_then(|()| inherit_attributes(file, path, &old))
-            }),
-            Err(error) if error.kind() == ErrorKind::NotFound => {
-                Self::stage(target(), mode, &|file| write(contents, file))
+            Ok(old) if old.is_file() => {
+                Self::stage(target(), 0o600, &|file| write(file).and_then(|()| inherit_attributes(file, path, &old)))
             }
+            Err(error) if error.kind() == ErrorKind::NotFound => Self::stage(target(), mode, write),
             other => other
                 .and_then(|_| contents.write_to(&mut File::options().write(true).open(path)?))
                 .map(|()| Self { temp_file: None, path: path.to_owned() })
@@ -135,11 +137,6 @@ impl StagedFile {
         let temp_file = TempFile::write(directory_of(&path), mode, fill).with_context(|| cannot_write(&path))?;
         Ok(Self { temp_file: Some(temp_file), path })
     }
-}
-
-pub(crate) fn write_sparsely(contents: &Output, file: &mut File) -> io::Result<()> {
-    contents.write_sparsely(file)?;
-    file.set_len(contents.size())
 }
 
 /// Returns the execute permission bits of a file.
@@ -192,10 +189,10 @@ impl StagedDirectory {
     }
 
     /// Stages a file with the owner, the mode and the extended attributes of `old`. Blocks of zeros become holes.
-    pub(crate) fn write_in_place_of(&self, name: &Path, contents: &Output, old: &Path) -> Result<()> {
+    pub(crate) fn write_in_place_of(&self, name: &Path, contents: &Output, old: Original) -> Result<()> {
         self.stage(name, 0o600, &|file| {
-            write_sparsely(contents, file)?;
-            inherit_attributes(file, old, &fs::metadata(old)?)
+            sparse::write(contents, old, file)?;
+            inherit_attributes(file, old.path, &fs::metadata(old.path)?)
         })
     }
 

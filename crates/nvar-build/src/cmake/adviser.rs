@@ -6,8 +6,8 @@
 use std::sync::Arc;
 
 use hashbrown::HashSet;
-use indexmap::IndexSet;
 use nvar_check::{BuildSnippet, Code, Finding, Language, Stage};
+use nvar_formats::IndexSet;
 use nvar_input::reached;
 
 use super::Project;
@@ -20,7 +20,9 @@ const MAX_ROUNDS: usize = 6;
 /// All trials together may check this many steps, and four more for each step of the tree.
 const BASE_BUDGET: usize = 4096;
 /// Copying this many steps costs about as much as checking one.
-const COPIES_PER_CHECK: usize = 64;
+const COPIES_PER_CHECK: usize = 1024;
+/// So does searching the outputs of this many.
+const SEARCHED_PER_CHECK: usize = 64;
 
 /// What identifies an error across trials: the target or the step, the code, and one of the finding's names.
 type ErrorKey = (Result<String, StepId>, Code, String);
@@ -31,6 +33,8 @@ pub(crate) struct Adviser<'a> {
     project: Option<Project<'a>>,
     /// The findings that the tree has as it is.
     known: HashSet<ErrorKey>,
+    /// For each step, the steps that read its output.
+    users: Vec<Vec<StepId>>,
     budget: usize,
 }
 
@@ -46,7 +50,12 @@ enum Trial {
 impl<'a> Adviser<'a> {
     /// `findings` are all those of the prediction.
     pub(crate) fn new(prediction: &'a Prediction<'a>, findings: &[(StepId, Finding)]) -> Self {
+        let mut users = vec![Vec::new(); prediction.tree.steps.len()];
+        for user in StepId::all(&prediction.tree.steps) {
+            prediction.dependencies[user].iter().for_each(|&dependency| users[dependency].push(user));
+        }
         Self {
+            users,
             prediction,
             project: Project::of(prediction),
             known: findings.iter().flat_map(|(step, finding)| keys(prediction, *step, finding)).collect(),
@@ -57,7 +66,7 @@ impl<'a> Adviser<'a> {
     /// Adds CMake's lines to a finding of a step or of the load of its output, and points it at the target's definition.
     pub(crate) fn advise(&mut self, mut finding: Finding, step: StepId) -> Finding {
         let Some(project) = &self.project else { return finding };
-        let mut snippets = IndexSet::new();
+        let mut snippets = IndexSet::default();
         for proposal in SnippetWriter::proposals(project, step, &finding) {
             let trial = Trier { adviser: self, step, wanted_gone: keys(self.prediction, step, &finding), cost: 0 }
                 .run(&proposal);
@@ -115,9 +124,7 @@ impl Trier<'_> {
         }
         let tree = &editor.tree;
         let goals = self.affected_steps(tree);
-        // The other outputs are only taken over, so that the search for a further error's fix can find them.
-        let built = StepId::all(&original.tree.steps).filter(|&step| original.output_of(step).is_some());
-        let mut after = Prediction::of(tree, original.checker, goals.iter().copied().chain(built), Some(original));
+        let mut after = original.variant(tree, &goals);
         let (findings, _) = after.finish();
         self.cost += after.order.len() + tree.steps.len() / COPIES_PER_CHECK;
 
@@ -127,6 +134,8 @@ impl Trier<'_> {
                 .any(|key| self.wanted_gone.contains(key) || finding.is_error() && !self.adviser.known.contains(key))
         };
         let errors = Vec::from_iter(findings.iter().filter(is_new));
+        // A further error may need a search of the whole build.
+        self.cost += errors.len().min(1) * tree.steps.len() / SEARCHED_PER_CHECK;
         let target = original.tree.steps[self.step].target_name();
         let is_own = |step: StepId| tree.steps[step].target_name() == target;
         if errors.is_empty() {
@@ -176,13 +185,10 @@ impl Trier<'_> {
     /// Returns the finding's step and the steps that differ from the original tree's, with all that read their outputs.
     fn affected_steps(&self, tree: &crate::tree::Tree) -> IndexSet<StepId> {
         let original = self.adviser.prediction;
-        let mut users = vec![Vec::new(); tree.steps.len()];
-        for user in StepId::all(&original.tree.steps).filter(|&user| original.is_wanted[user]) {
-            original.dependencies[user].iter().for_each(|&dependency| users[dependency].push(user));
-        }
+        let users = |step: StepId| step.get(&self.adviser.users).into_iter().flatten().copied();
         let is_changed =
             |&step: &StepId| step.get(&original.tree.steps).is_none_or(|old| !Arc::ptr_eq(old, &tree.steps[step]));
-        reached(StepId::all(&tree.steps).filter(is_changed).chain([self.step]), |step| users[step].iter().copied())
+        reached(StepId::all(&tree.steps).filter(is_changed).chain([self.step]), users)
     }
 }
 

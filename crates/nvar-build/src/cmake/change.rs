@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use bstr::{BString, ByteSlice};
+use nvar_formats::IndexSet;
 use nvar_input::{Bytes, FileSystem, as_path, path_bytes};
 
 use super::settings::CudaCompiler;
@@ -123,7 +124,7 @@ impl<'e, 't> Editor<'e, 't> {
             Some(b"a") => self.maker(input).is_none_or(|archive| self.device_link_of(archive).is_none()),
             _ => false,
         };
-        let inputs = Vec::from_iter(indexmap::IndexSet::<_>::from_iter(step.inputs.iter().filter(is_taken).cloned()));
+        let inputs = Vec::from_iter(IndexSet::from_iter(step.inputs.iter().filter(is_taken).cloned()));
         let mut args = vec![self.cuda.as_ref()?.path.clone(), "-dlink".into(), "-Xcompiler=-fPIC".into()];
         args.extend(gpus.iter().cloned().chain(inputs.iter().map(|input| path_bytes(input).into())));
         args.extend(step.args().iter().filter(|arg| arg.starts_with(b"-l") || arg.starts_with(b"-L")).cloned());

@@ -4,10 +4,9 @@
 use std::path::{Path, PathBuf};
 
 use bstr::{BString, ByteSlice};
-use indexmap::IndexSet;
 use nvar_check::markup::list;
 use nvar_check::{Finding, FixAction, Stage, file_name, target_flags};
-use nvar_formats::{GpuTarget, OffloadKind};
+use nvar_formats::{GpuTarget, IndexSet, OffloadKind};
 use nvar_gpu::LaunchFix;
 use nvar_input::{Location, as_path, conventions, path_bytes, reached};
 use nvar_link::{Command, DeviceLinker, NvlinkSimulator};
@@ -56,7 +55,7 @@ impl Proposal {
     pub(super) fn followed_by(&self, next: &Self) -> Self {
         // A line that is repeated moves to the end, so that it still overrides what it did in the trial.
         let earlier = self.lines.iter().filter(|line| *line == FIND_TOOLKIT || !next.lines.contains(line));
-        let lines = IndexSet::<_>::from_iter(earlier.chain(&next.lines).cloned());
+        let lines = IndexSet::from_iter(earlier.chain(&next.lines).cloned());
         Self {
             description: format!("{}; {}", self.description, next.description),
             lines: Vec::from_iter(lines),
@@ -80,7 +79,7 @@ pub(super) struct SnippetWriter<'a> {
 impl<'a> SnippetWriter<'a> {
     pub(super) fn proposals(project: &'a Project<'a>, step: StepId, finding: &'a Finding) -> IndexSet<Proposal> {
         let (step, system) = (&*project.tree.steps[step], project.tree.system);
-        let Some(name) = step.target_name().filter(|_| !finding.changes.is_empty()) else { return IndexSet::new() };
+        let Some(name) = step.target_name().filter(|_| !finding.changes.is_empty()) else { return IndexSet::default() };
         let (style, has_cuda) = (project.settings.style(system), project.settings.cuda_compiler(system).is_some());
         let writer = Self { project, style, step, target: project.named(name), finding, has_cuda };
         finding.changes.iter().filter_map(|change| writer.proposal(change)).collect()
@@ -236,7 +235,7 @@ impl<'a> SnippetWriter<'a> {
     fn link_device_code(&self, file: &Path) -> Option<Proposal> {
         let owner = self.owner(file).map(|owner| self.library_made_of(owner));
         match owner {
-            Some(owner) if owner.kind == TargetKind::Shared => self.final_link([owner].into()),
+            Some(owner) if owner.kind == TargetKind::Shared => self.final_link(IndexSet::from_iter([owner])),
             Some(owner) if owner.kind == TargetKind::Static && self.project.has_device_link(&owner) => {
                 let description =
                     format!("turn off the device link of {}, which keeps it out of other device links", owner.name);
@@ -278,8 +277,11 @@ impl<'a> SnippetWriter<'a> {
         );
         let library = [beside, in_lib].into_iter().find(|path| self.project.tree.system.identity(path).is_ok())?;
         let proposal = Proposal::new(format!("add {stem}_nv.a to the device link, and its library to the host link"));
-        let proposal =
-            self.add_to_device_link(proposal, [escaped(&archive.to_string_lossy())].into(), vec![archive])?;
+        let proposal = self.add_to_device_link(
+            proposal,
+            IndexSet::from_iter([escaped(&archive.to_string_lossy())]),
+            vec![archive],
+        )?;
         Some(self.link(proposal, &self.target, vec![Library::File(library)]))
     }
 
@@ -313,7 +315,11 @@ impl<'a> SnippetWriter<'a> {
         let proposal = Proposal::new(format!("add a device link to {}", list(lacking.iter().map(|each| &each.name))));
         lacking.first()?;
         lacking.iter().try_fold(proposal, |proposal, target| {
-            self.resolve_device_symbols(proposal, target, &self.with_their_libraries([target.clone()].into()))
+            self.resolve_device_symbols(
+                proposal,
+                target,
+                &self.with_their_libraries(IndexSet::from_iter([target.clone()])),
+            )
         })
     }
 
@@ -387,7 +393,7 @@ impl<'a> SnippetWriter<'a> {
         let shared = Vec::from_iter(libraries.iter().filter(|library| library.kind == TargetKind::Shared));
         let mut objects = Vec::from_iter(shared.iter().flat_map(|library| self.project.modules(library)));
         // The target may have an object library's objects itself, and nvlink rejects a module that it gets twice.
-        let own_objects = IndexSet::<_>::from_iter(self.project.modules(own));
+        let own_objects = IndexSet::from_iter(self.project.modules(own));
         objects.retain(|object| !own_objects.contains(object));
         let item = |object: &PathBuf| {
             target_name(object)

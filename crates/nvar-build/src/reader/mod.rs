@@ -177,7 +177,7 @@ impl<'a, 'b> TreeReader<'a, 'b> {
             inputs.extend(step.inputs);
             // The step moves to the last command, by which time all its members are compiled.
             self.tree.start.withdraw(output, std::mem::replace(position, step.position));
-            self.tree.start.put(output, step.position, OverlayEntry::Output(id, None));
+            self.tree.start.put(output, step.position, OverlayEntry::Output(id));
             return;
         }
         self.tree.add(step);

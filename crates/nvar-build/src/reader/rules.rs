@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use bstr::BString;
 use hashbrown::{HashMap, HashSet};
-use indexmap::IndexSet;
+use nvar_formats::IndexSet;
 use nvar_formats::archive::base_name;
 use nvar_input::{Bytes, path_bytes};
 use nvar_link::{Command, Tool};

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use bstr::ByteSlice;
 use hashbrown::HashMap;
-use indexmap::IndexMap;
+use nvar_formats::IndexMap;
 use nvar_input::{AtLocation, FileSystem, InputError, Location, as_path, path_bytes};
 
 use super::shell::ShellCommand;
@@ -37,7 +37,7 @@ pub(crate) fn read(files: &dyn FileSystem, top: &Path, budget: &Budget, sink: Si
 /// last.
 fn parse(text: &[u8], top: &Path, budget: &Budget) -> Result<IndexMap<PathBuf, Rule>, &'static str> {
     let mut variables = Variables::new();
-    let mut rules: IndexMap<PathBuf, Rule> = IndexMap::new();
+    let mut rules: IndexMap<PathBuf, Rule> = IndexMap::default();
     let mut current = None::<usize>;
     for line in text.lines().filter(|line| !line.starts_with(b"#")) {
         let path = |text| {

@@ -4,8 +4,7 @@
 use std::path::PathBuf;
 
 use hashbrown::HashSet;
-use indexmap::{IndexMap, IndexSet};
-use nvar_formats::GpuTarget;
+use nvar_formats::{GpuTarget, IndexMap, IndexSet};
 use nvar_gpu::compat::{CodeForGpu, Summaries, Summary, launch_and_summaries};
 use nvar_gpu::inspect::Binary;
 use nvar_gpu::{Hardware, Launch, LaunchError, LaunchProblem};
@@ -92,7 +91,7 @@ pub(super) fn check(
 
 /// Replaces the findings that the driver is too old by one for each cause, since an environment has dozens of such files.
 fn gather_old_driver(findings: &mut Vec<Finding>, hardware: &Hardware) {
-    let mut by_cause: IndexMap<_, Vec<Finding>> = IndexMap::new();
+    let mut by_cause: IndexMap<_, Vec<Finding>> = IndexMap::default();
     for finding in findings.extract_if(.., |finding| finding.code == Code::DriverTooOld && finding.is_error()) {
         // The first fix names the driver that is needed.
         by_cause.entry((finding.facts.cause, finding.fixes.first().cloned())).or_default().push(finding);

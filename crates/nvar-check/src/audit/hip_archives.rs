@@ -8,9 +8,8 @@ use std::path::Path;
 
 use bstr::{BStr, BString, ByteSlice};
 use hashbrown::{HashMap, HashSet};
-use indexmap::{IndexMap, IndexSet};
 use nvar_formats::bitcode::{Bitcode, Global, GlobalKind, Strength};
-use nvar_formats::{GpuTarget, hip};
+use nvar_formats::{GpuTarget, IndexMap, IndexSet, hip};
 use nvar_gpu::InputModule;
 use nvar_gpu::inspect::Binary as Inspected;
 use nvar_input::conventions::HIP_ARCHIVE_ENDING;
@@ -170,7 +169,7 @@ impl<'r> Graph<'r> {
         let file = &self.release.binaries[user].file;
         let code = code_objects(self.release.system, &file.path)?;
         let is_in_code = |archive: &Archive| {
-            let compilations = IndexSet::<_>::from_iter(archive.members.iter().flat_map(|member| &member.compilation));
+            let compilations = IndexSet::from_iter(archive.members.iter().flat_map(|member| &member.compilation));
             compilations.iter().any(|name| code.iter().any(|object| object.contains_str(name)))
         };
         // A link takes the first copy from its own area on. The ids of the compilations also show if that is newer than it.
@@ -186,7 +185,7 @@ impl<'r> Graph<'r> {
         let own = own_list
             .and_then(|list| Some((list, self.archives[list].iter().position(|own| own.file.area == file.area)?)));
 
-        let mut changed = IndexMap::new();
+        let mut changed = IndexMap::default();
         if let Some(own) = own {
             for id in self.used_by_kernels(own, &linked).into_iter().filter(|&(archive, ..)| archive != own) {
                 let (archive, global) = (self.archive(id.0), self.global(id));

@@ -6,7 +6,7 @@
 use std::path::{Path, PathBuf};
 
 use hashbrown::HashSet;
-use indexmap::IndexMap;
+use nvar_formats::IndexMap;
 use nvar_input::Location;
 
 use super::Progress;
@@ -34,7 +34,7 @@ pub(crate) fn check(
     let products = Vec::from_iter(roots.iter().copied().chain(others).map(product));
     progress.start("loading", products.len());
 
-    let (mut findings, mut stale, mut outgrown) = (Vec::new(), IndexMap::new(), IndexMap::new());
+    let (mut findings, mut stale, mut outgrown) = (Vec::new(), IndexMap::default(), IndexMap::default());
     for (position, finding) in checker.loads_of(&products, &|| progress.advance()) {
         let path = &products[position].path;
         let finding = finding.at(Origin::of_file("the load of", path));
@@ -60,7 +60,7 @@ pub(crate) fn check(
     });
     // Each user gets one finding, however many of its libraries have outgrown its device link.
     let pairs = outgrown.iter().flat_map(|(&library, users)| users.iter().map(move |&user| (user, library)));
-    let mut library_of = IndexMap::<_, _>::from_iter(pairs);
+    let mut library_of = IndexMap::from_iter(pairs);
     library_of.retain(|&user, _| !stale.contains_key(&release.binaries[user].file.path));
     let lacking = library_of.into_iter().map(|(user, library)| lacks_modules(release, user, library));
     stale.into_values().map(|(_, finding)| finding).chain(lacking).chain(findings).collect()

@@ -19,7 +19,7 @@ mod sysroot;
 use std::path::{Path, PathBuf};
 
 use hashbrown::HashSet;
-use indexmap::IndexMap;
+use nvar_formats::IndexMap;
 use nvar_gpu::Hardware;
 use nvar_input::{InputError, Packages, conventions, map_if_large};
 use nvar_link::LaunchSimulator;
@@ -70,7 +70,7 @@ pub fn audit(
     let areas = &scram_areas(checker, roots, &files);
     let packages = &Packages::read(checker.system, files.iter().map(|file| &*file.path), roots);
     let (mut findings, mut rebuilds, mut checked) = (Vec::new(), Rebuilds::default(), HashSet::new());
-    let mut with_kernels = IndexMap::new();
+    let mut with_kernels = IndexMap::default();
     for microarchitecture in overlay::microarchitectures(&files) {
         let mut release =
             Release::read(checker.system, overlay::searched(&files, microarchitecture), sysroot, progress);

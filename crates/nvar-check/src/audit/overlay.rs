@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use bstr::ByteSlice;
 use hashbrown::HashMap;
-use indexmap::IndexSet;
+use nvar_formats::IndexSet;
 use nvar_input::FileSystem;
 use nvar_input::conventions::{self, POISONED_PLUGINS, POISONED_PREFIX};
 

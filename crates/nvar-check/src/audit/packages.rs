@@ -5,8 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
 use hashbrown::HashMap;
-use indexmap::IndexMap;
-use nvar_formats::GpuTarget;
+use nvar_formats::{GpuTarget, IndexMap};
 use nvar_gpu::Hardware;
 use nvar_gpu::compat::{CodeForGpu, Summaries, Summary};
 use nvar_input::known_libraries::is_other_vendors_library;
@@ -79,7 +78,7 @@ pub(super) fn gather_missing_libraries(packages: &Packages, findings: &mut Vec<F
             && !finding.is_error()
             && matches!(&finding.subjects[..], [only] if is_expected(only))
     };
-    let mut by_library: IndexMap<_, Subject> = IndexMap::new();
+    let mut by_library: IndexMap<_, Subject> = IndexMap::default();
     for mut subject in findings.extract_if(.., is_gathered).flat_map(|finding| finding.subjects) {
         let users = std::mem::take(&mut subject.referenced_by);
         let known = &mut by_library.entry(subject.library.clone()).or_insert(subject).referenced_by;

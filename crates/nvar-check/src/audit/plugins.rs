@@ -1,7 +1,7 @@
 //! Finds plugins whose kernels launch when each is opened alone, but not when it is opened after another.
 
 use hashbrown::{HashMap, HashSet};
-use indexmap::IndexSet;
+use nvar_formats::IndexSet;
 use nvar_gpu::Certainty;
 use nvar_input::{SymbolFilter, conventions};
 use nvar_link::Plugin;
@@ -95,7 +95,7 @@ fn partners(release: &Release, all: &[&Candidate]) -> Vec<Vec<usize>> {
             .for_each(|id| by_module.entry((id, architecture(link))).or_default().push(link));
     }
     let of_plugin = |(plugin, own): (usize, &&Candidate)| {
-        let mut found = IndexSet::new();
+        let mut found = IndexSet::default();
         for &link in &own.links {
             let others = release.binaries[link]
                 .linked

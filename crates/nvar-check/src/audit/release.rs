@@ -2,16 +2,15 @@
 
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
 use bstr::BString;
-use hashbrown::{HashMap, HashSet};
+use hashbrown::HashMap;
 use index_vec::{IndexVec, define_index_type, index_vec};
-use indexmap::{IndexMap, IndexSet};
 use nvar_formats::cuda::{self, ModuleId};
 use nvar_formats::elf::{Dynamic, Elf};
-use nvar_formats::gcc_offload;
 use nvar_formats::hip;
+use nvar_formats::{IndexMap, IndexSet, gcc_offload};
 use nvar_gpu::ModuleIds;
 use nvar_input::conventions::{CUDA_ARCHIVE_ENDING, HIP_ARCHIVE_ENDING};
 use nvar_input::{AtLocation, InputError, Location, System, Unit, as_path, directory_of, path_bytes, reached};
@@ -74,7 +73,7 @@ impl<'a> Release<'a> {
         progress: &dyn Progress,
     ) -> Self {
         let (mut unread, mut skipped, mut unloaded) = (Vec::new(), Vec::new(), Vec::new());
-        let mut by_real_path: IndexMap<_, Vec<&File>> = IndexMap::new();
+        let mut by_real_path: IndexMap<_, Vec<&File>> = IndexMap::default();
         let (mut archives, mut hip_archives): (IndexMap<_, Vec<_>>, IndexMap<_, Vec<_>>) = Default::default();
         for (file, visibility) in files.iter().zip(visibilities(system, &files)).filter(|(file, _)| !file.is_external) {
             let (is_visible, key) = (visibility == Visibility::Visible, || (file.variant.clone(), file.name.clone()));
@@ -99,7 +98,7 @@ impl<'a> Release<'a> {
             }
         }
         let all_names = Vec::from_iter(by_real_path.into_values());
-        let (mut binaries, mut by_name) = (IndexVec::new(), IndexMap::<&[u8], Vec<BinaryIndex>>::new());
+        let (mut binaries, mut by_name) = (IndexVec::new(), IndexMap::<&[u8], Vec<BinaryIndex>>::default());
         for (names, read) in all_names
             .iter()
             .zip(par_map_with_progress(progress, "reading", &all_names, |names| ReleaseBinary::read(system, names[0])))
@@ -127,9 +126,7 @@ impl<'a> Release<'a> {
         let dependencies =
             binaries.iter().map(|user| user.needed.iter().filter_map(|name| find(user, name)).collect()).collect();
         let directories: IndexSet<_> = files.iter().map(|file| directory_of(&file.path).to_owned()).collect();
-        let variants: HashSet<_> = binaries.iter().map(|binary| &binary.file.variant).collect();
-        let env = |variant| LoaderEnv { sysroot: sysroot.map(Path::to_owned), ..loader_env(system, &files, variant) };
-        let loader_envs = variants.into_iter().map(|variant| (variant.clone(), env(variant))).collect();
+        let loader_envs = loader_envs(system, &files, binaries.iter().map(|binary| &binary.file.variant), sysroot);
         Self {
             system,
             files,
@@ -180,18 +177,30 @@ impl<'a> Release<'a> {
     }
 }
 
-/// Makes the directories of one variant the library path, in the order of their areas. All other directories are a
+/// Makes the directories of each variant its library path, in the order of their areas. All other directories are a
 /// fallback.
-fn loader_env(system: &dyn System, files: &[File], variant: &Path) -> LoaderEnv {
-    let libraries = || files.iter().filter(|file| file.kind == Kind::Library);
-    let own: IndexSet<_> =
-        libraries().filter(|file| file.variant == variant).map(|file| directory_of(&file.path)).collect();
-    let mut library_path = bstr::join(":", own.into_iter().map(path_bytes));
+fn loader_envs<'f>(
+    system: &dyn System,
+    files: &'f [File],
+    variants: impl Iterator<Item = &'f PathBuf>,
+    sysroot: Option<&Path>,
+) -> HashMap<PathBuf, LoaderEnv> {
+    let mut by_variant: HashMap<_, IndexSet<_>> = variants.map(|variant| (variant, IndexSet::default())).collect();
+    let mut all = IndexSet::default();
+    for file in files.iter().filter(|file| file.kind == Kind::Library) {
+        by_variant.entry(&file.variant).or_default().insert(directory_of(&file.path));
+        all.insert(directory_of(&file.path));
+    }
+    let fallback = Arc::new(all.into_iter().map(Path::to_owned).collect());
     let inherited = system.variable("LD_LIBRARY_PATH").filter(|path| !path.is_empty());
-    library_path.extend(inherited.iter().flat_map(|path| [b":", path.as_encoded_bytes()].concat()));
-    let fallback: IndexSet<_> = libraries().map(|file| directory_of(&file.path).to_owned()).collect();
-    let library_path = as_path(library_path.strip_prefix(b":").unwrap_or(&library_path)).into();
-    LoaderEnv { library_path, fallback: fallback.into_iter().collect(), ..LoaderEnv::default() }
+    let env = |own: IndexSet<&Path>| LoaderEnv {
+        library_path: as_path(&bstr::join(":", own.into_iter().chain(inherited.iter().map(Path::new)).map(path_bytes)))
+            .into(),
+        fallback: Arc::clone(&fallback),
+        sysroot: sysroot.map(Path::to_owned),
+        ..LoaderEnv::default()
+    };
+    by_variant.into_iter().map(|(variant, own)| (variant.clone(), env(own))).collect()
 }
 
 /// What a file turns out to be once it is read.

@@ -8,8 +8,8 @@ use std::path::{Path, PathBuf};
 
 use bstr::BString;
 use hashbrown::HashSet;
-use indexmap::{IndexMap, IndexSet};
 use nvar_formats::cuda::ModuleSymbol;
+use nvar_formats::{IndexMap, IndexSet};
 use nvar_input::{Role, UndefinedHostSymbol, directory_of, path_bytes};
 use nvar_link::{
     ArgumentId, Command, DEVICE_RUNTIME, DeviceLinker, Edit, HostLink, HostLinkError, HostSimulator, Reason, Tool,
@@ -112,7 +112,7 @@ impl HostFixSearch<'_, '_> {
     ) -> Result<FixedCommand, Option<PathBuf>> {
         let mut round = self.next_round(original, link, found, excluded);
         let mut command = original.clone();
-        let mut steps = IndexSet::new();
+        let mut steps = IndexSet::default();
         let mut last_added = None;
         let mut repeats = 0;
         for _ in 0..MAX_ROUNDS {
@@ -132,7 +132,7 @@ impl HostFixSearch<'_, '_> {
             let Some(next) = self.simulate(&command) else { break };
             if is_fixed(&next, link) {
                 let description = Vec::from_iter(steps).join("; ");
-                return Ok(FixedCommand { description, command, flags: Vec::new(), added: IndexSet::new() });
+                return Ok(FixedCommand { description, command, flags: Vec::new(), added: IndexSet::default() });
             }
             let found = self.search(&Outcome::of_host_link(&next, self.host.system));
             round = self.next_round(&command, &next, &found, excluded);
@@ -155,7 +155,7 @@ impl HostFixSearch<'_, '_> {
         let context = Context::bare(&outcome, found);
         let symbols = if link.fails() { &link.undefined } else { &link.deferred };
 
-        let mut in_skipped_inputs: IndexMap<_, Vec<_>> = IndexMap::new();
+        let mut in_skipped_inputs: IndexMap<_, Vec<_>> = IndexMap::default();
         let mut rest = Vec::new();
         for undefined in symbols {
             match link

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use bstr::BString;
 use hashbrown::HashSet;
-use indexmap::IndexMap;
+use nvar_formats::IndexMap;
 use nvar_input::known_libraries::is_stub_library;
 use nvar_input::{Role, System, directory_of};
 use nvar_link::{LoadedLibrary, LoaderEnv, SearchSource};
@@ -49,7 +49,7 @@ impl Found {
     /// Simulates the ways to load each copy of a library that defines what the loaded copy lacks, and keeps those that work.
     pub(crate) fn add_load_fixes(&mut self, system: &dyn System, outcome: &Outcome) {
         let Some(load) = &outcome.load else { return };
-        let mut copies = IndexMap::new();
+        let mut copies = IndexMap::default();
         for undef in &outcome.host {
             let definitions = self.host.get(&undef.symbol).into_iter().flatten();
             for source in definitions.filter(|each| each.satisfies.contains(&undef.version)).map(|each| &each.source) {

@@ -1,8 +1,7 @@
 //! Fixes a link that lacks the device link of clang or GCC, whether it fails for that or passes without its device code.
 
 use bstr::BString;
-use indexmap::IndexSet;
-use nvar_formats::OffloadKind;
+use nvar_formats::{IndexSet, OffloadKind};
 use nvar_input::{Location, System};
 use nvar_link::{ClangSimulator, Command, DeviceLinker, Edit, Toolchain};
 
@@ -65,7 +64,7 @@ impl Relink<'_> {
         if changes(report).any(|change| matches!(change, FixAction::UseGccPlugin)) {
             return self.with_gcc_plugin(command);
         }
-        let options = IndexSet::<_>::from_iter(missing_options(report).map(BString::from));
+        let options = IndexSet::from_iter(missing_options(report).map(BString::from));
         if !options.is_empty() {
             let options = Vec::from_iter(options);
             let step = format!("add {}", shell_line(&options));
@@ -92,7 +91,7 @@ impl Relink<'_> {
         let loses_code = |report: &Report| changes(report).any(FixAction::keeps_device_code);
         match next.verdict() {
             _ if loses_code(&next) => None,
-            Verdict::Pass => Some(FixedCommand { description, command, flags: Vec::new(), added: IndexSet::new() }),
+            Verdict::Pass => Some(FixedCommand { description, command, flags: Vec::new(), added: IndexSet::default() }),
             _ => next.fix.filter(|fix| !loses_code(&(self.check)(&fix.command))).map(|fix| joined(&description, fix)),
         }
     }
@@ -117,7 +116,7 @@ impl Relink<'_> {
             let flags = target_flags_for(Some(kind), Some(&targets).filter(|targets| !targets.is_empty())?);
             relink = relink.edited(&[Edit::Insert(None, flags.split(' ').map(BString::from).collect())], self.system);
         }
-        let before = IndexSet::<_>::from_iter(command.tool_args());
+        let before = IndexSet::from_iter(command.tool_args());
         let added = Vec::from_iter(relink.tool_args().into_iter().skip(1).filter(|arg| !before.contains(arg)));
         let step = format!("link with {} {}", relink.program(), shell_line(&added));
         Some((relink, step))
@@ -126,7 +125,7 @@ impl Relink<'_> {
     /// Returns the ways to have the new driver link a target that only the members of archives have code for.
     fn with_archives(&self, command: &Command, locations: &[Location]) -> Vec<(Command, String)> {
         let archives =
-            IndexSet::<_>::from_iter(locations.iter().filter(|each| each.member.is_some()).map(|each| &each.file));
+            IndexSet::from_iter(locations.iter().filter(|each| each.member.is_some()).map(|each| &each.file));
         if archives.is_empty() {
             return Vec::new();
         }

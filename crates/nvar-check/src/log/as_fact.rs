@@ -7,9 +7,8 @@ use std::path::PathBuf;
 
 use bstr::ByteSlice;
 use hashbrown::{HashMap, HashSet};
-use indexmap::{IndexMap, IndexSet};
-use nvar_formats::GpuTarget;
 use nvar_formats::cuda::Target;
+use nvar_formats::{GpuTarget, IndexMap, IndexSet};
 use nvar_input::{
     FileSystem, Location, OWN_OBJECTS, OWN_SOURCES, Reference, Role, Symbol, SymbolFilter, UndefinedDeviceSymbol,
     UndefinedHostSymbol, Unit, demangle, map_in_order,
@@ -119,7 +118,7 @@ impl Checker<'_> {
 
 /// Groups errors by their symbols, leaving out those whose `comparable` names are `known`.
 fn by_symbol<'e>(errors: &[&'e LoggedError], known: &HashSet<String>) -> IndexMap<Symbol, Vec<&'e LoggedError>> {
-    let mut groups: IndexMap<_, Vec<_>> = IndexMap::new();
+    let mut groups: IndexMap<_, Vec<_>> = IndexMap::default();
     for &error in errors {
         if let Some(symbol) = error.symbol.as_ref().filter(|symbol| !known.contains(&comparable(symbol))) {
             groups.entry(symbol.clone()).or_default().push(error);
@@ -139,7 +138,7 @@ fn references(errors: &[&LoggedError], link: &LinkFiles) -> Vec<Reference> {
         location: Some(error.user()).filter(|user| user.path().is_some()).unwrap_or_else(|| compiled.clone()),
         from: error.function.clone(),
     };
-    Vec::from_iter(IndexSet::<_>::from_iter(errors.iter().map(reference)))
+    Vec::from_iter(IndexSet::from_iter(errors.iter().map(reference)))
 }
 
 fn without_spaces(name: &str) -> String {

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use bstr::{BString, ByteSlice};
-use indexmap::IndexSet;
+use nvar_formats::IndexSet;
 
 /// How many commands are remembered. A parallel build prints other commands between a link and its errors.
 const MAX_RECENT: usize = 512;

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use bstr::{BString, ByteSlice};
 use hashbrown::{HashMap, HashSet};
-use indexmap::IndexMap;
+use nvar_formats::IndexMap;
 use nvar_input::{FileSystem, Location, Symbol, as_path, path_bytes};
 use regex::bytes::Captures;
 
@@ -65,7 +65,7 @@ impl Log {
         let mut reader = LogReader {
             files,
             line: 1,
-            errors: IndexMap::new(),
+            errors: IndexMap::default(),
             counts: HashMap::new(),
             pending: None,
             function: None,

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use bstr::ByteSlice;
 use hashbrown::HashSet;
-use indexmap::IndexSet;
+use nvar_formats::IndexSet;
 use nvar_formats::elf::Dynamic;
 use nvar_input::{FileSystem, Packages, as_path, directory_of, is_named_like_library};
 

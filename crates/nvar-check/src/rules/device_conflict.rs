@@ -1,9 +1,8 @@
 //! Writes the findings for two modules of a device link that define the same symbol, declare it differently, or are
 //! copies of one module.
 
-use indexmap::IndexMap;
-use nvar_formats::GpuTarget;
 use nvar_formats::cuda::{DeviceSymbolKind, MemorySpace, ModuleId, Storage};
+use nvar_formats::{GpuTarget, IndexMap};
 use nvar_input::{Location, Reference, Symbol};
 use nvar_link::{Clash, ClashKind};
 

@@ -3,8 +3,7 @@
 use std::path::Path;
 
 use bstr::BStr;
-use indexmap::IndexMap;
-use nvar_formats::Addressing;
+use nvar_formats::{Addressing, IndexMap};
 use nvar_gpu::LaunchFix;
 use nvar_input::known_libraries::{Family, KnownLibrary};
 use nvar_input::{Location, Reference, Symbol};
@@ -26,8 +25,8 @@ use crate::{Code, Facts, Finding, FixAction, Subject, file_name, shell_line};
 pub(super) fn explain(context: &Context, link: &HostLink) -> Vec<Finding> {
     let mut findings = Vec::new();
     // Errors of these kinds are collected, and share findings.
-    let mut duplicates: IndexMap<_, Vec<_>> = IndexMap::new();
-    let mut hidden: IndexMap<_, Vec<_>> = IndexMap::new();
+    let mut duplicates: IndexMap<_, Vec<_>> = IndexMap::default();
+    let mut hidden: IndexMap<_, Vec<_>> = IndexMap::default();
     let (mut non_pic, mut shared) = (Vec::new(), Vec::new());
     for error in link.errors.iter().filter(|error| !missing_dependency::accounts_for(link, error)) {
         let mut add = |finding: Finding| findings.push(finding.about(error));

@@ -1,7 +1,7 @@
 //! Explains undefined host symbols by definitions of nearly the same name in the link or the process.
 
 use hashbrown::HashSet;
-use indexmap::IndexMap;
+use nvar_formats::IndexMap;
 use nvar_input::known_libraries::{Family, KnownLibrary};
 use nvar_input::{NameParts, Role, UndefinedHostSymbol};
 
@@ -27,7 +27,7 @@ pub(super) fn explain<'a>(context: &Context<'a>, undefs: &mut Vec<&'a UndefinedH
     let changed = HashSet::<_>::from_iter(
         owners.filter(|known| known.family == Family::Framework && context.outcome.stage == Stage::Load),
     );
-    let mut groups: IndexMap<_, Vec<_>> = IndexMap::new();
+    let mut groups: IndexMap<_, Vec<_>> = IndexMap::default();
     undefs.retain(|&undef| {
         let Some(miss) = context.found.near_misses.get(&undef.symbol).filter(|miss| miss.is_convincing) else {
             return true;

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use indexmap::IndexMap;
+use nvar_formats::IndexMap;
 use nvar_input::known_libraries::{Family, KnownLibrary, is_stub_library};
 use nvar_input::{Role, UndefinedHostSymbol, directory_of};
 use nvar_link::HostLink;
@@ -59,7 +59,7 @@ pub(super) fn explain<'a>(context: &Context<'a>, undefs: Vec<&'a UndefinedHostSy
     findings.extend(all_hidden.map(|(source, undefs)| not_exported(context, source, undefs)));
     let mut rest = hidden.rest;
     findings.extend(host_near_miss::explain(context, &mut rest));
-    let mut by_library: IndexMap<_, Vec<_>> = IndexMap::new();
+    let mut by_library: IndexMap<_, Vec<_>> = IndexMap::default();
     for undef in rest {
         let definer = version_skew::expected_definer(context, undef);
         // A library that is there and should not define the symbol is not the one that is missing.

@@ -25,8 +25,7 @@ mod unknown;
 mod unused_definition;
 mod version_skew;
 
-use indexmap::IndexSet;
-use nvar_formats::GpuTarget;
+use nvar_formats::{GpuTarget, IndexSet};
 use nvar_input::{SymbolFilter, UndefinedHostSymbol, Unknown};
 use nvar_link::{DeviceLink, HostLink, Input, Toolchain};
 
@@ -44,7 +43,7 @@ use crate::{Count, Finding, FixAction, FixedCommand, Report, Severity, Stage, ex
 /// Returns the report for loads, or for files without a command. `outcomes` hold only the symbols that `filter` admits.
 pub fn diagnose(outcomes: &[Outcome], found: &Found, areas: &[ReleaseArea], filter: &SymbolFilter) -> Report {
     // Binaries that load the same library share its errors, which are reported once.
-    let mut findings = IndexSet::new();
+    let mut findings = IndexSet::default();
     for outcome in outcomes {
         let context = Context { areas, ..Context::bare(outcome, found) };
         let mut undefs = outcome.host.iter().collect();
@@ -69,7 +68,7 @@ pub fn diagnose(outcomes: &[Outcome], found: &Found, areas: &[ReleaseArea], filt
     let files: IndexSet<_> = outcomes.iter().flat_map(|outcome| outcome.files.keys()).collect();
     let mut report = Report::new(findings, vec![(Count::Files, files.len().max(outcomes.len()))]);
     let loaded_first = outcomes.iter().flat_map(|outcome| &outcome.load).flat_map(|load| &load.loaded_first);
-    report.loaded_first = Vec::from_iter(IndexSet::<_>::from_iter(loaded_first.cloned()));
+    report.loaded_first = Vec::from_iter(IndexSet::from_iter(loaded_first.cloned()));
     report.coverage = outcomes.first().and_then(|outcome| outcome.launch.coverage.clone());
     report
 }

@@ -6,8 +6,7 @@ use std::fmt::Display;
 use std::path::Path;
 
 use hashbrown::HashSet;
-use indexmap::IndexMap;
-use nvar_formats::GpuTarget;
+use nvar_formats::{GpuTarget, IndexMap};
 use nvar_input::Location;
 use nvar_link::{DeviceLink, DeviceLinkError, NoOffloading, SkippedByDriver, SkippedInput, Toolchain, Warning};
 
@@ -53,7 +52,7 @@ pub(super) fn explain(link: &DeviceLink, errors: &[Finding]) -> Vec<Finding> {
     let reported_files: HashSet<&Path> = reported.iter().map(|location| location.file.as_path()).collect();
 
     let mut findings = Vec::new();
-    let mut without_image: IndexMap<&[GpuTarget], (Vec<&Location>, BTreeSet<GpuTarget>)> = IndexMap::new();
+    let mut without_image: IndexMap<&[GpuTarget], (Vec<&Location>, BTreeSet<GpuTarget>)> = IndexMap::default();
     for (skipped, targets) in &link.skipped {
         match skipped {
             SkippedInput::NoImage { location, .. }
@@ -81,7 +80,7 @@ pub(super) fn explain(link: &DeviceLink, errors: &[Finding]) -> Vec<Finding> {
             _ => findings.extend(describe(skipped, link).map(|finding| finding.about(skipped))),
         }
     }
-    let mut by_file: IndexMap<_, Vec<&Location>> = IndexMap::new();
+    let mut by_file: IndexMap<_, Vec<&Location>> = IndexMap::default();
     for (location, &why) in
         link.skipped_by_driver.iter().filter(|(location, _)| !reported_files.contains(location.file.as_path()))
     {

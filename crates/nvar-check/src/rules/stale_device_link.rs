@@ -5,8 +5,8 @@
 
 use std::path::Path;
 
-use indexmap::{IndexMap, IndexSet};
 use nvar_formats::cuda::{ModuleId, ModuleSymbol};
+use nvar_formats::{IndexMap, IndexSet};
 use nvar_input::{Location, Role, UndefinedHostSymbol};
 
 use super::context::{Context, UndefinedModule};
@@ -75,7 +75,7 @@ impl<'a> StaleModules<'a> {
 
 pub(super) fn explain<'a>(context: &Context<'a>, undefs: &mut Vec<&'a UndefinedHostSymbol>) -> Vec<Finding> {
     // A mismatch leaves one symbol undefined in the device link and one in the module. Both go in one finding.
-    let mut by_link: IndexMap<_, StaleModules> = IndexMap::new();
+    let mut by_link: IndexMap<_, StaleModules> = IndexMap::default();
     undefs.retain(|&undef| {
         let (Some(symbol), Some(user)) = (undef.symbol.as_module_symbol(), undef.referenced_by.first()) else {
             return true;

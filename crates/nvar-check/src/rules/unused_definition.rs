@@ -2,7 +2,7 @@
 //! order, `--as-needed`, a stale archive index or visibility.
 
 use hashbrown::HashMap;
-use indexmap::IndexMap;
+use nvar_formats::IndexMap;
 use nvar_input::{Symbol, UndefinedHostSymbol};
 use nvar_link::{PassedOver, Reason};
 
@@ -16,7 +16,7 @@ pub(crate) fn passed_over<'a>(
     unused: &HashMap<Symbol, PassedOver>,
     undefs: &mut Vec<&'a UndefinedHostSymbol>,
 ) -> Vec<Finding> {
-    let mut by_cause: IndexMap<_, (&PassedOver, Vec<_>)> = IndexMap::new();
+    let mut by_cause: IndexMap<_, (&PassedOver, Vec<_>)> = IndexMap::default();
     undefs.retain(|&undef| {
         let Some(unused) =
             unused.get(&undef.symbol).filter(|unused| context.is_valid_definer(undef, &unused.location.file))

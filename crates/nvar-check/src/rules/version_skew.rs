@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use bstr::BString;
-use indexmap::IndexMap;
+use nvar_formats::IndexMap;
 use nvar_input::known_libraries::{Family, KnownLibrary, is_stub_library, library_stem};
 use nvar_input::{Location, NameParts, Reference, UndefinedHostSymbol};
 use nvar_link::{LoadReason, LoadedLibrary, MissingVersion, SearchSource};
@@ -180,7 +180,7 @@ fn use_right_copy(context: &Context, taken: &Path, users: &str) -> String {
 
 /// Returns a finding for each library that lacks symbol versions, and removes the symbols with those versions.
 pub(super) fn missing_versions<'a>(context: &Context<'a>, undefs: &mut Vec<&'a UndefinedHostSymbol>) -> Vec<Finding> {
-    let mut by_library: IndexMap<_, Vec<_>> = IndexMap::new();
+    let mut by_library: IndexMap<_, Vec<_>> = IndexMap::default();
     for missing in &context.outcome.versions {
         by_library.entry(&missing.library).or_default().push(missing);
     }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use bstr::ByteSlice;
 use hashbrown::HashMap;
-use indexmap::IndexSet;
+use nvar_formats::IndexSet;
 use nvar_input::conventions::{self, PRODUCT_DIRECTORIES, RECORDS_DIRECTORY};
 use nvar_input::{FileSystem, directory_of, map_in_order, reached};
 use serde::Deserialize;
@@ -44,11 +44,11 @@ impl<'a> Areas<'a> {
     /// Returns the areas that SCRAM's variables name. Without the variables, a link that SCRAM has written still shows
     /// the areas in its `output` and its `-L` directories.
     pub(crate) fn on(files: &'a dyn FileSystem, path: &SearchPath, output: Option<&Path>) -> Self {
-        let mut roots = IndexSet::<_>::from_iter(path.areas.iter().map(|area| area.root.clone()));
+        let mut roots = IndexSet::from_iter(path.areas.iter().map(|area| area.root.clone()));
         if roots.is_empty()
             && let Some(work) = output.and_then(WorkDirectory::of)
         {
-            let searched = path.directories.iter().filter_map(|directory| {
+            let searched = path.directories().filter_map(|directory| {
                 let kind = directory.parent().filter(|kind| kind.ends_with("lib") || kind.ends_with("static"))?;
                 kind.parent().filter(|_| conventions::is_architecture(Path::new(&file_name(directory))))
             });
@@ -227,7 +227,7 @@ impl<'a> Areas<'a> {
 
     /// Returns the files of a directory and its subdirectories. A symbolic link cannot make it visit one twice.
     pub(super) fn files_below(&self, top: &Path) -> Vec<PathBuf> {
-        let (mut pending, mut visited, mut found) = (vec![top.to_owned()], IndexSet::new(), Vec::new());
+        let (mut pending, mut visited, mut found) = (vec![top.to_owned()], IndexSet::default(), Vec::new());
         while let Some(directory) = pending.pop() {
             if self.files.identity(&directory).is_ok_and(|identity| visited.insert(identity)) {
                 for entry in self.files.list(&directory).unwrap_or_default() {

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use indexmap::{IndexMap, IndexSet};
+use nvar_formats::{IndexMap, IndexSet};
 use nvar_gpu::LaunchFix;
 use nvar_input::conventions;
 
@@ -77,7 +77,7 @@ impl Areas<'_> {
 
 /// Joins the snippets that add lines to one place, since the link needs them all.
 fn joined(snippets: impl Iterator<Item = BuildSnippet>) -> impl Iterator<Item = BuildSnippet> {
-    let mut by_place: IndexMap<_, IndexSet<_>> = IndexMap::new();
+    let mut by_place: IndexMap<_, IndexSet<_>> = IndexMap::default();
     snippets.for_each(|snippet| by_place.entry(snippet.description).or_default().extend(snippet.lines));
     by_place.into_iter().map(|(description, lines)| BuildSnippet::for_scram(description, lines))
 }

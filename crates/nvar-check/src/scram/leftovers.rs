@@ -6,7 +6,7 @@
 use std::path::{Path, PathBuf};
 
 use hashbrown::HashSet;
-use indexmap::IndexSet;
+use nvar_formats::IndexSet;
 use nvar_formats::cuda::{Linkage, ModuleId};
 use nvar_gpu::{InputModule, ModuleIds};
 use nvar_input::conventions::{ARCHIVE_DIRECTORY, MEMBER_ENDINGS};
@@ -67,8 +67,7 @@ impl Areas<'_> {
         );
         finding.notes = vec!["SCRAM adds to the archive of the last build, and never removes a member".to_owned()];
         (finding.fixes, finding.changes) = Default::default();
-        let originals =
-            Vec::from_iter(IndexSet::<_>::from_iter(own.iter().map(|each| shell_arg(each.original.display()))));
+        let originals = Vec::from_iter(IndexSet::from_iter(own.iter().map(|each| shell_arg(each.original.display()))));
         let fix = format!("delete {}, and run scram b to archive the objects afresh", originals.join(" and "));
         finding.snippets.push(BuildSnippet::for_scram(fix, []));
         true

@@ -1,33 +1,38 @@
 //! Searches beyond the inputs of a link for the symbols, modules and libraries that they lack.
 //!
 //! 1. `path` lists the candidate files: those in the SCRAM areas, the `-L` directories, the inputs' own directories and
-//!    the `--search` trees. `nearby` adds the other copies and versions of the libraries concerned.
+//!    the `--search` trees. `nearby` adds the other copies and versions of the libraries concerned. In a build, `shared`
+//!    leaves out the files that do not concern the link.
 //! 2. `scan` reads the inputs and the candidates in parallel, and keeps what concerns the undefined symbols.
 //! 3. `Found` holds the results in search order. The rules and the fix search choose among them with `providers`.
 //! 4. `near_misses` looks for similar names, for the host symbols that were not found.
 //!
 //! A file that cannot be read is listed as skipped, and does not stop the search.
 
+mod exports;
 mod near_misses;
 mod nearby;
 mod path;
 mod scan;
+mod shared;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use bstr::BString;
 use hashbrown::HashMap;
-use indexmap::{IndexMap, IndexSet};
 use nvar_formats::cuda::ModuleId;
-use nvar_formats::{GpuCode, GpuTarget, Machine};
+use nvar_formats::{GpuCode, GpuTarget, IndexMap, IndexSet, Machine};
 use nvar_gpu::SkippedModule;
 use nvar_input::{FileSystem, InputError, Location, Role, Symbol, Unit, map_in_order};
 
+pub use self::exports::Exporter;
+use self::exports::Exports;
 pub(crate) use self::near_misses::NearMiss;
 pub(crate) use self::nearby::{Nearby, stems_of_symbols};
 pub use self::path::{ReleaseArea, SearchPath};
 use self::scan::Wanted;
+pub use self::shared::SharedSearch;
 use crate::fix::LoadFix;
 use crate::outcome::Outcome;
 
@@ -38,12 +43,12 @@ pub fn search(files: &dyn FileSystem, path: &SearchPath, outcomes: &[Outcome]) -
     if outcomes.is_empty() {
         return found;
     }
-    let mut candidates: IndexMap<&PathBuf, &PathBuf> = IndexMap::new();
+    let mut candidates: IndexMap<&PathBuf, &PathBuf> = IndexMap::default();
     for (real_path, path) in outcomes.iter().flat_map(|outcome| &outcome.files) {
         candidates.entry(real_path).or_insert(path);
     }
     let own_count = candidates.len();
-    let mut listed = IndexSet::<_>::from_iter(path.files(files, &mut found.skipped));
+    let mut listed = IndexSet::from_iter(path.files_for(&outcomes, files, &mut found.skipped));
     listed.extend(outcomes.iter().flat_map(|outcome| &outcome.nearby.files).cloned());
     // Dangling symbolic links are dropped here.
     let listed: Vec<_> = listed.into_iter().filter_map(|path| Some((files.real_path(&path).ok()?, path))).collect();
@@ -63,6 +68,7 @@ pub fn search(files: &dyn FileSystem, path: &SearchPath, outcomes: &[Outcome]) -
             }
         }
     }
+    found.skipped = IndexSet::from_iter(found.skipped).into_iter().collect();
     found.files = listed.into_iter().map(|(_, path)| path).collect();
     found
 }
@@ -75,7 +81,7 @@ pub struct Found {
     /// The device definitions of each wanted symbol.
     pub device: HashMap<Symbol, Vec<DeviceDefinition>>,
     /// Every device symbol, wanted or not, that is available to a link for the wanted targets.
-    pub exports: IndexMap<Symbol, Vec<Arc<Exporter>>, hashbrown::DefaultHashBuilder>,
+    pub(crate) exports: Exports,
     /// For each source file, the units that contain or device-link one of its modules.
     by_source_file: HashMap<String, Vec<Arc<FileWithModules>>>,
     /// The units with a device link that are inputs, or that concern a wanted module.
@@ -106,12 +112,7 @@ impl Found {
         for (symbol, definition) in in_file.device {
             self.device.entry(symbol).or_default().push(definition);
         }
-        for (exporter, symbols) in in_file.exports {
-            let exporter = Arc::new(exporter);
-            for symbol in symbols {
-                self.exports.entry(symbol).or_default().push(Arc::clone(&exporter));
-            }
-        }
+        self.exports.exporters.extend(in_file.exporters);
         for unit in in_file.module_units.into_iter().map(Arc::new) {
             for source in unit.modules.iter().chain(&unit.linked).map(source_key).collect::<IndexSet<_>>() {
                 self.by_source_file.entry(source).or_default().push(Arc::clone(&unit));
@@ -178,13 +179,6 @@ pub struct DeviceDefinition {
     pub skipped: Option<SkippedModule>,
 }
 
-/// One or more images of a module that export the same symbols.
-pub struct Exporter {
-    pub source: Source,
-    /// The wanted targets for which a device link would select one of these images.
-    pub targets: Vec<GpuTarget>,
-}
-
 /// A unit that contains relocatable CUDA modules, or a device link of them.
 pub struct FileWithModules {
     pub source: Source,
@@ -202,7 +196,7 @@ struct InFile {
     host: Vec<(Symbol, HostDefinition)>,
     device: Vec<(Symbol, DeviceDefinition)>,
     module_units: Vec<FileWithModules>,
-    exports: Vec<(Exporter, Vec<Symbol>)>,
+    exporters: Vec<Exporter>,
 }
 
 /// Returns a key that is the same for all builds of the module's source file.

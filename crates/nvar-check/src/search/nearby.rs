@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::path::{Component, Path, PathBuf};
 
 use hashbrown::HashSet;
-use indexmap::IndexSet;
+use nvar_formats::IndexSet;
 use nvar_input::known_libraries::{KnownLibrary, is_driver_library, library_stem};
 use nvar_input::{FileSystem, UndefinedHostSymbol, as_path, directory_of, has_ending, path_bytes};
 use nvar_link::{HostLink, HostLinkError};
@@ -15,6 +15,8 @@ pub(crate) struct Nearby {
     pub(crate) files: Vec<PathBuf>,
     /// The searched directories that do not exist.
     pub(crate) absent: Vec<PathBuf>,
+    /// The stems of the libraries that were looked for.
+    pub(crate) stems: HashSet<String>,
 }
 
 impl Nearby {
@@ -35,6 +37,7 @@ impl Nearby {
         Self {
             files: entries.map(|entry| tidy(entry.path, files)).filter(is_wanted).collect(),
             absent: directories.iter().filter(|directory| files.identity(directory).is_err()).cloned().collect(),
+            stems: stems.clone(),
         }
     }
 

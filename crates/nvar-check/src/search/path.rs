@@ -7,7 +7,10 @@ use std::path::{Path, PathBuf};
 
 use bstr::ByteSlice;
 use hashbrown::{HashMap, HashSet};
-use nvar_input::{AtLocation, FileSystem, InputError, Location, conventions, directory_of};
+use nvar_input::{AtLocation, DirectoryEntry, FileSystem, InputError, Location, conventions, directory_of};
+
+use super::shared::{Selection, SharedSearch};
+use crate::outcome::Outcome;
 
 /// One of the areas of CMS's build tool, SCRAM.
 pub struct ReleaseArea {
@@ -21,7 +24,9 @@ pub struct SearchPath {
     pub areas: Vec<ReleaseArea>,
     scram_arch: Option<OsString>,
     /// The directories that are searched without their subdirectories.
-    pub(crate) directories: Vec<PathBuf>,
+    directories: Vec<PathBuf>,
+    /// Further such directories, which other links search too.
+    shared: Option<SharedSearch>,
     /// The directories that are searched recursively.
     trees: Vec<PathBuf>,
     /// The output of the link, which the search ignores.
@@ -38,6 +43,7 @@ impl SearchPath {
             areas: conventions::AREA_VARIABLES.into_iter().filter_map(area).collect(),
             scram_arch: variable(conventions::ARCHITECTURE_VARIABLE),
             directories: inputs.iter().map(|input| directory_of(input).to_owned()).collect(),
+            shared: None,
             trees: trees.to_vec(),
             output: None,
         }
@@ -67,6 +73,15 @@ impl SearchPath {
         self
     }
 
+    pub(crate) fn with_shared(self, shared: Option<&SharedSearch>) -> Self {
+        Self { shared: shared.cloned(), ..self }
+    }
+
+    /// Returns the directories that are searched without their subdirectories, apart from those of the areas.
+    pub(crate) fn directories(&self) -> impl Iterator<Item = &PathBuf> {
+        self.directories.iter().chain(self.shared.iter().flat_map(|shared| shared.directories.iter()))
+    }
+
     /// Excludes the output of the link, which an earlier run may have left behind.
     pub fn without(self, output: Option<&Path>) -> Self {
         Self { output: output.map(Path::to_owned), ..self }
@@ -74,19 +89,46 @@ impl SearchPath {
 
     /// Lists the files that are named like libraries or objects. Directories that cannot be read go to `skipped`.
     pub fn files(&self, files: &dyn FileSystem, skipped: &mut Vec<InputError>) -> Vec<PathBuf> {
-        let flat = self
-            .areas
-            .iter()
-            .flat_map(|area| self.directories_of(area, files))
-            .chain(self.directories.iter().cloned())
-            .map(|directory| (directory, false));
-        let mut pending: Vec<_> = flat.chain(self.trees.iter().map(|tree| (tree.clone(), true))).collect();
+        self.list(None, files, skipped)
+    }
+
+    /// Works as `files` does, but may leave out files that do not concern `outcomes`.
+    pub(super) fn files_for(
+        &self,
+        outcomes: &[&Outcome],
+        files: &dyn FileSystem,
+        skipped: &mut Vec<InputError>,
+    ) -> Vec<PathBuf> {
+        self.list(self.shared.as_ref().and_then(|shared| shared.select(outcomes)), files, skipped)
+    }
+
+    fn list(
+        &self,
+        selection: Option<Selection>,
+        files: &dyn FileSystem,
+        skipped: &mut Vec<InputError>,
+    ) -> Vec<PathBuf> {
+        let mut pending = Vec::from_iter(
+            self.areas.iter().flat_map(|area| self.directories_of(area, files)).map(|each| (each, false)),
+        );
+        if selection.is_some() {
+            pending.extend(self.directories.iter().map(|directory| (directory.clone(), false)));
+        } else {
+            pending.extend(self.directories().map(|directory| (directory.clone(), false)));
+            pending.extend(self.trees.iter().map(|tree| (tree.clone(), true)));
+        }
         pending.reverse();
         let mut visited = HashSet::new();
         let mut found = Vec::new();
         while let Some((directory, is_recursive)) = pending.pop() {
-            let entries = files.real_path(&directory).and_then(|real| {
-                if visited.insert((real, is_recursive)) { files.list(&directory) } else { Ok(Vec::new()) }
+            let entries = files.real_path(&directory).and_then(|real| match &selection {
+                _ if !visited.insert((real.clone(), is_recursive)) => Ok(Vec::new()),
+                Some(selection) if selection.large_directories.contains(&real) => {
+                    let names =
+                        selection.files.iter().filter(|(_, own)| *own == real).filter_map(|(file, _)| file.file_name());
+                    Ok(names.map(|name| DirectoryEntry { path: directory.join(name), is_directory: false }).collect())
+                }
+                _ => files.list(&directory),
             });
             match entries {
                 Ok(entries) => {
@@ -101,6 +143,13 @@ impl SearchPath {
                 Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {}
                 error => skipped.extend(error.at(&Location::file(&directory)).err()),
             }
+        }
+        if let Some(selection) = selection {
+            let elsewhere =
+                selection.files.iter().filter(|(_, directory)| !visited.contains(&(directory.to_path_buf(), false)));
+            found.extend(elsewhere.map(|(file, _)| file.to_path_buf()));
+            found.extend(selection.changed.iter().filter(|file| is_linkable(file)).cloned());
+            skipped.extend_from_slice(selection.skipped);
         }
         if let Some(output) = self.output.as_ref().and_then(|output| files.identity(output).ok()) {
             found.retain(|path| files.identity(path).ok() != Some(output));

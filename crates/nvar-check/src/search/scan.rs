@@ -2,17 +2,18 @@
 
 use std::collections::BTreeSet;
 use std::path::Path;
+use std::sync::Arc;
 
 use bstr::{BStr, BString, ByteSlice};
 use hashbrown::HashSet;
-use indexmap::{IndexMap, IndexSet};
-use nvar_formats::cuda::{self, Linkage};
+use nvar_formats::cuda::{self, DeviceSymbol, DeviceSymbolKind, Linkage};
 use nvar_formats::gcc_offload::Gimple;
-use nvar_formats::{FileKind, GpuCode, GpuTarget, Machine, SymbolState, bitcode};
+use nvar_formats::{FileKind, GpuCode, GpuTarget, IndexMap, IndexSet, Machine, SymbolState, bitcode};
 use nvar_gpu::{InputModule, ModuleIds, Rules, SkippedModule};
 use nvar_input::{AtLocation, FileSystem, InputError, Location, Symbol, Unit, is_foreign_elf};
 use nvar_link::satisfies;
 
+use super::exports::exported;
 use super::{DeviceDefinition, Exporter, FileWithModules, HostDefinition, InFile, Source, source_key};
 use crate::outcome::{Outcome, Stage};
 
@@ -21,8 +22,10 @@ use crate::outcome::{Outcome, Stage};
 pub(super) struct Wanted {
     /// The host symbols, each with the versions that its references name. The device symbols are here too, because one
     /// may turn out to be defined for the host only.
-    host: IndexMap<Symbol, IndexSet<Option<BString>>, hashbrown::DefaultHashBuilder>,
+    host: IndexMap<Symbol, IndexSet<Option<BString>>>,
     device: HashSet<Symbol>,
+    /// The `name_hash` of each of those, which saves reading the names of all other symbols.
+    device_hashes: HashSet<u64>,
     targets: BTreeSet<GpuTarget>,
     /// The rules by which the link's CUDA release selects an image.
     rules: Option<&'static Rules>,
@@ -51,6 +54,7 @@ impl Wanted {
         for undefined in outcomes.iter().flat_map(|outcome| &outcome.device) {
             wanted.host.entry(undefined.symbol.clone()).or_default();
             wanted.device.insert(undefined.symbol.clone());
+            wanted.device_hashes.insert(DeviceSymbol::hash_of(undefined.symbol.as_bytes()));
             wanted.targets.extend(&undefined.targets);
         }
         wanted
@@ -105,7 +109,7 @@ impl Wanted {
 
     fn host_definitions(&self, unit: &Unit, source: &Source) -> Result<Vec<(Symbol, HostDefinition)>, InputError> {
         // Each defined symbol maps to the wanted versions that it satisfies, or to `None` if it is not exported.
-        let mut defined: IndexMap<&Symbol, Option<Vec<Option<BString>>>> = IndexMap::new();
+        let mut defined: IndexMap<&Symbol, Option<Vec<Option<BString>>>> = IndexMap::default();
         if unit.role.is_linked() {
             let binary = unit.dynamic()?;
             for (symbol, versions) in &self.host {
@@ -202,7 +206,13 @@ impl Wanted {
                 DeviceDefinition { source: source.clone(), targets: Vec::new(), satisfies: Vec::new(), skipped: None };
             found.device.push((symbol.clone(), definition));
         }
-        found.exports.push((Exporter { source: source.clone(), targets: Vec::new() }, defined));
+        let export =
+            |name: &Symbol| DeviceSymbol::new(name.as_bytes(), DeviceSymbolKind::Function, Linkage::Exported, false);
+        found.exporters.push(Exporter {
+            source: source.clone(),
+            targets: Vec::new(),
+            symbols: defined.iter().map(export).collect(),
+        });
         Ok(())
     }
 
@@ -219,9 +229,9 @@ impl Wanted {
         let targets = Vec::from_iter(module.targets());
         let (usable, others): (Vec<_>, Vec<_>) =
             (0..targets.len()).partition(|&image| targets_of(image).next().is_some());
-        let mut definitions = IndexMap::new();
+        let mut definitions = IndexMap::default();
 
-        let mut exported: Vec<(Exporter, Vec<Symbol>)> = Vec::new();
+        let mut exporters: Vec<Exporter> = Vec::new();
         for (position, &image) in usable.iter().chain(&others).enumerate() {
             if position >= usable.len().max(1) && definitions.is_empty() && !is_input {
                 break;
@@ -229,19 +239,17 @@ impl Wanted {
             let is_usable = position < usable.len();
             let read = if is_usable { image } else { module.cubin_compiled_from(image).unwrap_or(image) };
             let all = module.symbols(read)?.unwrap_or_default();
-            let symbols = all.iter().filter(|symbol| symbol.linkage == Linkage::Exported);
-            let names = || symbols.clone().map(|symbol| &symbol.name[..]);
-            match exported.last_mut() {
+            let hashes = |symbols| exported(symbols).map(|symbol| symbol.name_hash);
+            match exporters.last_mut() {
                 _ if !is_usable || module.skipped.is_some() => {}
-                Some((last, own)) if names().eq(own.iter().map(Symbol::as_bytes)) => {
-                    last.targets.extend(targets_of(image))
-                }
-                _ => {
-                    let exporter = Exporter { source: source.clone(), targets: targets_of(image).collect() };
-                    exported.push((exporter, names().map(Symbol::new).collect()));
-                }
+                Some(last) if hashes(&all).eq(hashes(&last.symbols)) => last.targets.extend(targets_of(image)),
+                _ => exporters.push(Exporter {
+                    source: source.clone(),
+                    targets: targets_of(image).collect(),
+                    symbols: Arc::clone(&all),
+                }),
             }
-            for symbol in symbols {
+            for symbol in exported(&all).filter(|symbol| self.device_hashes.contains(&symbol.name_hash)) {
                 let Some(symbol) = self.device.get(&symbol.name[..]) else { continue };
                 let new = || DeviceDefinition {
                     source: source.clone(),
@@ -255,7 +263,7 @@ impl Wanted {
             }
         }
         found.device.extend(definitions);
-        found.exports.append(&mut exported);
+        found.exporters.append(&mut exporters);
         Ok(())
     }
 }

@@ -4,9 +4,8 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use hashbrown::{HashMap, HashSet};
-use indexmap::{IndexMap, IndexSet};
-use nvar_formats::GpuTarget;
 use nvar_formats::cuda::Linkage;
+use nvar_formats::{GpuTarget, IndexMap, IndexSet};
 use nvar_gpu::InputModule;
 use nvar_input::{
     AtLocation, FileSystem, InputError, Location, Symbol, UndefinedDeviceSymbol, Unit, Unknown, reached,
@@ -53,7 +52,7 @@ pub fn dependencies(
     targets: &[GpuTarget],
     path: &SearchPath,
 ) -> Result<Dependencies, InputError> {
-    let mut known = IndexMap::new();
+    let mut known = IndexMap::default();
     for input in inputs {
         known.entry(files.real_path(input).at(&Location::file(input))?).or_insert(input.clone());
     }
@@ -65,7 +64,7 @@ pub fn dependencies(
         known,
         units: Vec::new(),
         layers: 0,
-        skipped: IndexSet::new(),
+        skipped: IndexSet::default(),
         damaged: HashSet::new(),
     };
     loop {
@@ -193,7 +192,7 @@ fn edges(
     libraries: &IndexMap<PathBuf, PathBuf>,
     is_wanted: impl Fn(&GpuTarget) -> bool,
 ) -> Result<Vec<Dependency>, InputError> {
-    let mut edges: IndexMap<(LibraryIndex, Option<LibraryIndex>), IndexSet<Symbol>> = IndexMap::new();
+    let mut edges: IndexMap<(LibraryIndex, Option<LibraryIndex>), IndexSet<Symbol>> = IndexMap::default();
     let own_targets = Vec::from_iter(modules.iter().map(|module| module.own_targets()));
     for &target in own_targets.iter().flatten().filter(|own| is_wanted(own)).collect::<BTreeSet<_>>() {
         let code = code_for(modules, target)?.into_iter().map(Option::unwrap_or_default).collect::<Vec<_>>();
@@ -242,17 +241,17 @@ pub fn further_libraries<'f>(
     is_usable: impl Fn(&Exporter) -> bool,
 ) -> Vec<&'f Exporter> {
     let sole_exporter = |symbol: &Symbol| {
-        let all = found.exports.get(symbol)?;
-        let exporter = all.iter().find(|each| each.targets.contains(&target))?;
-        let is_sole = all.iter().all(|each| each.source.real_path == exporter.source.real_path);
-        (is_sole && is_usable(exporter)).then_some(&**exporter)
+        let all = || found.exports.of(symbol.as_bytes());
+        let exporter = all().find(|each| each.targets.contains(&target))?;
+        let is_sole = all().all(|each| each.source.real_path == exporter.source.real_path);
+        (is_sole && is_usable(exporter)).then_some(exporter)
     };
-    let mut chain = IndexMap::new();
+    let mut chain = IndexMap::default();
     while !symbols.is_empty() {
-        let mut layer: IndexMap<_, (&Exporter, IndexSet<Symbol>)> = IndexMap::new();
+        let mut layer: IndexMap<_, (&Exporter, IndexSet<Symbol>)> = IndexMap::default();
         for symbol in std::mem::take(&mut symbols) {
             if let Some(exporter) = sole_exporter(&symbol).filter(|each| !chain.contains_key(&each.source.real_path)) {
-                layer.entry(&exporter.source.real_path).or_insert((exporter, IndexSet::new())).1.insert(symbol);
+                layer.entry(&exporter.source.real_path).or_insert((exporter, IndexSet::default())).1.insert(symbol);
             }
         }
         for (real_path, (exporter, wanted)) in layer {

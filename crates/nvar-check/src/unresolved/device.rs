@@ -5,9 +5,8 @@
 use std::collections::{BTreeSet, VecDeque};
 
 use hashbrown::{HashMap, HashSet};
-use indexmap::{IndexMap, IndexSet};
-use nvar_formats::GpuTarget;
 use nvar_formats::cuda::{DeviceSymbol, DeviceSymbolKind, Linkage, ModuleId};
+use nvar_formats::{GpuTarget, IndexMap, IndexSet};
 use nvar_gpu::images::MAX_TARGETS;
 use nvar_gpu::{InputModule, Symbols};
 use nvar_input::{
@@ -28,8 +27,8 @@ pub(super) fn add_undefined(
     let own_targets = |module: &InputModule| if awaits_link(module) { module.own_targets() } else { Vec::new() };
     let own_targets: Vec<_> = modules.iter().map(own_targets).collect();
     let is_unlinked = |&module: &ModuleIndex| modules[module].id.as_ref().is_some_and(|id| unlinked.contains(id));
-    let mut unresolved: IndexMap<Symbol, UndefinedDeviceSymbol> = IndexMap::new();
-    let mut opaque: IndexMap<&Location, IndexSet<Symbol>> = IndexMap::new();
+    let mut unresolved: IndexMap<Symbol, UndefinedDeviceSymbol> = IndexMap::default();
+    let mut opaque: IndexMap<&Location, IndexSet<Symbol>> = IndexMap::default();
     for target in distinct_targets(modules, &own_targets)? {
         let code = code_for(modules, target)?;
         let unread = Vec::from_iter((0..code.len()).map(ModuleIndex).filter(|&module| code[module].is_none()));
@@ -86,7 +85,7 @@ fn for_target(
     let location = |module: ModuleIndex| graph.modules[module].unit.location.clone();
     let reference =
         |node: Node| Reference { location: location(node.module), from: Some(Symbol::new(&graph.symbol(node).name)) };
-    let mut unresolved: IndexMap<&[u8], UndefinedDeviceSymbol> = IndexMap::new();
+    let mut unresolved: IndexMap<&[u8], UndefinedDeviceSymbol> = IndexMap::default();
 
     for module in users {
         let is_undefined = |node| graph.definition(node).is_none() && !is_supplied(&graph.symbol(node).name, target);

@@ -4,9 +4,8 @@
 //! own: an input defines it for the host alone, or the host lacks it too.
 
 use hashbrown::HashSet;
-use indexmap::IndexMap;
 use nvar_formats::gcc_offload::Gimple;
-use nvar_formats::{GpuCode, SymbolState};
+use nvar_formats::{GpuCode, IndexMap, SymbolState};
 use nvar_input::{AtLocation, InputError, Reference, Symbol, UndefinedDeviceSymbol, Unit};
 
 use crate::outcome::Outcome;
@@ -14,13 +13,13 @@ use crate::wording::is_prebuilt;
 
 /// `outcome` must have the undefined host symbols already.
 pub(super) fn add_undefined(objects: &[&Unit], loaded: &[Unit], outcome: &mut Outcome) -> Result<(), InputError> {
-    let (mut defined, mut undefined) = (HashSet::new(), IndexMap::new());
+    let (mut defined, mut undefined) = (HashSet::new(), IndexMap::default());
     for unit in objects {
         let Some(elf) = unit.elf()? else { continue };
         let Some(code) = Gimple::of(&elf).at(&unit.location)? else { continue };
         let kind = GpuCode::of(&unit.bytes).at(&unit.location)?.offload_kind();
         outcome.offload_kinds.extend(kind.map(|kind| (unit.location.clone(), kind)));
-        let mut users = IndexMap::<_, Vec<_>>::new();
+        let mut users = IndexMap::<_, Vec<_>>::default();
         for (user, name) in code.references_on_host(&elf).at(&unit.location)? {
             users.entry(name).or_default().push(Some(Symbol::new(user)));
         }

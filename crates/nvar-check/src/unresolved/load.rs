@@ -6,7 +6,7 @@
 use std::path::{Path, PathBuf};
 
 use hashbrown::HashSet;
-use indexmap::{IndexMap, IndexSet};
+use nvar_formats::{IndexMap, IndexSet};
 use nvar_input::known_libraries::{Family, KnownLibrary, is_nvidia_library, is_other_vendors_library, library_stem};
 use nvar_input::supplied::SPLIT_LIBRARIES;
 use nvar_input::{InputError, System, Unit, as_path};
@@ -85,7 +85,7 @@ impl Load {
 
         // The libraries of earlier imports, in order. One that is needed again must come before its user, and moves.
         let (own_package, mut imported) = (environment.package_of(&self.binary), HashSet::new());
-        let (mut earlier, later) = (IndexMap::new(), self.plugins.split_off(start));
+        let (mut earlier, later) = (IndexMap::default(), self.plugins.split_off(start));
         for round in 0.. {
             self.plugins.truncate(start);
             self.plugins.extend(
@@ -99,7 +99,7 @@ impl Load {
             let missing = process.missing.values().filter(|missing| matches!(missing.failure, LoadFailure::NotFound));
             let providers =
                 missing.filter_map(|missing| environment.provider_of(missing.name.as_ref(), own_package.as_deref()));
-            let mut first = IndexMap::<_, _>::from_iter(globals.map(|path| (path, true)));
+            let mut first = IndexMap::from_iter(globals.map(|path| (path, true)));
             for path in providers {
                 first.entry(path.clone()).or_insert(earlier.get(path) == Some(&true));
             }
@@ -150,7 +150,8 @@ impl Load {
     ) -> Result<Outcome, InputError> {
         let cache = self.env.cache(system);
         let loader = Loader::new(system, &self.env, cache.as_deref());
-        let mut outcome = resolve_together(&loader, &[&self.root], &self.plugins, IndexMap::new(), sides, launcher)?;
+        let mut outcome =
+            resolve_together(&loader, &[&self.root], &self.plugins, IndexMap::default(), sides, launcher)?;
         if self.host == Host::AnyInterpreter {
             outcome.host.retain(|undef| !is_of_python(undef.symbol.as_bytes()));
             // An interpreter that was built as a shared library has loaded it.
@@ -197,7 +198,7 @@ impl Load {
         let names = || outcome.libraries.iter().map(|library| as_path(&library.name));
         let mut stems = HashSet::from_iter(names().map(|name| library_stem(name).to_owned()));
         let steps = outcome.libraries.iter().flat_map(|library| &library.searched);
-        let mut directories = IndexSet::<_>::from_iter(steps.flat_map(|step| step.directories.iter().cloned()));
+        let mut directories = IndexSet::from_iter(steps.flat_map(|step| step.directories.iter().cloned()));
         directories.extend(outcome.machine.iter().flat_map(|&machine| loader.system_directories(machine)));
         if names().any(|name| is_nvidia_library(name) || is_other_vendors_library(name)) {
             let toolkits = TOOLKIT_VARIABLES.into_iter().filter_map(|name| system.variable(name));

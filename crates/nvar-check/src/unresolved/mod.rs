@@ -21,11 +21,10 @@ mod python;
 use std::path::{Path, PathBuf};
 
 use hashbrown::HashSet;
-use indexmap::IndexMap;
-use nvar_formats::Machine;
 use nvar_formats::OffloadKind;
 use nvar_formats::cuda::{self, ModuleId};
 use nvar_formats::elf::Elf;
+use nvar_formats::{IndexMap, Machine};
 use nvar_gpu::{InputModule, has_hidden_module};
 use nvar_input::supplied::{IMPLICIT_LIBRARIES, SPLIT_LIBRARIES};
 use nvar_input::{
@@ -61,7 +60,7 @@ pub fn resolve(
     loader_env: &LoaderEnv,
     sides: Sides,
 ) -> Result<Vec<Outcome>, InputError> {
-    let mut distinct = IndexMap::new();
+    let mut distinct = IndexMap::default();
     for path in inputs {
         distinct
             .entry(files.real_path(&loader_env.follow(files, path)).at(&Location::file(path))?)
@@ -109,7 +108,7 @@ pub(crate) fn load(
     load_with(files, binary, loader_env, launcher, |unit| {
         let cache = loader_env.cache(files);
         let loader = Loader::new(files, loader_env, cache.as_deref());
-        resolve_together(&loader, &[unit], &[], IndexMap::new(), Sides::HOST, Some(launcher))
+        resolve_together(&loader, &[unit], &[], IndexMap::default(), Sides::HOST, Some(launcher))
     })
 }
 
@@ -129,7 +128,7 @@ fn load_with(
     }
     if is_foreign_elf(&bytes) {
         let unknowns = vec![Unknown::ForeignBinary(location)];
-        return Ok(Outcome { unknowns, ..Outcome::new(Stage::Load, None, IndexMap::new()) });
+        return Ok(Outcome { unknowns, ..Outcome::new(Stage::Load, None, IndexMap::default()) });
     }
     let units = Unit::all_in(files, binary, bytes)?;
     let unit = units.first().filter(|unit| unit.role.is_linked());
@@ -156,7 +155,7 @@ pub fn load_plugins(
             &loader,
             &[&root.unit],
             plugins,
-            IndexMap::new(),
+            IndexMap::default(),
             Sides::HOST,
             Some(&LaunchSimulator::default()),
         )

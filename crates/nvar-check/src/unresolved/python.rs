@@ -6,7 +6,7 @@ use std::cell::OnceCell;
 use std::path::{Path, PathBuf};
 
 use bstr::{BStr, ByteSlice};
-use indexmap::IndexSet;
+use nvar_formats::IndexSet;
 use nvar_formats::elf::Dynamic;
 use nvar_input::known_libraries::{Family, KnownLibrary, is_stub_library, library_stem};
 use nvar_input::{Bytes, FileSystem, Role, Symbol, System, Unit, as_path, directory_of};

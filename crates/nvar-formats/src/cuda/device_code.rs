@@ -55,10 +55,9 @@ pub struct DeviceSymbol {
 
 impl DeviceSymbol {
     pub fn new(name: &[u8], kind: DeviceSymbolKind, linkage: Linkage, is_weak: bool) -> Self {
-        static HASHER: LazyLock<DefaultHashBuilder> = LazyLock::new(DefaultHashBuilder::default);
         Self {
             name: name.into(),
-            name_hash: HASHER.hash_one(name),
+            name_hash: Self::hash_of(name),
             kind,
             linkage,
             is_weak,
@@ -71,6 +70,12 @@ impl DeviceSymbol {
             registers: None,
             register_limit: None,
         }
+    }
+
+    /// Returns the `name_hash` of a symbol with this name.
+    pub fn hash_of(name: &[u8]) -> u64 {
+        static HASHER: LazyLock<DefaultHashBuilder> = LazyLock::new(DefaultHashBuilder::default);
+        HASHER.hash_one(name)
     }
 
     pub fn is_defined(&self) -> bool {

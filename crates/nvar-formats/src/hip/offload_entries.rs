@@ -6,10 +6,9 @@
 //! | before | the host's address, the name's address, `u64 size`, 8 more bytes. The section's name tells the kind |
 
 use bstr::{BStr, ByteSlice};
-use indexmap::IndexSet;
 
 use crate::elf::Elf;
-use crate::{OffloadKind, Result};
+use crate::{IndexSet, OffloadKind, Result};
 
 /// The sections of entries, each with the kind of its entries if they do not record their own.
 const SECTIONS: [(&str, Option<OffloadKind>); 4] = [
@@ -99,7 +98,7 @@ pub fn offload_entry_kernels<'data>(elf: &Elf<'data>, kind: OffloadKind) -> Resu
             let offsets = entries.iter().filter_map(|entry| usize::try_from(*pointers.get(&entry.name_field)?).ok());
             // Each name is read once, however many entries point at it or into it.
             let starts = offsets.filter(|&offset| offset == 0 || text.get(offset - 1) == Some(&0));
-            let names = IndexSet::<_>::from_iter(starts).into_iter();
+            let names = IndexSet::from_iter(starts).into_iter();
             kernels.extend(names.filter_map(|offset| text.get(offset..)?.split_str("\0").next()).map(BStr::new));
         }
     }

@@ -6,13 +6,12 @@ use std::sync::Arc;
 use bstr::BString;
 use hashbrown::{HashMap, HashSet};
 use index_vec::{IndexVec, define_index_type, index_vec};
-use indexmap::{IndexMap, IndexSet};
-use nvar_formats::SymbolState;
 use nvar_formats::cuda::{
     self, Contents, CudaVersion, DeviceCode, EmbeddedLink, EmbeddedModule, Layout, ModuleId, ModuleSymbol, Target,
 };
 use nvar_formats::elf::Elf;
 use nvar_formats::inventory::Container;
+use nvar_formats::{IndexMap, IndexSet, SymbolState};
 use nvar_input::{AtLocation, InputCause, InputError, Symbol, Unit, Unknown, try_map_in_order};
 
 use super::launch::{AffectedKernels, LinkName};

@@ -3,10 +3,9 @@
 use std::path::PathBuf;
 
 use hashbrown::HashMap;
-use indexmap::IndexSet;
 use nvar_formats::cuda::{CudaVersion, ModuleId, Target};
 use nvar_formats::hip::TargetId;
-use nvar_formats::{GpuTarget, OffloadKind, Platform};
+use nvar_formats::{GpuTarget, IndexSet, OffloadKind, Platform};
 use nvar_input::{Location, Symbol, UndefinedHostSymbol, Unknown};
 
 use super::coverage::Coverage;
@@ -26,7 +25,7 @@ pub struct Hardware {
 
 impl Hardware {
     pub fn with_gpus(gpus: &[GpuTarget]) -> Self {
-        let gpus = IndexSet::<_>::from_iter(gpus);
+        let gpus = IndexSet::from_iter(gpus);
         let amd_gpus = gpus.iter().filter_map(|gpu| gpu.hip()).collect();
         Self { gpus: gpus.iter().filter_map(|gpu| gpu.cuda()).collect(), amd_gpus, ..Self::default() }
     }

@@ -2,7 +2,7 @@
 
 use bstr::BString;
 use hashbrown::{HashMap, HashSet};
-use indexmap::IndexSet;
+use nvar_formats::IndexSet;
 use nvar_formats::cuda::{DeviceCode, DeviceSymbol, DeviceSymbolKind, Linkage, MemorySpace};
 use nvar_input::reached;
 

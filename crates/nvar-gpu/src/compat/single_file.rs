@@ -1,12 +1,11 @@
 //! Checks the GPU code of one file, without the process that will load it.
 
 use index_vec::index_vec;
-use indexmap::{IndexMap, IndexSet};
 use nvar_formats::cuda::CudaVersion;
 use nvar_formats::elf::{Dynamic, Elf};
 use nvar_formats::hip::TargetId;
 use nvar_formats::inventory::HostFile;
-use nvar_formats::{FileKind, GpuCode, GpuTarget, Platform, cuda, hip};
+use nvar_formats::{FileKind, GpuCode, GpuTarget, IndexMap, IndexSet, Platform, cuda, hip};
 use nvar_input::{AtLocation, Bytes, InputError, Location, Symbol, Unit, Unknown, as_path};
 
 use super::binaries::{BinaryId, CudaBinaries, DeviceLinkId, UnitInBinary};
@@ -135,7 +134,7 @@ impl SingleFile<'_> {
         let has_links = elf.as_ref().is_some_and(|elf| !cuda::linked_module_ids(elf).is_empty());
         let unit = has_links.then(|| Unit::of_file(&location.file, bytes.clone())).transpose()?;
         let units = Vec::from_iter(unit.iter().map(|unit| UnitInBinary { binary: BinaryId::ROOT, unit }));
-        let mut unknowns = IndexSet::new();
+        let mut unknowns = IndexSet::default();
         let binaries = CudaBinaries::read(index_vec![&*location.file], &units, false, &mut unknowns)?;
         if let Some(Unknown::UnreadableGpuCode(error)) = unknowns.into_iter().next() {
             return Err(error);
@@ -208,7 +207,7 @@ impl SingleFile<'_> {
     fn check_links(&self, hardware: &Hardware, launch: &mut Launch) {
         hardware.gpus.iter().for_each(|&gpu| self.binaries.decode_links_for(gpu, hardware.driver));
         for link in self.binaries.links.indices() {
-            let mut groups: IndexMap<_, (Vec<_>, IndexSet<_>)> = IndexMap::new();
+            let mut groups: IndexMap<_, (Vec<_>, IndexSet<_>)> = IndexMap::default();
             for &gpu in &hardware.gpus {
                 let support = self.support(link, gpu, hardware.driver);
                 launch.unknowns.extend(support.unknown.clone());

@@ -8,10 +8,9 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 
 use bstr::BString;
 use hashbrown::HashMap;
-use indexmap::IndexMap;
-use nvar_formats::ListedSymbol;
 use nvar_formats::cuda::{DeviceSymbolKind, ModuleId};
 use nvar_formats::inventory::{CodeKind, CodeStage, Form, StoredImage};
+use nvar_formats::{IndexMap, ListedSymbol};
 use nvar_input::{AtLocation, InputError, try_map_in_order};
 
 use super::{Contents, Filter, ListedModule};
@@ -114,9 +113,9 @@ pub fn compare(files: [&Contents; 2], filter: &Filter) -> Result<Difference, Inp
 }
 
 fn module_change(pair: Sides<(&ListedModule, &Digest)>, filter: &Filter) -> Result<Option<ModuleChange>, InputError> {
-    let mut by_target: IndexMap<_, Sides<(&ListedModule, StoredImage)>> = IndexMap::new();
+    let mut by_target: IndexMap<_, Sides<(&ListedModule, StoredImage)>> = IndexMap::default();
     for (side, (module, _)) in pair.iter().enumerate().filter_map(|(side, entry)| Some((side, (*entry)?))) {
-        let mut repeats: IndexMap<_, usize> = IndexMap::new();
+        let mut repeats: IndexMap<_, usize> = IndexMap::default();
         for image in module.images()?.into_iter().filter(|image| filter.selects_image(image)) {
             let repeat = repeats.entry((image.label(), image.kind)).and_modify(|count| *count += 1).or_default();
             let key = (image.label(), image.kind, *repeat);
@@ -157,7 +156,7 @@ fn module_change(pair: Sides<(&ListedModule, &Digest)>, filter: &Filter) -> Resu
 }
 
 fn symbol_changes(lists: Sides<Vec<ListedSymbol>>, filter: &Filter) -> Vec<Sides<ListedSymbol>> {
-    let mut by_name: IndexMap<BString, Sides<ListedSymbol>> = IndexMap::new();
+    let mut by_name: IndexMap<BString, Sides<ListedSymbol>> = IndexMap::default();
     for (side, symbols) in lists.into_iter().enumerate() {
         for symbol in
             symbols.into_iter().flatten().filter(|symbol| !symbol.is_internal() && filter.selects_symbol(symbol))

@@ -6,13 +6,12 @@ use std::cmp::Reverse;
 use std::hash::Hash;
 
 use bstr::{BStr, BString, ByteSlice};
+use nvar_formats::IndexMap;
 use nvar_formats::cuda::DeviceSymbolKind;
 use nvar_formats::inventory::{CodeKind, CodeStage, SizeCategory, StoredImage, shares};
 use nvar_input::{InputError, Symbol, map_in_order, try_map_in_order, try_map_sized};
 
 use super::{Contents, Filter, ListedModule};
-
-type IndexMap<K, V> = indexmap::IndexMap<K, V, hashbrown::DefaultHashBuilder>;
 
 /// What a breakdown groups the bytes by.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -28,13 +28,12 @@ use std::path::{Path, PathBuf};
 
 use bstr::{BString, ByteSlice};
 use hashbrown::HashSet;
-use indexmap::{IndexMap, IndexSet};
 use nvar_formats::archive::base_name;
 use nvar_formats::cuda::{DeviceSymbol, Linkage};
 use nvar_formats::inventory::CodeKind;
-use nvar_formats::{GpuTarget, Machine, OffloadKind, hip, host_machine};
+use nvar_formats::{GpuTarget, IndexMap, IndexSet, Machine, OffloadKind, hip, host_machine};
 use nvar_gpu::Image;
-use nvar_input::{InputCause, Location, Symbol, System, Unknown, directory_of, find_library, has_ending, path_bytes};
+use nvar_input::{InputCause, LibraryPath, Location, Symbol, System, Unknown, directory_of, has_ending, path_bytes};
 
 use self::lto::{Certainty, Undefined};
 use self::nvidia::Nvlink;
@@ -145,7 +144,7 @@ impl<'a> ClangSimulator<'a> {
     /// Runs a back end for each target, and merges the results into `link`.
     fn link_targets(&self, command: &Command, plan: &DriverPlan, targets: &InputsByTarget, link: &mut DeviceLink) {
         let is_old_driver = !plan.options.clang.has_new_driver;
-        let (mut undefined, mut unlikely, mut certain) = (IndexMap::new(), IndexMap::new(), HashSet::new());
+        let (mut undefined, mut unlikely, mut certain) = (IndexMap::default(), IndexMap::default(), HashSet::new());
         for (&target, inputs) in targets {
             let Some(output) = self.link_target(command, plan, (target, inputs), link) else { continue };
             link.add_diagnostics(output.diagnostics, target);
@@ -195,11 +194,11 @@ impl DeviceLinker for ClangSimulator<'_> {
         if link.fails() {
             return link;
         }
-        let mut targets = InputsByTarget::new();
+        let mut targets = InputsByTarget::default();
         if driver.links_device() && (clang.has_new_driver || inputs.has_object) {
             let named =
                 command.offload_targets().flat_map(|(_, list)| list.split_str(",")).filter_map(GpuTarget::parse);
-            targets = targets::sort(&driver, &Vec::from_iter(IndexSet::<_>::from_iter(named)), &inputs, &mut link);
+            targets = targets::sort(&driver, &Vec::from_iter(IndexSet::from_iter(named)), &inputs, &mut link);
             let argument = command.offload_targets().next().map(|(argument, _)| argument);
             link.targets = targets.keys().map(|&target| (target, argument)).collect();
             if link.unknowns.is_empty() {
@@ -249,7 +248,7 @@ impl DeviceLinker for ClangSimulator<'_> {
                 let name = base_name(path_bytes(file)).strip_prefix(b"lib")?.strip_suffix(b".a")?;
                 let flag = |option: &str, value: &[u8]| BString::from([option.as_bytes(), value].concat());
                 let identity = |path: &Path| self.planner.system.identity(path).ok();
-                match find_library(self.planner.system, name, &["a"], &link.directories) {
+                match LibraryPath::new(self.planner.system, &link.directories).find(name, &["a"]) {
                     None => Some(vec![flag("-L", path_bytes(directory_of(file))), flag("-l", name)]),
                     Some(found) if identity(&found) == identity(file) => Some(vec![flag("-l", name)]),
                     Some(_) => clang.has_perl_hipcc.then_some(by_path),

@@ -11,7 +11,7 @@ use nvar_input::{Flavour, InputError, Location, Reference, Symbol, Unknown};
 use crate::Rejection;
 
 /// What a back end reports for one target.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Diagnostics {
     pub(crate) errors: Vec<DeviceLinkError>,
     pub(crate) skipped: Vec<SkippedInput>,

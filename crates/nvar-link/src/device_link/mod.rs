@@ -6,12 +6,11 @@ use std::path::{Path, PathBuf};
 
 use bstr::BString;
 use hashbrown::{HashMap, HashSet};
-use indexmap::{IndexMap, IndexSet};
 use nvar_edit::device_link_stub;
 use nvar_formats::cuda::ModuleId;
-use nvar_formats::{GpuTarget, Machine, OffloadKind};
+use nvar_formats::{GpuTarget, IndexMap, IndexSet, Machine, OffloadKind};
 use nvar_input::{
-    AtLocation, Bytes, InputCause, InputError, Kept, Location, NVCC_DEVICE_LINK, Stub, Symbol, System,
+    AtLocation, Bytes, InputCause, InputError, Kept, LibraryPath, Location, NVCC_DEVICE_LINK, Stub, Symbol, System,
     UndefinedDeviceSymbol, Unknown, path_bytes,
 };
 
@@ -42,9 +41,8 @@ pub trait DeviceLinker {
     fn essential_definitions(&self, command: &Command) -> HashSet<Symbol>;
 
     /// Returns the archive that `-l<name>` would link.
-    fn find_library(&self, name: &[u8], directories: &[PathBuf]) -> Option<PathBuf> {
-        let found = nvar_input::find_library(self.system(), name, &["so", "a"], directories);
-        found.filter(|found| found.extension().is_some_and(|ending| ending == "a"))
+    fn find_library(&self, name: &[u8], path: &LibraryPath) -> Option<PathBuf> {
+        path.find(name, &["so", "a"]).filter(|found| found.extension().is_some_and(|ending| ending == "a"))
     }
 
     fn toolkit_directories(&self) -> &[PathBuf] {
@@ -118,11 +116,11 @@ impl DeviceLink {
             own_directories: Vec::new(),
             libraries: Vec::new(),
             inputs: Vec::new(),
-            errors: IndexMap::new(),
+            errors: IndexMap::default(),
             undefined: Vec::new(),
             kept_because: HashMap::new(),
-            skipped: IndexMap::new(),
-            unknowns: IndexSet::new(),
+            skipped: IndexMap::default(),
+            unknowns: IndexSet::default(),
             runtime_lacks: Vec::new(),
             has_lto: false,
             for_host_linker: Vec::new(),
@@ -133,7 +131,7 @@ impl DeviceLink {
             foldable: HashSet::new(),
             likely_folded: Vec::new(),
             stops_at: None,
-            skipped_by_driver: IndexMap::new(),
+            skipped_by_driver: IndexMap::default(),
             host_line: None,
         }
     }

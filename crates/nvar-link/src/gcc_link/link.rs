@@ -7,9 +7,8 @@ use std::collections::VecDeque;
 
 use bstr::{BStr, BString, ByteSlice};
 use hashbrown::{HashMap, HashSet};
-use indexmap::IndexMap;
-use nvar_formats::SymbolState;
 use nvar_formats::gcc_offload::Gimple;
+use nvar_formats::{IndexMap, SymbolState};
 use nvar_input::{Location, Reference, Symbol, UndefinedDeviceSymbol, supplied};
 
 /// The functions of the maths library that need no call, on either platform. A name also stands for its `float` form.
@@ -65,7 +64,7 @@ pub(super) fn link(objects: &[Object], libraries: &[&Library], is_nvptx: bool) -
         objects.iter().flat_map(|object| references(object, is_nvptx, |name| member_for(name).is_some())),
     );
     pending.sort_by_key(|reference| !reference.is_certain);
-    let (mut extracted, mut undefined, mut uncertain) = (HashSet::new(), IndexMap::new(), IndexMap::new());
+    let (mut extracted, mut undefined, mut uncertain) = (HashSet::new(), IndexMap::default(), IndexMap::default());
     // The certain references go first, with all that they extract.
     for first in pending {
         let mut queue = VecDeque::from([first]);
@@ -105,7 +104,7 @@ pub(super) fn link(objects: &[Object], libraries: &[&Library], is_nvptx: bool) -
 /// GCC's table has the calls that code generation will remove, and lacks the built-in functions and the calls that it
 /// will add. The host's copy of the same functions shows both.
 fn references<'a>(object: &Object<'a>, is_nvptx: bool, is_in_library: impl Fn(&BStr) -> bool) -> Vec<Pending<'a>> {
-    let mut users: IndexMap<&BStr, Vec<Reference>> = IndexMap::new();
+    let mut users: IndexMap<&BStr, Vec<Reference>> = IndexMap::default();
     for &(user, name) in object.on_host.iter().flatten() {
         users
             .entry(name)

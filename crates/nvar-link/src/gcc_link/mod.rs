@@ -14,10 +14,9 @@ use std::sync::Arc;
 
 use bstr::ByteSlice;
 use hashbrown::HashSet;
-use indexmap::IndexMap;
 use nvar_formats::cuda::CudaVersion;
 use nvar_formats::gcc_offload::{Gimple, has_collectable_regions, has_regions, library_symbols};
-use nvar_formats::{GpuCode, GpuTarget, OffloadKind, SymbolState};
+use nvar_formats::{GpuCode, GpuTarget, IndexMap, OffloadKind, SymbolState};
 use nvar_input::{AtLocation, Flavour, InputError, InputFile, Location, Memo, Symbol, System, Unit, Unknown};
 
 use self::link::{Library, Object};
@@ -95,7 +94,7 @@ impl<'h, 'a> GccSimulator<'h, 'a> {
             (_, Some(_)) => OffloadKind::GccOpenAcc,
             _ => OffloadKind::GccOpenMp,
         };
-        let (mut undefined, mut uncertain) = (IndexMap::new(), IndexMap::new());
+        let (mut undefined, mut uncertain) = (IndexMap::default(), IndexMap::default());
         for (name, compiler) in &plan.targets {
             let Some(compiler) = compiler else {
                 if !plan.are_defaults {

@@ -2,10 +2,11 @@
 //! objects and shared libraries, relocations that need `-fPIC`, relocation overflow, and writable code.
 
 use hashbrown::HashSet;
-use indexmap::{IndexMap, IndexSet};
 use nvar_formats::cuda::ModuleSymbol;
 use nvar_formats::elf::STACK_NOTE;
-use nvar_formats::{LinkSection, LtoKind, Machine, ObjectSymbol, SymbolKind, SymbolSection, Visibility, hip};
+use nvar_formats::{
+    IndexMap, IndexSet, LinkSection, LtoKind, Machine, ObjectSymbol, SymbolKind, SymbolSection, Visibility, hip,
+};
 use nvar_input::{Flavour, InputCause, Location, Symbol, Unknown, supplied};
 
 use super::exports::Exports;
@@ -215,7 +216,7 @@ impl ErrorFinder<'_, '_> {
     /// error only if it comes from a module's constructor, or from an object that is not optimised.
     fn check_lto_objects(&mut self) {
         let table = self.table;
-        let mut uncertain = IndexSet::new();
+        let mut uncertain = IndexSet::default();
         let mut with_fatbin = Vec::new();
         for (object, linked) in table.objects_with_ids().filter(|(_, linked)| linked.is_lto()) {
             if self.job.request.kind == OutputKind::Library
@@ -388,7 +389,7 @@ impl ErrorFinder<'_, '_> {
     /// between `.text` and `.data`. Close to that size, the result depends on the layout and is unknown.
     fn check_overflow(&mut self) {
         let mut total = 0u64;
-        let mut device_code = IndexMap::new();
+        let mut device_code = IndexMap::default();
         for (object, linked) in self.table.objects_with_ids() {
             for (_, section) in self.live.of_object(self.table, object).filter(|(_, section)| !section.is_far()) {
                 total = total.saturating_add(section.size);

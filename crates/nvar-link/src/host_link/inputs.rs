@@ -6,7 +6,9 @@ use std::rc::Rc;
 use bstr::{BStr, BString};
 use hashbrown::HashSet;
 use nvar_formats::script::StubCommand;
-use nvar_input::{Flavour, InputCause, Location, Unknown, as_path, directory_of, library_file_names, path_bytes};
+use nvar_input::{
+    Flavour, InputCause, LibraryPath, Location, Unknown, as_path, directory_of, library_file_names, path_bytes,
+};
 
 use super::job::Job;
 use super::outcome::HostLink;
@@ -57,7 +59,15 @@ pub(super) fn shared_inputs<'i, 'a>(
 
 /// Lists the usable inputs. Records every file that was opened, and the problems with the others, in `link`.
 pub(super) fn list<'a>(job: &Job<'_, 'a>, link: &mut HostLink) -> Vec<LinkInput<'a>> {
-    let mut lister = InputLister { job, link, mentions: Mentions::default(), scripts: 0, script_inputs: 0, depth: 0 };
+    let mut lister = InputLister {
+        job,
+        link,
+        path: LibraryPath::new(job.store.files, &job.request.directories),
+        mentions: Mentions::default(),
+        scripts: 0,
+        script_inputs: 0,
+        depth: 0,
+    };
     let mut inputs = Vec::new();
     let (mut group_start, mut lib_start) = (0, 0);
     let mut searched = HashSet::new();
@@ -92,6 +102,7 @@ pub(super) fn list<'a>(job: &Job<'_, 'a>, link: &mut HostLink) -> Vec<LinkInput<
 struct InputLister<'l, 'a> {
     job: &'l Job<'l, 'a>,
     link: &'l mut HostLink,
+    path: LibraryPath<'a>,
     mentions: Mentions,
     scripts: usize,
     script_inputs: usize,
@@ -204,15 +215,13 @@ impl<'a> InputLister<'_, 'a> {
     fn search(&self, name: &BStr, flags: PositionalFlags) -> Result<(PathBuf, BString), HostLinkError> {
         let only_archives = flags.only_archives || self.job.flavour == Flavour::Gold && self.job.request.is_static;
         let file_names = library_file_names(name, if only_archives { &["a"] } else { &["so", "a"] });
-        for directory in self.job.search_directories() {
-            for file_name in &file_names {
-                let path = directory.join(as_path(file_name));
-                if self.is_candidate(&path) {
-                    return Ok((path, file_name.clone()));
-                }
-            }
-        }
-        Err(HostLinkError::NoLibrary { name: name.into(), only_archives })
+        let of_linker = |directory: &Path| Vec::from_iter(file_names.iter().map(|name| directory.join(as_path(name))));
+        let mut paths =
+            self.path.possible(file_names.clone()).chain(self.job.default_directories().flat_map(of_linker));
+        let path = paths.find(|path| self.is_candidate(path));
+        let path = path.ok_or_else(|| HostLinkError::NoLibrary { name: name.into(), only_archives })?;
+        let file_name = file_names.iter().find(|name| path_bytes(&path).ends_with(name)).cloned().unwrap_or_default();
+        Ok((path, file_name))
     }
 
     /// Whether a search stops at this path. Every linker but lld skips a library for another machine.

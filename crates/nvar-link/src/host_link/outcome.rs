@@ -4,8 +4,7 @@ use std::path::{Path, PathBuf};
 
 use bstr::BString;
 use hashbrown::{HashMap, HashSet};
-use indexmap::{IndexMap, IndexSet};
-use nvar_formats::Machine;
+use nvar_formats::{IndexMap, IndexSet, Machine};
 use nvar_gpu::Launch;
 use nvar_input::{Bytes, Flavour, Location, Symbol, UndefinedHostSymbol, Unit, Unknown};
 

@@ -1,12 +1,12 @@
 //! Simulates the load and the launch of a link's output, to find the errors that a passing link leaves for run time.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use bstr::ByteSlice;
 use hashbrown::{HashMap, HashSet};
-use indexmap::IndexSet;
 use nvar_formats::cuda::{ModuleId, ModuleSymbol};
-use nvar_formats::hip;
+use nvar_formats::{IndexSet, hip};
 use nvar_gpu::ModuleIds;
 use nvar_input::known_libraries::KnownLibrary;
 use nvar_input::{Flavour, InputError, UndefinedHostSymbol, directory_of, supplied};
@@ -84,7 +84,7 @@ fn undefined_at_load(
             || hip::is_device_link_symbol(name)
             || found_all_libraries && (expects_all_defined || is_of_gpu())
     };
-    let mut unresolved = References::new();
+    let mut unresolved = References::default();
     for (&id, referrers) in imports {
         let name = table.name(id);
         if is_reported(name.text) && !scope.defines(name.text, name.version)? {
@@ -100,13 +100,17 @@ fn undefined_at_load(
 fn likely_loader_env(job: &Job, link: &HostLink) -> LoaderEnv {
     let request = job.request;
     let origin = request.output.as_deref().map_or(".".as_ref(), directory_of);
-    let mut fallback = IndexSet::new();
+    let mut fallback = IndexSet::default();
     for list in request.rpath.iter().chain(&request.rpath_link).chain(&job.variable("LD_LIBRARY_PATH")) {
         fallback.extend(list.split_str(":").flat_map(|directory| expand_directory(directory, origin, job.machine)));
     }
     fallback.extend(request.directories.iter().cloned());
     fallback.extend(link.inputs.iter().map(|input| directory_of(&input.path).to_owned()));
-    LoaderEnv { fallback: fallback.into_iter().collect(), sysroot: request.sysroot.clone(), ..LoaderEnv::default() }
+    LoaderEnv {
+        fallback: Arc::new(fallback.into_iter().collect()),
+        sysroot: request.sysroot.clone(),
+        ..LoaderEnv::default()
+    }
 }
 
 /// Returns the libraries that get a DT_NEEDED entry in the output.

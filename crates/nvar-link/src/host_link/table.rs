@@ -7,10 +7,9 @@ use std::rc::Rc;
 
 use bstr::{BStr, ByteSlice};
 use hashbrown::HashSet;
-use indexmap::IndexMap;
 use nvar_formats::archive::base_name;
 use nvar_formats::elf::LibrarySymbol;
-use nvar_formats::{Binding, Linkable, ObjectSymbol, SymbolSection, Visibility};
+use nvar_formats::{Binding, IndexMap, Linkable, ObjectSymbol, SymbolSection, Visibility};
 use nvar_input::{AtLocation, Bytes, Flavour, InputCause, Location, Unknown, path_bytes};
 
 use super::inputs::SharedInput;
@@ -52,7 +51,7 @@ impl<'a> SymbolName<'a> {
     /// Returns the keys of a name in an object or an archive index. A default version, `name@@V`, is also known as
     /// plain `name`, which comes first.
     pub(super) fn parse(spelling: &'a [u8]) -> impl Iterator<Item = Self> {
-        match spelling.split_once_str("@") {
+        match spelling.find_byte(b'@').map(|at| (&spelling[..at], &spelling[at + 1..])) {
             Some((text, version)) => {
                 let default = version.strip_prefix(b"@");
                 Self::keys(text, Some(default.unwrap_or(version).as_bstr()), default.is_some())
@@ -247,12 +246,12 @@ impl<'j, 'a> SymbolTable<'j, 'a> {
     /// Creates a table with the symbols that the options define or reference.
     pub(super) fn new(job: &'j Job<'j, 'a>) -> Self {
         let keep = |prefix: &str, name: &[u8]| &job.store.keep(Bytes::new([prefix.as_bytes(), name].concat()))[..];
-        let mut wrapped = IndexMap::new();
+        let mut wrapped = IndexMap::default();
         for name in &job.request.wrapped {
             wrapped.insert(keep("", name), keep("__wrap_", name));
             wrapped.insert(keep("__real_", name), keep("", name));
         }
-        let mut symbols = IndexMap::<_, GlobalSymbol>::new();
+        let mut symbols = IndexMap::<_, GlobalSymbol>::default();
         for name in &job.request.defsyms {
             symbols.entry(SymbolName::unversioned(keep("", name))).or_default().is_linker_defined = true;
         }

@@ -3,8 +3,7 @@
 
 use bstr::BStr;
 use hashbrown::HashMap;
-use indexmap::IndexMap;
-use nvar_formats::Visibility;
+use nvar_formats::{IndexMap, Visibility};
 use nvar_input::{Flavour, Location, Reference, Symbol, UndefinedHostSymbol};
 
 use super::errors::{References, Referrer};
@@ -16,7 +15,7 @@ use crate::loader::functions_using;
 /// Gives each symbol its name, and the files and functions that reference it.
 pub(super) fn describe(table: &SymbolTable, undefined: &References) -> Vec<UndefinedHostSymbol> {
     let mut references: IndexMap<SymbolId, Vec<Reference>> = undefined.keys().map(|&id| (id, Vec::new())).collect();
-    let mut by_object: IndexMap<ObjectId, Vec<SymbolId>> = IndexMap::new();
+    let mut by_object: IndexMap<ObjectId, Vec<SymbolId>> = IndexMap::default();
     for (&id, referrers) in undefined {
         for referrer in referrers {
             let location = match *referrer {

@@ -4,7 +4,7 @@
 use std::collections::BTreeSet;
 
 use hashbrown::HashMap;
-use indexmap::IndexSet;
+use nvar_formats::IndexSet;
 use nvar_formats::cuda::{ModuleId, ModuleSymbol};
 use nvar_gpu::compat::{BinaryId, DeviceLinkId, ModuleCopy, ModuleCopyId};
 use nvar_gpu::{LaunchFix, LaunchFixes};
@@ -122,7 +122,7 @@ impl<'a> ProcessState<'a> {
 
     fn overlapping_links(&self, link: DeviceLinkId) -> OverlappingLinks<'a> {
         let binaries = self.binaries;
-        let (mut links, mut modules) = (IndexSet::from([link]), IndexSet::new());
+        let (mut links, mut modules) = (IndexSet::from_iter([link]), IndexSet::default());
         let mut next = 0;
         while let Some(&link) = links.get_index(next) {
             for id in binaries.links[link].ids.iter().filter(|&id| modules.insert(id)) {

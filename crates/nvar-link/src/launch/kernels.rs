@@ -6,8 +6,8 @@
 use bstr::BString;
 use hashbrown::{HashMap, HashSet};
 use index_vec::IndexVec;
-use indexmap::{IndexMap, IndexSet};
 use nvar_formats::cuda::{self, CudaVersion, DeviceSymbol, Linkage, Target};
+use nvar_formats::{IndexMap, IndexSet};
 use nvar_gpu::compat::{BinaryId, Caller, DeviceLinkId, LinkSupport, ModuleCopyId, is_stateful_variable, kernels};
 use nvar_gpu::{Certainty, Hardware, ImageError, Launch, LaunchError, LaunchFixes, LaunchProblem, MixOutcome};
 use nvar_input::{Location, map_in_order};
@@ -80,13 +80,13 @@ impl<'a> ProcessState<'a> {
         }
 
         let all = self.all_kernels();
-        let mut failures = Failures::new();
+        let mut failures = Failures::default();
         self.add_overflows(&all, &mut failures);
         let module_causes = self.module_causes(driver);
         let links_with_kernels: HashSet<_> =
             all.iter().filter_map(|kernel| registrations.link_called_by(kernel.module)).collect();
         for gpu in gpus {
-            let mut supports = IndexMap::new();
+            let mut supports = IndexMap::default();
             if let Some(gpu) = gpu {
                 self.binaries.decode_links_for(gpu, driver);
                 supports

@@ -34,7 +34,7 @@ mod variables;
 use std::path::Path;
 
 use index_vec::IndexVec;
-use indexmap::IndexSet;
+use nvar_formats::IndexSet;
 use nvar_gpu::compat::{BinaryId, CudaBinaries, UnitInBinary};
 use nvar_gpu::{Hardware, HipRuntime, Launch};
 use nvar_input::{CacheKey, InputError, Location, Memo, Unit, Unknown};
@@ -94,7 +94,7 @@ pub fn simulate<'a>(
     simulator: Option<&LaunchSimulator>,
 ) -> Result<Launch, InputError> {
     let hardware = simulator.map(|simulator| &simulator.hardware);
-    let mut unknowns = IndexSet::new();
+    let mut unknowns = IndexSet::default();
     // Even the fatbin headers of a large library take time to read, so a host link reads them only on request.
     let wants_non_rdc =
         hardware.is_some_and(|named| output.is_none() || !named.gpus.is_empty() || named.driver.is_some());

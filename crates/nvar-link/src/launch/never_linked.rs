@@ -3,10 +3,9 @@
 //! Such objects link without an error, since only the device link adds the code that registers their kernels.
 
 use hashbrown::HashSet;
-use indexmap::IndexMap;
 use nvar_formats::elf::{Dynamic, Elf};
 use nvar_formats::inventory::HostFile;
-use nvar_formats::{GpuCode, OffloadKind, cuda, gcc_offload, hip};
+use nvar_formats::{GpuCode, IndexMap, OffloadKind, cuda, gcc_offload, hip};
 use nvar_gpu::compat::{BinaryId, UnitInBinary};
 use nvar_gpu::{Certainty, Hardware, LaunchError, LaunchProblem};
 use nvar_input::{Location, Symbol, Unit};
@@ -23,7 +22,7 @@ pub(super) struct NeverLinked {
 
 impl NeverLinked {
     pub(super) fn new(planned: HashSet<BinaryId>) -> Self {
-        Self { planned, of_binaries: Vec::new(), objects: IndexMap::new() }
+        Self { planned, of_binaries: Vec::new(), objects: IndexMap::default() }
     }
 
     pub(super) fn add(

@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 
 use hashbrown::HashSet;
 use index_vec::{IndexVec, index_vec};
-use indexmap::IndexMap;
+use nvar_formats::IndexMap;
 use nvar_formats::cuda::{ModuleId, ModuleSymbol};
 use nvar_gpu::compat::{BinaryId, CudaBinaries, DeviceLinkId, ModuleCopy, ModuleCopyId};
 use nvar_gpu::{CallDiversion, DuplicateCalls, Launch, MissingCall};
@@ -185,7 +185,7 @@ impl<'a> ProcessState<'a> {
 
     /// Returns the modules of which several copies call a device link.
     pub(super) fn duplicate_calls(&self, link: DeviceLinkId) -> DuplicateCalls {
-        let mut by_id: IndexMap<_, Vec<_>> = IndexMap::new();
+        let mut by_id: IndexMap<_, Vec<_>> = IndexMap::default();
         for module in self.callers_of(link) {
             by_id.entry(&module.id).or_default().push(module.binary);
         }

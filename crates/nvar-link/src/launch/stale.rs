@@ -6,10 +6,10 @@
 use std::sync::Arc;
 
 use bstr::{BStr, BString};
-use hashbrown::{DefaultHashBuilder, HashMap, HashSet};
-use indexmap::{IndexMap, IndexSet};
+use hashbrown::{HashMap, HashSet};
 use nvar_formats::cuda::{self, Bodies, Body, DeviceSymbolKind, Target};
 use nvar_formats::inventory::CodeKind;
+use nvar_formats::{IndexMap, IndexSet};
 use nvar_gpu::compat::{CudaBinaries, DeviceLinkId, Edges, ModuleCopy, ModuleCopyId, kernel_names, reachable};
 use nvar_gpu::{Certainty, Hardware, LaunchError, LaunchProblem, Module, StaleLink};
 use nvar_input::{CacheKey, Location, Memo, Patterns, Symbol, map_in_order};
@@ -246,7 +246,7 @@ impl Comparison<'_> {
         let linked_kernels = Arc::new(kernels.map(|body| body.name.to_owned()).collect());
 
         let (mut compared_all, mut damage) = (true, Vec::new());
-        let mut closest: IndexMap<BString, Definition, DefaultHashBuilder> = IndexMap::default();
+        let mut closest: IndexMap<BString, Definition> = IndexMap::default();
         let numbered = Vec::from_iter(modules.iter().enumerate());
         let results = map_in_order(&numbered, |&(position, module)| linked.compare(module, position));
         for (module, result) in modules.iter().zip(results) {

@@ -2,8 +2,7 @@
 
 use bstr::BString;
 use hashbrown::{HashMap, HashSet};
-use indexmap::{IndexMap, IndexSet};
-use nvar_formats::cuda;
+use nvar_formats::{IndexMap, IndexSet, cuda};
 use nvar_gpu::compat::{DeviceLinkId, defined_names, is_stateful_variable};
 use nvar_gpu::{Certainty, LaunchError, LaunchProblem};
 use nvar_input::{Symbol, known_libraries, map_in_order};
@@ -31,16 +30,16 @@ impl ProcessState<'_> {
             Some(code) => Vec::from_iter(code.sample()),
             None => binaries.samples(&callers[link]).into_values().collect(),
         });
-        let mut by_name: IndexMap<&BString, VariableDefinitions> = IndexMap::new();
+        let mut by_name: IndexMap<&BString, VariableDefinitions> = IndexMap::default();
         for (&link, images) in registered.iter().zip(images) {
             let symbols = images.into_iter().flat_map(|code| code.symbols.iter());
             for variable in symbols.filter(|symbol| is_stateful_variable(symbol)) {
-                let first = VariableDefinitions { is_weak: variable.is_weak, links: IndexSet::new() };
+                let first = VariableDefinitions { is_weak: variable.is_weak, links: IndexSet::default() };
                 by_name.entry(&variable.name).or_insert(first).links.insert(link);
             }
         }
 
-        let mut by_links: IndexMap<_, Vec<_>> = IndexMap::new();
+        let mut by_links: IndexMap<_, Vec<_>> = IndexMap::default();
         for (name, VariableDefinitions { is_weak, links }) in by_name {
             if links.len() > 1 {
                 by_links.entry(Vec::from_iter(links)).or_default().push((name, is_weak));

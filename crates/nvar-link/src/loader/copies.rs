@@ -3,8 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use bstr::{BString, ByteSlice};
-use indexmap::IndexSet;
-use nvar_formats::Machine;
+use nvar_formats::{IndexSet, Machine};
 use nvar_gpu::compat::BinaryId;
 use nvar_input::{as_path, path_bytes};
 
@@ -57,7 +56,7 @@ impl Loader<'_> {
             || searched.iter().enumerate().flat_map(|(step, own)| own.directories.iter().map(move |each| (step, each)));
         let in_directory = |directory: &PathBuf| directory.join(as_path(&name));
         let found_in = directories().find(|(_, each)| real(&in_directory(each)).as_ref() == Some(&binary.real_path));
-        let mut seen = IndexSet::from([binary.real_path.clone()]);
+        let mut seen = IndexSet::from_iter([binary.real_path.clone()]);
         let paths = directories().map(|(_, each)| each).chain(also_searched).map(in_directory);
         let paths = paths.chain(self.system_paths(process, name.as_bstr(), binary.loaded_by));
         let copies = paths.filter(|path| real(path).is_some_and(|real| seen.insert(real))).collect();

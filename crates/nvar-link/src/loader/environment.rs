@@ -2,11 +2,12 @@
 
 use std::ffi::OsString;
 use std::path::{Component, Path, PathBuf};
+use std::sync::Arc;
 
 use bstr::ByteSlice;
 use glob::Pattern;
 use hashbrown::HashSet;
-use nvar_input::{Bytes, FileId, FileSystem, as_path, directory_of, path_bytes};
+use nvar_input::{Bytes, Directories, FileId, FileSystem, as_path, directory_of, path_bytes};
 
 /// Linux follows at most this many symbolic links in one path.
 const MAX_SYMLINKS: usize = 40;
@@ -24,7 +25,7 @@ pub struct LoaderEnv {
     /// The real path of the directory that is `/` on the target system.
     pub sysroot: Option<PathBuf>,
     /// Directories to search just before the system's, for a binary whose libraries are not installed yet.
-    pub fallback: Vec<PathBuf>,
+    pub fallback: Arc<Directories>,
 }
 
 impl LoaderEnv {

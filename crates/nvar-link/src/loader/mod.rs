@@ -34,9 +34,8 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use bstr::{BStr, ByteSlice};
-use indexmap::IndexSet;
 use nvar_formats::elf::{Dynamic, Elf};
-use nvar_formats::{Error, FileKind, LoaderCache, Machine};
+use nvar_formats::{Error, FileKind, IndexSet, LoaderCache, Machine};
 use nvar_gpu::compat::BinaryId;
 use nvar_input::{
     AtLocation, FileSystem, InputCause, InputError, Location, Role, Unit, as_path, directory_of, linked_role,

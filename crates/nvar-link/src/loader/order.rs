@@ -1,7 +1,7 @@
 //! The lookup scope of each binary in a process, and the order in which the loader runs their constructors.
 
 use index_vec::{IndexVec, index_vec};
-use indexmap::IndexSet;
+use nvar_formats::IndexSet;
 use nvar_gpu::compat::BinaryId;
 use nvar_input::reached;
 
@@ -54,7 +54,7 @@ impl LoadOrder {
         let members = reached(group.roots.iter().copied(), |user| self.dependencies[user].iter().copied());
         // Since 2.35, glibc sorts constructors depth first, starting from the binary that was loaded last. The root's
         // constructors run at the end.
-        let (mut visited, mut stack) = (IndexSet::new(), Vec::new());
+        let (mut visited, mut stack) = (IndexSet::default(), Vec::new());
         if let Some(&root) = members.first() {
             visited.insert(root);
             stack.push((root, Vec::from_iter(members.iter().copied())));

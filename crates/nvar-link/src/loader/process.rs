@@ -5,8 +5,7 @@ use std::path::{Path, PathBuf};
 use bstr::{BStr, BString, ByteSlice};
 use hashbrown::HashMap;
 use index_vec::IndexVec;
-use indexmap::IndexMap;
-use nvar_formats::Machine;
+use nvar_formats::{IndexMap, Machine};
 use nvar_gpu::compat::BinaryId;
 use nvar_input::{InputError, Unit, as_path, known_libraries};
 
@@ -97,7 +96,7 @@ impl Process {
         Self {
             machine,
             binaries: IndexVec::default(),
-            missing: IndexMap::new(),
+            missing: IndexMap::default(),
             groups: Vec::new(),
             by_name: HashMap::new(),
             by_real_path: HashMap::new(),

@@ -70,7 +70,8 @@ impl Loader<'_> {
             }
             last_resorts.extend(last_resort);
         }
-        let fallback = self.env.fallback.iter().map(|directory| directory.join(file));
+        let fallback = self.env.fallback.possible(self.files, vec![name.into()]);
+        let fallback = fallback.filter(|path| self.files.identity(&self.env.follow(self.files, path)).is_ok());
         let paths = fallback.chain(self.system_paths(process, name, user));
         self.load_first(process, paths.chain(last_resorts.iter().map(|each| each.join(file))), user)
     }

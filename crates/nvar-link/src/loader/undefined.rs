@@ -2,8 +2,7 @@
 
 use bstr::{BStr, ByteSlice};
 use hashbrown::{HashMap, HashSet};
-use indexmap::{IndexMap, IndexSet};
-use nvar_formats::{IndexSymbol, SymbolState};
+use nvar_formats::{IndexMap, IndexSet, IndexSymbol, SymbolState};
 use nvar_input::{AtLocation, InputError, Reference, Symbol, UndefinedHostSymbol, Unit, supplied, try_map_in_order};
 
 use super::binding::Scope;
@@ -118,7 +117,7 @@ pub(crate) fn functions_using<'a>(
             }
         }
     }
-    let mut users = IndexSet::new();
+    let mut users = IndexSet::default();
     for (name, functions) in functions {
         if functions.is_empty() {
             users.insert((name, None));

@@ -24,17 +24,17 @@ mod plan;
 #[cfg(test)]
 mod tests;
 
+use std::cell::Cell;
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 
-use hashbrown::HashSet;
-use indexmap::IndexMap;
-use nvar_formats::GpuTarget;
-use nvar_formats::cuda::{CudaVersion, DeviceSymbol, Linkage};
+use hashbrown::{HashMap, HashSet};
+use nvar_formats::cuda::{CudaVersion, DeviceSymbol, Linkage, Target};
+use nvar_formats::{GpuTarget, IndexMap};
 use nvar_gpu::images::{self, MAX_TARGETS};
-use nvar_input::{Symbol, System, map_if_large};
+use nvar_input::{LibraryPath, Symbol, System, consume_if_large};
 
-use self::link::{HostUse, LinkInput, Linker, Options};
+use self::link::{Checkpoint, HostUse, Job, LinkInput, Linker, Options};
 use self::plan::{Plan, Planner, registration};
 use crate::command::files_for_host_linker;
 use crate::{Command, DeviceLink, DeviceLinker, Tool};
@@ -45,23 +45,66 @@ const MIN_MODULES_FOR_THREADS: usize = 64;
 pub struct NvlinkSimulator<'a> {
     planner: Planner<'a>,
     is_in_build: bool,
+    /// The last job, with its checkpoint for each target. A fix that only appends libraries continues from those.
+    last_link: Cell<Option<(Job, HashMap<Target, Checkpoint>)>>,
 }
 
 impl<'a> NvlinkSimulator<'a> {
     /// Uses the toolkit that the command runs. `version` overrides that toolkit's version.
     pub fn new(system: &'a dyn System, command: &Command, version: Option<CudaVersion>) -> Self {
-        Self { planner: Planner::new(system, command, version, true), is_in_build: false }
+        Self { planner: Planner::new(system, command, version, true), is_in_build: false, last_link: Cell::default() }
     }
 
     /// Ignores any installed toolkit, for a command that nvar made up and that names no particular nvcc.
     pub fn from_inputs(system: &'a dyn System, command: &Command, version: Option<CudaVersion>) -> Self {
-        Self { planner: Planner::new(system, command, version, false), is_in_build: false }
+        Self { planner: Planner::new(system, command, version, false), is_in_build: false, last_link: Cell::default() }
     }
 
     /// Makes a command of nvlink list its modules as nvcc does. A build that runs nvlink itself, as CMake and Bazel do for
     /// clang, goes on to compile `link.stub` with that list.
     pub fn in_build(self) -> Self {
         Self { is_in_build: true, ..self }
+    }
+
+    /// Runs the back end for each target of a plan, and merges the results into `link`.
+    fn run(&self, plan: Plan, link: &mut DeviceLink) {
+        let linker = Linker::new(&plan.job);
+        for input in linker.already_linked() {
+            link.add_skipped(input, None);
+        }
+        if let Some(target) = plan.virtual_target {
+            link.add_diagnostics(linker.check_virtual(target), target.into());
+        }
+        let is_large = plan.job.entries.len() >= MIN_MODULES_FOR_THREADS;
+        let earlier = self.last_link.take().filter(|(job, _)| plan.job.extends(job));
+        let mut checkpoints = earlier.map(|(_, checkpoints)| checkpoints).unwrap_or_default();
+        let starts = Vec::from_iter(plan.targets.iter().map(|&target| (checkpoints.remove(&target), target)));
+        let (outputs, checkpoints): (Vec<_>, Vec<_>) =
+            consume_if_large(starts, is_large, |(checkpoint, target)| linker.link_from(checkpoint, target))
+                .into_iter()
+                .unzip();
+        // nvcc registers the modules that the last run of nvlink lists.
+        let links_runtime = outputs.last().is_some_and(|output| output.links_runtime);
+        let mut undefined = IndexMap::default();
+        for (&target, output) in plan.targets.iter().zip(outputs) {
+            link.add_diagnostics(output.diagnostics, target.into());
+            link.runtime_lacks.extend(output.runtime_lacks);
+            link.has_lto |= output.has_lto;
+            for (symbol, kept) in output.undefined {
+                if let Some(kept) = kept {
+                    link.kept_because.insert(symbol.symbol.clone(), kept);
+                }
+                symbol.add_to(&mut undefined);
+            }
+        }
+        link.undefined = undefined.into_values().collect();
+        if plan.registers_modules && !link.fails() {
+            registration::register(&plan, &linker, links_runtime, link);
+        }
+        drop(linker);
+        let checkpoints =
+            plan.targets.into_iter().zip(checkpoints).filter_map(|(target, checkpoint)| Some((target, checkpoint?)));
+        self.last_link.set(Some((plan.job, checkpoints.collect())));
     }
 
     /// Returns the definitions for the command's targets. A module without an image for any of them contributes the
@@ -101,7 +144,7 @@ impl DeviceLinker for NvlinkSimulator<'_> {
             if self.is_in_build && command.tool == Tool::Nvlink && !plan.job.options.relocatable {
                 (plan.registers_modules, link.registered) = (plan.job.options.lists_modules, Some(Vec::new()));
             }
-            run(&plan, &mut link);
+            self.run(plan, &mut link);
         }
         if !link.undefined.is_empty() {
             link.for_host_linker = files_for_host_linker(command);
@@ -138,42 +181,11 @@ impl DeviceLinker for NvlinkSimulator<'_> {
         })
     }
 
-    fn find_library(&self, name: &[u8], directories: &[PathBuf]) -> Option<PathBuf> {
-        plan::search_library(&self.planner, name, None, directories).0.linked().cloned()
+    fn find_library(&self, name: &[u8], path: &LibraryPath) -> Option<PathBuf> {
+        plan::search_library(&self.planner, name, None, path).0.linked().cloned()
     }
 
     fn toolkit_directories(&self) -> &[PathBuf] {
         self.planner.toolkit_directories()
-    }
-}
-
-/// Runs the back end for each target of a plan, and merges the results into `link`.
-fn run(plan: &Plan, link: &mut DeviceLink) {
-    let linker = Linker::new(&plan.job);
-    for input in linker.already_linked() {
-        link.add_skipped(input, None);
-    }
-    if let Some(target) = plan.virtual_target {
-        link.add_diagnostics(linker.check_virtual(target), target.into());
-    }
-    let is_large = plan.job.entries.len() >= MIN_MODULES_FOR_THREADS;
-    let outputs = map_if_large(&plan.targets, is_large, |&target| linker.link(target));
-    // nvcc registers the modules that the last run of nvlink lists.
-    let links_runtime = outputs.last().is_some_and(|output| output.links_runtime);
-    let mut undefined = IndexMap::new();
-    for (&target, output) in plan.targets.iter().zip(outputs) {
-        link.add_diagnostics(output.diagnostics, target.into());
-        link.runtime_lacks.extend(output.runtime_lacks);
-        link.has_lto |= output.has_lto;
-        for (symbol, kept) in output.undefined {
-            if let Some(kept) = kept {
-                link.kept_because.insert(symbol.symbol.clone(), kept);
-            }
-            symbol.add_to(&mut undefined);
-        }
-    }
-    link.undefined = undefined.into_values().collect();
-    if plan.registers_modules && !link.fails() {
-        registration::register(plan, &linker, links_runtime, link);
     }
 }

@@ -3,9 +3,8 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use indexmap::IndexSet;
 use nvar_check::{Dependencies, Dependency, dependencies, plain_list};
-use nvar_formats::GpuTarget;
+use nvar_formats::{GpuTarget, IndexSet};
 use nvar_gpu::inspect::NamePatterns;
 use nvar_input::{Symbol, demangle};
 use serde::Serialize;
@@ -80,7 +79,11 @@ fn names(edge: &Dependency) -> String {
     printable(plain_list(edge.symbols.iter().map(demangle)))
 }
 
-/// Renders the graph as a tree. Each library's dependencies are shown only the first time that it appears.
+/// A deeper branch continues as a tree of its own, since its indentation would fill the screen, and grow with the square of
+/// its depth.
+const MAX_TREE_DEPTH: usize = 24;
+
+/// Renders the graph as a tree. Each library's dependencies are shown only once.
 fn tree(graph: &Dependencies) -> String {
     let count = graph.libraries.len();
     let (mut uses, mut is_used, mut is_shown) = (vec![Vec::new(); count], vec![false; count], vec![false; count]);
@@ -92,8 +95,9 @@ fn tree(graph: &Dependencies) -> String {
     }
     let mut roots = Vec::from_iter((0..count).filter(|&library| !graph.libraries[library].is_missing));
     roots.sort_by_key(|&library| is_used[library]);
+    roots.reverse();
     let mut text = String::new();
-    for root in roots {
+    while let Some(root) = roots.pop() {
         if std::mem::replace(&mut is_shown[root], true) {
             continue;
         }
@@ -108,13 +112,20 @@ fn tree(graph: &Dependencies) -> String {
             text.extend(stack[..stack.len() - 1].iter().map(|outer| if outer.len() == 0 { "    " } else { "│   " }));
             let mark = if is_missing(graph, edge) { format!("{ERROR}missing{ERROR:#} ") } else { String::new() };
             let target = edge.to.map_or("(not found)".to_owned(), |to| name(graph, to));
-            let is_new = edge.to.is_some_and(|to| !std::mem::replace(&mut is_shown[to], true));
-            let below = edge.to.map_or(&[][..], |to| &uses[to]);
-            let repeat = if is_new || below.is_empty() { "" } else { " (see above)" };
-            text += &format!("{branch}{mark}{target}{repeat}: {}\n", names(edge));
-            if is_new {
-                stack.push(below.iter());
-            }
+            let remark = match edge.to {
+                Some(to) if is_shown[to] && !uses[to].is_empty() => " (see above)",
+                Some(to) if stack.len() == MAX_TREE_DEPTH && !uses[to].is_empty() => {
+                    roots.push(to);
+                    " (see below)"
+                }
+                Some(to) => {
+                    is_shown[to] = true;
+                    stack.push(uses[to].iter());
+                    ""
+                }
+                None => "",
+            };
+            text += &format!("{branch}{mark}{target}{remark}: {}\n", names(edge));
         }
     }
     text

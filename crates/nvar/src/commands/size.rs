@@ -6,7 +6,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use hashbrown::HashMap;
-use indexmap::IndexMap;
+use nvar_formats::IndexMap;
 use nvar_gpu::inspect::size::{self, Amount, Axis, Rest, Row, RowLabel, Sizes};
 use nvar_input::{Symbol, TreeRole, demangle};
 use serde::Serialize;
@@ -178,7 +178,7 @@ pub(crate) fn run(arguments: &Arguments) -> Result<ExitCode> {
 fn parts(inputs: &Inputs, measured: &[(usize, Sizes)]) -> Parts {
     let (packages, measured) =
         (inputs.packages(), HashMap::<_, _>::from_iter(measured.iter().map(|(at, sizes)| (*at, sizes))));
-    let (mut by_package, mut files) = (IndexMap::<_, Part>::new(), Vec::new());
+    let (mut by_package, mut files) = (IndexMap::<_, Part>::default(), Vec::new());
     for (position, file) in inputs.files.iter().enumerate().filter(|(_, file)| file.role != TreeRole::Wheel) {
         let (size, device_size) = match measured.get(&position) {
             Some(sizes) => (sizes.file, sizes.device()),

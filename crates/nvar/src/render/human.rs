@@ -9,7 +9,7 @@ use nvar_check::{
     Code, Finding, Fix, HostInput, Origin, Rebuild, Report, Severity, SkipReason, Subject, Verdict, file_name,
     module_name, shell_line,
 };
-use nvar_formats::GpuTarget;
+use nvar_formats::{GpuTarget, IndexSet};
 use nvar_gpu::{AffectedKernels, Coverage, VersionSource};
 use nvar_input::{Reference, Symbol, demangle};
 use nvar_link::{Share, Toolchain};
@@ -508,7 +508,7 @@ fn without_directories(mut headline: String, finding: &Finding) -> (String, Vec<
     let locations = subjects.flat_map(|subject| &subject.defined_in).chain(users);
     let locations = locations.chain(finding.affected.iter().map(|each| &each.location));
     let files = locations.map(|location| &location.file).chain(&finding.facts.files);
-    let files = indexmap::IndexSet::<&Path>::from_iter(files.map(PathBuf::as_path));
+    let files = IndexSet::<&Path>::from_iter(files.map(PathBuf::as_path));
 
     let mut by_name: BTreeMap<String, Vec<String>> = BTreeMap::new();
     for file in files {

@@ -11,7 +11,8 @@ use nvar_input::FileSystem;
 use rustix::fs::{CWD, FileType, Mode, mknodat};
 
 use crate::disk::Disk;
-use crate::output::{StagedDirectory, inherit_attributes, write_sparsely};
+use crate::output::{StagedDirectory, inherit_attributes};
+use crate::sparse::{self, Original};
 
 const OWNER_BITS: u32 = 0o700;
 
@@ -79,7 +80,8 @@ fn copy_entry(from: &Path, to: &Path, copies: &mut HashMap<(u64, u64), PathBuf>)
         None if old.is_file() => {
             let mut new = File::options().write(true).create_new(true).mode(0o600).open(to)?;
             if old.blocks() * 512 < old.len() {
-                write_sparsely(&Disk.read(from)?[..].into(), &mut new)?;
+                let bytes = Disk.read(from)?;
+                sparse::write(&bytes[..].into(), Original { path: from, bytes: Some(&bytes) }, &mut new)?;
             } else {
                 io::copy(&mut File::open(from)?, &mut new)?;
             }

@@ -24,6 +24,7 @@ use crate::disk::Disk;
 use crate::inputs;
 use crate::output::StagedFile;
 use crate::render::{Format, texts};
+use crate::sparse::Original;
 
 /// What a command does to the GPU code of each file.
 pub(crate) trait Edit: Sync {
@@ -185,7 +186,11 @@ impl OneFile<'_> {
             // Leave an unchanged input alone: replacing it would break its hard links, and would copy it into a new layer
             // of a container image.
             if !(is_unchanged && is_same_file(self.path, input)) {
-                staged.push(StagedFile::like(self.path, &file, input)?);
+                staged.push(StagedFile::like(
+                    self.path,
+                    &file,
+                    Original { path: input, bytes: Some(&contents.binary.bytes) },
+                )?);
             }
             let packages =
                 self.updates_record.then(|| Packages::read(&Disk, std::iter::empty(), std::slice::from_ref(input)));

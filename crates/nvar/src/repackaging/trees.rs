@@ -8,14 +8,14 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use hashbrown::HashMap;
-use indexmap::IndexMap;
 use nvar_check::plain_list;
 use nvar_edit::Output;
+use nvar_formats::IndexMap;
 use nvar_gpu::inspect::Contents;
 use nvar_gpu::repack::rewrite;
 use nvar_input::known_libraries::is_driver_library;
 use nvar_input::{
-    AtLocation, FileSystem, Location, Package, Packages, RecordedHash, Replacement, TreeFile, TreeRole, Wheel,
+    AtLocation, Bytes, FileSystem, Location, Package, Packages, RecordedHash, Replacement, TreeFile, TreeRole, Wheel,
 };
 
 use super::copy::commit_copy;
@@ -25,6 +25,7 @@ use crate::disk::Disk;
 use crate::inputs::map_gpu_files;
 use crate::output::{StagedDirectory, StagedFile};
 use crate::render::counted;
+use crate::sparse::Original;
 
 /// Where the new files of some inputs go.
 pub(super) enum Destination {
@@ -47,15 +48,16 @@ impl Destination {
     }
 
     /// Stages new contents for the file that has these real paths, which are hard links to each other.
-    fn stage(&self, names: &[PathBuf], contents: &Output) -> Result<Option<Pending>> {
+    fn stage(&self, names: &[PathBuf], contents: &Output, old: Option<&Bytes>) -> Result<Option<Pending>> {
         let (first, others) = (&names[0], &names[1..]);
+        let original = Original { path: first, bytes: old };
         Ok(match self {
             Self::Nowhere => None,
-            Self::InPlace => Some(Pending::File(StagedFile::like(first, contents, first)?, others.to_vec())),
-            Self::File(path) => Some(Pending::File(StagedFile::like(path, contents, first)?, Vec::new())),
+            Self::InPlace => Some(Pending::File(StagedFile::like(first, contents, original)?, others.to_vec())),
+            Self::File(path) => Some(Pending::File(StagedFile::like(path, contents, original)?, Vec::new())),
             Self::Directory { root, staged } => {
                 let relative = first.strip_prefix(root)?;
-                staged.write_in_place_of(relative, contents, first)?;
+                staged.write_in_place_of(relative, contents, original)?;
                 Some(Pending::InDirectory(relative.to_owned()))
             }
         })
@@ -147,7 +149,7 @@ impl<T: Send> Staged<T> {
     ) -> Result<()> {
         let packages = Packages::read(Disk::with_wheels(), files.iter().map(|file| &*file.path), roots);
         let (files, names) = distinct(files)?;
-        let mut batch = Batch { destination, packages, names, wheels: IndexMap::new() };
+        let mut batch = Batch { destination, packages, names, wheels: IndexMap::default() };
         for TreeFile { path, .. } in files.iter().filter(|file| file.role == TreeRole::Wheel && !file.is_link) {
             let wheel = Wheel::open(Disk::input(path)?).at(&Location::file(path))?;
             batch.wheels.insert(batch.names[path][0].clone(), (path.clone(), wheel));
@@ -167,7 +169,7 @@ impl<T: Send> Staged<T> {
         self.add_wheels(&batch, &mut changes)?;
         for (record, text) in batch.packages.updated_records(changes.hashes)? {
             if batch.wheel_around(&record).is_none() && batch.destination.includes(&record) && !record.is_symlink() {
-                changes.pending.extend(batch.destination.stage(&[record], &text.into())?);
+                changes.pending.extend(batch.destination.stage(&[record], &text.into(), None)?);
             }
         }
         self.outputs.push((batch.destination, changes.pending));
@@ -222,7 +224,11 @@ impl<T: Send> Staged<T> {
                 }
             }
             if new.is_some() || matches!(batch.destination, Destination::File(_)) {
-                changes.pending.extend(batch.destination.stage(names, &new.unwrap_or_else(|| old[..].into()))?);
+                changes.pending.extend(batch.destination.stage(
+                    names,
+                    &new.unwrap_or_else(|| old[..].into()),
+                    Some(&old),
+                )?);
             }
         }
         Ok(())
@@ -289,7 +295,7 @@ impl Batch {
                 in_wheel = Some(wheel.replacement(relative, &new).at(&Location::file(&file.path))?);
             }
             None if is_changed || matches!(self.destination, Destination::File(_)) => {
-                pending = self.destination.stage(names, &new)?;
+                pending = self.destination.stage(names, &new, Some(&contents.binary.bytes))?;
             }
             _ => {}
         }
@@ -318,7 +324,7 @@ fn distinct(mut files: Vec<TreeFile>) -> Result<(Vec<TreeFile>, Names)> {
     let system = Disk::with_wheels();
     files.retain(TreeFile::may_be_binary);
     files.sort_by_key(|file| file.is_link);
-    let mut by_identity: IndexMap<_, (TreeFile, Vec<PathBuf>)> = IndexMap::new();
+    let mut by_identity: IndexMap<_, (TreeFile, Vec<PathBuf>)> = IndexMap::default();
     for file in files {
         let found = system.identity(&file.path).and_then(|identity| Ok((identity, system.real_path(&file.path)?)));
         let (identity, real) = match found {

@@ -1,8 +1,7 @@
 //! Trials for the undefined symbols of OpenMP and OpenACC code that no added library of the user's would define.
 
 use bstr::BString;
-use indexmap::IndexSet;
-use nvar_formats::OffloadKind;
+use nvar_formats::{IndexSet, OffloadKind};
 use nvar_input::{Role, UndefinedDeviceSymbol, path_bytes};
 use nvar_link::{DeviceLink, Edit, Toolchain};
 
@@ -21,8 +20,7 @@ impl FixSearch<'_> {
         unresolved: &[UndefinedDeviceSymbol],
     ) -> Option<Trial> {
         let libraries = unresolved.iter().filter_map(|undefined| link.device_libraries.get(&undefined.symbol));
-        let mut options =
-            IndexSet::<_>::from_iter(libraries.map(|name| for_offload_compiler(link, &format!("-l{name}"))));
+        let mut options = IndexSet::from_iter(libraries.map(|name| for_offload_compiler(link, &format!("-l{name}"))));
         if matches!(link.toolchain, Toolchain::Clang(_))
             && unresolved.iter().any(|each| each.symbol.is_of_openmp_device_runtime())
         {

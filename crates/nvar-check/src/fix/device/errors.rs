@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use bstr::{BString, ByteSlice};
 use nvar_formats::{FileKind, GpuTarget};
-use nvar_input::{InputFile, Location, Origin, directory_of, path_bytes};
+use nvar_input::{InputFile, LibraryPath, Location, Origin, directory_of, path_bytes};
 use nvar_link::{ArgumentId, DEVICE_RUNTIME, DeviceLink, DeviceLinkError, Edit, Refusal, Rejection, Tool, Warning};
 
 use super::{FixSearch, MAX_BACKTRACKS, Trial};
@@ -235,13 +235,15 @@ impl FixSearch<'_> {
     pub(super) fn put_runtime_last(&self, trial: &Trial, link: &DeviceLink) -> Option<Trial> {
         let mut edits = vec![Edit::PutRuntimeLast];
         let name = DEVICE_RUNTIME.as_bytes();
-        if self.simulator.find_library(name, &link.directories).is_none() {
+        let find_in =
+            |directories| self.simulator.find_library(name, &LibraryPath::new(self.simulator.system(), directories));
+        if find_in(&link.directories).is_none() {
             let given = link
                 .inputs
                 .iter()
                 .map(|input| input.path.clone())
                 .find(|path| file_name(path).contains(DEVICE_RUNTIME));
-            let runtime = given.or_else(|| self.simulator.find_library(name, self.simulator.toolkit_directories()));
+            let runtime = given.or_else(|| find_in(self.simulator.toolkit_directories()));
             edits.extend(runtime.map(|runtime| Edit::AddDirectories(vec![directory_of(&runtime).to_owned()])));
         }
         let step = match trial.command.tool {

@@ -16,9 +16,8 @@ use std::rc::Rc;
 
 use bstr::BString;
 use hashbrown::{HashMap, HashSet};
-use indexmap::{IndexMap, IndexSet};
-use nvar_formats::GpuTarget;
-use nvar_input::{Symbol, UndefinedDeviceSymbol, directory_of, path_bytes};
+use nvar_formats::{GpuTarget, IndexMap, IndexSet};
+use nvar_input::{LibraryPath, Symbol, UndefinedDeviceSymbol, directory_of, path_bytes};
 use nvar_link::{Command, DeviceLink, DeviceLinker, Edit};
 
 use crate::markup::list;
@@ -41,6 +40,14 @@ struct Trial {
     steps: IndexSet<String>,
     /// How many layers of libraries have been added.
     layers: usize,
+}
+
+impl Trial {
+    /// Whether the trial adds files, and all of them by their paths.
+    fn adds_paths(&self) -> bool {
+        !self.added.is_empty()
+            && self.added.keys().map(|file| path_bytes(file)).eq(self.args.iter().map(|arg| &arg[..]))
+    }
 }
 
 /// A point at which the search chose one of several providers, and to which it can backtrack.
@@ -146,6 +153,9 @@ impl FixSearch<'_> {
             if !seen.insert((trial.command.args(), trial.excluded.clone())) {
                 continue;
             }
+            if let Some(fix) = self.first_layer_by_flags(&trial) {
+                return Some(fix);
+            }
             // The first trial is the original command, which has been simulated already.
             let link = if seen.len() == 1 { self.link } else { &self.simulator.simulate(&trial.command) };
             let next = match link.errors.first() {
@@ -186,10 +196,10 @@ impl FixSearch<'_> {
     fn start(&self) -> Trial {
         Trial {
             command: self.command.clone(),
-            added: IndexMap::new(),
+            added: IndexMap::default(),
             args: Vec::new(),
             excluded: self.path.hidden_libraries(self.simulator.system()),
-            steps: IndexSet::new(),
+            steps: IndexSet::default(),
             layers: 0,
         }
     }
@@ -232,18 +242,44 @@ impl FixSearch<'_> {
 }
 
 impl FixSearch<'_> {
+    /// Tries the commonest fix, one layer of libraries, in its final form at once. `-l` options come last in the link order,
+    /// so the simulator can continue the link that has failed, which it cannot if their paths come before its libraries.
+    fn first_layer_by_flags(&self, trial: &Trial) -> Option<FixedCommand> {
+        if trial.layers != 1 || !trial.steps.is_empty() || !trial.adds_paths() {
+            return None;
+        }
+        let (command, flags) = self.with_flags(self.command, trial, self.link, self.new_directories(trial, self.link));
+        let link = self.simulator.simulate(&command);
+        let mut expected = self.files_of(self.link);
+        expected.extend(trial.added.keys().filter_map(|file| self.real_path(file)));
+        let passes = !link.fails() && link.unknowns.is_empty() && link.likely_folded.is_empty();
+        (passes && self.files_of(&link) == expected).then(|| self.describe(trial, command, flags))
+    }
+
     /// Turns a passing trial into a fix, with `-L` and `-l` in place of the added paths where those find the same
     /// files.
     fn fixed_command(&self, trial: &Trial, link: &DeviceLink) -> FixedCommand {
-        let are_paths = trial.added.keys().map(|file| path_bytes(file)).eq(trial.args.iter().map(|arg| &arg[..]));
-        let mut with_flags = None;
-        if are_paths && !trial.added.is_empty() {
-            // A new `-L` may change what other `-l` flags find. The second attempt adds no directory.
-            with_flags = self
-                .with_flags(trial, link, self.new_directories(trial, link))
-                .or_else(|| self.with_flags(trial, link, Vec::new()));
-        }
-        let (command, flags) = with_flags.unwrap_or_else(|| (trial.command.clone(), trial.args.clone()));
+        let with_flags = |new_directories| {
+            let removals = trial.added.keys().filter_map(|file| link.argument_of(file)).map(Edit::Remove);
+            let without_paths = trial.command.edited(&Vec::from_iter(removals), self.simulator.system());
+            let (command, flags) = self.with_flags(&without_paths, trial, link, new_directories);
+            let other = self.simulator.simulate(&command);
+            (!other.fails() && other.unknowns == link.unknowns && self.files_of(&other) == self.files_of(link))
+                .then_some((command, flags))
+        };
+        // A new `-L` may change what other `-l` flags find. The second attempt adds no directory.
+        let attempts = || with_flags(self.new_directories(trial, link)).or_else(|| with_flags(Vec::new()));
+        let (command, flags) =
+            trial.adds_paths().then(attempts).flatten().unwrap_or_else(|| (trial.command.clone(), trial.args.clone()));
+        self.describe(trial, command, flags)
+    }
+
+    /// Returns the real paths of a link's inputs.
+    fn files_of(&self, link: &DeviceLink) -> HashSet<PathBuf> {
+        link.inputs.iter().filter_map(|input| self.real_path(&input.path)).collect()
+    }
+
+    fn describe(&self, trial: &Trial, command: Command, flags: Vec<BString>) -> FixedCommand {
         let mut steps = Vec::from_iter(trial.steps.iter().cloned());
         if !flags.is_empty() {
             let is_named = |file: &&PathBuf| {
@@ -275,20 +311,24 @@ impl FixSearch<'_> {
             .collect()
     }
 
-    /// Rewrites the added paths as flags. Returns the command and the flags, if the link still reads the same files.
+    /// Adds the files of a trial to `command` as `-L` and `-l` where those find them, and otherwise by their paths. Returns
+    /// the command and the flags.
     fn with_flags(
         &self,
+        command: &Command,
         trial: &Trial,
         link: &DeviceLink,
         mut new_directories: Vec<PathBuf>,
-    ) -> Option<(Command, Vec<BString>)> {
+    ) -> (Command, Vec<BString>) {
         let directories = [&link.directories[..], &new_directories].concat();
+        let path = LibraryPath::new(self.simulator.system(), &directories);
+        let named = HashSet::<_>::from_iter(link.libraries.iter().map(|library| library.name.as_slice()));
         let mut inputs = Vec::new();
         let mut used = HashSet::new();
         for file in trial.added.keys() {
             let finds_it = |name: &&str| {
                 self.simulator
-                    .find_library(name.as_bytes(), &directories)
+                    .find_library(name.as_bytes(), &path)
                     .is_some_and(|found| self.real_path(&found) == self.real_path(file))
             };
             let Some(name) = library_name(file).filter(finds_it) else {
@@ -296,7 +336,7 @@ impl FixSearch<'_> {
                 continue;
             };
             used.insert(directory_of(file));
-            if !link.libraries.iter().any(|library| library.name == name) {
+            if !named.contains(name.as_bytes()) {
                 inputs.push(format!("-l{name}").into());
             }
         }
@@ -307,17 +347,9 @@ impl FixSearch<'_> {
             .chain(inputs.clone())
             .collect();
 
-        let system = self.simulator.system();
-        let removals: Vec<_> = trial.added.keys().filter_map(|file| link.argument_of(file)).map(Edit::Remove).collect();
-        let command = trial
-            .command
-            .edited(&removals, system)
-            .edited(&[Edit::AddDirectories(new_directories), Edit::AddInputs(inputs)], system);
-        let with_flags = self.simulator.simulate(&command);
-        let files = |link: &DeviceLink| {
-            HashSet::<PathBuf>::from_iter(link.inputs.iter().filter_map(|input| self.real_path(&input.path)))
-        };
-        (!with_flags.fails() && with_flags.unknowns == link.unknowns && files(&with_flags) == files(link))
-            .then_some((command, flags))
+        (
+            command.edited(&[Edit::AddDirectories(new_directories), Edit::AddInputs(inputs)], self.simulator.system()),
+            flags,
+        )
     }
 }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::rc::Rc;
 
 use hashbrown::HashSet;
-use indexmap::IndexSet;
+use nvar_formats::IndexSet;
 use nvar_input::{Kept, Role, UndefinedDeviceSymbol};
 use nvar_link::{DEVICE_RUNTIME, DeviceLink, Edit, SkippedInput};
 
@@ -235,14 +235,14 @@ fn candidates<'a>(
     outcome: &Outcome,
     excluded: &BTreeSet<PathBuf>,
 ) -> Vec<&'a Exporter> {
-    let exporters = found.exports.get(&undefined.symbol).map_or(&[][..], Vec::as_slice);
+    let exporters = Vec::from_iter(found.exports.of(undefined.symbol.as_bytes()));
     let by_file = exporters.chunk_by(|a, b| a.source.real_path == b.source.real_path);
     let complete = by_file.filter(|images| {
         // Only GCC's code has no targets.
         images[0].targets.is_empty() == undefined.targets.is_empty()
             && undefined.targets.iter().all(|target| images.iter().any(|image| image.targets.contains(target)))
     });
-    complete.map(|images| &*images[0]).filter(|exporter| can_add(exporter, outcome, excluded)).collect()
+    complete.map(|images| images[0]).filter(|exporter| can_add(exporter, outcome, excluded)).collect()
 }
 
 /// Whether a fix may add this file. libcudadevrt.a is handled separately, because it must come last.

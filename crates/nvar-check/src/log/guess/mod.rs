@@ -8,7 +8,7 @@ mod known_symbols;
 mod libraries;
 mod unknown_symbols;
 
-use indexmap::IndexMap;
+use nvar_formats::IndexMap;
 use nvar_formats::cuda::{ModuleSymbol, Target};
 use nvar_input::{Reference, Symbol};
 
@@ -50,7 +50,7 @@ pub fn guess(log: &Log, errors: &[&LoggedError], elsewhere: bool) -> Vec<(u64, F
     let undefined = || errors.iter().copied().filter(|error| error.code == Code::UndefinedHostSymbol);
     let modules = Vec::from_iter(undefined().filter_map(|error| error.symbol.as_ref()?.as_module_symbol()));
     let absent = host_symbols::wholly_undefined(undefined());
-    let mut groups: IndexMap<_, Vec<_>> = IndexMap::new();
+    let mut groups: IndexMap<_, Vec<_>> = IndexMap::default();
     for &error in errors {
         groups.entry((cause(error, &modules, &absent), error.stage)).or_default().push(error);
     }
@@ -356,7 +356,7 @@ fn launch_step(error: &LoggedError, stack: &Stack) -> Option<String> {
 
 /// Returns one subject for each symbol or library.
 fn subjects(errors: &[&LoggedError]) -> Vec<Subject> {
-    let mut subjects = IndexMap::new();
+    let mut subjects = IndexMap::default();
     for error in errors.iter().filter(|error| error.symbol.is_some() || error.library.is_some()) {
         let subject = subjects.entry((&error.symbol, &error.library, &error.version)).or_insert_with(|| Subject {
             message: error

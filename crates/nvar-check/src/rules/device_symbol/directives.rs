@@ -6,8 +6,7 @@
 use std::collections::BTreeSet;
 
 use bstr::ByteSlice;
-use indexmap::IndexMap;
-use nvar_formats::{GpuCode, OffloadKind};
+use nvar_formats::{GpuCode, IndexMap, OffloadKind};
 use nvar_input::{Role, UndefinedDeviceSymbol};
 
 use super::unusable_code::{explain_host_definitions, only_in_shared_library};
@@ -108,7 +107,7 @@ fn not_in_runtime(context: &Context, undefs: &mut Vec<&UndefinedDeviceSymbol>) -
 /// Explains the symbols of the libraries that GCC has for the device, and links only on request.
 fn without_library(context: &Context, undefs: &mut Vec<&UndefinedDeviceSymbol>) -> Vec<Finding> {
     let Some(link) = context.link else { return Vec::new() };
-    let mut by_library = IndexMap::<_, Vec<_>>::new();
+    let mut by_library = IndexMap::<_, Vec<_>>::default();
     for undef in undefs.extract_if(.., |undef| link.device_libraries.contains_key(&undef.symbol)) {
         by_library.entry(link.device_libraries[&undef.symbol]).or_default().push(undef);
     }
@@ -125,7 +124,7 @@ fn without_library(context: &Context, undefs: &mut Vec<&UndefinedDeviceSymbol>) 
 
 /// Explains the calls that the compiler generates, and those of the host's libraries, which the device has only in part.
 fn library_functions(context: &Context, undefs: &mut Vec<&UndefinedDeviceSymbol>) -> Vec<Finding> {
-    let mut groups = IndexMap::<_, Vec<_>>::new();
+    let mut groups = IndexMap::<_, Vec<_>>::default();
     undefs.retain(|&undef| {
         let name = undef.symbol.as_bytes();
         let generated = GENERATED_CALLS.iter().find(|(prefix, ..)| name.starts_with_str(prefix));

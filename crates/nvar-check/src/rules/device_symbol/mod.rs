@@ -11,8 +11,7 @@ mod unusable_code;
 use std::collections::BTreeSet;
 
 use bstr::ByteSlice;
-use indexmap::IndexSet;
-use nvar_formats::{GpuCode, OffloadKind, Platform};
+use nvar_formats::{GpuCode, IndexSet, OffloadKind, Platform};
 use nvar_input::{Kept, UndefinedDeviceSymbol, path_bytes};
 use nvar_link::{DEVICE_RUNTIME, DeviceLink, SkippedInput};
 

@@ -6,36 +6,26 @@ use nvar_input::{NameParts, Symbol, UndefinedDeviceSymbol, qualified_name};
 use super::finding;
 use crate::Finding;
 use crate::markup::{marked_name, symbol_name};
-use crate::near_miss::{Difference, identifiers_in, instantiate};
+use crate::near_miss::{Difference, instantiate};
 use crate::rules::context::Context;
 use crate::search::Exporter;
-
-/// The number of definitions that are compared for one identifier. Names such as `get` have very many.
-const MAX_CANDIDATES: usize = 200;
 
 pub(super) fn explain(context: &Context, undefs: &mut Vec<&UndefinedDeviceSymbol>) -> Vec<Finding> {
     if undefs.is_empty() {
         return Vec::new();
     }
     let names: Vec<_> = undefs.iter().map(|undef| NameParts::of(&undef.symbol)).collect();
-    let mut candidates: HashMap<&[u8], Vec<(&Symbol, NameParts, &Exporter)>> =
-        names.iter().map(|name| (name.identifier().as_bytes(), Vec::new())).collect();
-    for (symbol, exporters) in context.found.exports.iter() {
-        for identifier in std::iter::once(symbol.as_bytes()).chain(identifiers_in(symbol.as_bytes())) {
-            if let Some(candidates) =
-                candidates.get_mut(identifier).filter(|candidates| candidates.len() < MAX_CANDIDATES)
-            {
-                candidates.extend(exporters.first().map(|exporter| (symbol, NameParts::of(symbol), &**exporter)));
-            }
-        }
-    }
+    let similar = context.found.exports.with_identifiers(names.iter().map(|name| name.identifier().as_bytes()));
+    let parse = |(name, exporter)| (Symbol::new(name), NameParts::of(&Symbol::new(name)), exporter);
+    let candidates: HashMap<_, Vec<_>> =
+        similar.into_iter().map(|(identifier, all)| (identifier, all.into_iter().map(parse).collect())).collect();
     let mut findings = Vec::new();
     let mut names = names.iter();
     undefs.retain(|&undef| {
         let Some(name) = names.next() else { return true };
         let compared = candidates[name.identifier().as_bytes()]
             .iter()
-            .filter_map(|(symbol, other, exporter)| Some((Difference::between(name, other)?, *symbol, *exporter)));
+            .filter_map(|(symbol, other, exporter)| Some((Difference::between(name, other)?, symbol, *exporter)));
         let explained = match compared
             .min_by_key(|&(difference, _, exporter)| (difference, !exporter.source.is_part_of(context.outcome)))
         {

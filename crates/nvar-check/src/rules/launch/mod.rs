@@ -4,7 +4,7 @@ mod image;
 mod registration;
 mod runtime;
 
-use indexmap::IndexMap;
+use nvar_formats::IndexMap;
 use nvar_gpu::{Certainty, LaunchError, LaunchProblem, LinkName, MissingCall};
 
 use crate::outcome::Stage;

@@ -6,7 +6,7 @@
 
 use std::path::{Path, PathBuf};
 
-use indexmap::IndexMap;
+use nvar_formats::IndexMap;
 use nvar_formats::cuda::ModuleId;
 use nvar_gpu::{CallDiversion, DuplicateCalls, LaunchFix, LaunchFixes, LinkName, MissingCall, StaleLink};
 use nvar_input::{Role, Symbol, UndefinedHostSymbol};
@@ -27,8 +27,8 @@ pub(super) fn explain<'a>(
     missing_calls: &'a [MissingCall],
     fixes: &LaunchFixes,
 ) -> Vec<Finding> {
-    let mut by_copy: IndexMap<_, Vec<_>> = IndexMap::new();
-    let mut by_winner: IndexMap<_, Vec<_>> = IndexMap::new();
+    let mut by_copy: IndexMap<_, Vec<_>> = IndexMap::default();
+    let mut by_winner: IndexMap<_, Vec<_>> = IndexMap::default();
     for call in missing_calls {
         match call {
             MissingCall::NoHostCode { module, wrapper: undef, copy } => {

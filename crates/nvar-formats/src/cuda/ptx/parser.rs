@@ -2,19 +2,18 @@
 
 use bstr::ByteSlice;
 use hashbrown::HashSet;
-use indexmap::IndexMap;
 use indexmap::map::Entry;
 
 use super::tokens::{Tokens, is_name};
 use crate::cuda::{DeviceSymbol, DeviceSymbolKind, Linkage, MemorySpace, Prototype, Storage};
-use crate::{Error, Result};
+use crate::{Error, IndexMap, Result};
 
 /// The number of registers in a multiprocessor. `ALL_REGISTERS` is the most that one thread can use.
 const REGISTER_FILE: u64 = 65536;
 const ALL_REGISTERS: u64 = 255;
 
 /// The module-level declarations by name, in order of first appearance.
-pub(super) type Declarations<'text> = IndexMap<&'text [u8], Declaration<'text>, hashbrown::DefaultHashBuilder>;
+pub(super) type Declarations<'text> = IndexMap<&'text [u8], Declaration<'text>>;
 
 /// A module-level function or variable.
 pub(super) struct Declaration<'text> {

@@ -13,11 +13,10 @@ use std::collections::BTreeSet;
 use std::sync::OnceLock;
 
 use index_vec::{IndexVec, define_index_type, index_vec};
-use indexmap::{IndexMap, IndexSet};
 use nvar_formats::cuda::{CudaVersion, Target};
 use nvar_formats::elf::Elf;
 use nvar_formats::inventory::{CodeKind, CodeStage, Container, Form};
-use nvar_formats::{GpuTarget, Platform};
+use nvar_formats::{GpuTarget, IndexMap, IndexSet, Platform};
 use nvar_formats::{OffloadKind, hip};
 use nvar_input::{AtLocation, Bytes, InputError, Location, Symbol, Unknown, map_in_order, try_map_in_order};
 
@@ -222,8 +221,8 @@ impl<'a> FileCode<'a> {
 
     /// Adds the problems that keep kernels from launching on these GPUs.
     pub fn check(&self, gpus: &[GpuTarget], driver: Option<CudaVersion>, launch: &mut Launch) {
-        let mut failing: IndexMap<_, IndexSet<GpuTarget>> = IndexMap::new();
-        let (mut without_code, mut without_code_on) = (IndexSet::new(), IndexMap::<_, Vec<_>>::new());
+        let mut failing: IndexMap<_, IndexSet<GpuTarget>> = IndexMap::default();
+        let (mut without_code, mut without_code_on) = (IndexSet::default(), IndexMap::<_, Vec<_>>::default());
         for &gpu in gpus {
             let mut result = self.select(gpu, driver);
             let KernelsWithoutCode { everywhere, on_this_gpu } = self.verify(gpu, &mut result);
@@ -231,7 +230,7 @@ impl<'a> FileCode<'a> {
             without_code_on.entry(on_this_gpu).or_default().push(gpu);
             launch.unknowns.extend(result.unknowns);
             // A library has modules for many different sets of targets, and they fail for one cause.
-            let mut causes: IndexMap<_, (ModuleError, Vec<ModuleIndex>)> = IndexMap::new();
+            let mut causes: IndexMap<_, (ModuleError, Vec<ModuleIndex>)> = IndexMap::default();
             for (module, error, certainty) in result.failures {
                 let (known, modules) =
                     causes.entry((error.without_targets(), certainty)).or_insert_with(|| (error.clone(), Vec::new()));
@@ -293,7 +292,7 @@ impl<'a> FileCode<'a> {
 
     fn kernels_of(&self, modules: &[ModuleIndex]) -> Vec<Symbol> {
         let names = map_in_order(modules, |&module| self.modules[module].kernels());
-        IndexSet::<_>::from_iter(names.into_iter().flatten()).into_iter().map(|name| Symbol::new(name)).collect()
+        IndexSet::from_iter(names.into_iter().flatten()).into_iter().map(|name| Symbol::new(name)).collect()
     }
 
     pub fn problem(&self, error: LaunchError, certainty: Certainty, kernels: Vec<Symbol>) -> LaunchProblem {

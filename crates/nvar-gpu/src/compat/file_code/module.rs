@@ -1,12 +1,11 @@
 //! Selects the image that a GPU gets from one fatbin or bundle.
 
 use bstr::BString;
-use indexmap::IndexSet;
-use nvar_formats::OffloadKind;
 use nvar_formats::cuda::{CudaVersion, DeviceSymbolKind, Target};
 use nvar_formats::hip::{CodeObject, TargetId, bundle};
 use nvar_formats::inventory::{CodeKind, CodeStage, Container, Form, StoredImage, Toolkit};
 use nvar_formats::{FileKind, GpuTarget, Platform, Result};
+use nvar_formats::{IndexSet, OffloadKind};
 use nvar_input::{Location, Unknown};
 
 use super::LocatedContainer;
@@ -81,8 +80,8 @@ impl<'a> CheckedModule<'a> {
             _ => container.defines(&stored, |symbol| symbol.kind == DeviceSymbolKind::Kernel)?,
         };
         let platforms = match container.form {
-            Form::Fatbin | Form::Frame => [Platform::Cuda].into(),
-            Form::Bundle => [Platform::Hip].into(),
+            Form::Fatbin | Form::Frame => IndexSet::from_iter([Platform::Cuda]),
+            Form::Bundle => IndexSet::from_iter([Platform::Hip]),
             _ => targets.iter().map(|target| target.platform()).collect(),
         };
         let offload_kind = match container.form {

@@ -1,7 +1,7 @@
 //! Marks the definitions that LTO's dead code elimination keeps, and collects the undefined symbols that they use.
 
 use hashbrown::HashSet;
-use indexmap::IndexMap;
+use nvar_formats::IndexMap;
 use nvar_formats::bitcode::GlobalKind;
 use nvar_input::{Kept, reached};
 
@@ -38,7 +38,7 @@ impl<'t, 'a> Liveness<'t, 'a> {
     /// Marks from one kind of root at a time, so that each definition gets the most natural explanation.
     pub(super) fn new(options: Options, table: &'t SymbolTable<'a>) -> Self {
         let unused = UnusedRules::new(options, table);
-        let mut liveness = Self { table, unused, reasons: IndexMap::new(), undefined: IndexMap::new() };
+        let mut liveness = Self { table, unused, reasons: IndexMap::default(), undefined: IndexMap::default() };
         liveness.mark(Reason::Kernel, |_, id| table[id].kind == GlobalKind::Kernel);
         liveness.mark(Reason::Used, |_, id| table.is_kept(id));
         liveness.mark(Reason::Exported, |unused, id| table.is_exported(id) && unused.keeps(id) != Some(false));

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use nvar_formats::Platform;
 use nvar_gpu::{Release, VersionSource};
-use nvar_input::{as_path, directory_of, find_library};
+use nvar_input::{LibraryPath, as_path, directory_of};
 
 use super::files::{DeviceLibrary, read_device_library};
 use super::{DriverPlan, Planner};
@@ -52,9 +52,9 @@ impl Planner<'_> {
             }
             Platform::Hip => directories.extend(own.map(|own| own.join("amdgcn-amd-amdhsa"))),
         }
-        let mut libraries = Vec::new();
+        let (path, mut libraries) = (LibraryPath::new(self.system, &directories), Vec::new());
         for name in plan.device_values(platform, "-l").filter(|&name| name != DEVICE_RUNTIME.as_bytes()) {
-            match find_library(self.system, name, &["a"], &directories) {
+            match path.find(name, &["a"]) {
                 Some(path) => libraries
                     .push(self.device_libraries.get(&path, || Arc::new(read_device_library(self.system, &path)))),
                 None => link.add_error(DeviceLinkError::NoDeviceLibrary(name.into()), None),

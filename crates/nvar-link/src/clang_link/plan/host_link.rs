@@ -2,10 +2,9 @@
 
 use bstr::{BString, ByteSlice};
 use hashbrown::HashSet;
-use indexmap::IndexSet;
 use nvar_edit::clang_link_stub;
 use nvar_formats::hip::{self, Bundle};
-use nvar_formats::{FileKind, Machine, OffloadKind, SymbolState, linker_symbols};
+use nvar_formats::{FileKind, IndexSet, Machine, OffloadKind, SymbolState, linker_symbols};
 use nvar_input::{AtLocation, Bytes, HIP_DEVICE_LINK, Location, OFFLOAD_LINK, Stub, Unknown, as_path, path_bytes};
 
 use super::InputsByTarget;
@@ -41,7 +40,7 @@ pub(crate) fn prepare(
 ) -> Result<HostLinkLine, Unknown> {
     let (mut args, mut files) = (Vec::new(), Vec::new());
     let has_device_code = !linked.is_empty();
-    let kinds = IndexSet::<_>::from_iter(linked.values().flatten().filter_map(|input| input.image.offload_kind()));
+    let kinds = IndexSet::from_iter(linked.values().flatten().filter_map(|input| input.image.offload_kind()));
     let kind = kinds.first().copied().unwrap_or(OffloadKind::Hip);
     let name = if kind == OffloadKind::Hip { HIP_DEVICE_LINK } else { OFFLOAD_LINK };
     if has_device_code {
@@ -57,7 +56,7 @@ pub(crate) fn prepare(
             (Vec::new(), fatbin_symbols(clang, inputs))
         };
         let sections = kinds.iter().filter_map(|&kind| Some(clang.entry_layout()?.section(kind)));
-        let walked = Vec::from_iter(IndexSet::<_>::from_iter(sections.filter(|_| clang.has_new_driver)));
+        let walked = Vec::from_iter(IndexSet::from_iter(sections.filter(|_| clang.has_new_driver)));
         let bytes = clang_link_stub(machine, &undefined, &defined, &walked)
             .at(&Location::file(name))
             .map_err(Unknown::Input)?;
@@ -78,7 +77,7 @@ pub(crate) fn prepare(
 
 /// Returns the symbols that the old driver defines, through which host code finds the linked device code.
 fn fatbin_symbols(clang: Clang, inputs: &Inputs) -> Vec<BString> {
-    let (mut undefined, mut defined) = (IndexSet::new(), HashSet::new());
+    let (mut undefined, mut defined) = (IndexSet::default(), HashSet::new());
     for object in &inputs.scanned {
         // The driver does not open a bare bundle at this step, so the symbols of such an object stay undefined.
         let symbols = linker_symbols(&object.bytes).ok().flatten().unwrap_or_default();

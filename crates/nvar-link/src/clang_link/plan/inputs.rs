@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use bstr::{BStr, BString};
 use hashbrown::{HashMap, HashSet};
-use nvar_input::{Flavour, InputCause, find_library, has_ending, map_in_order, path_bytes};
+use nvar_input::{Flavour, InputCause, LibraryPath, has_ending, map_in_order, path_bytes};
 
 use super::driver::DriverPlan;
 use super::files::{DriverFile, Object};
@@ -90,6 +90,7 @@ impl Lister<'_> {
             Some(of_host) => (of_host.directories, of_host.items),
             None => ([request.directories, self.library_path()].concat(), Vec::new()),
         };
+        let libraries = LibraryPath::new(self.planner.system, &directories);
         self.link.directories = directories;
         // Of the libraries that the driver adds, only these few have device code.
         let name_of = |item: &Item| {
@@ -105,7 +106,7 @@ impl Lister<'_> {
             let Item::Input { source, flags, argument } = item else { continue };
             let path = match source {
                 Source::File(path) => Some(path),
-                Source::Library(name) => self.search_for_new_driver(name, argument),
+                Source::Library(name) => self.search_for_new_driver(name, argument, &libraries),
             };
             let Some(file) = path.map(|path| self.open(&path, argument)) else { continue };
             if matches!(*file, DriverFile::Object(_)) || flags.whole_archive {
@@ -117,9 +118,13 @@ impl Lister<'_> {
     }
 
     /// Returns the archive that `-l<name>` links. A shared library that is found first hides it.
-    fn search_for_new_driver(&mut self, name: BString, argument: Option<ArgumentId>) -> Option<PathBuf> {
-        let find =
-            |extensions: &[&str]| find_library(self.planner.system, name.as_ref(), extensions, &self.link.directories);
+    fn search_for_new_driver(
+        &mut self,
+        name: BString,
+        argument: Option<ArgumentId>,
+        path: &LibraryPath,
+    ) -> Option<PathBuf> {
+        let find = |extensions: &[&str]| path.find(&name, extensions);
         let (archive, first) = (find(&["a"]), find(&["so", "a"]));
         if first.is_none() && self.plan.host.is_some() {
             self.link.add_error(DeviceLinkError::NoLibrary(name.clone()), None);
@@ -140,13 +145,15 @@ impl Lister<'_> {
     fn list_for_old_driver(&mut self, request: host::HostRequest) {
         let driver_directories = self.linker_request(&self.plan.args.directories).directories;
         self.link.directories = [&self.library_path()[..], &driver_directories].concat();
+        let libraries =
+            [&driver_directories, &self.link.directories].map(|each| LibraryPath::new(self.planner.system, each));
         // The archives that are named by path follow the `-l` libraries, and each archive is linked once.
         let mut members_by_path = Vec::new();
         let (mut names, mut paths) = (HashSet::new(), HashSet::new());
         for input in &self.plan.args.direct {
             match &input.value {
                 Source::Library(name) if names.insert(name) => {
-                    self.add_library(name.as_ref(), input.argument, &driver_directories);
+                    self.add_library(name.as_ref(), input.argument, &libraries);
                 }
                 Source::Library(_) => {}
                 Source::File(path) => {
@@ -170,19 +177,18 @@ impl Lister<'_> {
         }
     }
 
-    fn add_library(&mut self, name: &BStr, argument: Option<ArgumentId>, driver_directories: &[PathBuf]) {
+    fn add_library(&mut self, name: &BStr, argument: Option<ArgumentId>, [of_driver, of_linker]: &[LibraryPath; 2]) {
         let (planner, clang) = (self.planner, self.clang);
         if clang.scans_libraries()
-            && let Some(archive) = find_library(planner.system, name, &["a"], driver_directories)
+            && let Some(archive) = of_driver.find(name, &["a"])
         {
             self.inputs.scanned.extend_from_slice(planner.read(&archive).objects());
         }
         if clang.skips_library(name) || !self.plan.links_device() {
             return;
         }
-        let archive = find_library(planner.system, name, &["a"], &self.link.directories);
-        let shared =
-            if archive.is_none() { find_library(planner.system, name, &["so"], &self.link.directories) } else { None };
+        let archive = of_linker.find(name, &["a"]);
+        let shared = if archive.is_none() { of_linker.find(name, &["so"]) } else { None };
         match archive.as_ref().map(|archive| self.open(archive, argument)).as_deref() {
             Some(file) if name.starts_with(b":") && !clang.reads_archives_by_path() => {
                 self.skip(file.objects(), SkippedByDriver::ArchiveSpelling);
@@ -240,13 +246,12 @@ impl Lister<'_> {
         let planner = self.planner;
         let identity = |path: &Path| planner.system.identity(path).ok();
         let mut seen: HashSet<_> = self.link.inputs.iter().map(|input| identity(&input.path)).collect();
+        let libraries = LibraryPath::new(planner.system, &request.directories);
         for item in request.items {
             let Item::Input { source, argument, .. } = item else { continue };
             let path = match source {
                 Source::File(path) => Some(path),
-                Source::Library(name) => {
-                    find_library(planner.system, name.as_ref(), &["so", "a"], &request.directories)
-                }
+                Source::Library(name) => libraries.find(&name, &["so", "a"]),
             };
             if let Some(path) = path
                 && seen.insert(identity(&path))

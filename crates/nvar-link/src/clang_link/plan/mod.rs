@@ -171,7 +171,7 @@ impl<'a> Planner<'a> {
         let mut link = DeviceLink::new(Toolchain::Clang(clang.unwrap_or_else(|| self.assumed_clang(command))), None);
         match error {
             PlanError::Rejected(rejection, _) => link.add_error(DeviceLinkError::Rejected(rejection), None),
-            PlanError::Unknown(unknown, _) => link.unknowns = [unknown].into(),
+            PlanError::Unknown(unknown, _) => link.unknowns = [unknown].into_iter().collect(),
         }
         link
     }

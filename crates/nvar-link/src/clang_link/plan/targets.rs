@@ -2,10 +2,9 @@
 
 use bstr::BStr;
 use hashbrown::HashSet;
-use indexmap::IndexMap;
 use nvar_formats::elf::Elf;
 use nvar_formats::hip::{OffloadFormat, TargetId};
-use nvar_formats::{GpuCode, GpuTarget, OffloadKind, Platform, hip};
+use nvar_formats::{GpuCode, GpuTarget, IndexMap, OffloadKind, Platform, hip};
 use nvar_gpu::Image;
 use nvar_gpu::images::MAX_TARGETS;
 use nvar_input::{InputCause, Unknown};
@@ -121,7 +120,7 @@ fn sort_for_new_driver<'a>(
     objects: &[ObjectImages<'a>],
     link: &mut DeviceLink,
 ) -> InputsByTarget<'a> {
-    let mut links = InputsByTarget::new();
+    let mut links = InputsByTarget::default();
     for ObjectImages { object, images } in objects {
         for &input in images {
             let own = match input.target() {

@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 
 use hashbrown::HashMap;
 use index_vec::{IndexVec, define_index_type};
-use indexmap::IndexSet;
+use nvar_formats::IndexSet;
 use nvar_input::{Reference, longest_of, reached};
 
 use super::liveness::Liveness;
@@ -30,7 +30,7 @@ impl NodeId {
 
 /// The direct and indirect calls among the live functions.
 pub(super) struct CallGraph<'a> {
-    table: &'a SymbolTable<'a>,
+    table: &'a SymbolTable,
     callees: IndexVec<NodeId, Vec<NodeId>>,
     callers: IndexVec<NodeId, Vec<NodeId>>,
 }
@@ -96,7 +96,7 @@ impl<'a> CallGraph<'a> {
 
         let mut ends = IndexVec::<NodeId, Option<NodeId>>::from(vec![None; steps.len()]);
         for start in steps.indices().filter(|&start| steps[start].is_some()) {
-            let (mut path, mut next) = (IndexSet::new(), Some(start));
+            let (mut path, mut next) = (IndexSet::default(), Some(start));
             while let Some(node) = next
                 && ends[node].is_none()
                 && path.insert(node)
@@ -141,7 +141,7 @@ impl Paths<'_> {
     /// budget, and a chain that exceeds its part skips to its end.
     pub(super) fn chain(&self, start: SymbolId, count: usize) -> Vec<Reference> {
         let (table, start) = (self.graph.table, NodeId::of(start));
-        let (mut path, mut next) = (IndexSet::new(), self.steps[start].map(|_| start));
+        let (mut path, mut next) = (IndexSet::default(), self.steps[start].map(|_| start));
         while let Some(node) = next
             && path.insert(node)
         {

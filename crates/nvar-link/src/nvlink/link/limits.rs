@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 
 use hashbrown::{HashMap, HashSet};
 use index_vec::{IndexVec, define_index_type};
-use indexmap::IndexSet;
+use nvar_formats::IndexSet;
 use nvar_formats::cuda::{DeviceCode, DeviceSymbol, Linkage, MemorySpace, Storage, Target};
 use nvar_gpu::{Rules, UnusedConstants};
 use nvar_input::{Location, Reference, Symbol, Unknown, reached};
@@ -61,7 +61,7 @@ fn check_registers<'a>(
     let round_down = |limit: u32| limit / REGISTER_GRANULE * REGISTER_GRANULE;
     // The count is unknown for PTX, and for a weak function whose winning copy is unknown.
     let count =
-        |id: SymbolId| if table.symbols[id].contenders.is_empty() { table.resolved(id).registers } else { None };
+        |id: SymbolId| if table.symbols[id].contenders().is_empty() { table.resolved(id).registers } else { None };
     let may_exceed =
         |&id: &SymbolId| table.defines_function(id) && count(id).is_none_or(|count| count > round_down(lowest));
 
@@ -123,10 +123,10 @@ fn check_shared_memory(liveness: &Liveness, graph: &CallGraph, limit: u64, found
     let to_users = graph.paths_to(table.ids().filter(is_user));
     let mut uses = IndexVec::default();
     for kernel in liveness.kernels() {
-        let (mut certain, mut possible) = (IndexSet::new(), IndexSet::new());
+        let (mut certain, mut possible) = (IndexSet::default(), IndexSet::default());
         for id in to_users.reachable_from(kernel) {
             if let Some(definition) = table.symbols[id].definition
-                && table.symbols[id].contenders.is_empty()
+                && table.symbols[id].contenders().is_empty()
             {
                 certain.extend(variables_of(definition));
             }

@@ -5,8 +5,8 @@ use std::collections::VecDeque;
 use bstr::BString;
 use hashbrown::HashMap;
 use index_vec::{IndexVec, index_vec};
-use indexmap::{IndexMap, IndexSet};
 use nvar_formats::cuda::{Prototype, Target};
+use nvar_formats::{IndexMap, IndexSet};
 use nvar_input::{CallChains, Kept, Location, Patterns, Reference, Symbol, UndefinedDeviceSymbol, as_path};
 
 use super::symbols::{InputSymbol, SymbolId, SymbolTable};
@@ -81,7 +81,7 @@ pub(super) struct LivenessOptions {
 
 /// Records which symbols are live, and why.
 pub(super) struct Liveness<'a> {
-    pub(super) table: &'a SymbolTable<'a>,
+    pub(super) table: &'a SymbolTable,
     pub(super) host: &'a HostUse,
     with_contenders: bool,
     reasons: IndexVec<SymbolId, Option<Reason>>,
@@ -116,7 +116,7 @@ struct Pointers<'a> {
 
 impl<'a> Liveness<'a> {
     /// Marks from one kind of root at a time, so that each symbol gets the most natural explanation.
-    pub(super) fn new(table: &'a SymbolTable<'a>, host: &'a HostUse, options: LivenessOptions) -> Self {
+    pub(super) fn new(table: &'a SymbolTable, host: &'a HostUse, options: LivenessOptions) -> Self {
         let reasons = index_vec![None; table.symbols.len()];
         let mut liveness = Self { table, host, with_contenders: options.with_contenders, reasons };
         let mut pointers = Pointers { uncalled: table.indirect_callees(), address_users: HashMap::new() };
@@ -200,17 +200,17 @@ impl<'a> Liveness<'a> {
     /// Returns the copies of a definition whose calls count as references.
     pub(super) fn bodies(&self, id: SymbolId) -> impl Iterator<Item = InputSymbol> + use<'a> {
         let symbol = &self.table.symbols[id];
-        let contenders = if self.with_contenders { &symbol.contenders[..] } else { &[] };
-        symbol.definition.iter().chain(&symbol.replaced).chain(contenders).copied()
+        let contenders = if self.with_contenders { symbol.contenders() } else { &[] };
+        symbol.definition.iter().chain(symbol.replaced()).chain(contenders).copied()
     }
 
     /// Whether this copy is the one in the output, and so keeps the variables that it uses.
     fn is_emitted(&self, id: SymbolId, body: InputSymbol) -> bool {
         let symbol = &self.table.symbols[id];
         if symbol.definition == Some(body) {
-            symbol.contenders.is_empty() || self.with_contenders
+            symbol.contenders().is_empty() || self.with_contenders
         } else {
-            !symbol.replaced.contains(&body)
+            !symbol.replaced().contains(&body)
         }
     }
 
@@ -226,7 +226,7 @@ impl<'a> Liveness<'a> {
     pub(super) fn replaced_users_of_variables(&self) -> impl Iterator<Item = InputSymbol> {
         let table = self.table;
         let functions = table.ids().filter(|&id| self.is_live(id) && !table.is_variable(id));
-        let replaced = functions.flat_map(|id| &table.symbols[id].replaced).copied();
+        let replaced = functions.flat_map(|id| table.symbols[id].replaced()).copied();
         replaced.filter(|&body| table.uses(body).any(|used| table.is_variable(used)))
     }
 

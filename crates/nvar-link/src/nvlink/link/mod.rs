@@ -22,6 +22,7 @@ use nvar_input::{Kept, Location, UndefinedDeviceSymbol};
 
 pub(crate) use self::images::Selector;
 pub(crate) use self::liveness::HostUse;
+pub(crate) use self::run::Checkpoint;
 use crate::device_link::Diagnostics;
 use crate::{DeviceLinkError, SkippedInput, Warning};
 
@@ -37,8 +38,33 @@ pub(crate) struct Job {
     pub(crate) has_unread_input: bool,
 }
 
+impl Job {
+    /// Returns the inputs before the device runtime, and before anything that nvar has not read. A fix adds its libraries
+    /// after these.
+    fn own_inputs(&self) -> impl Iterator<Item = &Arc<LinkInput>> {
+        self.entries.iter().map_while(|entry| match entry {
+            Entry::Input(input) if !input.is_device_runtime => Some(input),
+            _ => None,
+        })
+    }
+
+    /// Whether nvlink does with the own inputs of `earlier` just what it did there, so that its checkpoints apply. Both jobs
+    /// must be from one planner.
+    pub(crate) fn extends(&self, earlier: &Self) -> bool {
+        // A device-link object makes nvlink skip modules before it too.
+        let has_device_link =
+            |job: &Self| job.entries.iter().filter_map(Entry::input).any(|input| !input.host.linked_ids.is_empty());
+        let mut inputs = self.own_inputs();
+        self.options == earlier.options
+            && (self.has_fatal_input, self.has_unread_input) == (earlier.has_fatal_input, earlier.has_unread_input)
+            && !has_device_link(self)
+            && !has_device_link(earlier)
+            && earlier.own_inputs().all(|input| inputs.next().is_some_and(|own| Arc::ptr_eq(own, input)))
+    }
+}
+
 /// The options of nvlink that can change its verdict.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, PartialEq)]
 pub(crate) struct Options {
     /// `-g` keeps all code.
     pub(crate) debug: bool,
@@ -130,7 +156,7 @@ pub(crate) struct HostReferences {
 }
 
 /// The result of one run of nvlink.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Output {
     pub(crate) diagnostics: Diagnostics,
     /// The undefined symbols. Each has the reason why its users are live, unless a launched kernel calls them.
@@ -163,7 +189,12 @@ impl<'a> Linker<'a> {
 
     /// Simulates one run of nvlink for a real target.
     pub(crate) fn link(&self, target: Target) -> Output {
-        run::run(self, target)
+        self.link_from(None, target).0
+    }
+
+    /// Works as `link` does, and continues from the checkpoint of a job that this one extends.
+    pub(crate) fn link_from(&self, checkpoint: Option<Checkpoint>, target: Target) -> (Output, Option<Checkpoint>) {
+        run::run(self, target, checkpoint)
     }
 
     /// Simulates a command that has only virtual targets. Nothing is linked, and only PTX counts as an image.

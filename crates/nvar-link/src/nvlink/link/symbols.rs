@@ -1,10 +1,11 @@
 //! Builds nvlink's symbol table one module at a time, chooses among weak definitions, and detects conflicts.
 
 use std::cmp::Reverse;
+use std::sync::Arc;
 
 use hashbrown::{HashMap, HashTable};
 use index_vec::{IndexVec, define_index_type, index_vec};
-use indexmap::IndexSet;
+use nvar_formats::IndexSet;
 use nvar_formats::cuda::{DeviceCode, DeviceSymbol, DeviceSymbolKind, Linkage, MemorySpace, Prototype, Target};
 use nvar_gpu::{LtoChecks, Rules};
 use nvar_input::{Location, Reference, Symbol, supplied};
@@ -17,11 +18,11 @@ const MIN_REGISTERS: u32 = 24;
 
 define_index_type! {
     /// Identifies a module of the link, in link order.
-    struct ModuleIndex = usize;
+    struct ModuleIndex = u32;
 }
 define_index_type! {
     /// Identifies a symbol of the link. All modules' declarations and definitions of one global name share an id.
-    pub(super) struct SymbolId = usize;
+    pub(super) struct SymbolId = u32;
 }
 
 /// One module's own declaration or definition of a symbol. This is also how one copy of a weak function is named.
@@ -29,36 +30,57 @@ define_index_type! {
 pub(super) struct InputSymbol {
     module: ModuleIndex,
     /// The position in the module's own symbol table.
-    position: usize,
+    position: u32,
 }
 
 /// The selected image of one module.
-struct MergedModule<'a> {
-    input: &'a LinkInput,
-    symbols: &'a [DeviceSymbol],
-    /// The id of each of `symbols`.
-    ids: Vec<SymbolId>,
+#[derive(Clone)]
+struct MergedModule {
+    input: Arc<LinkInput>,
+    symbols: Arc<[DeviceSymbol]>,
+    /// Where the ids of `symbols` start in `SymbolTable::module_ids`.
+    first_id: usize,
     virtual_number: u32,
     /// Whether nvlink links LTO code, so that `symbols` is from the code that accompanies it.
     is_lto: bool,
 }
 
-/// A global symbol, or a symbol that is local to one module.
-pub(super) struct MergedSymbol<'a> {
+/// A global symbol, or a symbol that is local to one module. It is kept small, because the time of a large link goes into
+/// cache misses.
+#[derive(Clone)]
+pub(super) struct MergedSymbol {
     pub(super) first: InputSymbol,
     pub(super) definition: Option<InputSymbol>,
-    /// The definition, or else the first declaration.
-    resolved: &'a DeviceSymbol,
-    /// This repeats the kind of `resolved`. Most queries need nothing else, and so avoid a cache miss.
+    /// This repeats the kind of the definition, or else of the first declaration. Most queries need nothing else.
     class: Class,
-    /// The weak copies that a later copy replaced. Their calls still count as references, but their variables do not.
-    pub(super) replaced: Vec<InputSymbol>,
-    /// The weak copies that replace the definition if ptxas allocates fewer registers for them.
-    pub(super) contenders: Vec<InputSymbol>,
+    weak_copies: Option<Box<WeakCopies>>,
     pub(super) is_address_taken: bool,
-    prototype: Option<(&'a Prototype, InputSymbol)>,
+    /// The declaration or definition whose prototype nvlink has recorded.
+    with_prototype: Option<InputSymbol>,
     /// Whether the driver, the launch or the device runtime supplies the symbol, so that it needs no definition.
     is_supplied: bool,
+}
+
+#[derive(Clone, Default)]
+struct WeakCopies {
+    replaced: Vec<InputSymbol>,
+    contenders: Vec<InputSymbol>,
+}
+
+impl MergedSymbol {
+    /// Returns the weak copies that a later copy replaced. Their calls still count as references, but their variables do not.
+    pub(super) fn replaced(&self) -> &[InputSymbol] {
+        self.weak_copies.as_ref().map_or(&[], |copies| &copies.replaced)
+    }
+
+    /// Returns the weak copies that replace the definition if ptxas allocates fewer registers for them.
+    pub(super) fn contenders(&self) -> &[InputSymbol] {
+        self.weak_copies.as_ref().map_or(&[], |copies| &copies.contenders)
+    }
+
+    fn current(&self) -> InputSymbol {
+        self.definition.unwrap_or(self.first)
+    }
 }
 
 /// A symbol's kind, without its size and alignment.
@@ -80,23 +102,27 @@ impl Class {
 }
 
 /// The symbols of all the modules that were merged so far.
-pub(super) struct SymbolTable<'a> {
-    rules: &'a Rules,
+#[derive(Clone)]
+pub(super) struct SymbolTable {
+    rules: &'static Rules,
     target: Target,
-    modules: IndexVec<ModuleIndex, MergedModule<'a>>,
-    pub(super) symbols: IndexVec<SymbolId, MergedSymbol<'a>>,
+    modules: IndexVec<ModuleIndex, MergedModule>,
+    /// The id of each symbol of each module.
+    module_ids: Vec<SymbolId>,
+    pub(super) symbols: IndexVec<SymbolId, MergedSymbol>,
     /// The global symbols, each with the hash of its name.
     by_name: HashTable<(u64, SymbolId)>,
     /// Whether there is a conflict with LTO code, which the optimiser may or may not remove.
     pub(super) has_possible_clash: bool,
 }
 
-impl<'a> SymbolTable<'a> {
-    pub(super) fn new(rules: &'a Rules, target: Target, capacity: usize) -> Self {
+impl SymbolTable {
+    pub(super) fn new(rules: &'static Rules, target: Target, capacity: usize) -> Self {
         Self {
             rules,
             target,
             modules: IndexVec::default(),
+            module_ids: Vec::with_capacity(capacity),
             symbols: IndexVec::with_capacity(capacity),
             by_name: HashTable::with_capacity(capacity / 2),
             has_possible_clash: false,
@@ -104,12 +130,16 @@ impl<'a> SymbolTable<'a> {
     }
 
     /// Adds a module's symbols, and returns its conflicts with earlier modules.
-    pub(super) fn merge(&mut self, input: &'a LinkInput, code: &'a DeviceCode, is_lto: bool) -> Vec<Clash> {
-        let (symbols, virtual_number) = (&code.symbols[..], code.virtual_number);
-        let ids = Vec::with_capacity(symbols.len());
-        let module = self.modules.push(MergedModule { input, symbols, ids, virtual_number, is_lto });
+    pub(super) fn merge(&mut self, input: &Arc<LinkInput>, code: &DeviceCode, is_lto: bool) -> Vec<Clash> {
+        let module = self.modules.push(MergedModule {
+            input: Arc::clone(input),
+            symbols: Arc::clone(&code.symbols),
+            first_id: self.module_ids.len(),
+            virtual_number: code.virtual_number,
+            is_lto,
+        });
         let mut clashes = Vec::new();
-        for (position, symbol) in symbols.iter().enumerate() {
+        for (position, symbol) in (0..).zip(code.symbols.iter()) {
             let incoming = InputSymbol { module, position };
             let new = self.symbols.next_idx();
             let id = if symbol.linkage == Linkage::Local { new } else { self.intern(symbol, new) };
@@ -117,29 +147,30 @@ impl<'a> SymbolTable<'a> {
                 self.symbols.push(MergedSymbol {
                     first: incoming,
                     definition: None,
-                    resolved: symbol,
                     class: Class::of(symbol),
-                    replaced: Vec::new(),
-                    contenders: Vec::new(),
+                    weak_copies: None,
                     is_address_taken: false,
-                    prototype: None,
+                    with_prototype: None,
                     is_supplied: !symbol.is_defined()
                         && supplied::by_driver(&symbol.name, self.rules.driver_supplies_graph_calls),
                 });
             } else if let Some((kind, earlier)) = self.find_clash(id, incoming) {
                 clashes.extend(self.describe_clash(kind, [earlier, incoming]));
             }
-            self.update(id, incoming);
-            self.modules[module].ids.push(id);
+            self.update(id, incoming, symbol);
+            self.module_ids.push(id);
         }
         clashes
     }
 
     /// Returns the id of a global name, which is `new` if no earlier module has the name.
     fn intern(&mut self, symbol: &DeviceSymbol, new: SymbolId) -> SymbolId {
-        let is_same =
-            |&(hash, id): &(u64, SymbolId)| hash == symbol.name_hash && self.symbols[id].resolved.name == symbol.name;
-        self.by_name.entry(symbol.name_hash, is_same, |&(hash, _)| hash).or_insert((symbol.name_hash, new)).get().1
+        let is_same = |&(hash, id): &(u64, SymbolId)| hash == symbol.name_hash && self.resolved(id).name == symbol.name;
+        if let Some(&(_, known)) = self.by_name.find(symbol.name_hash, is_same) {
+            return known;
+        }
+        self.by_name.insert_unique(symbol.name_hash, (symbol.name_hash, new), |&(hash, _)| hash);
+        new
     }
 
     /// Returns how an incoming symbol conflicts with an earlier one, and which one that is.
@@ -164,8 +195,8 @@ impl<'a> SymbolTable<'a> {
             return Some((ClashKind::Kind([self.symbol(current).kind, symbol.kind]), current));
         }
         // A module that takes a function's address overwrites the prototype without comparing it.
-        let (known, earlier) = merged.prototype?;
-        let own = symbol.prototype.as_ref()?;
+        let earlier = merged.with_prototype?;
+        let (known, own) = (self.symbol(earlier).prototype.as_ref()?, symbol.prototype.as_ref()?);
         (own != known && !symbol.is_address_taken)
             .then(|| (ClashKind::Prototype([known.clone(), own.clone()]), earlier))
     }
@@ -191,22 +222,23 @@ impl<'a> SymbolTable<'a> {
         })
     }
 
-    fn update(&mut self, id: SymbolId, incoming: InputSymbol) {
-        let symbol = self.symbol(incoming);
+    fn update(&mut self, id: SymbolId, incoming: InputSymbol, symbol: &DeviceSymbol) {
         let replaces = self.replaces_definition(&self.symbols[id], incoming);
         let merged = &mut self.symbols[id];
         merged.is_address_taken |= symbol.is_address_taken;
         merged.is_supplied |= symbol.linkage == Linkage::BoundAtLaunch;
-        if symbol.is_address_taken || merged.prototype.is_none() {
-            merged.prototype = symbol.prototype.as_ref().map(|prototype| (prototype, incoming));
+        if symbol.is_address_taken || merged.with_prototype.is_none() {
+            merged.with_prototype = symbol.prototype.is_some().then_some(incoming);
         }
         match replaces {
             Some(true) => {
-                merged.replaced.extend(merged.definition.replace(incoming));
-                (merged.resolved, merged.class) = (symbol, Class::of(symbol));
+                if let Some(earlier) = merged.definition.replace(incoming) {
+                    merged.weak_copies.get_or_insert_default().replaced.push(earlier);
+                }
+                merged.class = Class::of(symbol);
             }
             Some(false) => {}
-            None => merged.contenders.push(incoming),
+            None => merged.weak_copies.get_or_insert_default().contenders.push(incoming),
         }
     }
 
@@ -228,12 +260,12 @@ impl<'a> SymbolTable<'a> {
         let rank = |copy: InputSymbol, assumed: u32| {
             let registers = if compares_registers { self.symbol(copy).registers.unwrap_or(assumed) } else { 0 };
             // nvlink keeps the first copy's architecture when it replaces that copy.
-            let first = merged.replaced.first().copied().unwrap_or(definition);
+            let first = merged.replaced().first().copied().unwrap_or(definition);
             (Reverse(registers), self.modules[if copy == incoming { copy } else { first }.module].virtual_number)
         };
         let (best, worst) = (if self.target.number >= 70 { MIN_REGISTERS } else { 0 }, u32::MAX);
         let can_win = rank(incoming, best) > rank(definition, worst);
-        let mut others = merged.contenders.iter().chain([&definition]);
+        let mut others = merged.contenders().iter().chain([&definition]);
         let must_win = can_win && others.all(|&other| rank(incoming, worst) > rank(other, best));
         (can_win == must_win).then_some(must_win)
     }
@@ -241,12 +273,11 @@ impl<'a> SymbolTable<'a> {
     /// Treats the device runtime's symbols as defined, when the library itself cannot be read.
     pub(super) fn assume_runtime(&mut self) {
         for &(_, id) in &self.by_name {
-            let merged = &mut self.symbols[id];
-            merged.is_supplied |= supplied::by_device_runtime(&merged.resolved.name);
+            self.symbols[id].is_supplied |= supplied::by_device_runtime(&self.resolved(id).name);
         }
     }
 
-    pub(super) fn ids(&self) -> impl Iterator<Item = SymbolId> + use<'a> {
+    pub(super) fn ids(&self) -> impl Iterator<Item = SymbolId> + use<> {
         self.symbols.indices()
     }
 
@@ -283,10 +314,12 @@ impl<'a> SymbolTable<'a> {
     }
 
     /// Returns, for each prototype, the functions that an indirect call with that prototype can reach.
-    pub(super) fn indirect_callees(&self) -> HashMap<&'a Prototype, Vec<SymbolId>> {
+    pub(super) fn indirect_callees(&self) -> HashMap<&Prototype, Vec<SymbolId>> {
         let mut functions: HashMap<_, Vec<_>> = HashMap::new();
         for id in self.ids().filter(|&id| self.symbols[id].is_address_taken) {
-            if let Some((prototype, _)) = self.symbols[id].prototype {
+            if let Some(prototype) =
+                self.symbols[id].with_prototype.and_then(|copy| self.symbol(copy).prototype.as_ref())
+            {
                 functions.entry(prototype).or_default().push(id);
             }
         }
@@ -295,19 +328,19 @@ impl<'a> SymbolTable<'a> {
 
     /// Returns the definition, or else the first declaration.
     pub(super) fn current(&self, id: SymbolId) -> InputSymbol {
-        self.symbols[id].definition.unwrap_or(self.symbols[id].first)
+        self.symbols[id].current()
     }
 
     /// Returns the contents of the definition, or else of the first declaration.
-    pub(super) fn resolved(&self, id: SymbolId) -> &'a DeviceSymbol {
-        self.symbols[id].resolved
+    pub(super) fn resolved(&self, id: SymbolId) -> &DeviceSymbol {
+        self.symbol(self.current(id))
     }
 
-    pub(super) fn symbol(&self, copy: InputSymbol) -> &'a DeviceSymbol {
-        &self.modules[copy.module].symbols[copy.position]
+    pub(super) fn symbol(&self, copy: InputSymbol) -> &DeviceSymbol {
+        &self.modules[copy.module].symbols[copy.position as usize]
     }
 
-    pub(super) fn location(&self, copy: InputSymbol) -> &'a Location {
+    pub(super) fn location(&self, copy: InputSymbol) -> &Location {
         &self.modules[copy.module].input.location
     }
 
@@ -325,12 +358,14 @@ impl<'a> SymbolTable<'a> {
 
     /// Returns the functions that a body calls directly.
     pub(super) fn calls(&self, body: InputSymbol) -> impl Iterator<Item = SymbolId> {
-        self.symbol(body).calls.iter().map(move |&position| self.modules[body.module].ids[position])
+        let ids = self.ids_of(body.module);
+        self.symbol(body).calls.iter().map(|&position| ids[position])
     }
 
     /// Returns the symbols that a body or an initialiser refers to.
     pub(super) fn uses(&self, body: InputSymbol) -> impl Iterator<Item = SymbolId> {
-        self.symbol(body).uses.iter().map(move |&position| self.modules[body.module].ids[position])
+        let ids = self.ids_of(body.module);
+        self.symbol(body).uses.iter().map(|&position| ids[position])
     }
 
     /// Returns every symbol of every module, including the discarded copies.
@@ -344,11 +379,16 @@ impl<'a> SymbolTable<'a> {
         for &id in ids {
             is_wanted[id] = true;
         }
-        let has_any = move |&module: &ModuleIndex| self.modules[module].ids.iter().any(|&id| is_wanted[id]);
+        let has_any = move |&module: &ModuleIndex| self.ids_of(module).iter().any(|&id| is_wanted[id]);
         self.modules.indices().filter(has_any).flat_map(|module| self.symbols_of(module))
     }
 
     fn symbols_of(&self, module: ModuleIndex) -> impl Iterator<Item = (InputSymbol, SymbolId)> {
-        self.modules[module].ids.iter().enumerate().map(move |(position, &id)| (InputSymbol { module, position }, id))
+        (0..).zip(self.ids_of(module)).map(move |(position, &id)| (InputSymbol { module, position }, id))
+    }
+
+    fn ids_of(&self, module: ModuleIndex) -> &[SymbolId] {
+        let MergedModule { first_id, symbols, .. } = &self.modules[module];
+        &self.module_ids[*first_id..][..symbols.len()]
     }
 }

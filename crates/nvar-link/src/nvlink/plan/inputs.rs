@@ -8,7 +8,7 @@ use bstr::{BString, ByteSlice};
 use hashbrown::HashSet;
 use nvar_formats::cuda::Target;
 use nvar_formats::{Error, FileKind};
-use nvar_input::{FileId, InputCause, InputError, Location, as_path, map_in_order};
+use nvar_input::{FileId, InputCause, InputError, LibraryPath, Location, map_in_order};
 
 use super::Planner;
 use super::files::{Members, NvlinkFile, Object};
@@ -55,8 +55,9 @@ pub(super) fn list(planner: &Planner, command: &Command, targets: &[Target], lin
         file
     };
     let files = map_in_order(&request.files, |named| decode(&named.value));
+    let path = LibraryPath::new(planner.system, &link.directories);
     let searches = map_in_order(&request.libraries_in_order(planner.release.rules), |library| {
-        let (search, incompatible) = search_library(planner, &library.value, library.argument, &link.directories);
+        let (search, incompatible) = search_library(planner, &library.value, library.argument, &path);
         if let Some(path) = search.linked() {
             decode(path);
         }
@@ -86,13 +87,9 @@ pub(crate) fn search_library(
     planner: &Planner,
     name: &[u8],
     argument: Option<ArgumentId>,
-    directories: &[PathBuf],
+    path: &LibraryPath,
 ) -> (LibrarySearch, Vec<PathBuf>) {
-    let existing = |suffix: &[u8]| {
-        let file = [b"lib", name, suffix].concat();
-        let paths = directories.iter().map(move |directory| directory.join(as_path(&file)));
-        paths.filter(|path| planner.system.identity(path).is_ok())
-    };
+    let existing = |suffix: &[u8]| path.existing(vec![[b"lib", name, suffix].concat().into()]);
     let mut search = LibrarySearch { name: name.into(), argument, archive: None, shared: existing(b".so").next() };
     let mut incompatible = Vec::new();
     for path in existing(b".a") {
