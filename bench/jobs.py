@@ -253,7 +253,7 @@ class Jobs:
             ours = {each["name"] for each in json.loads(own.text())["packages"] if each["gpus"][0]["code"] == "native"}
             return passes(own) and bool(theirs) and theirs <= ours
 
-        return Job(own, ("cuobjdump -lelf", peer), libraries, agrees, 100)
+        return Job(own, ("cuobjdump -lelf", peer), libraries, agrees, 100, self.floor("liblz4 and libzstd on the GPU's cubins", "c", "80", libraries))
 
     def prune_in_place(self) -> Job:
         environment, copy = self.workloads.pytorch(), self.workloads.top / "output/environment"
@@ -271,7 +271,11 @@ class Jobs:
                 for name in changed
             )
 
-        return Job(own, ("cp -a", peer), shared_libraries(copy), agrees, 6)
+        # RECORD needs the hash of each new file. The floor runs after nvar, and finds those by their time.
+        new = f"find {quote(str(copy))} -type f -newer {quote(str(environment))}.done -print0"
+        hashing = ["sh", "-c", f"{new} | xargs -0 -n1 -P{os.cpu_count()} openssl dgst -sha256"]
+        floor = Side([hashing], environment, self.bare, own.variables)
+        return Job(own, ("cp -a", peer), shared_libraries(copy), agrees, 6, ("SHA-256 of the new files", floor))
 
     def launched(self, *argv: str) -> Job:
         directory = self.workloads.small_program()

@@ -29,7 +29,7 @@ use self::release::Release;
 use self::sysroot::Sysroot;
 use crate::report::Rebuilds;
 use crate::scram::Areas;
-use crate::{Checker, Count, Finding, Report, Stage, executable_stack, unreadable};
+use crate::{Checker, Count, Finding, Report, SharedSearch, Stage, executable_stack, unreadable};
 
 /// Receives the progress of each phase of an audit.
 pub trait Progress: Sync {
@@ -74,7 +74,8 @@ pub fn audit(
     for microarchitecture in overlay::microarchitectures(&files) {
         let mut release =
             Release::read(checker.system, overlay::searched(&files, microarchitecture), sysroot, progress);
-        let checker = Checker { directories: &release.directories, ..checker };
+        let shared = SharedSearch::new(std::mem::take(&mut release.directories));
+        let checker = Checker { shared: Some(&shared), ..checker };
         let of_gpus = gpus::check(&release, packages, launcher, checker, &mut with_kernels, progress);
         let mut own = check(&release, areas, of_gpus, checker, progress);
         own.extend(

@@ -86,7 +86,13 @@ impl<'data> Decoder<'data> {
     fn any_sequence(&mut self, output: &mut [u8]) -> Option<()> {
         let (literals, length) = halves(self.take(1)?[0]);
         let literals = self.extended(literals)?;
-        output.get_mut(self.written..)?.get_mut(..literals)?.copy_from_slice(self.take(literals)?);
+        let (from, to) = (self.input.get(self.read..)?, output.get_mut(self.written..)?);
+        // musl's `memcpy` is slow to start, so a short run is copied with the bytes that follow it.
+        match (from.first_chunk::<{ 2 * STRIDE }>(), to.first_chunk_mut()) {
+            (Some(from), Some(to)) if literals <= from.len() => *to = *from,
+            _ => to.get_mut(..literals)?.copy_from_slice(from.get(..literals)?),
+        }
+        self.read += literals;
         self.written += literals;
         if self.read == self.input.len() {
             return Some(());

@@ -3,7 +3,7 @@
 use bstr::BStr;
 use object::{LittleEndian as LE, elf};
 
-use super::objects::{gcc_lto_options, is_lto};
+use super::objects::{gcc_lto_options, has_gcc_lto};
 use crate::bytes::View;
 use crate::elf::{Elf, Section};
 use crate::{
@@ -50,9 +50,20 @@ pub struct Relocation {
 }
 
 impl<'data> Linkable<'data> {
-    /// Reads the machine code of an ELF object.
-    pub fn of_code(data: &'data [u8]) -> Result<Self> {
-        let elf = Elf::parse(data)?;
+    /// Reads an object's LTO code if it has some and the linker `can_compile` that, and otherwise its machine code.
+    pub fn parse(data: &'data [u8], can_compile: impl Fn(LtoKind) -> bool) -> Result<Self> {
+        let elf = Elf::parse(data);
+        let intermediate = match &elf {
+            Ok(elf) => has_gcc_lto(elf).then(|| gcc_lto_options(elf)),
+            Err(_) => (FileKind::of(data) == FileKind::Bitcode).then_some(LtoKind::Llvm),
+        };
+        match intermediate {
+            Some(kind) if can_compile(kind) => Self::of_lto(data, kind),
+            _ => Self::of_code(&elf?),
+        }
+    }
+
+    fn of_code(elf: &Elf<'data>) -> Result<Self> {
         let describe =
             |symbol: &crate::elf::Symbol<'data>| ObjectSymbol::new(symbol.name, symbol.entry, symbol.section);
         let mut this = Self {
@@ -61,7 +72,7 @@ impl<'data> Linkable<'data> {
             symbols: elf.symbols()?.iter().map(describe).collect(),
             groups: Vec::new(),
             intermediate: None,
-            has_gcc_offload_code: gcc_offload::kind(&elf).is_some(),
+            has_gcc_offload_code: gcc_offload::kind(elf).is_some(),
         };
         let count = this.sections.len();
         let is_dangling =
@@ -91,13 +102,7 @@ impl<'data> Linkable<'data> {
         Ok(this)
     }
 
-    /// Reads the symbols of an object's LTO code. Returns `None` if it has none.
-    pub fn of_lto(data: &'data [u8]) -> Result<Option<Self>> {
-        let intermediate = match FileKind::of(data) {
-            _ if !is_lto(data)? => return Ok(None),
-            FileKind::Elf => gcc_lto_options(&Elf::parse(data)?),
-            _ => LtoKind::Llvm,
-        };
+    fn of_lto(data: &'data [u8], intermediate: LtoKind) -> Result<Self> {
         let describe = |symbol: IndexSymbol<'data>| ObjectSymbol {
             name: symbol.name,
             binding: if symbol.is_weak { Binding::Weak } else { Binding::Global },
@@ -109,14 +114,14 @@ impl<'data> Linkable<'data> {
                 SymbolSection::Undefined
             },
         };
-        Ok(Some(Self {
+        Ok(Self {
             machine: host_machine(data)?,
             sections: Vec::new(),
             symbols: crate::linker_symbols(data)?.unwrap_or_default().into_iter().map(describe).collect(),
             groups: Vec::new(),
             intermediate: Some(intermediate),
             has_gcc_offload_code: Elf::parse(data).is_ok_and(|elf| gcc_offload::kind(&elf).is_some()),
-        }))
+        })
     }
 
     /// Whether this is a slim GCC LTO object, which has no machine code.
@@ -153,7 +158,7 @@ impl<'data> Linkable<'data> {
         let LinkSection { data, relocations, .. } = self.sections[section];
         let table = View::new(data, "a record of .eh_frame");
         let mut relocations = relocations.iter().peekable();
-        let mut shared = std::collections::HashMap::new();
+        let mut shared = hashbrown::HashMap::new();
         let mut references = Vec::new();
         let mut start = 0;
         while start < table.len()

@@ -32,7 +32,7 @@ struct SingleFile<'a> {
 
 /// Returns the GPUs that a file runs on, or can be linked for. `containers` are its own, or some of them.
 pub fn coverage(location: &Location, bytes: &Bytes, containers: &[LocatedContainer]) -> Result<Coverage, InputError> {
-    SingleFile::with(location, bytes, containers, |file| file.coverage())
+    SingleFile::with(location, bytes, containers, None, |file| file.coverage())
 }
 
 /// Whether a file passes on one of these GPUs only because some of its modules are assumed to be for other GPUs.
@@ -43,7 +43,7 @@ pub fn has_optional_modules(
     gpus: &[GpuTarget],
 ) -> Result<bool, InputError> {
     let elf = binary(location, bytes)?;
-    let code = FileCode::read(location, elf.as_ref(), containers, LinkedCode::CheckedByCaller, None)?;
+    let code = FileCode::read(location, elf.as_ref(), containers, LinkedCode::CheckedByCaller, None, None)?;
     Ok(gpus.iter().any(|&gpu| code.has_optional_modules(gpu)))
 }
 
@@ -54,38 +54,45 @@ pub fn launch_and_summaries(
     hardware: &Hardware,
 ) -> Result<(Launch, Option<Summaries>), InputError> {
     let location = Location::file(&contents.binary.path);
-    SingleFile::with(&location, &contents.binary.bytes, &contents.containers(), |file| {
-        let cuda_major = file.cuda_major();
-        let too_old = hardware.driver.zip(cuda_major).filter(|(driver, major)| driver.major < *major);
-        // Such a driver loads nothing, so the GPUs are checked as they would be with a newer one.
-        let mut launch =
-            file.launch(&Hardware { driver: hardware.driver.filter(|_| too_old.is_none()), ..hardware.clone() });
-        if contents.objects.iter().any(|object| object.host_file.is_kpacked) {
-            launch.unknowns.insert(Unknown::Kpacked(location.clone()));
-        }
-        let mut gpus = hardware.all_gpus();
-        if gpus.is_empty() {
-            gpus.extend(models::known_gpus().into_iter().map(GpuTarget::from));
-            gpus.extend(TargetId::known_gpus().map(GpuTarget::from));
-        }
-        let has_kernels = file.code.has_kernels() && !launch.platforms.is_empty() || !file.binaries.links.is_empty();
-        gpus.retain(|gpu| has_kernels && launch.platforms.contains(&gpu.platform()));
-        let is_for_nvidia = gpus.iter().any(|gpu| gpu.cuda().is_some());
-        launch.problems.extend(too_old.filter(|_| is_for_nvidia).map(|(driver, runtime_major)| {
-            let error = LaunchError::OldDriver { location: location.clone(), runtime_major, driver };
-            LaunchProblem::new(error, Certainty::Certain, Vec::new())
-        }));
-        let summary = |gpu: GpuTarget| {
-            // xnack is off unless a process asks for it, and ROCm's own libraries are often built only for that setting.
-            let as_usual = |mut own: TargetId| {
-                own.xnack.get_or_insert(false);
-                own.into()
+    SingleFile::with(
+        &location,
+        &contents.binary.bytes,
+        &contents.containers(),
+        hardware.gpus.first().copied(),
+        |file| {
+            let cuda_major = file.cuda_major();
+            let too_old = hardware.driver.zip(cuda_major).filter(|(driver, major)| driver.major < *major);
+            // Such a driver loads nothing, so the GPUs are checked as they would be with a newer one.
+            let mut launch =
+                file.launch(&Hardware { driver: hardware.driver.filter(|_| too_old.is_none()), ..hardware.clone() });
+            if contents.objects.iter().any(|object| object.host_file.is_kpacked) {
+                launch.unknowns.insert(Unknown::Kpacked(location.clone()));
+            }
+            let mut gpus = hardware.all_gpus();
+            if gpus.is_empty() {
+                gpus.extend(models::known_gpus().into_iter().map(GpuTarget::from));
+                gpus.extend(TargetId::known_gpus().map(GpuTarget::from));
+            }
+            let has_kernels =
+                file.code.has_kernels() && !launch.platforms.is_empty() || !file.binaries.links.is_empty();
+            gpus.retain(|gpu| has_kernels && launch.platforms.contains(&gpu.platform()));
+            let is_for_nvidia = gpus.iter().any(|gpu| gpu.cuda().is_some());
+            launch.problems.extend(too_old.filter(|_| is_for_nvidia).map(|(driver, runtime_major)| {
+                let error = LaunchError::OldDriver { location: location.clone(), runtime_major, driver };
+                LaunchProblem::new(error, Certainty::Certain, Vec::new())
+            }));
+            let summary = |gpu: GpuTarget| {
+                // xnack is off unless a process asks for it, and ROCm's own libraries are often built only for that setting.
+                let as_usual = |mut own: TargetId| {
+                    own.xnack.get_or_insert(false);
+                    own.into()
+                };
+                let support = |driver| file.pieces(gpu.hip().map_or(gpu, as_usual), driver, false);
+                (gpu, Summary::of(support, hardware.driver, cuda_major.filter(|_| gpu.cuda().is_some())))
             };
-            let support = |driver| file.pieces(gpu.hip().map_or(gpu, as_usual), driver, false);
-            (gpu, Summary::of(support, hardware.driver, cuda_major.filter(|_| gpu.cuda().is_some())))
-        };
-        (launch, has_kernels.then(|| gpus.into_iter().map(summary).collect()))
-    })
+            (launch, has_kernels.then(|| gpus.into_iter().map(summary).collect()))
+        },
+    )
 }
 
 /// Checks a code object, a bundle of them, or a HIP object that was compiled without `-fgpu-rdc`. Returns `None` for any
@@ -109,7 +116,7 @@ pub fn launch_of_device_code(
     }
     let host_file = HostFile::parse(data).at(location)?;
     let containers = Vec::from_iter(host_file.containers.iter().map(|container| (location, data, container)));
-    let mut launch = SingleFile::with(location, data, &containers, |file| file.launch(hardware))?;
+    let mut launch = SingleFile::with(location, data, &containers, None, |file| file.launch(hardware))?;
     if host_file.is_kpacked {
         launch.unknowns.insert(Unknown::Kpacked(location.clone()));
     }
@@ -128,6 +135,7 @@ impl SingleFile<'_> {
         location: &Location,
         bytes: &Bytes,
         containers: &[LocatedContainer],
+        gpu: Option<cuda::Target>,
         work: impl FnOnce(&SingleFile) -> T,
     ) -> Result<T, InputError> {
         let elf = binary(location, bytes)?;
@@ -144,7 +152,7 @@ impl SingleFile<'_> {
         let hip_runtime = needed.iter().find_map(|name| HipRuntime::named(as_path(name)));
         let runtime = needed.iter().find(|name| name.starts_with(b"libcudart"));
         let runtime_major = runtime.and_then(|name| runtime_major_of(as_path(name)));
-        let code = FileCode::read(location, elf.as_ref(), containers, links, hip_runtime)?;
+        let code = FileCode::read(location, elf.as_ref(), containers, links, hip_runtime, gpu)?;
         Ok(work(&SingleFile { code, binaries, runtime_major }))
     }
 

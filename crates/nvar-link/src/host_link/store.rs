@@ -194,11 +194,7 @@ impl<'a> ParsedFile<'a> {
 
 impl<'a> ObjectFile<'a> {
     fn parse(location: &Location, bytes: &'a Bytes, lto: LtoSupport) -> nvar_formats::Result<Self> {
-        let can_compile = |code: &Linkable| if code.intermediate == Some(LtoKind::Llvm) { lto.llvm } else { lto.gcc };
-        let code = match Linkable::of_lto(bytes)? {
-            Some(code) if can_compile(&code) => code,
-            _ => Linkable::of_code(bytes)?,
-        };
+        let code = Linkable::parse(bytes, |kind| if kind == LtoKind::Llvm { lto.llvm } else { lto.gcc })?;
         if code.is_slim() {
             return Err(Error::unsupported(InputCause::SlimLto));
         }

@@ -358,8 +358,9 @@ impl<'j, 'a> SymbolTable<'j, 'a> {
             if symbol.binding == Binding::Local {
                 continue;
             }
-            let entry = self.symbols.entry(self.key_in_object(symbol));
-            *id = Some(SymbolId(entry.index()));
+            let key = self.key_in_object(symbol);
+            let entry = self.symbols.entry(key);
+            let own = *id.insert(SymbolId(entry.index()));
             let global = entry.or_default();
             global.visibility = global.visibility.max(symbol.visibility);
             // A definition in a discarded group becomes a reference to the copy that was kept.
@@ -370,8 +371,16 @@ impl<'j, 'a> SymbolTable<'j, 'a> {
             if is_reference {
                 global.add_object_reference(symbol, object.is_lto());
             } else {
-                for name in SymbolName::parse(symbol.name) {
-                    self.define(name, Definition { file, symbol: *symbol }, is_excluded);
+                let definition = Definition { file, symbol: *symbol };
+                self.define(own, definition, is_excluded);
+                // A default version defines a second name.
+                if key.text.len() < symbol.name.len() {
+                    for name in SymbolName::parse(symbol.name).skip(1) {
+                        let entry = self.symbols.entry(name);
+                        let other = SymbolId(entry.index());
+                        entry.or_default();
+                        self.define(other, definition, is_excluded);
+                    }
                 }
             }
         }
@@ -415,8 +424,8 @@ impl<'j, 'a> SymbolTable<'j, 'a> {
         is_discarded
     }
 
-    fn define(&mut self, name: SymbolName<'a>, new: Definition<'a, ObjectId>, is_hidden: bool) {
-        let global = self.symbols.entry(name).or_default();
+    fn define(&mut self, id: SymbolId, new: Definition<'a, ObjectId>, is_hidden: bool) {
+        let (name, global) = (self.name(id), &mut self.symbols[id.0]);
         if is_hidden {
             global.visibility = Visibility::Hidden;
         }

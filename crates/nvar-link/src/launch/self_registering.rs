@@ -125,7 +125,7 @@ impl<'a> ParsedFile<'a> {
         let containers =
             Vec::from_iter(self.host_file.containers.iter().map(|container| (location, &self.unit.bytes, container)));
         let linked = self.unit.role.is_linked().then_some(&self.elf);
-        FileCode::read(location, linked, &containers, LinkedCode::CheckedByCaller, hip_runtime)
+        FileCode::read(location, linked, &containers, LinkedCode::CheckedByCaller, hip_runtime, None)
     }
 
     /// Checks the file on the named GPUs. Many processes load one library, so the simulator caches the result.

@@ -88,16 +88,18 @@ struct GpuResult {
 }
 
 impl<'a> FileCode<'a> {
+    /// `gpu` is one that the caller is going to check, if it knows of one.
     pub fn read(
         location: &'a Location,
         linked: Option<&'a Elf<'a>>,
         containers: &[LocatedContainer<'a>],
         links: LinkedCode,
         hip_runtime: Option<HipRuntime>,
+        gpu: Option<Target>,
     ) -> Result<Self, InputError> {
         let read = |is_chosen: fn(&Container) -> bool| {
             let chosen = Vec::from_iter(containers.iter().filter(|(.., container)| is_chosen(container)));
-            try_map_in_order(&chosen, |&&located| CheckedModule::read(located).at(located.0))
+            try_map_in_order(&chosen, |&&located| CheckedModule::read(located, gpu).at(located.0))
         };
         let (mut modules, mut pruned_data) = (IndexVec::from_vec(read(|container| !container.is_data())?), Vec::new());
         let has_own_kernels = modules.iter().any(|module| module.has_kernels);

@@ -56,7 +56,7 @@ pub(super) enum ModuleError {
 }
 
 impl<'a> CheckedModule<'a> {
-    pub(super) fn read((location, file, container): LocatedContainer<'a>) -> Result<Self> {
+    pub(super) fn read((location, file, container): LocatedContainer<'a>, gpu: Option<Target>) -> Result<Self> {
         let stored = container.images()?;
         let stage = container.stage(&stored)?;
         let mut code = Module::of_images(file, container, &stored);
@@ -72,11 +72,19 @@ impl<'a> CheckedModule<'a> {
         let labels = Vec::from_iter(stored.iter().map(images::label));
         let mut targets = Vec::from_iter(labels.iter().filter_map(|&(_, target)| target));
         targets.extend(container.record.iter().flat_map(|record| &record.targets));
+        // The check decodes the GPU's image anyway, which then saves decoding another.
+        let shows_kernel =
+            |at: usize| matches!(code.images[at].definitions(), Ok(Some(own)) if !own.kernels.is_empty());
         let has_kernels = match container.form {
             // `nvar prune` records only the modules that have kernels.
             _ if container.record.is_some() => true,
             Form::Bundle if stage != CodeStage::Relocatable => is_empty_code_object.contains(&false),
             _ if stage == CodeStage::Relocatable => container.defines(&stored, |_| true)?,
+            _ if stage != CodeStage::Linked
+                && gpu.and_then(|gpu| code.for_gpu(gpu, None)).is_some_and(shows_kernel) =>
+            {
+                true
+            }
             _ => container.defines(&stored, |symbol| symbol.kind == DeviceSymbolKind::Kernel)?,
         };
         let platforms = match container.form {

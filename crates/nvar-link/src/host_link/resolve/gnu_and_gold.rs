@@ -162,10 +162,11 @@ impl<'a> Resolver<'_, '_, 'a> {
         (spelling, id): (&'a BStr, MemberId),
     ) {
         let member = &archive[id];
-        let is_wanted = SymbolName::parse(spelling).any(|name| self.wants(name, member));
-        if !is_wanted || !self.extracted.insert((ptr::from_ref(input), id)) {
+        let key = (ptr::from_ref(input), id);
+        if self.extracted.contains(&key) || !SymbolName::parse(spelling).any(|name| self.wants(name, member)) {
             return;
         }
+        self.extracted.insert(key);
         // After LTO has run, GNU ld links only the machine code that an LTO object may also have.
         if self.is_after_lto && member.object().is_some_and(|object| object.is_lto()) {
             self.table.problems.push(Unknown::Input(member.location.error(InputCause::ExtractedAfterLto)).into());
