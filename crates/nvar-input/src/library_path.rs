@@ -120,3 +120,32 @@ pub fn library_file_names(name: &[u8], endings: &[&str]) -> Vec<BString> {
         None => endings.iter().map(|ending| [b"lib", name, b".", ending.as_bytes()].concat().into()).collect(),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::MemoryFs;
+
+    #[test]
+    fn a_long_path_finds_the_same_files_before_and_after_it_is_listed() {
+        let names =
+            ["7/libA.so", "3/libA.a", "30/libA.a", "5/libB.a", "5/libB.so", "9/liba.a", "4/sub/c.o", "libD.a", "6"];
+        let files = names.iter().fold(MemoryFs::default(), |all, name| all.with(name, b""));
+        let directories = (0..MIN_INDEXED_DIRECTORIES).map(|number| number.to_string()).chain([String::new()]);
+        let path = LibraryPath::new(&files, &Vec::from_iter(directories.map(PathBuf::from)));
+        for _ in 0..=LOOKUPS_PER_LISTING {
+            for (name, expected) in [
+                ("A", &["3/libA.a", "7/libA.so", "30/libA.a"][..]),
+                ("B", &["5/libB.so", "5/libB.a"]),
+                ("a", &["9/liba.a"]),
+                (":sub/c.o", &["4/sub/c.o"]),
+                ("D", &["libD.a"]),
+                ("E", &[]),
+            ] {
+                let found = Vec::from_iter(path.existing(library_file_names(name.as_bytes(), &["so", "a"])));
+                assert_eq!(found, Vec::from_iter(expected.iter().map(Path::new)), "{name}");
+            }
+        }
+        assert!(path.directories.index.get().is_some());
+    }
+}

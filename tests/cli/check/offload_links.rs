@@ -13,13 +13,18 @@ fn each_kind_of_object_lists_its_images() {
 }
 
 #[test]
-fn libs_finds_the_archive_for_each_compiler() {
-    for (directory, object, flags) in
-        [("cuda", "hits.o", "-Llib -lcalib"), ("openmp", "main.o", "-Llib -lscale"), ("gcc", "main.o", "-Llib -lscale")]
-    {
+fn libs_finds_the_archive_for_clang() {
+    for (directory, object, flags) in [("cuda", "hits.o", "-Llib -lcalib"), ("openmp", "main.o", "-Llib -lscale")] {
         let scratch = Scratch::with(&[&format!("fixtures/offload/{directory}")]);
         assert_eq!(scratch.ok(&format!("nvar libs {object} --search lib")).stdout.trim(), flags);
     }
+}
+
+#[test]
+#[ignore = "needs GCC's offload compilers"]
+fn libs_finds_the_archive_for_gcc() {
+    let scratch = Scratch::with(&["fixtures/offload/gcc"]).using("gcc-offload");
+    assert_eq!(scratch.ok("nvar libs main.o --search lib").stdout.trim(), "-Llib -lscale");
 }
 
 #[test]

@@ -91,11 +91,28 @@ fn the_gpus_that_lost_code_among_data_no_longer_pass() {
     assert_eq!([verdict("out.o", 86), verdict("mixed.a", 86)], ["fail"; 2]);
 }
 
+/// Returns 512 KiB that do not compress.
+fn noise() -> Vec<u8> {
+    (0..1u32 << 14).flat_map(|number| <sha2::Sha256 as sha2::Digest>::digest(number.to_le_bytes())).collect()
+}
+
+#[test]
+fn the_large_ranges_that_the_kernel_copies_stay_in_place_between_holes() {
+    let (scratch, noise, removed) = (Scratch::with(&[]), noise(), frame(false, &noise()));
+    let parts = [&noise[1..], &[0; 20_001], &noise[..70_001], &removed, &noise[7..], &frame(true, b""), &[0; 9_000]];
+    let (old, start) = (parts.concat(), parts[..3].concat().len());
+    scratch.write("in.o", object_with_data(&old));
+    // The result that goes to a pipe is written from memory.
+    scratch.ok("nvar prune in.o --arch sm_90 -o out.o; nvar prune in.o --arch sm_90 -o /dev/stdout | cat >piped.o
+        nvar prune in.o --arch sm_90 --in-place; cmp out.o piped.o; cmp out.o in.o");
+    let (new, end) = (&sections(&scratch.read("out.o"))[".rodata"], start + removed.len());
+    assert!(new[..start] == old[..start] && new[end..] == old[end..]);
+    assert!(new[start + 32..end].iter().all(|&byte| byte == 0));
+}
+
 #[test]
 fn emptied_code_takes_no_room_on_disk() {
-    let scratch = Scratch::with(&[]);
-    let noise =
-        Vec::from_iter((0..1u32 << 14).flat_map(|number| <sha2::Sha256 as sha2::Digest>::digest(number.to_le_bytes())));
+    let (scratch, noise) = (Scratch::with(&[]), noise());
     scratch.ok("mkdir env");
     scratch.write("env/in.o", object_with_data(&[frame(false, &noise), frame(true, b"")].concat()));
     let report = scratch.json("nvar prune env --arch sm_90 -o small");

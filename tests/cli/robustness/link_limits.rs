@@ -164,7 +164,47 @@ fn assert_chain_is_followed(length: usize) {
     let scratch = chain_of_libraries(length);
     let flags = scratch.ok("nvar libs main.o --search lib").stdout;
     assert_eq!(flags, format!("-Llib{}\n", each(length, |number| format!(" -lL{number}"))));
-    scratch.ok("nvar graph main.o --search lib").says(&["libL0.a", &format!("libL{}.a", length - 1)]);
+    // A tree goes 24 libraries deep, and the last of those starts the next tree.
+    let graph =
+        scratch.ok("nvar graph main.o --search lib").says(&["libL23.a (see below): f23\nlib/libL23.a\n"]).stdout;
+    let edges = Vec::from_iter(graph.lines().filter_map(|line| line.split_once(": ")).map(|(_, symbol)| symbol));
+    assert_eq!(edges.concat(), each(length, |number| format!("f{number}")));
+    assert!(graph.lines().all(|line| line.chars().count() < 150), "{graph}");
+}
+
+#[test]
+fn each_of_many_failing_links_gets_the_finding_that_it_gets_alone() {
+    let (scratch, count) = (Scratch::with(&[]), 40);
+    scratch.ok("mkdir lib");
+    let mut libraries = "rule ar\n  command = ar crs $out $in\n".to_owned();
+    libraries += "rule device\n  command = nvcc -dlink -arch=sm_75 $in -o $out\n";
+    libraries += "rule host\n  command = ld.bfd -shared --no-undefined $in -o $out\n";
+    for number in 0..count {
+        // Of each five links, one wants an overload that no library has, and one a function that two libraries have.
+        let wanted = format!("_Z3f{number:02}{}", if number % 5 == 0 { "f" } else { "i" });
+        let defined = format!("_Z3f{:02}i", if number % 5 == 2 { number - 1 } else { number });
+        let (user, base) = match number / 5 % 2 {
+            0 => (host_object("main", &[&wanted]), host_object(&defined, &[])),
+            _ => (
+                device_object(&[(75, &calling(".entry k()", &[wanted]))]),
+                device_object(&[(75, &calling(&format!(".func {defined}()"), &[]))]),
+            ),
+        };
+        scratch.write(format!("user{number}.o"), user);
+        scratch.write(format!("base{number}.o"), base);
+        libraries += &format!("build lib/libB{number}.a: ar base{number}.o\n");
+    }
+    let link = |number| format!("build out{number}: {} user{number}.o\n", ["host", "device"][number / 5 % 2]);
+    let findings = |links: String| {
+        scratch.write("build.ninja", libraries.clone() + &links);
+        scratch.report(&format!("PATH= '{NVAR}' check --build . FORMAT")).findings().to_vec()
+    };
+    let together = findings(each(count, link));
+    assert_eq!(together.len(), count);
+    for number in 0..10 {
+        let alone = findings(link(number));
+        assert!(alone.len() == 1 && together.contains(&alone[0]), "{alone:#?}");
+    }
 }
 
 #[test]

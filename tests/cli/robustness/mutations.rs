@@ -5,8 +5,9 @@
 
 use std::fs;
 
-use nvar_fuzz::{Mutator, Target};
+use nvar_fuzz::{Mutator, TARGETS, Target};
 
+use crate::support::synthetic::{host_object, object_with_data};
 use crate::support::{Ran, Scratch};
 
 const INSPECTING: [&str; 5] = ["list in", "symbols in JSON", "size in", "diff in track.o", "graph in JSON"];
@@ -31,16 +32,19 @@ const LINKING: [&str; 9] = [
 const DEVICE_LINKING: [&str; 2] = ["check JSON -- nvlink -arch=sm_80 in.cubin -o lib", "why-undefined in"];
 
 /// The name of a fuzz target, its share of the mutants, and two sets of commands. Each mutant goes to one command of
-/// each set.
+/// each set, which finds it in the file `in` or the variable `args`.
 type Kind = (&'static str, usize, [&'static [&'static [&'static str]]; 2]);
 
-const KINDS: [Kind; 14] = [
+const KINDS: [Kind; 23] = [
     ("elf", 10, [&[&LINKING], &[&INSPECTING, &REPACKAGING, &PACKAGING]]),
     ("archive", 4, [&[&LINKING], &[&INSPECTING, &REPACKAGING, &PACKAGING, &["ar tv in"]]]),
     ("fatbin", 2, [&[&INSPECTING, &DEVICE_LINKING], &[&REPACKAGING]]),
     ("cubin", 2, [&[&INSPECTING], &[&DEVICE_LINKING]]),
     ("ptx", 1, [&[&INSPECTING], &[&DEVICE_LINKING]]),
     ("bundle", 1, [&[&INSPECTING, &["check in"]], &[&REPACKAGING, &PACKAGING]]),
+    ("record", 1, [&[&INSPECTING, &["audit in --gpu sm_80,gfx906 JSON"]], &[&REPACKAGING]]),
+    ("data", 1, [&[&INSPECTING, &["audit in --gpu sm_80 JSON"]], &[&REPACKAGING]]),
+    ("gcc", 1, [&[&INSPECTING], &[&["why-undefined in", "check JSON -- gcc -fopenmp in.o -o lib"]]]),
     ("bitcode", 1, [&[&INSPECTING], &[&PACKAGING]]),
     ("windows", 1, [&[&INSPECTING, &["audit in --gpu sm_80 JSON"]], &[&REPACKAGING]]),
     (
@@ -57,7 +61,52 @@ const KINDS: [Kind; 14] = [
     ("log", 1, [&[&["explain in"]], &[&["explain - JSON <in", "explain in --format github"]]]),
     ("manifest", 1, [&[&["pack unpacked -o out"]], &[&["pack unpacked -o out JSON"]]]),
     ("build", 1, [&[&["check --build ."]], &[&["check --build . JSON"]]]),
+    ("commands", 1, [&[&["check --commands in"]], &[&["check --commands - JSON <in"]]]),
+    ("history", 1, [&[&["check --build history"]], &[&["check --build history JSON"]]]),
+    ("scram", 1, [&[&["audit scram/renamed scram/dev scram/full JSON"]], &[&[SCRAM_LINK]]]),
+    ("python", 1, [&[&["check env/lib/python3.12/site-packages/fit/_C.so"]], &[&["audit env JSON"]]]),
+    ("gpus", 1, [&[&["check libStep.so --gpu=\"$args\" JSON"]], &[&["check libStep.so --gpu 80 --driver=\"$args\""]]]),
+    ("demangle", 1, [&[&["why-undefined in"]], &[&["check JSON -- ld.bfd -shared --no-undefined in -o lib"]]]),
 ];
+
+/// This device link fails, and its fix depends on the plugin's BuildFile.xml.
+const SCRAM_LINK: &str = "check --search scram/dev --search scram/full -- nvcc -dlink -arch=sm_75 \
+    scram/dev/tmp/el9_amd64_gcc12/src/Reco/Vertex/plugins/Cluster/cluster.cu.o -o dlink";
+
+/// Makes the files that the commands name. Each file of a fuzzed format is a link to `in`.
+const SETUP: &str = r#"for name in track field refine dlink; do cp $F/cuda12.4/$name.o .; done; : >in
+    nvar unpack libStep.so -o unpacked
+
+    mkdir history; cp field.o history; touch history/field.cu
+    printf 'rule cc\n  command = nvcc -dc -MD -MF field.d $in -o $out\nbuild field.o: cc field.cu\n' >history/build.ninja
+    printf 'rule ld\n  command = nvcc -dlink -arch=sm_80 $in -o $out\nbuild dlink.o: ld field.o\n' >>history/build.ninja
+
+    cp -r $F/patch-release scram; plugins=src/Reco/Vertex/plugins
+    mkdir -p scram/dev/$plugins scram/dev/src/Di/gi scram/full/src/Cal/ib
+    install -D scram/dev/tmp/cluster.cu.o -t scram/dev/tmp/el9_amd64_gcc12/$plugins/Cluster
+
+    package=env/lib/python3.12/site-packages/fit
+    for name in $package/_C.so $package/libStep.so env/bin/python3.12; do install -D libStep.so $name; done
+
+    for name in in.o in.a in.cubin build.ninja unpacked/manifest.json history/.ninja_log history/.ninja_deps \
+        history/field.d scram/dev/$plugins/BuildFile.xml $package/__init__.py env/pyvenv.cfg; do
+        ln -sf "$PWD/in" $name
+    done"#;
+
+/// Returns the file with a mutant. Two formats occur only inside an object.
+fn as_file(kind: &str, mutant: Vec<u8>) -> Vec<u8> {
+    match kind {
+        "data" => object_with_data(&mutant),
+        "demangle" => host_object("f", &[&String::from_utf8_lossy(&mutant).replace('\0', "_")]),
+        _ => mutant,
+    }
+}
+
+#[test]
+fn every_fuzz_target_has_mutants() {
+    let without = TARGETS.iter().map(|target| target.name).filter(|&name| KINDS.iter().all(|kind| kind.0 != name));
+    assert_eq!(Vec::from_iter(without), [""; 0]);
+}
 
 fn setting(name: &str, default: usize) -> usize {
     std::env::var(name).map_or(default, |text| text.parse().unwrap())
@@ -66,17 +115,15 @@ fn setting(name: &str, default: usize) -> usize {
 #[test]
 fn no_mutant_causes_a_crash_a_hang_or_an_unexpected_file() {
     let scratch = Scratch::with(&["fixtures/runtime", "fixtures/chain/lib", "fixtures/chain/static"]).capped();
-    scratch.ok("for name in track field refine dlink; do cp $F/cuda12.4/$name.o .; done; : >in
-        for name in in.o in.a in.cubin build.ninja; do ln -s in $name; done
-        nvar unpack libStep.so -o unpacked; ln -sf ../in unpacked/manifest.json");
+    scratch.ok(SETUP);
     let names = scratch.names();
     let seeds = KINDS.map(|(name, ..)| (Target::named(name).unwrap().seeds)());
     let shares = Vec::from_iter(KINDS.iter().zip(&seeds).flat_map(|kind| std::iter::repeat_n(kind, kind.0.1)));
     let mut problems = Vec::new();
-    for number in (setting("NVAR_SEED", 0)..).take(setting("NVAR_MUTANTS", 300)) {
+    for number in (setting("NVAR_SEED", 0)..).take(setting("NVAR_MUTANTS", 370)) {
         let (mut mutator, ((kind, _, commands), seeds)) = (Mutator::new(number as u64), shares[number % shares.len()]);
         let seed = mutator.pick(seeds);
-        scratch.write("in", mutator.mutant(seed));
+        scratch.write("in", as_file(kind, mutator.mutant(seed)));
         for lists in commands {
             let command = mutator.pick(&lists.concat()).replace("JSON", "--format json");
             let setup = if command.contains("$args") { "args=$(cat in);" } else { "" };

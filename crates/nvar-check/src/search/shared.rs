@@ -70,9 +70,8 @@ impl SharedSearch {
         let names = Vec::from_iter(unfound.into_iter().map(|symbol| (symbol, NameParts::of(symbol))));
         let similar = found.exports.with_identifiers(names.iter().map(|(_, name)| name.identifier().as_bytes()));
         for (symbol, name) in &names {
-            let exporters = similar[name.identifier().as_bytes()].iter();
-            wanted
-                .insert((*symbol).clone(), exporters.map(|(_, exporter)| exporter.source.real_path.clone()).collect());
+            let exporters = similar[name.identifier().as_bytes()].iter().flat_map(|(name, _)| found.exports.of(name));
+            wanted.insert((*symbol).clone(), exporters.map(|exporter| exporter.source.real_path.clone()).collect());
         }
         drop(similar);
 

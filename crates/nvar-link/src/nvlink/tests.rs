@@ -254,10 +254,40 @@ fn bare_ptx_links_without_a_host_object() {
 }
 
 /// Runs the planner and the back end.
-fn simulate(files: &MemoryFs, inputs: &str) -> DeviceLink {
+fn command(files: &MemoryFs, inputs: &str) -> Command {
     let args = Vec::from_iter(format!("nvlink -arch=sm_75 -o out.cubin {inputs}").split(' ').map(BString::from));
-    let command = Command::read(&args, files).ok().unwrap();
-    NvlinkSimulator::from_inputs(files, &command, Some("12.4".parse().unwrap())).simulate(&command)
+    Command::read(&args, files).ok().unwrap()
+}
+
+fn simulator<'a>(files: &'a MemoryFs, command: &Command) -> NvlinkSimulator<'a> {
+    NvlinkSimulator::from_inputs(files, command, Some("12.4".parse().unwrap()))
+}
+
+fn simulate(files: &MemoryFs, inputs: &str) -> DeviceLink {
+    let command = command(files, inputs);
+    simulator(files, &command).simulate(&command)
+}
+
+#[test]
+fn a_link_gives_the_same_result_whichever_link_was_simulated_before_it() {
+    let files = fixtures!("links/nvlink-definitions": "user.o" "same_size.o" "constant.o" "quiet.o" "traced.o" "wider.o"
+        "libtraced.a");
+    let arguments = ["user.o", "same_size.o", "constant.o", "quiet.o", "traced.o", "wider.o", "libtraced.a", "-g"];
+    let summary = |link: DeviceLink| {
+        let undefined = link.undefined.into_iter().map(|each| (each.symbol, each.referenced_by, each.call_chain));
+        (Vec::from_iter(undefined), Vec::from_iter(link.errors), Vec::from_iter(link.skipped))
+    };
+    let reused = simulator(&files, &command(&files, ""));
+    for first in arguments {
+        for (second, third) in arguments.iter().flat_map(|second| arguments.map(|third| (second, third))) {
+            // The second and third links extend the one before, and the fourth does not.
+            let (two, three) = (format!("{first} {second}"), format!("{first} {second} {third}"));
+            for inputs in [first, &two, &three, &format!("{first} {third} {second}")] {
+                let is_same = summary(reused.simulate(&command(&files, inputs))) == summary(simulate(&files, inputs));
+                assert!(is_same, "{inputs}");
+            }
+        }
+    }
 }
 
 #[test]
