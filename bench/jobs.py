@@ -236,7 +236,8 @@ class Jobs:
             real = [peer.text().count(f"Linking {kind}") for kind in ("CUDA device code", "CXX executable")]
             return passes(own) and real == [checked["device_links"], checked["host_links"]] == [TREE_LIBRARIES] * 2
 
-        return Job(own, ("the links, by Ninja", peer), list(tree.glob("*/CMakeFiles/*/*.cu.o")), agrees, 50)
+        objects = list(tree.glob("*/CMakeFiles/*/*.cu.o"))
+        return Job(own, ("the links, by Ninja", peer), objects, agrees, 50, self.floor("liblz4 on the objects' cubins", "c", "80", objects))
 
     def audit(self) -> Job:
         environment = self.workloads.pytorch()
@@ -253,7 +254,8 @@ class Jobs:
             ours = {each["name"] for each in json.loads(own.text())["packages"] if each["gpus"][0]["code"] == "native"}
             return passes(own) and bool(theirs) and theirs <= ours
 
-        return Job(own, ("cuobjdump -lelf", peer), libraries, agrees, 100, self.floor("liblz4 and libzstd on the GPU's cubins", "c", "80", libraries))
+        floor = self.floor("liblz4 and libzstd on the GPU's cubins", "c", "80", libraries)
+        return Job(own, ("cuobjdump -lelf", peer), libraries, agrees, 100, floor)
 
     def prune_in_place(self) -> Job:
         environment, copy = self.workloads.pytorch(), self.workloads.top / "output/environment"
@@ -271,11 +273,12 @@ class Jobs:
                 for name in changed
             )
 
-        # RECORD needs the hash of each new file. The floor runs after nvar, and finds those by their time.
+        # Each new file must be written, and RECORD needs its hash. The floor runs after nvar, and finds the files by their time.
         new = f"find {quote(str(copy))} -type f -newer {quote(str(environment))}.done -print0"
-        hashing = ["sh", "-c", f"{new} | xargs -0 -n1 -P{os.cpu_count()} openssl dgst -sha256"]
-        floor = Side([hashing], environment, self.bare, own.variables)
-        return Job(own, ("cp -a", peer), shared_libraries(copy), agrees, 6, ("SHA-256 of the new files", floor))
+        each = quote('cp --backup=numbered "$1" "$0" && openssl dgst -sha256 "$1"')
+        script = f"{new} | xargs -0 -n1 -P{os.cpu_count()} sh -c {each} {quote(str(self.bare))}"
+        floor = Side([["sh", "-c", script]], environment, self.bare, own.variables, preparation="sync")
+        return Job(own, ("cp -a", peer), [], agrees, 6, ("a copy and the SHA-256 of the new files", floor))
 
     def launched(self, *argv: str) -> Job:
         directory = self.workloads.small_program()

@@ -17,7 +17,7 @@ from nvar_tools.common import Command, Environment
 # A run longer than this is not repeated unless it waited for the disk, since the noise is small in comparison.
 LONG_SECONDS = 20.0
 SECONDS_FOR_REPEATS = 15.0
-MIN_RUNS, MAX_RUNS = 9, 201
+MIN_RUNS, MAX_RUNS = 5, 201
 SAMPLE_SECONDS = 0.0005
 
 # This is what `wait4` returns.

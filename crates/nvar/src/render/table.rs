@@ -56,10 +56,9 @@ impl Table {
         let total = RENDERED.fetch_add(characters, Ordering::Relaxed).saturating_add(characters);
         // comfy-table keeps widths in a `u16`, and would wrap a wider cell.
         let is_small = total <= MAX_COMFY_CHARACTERS && width < usize::from(u16::MAX);
-        let mut text = if is_small { self.lay_out() } else { self.lay_out_large() };
-        text.insert_str(text.find('\n').unwrap_or(0), &format!("{STRONG:#}"));
-        text.insert_str(0, &STRONG.to_string());
-        text
+        let text = if is_small { self.lay_out() } else { self.lay_out_large() };
+        let (heading, rows) = text.split_at(text.find('\n').unwrap_or(0));
+        format!("{STRONG}{heading}{STRONG:#}{rows}")
     }
 
     fn lay_out(&self) -> String {
