@@ -62,9 +62,8 @@ impl SharedSearch {
             (outcome.files, outcome.nearby, outcome.release) = Default::default();
         }
         let found = search(files, path, &outcomes);
-        let mut wanted = HashMap::<_, Vec<_>>::from_iter(
-            symbols_of(&Vec::from_iter(&outcomes)).map(|symbol| (symbol.clone(), Vec::new())),
-        );
+        let mut wanted =
+            HashMap::<_, Vec<_>>::from_iter(symbols_of(&outcomes).map(|symbol| (symbol.clone(), Vec::new())));
         let unfound = outcomes.iter().flat_map(|outcome| &outcome.device).map(|undefined| &undefined.symbol);
         let unfound = HashSet::<_>::from_iter(unfound.filter(|&symbol| !found.device.contains_key(symbol)));
         let names = Vec::from_iter(unfound.into_iter().map(|symbol| (symbol, NameParts::of(symbol))));
@@ -107,7 +106,7 @@ impl SharedSearch {
         let index = self.index.as_deref()?;
         let found = &index.found;
         let mut concerned = Vec::new();
-        for symbol in symbols_of(outcomes) {
+        for symbol in symbols_of(outcomes.iter().copied()) {
             concerned.extend(index.wanted.get(symbol)?);
             concerned.extend(found.host.get(symbol).into_iter().flatten().map(|each| &each.source.real_path));
             concerned.extend(found.device.get(symbol).into_iter().flatten().map(|each| &each.source.real_path));
@@ -136,9 +135,9 @@ impl SharedSearch {
     }
 }
 
-fn symbols_of<'o>(outcomes: &[&'o Outcome]) -> impl Iterator<Item = &'o Symbol> + use<'o> {
+fn symbols_of<'o>(outcomes: impl IntoIterator<Item = &'o Outcome>) -> impl Iterator<Item = &'o Symbol> {
     let of_outcome = |outcome: &'o Outcome| {
         outcome.symbols_to_search().map(|each| &each.symbol).chain(outcome.device.iter().map(|each| &each.symbol))
     };
-    outcomes.to_vec().into_iter().flat_map(of_outcome)
+    outcomes.into_iter().flat_map(of_outcome)
 }
