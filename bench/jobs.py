@@ -233,7 +233,7 @@ class Jobs:
 
         def agrees() -> bool:
             checked = json.loads(own.text())["checked"]
-            real = [peer.text().count(f"Linking {kind}") for kind in ("CUDA device code", "CXX executable")]
+            real = [len(re.findall(rf"Linking .*{output}$", peer.text(), re.M)) for output in ("device_link.o", r"bin/\w+")]
             return passes(own) and real == [checked["device_links"], checked["host_links"]] == [TREE_LIBRARIES] * 2
 
         objects = list(tree.glob("*/CMakeFiles/*/*.cu.o"))

@@ -215,13 +215,10 @@ impl StubFile {
         let segments = [segment(elf::PT_LOAD, 0), segment(elf::PT_DYNAMIC, dynamic)].into_iter().flatten();
         let headers = Vec::from_iter(bytes_of(&header).iter().copied().chain(segments.flat_map(u64::to_le_bytes)));
         self.bytes[..headers.len()].copy_from_slice(&headers);
-        self.bytes.extend([0; HEADER_SIZE as usize]);
-        for (mut section, name) in self.sections.into_iter().zip(SECTIONS) {
+        for (section, name) in self.sections.iter_mut().zip(SECTIONS) {
             section.sh_name.set(LE, strings.0[name.as_bytes()]);
-            self.bytes.extend_from_slice(bytes_of(&section));
         }
-        // A build keeps the stubs of all its outputs.
-        self.bytes.shrink_to_fit();
-        self.bytes
+        // A build keeps the stubs of all its outputs. `concat` leaves no spare capacity, where `shrink_to_fit` may.
+        [&self.bytes, &[0; HEADER_SIZE as usize][..], bytes_of_slice(&self.sections)].concat()
     }
 }

@@ -44,8 +44,10 @@ pub(super) fn write<'a>(
             binary.symbols.push(import(name, global, table));
         }
     }
-    let objects = table.objects.iter().filter_map(|object| gpu_object(request.output_path(), &object.file.unit));
-    Some(Bytes::of_stub(binary.write().ok()?, Stub::Binary(objects.collect())))
+    let mut objects = Vec::with_capacity(table.objects.len());
+    objects.extend(table.objects.iter().filter_map(|object| gpu_object(request.output_path(), &object.file.unit)));
+    objects.shrink_to_fit();
+    Some(Bytes::of_stub(binary.write().ok()?, Stub::Binary(objects)))
 }
 
 /// Returns the output of a relocatable link (`-r`), or `None` if LTO has yet to generate some of its code.
