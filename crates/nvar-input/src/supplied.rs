@@ -79,6 +79,11 @@ pub fn runtime_library(name: &[u8]) -> Option<&'static str> {
         .map(|(_, library)| library)
 }
 
+/// Whether this is one of the more than a thousand hidden symbols of `libcudart_static.a` that only its own code refers to.
+pub fn is_private_to_runtime(name: &[u8]) -> bool {
+    name.starts_with(b"libcudart_static_")
+}
+
 /// Whether nvcc's device link defines this name, in some release.
 pub fn by_device_toolchain(name: &[u8]) -> bool {
     is_listed(name, DEVICE_NAMES, DEVICE_PREFIXES) || by_device_runtime(name)

@@ -6,7 +6,7 @@ use nvar_edit::{BinaryStub, DynamicSymbol, partial_link};
 use nvar_formats::archive::base_name;
 use nvar_formats::cuda::ModuleSymbol;
 use nvar_formats::{Binding, GpuCode, SymbolKind, Visibility};
-use nvar_input::{Bytes, Location, Stub, Unit, path_bytes};
+use nvar_input::{Bytes, Location, Stub, Unit, path_bytes, supplied};
 
 use super::errors::References;
 use super::exports::Exports;
@@ -39,7 +39,8 @@ pub(super) fn write<'a>(
                 binary.symbols.push(export(name, global, exports));
             }
         } else if global.is_defined_in_output() {
-            binary.hidden.push(name.text);
+            // The hidden symbols explain another binary's undefined ones, and are most of the memory of a build's check.
+            binary.hidden.extend((!supplied::is_private_to_runtime(name.text)).then_some(name.text));
         } else if imports.contains_key(&id) || global.by_object == Referenced::Weakly {
             binary.symbols.push(import(name, global, table));
         }
