@@ -44,7 +44,7 @@ const KINDS: [Kind; 23] = [
     ("bundle", 1, [&[&INSPECTING, &["check in"]], &[&REPACKAGING, &PACKAGING]]),
     ("record", 1, [&[&INSPECTING, &["audit in --gpu sm_80,gfx906 JSON"]], &[&REPACKAGING]]),
     ("data", 1, [&[&INSPECTING, &["audit in --gpu sm_80 JSON"]], &[&REPACKAGING]]),
-    ("gcc", 1, [&[&INSPECTING], &[&["why-undefined in", "check JSON -- gcc -fopenmp in.o -o lib"]]]),
+    ("gcc", 1, [&[&INSPECTING], &[&["why-undefined in", "why-undefined in.o JSON"]]]),
     ("bitcode", 1, [&[&INSPECTING], &[&PACKAGING]]),
     ("windows", 1, [&[&INSPECTING, &["audit in --gpu sm_80 JSON"]], &[&REPACKAGING]]),
     (
@@ -63,15 +63,22 @@ const KINDS: [Kind; 23] = [
     ("build", 1, [&[&["check --build ."]], &[&["check --build . JSON"]]]),
     ("commands", 1, [&[&["check --commands in"]], &[&["check --commands - JSON <in"]]]),
     ("history", 1, [&[&["check --build history"]], &[&["check --build history JSON"]]]),
-    ("scram", 1, [&[&["audit scram/renamed scram/dev scram/full JSON"]], &[&[SCRAM_LINK]]]),
-    ("python", 1, [&[&["check env/lib/python3.12/site-packages/fit/_C.so"]], &[&["audit env JSON"]]]),
+    (
+        "scram",
+        1,
+        [&[&["audit scram/renamed scram/dev scram/full"]], &[&["audit JSON scram/renamed scram/dev scram/full"]]],
+    ),
+    (
+        "python",
+        1,
+        [
+            &[&["check env/lib/python3.12/site-packages/fit/_C.so"]],
+            &[&["why-undefined env/lib/python3.12/site-packages/fit/_C.so JSON"]],
+        ],
+    ),
     ("gpus", 1, [&[&["check libStep.so --gpu=\"$args\" JSON"]], &[&["check libStep.so --gpu 80 --driver=\"$args\""]]]),
     ("demangle", 1, [&[&["why-undefined in"]], &[&["check JSON -- ld.bfd -shared --no-undefined in -o lib"]]]),
 ];
-
-/// This device link fails, and its fix depends on the plugin's BuildFile.xml.
-const SCRAM_LINK: &str = "check --search scram/dev --search scram/full -- nvcc -dlink -arch=sm_75 \
-    scram/dev/tmp/el9_amd64_gcc12/src/Reco/Vertex/plugins/Cluster/cluster.cu.o -o dlink";
 
 /// Makes the files that the commands name. Each file of a fuzzed format is a link to `in`.
 const SETUP: &str = r#"for name in track field refine dlink; do cp $F/cuda12.4/$name.o .; done; : >in
@@ -83,7 +90,6 @@ const SETUP: &str = r#"for name in track field refine dlink; do cp $F/cuda12.4/$
 
     cp -r $F/patch-release scram; plugins=src/Reco/Vertex/plugins
     mkdir -p scram/dev/$plugins scram/dev/src/Di/gi scram/full/src/Cal/ib
-    install -D scram/dev/tmp/cluster.cu.o -t scram/dev/tmp/el9_amd64_gcc12/$plugins/Cluster
 
     package=env/lib/python3.12/site-packages/fit
     for name in $package/_C.so $package/libStep.so env/bin/python3.12; do install -D libStep.so $name; done
