@@ -98,7 +98,8 @@ fn noise() -> Vec<u8> {
 
 #[test]
 fn the_large_ranges_that_the_kernel_copies_stay_in_place_between_holes() {
-    let (scratch, noise, removed) = (Scratch::with(&[]), noise(), frame(false, &noise()));
+    let (scratch, noise) = (Scratch::with(&[]), noise());
+    let removed = frame(false, &noise);
     let parts = [&noise[1..], &[0; 20_001], &noise[..70_001], &removed, &noise[7..], &frame(true, b""), &[0; 9_000]];
     let (old, start) = (parts.concat(), parts[..3].concat().len());
     scratch.write("in.o", object_with_data(&old));

@@ -165,8 +165,8 @@ fn assert_chain_is_followed(length: usize) {
     let flags = scratch.ok("nvar libs main.o --search lib").stdout;
     assert_eq!(flags, format!("-Llib{}\n", each(length, |number| format!(" -lL{number}"))));
     // A tree goes 24 libraries deep, and the last of those starts the next tree.
-    let graph =
-        scratch.ok("nvar graph main.o --search lib").says(&["libL23.a (see below): f23\nlib/libL23.a\n"]).stdout;
+    let ran = scratch.ok("nvar graph main.o --search lib").says(&["libL0.a", &format!("libL{}.a", length - 1)]);
+    let graph = ran.says(&["libL23.a (see below): f23\nlib/libL23.a\n"]).stdout;
     let edges = Vec::from_iter(graph.lines().filter_map(|line| line.split_once(": ")).map(|(_, symbol)| symbol));
     assert_eq!(edges.concat(), each(length, |number| format!("f{number}")));
     assert!(graph.lines().all(|line| line.chars().count() < 150), "{graph}");

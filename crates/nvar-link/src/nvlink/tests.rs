@@ -253,7 +253,6 @@ fn bare_ptx_links_without_a_host_object() {
     assert!(matches!(unknowns[..], [Unknown::Registers { .. }]));
 }
 
-/// Runs the planner and the back end.
 fn command(files: &MemoryFs, inputs: &str) -> Command {
     let args = Vec::from_iter(format!("nvlink -arch=sm_75 -o out.cubin {inputs}").split(' ').map(BString::from));
     Command::read(&args, files).ok().unwrap()
@@ -263,6 +262,7 @@ fn simulator<'a>(files: &'a MemoryFs, command: &Command) -> NvlinkSimulator<'a> 
     NvlinkSimulator::from_inputs(files, command, Some("12.4".parse().unwrap()))
 }
 
+/// Runs the planner and the back end.
 fn simulate(files: &MemoryFs, inputs: &str) -> DeviceLink {
     let command = command(files, inputs);
     simulator(files, &command).simulate(&command)
